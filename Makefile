@@ -1,0 +1,29 @@
+# Each target does its own set-up, in .venv. It needs only Python 3.11+ and make.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# The embedded model is installed only when no endpoint is configured.
+MODEL := $(if $(OPENAI_BASE_URL)$(OPENAI_API_BASE)$(OPENAI_API_KEY),test,local)
+
+.PHONY: demo test lint
+.PRECIOUS: $(VENV)/.%
+
+demo: $(VENV)/.$(MODEL)
+	$(BIN)/wayline run examples/sales.py:build
+
+test: $(VENV)/.test
+	$(BIN)/pytest -q -n 2
+
+lint: $(VENV)/.test $(VENV)/.local $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Wayline needs Python 3.11 or newer: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+
+# A stamp for each extra that has been installed.
+$(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[$*]"
+	@touch $@

@@ -1,0 +1,100 @@
+"""Wiring mistakes that LangGraph accepts, named when a `Workflow` is compiled."""
+
+import itertools
+import re
+import string
+from collections.abc import Iterable
+from typing import Any
+
+from langgraph.graph import END, START, StateGraph
+
+from wayline.state.errors import AuthorError
+
+Builder = StateGraph[Any, Any, Any, Any]
+Edges = dict[str, set[str]]
+
+
+def template_keys(template: str) -> list[str]:
+    try:
+        return [re.split(r"[.\[]", key)[0] for _, key, _, _ in string.Formatter().parse(template) if key is not None]
+    except ValueError as error:
+        raise AuthorError(
+            f"The task {template!r} is not a template: {error}. Write {{{{ and }}}} for braces."
+        ) from None
+
+
+def check_wiring(flow: Builder, found: list[str]) -> None:
+    """Raise one error with every problem, those already `found` included."""
+    if not found:
+        flow.validate()
+        flow.compiled = False
+        found = [*_stranded(flow), *_double_joins(flow)]
+    if found:
+        raise AuthorError("The workflow is wired wrongly.\n" + "\n".join(f"- {problem}" for problem in found))
+
+
+def _stranded(flow: Builder) -> Iterable[str]:
+    nodes = [name for name, spec in flow.nodes.items() if not spec.is_error_handler]
+    edges: Edges = {name: set() for name in (START, END, *flow.nodes)}
+    for start, end in flow._all_edges:
+        edges[start].add(end)
+    for start, branches in flow.branches.items():
+        for branch in branches.values():  # a router that does not list its targets might go anywhere
+            edges[start].update([*nodes, END] if branch.ends is None else branch.ends.values())
+    onward = {name: set(targets) for name, targets in edges.items()}
+    for name, spec in flow.nodes.items():
+        edges[name].update(spec.ends or (), [*nodes, END] if spec.error_handler_node else ())
+        if not hasattr(spec.runnable, "on_stop"):  # where an agent goes when it stops is no way on when it succeeds
+            onward[name].update(spec.ends or ())
+    reached = _reach(edges, [START])
+    for name in nodes:
+        if name not in reached:
+            yield f"{name!r} is unreachable. Add an edge to it, or list it in another node's `destinations`."
+        elif not onward[name]:
+            yield f"{name!r} is a dead end. Add an edge from it, to END if the flow ends there."
+        elif END not in _reach(edges, [name]) and all(onward[other] for other in _reach(edges, [name])):
+            yield f"{name!r} is on a loop with no way to END. Add a conditional edge that leaves it."
+
+
+def _reach(edges: Edges, starts: Iterable[str]) -> set[str]:
+    seen = set(starts)
+    frontier = list(seen)
+    while frontier:
+        new = edges.get(frontier.pop(), set()) - seen
+        seen |= new
+        frontier += new
+    return seen
+
+
+def _double_joins(flow: Builder) -> Iterable[str]:
+    """Branches that start together and reach a node after different numbers of steps make it run twice."""
+    plain: Edges = {name: set() for name in (START, *flow.nodes)}
+    for start, end in flow.edges:
+        plain[start].add(end)
+    possible = {
+        name: {*targets, *(getattr(flow.nodes.get(name), "ends", None) or ())} for name, targets in plain.items()
+    }
+    for start, branches in flow.branches.items():
+        possible[start].update(end for branch in branches.values() for end in (branch.ends or {}).values())
+    reported: set[str] = set()
+    for fork, targets in plain.items():
+        arrivals = [_arrivals(possible, fork, target) for target in sorted(targets - {END})]
+        for one, other in itertools.combinations(arrivals, 2):
+            for name in sorted(one.keys() & other.keys() - reported - {END}):
+                (steps, via), (other_steps, other_via) = one[name], other[name]
+                if steps != other_steps and via != other_via and not flow.nodes[name].defer:
+                    reported.add(name)
+                    yield (
+                        f"{name!r} would run twice, because branches of different lengths lead to it. "
+                        f"Join them with add_edge([{via!r}, {other_via!r}], {name!r}), or add it with defer=True."
+                    )
+
+
+def _arrivals(edges: Edges, fork: str, first: str) -> dict[str, tuple[int, str]]:
+    """For each node on a branch, after how many steps it is first reached, and from where."""
+    found, frontier = {first: (1, fork)}, [first]
+    for name in frontier:
+        for target in sorted(edges.get(name, set()) - found.keys() - {fork}):
+            found[target] = found[name][0] + 1, name
+            frontier.append(target)
+    return found

@@ -1,0 +1,131 @@
+"""`Workflow`: a `StateGraph` whose uncertain steps are agents."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, Self
+
+from langchain_core.runnables import Runnable, RunnableConfig
+from langgraph.graph import END, StateGraph
+from langgraph.types import Checkpointer, Command
+from langgraph.typing import ContextT, InputT, OutputT, StateT
+from typing_extensions import TypedDict
+
+from wayline.graphs import guards
+from wayline.graphs.checks import check_wiring, template_keys
+from wayline.graphs.compiled import Graph
+from wayline.nodes.runtime.effects import either, run_async, run_blocking
+from wayline.state.budget import Budget, Usage
+from wayline.state.errors import AgentStopped, AuthorError
+from wayline.state.schema import Trace
+from wayline.state.values import choices
+
+
+def _latest(old: Usage, new: Usage) -> Usage:
+    """Each node writes the run's total so far, and parallel nodes write in any order."""
+    return max(new, old, key=lambda usage: (usage.model_calls + usage.tool_calls, usage.tokens))
+
+
+class _Accounts(TypedDict):
+    usage: Annotated[Usage, _latest]
+    trace: Trace
+
+
+class Workflow(StateGraph[StateT, ContextT, InputT, OutputT]):
+    """A `StateGraph` with `add_agent`, one budget, and checks that LangGraph leaves out.
+
+    Its result also holds `usage` and `trace`, unless the state has keys of those names.
+    """
+
+    def add_agent(
+        self, name: str, agent: Graph, *, task: str | Callable[[Any], str], into: str, on_stop: str | None = None
+    ) -> Self:
+        """Add a node that gives `agent` a task.
+
+        Args:
+            name: The node's name.
+            agent: What `build_agent` returned.
+            task: A template over the state's keys, such as `"Why did {region} fall?"`, or a function of the state.
+            into: The state key for the answer, or for the typed `output` if the agent has one.
+            on_stop: The node to go to, instead of along this node's edges, if the agent stops short of an
+                answer. Without it, that raises `AgentStopped`.
+        """
+        if not isinstance(agent, Graph) or agent.setup is None:
+            raise AuthorError(f"add_agent({name!r}) needs an agent from build_agent. For anything else, use add_node.")
+        self.add_node(
+            name, AgentNode(agent, task, into, on_stop, name), destinations={on_stop: "stop"} if on_stop else None
+        )
+        return self
+
+    def compile(self, checkpointer: Checkpointer = None, *, budget: Budget | None = None, **options: Any) -> Graph:
+        """Check the wiring, and compile. `budget` covers every agent inside, and is by default the sum of theirs."""
+        steps = {name: spec.runnable for name, spec in self.nodes.items() if isinstance(spec.runnable, AgentNode)}
+        agents = {name: spec.runnable for name, spec in self.nodes.items() if isinstance(spec.runnable, Graph)}
+        agents |= {name: step.agent for name, step in steps.items()}
+        check_wiring(self, [problem for step in steps.values() for problem in step.problems(self)])
+
+        builder = copy.copy(self)
+        builder.channels, builder.schemas, builder.nodes = dict(self.channels), dict(self.schemas), dict(self.nodes)
+        builder.branches = guards.checked_branches(self)
+        accounts = [key for key in _Accounts.__annotations__ if key not in self.channels]
+        builder.channels |= {key: channel for key, channel in StateGraph(_Accounts).channels.items() if key in accounts}
+        compiled = StateGraph.compile(builder, checkpointer, **{"name": "workflow", **options})
+        graph = Graph.of(compiled, budget=budget or _pooled(agents), agents=agents)
+        guards.install(graph, accounts, [name for name, step in steps.items() if step.on_stop])
+        for setup in graph.setups():
+            setup.check_prices(graph.budget or Budget())
+        return graph
+
+
+def _pooled(agents: dict[str, Graph]) -> Budget:
+    limits = [agent.budget.model_calls if agent.budget else None for agent in agents.values()]
+    return Budget(model_calls=None if None in limits else max(sum(filter(None, limits)), Budget().model_calls or 0))
+
+
+@dataclasses.dataclass
+class AgentNode(Runnable[Any, Any]):
+    """Gives the agent only its task, and writes back only its answer, so that parallel agents cannot collide."""
+
+    agent: Graph
+    task: str | Callable[[Any], str]
+    into: str
+    on_stop: str | None
+    name: str | None
+
+    def problems(self, flow: StateGraph[Any, Any, Any, Any]) -> list[str]:
+        keys = list(flow.schemas[flow.state_schema])
+        used = [("task", key) for key in template_keys(self.task)] if isinstance(self.task, str) else []
+        found = [
+            f"The {part} of {self.name!r} uses {key!r}, which is not a key of the state. {choices(key, keys)}"
+            for part, key in [*used, ("into", self.into)]
+            if key not in keys
+        ]
+        if self.on_stop not in (None, END, *flow.nodes):
+            found.append(f"The on_stop of {self.name!r} is not a node. {choices(str(self.on_stop), flow.nodes)}")
+        return found
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        return run_blocking(self._run(input, config))
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        return await run_async(self._run(input, config))
+
+    async def _run(self, state: Any, config: RunnableConfig | None) -> Any:
+        result: Any = await either(self.agent.invoke, self.agent.ainvoke, {"task": self._task(state)}, config)
+        done, typed = result["stop_reason"] == "done", self.agent.setup and self.agent.setup.output
+        if not done and self.on_stop is None:
+            said = f"{self.name!r} stopped with {result['stop_reason']!r}. {result['stop_detail']}"
+            raise AgentStopped(f"{said} To handle this, give add_agent an on_stop node.", result)
+        update = guards.AgentUpdate({self.into: result["output" if typed else "answer"]} if done or not typed else {})
+        update.trace = result["trace"]
+        return update if done else Command(update=update, goto=str(self.on_stop))
+
+    def _task(self, state: Any) -> str:
+        if not isinstance(self.task, str):
+            return self.task(state)
+        try:
+            return self.task.format_map(state if isinstance(state, Mapping) else vars(state))
+        except (LookupError, AttributeError) as error:
+            raise AuthorError(f"The task of {self.name!r} needs {error}, which no node before it has set.") from None

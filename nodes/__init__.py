@@ -1,0 +1,36 @@
+"""The nodes that every strategy is wired from. They also work in a plain `StateGraph(AgentState)`.
+
+Each is made from a `Setup`, as in `think(setup)`, and writes an `outcome` for edges to route on.
+"""
+
+from wayline.nodes.answers import respond, shape, solve
+from wayline.nodes.conversation import begin, finish
+from wayline.nodes.executor import execute, review
+from wayline.nodes.planner import approve_plan, plan
+from wayline.nodes.react import act, think
+from wayline.nodes.reflexion import judge, recall, reflect
+from wayline.nodes.router import route
+from wayline.nodes.setup import Setup
+from wayline.nodes.tools.tool import Toolbox
+from wayline.state.schema import AgentState
+
+__all__ = [
+    "AgentState",
+    "Setup",
+    "Toolbox",
+    "act",
+    "approve_plan",
+    "begin",
+    "execute",
+    "finish",
+    "judge",
+    "plan",
+    "recall",
+    "reflect",
+    "respond",
+    "review",
+    "route",
+    "shape",
+    "solve",
+    "think",
+]

@@ -1,0 +1,116 @@
+"""Write the answer: from results, from the model alone, or as a typed value."""
+
+import re
+from dataclasses import replace
+
+from pydantic import BaseModel, ValidationError
+
+from wayline.nodes.conversation import briefed, briefing, lessons_text
+from wayline.nodes.evidence import observed_steps, report
+from wayline.nodes.executor import replan_or_stop
+from wayline.nodes.llm.call import ask
+from wayline.nodes.llm.prompts import CANNOT
+from wayline.nodes.llm.reply import Reply, stray_calls
+from wayline.nodes.llm.structured import ask_json
+from wayline.nodes.llm.text_form import Turn, answer_so_far, parse_text
+from wayline.nodes.node import node
+from wayline.nodes.react import stored_reply
+from wayline.nodes.runtime.meter import OutOfBudget
+from wayline.nodes.runtime.scope import Scope
+from wayline.nodes.setup import Setup
+from wayline.state.errors import ReplyError
+from wayline.state.literals import find_object
+from wayline.state.plan import explain
+from wayline.state.schema import AgentState
+from wayline.state.trace import Thought
+from wayline.state.values import as_text
+
+
+@node("model")
+async def solve(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
+    """Answer from the results. After a stop, give the best answer so far. Outcomes: `answer`, `replan`, `stop`."""
+    stopped = state.get("stop_reason") is not None
+    if stopped and setup.depth:
+        return {"outcome": "stop"}  # the plan above decides what to do, and the reserve is not ours to spend
+    found = report(state.get("results") or observed_steps(state, scope.run.path), setup.tools)
+    text = "\n\n".join(filter(None, [found, state["stop_detail"] if stopped else "", briefing(state)]))
+    prompt = setup.prompts.best_effort if stopped else setup.prompts.solver
+    request = setup.request(
+        "solver", prompt, briefed(state, text), reserve=not setup.depth, visible=_shown, verbatim=True
+    )
+    try:
+        answer, reply = await ask(scope, request, lambda reply: (_prose(reply), reply), tries=1 if stopped else 3)
+    except (OutOfBudget, ReplyError) as error:
+        reason = state.get("stop_reason") or ("budget" if isinstance(error, OutOfBudget) else "failed")
+        detail = state["stop_detail"] if stopped else f"The solver gave no answer. {error}"
+        answer = f"There is no answer. {detail}\n{found}".strip()
+        return {"outcome": "stop", "answer": answer, "stop_reason": reason, "stop_detail": detail}
+    answered: AgentState = {"answer": answer.removeprefix(CANNOT).strip(), "pending": stored_reply(reply, answer)}
+    if stopped or not answer.startswith(CANNOT):
+        return {**answered, "outcome": "stop" if stopped else "answer"}
+    return {**answered, **replan_or_stop(setup, state, f"The results fall short: {answered['answer']}")}
+
+
+def _shown(text: str) -> str:
+    return "" if CANNOT.startswith(text[: len(CANNOT)]) or text.startswith(("{", "Thought", "Final")) else text
+
+
+def _prose(reply: Reply) -> str:
+    """A model that has been calling tools may go on in that form, though no tools are on offer."""
+    text = reply.answer()
+    if re.match(r"(Thought|Action|Final Answer) ?\d*:", text):
+        text = parse_text(text).answer
+    if not text or reply.calls or stray_calls(text):
+        raise ReplyError("No more tools can be called. Write the answer in plain words.")
+    return text
+
+
+@node("model")
+async def respond(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
+    """Answer in one call, with no tools. Outcomes: `answer`, `stop`."""
+    reasoning = "none" if setup.strategy.start == "route" else setup.strategy.reasoning
+    prompt = {"none": setup.prompts.direct, "steps": setup.prompts.cot, "plan_first": setup.prompts.plan_solve}[
+        reasoning
+    ]
+    request = setup.request("solver", f"{prompt} {lessons_text(state)}".strip(), state["messages"], reserve=True)
+    if reasoning == "none":
+        turn, reply = await ask(
+            scope, replace(request, visible=_shown, verbatim=True), lambda r: (Turn(answer=_prose(r)), r)
+        )
+    else:
+        turn, reply = await ask(scope, replace(request, visible=answer_so_far), lambda r: (_concluded(r), r))
+        scope.log(Thought(text=turn.thought))
+    return {"outcome": "answer", "answer": turn.answer, "pending": stored_reply(reply, turn.answer)}
+
+
+def _concluded(reply: Reply) -> Turn:
+    *thought, answer = re.split(
+        r"(?:final answer|最终答案|^answer|^答案)\*{0,2} ?[:：]\*{0,2}", reply.answer(), flags=re.I | re.M
+    )
+    if not thought or not answer.strip():
+        raise ReplyError("End with a line `Final Answer:` and the answer.")
+    return Turn(" ".join(thought).strip("*# \n"), answer=answer.strip())
+
+
+@node("model")
+async def shape(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
+    """Turn the answer into the `output` type. Outcomes: `answer`, `stop`."""
+    wanted = setup.output
+    assert wanted
+
+    def read(text: str) -> BaseModel:
+        try:
+            return wanted.model_validate_json(as_text(find_object(text)))
+        except ValidationError as error:
+            raise ReplyError(f"The JSON does not fit the schema: {explain(error)}") from None
+
+    try:
+        if state["answer"].startswith("{") and find_object(state["answer"]).keys() <= wanted.model_fields.keys():
+            return {"outcome": "answer", "output": read(state["answer"])}
+    except ReplyError:
+        pass
+    schema = wanted.model_json_schema()
+    found = report(state.get("results") or observed_steps(state, scope.run.path), setup.tools, 2000)
+    text = "\n\n".join(filter(None, [found, briefing(state), f"Answer: {state['answer']}"]))
+    request = setup.request("solver", f"{setup.prompts.output}\n{as_text(schema)}", briefed(state, text), reserve=True)
+    return {"outcome": "answer", "output": await ask_json(scope, request, schema, lambda reply: read(reply.answer()))}

@@ -1,0 +1,106 @@
+"""A task's place in a conversation: the nodes that open and close it."""
+
+import uuid
+from typing import Any, TypeVar, cast
+
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, RemoveMessage, ToolMessage
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
+
+from wayline.nodes.llm.context import paired, text_of
+from wayline.nodes.node import node
+from wayline.nodes.runtime.scope import Scope
+from wayline.nodes.setup import Setup
+from wayline.nodes.tools.observe import tool_message
+from wayline.state.errors import AuthorError
+from wayline.state.schema import AgentState, Progress
+from wayline.state.trace import Finished, Observation, Started
+from wayline.state.values import as_text, call_text, clip, plain
+
+M = TypeVar("M", AIMessage, HumanMessage, ToolMessage)
+NO_TASK = (
+    'The task is empty. Invoke the agent with {"task": "..."}, or with {"messages": [...]} that hold a user message.'
+)
+
+
+def clean_slate() -> AgentState:
+    """What an attempt starts from."""
+    unanswered: AgentState = {"answer": "", "output": None, "stop_reason": None, "stop_detail": "", "passed": None}
+    return {**unanswered, "plan": None, "results": {}, "setback": "", "pending": None}
+
+
+def identified(message: M) -> M:
+    message.id = message.id or str(uuid.uuid4())
+    return message
+
+
+@node("fixed", opens=True)
+async def begin(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
+    """Read the task, and start it with a fresh plan and trace. Outcome: `start`."""
+    stored = state.get("messages", [])
+    messages = paired(await _closed(setup, state, scope) if state.get("goal") else stored)
+    task = (state.get("task") or "").strip()
+    if task and (not messages or messages[-1].type != "human" or text_of(messages[-1]) != task):
+        messages.append(identified(HumanMessage(plain(task))))
+    asked = next((message for message in reversed(messages) if message.type == "human"), None)
+    if asked is None or not (goal := text_of(asked).strip() or "See the attachment." * isinstance(asked.content, list)):
+        raise AuthorError(NO_TASK)
+    scope.log(Started(task=goal, strategy=setup.strategy.name))
+    appends = len(messages) >= len(stored) and all(a is b for a, b in zip(stored, messages, strict=False))
+    written = messages[len(stored) :] if appends else [cast("Any", RemoveMessage(REMOVE_ALL_MESSAGES)), *messages]
+    progress = Progress(first_message=len(messages) - 1)
+    opened: AgentState = {"task": None, "goal": goal, "messages": written, "progress": progress, "lessons": []}
+    return {**clean_slate(), **opened, "outcome": "start"}
+
+
+async def _closed(setup: Setup, state: AgentState, scope: Scope) -> list[AnyMessage]:
+    """The history, with an end put to a task that was cancelled or left paused. What it finished is kept."""
+    messages = state["messages"]
+    later = range(state["progress"].first_message + 1, len(messages))
+    end = next((i for i in later if messages[i].type not in ("ai", "tool")), len(messages))
+    ended = {r.id: r for r in await scope.run.journal.records_of_run_before() if isinstance(r, Observation)}
+    closing: list[AnyMessage] = []
+    note = "This task was interrupted before it was answered."
+    if (pending := state.get("pending")) and pending.tool_calls:
+        kept = [ended[id] for call in pending.tool_calls if (id := call["id"]) in ended]
+        closing = [pending, *(tool_message(setup.tools, observation) for observation in kept)]
+    elif state.get("plan") and ended:
+        note += " These calls had ended:\n" + "\n".join(
+            f"{call_text(o.tool, o.args)} -> {clip(as_text(o.value), 300)}" for o in ended.values()
+        )
+    return [*messages[:end], *closing, identified(AIMessage(note)), *messages[end:]]
+
+
+@node("fixed")
+async def finish(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
+    """Settle the stop reason, and add the answer to the conversation. Outcome: `end`."""
+    reason = state.get("stop_reason") or "done"
+    detail = state.get("stop_detail") or "The task was answered."
+    answer = state.get("answer") or f"There is no answer. {detail}"
+    scope.show_answer(answer)
+    scope.log(Finished(answer=answer, stop_reason=reason, stop_detail=detail))
+    reply = state.get("pending")  # reusing the streamed message keeps the `messages` stream from repeating it
+    message = reply if reply and not reply.tool_calls and reply.content == answer else AIMessage(answer)
+    ended: AgentState = {"answer": answer, "stop_reason": reason, "stop_detail": detail, "goal": "", "pending": None}
+    return {**ended, "messages": [identified(message)], "outcome": "end"}
+
+
+def briefing(state: AgentState) -> str:
+    """The task as text, with what came before it, for calls that do not get the conversation itself."""
+    before = state["messages"][: state["progress"].first_message]
+    said = [
+        f"{'User' if m.type == 'human' else 'Assistant'}: {clip(text_of(m), 4000)}"
+        for m in before
+        if m.type in ("human", "ai") and text_of(m)
+    ]
+    history = "Conversation so far:\n" + "\n".join(said[-20:]) if said else ""
+    return "\n\n".join(filter(None, [history, lessons_text(state), f"Task: {state['goal']}"]))
+
+
+def lessons_text(state: AgentState) -> str:
+    lessons = state.get("lessons")
+    return "Lessons from earlier attempts:\n" + "\n".join(f"- {lesson}" for lesson in lessons) if lessons else ""
+
+
+def briefed(state: AgentState, text: str) -> list[AnyMessage]:
+    """`text` as the user's message, under any system messages that the caller put in the conversation."""
+    return [*(message for message in state["messages"] if message.type == "system"), HumanMessage(text)]

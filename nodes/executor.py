@@ -1,0 +1,86 @@
+"""Run a plan: each step as soon as its own inputs are ready."""
+
+import time
+from typing import Any
+
+from wayline.nodes.node import node, stop
+from wayline.nodes.runtime.meter import OutOfBudget
+from wayline.nodes.runtime.scope import Scope, run_all
+from wayline.nodes.setup import Setup
+from wayline.nodes.steps import StepRunner
+from wayline.state.errors import PlanError, ReplyError
+from wayline.state.references import references, resolve
+from wayline.state.schedule import Schedule
+from wayline.state.schema import AgentState
+from wayline.state.trace import StepResult, StepStarted
+from wayline.state.values import as_text, clip
+
+
+@node("tools")
+async def execute(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
+    """Run the steps that have not run. A failed step skips what depends on it. Outcome: `executed`."""
+    plan = state["plan"]
+    assert plan
+    steps, results = {step.id: step for step in plan.steps}, dict(state["results"])
+    runner, schedule = StepRunner(setup, state["goal"], results), Schedule(plan.dependencies(), done=results)
+
+    async def run(id: str) -> StepResult:
+        began = scope.log(StepStarted(step=steps[id])).at
+        status: Any
+        try:
+            status, value = await runner.run(scope.branch(id, label=id), steps[id])
+        except OutOfBudget as error:
+            status, value = "stopped", str(error)
+        except (PlanError, ReplyError) as error:
+            status, value = "failed", str(error)
+        return scope.log(StepResult(step=steps[id], status=status, value=value, at=began, seconds=time.time() - began))
+
+    def ended(id: str, result: StepResult) -> None:
+        results[id] = result
+        if result.status != "done":
+            for other in schedule.fail(id):
+                results[other] = scope.log(StepResult(step=steps[other], status="skipped", value=f"It needs {id}."))
+            return
+        runner.values[id] = result.value
+        if setup.strategy.replan != "always":  # otherwise the planner looks at each result before more starts
+            schedule.succeed(id)
+
+    await run_all(schedule, scope.concurrency(setup.concurrency), run, ended)
+    return {"results": {id: results[id] for id in steps if id in results}, "outcome": "executed"}
+
+
+@node("fixed")
+async def review(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
+    """Decide what follows from the results. Outcomes: `solve`, `answer`, `replan`, `stop`."""
+    plan, results = state["plan"], state["results"]
+    assert plan
+    for result in results.values():
+        if result.status == "stopped":
+            return stop("budget", result.value)
+    if failed := [result for result in results.values() if result.status in ("failed", "rejected")]:
+        said = (
+            f"Step {r.step.id} {'failed' if r.status == 'failed' else 'was rejected'}: {clip(r.value, 300)}"
+            for r in failed[:5]
+        )
+        return replan_or_stop(setup, state, " ".join(said))
+    if setup.strategy.replan == "always" and len(results) < len(plan.steps):
+        return {"outcome": "replan"}
+    if plan.answer is None:
+        return {"outcome": "solve"}
+    try:
+        answer = as_text(resolve(plan.answer, {id: results[id].value for id in references(plan.answer, results)}))
+    except PlanError as error:
+        return replan_or_stop(setup, state, f"The answer cannot be filled in: {error}")
+    return (
+        {"outcome": "answer", "answer": answer}
+        if answer.strip()
+        else replan_or_stop(setup, state, "The answer is empty.")
+    )
+
+
+def replan_or_stop(setup: Setup, state: AgentState, setback: str) -> AgentState:
+    """A replan is counted before it is tried, so one that fails counts too."""
+    progress = state["progress"]
+    if setup.strategy.replan == "never" or progress.replans >= setup.strategy.max_replans:
+        return stop("failed", setback)
+    return {"outcome": "replan", "setback": setback, "progress": progress.but(replans=progress.replans + 1)}

@@ -1,0 +1,1 @@
+"""The one path of a model call, and the parsers of what comes back."""

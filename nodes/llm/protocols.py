@@ -1,0 +1,157 @@
+"""Three ways to talk about tools, behind one function: native calls, JSON and text.
+
+The conversation is always stored as native messages. The other two protocols render it for each request.
+"""
+
+import json
+import re
+from dataclasses import replace
+from typing import Any, Literal
+
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
+
+from wayline.nodes.llm.call import Request, ask
+from wayline.nodes.llm.context import arrange, text_of
+from wayline.nodes.llm.facts import facts_of, name_of
+from wayline.nodes.llm.failures import Refused
+from wayline.nodes.llm.prompts import Prompts, react_example
+from wayline.nodes.llm.reply import CUT_OFF, Reply, call_in, stray_calls
+from wayline.nodes.llm.structured import ask_json
+from wayline.nodes.llm.text_form import Turn, answer_so_far, parse_text, turn_of
+from wayline.nodes.runtime.scope import Scope
+from wayline.nodes.tools.tool import Toolbox
+from wayline.state.errors import ReplyError
+from wayline.state.literals import find_object
+from wayline.state.trace import Repair
+from wayline.state.values import as_text
+
+Protocol = Literal["auto", "native", "json", "text"]
+
+
+async def next_turn(
+    scope: Scope, request: Request, protocol: Protocol, tools: Toolbox, prompts: Prompts, thinks: bool
+) -> tuple[Turn, Reply]:
+    """Ask for the next calls or the answer. `auto` is native until the endpoint shows that it cannot do that."""
+    facts = facts_of(request.model)
+    if protocol == "native" or (protocol == "auto" and (facts.native_tools is not False or not tools)):
+        try:
+            return await _native(scope, request, tools)
+        except Refused as error:
+            if protocol == "native" or facts.native_tools or not tools:
+                raise
+            scope.log(Repair(text=f"Switched to the json protocol. {error}"))
+    if protocol == "text":
+        request = _rendered(request, "text", prompts.text_format if thinks else prompts.text_format_act, tools, thinks)
+        return await ask(scope, replace(request, visible=answer_so_far), lambda r: (_read_text(r), r))
+    request = _rendered(request, "json", prompts.json_format if thinks else prompts.json_format_act, tools, thinks)
+    schema = _turn_schema(tools, thinks)
+    found = await ask_json(scope, replace(request, visible=_json_so_far), schema, lambda r: (_read_json(r), r))
+    if protocol == "auto":
+        facts.native_tools = False
+    return found
+
+
+async def _native(scope: Scope, request: Request, tools: Toolbox) -> tuple[Turn, Reply]:
+    facts = facts_of(request.model)
+
+    def read(reply: Reply) -> tuple[Turn, Reply]:
+        if reply.calls:
+            facts.native_tools = True
+            return Turn(reply.text, reply.calls), reply
+        if reply.dropped_tools:
+            scope.show_answer("")
+            raise Refused(
+                f"The server of {name_of(request.model)} drops the tools: the prompt that it reports is too short "
+                'to hold them. Its chat template may have no tool support, which protocol="json" does not need.'
+            )
+        last_thought = reply.reasoning[max(0, reply.reasoning.rfind("<tool_call>")) :]
+        calls = stray_calls(reply.text or last_thought)
+        if calls and all(tools.find(call.name) for call in calls):
+            return Turn(calls=calls, repairs=["Took a tool call that the server left in the reply's text."]), reply
+        if calls and re.search(r'<tool_call>|"action_input"', reply.text):
+            turn = turn_of("", calls[0])
+            if turn.answer:
+                return turn, reply
+            raise ReplyError(tools.unknown(next(call.name for call in calls if not tools.find(call.name))))
+        return Turn(answer=reply.answer()), reply
+
+    declarations = [tool.declaration for tool in tools.values()]
+    return await ask(scope, replace(request, tools=declarations, visible=_prose_so_far, verbatim=True), read)
+
+
+def _prose_so_far(text: str) -> str:
+    return "" if text.startswith(("{", "`")) else text.partition("<tool_call>")[0].rstrip()
+
+
+def _read_text(reply: Reply) -> Turn:
+    return Turn(reply.text, reply.calls) if reply.calls else parse_text(reply.text, cut_off=reply.cut_off)
+
+
+def _read_json(reply: Reply) -> Turn:
+    if reply.calls:
+        return Turn(reply.text, reply.calls)
+    try:
+        data = find_object(reply.text)
+    except ReplyError as error:
+        raise ReplyError(CUT_OFF) if reply.cut_off else error from None
+    thought = as_text(data.get("thought") or "")
+    action = data["action"] if isinstance(data.get("action"), dict) else data
+    answer = next((action[key] for key in ("answer", "final_answer") if action.get(key) not in (None, "")), None)
+    if (call := call_in(data)) and (answer is None or not turn_of("", replace(call, args={"": "x"})).answer):
+        return turn_of(thought, call)
+    if answer is None or not as_text(answer).strip():
+        raise ReplyError('The "action" must be {"tool": ..., "args": {...}} or {"answer": ...}.')
+    return Turn(thought, answer=as_text(answer).strip())
+
+
+def _json_so_far(text: str) -> str:
+    begun = re.search(r'"action"\s*:\s*\{\s*"answer"\s*:\s*"((?:[^"\\]|\\[^u]|\\u[0-9a-fA-F]{4})*)', text)
+    try:
+        return str(json.loads(f'"{begun[1]}"', strict=False)).encode(errors="ignore").decode().strip() if begun else ""
+    except ValueError:
+        return ""
+
+
+def closed_object(**properties: Any) -> dict[str, Any]:
+    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+
+
+def _turn_schema(tools: Toolbox, thinks: bool) -> dict[str, Any]:
+    """Each tool with its own arguments: small models do far better when only valid calls can be decoded."""
+    calls = [
+        closed_object(tool={"enum": [tool.name]}, args={"additionalProperties": False, **tool.schema})
+        for tool in tools.values()
+    ]
+    thought = {"thought": {"type": "string"}} if thinks else {}
+    return closed_object(**thought, action={"anyOf": [*calls, closed_object(answer={"type": "string"})]})
+
+
+def _rendered(request: Request, form: str, rules: str, tools: Toolbox, thinks: bool) -> Request:
+    """The conversation as alternating plain messages, after a worked example."""
+    system = [text_of(message) for message in request.messages if message.type == "system"]
+    shown: list[AnyMessage] = []
+    task = None
+    for message in [*react_example(), *request.messages]:
+        if isinstance(message, AIMessage):
+            shown.append(AIMessage(_said(message, form, tools, thinks)))
+        elif isinstance(message, ToolMessage):
+            earlier = f"{shown.pop().content}\n" if shown[-1].type == "human" else ""
+            shown.append(HumanMessage(f"{earlier}Observation: {text_of(message)}"))
+        elif message is request.task:
+            head, body = f"{tools.listing()}\n\nTask: ", message.content
+            task = HumanMessage(head + body if isinstance(body, str) else [{"type": "text", "text": head}, *body])
+            shown.append(task)
+        elif message.type != "system":
+            shown.append(message)
+    return replace(request, messages=arrange([*system, rules], shown), task=task)
+
+
+def _said(message: AIMessage, form: str, tools: Toolbox, thinks: bool) -> str:
+    calls = [(tool.name if (tool := tools.find(c["name"])) else c["name"], c["args"]) for c in message.tool_calls]
+    text = text_of(message)
+    thought = (text if calls else message.response_metadata.get("thought", "")) if thinks else ""
+    if form == "json":
+        actions = [{"tool": name, "args": args} for name, args in calls] or [{"answer": text}]
+        return "\n".join(as_text({**({"thought": thought} if thinks else {}), "action": action}) for action in actions)
+    lines = [f"Action: {name}\nAction Input: {as_text(args)}" for name, args in calls] or [f"Final Answer: {text}"]
+    return "\n".join([f"Thought: {thought}"] * bool(thought) + lines)

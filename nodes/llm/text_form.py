@@ -1,0 +1,161 @@
+"""Read Thought / Action / Observation text, in English and Chinese."""
+
+import re
+from dataclasses import dataclass, field
+
+from wayline.nodes.llm.reply import CUT_OFF, ToolRequest, call_in, stray_calls
+from wayline.state.errors import ReplyError
+from wayline.state.literals import check_size, closing, find_object, read_arguments, read_value
+from wayline.state.plan_text import SOLE_INPUT, bracket_arguments, unquote
+from wayline.state.values import as_text
+
+_LABELS = {
+    "input": r"action[ _]?input|(?:行动|动作|工具)(?:输入|参数)",
+    "action": r"action|行动|动作",
+    "thought": r"thought|思考|想法",
+    "observation": r"observation|观察(?:结果)?",
+    "answer": r"final[ _]?answer|answer|最终答案|最终回答|答案",
+}
+_MARK = re.compile(
+    r"^(?P<fence>[ \t]{0,8}```)|^[ \t>#*_`-]{0,12}(?:\d{1,3}[.、)][ \t*]{0,4})?(?:"
+    + "|".join(f"(?P<{kind}>{words})" for kind, words in _LABELS.items())
+    + r")[ \t]{0,3}\d{0,4}(?:[*_`]{0,3}[ \t]{0,3}[:：](?:\*{1,3}|__|`(?=\s))?|\*{0,3}[ \t]{0,3}$)",
+    re.I | re.M,
+)
+_HEAD = re.compile(r"([^\[(（{\n]{0,100})([\[(（{]?)")
+_FINISH = {"finish", "final answer", "final_answer", "answer", "完成", "结束", "最终答案"}
+_NO_ACTION = {"", "none", "n/a", "na", "null", "nothing", "no action", "无"}
+_FORMAT = "Write `Action:` with `Action Input:` to call a tool, or `Final Answer:` with the answer."
+
+
+@dataclass
+class Turn:
+    """What a reply amounts to: calls, or else an answer."""
+
+    thought: str = ""
+    calls: list[ToolRequest] = field(default_factory=list)
+    answer: str = ""
+    repairs: list[str] = field(default_factory=list)
+
+
+def parse_text(text: str, *, cut_off: bool = False) -> Turn:
+    """The first action or answer counts. Whatever follows an action is the model's invention."""
+    check_size(text)
+    lead, parts = _sections(text)
+    thought = lead
+    for index, (kind, body) in enumerate(parts):
+        following = parts[index + 1 :] if kind == "action" and body.strip("`*. ").lower() not in _NO_ACTION else None
+        if kind == "thought":
+            thought = body
+        elif kind == "observation":
+            raise ReplyError(f"Only a tool writes an observation. {_FORMAT}")
+        elif kind == "answer":
+            return _answer(thought, body, cut_off)
+        elif following is not None:
+            given = following.pop(0)[1] if following and following[0][0] == "input" else None
+            if cut_off and not following:
+                raise ReplyError(CUT_OFF)
+            turn = turn_of(thought, _action(body, given))
+            turn.repairs = ["Dropped what the model wrote after its action."] * bool(following and turn.calls)
+            return turn
+    if calls := stray_calls(parts[-1][1] if parts else lead):
+        return turn_of(thought if len(parts) > 1 else "", calls[0])
+    raise ReplyError(CUT_OFF if cut_off else f"The reply has no action and no answer. {_FORMAT}")
+
+
+def answer_so_far(text: str) -> str:
+    """For streaming: the text after `Final Answer:`, if no action came first."""
+    kind, body = next(((k, b) for k, b in _sections(text)[1] if k != "thought"), ("", ""))
+    return body.strip("*") if kind == "answer" else ""
+
+
+def turn_of(thought: str, call: ToolRequest) -> Turn:
+    """`finish(...)` looks like a call, and is the answer."""
+    if call.name.lower() not in _FINISH:
+        return Turn(thought, [call])
+    values = [*call.positional, *call.args.values()]
+    return _answer(thought, as_text(values[0] if len(values) == 1 else call.args or ""), cut_off=False)
+
+
+def _answer(thought: str, text: str, cut_off: bool) -> Turn:
+    if cut_off or not text.strip():
+        raise ReplyError(CUT_OFF if cut_off else "The answer is empty. Write it out.")
+    return Turn(thought, answer=text.strip())
+
+
+def _sections(text: str) -> tuple[str, list[tuple[str, str]]]:
+    """The text before the first label, then each (label, text). An answer runs to the end."""
+    text = text.strip()
+    if text.startswith("```") and text.endswith("```") and text.count("```") == 2:
+        text = text[:-3].partition("\n")[2]  # the whole reply is in one fence
+    marks, fenced = [], False
+    for mark in _MARK.finditer(text):
+        if mark["fence"]:
+            line_end = text.find("\n", mark.end())
+            fenced ^= "```" not in text[mark.end() : line_end if line_end >= 0 else None]
+        elif not fenced:
+            marks.append(mark)
+            if mark["answer"]:
+                break
+            fenced = bool(re.match(r"[ \t]{0,8}```[\w]{0,20}\n", text[mark.end() : mark.end() + 40]))
+    ends = [*(mark.start() for mark in marks), len(text)]
+    return text[: ends[0]].strip(), [
+        (str(m.lastgroup), text[m.end() : e].strip()) for m, e in zip(marks, ends[1:], strict=True)
+    ]
+
+
+def _action(body: str, given: str | None) -> ToolRequest:
+    body = _unfenced(body)
+    head = _HEAD.match(body)
+    assert head  # the pattern can match nothing
+    name, bracket, rest = head[1].strip("`*\"' \t.。"), head[2], body[head.end() :]
+    if not name and bracket == "{" and (call := call_in(find_object(body))):
+        return call
+    if not name:
+        raise ReplyError(f"The action names no tool. {_FORMAT}")
+    if given is not None and (not bracket or rest.strip() in (")", "]", "）")):
+        return ToolRequest(name, _input(_unfenced(given)))
+    if bracket == "[":
+        line = rest.partition("\n")[0].rstrip("`*.。 \t")
+        whole = line if line.endswith("]") and line.count("]") > line.count("[") else rest.rstrip("`*.。 \t")
+        if not whole.endswith("]"):
+            raise ReplyError(f"Write the action as {name}[input], with nothing after it.")
+        inside = whole[:-1].strip()
+        finishes = name.lower() in _FINISH
+        return ToolRequest(name, {SOLE_INPUT: inside} if finishes else bracket_arguments(inside, keep_quotes=True))
+    if bracket == "{":
+        return ToolRequest(name, find_object("{" + rest))
+    return _parenthesised(name, rest) if bracket else ToolRequest(name)
+
+
+def _parenthesised(name: str, rest: str) -> ToolRequest:
+    end = closing("(" + rest, 0)
+    line = rest.partition("\n")[0].rstrip("`*.。 \t")
+    if end is None and not line.endswith((")", "）")):
+        raise ReplyError(f"The call of {name} is cut off. Write it whole.")
+    inside = rest[: end - 2] if end else line[:-1]
+    try:
+        positional, named = read_arguments(inside)
+    except ReplyError:
+        if name.lower() not in _FINISH and re.search(r"""[=,，(\[{"“]|^\s*'""", inside):
+            raise
+        positional, named = [inside.strip()], {}  # bare words can only be one text
+    if len(positional) == 1 and isinstance(positional[0], dict) and not named:
+        return ToolRequest(name, positional[0])
+    return ToolRequest(name, named, positional=positional)
+
+
+def _input(text: str) -> dict[str, object]:
+    if text.startswith("{"):
+        return find_object(text[: closing(text, 0)])
+    if text.lower() in _NO_ACTION:
+        return {}
+    if re.match(r"\w{1,64}\s{0,3}=[^=]", text):
+        return read_arguments(text)[1]
+    return {SOLE_INPUT: read_value(text) if text.startswith("[") else unquote(text)}
+
+
+def _unfenced(text: str) -> str:
+    if text.startswith("```"):
+        return re.sub(r"\A[\w]{0,20}\n|\Ajson\b", "", text[3:].partition("```")[0]).strip()
+    return text.strip("`")

@@ -1,0 +1,93 @@
+"""Turn one coroutine into a LangGraph node that serves `invoke` and `ainvoke`."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal, cast
+
+from langchain_core.runnables import Runnable, RunnableConfig
+from langgraph.types import Command, Overwrite
+
+from wayline.nodes.runtime import internals
+from wayline.nodes.runtime.effects import run_async, run_blocking
+from wayline.nodes.runtime.journal import Journal
+from wayline.nodes.runtime.meter import Meter, OutOfBudget
+from wayline.nodes.runtime.scope import RUN, Audience, Run, Scope
+from wayline.nodes.setup import Setup
+from wayline.state.budget import Usage
+from wayline.state.errors import ReplyError
+from wayline.state.schema import AgentState
+from wayline.state.trace import StopReason, Visit
+
+Kind = Literal["fixed", "model", "tools"]
+Work = Callable[[Setup, AgentState, Scope], Awaitable[AgentState]]
+
+
+def stop(reason: StopReason, detail: str) -> AgentState:
+    return {"outcome": "stop", "stop_reason": reason, "stop_detail": detail}
+
+
+def node(kind: Kind, *, opens: bool = False) -> Callable[[Work], Callable[[Setup], Node]]:
+    """Make `work(setup, state, scope)` a node factory. A node that `opens` a task starts the trace afresh."""
+
+    def decorate(work: Work) -> Callable[[Setup], Node]:
+        def bind(setup: Setup) -> Node:
+            return Node(work, setup, kind, opens, name=work.__name__)
+
+        bind.__name__, bind.__doc__ = work.__name__, work.__doc__
+        return bind
+
+    return decorate
+
+
+@dataclass
+class Node(Runnable[AgentState, Any]):
+    work: Work
+    setup: Setup
+    kind: Kind
+    opens: bool
+    routes: Mapping[str, str] | None = None
+    """Where each outcome leads. Without them, the graph's own edges decide."""
+    name: str | None = None
+
+    def __repr__(self) -> str:
+        return f"Node({self.name})"
+
+    def invoke(self, input: AgentState, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        return run_blocking(self._run(input, config or {}))
+
+    async def ainvoke(self, input: AgentState, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        return await run_async(self._run(input, config or {}))
+
+    async def _run(self, state: AgentState, config: RunnableConfig) -> Any:
+        run: Run = config["configurable"].get(RUN) or await self._own_run(state, config)
+        if not self.setup.needs_approval <= run.approve:
+            run = replace(run, approve=run.approve | self.setup.needs_approval)
+        run.audience.listener = run.audience.listener or internals.listener(config)
+        scope = Scope(config, run)
+        visit = scope.log(Visit(node=config["metadata"]["langgraph_node"]))
+        try:
+            update = await self.work(self.setup, state, scope)
+        except OutOfBudget as error:
+            update = stop("budget", str(error))
+        except ReplyError as error:
+            update = stop("failed", f"The model gave no usable reply to `{self.name}`. The last problem: {error}")
+        visit.seconds = time.time() - visit.at
+        update["trace"] = cast("Any", Overwrite(scope.records)) if self.opens else scope.records
+        update["usage"] = run.meter.usage
+        return update if self.routes is None else Command(update=update, goto=self.routes[update["outcome"]])
+
+    async def _own_run(self, state: AgentState, config: RunnableConfig) -> Run:
+        """In a plain `StateGraph` nothing hands a run down, so the state carries the spending between nodes."""
+        journal = Journal(internals.checkpointer(config), config)
+        await journal.load()
+        if journal.header is None:
+            await journal.begin()
+        await journal.note_answers(internals.decisions(config))
+        usage, seconds = journal.spent("node")
+        if not self.opens:
+            usage += state.get("usage", Usage())
+            seconds = max(seconds, sum(r.seconds for r in state["trace"] if isinstance(r, Visit) and not r.path))
+        return Run(journal, Meter("node", self.setup.budget, (usage, seconds)), Audience())

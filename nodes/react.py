@@ -1,0 +1,151 @@
+"""The two nodes of ReAct: think, and act."""
+
+import uuid
+from typing import Any, cast
+
+from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
+
+from wayline.nodes.conversation import identified, lessons_text
+from wayline.nodes.llm.prompts import CANNOT
+from wayline.nodes.llm.protocols import next_turn
+from wayline.nodes.llm.reply import Reply, ToolRequest
+from wayline.nodes.llm.text_form import Turn
+from wayline.nodes.node import node, stop
+from wayline.nodes.runtime.scope import Scope, run_all
+from wayline.nodes.setup import Setup
+from wayline.nodes.tools.call import call_tool
+from wayline.nodes.tools.observe import tool_message, with_reader
+from wayline.nodes.tools.tool import Toolbox, wire_name
+from wayline.state.plan_text import SOLE_INPUT
+from wayline.state.schedule import Schedule
+from wayline.state.schema import AgentState
+from wayline.state.trace import Observation, Repair, Thought
+from wayline.state.values import clip
+
+MAX_MISTAKES = 3
+
+
+@node("model")
+async def think(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
+    """Ask the model what to do next. Outcomes: `call`, `answer`, `stop`, and under a router `stuck`."""
+    messages, prompts, strategy = state["messages"], setup.prompts, setup.strategy
+    thinks, tools = strategy.reasoning != "none", with_reader(setup.tools, messages)
+    rules = [prompts.react if thinks else prompts.act, prompts.step * bool(setup.depth), lessons_text(state)]
+    task = next(m for m in reversed(messages[: state["progress"].first_message + 1]) if m.type == "human")
+    request = setup.request("executor", " ".join(filter(None, rules)), messages, task=task)
+    turn, reply = await next_turn(scope, request, setup.protocol, tools, prompts, thinks)
+    for text in turn.repairs:
+        scope.log(Repair(text=text))
+    if turn.thought and thinks:
+        scope.log(Thought(text=turn.thought))
+    if not turn.calls:
+        if setup.depth and turn.answer.startswith(CANNOT):
+            return {**stop("failed", turn.answer.removeprefix(CANNOT).strip()), "answer": turn.answer}
+        return {
+            "outcome": "answer",
+            "answer": turn.answer,
+            "pending": stored_reply(reply, turn.answer, thought=turn.thought),
+        }
+    scope.show_answer("")
+    turns = state["progress"].turns
+    if setup.depth and turns >= strategy.step_turns:
+        return stop("failed", f"The step was not done after {turns} rounds of tool calls.")
+    if strategy.start == "route" and turns >= strategy.escalate_after:
+        return {"outcome": "stuck", "setback": f"ReAct had no answer after {turns} rounds of tool calls."}
+    return {"outcome": "call", "pending": _call_message(scope, turn, reply, tools, messages)}
+
+
+def stored_reply(reply: Reply, text: str, calls: Any = (), **notes: Any) -> AIMessage:
+    """The reply as the history keeps it: no scaffolding, and with what its provider needs to see again."""
+    original = reply.message
+    extra = {
+        key: value for key, value in original.additional_kwargs.items() if key not in ("tool_calls", "function_call")
+    }
+    blocks = [] if isinstance(original.content, str) else original.content
+    signed = [
+        block
+        for block in blocks
+        if isinstance(block, dict) and block.get("type", "").endswith(("thinking", "reasoning"))
+    ]
+    content: Any = [*signed, *[{"type": "text", "text": text}] * bool(text)] if signed and calls else text
+    notes = {key: note for key, note in notes.items() if note}
+    return AIMessage(content, id=original.id, tool_calls=list(calls), additional_kwargs=extra, response_metadata=notes)
+
+
+def _call_message(scope: Scope, turn: Turn, reply: Reply, tools: Toolbox, history: list[AnyMessage]) -> AIMessage:
+    """Give each call an id that no other has, so that nothing keyed by id can mix two up."""
+    used = {message.tool_call_id for message in history if isinstance(message, ToolMessage)}
+    calls, problems = [], {}
+    for call in turn.calls:
+        id = call.id
+        if not id or id in used:
+            id = uuid.uuid4().hex[:9]  # nine letters and digits suit the strictest provider
+            if any(call is native for native in reply.calls):
+                scope.log(Repair(text=f"Gave a call of {call.name} a new id, since its own was missing or in use."))
+        used.add(id)
+        name, args = _named_arguments(call, tools)
+        calls.append({"id": id, "name": wire_name(name), "args": args})
+        if call.problem:
+            problems[id] = call.problem
+    message = stored_reply(reply, turn.thought, calls, problems=problems)
+    message.id = None if any(earlier.id == message.id for earlier in history) else message.id
+    return identified(message)
+
+
+def _named_arguments(call: ToolRequest, tools: Toolbox) -> tuple[str, dict[str, Any]]:
+    if (tool := tools.find(call.name)) is None:
+        return call.name, {SOLE_INPUT: call.positional, **call.args} if call.positional else call.args
+    names = list(tool.parameters)[: len(call.positional)]
+    if len(names) < len(call.positional) or set(names) & set(call.args):
+        call.problem = f"The call was not run: it has too many arguments for {tool.signature}"
+    return tool.name, tool.bind({**dict(zip(names, call.positional, strict=False)), **call.args})
+
+
+@node("tools")
+async def act(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
+    """Run the calls side by side. Outcomes: `observe`, `stop`, and under a router `stuck`."""
+    message, progress = cast("AIMessage", state["pending"]), state["progress"]
+    observations = await _run_calls(setup, scope, message, with_reader(setup.tools, state["messages"]))
+    results = [tool_message(setup.tools, observation, len(observations)) for observation in observations]
+
+    seen = {m.response_metadata.get("fingerprint") for m in state["messages"][progress.first_message :]}
+    nothing_new = all(result.response_metadata["fingerprint"] in seen for result in results)
+    progress = progress.but(
+        turns=progress.turns + 1,
+        repeats=progress.repeats + 1 if nothing_new else 0,
+        mistakes=progress.mistakes + 1 if all(o.status == "invalid" for o in observations) else 0,
+    )
+    limit = setup.strategy.max_repeats
+    if nothing_new and limit:
+        results[-1].content = f"{results[-1].content}\n[{setup.prompts.repeating}]"
+        scope.log(Repair(text="Warned the model that it is repeating itself."))
+
+    update: AgentState = {"messages": [message, *results], "pending": None, "progress": progress, "outcome": "observe"}
+    if stopped := next((o for o in observations if o.status == "stopped"), None):
+        return {**update, **stop("budget", stopped.value)}
+    if limit and progress.repeats >= limit:
+        detail = f"The model kept repeating calls that gave nothing new, last of all {observations[-1].tool}."
+        ending: AgentState = (
+            {"outcome": "stuck", "setback": detail} if setup.strategy.start == "route" else stop("loop", detail)
+        )
+        return {**update, **ending}
+    if progress.mistakes >= MAX_MISTAKES:
+        detail = f"The model made invalid calls {MAX_MISTAKES} times in a row. {clip(observations[-1].value, 300)}"
+        return {**update, **stop("failed", detail)}
+    return update
+
+
+async def _run_calls(setup: Setup, scope: Scope, message: AIMessage, tools: Toolbox) -> list[Observation]:
+    calls = {str(call["id"]): call for call in message.tool_calls}
+    problems = message.response_metadata.get("problems", {})
+
+    async def run(id: str) -> Observation:
+        if id in problems:
+            return scope.log(Observation(id=id, tool=calls[id]["name"], args={}, status="invalid", value=problems[id]))
+        return await call_tool(scope.branch(id), tools, id, calls[id]["name"], calls[id]["args"])
+
+    if len(calls) == 1:
+        return [await run(*calls)]
+    ended: dict[str, Observation] = {}
+    await run_all(Schedule({id: [] for id in calls}), scope.concurrency(setup.concurrency), run, ended.__setitem__)
+    return [ended[id] for id in calls]

@@ -1,0 +1,167 @@
+"""Reflexion: judge an attempt, draw a lesson from a failure, and try again."""
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import Any, cast
+
+from langchain_core.messages import HumanMessage, RemoveMessage
+
+from wayline.nodes.conversation import clean_slate
+from wayline.nodes.evidence import observed_steps, report
+from wayline.nodes.llm.call import Request, ask
+from wayline.nodes.llm.context import arrange
+from wayline.nodes.llm.protocols import closed_object
+from wayline.nodes.llm.reply import Reply
+from wayline.nodes.llm.structured import ask_json
+from wayline.nodes.node import node, stop
+from wayline.nodes.runtime import internals
+from wayline.nodes.runtime.effects import either, within
+from wayline.nodes.runtime.meter import OutOfBudget
+from wayline.nodes.runtime.scope import Scope
+from wayline.nodes.setup import Setup
+from wayline.state.errors import AuthorError, ReplyError
+from wayline.state.literals import find_object
+from wayline.state.schema import AgentState, Progress
+from wayline.state.trace import Judged, Lesson, StopReason
+from wayline.state.values import as_text, clip, digest, plain
+
+RECALLED = 5
+Verdict = tuple[bool | None, float, str]
+
+
+@node("fixed")
+async def recall(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
+    """Fetch this user's lessons from the store: the closest if it has an index, else the latest. Outcome: `start`."""
+    if (store := internals.runtime(scope.config).store) is None:
+        return {"outcome": "start"}
+    found = await either(store.search, store.asearch, _shelf(setup, scope), query=state["goal"], limit=200)
+    found.sort(key=lambda item: (item.score or 0, item.value["task"] == state["goal"], item.updated_at))
+    return {"outcome": "start", "lessons": [item.value["lesson"] for item in found[-RECALLED:]]}
+
+
+def _shelf(setup: Setup, scope: Scope) -> tuple[str, ...]:
+    context = internals.runtime(scope.config).context
+    user = context.get("user_id") if isinstance(context, dict) else getattr(context, "user_id", None)
+    user = scope.config["configurable"].get("user_id", user)
+    return "wayline", "lessons", digest(setup.name, str(user))  # of one length, since stores search by prefix
+
+
+@node("model")
+async def judge(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
+    """Outcomes: `passed`, `retry`, `stop`."""
+    if (reason := state.get("stop_reason")) == "budget":
+        return _best(setup, state, scope, "budget", state["stop_detail"])
+    try:
+        verdict: Verdict = (False, -1.0, state["stop_detail"]) if reason else await _verdict(setup, state, scope)
+    except OutOfBudget as error:
+        return _best(setup, state, scope, "budget", f"{error} The last answer was not judged.")
+    except ReplyError as error:
+        verdict = None, 0.0, str(error)
+    passed, score, feedback = verdict
+    output = plain(state.get("output"))
+    scope.log(Judged(passed=passed, score=score, feedback=feedback, answer=state.get("answer", ""), output=output))
+    if passed:
+        return {"outcome": "passed", "passed": True}
+    if passed is None:
+        return stop("failed", f"The answer is unjudged, because the judge's verdict could not be read. {feedback}")
+    return {"outcome": "retry"}
+
+
+async def _verdict(setup: Setup, state: AgentState, scope: Scope) -> Verdict:
+    if callable(setup.judge):
+        return await _ask_function(setup.judge, state)
+    found = report(state.get("results") or observed_steps(state, scope.run.path), setup.tools, 1000)
+    text = "\n\n".join(filter(None, [f"Task: {state['goal']}", found, f"Answer: {state['answer']}"]))
+    messages = arrange([setup.prompts.judge, f"Rubric: {setup.judge}"], [HumanMessage(text)])
+    request = Request(setup.models.get("judge", setup.model), "judge", messages, reserve=True)
+    schema = closed_object(feedback={"type": "string"}, score={"enum": list(range(11))}, passed={"type": "boolean"})
+    return await ask_json(scope, request, schema, read_verdict)
+
+
+def read_verdict(reply: Reply) -> Verdict:
+    data = find_object(reply.text)
+    passed, score = data.get("passed"), data.get("score", 10 * (data.get("passed") is True))
+    if not isinstance(passed, bool) or type(score) not in (int, float) or not 0 <= score <= 10:
+        raise ReplyError('Give "passed" as true or false, and "score" as a number from 0 to 10.')
+    return passed, score / 10, as_text(data.get("feedback", ""))
+
+
+async def _ask_function(function: Callable[..., Any], state: AgentState) -> Verdict:
+    answer = state["answer"] if state.get("output") is None else state["output"]
+    names = [name for name, p in inspect.signature(function).parameters.items() if p.default is p.empty]
+    given = [answer] if len(names) < 2 else [answer, state["goal"]] if names[1] == "task" else [state["goal"], answer]
+    call, is_async = partial(function, *given), inspect.iscoroutinefunction(function)
+    try:
+        said = await within(None, None if is_async else call, call if is_async else None)
+    except (AssertionError, ValueError) as error:  # how tests and validators say no
+        return False, 0.0, str(error) or type(error).__name__
+    match said:
+        case bool() | int() | float():
+            return said >= 1, float(said), ""
+        case str() if said:
+            return False, 0.0, said
+        case (bool() | int() | float() as score, str() | None as feedback):
+            return score >= 1, float(score), feedback or ""
+    raise AuthorError(
+        f"The judge returned {said!r}. Return True, False, a score up to 1, what is wrong as text, or (score, text)."
+    )
+
+
+@node("model")
+async def reflect(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
+    """Write down a lesson, and clear the attempt away. Outcomes: `start`, `stop`."""
+    progress, verdict = state["progress"], _verdicts(state, scope)[-1]
+    store, last = internals.runtime(scope.config).store, progress.attempt >= setup.strategy.max_attempts
+    try:
+        lesson = "" if last and store is None else await _lesson(setup, state, scope, verdict)
+    except OutOfBudget as error:
+        return _best(setup, state, scope, "budget", str(error))
+    if store is not None:
+        await either(
+            store.put, store.aput, _shelf(setup, scope), digest(lesson), {"lesson": lesson, "task": state["goal"]}
+        )
+    if last:
+        return _best(
+            setup, state, scope, "failed", f"None of {progress.attempt} attempts passed. {verdict.feedback}".strip()
+        )
+    scope.show_answer("")
+    removed = [RemoveMessage(str(message.id)) for message in state["messages"][progress.first_message + 1 :]]
+    again = Progress(attempt=progress.attempt + 1, first_message=progress.first_message)
+    lessons = [*state["lessons"], lesson]
+    return {
+        **clean_slate(),
+        "messages": cast("Any", removed),
+        "progress": again,
+        "lessons": lessons,
+        "outcome": "start",
+    }
+
+
+async def _lesson(setup: Setup, state: AgentState, scope: Scope, verdict: Judged) -> str:
+    found = report(state.get("results") or observed_steps(state, scope.run.path), setup.tools, 500)
+    parts = [
+        f"Task: {state['goal']}",
+        found,
+        f"Answer: {verdict.answer}",
+        f"Verdict: {verdict.feedback or 'It is wrong.'}",
+    ]
+    request = setup.request("executor", setup.prompts.reflect, [HumanMessage("\n\n".join(filter(None, parts)))])
+    try:
+        lesson = await ask(scope, request, Reply.answer, tries=1)
+    except ReplyError:
+        lesson = f"The answer {clip(verdict.answer, 200)!r} failed. {verdict.feedback}"
+    return scope.log(Lesson(text=clip(lesson, 1000))).text
+
+
+def _verdicts(state: AgentState, scope: Scope) -> list[Judged]:
+    return [record for record in state["trace"] if isinstance(record, Judged) and record.path == scope.run.path]
+
+
+def _best(setup: Setup, state: AgentState, scope: Scope, reason: StopReason, detail: str) -> AgentState:
+    """Stop with the attempt that scored highest, the latest among equals."""
+    best = max(reversed(_verdicts(state, scope)), key=lambda verdict: verdict.score, default=None)
+    if best is None:
+        return stop(reason, detail)
+    output = setup.output.model_validate(best.output) if setup.output and best.output is not None else None
+    return {**stop(reason, detail), "answer": best.answer, "output": output, "passed": False}

@@ -1,0 +1,42 @@
+"""Pick a way of reasoning with one short call."""
+
+from typing import Any
+
+from wayline.nodes.conversation import briefed, briefing
+from wayline.nodes.llm.protocols import closed_object
+from wayline.nodes.llm.reply import Reply
+from wayline.nodes.llm.structured import ask_json
+from wayline.nodes.node import node
+from wayline.nodes.runtime.scope import Scope
+from wayline.nodes.setup import Setup
+from wayline.state.errors import ReplyError
+from wayline.state.literals import find_object
+from wayline.state.schema import AgentState
+from wayline.state.trace import Routed
+from wayline.state.values import as_text, clip
+
+ROUTES = ["direct", "react", "hybrid"]
+
+
+@node("model")
+async def route(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
+    """Outcomes: `direct`, `react`, `hybrid`, `stop`."""
+    tools = "".join(f"- {tool.name}: {clip(tool.description, 100)}\n" for tool in setup.tools.values())
+    request = setup.request("router", setup.prompts.router, briefed(state, f"Tools:\n{tools}\n{briefing(state)}"))
+    schema = closed_object(reason={"type": "string", "maxLength": 160}, route={"enum": ROUTES})
+    try:
+        choice = (
+            await ask_json(scope, request, schema, _read)
+            if tools
+            else {"route": "direct", "reason": "There are no tools."}
+        )
+    except ReplyError:
+        choice = {"route": "react", "reason": "The router gave no usable reply."}
+    return {"outcome": scope.log(Routed(to=choice["route"], reason=as_text(choice.get("reason", "")))).to}
+
+
+def _read(reply: Reply) -> dict[str, Any]:
+    choice = {"route": reply.text} if reply.text in ROUTES else find_object(reply.text)
+    if choice.get("route") not in ROUTES:
+        raise ReplyError(f'"route" must be one of: {", ".join(ROUTES)}.')
+    return choice

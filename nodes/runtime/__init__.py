@@ -1,0 +1,1 @@
+"""What every node stands on: one code path for sync and async, the budget meter, and the journal."""

@@ -1,0 +1,149 @@
+"""Write a node once, for `invoke` and `ainvoke` alike.
+
+Nodes are coroutines that wait only through this module. Under `ainvoke` they are ordinary asyncio code.
+Under `invoke` each wait blocks instead, so the coroutine never suspends and needs no event loop. That is
+also why `invoke` works inside Jupyter's running loop.
+"""
+
+import asyncio
+import contextvars
+import functools
+import queue
+import threading
+import time
+from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import Future, wait
+from typing import Any, Generic, Self, TypeVar, cast
+
+T = TypeVar("T")
+_blocking = contextvars.ContextVar("wayline_blocking", default=False)
+
+
+class TimeUp(Exception):
+    """Our own deadline passed, as opposed to a `TimeoutError` that the work itself raised."""
+
+
+def run_blocking(work: Coroutine[Any, Any, T]) -> T:
+    token = _blocking.set(True)
+    try:
+        work.send(None)
+    except StopIteration as finished:
+        return cast("T", finished.value)
+    finally:
+        _blocking.reset(token)
+    work.close()
+    raise RuntimeError("A node awaited something other than a Wayline effect under invoke(). Use ainvoke().")
+
+
+async def run_async(work: Awaitable[T]) -> T:
+    token = _blocking.set(False)
+    try:
+        return await work
+    finally:
+        _blocking.reset(token)
+
+
+async def either(sync: Callable[..., T], async_: Callable[..., Awaitable[T]], /, *args: Any, **kwargs: Any) -> T:
+    """Call whichever of two twin functions fits the mode."""
+    return sync(*args, **kwargs) if _blocking.get() else await async_(*args, **kwargs)
+
+
+async def sleep(seconds: float) -> None:
+    await either(time.sleep, asyncio.sleep, seconds)
+
+
+async def within(
+    seconds: float | None, sync: Callable[[], T] | None, async_: Callable[[], Coroutine[Any, Any, T]] | None
+) -> T:
+    """Run work that has a sync form, an async form or both, and raise `TimeUp` after `seconds`.
+
+    Async work is cancelled then. Sync work cannot be, so it is left behind on a daemon thread.
+    """
+    if not _blocking.get():
+        try:
+            async with asyncio.timeout(seconds) as deadline:
+                return await (async_() if async_ else asyncio.wrap_future(in_thread(cast("Callable[[], T]", sync))))
+        except TimeoutError:
+            if deadline.expired():
+                raise TimeUp from None
+            raise
+    if sync and seconds is None:
+        return sync()
+    future = in_thread(sync) if sync else in_background(cast("Callable[[], Coroutine[Any, Any, T]]", async_)())
+    try:
+        if wait([future], seconds).done:
+            return future.result()
+        raise TimeUp
+    finally:
+        future.cancel()
+
+
+def in_thread(work: Callable[[], T]) -> Future[T]:
+    """Not a pool: a pool's threads keep the process alive, and a full pool would hold up ready steps."""
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except StopIteration as error:  # asyncio cannot carry this one
+            future.set_exception(RuntimeError(repr(error)))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True, name="wayline").start()
+    return future
+
+
+_loop_lock = threading.Lock()
+
+
+def in_background(work: Coroutine[Any, Any, T]) -> Future[T]:
+    """Run on one long-lived loop, so that a tool's connections outlast a call."""
+    with _loop_lock:
+        loop = _background_loop()
+    return asyncio.run_coroutine_threadsafe(work, loop)
+
+
+@functools.cache
+def _background_loop() -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, daemon=True, name="wayline-loop").start()
+    return loop
+
+
+class Crew(Generic[T]):
+    """Jobs that run side by side: threads under `invoke`, tasks under `ainvoke`."""
+
+    def __init__(self) -> None:
+        self._jobs: dict[Future[T] | asyncio.Future[T], str] = {}
+        self._ended: queue.SimpleQueue[Future[T]] = queue.SimpleQueue()
+        self._ended_async: asyncio.Queue[asyncio.Future[T]] = asyncio.Queue()
+
+    def __len__(self) -> int:
+        return len(self._jobs)
+
+    def start(self, key: str, work: Coroutine[Any, Any, T]) -> None:
+        if _blocking.get():
+            thread = in_thread(lambda: run_blocking(work))
+            self._jobs[thread] = key
+            thread.add_done_callback(self._ended.put)
+        else:
+            task = asyncio.ensure_future(work)
+            self._jobs[task] = key
+            task.add_done_callback(self._ended_async.put_nowait)
+
+    async def next(self) -> tuple[str, Callable[[], T]]:
+        """Wait for any job to end. Return its key, and a function that gives its result or raises its error."""
+        job = self._ended.get() if _blocking.get() else await self._ended_async.get()
+        return self._jobs.pop(job), job.result
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        tasks = [job for job in self._jobs if isinstance(job, asyncio.Future)]
+        for task in tasks:
+            task.cancel()
+        if tasks:
+            await asyncio.gather(*tasks, return_exceptions=True)

@@ -1,0 +1,101 @@
+"""Every use of LangGraph's private names, in one place.
+
+LangGraph tells the parallel parts of one node apart by the order in which they start, and that order
+changes after a crash. Giving each part a checkpoint namespace and a scratchpad of its own, by name, needs
+these. `pyproject.toml` caps LangGraph's minor version for their sake.
+"""
+
+import itertools
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any, cast
+
+from langchain_core.runnables import RunnableConfig
+from langgraph._internal import _constants as keys
+from langgraph._internal._config import ensure_config as full_config
+from langgraph._internal._scratchpad import PregelScratchpad
+from langgraph._internal._serde import collect_allowlist_from_schemas
+from langgraph.checkpoint.serde import _msgpack
+from langgraph.runtime import Runtime
+from langgraph.types import _interrupt_id as interrupt_id
+
+__all__ = ["full_config", "interrupt_id"]
+
+
+def patched(config: RunnableConfig, changes: dict[str, Any]) -> RunnableConfig:
+    return {**config, "configurable": {**config.get("configurable", {}), **changes}}
+
+
+def namespace(config: RunnableConfig) -> str:
+    return cast("str", config["configurable"].get("checkpoint_ns", ""))
+
+
+def is_nested(config: RunnableConfig) -> bool:
+    return keys.CONFIG_KEY_TASK_ID in config["configurable"]
+
+
+def checkpointer(config: RunnableConfig, default: Any = None) -> Any:
+    return config["configurable"].get(keys.CONFIG_KEY_CHECKPOINTER, default)
+
+
+def decisions(config: RunnableConfig) -> dict[str, Any]:
+    """The `Command(resume={id: ...})` that the root graph was given."""
+    return config["configurable"].get(keys.CONFIG_KEY_RESUME_MAP) or {}
+
+
+def runtime(config: RunnableConfig) -> Runtime[Any]:
+    return config["configurable"].get(keys.CONFIG_KEY_RUNTIME) or Runtime()
+
+
+def listener(config: RunnableConfig) -> Callable[[Any], None] | None:
+    """The writer of the `custom` stream, if anyone reads it. LangGraph's stand-ins close over no queue."""
+    writer = runtime(config).stream_writer
+    return writer if getattr(writer, "__closure__", True) else None
+
+
+def durable_by_default(config: RunnableConfig) -> RunnableConfig:
+    """Store each checkpoint before the next node starts: a plan must be on disk before its tools run."""
+    return patched(config, {keys.CONFIG_KEY_DURABILITY: config["configurable"].get(keys.CONFIG_KEY_DURABILITY, "sync")})
+
+
+def claim_namespace(config: RunnableConfig) -> RunnableConfig:
+    """Settle the namespace that LangGraph is about to give a subgraph: a node's second one gets a suffix."""
+    pad = config["configurable"].get(keys.CONFIG_KEY_SCRATCHPAD)
+    if pad is None:
+        return config
+    number = pad.subgraph_counter()
+    name = f"{namespace(config)}|{number}" if number else namespace(config)
+    return patched(config, {"checkpoint_ns": name, keys.CONFIG_KEY_SCRATCHPAD: replace(pad, subgraph_counter=int)})
+
+
+def branch(config: RunnableConfig, name: str, answers: list[Any]) -> RunnableConfig:
+    """A config in which subgraphs and `interrupt()` belong to the namespace `name`.
+
+    A bare `resume` value never reaches a branch, since nothing says which question it was meant for.
+    """
+    pad = PregelScratchpad(
+        step=0,
+        stop=0,
+        call_counter=itertools.count().__next__,
+        interrupt_counter=itertools.count().__next__,
+        subgraph_counter=itertools.count().__next__,
+        get_null_resume=lambda consume: None,
+        resume=answers,
+    )
+    changes = {keys.CONFIG_KEY_SCRATCHPAD: pad, keys.CONFIG_KEY_SEND: lambda writes: None}
+    return patched(config, {**changes, "checkpoint_ns": name, keys.CONFIG_KEY_RESUMING: True})
+
+
+def allow_in_checkpoints(types: Iterable[type]) -> None:
+    """Let plain data classes load whole, in strict mode too, whichever graph is the root."""
+    _msgpack.SAFE_MSGPACK_TYPES |= {(each.__module__, each.__name__) for each in types}
+
+
+def with_type(allowlist: set[tuple[str, ...]] | None, model: type) -> set[tuple[str, ...]] | None:
+    """A graph's strict-mode allowlist, with one of the user's types and those that it holds."""
+    return None if allowlist is None else allowlist | collect_allowlist_from_schemas(schemas=[model])
+
+
+def meter_key(config: RunnableConfig) -> str:
+    """A short name for one invocation of a graph that is the same after a resume."""
+    return interrupt_id(namespace(config), 0)[:12]

@@ -1,0 +1,133 @@
+"""What a run has finished inside its nodes: calls, spending and people's decisions.
+
+LangGraph stores a node's work when the node returns, and one of ours may run a whole plan. So each piece is
+written as it ends, under a name that says what it is rather than when it started. The journal lives in the
+thread's own checkpointer, as one checkpoint in a namespace of its own, with a write for each entry.
+"""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Iterable
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple, empty_checkpoint
+from langgraph.types import Interrupt
+
+from wayline.nodes.runtime import internals
+from wayline.nodes.runtime.effects import either
+from wayline.nodes.runtime.meter import Meter
+from wayline.state.budget import Usage
+from wayline.state.errors import ResumeError
+from wayline.state.plan import Plan, Step
+from wayline.state.schema import Progress
+from wayline.state.trace import Record
+from wayline.state.values import clip
+
+FORMAT = 1
+"""The version of stored threads: the journal, the state keys and the classes below."""
+
+internals.allow_in_checkpoints([Plan, Step, Usage, Progress, *Record.__subclasses__()])
+
+
+class Journal:
+    """One run's entries. Without a checkpointer they last as long as the run."""
+
+    def __init__(self, saver: BaseCheckpointSaver[Any] | None, config: RunnableConfig) -> None:
+        self.saver = saver
+        self.header: dict[str, Any] | None = None
+        self.entries: dict[str, Any] = {}
+        self._spent: dict[str, tuple[Usage, float]] = {}
+        name = "|".join(filter(None, [internals.namespace(config), "wayline:journal"]))
+        thread = config["configurable"].get("thread_id")
+        self._where: RunnableConfig = {"configurable": {"thread_id": str(thread), "checkpoint_ns": name}}
+
+    async def load(self) -> None:
+        """Read the latest run, if there is one."""
+        stored = await either(self.saver.get_tuple, self.saver.aget_tuple, self._where) if self.saver else None
+        if not stored:
+            return
+        self.header = stored.checkpoint["channel_values"]["header"]
+        if (version := stored.checkpoint["channel_values"]["header"]["format"]) != FORMAT:
+            raise ResumeError(f"The thread has format version {version}, and this Wayline reads {FORMAT}. Upgrade it.")
+        self._where, self.entries = stored.config, _entries(stored)
+        for entry in self.entries.values():
+            for key, seconds in entry.get("meters", {}).items():
+                usage, latest = self.spent(key)
+                self._spent[key] = usage + entry["usage"], max(latest, seconds)
+
+    async def begin(self, **header: Any) -> None:
+        """Start a new run."""
+        self.header, self.entries, self._spent = {"format": FORMAT, **header}, {}, {}
+        if self.saver:
+            checkpoint = empty_checkpoint()
+            versions = {"header": self.saver.get_next_version(None, None)}
+            checkpoint["channel_values"], checkpoint["channel_versions"] = {"header": self.header}, versions
+            where = internals.patched(self._where, {"checkpoint_id": None})
+            metadata = {"source": "update", "step": -1, "parents": {}}
+            self._where = await either(self.saver.put, self.saver.aput, where, checkpoint, metadata, versions)
+
+    async def write(self, key: str | None, entry: dict[str, Any], charge: tuple[Meter, Usage] | None = None) -> None:
+        """Store an entry, and in the same write what it cost."""
+        if charge:
+            entry = {**entry, "usage": charge[1], "meters": {meter.key: meter.seconds for meter in charge[0].chain()}}
+        if key:
+            self.entries[key] = entry
+        if self.saver:
+            id = str(uuid.uuid4())
+            await either(
+                self.saver.put_writes, self.saver.aput_writes, self._where, [("entry", [key or id, entry])], id
+            )
+
+    def spent(self, meter: str) -> tuple[Usage, float]:
+        """A meter's usage and running time when the run was last stopped."""
+        return self._spent.get(meter, (Usage(), 0.0))
+
+    async def records_of_run_before(self) -> list[Record]:
+        """What the thread's previous run finished, for when a new task cuts it short."""
+        if not (saver := self.saver):
+            return []
+        where = {"configurable": {k: v for k, v in self._where["configurable"].items() if k != "checkpoint_id"}}
+
+        async def alist(*args: Any, **kwargs: Any) -> Iterable[CheckpointTuple]:
+            return [found async for found in saver.alist(*args, **kwargs)]
+
+        runs = list(await either(saver.list, alist, where, before=self._where, limit=1))
+        return [record for run in runs for entry in _entries(run).values() for record in entry.get("records", [])]
+
+    async def note_questions(self, interrupts: Iterable[Interrupt]) -> None:
+        for question in interrupts:
+            if not self.asked(question.id):
+                await self.write(f"question:{question.id}", {"schema": question.response_schema})
+
+    def asked(self, id: str) -> bool:
+        return f"question:{id}" in self.entries
+
+    async def note_answers(self, answers: dict[str, Any]) -> None:
+        """Store decisions before anything acts on them. The first valid answer to a question stands."""
+        new = {id: answer for id, answer in answers.items() if self.asked(id) and f"answer:{id}" not in self.entries}
+        for id, answer in new.items():
+            check_answer(id, answer, self.entries[f"question:{id}"]["schema"])
+        for id, answer in new.items():
+            await self.write(f"answer:{id}", {"value": answer})
+
+    def answers(self, namespace: str) -> list[Any]:
+        """The answers so far to the `interrupt()` calls of one branch."""
+        found: list[Any] = []
+        while entry := self.entries.get(f"answer:{internals.interrupt_id(namespace, len(found))}"):
+            found.append(entry["value"])
+        return found
+
+
+def _entries(stored: CheckpointTuple) -> dict[str, Any]:
+    return dict(value for _, _, value in stored.pending_writes or [])
+
+
+def check_answer(id: str, answer: Any, schema: Any) -> None:
+    import jsonschema  # slow to import, and most runs never pause
+
+    if schema and (
+        error := jsonschema.exceptions.best_match(jsonschema.Draft202012Validator(schema).iter_errors(answer))
+    ):
+        raise ResumeError(f"The decision for {id} is not valid, so it is still pending: {clip(error.message, 300)}.")

@@ -1,0 +1,96 @@
+"""The meter that holds a run to its budget, across nested and parallel graphs."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Iterator
+
+from wayline.state.budget import Budget, Usage
+
+MODEL_CALL = Usage(model_calls=1)
+TOOL_CALL = Usage(tool_calls=1)
+
+
+class OutOfBudget(Exception):
+    """A call was refused. The node that catches this stops with `budget`."""
+
+
+class Meter:
+    """Counts for one agent or workflow. What it counts is counted by the meters around it too."""
+
+    def __init__(
+        self, key: str, budget: Budget, spent: tuple[Usage, float], outer: Meter | None = None, *, pools: bool = False
+    ) -> None:
+        self.key, self.budget, self.outer = key, budget, outer
+        self.usage, seconds = spent
+        self.pools = pools  # a workflow writes no answer, so its reserve goes to the agents inside it
+        self._began = time.monotonic() - seconds
+        self._overdrawn = False
+        self._lock: threading.Lock = outer._lock if outer else threading.Lock()
+
+    def chain(self) -> Iterator[Meter]:
+        meter: Meter | None = self
+        while meter:
+            yield meter
+            meter = meter.outer
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._began
+
+    def seconds_left(self) -> float | None:
+        limits = [m.budget.seconds - m.seconds for m in self.chain() if m.budget.seconds is not None]
+        return max(0.0, min(limits)) if limits else None
+
+    def take_model_call(self, *, reserve: bool) -> None:
+        """Count a call before it is made, so that parallel steps cannot both take the last one."""
+        with self._lock:
+            overdrawing = []
+            for meter in self.chain():
+                reserve = reserve and (meter is self or meter.pools)
+                limit = meter.budget.model_calls
+                if limit is not None and meter.usage.model_calls >= limit - (not reserve):
+                    raise _out(f"{limit} model calls")
+                if passed := meter._passed_limit():
+                    if not reserve or meter._overdrawn:
+                        raise _out(passed)
+                    overdrawing.append(meter)
+            for meter in overdrawing:
+                meter._overdrawn = True
+            self._add(MODEL_CALL)
+
+    def take_tool_call(self) -> None:
+        with self._lock:
+            for meter in self.chain():
+                if (limit := meter.budget.tool_calls) is not None and meter.usage.tool_calls >= limit:
+                    raise _out(f"{limit} tool calls")
+            self.check_time()
+            self._add(TOOL_CALL)
+
+    def check_time(self, needed: float = 0.0) -> None:
+        for meter in self.chain():
+            if (limit := meter.budget.seconds) is not None and meter.seconds + needed >= limit:
+                raise _out(f"{limit:g} seconds")
+
+    def add(self, usage: Usage) -> None:
+        with self._lock:
+            self._add(usage)
+
+    def _add(self, usage: Usage) -> None:
+        for meter in self.chain():
+            meter.usage += usage
+
+    def _passed_limit(self) -> str | None:
+        budget, usage = self.budget, self.usage
+        if budget.tokens is not None and usage.tokens >= budget.tokens:
+            return f"{budget.tokens:,} tokens"
+        if budget.usd is not None and (usage.usd is None or usage.usd >= budget.usd):
+            return f"${budget.usd:g}"
+        if budget.seconds is not None and self.seconds >= budget.seconds:
+            return f"{budget.seconds:g} seconds"
+        return None
+
+
+def _out(limit: str) -> OutOfBudget:
+    return OutOfBudget(f"The budget of {limit} ran out.")

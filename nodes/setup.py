@@ -1,0 +1,109 @@
+"""The settings that an agent's nodes share, checked when the agent is built."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, get_args
+
+from langchain_core.language_models import LanguageModelLike
+from langchain_core.messages import AnyMessage
+from langchain_core.runnables import Runnable
+from pydantic import BaseModel
+
+from wayline.nodes.llm.call import Request
+from wayline.nodes.llm.context import arrange
+from wayline.nodes.llm.facts import PRICES, name_of, price
+from wayline.nodes.llm.prompts import Prompts
+from wayline.nodes.llm.protocols import Protocol
+from wayline.nodes.tools.tool import Toolbox
+from wayline.state.budget import Budget
+from wayline.state.errors import AuthorError
+from wayline.state.plan import Plan
+from wayline.state.strategy import Strategy
+from wayline.state.values import choices
+
+ROLES = ("planner", "executor", "solver", "router", "judge")
+
+
+@dataclass(frozen=True)
+class Setup:
+    """See `build_agent` for what each setting means."""
+
+    model: LanguageModelLike
+    tools: Toolbox = field(default_factory=Toolbox)
+    strategy: Strategy = field(default_factory=Strategy)
+    instructions: str | None = None
+    plan: Plan | None = None
+    protocol: Protocol = "auto"
+    budget: Budget = field(default_factory=Budget)
+    approve: frozenset[str] = frozenset()
+    approve_plan: bool = False
+    judge: Callable[..., Any] | str | None = None
+    output: type[BaseModel] | None = None
+    models: Mapping[str, LanguageModelLike] = field(default_factory=dict)
+    prompts: Prompts = field(default_factory=Prompts)
+    concurrency: int = 32
+    name: str = "agent"
+    depth: int = 0
+    """How many plans this graph is nested in. Above 0, it does one step, and spends the budget of its owner."""
+    wire: Callable[[Setup], Runnable[Any, Any]] | None = None
+    """Compiles the subgraphs for agent steps and sub-plans: `wayline.graphs.wire`."""
+
+    def __post_init__(self) -> None:
+        for role in self.models.keys() - set(ROLES):
+            raise AuthorError(f"models names the role {role!r}, which does not exist. {choices(role, ROLES)}")
+        for model in (self.model, *self.models.values()):
+            if not isinstance(model, Runnable):
+                raise AuthorError(f"{model!r} is not a chat model. Make one with chat_model(name).")
+        if self.protocol not in get_args(Protocol):
+            raise AuthorError(f"There is no protocol {self.protocol!r}. {choices(self.protocol, get_args(Protocol))}")
+        if self.concurrency < 1:
+            raise AuthorError("concurrency must be 1 or more.")
+        if self.output is not None and not (isinstance(self.output, type) and issubclass(self.output, BaseModel)):
+            raise AuthorError(f"output={self.output!r} is not a pydantic model. Wrap it in one.")
+        known = {name for setup in self.family() for name in setup.tools}
+        for name in self.approve - known:
+            raise AuthorError(f"approve names {name!r}, which is not a tool. {choices(name, sorted(known))}")
+        self.check_prices(self.budget)
+
+    def family(self) -> list[Setup]:
+        """This agent, and the agents among its tools at any depth."""
+        inner = [setup for tool in self.tools.values() if (setup := getattr(tool.runs, "setup", None))]
+        return [self, *(member for setup in inner for member in setup.family())]
+
+    def check_prices(self, budget: Budget) -> None:
+        models = [m for setup in self.family() for m in (setup.model, *setup.models.values())]
+        for model in models if budget.usd is not None else ():
+            if price(model, 1, 1) is None:
+                raise AuthorError(
+                    f"Budget(usd=...) cannot be held, because the price of {name_of(model)} is unknown. Give it with "
+                    f"chat_model(prices=(input, output)) or metadata={{{PRICES!r}: (input, output)}}, or limit tokens."
+                )
+
+    @functools.cached_property
+    def needs_approval(self) -> frozenset[str]:
+        return self.approve | {tool.name for tool in self.tools.values() if tool.policy.needs_approval}
+
+    def request(self, role: str, prompt: str, messages: list[AnyMessage], **settings: Any) -> Request:
+        """What is stable comes first, so that providers' prompt caches hit."""
+        model = self.models.get(role, self.model)
+        return Request(model, role, arrange([self.instructions, prompt], messages), **settings)
+
+    @functools.cached_property
+    def worker(self) -> Runnable[Any, Any]:
+        """The ReAct subgraph that does agent steps and repairs."""
+        return self._subgraph(replace(self.strategy, start="react"))
+
+    @functools.cached_property
+    def subplanner(self) -> Runnable[Any, Any] | None:
+        """The subgraph that gives a goal a plan of its own, or None at the depth limit."""
+        if self.depth + 1 >= self.strategy.max_depth:
+            return None
+        return self._subgraph(replace(self.strategy, start="plan"))
+
+    def _subgraph(self, strategy: Strategy) -> Runnable[Any, Any]:
+        if self.wire is None:
+            raise AuthorError("Agent steps need a subgraph: give Setup(wire=wayline.graphs.wire).")
+        return self.wire(replace(self, strategy=strategy, depth=self.depth + 1, plan=None, judge=None, output=None))

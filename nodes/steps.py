@@ -1,0 +1,105 @@
+"""Run one step of a plan, of any kind."""
+
+from typing import Any
+
+from langchain_core.messages import HumanMessage
+from langchain_core.runnables import Runnable
+
+from wayline.nodes.evidence import report
+from wayline.nodes.llm.call import ask
+from wayline.nodes.llm.reply import Reply
+from wayline.nodes.runtime.scope import Scope
+from wayline.nodes.setup import Setup
+from wayline.nodes.tools.call import call_tool
+from wayline.state.errors import PlanError
+from wayline.state.plan import Step
+from wayline.state.references import references, resolve
+from wayline.state.schema import AgentResult
+from wayline.state.trace import Observation, Repair, StepResult, StepStatus
+from wayline.state.values import as_text, call_text, clip, digest
+
+Outcome = tuple[StepStatus, Any]
+
+
+class StepRunner:
+    """Whatever a step does is journaled or checkpointed below it, so after a resume it replays for free."""
+
+    def __init__(self, setup: Setup, task: str, results: dict[str, StepResult]) -> None:
+        self.setup, self.task, self.results = setup, task, results
+        self.values = {id: result.value for id, result in results.items()}
+        self._earlier_calls: dict[str, Any] = {}
+        for result in results.values():
+            try:
+                self._earlier_calls[digest(result.step.tool, self._arguments(result.step))] = result.value
+            except PlanError:  # a call that ReAct made may hold text that only looks like a reference
+                continue
+
+    async def run(self, scope: Scope, step: Step) -> Outcome:
+        if step.tool:
+            return await self._tool_step(scope, step, step.tool)
+        text = self._with_inputs(step)
+        if step.prompt:
+            request = self.setup.request("executor", self.setup.prompts.llm_step, [HumanMessage(text)])
+            return "done", await scope.remember(lambda own: ask(own, request, Reply.answer))
+        if step.agent:
+            return _ended(await call_tool(scope, self.setup.tools, step.id, step.agent, {"task": text}))
+        return await self._goal_step(scope, step, text)
+
+    def _arguments(self, step: Step) -> dict[str, Any]:
+        tool = self.setup.tools.get(step.tool or "")
+        args = resolve(step.args, self.values)
+        return {name: as_text(v) if tool and tool.takes_text(name) and v is not None else v for name, v in args.items()}
+
+    def _with_inputs(self, step: Step) -> str:
+        """A step's own text with references filled in, and the results of the other steps that it waits for."""
+        text = step.prompt or step.goal
+        named = set(references(text, self.values))
+        others = report({id: self.results[id] for id in step.after if id not in named}, self.setup.tools)
+        return "\n\n".join(filter(None, [as_text(resolve(text, self.values)).strip() or "(empty)", others]))
+
+    async def _tool_step(self, scope: Scope, step: Step, tool: str) -> Outcome:
+        args = self._arguments(step)
+        if self._earlier_calls and (key := digest(tool, args)) in self._earlier_calls:
+            scope.log(Repair(text=f"Kept the result that an earlier plan got from {call_text(tool, args)}."))
+            return "done", self._earlier_calls[key]
+        status, value = _ended(await call_tool(scope, self.setup.tools, step.id, tool, args))
+        if status == "failed" and self.setup.strategy.repair:
+            return await self._repair(scope, tool, args, value)
+        return status, value
+
+    async def _repair(self, scope: Scope, tool: str, args: dict[str, Any], problem: str) -> Outcome:
+        scope.log(Repair(text=f"Handed the failed call of {tool} to ReAct."))
+        call, job = clip(call_text(tool, args), 4000), clip(self.task, 2000)
+        task = f"{self.setup.prompts.repair}\nThe larger job: {job}\nCall: {call}\nError: {problem}"
+        result = await scope.branch("repair").run_agent(self.setup.worker, task)
+        calls = [r for r in result["trace"] if isinstance(r, Observation) and r.path == scope.run.path]
+        worked = [call for call in calls if call.status == "done"]
+        if result["stop_reason"] == "budget":
+            return _concluded(result)
+        # The same tool's own result keeps its fields for later references, whatever the model said after it.
+        if worked and worked[-1].tool == tool:
+            return "done", worked[-1].value
+        if result["stop_reason"] != "done" or not worked or calls[-1].status != "done":
+            return "failed", f"{problem} (A repair did not help.)"
+        return "done", result["answer"]
+
+    async def _goal_step(self, scope: Scope, step: Step, goal: str) -> Outcome:
+        setup = self.setup
+        splits = setup.strategy.split_on_failure
+        planner = setup.subplanner if step.expand or splits else None
+        first: Runnable[Any, Any] = planner if planner and not splits else setup.worker
+        status, value = _concluded(await scope.branch("agent").run_agent(first, goal))
+        if status == "failed" and planner and splits:
+            scope.log(Repair(text=f"Split the goal, because ReAct failed at it: {value}"))
+            return _concluded(await scope.branch("split").run_agent(planner, f"{goal}\n\nA first try failed: {value}"))
+        return status, value
+
+
+def _ended(observation: Observation) -> Outcome:
+    return "failed" if observation.status == "invalid" else observation.status, observation.value
+
+
+def _concluded(result: AgentResult) -> Outcome:
+    if result["stop_reason"] == "done":
+        return "done", result["answer"]
+    return "stopped" if result["stop_reason"] == "budget" else "failed", result["stop_detail"]

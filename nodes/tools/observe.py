@@ -1,0 +1,58 @@
+"""What a model is shown of a result: its head, and a way to read on."""
+
+import uuid
+from collections.abc import Sequence
+
+from langchain_core.messages import AnyMessage, ToolMessage
+
+from wayline.nodes.tools.tool import Toolbox, ToolPolicy, wire_name
+from wayline.state.trace import Observation
+from wayline.state.values import as_text, call_text, digest
+
+READER = "read_result"
+_PAGE = 6000
+_BATCH = 4
+"""The results of one round share the room of this many."""
+
+
+def tool_message(tools: Toolbox, observation: Observation, among: int = 1) -> ToolMessage:
+    """A long result is kept whole as the message's artifact, which is never sent."""
+    tool = tools.get(observation.tool)
+    room = (tool.policy if tool else ToolPolicy()).max_result
+    room = min(room, max(200, room * _BATCH // among))
+    whole, worked = as_text(observation.value), observation.status == "done"
+    text = whole if len(whole) <= room else whole[:room] + _read_on(observation.id, room, len(whole))
+    if observation.decision == "edit":
+        text = f"A person changed the call to {call_text(observation.tool, observation.args)}. Its result: {text}"
+    return ToolMessage(
+        (text or "(empty)") if worked else f"Error: {text}",  # `status` does not reach the provider
+        id=str(uuid.uuid4()),
+        tool_call_id=observation.id,
+        name=wire_name(observation.tool),
+        status="success" if worked else "error",
+        artifact=whole if len(whole) > room else None,
+        response_metadata={"fingerprint": digest(observation.tool, observation.args, whole)},
+    )
+
+
+def _read_on(id: str, start: int, length: int) -> str:
+    return f"\n[{length - start:,} more characters. To read on, call {call_text(READER, {'id': id, 'start': start})}.]"
+
+
+def with_reader(tools: Toolbox, messages: Sequence[AnyMessage]) -> Toolbox:
+    """Offer the reader only once there is something to read."""
+    stored = {
+        m.tool_call_id: m.artifact for m in messages if isinstance(m, ToolMessage) and isinstance(m.artifact, str)
+    }
+    if not stored or READER in tools:
+        return tools
+
+    @ToolPolicy(read_only=True)
+    def read_result(id: str, start: int) -> str:
+        """Read on in a long result."""
+        if id not in stored:
+            raise ValueError(f"no long result has the id {id!r}; these have: {', '.join(stored)}")
+        end, whole = max(0, start) + _PAGE, stored[id]
+        return whole[max(0, start) : end] + (_read_on(id, end, len(whole)) if end < len(whole) else "")
+
+    return Toolbox({**tools, **Toolbox.of([read_result])})

@@ -1,0 +1,39 @@
+"""Agents as LangGraph state graphs: fix what is certain, and let the model decide only what is not."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from wayline.graphs.agent import build_agent
+    from wayline.graphs.workflow import Workflow
+    from wayline.models import chat_model
+    from wayline.nodes.tools.tool import ToolPolicy
+    from wayline.state.budget import Budget
+    from wayline.state.errors import WaylineError
+    from wayline.state.plan import Plan, Step
+    from wayline.state.strategy import Strategy
+
+__all__ = ["Budget", "Plan", "Step", "Strategy", "ToolPolicy", "WaylineError", "Workflow", "build_agent", "chat_model"]
+
+# Imported on first use, so that `wayline --help` does not load LangChain.
+_HOMES = {
+    "Budget": "state.budget",
+    "Plan": "state.plan",
+    "Step": "state.plan",
+    "Strategy": "state.strategy",
+    "ToolPolicy": "nodes.tools.tool",
+    "WaylineError": "state.errors",
+    "Workflow": "graphs.workflow",
+    "build_agent": "graphs.agent",
+    "chat_model": "models",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'wayline' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"wayline.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

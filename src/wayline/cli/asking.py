@@ -1,0 +1,71 @@
+"""Ask for approvals at the terminal."""
+
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from langgraph.types import Interrupt
+
+from wayline.cli.printing import Printer
+from wayline.nodes.runtime.journal import check_answer
+from wayline.state.errors import ResumeError
+from wayline.state.values import as_text
+
+
+def ask_person(questions: Sequence[Interrupt], printer: Printer) -> dict[str, Any]:
+    """The decisions by interrupt id. When input ends, the rest stay pending."""
+    decisions: dict[str, Any] = {}
+    for number, question in enumerate(questions, 1):
+        value = question.value if isinstance(question.value, dict) else {}
+        text = "\n".join(filter(None, [value.get("error"), value.get("description") or as_text(question.value)]))
+        printer.question(f"[{number}/{len(questions)}] {text}")
+    try:
+        for number, question in enumerate(questions, 1):
+            while question.id not in decisions:
+                try:
+                    decision = _decision(question.value, f"[{number}/{len(questions)}]")
+                    check_answer(question.id, decision, question.response_schema)
+                    decisions[question.id] = decision
+                except (ValueError, OSError, ResumeError) as error:
+                    printer.question(str(error))
+    except EOFError:
+        print(file=sys.stderr)
+    return decisions
+
+
+def _decision(question: Any, label: str) -> Any:
+    kind = question.get("type") if isinstance(question, dict) else None
+    if kind not in ("tool_approval", "plan_approval"):
+        return _read(f"{label} Your answer")
+    is_call = kind == "tool_approval"
+    match _read(f"{label} (a)pprove, (e)dit, (r)eject{', re(s)pond' * is_call}").lower():
+        case "a" | "approve" | "y" | "yes":
+            return {"type": "approve"}
+        case "r" | "reject" | "n" | "no":
+            return {"type": "reject", "message": _read("Why (optional)", "")}
+        case "s" | "respond" if is_call:
+            return {"type": "respond", "message": _read("The result to give the model")}
+        case "e" | "edit" if is_call:
+            changes = json.loads(_read("Arguments to change, as JSON"))
+            if isinstance(changes, dict):
+                return {
+                    "type": "edit",
+                    "edited_action": {"name": question["name"], "args": {**question["args"], **changes}},
+                }
+            raise ValueError('Give an object, such as {"amount": 5}.')
+        case "e" | "edit":
+            plan = _read("The new plan, as JSON or a file's name")
+            return {
+                "type": "edit",
+                "plan": plan if plan.startswith(("{", "#")) else Path(plan).read_text(encoding="utf-8"),
+            }
+    raise ValueError("Type one of the letters in parentheses.")
+
+
+def _read(prompt: str, at_end: str | None = None) -> str:
+    print(f"{prompt}: ", end="", file=sys.stderr, flush=True)
+    if not (line := sys.stdin.readline()) and at_end is None:
+        raise EOFError
+    return line.strip()

@@ -1,0 +1,90 @@
+"""Show a run at the terminal. Text from models and tools is never markup or a control sequence."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from langgraph.types import Interrupt
+from rich.console import Console
+from rich.text import Text
+
+from wayline.state import trace
+from wayline.state.values import as_text, call_text, clip, plain
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_STYLES = {"plan": "magenta", "call": "cyan", "result": "green", "thought": "dim", "done": "green", "route": "magenta"}
+
+
+def printable(text: str) -> str:
+    return _CONTROL.sub(lambda match: ascii(match.group())[1:-1], text)
+
+
+def one_line(text: str, limit: int = 300) -> str:
+    return printable(clip(" ".join(text.split()), limit))
+
+
+def describe(record: Any) -> tuple[str, str] | None:
+    """A label and a text for the records that a person follows a run by."""
+    match record:
+        case trace.Planned():
+            return "replan" if record.reason else "plan", f"{record.reason}\n{record.plan}".strip() or "(no steps)"
+        case trace.Call():
+            return "call", one_line(call_text(record.tool, record.args))
+        case trace.Observation():
+            return "result" if record.status == "done" else record.status, one_line(as_text(record.value))
+        case trace.StepResult() if not record.step.tool or record.status == "skipped":
+            return record.status, f"{record.step.id}: {one_line(as_text(record.value))}"
+        case trace.Thought() | trace.Repair() | trace.Lesson():
+            return record.kind, one_line(record.text)
+        case trace.ModelCall() if record.reasoning:
+            return "thought", one_line(record.reasoning)
+        case trace.Routed():
+            return "route", f"{record.to}: {one_line(record.reason)}"
+        case trace.Judged():
+            verdict = {True: "passed", False: "not passed", None: "unjudged"}[record.passed]
+            return "verdict", one_line(f"{verdict}. {record.feedback}")
+    return None
+
+
+class Printer:
+    """With `as_json`, standard output gets the result alone."""
+
+    def __init__(self, as_json: bool = False) -> None:
+        self.as_json = as_json
+        self.out = Console(stderr=as_json, soft_wrap=True, highlight=False)
+
+    def event(self, record: Any) -> None:
+        if self.as_json or not (line := describe(record)):
+            return
+        if isinstance(record, trace.Repair) and record.text.startswith("Trying again"):
+            line = "retry", record.text.partition(". ")[0]  # if the retries fail, the error comes once, in full
+        label, text = line
+        where = f"[{printable('/'.join(record.path))}] " if record.path else ""
+        body = printable(text).replace("\n", "\n" + " " * 9)
+        self.out.print(Text.assemble((f"{label:>8} ", _STYLES.get(label, "yellow")), (where, "dim"), body))
+
+    def question(self, text: str) -> None:
+        Console(stderr=True, soft_wrap=True).print(Text(printable(text), "bold yellow"))
+
+    def paused(self, thread: str, questions: Sequence[Interrupt], advice: str) -> None:
+        self.question(f"Waiting for a decision. {advice}")
+        if self.as_json:
+            print(json.dumps({"thread": thread, "stop_reason": None, "interrupts": plain(questions)}))
+
+    def result(self, thread: str, state: Mapping[str, Any]) -> None:
+        is_agent = "stop_reason" in state
+        shown = ("answer", "output", "stop_reason", "stop_detail", "passed", "usage", "plan", "trace", "messages")
+        result = {key: value for key, value in state.items() if key in shown or not is_agent}
+        if self.as_json:
+            records = [
+                {"kind": r.kind, **plain(r)} if isinstance(r, trace.Record) else r for r in result.get("trace", [])
+            ]
+            print(json.dumps(plain({"thread": thread, **result, "trace": records})))
+            return
+        own = [f"{key}: {as_text(plain(value))}" for key, value in result.items() if key not in ("usage", "trace")]
+        self.out.print(Text("\n" + printable(result["answer"] if is_agent else "\n".join(own)) + "\n", "bold"))
+        reason = result.get("stop_reason", "done")
+        ending = reason if reason == "done" else f"{reason}: {one_line(result.get('stop_detail', ''), 600)}"
+        facts = " | ".join(str(fact) for fact in (result.get("usage"), f"thread {printable(thread)}") if fact)
+        self.out.print(Text.assemble((ending, "green" if reason == "done" else "red"), (f" | {facts}", "dim")))

@@ -1,0 +1,74 @@
+"""The SQLite file in which the command line keeps its threads."""
+
+import json
+import sqlite3
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, closing, contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+from langgraph.pregel import Pregel
+
+from wayline.cli.recipe import Recipe
+from wayline.state.errors import AuthorError, ResumeError
+from wayline.state.values import digest
+
+FORMAT = 1
+"""The version of the stored recipes."""
+
+
+class Threads:
+    def __init__(self, path: Path) -> None:
+        self.path = path.expanduser().resolve()
+
+    @contextmanager
+    def _database(self) -> Iterator[sqlite3.Connection]:
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            self.path.touch(mode=0o600)  # tasks and tool results are private
+            with closing(sqlite3.connect(self.path, timeout=30)) as database, database:
+                database.execute(
+                    "CREATE TABLE IF NOT EXISTS wayline_recipes (thread TEXT PRIMARY KEY, format INT, recipe TEXT)"
+                )
+                yield database
+        except (OSError, sqlite3.Error) as error:
+            raise AuthorError(f"Threads cannot be kept in {self.path}: {error}. Give another file with --db.") from None
+
+    def save(self, thread: str, recipe: Recipe) -> None:
+        with self._database() as database:
+            database.execute(
+                "INSERT OR REPLACE INTO wayline_recipes VALUES (?, ?, ?)", (thread, FORMAT, json.dumps(asdict(recipe)))
+            )
+
+    def find(self, thread: str) -> Recipe | None:
+        with self._database() as database:
+            row = database.execute("SELECT format, recipe FROM wayline_recipes WHERE thread = ?", (thread,)).fetchone()
+        if row and row[0] != FORMAT:
+            raise ResumeError(
+                f"Thread {thread} has format version {row[0]}, and this Wayline reads {FORMAT}. Upgrade it."
+            )
+        return Recipe(**json.loads(row[1])) if row else None
+
+    def recipe(self, thread: str) -> Recipe:
+        if recipe := self.find(thread):
+            return recipe
+        raise ResumeError(f"There is no thread {thread!r} in {self.path}. Check its id, and --db.")
+
+    @contextmanager
+    def claimed(self, thread: str) -> Iterator[None]:
+        """The system frees the lock if this process dies."""
+        folder = self.path.with_name(f"{self.path.name}-locks")
+        try:
+            lock = FileLock(folder / digest(thread), timeout=0).acquire()
+        except Timeout:
+            raise ResumeError(f"Thread {thread} is being run by another process. Wait for that to end.") from None
+        with lock:
+            yield
+
+    @asynccontextmanager
+    async def attached(self, graph: Pregel[Any, Any, Any, Any]) -> AsyncIterator[Pregel[Any, Any, Any, Any]]:
+        async with AsyncSqliteSaver.from_conn_string(str(self.path)) as saver:
+            yield graph.copy({"checkpointer": saver})

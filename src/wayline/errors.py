@@ -1,0 +1,5 @@
+"""The errors that Wayline raises, classed by who can act on them."""
+
+from wayline.state.errors import AgentStopped, AuthorError, PlanError, ProviderError, ResumeError, WaylineError
+
+__all__ = ["AgentStopped", "AuthorError", "PlanError", "ProviderError", "ResumeError", "WaylineError"]

@@ -1,0 +1,41 @@
+"""The records in a result's `trace`. The same ones arrive live from `stream(..., stream_mode="custom")`."""
+
+from wayline.state.budget import Usage
+from wayline.state.trace import (
+    AnswerToken,
+    Call,
+    Finished,
+    Judged,
+    Lesson,
+    ModelCall,
+    Observation,
+    Planned,
+    Record,
+    Repair,
+    Routed,
+    Started,
+    StepResult,
+    StepStarted,
+    Thought,
+    Visit,
+)
+
+__all__ = [
+    "AnswerToken",
+    "Call",
+    "Finished",
+    "Judged",
+    "Lesson",
+    "ModelCall",
+    "Observation",
+    "Planned",
+    "Record",
+    "Repair",
+    "Routed",
+    "Started",
+    "StepResult",
+    "StepStarted",
+    "Thought",
+    "Usage",
+    "Visit",
+]

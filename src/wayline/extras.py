@@ -1,0 +1,22 @@
+"""Optional dependencies."""
+
+import importlib.util
+
+from wayline.state.errors import AuthorError
+
+_MODULES = {
+    "local": ["xllamacpp", "huggingface_hub", "gguf", "safetensors", "ml_dtypes"],
+}
+
+
+def has(extra: str) -> bool:
+    return all(importlib.util.find_spec(module) for module in _MODULES[extra])
+
+
+def install_command(extra: str) -> str:
+    return f'pip install "wayline[{extra}]" (in a clone: pip install ".[{extra}]")'
+
+
+def require(extra: str, purpose: str) -> None:
+    if not has(extra):
+        raise AuthorError(f"{purpose} needs the `{extra}` extra: {install_command(extra)}.")

@@ -1,0 +1,150 @@
+"""The wire: what is sent to an OpenAI-compatible server, and how its refusals change that."""
+
+from collections.abc import AsyncIterator, Iterator
+from typing import Any
+
+import openai
+from langchain_core.language_models.chat_models import agenerate_from_stream, generate_from_stream
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
+from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
+from langchain_openai import ChatOpenAI
+from langchain_openai.chat_models.base import _convert_message_to_dict
+from pydantic import BaseModel, PrivateAttr
+
+from wayline.models.responses import Pieces, read_response
+
+_ONLY_STREAMS = "stream"
+
+
+class Endpoint(ChatOpenAI):
+    """`ChatOpenAI` for servers as they really behave. Make one with `chat_model`.
+
+    The body goes through the SDK as `extra_body` and comes back raw. That skips the SDK's walk over the whole
+    history on each call, and lets replies be repaired before anything validates them.
+    """
+
+    retries: int = 3
+    native_tools: bool | None = None
+    send_reasoning: bool = True
+    """Send the model's reasoning back with its tool calls, as DeepSeek requires."""
+    _refused: set[str] = PrivateAttr(default_factory=set)
+
+    def _body(self, messages: list[BaseMessage], stop: list[str] | None, options: dict[str, Any]) -> dict[str, Any]:
+        body = {**self._default_params, **options, "messages": [self._wire_message(m) for m in messages]}
+        body = {**(body.pop("extra_body", None) or {}), **body, **({"stop": stop} if stop else {})}
+        body.pop("stream_usage", None)
+        if isinstance(wanted := body.get("response_format"), type) and issubclass(wanted, BaseModel):
+            schema = {"name": wanted.__name__, "schema": wanted.model_json_schema()}
+            body["response_format"] = {"type": "json_schema", "json_schema": schema}
+        if cap := body.pop("max_tokens", None) or body.get("max_completion_tokens"):
+            body.pop("max_completion_tokens", None)
+            is_openai = any(
+                host in (self.openai_api_base or "api.openai.com") for host in ("api.openai.com", "openai.azure.com")
+            )
+            body["max_completion_tokens" if is_openai or "max_tokens" in self._refused else "max_tokens"] = cap
+        if body["stream"] and "stream_options" not in self._refused:
+            body["stream_options"] = {"include_usage": True}
+        return {key: value for key, value in body.items() if not key.startswith(("_", "ls_"))}
+
+    def _wire_message(self, message: BaseMessage) -> dict[str, Any]:
+        if isinstance(text := message.content, str):  # the common cases, without the general converter's cost
+            if type(message) is ToolMessage:
+                failed = message.status == "error" and not text.startswith("Error")
+                return {
+                    "role": "tool",
+                    "tool_call_id": message.tool_call_id,
+                    "content": f"Error: {text}" if failed else text,
+                }
+            if type(message) is HumanMessage and not message.name:
+                return {"role": "user", "content": text}
+        wire = _convert_message_to_dict(message)
+        reasoning = isinstance(message, AIMessage) and message.additional_kwargs.get("reasoning_content")
+        if reasoning and self.send_reasoning and "reasoning_content" not in self._refused:
+            wire["reasoning_content"] = reasoning
+        return wire
+
+    def _adapt(self, error: openai.APIStatusError, body: dict[str, Any]) -> str:
+        """Learn from a refusal that names one of our own choices. Return what changed, or raise it again."""
+        said = str(error).lower()
+        sent = {*body, *(key for message in body["messages"] for key in message)}
+        refused = [
+            name for name in ("max_tokens", "stream_options", "reasoning_content") if name in said and name in sent
+        ]
+        if "max_tokens" in refused and "max_completion_tokens" not in said:
+            refused.remove("max_tokens")  # the value is wrong, not the name
+        if not body["stream"] and any(words in said for words in ("only support stream", "non-streaming")):
+            refused.append(_ONLY_STREAMS)
+        if error.status_code not in (400, 422) or not refused or "must be passed back" in said:
+            raise error
+        self._refused.update(refused)
+        return (
+            "The endpoint only streams, so calls are streamed."
+            if _ONLY_STREAMS in refused
+            else f"The endpoint refuses {refused[0]}."
+        )
+
+    def _call(self, body: dict[str, Any]) -> dict[str, Any]:
+        transport: dict[str, Any] = {
+            key: body.pop(key) for key in ("extra_headers", "extra_query", "timeout") if key in body
+        }
+        return {"model": self.model_name, "messages": [], "extra_body": body, **transport}
+
+    def _generate(
+        self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **options: Any
+    ) -> ChatResult:
+        repairs: list[str] = []
+        while _ONLY_STREAMS not in self._refused:
+            body = self._body(messages, stop, {**options, "stream": False})
+            try:
+                return _result(self.client.with_raw_response.create(**self._call(body)).content, repairs)
+            except openai.APIStatusError as error:
+                repairs.append(self._adapt(error, body))
+        return generate_from_stream(self._stream(messages, stop, _repairs=repairs, **options))
+
+    async def _agenerate(
+        self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **options: Any
+    ) -> ChatResult:
+        repairs: list[str] = []
+        while _ONLY_STREAMS not in self._refused:
+            body = self._body(messages, stop, {**options, "stream": False})
+            try:
+                return _result((await self.async_client.with_raw_response.create(**self._call(body))).content, repairs)
+            except openai.APIStatusError as error:
+                repairs.append(self._adapt(error, body))
+        return await agenerate_from_stream(self._astream(messages, stop, _repairs=repairs, **options))
+
+    def _stream(
+        self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **options: Any
+    ) -> Iterator[ChatGenerationChunk]:
+        pieces = Pieces(options.get("_repairs", []))
+        while True:
+            body = self._body(messages, stop, {**options, "stream": True})
+            try:
+                with self.client.with_streaming_response.create(**self._call(body)) as response:
+                    for data in response.iter_bytes():
+                        yield from pieces.feed(data)
+                break
+            except openai.APIStatusError as error:
+                pieces.repairs.append(self._adapt(error, body))
+        yield from pieces.end()
+
+    async def _astream(
+        self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **options: Any
+    ) -> AsyncIterator[ChatGenerationChunk]:
+        pieces = Pieces(options.get("_repairs", []))
+        while True:
+            body = self._body(messages, stop, {**options, "stream": True})
+            try:
+                async with self.async_client.with_streaming_response.create(**self._call(body)) as response:
+                    async for data in response.iter_bytes():
+                        for chunk in pieces.feed(data):
+                            yield chunk
+                break
+            except openai.APIStatusError as error:
+                pieces.repairs.append(self._adapt(error, body))
+        for chunk in pieces.end():
+            yield chunk
+
+
+def _result(content: bytes, repairs: list[str]) -> ChatResult:
+    return ChatResult(generations=[ChatGeneration(message=read_response(content, repairs))])

@@ -1,0 +1,60 @@
+"""Read-only SQL on a SQLite file."""
+
+import os
+import sqlite3
+import time
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from langchain_core.tools import BaseTool, StructuredTool
+
+from wayline.nodes.tools.tool import ToolPolicy
+from wayline.state.errors import AuthorError
+
+_READING = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
+
+
+def sqlite_tool(
+    path: str | os.PathLike[str], *, name: str = "sql", max_rows: int = 50, seconds: float = 5.0
+) -> BaseTool:
+    """A tool that runs one SELECT and returns `{"rows": [{column: value}]}`. Its description holds the schema."""
+    uri = f"{Path(path).expanduser().resolve().as_uri()}?mode=ro"
+    try:
+        schema = _schema(uri)
+    except sqlite3.Error as error:
+        raise AuthorError(f"{path} cannot be read as a SQLite database: {error}. Check the path.") from None
+
+    def run(query: str) -> dict[str, Any]:
+        deadline = time.monotonic() + seconds
+        with closing(sqlite3.connect(uri, uri=True, timeout=seconds)) as database:
+            # `mode=ro` alone would still allow ATTACH and VACUUM INTO, which write other files.
+            database.set_authorizer(lambda action, *_: sqlite3.SQLITE_OK if action in _READING else sqlite3.SQLITE_DENY)
+            database.set_progress_handler(lambda: time.monotonic() > deadline, 1000)
+            database.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, 10_000_000)
+            try:
+                cursor = database.execute(query)
+                rows = cursor.fetchmany(max_rows + 1)
+            except sqlite3.Error as error:
+                if time.monotonic() > deadline:
+                    raise TimeoutError(f"the query took over {seconds:g} seconds; narrow it") from None
+                raise ValueError(f"{error}. Write one SELECT over: {schema}") from None
+        names = [column[0] for column in cursor.description or ()]
+        names = [f"{column}_{n + 1}" if column in names[:n] else column for n, column in enumerate(names)]
+        more = (
+            {"note": f"Only the first {max_rows} rows are shown. Filter or aggregate."} if len(rows) > max_rows else {}
+        )
+        return {"rows": [dict(zip(names, row, strict=True)) for row in rows[:max_rows]], **more}
+
+    tool = StructuredTool.from_function(run, name=name, description=f"Runs one SQLite SELECT. Tables: {schema}")
+    return ToolPolicy(read_only=True, timeout=seconds + 5)(tool)
+
+
+def _schema(uri: str) -> str:
+    with closing(sqlite3.connect(uri, uri=True)) as database:
+        tables = database.execute(
+            "SELECT t.name, group_concat(trim(c.name || ' ' || c.type), ', ') "
+            "FROM sqlite_master t, pragma_table_info(t.name) c "
+            "WHERE t.type IN ('table', 'view') AND t.name NOT LIKE 'sqlite_%' GROUP BY t.name"
+        )
+        return "; ".join(f"{table}({columns})" for table, columns in tables)

@@ -1,0 +1,1 @@
+"""Data only: plans, references, budgets, the trace and the graph state. No I/O."""

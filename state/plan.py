@@ -1,0 +1,178 @@
+"""A plan is data: steps, and the references between them."""
+
+from __future__ import annotations
+
+import graphlib
+import re
+import warnings
+from collections import Counter
+from collections.abc import Container
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+
+from wayline.state.errors import PlanError
+from wayline.state.plan_text import read_plan
+from wayline.state.references import STEP_ID, references, rename
+from wayline.state.values import call_text, choices, plain
+
+MAX_STEPS = 5000
+FORMAT = 1
+"""The version of plan files."""
+
+StepKind = Literal["tool", "llm", "agent", "plan"]
+
+
+class _Data(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Step(_Data):
+    """One step. Give it exactly one of `tool`, `prompt` and `goal`."""
+
+    id: str
+    tool: str | None = None
+    """A tool to call with `args`. Costs no model call."""
+    args: dict[str, Any] = Field(default_factory=dict)
+    prompt: str | None = None
+    """A question for one model call, with no tools."""
+    goal: str | None = None
+    """A goal for a ReAct subgraph."""
+    expand: bool = False
+    """Give the goal a plan of its own."""
+    agent: str | None = None
+    """The specialist to hand the goal to: an agent among the tools."""
+    after: list[str] = Field(default_factory=list)
+    """Steps to wait for, besides those that this one refers to."""
+
+    @field_validator("args")
+    @classmethod
+    def _plain_args(cls, args: dict[str, Any]) -> Any:
+        return plain(args)
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Step:
+        if not re.fullmatch(STEP_ID, self.id):
+            raise ValueError(f"the id {self.id!r} must be letters, digits and _, such as E1")
+        if sum(bool(x and x.strip()) for x in (self.tool, self.prompt, self.goal)) != 1:
+            raise ValueError(f"step {self.id} needs exactly one of tool, prompt and goal")
+        if self.args and not self.tool:
+            raise ValueError(f"step {self.id} has args, so it needs a tool")
+        if (self.expand or self.agent) and not self.goal:
+            raise ValueError(f"step {self.id} has expand or agent, so it needs a goal")
+        return self
+
+    @property
+    def kind(self) -> StepKind:
+        return "tool" if self.tool else "llm" if self.prompt else "plan" if self.expand else "agent"
+
+    def needs(self, ids: Container[str]) -> list[str]:
+        """The steps that this one waits for: its references, then `after`."""
+        return list(dict.fromkeys([*references([self.args, self.prompt, self.goal], ids), *self.after]))
+
+    def renamed(self, new_ids: dict[str, str]) -> Step:
+        """This step with its references, though not its own id, pointing at other steps."""
+        changed = {field: rename(getattr(self, field), new_ids) for field in ("args", "prompt", "goal")}
+        return self.model_copy(update={**changed, "after": [new_ids.get(id, id) for id in self.after]})
+
+    def __str__(self) -> str:
+        if self.tool:
+            return call_text(self.tool, self.args)
+        return f"{self.agent or self.kind}: {self.prompt or self.goal}"
+
+
+class Plan(_Data):
+    """Steps that run as soon as their inputs are ready."""
+
+    steps: list[Step]
+    answer: str | None = None
+    """The answer as a template, such as `#E3`. With it there is no solver call."""
+    cut_off: list[str] = Field(default_factory=list)
+    """Steps that `parse` found begun but not finished. A plan with any does not run."""
+
+    @classmethod
+    def parse(cls, text: str) -> Plan:
+        """Read a plan from JSON, YAML or ReWOO's text form (`#E1 = Tool[input]`).
+
+        Raises `PlanError` for a plan that is unreadable or whose steps do not fit together. If the text
+        form is cut off, the whole steps come back with a warning, and `cut_off` names the rest.
+        """
+        plan = cls.from_data(read_plan(text))
+        if plan.cut_off:
+            warnings.warn(f"The plan is cut off in step {', '.join(plan.cut_off)}, which is left out.", stacklevel=2)
+        refuse(plan.model_copy(update={"cut_off": []}).problems())
+        return plan
+
+    @classmethod
+    def from_data(cls, data: dict[str, Any]) -> Plan:
+        """Make a plan from what JSON or YAML held. Steps without an id are numbered."""
+        data = dict(data)
+        if (version := data.pop("version", FORMAT)) != FORMAT:
+            raise PlanError(f"The plan has format version {version!r}, and this Wayline reads {FORMAT}. Upgrade it.")
+        if isinstance(steps := data.get("steps"), list):
+            if len(steps) > MAX_STEPS:
+                raise PlanError(_too_long(len(steps)))
+            data["steps"] = [_tidy(step, number) for number, step in enumerate(steps, 1)]
+        try:
+            return cls.model_validate(data)
+        except ValidationError as error:
+            raise PlanError(f"The plan is not valid: {explain(error)}") from None
+
+    def to_data(self) -> dict[str, Any]:
+        """What a plan file holds."""
+        return {"version": FORMAT, **self.model_dump(exclude_defaults=True)}
+
+    def dependencies(self) -> dict[str, list[str]]:
+        """For each step, the steps that it waits for."""
+        ids = {step.id for step in self.steps}
+        return {step.id: step.needs(ids) for step in self.steps}
+
+    def problems(self) -> list[str]:
+        """What is wrong with how the steps fit together."""
+        if len(self.steps) > MAX_STEPS:
+            return [_too_long(len(self.steps))]
+        needs = self.dependencies()
+        found = [f"Step {id} is cut off. Write it out in full." for id in self.cut_off]
+        counts = Counter(step.id for step in self.steps)
+        found += [f"{n} steps have the id {id}. Give each its own." for id, n in counts.items() if n > 1]
+        users = {f"Step {id}": ids for id, ids in needs.items()} | {"The answer": [*references(self.answer, needs)]}
+        dangling = [(user, id) for user, ids in users.items() for id in ids if id not in needs]
+        found += [f"{user} refers to {id}, which is not a step. {choices('', needs)}" for user, id in dangling[:10]]
+        try:
+            graphlib.TopologicalSorter(needs).prepare()
+        except graphlib.CycleError as error:
+            found.append(f"The steps wait for each other in a cycle: {' -> '.join(error.args[1])}. Break it.")
+        return found
+
+    def __str__(self) -> str:
+        return "\n".join(f"{step.id} = {step}" for step in self.steps)
+
+
+def refuse(problems: list[str]) -> None:
+    if problems:
+        more = f" And {len(problems) - 10} more." if len(problems) > 10 else ""
+        raise PlanError(f"The plan cannot run. {' '.join(problems[:10])}{more}")
+
+
+def explain(error: ValidationError) -> str:
+    """A pydantic error on one line."""
+    found = [(".".join(map(str, e["loc"])), e["msg"].removeprefix("Value error, ")) for e in error.errors()[:6]]
+    return "; ".join(f"{where}: {what}" if where else what for where, what in found) + "."
+
+
+def _too_long(count: int) -> str:
+    return f"The plan has {count:,} steps, and the limit is {MAX_STEPS:,}. Split it, or let one tool take a batch."
+
+
+def _tidy(step: Any, number: int) -> Any:
+    """Even out spellings that mean one thing: `#E1` or `1` as an id, one name for a list, null for absent."""
+    if not isinstance(step, dict):
+        return step
+    step = {"id": number, **{key: value for key, value in step.items() if value is not None}}
+    after = step.get("after", [])
+    return {**step, "id": _id(step["id"]), "after": [_id(id) for id in (after if isinstance(after, list) else [after])]}
+
+
+def _id(value: Any) -> Any:
+    text = str(value).removeprefix("#") if isinstance(value, str | int) else value
+    return f"E{text}" if isinstance(text, str) and text.isdigit() else text

@@ -1,0 +1,102 @@
+"""References such as `#E1`, `#E1.field` and `#E1.rows[0]`, found and filled in one pass."""
+
+import json
+import re
+from collections.abc import Container, Iterator, Mapping
+from typing import Any
+
+from wayline.state.errors import PlanError
+from wayline.state.values import as_text, clip
+
+STEP_ID = r"[A-Za-z_][A-Za-z0-9_]*"
+_PART = r"""\.(?:[^\W\d]\w*|\d+(?!\w))|\[-?\d{1,9}\]|\["[^"\n]{0,200}"\]|\['[^'\n]{0,200}'\]"""
+_PARTS = re.compile(_PART)
+_REFERENCE = re.compile(rf"(?P<escape>#)?#(?P<id>{STEP_ID})(?P<path>(?:{_PART})*)")
+_USUAL_ID = re.compile(r"E\d+")
+
+
+def _names_step(match: re.Match[str], ids: Container[str]) -> bool:
+    # `#general` is text unless a step has that id. `#E9` is always meant as a reference.
+    return match["id"] in ids or bool(_USUAL_ID.fullmatch(match["id"]))
+
+
+def references(value: Any, ids: Container[str]) -> Iterator[str]:
+    """The step ids that a value refers to, at any depth."""
+    return (id for id, _ in paths(value, ids))
+
+
+def paths(value: Any, ids: Container[str]) -> Iterator[tuple[str, str]]:
+    """Each reference in a value, at any depth, as (step id, the path that follows it)."""
+    if isinstance(value, str):
+        yield from ((m["id"], m["path"]) for m in _REFERENCE.finditer(value) if _names_step(m, ids) and not m["escape"])
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from paths(item, ids)
+
+
+def resolve(value: Any, results: Mapping[str, Any]) -> Any:
+    """Fill in references. One that is a whole value keeps its type. Results are never scanned."""
+
+    def fill(match: re.Match[str]) -> Any:
+        if not _names_step(match, results):
+            return match.group()
+        return match.group()[1:] if match["escape"] else _follow(match, results)
+
+    def fill_text(text: str) -> Any:
+        whole = _REFERENCE.fullmatch(text)
+        return fill(whole) if whole else _REFERENCE.sub(lambda match: as_text(fill(match)), text)
+
+    return _map_text(value, fill_text)
+
+
+def rename(value: Any, new_ids: Mapping[str, str]) -> Any:
+    """Point references elsewhere. A key is a step's id, or a whole reference such as `E1.name`."""
+
+    def swap(match: re.Match[str]) -> str:
+        moved = new_ids.get(match.group()[1:]) or new_ids.get(match["id"], match["id"]) + match["path"]
+        return match.group() if match["escape"] else f"#{moved}"
+
+    return _map_text(value, lambda text: _REFERENCE.sub(swap, text))
+
+
+def _map_text(value: Any, change: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _map_text(item, change) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_map_text(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
+
+
+def _follow(match: re.Match[str], results: Mapping[str, Any]) -> Any:
+    if match["id"] not in results:
+        raise PlanError(f"#{match['id']} has no result.")
+    value, path = results[match["id"]], match["path"]
+    for part in _PARTS.finditer(path):
+        key = part.group()[1:] if part.group()[0] == "." else part.group()[1:-1].strip("\"'")
+        value = _structured(value)
+        if isinstance(value, dict) and key in value:
+            value = value[key]
+        elif isinstance(value, list) and re.fullmatch(r"-?\d{1,9}", key) and -len(value) <= int(key) < len(value):
+            value = value[int(key)]
+        elif isinstance(value, dict) and (field := _leading_field(key, value)):
+            return as_text(value[field]) + key[len(field) :] + path[part.end() :]
+        else:
+            holds = f"the fields {', '.join(value)}" if isinstance(value, dict) else as_text(value)
+            reached = f"#{match['id']}{path[: part.start()]}"
+            raise PlanError(f"{match.group()} does not exist: {reached} holds {clip(holds, 300)}.")
+    return value
+
+
+def _structured(value: Any) -> Any:
+    """Many tools return their JSON as text."""
+    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+        try:
+            return json.loads(value)
+        except (ValueError, RecursionError):
+            pass
+    return value
+
+
+def _leading_field(key: str, fields: dict[str, Any]) -> str:
+    """Chinese has no spaces, so in `#E1.price的两倍` the field ends where a known one does."""
+    return max((f for f in fields if key.startswith(f) and not key[len(f)].isascii()), key=len, default="")

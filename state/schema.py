@@ -1,0 +1,95 @@
+"""An agent's input, working state and result."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, TypedDict, cast
+
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
+from langgraph.channels import DeltaChannel
+from langgraph.graph.message import add_messages
+
+from wayline.state.budget import Usage
+from wayline.state.plan import Plan
+from wayline.state.trace import Record, StepResult, StopReason
+
+
+def _add_records(records: list[Record], writes: Sequence[list[Record]]) -> list[Record]:
+    return [*records, *(record for write in writes for record in write)]
+
+
+def _add_messages(messages: list[AnyMessage], writes: Sequence[Any]) -> list[AnyMessage]:
+    """LangGraph's `add_messages`, without its pass over the whole history when a write only appends."""
+    merged, ids = list(messages), {message.id for message in messages}
+    for write in writes:
+        if isinstance(write, list) and all(
+            type(new) in (AIMessage, HumanMessage, ToolMessage) and new.id and new.id not in ids for new in write
+        ):
+            merged += write
+            ids.update(new.id for new in write)
+        else:
+            merged = cast("list[AnyMessage]", add_messages(cast("Any", merged), write))
+            ids = {message.id for message in merged}
+    return merged
+
+
+# Delta channels store each item once. A snapshot is a second copy, so they are rare.
+Messages = Annotated[list[AnyMessage], DeltaChannel(_add_messages, snapshot_frequency=2000)]
+Trace = Annotated[list[Record], DeltaChannel(_add_records, snapshot_frequency=5000)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Progress:
+    """The counters of one attempt at a task."""
+
+    attempt: int = 1
+    first_message: int = 0
+    """Where the task stands in `messages`. What follows it is this attempt's work."""
+    turns: int = 0
+    repeats: int = 0
+    """Rounds in a row that brought nothing new."""
+    mistakes: int = 0
+    """Rounds in a row in which no call was valid."""
+    replans: int = 0
+
+    def but(self, **changes: int) -> "Progress":
+        return replace(self, **changes)
+
+
+class AgentInput(TypedDict, total=False):
+    """A task, or a conversation that ends with one."""
+
+    task: str | None
+    messages: Messages
+
+
+class AgentResult(TypedDict, total=False):
+    """What `invoke` returns."""
+
+    answer: str
+    output: Any
+    """The answer as the type given in `output=`."""
+    stop_reason: StopReason | None
+    """`None` while the run is paused."""
+    stop_detail: str
+    passed: bool | None
+    """The judge's verdict on the answer. `None` if it was not judged."""
+    usage: Usage
+    plan: Plan | None
+    trace: Trace
+    messages: Messages
+
+
+class AgentState(AgentInput, AgentResult, total=False):
+    """What the nodes share. Extend it to wire a pattern of your own."""
+
+    goal: str
+    """The task under way. `task` is cleared once read, so that it does not outlive its turn on a thread."""
+    outcome: str
+    """How the last node ended. Edges route on it."""
+    progress: Progress
+    pending: AIMessage | None
+    """The model's last reply. Its calls join `messages` only with their results, so that is always valid."""
+    results: dict[str, StepResult]
+    setback: str
+    """Why the plan needs another look."""
+    lessons: list[str]

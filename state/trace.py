@@ -1,0 +1,160 @@
+"""A run as typed records. The result's `trace`, the event stream and the pictures all share them.
+
+Checkpoints store these classes by module and name, so neither may change.
+"""
+
+import time
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal
+
+from wayline.state.budget import Usage
+from wayline.state.plan import Plan, Step
+
+StopReason = Literal["done", "budget", "loop", "failed"]
+StepStatus = Literal["done", "failed", "rejected", "skipped", "stopped"]
+
+
+@dataclass(kw_only=True)
+class Record:
+    """Something that happened in a run. `kind` names the subclass."""
+
+    kind: ClassVar[str]
+    path: tuple[str, ...] = ()
+    """Where it happened: the agents and steps that it is nested in, outermost first."""
+    at: float = field(default_factory=time.time)
+    """When it began, in seconds since the epoch."""
+    seconds: float = 0.0
+
+    def __post_init__(self) -> None:
+        self.path = tuple(self.path)  # checkpoints give back a list
+
+
+@dataclass(kw_only=True)
+class Started(Record):
+    kind = "start"
+    task: str
+    strategy: str
+
+
+@dataclass(kw_only=True)
+class Visit(Record):
+    """A node of the graph ran."""
+
+    kind = "visit"
+    node: str
+
+
+@dataclass(kw_only=True)
+class ModelCall(Record):
+    kind = "model"
+    role: str
+    usage: Usage
+    reasoning: str = ""
+    """What a thinking model wrote apart from its reply."""
+
+
+@dataclass(kw_only=True)
+class Thought(Record):
+    kind = "thought"
+    text: str
+
+
+@dataclass(kw_only=True)
+class Call(Record):
+    """A tool call starts. If a person edited it, these are the edited arguments."""
+
+    kind = "call"
+    id: str
+    tool: str
+    args: dict[str, Any]
+
+
+@dataclass(kw_only=True)
+class Observation(Record):
+    """How a tool call ended. `value` is the whole result, or else what went wrong."""
+
+    kind = "observation"
+    id: str
+    tool: str
+    args: dict[str, Any]
+    value: Any
+    status: Literal["done", "failed", "invalid", "rejected", "stopped"] = "done"
+    """`invalid`: there is no such tool, or it does not take these arguments. `stopped`: no budget was left."""
+    decision: str | None = None
+    """What a person decided, for a call that needed approval."""
+    read_only: bool = False
+
+
+@dataclass(kw_only=True)
+class Planned(Record):
+    kind = "plan"
+    plan: Plan
+    reason: str = ""
+    """Why the plan before it was replaced."""
+
+
+@dataclass(kw_only=True)
+class StepStarted(Record):
+    kind = "step_start"
+    step: Step
+
+
+@dataclass(kw_only=True)
+class StepResult(Record):
+    """How a step ended. `value` is its result, or else why it has none."""
+
+    kind = "step"
+    step: Step
+    status: StepStatus
+    value: Any
+
+
+@dataclass(kw_only=True)
+class Repair(Record):
+    """Something was wrong, and this is what was done about it."""
+
+    kind = "repair"
+    text: str
+
+
+@dataclass(kw_only=True)
+class Routed(Record):
+    kind = "route"
+    to: str
+    reason: str
+
+
+@dataclass(kw_only=True)
+class Judged(Record):
+    """A judge's verdict on one attempt. `passed` is None if the verdict could not be read."""
+
+    kind = "verdict"
+    passed: bool | None
+    score: float
+    feedback: str
+    answer: str
+    output: Any = None
+
+
+@dataclass(kw_only=True)
+class Lesson(Record):
+    kind = "lesson"
+    text: str
+
+
+@dataclass(kw_only=True)
+class Finished(Record):
+    kind = "finish"
+    answer: str
+    stop_reason: StopReason
+    stop_detail: str
+
+
+@dataclass(kw_only=True)
+class AnswerToken(Record):
+    """A piece of the answer as it is written. Only streamed, never in the trace."""
+
+    kind = "token"
+    text: str
+    reset: bool = False
+    """Drop the pieces so far: they turned out not to be the answer."""

@@ -1,0 +1,54 @@
+import asyncio
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tests.mock_server import MockServer
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
+settings.load_profile("seeded")
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.fixture(autouse=True)
+def no_real_provider(monkeypatch, tmp_path):
+    """No test can reach a provider, a tracer, the hub or the user's own threads by accident."""
+    for name in list(os.environ):
+        if name.startswith(("OPENAI_", "LANGSMITH_", "LANGCHAIN_", "WAYLINE_")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setenv("WAYLINE_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("WAYLINE_DB", str(tmp_path / "threads.db"))
+
+
+@pytest.fixture(params=["invoke", "ainvoke"])
+def run(request):
+    """Run a graph, once through each entry point."""
+
+    def run(graph, input, config=None, **options):
+        input = {"task": input} if isinstance(input, str) else input
+        if request.param == "invoke":
+            return graph.invoke(input, config, **options)
+        return asyncio.run(graph.ainvoke(input, config, **options))
+
+    return run
+
+
+@pytest.fixture
+def server():
+    with MockServer() as server:
+        yield server
+
+
+@pytest.fixture
+def data():
+    """Read a file of the public data sets, which are not part of this repository."""
+    import json
+
+    folder = Path(os.environ.get("PUBLIC_DATA", ROOT.parent / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip("the public data sets are absent: set PUBLIC_DATA to their folder")
+    return lambda name: [json.loads(line) for line in (folder / f"{name}.jsonl").read_bytes().splitlines()]

@@ -1,0 +1,117 @@
+import json
+
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.kit import plan, step
+from wayline import Plan, Step
+from wayline.errors import PlanError
+from wayline.state.references import resolve
+from wayline.state.schedule import Schedule
+
+RESULTS = {"E1": 5, "E2": 'a "b" #E1', "E10": {"rows": [{"qty": 3}], "a b": 1, "温度": 7}, "E3": '{"x": [1]}'}
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        ({"rows": [{"qty": "#E1"}], "memo": "per #E2"}, {"rows": [{"qty": 5}], "memo": 'per a "b" #E1'}),
+        ("#E10.rows[0].qty", 3),
+        ("#E10.rows[-1]", {"qty": 3}),
+        ('#E10["a b"]', 1),
+        ("#E1 and #E10.rows.", '5 and [{"qty": 3}].'),
+        ("用#E1查询#E10.温度的值", "用5查询7的值"),
+        ("#E3.x[0]", 1),
+        ("#general #1 #E1E1E1 ##E1", "#general #1 #E1E1E1 #E1"),
+    ],
+)
+def test_references_resolve_in_one_pass(value, expected):
+    assert resolve(value, RESULTS) == expected
+
+
+@pytest.mark.parametrize("reference", ["#E10.row", "#E10.rows[1]", "#E1.x"])
+def test_a_missing_field_says_what_is_there(reference):
+    with pytest.raises(PlanError, match=r"does not exist: #E.* holds"):
+        resolve(reference, RESULTS)
+
+
+def test_dependencies_are_references_plus_after():
+    steps = [step("E1", "a"), step("E2", "a"), step("E3", "a", after=["E2"], x=[{"y": "#E1.z"}])]
+    assert plan(*steps).dependencies() == {"E1": [], "E2": [], "E3": ["E1", "E2"]}
+
+
+CLEAN = plan(step("E1", "search", input="a [b] c"), Step(id="E2", prompt="Sum up #E1"))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        json.dumps(CLEAN.to_data()),
+        f"Here it is:\n```json\n{json.dumps(CLEAN.to_data(), indent=2)}\n```\nDone.",
+        json.dumps(CLEAN.to_data()["steps"]),
+        yaml.safe_dump(CLEAN.to_data()),
+        "steps:\n- tool: search  # first\n  args: {input: 'a [b] c'}\n- prompt: 'Sum up #E1'",
+        'Plan: look.\n#E1 = search["a [b] c"]\nPlan: think about #E1.\n- **#E2** = LLM[Sum up #E1]',
+    ],
+)
+def test_every_form_reads_the_same(text):
+    assert Plan.parse(text) == CLEAN
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "no whole step"),
+        ("{}", "steps: Field required"),
+        ('{"steps": [{"title": "查价"}]}', "steps.0.title: Extra inputs"),
+        ('{"steps": [{"tool": "a", "goal": "b"}]}', "exactly one of tool, prompt and goal"),
+        ('{"steps": [{"tool": "a", "args": {"x": 12', "cut off"),
+        ('{"version": 2, "steps": []}', "format version 2"),
+        ("steps:\n- tool: a\n- prompt: Sum up #E1", "line 3, #E1 starts a comment"),
+        ("steps:\n- tool: a\n  tool: b", "given twice"),
+        ("steps:\n- &a {tool: a}\n- *a", "aliases"),
+        ("#E1 = a[#E2]", "refers to E2"),
+    ],
+)
+def test_a_bad_text_names_the_cause(text, message):
+    with pytest.raises(PlanError, match=message):
+        Plan.parse(text)
+
+
+def test_yaml_keeps_lookalikes_as_text():
+    args = (
+        Plan.parse("steps:\n- tool: a\n  args: {country: no, at: 12:30, zip: 01234, day: 2026-01-02, n: 3}")
+        .steps[0]
+        .args
+    )
+    assert args == {"country": "no", "at": "12:30", "zip": "01234", "day": "2026-01-02", "n": 3}
+
+
+def test_a_cut_off_plan_is_reported_and_does_not_run():
+    with pytest.warns(UserWarning, match="cut off in step E2"):
+        cut = Plan.parse("#E1 = a[x]\n#E2 = a[the rest of")
+    assert ([s.id for s in cut.steps], cut.problems()) == (["E1"], ["Step E2 is cut off. Write it out in full."])
+
+
+@given(st.data())
+def test_the_schedule_starts_exactly_the_steps_whose_inputs_succeeded(data):
+    needs = {}
+    for n in range(data.draw(st.integers(1, 12))):
+        needs[str(n)] = data.draw(st.lists(st.sampled_from(sorted(needs)), unique=True)) if needs else []
+    schedule, running, ended = Schedule(needs), [], {}
+    while schedule.ready or running:
+        running += [schedule.ready.popleft() for _ in range(len(schedule.ready))]
+        ready = {id for id in needs if id not in ended and all(ended.get(n) == "done" for n in needs[id])}
+        assert sorted(running) == sorted(ready)
+        id = running.pop(data.draw(st.integers(0, len(running) - 1)))
+        ended[id] = data.draw(st.sampled_from(["done", "done", "failed"]))
+        if ended[id] == "done":
+            schedule.succeed(id)
+        else:
+            for skipped in schedule.fail(id):
+                assert skipped not in ended
+                ended[skipped] = "skipped"
+    assert ended.keys() == needs.keys()
+    assert all((ended[id] == "skipped") == any(ended[n] != "done" for n in needs[id]) for id in needs)

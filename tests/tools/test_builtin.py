@@ -1,0 +1,67 @@
+import sqlite3
+
+import pytest
+
+from wayline.errors import AuthorError
+from wayline.tools import calculator, sqlite_tool
+
+
+@pytest.mark.parametrize(
+    ("expression", "value"),
+    [
+        ("0.1 + 0.2", 0.3),
+        ("2 * 3^2", 18),
+        ("5 - -3", 8),
+        ("round(sqrt(2), 2)", 1.41),
+        ("（6×2）÷4", 3),
+        ("max([1, 3])", 3),
+    ],
+)
+def test_calculator(expression, value):
+    assert calculator(expression) == value
+
+
+@pytest.mark.parametrize(
+    "expression", ["__import__('os')", "(1).real", "9**9**9", "'a' * 9", "1,000 + 1", "x", "", "(" * 900, "(-1) ** 0.5"]
+)
+def test_calculator_refuses_all_else(expression):
+    with pytest.raises(ValueError, match=r"not|too large"):
+        calculator(expression)
+
+
+@pytest.fixture
+def database(tmp_path):
+    path = tmp_path / "a ? b.db"
+    connection = sqlite3.connect(path)
+    connection.executescript("CREATE TABLE t (n INTEGER, s TEXT); INSERT INTO t VALUES (1, 'a'), (2, 'b'), (3, 'c')")
+    connection.close()
+    return path
+
+
+def test_sql_gives_the_schema_and_limits_rows(database):
+    tool = sqlite_tool(database, max_rows=2)
+    assert "t(n INTEGER, s TEXT)" in tool.description
+    result = tool.invoke({"query": "SELECT n, n FROM t"})
+    assert result["rows"] == [{"n": 1, "n_2": 1}, {"n": 2, "n_2": 2}] and "first 2 rows" in result["note"]
+
+
+@pytest.mark.parametrize(
+    "query",
+    ["DELETE FROM t", "SELECT 1; DROP TABLE t", "ATTACH '{0}' AS x", "VACUUM INTO '{0}'", "PRAGMA user_version = 3"],
+)
+def test_sql_cannot_write(database, tmp_path, query):
+    before = database.read_bytes()
+    with pytest.raises(ValueError, match="Write one SELECT"):
+        sqlite_tool(database).invoke({"query": query.format(tmp_path / "new.db")})
+    assert database.read_bytes() == before and not (tmp_path / "new.db").exists()
+
+
+def test_sql_stops_an_endless_query(database):
+    endless = "WITH RECURSIVE c(x) AS (SELECT 1 UNION ALL SELECT x + 1 FROM c) SELECT count(*) FROM c"
+    with pytest.raises(TimeoutError):
+        sqlite_tool(database, seconds=0.05).invoke({"query": endless})
+
+
+def test_sql_names_a_missing_file(tmp_path):
+    with pytest.raises(AuthorError, match="Check the path"):
+        sqlite_tool(tmp_path / "none.db")
