@@ -5,23 +5,19 @@ wayline run "Which has the higher profit margin, Norvik or Tessaly?" --tools exa
 """
 
 from wayline import build_agent, chat_model
+from wayline.tools import calculator
 
 ACCOUNTS = {"norvik": {"revenue": 840, "profit": 126}, "tessaly": {"revenue": 410, "profit": 82}}
 
 
-def financials(company: str) -> dict[str, int]:
-    """Gives a company's revenue and profit."""
-    if company.lower() not in ACCOUNTS:
+def profit_margin(company: str) -> float:
+    """A company's profit margin, in percent."""
+    if (accounts := ACCOUNTS.get(company.lower())) is None:
         raise ValueError(f"no accounts for {company!r}; there are accounts for {', '.join(ACCOUNTS)}")
-    return ACCOUNTS[company.lower()]
+    return round(100 * accounts["profit"] / accounts["revenue"], 1)
 
 
-def margin(profit: float, revenue: float) -> float:
-    """The profit margin, in percent."""
-    return round(100 * profit / revenue, 1)
-
-
-tools = [financials, margin]
+tools = [profit_margin, calculator]
 
 if __name__ == "__main__":
     agent = build_agent(chat_model(), tools, strategy="hybrid")

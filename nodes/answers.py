@@ -6,10 +6,10 @@ from dataclasses import replace
 from pydantic import BaseModel, ValidationError
 
 from wayline.nodes.conversation import briefed, briefing, lessons_text
-from wayline.nodes.evidence import observed_steps, report
+from wayline.nodes.evidence import findings
 from wayline.nodes.executor import replan_or_stop
 from wayline.nodes.llm.call import ask
-from wayline.nodes.llm.prompts import CANNOT
+from wayline.nodes.llm.prompts import ANSWERS, CANNOT, as_turns
 from wayline.nodes.llm.reply import Reply, stray_calls
 from wayline.nodes.llm.structured import ask_json
 from wayline.nodes.llm.text_form import Turn, answer_so_far, parse_text
@@ -32,12 +32,11 @@ async def solve(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     stopped = state.get("stop_reason") is not None
     if stopped and setup.depth:
         return {"outcome": "stop"}  # the plan above decides what to do, and the reserve is not ours to spend
-    found = report(state.get("results") or observed_steps(state, scope.run.path), setup.tools)
+    found = findings(state, scope.run.path, setup.tools)
     text = "\n\n".join(filter(None, [found, state["stop_detail"] if stopped else "", briefing(state)]))
     prompt = setup.prompts.best_effort if stopped else setup.prompts.solver
-    request = setup.request(
-        "solver", prompt, briefed(state, text), reserve=not setup.depth, visible=_shown, verbatim=True
-    )
+    messages = [*as_turns(setup.prompts.solver_examples, ANSWERS), *briefed(state, text)]
+    request = setup.request("solver", prompt, messages, reserve=not setup.depth, visible=_shown, verbatim=True)
     try:
         answer, reply = await ask(scope, request, lambda reply: (_prose(reply), reply), tries=1 if stopped else 3)
     except (OutOfBudget, ReplyError) as error:
@@ -110,7 +109,7 @@ async def shape(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     except ReplyError:
         pass
     schema = wanted.model_json_schema()
-    found = report(state.get("results") or observed_steps(state, scope.run.path), setup.tools, 2000)
+    found = findings(state, scope.run.path, setup.tools, 2000)
     text = "\n\n".join(filter(None, [found, briefing(state), f"Answer: {state['answer']}"]))
     request = setup.request("solver", f"{setup.prompts.output}\n{as_text(schema)}", briefed(state, text), reserve=True)
     return {"outcome": "answer", "output": await ask_json(scope, request, schema, lambda reply: read(reply.answer()))}

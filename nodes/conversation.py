@@ -22,10 +22,16 @@ NO_TASK = (
 )
 
 
-def clean_slate() -> AgentState:
-    """What an attempt starts from."""
-    unanswered: AgentState = {"answer": "", "output": None, "stop_reason": None, "stop_detail": "", "passed": None}
-    return {**unanswered, "plan": None, "results": {}, "setback": "", "pending": None}
+_UNANSWERED = {"answer": "", "output": None, "stop_detail": "", "passed": None, "plan": None}
+
+
+def clean_slate(state: AgentState) -> AgentState:
+    """What an attempt starts from. Only what was set is written, since each key adds to every checkpoint."""
+    blank = {**_UNANSWERED, "results": {}, "setback": "", "pending": None, "task": None, "lessons": []}
+    return cast(
+        "AgentState",
+        {key: blank[key] for key in blank if state.get(key, blank[key]) != blank[key]} | {"stop_reason": None},
+    )
 
 
 def identified(message: M) -> M:
@@ -48,8 +54,8 @@ async def begin(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     appends = len(messages) >= len(stored) and all(a is b for a, b in zip(stored, messages, strict=False))
     written = messages[len(stored) :] if appends else [cast("Any", RemoveMessage(REMOVE_ALL_MESSAGES)), *messages]
     progress = Progress(first_message=len(messages) - 1)
-    opened: AgentState = {"task": None, "goal": goal, "messages": written, "progress": progress, "lessons": []}
-    return {**clean_slate(), **opened, "outcome": "start"}
+    opened: AgentState = {"goal": goal, "messages": written, "progress": progress}
+    return {**clean_slate(state), **opened, "outcome": "start"}
 
 
 async def _closed(setup: Setup, state: AgentState, scope: Scope) -> list[AnyMessage]:
@@ -81,7 +87,8 @@ async def finish(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     reply = state.get("pending")  # reusing the streamed message keeps the `messages` stream from repeating it
     message = reply if reply and not reply.tool_calls and reply.content == answer else AIMessage(answer)
     ended: AgentState = {"answer": answer, "stop_reason": reason, "stop_detail": detail, "goal": "", "pending": None}
-    return {**ended, "messages": [identified(message)], "outcome": "end"}
+    unset = cast("AgentState", {key: value for key, value in _UNANSWERED.items() if key not in state})
+    return {**unset, **ended, "messages": [identified(message)], "outcome": "end"}
 
 
 def briefing(state: AgentState) -> str:

@@ -1,10 +1,14 @@
 """What a run has found so far, for the planner and the solver to read."""
 
+from typing import Any
+
 from wayline.nodes.tools.tool import Toolbox, ToolPolicy
+from wayline.state.errors import PlanError
 from wayline.state.plan import Step
+from wayline.state.references import resolve
 from wayline.state.schema import AgentState
 from wayline.state.trace import Judged, Observation, StepResult
-from wayline.state.values import as_text, clip, digest
+from wayline.state.values import as_text, call_text, clip, digest
 
 
 def observed_steps(state: AgentState, path: tuple[str, ...]) -> dict[str, StepResult]:
@@ -25,12 +29,31 @@ def observed_steps(state: AgentState, path: tuple[str, ...]) -> dict[str, StepRe
     }
 
 
-def report(results: dict[str, StepResult], tools: Toolbox, limit: int | None = None) -> str:
+def report(results: dict[str, StepResult], tools: Toolbox, limit: int | None = None, *, ids: bool = False) -> str:
+    """A line for each step. A planner needs the `ids`; other readers do better with short values written in."""
+    values = {id: result.value for id, result in results.items() if result.status == "done"}
     lines = []
     for id, result in results.items():
         tool = tools.get(result.step.tool or "")
         shown = clip(as_text(result.value), limit or (tool.policy if tool else ToolPolicy()).max_result)
-        lines.append(
-            f"{id} = {result.step} -> {'' if result.status == 'done' else result.status.upper() + ': '}{shown}"
-        )
+        step = f"{id} = {result.step}" if ids else _filled_in(result.step, values)
+        lines.append(f"{step} -> {'' if result.status == 'done' else result.status.upper() + ': '}{shown}")
     return "Results:\n" + "\n".join(lines) if lines else ""
+
+
+def _filled_in(step: Step, values: dict[str, Any]) -> str:
+    def short(written: Any) -> Any:
+        try:
+            filled = resolve(written, values)
+        except PlanError:
+            return written
+        return filled if len(text := as_text(filled)) < 200 + len(as_text(written)) else clip(text, 200)
+
+    if step.tool:
+        return call_text(step.tool, {name: short(value) for name, value in step.args.items()})
+    return as_text(short(step.prompt or step.goal))
+
+
+def findings(state: AgentState, path: tuple[str, ...], tools: Toolbox, limit: int | None = None) -> str:
+    """The plan's results, or else ReAct's."""
+    return report(state.get("results") or observed_steps(state, path), tools, limit)

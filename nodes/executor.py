@@ -21,7 +21,7 @@ async def execute(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     """Run the steps that have not run. A failed step skips what depends on it. Outcome: `executed`."""
     plan = state["plan"]
     assert plan
-    steps, results = {step.id: step for step in plan.steps}, dict(state["results"])
+    steps, results = {step.id: step for step in plan.steps}, dict(state.get("results", {}))
     runner, schedule = StepRunner(setup, state["goal"], results), Schedule(plan.dependencies(), done=results)
 
     async def run(id: str) -> StepResult:

@@ -77,7 +77,7 @@ class Node(Runnable[AgentState, Any]):
         visit.seconds = time.time() - visit.at
         update["trace"] = cast("Any", Overwrite(scope.records)) if self.opens else scope.records
         update["usage"] = run.meter.usage
-        return update if self.routes is None else Command(update=update, goto=self.routes[update["outcome"]])
+        return update if self.routes is None else Command(update=update, goto=self.routes[update.pop("outcome")])
 
     async def _own_run(self, state: AgentState, config: RunnableConfig) -> Run:
         """In a plain `StateGraph` nothing hands a run down, so the state carries the spending between nodes."""

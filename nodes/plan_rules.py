@@ -13,7 +13,7 @@ from wayline.state.values import choices
 
 _ID = {"type": "string", "pattern": "^E[0-9]{1,3}$"}
 _TEXT = {"type": "string"}
-_REFERENCE = {"type": "string", "pattern": "^#E[0-9]{1,3}([.\\[].{1,60})?$"}
+_REFERENCE = {"type": "string", "pattern": r'^#E[0-9]{1,3}([.\[][^"]{1,60})?$'}
 
 
 def specialists(tools: Toolbox) -> list[str]:

@@ -2,11 +2,9 @@
 
 from typing import Any
 
-from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
-
 from wayline.nodes.conversation import briefed, briefing
 from wayline.nodes.evidence import observed_steps, report
-from wayline.nodes.llm.prompts import GOAL_PLANS, TOOL_PLANS
+from wayline.nodes.llm.prompts import GOAL_PLANS, TOOL_PLANS, as_turns
 from wayline.nodes.llm.reply import CUT_OFF, Reply
 from wayline.nodes.llm.structured import ask_json
 from wayline.nodes.node import node, stop
@@ -34,9 +32,8 @@ async def plan(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
         results = observed_steps(state, scope.run.path)
     finished = {id: result for id, result in results.items() if result.status == "done"}
 
-    request = setup.request(
-        "planner", _rules(setup), [*_examples(setup), *briefed(state, _situation(setup, state, results))]
-    )
+    examples = as_turns(setup.prompts.plan_examples, TOOL_PLANS if "tool" in setup.strategy.steps else GOAL_PLANS)
+    request = setup.request("planner", _rules(setup), [*examples, *briefed(state, _situation(setup, state, results))])
     new = await ask_json(scope, request, plan_schema(setup), lambda reply: _read(setup, scope, reply, finished))
     scope.log(Planned(plan=new, reason=setback))
 
@@ -58,20 +55,16 @@ def _rules(setup: Setup) -> str:
     return " ".join(filter(None, parts))
 
 
-def _examples(setup: Setup) -> list[AnyMessage]:
-    examples = setup.prompts.plan_examples
-    if examples is None:
-        examples = TOOL_PLANS if "tool" in setup.strategy.steps else GOAL_PLANS
-    return [message for asked, answer in examples for message in (HumanMessage(asked), AIMessage(as_text(answer)))]
-
-
 def _situation(setup: Setup, state: AgentState, results: dict[str, StepResult]) -> str:
     parts = [setup.tools.listing(), briefing(state)]
     if before := state.get("plan"):
         waiting = [f"{step.id} = {step}" for step in before.steps if step.id not in results]
         parts += ["Planned, but not run:\n" + "\n".join(waiting)] * bool(waiting)
     if results or before:
-        parts += [report(results, setup.tools, 2000), f"{state.get('setback', '')} {setup.prompts.replanner}".strip()]
+        parts += [
+            report(results, setup.tools, 2000, ids=True),
+            f"{state.get('setback', '')} {setup.prompts.replanner}".strip(),
+        ]
     return "\n\n".join(filter(None, parts))
 
 
@@ -112,7 +105,7 @@ def _in_order(plan: Plan, finished: dict[str, StepResult]) -> Plan:
 @node("fixed")
 async def approve_plan(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     """Pause for a person to approve, edit or reject the plan. Outcomes: `approved`, `replan`, `stop`."""
-    proposed, results, progress = state["plan"], state["results"], state["progress"]
+    proposed, results, progress = state["plan"], state.get("results", {}), state["progress"]
     assert proposed
     schema = decision_schema({"approve": {}, "edit": {"required": ["plan"]}, "reject": {}})
 

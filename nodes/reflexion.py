@@ -8,7 +8,7 @@ from typing import Any, cast
 from langchain_core.messages import HumanMessage, RemoveMessage
 
 from wayline.nodes.conversation import clean_slate
-from wayline.nodes.evidence import observed_steps, report
+from wayline.nodes.evidence import findings
 from wayline.nodes.llm.call import Request, ask
 from wayline.nodes.llm.context import arrange
 from wayline.nodes.llm.protocols import closed_object
@@ -71,7 +71,7 @@ async def judge(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
 async def _verdict(setup: Setup, state: AgentState, scope: Scope) -> Verdict:
     if callable(setup.judge):
         return await _ask_function(setup.judge, state)
-    found = report(state.get("results") or observed_steps(state, scope.run.path), setup.tools, 1000)
+    found = findings(state, scope.run.path, setup.tools, 1000)
     text = "\n\n".join(filter(None, [f"Task: {state['goal']}", found, f"Answer: {state['answer']}"]))
     messages = arrange([setup.prompts.judge, f"Rubric: {setup.judge}"], [HumanMessage(text)])
     request = Request(setup.models.get("judge", setup.model), "judge", messages, reserve=True)
@@ -128,9 +128,9 @@ async def reflect(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     scope.show_answer("")
     removed = [RemoveMessage(str(message.id)) for message in state["messages"][progress.first_message + 1 :]]
     again = Progress(attempt=progress.attempt + 1, first_message=progress.first_message)
-    lessons = [*state["lessons"], lesson]
+    lessons = [*state.get("lessons", []), lesson]
     return {
-        **clean_slate(),
+        **clean_slate(state),
         "messages": cast("Any", removed),
         "progress": again,
         "lessons": lessons,
@@ -139,7 +139,7 @@ async def reflect(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
 
 
 async def _lesson(setup: Setup, state: AgentState, scope: Scope, verdict: Judged) -> str:
-    found = report(state.get("results") or observed_steps(state, scope.run.path), setup.tools, 500)
+    found = findings(state, scope.run.path, setup.tools, 500)
     parts = [
         f"Task: {state['goal']}",
         found,

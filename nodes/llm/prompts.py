@@ -1,18 +1,19 @@
 """Every prompt. Replace any with `build_agent(prompts={"solver": "..."})`. They have no placeholders."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
 
 from wayline.state.errors import AuthorError
-from wayline.state.values import choices
+from wayline.state.values import as_text, choices
 
 CANNOT = "CANNOT:"
 """How a model says that it has no answer. A replaced `step` or `solver` prompt should keep it."""
 
+Examples = Sequence[tuple[str, Any]]
 _LANGUAGE = "Answer in the language of the task."
 
 
@@ -35,7 +36,7 @@ class Prompts:
     planner: str = (
         'Plan the task as JSON: {"steps": [...]}. A step calls one tool: {"id", "tool", "args"}. '
         "Write #E1 for the result of step E1, or #E1.name for one of its fields. "
-        "Look up every fact, never guess one, and use as few steps as you can."
+        "Look up every fact, never guess one, and take no needless step."
     )
     planner_llm_step: str = 'To have a model read earlier results, a step can be {"id", "prompt"}.'
     planner_agent_step: str = 'Where the calls cannot be known yet, a step can be {"id", "goal"}, for an agent.'
@@ -49,7 +50,7 @@ class Prompts:
     )
     llm_step: str = "Reply with only what is asked for, since a program reads your reply."
     solver: str = (
-        f"Answer the task from the results, briefly. {_LANGUAGE} "
+        f"Answer the task from the results, briefly: first the facts, then what follows from them. {_LANGUAGE} "
         f"If the results lack what is needed, reply {CANNOT} and what is missing."
     )
     best_effort: str = (
@@ -63,14 +64,16 @@ class Prompts:
     )
     router: str = (
         'Choose how to do the task. Reply in JSON: {"reason": a few words, "route": ...}. The route is "direct" if no '
-        'tool is needed, "react" for one or two calls or an open search, "hybrid" for several calls that can be planned.'
+        'tool is needed, "react" for one or two calls or an open search, "hybrid" for more that can be planned.'
     )
     output: str = "Give the answer as JSON that fits this schema. Use only what the answer and the results say."
-    judge: str = 'Judge by the rubric, in JSON: {"feedback": why, "score": 0 to 10, "passed": true or false}.'
+    judge: str = 'Judge by the rubric. Give JSON: {"feedback": why, "score": 0-10, "passed": boolean}.'
     reflect: str = "This attempt failed. In one or two sentences, say what to do differently next time."
     repeating: str = "You have made this call before, with this result. Do something else, or give your answer."
-    plan_examples: tuple[tuple[str, dict[str, Any]], ...] | None = None
+    plan_examples: Examples | None = None
     """Worked examples for the planner, as (request, plan) pairs. `None` uses the built-in ones."""
+    solver_examples: Examples | None = None
+    """Likewise for the solver, as (request, answer) pairs."""
 
     @classmethod
     def of(cls, changes: Mapping[str, Any] | None) -> "Prompts":
@@ -88,20 +91,7 @@ _LIBRARY = (
 )
 _PAGES = "How many more pages has Emma than Dracula?"
 
-TOOL_PLANS: tuple[tuple[str, dict[str, Any]], ...] = (
-    (
-        "Tools:\n- trip(car: string) -> object: Gives a car's distance and hours.\n"
-        "- speed(distance: number, hours: number) -> number: The average speed.\n\n"
-        "Task: Which car was faster, the van or the taxi?",
-        {
-            "steps": [
-                {"id": "E1", "tool": "trip", "args": {"car": "van"}},
-                {"id": "E2", "tool": "speed", "args": {"distance": "#E1.distance", "hours": "#E1.hours"}},
-                {"id": "E3", "tool": "trip", "args": {"car": "taxi"}},
-                {"id": "E4", "tool": "speed", "args": {"distance": "#E3.distance", "hours": "#E3.hours"}},
-            ]
-        },
-    ),
+TOOL_PLANS: Examples = (
     (
         _LIBRARY + _PAGES,
         {
@@ -123,8 +113,21 @@ TOOL_PLANS: tuple[tuple[str, dict[str, Any]], ...] = (
             ]
         },
     ),
+    (
+        "Tools:\n- trip(car: string) -> object: Gives a car's distance and hours.\n"
+        "- speed(distance: number, hours: number) -> number: The average speed.\n\n"
+        "Task: Which car was faster, the van or the taxi?",
+        {
+            "steps": [
+                {"id": "E1", "tool": "trip", "args": {"car": "van"}},
+                {"id": "E2", "tool": "trip", "args": {"car": "taxi"}},
+                {"id": "E3", "tool": "speed", "args": {"distance": "#E1.distance", "hours": "#E1.hours"}},
+                {"id": "E4", "tool": "speed", "args": {"distance": "#E2.distance", "hours": "#E2.hours"}},
+            ]
+        },
+    ),
 )
-GOAL_PLANS: tuple[tuple[str, dict[str, Any]], ...] = (
+GOAL_PLANS: Examples = (
     (
         _LIBRARY + _PAGES,
         {
@@ -135,6 +138,33 @@ GOAL_PLANS: tuple[tuple[str, dict[str, Any]], ...] = (
         },
     ),
 )
+
+
+ANSWERS: Examples = (
+    (
+        'Results:\nhead_of(school="Elm Park") -> Ms Okafor\n'
+        'subject(school="Elm Park", teacher="Ms Okafor") -> Chemistry'
+        "\n\nTask: Which teacher heads the school Elm Park, and what do they teach?",
+        "Ms Okafor heads Elm Park, and teaches Chemistry.",
+    ),
+    (
+        'Results:\ntrip(car="van") -> {"distance": 180, "hours": 4}\n'
+        'trip(car="taxi") -> {"distance": 120, "hours": 2}\n'
+        "speed(distance=180, hours=4) -> 45\nspeed(distance=120, hours=2) -> 60"
+        "\n\nTask: Which car was faster, the van or the taxi?",
+        "The van's speed is 45 and the taxi's is 60. 60 is more than 45, so the taxi was faster.",
+    ),
+    (
+        'Results:\npages(title="Emma") -> 474\npages(title="Dracula") -> 418\ncompute(formula="474 - 418") -> 56'
+        "\n\nTask: Which is shorter, Emma or Dracula, and by how much?",
+        "Emma has 474 pages and Dracula has 418. 418 is less than 474, so Dracula is shorter, by 56 pages.",
+    ),
+)
+
+
+def as_turns(examples: Examples | None, built_in: Examples) -> list[AnyMessage]:
+    pairs = built_in if examples is None else examples
+    return [message for asked, reply in pairs for message in (HumanMessage(asked), AIMessage(as_text(reply)))]
 
 
 @functools.cache
@@ -151,4 +181,7 @@ def react_example() -> list[AnyMessage]:
         *exchange("I need the pages of Dracula.", "pages", {"title": "Dracula"}, "418"),
         *exchange("I have both, so I subtract.", "compute", {"formula": "474 - 418"}, "56"),
         AIMessage("Emma has 56 more pages.", response_metadata={"thought": "That answers the task."}),
+        HumanMessage("Task: Find who wrote Ivanhoe."),
+        *exchange("I need the author of Ivanhoe.", "author", {"title": "Ivanhoe"}, "Walter Scott"),
+        AIMessage("Walter Scott wrote Ivanhoe.", response_metadata={"thought": "That answers the task."}),
     ]

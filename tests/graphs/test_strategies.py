@@ -246,7 +246,7 @@ def test_return_types_check_field_references_before_any_tool_runs():
         return Item(sku="K7")
 
     tools = [find, *Shop().tools]
-    with pytest.raises(PlanError, match=r"#E1.skew does not exist. Did you mean 'sku'"):
+    with pytest.raises(PlanError, match=r"#E1.skew does not exist. Choose from: sku"):
         build_agent(ScriptedModel(), tools, plan=plan(step("E1", "find"), answer="#E1.skew"))
     first = [step("E1", "find"), step("E2", "stock", sku="#E1.sku")]
     guesses = [plan(*first, step("E3", "add", a=reference, b=2)) for reference in ("#E2.price", "#E2.stock")]

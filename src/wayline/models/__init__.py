@@ -38,7 +38,7 @@ def chat_model(
         context_tokens: The model's context size. Prompts are trimmed to it. Otherwise it is learned from errors.
         max_retries: How often an agent retries after a 429, a 5xx or a dropped connection.
         **options: `send_reasoning=False` for servers that refuse their own reasoning back, and any of
-            `ChatOpenAI`'s options, such as `temperature`, `max_tokens` and `extra_body`.
+            `ChatOpenAI`'s options, such as `temperature` (default 0), `max_tokens` and `extra_body`.
     """
     name = os.fspath(model or os.environ.get("OPENAI_MODEL") or "")
     url = base_url or os.environ.get("OPENAI_BASE_URL") or os.environ.get("OPENAI_API_BASE")
@@ -52,7 +52,7 @@ def chat_model(
             )
         name = name.removeprefix("hf:") or embedded.DEFAULT
         url, key, native_tools = embedded.serve(name)
-        options = {"temperature": 0, "max_tokens": 512, "native_tools": native_tools, **options}
+        options = {"max_tokens": 512, "native_tools": native_tools, **options}
         prices, context_tokens = prices or (0.0, 0.0), context_tokens or embedded.CONTEXT - options["max_tokens"]
     elif not url and not key:
         raise AuthorError(
@@ -66,7 +66,7 @@ def chat_model(
         options["profile"] = {"max_input_tokens": context_tokens}
     key = key or "unused"
     name = name or (_only_model(url, key) if url else OPENAI_DEFAULT)
-    settings = {"timeout": 600, **options, "model": name, "base_url": url, "api_key": key}
+    settings = {"timeout": 600, "temperature": 0, **options, "model": name, "base_url": url, "api_key": key}
     return Endpoint(**settings, retries=max_retries, max_retries=0, use_responses_api=False)
 
 

@@ -14,6 +14,7 @@ from pydantic import BaseModel, PrivateAttr
 from wayline.models.responses import Pieces, read_response
 
 _ONLY_STREAMS = "stream"
+_NEGOTIABLE = ("max_tokens", "temperature", "stream_options", "reasoning_content")
 
 
 class Endpoint(ChatOpenAI):
@@ -33,6 +34,8 @@ class Endpoint(ChatOpenAI):
         body = {**self._default_params, **options, "messages": [self._wire_message(m) for m in messages]}
         body = {**(body.pop("extra_body", None) or {}), **body, **({"stop": stop} if stop else {})}
         body.pop("stream_usage", None)
+        if "temperature" in self._refused:
+            body.pop("temperature", None)
         if isinstance(wanted := body.get("response_format"), type) and issubclass(wanted, BaseModel):
             schema = {"name": wanted.__name__, "schema": wanted.model_json_schema()}
             body["response_format"] = {"type": "json_schema", "json_schema": schema}
@@ -67,9 +70,7 @@ class Endpoint(ChatOpenAI):
         """Learn from a refusal that names one of our own choices. Return what changed, or raise it again."""
         said = str(error).lower()
         sent = {*body, *(key for message in body["messages"] for key in message)}
-        refused = [
-            name for name in ("max_tokens", "stream_options", "reasoning_content") if name in said and name in sent
-        ]
+        refused = [name for name in _NEGOTIABLE if name in said and name in sent]
         if "max_tokens" in refused and "max_completion_tokens" not in said:
             refused.remove("max_tokens")  # the value is wrong, not the name
         if not body["stream"] and any(words in said for words in ("only support stream", "non-streaming")):

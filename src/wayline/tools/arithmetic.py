@@ -40,7 +40,7 @@ _LARGEST = 10**300
 
 @ToolPolicy(read_only=True)
 def calculator(expression: str) -> float:
-    """Does arithmetic on numbers, such as (12.5 - 3) / 4 * 100."""
+    """Does arithmetic."""
     if len(expression) > 2000:
         raise ValueError("the expression is over 2,000 characters")
     try:
