@@ -1,0 +1,60 @@
+"""What the benchmarks share."""
+
+import argparse
+import asyncio
+import json
+import sqlite3
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+
+THREAD: Any = {"configurable": {"thread_id": "1"}}
+
+
+def options(doc: str | None, **defaults: Any) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=doc)
+    for name, default in defaults.items():
+        parser.add_argument(f"--{name}", type=type(default), default=default)
+    return parser.parse_args()
+
+
+def read(folder: Path, name: str) -> list[Any]:
+    if not (path := folder / f"{name}.jsonl").exists():
+        raise SystemExit(f"There is no {path}. Give the folder of the public data sets with --data.")
+    return [json.loads(line) for line in path.read_bytes().splitlines()]
+
+
+def table(head: list[str], rows: list[list[Any]]) -> None:
+    for row in [head, ["---"] * len(head), *rows]:
+        print("| " + " | ".join(f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in row) + " |")
+
+
+@contextmanager
+def runner(graph: Any, mode: str, database: Path | None) -> Iterator[Any]:
+    """A function that invokes the graph through `invoke` or `ainvoke`, on a SQLite file if one is given."""
+    if mode == "sync":
+        with closing(sqlite3.connect(database or ":memory:", check_same_thread=False)) as connection:
+            attached = graph.copy({"checkpointer": SqliteSaver(connection) if database else None})
+            yield lambda input, method="invoke": getattr(attached, method)(*_arguments(input, method))
+        return
+
+    @asynccontextmanager
+    async def opened() -> AsyncIterator[Any]:
+        async with AsyncSqliteSaver.from_conn_string(str(database or ":memory:")) as saver:
+            yield graph.copy({"checkpointer": saver if database else None})
+
+    with asyncio.Runner() as loop:
+        context = opened()
+        attached = loop.run(context.__aenter__())
+        try:
+            yield lambda input, method="invoke": loop.run(getattr(attached, f"a{method}")(*_arguments(input, method)))
+        finally:
+            loop.run(context.__aexit__(None, None, None))
+
+
+def _arguments(input: Any, method: str) -> tuple[Any, ...]:
+    return (input, THREAD) if method == "invoke" else (THREAD,)
