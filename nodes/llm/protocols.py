@@ -45,7 +45,7 @@ async def next_turn(
         return await ask(scope, replace(request, visible=answer_so_far), lambda r: (_read_text(r), r))
     request = _rendered(request, "json", prompts.json_format if thinks else prompts.json_format_act, tools, thinks)
     schema = _turn_schema(tools, thinks)
-    found = await ask_json(scope, replace(request, visible=_json_so_far), schema, lambda r: (_read_json(r), r))
+    found = await ask_json(scope, replace(request, visible=_json_so_far), schema, lambda r: (read_json(r), r))
     if protocol == "auto":
         facts.native_tools = False
     return found
@@ -87,7 +87,7 @@ def _read_text(reply: Reply) -> Turn:
     return Turn(reply.text, reply.calls) if reply.calls else parse_text(reply.text, cut_off=reply.cut_off)
 
 
-def _read_json(reply: Reply) -> Turn:
+def read_json(reply: Reply) -> Turn:
     if reply.calls:
         return Turn(reply.text, reply.calls)
     try:

@@ -23,6 +23,7 @@ _MARK = re.compile(
     re.I | re.M,
 )
 _HEAD = re.compile(r"([^\[(（{\n]{0,100})([\[(（{]?)")
+_UNLABELLED = re.compile(r"^(?:(?P<finish>finish[\[(])|\{|```)|<tool_call>", re.I | re.M)
 _FINISH = {"finish", "final answer", "final_answer", "answer", "完成", "结束", "最终答案"}
 _NO_ACTION = {"", "none", "n/a", "na", "null", "nothing", "no action", "无"}
 _FORMAT = "Write `Action:` with `Action Input:` to call a tool, or `Final Answer:` with the answer."
@@ -58,8 +59,11 @@ def parse_text(text: str, *, cut_off: bool = False) -> Turn:
             turn = turn_of(thought, _action(body, given))
             turn.repairs = ["Dropped what the model wrote after its action."] * bool(following and turn.calls)
             return turn
-    if calls := stray_calls(parts[-1][1] if parts else lead):
-        return turn_of(thought if len(parts) > 1 else "", calls[0])
+    last = parts[-1][1] if parts else lead
+    if not cut_off and (bare := _UNLABELLED.search(last)):
+        before, action = last[: bare.start()].strip(), last[bare.start() :].strip()
+        if calls := [_action(action, None)] if bare["finish"] else stray_calls(action):
+            return turn_of(before, calls[0])
     raise ReplyError(CUT_OFF if cut_off else f"The reply has no action and no answer. {_FORMAT}")
 
 

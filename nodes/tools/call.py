@@ -3,12 +3,11 @@
 import time
 import uuid
 from functools import partial
-from typing import Any, cast, get_origin
+from typing import Any, cast
 
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool, InjectedToolCallId, StructuredTool
 from langchain_core.tools import Tool as SimpleTool
-from langchain_core.tools.base import get_all_basemodel_annotations
 from langgraph.errors import GraphBubbleUp
 from langgraph.prebuilt import InjectedStore, ToolRuntime
 from langgraph.types import Command
@@ -83,7 +82,7 @@ async def _run_with_retries(scope: Scope, tool: Tool, id: str, args: dict[str, A
     while True:
         timeout = min((t for t in (policy.timeout, meter.seconds_left()) if t is not None), default=None)
         try:
-            return await _invoke(scope, cast("BaseTool", tool.runs), id, args, timeout)
+            return await _invoke(scope, tool, id, args, timeout)
         except (GraphBubbleUp, ProviderError):
             raise
         except TimeUp:
@@ -99,9 +98,10 @@ async def _run_with_retries(scope: Scope, tool: Tool, id: str, args: dict[str, A
         scope.check_wanted()
 
 
-async def _invoke(scope: Scope, tool: BaseTool, id: str, args: dict[str, Any], timeout: float | None) -> Outcome:
-    given: dict[str, Any] = {**args, **_injected(scope, tool, id)}
-    if tool.response_format != "content" or tool.handle_tool_error or _wants(tool, InjectedToolCallId):
+async def _invoke(scope: Scope, ours: Tool, id: str, args: dict[str, Any], timeout: float | None) -> Outcome:
+    tool = cast("BaseTool", ours.runs)
+    given: dict[str, Any] = {**args, **_injected(scope, ours, id)}
+    if tool.response_format != "content" or tool.handle_tool_error or InjectedToolCallId in ours.injected.values():
         given = {"type": "tool_call", "id": id, "name": tool.name, "args": given}  # the reply then carries a status
     if isinstance(tool, StructuredTool | SimpleTool):
         has_sync, has_async = tool.func is not None, tool.coroutine is not None
@@ -116,31 +116,15 @@ async def _invoke(scope: Scope, tool: BaseTool, id: str, args: dict[str, Any], t
     return "done", plain(result)
 
 
-def _injected(scope: Scope, tool: BaseTool, id: str) -> dict[str, Any]:
+def _injected(scope: Scope, tool: Tool, id: str) -> dict[str, Any]:
     """The arguments that come from us, never from the model."""
-    found: dict[str, Any] = {}
-    if IDEMPOTENCY_KEY in tool.args:
-        found[IDEMPOTENCY_KEY] = str(uuid.UUID(digest(scope.config["configurable"].get("thread_id"), scope.key)))
-    runtime = internals.runtime(scope.config)
-    for name in _wants(tool, ToolRuntime):
-        found[name] = ToolRuntime(
-            state={},
-            context=runtime.context,
-            config=scope.config,
-            stream_writer=scope.run.audience.listener or runtime.stream_writer,
-            tool_call_id=id,
-            store=runtime.store,
-        )
-    return found | dict.fromkeys(_wants(tool, InjectedStore), runtime.store)
-
-
-def _wants(tool: BaseTool, marker: type) -> list[str]:
-    """The parameters that have `marker` as their type or in their annotation."""
-    hints = get_all_basemodel_annotations(tool.args_schema) if isinstance(tool.args_schema, type) else {}
-    return [
-        name
-        for name, hint in hints.items()
-        if any(
-            m is marker or isinstance(m, marker) for m in (get_origin(hint) or hint, *getattr(hint, "__metadata__", ()))
-        )
-    ]
+    runtime, found = internals.runtime(scope.config), dict[str, Any]()
+    for name, wanted in tool.injected.items():
+        if wanted is ToolRuntime:
+            writer = scope.run.audience.listener or runtime.stream_writer
+            found[name] = ToolRuntime({}, runtime.context, scope.config, writer, id, runtime.store)
+        elif wanted is InjectedStore:
+            found[name] = runtime.store
+        elif wanted == IDEMPOTENCY_KEY:
+            found[name] = str(uuid.UUID(digest(scope.config["configurable"].get("thread_id"), scope.key)))
+    return found

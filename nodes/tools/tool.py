@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
 import re
 from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar, get_type_hints
+from typing import Any, TypeVar, get_origin, get_type_hints
 
 from langchain_core.runnables import Runnable
-from langchain_core.tools import BaseTool, StructuredTool
+from langchain_core.tools import BaseTool, InjectedToolCallId, StructuredTool
+from langchain_core.tools.base import get_all_basemodel_annotations
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langchain_core.utils.json_schema import dereference_refs
+from langgraph.prebuilt import InjectedStore, ToolRuntime
 from langgraph.pregel import Pregel
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
@@ -23,6 +26,7 @@ from wayline.state.values import as_text, choices, clip, digest
 
 IDEMPOTENCY_KEY = "idempotency_key"
 POLICY = "wayline_policy"
+_INJECTABLE = (ToolRuntime, InjectedStore, InjectedToolCallId)
 T = TypeVar("T")
 
 
@@ -102,6 +106,16 @@ class Tool:
         except Exception:  # no annotation, or one that has no schema
             return {}
 
+    @functools.cached_property
+    def injected(self) -> dict[str, Any]:
+        """The parameters that the model does not give, each with what it asks for."""
+        hints = get_all_basemodel_annotations(self._model) if self._model else {}
+        found: dict[str, Any] = {IDEMPOTENCY_KEY: IDEMPOTENCY_KEY} if IDEMPOTENCY_KEY in hints else {}
+        for name, hint in hints.items():
+            for mark in (get_origin(hint) or hint, *getattr(hint, "__metadata__", ())):
+                found.update((name, kind) for kind in _INJECTABLE if mark is kind or isinstance(mark, kind))
+        return found
+
     def bind(self, args: dict[str, Any]) -> dict[str, Any]:
         """Give an unnamed argument to the main parameter, and write a number as text where text is wanted."""
         if list(args) == [SOLE_INPUT] and SOLE_INPUT not in self.parameters:
@@ -114,7 +128,7 @@ class Tool:
 
     def problems(self, args: dict[str, Any], steps: Container[str] | None = None) -> str:
         """What is wrong with these arguments. In a plan, a value that refers to one of `steps` is checked later."""
-        closed = not self.schema.get("additionalProperties", "properties" not in self.schema)
+        closed = self.schema.get("additionalProperties", False) is False
         found = [f"there is no parameter {name!r}" for name in args if closed and name not in self.parameters]
         found += [f"{name} is missing" for name in self.schema.get("required", []) if name not in args]
         for where, message in self._type_errors(args):
@@ -178,10 +192,11 @@ def _as_tool(given: Any, policies: dict[str, ToolPolicy]) -> Tool:
         return _agent_tool(given, policies)
     tool = given if isinstance(given, BaseTool) else _from_function(given)
     declared = convert_to_openai_tool(tool)["function"]
-    schema = {"type": "object", "properties": {}, **declared.get("parameters", {})}
-    schema["properties"] = {k: v for k, v in schema["properties"].items() if k != IDEMPOTENCY_KEY}
-    if "required" in schema:
-        schema["required"] = [name for name in schema["required"] if name != IDEMPOTENCY_KEY]
+    schema = {"type": "object", "properties": {}, **copy.deepcopy(declared.get("parameters", {}))}
+    if isinstance(tool.args_schema, dict) and "properties" not in tool.args_schema:
+        schema.setdefault("additionalProperties", True)
+    if isinstance(tool.args_schema, type) and schema["properties"].pop(IDEMPOTENCY_KEY, None) is not None:
+        schema["required"] = [name for name in schema.get("required", []) if name != IDEMPOTENCY_KEY]
     own = (tool.metadata or {}).get(POLICY) or getattr(getattr(tool, "func", None) or given, POLICY, None)
     policy = policies.get(tool.name) or own or policies.get("*") or ToolPolicy()
     return Tool(tool.name, " ".join(tool.description.split()), schema, policy, tool)
