@@ -6,7 +6,7 @@ from dataclasses import replace
 from pydantic import BaseModel, ValidationError
 
 from wayline.nodes.conversation import briefed, briefing, lessons_text
-from wayline.nodes.evidence import findings
+from wayline.nodes.evidence import findings, loose_ends
 from wayline.nodes.executor import replan_or_stop
 from wayline.nodes.llm.call import ask
 from wayline.nodes.llm.prompts import ANSWERS, CANNOT, as_turns
@@ -32,7 +32,7 @@ async def solve(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     stopped = state.get("stop_reason") is not None
     if stopped and setup.depth:
         return {"outcome": "stop"}  # the plan above decides what to do, and the reserve is not ours to spend
-    found = findings(state, scope.run.path, setup.tools)
+    found = findings(state, scope.run.path, setup.tools) + (loose_ends(state, scope.run.path) if stopped else "")
     text = "\n\n".join(filter(None, [found, state["stop_detail"] if stopped else "", briefing(state)]))
     prompt = setup.prompts.best_effort if stopped else setup.prompts.solver
     messages = [*as_turns(setup.prompts.solver_examples, ANSWERS), *briefed(state, text)]
@@ -84,7 +84,7 @@ async def respond(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
 
 def _concluded(reply: Reply) -> Turn:
     *thought, answer = re.split(
-        r"(?:final answer|最终答案|^answer|^答案)\*{0,2} ?[:：]\*{0,2}", reply.answer(), flags=re.I | re.M
+        r"(?:final answer|最终答案|^\*{0,2}answer|^\*{0,2}答案)\*{0,2} ?[:：]\*{0,2}", reply.answer(), flags=re.I | re.M
     )
     if not thought or not answer.strip():
         raise ReplyError("End with a line `Final Answer:` and the answer.")

@@ -27,7 +27,7 @@ _UNANSWERED = {"answer": "", "output": None, "stop_detail": "", "passed": None, 
 
 def clean_slate(state: AgentState) -> AgentState:
     """What an attempt starts from. Only what was set is written, since each key adds to every checkpoint."""
-    blank = {**_UNANSWERED, "results": {}, "setback": "", "pending": None, "task": None, "lessons": []}
+    blank: dict[str, Any] = {**_UNANSWERED, "results": {}, "setback": "", "pending": None, "task": None, "lessons": []}
     return cast(
         "AgentState",
         {key: blank[key] for key in blank if state.get(key, blank[key]) != blank[key]} | {"stop_reason": None},

@@ -54,6 +54,18 @@ def _filled_in(step: Step, values: dict[str, Any]) -> str:
     return as_text(short(step.prompt or step.goal))
 
 
+def loose_ends(state: AgentState, path: tuple[str, ...]) -> str:
+    """What tools gave inside the steps that did not end well. After a stop, it may be all that there is."""
+    unfinished = {(*path, id) for id, result in state.get("results", {}).items() if result.status != "done"}
+    inside = [
+        r
+        for r in state["trace"]
+        if isinstance(r, Observation) and r.status == "done" and r.path[: len(path) + 1] in unfinished
+    ]
+    lines = dict.fromkeys(f"{call_text(r.tool, r.args)} -> {clip(as_text(r.value), 1000)}" for r in inside)
+    return "".join(f"\n{line}" for line in list(lines)[-20:])
+
+
 def findings(state: AgentState, path: tuple[str, ...], tools: Toolbox, limit: int | None = None) -> str:
     """The plan's results, or else ReAct's."""
     return report(state.get("results") or observed_steps(state, path), tools, limit)

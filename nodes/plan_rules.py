@@ -92,7 +92,7 @@ def _missing_fields(plan: Plan, tools: Toolbox) -> dict[str, str]:
 def needless_fields(plan: Plan, tools: Toolbox) -> dict[str, str]:
     """References such as `#E1.price`, where E1 calls `price` and that returns one number. They can only mean `#E1`."""
     called = {step.id: tool for step in plan.steps if (tool := tools.find(step.tool or ""))}
-    needless = {}
+    needless: dict[str, str] = {}
     for reference in _missing_fields(plan, tools):
         id, _, field = reference.partition(".")
         if id in called and "properties" not in called[id].returns:

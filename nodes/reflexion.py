@@ -150,8 +150,10 @@ async def _lesson(setup: Setup, state: AgentState, scope: Scope, verdict: Judged
     try:
         lesson = await ask(scope, request, Reply.answer, tries=1)
     except ReplyError:
-        lesson = f"The answer {clip(verdict.answer, 200)!r} failed. {verdict.feedback}"
-    return scope.log(Lesson(text=clip(lesson, 1000))).text
+        lesson = f"The answer {clip(verdict.answer, 200)!r} failed."
+    # A weak model's lesson may miss the point, so the judge's own words go with it.
+    said = f" (The judge said: {clip(verdict.feedback, 500)})" * bool(verdict.feedback)
+    return scope.log(Lesson(text=clip(lesson, 1000) + said)).text
 
 
 def _verdicts(state: AgentState, scope: Scope) -> list[Judged]:

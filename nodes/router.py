@@ -3,6 +3,7 @@
 from typing import Any
 
 from wayline.nodes.conversation import briefed, briefing
+from wayline.nodes.llm.prompts import ROUTES, as_turns
 from wayline.nodes.llm.protocols import closed_object
 from wayline.nodes.llm.reply import Reply
 from wayline.nodes.llm.structured import ask_json
@@ -15,15 +16,19 @@ from wayline.state.schema import AgentState
 from wayline.state.trace import Routed
 from wayline.state.values import as_text, clip
 
-ROUTES = ["direct", "react", "hybrid"]
+_CHOICES = ["direct", "react", "hybrid"]
 
 
 @node("model")
 async def route(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     """Outcomes: `direct`, `react`, `hybrid`, `stop`."""
     tools = "".join(f"- {tool.name}: {clip(tool.description, 100)}\n" for tool in setup.tools.values())
-    request = setup.request("router", setup.prompts.router, briefed(state, f"Tools:\n{tools}\n{briefing(state)}"))
-    schema = closed_object(reason={"type": "string", "maxLength": 160}, route={"enum": ROUTES})
+    messages = [
+        *as_turns(setup.prompts.router_examples, ROUTES),
+        *briefed(state, f"Tools:\n{tools}\n{briefing(state)}"),
+    ]
+    request = setup.request("router", setup.prompts.router, messages)
+    schema = closed_object(reason={"type": "string", "maxLength": 160}, route={"enum": _CHOICES})
     try:
         choice = (
             await ask_json(scope, request, schema, _read)
@@ -36,7 +41,7 @@ async def route(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
 
 
 def _read(reply: Reply) -> dict[str, Any]:
-    choice = {"route": reply.text} if reply.text in ROUTES else find_object(reply.text)
-    if choice.get("route") not in ROUTES:
-        raise ReplyError(f'"route" must be one of: {", ".join(ROUTES)}.')
+    choice = {"route": reply.text} if reply.text in _CHOICES else find_object(reply.text)
+    if choice.get("route") not in _CHOICES:
+        raise ReplyError(f'"route" must be one of: {", ".join(_CHOICES)}.')
     return choice

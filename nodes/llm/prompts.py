@@ -74,6 +74,7 @@ class Prompts:
     """Worked examples for the planner, as (request, plan) pairs. `None` uses the built-in ones."""
     solver_examples: Examples | None = None
     """Likewise for the solver, as (request, answer) pairs."""
+    router_examples: Examples | None = None
 
     @classmethod
     def of(cls, changes: Mapping[str, Any] | None) -> "Prompts":
@@ -161,6 +162,13 @@ ANSWERS: Examples = (
     ),
 )
 
+_BOOKS = "Tools:\n- pages: How many pages a book has.\n\nTask: "
+ROUTES: Examples = (
+    (_BOOKS + "Say hello in French.", {"reason": "no tool is needed", "route": "direct"}),
+    (_BOOKS + _PAGES, {"reason": "several calls of pages", "route": "hybrid"}),
+    (_BOOKS + "How long is Emma?", {"reason": "one call of pages", "route": "react"}),
+)
+
 
 def as_turns(examples: Examples | None, built_in: Examples) -> list[AnyMessage]:
     pairs = built_in if examples is None else examples
@@ -179,9 +187,11 @@ def react_example() -> list[AnyMessage]:
         HumanMessage(_LIBRARY + _PAGES),
         *exchange("I need the pages of Emma.", "pages", {"title": "Emma"}, "474"),
         *exchange("I need the pages of Dracula.", "pages", {"title": "Dracula"}, "418"),
-        *exchange("I have both, so I subtract.", "compute", {"formula": "474 - 418"}, "56"),
-        AIMessage("Emma has 56 more pages.", response_metadata={"thought": "That answers the task."}),
-        HumanMessage("Task: Find who wrote Ivanhoe."),
-        *exchange("I need the author of Ivanhoe.", "author", {"title": "Ivanhoe"}, "Walter Scott"),
-        AIMessage("Walter Scott wrote Ivanhoe.", response_metadata={"thought": "That answers the task."}),
+        *exchange("I have both. Now I need their difference.", "compute", {"formula": "474 - 418"}, "56"),
+        AIMessage("Emma has 56 more pages.", response_metadata={"thought": "The difference is 56, so I can answer."}),
+        HumanMessage(
+            "Tools:\n- owner(car: string) -> string: Who owns a car.\n\nTask: Find the owner of the car KX-41."
+        ),
+        *exchange("I need the owner of KX-41.", "owner", {"car": "KX-41"}, "Ms Okafor"),
+        AIMessage("Ms Okafor owns KX-41.", response_metadata={"thought": "The owner is Ms Okafor, so I can answer."}),
     ]

@@ -198,8 +198,14 @@ def _as_tool(given: Any, policies: dict[str, ToolPolicy]) -> Tool:
     if isinstance(tool.args_schema, type) and schema["properties"].pop(IDEMPOTENCY_KEY, None) is not None:
         schema["required"] = [name for name in schema.get("required", []) if name != IDEMPOTENCY_KEY]
     own = (tool.metadata or {}).get(POLICY) or getattr(getattr(tool, "func", None) or given, POLICY, None)
-    policy = policies.get(tool.name) or own or policies.get("*") or ToolPolicy()
+    policy = _layered(policies.get("*"), own, policies.get(tool.name))
     return Tool(tool.name, " ".join(tool.description.split()), schema, policy, tool)
+
+
+def _layered(*policies: ToolPolicy | None) -> ToolPolicy:
+    """Each policy changes only what it sets, so a timeout cannot switch a tool's approval off."""
+    default = vars(ToolPolicy())
+    return ToolPolicy(**{k: v for policy in policies if policy for k, v in vars(policy).items() if v != default[k]})
 
 
 def _agent_tool(agent: Any, policies: dict[str, ToolPolicy]) -> Tool:

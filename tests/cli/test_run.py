@@ -54,3 +54,11 @@ def test_help_does_not_import_langchain():
         [sys.executable, "-X", "importtime", "-m", "wayline", "--help"], capture_output=True, text=True
     )
     assert "Usage" in helped.stdout and "langchain" not in helped.stderr
+
+
+def test_tools_from_an_mcp_file(wayline, server, tmp_path):
+    shop = {"command": sys.executable, "args": [str(ROOT / "tests/tools/mcp_server.py")]}
+    (tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": {"shop": shop}}))
+    server.script = [calls(tool_call("item", '{"sku": "K7"}')), "Forty."]
+    done = wayline("run", "K7?", "--mcp", "mcp.json")
+    assert (done.returncode, done.stderr) == (0, "") and '"count": 40' in done.stdout

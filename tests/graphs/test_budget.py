@@ -32,6 +32,7 @@ def test_parallel_agent_steps_share_one_budget(run):
     result = run(build_agent(model := tireless(), Shop().tools, plan=fixed, budget=Budget(model_calls=10)), "go")
     assert len(model.requests) == result["usage"].model_calls == 10
     assert (result["stop_reason"], result["answer"], roles(result).count("solver")) == ("budget", "so far", 1)
+    assert "add(a=0, b=1) -> 1" in said(model.requests[-1])
 
 
 @pytest.mark.parametrize(

@@ -34,6 +34,7 @@ def run(
     strategy: Annotated[str | None, Option(help="react (the default), plan_execute, rewoo, hybrid, auto, ...")] = None,
     model: Model = None,
     tools: Tools = None,
+    mcp: Annotated[str | None, Option(help="An mcpServers JSON file, whose servers' tools are added.")] = None,
     plan: Annotated[str | None, Option(help="A plan file, which stands in for the planner.")] = None,
     protocol: Annotated[str | None, Option(help="auto (the default), native, json or text.")] = None,
     instructions: Annotated[str | None, Option(help="Your part of the system prompt.")] = None,

@@ -3,13 +3,13 @@
 import json
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from langgraph.types import Interrupt
 
 from wayline.cli.printing import Printer
 from wayline.nodes.runtime.journal import check_answer
+from wayline.reading import read_text
 from wayline.state.errors import ResumeError
 from wayline.state.values import as_text
 
@@ -59,7 +59,7 @@ def _decision(question: Any, label: str) -> Any:
             plan = _read("The new plan, as JSON or a file's name")
             return {
                 "type": "edit",
-                "plan": plan if plan.startswith(("{", "#")) else Path(plan).read_text(encoding="utf-8"),
+                "plan": plan if plan.startswith(("{", "#")) else read_text(plan),
             }
     raise ValueError("Type one of the letters in parentheses.")
 

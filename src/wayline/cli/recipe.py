@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import dataclass, field, fields
-from pathlib import Path
 from typing import Any, cast
 
 from langgraph.pregel import Pregel
@@ -10,11 +9,12 @@ from langgraph.pregel import Pregel
 from wayline.graphs.agent import build_agent
 from wayline.loading import load_graph, load_tools
 from wayline.nodes.tools.tool import Toolbox
+from wayline.reading import read_text
 from wayline.state.budget import Budget
 from wayline.state.errors import AuthorError
 from wayline.state.plan import Plan
 from wayline.state.strategy import Strategy
-from wayline.tools import calculator
+from wayline.tools import calculator, mcp_tools
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,7 @@ class Recipe:
     strategy: str | None = None
     model: str | None = None
     tools: list[str] | None = None
+    mcp: str | None = None
     plan: str | None = None
     protocol: str | None = None
     instructions: str | None = None
@@ -46,9 +47,10 @@ class Recipe:
             return load_graph(self.graph)
         # What is quick to check comes first, since the model may take minutes to download.
         strategy = Strategy.named(self.strategy) if self.strategy else None
-        tools = [tool for source in self.tools or () for tool in load_tools(source)] if self.tools else [calculator]
+        tools = [tool for source in self.tools or () for tool in load_tools(source)]
+        tools = [*tools, *(mcp_tools(self.mcp) if self.mcp else ())] or [calculator]
         Toolbox.of(tools)
-        plan = Plan.parse(Path(self.plan).read_text(encoding="utf-8")) if self.plan else None
+        plan = Plan.parse(read_text(self.plan)) if self.plan else None
         from wayline.models import chat_model
 
         return build_agent(

@@ -1,0 +1,65 @@
+"""List, read and write files inside one folder."""
+
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from wayline.nodes.tools.tool import ToolPolicy
+from wayline.state.errors import AuthorError
+
+MAX_LISTED = 500
+MAX_BYTES = 5_000_000
+
+
+def file_tools(
+    folder: str | os.PathLike[str], *, write: bool = True, approve_writes: bool = True
+) -> list[Callable[..., Any]]:
+    """The tools `list_files`, `read_file` and, with `write`, `write_file`. Neither `..` nor a link leads out."""
+    root = Path(folder).expanduser().resolve()
+    if not root.is_dir():
+        raise AuthorError(f"{folder} is not a folder. Make it, or check the path.")
+
+    def inside(path: str) -> Path:
+        if not (target := (root / path).resolve()).is_relative_to(root):
+            raise PermissionError(f"{path} is outside the folder; give a path like those that list_files gives")
+        return target
+
+    @ToolPolicy(read_only=True)
+    def list_files(folder: str = ".") -> list[str]:
+        """Lists the files in a folder and below it."""
+        if not (start := inside(folder)).is_dir():
+            raise NotADirectoryError(f"{folder} is not a folder")
+        names = [path.relative_to(root).as_posix() for path in files_in(start, root)]
+        more = [f"… and {len(names) - MAX_LISTED} more; list a subfolder"] * (len(names) > MAX_LISTED)
+        return names[:MAX_LISTED] + more
+
+    @ToolPolicy(read_only=True)
+    def read_file(path: str) -> str:
+        """Gives the text of a file."""
+        if not (target := inside(path)).is_file():
+            raise FileNotFoundError(f"there is no file {path}; list_files gives those that there are")
+        if target.stat().st_size > MAX_BYTES:
+            raise ValueError(f"{path} is over {MAX_BYTES:,} bytes")
+        return target.read_text(encoding="utf-8-sig")
+
+    @ToolPolicy(needs_approval=approve_writes)
+    def write_file(path: str, text: str) -> str:
+        """Writes a file, in place of any that is there."""
+        target = inside(path)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if target.is_file() and target.stat().st_nlink > 1:
+            target.unlink()  # a hard link's other name may be outside
+        target.write_text(text, encoding="utf-8")
+        return f"Wrote {len(text)} characters to {path}."
+
+    return [list_files, read_file, write_file] if write else [list_files, read_file]
+
+
+def files_in(start: Path, root: Path) -> Iterator[Path]:
+    """In order, and without hidden files, caches, or links that lead out of `root`."""
+    for folder, folders, files in os.walk(start):
+        folders[:] = sorted(name for name in folders if not name.startswith((".", "__pycache__", "node_modules")))
+        for path in (Path(folder, name) for name in sorted(files) if not name.startswith(".")):
+            if path.is_file() and path.resolve().is_relative_to(root):
+                yield path

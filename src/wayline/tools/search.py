@@ -1,0 +1,120 @@
+"""Ranked search over documents, with SQLite's FTS5."""
+
+import json
+import os
+import re
+import sqlite3
+import threading
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+from langchain_core.tools import BaseTool, StructuredTool
+
+from wayline.nodes.tools.tool import ToolPolicy
+from wayline.reading import decode, read_text
+from wayline.state.errors import AuthorError
+from wayline.tools.files import files_in
+
+PASSAGE = 1200
+_TEXT_FILES = {".txt", ".md", ".rst", ".html", ".csv", ".json", ".yaml", ".yml", ".toml", ".py"}
+_COMMON = {
+    "a",
+    "an",
+    "and",
+    "by",
+    "does",
+    "for",
+    "how",
+    "in",
+    "is",
+    "of",
+    "on",
+    "or",
+    "the",
+    "to",
+    "was",
+    "what",
+    "who",
+}
+_UNSPACED = re.compile(r"[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]+")
+
+
+def search_tool(
+    source: str | os.PathLike[str], *, name: str = "search", results: int = 3, description: str | None = None
+) -> BaseTool:
+    """A tool that finds the passages that best match a query, as `[{"title": ..., "text": ...}]`.
+
+    `source` is a folder of text files, or a JSONL file whose lines have `text` and perhaps `title`. It is read once,
+    into an index in memory.
+    """
+    passages = [(title, part) for title, text in _documents(Path(source).expanduser()) for part in _passages(text)]
+    if not passages:
+        raise AuthorError(
+            f"{source} holds no text to search. It should hold files that end in {', '.join(sorted(_TEXT_FILES))}."
+        )
+    index, lock = sqlite3.connect(":memory:", check_same_thread=False), threading.Lock()
+    index.execute("CREATE VIRTUAL TABLE passages USING fts5(title, text, content='', tokenize='porter unicode61')")
+    rows = ((n, _spaced(title), _spaced(text)) for n, (title, text) in enumerate(passages))
+    index.executemany("INSERT INTO passages (rowid, title, text) VALUES (?, ?, ?)", rows)
+
+    def search(query: str) -> list[dict[str, str]]:
+        words = list(dict.fromkeys(re.findall(r"[^\W_]+", _spaced(query))))[:200]
+        words = [word for word in words if word.lower() not in _COMMON] or words
+        if not words:
+            raise ValueError("the query holds no words")
+        with lock:  # each word is quoted, so that nothing in a query is syntax
+            found = index.execute(
+                "SELECT rowid FROM passages WHERE passages MATCH ? ORDER BY bm25(passages, 3, 1) LIMIT ?",
+                (" OR ".join(f'"{word}"' for word in words), results),
+            ).fetchall()
+        return [{"title": passages[n][0], "text": passages[n][1]} for (n,) in found]
+
+    tool = StructuredTool.from_function(
+        search, name=name, description=description or "Searches the documents by keywords."
+    )
+    return ToolPolicy(read_only=True)(tool)
+
+
+def _spaced(text: str) -> str:
+    """Chinese, Japanese and Korean are indexed by characters and by pairs of them."""
+    return _UNSPACED.sub(lambda run: f" {' '.join([*run[0], *map(str.__add__, run[0], run[0][1:])])} ", text)
+
+
+def _documents(source: Path) -> Iterator[tuple[str, str]]:
+    if not source.is_dir():
+        yield from _lines(source) if source.suffix.lower() == ".jsonl" else [(source.name, read_text(source))]
+        return
+    for path in files_in(source, source.resolve()):
+        if path.suffix.lower() == ".jsonl":
+            yield from _lines(path)
+        elif path.suffix.lower() in _TEXT_FILES:
+            if (text := decode(path.read_bytes())) is None:
+                warnings.warn(f"{path} is not text in a known encoding, so it is not searched.", stacklevel=2)
+            yield path.relative_to(source).as_posix(), text or ""
+
+
+def _lines(path: Path) -> Iterator[tuple[str, str]]:
+    for number, line in enumerate(read_text(path).split("\n"), 1):
+        if line.strip():
+            try:
+                document = {key.strip().lower(): value for key, value in json.loads(line).items()}
+                yield (
+                    str(document.get("title") or document.get("id") or f"{path.name}:{number}"),
+                    document["text"].strip(),
+                )
+            except (ValueError, KeyError, AttributeError):
+                raise AuthorError(f'{path}, line {number}: each line must be a JSON object with a "text".') from None
+
+
+def _passages(text: str) -> Iterator[str]:
+    """Split at a paragraph, a sentence or a word: whichever is the first to be found late enough."""
+    start = 0
+    while start < len(text):
+        end = start + PASSAGE
+        if end < len(text):
+            breaks = (text.rfind(mark, start + PASSAGE // 2, end) for mark in ("\n\n", ". ", "。", "\n", " "))
+            end = next((at + 1 for at in breaks if at >= 0), end)
+        if passage := text[start:end].strip():
+            yield passage
+        start = end
