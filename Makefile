@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # The embedded model is installed only when no endpoint is configured.
 MODEL := $(if $(OPENAI_BASE_URL)$(OPENAI_API_BASE)$(OPENAI_API_KEY),test,local)
 
-.PHONY: demo test lint
+.PHONY: demo test lint notebook
 .PRECIOUS: $(VENV)/.%
 
 demo: $(VENV)/.$(MODEL)
@@ -13,6 +13,9 @@ demo: $(VENV)/.$(MODEL)
 
 test: $(VENV)/.test
 	$(BIN)/pytest -q -n 2
+
+notebook: $(VENV)/.jupyter $(VENV)/.$(MODEL)
+	$(BIN)/jupyter lab notebooks
 
 lint: $(VENV)/.test $(VENV)/.local $(VENV)/.dev
 	$(BIN)/ruff check .

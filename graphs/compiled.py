@@ -7,7 +7,7 @@ from contextlib import aclosing, closing
 from typing import Any, cast
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.graph.state import CompiledStateGraph
+from langgraph.graph.state import CompiledStateGraph, StateGraph
 
 from wayline.graphs.opening import Opening
 from wayline.nodes.runtime import internals
@@ -57,11 +57,7 @@ class Graph(CompiledStateGraph[Any, Any, Any, Any]):
     def shape(self) -> list[str]:
         """What a stored run relies on, in words, so that a refusal can say what has changed."""
         builder = self.builder
-        edges = [*builder._all_edges, *((name, end) for name, spec in builder.nodes.items() for end in spec.ends or ())]
-        edges += [
-            (name, end) for name, by in builder.branches.items() for b in by.values() for end in (b.ends or {}).values()
-        ]
-        facts = [f"node {name}" for name in builder.nodes] + [f"edge {a} -> {b}" for a, b in edges]
+        facts = [f"node {name}" for name in builder.nodes] + [f"edge {a} -> {b}" for a, b in edges_of(builder)]
         facts += [f"state key {key}" for key in builder.channels]
         inner = dict(self.agents)
         if self.setup:
@@ -87,4 +83,19 @@ class Graph(CompiledStateGraph[Any, Any, Any, Any]):
                     yield chunk
 
     def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, Any]:
-        return {"text/plain": self.get_graph().draw_mermaid()}  # LangGraph's own display calls a web service
+        return displayed(self)  # LangGraph's own display calls a web service
+
+
+def displayed(graph: Any) -> dict[str, Any]:
+    from wayline.view import draw
+
+    return draw(graph)._repr_mimebundle_()
+
+
+def edges_of(builder: StateGraph[Any, Any, Any, Any]) -> set[tuple[str, str]]:
+    """Every declared edge: plain, joined, conditional, or by `Command`."""
+    commanded = {(name, end) for name, spec in builder.nodes.items() for end in spec.ends or ()}
+    chosen = {
+        (name, end) for name, by in builder.branches.items() for b in by.values() for end in (b.ends or {}).values()
+    }
+    return builder._all_edges | commanded | chosen

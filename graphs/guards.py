@@ -15,7 +15,7 @@ from langgraph.pregel._write import ChannelWrite, ChannelWriteEntry, ChannelWrit
 from langgraph.pregel.protocol import PregelProtocol
 from langgraph.types import Command, Overwrite, Send
 
-from wayline.graphs.compiled import Graph
+from wayline.graphs.compiled import Graph, edges_of
 from wayline.nodes.runtime import internals
 from wayline.nodes.runtime.scope import RUN, Run
 from wayline.state.budget import Usage
@@ -68,11 +68,15 @@ def _watcher(graph: Graph, name: str, accounts: list[str]) -> Runnable[Any, Any]
     keys = [key for key in (*flow.channels, *flow.managed) if key not in accounts]
     is_subgraph = isinstance(flow.nodes[name].runnable, PregelProtocol)  # it may have keys of its own
 
+    follows = sorted({start for start, end in edges_of(flow) if end == name})
+    joins = sorted({start for starts, end in flow.waiting_edges if end == name for start in starts})
+
     def watch(returned: Any, config: RunnableConfig) -> Any:
         run: Run = config["configurable"][RUN]
         info = internals.runtime(config).execution_info
         began = (info and info.node_first_attempt_time) or time.time()
-        visit = Visit(node=name, path=run.path, at=began, seconds=time.time() - began)
+        visit = Visit(node=name, path=run.path, at=began, seconds=time.time() - began, follows=follows, joins=joins)
+        visit.superstep = config["metadata"]["langgraph_step"]
         if listener := run.audience.listener or internals.listener(config):
             with set_config_context(config) as context:
                 context.run(listener, visit)

@@ -15,7 +15,7 @@ from typing_extensions import TypedDict
 
 from wayline.graphs import guards
 from wayline.graphs.checks import check_wiring, template_keys
-from wayline.graphs.compiled import Graph
+from wayline.graphs.compiled import Graph, displayed
 from wayline.nodes.runtime.effects import either, run_async, run_blocking
 from wayline.state.budget import Budget, Usage
 from wayline.state.errors import AgentStopped, AuthorError
@@ -77,6 +77,9 @@ class Workflow(StateGraph[StateT, ContextT, InputT, OutputT]):
         for setup in graph.setups():
             setup.check_prices(graph.budget or Budget())
         return graph
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
+        return displayed(self)
 
 
 def _pooled(agents: dict[str, Graph]) -> Budget:

@@ -37,6 +37,7 @@ def node(kind: Kind, *, opens: bool = False) -> Callable[[Work], Callable[[Setup
             return Node(work, setup, kind, opens, name=work.__name__)
 
         bind.__name__, bind.__doc__ = work.__name__, work.__doc__
+        vars(bind)["kind"] = kind
         return bind
 
     return decorate
@@ -67,7 +68,9 @@ class Node(Runnable[AgentState, Any]):
             run = replace(run, approve=run.approve | self.setup.needs_approval)
         run.audience.listener = run.audience.listener or internals.listener(config)
         scope = Scope(config, run)
-        visit = scope.log(Visit(node=config["metadata"]["langgraph_node"]))
+        visit = scope.log(
+            Visit(node=config["metadata"]["langgraph_node"], superstep=config["metadata"]["langgraph_step"])
+        )
         try:
             update = await self.work(self.setup, state, scope)
         except OutOfBudget as error:

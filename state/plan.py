@@ -147,6 +147,11 @@ class Plan(_Data):
     def __str__(self) -> str:
         return "\n".join(f"{step.id} = {step}" for step in self.steps)
 
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        from wayline.view import draw
+
+        return draw(self)._repr_mimebundle_()
+
 
 def refuse(problems: list[str]) -> None:
     if problems:

@@ -42,6 +42,11 @@ class Visit(Record):
 
     kind = "visit"
     node: str
+    superstep: int = 0
+    follows: list[str] = field(default_factory=list)
+    """In a workflow, the nodes with an edge to this one."""
+    joins: list[str] = field(default_factory=list)
+    """Those of them that it waited for together."""
 
 
 @dataclass(kw_only=True)
@@ -134,6 +139,10 @@ class Judged(Record):
     feedback: str
     answer: str
     output: Any = None
+
+    @property
+    def label(self) -> str:
+        return {True: "passed", False: "not passed", None: "unjudged"}[self.passed]
 
 
 @dataclass(kw_only=True)

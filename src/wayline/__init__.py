@@ -12,8 +12,20 @@ if TYPE_CHECKING:
     from wayline.state.errors import WaylineError
     from wayline.state.plan import Plan, Step
     from wayline.state.strategy import Strategy
+    from wayline.view import draw
 
-__all__ = ["Budget", "Plan", "Step", "Strategy", "ToolPolicy", "WaylineError", "Workflow", "build_agent", "chat_model"]
+__all__ = [
+    "Budget",
+    "Plan",
+    "Step",
+    "Strategy",
+    "ToolPolicy",
+    "WaylineError",
+    "Workflow",
+    "build_agent",
+    "chat_model",
+    "draw",
+]
 
 # Imported on first use, so that `wayline --help` does not load LangChain.
 _HOMES = {
@@ -26,6 +38,7 @@ _HOMES = {
     "Workflow": "graphs.workflow",
     "build_agent": "graphs.agent",
     "chat_model": "models",
+    "draw": "view",
 }
 
 if not TYPE_CHECKING:

@@ -19,6 +19,7 @@ app = typer.Typer(
 EXIT_CODES = "Exit codes: 0 done, 1 error, 2 bad usage, 3 stopped short, 4 waiting for a decision, 130 interrupted."
 Database = Annotated[Path, Option("--db", envvar="WAYLINE_DB", help="The SQLite file that keeps threads.")]
 DEFAULT_DB = Path("~/.wayline/threads.db")
+Report = Annotated[Path | None, Option(help="Save a picture of the run, as .html, .svg or .mmd.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON, and nothing else, on standard output.")]
 Model = Annotated[str | None, Option(help="The endpoint's model, a .gguf file, or hf:owner/repository.")]
 Tools = Annotated[list[str] | None, Option(help="A Python file of tools. May be repeated.")]
@@ -44,6 +45,7 @@ def run(
     thread: Annotated[str | None, Option(help="Go on with this conversation.")] = None,
     db: Database = DEFAULT_DB,
     json: Json = False,
+    report: Report = None,
 ) -> None:
     """Run a task, and show each step as it happens."""
     given = locals()
@@ -52,7 +54,7 @@ def run(
 
     graph, task = running.graph_and_task(graph, words or [])
     recipe = Recipe.of({**given, "graph": graph})
-    raise typer.Exit(running.start(recipe, running.read_input(task, input, graph), thread, db, json))
+    raise typer.Exit(running.start(recipe, running.read_input(task, input, graph), thread, db, json, report))
 
 
 @app.command(epilog=EXIT_CODES)
@@ -60,11 +62,27 @@ def resume(
     thread: Annotated[str, Argument(help="The thread that `wayline run` named.")],
     db: Database = DEFAULT_DB,
     json: Json = False,
+    report: Report = None,
 ) -> None:
     """Go on with a run that was interrupted, failed, or waits for a decision."""
     from wayline.cli import running
 
-    raise typer.Exit(running.resume(thread, db, json))
+    raise typer.Exit(running.resume(thread, db, json, report))
+
+
+@app.command()
+def draw(
+    what: Annotated[str, Argument(help="A graph as file.py:name, a strategy's name, a plan file, or a stored thread.")],
+    out: Annotated[
+        Path | None, Option("--out", "-o", help="An .svg, .html or .mmd file.  [default: print Mermaid]")
+    ] = None,
+    expand: Annotated[bool, Option(help="Draw subgraphs open.")] = True,
+    db: Database = DEFAULT_DB,
+) -> None:
+    """Draw a graph, a plan or a run, offline."""
+    from wayline.cli import drawing
+
+    drawing.draw(what, out, expand, db)
 
 
 def main() -> None:

@@ -42,8 +42,7 @@ def describe(record: Any) -> tuple[str, str] | None:
         case trace.Routed():
             return "route", f"{record.to}: {one_line(record.reason)}"
         case trace.Judged():
-            verdict = {True: "passed", False: "not passed", None: "unjudged"}[record.passed]
-            return "verdict", one_line(f"{verdict}. {record.feedback}")
+            return "verdict", one_line(f"{record.label}. {record.feedback}")
     return None
 
 

@@ -19,6 +19,7 @@ from wayline.cli.printing import Printer
 from wayline.cli.recipe import Recipe
 from wayline.cli.threads import Threads
 from wayline.state.errors import AgentStopped, AuthorError, ProviderError, ResumeError
+from wayline.view.picture import checked_path, draw
 
 DONE, STOPPED, PAUSED, INTERRUPTED = 0, 3, 4, 130
 
@@ -44,8 +45,10 @@ def read_input(task: str | None, given: str | None, graph: str | None) -> dict[s
     return input if task is None else {**input, "task": task}
 
 
-def start(recipe: Recipe, input: dict[str, Any], thread: str | None, db: Path, as_json: bool) -> int:
-    threads = Threads(db)
+def start(
+    recipe: Recipe, input: dict[str, Any], thread: str | None, db: Path, as_json: bool, report: Path | None
+) -> int:
+    threads, report = Threads(db), report and checked_path(report).resolve()
     if thread and recipe == Recipe():  # with no flags, a conversation keeps its agent
         recipe = threads.find(thread) or recipe
     graph, thread = recipe.build(), thread or uuid.uuid4().hex[:12]
@@ -54,15 +57,17 @@ def start(recipe: Recipe, input: dict[str, Any], thread: str | None, db: Path, a
             raise AuthorError(f"{recipe.graph} takes no task. Give its input as JSON, with --input.")
         input["messages"] = [("user", input.pop("task"))]
     threads.save(thread, recipe)
-    return _drive(graph, input, threads, thread, Printer(as_json))
+    return _drive(graph, input, threads, thread, Printer(as_json), report)
 
 
-def resume(thread: str, db: Path, as_json: bool) -> int:
-    threads = Threads(db)
-    return _drive(threads.recipe(thread).build(), None, threads, thread, Printer(as_json))
+def resume(thread: str, db: Path, as_json: bool, report: Path | None) -> int:
+    threads, report = Threads(db), report and checked_path(report).resolve()
+    return _drive(threads.recipe(thread).build(), None, threads, thread, Printer(as_json), report)
 
 
-def _drive(graph: Pregel[Any, Any, Any, Any], input: Any, threads: Threads, thread: str, printer: Printer) -> int:
+def _drive(
+    graph: Pregel[Any, Any, Any, Any], input: Any, threads: Threads, thread: str, printer: Printer, report: Path | None
+) -> int:
     """Runs under asyncio, so that Ctrl-C cancels calls under way. Questions are asked outside the loop."""
     where = [] if threads.path == DEFAULT_DB.expanduser().resolve() else ["--db", str(threads.path)]
     advice = f"To go on: {shlex.join(['wayline', 'resume', thread, *where])}"
@@ -75,6 +80,11 @@ def _drive(graph: Pregel[Any, Any, Any, Any], input: Any, threads: Threads, thre
             async for event in attached.astream(input, config, stream_mode="custom"):
                 printer.event(event)
             return await attached.aget_state(config)
+
+    async def save_report(path: Path) -> None:
+        async with threads.attached(graph) as attached:
+            if "trace" in (state := await attached.aget_state(config)).values:
+                print(f"Wrote {draw(state).save(path)}", file=sys.stderr)
 
     try:
         with threads.claimed(thread), asyncio.Runner() as runner:
@@ -93,5 +103,8 @@ def _drive(graph: Pregel[Any, Any, Any, Any], input: Any, threads: Threads, thre
     except ProviderError as error:
         vars(error)["advice"] = [advice]
         raise
+    finally:
+        if report:  # however it ended
+            asyncio.run(save_report(report))
     printer.result(thread, state.values)
     return DONE if state.values.get("stop_reason", "done") == "done" else STOPPED

@@ -9,11 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
+from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+from langgraph.graph import START, StateGraph
 from langgraph.pregel import Pregel
 
 from wayline.cli.recipe import Recipe
 from wayline.state.errors import AuthorError, ResumeError
+from wayline.state.schema import AgentState
 from wayline.state.values import digest
 
 FORMAT = 1
@@ -56,6 +59,15 @@ class Threads:
         if recipe := self.find(thread):
             return recipe
         raise ResumeError(f"There is no thread {thread!r} in {self.path}. Check its id, and --db.")
+
+    def result(self, thread: str) -> dict[str, Any]:
+        """The thread's latest run, read without its graph, which may be gone or slow to build."""
+        reader = StateGraph(AgentState).add_node("read", lambda state: None).add_edge(START, "read")
+        with SqliteSaver.from_conn_string(str(self.path) if self.path.is_file() else ":memory:") as saver:
+            values = reader.compile(saver).get_state({"configurable": {"thread_id": thread}}).values
+        if not values.get("trace"):
+            raise ResumeError(f"There is no thread {thread!r} with a run in {self.path}. Check its id, and --db.")
+        return dict(values)
 
     @contextmanager
     def claimed(self, thread: str) -> Iterator[None]:

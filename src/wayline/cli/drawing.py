@@ -1,0 +1,26 @@
+"""`wayline draw`."""
+
+from pathlib import Path
+from typing import Any
+
+from wayline import view
+from wayline.cli.threads import Threads
+from wayline.graphs.agent import build_agent
+from wayline.loading import load_graph
+from wayline.reading import read_text
+from wayline.state.plan import Plan
+from wayline.state.strategy import STRATEGIES
+from wayline.testing import ScriptedModel
+
+
+def draw(what: str, out: Path | None, expand: bool, db: Path) -> None:
+    picture = view.draw(_subject(what, db), expand=expand)
+    print(picture.mermaid if out is None else f"Wrote {picture.save(out)}")
+
+
+def _subject(what: str, db: Path) -> Any:
+    if what in STRATEGIES:
+        return build_agent(ScriptedModel(), strategy=what)
+    if Path(what).is_file() or what.endswith((".yaml", ".yml", ".json")):
+        return Plan.parse(read_text(what))
+    return load_graph(what) if ":" in what else Threads(db).result(what)

@@ -1,0 +1,107 @@
+"""The SVG primitives. All text goes through here, to be measured and escaped."""
+
+import html
+import re
+from dataclasses import dataclass
+
+from rich.cells import cell_len, chop_cells
+
+CELL, LINE = 7.3, 16
+"""The width of one character of the 12 px monospace font, and a line's height. A wide character is two cells."""
+
+# Each colour as (light, dark).
+COLOURS = {
+    "paper": ("#ffffff", "#0d1117"),
+    "ink": ("#1f2328", "#e6edf3"),
+    "muted": ("#59636e", "#9ba5b0"),
+    "rule": ("#d1d9e0", "#3d444d"),
+    "fixed": ("#eff2f5", "#262c36"),
+    "model": ("#ece1ff", "#3c2a63"),
+    "tools": ("#d7ecff", "#123a5f"),
+    "agent": ("#fff6dc", "#2e2712"),
+    "replan": ("#bc4c00", "#ffa657"),
+    "good": ("#1a7f37", "#56d364"),
+    "bad": ("#cf222e", "#ff7b72"),
+    "accent": ("#0969da", "#58a6ff"),
+}
+_DARK = "".join(f".wl .f-{name}{{fill:{dark}}}.wl .s-{name}{{stroke:{dark}}}" for name, (_, dark) in COLOURS.items())
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff\u202a-\u202e\u2066-\u2069]")
+
+
+def escape(text: object) -> str:
+    return html.escape(_UNPRINTABLE.sub("\ufffd", str(text)))
+
+
+def wrap(text: str, width: int, most: int) -> list[str]:
+    """At most `most` lines of at most `width` cells."""
+    lines = [""]
+    for word in text[: width * most * 2].split():
+        for piece in chop_cells(word, width):
+            if lines[-1] and cell_len(lines[-1]) + 1 + cell_len(piece) > width:
+                lines.append("")
+            lines[-1] = f"{lines[-1]} {piece}".strip()
+    if len(lines) > most:
+        lines[most - 1] = chop_cells(" ".join(lines[most - 1 :]), width - 1)[0] + "…"
+    return lines[:most]
+
+
+def width_of(*lines: str) -> float:
+    return max(map(cell_len, lines), default=0) * CELL
+
+
+def paint(fill: str | None = None, stroke: str | None = None) -> str:
+    """Light colours are attributes, so the picture holds where a viewer strips styles."""
+    classes = " ".join(f"{kind}-{name}" for kind, name in (("f", fill), ("s", stroke)) if name)
+    outline = f' stroke="{COLOURS[stroke][0]}"' if stroke else ""
+    return f'class="{classes}" fill="{COLOURS[fill][0] if fill else "none"}"{outline}'
+
+
+def text(x: float, y: float, content: str, colour: str = "ink", anchor: str = "start", bold: bool = False) -> str:
+    """`y` is the middle of the line."""
+    weight = ' font-weight="bold"' * bold
+    return f'<text x="{x:.1f}" y="{y + 4:.1f}" text-anchor="{anchor}" {paint(colour)}{weight}>{escape(content)}</text>'
+
+
+def rect(
+    x: float, y: float, width: float, height: float, fill: str | None, stroke: str | None = None, more: str = ""
+) -> str:
+    return f'<rect x="{x:.1f}" y="{y:.1f}" width="{width:.1f}" height="{height:.1f}" {paint(fill, stroke)} {more}/>'
+
+
+def titled(title: str, content: str) -> str:
+    """With a tooltip."""
+    return f"<g><title>{escape(title[:600])}</title>{content}</g>"
+
+
+@dataclass
+class Drawing:
+    width: float
+    height: float
+    content: str
+
+    def svg(self, title: str, margin: int = 14) -> str:
+        """A whole picture on its own paper, so that it reads on a page of any colour."""
+        width, height = round(self.width) + 2 * margin, round(self.height) + 2 * margin
+        return (
+            f'<svg xmlns="http://www.w3.org/2000/svg" class="wl" role="img" aria-label="{escape(title)}" '
+            f'width="{width}" height="{height}" viewBox="0 0 {width} {height}" font-size="12" '
+            "font-family=\"ui-monospace, Menlo, Consolas, 'DejaVu Sans Mono', monospace\">"
+            f"<style>@media (prefers-color-scheme:dark){{{_DARK}}}</style>"
+            + rect(0, 0, width, height, "paper", more='rx="6"')
+            + f'<g transform="translate({margin} {margin})">{self.content}</g></svg>'
+        )
+
+
+def lines(rows: list[str], colour: str = "ink", bold: bool = False) -> Drawing:
+    content = "".join(text(0, LINE * (n + 0.5), row, colour, bold=bold) for n, row in enumerate(rows))
+    return Drawing(width_of(*rows), LINE * len(rows), content)
+
+
+def stack(parts: list[Drawing], gap: float = 10, *, across: bool = False) -> Drawing:
+    """Parts under each other, or side by side."""
+    at, placed = 0.0, []
+    for part in parts:
+        placed.append(f'<g transform="translate({at * across:.1f} {at * (not across):.1f})">{part.content}</g>')
+        at += (part.width if across else part.height) + gap
+    breadth, length = max((part.height if across else part.width for part in parts), default=0), max(0, at - gap)
+    return Drawing(*((length, breadth) if across else (breadth, length)), "".join(placed))

@@ -1,0 +1,153 @@
+"""A run as HTML, and as one SVG. The HTML has no script: folding is the browser's own."""
+
+import base64
+from collections.abc import Callable
+
+from wayline import extras
+from wayline.state import trace
+from wayline.state.values import as_text, call_text, clip
+from wayline.view.canvas import Drawing, escape, lines, stack, wrap
+from wayline.view.diagram import Diagram
+from wayline.view.layout import drawing
+from wayline.view.mermaid import mermaid
+from wayline.view.run import Fold, Run
+from wayline.view.timeline import duration, timeline
+
+_MOST_PLANS = 12
+_ROOM = 1_000_000
+"""Characters that a report's long texts share. The trace has them whole."""
+# Colours are mixed from the page's own text colour, so that they suit a notebook of any theme.
+STYLE = """<style>
+.wayline{font:14px/1.5 system-ui,sans-serif;max-width:980px;overflow-wrap:anywhere;text-align:left}
+.wayline h2{font-size:18px;margin:4px 0}.wayline h3{font-size:14px;margin:18px 0 4px}.wayline p{margin:4px 0}
+.wayline pre{white-space:pre-wrap;margin:2px 0;font:12px/1.5 ui-monospace,monospace;background:none;padding:0}
+.wayline div.answer{white-space:pre-wrap;border-left:3px solid #8888;padding:2px 10px;max-height:24em;overflow:auto}
+.wayline .figure{overflow:auto;max-height:760px}.wayline .figure>*{max-width:none}
+.wayline summary{cursor:pointer}.wayline .inside{margin-left:5px;padding-left:14px;border-left:1px solid #8886}
+.wayline .row{display:flex;gap:8px}.wayline .row>b{flex:0 0 64px;text-align:right;font-size:12px;line-height:21px}
+.wayline .row>:last-child{flex:1;min-width:0}.wayline .muted{opacity:.72}
+.wayline .done{color:color-mix(in srgb,#1fa84a 72%,currentColor)}
+.wayline :is(.failed,.rejected,.invalid,.stopped,.budget,.loop){color:color-mix(in srgb,#f0363f 78%,currentColor)}
+.wayline :is(.repair,.replan,.paused,.running){color:color-mix(in srgb,#e8790c 78%,currentColor)}
+</style>"""
+Embed = Callable[[str], str]
+
+
+def page(title: str, body: str) -> str:
+    policy = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
+    return (
+        f'<!doctype html><html><head><meta charset="utf-8">'
+        f'<meta http-equiv="Content-Security-Policy" content="{policy}">'
+        f'<meta name="viewport" content="width=device-width"><link rel="icon" href="data:,">'
+        f"<title>{escape(title[:80])}</title>"
+        "<style>body{margin:24px;color:#1f2328}@media (prefers-color-scheme:dark){:root{color-scheme:dark}"
+        f"body{{color:#e6edf3;background:#0d1117}}}}</style></head><body>{body}</body></html>"
+    )
+
+
+def as_image(svg: str) -> str:
+    """Notebook viewers strip inline SVG from HTML, and keep images."""
+    return f'<img alt="diagram" src="data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}">'
+
+
+def figure(diagram: Diagram, title: str, embed: Embed, key: bool = True) -> str:
+    drawn = (
+        embed(drawing(diagram, key=key).svg(title))
+        if extras.has("notebook")
+        else f"<pre>{escape(mermaid(diagram))}</pre>"
+    )
+    return f'<div class="figure">{drawn}</div>'
+
+
+def run_html(run: Run, embed: Embed) -> str:
+    room = max(300, min(20_000, _ROOM // max(1, len(run.records))))
+    facts = " · ".join(filter(None, [run.strategy, str(run.usage)]))
+    parts = [
+        f"<h2>{escape(clip(run.title, 300))}</h2>",
+        f'<p>{_status(run.status)} <span class="muted">{escape(facts)}</span></p>',
+    ]
+    asked = [
+        question.get("description", question) if isinstance(question, dict) else question for question in run.waiting
+    ]
+    parts += [f"<p>{escape(clip(as_text(line), 1000))}</p>" for line in (run.detail, *asked) if line]
+    parts += [f'<div class="answer">{escape(clip(run.answer, 50_000))}</div>'] * bool(run.answer)
+    parts += ["<h3>Path taken</h3>", figure(run.path(), "Path taken", embed)]
+    for heading, notes, diagram in list(run.plans())[:_MOST_PLANS]:
+        parts += [
+            f"<h3>{escape(heading)}</h3>",
+            *(f'<p class="replan">{escape(clip(note, 300))}</p>' for note in notes[:8]),
+        ]
+        parts.append(figure(diagram, heading, embed, key=False))
+    parts += ["<h3>Timeline</h3>", f'<div class="figure">{embed(timeline(run).svg("Timeline"))}</div>']
+    parts += ["<h3>What happened</h3>", log(run.root, room)]
+    return f'{STYLE}<div class="wayline">{"".join(parts)}</div>'
+
+
+def run_drawing(run: Run) -> Drawing:
+    """Everything but the log."""
+    ending = lines(
+        [" · ".join(filter(None, [run.status, run.strategy, str(run.usage)]))],
+        "good" if run.status == "done" else "bad",
+    )
+    parts = [
+        stack([lines(wrap(run.title, 100, 2), bold=True), lines(wrap(run.answer or run.detail, 100, 4)), ending], 4)
+    ]
+    parts.append(stack([lines(["Path taken"], bold=True), drawing(run.path())]))
+    for heading, notes, diagram in list(run.plans())[:_MOST_PLANS]:
+        said = [lines([wrap(note, 100, 1)[0] for note in notes[:8]], "replan")] * bool(notes)
+        parts.append(stack([lines(wrap(heading, 100, 1), bold=True), *said, drawing(diagram, key=False)]))
+    return stack([*parts, stack([lines(["Timeline"], bold=True), timeline(run)])], 22)
+
+
+def _status(status: str) -> str:
+    return f'<b class="{escape(status)}">{escape(status)}</b>'
+
+
+def log(fold: Fold, room: int) -> str:
+    rows = [_fold(item, room) if isinstance(item, Fold) else _row(item, room) for item in fold.items]
+    if fold.result and not (fold.step and fold.step.tool and fold.status == "done"):
+        rows.append(_line(fold.status, as_text(fold.result.value), room))
+    return "".join(rows)
+
+
+def _fold(fold: Fold, room: int) -> str:
+    usage = fold.usage()
+    cost = f' <span class="muted">{escape(usage)}</span>' * bool(usage.model_calls)
+    title = f"<b>{escape(fold.label)}</b> {escape(clip(str(fold.step or ''), 100))} {_status(fold.status)}{cost}"
+    inside = f'<details><summary>{title}</summary><div class="inside">{log(fold, room)}</div></details>'
+    return f'<div class="row"><b>{"step" if fold.step else "agent"}</b>{inside}</div>'
+
+
+def _row(record: trace.Record, room: int) -> str:
+    match record:
+        case trace.ModelCall(usage=usage):
+            cost = "" if usage.usd is None else f", ${usage.usd:.4f}"
+            tokens = f"{'about ' * usage.estimated}{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out{cost}"
+            call = _line("model", f"{record.role}: {tokens}, {duration(record.seconds)}", room, "muted")
+            return call + _line("reasoning", record.reasoning, room) * bool(record.reasoning)
+        case trace.Call():
+            return _line("call", call_text(record.tool, record.args), room)
+        case trace.Observation():
+            decided = f"(a person's decision: {record.decision}) " * bool(record.decision)
+            return _line("result" if record.status == "done" else record.status, decided + as_text(record.value), room)
+        case trace.Planned():
+            return _line("replan" if record.reason else "plan", f"{record.reason}\n{record.plan}".strip(), room)
+        case trace.Thought() | trace.Repair() | trace.Lesson():
+            return _line(record.kind, record.text, room)
+        case trace.Routed():
+            return _line("route", f"{record.to}: {record.reason}", room)
+        case trace.Judged():
+            return _line("verdict", f"{record.label}. {record.feedback}", room)
+        case trace.Started() if record.path:
+            return _line("task", record.task, room)
+        case trace.Finished():
+            return _line("answer", record.answer, room)
+    return ""
+
+
+def _line(label: str, text: str, room: int, style: str = "") -> str:
+    body = f'<span style="white-space:pre-wrap">{escape(text)}</span>'
+    if len(text) > 240 or text.count("\n") > 5:
+        head = f'{escape(" ".join(text[:100].split()))}… <span class="muted">{len(text):,} characters</span>'
+        body = f"<details><summary>{head}</summary><pre>{escape(clip(text, room))}</pre></details>"
+    return f'<div class="row {style}"><b class="{escape(label)}">{escape(label)}</b>{body}</div>'

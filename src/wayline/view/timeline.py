@@ -1,0 +1,149 @@
+"""When each thing ran, and which of them the run had to wait for."""
+
+from __future__ import annotations
+
+import bisect
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from wayline.state import trace
+from wayline.state.values import call_text
+from wayline.view.canvas import CELL, Drawing, lines, rect, stack, text, titled, width_of, wrap
+from wayline.view.run import Fold, Run
+
+_ROW, _BARS, _LABEL_CELLS, _MOST_ROWS = 19, 440, 40, 600
+_PAUSE = 1.0
+"""A gap of more seconds than this, in which nothing ran, is a pause or a crash, and is cut out."""
+
+
+@dataclass(eq=False)
+class Span:
+    label: str
+    kind: str
+    start: float
+    end: float
+    failed: bool = False
+    fold: Fold | None = None
+    inside: list[Span] = field(default_factory=list)
+    critical: bool = False
+
+
+def spans(fold: Fold, is_workflow: bool = False) -> list[Span]:
+    found = []
+    agents = {item.label for item in fold.items if isinstance(item, Fold) and not item.step}
+    for item in fold.items:
+        if isinstance(item, Fold):
+            found += _fold_span(item)
+        elif isinstance(item, trace.ModelCall):
+            found.append(Span(f"{item.role} model", "model", item.at, item.at + item.seconds))
+        elif isinstance(item, trace.Observation) and item.tool not in agents:
+            found.append(
+                Span(call_text(item.tool, item.args), "tools", item.at, item.at + item.seconds, item.status != "done")
+            )
+        elif isinstance(item, trace.Visit) and is_workflow and item.node not in agents:
+            found.append(Span(item.node, "fixed", item.at, item.at + item.seconds))
+    return sorted(found, key=lambda span: span.start)
+
+
+def _fold_span(fold: Fold) -> list[Span]:
+    """Its times come from what is inside, since after a resume a step is replayed in an instant."""
+    inside = spans(fold)
+    label, running = f"{fold.label} {fold.step or ''}", fold.status == "running"
+    starts = [span.start for span in inside] or [
+        record.at for record in fold.items if running and isinstance(record, trace.Record)
+    ]
+    if not starts:
+        return []
+    end = time.time() if running else max(span.end for span in inside)
+    kind = inside[0].kind if len(inside) == 1 and fold.step else "agent"
+    return [
+        Span(
+            label,
+            kind,
+            min(starts),
+            end,
+            fold.status not in ("done", "running"),
+            fold,
+            inside if kind == "agent" else [],
+        )
+    ]
+
+
+def mark_critical(siblings: list[Span]) -> None:
+    """Walk back from what ended last, each time to the thing that it waited for."""
+    by_end = sorted(siblings, key=lambda span: span.end)
+    ends = [span.end for span in by_end]
+    steps = {span.fold.step.id: span for span in by_end if span.fold and span.fold.step}
+    span = by_end[-1] if by_end else None
+    while span and not span.critical:
+        span.critical = True
+        mark_critical(span.inside)
+        earlier = [other for other in by_end[: bisect.bisect(ends, span.start)] if other is not span]
+        if span.fold and span.fold.step:
+            needed = span.fold.step.needs(steps)
+            earlier = [
+                other for other in earlier if not (other.fold and other.fold.step) or other.fold.step.id in needed
+            ]
+        span = earlier[-1] if earlier else None
+
+
+def _rows(siblings: list[Span], depth: int = 0) -> Iterator[tuple[int, Span]]:
+    for span in siblings:
+        yield depth, span
+        yield from _rows(span.inside, depth + 1)
+
+
+def _clock(leaves: list[Span]) -> tuple[Callable[[float], float], bool]:
+    """Seconds of running time at a moment, and whether any pause was cut out."""
+    leaves = sorted(leaves, key=lambda span: span.start)
+    resumed, removed, busy_until = [leaves[0].start], [leaves[0].start], leaves[0].start
+    for span in leaves:
+        if span.start - busy_until > _PAUSE:
+            resumed.append(span.start)
+            removed.append(removed[-1] + span.start - busy_until)
+        busy_until = max(busy_until, span.end)
+    return lambda at: at - removed[max(0, bisect.bisect(resumed, at) - 1)], len(resumed) > 1
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.1f} s" if seconds >= 1 else f"{seconds * 1000:.0f} ms"
+
+
+def timeline(run: Run) -> Drawing:
+    top = spans(run.root, is_workflow=not run.strategy)
+    mark_critical(top)
+    if not (rows := list(_rows(top))):
+        return lines(["No calls yet."], "muted")
+    clock, paused = _clock([span for _, span in rows if not span.inside])
+    total = max(max(clock(span.end) for _, span in rows), 1e-3)
+    shown = [(min(depth, 8), span) for depth, span in rows[:_MOST_ROWS]]
+    labels = [wrap(span.label, _LABEL_CELLS - 2 * depth, 1)[0] for depth, span in shown]
+    left = max(width_of(label) + 2 * CELL * depth for label, (depth, _) in zip(labels, shown, strict=True)) + 16
+    parts = [rect(left + _BARS * n / 4, _ROW, 0.6, _ROW * len(shown), "rule") for n in range(5)]
+    parts += [text(left + _BARS * n / 4, 8, duration(total * n / 4) if n else "0", "muted", "middle") for n in range(5)]
+    for number, (label, (depth, span)) in enumerate(zip(labels, shown, strict=True), 1):
+        y, start, end = _ROW * number, clock(span.start), clock(span.end)
+        x, width = left + _BARS * start / total, max(2, _BARS * (end - start) / total)
+        bar = rect(
+            x,
+            y + 3,
+            width,
+            _ROW - 6,
+            span.kind,
+            "replan" if span.critical else "muted",
+            f'stroke-width="{2 if span.critical else 0.7}"',
+        )
+        words = text(2 * CELL * depth, y + _ROW / 2, label, "bad" if span.failed else "ink")
+        parts.append(
+            titled(
+                span.label, bar + words + text(left + _BARS + 70, y + _ROW / 2, duration(end - start), "muted", "end")
+            )
+        )
+    notes = ["Failures are red."] * any(span.failed for _, span in shown) + ["Pauses are cut out."] * paused
+    notes += [f"{len(rows) - len(shown)} more rows are left out."] * (len(rows) > len(shown))
+    sample = Drawing(24, 16, rect(0, 2, 24, 12, None, "replan", 'stroke-width="2"'))
+    key = stack(
+        [sample, lines([" ".join(["The critical path: what the run waited for.", *notes])], "muted")], 6, across=True
+    )
+    return stack([Drawing(left + _BARS + 72, _ROW * (len(shown) + 1), "".join(parts)), key], 8)
