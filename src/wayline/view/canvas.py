@@ -104,4 +104,5 @@ def stack(parts: list[Drawing], gap: float = 10, *, across: bool = False) -> Dra
         placed.append(f'<g transform="translate({at * across:.1f} {at * (not across):.1f})">{part.content}</g>')
         at += (part.width if across else part.height) + gap
     breadth, length = max((part.height if across else part.width for part in parts), default=0), max(0, at - gap)
-    return Drawing(*((length, breadth) if across else (breadth, length)), "".join(placed))
+    width, height = (length, breadth) if across else (breadth, length)
+    return Drawing(width, height, "".join(placed))

@@ -105,7 +105,8 @@ def _status(status: str) -> str:
 
 def log(fold: Fold, room: int) -> str:
     rows = [_fold(item, room) if isinstance(item, Fold) else _row(item, room) for item in fold.items]
-    if fold.result and not (fold.step and fold.step.tool and fold.status == "done"):
+    said = [item.value for item in fold.items if isinstance(item, trace.Observation)]
+    if fold.result and fold.result.value not in said[-1:]:
         rows.append(_line(fold.status, as_text(fold.result.value), room))
     return "".join(rows)
 
