@@ -22,6 +22,10 @@ from wayline.nodes.runtime.meter import Meter
 from wayline.nodes.runtime.scope import RUN, Audience, Run
 from wayline.state.budget import Usage
 from wayline.state.errors import AuthorError, ResumeError
+from wayline.state.inputs import checked_inputs
+from wayline.state.plan import Plan
+from wayline.state.references import fill_in
+from wayline.state.values import as_text, plain
 
 if TYPE_CHECKING:
     from wayline.graphs.compiled import Graph
@@ -46,7 +50,7 @@ class Opening:
     async def open(self) -> None:
         graph, nested = self.graph, internals.is_nested(self._full)
         if graph.setup and self.input is not None and not isinstance(self.input, Command):
-            self.input = _checked_input(self.input)
+            self.input = _checked_input(self.input, graph.setup.plan)
         self._full = internals.claim_namespace(self._full)
         saver = internals.checkpointer(self._full, graph.checkpointer) if graph.checkpointer is not False else None
         saver = saver if isinstance(saver, BaseCheckpointSaver) else None
@@ -169,17 +173,23 @@ class Opening:
             del _running[self._thread]
 
 
-def _checked_input(given: Any) -> Any:
+def _checked_input(given: Any, plan: Plan | None) -> Any:
     given = {"task": given} if isinstance(given, str) else given
     given = given if isinstance(given, Mapping) else getattr(given, "__dict__", {})
     task, messages = given.get("task"), given.get("messages") or []
     if task is not None and not isinstance(task, str):
         raise AuthorError(f"The task must be text, not {type(task).__name__}.")
+    if (inputs := plain(given.get("inputs"))) is not None and plan:
+        if problems := checked_inputs(plan, inputs) if isinstance(inputs, dict) else ["they must be a dict"]:
+            raise AuthorError(
+                f"The inputs do not fit the plan, which takes {list(plan.inputs)}: {'; '.join(problems)}."
+            )
+        task = task or (None if messages else fill_in(plan.task, inputs, (), False) or as_text(inputs))
     messages = convert_to_messages(messages if isinstance(messages, list) else [messages])
     asked = next((message.content for message in reversed(messages) if message.type == "human"), "")
     if not (task or "").strip() and not (asked.strip() if isinstance(asked, str) else asked):
         raise AuthorError(NO_TASK)
-    return {"task": task, "messages": messages}
+    return {"task": task, "messages": messages, **({"inputs": inputs} if plan else {})}
 
 
 def _by_id(resume: Any, pending: dict[str, Any], journal: Journal) -> dict[str, Any] | None:

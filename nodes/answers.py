@@ -35,7 +35,7 @@ async def solve(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     found = findings(state, scope.run.path, setup.tools) + (loose_ends(state, scope.run.path) if stopped else "")
     text = "\n\n".join(filter(None, [found, state["stop_detail"] if stopped else "", briefing(state)]))
     prompt = setup.prompts.best_effort if stopped else setup.prompts.solver
-    messages = [*as_turns(setup.prompts.solver_examples, ANSWERS), *briefed(state, text)]
+    messages = [*as_turns(setup.prompts.solver_examples, ANSWERS[:1] if setup.plan else ANSWERS), *briefed(state, text)]
     request = setup.request("solver", prompt, messages, reserve=not setup.depth, visible=_shown, verbatim=True)
     try:
         answer, reply = await ask(scope, request, lambda reply: (_prose(reply), reply), tries=1 if stopped else 3)

@@ -27,7 +27,15 @@ _UNANSWERED = {"answer": "", "output": None, "stop_detail": "", "passed": None, 
 
 def clean_slate(state: AgentState) -> AgentState:
     """What an attempt starts from. Only what was set is written, since each key adds to every checkpoint."""
-    blank: dict[str, Any] = {**_UNANSWERED, "results": {}, "setback": "", "pending": None, "task": None, "lessons": []}
+    blank: dict[str, Any] = {
+        **_UNANSWERED,
+        "results": {},
+        "setback": "",
+        "pending": None,
+        "task": None,
+        "inputs": None,
+        "lessons": [],
+    }
     return cast(
         "AgentState",
         {key: blank[key] for key in blank if state.get(key, blank[key]) != blank[key]} | {"stop_reason": None},
@@ -50,7 +58,7 @@ async def begin(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     asked = next((message for message in reversed(messages) if message.type == "human"), None)
     if asked is None or not (goal := text_of(asked).strip() or "See the attachment." * isinstance(asked.content, list)):
         raise AuthorError(NO_TASK)
-    scope.log(Started(task=goal, strategy=setup.strategy.name))
+    scope.log(Started(task=goal, strategy=setup.strategy.name, inputs=state.get("inputs")))
     appends = len(messages) >= len(stored) and all(a is b for a, b in zip(stored, messages, strict=False))
     written = messages[len(stored) :] if appends else [cast("Any", RemoveMessage(REMOVE_ALL_MESSAGES)), *messages]
     progress = Progress(first_message=len(messages) - 1)

@@ -7,7 +7,7 @@ from wayline.nodes.llm.protocols import closed_object
 from wayline.nodes.setup import Setup
 from wayline.nodes.tools.tool import Toolbox
 from wayline.state.plan import Plan, Step, refuse
-from wayline.state.references import paths
+from wayline.state.references import TASK, paths
 from wayline.state.trace import StepResult
 from wayline.state.values import choices
 
@@ -59,7 +59,7 @@ def _with_references(schema: dict[str, Any]) -> dict[str, Any]:
 
 def checked(plan: Plan, tools: Toolbox) -> Plan:
     """The plan with its tools' own names and parameters. Raises `PlanError` with all that is wrong."""
-    problems, ids = plan.problems(), {step.id for step in plan.steps}
+    problems, ids = plan.problems(), {TASK, *plan.inputs, *(step.id for step in plan.steps)}
     steps = []
     for step in plan.steps:
         if step.tool and (tool := tools.find(step.tool)):

@@ -4,6 +4,7 @@ from typing import Any
 
 from wayline.nodes.conversation import briefed, briefing
 from wayline.nodes.evidence import observed_steps, report
+from wayline.nodes.fixed_plan import fitted
 from wayline.nodes.llm.prompts import GOAL_PLANS, TOOL_PLANS, as_turns
 from wayline.nodes.llm.reply import CUT_OFF, Reply
 from wayline.nodes.llm.structured import ask_json
@@ -26,7 +27,12 @@ async def plan(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     """Plan the task, or what is left of it. Outcomes: `planned`, `stop`."""
     before, setback, results = state.get("plan"), state.get("setback", ""), state.get("results", {})
     if setup.plan and before is None and state["progress"].attempt == 1:
-        return {"plan": scope.log(Planned(plan=setup.plan)).plan, "outcome": "planned"}
+        fixed = await fitted(setup, setup.plan, state, scope)
+        if isinstance(fixed, Plan):
+            return {"plan": scope.log(Planned(plan=fixed)).plan, "outcome": "planned"}
+        if setup.strategy.replan == "never":
+            return stop("failed", f"The plan does not fit the task. {fixed}")
+        scope.log(Repair(text=f"Planning afresh, since the fixed plan does not fit. {fixed}"))
     if before is None and setback:
         scope.log(Routed(to="hybrid", reason=setback))
         results = observed_steps(state, scope.run.path)

@@ -15,6 +15,7 @@ from wayline.state.literals import find_object
 from wayline.state.schema import AgentState
 from wayline.state.trace import Routed
 from wayline.state.values import as_text, clip
+from wayline.state.wording import mentions
 
 _CHOICES = ["direct", "react", "hybrid"]
 
@@ -37,7 +38,10 @@ async def route(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
         )
     except ReplyError:
         choice = {"route": "react", "reason": "The router gave no usable reply."}
-    return {"outcome": scope.log(Routed(to=choice["route"], reason=as_text(choice.get("reason", "")))).to}
+    to, reason = choice["route"], as_text(choice.get("reason", ""))
+    if to == "direct" and any(mentions(reason, name) for name in setup.tools):
+        to = "react"  # ReAct can still answer at once, but `direct` would have to make the tool's result up
+    return {"outcome": scope.log(Routed(to=to, reason=reason)).to}
 
 
 def _read(reply: Reply) -> dict[str, Any]:

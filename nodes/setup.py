@@ -84,7 +84,12 @@ class Setup:
 
     @functools.cached_property
     def needs_approval(self) -> frozenset[str]:
-        return self.approve | {tool.name for tool in self.tools.values() if tool.policy.needs_approval}
+        marked = {
+            name
+            for step in (self.plan.steps if self.plan else ())
+            if step.approve and (name := step.tool or step.agent)
+        }
+        return self.approve | marked | {tool.name for tool in self.tools.values() if tool.policy.needs_approval}
 
     def request(self, role: str, prompt: str, messages: list[AnyMessage], **settings: Any) -> Request:
         """What is stable comes first, so that providers' prompt caches hit."""

@@ -48,7 +48,10 @@ class StepRunner:
     def _arguments(self, step: Step) -> dict[str, Any]:
         tool = self.setup.tools.get(step.tool or "")
         args = resolve(step.args, self.values)
-        return {name: as_text(v) if tool and tool.takes_text(name) and v is not None else v for name, v in args.items()}
+        return {
+            name: tool.coerce(name, value) if tool and value != step.args[name] else value
+            for name, value in args.items()
+        }
 
     def _with_inputs(self, step: Step) -> str:
         """A step's own text with references filled in, and the results of the other steps that it waits for."""

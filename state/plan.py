@@ -12,14 +12,15 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from wayline.state.errors import PlanError
-from wayline.state.plan_text import read_plan
-from wayline.state.references import STEP_ID, references, rename
+from wayline.state.plan_text import read_plan, write_yaml
+from wayline.state.references import STEP_ID, TASK, references, rename
 from wayline.state.values import call_text, choices, plain
 
 MAX_STEPS = 5000
 FORMAT = 1
 """The version of plan files."""
 
+InputKind = Literal["text", "number"]
 StepKind = Literal["tool", "llm", "agent", "plan"]
 
 
@@ -44,6 +45,8 @@ class Step(_Data):
     """The specialist to hand the goal to: an agent among the tools."""
     after: list[str] = Field(default_factory=list)
     """Steps to wait for, besides those that this one refers to."""
+    approve: bool = False
+    """Calls of this step's tool wait for a person, as if it were in `approve=`."""
 
     @field_validator("args")
     @classmethod
@@ -87,6 +90,12 @@ class Plan(_Data):
     steps: list[Step]
     answer: str | None = None
     """The answer as a template, such as `#E3`. With it there is no solver call."""
+    inputs: dict[str, InputKind] = Field(default_factory=dict)
+    """Values that each run brings, by name. Steps refer to them as `#name`."""
+    task: str | None = None
+    """The wording of the tasks that the plan is for, such as `How warm is #city?`."""
+    notes: list[str] = Field(default_factory=list)
+    """For people: what `freeze` was unsure of."""
     cut_off: list[str] = Field(default_factory=list)
     """Steps that `parse` found begun but not finished. A plan with any does not run."""
 
@@ -106,7 +115,7 @@ class Plan(_Data):
     @classmethod
     def from_data(cls, data: dict[str, Any]) -> Plan:
         """Make a plan from what JSON or YAML held. Steps without an id are numbered."""
-        data = dict(data)
+        data = _lowered(data)
         if (version := data.pop("version", FORMAT)) != FORMAT:
             raise PlanError(f"The plan has format version {version!r}, and this Wayline reads {FORMAT}. Upgrade it.")
         if isinstance(steps := data.get("steps"), list):
@@ -122,6 +131,12 @@ class Plan(_Data):
         """What a plan file holds."""
         return {"version": FORMAT, **self.model_dump(exclude_defaults=True)}
 
+    def to_yaml(self) -> str:
+        """The text of a plan file, for a person to review and edit."""
+        data = self.to_data()
+        order = [key for key in ("version", "notes", "task", "inputs", "steps", "answer", "cut_off") if key in data]
+        return write_yaml({key: data[key] for key in order})
+
     def dependencies(self) -> dict[str, list[str]]:
         """For each step, the steps that it waits for."""
         ids = {step.id for step in self.steps}
@@ -133,6 +148,8 @@ class Plan(_Data):
             return [_too_long(len(self.steps))]
         needs = self.dependencies()
         found = [f"Step {id} is cut off. Write it out in full." for id in self.cut_off]
+        bad = [name for name in self.inputs if name in (TASK, *needs) or not re.fullmatch(rf"(?!E\d+$){STEP_ID}", name)]
+        found += [f"An input cannot be named {name!r}. Use a plain word that is no step's id." for name in bad]
         counts = Counter(step.id for step in self.steps)
         found += [f"{n} steps have the id {id}. Give each its own." for id, n in counts.items() if n > 1]
         users = {f"Step {id}": ids for id, ids in needs.items()} | {"The answer": [*references(self.answer, needs)]}
@@ -169,11 +186,16 @@ def _too_long(count: int) -> str:
     return f"The plan has {count:,} steps, and the limit is {MAX_STEPS:,}. Split it, or let one tool take a batch."
 
 
+def _lowered(data: dict[str, Any]) -> dict[str, Any]:
+    lowered = {key.strip().lower(): value for key, value in data.items()}
+    return lowered if len(lowered) == len(data) else dict(data)
+
+
 def _tidy(step: Any, number: int) -> Any:
     """Even out spellings that mean one thing: `#E1` or `1` as an id, one name for a list, null for absent."""
     if not isinstance(step, dict):
         return step
-    step = {"id": number, **{key: value for key, value in step.items() if value is not None}}
+    step = {"id": number, **{key: value for key, value in _lowered(step).items() if value is not None}}
     after = step.get("after", [])
     return {**step, "id": _id(step["id"]), "after": [_id(id) for id in (after if isinstance(after, list) else [after])]}
 

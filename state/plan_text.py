@@ -15,9 +15,9 @@ SOLE_INPUT = "input"
 _STEP = re.compile(r"(?<![\w#])#(E\d{1,9})[*`]{0,3}[ \t]{0,9}[=＝]")
 _CALL = re.compile(r"[ \t*`]{0,9}([^\W\d][\w .-]{0,80})\[")
 _STRUCTURED = re.compile(
-    r"""^[ \t{]{0,80}["']?steps["']?[ \t]{0,9}:|\{\s{0,80}"steps"|\A\s*(?:\{|\[\s*\{|- id:)""", re.M
+    r"""^[ \t{]{0,80}["']?steps["']?[ \t]{0,9}:|\{\s{0,80}"steps"|\A\s*(?:\{|\[\s*\{|- id:)""", re.M | re.I
 )
-_YAML = re.compile(r"^(?:steps[ \t]{0,9}:|- )", re.M)
+_YAML = re.compile(r"^(?:steps[ \t]{0,9}:|- )", re.M | re.I)
 _FENCE = re.compile(r"^```.*$", re.M)
 
 
@@ -32,7 +32,7 @@ def read_plan(text: str) -> dict[str, Any]:
         if body.lstrip().startswith("["):
             data = read_value(body)
         else:
-            data = _read_yaml(body) if _YAML.search(body) else find_object(body)
+            data = read_yaml(body) if _YAML.search(body) else find_object(body)
     except ReplyError as error:
         raise PlanError(f"The plan cannot be read. {error}") from None
     if not isinstance(data, dict | list):
@@ -101,7 +101,16 @@ for _tag, _pattern in {
     _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(rf"(?:{_pattern})\Z"), None)
 
 
-def _read_yaml(text: str) -> Any:
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+def write_yaml(data: Any) -> str:
+    return str(yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=116))
+
+
+def read_yaml(text: str) -> Any:
     try:
         _check_tokens(text)
         return plain(yaml.load(text, _Loader))
@@ -123,7 +132,9 @@ def _check_tokens(text: str) -> None:
             raise yaml.MarkedYAMLError(problem=problem, problem_mark=token.start_mark)
         # What lies between two tokens is space and comments. An unquoted reference is read as a comment.
         skipped = text[read_to : token.start_mark.index].split("\n", 1)[0]
-        if read_to and (lost := re.match(r"[ \t]*(#E\d+)", skipped)):
+        if read_to and text[read_to - 1] != "\n" and (lost := re.match(r"[ \t]*(#\w+)", skipped)):
             line = text.count("\n", 0, read_to) + 1
-            raise ValueError(f"on line {line}, {lost[1]} starts a comment. Put the whole value in quotes.")
+            raise ValueError(
+                f"on line {line}, {lost[1]} starts a comment. Quote the value, or put a space after the #."
+            )
         read_to = max(read_to, token.end_mark.index)

@@ -2,13 +2,15 @@
 
 import json
 import re
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from typing import Any
 
 from wayline.state.errors import PlanError
 from wayline.state.values import as_text, clip
 
 STEP_ID = r"[A-Za-z_][A-Za-z0-9_]*"
+TASK = "task"
+"""In a fixed plan, `#task` is the text of the task."""
 _PART = r"""\.(?:[^\W\d]\w*|\d+(?!\w))|\[-?\d{1,9}\]|\["[^"\n]{0,200}"\]|\['[^'\n]{0,200}'\]"""
 _PARTS = re.compile(_PART)
 _REFERENCE = re.compile(rf"(?P<escape>#)?#(?P<id>{STEP_ID})(?P<path>(?:{_PART})*)")
@@ -42,11 +44,7 @@ def resolve(value: Any, results: Mapping[str, Any]) -> Any:
             return match.group()
         return match.group()[1:] if match["escape"] else _follow(match, results)
 
-    def fill_text(text: str) -> Any:
-        whole = _REFERENCE.fullmatch(text)
-        return fill(whole) if whole else _REFERENCE.sub(lambda match: as_text(fill(match)), text)
-
-    return _map_text(value, fill_text)
+    return _substitute(value, fill)
 
 
 def rename(value: Any, new_ids: Mapping[str, str]) -> Any:
@@ -57,6 +55,43 @@ def rename(value: Any, new_ids: Mapping[str, str]) -> Any:
         return match.group() if match["escape"] else f"#{moved}"
 
     return _map_text(value, lambda text: _REFERENCE.sub(swap, text))
+
+
+def escaped(value: Any, ids: Container[str]) -> Any:
+    """A value in which nothing counts as a reference any more."""
+    return _map_text(
+        value, lambda text: _REFERENCE.sub(lambda match: "#" * _names_step(match, ids) + match.group(), text)
+    )
+
+
+def fill_in(value: Any, inputs: Mapping[str, Any], ids: Container[str], keep_type: bool) -> Any:
+    """Write inputs in, and leave references to steps for later. An input's own text never becomes a reference."""
+
+    def fill(match: re.Match[str]) -> Any:
+        if match["id"] not in inputs or match["id"] in ids:
+            return match.group()
+        return match.group()[1:] if match["escape"] else escaped(_follow(match, inputs), ids)
+
+    return _substitute(value, fill, keep_type)
+
+
+def text_between(value: Any, ids: Container[str]) -> list[str]:
+    """What a value holds besides its references."""
+    if isinstance(value, dict | list):
+        return [
+            text for item in (value.values() if isinstance(value, dict) else value) for text in text_between(item, ids)
+        ]
+    text = as_text(value)
+    edges = [edge for m in _REFERENCE.finditer(text) if _names_step(m, ids) and not m["escape"] for edge in m.span()]
+    return [text[start:end] for start, end in zip([0, *edges[1::2]], [*edges[::2], len(text)], strict=True)]
+
+
+def _substitute(value: Any, fill: Callable[[re.Match[str]], Any], keep_type: bool = True) -> Any:
+    def fill_text(text: str) -> Any:
+        whole = _REFERENCE.fullmatch(text) if keep_type else None
+        return fill(whole) if whole else _REFERENCE.sub(lambda match: as_text(fill(match)), text)
+
+    return _map_text(value, fill_text)
 
 
 def _map_text(value: Any, change: Any) -> Any:
@@ -73,7 +108,7 @@ def _follow(match: re.Match[str], results: Mapping[str, Any]) -> Any:
     value, path = results[match["id"]], match["path"]
     for part in _PARTS.finditer(path):
         key = part.group()[1:] if part.group()[0] == "." else part.group()[1:-1].strip("\"'")
-        value = _structured(value)
+        value = structured(value)
         if isinstance(value, dict) and key in value:
             value = value[key]
         elif isinstance(value, list) and re.fullmatch(r"-?\d{1,9}", key) and -len(value) <= int(key) < len(value):
@@ -87,7 +122,7 @@ def _follow(match: re.Match[str], results: Mapping[str, Any]) -> Any:
     return value
 
 
-def _structured(value: Any) -> Any:
+def structured(value: Any) -> Any:
     """Many tools return their JSON as text."""
     if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
         try:

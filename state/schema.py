@@ -59,6 +59,8 @@ class AgentInput(TypedDict, total=False):
     """A task, or a conversation that ends with one."""
 
     task: str | None
+    inputs: dict[str, Any] | None
+    """Values for a fixed plan's inputs. With them, the task may be left out."""
     messages: Messages
 
 

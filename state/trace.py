@@ -34,6 +34,8 @@ class Started(Record):
     kind = "start"
     task: str
     strategy: str
+    inputs: dict[str, Any] | None = None
+    """The inputs that the caller gave for a fixed plan."""
 
 
 @dataclass(kw_only=True)

@@ -48,6 +48,9 @@ class Prompts:
     replanner: str = (
         "Plan only the steps that are still needed, and do not repeat a failed one. If none are, give none."
     )
+    read_inputs: str = (
+        "Copy each input's value from the user's task into a JSON object. Use null for one that is absent."
+    )
     llm_step: str = "Reply with only what is asked for, since a program reads your reply."
     solver: str = (
         f"Answer the task from the results, briefly: first the facts, then what follows from them. {_LANGUAGE} "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 import inspect
@@ -19,7 +20,8 @@ from langgraph.prebuilt import InjectedStore, ToolRuntime
 from langgraph.pregel import Pregel
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from wayline.state.errors import AuthorError
+from wayline.state.errors import AuthorError, ReplyError
+from wayline.state.literals import read_value
 from wayline.state.plan_text import SOLE_INPUT
 from wayline.state.references import references
 from wayline.state.values import as_text, choices, clip, digest
@@ -122,6 +124,20 @@ class Tool:
             main = self.schema.get("required") or list(self.parameters)[:1]
             args = {main[0]: args[SOLE_INPUT]} if len(main) == 1 else args
         return {k: as_text(v) if type(v) in (int, float) and self.takes_text(k) else v for k, v in args.items()}
+
+    def coerce(self, name: str, value: Any) -> Any:
+        """A referenced result as a parameter takes it: data as text, or an llm step's text as data."""
+        if self.takes_text(name):
+            return value if value is None else as_text(value)
+        kind = _type(self.parameters.get(name, {}))
+        if (
+            isinstance(value, str)
+            and re.match(r"integer|number|boolean|array|object|[\[{]", kind)
+            and "|string" not in kind
+        ):
+            with contextlib.suppress(ReplyError):
+                return read_value(value)
+        return value
 
     def takes_text(self, name: str) -> bool:
         return _type(self.parameters.get(name, {})) in ("string", "string|null")

@@ -4,6 +4,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from wayline.comparing import compare
+    from wayline.freezing import freeze
     from wayline.graphs.agent import build_agent
     from wayline.graphs.workflow import Workflow
     from wayline.models import chat_model
@@ -24,7 +26,9 @@ __all__ = [
     "Workflow",
     "build_agent",
     "chat_model",
+    "compare",
     "draw",
+    "freeze",
 ]
 
 # Imported on first use, so that `wayline --help` does not load LangChain.
@@ -38,7 +42,9 @@ _HOMES = {
     "Workflow": "graphs.workflow",
     "build_agent": "graphs.agent",
     "chat_model": "models",
+    "compare": "comparing",
     "draw": "view",
+    "freeze": "freezing",
 }
 
 if not TYPE_CHECKING:

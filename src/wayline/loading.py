@@ -35,6 +35,13 @@ def load_graph(spec: str) -> Pregel[Any, Any, Any, Any]:
     return found
 
 
+def load_function(spec: str) -> Any:
+    source, _, name = spec.rpartition(":")
+    if not callable(found := getattr(_module(source), name, None)):
+        raise AuthorError(f"{source} has no function {name!r}.")
+    return found
+
+
 def load_tools(source: str) -> list[Any]:
     """A file's `tools` list, or else its public functions and its LangChain tools."""
     module = _module(source)

@@ -229,3 +229,8 @@ def test_nodes_work_in_a_plain_state_graph_and_keep_the_budget(run):
     assert (result["answer"], result["usage"].model_calls, result["stop_reason"]) == ("8", 3, "done")
     result = run(by_hand.build(ScriptedModel(lambda messages: "7")), "go")
     assert (result["stop_reason"], result["usage"].model_calls) == ("budget", 30)
+
+
+def test_auto_does_not_go_direct_when_its_reason_names_a_tool():
+    model = ScriptedModel([{"reason": "one call of stock", "route": "direct"}, "a"])
+    assert "think" in visits(build_agent(model, Shop().tools, strategy="auto").invoke("go"))

@@ -85,6 +85,55 @@ def draw(
     drawing.draw(what, out, expand, db)
 
 
+@app.command()
+def compare(
+    tasks: Annotated[Path, Argument(help="A JSONL, JSON, YAML or CSV file of `task` and `expected`.")],
+    graphs: Annotated[list[str] | None, Argument(help="Graphs to compare, as file.py:name.")] = None,
+    strategy: Annotated[
+        list[str] | None, Option(help="Strategies, with commas or repeated.  [default: react,rewoo,hybrid]")
+    ] = None,
+    plan: Annotated[list[str] | None, Option(help="A plan file to compare too. May be repeated.")] = None,
+    model: Model = None,
+    tools: Tools = None,
+    scorer: Annotated[
+        str, Option(help="contains, exact, f1, number, number:TOLERANCE, judge, or file.py:function.")
+    ] = "contains",
+    repeats: Annotated[int, Option(min=1, help="How often each task is run.")] = 1,
+    concurrency: Annotated[int, Option(min=1, help="How many runs go on at once.")] = 4,
+    save: Annotated[
+        Path | None, Option(help="Where results are kept as they come.  [default: TASKS.runs.jsonl]")
+    ] = None,
+    out: Annotated[list[Path] | None, Option("--out", "-o", help="Write the report as .json, .csv or .html.")] = None,
+    json: Json = False,
+) -> None:
+    """Measure strategies, plans or graphs on your own tasks. Run it again to go on after a kill."""
+    from wayline.cli import measuring
+
+    measuring.compare(
+        tasks,
+        measuring.Contenders(graphs, strategy, plan, model, tools),
+        scorer,
+        repeats,
+        concurrency,
+        save,
+        out or [],
+        json,
+    )
+
+
+@app.command()
+def freeze(
+    runs: Annotated[list[str], Argument(help="Stored threads, files from `run --json`, or a comparison's saved runs.")],
+    agent: Annotated[str | None, Option(help="Of a comparison's saved runs, freeze this agent's.")] = None,
+    out: Annotated[Path | None, Option("--out", "-o", help="The YAML file to write.  [default: print it]")] = None,
+    db: Database = DEFAULT_DB,
+) -> None:
+    """Turn successful runs into a plan file, for `run --plan`."""
+    from wayline.cli import measuring
+
+    measuring.freeze(runs, agent, out, db)
+
+
 def main() -> None:
     try:
         app(prog_name="wayline")

@@ -9,6 +9,7 @@ from langgraph.types import Interrupt
 from rich.console import Console
 from rich.text import Text
 
+from wayline.records import to_json
 from wayline.state import trace
 from wayline.state.values import as_text, call_text, clip, plain
 
@@ -76,10 +77,7 @@ class Printer:
         shown = ("answer", "output", "stop_reason", "stop_detail", "passed", "usage", "plan", "trace", "messages")
         result = {key: value for key, value in state.items() if key in shown or not is_agent}
         if self.as_json:
-            records = [
-                {"kind": r.kind, **plain(r)} if isinstance(r, trace.Record) else r for r in result.get("trace", [])
-            ]
-            print(json.dumps(plain({"thread": thread, **result, "trace": records})))
+            print(json.dumps(to_json({"thread": thread, **result})))
             return
         own = [f"{key}: {as_text(plain(value))}" for key, value in result.items() if key not in ("usage", "trace")]
         self.out.print(Text("\n" + printable(result["answer"] if is_agent else "\n".join(own)) + "\n", "bold"))

@@ -1,0 +1,51 @@
+"""Fit a fixed plan to the task at hand."""
+
+from typing import Any
+
+from langchain_core.messages import HumanMessage
+
+from wayline.nodes.llm.call import Request
+from wayline.nodes.llm.context import arrange
+from wayline.nodes.llm.protocols import closed_object
+from wayline.nodes.llm.structured import ask_json
+from wayline.nodes.runtime.scope import Scope
+from wayline.nodes.setup import Setup
+from wayline.state.errors import ReplyError
+from wayline.state.inputs import bound, matched, misfit, typed
+from wayline.state.literals import find_object
+from wayline.state.plan import Plan
+from wayline.state.schema import AgentState
+from wayline.state.trace import Started
+
+
+async def fitted(setup: Setup, fixed: Plan, state: AgentState, scope: Scope) -> Plan | str:
+    """The plan with its inputs written in, or why it does not fit."""
+    task = state["goal"]
+    given = next((record.inputs for record in state["trace"] if isinstance(record, Started)), None)
+    if given is not None or (not fixed.inputs and fixed.task is None):
+        return bound(fixed, typed(fixed, given or {}), task)
+    if (inputs := matched(fixed, task)) is not None:
+        return bound(fixed, inputs, task)
+    try:
+        inputs = await _read_inputs(setup, fixed, task, scope) if fixed.inputs else {}
+    except ReplyError as error:
+        return f"The plan's inputs could not be read from the task. {error}"
+    if inputs is None:
+        return "The task is not of the kind that the plan was made for."
+    # Another wording may be another question. The solver reads it, and can say that the results fall short.
+    unsure = fixed.model_copy(update={"answer": None}) if fixed.task else fixed
+    return misfit(fixed, task, inputs) or bound(unsure, typed(fixed, inputs), task)
+
+
+async def _read_inputs(setup: Setup, fixed: Plan, task: str, scope: Scope) -> dict[str, Any] | None:
+    fields = {name: {"type": "number" if kind == "number" else "string"} for name, kind in fixed.inputs.items()}
+    about = [f"Pattern: {fixed.task}" * bool(fixed.task), f"Inputs: {', '.join(fields)}"]
+    messages = arrange([setup.prompts.read_inputs, "\n".join(filter(None, about))], [HumanMessage(task)])
+    schema = closed_object(**{name: {"anyOf": [kind, {"type": "null"}]} for name, kind in fields.items()})
+    read = await ask_json(
+        scope,
+        Request(setup.models.get("planner", setup.model), "inputs", messages),
+        schema,
+        lambda reply: find_object(reply.text),
+    )
+    return None if all(value is None for value in read.values()) else {name: read.get(name) for name in fields}

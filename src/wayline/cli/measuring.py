@@ -1,0 +1,102 @@
+"""`wayline compare` and `wayline freeze`."""
+
+import json
+import re
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import typer
+
+from wayline import comparing, freezing, scorers
+from wayline.cli.printing import one_line, printable
+from wayline.cli.recipe import Recipe
+from wayline.cli.threads import Threads
+from wayline.comparing.report import checked_path
+from wayline.comparing.running import saved_lines
+from wayline.loading import load_function, load_graph
+from wayline.models import chat_model
+from wayline.reading import read_text
+from wayline.records import from_json
+from wayline.state.errors import AuthorError, WaylineError
+from wayline.state.values import choices
+
+
+@dataclass
+class Contenders:
+    graphs: list[str] | None
+    strategies: list[str] | None
+    plans: list[str] | None
+    model: str | None
+    tools: list[str] | None
+
+    def build(self) -> dict[str, Any]:
+        given = self.strategies or ([] if self.graphs or self.plans else ["react,rewoo,hybrid"])
+        names = [name.strip() for each in given for name in each.split(",")]
+        agents = {name: Recipe(strategy=name, model=self.model, tools=self.tools).build() for name in names}
+        agents |= {plan: Recipe(plan=plan, model=self.model, tools=self.tools).build() for plan in self.plans or ()}
+        return agents | {spec: load_graph(spec) for spec in self.graphs or ()}
+
+
+def compare(
+    tasks: Path,
+    contenders: Contenders,
+    scorer: str,
+    repeats: int,
+    concurrency: int,
+    save: Path | None,
+    out: list[Path],
+    as_json: bool,
+) -> None:
+    listed, targets = comparing.read_tasks(tasks), [checked_path(path) for path in out]
+    if tasks.resolve() in [target.resolve() for target in targets]:
+        raise AuthorError(f"The report would overwrite {tasks}. Name another file.")
+    save = save or tasks.with_name(f"{tasks.name}.runs.jsonl")
+    print(f"Runs are kept in {save}, and those that are there are not run again.", file=sys.stderr)
+    score = _scorer(scorer, contenders.model)
+    report = comparing.compare(
+        contenders.build(), listed, scorer=score, repeats=repeats, concurrency=concurrency, save=save
+    )
+    print(report.to_json() if as_json else printable(str(report)))
+    for target in targets:
+        report.save(target)
+    if errors := [
+        trial.result["stop_detail"] for trial in report.trials if trial.result["stop_reason"] in ("error", "unscored")
+    ]:
+        print(f"{len(errors)} runs ended in an error. The first: {one_line(errors[0], 600)}", file=sys.stderr)
+    raise typer.Exit(len(errors) == len(report.trials))
+
+
+def _scorer(name: str, model: str | None) -> Any:
+    if tolerance := re.fullmatch(r"number:(\d*\.?\d+)", name):
+        return scorers.number(float(tolerance[1]))
+    return scorers.judge(chat_model(model)) if name == "judge" else load_function(name) if ":" in name else name
+
+
+def freeze(runs: list[str], agent: str | None, out: Path | None, db: Path) -> None:
+    if out and (out.exists() or not out.parent.is_dir()):
+        raise AuthorError(f"{out} exists, and may hold a person's edits, or its folder does not. Name another file.")
+    plan = freezing.freeze([result for name in runs for result in _results(name, agent, db)])
+    if out is None:
+        print(plan.to_yaml(), end="")
+        return
+    out.write_text(plan.to_yaml(), encoding="utf-8")
+    print(printable("\n".join([str(plan), *(f"Check: {note}" for note in plan.notes), f"Wrote {out}"])))
+
+
+def _results(name: str, agent: str | None, db: Path) -> list[dict[str, Any]]:
+    if name.endswith(".jsonl") and Path(name).is_file():
+        entries = saved_lines(Path(name))
+        agents = list(dict.fromkeys(entry["agent"] for entry in entries))
+        if (agent := agent or (agents[0] if len(agents) == 1 else None)) not in agents:
+            raise AuthorError(f"Say whose runs to freeze, with --agent. {choices(agent or '', agents)}")
+        return [from_json(entry["result"]) for entry in entries if entry["agent"] == agent and entry["score"] == 1]
+    if not name.endswith((".json", ".jsonl")):
+        return [Threads(db).result(name)]
+    try:
+        return [from_json(json.loads(read_text(name)))]
+    except WaylineError:
+        raise
+    except (ValueError, LookupError, TypeError):
+        raise AuthorError(f"{name} is not what `wayline run --json` printed for a finished run.") from None

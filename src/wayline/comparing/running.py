@@ -1,0 +1,221 @@
+"""`compare`: run every agent on every task, and keep each result as it comes."""
+
+import inspect
+import json
+import os
+import time
+import uuid
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from langgraph.pregel import Pregel
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+from wayline import scorers
+from wayline.comparing.report import Report, Trial
+from wayline.comparing.tasks import checked_task, read_tasks
+from wayline.graphs.compiled import Graph
+from wayline.nodes.llm.facts import name_of
+from wayline.nodes.runtime.effects import in_thread
+from wayline.records import from_json, to_json
+from wayline.state.budget import Usage
+from wayline.state.errors import AgentStopped, AuthorError
+from wayline.state.values import as_text, choices, digest, plain
+
+FORMAT = 1
+"""The version of the file of saved results."""
+SCORERS: dict[str, Callable[..., float]] = {
+    "contains": scorers.contains,
+    "exact": scorers.exact,
+    "f1": scorers.f1,
+    "number": scorers.number(),
+}
+
+
+def compare(
+    agents: Mapping[str, Pregel[Any, Any, Any, Any]],
+    tasks: Iterable[Mapping[str, Any]] | str | os.PathLike[str],
+    *,
+    scorer: str | Callable[..., float | bool] = "contains",
+    repeats: int = 1,
+    concurrency: int = 4,
+    save: str | os.PathLike[str] | None = None,
+    progress: bool = True,
+) -> Report:
+    """Run each agent on each task, and report accuracy, cost and time.
+
+    Args:
+        agents: Graphs by name. Any graph will do that takes a `task` or `messages`.
+        tasks: `{"task": ..., "expected": ...}` each, or a file of them. A list in `expected` means any of those.
+        scorer: `contains`, `exact`, `f1`, `number`, or a function of the answer, what was expected and, if it
+            has a third parameter, the task. See `wayline.scorers`.
+        repeats: How often each task is run.
+        concurrency: How many runs go on at once.
+        save: A JSONL file that gets each result as it comes. Results that are in it already are not run again.
+        progress: Show a progress bar.
+    """
+    listed = (
+        read_tasks(tasks)
+        if isinstance(tasks, str | os.PathLike)
+        else [checked_task(t, f"Task {n}") for n, t in enumerate(tasks, 1)]
+    )
+    if (
+        not listed
+        or not isinstance(agents, Mapping)
+        or not agents
+        or not all(isinstance(a, Pregel) for a in agents.values())
+    ):
+        raise AuthorError('compare needs tasks, and compiled graphs by name: compare({"react": agent}, tasks).')
+    if min(repeats, concurrency) < 1:
+        raise AuthorError("repeats and concurrency must be 1 or more.")
+    if isinstance(scorer, str) and scorer not in SCORERS:
+        raise AuthorError(f"There is no scorer {scorer!r}. {choices(scorer, SCORERS)}")
+    score = SCORERS[scorer] if isinstance(scorer, str) else scorer
+    path = Path(save).expanduser() if save else None
+    saved, settings = _load(path), {name: _fingerprint(agent) for name, agent in agents.items()}
+
+    def attempt(key: str, name: str, number: int) -> Trial:
+        result = saved.get(key) or _run(agents[name], listed[number])
+        trial = _scored(Trial(name, number, listed[number]["task"], listed[number]["expected"], result), score)
+        if path and key not in saved and result["stop_reason"] != "error":  # an error is tried again next time
+            with path.open("ab", buffering=0) as file:  # one write, so that lines do not mix
+                file.write(
+                    json.dumps(
+                        {"format": FORMAT, "key": key, "agent": name, "score": trial.score, "result": to_json(result)}
+                    ).encode()
+                    + b"\n"
+                )
+        return trial
+
+    jobs, copies = [], Counter[str]()
+    for number in [*range(len(listed))] * repeats:  # agents take turns, so that a provider's slow spell hits all alike
+        for name in agents:
+            copies[same := digest(name, settings[name], listed[number]["task"], listed[number].get("inputs"))] += 1
+            jobs.append((f"{same}-{copies[same]}", name, number))
+    return Report(_all(attempt, jobs, concurrency, progress))
+
+
+def _all(attempt: Callable[..., Trial], jobs: list[Any], concurrency: int, progress: bool) -> list[Trial]:
+    """On daemon threads, so that Ctrl-C does not wait for the runs under way."""
+    started: list[Future[Trial]] = []
+    running: set[Future[Trial]] = set()
+    console = Console(stderr=True)
+    shown = progress and (console.is_terminal or console.is_jupyter)
+    with Progress(
+        *Progress.get_default_columns(), MofNCompleteColumn(), console=console, disable=not shown, transient=True
+    ) as bar:
+        task = bar.add_task("Comparing", total=len(jobs))
+        while running or len(started) < len(jobs):
+            for job in jobs[len(started) : len(started) + concurrency - len(running)]:
+                started.append(in_thread(lambda job=job: attempt(*job)))  # type: ignore[misc]
+                running.add(started[-1])
+            ended, running = wait(running, return_when=FIRST_COMPLETED)
+            bar.advance(task, len([future.result() for future in ended]))
+    return [future.result() for future in started]
+
+
+def _run(agent: Pregel[Any, Any, Any, Any], task: dict[str, Any]) -> dict[str, Any]:
+    input = {"task": task["task"]} if "task" in agent.channels else {"messages": [("user", task["task"])]}
+    began, state = time.perf_counter(), dict[str, Any]()
+    config: Any = {"configurable": {"thread_id": f"compare-{uuid.uuid4()}"}}
+    try:  # streamed, so that what a run spent before an error is known
+        for values in agent.stream(
+            {**input, **{k: task[k] for k in task if k == "inputs"}}, config, stream_mode="values"
+        ):
+            state = values
+        ending = {"stop_reason": "paused" if "__interrupt__" in state else state.get("stop_reason", "done")}
+    except AgentStopped as stopped:
+        state, ending = stopped.result, {}
+    except Exception as error:
+        ending = {"stop_reason": "error", "stop_detail": f"{type(error).__name__}: {error}"}
+    messages = state.get("messages", [])
+    answer = state.get("answer") or (messages[-1].text if messages and messages[-1].type == "ai" else "")
+    ours: dict[str, Any] = {key: state[key] for key in ("stop_reason", "stop_detail") if key in state}
+    usage = state["usage"] if isinstance(state.get("usage"), Usage) else _usage(messages)
+    trace = state.get("trace", []) if isinstance(agent, Graph) else []
+    return {
+        **ours,
+        **ending,
+        "answer": as_text(plain(answer)),
+        "usage": usage,
+        "trace": trace,
+        "seconds": time.perf_counter() - began,
+    }
+
+
+def _usage(messages: list[Any]) -> Usage:
+    """For a graph that is not ours, as far as its messages tell."""
+    counts = [message.usage_metadata or {} for message in messages if message.type == "ai"]
+    read, written = (sum(count.get(key, 0) for count in counts) for key in ("input_tokens", "output_tokens"))
+    tools = sum(message.type == "tool" for message in messages)
+    return Usage(model_calls=len(counts), tool_calls=tools, input_tokens=read, output_tokens=written, usd=None)
+
+
+def _scored(trial: Trial, scorer: Callable[..., float | bool]) -> Trial:
+    """A run with no answer of its own scores 0, whatever its text happens to hold."""
+    answer = trial.result["answer"]
+    if trial.result["stop_reason"] in ("error", "paused") or answer.startswith("There is no answer."):
+        return trial
+    wants_task = sum(p.default is p.empty for p in inspect.signature(scorer).parameters.values()) > 2
+    is_ours = scorer.__module__ == scorers.__name__
+    try:
+        options = trial.expected if is_ours and isinstance(trial.expected, list) else [trial.expected]
+        score = max(float(scorer(answer, expected, *[trial.task] * wants_task)) for expected in options)
+        if not 0 <= score <= 1:
+            raise ValueError(f"it gave {score}, and a score is from 0 to 1")
+    except Exception as error:
+        return replace(
+            trial, result={**trial.result, "stop_reason": "unscored", "stop_detail": f"The scorer failed: {error}"}
+        )
+    return replace(trial, score=score)
+
+
+def _fingerprint(agent: Pregel[Any, Any, Any, Any]) -> Any:
+    """Saved results count only for an agent with the same settings."""
+    return [
+        [
+            s.strategy,
+            s.instructions,
+            s.plan,
+            s.protocol,
+            s.budget,
+            s.prompts,
+            s.tools.listing(),
+            [*map(name_of, (s.model, *s.models.values()))],
+        ]
+        for s in (agent.setups() if isinstance(agent, Graph) else [])
+    ]
+
+
+def saved_lines(path: Path) -> list[dict[str, Any]]:
+    entries = []
+    for number, line in enumerate(path.read_bytes().splitlines(), 1):
+        try:
+            entries.append(json.loads(line))
+        except ValueError:
+            if line.strip() and not b'{"format": '.startswith(line[:11]):
+                entries.append(None)
+            else:
+                continue  # a kill cut it short
+        if not isinstance(entries[-1], dict) or entries[-1].get("format") != FORMAT:
+            raise AuthorError(
+                f"{path}, line {number}: this is not a saved comparison of format {FORMAT}. Name another file."
+            )
+    return entries
+
+
+def _load(path: Path | None) -> dict[str, dict[str, Any]]:
+    if path is None:
+        return {}
+    try:
+        with path.open("ab+") as file:
+            entries = saved_lines(path)
+            file.write(b"\n" * bool(file.tell() and not path.read_bytes().endswith(b"\n")))
+    except OSError as error:
+        raise AuthorError(f"Results cannot be saved in {path}: {error.strerror}.") from None
+    return {entry["key"]: from_json(entry["result"]) for entry in entries}

@@ -1,0 +1,243 @@
+"""Where each argument came from: an earlier result, the task, the model's judgement, or nowhere."""
+
+import re
+from collections import Counter
+from typing import Any
+
+from wayline.freezing.calls import PastRun, leaves, same
+from wayline.state.errors import PlanError
+from wayline.state.plan import InputKind, Step
+from wayline.state.references import TASK, escaped, references, resolve, text_between
+from wayline.state.values import as_text, clip
+from wayline.state.wording import as_number, mentions, numbers, salient, spans, tokens, words
+
+_FILLER = {"a", "an", "the", "of", "in", "to", "for", "and", "is", "on", "at", "by", "with"}
+
+
+class Sources:
+    """The runs have the same calls in the same order. A source counts only if it holds in all of them."""
+
+    def __init__(self, runs: list[PastRun]) -> None:
+        self.runs = runs
+        self.varied = len({run.task for run in runs}) > 1
+        self.notes: list[str] = []
+        self._ids: list[str] = []
+        self._inputs: dict[str, list[Any]] = {}
+        self._judgements: list[Step] = []
+        self._count = 0
+
+    def _next_id(self) -> str:
+        self._count += 1
+        return f"E{self._count}"
+
+    def steps_for(self, number: int) -> list[Step]:
+        """The next call's step, after any llm steps that work out its arguments."""
+        calls, self._judgements = [run.calls[number] for run in self.runs], []
+        args = {}
+        for name in dict.fromkeys(name for call in calls for name in call.args):
+            if all(name in call.args for call in calls):
+                args[name] = self._argument([call.args[name] for call in calls], name, calls[0].tool)
+            else:
+                self.notes.append(f"Only some runs gave {calls[0].tool} the argument {name}. It is left out.")
+        self._ids.append(self._next_id())
+        return [*self._judgements, Step(id=self._ids[-1], tool=calls[0].tool, args=args)]
+
+    def _argument(self, values: list[Any], name: str, tool: str) -> Any:
+        first, where = values[0], f"{name} of {tool}"
+        constant = all(same(value, first) for value in values)
+        in_task = all(
+            mentions(run.task, value) or mentions(run.task, as_number(value))
+            for run, value in zip(self.runs, values, strict=True)
+        )
+        found = self._references(values, name)
+        if in_task:
+            if found and constant and not any(reference.endswith(name) for reference in found):
+                self.notes.append(f"{where} is both in the task and in {found[0]}. It is taken from the task.")
+            return f"#{self._input(values, name)}"
+        if found and (len({reference.rpartition("]")[0] for reference in found}) > 1 or self._was_picked(found[0])):
+            self.notes.append(
+                f"{where} is taken from {found[0]}. Or is {', '.join(found[1:4]) or 'another item'} meant?"
+            )
+        if found and not (self._was_picked(found[0]) and not re.search(r"\[0\][^\[]*$", found[0]) and not self.varied):
+            return found[0]
+        if isinstance(first, dict) and all(
+            isinstance(value, dict) and value.keys() == first.keys() for value in values
+        ):
+            return {key: self._argument([value[key] for value in values], key, tool) for key in first}
+        if isinstance(first, list) and all(isinstance(value, list) and len(value) == len(first) for value in values):
+            return [self._argument([value[n] for value in values], name, tool) for n in range(len(first))]
+        if not found and all(isinstance(value, str) for value in values) and (template := self._template(values, name)):
+            return template
+        echoes_task = words(as_text(first)) & words(self.runs[0].task) - _FILLER
+        earlier = (path for call in self.runs[0].calls[: len(self._ids)] for path, _ in call.parts)
+        is_switch = first in (None, "") or (
+            isinstance(first, bool) and not any(p.endswith(f".{name}") for p in earlier)
+        )
+        if constant and (is_switch or (self.varied and not echoes_task)):
+            self.notes += [f"{where} is fixed as {as_text(first)}."] * (not self.varied)
+            return escaped(first, {TASK})
+        return self._judgement(values, name, tool)
+
+    def _references(self, values: list[Any], name: str) -> list[str]:
+        """Best first: a field of the argument's own name, then the latest call, then the shortest path."""
+        first = values[0]
+        constant = all(same(value, first) for value in values)
+        if constant and (first in (None, "", [], {}) or isinstance(first, bool) or as_number(first) in (0, 1)):
+            return []  # such values match by chance
+        found = []
+        for number, id in reversed(list(enumerate(self._ids))):
+            paths = [
+                [path for path, part in run.calls[number].parts if same(value, part)]
+                for run, value in zip(self.runs, values, strict=True)
+            ]
+            found += [f"#{id}{path}" for path in sorted(paths[0], key=len) if all(path in others for others in paths)]
+        named = [
+            reference for reference in found if reference.lower().endswith((f".{name.lower()}", f'"{name.lower()}"]'))
+        ]
+        return list(dict.fromkeys([*named, *found]))
+
+    def _was_picked(self, reference: str) -> bool:
+        """Whether the reference takes one item of several. Which one may have been a judgement."""
+        results = self._results(self.runs[0])
+        lists = [resolve(reference[: index.start()], results) for index in re.finditer(r"\[\d+\]", reference)]
+        return any(len(items) > 1 for items in lists)
+
+    def _results(self, run: PastRun) -> dict[str, Any]:
+        return {id: call.value for id, call in zip(self._ids, run.calls, strict=False)}
+
+    def _input(self, values: list[Any], name: str) -> str:
+        for known, known_values in self._inputs.items():
+            if [as_text(value).casefold() for value in known_values] == [as_text(value).casefold() for value in values]:
+                return known
+        stem = re.sub(r"\W", "_", name).lower() if name.isascii() and name[:1].isalpha() else "input"
+        fresh = next(n for n in (stem, *(f"{stem}{k}" for k in range(2, 999))) if n not in (TASK, *self._inputs))
+        self._inputs[fresh] = values
+        return fresh
+
+    def _template(self, texts: list[str], name: str) -> str | None:
+        """One text with references in it that gives each run's text, such as `#E1 - #E2`."""
+        cut = [self._cut(run, number, text) for number, (run, text) in enumerate(zip(self.runs, texts, strict=True))]
+        between, slots = cut[0]
+        if re.search(r"\d{4}-\d\d-\d\d|\d:\d\d", texts[0]) and not any(isinstance(slot, str) for slot in slots):
+            return None  # a date is not put together from numbers that happen to be about
+        if not slots or any(other != between for other, _ in cut):
+            return None
+        rest = tokens(" ".join(between))
+        if not self.varied and (len(rest) > 6 or any(re.search(r"\d", word) and word != "100" for word in rest)):
+            return None  # with one run, prose or a figure from nowhere may be the model's own work
+        inputs, template = dict(self._inputs), escaped(between[0], {TASK})
+        for index, text in enumerate(between[1:]):
+            values = [found[index] for _, found in cut]
+            in_task = all(mentions(run.task, value) for run, value in zip(self.runs, values, strict=True))
+            found = self._references(values, name)
+            if in_task and found:
+                self.notes.append(
+                    f"In {name}, {as_text(values[0])} is both in the task and in {found[0]}. Check which is meant."
+                )
+            is_known = any(same(values[0], known[0]) for known in self._inputs.values())
+            source = (
+                found[0]
+                if found and not (in_task and is_known)
+                else f"#{self._input(values, 'number' if as_number(values[0]) is not None else name)}"
+                if in_task
+                else ""
+            )
+            template += source + escaped(text, {TASK})
+        if all(self._gives(template, number, text) for number, text in enumerate(texts)):
+            self.notes += [f"The wording of {name}, {clip(template, 80)!r}, is kept as it was."] * bool(
+                rest and not self.varied
+            )
+            return str(template)
+        self._inputs = inputs
+        return None
+
+    def _cut(self, run: PastRun, number: int, text: str) -> tuple[list[str], list[Any]]:
+        """The values in a text that have a source, longest first, and the text between them."""
+        known = [
+            leaf
+            for call in run.calls[: len(self._ids)]
+            for leaf in leaves(call.value)
+            if as_text(leaf).casefold() not in _FILLER
+        ]
+        known += [values[number] for values in self._inputs.values()] + [value for _, _, value in numbers(run.task)]
+        notable = salient(run.task)
+        known += [
+            name
+            for name in re.findall(r"[A-Z][\w-]*(?: [A-Z][\w-]*)*", text)
+            if words(name) & notable and mentions(run.task, name)
+        ]
+        known = [value for value in known if as_text(value).casefold() in text.casefold() or type(value) is not str]
+        taken: dict[tuple[int, int], Any] = {}
+        for start, end, value in sorted(
+            ((a, b, v) for v in known for a, b in spans(text, v)), key=lambda s: s[0] - s[1]
+        ):
+            if all(end <= a or start >= b for a, b in taken):
+                taken[start, end] = value
+        edges = [0, *(edge for span in sorted(taken) for edge in span), len(text)]
+        return [text[a:b] for a, b in zip(edges[::2], edges[1::2], strict=True)], [
+            taken[span] for span in sorted(taken)
+        ]
+
+    def _gives(self, template: str, number: int, text: str) -> bool:
+        known = {**self._results(self.runs[number]), **{name: values[number] for name, values in self._inputs.items()}}
+        try:
+            filled = as_text(resolve(template, known))
+        except PlanError:
+            return False
+        return [as_number(word) or word for word in tokens(filled)] == [
+            as_number(word) or word for word in tokens(text)
+        ]
+
+    def _judgement(self, values: list[Any], name: str, tool: str) -> str:
+        """The prompt shows no old value, so that a model cannot give it again."""
+        first = values[0]
+        form = "a number" if type(first) in (int, float) else "text" if isinstance(first, str) else "JSON"
+        form = "a date as YYYY-MM-DD" if isinstance(first, str) and re.fullmatch(r"\d{4}-\d\d-\d\d", first) else form
+        shown = "".join(f"{call.tool} gave: #{id}\n" for id, call in zip(self._ids, self.runs[0].calls, strict=False))
+        step = Step(
+            id=self._next_id(), prompt=f"Task: #{TASK}\n{shown}Give `{name}` for the next call of {tool}, as {form}."
+        )
+        self._judgements.append(step)
+        self.notes.append(
+            f"{name} of {tool} has no clear source, so {step.id} asks a model. If it never varies, write it in."
+        )
+        return f"#{step.id}"
+
+    def kinds(self) -> dict[str, InputKind]:
+        return {
+            name: "number" if all(type(v) in (int, float) for v in values) else "text"
+            for name, values in self._inputs.items()
+        }
+
+    def wording(self) -> str:
+        """The commonest form of the task, with the inputs' names in place of their values."""
+        return Counter(self._worded(run.task, number) for number, run in enumerate(self.runs)).most_common(1)[0][0]
+
+    def _worded(self, task: str, number: int) -> str:
+        taken: dict[tuple[int, int], str] = {}
+        for name, values in sorted(self._inputs.items(), key=lambda item: -len(as_text(item[1][number]))):
+            for start, end in spans(task, values[number]) or spans(task, as_number(values[number])):
+                if all(end <= a or start >= b for a, b in taken) and not re.match(r"\w|\.\w|\[", task[end:], re.A):
+                    taken[start, end] = name
+        edges = [0, *(edge for span in sorted(taken) for edge in span), len(task)]
+        between = [escaped(task[a:b], {TASK, *self._inputs}) for a, b in zip(edges[::2], edges[1::2], strict=True)]
+        return str(
+            between[0] + "".join(f"#{taken[span]}{text}" for span, text in zip(sorted(taken), between[1:], strict=True))
+        )
+
+    def answer(self) -> str | None:
+        """A template, if the answers show that the model added nothing of its own. Otherwise the solver answers."""
+        answers, notes, inputs = [run.answer for run in self.runs], list(self.notes), dict(self._inputs)
+        if found := self._references(answers, ""):
+            return found[0]
+        template = self._template(answers, "answer") if self.varied else None
+        ids = {*self._ids, *inputs}
+        # "X is warmer" in every run so far is still a judgement, unless the task itself says the word.
+        added = words(" ".join(text_between(template or "", ids))) - words(self.runs[0].task) - _FILLER
+        is_plain = template and self._inputs == inputs and self._ids[-1] in references(template, ids) and not added
+        self.notes, self._inputs = notes, inputs
+        return (
+            template
+            if is_plain and not re.search(r"\b(?:which|who|whether|or)\b|哪|还是", self.runs[0].task, re.I)
+            else None
+        )

@@ -1,0 +1,31 @@
+"""Results as JSON and back, for `wayline run --json` and saved comparisons."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from wayline.state.budget import Usage
+from wayline.state.trace import Record
+from wayline.state.values import plain
+
+
+def to_json(result: Mapping[str, Any]) -> dict[str, Any]:
+    trace = [
+        {"kind": record.kind, **plain(record)} if isinstance(record, Record) else record
+        for record in result.get("trace", [])
+    ]
+    return dict(plain({**result, "trace": trace}))
+
+
+def from_json(data: Mapping[str, Any]) -> dict[str, Any]:
+    """The trace and usage get their types back. Records of a kind that is newer than this release are left out."""
+    readers = _readers()
+    trace = [readers[record["kind"]].validate_python(record) for record in data["trace"] if record["kind"] in readers]
+    return {**data, "trace": trace, "usage": TypeAdapter(Usage).validate_python(data["usage"])}
+
+
+@functools.cache
+def _readers() -> dict[str, TypeAdapter[Any]]:
+    return {kind.kind: TypeAdapter(kind) for kind in Record.__subclasses__()}

@@ -1,0 +1,169 @@
+import pytest
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command
+
+from benchmarks.freeze_recovery import nestful_recovery
+from tests.kit import THREAD, plan, records, roles, said, step
+from wayline import Plan, build_agent, freeze
+from wayline.errors import AuthorError
+from wayline.testing import ScriptedModel, call
+from wayline.tools import calculator
+
+DEGREES = {"Oslo": 4, "Cairo": 27, "Lima": 19, "New York": 12, "北京": 11}
+sent = []
+
+
+def weather(city: str) -> dict:
+    return {"city": city, "celsius": DEGREES[city]}
+
+
+def search(query: str) -> str:
+    return "nothing of use"
+
+
+def page(to: str, text: str) -> str:
+    sent.append((to, text))
+    return "ok"
+
+
+TOOLS = [weather, calculator, search, page]
+
+
+def past(task, *script, **settings):
+    return build_agent(ScriptedModel(script), TOOLS, **settings).invoke({"task": task})
+
+
+def warmer(one, other, *detours, swap=False):
+    lookups = [call("weather", city=city) for city in ((other, one) if swap else (one, other))]
+    sums = call("calculator", expression=f"{DEGREES[one]} - {DEGREES[other]}")
+    return past(
+        f"How much warmer is {one} than {other}?",
+        *detours,
+        *lookups,
+        sums,
+        f"{one} is {DEGREES[one] - DEGREES[other]} warmer.",
+    )
+
+
+@pytest.fixture(scope="module")
+def frozen():
+    return freeze(
+        [
+            warmer("Cairo", "Oslo", call("weather", city="Kairo"), call("search", query="heat")),
+            warmer("Lima", "北京", swap=True),
+        ]
+    )
+
+
+def test_results_become_references_and_the_task_becomes_inputs(frozen):
+    assert frozen.steps == [
+        step("E1", "weather", city="#city"),
+        step("E2", "weather", city="#city2"),
+        step("E3", "calculator", expression="#E1.celsius - #E2.celsius"),
+    ]
+    assert (frozen.task, frozen.answer) == ("How much warmer is #city than #city2?", "#city is #E3 warmer.")
+    assert any("dead end" in note for note in frozen.notes)
+    assert Plan.parse(frozen.to_yaml()) == frozen
+
+
+@pytest.mark.parametrize(
+    "input", [{"inputs": {"city": "New York", "city2": "Oslo"}}, {"task": "How much warmer is New York than Oslo?"}]
+)
+def test_given_inputs_or_the_same_wording_take_no_model_call(run, frozen, input):
+    result = run(build_agent(ScriptedModel(), TOOLS, plan=frozen), input)
+    assert (result["answer"], result["stop_reason"]) == ("New York is 8 warmer.", "done")
+
+
+def test_another_wording_is_read_by_one_call_and_answered_by_the_solver(run, frozen):
+    with ScriptedModel([{"city": "Lima", "city2": "Oslo"}, "15"]) as model:
+        result = run(build_agent(model, TOOLS, plan=frozen), "By how many degrees does Lima beat Oslo?")
+    assert roles(result) == ["inputs", "solver"] and "-> 15" in said(model.requests[1])
+
+
+@pytest.mark.parametrize(
+    ("task", "read"),
+    [
+        ("Is it raining?", {"city": "Cairo", "city2": "Oslo"}),
+        ("How warm is Lima?", {"city": "Lima", "city2": None}),
+        ("How much warmer is Lima than Oslo and Cairo?", {"city": "Lima", "city2": "Oslo"}),
+        ("How much warmer is Lima than Oslo in 1990?", {"city": "Lima", "city2": "Oslo"}),
+    ],
+)
+def test_a_task_that_does_not_fit_is_planned_afresh_or_refused(frozen, task, read):
+    with ScriptedModel([read, plan(step("E1", "search", query="x")), "fresh"]) as model:
+        result = build_agent(model, TOOLS, plan=frozen).invoke({"task": task})
+    assert (result["answer"], [o.tool for o in records(result, "observation")]) == ("fresh", ["search"])
+    result = build_agent(ScriptedModel([read, "no"]), TOOLS, plan=frozen, strategy="rewoo").invoke({"task": task})
+    assert (result["stop_reason"], result["usage"].tool_calls) == ("failed", 0)
+
+
+def test_a_value_that_never_varied_is_not_used_for_another():
+    runs = [past(f"Page {who} about Oslo", call("page", to=who, text="OSL"), "Paged.") for who in ("Ann", "Bo")]
+    model = ScriptedModel([{"to": "Cy"}, {"steps": []}, "fresh"])
+    assert build_agent(model, TOOLS, plan=freeze(runs)).invoke("Page Cy about Lima")["usage"].tool_calls == 0
+
+
+def test_inputs_do_not_outlive_their_task_and_are_never_references(frozen):
+    agent = build_agent(
+        ScriptedModel(lambda messages: "CANNOT: no"), TOOLS, plan=frozen, strategy="rewoo", checkpointer=InMemorySaver()
+    )
+    result = agent.invoke({"inputs": {"city": "#E2", "city2": "Oslo"}}, THREAD)
+    assert {call.args["city"] for call in records(result, "call")} == {"#E2", "Oslo"}
+    assert agent.invoke("How much warmer is Cairo than Lima?", THREAD)["answer"] == "Cairo is 8 warmer."
+    with pytest.raises(AuthorError, match="'city2' is missing; there is no input 'town'"):
+        agent.invoke({"inputs": {"city": "Oslo", "town": "Lima"}}, THREAD)
+
+
+def test_a_failed_step_of_a_frozen_plan_is_repaired(frozen):
+    with ScriptedModel([call("weather", city="Cairo"), "27"]) as model:
+        assert (
+            build_agent(model, TOOLS, plan=frozen).invoke("How much warmer is Kairo than Oslo?")["answer"]
+            == "Kairo is 23 warmer."
+        )
+
+
+def test_judgement_becomes_an_llm_step_and_side_effects_keep_order_and_approval():
+    script = [
+        call("weather", city="Oslo"),
+        call("page", to="Ann", text="Wear a coat today, it is going to be cold"),
+        call("weather", city="Lima"),
+        "19",
+    ]
+    agent = build_agent(ScriptedModel(script), TOOLS, approve=["page"], checkpointer=InMemorySaver())
+    asked = agent.invoke("Advise Ann on Oslo, then check Lima", THREAD)["__interrupt__"][0]
+    made = freeze(agent.invoke(Command(resume={asked.id: {"type": "approve"}}), THREAD))
+    assert [(s.kind, s.approve, s.after) for s in made.steps] == [
+        ("tool", False, []),
+        ("llm", False, []),
+        ("tool", True, ["E1"]),
+        ("tool", False, ["E3"]),
+    ]
+    assert "coat" not in made.to_yaml()
+    model = ScriptedModel(["Wear a hat"])
+    result = build_agent(model, TOOLS, plan=made, checkpointer=InMemorySaver()).invoke(
+        "Advise Bo on Cairo, then check Oslo", THREAD
+    )
+    assert result["__interrupt__"][0].value["args"] == {"to": "Bo", "text": "Wear a hat"}
+    assert "Advise Bo on Cairo" in said(model.requests[0]) and "27" in said(model.requests[0])
+
+
+def test_a_planned_run_freezes_too():
+    first = plan(step("E1", "weather", city="Lima"), step("E2", "calculator", expression="#E1.celsius * 3"))
+    made = freeze(past("What is 3 times the heat of Lima?", first, "57", strategy="rewoo"))
+    assert (made.steps[1].args, made.answer, made.inputs) == (
+        {"expression": "#E1.celsius * #number"},
+        "#E2",
+        {"city": "text", "number": "number"},
+    )
+
+
+def test_what_cannot_be_frozen_is_refused():
+    with pytest.raises(AuthorError, match="share no shape"):
+        freeze([warmer("Cairo", "Oslo"), past("Find x", call("search", query="x"), "none")])
+    with pytest.raises(AuthorError, match="nothing to freeze"):
+        freeze([past("go", "", "", "", "")])
+
+
+def test_nestful_references_are_recovered(data):
+    gold, recovered, invented = nestful_recovery(data("dag_nestful"))
+    assert recovered >= 0.95 * gold and invented <= 0.01 * gold
