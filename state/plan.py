@@ -116,7 +116,7 @@ class Plan(_Data):
     def from_data(cls, data: dict[str, Any]) -> Plan:
         """Make a plan from what JSON or YAML held. Steps without an id are numbered."""
         data = _lowered(data)
-        if (version := data.pop("version", FORMAT)) != FORMAT:
+        if str(version := data.pop("version", FORMAT)) != str(FORMAT):
             raise PlanError(f"The plan has format version {version!r}, and this Wayline reads {FORMAT}. Upgrade it.")
         if isinstance(steps := data.get("steps"), list):
             if len(steps) > MAX_STEPS:

@@ -33,7 +33,7 @@ def read_tasks(path: str | os.PathLike[str]) -> list[dict[str, Any]]:
     }
     if (reader := readers.get(Path(path).suffix.lower())) is None:
         raise AuthorError(f"{path} is not a task file. Save it as .jsonl, .json, .yaml or .csv.")
-    text = read_text(path)
+    text = re.sub(r"(?s)\A```\w*(\n.*\n)```\s*\Z", r"\1", read_text(path))  # as pasted from a chat
     try:
         tasks = [checked_task(entry, where) for where, entry in reader(text)]
     except (AuthorError, ReplyError) as error:
