@@ -64,7 +64,7 @@ DESKS = dict(zip(PEOPLE, _chance.sample(range(100, 999), 13), strict=True))
 
 def unit_price(part: str) -> int:
     """The price of one part."""
-    return PRICES[part.lower()]
+    return PRICES[part.lower().removesuffix("s") + "s"]
 
 
 def height(peak: str) -> int:

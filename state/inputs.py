@@ -48,7 +48,8 @@ def matched(plan: Plan, task: str) -> dict[str, Any] | None:
         return None
     pattern = re.escape(between[0])
     for number, (name, text) in enumerate(zip(names, between[1:], strict=True)):
-        if plan.inputs[name] == "text" and number and not between[number].strip():
+        alike = number and plan.inputs[name] == plan.inputs[names[number - 1]]
+        if alike and not between[number].strip():
             return None  # nothing shows where one value ends and the next begins
         slot = NUMBER if plan.inputs[name] == "number" else r"\S+(?: \S+){0,3}?"
         pattern += (f"(?P={name})" if name in names[:number] else f"(?P<{name}>{slot})") + re.escape(text)
