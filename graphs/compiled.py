@@ -41,8 +41,8 @@ class Graph(CompiledStateGraph[Any, Any, Any, Any]):
         own = {key: value for key, value in vars(compiled).items() if key != "__orig_class__"}
         graph = cls(**own, **ours)
         vars(graph).update({key: value for key, value in own.items() if key.startswith("_")})
-        if graph.setup and graph.setup.output:
-            graph._serde_allowlist = internals.with_type(graph._serde_allowlist, graph.setup.output)
+        if graph._serde_allowlist is not None:  # strict mode
+            graph._serde_allowlist |= internals.types_in([setup.output for setup in graph.setups()])
         return graph
 
     def copy(self, update: dict[str, Any] | None = None) -> Graph:

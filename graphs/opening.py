@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self, cast
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self, cast
 from langchain_core.messages import convert_to_messages
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
-from langgraph.types import Command
+from langgraph.types import Command, Interrupt
 
 from wayline.nodes.conversation import NO_TASK
 from wayline.nodes.runtime import internals
@@ -50,7 +50,7 @@ class Opening:
     async def open(self) -> None:
         graph, nested = self.graph, internals.is_nested(self._full)
         if graph.setup and self.input is not None and not isinstance(self.input, Command):
-            self.input = _checked_input(self.input, graph.setup.plan)
+            self.input = checked_input(self.input, graph.setup.plan)
         self._full = internals.claim_namespace(self._full)
         saver = internals.checkpointer(self._full, graph.checkpointer) if graph.checkpointer is not False else None
         saver = saver if isinstance(saver, BaseCheckpointSaver) else None
@@ -112,8 +112,9 @@ class Opening:
         if replays:
             journal.header = None
             return usage if isinstance(usage := stored.values.get("usage"), Usage) else None
-        answers = _by_id(resume, {question.id: question.value for question in stored.interrupts}, journal)
-        if answers is not None:
+        # A bare value for a node of the user's own is LangGraph's business.
+        if _is_by_id(resume) or any(journal.asked(question.id) for question in stored.interrupts):
+            answers = decisions_by_id(resume, stored.interrupts)
             await journal.note_answers(answers)
             self.input = replace(cast("Command[Any]", self.input), resume=answers)
         return None
@@ -173,7 +174,7 @@ class Opening:
             del _running[self._thread]
 
 
-def _checked_input(given: Any, plan: Plan | None) -> Any:
+def checked_input(given: Any, plan: Plan | None) -> Any:
     given = {"task": given} if isinstance(given, str) else given
     given = given if isinstance(given, Mapping) else getattr(given, "__dict__", {})
     task, messages = given.get("task"), given.get("messages") or []
@@ -192,20 +193,22 @@ def _checked_input(given: Any, plan: Plan | None) -> Any:
     return {"task": task, "messages": messages, **({"inputs": inputs} if plan else {})}
 
 
-def _by_id(resume: Any, pending: dict[str, Any], journal: Journal) -> dict[str, Any] | None:
-    """The decisions by interrupt id, or None for a bare value that is meant for a node of the user's own."""
-    if isinstance(resume, dict) and resume and all(re.fullmatch(r"[0-9a-f]{32}", str(id)) for id in resume):
-        for id in resume.keys() - pending.keys():
-            waiting = f"These are: {', '.join(pending)}." if pending else "None is."
-            raise ResumeError(f"Interrupt {id} is not pending: it is unknown, or was decided already. {waiting}")
-        return resume
-    ours = [id for id in pending if journal.asked(id)]
-    if not ours:
-        return None
-    question = pending[ours[0]]
+def _is_by_id(resume: Any) -> bool:
+    return isinstance(resume, dict) and bool(resume) and all(re.fullmatch(r"[0-9a-f]{32}", str(id)) for id in resume)
+
+
+def decisions_by_id(resume: Any, pending: Sequence[Interrupt]) -> dict[str, Any]:
+    """A bare value is taken only for a lone question that is no approval."""
+    ids = [question.id for question in pending]
+    if _is_by_id(resume) or not pending:
+        for id in resume.keys() - ids if _is_by_id(resume) else ["to resume"]:
+            waiting = f"These are: {', '.join(ids)}." if ids else "None is."
+            raise ResumeError(f"The interrupt {id} is not pending: it is unknown, or was decided already. {waiting}")
+        return dict(resume)
+    question = pending[0].value
     if len(pending) == 1 and not (isinstance(question, dict) and str(question.get("type")).endswith("_approval")):
-        return {ours[0]: resume}
+        return {ids[0]: resume}
     raise ResumeError(
         "A decision must name its interrupt, so that a retry cannot approve another call: "
-        f"Command(resume={{{ours[0]!r}: {{'type': 'approve'}}}})."
+        f"Command(resume={{{ids[0]!r}: {{'type': 'approve'}}}})."
     )

@@ -1,8 +1,5 @@
 """Small tools and shorthands that the tests share."""
 
-import socket
-import time
-
 from langchain_core.messages import convert_to_openai_messages
 
 from tests.mock_server import check_history
@@ -61,21 +58,6 @@ def statuses(result):
 
 def said(messages):
     return "\n".join(message.text for message in messages)
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
-def wait_for_port(port):
-    for _ in range(1200):
-        with socket.socket() as probe:
-            if probe.connect_ex(("127.0.0.1", port)) == 0:
-                return
-        time.sleep(0.05)
-    raise TimeoutError(f"nothing listens on port {port}")
 
 
 def assert_sendable(messages):

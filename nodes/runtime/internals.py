@@ -14,7 +14,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph._internal import _constants as keys
 from langgraph._internal._config import ensure_config as full_config
 from langgraph._internal._scratchpad import PregelScratchpad
-from langgraph._internal._serde import collect_allowlist_from_schemas
+from langgraph._internal._serde import build_serde_allowlist
 from langgraph.checkpoint.serde import _msgpack
 from langgraph.runtime import Runtime
 from langgraph.types import _interrupt_id as interrupt_id
@@ -91,9 +91,13 @@ def allow_in_checkpoints(types: Iterable[type]) -> None:
     _msgpack.SAFE_MSGPACK_TYPES |= {(each.__module__, each.__name__) for each in types}
 
 
-def with_type(allowlist: set[tuple[str, ...]] | None, model: type) -> set[tuple[str, ...]] | None:
-    """A graph's strict-mode allowlist, with one of the user's types and those that it holds."""
-    return None if allowlist is None else allowlist | collect_allowlist_from_schemas(schemas=[model])
+def types_in(schemas: list[Any], channels: dict[str, Any] | None = None) -> set[tuple[str, ...]]:
+    """The types that these hold, as a strict checkpointer's allowlist names them."""
+    return build_serde_allowlist(schemas=schemas, channels=channels)
+
+
+def with_checkpointer(config: RunnableConfig, saver: Any) -> RunnableConfig:
+    return patched(config, {keys.CONFIG_KEY_CHECKPOINTER: saver})
 
 
 def meter_key(config: RunnableConfig) -> str:

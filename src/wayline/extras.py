@@ -7,6 +7,7 @@ from wayline.state.errors import AuthorError
 _MODULES = {
     "local": ["xllamacpp", "huggingface_hub", "gguf", "safetensors", "ml_dtypes"],
     "mcp": ["mcp"],
+    "serve": ["fastapi", "uvicorn", "prometheus_client"],
     "notebook": ["pygraphviz", "IPython"],
 }
 

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.kit import free_port, plan, records, step, wait_for_port
+from benchmarks.processes import free_port, is_listening, until
+from tests.kit import plan, records, step
 from wayline import WaylineError, build_agent
 from wayline.testing import ScriptedModel, call
 from wayline.tools import mcp_tools
@@ -25,7 +26,7 @@ def config(request, tmp_path):
         return
     with subprocess.Popen([sys.executable, SERVER, str(port := free_port())]) as process:
         try:
-            wait_for_port(port)
+            until(lambda: is_listening(port))
             path.write_text(json.dumps({"mcpServers": {"shop": {"url": f"http://127.0.0.1:{port}/mcp"}}}))
             yield path
         finally:

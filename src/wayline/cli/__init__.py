@@ -1,5 +1,6 @@
 """The command line. Commands import what they need when they run, so that `--help` is quick."""
 
+import io
 import os
 import sys
 from pathlib import Path
@@ -134,7 +135,34 @@ def freeze(
     measuring.freeze(runs, agent, out, db)
 
 
+@app.command(epilog="API keys come from WAYLINE_API_KEYS, as `owner:key` or `key`, with commas between.")
+def serve(
+    graphs: Annotated[
+        list[str] | None, Argument(help="Graphs as file.py:name, or a langgraph.json.  [default: ./langgraph.json]")
+    ] = None,
+    host: Annotated[str, Option(help="Any address but loopback needs API keys.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535)] = 2024,
+    db: Annotated[str, Option(envvar="WAYLINE_SERVER_DB", help="A SQLite file.")] = "wayline.db",
+    context: Annotated[list[str] | None, Option(help="A context key that clients may set. May be repeated.")] = None,
+    origin: Annotated[list[str] | None, Option(help="A web origin that may call the server. May be repeated.")] = None,
+    mcp: Annotated[bool, Option("--mcp", help="Also offer each graph as an MCP tool, at /mcp.")] = False,
+    slots: Annotated[int, Option(min=1, help="How many runs go on at once.")] = 256,
+    max_runs: Annotated[int, Option(min=1, help="How many runs one owner may have unfinished.")] = 1000,
+    max_tries: Annotated[int, Option(min=1, help="How often a run may die with its process.")] = 10,
+    max_body: Annotated[int, Option(min=1, help="The largest request, in bytes.")] = 1_000_000,
+    retention_days: Annotated[float | None, Option(min=0, help="Delete idle threads after this long.")] = None,
+    drain_seconds: Annotated[float, Option(min=0, help="How long runs may go on after SIGTERM.")] = 30,
+) -> None:
+    """Serve graphs over the LangGraph HTTP protocol."""
+    given = locals()
+    from wayline.cli import serving
+
+    serving.serve(graphs or [], host, port, given)
+
+
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # an answer is not lost to a narrow locale
     try:
         app(prog_name="wayline")
     except Exception as error:

@@ -1,0 +1,110 @@
+"""`wayline serve`."""
+
+import asyncio
+import json
+import logging
+import os
+import socket
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from wayline.loading import load_graph
+from wayline.reading import read_text
+from wayline.serve import Settings, create_app
+from wayline.serve.guard import is_loopback
+from wayline.serve.metrics import JsonLines
+from wayline.state.errors import AuthorError
+from wayline.state.values import digest
+
+
+def serve(specs: list[str], host: str, port: int, flags: dict[str, Any]) -> None:
+    import uvicorn
+
+    named = graph_specs(specs)
+    settings = settings_from(flags)
+    if not settings.api_keys and not is_loopback(host):
+        raise AuthorError(f"Listening on {host} needs API keys. Set WAYLINE_API_KEYS, or use --host 127.0.0.1.")
+    app = create_app({name: load_graph(spec) for name, spec in named.items()}, settings)
+    try:
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048
+        )
+    except OSError as error:
+        raise AuthorError(f"Cannot listen on {host}:{port}: {error.strerror}. Give another --port.") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # connections inherit it
+    log_as_json()
+    service = app.state.service
+
+    class Server(uvicorn.Server):
+        async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+            service.drain()  # from the signal on, not from when the last client has left
+            await super().shutdown(sockets)
+
+    async def run() -> None:
+        await service.start()  # here, so that a bad database is one line and not a log of uvicorn's
+        logging.getLogger("wayline").info(
+            "serving", extra={"url": f"http://{host}:{listener.getsockname()[1]}", "graphs": list(named)}
+        )
+        options: Any = {
+            "log_config": None,
+            "access_log": False,
+            "timeout_graceful_shutdown": settings.drain_seconds + 1,
+        }
+        await Server(uvicorn.Config(app, proxy_headers=False, ws="none", timeout_keep_alive=75, **options)).serve(
+            [listener]
+        )
+
+    asyncio.run(run())
+
+
+def log_as_json() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(JsonLines())
+    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    logging.getLogger("wayline").setLevel(logging.INFO)
+
+
+def settings_from(flags: dict[str, Any]) -> Settings:
+    entries = [
+        entry.strip().rpartition(":") for entry in os.environ.get("WAYLINE_API_KEYS", "").split(",") if entry.strip()
+    ]
+    keys = {key: owner or digest(key)[:16] for owner, _, key in entries}
+    given = {**flags, "origins": flags.get("origin"), "api_keys": keys}
+    return Settings(
+        **{field.name: given[field.name] for field in fields(Settings) if given.get(field.name) is not None}
+    )
+
+
+def graph_specs(specs: list[str]) -> dict[str, str]:
+    """Each graph's name, and where it is."""
+    if not specs and not Path("langgraph.json").exists():
+        raise AuthorError("Name a graph to serve, as file.py:name, or run this beside a langgraph.json.")
+    named: dict[str, str] = {}
+    for given in specs or ["langgraph.json"]:
+        for name, spec in (
+            _from_config(Path(given)) if given.endswith(".json") else {given.rpartition(":")[2]: given}
+        ).items():
+            if named.setdefault(name, spec) != spec:
+                raise AuthorError(f"Two graphs are named {name!r}. Rename one, or name them in a langgraph.json.")
+    return named
+
+
+def _from_config(path: Path) -> dict[str, str]:
+    """A `langgraph.json`: its graphs, and its `env`, which does not override the environment."""
+    try:
+        config = json.loads(read_text(path))
+        specs = {name: entry if isinstance(entry, str) else entry["path"] for name, entry in config["graphs"].items()}
+    except AuthorError:
+        raise
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise AuthorError(f'{path} should look like {{"graphs": {{"name": "./file.py:graph"}}}}: {error}.') from None
+    if "auth" in config:
+        raise AuthorError(f"{path} has `auth`, which Wayline does not run. Remove it, and set WAYLINE_API_KEYS.")
+    env = config.get("env") or {}
+    if isinstance(env, str):
+        from dotenv import dotenv_values
+
+        env = dotenv_values(path.parent / env)
+    os.environ.update({key: str(value) for key, value in env.items() if value is not None and key not in os.environ})
+    return {name: str(path.parent / spec) if ".py:" in spec else spec for name, spec in specs.items()}

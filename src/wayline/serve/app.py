@@ -1,0 +1,95 @@
+"""The FastAPI app."""
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.middleware.cors import CORSMiddleware
+from fastapi.responses import JSONResponse
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.exceptions import HTTPException
+
+from wayline import extras
+from wayline.serve import runs, threads
+from wayline.serve.guard import Guard
+from wayline.serve.service import Service
+from wayline.serve.settings import Settings
+from wayline.serve.shapes import Served
+from wayline.state.values import clip
+
+
+def create_app(graphs: Mapping[str, Served], settings: Settings | None = None) -> FastAPI:
+    """An app that serves the graphs under their names, with checkpoints in its own database.
+
+    To mount it, give the outer app its lifespan: `FastAPI(lifespan=served.router.lifespan_context)`.
+    """
+    service = Service(graphs, settings := settings or Settings())
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        await service.start()
+        try:
+            yield
+        finally:
+            await service.stop()
+
+    # FastAPI's documentation pages would load scripts from elsewhere.
+    app = FastAPI(title="Wayline", version=version("wayline"), lifespan=lifespan, docs_url=None, redoc_url=None)
+    app.state.service = service
+    app.include_router(threads.router)
+    app.include_router(runs.router)
+    app.add_middleware(Guard, service=service)
+    if settings.origins:
+        exposed = ["Location", "Content-Location"]
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=settings.origins,
+            allow_methods=["*"],
+            allow_headers=["*"],
+            expose_headers=exposed,
+        )
+    if settings.mcp:
+        extras.require("mcp", "Serving over MCP")
+        from wayline.serve.mcp_server import add_mcp
+
+        add_mcp(app, service)
+
+    @app.get("/health")
+    @app.get("/ok")
+    async def health() -> Any:
+        await service.store.query("SELECT 1")
+        return {"ok": True}
+
+    @app.get("/metrics")
+    async def metrics() -> Response:
+        rows = await service.store.query(
+            "SELECT count(*) AS n FROM wayline_runs WHERE status IN ('pending', 'running')"
+        )
+        service.metrics.unfinished.set(rows[0]["n"])
+        return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    app.add_exception_handler(RequestValidationError, _invalid)
+    app.add_exception_handler(HTTPException, _refused)
+    return app
+
+
+async def _invalid(request: Request, error: Any) -> Response:
+    """One sentence, which the SDK shows. It does not echo the request."""
+    found = [
+        (".".join(map(str, each["loc"][1:])), "is not supported" if each["type"] == "extra_forbidden" else each["msg"])
+        for each in error.errors()
+    ]
+    return JSONResponse({"detail": "; ".join(f"{clip(where, 80) or 'body'}: {what}" for where, what in found[:5])}, 422)
+
+
+async def _refused(request: Request, error: Any) -> Response:
+    unknown = error.detail in ("Not Found", "Method Not Allowed")
+    detail = (
+        f"{request.method} {clip(request.url.path, 200)} is not supported. /openapi.json lists what is."
+        if unknown
+        else error.detail
+    )
+    return JSONResponse({"detail": detail}, error.status_code, error.headers)

@@ -1,0 +1,91 @@
+"""What the server needs of a database, and SQLite's way of giving it."""
+
+import sqlite3
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from pathlib import Path
+from typing import Any, Protocol
+
+import aiosqlite
+from filelock import FileLock, Timeout
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+
+from wayline.state.errors import AuthorError
+
+Row = dict[str, Any]
+Query = Callable[..., Awaitable[list[Row]]]
+"""Runs SQL with `?` for each further argument, and returns the rows."""
+
+
+class Database(Protocol):
+    saver: BaseCheckpointSaver[Any]
+    lock_row: str
+    """What a SELECT ends with to lock its rows until the transaction ends."""
+    poll: float
+    """Seconds between looks for what another process has changed."""
+
+    def transaction(self, *, exclusive: bool = False) -> AbstractAsyncContextManager[Query]: ...
+
+    def is_outage(self, error: BaseException) -> bool:
+        """Whether the error may be this database's own, and so no fault of the run's."""
+
+    def saver_for(self, thread: str, epoch: int) -> BaseCheckpointSaver[Any]:
+        """A checkpointer that can write only while the thread's epoch is this one."""
+
+
+class SQLite:
+    """One process owns the file, and shares one connection with the checkpointer."""
+
+    lock_row, poll = "", 10.0
+
+    def __init__(self, saver: AsyncSqliteSaver) -> None:
+        self.saver: BaseCheckpointSaver[Any] = saver
+        self._connection, self._lock = saver.conn, saver.lock
+
+    def saver_for(self, thread: str, epoch: int) -> BaseCheckpointSaver[Any]:
+        return self.saver
+
+    def is_outage(self, error: BaseException) -> bool:
+        return False
+
+    @asynccontextmanager
+    async def transaction(self, *, exclusive: bool = False) -> AsyncIterator[Query]:
+        def run(sql: str, values: tuple[Any, ...]) -> list[Row]:
+            connection = self._connection._conn
+            if exclusive and not connection.in_transaction:
+                connection.execute("BEGIN IMMEDIATE")  # sqlite3 begins none by itself for CREATE
+            cursor = connection.execute(sql, values)
+            return [dict(zip((column[0] for column in cursor.description), row, strict=True)) for row in cursor]
+
+        async def query(sql: str, *values: Any) -> list[Row]:
+            rows: list[Row] = await self._connection._execute(run, sql, values)  # type: ignore[no-untyped-call]
+            return rows
+
+        async with self._lock:
+            try:
+                yield query
+            except BaseException:
+                await self._connection.rollback()
+                raise
+            if self._connection.in_transaction:
+                await self._connection.commit()
+
+
+@asynccontextmanager
+async def open_sqlite(url: str, serde: SerializerProtocol) -> AsyncIterator[Database]:
+    if "://" in url and not url.startswith("sqlite:///"):
+        raise AuthorError("The database must be a file's path, sqlite:///path, or postgresql://...")
+    path = Path(url.removeprefix("sqlite:///")).expanduser()
+    async with AsyncExitStack() as stack:
+        try:
+            path.touch(mode=0o600)
+            stack.enter_context(FileLock(f"{path}.lock", timeout=1, thread_local=False))
+            saver = AsyncSqliteSaver(await stack.enter_async_context(aiosqlite.connect(path)), serde=serde)
+            await saver.setup()
+        except Timeout:
+            raise AuthorError(f"Another server is using {path}. Stop it, or give another file with --db.") from None
+        except (OSError, sqlite3.Error) as error:
+            raise AuthorError(f"{path} cannot be used as the database: {error}. Give another file with --db.") from None
+        yield SQLite(saver)

@@ -1,0 +1,95 @@
+"""Offer each graph as an MCP tool. A tool can start a task and look at it, and has no way to decide an approval."""
+
+import json
+from typing import Any
+
+from fastapi import FastAPI, HTTPException
+from mcp import types
+from mcp.server.lowlevel import Server
+from mcp.server.transport_security import TransportSecuritySettings
+from pydantic import TypeAdapter, ValidationError
+from starlette.routing import Route
+
+from wayline.serve.requests import Id, NewRun
+from wayline.serve.schemas import input_schema
+from wayline.serve.service import Service
+from wayline.state.values import as_text
+
+_THREAD = {
+    "type": "string",
+    "description": "To go on with an earlier call's thread. Give it alone to get the latest result.",
+}
+
+
+def add_mcp(app: FastAPI, service: Service) -> None:
+    async def list_tools(context: Any, params: Any) -> types.ListToolsResult:
+        tools = []
+        for name, graph in service.graphs.items():
+            schema = {"type": "object", **input_schema(graph), "required": []}
+            own = {"task": {"type": "string"}} if getattr(graph, "setup", None) else schema.get("properties", {})
+            description = getattr(graph, "description", None) or f"Runs the graph {name}."
+            tools.append(
+                types.Tool(
+                    name=name,
+                    description=description,
+                    input_schema={**schema, "properties": {**own, "thread_id": _THREAD}},
+                )
+            )
+        return types.ListToolsResult(tools=tools)
+
+    async def call_tool(context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
+        try:
+            return _result(
+                *await _call(service, context.request.state.owner, params.name, dict(params.arguments or {}))
+            )
+        except (HTTPException, ValidationError) as error:
+            return types.CallToolResult(
+                content=[types.TextContent(text=str(getattr(error, "detail", error)))], is_error=True
+            )
+
+    server = Server("wayline", on_list_tools=list_tools, on_call_tool=call_tool)
+    ours = TransportSecuritySettings(enable_dns_rebinding_protection=False)  # the guard has checked Host and Origin
+    routes = server.streamable_http_app(stateless_http=True, json_response=True, transport_security=ours).routes
+    app.router.routes += [route for route in routes if isinstance(route, Route)]
+    service.companions.append(server.session_manager.run)
+
+
+async def _call(service: Service, owner: str, name: str, input: dict[str, Any]) -> tuple[str, Any]:
+    id: Any = TypeAdapter(Id | None).validate_python(input.pop("thread_id", None))
+    if id and not input:
+        thread = await service.store.thread(owner, id)
+        runs = await service.store.query(
+            "SELECT * FROM wayline_runs WHERE thread = ? ORDER BY number DESC LIMIT 1", thread["key"]
+        )
+        return id, await service.join(runs[0]) if runs else {}
+    thread, run = await service.submit(
+        owner, id, NewRun(assistant_id=name, input=input, on_completion="keep"), streams=False
+    )
+    return thread["id"], await service.join(run)
+
+
+def _result(thread: str, output: Any) -> types.CallToolResult:
+    output = output if isinstance(output, dict) else {"answer": output}
+    if "__interrupt__" in output:  # without their ids, which a model has no use for
+        asked = [question["value"] for question in output["__interrupt__"]]
+        said = "; ".join(
+            as_text(value.get("description", value) if isinstance(value, dict) else value) for value in asked
+        )
+        shown = {"stop_reason": "paused", "answer": f"Waiting for a person, since you cannot decide this: {said}"}
+    elif "__error__" in output:
+        shown = {"stop_reason": "error", "answer": output["__error__"]["message"]}
+    elif "stop_reason" in output:
+        shown = {
+            key: output[key]
+            for key in ("answer", "output", "stop_reason", "stop_detail")
+            if output.get(key) is not None
+        }
+    else:
+        shown = {key: value for key, value in output.items() if key not in ("usage", "trace")}
+    shown["thread_id"] = thread
+    failed = shown.get("stop_reason", "done") not in ("done", "paused")
+    return types.CallToolResult(
+        content=[types.TextContent(text=json.dumps(shown, ensure_ascii=False))],
+        structured_content=shown,
+        is_error=failed,
+    )

@@ -1,0 +1,185 @@
+"""Take a thread's next run to its end or its next interrupt. This knows nothing of what schedules it."""
+
+import asyncio
+import json
+import logging
+import time
+from collections.abc import Mapping
+from contextlib import aclosing
+from dataclasses import dataclass
+from typing import Any, cast
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.types import Command, StateSnapshot
+
+from wayline.nodes.runtime import internals
+from wayline.serve import shapes
+from wayline.serve.database import Row
+from wayline.serve.metrics import Metrics
+from wayline.serve.store import Event, Store, TakenOver
+from wayline.state.errors import ResumeError, WaylineError
+
+log = logging.getLogger("wayline")
+
+
+@dataclass
+class Runner:
+    store: Store
+    graphs: Mapping[str, shapes.Served]
+    metrics: Metrics
+    max_tries: int
+
+    async def state(self, graph: str, thread: str, checkpoint: str | None = None) -> StateSnapshot:
+        # Even a `checkpoint_id` of None would hide a node that has just ended, and show its question as pending.
+        where = {"thread_id": thread, **({"checkpoint_id": checkpoint} if checkpoint else {})}
+        return await self.graphs[graph].aget_state({"configurable": where})
+
+    async def run_next(self, thread: str) -> bool:
+        """Return whether there was a run. If this is cancelled or raises, the run stays unfinished, for another try."""
+        if (run := await self.store.claim(thread)) is None:
+            return False
+        about, began = {"run_id": run["id"], "thread_id": run["thread_id"], "graph": run["graph"]}, time.monotonic()
+        log.info("run started", extra={**about, "try": run["tries"] + 1})
+        events = _Events(self.store, run)
+        try:
+            with self.metrics.running.track_inprogress():
+                output, error = await self._attempt(run, events, about)
+                status = await self._finish(run, output, error, events.left)
+        except TakenOver:
+            log.warning("run taken over", extra=about)
+            raise
+        except asyncio.CancelledError:  # a shutdown is no fault of the run's
+            await asyncio.shield(self.store.query("UPDATE wayline_runs SET tries = tries - 1 WHERE id = ?", run["id"]))
+            raise
+        self.metrics.ended(run["graph"], status, time.monotonic() - began)
+        log.info("run ended", extra={**about, "status": status, "seconds": round(time.monotonic() - began, 3)})
+        return True
+
+    async def _attempt(self, run: Row, events: "_Events", about: dict[str, str]) -> tuple[Any, Exception | None]:
+        """The output and the error. A run that was cancelled has neither."""
+        if run["cancelled"]:
+            return None, None
+        if run["tries"] >= self.max_tries:
+            return None, WaylineError(
+                f"The process died {run['tries']} times during this run, so it is not tried again."
+            )
+        if run["graph"] not in self.graphs:
+            return None, ResumeError(f"The graph {run['graph']} is no longer served.")
+        work, *helpers = tasks = [
+            asyncio.create_task(job) for job in (self._stream(run, events), self._cancelled(run), events.keep())
+        ]
+        try:
+            ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            work.cancel()
+            helpers[0].cancel()
+            events.close()
+            await asyncio.gather(*tasks, return_exceptions=True)
+        for helper in helpers:
+            helper.cancelled() or helper.result()
+        if work not in ended:
+            return None, None
+        if (error := work.exception()) is None:
+            return work.result(), None
+        if isinstance(error, TakenOver) or self.store.database.is_outage(error) or not isinstance(error, Exception):
+            raise error
+        log.error("run failed", extra=about, exc_info=error)
+        return None, error
+
+    async def _cancelled(self, run: Row) -> None:
+        """Ends when a client cancels the run, through any process."""
+        sql = "SELECT cancelled, epoch FROM wayline_runs JOIN wayline_threads ON key = thread WHERE wayline_runs.id = ?"
+        while True:
+            signal = self.store.signal(f"cancel {run['id']}")
+            now = (await self.store.query(sql, run["id"]))[0]
+            if now["epoch"] != run["epoch"]:
+                raise TakenOver
+            if now["cancelled"]:
+                return
+            await self.store.wait(signal, at_least=0.5)
+
+    async def _stream(self, run: Row, events: "_Events") -> Any:
+        graph, request = self.graphs[run["graph"]], json.loads(run["request"])
+        modes = ["messages" if mode == "messages-tuple" else mode for mode in request["stream_mode"]]
+        latest: Any = {}
+        chunks: Any = graph.astream(
+            await self._input(run, request),
+            self._config(run, request["config"] or {}),
+            context=request["context"] or None,
+            stream_mode=cast("Any", list({"values", *modes})),
+            subgraphs=request["stream_subgraphs"],
+            output_keys=shapes.shown_keys(graph),
+            durability="sync",
+        )
+        async with aclosing(chunks):
+            async for *nesting, mode, data in chunks:
+                namespace = nesting[0] if nesting else ()
+                latest = data if mode == "values" and not namespace else latest
+                if mode in modes:
+                    events.add("|".join([mode, *namespace]), data)
+        return latest
+
+    async def _input(self, run: Row, request: dict[str, Any]) -> Any:
+        """Input is safe to send again under the same run id. Decisions are sent only while they are pending."""
+        if not request["command"]:
+            return request["input"]
+        pending = {question.id for question in (await self.state(run["graph"], run["thread"])).interrupts}
+        decisions = {id: answer for id, answer in request["command"]["resume"].items() if id in pending}
+        if not decisions and run["status"] == "pending":
+            raise ResumeError("The interrupts that this run decides are no longer pending.")
+        return Command(resume=decisions) if decisions else None
+
+    def _config(self, run: Row, asked: dict[str, Any]) -> RunnableConfig:
+        own = {"thread_id": run["thread"], **({"user_id": run["owner"]} if run["owner"] else {})}
+        config: RunnableConfig = {"configurable": own, "tags": asked.get("tags", [])}
+        config["metadata"] = {"run_id": run["id"], "client": asked.get("metadata", {})}
+        if asked.get("recursion_limit"):
+            config["recursion_limit"] = asked["recursion_limit"]
+        return internals.with_checkpointer(config, self.store.database.saver_for(run["thread"], run["epoch"]))
+
+    async def _finish(self, run: Row, latest: Any, error: Exception | None, events: list[Event]) -> str:
+        graph = self.graphs.get(run["graph"])
+        saved = await self.store.database.saver.aget_tuple(
+            {"configurable": {"thread_id": run["thread"], "checkpoint_ns": ""}}
+        )
+        may_wait = (
+            graph and saved and (saved.pending_writes or graph.interrupt_before_nodes or graph.interrupt_after_nodes)
+        )
+        state = await self.state(run["graph"], run["thread"]) if may_wait else None
+        paused = bool(state and (state.interrupts or (state.next and latest is not None)))
+        if error:  # only our own messages are known to hold no secret
+            said = str(error) if isinstance(error, WaylineError) else "The run failed. The server's log has the cause."
+            output: Any = {"__error__": {"error": type(error).__name__, "message": said}}
+            events = [*events, ("error", json.dumps(output["__error__"]))]
+        else:
+            output = shapes.wire({} if latest is None else latest)
+            if state and state.interrupts and isinstance(output, dict):
+                output["__interrupt__"] = shapes.wire(state.interrupts)
+        status = "error" if error else "interrupted" if paused or latest is None else "success"
+        thread_status = "interrupted" if paused else "error" if error else "idle"
+        await self.store.finish(run, status, thread_status, output, saved.checkpoint["id"] if saved else None, events)
+        if graph and status == "success" and isinstance(latest, dict):
+            self.metrics.spent(run["graph"], latest.get("usage"))
+        return status
+
+
+class _Events:
+    """Stores a run's events behind it. Those that pile up during one write go together in the next."""
+
+    def __init__(self, store: Store, run: Row) -> None:
+        self._store, self._run, self._more, self._open = store, run, asyncio.Event(), True
+        self.left: list[Event] = []
+
+    def add(self, name: str, data: Any) -> None:
+        self.left.append((name, json.dumps(shapes.wire(data))))
+        self._more.set()
+
+    def close(self) -> None:
+        self._open = False
+        self._more.set()
+
+    async def keep(self) -> None:
+        while await self._more.wait() and self._open:
+            self._more.clear()
+            batch, self.left = self.left, []
+            await self._store.add_events(self._run, batch)

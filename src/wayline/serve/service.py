@@ -1,0 +1,172 @@
+"""The server apart from HTTP: its parts started and stopped together, and what the routes ask of them."""
+
+import asyncio
+import contextvars
+import json
+import logging
+import re
+import uuid
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from typing import Any
+
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.pregel import Pregel
+
+from wayline.nodes.runtime import internals
+from wayline.serve import shapes
+from wayline.serve.database import Row, open_sqlite
+from wayline.serve.local import Wake, schedule_locally
+from wayline.serve.metrics import Metrics
+from wayline.serve.requests import ID, NewRun, check_decisions, check_run, refuse
+from wayline.serve.runner import Runner
+from wayline.serve.schemas import input_schema
+from wayline.serve.settings import Settings
+from wayline.serve.store import UNFINISHED, Store
+from wayline.state.errors import AuthorError
+from wayline.state.values import choices, clip
+
+log = logging.getLogger("wayline")
+
+
+class Service:
+    store: Store
+    runner: Runner
+    _wake: Wake
+
+    def __init__(self, graphs: Mapping[str, shapes.Served], settings: Settings) -> None:
+        for name, graph in graphs.items():
+            if not re.match(ID, name) or not isinstance(graph, Pregel):
+                raise AuthorError(
+                    f"{name!r} cannot be served. Give compiled graphs, under names of letters, digits, _ and -."
+                )
+        self.graphs, self.settings, self.metrics = dict(graphs), settings, Metrics()
+        self.companions: list[Callable[[], AbstractAsyncContextManager[Any]]] = []
+        """More things that run for as long as the service does."""
+        self._life: asyncio.Task[None] | None = None
+        self._ready, self._draining, self._stopping = (asyncio.Event() for _ in range(3))
+
+    async def start(self) -> None:
+        """Idempotent. It all lives in one task, since some contexts must be left by the task that entered them."""
+        self._life = self._life or asyncio.create_task(self._live(), context=contextvars.Context())
+        await self._ready.wait()
+        if self._life.done():
+            self._life.result()
+
+    def drain(self) -> None:
+        """Start no more runs, and give those under way their time to end."""
+        self._draining.set()
+
+    async def stop(self) -> None:
+        self.drain()
+        self._stopping.set()
+        if life := self._life:
+            await life
+        self._life = None
+        self._ready, self._draining, self._stopping = (asyncio.Event() for _ in range(3))
+
+    async def _live(self) -> None:
+        try:
+            async with AsyncExitStack() as stack:
+                await self._open(stack)
+                self._ready.set()
+                sweeper = asyncio.create_task(self._sweep())
+                await self._stopping.wait()
+                sweeper.cancel()
+                await asyncio.wait([sweeper])
+        finally:
+            self._ready.set()
+
+    async def _open(self, stack: AsyncExitStack) -> None:
+        # Loading a checkpoint builds objects, so only the graphs' own types are allowed, whatever the environment says.
+        serde = JsonPlusSerializer(allowed_msgpack_modules=[t for graph in self.graphs.values() for t in _types(graph)])
+        self.store = Store(await stack.enter_async_context(open_sqlite(self.settings.db, serde)))
+        await self.store.migrate()
+        attached = {
+            name: graph.copy({"checkpointer": self.store.database.saver}) for name, graph in self.graphs.items()
+        }
+        self.runner = Runner(self.store, attached, self.metrics, self.settings.max_tries)
+        for graph in self.graphs.values():
+            input_schema(graph)
+        self._wake = await stack.enter_async_context(schedule_locally(self.runner, self.settings, self._draining))
+        for companion in self.companions:
+            await stack.enter_async_context(companion())
+
+    async def _sweep(self) -> None:
+        while True:
+            try:
+                await self.store.sweep(self.settings.retention_days)
+            except Exception:
+                log.exception("old threads could not be deleted")
+            await asyncio.sleep(300)
+
+    def graph(self, name: str) -> shapes.Served:
+        if name not in self.graphs:
+            refuse(f"There is no graph {clip(name, 80)!r}. {choices(name, self.graphs)}", 404)
+        return self.graphs[name]
+
+    async def state(self, thread: Row, checkpoint: str | None = None) -> dict[str, Any]:
+        graph = self.graphs.get(thread["graph"])
+        snapshot = await self.runner.state(thread["graph"], thread["key"], checkpoint) if graph else None
+        if checkpoint and not (snapshot and snapshot.created_at):
+            refuse(f"The thread has no checkpoint {checkpoint}.", 404)
+        return shapes.state(thread, graph, snapshot)
+
+    async def submit(
+        self, owner: str, thread_id: str | None, asked: NewRun, *, streams: bool = True
+    ) -> tuple[Row, Row]:
+        """Check a run and store it. Return its thread and itself."""
+        request = check_run(asked, self.graph(asked.assistant_id), self.settings.context)
+        request["stream_mode"] = request["stream_mode"] if streams else []
+        id, thread = thread_id or str(uuid.uuid4()), None
+        if asked.input is not None and (thread_id is None or asked.if_not_exists == "create"):
+            thread = await self.store.add_thread(
+                owner, id, {}, temporary=thread_id is None and asked.on_completion == "delete"
+            )
+        if asked.input is None and thread_id is None:
+            refuse("A run without a thread needs input.")
+        thread = thread or await self.store.thread(owner, id)
+        if asked.input is None and thread["graph"] is None:
+            refuse("The thread has nothing to go on with. Send input.", 409)
+        if asked.command and thread["graph"] == asked.assistant_id:
+            pending = (await self.runner.state(thread["graph"], thread["key"])).interrupts
+            request["command"] = {"resume": check_decisions(asked.command.resume, pending)}
+        return thread, await self.store.accept(thread, request, self.settings.max_runs, self._wake)
+
+    async def join(self, run: Row) -> Any:
+        """Wait for the run's end, and return its output."""
+        while True:
+            signal = self.store.signal(f"end {run['id']}")
+            if (run := await self.store.run(run["thread"], run["id"]))["status"] not in UNFINISHED:
+                return json.loads(run["output"])
+            await self.store.wait(signal)
+
+    async def events(self, run: Row, after: int) -> AsyncIterator[tuple[int | None, str, str]]:
+        """The run's events as (id, name, JSON), from after one id to its end. An empty name only shows life."""
+        if after < 0:
+            yield 0, "metadata", json.dumps({"run_id": run["id"], "attempt": max(1, run["tries"])})
+        while True:
+            signal = self.store.signal(f"events {run['id']}")
+            async with self.store.database.transaction() as query:
+                status = await query("SELECT status FROM wayline_runs WHERE id = ?", run["id"])
+                rows = await query(
+                    "SELECT * FROM wayline_events WHERE run = ? AND id > ? ORDER BY id LIMIT 200", run["id"], after
+                )
+            for row in rows:
+                yield (after := row["id"]), row["name"], row["data"]
+            if len(rows) < 200:
+                if not status or status[0]["status"] not in UNFINISHED:
+                    break
+                yield None, "", ""
+                await self.store.wait(signal)
+        yield None, "end", "null"
+
+
+def _types(graph: shapes.Served) -> set[tuple[str, ...]]:
+    """The types in a graph's state, and in those of the graphs inside it."""
+    builder = getattr(graph, "builder", None)
+    setups: list[Any] = getattr(graph, "setups", list)()
+    found = internals.types_in(
+        [*(builder.schemas if builder else ()), *(setup.output for setup in setups)], graph.channels
+    )
+    return found.union(*(_types(inner) for _, inner in graph.get_subgraphs() if isinstance(inner, Pregel)))

@@ -1,0 +1,37 @@
+"""A server's settings."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from wayline.state.errors import AuthorError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    db: str = "wayline.db"
+    """A SQLite file, as a path or as `sqlite:///path`."""
+    api_keys: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """Each key, with the name of its owner. Threads belong to the owner, so a key can be replaced."""
+    context: Sequence[str] = ()
+    """The keys of the runtime context that a client may set."""
+    origins: Sequence[str] = ()
+    """Other web origins whose pages may call the server."""
+    mcp: bool = False
+    """Offer each graph as an MCP tool, at `/mcp`."""
+    slots: int = 256
+    """How many runs go on at once in one process."""
+    max_runs: int = 1000
+    """How many runs one owner may have unfinished."""
+    max_tries: int = 10
+    """A run whose process has died under it this often fails, in case the run is the cause."""
+    max_body: int = 1_000_000
+    retention_days: float | None = None
+    """Delete threads that have been idle this long. Those with a pending run or question are kept."""
+    drain_seconds: float = 30.0
+    """How long runs may go on after SIGTERM. The rest go on after the next start."""
+
+    def __post_init__(self) -> None:
+        if any(len(key) < 16 for key in self.api_keys):
+            raise AuthorError("An API key must have 16 characters or more. Make one with: openssl rand -hex 24")
+        if min(self.slots, self.max_runs, self.max_tries, self.max_body) < 1 or (self.retention_days or 0) < 0:
+            raise AuthorError("slots and the max_ settings must be 1 or more, and retention_days 0 or more.")

@@ -1,0 +1,121 @@
+"""Our values in the shapes of the LangGraph HTTP protocol."""
+
+import dataclasses
+import json
+import math
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+from langgraph.pregel import Pregel
+from langgraph.types import Interrupt, Overwrite, StateSnapshot
+
+from wayline.graphs.compiled import Graph
+from wayline.serve.database import Row
+from wayline.state.trace import Record
+from wayline.state.values import plain
+
+Served = Pregel[Any, Any, Any, Any]
+
+
+def wire(value: Any) -> Any:
+    """Strict JSON data."""
+    if isinstance(value, Mapping):
+        return {plain(str(key)): wire(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [wire(item) for item in value]
+    if isinstance(value, Overwrite):
+        return wire(value.value)
+    if isinstance(value, Record | Interrupt):
+        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        return wire({"kind": value.kind, **fields} if isinstance(value, Record) else fields)
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return plain(value) if value is None or isinstance(value, str | int) else wire(plain(value))
+
+
+def shown_keys(graph: Served) -> Any:
+    """An agent's working state is not for clients."""
+    return graph.output_channels if isinstance(graph, Graph) and graph.setup else None
+
+
+def values(graph: Served, state: Any) -> Any:
+    keys = shown_keys(graph)
+    return wire({key: state[key] for key in keys if key in state} if keys else state)
+
+
+def _time(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat()
+
+
+def _times(row: Row) -> dict[str, str]:
+    return {"created_at": _time(row["created"]), "updated_at": _time(row["updated"])}
+
+
+def assistant(name: str, graph: Served) -> dict[str, Any]:
+    about = {"name": name, "description": getattr(graph, "description", None), "version": 1}
+    return {
+        "assistant_id": name,
+        "graph_id": name,
+        "config": {},
+        "context": {},
+        "metadata": {},
+        **about,
+        **_times({"created": 0, "updated": 0}),
+    }
+
+
+def thread_metadata(row: Row) -> dict[str, Any]:
+    return {**json.loads(row["metadata"]), **({"graph_id": row["graph"]} if row["graph"] else {})}
+
+
+def thread(row: Row, current: dict[str, Any]) -> dict[str, Any]:
+    interrupts = {task["id"]: task["interrupts"] for task in current["tasks"] if task["interrupts"]}
+    about = {"thread_id": row["id"], "metadata": thread_metadata(row), "status": row["status"]}
+    return {**about, **_times(row), "values": current["values"], "interrupts": interrupts}
+
+
+def run(row: Row, thread_id: str) -> dict[str, Any]:
+    request = json.loads(row["request"])
+    asked = {"metadata": request["metadata"] or {}, "multitask_strategy": request["multitask_strategy"]}
+    return {
+        "run_id": row["id"],
+        "thread_id": thread_id,
+        "assistant_id": row["graph"],
+        "status": row["status"],
+        **asked,
+        **_times(row),
+    }
+
+
+def state(row: Row, graph: Served | None, snapshot: StateSnapshot | None) -> dict[str, Any]:
+    def checkpoint(config: Any) -> dict[str, Any]:
+        return {
+            "thread_id": row["id"],
+            "checkpoint_ns": "",
+            "checkpoint_id": (config or {}).get("configurable", {}).get("checkpoint_id"),
+        }
+
+    snapshot = snapshot or StateSnapshot({}, (), {}, None, None, None, (), ())
+    tasks = [
+        {
+            "id": task.id,
+            "name": task.name,
+            "error": task.error and "It failed. The run has the cause.",
+            "interrupts": wire(task.interrupts),
+        }
+        | {"checkpoint": None, "state": None, "result": None}
+        for task in snapshot.tasks
+    ]
+    return {
+        "values": values(graph, snapshot.values) if graph else {},
+        "next": list(snapshot.next),
+        "tasks": tasks,
+        "interrupts": wire(snapshot.interrupts),
+        "checkpoint": checkpoint(snapshot.config),
+        "parent_checkpoint": checkpoint(snapshot.parent_config) if snapshot.parent_config else None,
+        "metadata": wire(
+            {key: value for key, value in (snapshot.metadata or {}).items() if key in ("source", "step", "run_id")}
+        ),
+        "created_at": snapshot.created_at,
+    }

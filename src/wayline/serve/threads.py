@@ -1,0 +1,159 @@
+"""The routes for graphs and threads."""
+
+import uuid
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Depends, Path, Request
+
+from wayline.serve import shapes
+from wayline.serve.database import Row
+from wayline.serve.requests import (
+    ID,
+    Checkpoint,
+    GraphSearch,
+    History,
+    NewThread,
+    StateAt,
+    ThreadSearch,
+    refuse,
+)
+from wayline.serve.schemas import input_schema, schema_of
+from wayline.serve.service import Service
+
+router = APIRouter()
+PathId = Annotated[str, Path(pattern=ID)]
+
+
+async def _service(request: Request) -> Any:
+    return request.app.state.service
+
+
+async def _owner(request: Request) -> Any:
+    return request.state.owner
+
+
+Serving = Annotated[Service, Depends(_service)]
+Owner = Annotated[str, Depends(_owner)]
+
+
+async def _thread(thread_id: PathId, service: Serving, owner: Owner) -> Row:
+    return await service.store.thread(owner, thread_id)
+
+
+Thread = Annotated[Row, Depends(_thread)]
+"""Every route reaches a thread through this, and so only its owner's."""
+
+
+@router.post("/assistants/search")
+async def list_graphs(search: GraphSearch, service: Serving) -> Any:
+    names = [
+        name
+        for name in service.graphs
+        if search.graph_id in (None, name) and (search.name or "") in name and not search.metadata
+    ]
+    return [
+        shapes.assistant(name, service.graphs[name]) for name in names[search.offset : search.offset + search.limit]
+    ]
+
+
+@router.get("/assistants/{name}")
+async def get_graph(name: str, service: Serving) -> Any:
+    return shapes.assistant(name, service.graph(name))
+
+
+@router.get("/assistants/{name}/graph")
+async def get_graph_shape(name: str, service: Serving, xray: bool | int = False) -> Any:
+    return shapes.wire(service.graph(name).get_graph(xray=xray).to_json())
+
+
+@router.get("/assistants/{name}/schemas")
+async def get_schemas(name: str, service: Serving) -> Any:
+    graph = service.graph(name)
+    builder = getattr(graph, "builder", None)
+    kinds = {name: getattr(builder, name, None) for name in ("output_schema", "state_schema", "context_schema")}
+    schemas = {name: kind and schema_of(kind) for name, kind in kinds.items()}
+    return {"graph_id": name, "input_schema": input_schema(graph), **schemas, "config_schema": None}
+
+
+@router.post("/threads")
+async def create_thread(new: NewThread, service: Serving, owner: Owner) -> Any:
+    id = new.thread_id or str(uuid.uuid4())
+    thread = await service.store.add_thread(owner, id, new.metadata or {})
+    if thread is None and new.if_exists == "raise":
+        refuse(f"The thread {id} exists already.", 409)
+    return await get_thread(thread or await service.store.thread(owner, id), service)
+
+
+@router.post("/threads/search")
+async def list_threads(search: ThreadSearch, service: Serving, owner: Owner) -> Any:
+    """A client's filters are applied here, and never reach SQL or the checkpointer."""
+    order, wanted = f"{search.sort_by.removesuffix('_at')} {search.sort_order}, key", search.offset + search.limit
+    found: list[Row] = []
+    read = 0
+    while len(found) < wanted:
+        rows = await service.store.query(
+            f"SELECT * FROM wayline_threads WHERE owner = ? ORDER BY {order} LIMIT 500 OFFSET ?", owner, read
+        )
+        read += len(rows)
+        for row in rows:
+            listed = not row["temporary"] or row["status"] == "interrupted"
+            fits = search.status in (None, row["status"]) and (search.ids is None or row["id"] in search.ids)
+            found += [row] * (
+                listed and fits and (search.metadata or {}).items() <= shapes.thread_metadata(row).items()
+            )
+        if len(rows) < 500:
+            break
+    return [await get_thread(row, service) for row in found[search.offset : wanted]]
+
+
+@router.get("/threads/{thread_id}")
+async def get_thread(thread: Thread, service: Serving) -> Any:
+    return shapes.thread(thread, await service.state(thread))
+
+
+@router.delete("/threads/{thread_id}", status_code=204)
+async def delete_thread(thread: Thread, service: Serving) -> None:
+    if not await service.store.delete(thread["key"]):
+        refuse("The thread has a run that is not finished. Cancel it first.", 409)
+
+
+@router.get("/threads/{thread_id}/state")
+async def get_state(thread: Thread, service: Serving, subgraphs: Literal["false"] = "false") -> Any:
+    return await service.state(thread)
+
+
+@router.get("/threads/{thread_id}/state/{checkpoint_id}")
+async def get_old_state(
+    thread: Thread, checkpoint_id: PathId, service: Serving, subgraphs: Literal["false"] = "false"
+) -> Any:
+    return await service.state(thread, checkpoint_id)
+
+
+@router.post("/threads/{thread_id}/state/checkpoint")
+async def get_state_at(thread: Thread, at: StateAt, service: Serving) -> Any:
+    return await service.state(thread, at.checkpoint.checkpoint_id)
+
+
+@router.post("/threads/{thread_id}/state", include_in_schema=False)
+async def update_state(thread: Thread) -> None:
+    refuse(
+        "A client cannot change a thread's state, since that could get past an approval. Send input or a decision.", 403
+    )
+
+
+@router.post("/threads/{thread_id}/history")
+async def get_history(thread: Thread, asked: History, service: Serving) -> Any:
+    if (graph := service.runner.graphs.get(thread["graph"])) is None:
+        return []
+    before = asked.before.checkpoint_id if isinstance(asked.before, Checkpoint) else asked.before
+    where: dict[str, Any] = {
+        "thread_id": thread["key"],
+        "checkpoint_ns": "",
+        "checkpoint_id": asked.checkpoint and asked.checkpoint.checkpoint_id,
+    }
+    history = graph.aget_state_history(
+        {"configurable": where},
+        before={"configurable": {"checkpoint_id": before}} if before else None,
+        limit=asked.limit,
+    )
+    return [shapes.state(thread, graph, snapshot) async for snapshot in history]
