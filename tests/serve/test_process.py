@@ -5,7 +5,7 @@ import json
 import sqlite3
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 
 import httpx
 import pytest
@@ -187,3 +187,18 @@ def test_a_death_just_after_an_approved_call_loses_nothing(mounted):
 
     result = mounted(scenario)
     assert (result["answer"], result["usage"]["tool_calls"]) == ("hello", 1)
+
+
+def test_a_run_that_kills_the_server_fails_in_the_end_and_takes_no_other_along(tmp_path):
+    server = Server(tmp_path, GRAPHS[0], "--max-tries", "3")
+    with server, get_sync_client(url=server.url, api_key=None) as sdk:
+        poison, innocent = (sdk.runs.create(None, "agent", input={"task": t}) for t in ("gate:go die:", "gate:later"))
+        until(lambda: len(noted(server)) == 2)
+        (tmp_path / "go").touch()
+        for _ in range(3):
+            server.process.wait(60)
+            with suppress(AssertionError, httpx.TransportError):  # it may die before it answers
+                server.start()
+        (tmp_path / "later").touch()
+        assert "died 3 times" in sdk.runs.join(poison["thread_id"], poison["run_id"])["__error__"]["message"]
+        assert sdk.runs.join(innocent["thread_id"], innocent["run_id"])["answer"] == "Done: through"

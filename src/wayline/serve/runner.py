@@ -5,8 +5,8 @@ import json
 import logging
 import time
 from collections.abc import Mapping
-from contextlib import aclosing
-from dataclasses import dataclass
+from contextlib import aclosing, nullcontext
+from dataclasses import dataclass, field
 from typing import Any, cast
 
 from langchain_core.runnables import RunnableConfig
@@ -20,6 +20,7 @@ from wayline.serve.store import Event, Store, TakenOver
 from wayline.state.errors import ResumeError, WaylineError
 
 log = logging.getLogger("wayline")
+SUSPECT_AFTER = 2
 
 
 @dataclass
@@ -28,6 +29,7 @@ class Runner:
     graphs: Mapping[str, shapes.Served]
     metrics: Metrics
     max_tries: int
+    _suspects: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     async def state(self, graph: str, thread: str, checkpoint: str | None = None) -> StateSnapshot:
         # Even a `checkpoint_id` of None would hide a node that has just ended, and show its question as pending.
@@ -48,9 +50,6 @@ class Runner:
         except TakenOver:
             log.warning("run taken over", extra=about)
             raise
-        except asyncio.CancelledError:  # a shutdown is no fault of the run's
-            await asyncio.shield(self.store.query("UPDATE wayline_runs SET tries = tries - 1 WHERE id = ?", run["id"]))
-            raise
         self.metrics.ended(run["graph"], status, time.monotonic() - began)
         log.info("run ended", extra={**about, "status": status, "seconds": round(time.monotonic() - began, 3)})
         return True
@@ -66,7 +65,7 @@ class Runner:
         if run["graph"] not in self.graphs:
             return None, ResumeError(f"The graph {run['graph']} is no longer served.")
         work, *helpers = tasks = [
-            asyncio.create_task(job) for job in (self._stream(run, events), self._cancelled(run), events.keep())
+            asyncio.create_task(job) for job in (self._counted(run, events), self._cancelled(run), events.keep())
         ]
         try:
             ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -97,6 +96,18 @@ class Runner:
             if now["cancelled"]:
                 return
             await self.store.wait(signal, at_least=0.5)
+
+    async def _counted(self, run: Row, events: "_Events") -> Any:
+        """A death cannot be blamed on any one of the runs under way. So those that have seen several take turns,
+        and only the one whose turn it is has the next counted against it."""
+        count = "UPDATE wayline_runs SET tries = tries + ? WHERE id = ?"
+        async with self._suspects if run["tries"] >= SUSPECT_AFTER else nullcontext():
+            await self.store.query(count, 1, run["id"])
+            try:
+                return await self._stream(run, events)
+            except asyncio.CancelledError:  # a shutdown is no fault of the run's
+                await self.store.query(count, -1, run["id"])
+                raise
 
     async def _stream(self, run: Row, events: "_Events") -> Any:
         graph, request = self.graphs[run["graph"]], json.loads(run["request"])

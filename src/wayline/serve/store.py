@@ -164,7 +164,7 @@ class Store:
                 return None
             await query("UPDATE wayline_threads SET epoch = epoch + 1 WHERE key = ?", thread)
             await query(
-                "UPDATE wayline_runs SET status = 'running', tries = tries + 1, updated = ? WHERE id = ?",
+                "UPDATE wayline_runs SET status = 'running', updated = ? WHERE id = ?",
                 time.time(),
                 rows[0]["id"],
             )
