@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # The embedded model is installed only when no endpoint is configured.
 MODEL := $(if $(OPENAI_BASE_URL)$(OPENAI_API_BASE)$(OPENAI_API_KEY),test,local)
 
-.PHONY: demo test lint notebook
+.PHONY: demo test lint notebook cluster
 .PRECIOUS: $(VENV)/.%
 
 demo: $(VENV)/.$(MODEL)
@@ -17,7 +17,10 @@ test: $(VENV)/.test
 notebook: $(VENV)/.jupyter $(VENV)/.$(MODEL)
 	$(BIN)/jupyter lab notebooks
 
-lint: $(VENV)/.test $(VENV)/.local $(VENV)/.dev
+cluster: $(VENV)/.cluster $(VENV)/.$(MODEL)
+	$(BIN)/python -m benchmarks.cluster examples/sales.py:build
+
+lint: $(VENV)/.test $(VENV)/.cluster $(VENV)/.local $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

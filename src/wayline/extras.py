@@ -5,6 +5,7 @@ import importlib.util
 from wayline.state.errors import AuthorError
 
 _MODULES = {
+    "cluster": ["fastapi", "temporalio", "psycopg", "psycopg_pool"],
     "local": ["xllamacpp", "huggingface_hub", "gguf", "safetensors", "ml_dtypes"],
     "mcp": ["mcp"],
     "serve": ["fastapi", "uvicorn", "prometheus_client"],

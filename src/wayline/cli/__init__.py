@@ -24,6 +24,12 @@ Report = Annotated[Path | None, Option(help="Save a picture of the run, as .html
 Json = Annotated[bool, Option("--json", help="Print the result as JSON, and nothing else, on standard output.")]
 Model = Annotated[str | None, Option(help="The endpoint's model, a .gguf file, or hf:owner/repository.")]
 Tools = Annotated[list[str] | None, Option(help="A Python file of tools. May be repeated.")]
+ServerDb = Annotated[str, Option("--db", envvar="WAYLINE_SERVER_DB", help="A SQLite file, or postgresql://...")]
+Temporal = Annotated[str | None, Option(help="Temporal's HOST:PORT. Goes with PostgreSQL.")]
+Queue = Annotated[str, Option(help="Temporal's task queue.")]
+Slots = Annotated[int, Option(min=1, help="How many runs go on at once.")]
+MaxTries = Annotated[int, Option(min=1, help="How often a run may die with its process.")]
+DrainSeconds = Annotated[float, Option(min=0, help="How long runs may go on after SIGTERM.")]
 
 
 @app.command(epilog=EXIT_CODES)
@@ -142,22 +148,43 @@ def serve(
     ] = None,
     host: Annotated[str, Option(help="Any address but loopback needs API keys.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535)] = 2024,
-    db: Annotated[str, Option(envvar="WAYLINE_SERVER_DB", help="A SQLite file.")] = "wayline.db",
+    db: ServerDb = "wayline.db",
+    temporal: Temporal = None,
+    queue: Queue = "wayline",
     context: Annotated[list[str] | None, Option(help="A context key that clients may set. May be repeated.")] = None,
     origin: Annotated[list[str] | None, Option(help="A web origin that may call the server. May be repeated.")] = None,
     mcp: Annotated[bool, Option("--mcp", help="Also offer each graph as an MCP tool, at /mcp.")] = False,
-    slots: Annotated[int, Option(min=1, help="How many runs go on at once.")] = 256,
+    slots: Slots = 256,
     max_runs: Annotated[int, Option(min=1, help="How many runs one owner may have unfinished.")] = 1000,
-    max_tries: Annotated[int, Option(min=1, help="How often a run may die with its process.")] = 10,
+    max_tries: MaxTries = 10,
     max_body: Annotated[int, Option(min=1, help="The largest request, in bytes.")] = 1_000_000,
     retention_days: Annotated[float | None, Option(min=0, help="Delete idle threads after this long.")] = None,
-    drain_seconds: Annotated[float, Option(min=0, help="How long runs may go on after SIGTERM.")] = 30,
+    drain_seconds: DrainSeconds = 30,
 ) -> None:
     """Serve graphs over the LangGraph HTTP protocol."""
     given = locals()
     from wayline.cli import serving
 
     serving.serve(graphs or [], host, port, given)
+
+
+@app.command(epilog="Temporal's namespace, TLS and API key come from its usual TEMPORAL_* variables.")
+def worker(
+    db: ServerDb,
+    temporal: Temporal,
+    graphs: Annotated[list[str] | None, Argument(help="The same graphs that `wayline serve` was given.")] = None,
+    queue: Queue = "wayline",
+    slots: Slots = 64,
+    max_tries: MaxTries = 10,
+    drain_seconds: DrainSeconds = 30,
+    metrics_port: Annotated[int | None, Option(help="Serve Prometheus metrics on this port.")] = None,
+    metrics_host: Annotated[str, Option(help="The address for those metrics.")] = "127.0.0.1",
+) -> None:
+    """Run the runs of a cluster. Start any number of these."""
+    given = locals()
+    from wayline.cli import serving
+
+    serving.worker(graphs or [], given)
 
 
 def main() -> None:

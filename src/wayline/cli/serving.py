@@ -1,9 +1,10 @@
-"""`wayline serve`."""
+"""`wayline serve` and `wayline worker`."""
 
 import asyncio
 import json
 import logging
 import os
+import signal
 import socket
 from dataclasses import fields
 from pathlib import Path
@@ -14,6 +15,7 @@ from wayline.reading import read_text
 from wayline.serve import Settings, create_app
 from wayline.serve.guard import is_loopback
 from wayline.serve.metrics import JsonLines
+from wayline.serve.service import Service
 from wayline.state.errors import AuthorError
 from wayline.state.values import digest
 
@@ -54,6 +56,30 @@ def serve(specs: list[str], host: str, port: int, flags: dict[str, Any]) -> None
         await Server(uvicorn.Config(app, proxy_headers=False, ws="none", timeout_keep_alive=75, **options)).serve(
             [listener]
         )
+
+    asyncio.run(run())
+
+
+def worker(specs: list[str], flags: dict[str, Any]) -> None:
+    named, settings = graph_specs(specs), settings_from(flags)
+    service = Service({name: load_graph(spec) for name, spec in named.items()}, settings)
+    log_as_json()
+    if flags["metrics_port"]:
+        from prometheus_client import start_http_server
+
+        start_http_server(flags["metrics_port"], flags["metrics_host"], service.metrics.registry)
+
+    async def run() -> None:
+        await service.start()
+        from wayline.serve.temporal import work
+
+        stopping = asyncio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+        try:
+            await work(service.runner, settings, stopping)
+        finally:
+            await service.stop()
 
     asyncio.run(run())
 

@@ -31,6 +31,9 @@ class Database(Protocol):
     def is_outage(self, error: BaseException) -> bool:
         """Whether the error may be this database's own, and so no fault of the run's."""
 
+    async def evict(self, thread: str) -> None:
+        """Abort any write to the thread that a frozen worker has left half done."""
+
     def saver_for(self, thread: str, epoch: int) -> BaseCheckpointSaver[Any]:
         """A checkpointer that can write only while the thread's epoch is this one."""
 
@@ -49,6 +52,9 @@ class SQLite:
 
     def is_outage(self, error: BaseException) -> bool:
         return False
+
+    async def evict(self, thread: str) -> None:
+        return
 
     @asynccontextmanager
     async def transaction(self, *, exclusive: bool = False) -> AsyncIterator[Query]:

@@ -31,8 +31,12 @@ class Guard:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
 
+        begun = False
+
         async def counted(message: Message) -> None:
+            nonlocal begun
             if message["type"] == "http.response.start":
+                begun = True
                 self.service.metrics.requests.labels(message["status"]).inc()
             await send(message)
 
@@ -50,7 +54,12 @@ class Guard:
             return first.pop() if first else await receive()
 
         await self.service.start()  # a mounted app gets no lifespan events of its own
-        await self.app(scope, replay, counted)
+        try:
+            await self.app(scope, replay, counted)
+        except Exception as error:
+            if begun or not self.service.store.database.is_outage(error):
+                raise
+            await JSONResponse({"detail": "The database cannot be reached. Try again."}, 503)(scope, receive, counted)
 
     def _owner(self, request: Request) -> str:
         headers, keys = request.headers, self.settings.api_keys

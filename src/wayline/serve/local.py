@@ -45,8 +45,6 @@ async def schedule_locally(runner: Runner, settings: Settings, draining: asyncio
             task.cancel()
         await asyncio.gather(*late, return_exceptions=True)
 
-    for row in await runner.store.query("SELECT key FROM wayline_threads WHERE status = 'busy' ORDER BY updated"):
-        await wake(row["key"])
     drained = asyncio.create_task(drain())
     try:
         yield wake

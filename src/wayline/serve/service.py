@@ -13,6 +13,7 @@ from typing import Any
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.pregel import Pregel
 
+from wayline import extras
 from wayline.nodes.runtime import internals
 from wayline.serve import shapes
 from wayline.serve.database import Row, open_sqlite
@@ -80,7 +81,12 @@ class Service:
     async def _open(self, stack: AsyncExitStack) -> None:
         # Loading a checkpoint builds objects, so only the graphs' own types are allowed, whatever the environment says.
         serde = JsonPlusSerializer(allowed_msgpack_modules=[t for graph in self.graphs.values() for t in _types(graph)])
-        self.store = Store(await stack.enter_async_context(open_sqlite(self.settings.db, serde)))
+        if self.settings.temporal:
+            extras.require("cluster", "Running on Temporal and PostgreSQL")
+            from wayline.serve.postgres import open_postgres
+            from wayline.serve.temporal import schedule_on_temporal
+        database = (open_postgres if self.settings.temporal else open_sqlite)(self.settings.db, serde)
+        self.store = Store(await stack.enter_async_context(database))
         await self.store.migrate()
         attached = {
             name: graph.copy({"checkpointer": self.store.database.saver}) for name, graph in self.graphs.items()
@@ -88,7 +94,14 @@ class Service:
         self.runner = Runner(self.store, attached, self.metrics, self.settings.max_tries)
         for graph in self.graphs.values():
             input_schema(graph)
-        self._wake = await stack.enter_async_context(schedule_locally(self.runner, self.settings, self._draining))
+        scheduler = (
+            schedule_on_temporal(self.settings)
+            if self.settings.temporal
+            else schedule_locally(self.runner, self.settings, self._draining)
+        )
+        self._wake = await stack.enter_async_context(scheduler)
+        for row in await self.store.query("SELECT key FROM wayline_threads WHERE status = 'busy' ORDER BY updated"):
+            await self._wake(row["key"])  # the scheduler may be a new one
         for companion in self.companions:
             await stack.enter_async_context(companion())
 

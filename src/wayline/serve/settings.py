@@ -8,8 +8,12 @@ from wayline.state.errors import AuthorError
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    db: str = "wayline.db"
-    """A SQLite file, as a path or as `sqlite:///path`."""
+    db: str = field(default="wayline.db", repr=False)
+    """A SQLite file, as a path or as `sqlite:///path`. Or, with `temporal`, a `postgresql://` URL."""
+    temporal: str | None = None
+    """Temporal's `host:port`. With it, runs are left to `wayline worker` processes."""
+    queue: str = "wayline"
+    """Temporal's task queue. Give each database its own."""
     api_keys: Mapping[str, str] = field(default_factory=dict, repr=False)
     """Each key, with the name of its owner. Threads belong to the owner, so a key can be replaced."""
     context: Sequence[str] = ()
@@ -31,6 +35,10 @@ class Settings:
     """How long runs may go on after SIGTERM. The rest go on after the next start."""
 
     def __post_init__(self) -> None:
+        if self.db.startswith(("postgresql://", "postgres://")) != bool(self.temporal):
+            raise AuthorError(
+                "PostgreSQL and Temporal go together. Give both --db postgresql://... and --temporal, or neither."
+            )
         if any(len(key) < 16 for key in self.api_keys):
             raise AuthorError("An API key must have 16 characters or more. Make one with: openssl rand -hex 24")
         if min(self.slots, self.max_runs, self.max_tries, self.max_body) < 1 or (self.retention_days or 0) < 0:
