@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # The embedded model is installed only when no endpoint is configured.
 MODEL := $(if $(OPENAI_BASE_URL)$(OPENAI_API_BASE)$(OPENAI_API_KEY),test,local)
 
-.PHONY: demo test lint notebook cluster
+.PHONY: demo test lint notebook cluster bench
 .PRECIOUS: $(VENV)/.%
 
 demo: $(VENV)/.$(MODEL)
@@ -16,6 +16,12 @@ test: $(VENV)/.test
 
 notebook: $(VENV)/.jupyter $(VENV)/.$(MODEL)
 	$(BIN)/jupyter lab notebooks
+
+# DATA is the folder of the public data sets. The peers get environments of their own, in .peers.
+DATA ?= data
+bench: $(VENV)/.local
+	$(BIN)/python -m benchmarks.peers.overhead --data $(DATA)
+	$(BIN)/python -m benchmarks.peers.accuracy --data $(DATA)
 
 cluster: $(VENV)/.cluster $(VENV)/.$(MODEL)
 	$(BIN)/python -m benchmarks.cluster examples/sales.py:build

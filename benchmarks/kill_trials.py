@@ -16,7 +16,7 @@ import jsonschema  # noqa: F401  (loaded before the fork, so that no life is spe
 from langgraph.types import Command
 
 from benchmarks.common import options, runner
-from wayline import Budget, Plan, Step, build_agent
+from wayline import Budget, Plan, Step, ToolPolicy, build_agent
 from wayline.nodes.llm.facts import price
 from wayline.testing import ScriptedModel, call
 
@@ -27,6 +27,13 @@ MARGIN = 0.1
 def note(folder: Path, event: str, name: Any = "", detail: Any = "") -> None:
     with (folder / "log").open("a") as log:
         log.write(json.dumps([time.time(), event, name, detail]) + "\n")
+
+
+class SlowWriter(ScriptedModel):
+    def _stream(self, *args: Any, **options: Any) -> Any:
+        for chunk in super()._stream(*args, **options):
+            time.sleep(0.0015)
+            yield chunk
 
 
 def make_agent(scenario: str, seed: int, folder: Path) -> Any:
@@ -40,6 +47,11 @@ def make_agent(scenario: str, seed: int, folder: Path) -> Any:
     def send(name: str, inputs: list[str], idempotency_key: str) -> str:
         """Needs approval."""
         return work(name, inputs, idempotency_key)
+
+    @ToolPolicy(read_only=True)
+    def read(name: str, inputs: list[str]) -> str:
+        """May start while the planner writes."""
+        return work(name, inputs, "")
 
     def reply(messages: list[Any]) -> Any:
         """Two rounds of parallel calls, then an answer made of every result."""
@@ -64,8 +76,12 @@ def make_agent(scenario: str, seed: int, folder: Path) -> Any:
     chance, steps = random.Random(seed), []
     for n in range(12):
         inputs = [f"#E{m}" for m in chance.sample(range(n), min(n, chance.randint(0, 2)))]
-        tool = "send" if n % 5 == 3 else "work"
+        tool = "send" if n % 5 == 3 else "read" if scenario == "early" and n % 5 != 2 else "work"
         steps.append(Step(id=f"E{n}", tool=tool, args={"name": f"step{n}-ok", "inputs": inputs}))
+    if scenario == "early":  # the planner writes for 0.2 s, while its read-only steps start
+        answer = " ".join(f"#E{n}" for n in range(12))
+        planner = SlowWriter(lambda messages: note(folder, "planning") or Plan(steps=steps, answer=answer))
+        return build_agent(planner, [*tools, read], strategy="rewoo", **settings)
     steps[6] = Step(id="E6", goal="agent6 with #E1")
     return build_agent(model, tools, plan=Plan(steps=steps, answer=" ".join(f"#E{n}" for n in range(12))), **settings)
 
@@ -110,6 +126,7 @@ def trial(scenario: str, mode: str, seed: int, kills: int) -> list[list[Any]]:
 
 
 def faults(log: list[list[Any]], clean: list[list[Any]]) -> list[str]:
+    """A read that began before its plan was whole may run again, since there was no plan to keep it with."""
     found = []
     if log[-1][2] != clean[-1][2]:
         found.append(f"wrong result: {log[-1][2]} is not {clean[-1][2]}")
@@ -122,6 +139,9 @@ def faults(log: list[list[Any]], clean: list[list[Any]]) -> list[str]:
         if event == "kill":
             settled |= {what for what, when in last.items() if when < detail - MARGIN}
             last = {what: when for what, when in last.items() if what in settled}
+        elif event == "planning":
+            found += [f"ran before its plan was stored: {name}" for name, key in keys.items() if key]
+            settled, last = set(), {}
         elif event in ("end", "decide"):
             found += [f"lost approval: {name}"] * (event == "decide" and (event, name) in settled | set(last))
             last[event, name] = at
@@ -137,16 +157,16 @@ def faults(log: list[list[Any]], clean: list[list[Any]]) -> list[str]:
 def main() -> None:
     given = options(__doc__, kills=200, seed=0)
     price(ScriptedModel(), 0, 0)  # loads the price list before the fork
-    cases = itertools.cycle(itertools.product(("sync", "async"), ("plan", "react", "nested")))
+    cases = itertools.cycle(itertools.product(("sync", "async"), ("plan", "early", "react", "nested")))
     kills: Counter[str] = Counter()
     found: list[str] = []
     clean: dict[tuple[str, int], Any] = {}
     for seed, (mode, scenario) in enumerate(cases, given.seed):
-        if kills.total() >= given.kills and len(kills) == 6:
+        if kills.total() >= given.kills and len(kills) == 8:
             break
-        log = trial(scenario, mode, seed, kills=min(4, max(1, given.kills // 6)))
+        log = trial(scenario, mode, seed, kills=min(4, max(1, given.kills // 8)))
         kills[f"{scenario}, {mode}"] += sum(entry[1] == "kill" for entry in log)
-        if (key := (scenario, seed * (scenario == "plan"))) not in clean:
+        if (key := (scenario, seed * (scenario in ("plan", "early")))) not in clean:
             clean[key] = trial(scenario, mode, seed, kills=0)
         found += [f"{scenario}, {mode}, seed {seed}: {fault}" for fault in faults(log, clean[key])]
     print(f"{kills.total()} kills {dict(kills)}: {len(found)} faults", *found, sep="\n")

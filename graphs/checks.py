@@ -8,6 +8,7 @@ from typing import Any
 
 from langgraph.graph import END, START, StateGraph
 
+from wayline.graphs.compiled import edges_of
 from wayline.state.errors import AuthorError
 
 Builder = StateGraph[Any, Any, Any, Any]
@@ -33,19 +34,27 @@ def check_wiring(flow: Builder, found: list[str]) -> None:
         raise AuthorError("The workflow is wired wrongly.\n" + "\n".join(f"- {problem}" for problem in found))
 
 
+def _by_start(flow: Builder, pairs: Iterable[tuple[str, str]]) -> Edges:
+    edges: Edges = {name: set() for name in (START, END, *flow.nodes)}
+    for start, end in pairs:
+        edges[start].add(end)
+    return edges
+
+
 def _stranded(flow: Builder) -> Iterable[str]:
     nodes = [name for name, spec in flow.nodes.items() if not spec.is_error_handler]
-    edges: Edges = {name: set() for name in (START, END, *flow.nodes)}
-    for start, end in flow._all_edges:
-        edges[start].add(end)
+    anywhere = {*nodes, END}
+    edges = _by_start(flow, edges_of(flow))
     for start, branches in flow.branches.items():
-        for branch in branches.values():  # a router that does not list its targets might go anywhere
-            edges[start].update([*nodes, END] if branch.ends is None else branch.ends.values())
+        if any(branch.ends is None for branch in branches.values()):  # a router that does not list its targets
+            edges[start] |= anywhere
     onward = {name: set(targets) for name, targets in edges.items()}
     for name, spec in flow.nodes.items():
-        edges[name].update(spec.ends or (), [*nodes, END] if spec.error_handler_node else ())
-        if not hasattr(spec.runnable, "on_stop"):  # where an agent goes when it stops is no way on when it succeeds
-            onward[name].update(spec.ends or ())
+        if spec.error_handler_node:
+            edges[name] |= anywhere
+        stop = getattr(spec.runnable, "on_stop", None)
+        if onward[name] == {stop} and (name, stop) not in flow._all_edges and name not in flow.branches:
+            onward[name] = set()  # where an agent goes when it stops is no way on when it succeeds
     reached = _reach(edges, [START])
     for name in nodes:
         if name not in reached:
@@ -68,14 +77,7 @@ def _reach(edges: Edges, starts: Iterable[str]) -> set[str]:
 
 def _double_joins(flow: Builder) -> Iterable[str]:
     """Branches that start together and reach a node after different numbers of steps make it run twice."""
-    plain: Edges = {name: set() for name in (START, *flow.nodes)}
-    for start, end in flow.edges:
-        plain[start].add(end)
-    possible = {
-        name: {*targets, *(getattr(flow.nodes.get(name), "ends", None) or ())} for name, targets in plain.items()
-    }
-    for start, branches in flow.branches.items():
-        possible[start].update(end for branch in branches.values() for end in (branch.ends or {}).values())
+    plain, possible = _by_start(flow, flow.edges), _by_start(flow, edges_of(flow, joined=False))
     reported: set[str] = set()
     for fork, targets in plain.items():
         arrivals = [_arrivals(possible, fork, target) for target in sorted(targets - {END})]

@@ -92,10 +92,10 @@ def displayed(graph: Any) -> dict[str, Any]:
     return draw(graph)._repr_mimebundle_()
 
 
-def edges_of(builder: StateGraph[Any, Any, Any, Any]) -> set[tuple[str, str]]:
-    """Every declared edge: plain, joined, conditional, or by `Command`."""
+def edges_of(builder: StateGraph[Any, Any, Any, Any], *, joined: bool = True) -> set[tuple[str, str]]:
+    """Every declared edge: plain, conditional, by `Command`, and those that wait for each other."""
     commanded = {(name, end) for name, spec in builder.nodes.items() for end in spec.ends or ()}
     chosen = {
         (name, end) for name, by in builder.branches.items() for b in by.values() for end in (b.ends or {}).values()
     }
-    return builder._all_edges | commanded | chosen
+    return (builder._all_edges if joined else builder.edges) | commanded | chosen

@@ -57,18 +57,18 @@ def install(graph: Graph, accounts: list[str], may_stop: list[str]) -> None:
     graph.nodes[START].writers.insert(0, ChannelWrite((ChannelWriteTupleEntry(mapper=reset),)))
     if isinstance(graph.output_channels, list):
         graph.output_channels = [*graph.output_channels, *accounts]
+    declared = edges_of(graph.builder)
     for name in graph.builder.nodes:
+        follows = sorted(start for start, end in declared if end == name)
         update, *edges = graph.nodes[name].writers
         gated = [_Unless.stopped(edge) for edge in edges] if name in may_stop else edges
-        graph.nodes[name].writers = [_watcher(graph, name, accounts), update, *gated]
+        graph.nodes[name].writers = [_watcher(graph, name, follows, accounts), update, *gated]
 
 
-def _watcher(graph: Graph, name: str, accounts: list[str]) -> Runnable[Any, Any]:
+def _watcher(graph: Graph, name: str, follows: list[str], accounts: list[str]) -> Runnable[Any, Any]:
     flow = graph.builder
     keys = [key for key in (*flow.channels, *flow.managed) if key not in accounts]
     is_subgraph = isinstance(flow.nodes[name].runnable, PregelProtocol)  # it may have keys of its own
-
-    follows = sorted({start for start, end in edges_of(flow) if end == name})
     joins = sorted({start for starts, end in flow.waiting_edges if end == name for start in starts})
 
     def watch(returned: Any, config: RunnableConfig) -> Any:

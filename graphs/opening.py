@@ -200,10 +200,14 @@ def _is_by_id(resume: Any) -> bool:
 def decisions_by_id(resume: Any, pending: Sequence[Interrupt]) -> dict[str, Any]:
     """A bare value is taken only for a lone question that is no approval."""
     ids = [question.id for question in pending]
-    if _is_by_id(resume) or not pending:
-        for id in resume.keys() - ids if _is_by_id(resume) else ["to resume"]:
-            waiting = f"These are: {', '.join(ids)}." if ids else "None is."
-            raise ResumeError(f"The interrupt {id} is not pending: it is unknown, or was decided already. {waiting}")
+    if not pending:
+        raise ResumeError("The interrupt is not pending: it is unknown, or was decided already. None is.")
+    if _is_by_id(resume):
+        if stale := ", ".join(sorted(resume.keys() - ids)):
+            raise ResumeError(
+                f"The interrupt {stale} is not pending: it is unknown, or was decided already. "
+                f"These are: {', '.join(ids)}."
+            )
         return dict(resume)
     question = pending[0].value
     if len(pending) == 1 and not (isinstance(question, dict) and str(question.get("type")).endswith("_approval")):

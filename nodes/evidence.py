@@ -8,7 +8,7 @@ from wayline.state.plan import Step
 from wayline.state.references import resolve
 from wayline.state.schema import AgentState
 from wayline.state.trace import Judged, Observation, StepResult
-from wayline.state.values import as_text, call_text, clip, digest
+from wayline.state.values import as_text, call_text, clip, digest, passages
 
 
 def observed_steps(state: AgentState, path: tuple[str, ...]) -> dict[str, StepResult]:
@@ -52,6 +52,12 @@ def _filled_in(step: Step, values: dict[str, Any]) -> str:
     if step.tool:
         return call_text(step.tool, {name: short(value) for name, value in step.args.items()})
     return as_text(short(step.prompt or step.goal))
+
+
+def only_passages(state: AgentState) -> str:
+    """Each passage once, if every tool gave search results."""
+    found = [passages(result.value) for result in state.get("results", {}).values() if result.step.tool]
+    return "\n".join(dict.fromkeys(each for some in found for each in some)) if all(found) else ""
 
 
 def loose_ends(state: AgentState, path: tuple[str, ...]) -> str:

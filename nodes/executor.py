@@ -3,6 +3,7 @@
 import time
 from typing import Any
 
+from wayline.nodes.head_start import early_calls
 from wayline.nodes.node import node, stop
 from wayline.nodes.runtime.meter import OutOfBudget
 from wayline.nodes.runtime.scope import Scope, run_all
@@ -25,7 +26,8 @@ async def execute(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     runner, schedule = StepRunner(setup, state["goal"], results), Schedule(plan.dependencies(), done=results)
 
     async def run(id: str) -> StepResult:
-        began = scope.log(StepStarted(step=steps[id])).at
+        early = scope.run.early.get((*scope.run.place, id))
+        began = scope.log(StepStarted(step=steps[id], at=early.began if early else time.time())).at
         status: Any
         try:
             status, value = await runner.run(scope.branch(id, label=id), steps[id])
@@ -33,7 +35,8 @@ async def execute(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
             status, value = "stopped", str(error)
         except (PlanError, ReplyError) as error:
             status, value = "failed", str(error)
-        return scope.log(StepResult(step=steps[id], status=status, value=value, at=began, seconds=time.time() - began))
+        seconds = (early.ended if early and early.ended and status == "done" else time.time()) - began
+        return scope.log(StepResult(step=steps[id], status=status, value=value, at=began, seconds=seconds))
 
     def ended(id: str, result: StepResult) -> None:
         results[id] = result
@@ -45,7 +48,8 @@ async def execute(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
         if setup.strategy.replan != "always":  # otherwise the planner looks at each result before more starts
             schedule.succeed(id)
 
-    await run_all(schedule, scope.concurrency(setup.concurrency), run, ended)
+    with early_calls(scope, state["trace"]):
+        await run_all(schedule, scope.concurrency(setup.concurrency), run, ended)
     return {"results": {id: results[id] for id in steps if id in results}, "outcome": "executed"}
 
 

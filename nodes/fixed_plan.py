@@ -44,7 +44,7 @@ async def _read_inputs(setup: Setup, fixed: Plan, task: str, scope: Scope) -> di
     schema = closed_object(**{name: {"anyOf": [kind, {"type": "null"}]} for name, kind in fields.items()})
     read = await ask_json(
         scope,
-        Request(setup.models.get("planner", setup.model), "inputs", messages),
+        Request(setup.model_for("planner"), "inputs", messages),
         schema,
         lambda reply: find_object(reply.text),
     )

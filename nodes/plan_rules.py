@@ -11,6 +11,8 @@ from wayline.state.references import TASK, paths
 from wayline.state.trace import StepResult
 from wayline.state.values import choices
 
+SPELLED_OUT = 8
+"""Up to this many tools, the schema holds each one's arguments. For more, that would double the tokens."""
 _ID = {"type": "string", "pattern": "^E[0-9]{1,3}$"}
 _TEXT = {"type": "string"}
 _REFERENCE = {"type": "string", "pattern": r'^#E[0-9]{1,3}([.\[][^"]{1,60})?$'}
@@ -23,7 +25,13 @@ def specialists(tools: Toolbox) -> list[str]:
 def plan_schema(setup: Setup) -> dict[str, Any]:
     kinds, agents = setup.strategy.steps, specialists(setup.tools)
     options = []
-    if "tool" in kinds:
+    if "tool" in kinds and len(setup.tools) > SPELLED_OUT:
+        options.append(
+            closed_object(
+                id=_ID, tool={"enum": list(setup.tools)}, args={"type": "object", "additionalProperties": True}
+            )
+        )
+    elif "tool" in kinds:
         for tool in setup.tools.values():
             args = {"additionalProperties": False, **_with_references(tool.schema)}
             options.append(closed_object(id=_ID, tool={"enum": [tool.name]}, args=args))

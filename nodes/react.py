@@ -3,7 +3,7 @@
 import uuid
 from typing import Any, cast
 
-from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
+from langchain_core.messages import AIMessage, AnyMessage
 
 from wayline.nodes.conversation import identified, lessons_text
 from wayline.nodes.llm.prompts import CANNOT
@@ -74,7 +74,7 @@ def stored_reply(reply: Reply, text: str, calls: Any = (), **notes: Any) -> AIMe
 
 def _call_message(scope: Scope, turn: Turn, reply: Reply, tools: Toolbox, history: list[AnyMessage]) -> AIMessage:
     """Give each call an id that no other has, so that nothing keyed by id can mix two up."""
-    used = {message.tool_call_id for message in history if isinstance(message, ToolMessage)}
+    used = {message.tool_call_id for message in history if message.type == "tool"}
     calls, problems = [], {}
     for call in turn.calls:
         id = call.id
@@ -88,7 +88,7 @@ def _call_message(scope: Scope, turn: Turn, reply: Reply, tools: Toolbox, histor
         if call.problem:
             problems[id] = call.problem
     message = stored_reply(reply, turn.thought, calls, problems=problems)
-    message.id = None if any(earlier.id == message.id for earlier in history) else message.id
+    message.id = None if message.id and any(earlier.id == message.id for earlier in history) else message.id
     return identified(message)
 
 

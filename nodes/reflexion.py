@@ -74,7 +74,7 @@ async def _verdict(setup: Setup, state: AgentState, scope: Scope) -> Verdict:
     found = findings(state, scope.run.path, setup.tools, 1000)
     text = "\n\n".join(filter(None, [f"Task: {state['goal']}", found, f"Answer: {state['answer']}"]))
     messages = arrange([setup.prompts.judge, f"Rubric: {setup.judge}"], [HumanMessage(text)])
-    request = Request(setup.models.get("judge", setup.model), "judge", messages, reserve=True)
+    request = Request(setup.model_for("judge"), "judge", messages, reserve=True)
     schema = closed_object(feedback={"type": "string"}, score={"enum": list(range(11))}, passed={"type": "boolean"})
     return await ask_json(scope, request, schema, read_verdict)
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from wayline.nodes.conversation import briefed, briefing
-from wayline.nodes.llm.prompts import ROUTES, as_turns
+from wayline.nodes.llm.examples import ROUTES, as_turns
 from wayline.nodes.llm.protocols import closed_object
 from wayline.nodes.llm.reply import Reply
 from wayline.nodes.llm.structured import ask_json

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, get_args
 
 from langchain_core.language_models import LanguageModelLike
@@ -33,6 +33,7 @@ class Setup:
 
     model: LanguageModelLike
     tools: Toolbox = field(default_factory=Toolbox)
+    _: KW_ONLY
     strategy: Strategy = field(default_factory=Strategy)
     instructions: str | None = None
     plan: Plan | None = None
@@ -91,10 +92,12 @@ class Setup:
         }
         return self.approve | marked | {tool.name for tool in self.tools.values() if tool.policy.needs_approval}
 
+    def model_for(self, role: str) -> LanguageModelLike:
+        return self.models.get(role, self.model)
+
     def request(self, role: str, prompt: str, messages: list[AnyMessage], **settings: Any) -> Request:
         """What is stable comes first, so that providers' prompt caches hit."""
-        model = self.models.get(role, self.model)
-        return Request(model, role, arrange([self.instructions, prompt], messages), **settings)
+        return Request(self.model_for(role), role, arrange([self.instructions, prompt], messages), **settings)
 
     @functools.cached_property
     def worker(self) -> Runnable[Any, Any]:

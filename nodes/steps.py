@@ -7,16 +7,18 @@ from langchain_core.runnables import Runnable
 
 from wayline.nodes.evidence import report
 from wayline.nodes.llm.call import ask
+from wayline.nodes.llm.examples import READINGS, as_turns
+from wayline.nodes.llm.facts import facts_of
 from wayline.nodes.llm.reply import Reply
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.setup import Setup
 from wayline.nodes.tools.call import call_tool
 from wayline.state.errors import PlanError
 from wayline.state.plan import Step
-from wayline.state.references import references, resolve
+from wayline.state.references import paths, references, resolve
 from wayline.state.schema import AgentResult
 from wayline.state.trace import Observation, Repair, StepResult, StepStatus
-from wayline.state.values import as_text, call_text, clip, digest
+from wayline.state.values import as_text, call_text, clip, digest, passages
 
 Outcome = tuple[StepStatus, Any]
 
@@ -39,7 +41,8 @@ class StepRunner:
             return await self._tool_step(scope, step, step.tool)
         text = self._with_inputs(step)
         if step.prompt:
-            request = self.setup.request("executor", self.setup.prompts.llm_step, [HumanMessage(text)])
+            examples = as_turns(None, READINGS) if facts_of(self.setup.model_for("executor")).grammar else []
+            request = self.setup.request("executor", self.setup.prompts.llm_step, [*examples, HumanMessage(text)])
             return "done", await scope.remember(lambda own: ask(own, request, Reply.answer))
         if step.agent:
             return _ended(await call_tool(scope, self.setup.tools, step.id, step.agent, {"task": text}))
@@ -47,18 +50,16 @@ class StepRunner:
 
     def _arguments(self, step: Step) -> dict[str, Any]:
         tool = self.setup.tools.get(step.tool or "")
-        args = resolve(step.args, self.values)
-        return {
-            name: tool.coerce(name, value) if tool and value != step.args[name] else value
-            for name, value in args.items()
-        }
+        return tool.filled(step.args, self.values) if tool else resolve(step.args, self.values)
 
     def _with_inputs(self, step: Step) -> str:
         """A step's own text with references filled in, and the results of the other steps that it waits for."""
         text = step.prompt or step.goal
         named = set(references(text, self.values))
         others = report({id: self.results[id] for id in step.after if id not in named}, self.setup.tools)
-        return "\n\n".join(filter(None, [as_text(resolve(text, self.values)).strip() or "(empty)", others]))
+        prose = {id: "\n".join([*found, "\n"]) for id in named if (found := passages(self.values.get(id)))}
+        values = self.values | prose if prose and not any(path for _, path in paths(text, self.values)) else self.values
+        return "\n\n".join(filter(None, [as_text(resolve(text, values)).strip() or "(empty)", others]))
 
     async def _tool_step(self, scope: Scope, step: Step, tool: str) -> Outcome:
         args = self._arguments(step)

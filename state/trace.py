@@ -31,6 +31,8 @@ class Record:
 
 @dataclass(kw_only=True)
 class Started(Record):
+    """A task began."""
+
     kind = "start"
     task: str
     strategy: str
@@ -53,6 +55,8 @@ class Visit(Record):
 
 @dataclass(kw_only=True)
 class ModelCall(Record):
+    """A model replied."""
+
     kind = "model"
     role: str
     usage: Usage
@@ -62,6 +66,8 @@ class ModelCall(Record):
 
 @dataclass(kw_only=True)
 class Thought(Record):
+    """What the model wrote before it acted or answered."""
+
     kind = "thought"
     text: str
 
@@ -94,6 +100,8 @@ class Observation(Record):
 
 @dataclass(kw_only=True)
 class Planned(Record):
+    """A plan was accepted."""
+
     kind = "plan"
     plan: Plan
     reason: str = ""
@@ -102,6 +110,8 @@ class Planned(Record):
 
 @dataclass(kw_only=True)
 class StepStarted(Record):
+    """A plan's step began."""
+
     kind = "step_start"
     step: Step
 
@@ -126,6 +136,8 @@ class Repair(Record):
 
 @dataclass(kw_only=True)
 class Routed(Record):
+    """The task went to another way of reasoning."""
+
     kind = "route"
     to: str
     reason: str
@@ -149,12 +161,16 @@ class Judged(Record):
 
 @dataclass(kw_only=True)
 class Lesson(Record):
+    """What a failed attempt taught."""
+
     kind = "lesson"
     text: str
 
 
 @dataclass(kw_only=True)
 class Finished(Record):
+    """The task ended."""
+
     kind = "finish"
     answer: str
     stop_reason: StopReason

@@ -35,6 +35,13 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
 
+def passages(value: Any) -> list[str]:
+    """Search results as paragraphs, and none for any other value. In JSON, a small model reads only their titles."""
+    if isinstance(value, list) and all(isinstance(item, dict) and item.keys() == {"title", "text"} for item in value):
+        return [f"About {item['title']}: {item['text']}" for item in value]
+    return []
+
+
 def call_text(tool: str, args: dict[str, Any]) -> str:
     shown = (f"{name}={json.dumps(value, ensure_ascii=False, default=str)}" for name, value in args.items())
     return f"{tool}({', '.join(shown)})"

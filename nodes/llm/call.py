@@ -16,7 +16,7 @@ from langgraph.constants import TAG_NOSTREAM
 
 from wayline.nodes.llm import failures
 from wayline.nodes.llm.context import estimate, fit
-from wayline.nodes.llm.facts import Facts, facts_of, name_of, price
+from wayline.nodes.llm.facts import Facts, facts_of, is_small, name_of, price
 from wayline.nodes.llm.reply import Reply, read_reply, split_reasoning
 from wayline.nodes.runtime.effects import TimeUp, sleep, within
 from wayline.nodes.runtime.meter import OutOfBudget
@@ -48,6 +48,8 @@ class Request:
     """For a call that may write the answer: the answer so far, given the reply so far."""
     verbatim: bool = False
     """The reply is the answer as it stands, so LangGraph's `messages` stream may carry it."""
+    hear: Callable[[str], None] | None = None
+    """Gets an empty text before each try, and then the reply so far as it is written."""
 
 
 async def ask(
@@ -101,11 +103,7 @@ async def _send(scope: Scope, request: Request) -> tuple[Reply, list[AnyMessage]
     bound, retries, shrinks = _bind(request, facts), 0, 0
     while True:
         messages = _fitted(scope, request, facts)
-        tap = (
-            _Streamer(scope, request)
-            if request.visible and scope.run.speaks and scope.run.audience.listener
-            else _Tap()
-        )
+        tap = _tap(scope, request)
         own: RunnableConfig = {"callbacks": [tap], "metadata": {"wayline_role": request.role}}
         config = merge_configs(
             scope.config, own, {"tags": [TAG_NOSTREAM] * (not (request.verbatim and scope.run.speaks))}
@@ -169,6 +167,8 @@ def _fitted(scope: Scope, request: Request, facts: Facts) -> list[AnyMessage]:
 def _account(request: Request, reply: Reply, sent: list[AnyMessage]) -> Usage:
     """Count the call. The reported prompt size also shows what a server has silently left out."""
     facts, reported = facts_of(request.model), reply.message.usage_metadata
+    if facts.grammar is None and (about := reply.message.response_metadata).get("llama_cpp"):
+        facts.grammar = is_small(about.get("model_name", "")) and not reply.reasoning
     prompt = reported["input_tokens"] if reported else 0
     expected = estimate(sent)
     schemas = count_tokens(as_text(request.tools)) if request.tools and not (prompt and facts.native_tools) else 0
@@ -192,6 +192,15 @@ def _account(request: Request, reply: Reply, sent: list[AnyMessage]) -> Usage:
     return Usage(model_calls=1, input_tokens=prompt, output_tokens=written, cached_tokens=cached, usd=usd)
 
 
+def _tap(scope: Scope, request: Request) -> "_Tap":
+    if request.hear:
+        request.hear("")
+        return _Streamer(request.hear)
+    if (visible := request.visible) and scope.run.speaks and scope.run.audience.listener:
+        return _Streamer(lambda text: scope.show_answer(visible(text)))
+    return _Tap()
+
+
 class _Tap(BaseCallbackHandler):
     """Keeps the raw pieces of tool calls, if anything makes the model stream."""
 
@@ -200,6 +209,9 @@ class _Tap(BaseCallbackHandler):
     def __init__(self) -> None:
         self.pieces: list[AIMessageChunk] = []
         self.closed = False
+
+    def on_chat_model_start(self, *args: Any, **kwargs: Any) -> None:
+        """Without this, LangChain would render the whole history as text for `on_llm_start`."""
 
     def on_llm_new_token(self, token: Any, *, chunk: Any = None, **kwargs: Any) -> None:
         if getattr(getattr(chunk, "message", None), "tool_call_chunks", None):
@@ -210,11 +222,11 @@ class _Tap(BaseCallbackHandler):
 
 
 class _Streamer(_Tap):
-    """Streams the answer's tokens. Having the two `tap_` methods is what makes LangChain stream."""
+    """Passes on the reply so far. Having the two `tap_` methods is what makes LangChain stream."""
 
-    def __init__(self, scope: Scope, request: Request) -> None:
+    def __init__(self, hear: Callable[[str], None]) -> None:
         super().__init__()
-        self.scope, self.visible, self.text = scope, request.visible or str, ""
+        self.hear, self.text = hear, ""
 
     def on_llm_new_token(self, token: Any, *, chunk: Any = None, **kwargs: Any) -> None:
         super().on_llm_new_token(token, chunk=chunk)
@@ -222,7 +234,7 @@ class _Streamer(_Tap):
             self.text += piece
             head, mark, tail = self.text.rpartition("<")
             maybe_tag = mark and ">" not in tail and len(tail) < 12
-            self.scope.show_answer(self.visible(split_reasoning(head if maybe_tag else self.text)[1]))
+            self.hear(split_reasoning(head if maybe_tag else self.text)[1])
 
     def tap_output_iter(self, run_id: Any, output: Iterator[T]) -> Iterator[T]:
         return output

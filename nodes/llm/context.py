@@ -18,8 +18,11 @@ def estimate(messages: Sequence[AnyMessage]) -> int:
 
 
 def _size(message: AnyMessage) -> int:
-    calls = message.tool_calls if isinstance(message, AIMessage) else ()
-    return 4 + count_tokens(text_of(message)) + sum(8 + count_tokens(str(call["args"])) for call in calls)
+    size = 4 + count_tokens(text_of(message))
+    if message.type == "ai":  # `isinstance` is slow on pydantic's classes, and this runs over the whole history
+        for call in message.tool_calls:
+            size += 8 + count_tokens(str(call["args"]))
+    return size
 
 
 def arrange(system: Sequence[str | None], messages: Sequence[AnyMessage]) -> list[AnyMessage]:

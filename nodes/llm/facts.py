@@ -1,9 +1,10 @@
 """What is known about a model: its price, and what its endpoint has turned out to accept."""
 
 import functools
+import re
 import weakref
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 from langchain_core.language_models import LanguageModelLike
 
@@ -15,6 +16,8 @@ PRICES = "usd_per_million_tokens"
 class Facts:
     native_tools: bool | None = None
     """Whether native tool calls work. `None` until it has shown."""
+    grammar: bool | None = None
+    """Whether it is a small model on llama.cpp, which plans best under a grammar. `None` until it has shown."""
     json_form: int = 0
     """The first way of asking for JSON that the endpoint accepts."""
     context_tokens: int | None = None
@@ -31,9 +34,20 @@ def facts_of(model: LanguageModelLike) -> Facts:
     """Kept for the model object, so that all the agents that share it learn together."""
     if id(model) not in _facts:
         limit = (getattr(model, "profile", None) or {}).get("max_input_tokens")
-        _facts.setdefault(id(model), Facts(native_tools=getattr(model, "native_tools", None), context_tokens=limit))
+        known = (
+            {name: getattr(model, name, None) for name in ("native_tools", "grammar")}
+            if hasattr(model, "native_tools")
+            else {}
+        )
+        _facts.setdefault(id(model), Facts(**cast("Any", known), context_tokens=limit))
         weakref.finalize(model, _facts.pop, id(model), None)
     return _facts[id(model)]
+
+
+def is_small(name: str) -> bool:
+    """Whether a model's name says that it has at most 3 billion weights, as `SmolLM2-1.7B` does."""
+    size = re.search(r"[-_](\d+(?:\.\d+)?)([bm])(?![a-z0-9])", name.rpartition("/")[2], re.I)
+    return bool(size and (size[2] in "mM" or float(size[1]) <= 3))
 
 
 def name_of(model: LanguageModelLike) -> str:

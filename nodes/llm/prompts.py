@@ -1,14 +1,11 @@
 """Every prompt. Replace any with `build_agent(prompts={"solver": "..."})`. They have no placeholders."""
 
-import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
-from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
-
 from wayline.state.errors import AuthorError
-from wayline.state.values import as_text, choices
+from wayline.state.values import choices
 
 CANNOT = "CANNOT:"
 """How a model says that it has no answer. A replaced `step` or `solver` prompt should keep it."""
@@ -31,6 +28,8 @@ class Prompts:
         "or `Final Answer:`. Stop after an action: the observation will be given to you."
     )
     text_format_act: str = "Reply with `Action:` (a tool's name) and `Action Input:` (JSON), or with `Final Answer:`."
+    text_format_calls: str = "Reply with a Thought, and then one Action or the Final Answer."
+    """In place of the four above, for a small model on llama.cpp."""
     step: str = f"Your task is one step of a larger job. If it is impossible, answer {CANNOT} and the reason."
     repair: str = "This call failed. Get what it was meant to get, with better arguments or another tool."
     planner: str = (
@@ -40,6 +39,8 @@ class Prompts:
     )
     planner_llm_step: str = 'To have a model read earlier results, a step can be {"id", "prompt"}.'
     planner_agent_step: str = 'Where the calls cannot be known yet, a step can be {"id", "goal"}, for an agent.'
+    line_planner: str = "Write the fewest tool calls that answer the task."
+    """In place of the three above, for a small model on llama.cpp."""
     goal_planner: str = (
         'Split the task into as few goals as you can, in order, as JSON: {"steps": [{"id", "goal"}]}. '
         "A worker with the tools does each goal. It sees only that goal and the earlier results, so name what it needs."
@@ -56,6 +57,8 @@ class Prompts:
         f"Answer the task from the results, briefly: first the facts, then what follows from them. {_LANGUAGE} "
         f"If the results lack what is needed, reply {CANNOT} and what is missing."
     )
+    reader: str = "Answer the question from the passages."
+    """In place of `solver`, when a small model has only search results to read."""
     best_effort: str = (
         f"The work was stopped early. Answer the task as far as the results allow, and say what is missing. {_LANGUAGE}"
     )
@@ -85,116 +88,3 @@ class Prompts:
         for name in set(changes or ()) - set(names):
             raise AuthorError(f"There is no prompt {name!r}. {choices(name, names)}")
         return cls(**(changes or {}))
-
-
-# Small models copy the shape of earlier chat turns far better than they follow rules.
-_LIBRARY = (
-    "Tools:\n- pages(title: string) -> integer: How many pages a book has.\n"
-    "- author(title: string) -> string: Who wrote a book.\n"
-    "- compute(formula: string) -> number: Does arithmetic.\n\nTask: "
-)
-_PAGES = "How many more pages has Emma than Dracula?"
-
-TOOL_PLANS: Examples = (
-    (
-        _LIBRARY + _PAGES,
-        {
-            "steps": [
-                {"id": "E1", "tool": "pages", "args": {"title": "Emma"}},
-                {"id": "E2", "tool": "pages", "args": {"title": "Dracula"}},
-                {"id": "E3", "tool": "compute", "args": {"formula": "#E1 - #E2"}},
-            ]
-        },
-    ),
-    (
-        "Tools:\n- head_of(school: string) -> string: The teacher who heads a school.\n"
-        "- subject(school: string, teacher: string) -> string: What a teacher teaches.\n\n"
-        "Task: Which teacher heads the school Elm Park, and what do they teach?",
-        {
-            "steps": [
-                {"id": "E1", "tool": "head_of", "args": {"school": "Elm Park"}},
-                {"id": "E2", "tool": "subject", "args": {"school": "Elm Park", "teacher": "#E1"}},
-            ]
-        },
-    ),
-    (
-        "Tools:\n- trip(car: string) -> object: Gives a car's distance and hours.\n"
-        "- speed(distance: number, hours: number) -> number: The average speed.\n\n"
-        "Task: Which car was faster, the van or the taxi?",
-        {
-            "steps": [
-                {"id": "E1", "tool": "trip", "args": {"car": "van"}},
-                {"id": "E2", "tool": "trip", "args": {"car": "taxi"}},
-                {"id": "E3", "tool": "speed", "args": {"distance": "#E1.distance", "hours": "#E1.hours"}},
-                {"id": "E4", "tool": "speed", "args": {"distance": "#E2.distance", "hours": "#E2.hours"}},
-            ]
-        },
-    ),
-)
-GOAL_PLANS: Examples = (
-    (
-        _LIBRARY + _PAGES,
-        {
-            "steps": [
-                {"id": "E1", "goal": "Find how many pages Emma has."},
-                {"id": "E2", "goal": "Find how many pages Dracula has."},
-            ]
-        },
-    ),
-)
-
-
-ANSWERS: Examples = (
-    (
-        'Results:\nhead_of(school="Elm Park") -> Ms Okafor\n'
-        'subject(school="Elm Park", teacher="Ms Okafor") -> Chemistry'
-        "\n\nTask: Which teacher heads the school Elm Park, and what do they teach?",
-        "Ms Okafor heads Elm Park, and teaches Chemistry.",
-    ),
-    (
-        'Results:\ntrip(car="van") -> {"distance": 180, "hours": 4}\n'
-        'trip(car="taxi") -> {"distance": 120, "hours": 2}\n'
-        "speed(distance=180, hours=4) -> 45\nspeed(distance=120, hours=2) -> 60"
-        "\n\nTask: Which car was faster, the van or the taxi?",
-        "The van's speed is 45 and the taxi's is 60. 60 is more than 45, so the taxi was faster.",
-    ),
-    (
-        'Results:\npages(title="Emma") -> 474\npages(title="Dracula") -> 418\ncompute(formula="474 - 418") -> 56'
-        "\n\nTask: Which is shorter, Emma or Dracula, and by how much?",
-        "Emma has 474 pages and Dracula has 418. 418 is less than 474, so Dracula is shorter, by 56 pages.",
-    ),
-)
-
-_BOOKS = "Tools:\n- pages: How many pages a book has.\n\nTask: "
-ROUTES: Examples = (
-    (_BOOKS + "Say hello in French.", {"reason": "no tool is needed", "route": "direct"}),
-    (_BOOKS + _PAGES, {"reason": "several calls of pages", "route": "hybrid"}),
-    (_BOOKS + "How long is Emma?", {"reason": "one call of pages", "route": "react"}),
-)
-
-
-def as_turns(examples: Examples | None, built_in: Examples) -> list[AnyMessage]:
-    pairs = built_in if examples is None else examples
-    return [message for asked, reply in pairs for message in (HumanMessage(asked), AIMessage(as_text(reply)))]
-
-
-@functools.cache
-def react_example() -> list[AnyMessage]:
-    def exchange(thought: str, tool: str, args: dict[str, str], result: str) -> list[AnyMessage]:
-        return [
-            AIMessage(thought, tool_calls=[{"id": "x", "name": tool, "args": args}]),
-            ToolMessage(result, tool_call_id="x"),
-        ]
-
-    return [
-        HumanMessage(_LIBRARY + _PAGES),
-        *exchange("I need the pages of Emma.", "pages", {"title": "Emma"}, "474"),
-        *exchange("I need the pages of Dracula.", "pages", {"title": "Dracula"}, "418"),
-        *exchange("I have both. Now I need their difference.", "compute", {"formula": "474 - 418"}, "56"),
-        AIMessage("Emma has 56 more pages.", response_metadata={"thought": "The difference is 56, so I can answer."}),
-        HumanMessage(
-            "Tools:\n- owner(car: string) -> string: Who owns a car.\n\nTask: Find the owner of the car KX-41."
-        ),
-        *exchange("I need the owner of KX-41.", "owner", {"car": "KX-41"}, "Ms Okafor"),
-        AIMessage("Ms Okafor owns KX-41.", response_metadata={"thought": "The owner is Ms Okafor, so I can answer."}),
-    ]

@@ -3,27 +3,31 @@
 The conversation is always stored as native messages. The other two protocols render it for each request.
 """
 
+import itertools
 import json
 import re
+from collections import Counter
 from dataclasses import replace
 from typing import Any, Literal
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
 
+from wayline.nodes.llm import grammars
 from wayline.nodes.llm.call import Request, ask
 from wayline.nodes.llm.context import arrange, text_of
+from wayline.nodes.llm.examples import LINE_TURNS, as_turns, react_example
 from wayline.nodes.llm.facts import facts_of, name_of
 from wayline.nodes.llm.failures import Refused
-from wayline.nodes.llm.prompts import Prompts, react_example
+from wayline.nodes.llm.prompts import Prompts
 from wayline.nodes.llm.reply import CUT_OFF, Reply, call_in, stray_calls
-from wayline.nodes.llm.structured import ask_json
+from wayline.nodes.llm.structured import ask_in_grammar, ask_json
 from wayline.nodes.llm.text_form import Turn, answer_so_far, parse_text, turn_of
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.tools.tool import Toolbox
 from wayline.state.errors import ReplyError
 from wayline.state.literals import find_object
 from wayline.state.trace import Repair
-from wayline.state.values import as_text
+from wayline.state.values import as_text, call_text
 
 Protocol = Literal["auto", "native", "json", "text"]
 
@@ -40,6 +44,9 @@ async def next_turn(
             if protocol == "native" or facts.native_tools or not tools:
                 raise
             scope.log(Repair(text=f"Switched to the json protocol. {error}"))
+    fits_grammar = protocol == "auto" and facts.grammar and thinks and grammars.can_write(tools)
+    if fits_grammar and (found := await _in_grammar(scope, request, tools, prompts)):
+        return found
     if protocol == "text":
         request = _rendered(request, "text", prompts.text_format if thinks else prompts.text_format_act, tools, thinks)
         return await ask(scope, replace(request, visible=answer_so_far), lambda r: (_read_text(r), r))
@@ -77,6 +84,33 @@ async def _native(scope: Scope, request: Request, tools: Toolbox) -> tuple[Turn,
 
     declarations = [tool.declaration for tool in tools.values()]
     return await ask(scope, replace(request, tools=declarations, visible=_prose_so_far, verbatim=True), read)
+
+
+async def _in_grammar(scope: Scope, request: Request, tools: Toolbox, prompts: Prompts) -> tuple[Turn, Reply] | None:
+    work = list(itertools.takewhile(lambda message: message is not request.task, reversed(request.messages)))[::-1]
+    seen = " ".join(text_of(message) for message in work if isinstance(message, ToolMessage)) if work else None
+    task = " ".join(
+        text_of(message)
+        for message in request.messages[: len(request.messages) - len(work)]
+        if message.type != "system"
+    )
+    options = {"grammar": grammars.for_turn(tools, task, seen, _spent(work))}
+    request = _rendered(request, "calls", prompts.text_format_calls, tools, thinks=True)
+    return await ask_in_grammar(
+        scope, replace(request, options=options, visible=answer_so_far), lambda r: (_read_text(r), r)
+    )
+
+
+def _spent(work: list[AnyMessage]) -> list[tuple[str, dict[str, Any]]]:
+    """The calls that have failed, or have given the same result twice."""
+    calls = {call["id"]: call for message in work if isinstance(message, AIMessage) for call in message.tool_calls}
+    results = [message for message in work if isinstance(message, ToolMessage)]
+    seen = Counter(result.response_metadata.get("fingerprint") for result in results)
+    return [
+        (calls[result.tool_call_id]["name"], calls[result.tool_call_id]["args"])
+        for result in results
+        if result.status == "error" or seen[result.response_metadata.get("fingerprint")] > 1
+    ]
 
 
 def _prose_so_far(text: str) -> str:
@@ -129,16 +163,17 @@ def _turn_schema(tools: Toolbox, thinks: bool) -> dict[str, Any]:
 def _rendered(request: Request, form: str, rules: str, tools: Toolbox, thinks: bool) -> Request:
     """The conversation as alternating plain messages, after a worked example."""
     system = [text_of(message) for message in request.messages if message.type == "system"]
-    shown: list[AnyMessage] = []
+    shown = as_turns(None, LINE_TURNS) if form == "calls" else []
+    listing = grammars.listing(tools) if form == "calls" else tools.listing()
     task = None
-    for message in [*react_example(), *request.messages]:
+    for message in request.messages if form == "calls" else [*react_example(), *request.messages]:
         if isinstance(message, AIMessage):
             shown.append(AIMessage(_said(message, form, tools, thinks)))
         elif isinstance(message, ToolMessage):
             earlier = f"{shown.pop().content}\n" if shown[-1].type == "human" else ""
             shown.append(HumanMessage(f"{earlier}Observation: {text_of(message)}"))
         elif message is request.task:
-            head, body = f"{tools.listing()}\n\nTask: ", message.content
+            head, body = f"{listing}\n\nTask: ", message.content
             task = HumanMessage(head + body if isinstance(body, str) else [{"type": "text", "text": head}, *body])
             shown.append(task)
         elif message.type != "system":
@@ -153,5 +188,8 @@ def _said(message: AIMessage, form: str, tools: Toolbox, thinks: bool) -> str:
     if form == "json":
         actions = [{"tool": name, "args": args} for name, args in calls] or [{"answer": text}]
         return "\n".join(as_text({**({"thought": thought} if thinks else {}), "action": action}) for action in actions)
-    lines = [f"Action: {name}\nAction Input: {as_text(args)}" for name, args in calls] or [f"Final Answer: {text}"]
+    written = [
+        call_text(*call) if form == "calls" else f"{call[0]}\nAction Input: {as_text(call[1])}" for call in calls
+    ]
+    lines = [f"Action: {action}" for action in written] or [f"Final Answer: {text}"]
     return "\n".join([f"Thought: {thought}"] * bool(thought) + lines)

@@ -47,6 +47,16 @@ async def ask_json(scope: Scope, request: Request, schema: dict[str, Any], parse
     return await ask(scope, request, read, send)
 
 
+async def ask_in_grammar(scope: Scope, request: Request, parse: Callable[[Reply], T]) -> T | None:
+    """None if the endpoint refuses the request's grammar, so that the caller can ask for JSON."""
+    try:
+        return await ask(scope, request, parse)
+    except Refused as error:
+        facts_of(request.model).grammar = False
+        scope.log(Repair(text=f"Switched from a grammar to JSON. {error}"))
+        return None
+
+
 def _in_form(request: Request, form: str, schema: dict[str, Any]) -> Request:
     if form == "json_schema":  # not strict: strict mode forbids optional fields and free-form objects
         wanted = {"type": "json_schema", "json_schema": {"name": request.role, "schema": schema, "strict": False}}

@@ -112,8 +112,17 @@ def _background_loop() -> asyncio.AbstractEventLoop:
     return loop
 
 
+def start(work: Coroutine[Any, Any, T]) -> Future[T] | asyncio.Future[T]:
+    """Run beside the caller: on a thread under `invoke`, as a task under `ainvoke`."""
+    return in_thread(lambda: run_blocking(work)) if _blocking.get() else asyncio.ensure_future(work)
+
+
+async def join(job: Future[T] | asyncio.Future[T]) -> T:
+    return job.result() if isinstance(job, Future) else await job
+
+
 class Crew(Generic[T]):
-    """Jobs that run side by side: threads under `invoke`, tasks under `ainvoke`."""
+    """Jobs that run side by side, and end together."""
 
     def __init__(self) -> None:
         self._jobs: dict[Future[T] | asyncio.Future[T], str] = {}
@@ -124,14 +133,11 @@ class Crew(Generic[T]):
         return len(self._jobs)
 
     def start(self, key: str, work: Coroutine[Any, Any, T]) -> None:
-        if _blocking.get():
-            thread = in_thread(lambda: run_blocking(work))
-            self._jobs[thread] = key
-            thread.add_done_callback(self._ended.put)
+        self._jobs[job := start(work)] = key
+        if isinstance(job, Future):
+            job.add_done_callback(self._ended.put)
         else:
-            task = asyncio.ensure_future(work)
-            self._jobs[task] = key
-            task.add_done_callback(self._ended_async.put_nowait)
+            job.add_done_callback(self._ended_async.put_nowait)
 
     async def next(self) -> tuple[str, Callable[[], T]]:
         """Wait for any job to end. Return its key, and a function that gives its result or raises its error."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar, cast
@@ -53,6 +54,24 @@ class Run:
     approve: frozenset[str] = frozenset()
     speaks: bool = True
     """Whether this agent's answer goes to the user, rather than to another agent."""
+    early: dict[tuple[str, ...], EarlyCall] = field(default_factory=dict)
+    """Calls that began before their plan was whole, by `place`, until the executor takes them."""
+
+    @property
+    def place(self) -> tuple[str, ...]:
+        return self.meter.key, *self.path
+
+
+@dataclass
+class EarlyCall:
+    scope: Scope
+    tool: str
+    args: dict[str, Any]
+    job: Any = None
+    """None if an earlier process made the call."""
+    outcome: Any = None
+    began: float = field(default_factory=time.time)
+    ended: float | None = None
 
 
 @dataclass

@@ -13,7 +13,7 @@ from langgraph.prebuilt import InjectedStore, ToolRuntime
 from langgraph.types import Command
 
 from wayline.nodes.runtime import internals
-from wayline.nodes.runtime.effects import TimeUp, sleep, within
+from wayline.nodes.runtime.effects import TimeUp, join, sleep, within
 from wayline.nodes.runtime.meter import TOOL_CALL, OutOfBudget
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.tools.approval import decide
@@ -40,22 +40,31 @@ async def _call(scope: Scope, tools: Toolbox, id: str, name: str, args: dict[str
     if tool and not problem and name in scope.run.approve:
         decision = await decide(scope, tool, id, args)
         args = plain(decision["edited_action"]["args"]) if decision["type"] == "edit" else args
-    began = scope.log(Call(id=id, tool=name, args=args)).at
+    early = scope.run.early.pop(scope.run.place, None)
+    early = early if early and (early.tool, early.args) == (name, args) else None
+    began = scope.log(Call(id=id, tool=name, args=args, at=early.began if early else time.time())).at
     if not tool or problem:
         status, value = cast("Outcome", ("invalid", problem))
     elif decision and decision["type"] == "reject":
         status, value = "rejected", f"A person rejected this call. Do not try it again. {decision.get('message', '')}"
     elif decision and decision["type"] == "respond":
         status, value = "done", decision["message"]
+    elif early and (outcome := early.outcome or await join(early.job)):
+        (status, value), scope.charge = outcome, TOOL_CALL
+        if early.job is None:
+            scope.run.meter.add(TOOL_CALL)
+        for record in early.scope.records:
+            scope.log(record)
     else:
-        status, value = await _run(scope, tool, id, args)
+        status, value = await run_tool(scope, tool, id, args)
     observation = Observation(id=id, tool=name, args=args, status=status, value=plain(value), at=began)
-    observation.seconds, observation.read_only = time.time() - began, bool(tool and tool.policy.read_only)
+    observation.seconds = ((early and early.ended) or time.time()) - began
+    observation.read_only = bool(tool and tool.policy.read_only)
     observation.decision = decision["type"] if decision else None
     scope.log(observation)
 
 
-async def _run(scope: Scope, tool: Tool, id: str, args: dict[str, Any]) -> Outcome:
+async def run_tool(scope: Scope, tool: Tool, id: str, args: dict[str, Any]) -> Outcome:
     scope.check_wanted()
     try:
         scope.run.meter.take_tool_call()

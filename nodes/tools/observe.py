@@ -41,9 +41,7 @@ def _read_on(id: str, start: int, length: int) -> str:
 
 def with_reader(tools: Toolbox, messages: Sequence[AnyMessage]) -> Toolbox:
     """Offer the reader only once there is something to read."""
-    stored = {
-        m.tool_call_id: m.artifact for m in messages if isinstance(m, ToolMessage) and isinstance(m.artifact, str)
-    }
+    stored = {m.tool_call_id: m.artifact for m in messages if m.type == "tool" and isinstance(m.artifact, str)}
     if not stored or READER in tools:
         return tools
 

@@ -23,7 +23,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from wayline.state.errors import AuthorError, ReplyError
 from wayline.state.literals import read_value
 from wayline.state.plan_text import SOLE_INPUT
-from wayline.state.references import references
+from wayline.state.references import references, resolve
 from wayline.state.values import as_text, choices, clip, digest
 
 IDEMPOTENCY_KEY = "idempotency_key"
@@ -125,7 +125,11 @@ class Tool:
             args = {main[0]: args[SOLE_INPUT]} if len(main) == 1 else args
         return {k: as_text(v) if type(v) in (int, float) and self.takes_text(k) else v for k, v in args.items()}
 
-    def coerce(self, name: str, value: Any) -> Any:
+    def filled(self, args: dict[str, Any], results: Mapping[str, Any]) -> dict[str, Any]:
+        """A step's arguments with their references filled in."""
+        return {k: v if v == args[k] else self._coerce(k, v) for k, v in resolve(args, results).items()}
+
+    def _coerce(self, name: str, value: Any) -> Any:
         """A referenced result as a parameter takes it: data as text, or an llm step's text as data."""
         if self.takes_text(name):
             return value if value is None else as_text(value)
@@ -157,11 +161,15 @@ class Tool:
         model = getattr(self.runs, "args_schema", None)
         return model if isinstance(model, type) and issubclass(model, BaseModel) else None
 
+    @functools.cached_property
+    def _validator(self) -> Any:
+        import jsonschema  # slow to import, and only tools without a pydantic model need it
+
+        return jsonschema.Draft202012Validator(self.schema)
+
     def _type_errors(self, args: dict[str, Any]) -> list[tuple[list[Any], str]]:
         if self._model is None:
-            import jsonschema  # slow to import, and only tools without a pydantic model need it
-
-            return [(list(e.path), e.message) for e in jsonschema.Draft202012Validator(self.schema).iter_errors(args)]
+            return [(list(e.path), e.message) for e in self._validator.iter_errors(args)]
         try:
             self._model.model_validate(args)
         except ValidationError as error:

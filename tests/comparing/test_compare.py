@@ -6,7 +6,7 @@ import pytest
 from langgraph.graph import START, MessagesState, StateGraph
 
 from wayline import build_agent, compare, scorers
-from wayline.comparing import read_tasks
+from wayline.comparing.tasks import read_tasks
 from wayline.errors import AuthorError
 from wayline.testing import ScriptedModel
 

@@ -301,4 +301,4 @@ def test_checkpoints_grow_linearly():
 
 
 def test_real_kills():
-    assert "0 faults" in python(["-m", "benchmarks.kill_trials", "--kills", "6"]).stdout
+    assert "0 faults" in python(["-m", "benchmarks.kill_trials", "--kills", "8"]).stdout

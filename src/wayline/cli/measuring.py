@@ -15,6 +15,7 @@ from wayline.cli.recipe import Recipe
 from wayline.cli.threads import Threads
 from wayline.comparing.report import checked_path
 from wayline.comparing.running import saved_lines
+from wayline.comparing.tasks import read_tasks
 from wayline.loading import load_function, load_graph
 from wayline.models import chat_model
 from wayline.reading import read_text
@@ -49,7 +50,7 @@ def compare(
     out: list[Path],
     as_json: bool,
 ) -> None:
-    listed, targets = comparing.read_tasks(tasks), [checked_path(path) for path in out]
+    listed, targets = read_tasks(tasks), [checked_path(path) for path in out]
     if tasks.resolve() in [target.resolve() for target in targets]:
         raise AuthorError(f"The report would overwrite {tasks}. Name another file.")
     save = save or tasks.with_name(f"{tasks.name}.runs.jsonl")

@@ -1,7 +1,6 @@
 """Run agents over tasks, and measure them."""
 
-from wayline.comparing.report import Report, Row
+from wayline.comparing.report import Report, Row, Trial
 from wayline.comparing.running import compare
-from wayline.comparing.tasks import read_tasks
 
-__all__ = ["Report", "Row", "compare", "read_tasks"]
+__all__ = ["Report", "Row", "Trial", "compare"]

@@ -52,7 +52,7 @@ def chat_model(
             )
         name = name.removeprefix("hf:") or embedded.DEFAULT
         url, key, native_tools = embedded.serve(name)
-        options = {"max_tokens": 512, "native_tools": native_tools, **options}
+        options = {"max_tokens": 512, "native_tools": native_tools, "grammar": native_tools is False or None, **options}
         prices, context_tokens = prices or (0.0, 0.0), context_tokens or embedded.CONTEXT - options["max_tokens"]
     elif not url and not key:
         raise AuthorError(

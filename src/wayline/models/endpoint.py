@@ -1,6 +1,8 @@
 """The wire: what is sent to an OpenAI-compatible server, and how its refusals change that."""
 
+import json
 from collections.abc import AsyncIterator, Iterator
+from contextlib import AbstractContextManager, aclosing, closing, contextmanager
 from typing import Any
 
 import openai
@@ -10,22 +12,27 @@ from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResu
 from langchain_openai import ChatOpenAI
 from langchain_openai.chat_models.base import _convert_message_to_dict
 from pydantic import BaseModel, PrivateAttr
+from pydantic_core import to_json
 
 from wayline.models.responses import Pieces, read_response
 
 _ONLY_STREAMS = "stream"
+_UNREAD = {"X-Stainless-Raw-Response": "stream"}
+"""How the SDK is told to hand a response over before its body has come."""
 _NEGOTIABLE = ("max_tokens", "temperature", "stream_options", "reasoning_content")
 
 
 class Endpoint(ChatOpenAI):
     """`ChatOpenAI` for servers as they really behave. Make one with `chat_model`.
 
-    The body goes through the SDK as `extra_body` and comes back raw. That skips the SDK's walk over the whole
+    The body goes through the SDK as bytes, both ways. That skips the SDK's walk over the whole
     history on each call, and lets replies be repaired before anything validates them.
     """
 
     retries: int = 3
+    stream_usage: bool | None = True
     native_tools: bool | None = None
+    grammar: bool | None = None
     send_reasoning: bool = True
     """Send the model's reasoning back with its tool calls, as DeepSeek requires."""
     _refused: set[str] = PrivateAttr(default_factory=set)
@@ -60,6 +67,20 @@ class Endpoint(ChatOpenAI):
                 }
             if type(message) is HumanMessage and not message.name:
                 return {"role": "user", "content": text}
+            if (
+                type(message) is AIMessage
+                and message.tool_calls
+                and not (message.additional_kwargs or message.invalid_tool_calls or message.name)
+            ):
+                calls = [
+                    {
+                        "type": "function",
+                        "id": call["id"],
+                        "function": {"name": call["name"], "arguments": _json(call["args"]).decode()},
+                    }
+                    for call in message.tool_calls
+                ]
+                return {"role": "assistant", "content": text or None, "tool_calls": calls}
         wire = _convert_message_to_dict(message)
         reasoning = isinstance(message, AIMessage) and message.additional_kwargs.get("reasoning_content")
         if reasoning and self.send_reasoning and "reasoning_content" not in self._refused:
@@ -84,67 +105,76 @@ class Endpoint(ChatOpenAI):
             else f"The endpoint refuses {refused[0]}."
         )
 
-    def _call(self, body: dict[str, Any]) -> dict[str, Any]:
-        transport: dict[str, Any] = {
-            key: body.pop(key) for key in ("extra_headers", "extra_query", "timeout") if key in body
-        }
-        return {"model": self.model_name, "messages": [], "extra_body": body, **transport}
+    def _tries(
+        self, messages: list[BaseMessage], stop: Any, options: dict[str, Any], repairs: list[str], *, stream: bool
+    ) -> Iterator[AbstractContextManager[Any]]:
+        """Each gives the arguments of a POST. A refusal that can be adapted to leads to the next."""
+
+        @contextmanager
+        def attempt(body: dict[str, Any]) -> Iterator[dict[str, Any]]:
+            try:
+                yield _post(body)
+            except openai.APIStatusError as error:
+                repairs.append(self._adapt(error, body))
+
+        while stream or _ONLY_STREAMS not in self._refused:
+            yield attempt(self._body(messages, stop, {**options, "stream": stream}))
 
     def _generate(
         self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **options: Any
     ) -> ChatResult:
-        repairs: list[str] = []
-        while _ONLY_STREAMS not in self._refused:
-            body = self._body(messages, stop, {**options, "stream": False})
-            try:
-                return _result(self.client.with_raw_response.create(**self._call(body)).content, repairs)
-            except openai.APIStatusError as error:
-                repairs.append(self._adapt(error, body))
+        for attempt in self._tries(messages, stop, options, repairs := list[str](), stream=False):
+            with attempt as post:
+                return _result(self.root_client.post(**post), repairs)
         return generate_from_stream(self._stream(messages, stop, _repairs=repairs, **options))
 
     async def _agenerate(
         self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **options: Any
     ) -> ChatResult:
-        repairs: list[str] = []
-        while _ONLY_STREAMS not in self._refused:
-            body = self._body(messages, stop, {**options, "stream": False})
-            try:
-                return _result((await self.async_client.with_raw_response.create(**self._call(body))).content, repairs)
-            except openai.APIStatusError as error:
-                repairs.append(self._adapt(error, body))
+        for attempt in self._tries(messages, stop, options, repairs := list[str](), stream=False):
+            with attempt as post:
+                return _result(await self.root_async_client.post(**post), repairs)
         return await agenerate_from_stream(self._astream(messages, stop, _repairs=repairs, **options))
 
     def _stream(
         self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **options: Any
     ) -> Iterator[ChatGenerationChunk]:
         pieces = Pieces(options.get("_repairs", []))
-        while True:
-            body = self._body(messages, stop, {**options, "stream": True})
-            try:
-                with self.client.with_streaming_response.create(**self._call(body)) as response:
-                    for data in response.iter_bytes():
-                        yield from pieces.feed(data)
+        for attempt in self._tries(messages, stop, options, pieces.repairs, stream=True):
+            with attempt as post, closing(self.root_client.post(**post)) as response:
+                for data in response.iter_bytes():
+                    yield from pieces.feed(data)
                 break
-            except openai.APIStatusError as error:
-                pieces.repairs.append(self._adapt(error, body))
         yield from pieces.end()
 
     async def _astream(
         self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **options: Any
     ) -> AsyncIterator[ChatGenerationChunk]:
         pieces = Pieces(options.get("_repairs", []))
-        while True:
-            body = self._body(messages, stop, {**options, "stream": True})
-            try:
-                async with self.async_client.with_streaming_response.create(**self._call(body)) as response:
-                    async for data in response.iter_bytes():
+        for attempt in self._tries(messages, stop, options, pieces.repairs, stream=True):
+            with attempt as post:
+                async with aclosing((await self.root_async_client.post(**post)).http_response) as response:
+                    async for data in response.aiter_bytes():
                         for chunk in pieces.feed(data):
                             yield chunk
                 break
-            except openai.APIStatusError as error:
-                pieces.repairs.append(self._adapt(error, body))
         for chunk in pieces.end():
             yield chunk
+
+
+def _post(body: dict[str, Any]) -> dict[str, Any]:
+    sent = dict(body)
+    headers = {**(sent.pop("extra_headers", None) or {}), **(_UNREAD if body["stream"] else {})}
+    options = {"headers": headers, "params": sent.pop("extra_query", None) or {}, "security": {"bearer_auth": True}}
+    options |= {"timeout": sent.pop("timeout")} if "timeout" in sent else {}
+    return {"path": "/chat/completions", "cast_to": bytes, "content": _json(sent), "options": options}
+
+
+def _json(value: Any) -> bytes:
+    try:
+        return to_json(value)
+    except ValueError:  # half of a surrogate pair
+        return json.dumps(value).encode()
 
 
 def _result(content: bytes, repairs: list[str]) -> ChatResult:

@@ -79,6 +79,7 @@ class Pieces:
                 raise ModelAPIError(as_text(data["error"]))
             self._usage = data.get("usage") or self._usage  # running totals: the last one counts
             self._about |= {"model_name": data["model"]} if data.get("model") else {}
+            self._about |= {"llama_cpp": True} if "predicted_n" in (data.get("timings") or ()) else {}
             if not data.get("choices"):
                 return "", {}
             self.answered, choice = True, data["choices"][0]

@@ -8,6 +8,8 @@ from wayline.state.errors import AuthorError
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
+    """How a server runs. The flags of `wayline serve` have the same names."""
+
     db: str = field(default="wayline.db", repr=False)
     """A SQLite file, as a path or as `sqlite:///path`. Or, with `temporal`, a `postgresql://` URL."""
     temporal: str | None = None

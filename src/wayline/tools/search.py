@@ -18,25 +18,7 @@ from wayline.tools.files import files_in
 
 PASSAGE = 1200
 _TEXT_FILES = {".txt", ".md", ".rst", ".html", ".csv", ".json", ".yaml", ".yml", ".toml", ".py"}
-_COMMON = {
-    "a",
-    "an",
-    "and",
-    "by",
-    "does",
-    "for",
-    "how",
-    "in",
-    "is",
-    "of",
-    "on",
-    "or",
-    "the",
-    "to",
-    "was",
-    "what",
-    "who",
-}
+_COMMON = re.compile("an?|and|by|does|for|how|in|is|of|on|or|the|to|was|what|who", re.I)
 _UNSPACED = re.compile(r"[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]+")
 
 
@@ -60,7 +42,7 @@ def search_tool(
 
     def search(query: str) -> list[dict[str, str]]:
         words = list(dict.fromkeys(re.findall(r"[^\W_]+", _spaced(query))))[:200]
-        words = [word for word in words if word.lower() not in _COMMON] or words
+        words = [word for word in words if not _COMMON.fullmatch(word)] or words
         if not words:
             raise ValueError("the query holds no words")
         with lock:  # each word is quoted, so that nothing in a query is syntax

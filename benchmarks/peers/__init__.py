@@ -1,0 +1,1 @@
+"""Wayline beside its peers. What a peer's environment imports from here needs only the standard library."""

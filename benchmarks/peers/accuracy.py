@@ -1,0 +1,130 @@
+"""Right answers on a real model: tool tasks beside the peers, and multi-hop questions. A second run goes on."""
+
+import json
+import random
+import statistics
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from benchmarks.common import options, read, table
+from benchmarks.peers.process import Contender
+from benchmarks.peers.tasks import DOMAINS, REPORTED
+from benchmarks.peers.wire import Wire, forward
+from wayline import Plan, Step, build_agent, chat_model, scorers
+from wayline.models import embedded
+from wayline.tools import search_tool
+
+TURNS = 8
+"""Model calls for a task. The longest needs six."""
+SHORT = "Answer with only a name, a date, a number or a few words."
+_EMBEDDED = {"native_tools": False, "grammar": True, "max_tokens": 512}
+"""What `chat_model()` sets for the embedded model, which is behind a counting endpoint here."""
+CONTENDERS: dict[str, tuple[str, dict[str, Any]]] = {
+    "hybrid": ("wayline", {"strategy": "hybrid", **_EMBEDDED}),
+    "react": ("wayline", {"strategy": "react", **_EMBEDDED}),
+    "create_agent": ("create_agent", {}),
+    "pydantic_ai": ("pydantic_ai", {}),
+    "openai_agents": ("openai_agents", {}),
+    "smolagents": ("smolagents", {"code": True}),
+}
+
+
+def kept(path: Path, wire: Wire, key: list[str], run: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    rows = [json.loads(line) for line in path.read_bytes().splitlines()] if path.exists() else []
+    if not (row := next((row for row in rows if row["key"] == key), None)):
+        row = {"key": key, **run(), **wire.spent()}
+        path.parent.mkdir(exist_ok=True)
+        with path.open("a") as file:
+            print(json.dumps(row), file=file)
+    return row
+
+
+def costs(rows: list[dict[str, Any]]) -> list[Any]:
+    total = {key: sum(row[key] for row in rows) for key in ("calls", "read", "written", "cached")}
+    tokens = (total["read"] + total["written"]) // len(rows)
+    return [f"{total['calls'] / len(rows):.1f}", f"{tokens:,}", f"{total['cached'] / max(1, total['read']):.0%}"]
+
+
+def is_right(answer: str, expected: Any, rival: str | None = None) -> bool:
+    return bool(scorers.contains(answer, expected)) and not (rival and scorers.contains(answer, rival))
+
+
+def tool_tasks(wire: Wire, names: list[str], domains: list[str], first: int, save: Path) -> None:
+    lines = []
+    for name in names:
+        library, settings = CONTENDERS[name]
+        rows, right = [], 0
+        with Contender(library, wire.url, turns=TURNS, **settings) as contender:
+            for domain in domains:
+                for task, *expected in DOMAINS[domain][1][:first]:
+                    rows.append(kept(save, wire, [name, task], partial(contender.run, task, domain)))
+                    right += is_right(rows[-1]["answer"], *expected)
+        lines.append([name, f"{right} of {len(rows)}", *costs(rows)])
+    table(["Contender", "Right", "Model calls", "Tokens", "Prompt tokens cached"], lines)
+
+
+def sample(data: Path, count: int, tuning: bool = False) -> list[dict[str, Any]]:
+    """Half from each data set. Questions for tuning come from the other end of the same shuffle."""
+    questions = read(data, "qa_questions")
+    random.Random(0).shuffle(questions)
+    questions = questions[::-1] if tuning else questions
+    halves = [[q for q in questions if q["dataset"] == name][: count // 2] for name in ("hotpotqa", "musique")]
+    return [question for pair in zip(*halves, strict=True) for question in pair]
+
+
+def _answer(agent: Any, task: str) -> dict[str, Any]:
+    return {"answer": agent.invoke({"task": task})["answer"]}
+
+
+def multi_hop(wire: Wire, names: list[str], data: Path, questions: list[dict[str, Any]], save: Path) -> None:
+    model, tools = (
+        chat_model("model", base_url=wire.url, **_EMBEDDED),
+        [search_tool(data / "qa_corpus.jsonl", results=2)],
+    )
+    one_search = {"strategy": "rewoo", "plan": Plan(steps=[Step(id="E1", tool="search", args={"query": "#task"})])}
+    lines = []
+    for name in names:
+        agent = build_agent(
+            model, tools, instructions=SHORT, **(one_search if name == "one_search" else {"strategy": name})
+        )
+        rows, scores = [], []
+        for question in questions:
+            task = question["question"]
+            rows.append(kept(save, wire, [name, task], partial(_answer, agent, task)))
+            scores.append(
+                max(scorers.f1(rows[-1]["answer"], gold) for gold in [question["answer"], *question["aliases"]])
+            )
+        lines.append(
+            [
+                name,
+                *(f"{100 * statistics.mean(part):.1f}" for part in (scores, scores[::2], scores[1::2])),
+                *costs(rows),
+            ]
+        )
+    table(["Strategy", "F1", "HotpotQA", "MuSiQue", "Model calls", "Tokens", "Prompt tokens cached"], lines)
+
+
+def main() -> None:
+    given = options(
+        __doc__,
+        contenders=",".join(CONTENDERS),
+        domains=REPORTED,
+        first=12,
+        strategies="direct,one_search,rewoo",
+        questions=40,
+        data=Path("data"),
+        url="",
+        save=Path(".peers/accuracy.jsonl"),
+    )
+    url, key = (given.url, "unused") if given.url else embedded.serve(embedded.DEFAULT)[:2]
+    with Wire(forward(url, key)) as wire:
+        if given.contenders:
+            tool_tasks(wire, given.contenders.split(","), given.domains.split(","), given.first, given.save)
+        if given.strategies:
+            multi_hop(wire, given.strategies.split(","), given.data, sample(given.data, given.questions), given.save)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,194 @@
+"""Tool tasks of two to five calls over made-up data. Prompts are tuned on `TUNING`, and figures come from `REPORTED`.
+
+A task is (question, expected), or (question, expected, a rival answer that must not be named).
+"""
+
+import ast
+import operator
+from typing import Any
+
+_OPERATORS: dict[type, Any] = {
+    ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv,
+}  # fmt: skip
+
+
+def calculator(expression: str) -> float:
+    """Evaluates an arithmetic expression."""
+
+    def value(node: ast.expr) -> Any:
+        match node:
+            case ast.Constant(value=int() | float() as number):
+                return number
+            case ast.UnaryOp(op=ast.USub()):
+                return -value(node.operand)
+            case ast.BinOp() if type(node.op) in _OPERATORS:
+                return _OPERATORS[type(node.op)](value(node.left), value(node.right))
+        raise ValueError(f"{ast.unparse(node)} is not a number. Use numbers and + - * /.")
+
+    return round(value(ast.parse(expression.strip(), mode="eval").body), 6)
+
+
+def _look_up(table: dict[str, Any], key: Any) -> Any:
+    for name, found in table.items():
+        if name.casefold() == str(key).strip().casefold():
+            return found
+    raise ValueError(f"{key!r} is unknown. Known: {', '.join(table)}.")
+
+
+def price(product: str) -> float:
+    """The price of one unit of a product, in dollars."""
+    return _look_up({"lamp": 34, "kettle": 27, "stool": 58, "rug": 115}, product)
+
+
+def stock(product: str) -> int:
+    """How many units of a product are in the warehouse."""
+    return _look_up({"lamp": 41, "kettle": 96, "stool": 13, "rug": 22}, product)
+
+
+def get_order(order_id: str) -> dict[str, Any]:
+    """An order's customer, product and quantity."""
+    orders = {"A17": ("Mira", "lamp", 3), "B52": ("Tomas", "rug", 2), "C09": ("Ines", "kettle", 7)}
+    return dict(zip(("customer", "product", "quantity"), _look_up(orders, order_id), strict=True))
+
+
+def customer_city(customer: str) -> str:
+    """The city where a customer lives."""
+    return _look_up({"Mira": "Ghent", "Tomas": "Brno", "Ines": "Porto"}, customer)
+
+
+def shipping_fee(city: str) -> float:
+    """The fee for shipping to a city, in dollars."""
+    return _look_up({"Ghent": 9, "Brno": 16, "Porto": 21}, city)
+
+
+SHOP = [
+    ("What do a lamp and a stool cost together?", 92),
+    ("How much would 6 kettles cost?", 162),
+    ("What is the total value of all the rugs in the warehouse?", 2530),
+    ("In which city does the customer of order B52 live?", "Brno"),
+    ("What is the shipping fee to the city where Ines lives?", 21),
+    ("How many more kettles than lamps are in stock?", 55),
+    ("What is the shipping fee for order A17?", 9),
+    ("What do the goods of order C09 cost in total?", 189),
+    ("Which is cheaper, the stool or the kettle? Give only its name.", "kettle", "stool"),
+    ("What is the average price of the lamp and the stool?", 46),
+    ("How many units are in stock of the product in order B52?", 22),
+    ("I buy 2 stools and have them shipped to Porto. What do I pay in all?", 137),
+]
+
+
+def manager(employee: str) -> str:
+    """The name of an employee's manager."""
+    return _look_up({"Anil": "Greta", "Bea": "Hugo", "Greta": "Yusuf", "Hugo": "Yusuf"}, employee)
+
+
+def salary(employee: str) -> int:
+    """An employee's monthly salary."""
+    return _look_up({"Anil": 4100, "Bea": 3850, "Greta": 5600, "Hugo": 5250, "Yusuf": 7900}, employee)
+
+
+def department(employee: str) -> str:
+    """The department that an employee works in."""
+    return _look_up(
+        {"Anil": "Design", "Bea": "Legal", "Greta": "Research", "Hugo": "Legal", "Yusuf": "Board"}, employee
+    )
+
+
+def department_info(name: str) -> dict[str, int]:
+    """Returns the budget, headcount and floor of a department."""
+    known = {"Design": (84000, 12, 3), "Legal": (45500, 7, 6), "Research": (132000, 24, 11), "Board": (20000, 4, 14)}
+    return dict(zip(("budget", "headcount", "floor"), _look_up(known, name), strict=True))
+
+
+STAFF = [
+    ("How much does Anil's manager earn a month?", 5600),
+    ("Who is the manager of Bea's manager?", "Yusuf"),
+    ("What does Bea earn in a year?", 46200),
+    ("On which floor does Greta work?", 11),
+    ("What is the difference between the salaries of Hugo and Anil?", 1150),
+    ("What is the budget per head in the Design department?", 7000),
+    ("How many people work in Legal and Research combined?", 31),
+    ("How much more than Bea does her manager earn?", 1400),
+    ("Who earns more, Hugo or Greta? Give only the name.", "Greta", "Hugo"),
+    ("What is the budget of the department of Anil's manager?", 132000),
+    ("What would Greta's salary be after a 10% raise?", 6160),
+    ("Add up the salaries of Anil, Bea, Greta and Hugo.", 18800),
+]
+
+
+def get_flight(number: str) -> dict[str, Any]:
+    """A flight's destination, fare and minutes in the air."""
+    flights = {"WL204": ("Lima", 620, 410), "WL77": ("Hanoi", 845, 695), "WL913": ("Tunis", 230, 155)}
+    return dict(zip(("destination", "fare", "minutes"), _look_up(flights, number), strict=True))
+
+
+def hotel_rate(city: str) -> float:
+    """The price of one hotel night in a city, in euros."""
+    return _look_up({"Lima": 74, "Hanoi": 48, "Tunis": 61}, city)
+
+
+def country_of(city: str) -> str:
+    """The country that a city is in."""
+    return _look_up({"Lima": "Peru", "Hanoi": "Vietnam", "Tunis": "Tunisia"}, city)
+
+
+def visa_fee(country: str) -> float:
+    """What a visa for a country costs, in euros."""
+    return _look_up({"Peru": 33, "Vietnam": 52, "Tunisia": 18}, country)
+
+
+TRAVEL = [
+    ("What do 5 hotel nights in Lima cost?", 370),
+    ("How much is a hotel night at the destination of flight WL77?", 48),
+    ("What is the visa fee for the country that Tunis is in?", 18),
+    ("How many minutes longer is flight WL77 than flight WL204?", 285),
+    ("To which country does flight WL204 go?", "Peru"),
+    ("What do the visas for Peru and Vietnam cost together?", 85),
+    ("What is the visa fee for the country where flight WL77 lands?", 52),
+    ("Where is a hotel night more expensive, in Hanoi or in Tunis? Give only the city.", "Tunis", "Hanoi"),
+    ("Three people take flight WL913. What is the sum of their fares?", 690),
+    ("What does one hotel night in each of Lima, Hanoi and Tunis add up to?", 183),
+]
+
+
+def crop_of(field: str) -> str:
+    """The crop that grows in a field."""
+    return _look_up({"Northgate": "barley", "Millpond": "flax", "Stonecross": "rye"}, field)
+
+
+def area(field: str) -> float:
+    """The area of a field, in hectares."""
+    return _look_up({"Northgate": 26, "Millpond": 14, "Stonecross": 38}, field)
+
+
+def crop_facts(crop: str) -> dict[str, Any]:
+    """Gives a crop's tonnes per hectare, days to ripen and buyer."""
+    crops = {"barley": (7, 95, "Maltwerk"), "flax": (2, 110, "Linova"), "rye": (5, 128, "Brodhaus")}
+    return dict(zip(("tonnes_per_hectare", "days_to_ripen", "buyer"), _look_up(crops, crop), strict=True))
+
+
+def market_price(crop: str) -> float:
+    """The price of one tonne of a crop."""
+    return _look_up({"barley": 185, "flax": 470, "rye": 160}, crop)
+
+
+FARM = [
+    ("What is a tonne of the crop in the Millpond field worth?", 470),
+    ("How large are the Northgate and Stonecross fields together?", 64),
+    ("Who buys the crop that grows in Stonecross?", "Brodhaus"),
+    ("What would 12 tonnes of barley sell for?", 2220),
+    ("By how much does the price of flax exceed that of rye?", 310),
+    ("How many days does the crop in Northgate take to ripen?", 95),
+    ("What is the mean area of Millpond and Northgate?", 20),
+    ("Which field is smaller, Stonecross or Northgate? Give only its name.", "Northgate", "Stonecross"),
+    ("How many tonnes will the Stonecross field yield?", 190),
+    ("What is the price of 3 tonnes of rye plus 2 tonnes of flax?", 1420),
+]
+
+DOMAINS: dict[str, tuple[list[Any], list[Any]]] = {
+    "shop": ([price, stock, get_order, customer_city, shipping_fee, calculator], SHOP),
+    "staff": ([manager, salary, department, department_info, calculator], STAFF),
+    "travel": ([get_flight, hotel_rate, country_of, visa_fee, calculator], TRAVEL),
+    "farm": ([crop_of, area, crop_facts, market_price, calculator], FARM),
+}
+TUNING, REPORTED = "shop,staff", "travel,farm"

@@ -1,0 +1,130 @@
+"""Ask a model for a plan, and read it."""
+
+from dataclasses import replace
+from functools import partial
+
+from wayline.nodes.conversation import briefed, briefing
+from wayline.nodes.evidence import report
+from wayline.nodes.head_start import HeadStart
+from wayline.nodes.llm import grammars, plan_lines
+from wayline.nodes.llm.call import Request
+from wayline.nodes.llm.examples import GOAL_PLANS, LINE_PLANS, LINE_SEARCHES, TOOL_PLANS, as_turns
+from wayline.nodes.llm.facts import facts_of
+from wayline.nodes.llm.prompts import Prompts
+from wayline.nodes.llm.reply import CUT_OFF, Reply
+from wayline.nodes.llm.structured import ask_in_grammar, ask_json
+from wayline.nodes.plan_rules import checked, merged, needless_fields, plan_schema, specialists
+from wayline.nodes.runtime.scope import Scope
+from wayline.nodes.setup import Setup
+from wayline.state.errors import PlanError, ReplyError
+from wayline.state.plan import Plan, refuse
+from wayline.state.plan_text import read_plan
+from wayline.state.references import references
+from wayline.state.schema import AgentState
+from wayline.state.trace import Planned, Repair, StepResult
+from wayline.state.values import clip
+
+
+async def write_plan(setup: Setup, state: AgentState, scope: Scope, results: dict[str, StepResult]) -> Plan:
+    """A checked plan that begins with the steps that are done."""
+    finished = {id: result for id, result in results.items() if result.status == "done"}
+    head_start, read = HeadStart(setup, scope), partial(_read, setup, scope, finished)
+    written = planned = None
+    hear = head_start.hear if head_start.tools and not finished else None
+    try:
+        if _writes_lines(setup):
+            written = await ask_in_grammar(scope, replace(_for_lines(setup, state, results), hear=hear), read)
+        if written is None:
+            written = await ask_json(
+                scope, replace(_for_json(setup, state, results), hear=hear), plan_schema(setup), read
+            )
+        planned = scope.log(Planned(plan=written, reason=state.get("setback", "")))
+        return written
+    finally:
+        await head_start.hand_over(planned)
+
+
+def _writes_lines(setup: Setup) -> bool:
+    prompts, small = setup.prompts, facts_of(setup.model_for("planner")).grammar
+    has_own_json_prompts = prompts.plan_examples is not None or prompts.planner != Prompts.planner
+    return (
+        bool(small) and "tool" in setup.strategy.steps and grammars.can_write(setup.tools) and not has_own_json_prompts
+    )
+
+
+def _for_lines(setup: Setup, state: AgentState, results: dict[str, StepResult]) -> Request:
+    """A small model replans from the start, and `merged` keeps it from running a finished step again."""
+    task, ran = briefing(state), {id: result for id, result in results.items() if result.status != "skipped"}
+    failed = any(result.status != "done" for result in ran.values())
+    known = [report(ran, setup.tools, 300), clip(state.get("setback", ""), 400) * (not failed)]
+    text = "\n\n".join(filter(None, [grammars.listing(setup.tools), *known, task]))
+    reads = ["llm" in setup.strategy.steps and grammars.searches(tool) for tool in setup.tools.values()]
+    examples = [*LINE_PLANS * (not all(reads)), *LINE_SEARCHES * any(reads)]
+    messages = [*as_turns(None, examples), *briefed(state, text)]
+    grammar = grammars.for_plan(setup.tools, setup.strategy.steps, task.replace("Task: ", ""))
+    return setup.request("planner", setup.prompts.line_planner, messages, options={"grammar": grammar})
+
+
+def _for_json(setup: Setup, state: AgentState, results: dict[str, StepResult]) -> Request:
+    examples = as_turns(setup.prompts.plan_examples, TOOL_PLANS if "tool" in setup.strategy.steps else GOAL_PLANS)
+    return setup.request("planner", _rules(setup), [*examples, *briefed(state, _situation(setup, state, results))])
+
+
+def _rules(setup: Setup) -> str:
+    prompts, kinds = setup.prompts, setup.strategy.steps
+    if "tool" in kinds:
+        goals = "agent" in kinds or "plan" in kinds
+        parts = [prompts.planner, prompts.planner_llm_step * ("llm" in kinds), prompts.planner_agent_step * goals]
+    else:
+        agents = ", ".join(specialists(setup.tools))
+        parts = [prompts.goal_planner, f"{prompts.specialists} {agents}." * bool(agents)]
+    return " ".join(filter(None, parts))
+
+
+def _situation(setup: Setup, state: AgentState, results: dict[str, StepResult]) -> str:
+    parts = [setup.tools.listing(), briefing(state)]
+    if before := state.get("plan"):
+        waiting = [f"{step.id} = {step}" for step in before.steps if step.id not in results]
+        parts += ["Planned, but not run:\n" + "\n".join(waiting)] * bool(waiting)
+    if results or before:
+        parts += [
+            report(results, setup.tools, 2000, ids=True),
+            f"{state.get('setback', '')} {setup.prompts.replanner}".strip(),
+        ]
+    return "\n\n".join(filter(None, parts))
+
+
+def _read(setup: Setup, scope: Scope, finished: dict[str, StepResult], reply: Reply) -> Plan:
+    kinds = setup.strategy.steps
+    if reply.cut_off:
+        raise ReplyError(CUT_OFF)
+    try:
+        written = Plan.from_data(
+            (plan_lines.read_lines if reply.text.startswith(plan_lines.OPENING) else read_plan)(reply.text)
+        )
+        if not any(references(written.answer, {step.id for step in written.steps})):
+            written = written.model_copy(update={"answer": None})  # written before any result, it could only be a guess
+        if "agent" not in kinds and "plan" in kinds:
+            steps = [step.model_copy(update={"expand": bool(step.goal and not step.agent)}) for step in written.steps]
+            written = written.model_copy(update={"steps": steps})
+        allowed = " or ".join(
+            dict.fromkeys({"tool": '"tool"', "llm": '"prompt"'}.get(kind, '"goal"') for kind in kinds)
+        )
+        wrong = [step.id for step in written.steps if step.kind not in kinds and not (step.agent and "plan" in kinds)]
+        refuse([f"Step {id} is of a kind that is not allowed. Each step needs {allowed}." for id in wrong])
+        whole = merged(written, finished, setup.tools)
+        if needless := needless_fields(whole, setup.tools):
+            scope.log(Repair(text=f"Read #{', #'.join(needless)} without the field, since the result is that number."))
+            whole = whole.model_copy(update={"steps": [step.renamed(needless) for step in whole.steps]})
+        return checked(whole if "tool" in kinds else _in_order(whole, finished), setup.tools)
+    except PlanError as error:
+        raise ReplyError(f"{error} Write the whole plan again.") from None
+
+
+def _in_order(plan: Plan, finished: dict[str, StepResult]) -> Plan:
+    """Each goal waits for those before it, and so gets their results."""
+    ids = [step.id for step in plan.steps]
+    steps = [
+        step if step.id in finished else step.model_copy(update={"after": ids[:n]}) for n, step in enumerate(plan.steps)
+    ]
+    return plan.model_copy(update={"steps": steps})

@@ -1,0 +1,92 @@
+"""What a release stored opens whole, and goes on, in this one."""
+
+import shutil
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.types import Command
+from langgraph_sdk import get_sync_client
+
+from benchmarks.cluster import Cluster
+from benchmarks.processes import Server
+from tests.stored import graphs
+from tests.stored.write import HERE, NAMES, SPECS, TASK
+from wayline import Plan, build_agent, draw
+from wayline.testing import ScriptedModel
+
+APPROVE = {"type": "approve"}
+
+
+@pytest.fixture(params=sorted(HERE.glob("v*")), ids=lambda folder: folder.name)
+def stored(request, tmp_path):
+    shutil.copy(HERE / "graphs.py", tmp_path)
+    graphs.calls.clear()
+    return request.param
+
+
+def restored(dump, database):
+    with closing(sqlite3.connect(database)) as connection:
+        connection.executescript(dump.read_text(encoding="utf-8"))
+    return str(database)
+
+
+def wayline(folder, *args, typed=""):
+    ended = subprocess.run(
+        [sys.executable, "-m", "wayline", *args], cwd=folder, input=typed, capture_output=True, text=True
+    )
+    assert ended.returncode == 0, ended.stderr
+    return ended.stdout
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_paused_thread_resumes_and_repeats_nothing(stored, tmp_path, name):
+    with SqliteSaver.from_conn_string(restored(stored / "threads.sql", tmp_path / "db")) as saver:
+        graph, config = getattr(graphs, name).copy({"checkpointer": saver}), {"configurable": {"thread_id": name}}
+        (question,) = graph.get_state(config).interrupts
+        result = graph.invoke(Command(resume={question.id: APPROVE}), config)
+    assert (result["answer"], graphs.calls, result["usage"].tool_calls) == ("Refunded 40.", ["refund A7 40"], 2)
+    assert [record.value for record in result["trace"] if record.kind == "observation"] == [40, "refunded 40"]
+    assert "refunded 40" in draw(result).html
+
+
+def test_the_command_line_resumes_from_its_recipe(stored, tmp_path):
+    database = restored(stored / "threads.sql", tmp_path / "db")
+    assert "Refunded 40." in wayline(tmp_path, "resume", "hybrid", "--db", database, typed="a\n")
+
+
+def test_a_plan_file_runs_and_saved_runs_freeze_into_it(stored, tmp_path):
+    plan = Plan.parse((stored / "plan.yaml").read_text(encoding="utf-8"))
+    agent = build_agent(ScriptedModel(lambda messages: "Refunded."), [graphs.total, graphs.refund], plan=plan)
+    assert agent.invoke({"task": "Refund order B2."})["stop_reason"] == "done"
+    assert graphs.calls == ["total B2", "refund B2 40"]
+    assert Plan.parse(wayline(tmp_path, "freeze", stored / "runs.jsonl")).steps == plan.steps
+
+
+def assert_threads_go_on(server):
+    with get_sync_client(url=server.url, api_key=None) as client:
+        for name in NAMES:
+            (run,) = client.runs.list(name)
+            (question,) = client.runs.join(name, run["run_id"])["__interrupt__"]
+            assert TASK in str(client.threads.get_history(name))
+            result = client.runs.wait(name, name, command={"resume": {question["id"]: APPROVE}})
+            assert (result["answer"], result["usage"]["tool_calls"]) == ("Refunded 40.", 2)
+
+
+def test_a_sqlite_server_database_opens(stored, tmp_path):
+    with Server(tmp_path, *SPECS, "--db", restored(stored / "server.sqlite.sql", tmp_path / "db")) as server:
+        assert_threads_go_on(server)
+
+
+@pytest.mark.outside
+def test_a_postgres_server_database_opens(stored, tmp_path):
+    import psycopg
+
+    with Cluster(tmp_path, *SPECS) as cluster:
+        with psycopg.connect(cluster.url) as connection:
+            connection.execute((stored / "server.postgres.sql").read_text(encoding="utf-8"))
+        cluster.worker()
+        assert_threads_go_on(cluster.api())

@@ -1,0 +1,70 @@
+"""Write a file of each stored format into a new folder: `python -m tests.stored.write v2`.
+
+Do that when a format's version goes up, and keep the older folders as they are. It needs PostgreSQL and Temporal.
+"""
+
+import json
+import shutil
+import sqlite3
+import subprocess
+import sys
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+from langgraph_sdk import get_sync_client
+
+from benchmarks.cluster import Cluster, program
+from benchmarks.processes import Server
+from tests.stored import graphs
+from wayline import compare, freeze
+
+HERE = Path(__file__).parent
+NAMES = ("hybrid", "react", "flow")
+SPECS = [f"graphs.py:{name}" for name in NAMES]
+TASK = "Refund order A7."
+
+
+def dump(database, target):
+    with closing(sqlite3.connect(database)) as connection:
+        target.write_text("\n".join(connection.iterdump()) + "\n", encoding="utf-8")
+
+
+def pause_runs(server):
+    with get_sync_client(url=server.url, api_key=None) as client:
+        for name in NAMES:
+            assert client.runs.wait(name, name, input={"task": TASK}, if_not_exists="create")["__interrupt__"]
+
+
+def write(target, scratch):
+    shutil.copy(HERE / "graphs.py", scratch)
+    for name, spec in zip(NAMES, SPECS, strict=True):
+        command = [sys.executable, "-m", "wayline", "run", spec, TASK, "--thread", name, "--db", "threads.db"]
+        assert subprocess.run(command, cwd=scratch, input="", capture_output=True, text=True).returncode == 4
+    with closing(sqlite3.connect(scratch / "threads.db")) as connection, connection:  # so that it opens in any folder
+        connection.execute(
+            "UPDATE wayline_recipes SET recipe = replace(recipe, ?, '\".\"')", [json.dumps(str(scratch))]
+        )
+    dump(scratch / "threads.db", target / "threads.sql")
+
+    with Server(scratch, *SPECS) as server:
+        pause_runs(server)
+    dump(scratch / "wayline.db", target / "server.sqlite.sql")
+
+    with Cluster(scratch, *SPECS) as cluster:
+        cluster.worker()
+        pause_runs(cluster.api())
+        sql = subprocess.check_output(
+            [program("initdb").with_name("pg_dump"), "--inserts", "--no-owner", cluster.url], text=True
+        )
+    lines = [line for line in sql.splitlines() if line and not line.startswith(("--", "\\", "SET "))]
+    (target / "server.postgres.sql").write_text("\n".join(lines) + "\n", encoding="utf-8")
+
+    report = compare({"react": graphs.unchecked}, [{"task": TASK, "expected": 40}], save=target / "runs.jsonl")
+    (target / "plan.yaml").write_text(freeze(report.results("react")).to_yaml(), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    (target := HERE / sys.argv[1]).mkdir()
+    with tempfile.TemporaryDirectory() as scratch:
+        write(target, Path(scratch).resolve())
