@@ -111,7 +111,7 @@ FAMILIES: dict[str, tuple[Callable[[int, bool], tuple[str, int]], list[Any]]] = 
 
 def main() -> None:
     given = options(__doc__, save=Path("frozen.jsonl"), react=10)
-    model, budget = chat_model(), Budget(model_calls=8)
+    model, budget = chat_model(grammar=False), Budget(model_calls=8)
     found: dict[str, list[Any]] = {family: [] for family in FAMILIES}
 
     def measure(name: str, family: str, tasks: slice, **settings: Any) -> Any:

@@ -17,8 +17,11 @@ from wayline.state.wording import numbers
 
 MOST_STEPS = 12
 _TYPED_STEPS = 4
-"""The grammar knows the types of this many first results. Each one more triples its size."""
-_ARITHMETIC = re.compile(r"expr|formula|equation|calc|arithmetic|math", re.I)
+"""The grammar knows the types of this many first results. Each one more quadruples its size."""
+_CALCULATOR = re.compile(r"calc|calculat(e|or)|compute|math|arithmetic|evaluate", re.I)
+_SPELLED = re.compile(
+    r"\b(one|two|three|four|five|six|seven|eight|nine|ten|dozen|hundred|thousand)\b|[一二两三四五六七八九十百千]", re.I
+)
 _COMMON = r"""
 text ::= "\"" [^ "\\\n#)(,] rest
 rest ::= ([^"\\\n] | "\\" ["\\n]){0,400} "\""
@@ -58,7 +61,7 @@ def for_turn(tools: Toolbox, task: str, seen: str | None = None, spent: Sequence
 
     `spent` are calls that can bring nothing new. Those with one short text as their argument cannot be written again.
     """
-    figures = [str(number) for _, _, number in numbers(f"{task[-1500:]} {(seen or '')[-4000:]}")]
+    figures = _figures(task, f"{task[-1500:]} {(seen or '')[-4000:]}")
     calls = {}
     for tool in tools.values():
         used = [list(args.values()) for name, args in spent if name == tool.name]
@@ -84,7 +87,7 @@ def for_turn(tools: Toolbox, task: str, seen: str | None = None, spent: Sequence
         "answer": '"Final Answer: " .+',
         "sum": f'"\\"" {_arithmetic("term")} "\\""',
         "term": f'figure | "(" {_arithmetic("figure")} ")"',
-        "figure": _any_of([*figures, *["1"] * ("%" in task)]) if figures else "number",
+        "figure": figures or "number",
     }
     return _written(rules | _given(tools, task))
 
@@ -101,7 +104,8 @@ def _other_than(texts: list[str]) -> str:
 def for_plan(tools: Toolbox, kinds: tuple[str, ...], task: str) -> str:
     """A plan, as `plan_lines` reads it."""
     rules = {
-        "root": '"Given: " (given (", " given){0,7} | "nothing") "\\n" step1-',
+        "root": '"Given: " (given (", " given){0,7} "\\n" step1- | "nothing\\n" (step1- | none))',
+        "none": '"Answer: no tool is needed"',
         **_given(tools, task),
         "field": f'"." {_fields(tools)} ("." name)? | "[" [0-9] "]" ("." name)?',
     }
@@ -122,14 +126,12 @@ def for_plan(tools: Toolbox, kinds: tuple[str, ...], task: str) -> str:
             more = f" | {step(number + 1, known)}" if number < MOST_STEPS else ""
             return f'"\\n" ("Answer: " sought{more})'
 
-        options = [f"{_call(tool, key, number > 1)} {then(_gives(tool))}" for tool in tools.values()]
+        options = [f"{_call(tool, key, number > 1)} {then(_gives(tool, tools))}" for tool in tools.values()]
         options += [f'"{kind}: " words {then("u")}' for kind in ("llm", "agent") if kind in kinds and number > 1]
         rules[f"step{key}"] = f'"E{number} = " ({" | ".join(options)})'
         return f"step{key}"
 
-    rules["stated"] = _any_of(
-        [*(str(number) for _, _, number in numbers(task[-1500:])), *["1"] * ("%" in task)] or ["0"]
-    )
+    rules["stated"] = _figures(task, task[-1500:]) or '"0"'
     step(1, "")
     return _written(rules)
 
@@ -140,7 +142,13 @@ def _written(rules: dict[str, str]) -> str:
 
 def _arithmetic(term: str) -> str:
     """A factor may be any number, as 12 is for months. What is added must come from the task or from a step."""
-    return f'(number " * ")? {term} (operator {term} | " " [*/] " " number){{0,7}}'
+    return f'(number " * ")? {term} (operator {term} | " " ([*/] | "**") " " number){{0,7}}'
+
+
+def _figures(task: str, text: str) -> str:
+    """The numbers that stand in a text, if any do. A task that spells one out may need any."""
+    found = [*(str(number) for _, _, number in numbers(text)), *["1"] * ("%" in task)]
+    return "number" if _SPELLED.search(task) else _any_of(found) if found else ""
 
 
 def _givable(tools: Toolbox) -> list[str]:
@@ -179,7 +187,8 @@ def _call(tool: Tool, key: str, may_refer: bool, text: str = "text") -> str:
 
 def _computes(tool: Tool) -> bool:
     """A calculator, whose one argument is written as bare arithmetic."""
-    return len(tool.parameters) == 1 and bool(_ARITHMETIC.search(f"{tool.name} {next(iter(tool.parameters))}"))
+    names = list(tool.parameters)
+    return len(names) == 1 and (names[0] in ("expression", "expr") or bool(_CALCULATOR.fullmatch(tool.name)))
 
 
 def searches(tool: Tool) -> bool:
@@ -189,18 +198,21 @@ def searches(tool: Tool) -> bool:
     )
 
 
-def _gives(tool: Tool) -> str:
+def _gives(tool: Tool, tools: Toolbox) -> str:
     """`n` for a number, `t` for text, `o` for what has fields, and `u` if the tool does not say."""
     kind = tool.returns.get("type")
     if kind in ("number", "integer", "boolean") or _computes(tool):
         return "n"
     if kind == "string" and "json" not in tool.description.lower():
-        return "t"
+        is_typed = any(
+            other.returns.get("type") not in ("string", None) for other in tools.values() if not _computes(other)
+        )
+        return "t" if is_typed else "n"  # where every tool returns text, some of it is numbers
     return "o" if kind in ("object", "array") else "u"
 
 
 def _fields(tools: Toolbox) -> str:
-    declared = [tool.returns.get("properties") for tool in tools.values() if _gives(tool) in "ou"]
+    declared = [tool.returns.get("properties") for tool in tools.values() if _gives(tool, tools) in "ou"]
     return _any_of([name for fields in declared for name in fields or ()]) if declared and all(declared) else "name"
 
 

@@ -26,8 +26,9 @@ from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.tools.tool import Toolbox
 from wayline.state.errors import ReplyError
 from wayline.state.literals import find_object
+from wayline.state.references import structured
 from wayline.state.trace import Repair
-from wayline.state.values import as_text, call_text
+from wayline.state.values import as_text, call_text, passages
 
 Protocol = Literal["auto", "native", "json", "text"]
 
@@ -171,7 +172,8 @@ def _rendered(request: Request, form: str, rules: str, tools: Toolbox, thinks: b
             shown.append(AIMessage(_said(message, form, tools, thinks)))
         elif isinstance(message, ToolMessage):
             earlier = f"{shown.pop().content}\n" if shown[-1].type == "human" else ""
-            shown.append(HumanMessage(f"{earlier}Observation: {text_of(message)}"))
+            prose = "\n".join(passages(structured(text_of(message)))) if form == "calls" else ""
+            shown.append(HumanMessage(f"{earlier}Observation: {prose or text_of(message)}"))
         elif message is request.task:
             head, body = f"{listing}\n\nTask: ", message.content
             task = HumanMessage(head + body if isinstance(body, str) else [{"type": "text", "text": head}, *body])

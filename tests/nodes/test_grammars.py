@@ -81,6 +81,14 @@ def test_a_plans_grammar_allows_only_what_could_run(text, allowed):
     assert not allowed or not Plan.from_data(read_lines(text)).problems()
 
 
+def test_tools_that_say_little_of_themselves_are_not_held_to_it():
+    def calculate_fee(city: str) -> str: ...
+
+    grammar = grammars.for_plan(Toolbox.of([calculate_fee, calculator]), ("tool",), "The fee for Oslo, plus five?")
+    assert allows(grammar, lines('calculate_fee(city="Oslo")', "calculator(expression=E1 + 5)", given='city "Oslo"'))
+    assert allows(grammar, "Given: nothing\nAnswer: no tool is needed")
+
+
 def test_declared_fields_are_the_only_ones():
 
     def typed(id: str) -> create_model("Order", item=str): ...

@@ -37,8 +37,9 @@ def chat_model(
         prices: Dollars per million (input, output) tokens, for a model that the price list does not know.
         context_tokens: The model's context size. Prompts are trimmed to it. Otherwise it is learned from errors.
         max_retries: How often an agent retries after a 429, a 5xx or a dropped connection.
-        **options: `send_reasoning=False` for servers that refuse their own reasoning back, and any of
-            `ChatOpenAI`'s options, such as `temperature` (default 0), `max_tokens` and `extra_body`.
+        **options: `send_reasoning=False` for servers that refuse their own reasoning back, `grammar=True` for a
+            small model on llama.cpp, and any of `ChatOpenAI`'s options, such as `temperature` (default 0),
+            `max_tokens` and `extra_body`.
     """
     name = os.fspath(model or os.environ.get("OPENAI_MODEL") or "")
     url = base_url or os.environ.get("OPENAI_BASE_URL") or os.environ.get("OPENAI_API_BASE")
