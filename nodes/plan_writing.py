@@ -61,7 +61,9 @@ def _for_lines(setup: Setup, state: AgentState, results: dict[str, StepResult]) 
     reads = ["llm" in setup.strategy.steps and grammars.searches(tool) for tool in setup.tools.values()]
     examples = [*LINE_PLANS * (not all(reads)), *LINE_SEARCHES * any(reads)]
     messages = [*as_turns(None, examples), *briefed(state, text)]
-    grammar = grammars.for_plan(setup.tools, setup.strategy.steps, task.replace("Task: ", ""))
+    grammar = grammars.for_plan(
+        setup.tools, setup.strategy.steps, " ".join([setup.instructions or "", *known, task.replace("Task: ", "")])
+    )
     return setup.request("planner", setup.prompts.line_planner, messages, options={"grammar": grammar})
 
 

@@ -1,7 +1,11 @@
 import ast
+import itertools
 import tomllib
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from tests.conftest import ROOT
 from wayline.testing import ScriptedModel
@@ -34,3 +38,12 @@ def test_the_scripted_model_fails_on_an_extra_or_an_unused_reply():
         ScriptedModel().invoke("hi")
     with pytest.raises(AssertionError, match="1 scripted replies were not used"), ScriptedModel(["a", "b"]) as model:
         model.invoke("hi")
+
+
+def test_each_lower_bound_is_the_pinned_version_that_the_tests_run_on():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    lines = (line.split("==") for line in (ROOT / "constraints.txt").read_text().splitlines() if "==" in line)
+    pins = {canonicalize_name(name): Version(version) for name, version in lines}
+    for needed in map(Requirement, itertools.chain(project["dependencies"], *project["optional-dependencies"].values())):
+        for bound in needed.specifier:
+            assert bound.operator != ">=" or Version(bound.version) == pins[canonicalize_name(needed.name)], needed

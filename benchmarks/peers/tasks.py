@@ -185,10 +185,50 @@ FARM = [
     ("What is the price of 3 tonnes of rye plus 2 tonnes of flax?", 1420),
 ]
 
+
+def club_of(player: str) -> str:
+    """The club that a player plays for."""
+    return _look_up({"Dario": "Rovers", "Keiko": "Comets", "Milan": "Harriers"}, player)
+
+
+def goals(player: str) -> int:
+    """How many goals a player has scored this season."""
+    return _look_up({"Dario": 17, "Keiko": 29, "Milan": 8}, player)
+
+
+def get_club(club: str) -> dict[str, Any]:
+    """A club's coach, stadium and points."""
+    clubs = {
+        "Rovers": ("Ferreira", "Oakfield", 54),
+        "Comets": ("Nyberg", "Skyline", 71),
+        "Harriers": ("Abara", "Moorside", 39),
+    }
+    return dict(zip(("coach", "stadium", "points"), _look_up(clubs, club), strict=True))
+
+
+def capacity(stadium: str) -> int:
+    """How many seats a stadium has."""
+    return _look_up({"Oakfield": 12400, "Skyline": 31000, "Moorside": 8600}, stadium)
+
+
+LEAGUE = [
+    ("How many goals have Dario and Milan scored between them?", 25),
+    ("Who coaches the club that Keiko plays for?", "Nyberg"),
+    ("How many seats does the stadium of the Harriers have?", 8600),
+    ("By how many points do the Comets lead the Rovers?", 17),
+    ("What would 3 full houses at Oakfield add up to?", 37200),
+    ("How many points does Milan's club have?", 39),
+    ("Who has scored fewer goals, Keiko or Dario? Give only the name.", "Dario", "Keiko"),
+    ("What is the capacity of the stadium where Dario's club plays?", 12400),
+    ("How many more seats has Skyline than Moorside?", 22400),
+    ("What is the average number of goals of Dario, Keiko and Milan?", 18),
+]
+
 DOMAINS: dict[str, tuple[list[Any], list[Any]]] = {
     "shop": ([price, stock, get_order, customer_city, shipping_fee, calculator], SHOP),
     "staff": ([manager, salary, department, department_info, calculator], STAFF),
     "travel": ([get_flight, hotel_rate, country_of, visa_fee, calculator], TRAVEL),
     "farm": ([crop_of, area, crop_facts, market_price, calculator], FARM),
+    "league": ([club_of, goals, get_club, capacity, calculator], LEAGUE),
 }
-TUNING, REPORTED = "shop,staff", "travel,farm"
+TUNING, REPORTED = "shop,staff,farm", "travel,league"

@@ -9,7 +9,7 @@ import functools
 import json
 import keyword
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from wayline.nodes.tools.tool import Tool, Toolbox
@@ -19,6 +19,11 @@ MOST_STEPS = 12
 _TYPED_STEPS = 4
 """The grammar knows the types of this many first results. Each one more quadruples its size."""
 _CALCULATOR = re.compile(r"calc|calculat(e|or)|compute|math|arithmetic|evaluate", re.I)
+_PROSE = re.compile(
+    r"^q$|query|keyword|question|prompt|task|sql|code|command|text|message|body|content|subject|note|reason|summary"
+    r"|descri|comment|path|file|url|date|time"
+)
+"""Parameters whose values a model composes, and does not copy from the task."""
 _SPELLED = re.compile(
     r"\b(one|two|three|four|five|six|seven|eight|nine|ten|dozen|hundred|thousand)\b|[一二两三四五六七八九十百千]", re.I
 )
@@ -73,13 +78,7 @@ def for_turn(tools: Toolbox, task: str, seen: str | None = None, spent: Sequence
         actions = [f'"Action: " {calls[name]}' for name in names if name in calls]
         return f'words "\\n" ({" | ".join([*actions, "answer"])})'
 
-    # The first call takes what was given first, or needs nothing that could be given.
-    free = [tool.name for tool in tools.values() if _computes(tool) or not tool.schema.get("required")]
-    openings = [
-        f'{_quoted(f"{name} ")} phrase (", " given){{0,7}} ". " '
-        + then(tool.name for tool in tools.values() if name in tool.parameters or tool.name in free)
-        for name in _givable(tools)
-    ]
+    openings = [f'{given} ". " {then(names)}' for given, names in _openings(tools)]
     openings.append(f'"nothing. " {then(calls)}')
     first = f'"Given " ({" | ".join(openings)})'
     rules = {
@@ -103,10 +102,11 @@ def _other_than(texts: list[str]) -> str:
 
 def for_plan(tools: Toolbox, kinds: tuple[str, ...], task: str) -> str:
     """A plan, as `plan_lines` reads it."""
+    about = " ".join(tool.description for tool in tools.values())
+    offered = "".join(f" | {_quoted(value)}" for value in re.findall(r"""['"`]([\w -]{1,40})['"`]""", about))
     rules = {
-        "root": '"Given: " (given (", " given){0,7} "\\n" step1- | "nothing\\n" (step1- | none))',
-        "none": '"Answer: no tool is needed"',
         **_given(tools, task),
+        "named": f'phrase | "\\"" ([A-Z]{{2,5}}{offered} | {_any_of(_phrases(task.lower()))}) "\\""',
         "field": f'"." {_fields(tools)} ("." name)? | "[" [0-9] "]" ("." name)?',
     }
 
@@ -126,8 +126,18 @@ def for_plan(tools: Toolbox, kinds: tuple[str, ...], task: str) -> str:
             more = f" | {step(number + 1, known)}" if number < MOST_STEPS else ""
             return f'"\\n" ("Answer: " sought{more})'
 
-        options = [f"{_call(tool, key, number > 1)} {then(_gives(tool, tools))}" for tool in tools.values()]
-        options += [f'"{kind}: " words {then("u")}' for kind in ("llm", "agent") if kind in kinds and number > 1]
+        calls = {
+            name: f"{_call(tool, key, number > 1, 'named')} {then(_gives(tool, tools))}" for name, tool in tools.items()
+        }
+        if number == 1:
+            openings = [
+                f'{given} "\\nE1 = " ({" | ".join(calls[name] for name in names)})' for given, names in _openings(tools)
+            ]
+            openings.append(f'"nothing\\n" ("E1 = " ({" | ".join(calls.values())}) | "Answer: no tool is needed")')
+            rules["root"] = f'"Given: " ({" | ".join(openings)})'
+            return "root"
+        options = list(calls.values())
+        options += [f'"{kind}: " words {then("u")}' for kind in ("llm", "agent") if kind in kinds]
         rules[f"step{key}"] = f'"E{number} = " ({" | ".join(options)})'
         return f"step{key}"
 
@@ -156,29 +166,37 @@ def _givable(tools: Toolbox) -> list[str]:
     return list(dict.fromkeys(names)) or ["number"]
 
 
+def _openings(tools: Toolbox) -> Iterator[tuple[str, list[str]]]:
+    """What may be given, with the tools that may then come first: those that take its first part, or need none."""
+    free = [tool.name for tool in tools.values() if _computes(tool) or not tool.schema.get("required")]
+    for name in _givable(tools):
+        takers = [tool.name for tool in tools.values() if name in tool.parameters or tool.name in free]
+        yield f'{_quoted(f"{name} ")} phrase (", " given){{0,7}}', takers
+
+
 def _given(tools: Toolbox, task: str) -> dict[str, str]:
     """The rules for a parameter's name with words from the task."""
     names = _any_of([f"{name} " for name in _givable(tools)])
     return {"given": f"{names} phrase", "phrase": f'"\\"" {_any_of(_phrases(task))} "\\""'}
 
 
-def _call(tool: Tool, key: str, may_refer: bool, text: str = "text") -> str:
-    def value(schema: Any) -> str:
-        schema = schema if isinstance(schema, dict) else {}
+def _call(tool: Tool, key: str, may_refer: bool, text: str) -> str:
+    """`text` is the rule for a text that names something. Prose is always free."""
+
+    def value(name: str) -> str:
+        schema = given if isinstance(given := tool.parameters.get(name), dict) else {}
         ref = f" | ref{key}" * may_refer
         if "enum" in schema:
             return f"({_any_of([json.dumps(option, ensure_ascii=False) for option in schema['enum']])}{ref})"
         if schema.get("type") == "string":
-            return f"sum{key}" if _computes(tool) else f"({text}{ref})"
+            return f"sum{key}" if _computes(tool) else f"({'text' if _PROSE.search(name) else text}{ref})"
         if schema.get("type") in ("number", "integer"):
             return f"(number{ref})"
         return f'(data{ref} | "[" (data{ref}) (", " (data{ref}))* "]")'
 
     required = tool.schema.get("required", [])
-    needed = ' ", " '.join(f"{_quoted(f'{name}=')} {value(tool.parameters.get(name))}" for name in required)
-    optional = [
-        f"{_quoted(f'{name}=')} {value(schema)}" for name, schema in tool.parameters.items() if name not in required
-    ]
+    needed = ' ", " '.join(f"{_quoted(f'{name}=')} {value(name)}" for name in required)
+    optional = [f"{_quoted(f'{name}=')} {value(name)}" for name in tool.parameters if name not in required]
     others = " ".join(f'(", " {each})?' for each in optional)
     if optional and not needed:
         others = f"(({' | '.join(optional)}) {others})?"

@@ -57,7 +57,10 @@ def allows(grammar, text):
     return bool(regex.fullmatch(f"(?(DEFINE){defined})(?&root)", text))
 
 
-def lines(*calls, given='item "lamp", id "A7"'):
+def lines(*calls, given=None):
+    given = given or {"price": 'item "lamp"', "ship": 'items "lamps"'}.get(
+        calls[0].partition("(")[0], 'id "A7", item "lamp"'
+    )
     return "\n".join([f"Given: {given}", *(f"E{n} = {call}" for n, call in enumerate(calls, 1)), "Answer: E1"])
 
 
@@ -69,6 +72,8 @@ def lines(*calls, given='item "lamp", id "A7"'):
         (lines(*['price(item="lamp")'] * grammars.MOST_STEPS), True),
         (lines(*['price(item="lamp")'] * (grammars.MOST_STEPS + 1)), False),
         (lines('price(item="lamp")', given='item "sofa"'), False),
+        (lines('price(item="lamp")', given='id "A7"'), False),
+        (lines('price(item="lamp")', 'price(item="sofa")'), False),
         (lines("price(item=E2)", 'order(id="A7")'), False),
         (lines('price(item="lamp")', "price(item=E1.item)"), False),
         (lines('buyer(id="A7")', "calculator(expression=E1 * 2)"), False),
