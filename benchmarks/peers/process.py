@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import io
 import json
 import os
 import subprocess
@@ -67,7 +68,7 @@ def made_up(spec: dict[str, Any], calls: list[str]) -> Any:
 
 
 def main() -> None:
-    replies, sys.stdout = sys.stdout, sys.stderr
+    replies, sys.stdout = sys.stdout, io.StringIO()  # smolagents prints what it streams
     asyncio.set_event_loop(loop := asyncio.new_event_loop())
     built_for, ways, calls = None, dict[str, Any](), list[str]()
     for job in map(json.loads, sys.stdin):
