@@ -44,6 +44,8 @@ def test_each_lower_bound_is_the_pinned_version_that_the_tests_run_on():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     lines = (line.split("==") for line in (ROOT / "constraints.txt").read_text().splitlines() if "==" in line)
     pins = {canonicalize_name(name): Version(version) for name, version in lines}
-    for needed in map(Requirement, itertools.chain(project["dependencies"], *project["optional-dependencies"].values())):
+    for needed in map(
+        Requirement, itertools.chain(project["dependencies"], *project["optional-dependencies"].values())
+    ):
         for bound in needed.specifier:
             assert bound.operator != ">=" or Version(bound.version) == pins[canonicalize_name(needed.name)], needed

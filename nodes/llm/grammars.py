@@ -78,7 +78,7 @@ def for_turn(tools: Toolbox, task: str, seen: str | None = None, spent: Sequence
         actions = [f'"Action: " {calls[name]}' for name in names if name in calls]
         return f'words "\\n" ({" | ".join([*actions, "answer"])})'
 
-    openings = [f'{given} ". " {then(names)}' for given, names in _openings(tools)]
+    openings = [f'{given} ". " {then(names)}' for given, names, _ in _openings(tools, task)]
     openings.append(f'"nothing. " {then(calls)}')
     first = f'"Given " ({" | ".join(openings)})'
     rules = {
@@ -121,17 +121,23 @@ def for_plan(tools: Toolbox, kinds: tuple[str, ...], task: str) -> str:
         rules[f"term{key}"] = f'figure{key} | "(" {_arithmetic(f"figure{key}")} ")"'
         rules[f"sum{key}"] = _arithmetic(f"term{key}")
 
-        def then(result: str) -> str:
+        def then(result: str, may_end: bool = True) -> str:
             known = results + result if number <= _TYPED_STEPS else ""
-            more = f" | {step(number + 1, known)}" if number < MOST_STEPS else ""
-            return f'"\\n" ("Answer: " sought{more})'
+            ways = ['"Answer: " sought'] * may_end + ([step(number + 1, known)] if number < MOST_STEPS else [])
+            return f'"\\n" ({" | ".join(ways)})'
 
-        calls = {
-            name: f"{_call(tool, key, number > 1, 'named')} {then(_gives(tool, tools))}" for name, tool in tools.items()
-        }
+        def call(tool: Tool, number_waits: bool = False) -> str:
+            """After one figure is looked up, a number of the task that nothing has taken calls for arithmetic."""
+            gives = _gives(tool, tools)
+            goes_on = number_waits and gives == "n" and len(tool.parameters) == 1 and not _computes(tool)
+            return f"{_call(tool, key, number > 1, 'named')} {then(gives, may_end=not goes_on)}"
+
+        calls = {name: call(tool) for name, tool in tools.items()}
         if number == 1:
+            counts = any(numbers(task)) and any(map(_computes, tools.values()))
             openings = [
-                f'{given} "\\nE1 = " ({" | ".join(calls[name] for name in names)})' for given, names in _openings(tools)
+                f'{given} "\\nE1 = " ({" | ".join(call(tools[name], counts and not numeric) for name in names)})'
+                for given, names, numeric in _openings(tools, task)
             ]
             openings.append(f'"nothing\\n" ("E1 = " ({" | ".join(calls.values())}) | "Answer: no tool is needed")')
             rules["root"] = f'"Given: " ({" | ".join(openings)})'
@@ -166,12 +172,18 @@ def _givable(tools: Toolbox) -> list[str]:
     return list(dict.fromkeys(names)) or ["number"]
 
 
-def _openings(tools: Toolbox) -> Iterator[tuple[str, list[str]]]:
-    """What may be given, with the tools that may then come first: those that take its first part, or need none."""
-    free = [tool.name for tool in tools.values() if _computes(tool) or not tool.schema.get("required")]
+def _openings(tools: Toolbox, task: str) -> Iterator[tuple[str, list[str], bool]]:
+    """What may be given, the tools that may then come first, and whether it starts with a number.
+
+    Those tools take the first thing given, or need nothing. A calculator comes first only after a number.
+    """
+    counts = [f'"{phrase}"' for phrase in _phrases(task) if phrase[0].isdigit()]
     for name in _givable(tools):
-        takers = [tool.name for tool in tools.values() if name in tool.parameters or tool.name in free]
-        yield f'{_quoted(f"{name} ")} phrase (", " given){{0,7}}', takers
+        takers = [tool.name for tool in tools.values() if name in tool.parameters or not tool.schema.get("required")]
+        calculators = [tool.name for tool in tools.values() if _computes(tool)]
+        yield f'{_quoted(f"{name} ")} phrase (", " given){{0,7}}', takers or calculators, False
+        if counts:
+            yield f'{_quoted(f"{name} ")} {_any_of(counts)} (", " given){{0,7}}', [*takers, *calculators], True
 
 
 def _given(tools: Toolbox, task: str) -> dict[str, str]:
