@@ -117,6 +117,7 @@ def for_plan(tools: Toolbox, kinds: tuple[str, ...], task: str) -> str:
         refs = {n: f'"E{n}"' + {"o": " field?", "u": " field?"}.get(kind, "") for n, kind in gives.items()}
         figures = [ref.removesuffix("?" * (gives[n] == "o")) for n, ref in refs.items() if gives[n] != "t"]
         rules[f"ref{key}"] = " | ".join(refs.values())
+        rules[f"wordy{key}"] = " | ".join([*(ref for n, ref in refs.items() if gives[n] != "n"), "named"])
         rules[f"figure{key}"] = " | ".join([*figures, "stated"])
         rules[f"term{key}"] = f'figure{key} | "(" {_arithmetic(f"figure{key}")} ")"'
         rules[f"sum{key}"] = _arithmetic(f"term{key}")
@@ -129,7 +130,7 @@ def for_plan(tools: Toolbox, kinds: tuple[str, ...], task: str) -> str:
         def call(tool: Tool, number_waits: bool = False) -> str:
             """After one figure is looked up, a number of the task that nothing has taken calls for arithmetic."""
             gives = _gives(tool, tools)
-            goes_on = number_waits and gives == "n" and len(tool.parameters) == 1 and not _computes(tool)
+            goes_on = number_waits and gives in "ns" and len(tool.parameters) == 1 and not _computes(tool)
             return f"{_call(tool, key, number > 1, 'named')} {then(gives, may_end=not goes_on)}"
 
         calls = {name: call(tool) for name, tool in tools.items()}
@@ -200,6 +201,8 @@ def _call(tool: Tool, key: str, may_refer: bool, text: str) -> str:
         ref = f" | ref{key}" * may_refer
         if "enum" in schema:
             return f"({_any_of([json.dumps(option, ensure_ascii=False) for option in schema['enum']])}{ref})"
+        if schema.get("type") == "string" and may_refer and len(tool.parameters) > 1 and not _PROSE.search(name):
+            return f"wordy{key}"  # or a number that is meant for another parameter lands here too
         if schema.get("type") == "string":
             return f"sum{key}" if _computes(tool) else f"({'text' if _PROSE.search(name) else text}{ref})"
         if schema.get("type") in ("number", "integer"):
@@ -229,7 +232,7 @@ def searches(tool: Tool) -> bool:
 
 
 def _gives(tool: Tool, tools: Toolbox) -> str:
-    """`n` for a number, `t` for text, `o` for what has fields, and `u` if the tool does not say."""
+    """`n` for a number, `t` for text, `s` for either, `o` for what has fields, and `u` if the tool does not say."""
     kind = tool.returns.get("type")
     if kind in ("number", "integer", "boolean") or _computes(tool):
         return "n"
@@ -237,7 +240,7 @@ def _gives(tool: Tool, tools: Toolbox) -> str:
         is_typed = any(
             other.returns.get("type") not in ("string", None) for other in tools.values() if not _computes(other)
         )
-        return "t" if is_typed else "n"  # where every tool returns text, some of it is numbers
+        return "t" if is_typed else "s"  # where every tool returns text, some of it is numbers
     return "o" if kind in ("object", "array") else "u"
 
 

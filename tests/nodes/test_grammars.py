@@ -89,6 +89,14 @@ def test_a_plans_grammar_allows_only_what_could_run(text, allowed):
     assert not allowed or not Plan.from_data(read_lines(text)).problems()
 
 
+def test_a_number_is_no_name_where_a_tool_takes_several_things():
+    def refund(item: str, amount: float): ...
+
+    grammar = grammars.for_plan(Toolbox.of([price, refund]), ("tool",), TASK)
+    plans = [lines('price(item="lamp")', f"refund(item={item}, amount=E1)") for item in ('"lamp"', "E1")]
+    assert [allows(grammar, plan) for plan in plans] == [True, False]
+
+
 def test_tools_that_say_little_of_themselves_are_not_held_to_it():
     def calculate_fee(city: str) -> str: ...
 
