@@ -101,9 +101,8 @@ def _read(setup: Setup, scope: Scope, finished: dict[str, StepResult], reply: Re
     if reply.cut_off:
         raise ReplyError(CUT_OFF)
     try:
-        written = Plan.from_data(
-            (plan_lines.read_lines if reply.text.startswith(plan_lines.OPENING) else read_plan)(reply.text)
-        )
+        is_lines = reply.text.startswith(plan_lines.OPENING) and _writes_lines(setup)
+        written = Plan.from_data((plan_lines.read_lines if is_lines else read_plan)(reply.text))
         if not any(references(written.answer, {step.id for step in written.steps})):
             written = written.model_copy(update={"answer": None})  # written before any result, it could only be a guess
         if "agent" not in kinds and "plan" in kinds:
