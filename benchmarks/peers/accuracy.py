@@ -10,7 +10,8 @@ from typing import Any
 
 from benchmarks.common import options, read, table
 from benchmarks.peers.process import Contender
-from benchmarks.peers.tasks import DOMAINS, REPORTED
+from benchmarks.peers.tasks import DOMAINS
+from benchmarks.peers.unseen_tasks import UNSEEN
 from benchmarks.peers.wire import Wire, forward
 from wayline import Plan, Step, build_agent, chat_model, scorers
 from wayline.models import embedded
@@ -110,7 +111,7 @@ def main() -> None:
     given = options(
         __doc__,
         contenders=",".join(CONTENDERS),
-        domains=REPORTED,
+        domains=",".join(UNSEEN),
         first=12,
         strategies="direct,one_search,rewoo",
         questions=40,

@@ -1,64 +1,38 @@
-"""Tool tasks of two to five calls over made-up data. Prompts are tuned on `TUNING`, and figures come from `REPORTED`.
+"""Tool tasks of two to five calls over made-up data. Prompts are tuned on these, and figures come from `UNSEEN`.
 
 A task is (question, expected), or (question, expected, a rival answer that must not be named).
 """
 
-import ast
-import operator
 from typing import Any
 
-_OPERATORS: dict[type, Any] = {
-    ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv,
-}  # fmt: skip
-
-
-def calculator(expression: str) -> float:
-    """Evaluates an arithmetic expression."""
-
-    def value(node: ast.expr) -> Any:
-        match node:
-            case ast.Constant(value=int() | float() as number):
-                return number
-            case ast.UnaryOp(op=ast.USub()):
-                return -value(node.operand)
-            case ast.BinOp() if type(node.op) in _OPERATORS:
-                return _OPERATORS[type(node.op)](value(node.left), value(node.right))
-        raise ValueError(f"{ast.unparse(node)} is not a number. Use numbers and + - * /.")
-
-    return round(value(ast.parse(expression.strip(), mode="eval").body), 6)
-
-
-def _look_up(table: dict[str, Any], key: Any) -> Any:
-    for name, found in table.items():
-        if name.casefold() == str(key).strip().casefold():
-            return found
-    raise ValueError(f"{key!r} is unknown. Known: {', '.join(table)}.")
+from benchmarks.peers.tools import calculator, look_up
+from benchmarks.peers.unseen_tasks import UNSEEN
 
 
 def price(product: str) -> float:
     """The price of one unit of a product, in dollars."""
-    return _look_up({"lamp": 34, "kettle": 27, "stool": 58, "rug": 115}, product)
+    return look_up({"lamp": 34, "kettle": 27, "stool": 58, "rug": 115}, product)
 
 
 def stock(product: str) -> int:
     """How many units of a product are in the warehouse."""
-    return _look_up({"lamp": 41, "kettle": 96, "stool": 13, "rug": 22}, product)
+    return look_up({"lamp": 41, "kettle": 96, "stool": 13, "rug": 22}, product)
 
 
 def get_order(order_id: str) -> dict[str, Any]:
     """An order's customer, product and quantity."""
     orders = {"A17": ("Mira", "lamp", 3), "B52": ("Tomas", "rug", 2), "C09": ("Ines", "kettle", 7)}
-    return dict(zip(("customer", "product", "quantity"), _look_up(orders, order_id), strict=True))
+    return dict(zip(("customer", "product", "quantity"), look_up(orders, order_id), strict=True))
 
 
 def customer_city(customer: str) -> str:
     """The city where a customer lives."""
-    return _look_up({"Mira": "Ghent", "Tomas": "Brno", "Ines": "Porto"}, customer)
+    return look_up({"Mira": "Ghent", "Tomas": "Brno", "Ines": "Porto"}, customer)
 
 
 def shipping_fee(city: str) -> float:
     """The fee for shipping to a city, in dollars."""
-    return _look_up({"Ghent": 9, "Brno": 16, "Porto": 21}, city)
+    return look_up({"Ghent": 9, "Brno": 16, "Porto": 21}, city)
 
 
 SHOP = [
@@ -79,17 +53,17 @@ SHOP = [
 
 def manager(employee: str) -> str:
     """The name of an employee's manager."""
-    return _look_up({"Anil": "Greta", "Bea": "Hugo", "Greta": "Yusuf", "Hugo": "Yusuf"}, employee)
+    return look_up({"Anil": "Greta", "Bea": "Hugo", "Greta": "Yusuf", "Hugo": "Yusuf"}, employee)
 
 
 def salary(employee: str) -> int:
     """An employee's monthly salary."""
-    return _look_up({"Anil": 4100, "Bea": 3850, "Greta": 5600, "Hugo": 5250, "Yusuf": 7900}, employee)
+    return look_up({"Anil": 4100, "Bea": 3850, "Greta": 5600, "Hugo": 5250, "Yusuf": 7900}, employee)
 
 
 def department(employee: str) -> str:
     """The department that an employee works in."""
-    return _look_up(
+    return look_up(
         {"Anil": "Design", "Bea": "Legal", "Greta": "Research", "Hugo": "Legal", "Yusuf": "Board"}, employee
     )
 
@@ -97,7 +71,7 @@ def department(employee: str) -> str:
 def department_info(name: str) -> dict[str, int]:
     """Returns the budget, headcount and floor of a department."""
     known = {"Design": (84000, 12, 3), "Legal": (45500, 7, 6), "Research": (132000, 24, 11), "Board": (20000, 4, 14)}
-    return dict(zip(("budget", "headcount", "floor"), _look_up(known, name), strict=True))
+    return dict(zip(("budget", "headcount", "floor"), look_up(known, name), strict=True))
 
 
 STAFF = [
@@ -119,22 +93,22 @@ STAFF = [
 def get_flight(number: str) -> dict[str, Any]:
     """A flight's destination, fare and minutes in the air."""
     flights = {"WL204": ("Lima", 620, 410), "WL77": ("Hanoi", 845, 695), "WL913": ("Tunis", 230, 155)}
-    return dict(zip(("destination", "fare", "minutes"), _look_up(flights, number), strict=True))
+    return dict(zip(("destination", "fare", "minutes"), look_up(flights, number), strict=True))
 
 
 def hotel_rate(city: str) -> float:
     """The price of one hotel night in a city, in euros."""
-    return _look_up({"Lima": 74, "Hanoi": 48, "Tunis": 61}, city)
+    return look_up({"Lima": 74, "Hanoi": 48, "Tunis": 61}, city)
 
 
 def country_of(city: str) -> str:
     """The country that a city is in."""
-    return _look_up({"Lima": "Peru", "Hanoi": "Vietnam", "Tunis": "Tunisia"}, city)
+    return look_up({"Lima": "Peru", "Hanoi": "Vietnam", "Tunis": "Tunisia"}, city)
 
 
 def visa_fee(country: str) -> float:
     """What a visa for a country costs, in euros."""
-    return _look_up({"Peru": 33, "Vietnam": 52, "Tunisia": 18}, country)
+    return look_up({"Peru": 33, "Vietnam": 52, "Tunisia": 18}, country)
 
 
 TRAVEL = [
@@ -153,23 +127,23 @@ TRAVEL = [
 
 def crop_of(field: str) -> str:
     """The crop that grows in a field."""
-    return _look_up({"Northgate": "barley", "Millpond": "flax", "Stonecross": "rye"}, field)
+    return look_up({"Northgate": "barley", "Millpond": "flax", "Stonecross": "rye"}, field)
 
 
 def area(field: str) -> float:
     """The area of a field, in hectares."""
-    return _look_up({"Northgate": 26, "Millpond": 14, "Stonecross": 38}, field)
+    return look_up({"Northgate": 26, "Millpond": 14, "Stonecross": 38}, field)
 
 
 def crop_facts(crop: str) -> dict[str, Any]:
     """Gives a crop's tonnes per hectare, days to ripen and buyer."""
     crops = {"barley": (7, 95, "Maltwerk"), "flax": (2, 110, "Linova"), "rye": (5, 128, "Brodhaus")}
-    return dict(zip(("tonnes_per_hectare", "days_to_ripen", "buyer"), _look_up(crops, crop), strict=True))
+    return dict(zip(("tonnes_per_hectare", "days_to_ripen", "buyer"), look_up(crops, crop), strict=True))
 
 
 def market_price(crop: str) -> float:
     """The price of one tonne of a crop."""
-    return _look_up({"barley": 185, "flax": 470, "rye": 160}, crop)
+    return look_up({"barley": 185, "flax": 470, "rye": 160}, crop)
 
 
 FARM = [
@@ -188,12 +162,12 @@ FARM = [
 
 def club_of(player: str) -> str:
     """The club that a player plays for."""
-    return _look_up({"Dario": "Rovers", "Keiko": "Comets", "Milan": "Harriers"}, player)
+    return look_up({"Dario": "Rovers", "Keiko": "Comets", "Milan": "Harriers"}, player)
 
 
 def goals(player: str) -> int:
     """How many goals a player has scored this season."""
-    return _look_up({"Dario": 17, "Keiko": 29, "Milan": 8}, player)
+    return look_up({"Dario": 17, "Keiko": 29, "Milan": 8}, player)
 
 
 def get_club(club: str) -> dict[str, Any]:
@@ -203,12 +177,12 @@ def get_club(club: str) -> dict[str, Any]:
         "Comets": ("Nyberg", "Skyline", 71),
         "Harriers": ("Abara", "Moorside", 39),
     }
-    return dict(zip(("coach", "stadium", "points"), _look_up(clubs, club), strict=True))
+    return dict(zip(("coach", "stadium", "points"), look_up(clubs, club), strict=True))
 
 
 def capacity(stadium: str) -> int:
     """How many seats a stadium has."""
-    return _look_up({"Oakfield": 12400, "Skyline": 31000, "Moorside": 8600}, stadium)
+    return look_up({"Oakfield": 12400, "Skyline": 31000, "Moorside": 8600}, stadium)
 
 
 LEAGUE = [
@@ -230,5 +204,5 @@ DOMAINS: dict[str, tuple[list[Any], list[Any]]] = {
     "travel": ([get_flight, hotel_rate, country_of, visa_fee, calculator], TRAVEL),
     "farm": ([crop_of, area, crop_facts, market_price, calculator], FARM),
     "league": ([club_of, goals, get_club, capacity, calculator], LEAGUE),
+    **UNSEEN,
 }
-TUNING, REPORTED = "shop,staff,farm", "travel,league"
