@@ -2,25 +2,24 @@
 
 import re
 from dataclasses import replace
+from functools import partial
 
-from langchain_core.messages import AnyMessage
 from pydantic import BaseModel, ValidationError
 
 from wayline.nodes.conversation import briefed, briefing, lessons_text
-from wayline.nodes.evidence import findings, loose_ends, only_passages
+from wayline.nodes.evidence import findings, loose_ends
 from wayline.nodes.executor import replan_or_stop
 from wayline.nodes.llm.call import ask
-from wayline.nodes.llm.examples import ANSWERS, QUESTIONS, as_turns
-from wayline.nodes.llm.facts import facts_of
-from wayline.nodes.llm.prompts import CANNOT, Prompts
+from wayline.nodes.llm.prompts import CANNOT
 from wayline.nodes.llm.reply import Reply, stray_calls
-from wayline.nodes.llm.structured import ask_json
+from wayline.nodes.llm.structured import ask_in_grammar, ask_json
 from wayline.nodes.llm.text_form import Turn, answer_so_far, parse_text
 from wayline.nodes.node import node
 from wayline.nodes.react import stored_reply
 from wayline.nodes.runtime.meter import OutOfBudget
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.setup import Setup
+from wayline.nodes.solver_request import shown, solver_request
 from wayline.state.errors import ReplyError
 from wayline.state.literals import find_object
 from wayline.state.plan import explain
@@ -36,10 +35,17 @@ async def solve(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     if stopped and setup.depth:
         return {"outcome": "stop"}  # the plan above decides what to do, and the reserve is not ours to spend
     found = findings(state, scope.run.path, setup.tools) + (loose_ends(state, scope.run.path) if stopped else "")
-    prompt, messages = _solver_prompt(setup, state, found)
-    request = setup.request("solver", prompt, messages, reserve=not setup.depth, visible=_shown, verbatim=True)
+    request = partial(solver_request, setup, state, scope.run.path, found)  # a refused grammar changes it
+
+    def read(reply: Reply) -> tuple[str, Reply]:
+        return _prose(reply), reply
+
     try:
-        answer, reply = await ask(scope, request, lambda reply: (_prose(reply), reply), tries=1 if stopped else 3)
+        first = request()
+        written = await ask_in_grammar(scope, first, read) if first.options else None
+        answer, reply = written or await ask(
+            scope, request() if first.options else first, read, tries=1 if stopped else 3
+        )
     except (OutOfBudget, ReplyError) as error:
         reason = state.get("stop_reason") or ("budget" if isinstance(error, OutOfBudget) else "failed")
         detail = state["stop_detail"] if stopped else f"The solver gave no answer. {error}"
@@ -49,28 +55,6 @@ async def solve(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     if stopped or not answer.startswith(CANNOT):
         return {**answered, "outcome": "stop" if stopped else "answer"}
     return {**answered, **replan_or_stop(setup, state, f"The results fall short: {answered['answer']}")}
-
-
-def _solver_prompt(setup: Setup, state: AgentState, found: str) -> tuple[str, list[AnyMessage]]:
-    prompts, stopped = setup.prompts, state.get("stop_reason") is not None
-    is_default = prompts.solver_examples is None and prompts.solver == Prompts.solver
-    is_lone_question = briefing(state) == f"Task: {state['goal']}" and "?" in state["goal"]
-    if (
-        is_default
-        and is_lone_question
-        and facts_of(setup.model_for("solver")).grammar
-        and (read := only_passages(state))
-        and not stopped
-    ):
-        return prompts.reader, [*as_turns(None, QUESTIONS), *briefed(state, f"{read}\n\nQuestion: {state['goal']}")]
-    built_in = () if setup.instructions else ANSWERS[:1] if setup.plan else ANSWERS  # their style could overrule those
-    text = "\n\n".join(filter(None, [found, state["stop_detail"] if stopped else "", briefing(state)]))
-    messages = [*as_turns(prompts.solver_examples, built_in), *briefed(state, text)]
-    return prompts.best_effort if stopped else prompts.solver, messages
-
-
-def _shown(text: str) -> str:
-    return "" if CANNOT.startswith(text[: len(CANNOT)]) or text.startswith(("{", "Thought", "Final")) else text
 
 
 def _prose(reply: Reply) -> str:
@@ -93,7 +77,7 @@ async def respond(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     request = setup.request("solver", f"{prompt} {lessons_text(state)}".strip(), state["messages"], reserve=True)
     if reasoning == "none":
         turn, reply = await ask(
-            scope, replace(request, visible=_shown, verbatim=True), lambda r: (Turn(answer=_prose(r)), r)
+            scope, replace(request, visible=shown, verbatim=True), lambda r: (Turn(answer=_prose(r)), r)
         )
     else:
         turn, reply = await ask(scope, replace(request, visible=answer_so_far), lambda r: (_concluded(r), r))

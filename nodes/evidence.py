@@ -11,14 +11,20 @@ from wayline.state.trace import Judged, Observation, StepResult
 from wayline.state.values import as_text, call_text, clip, digest, passages
 
 
-def observed_steps(state: AgentState, path: tuple[str, ...]) -> dict[str, StepResult]:
-    """This attempt's ReAct calls as steps that have ended, so that a plan can build on them."""
-    calls: dict[str, Observation] = {}
+def observed(state: AgentState, path: tuple[str, ...]) -> list[Observation]:
+    """The calls that ran in this attempt, at this path or below it."""
+    calls: list[Observation] = []
     for record in state["trace"]:
         if isinstance(record, Judged) and record.path == path:
             calls.clear()
-        elif isinstance(record, Observation) and record.path == path and record.status not in ("invalid", "stopped"):
-            calls[digest(record.tool, record.args, record.value)] = record
+        elif isinstance(record, Observation) and record.path[: len(path)] == path:
+            calls += [record] * (record.status not in ("invalid", "stopped"))
+    return calls
+
+
+def observed_steps(state: AgentState, path: tuple[str, ...]) -> dict[str, StepResult]:
+    """This attempt's ReAct calls as steps that have ended, so that a plan can build on them."""
+    calls = {digest(call.tool, call.args, call.value): call for call in observed(state, path) if call.path == path}
     return {
         f"E{n}": StepResult(
             step=Step(id=f"E{n}", tool=call.tool, args=call.args),

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
-from wayline.nodes.llm import plan_lines
+from wayline.nodes.llm.small import lines
 from wayline.nodes.runtime.effects import join, start
 from wayline.nodes.runtime.meter import TOOL_CALL
 from wayline.nodes.runtime.scope import RUN, EarlyCall, Scope
@@ -58,9 +58,9 @@ class HeadStart:
 
     def _next(self, text: str) -> dict[str, Any]:
         """The next step, in either form. Raises `ValueError` until it is whole."""
-        if text.startswith(plan_lines.OPENING):
+        if text.startswith(lines.OPENING):
             start, self._read = self._read, text.index("\n", self._read) + 1
-            return plan_lines.read_lines(text[start : self._read])
+            return lines.read_lines(text[start : self._read])
         if not (gap := _NEXT.match(text, self._read) if self._read else _STEPS.search(text)):
             raise ValueError
         step, self._read = json.JSONDecoder().raw_decode(text, gap.end())

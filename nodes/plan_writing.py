@@ -4,24 +4,27 @@ from dataclasses import replace
 from functools import partial
 
 from wayline.nodes.conversation import briefed, briefing
-from wayline.nodes.evidence import report
+from wayline.nodes.evidence import observed, report
 from wayline.nodes.head_start import HeadStart
-from wayline.nodes.llm import grammars, plan_lines
 from wayline.nodes.llm.call import Request
-from wayline.nodes.llm.examples import GOAL_PLANS, LINE_PLANS, LINE_SEARCHES, TOOL_PLANS, as_turns
-from wayline.nodes.llm.facts import facts_of
-from wayline.nodes.llm.prompts import Prompts
+from wayline.nodes.llm.examples import GOAL_PLANS, TOOL_PLANS, as_turns
+from wayline.nodes.llm.prompts import Examples
 from wayline.nodes.llm.reply import CUT_OFF, Reply
+from wayline.nodes.llm.small import lines, traits
+from wayline.nodes.llm.small.examples import LINE_FOLLOW_UPS, LINE_PLANS, LINE_SEARCHES
+from wayline.nodes.llm.small.givens import turned_down
+from wayline.nodes.llm.small.plans import plan_grammar
 from wayline.nodes.llm.structured import ask_in_grammar, ask_json
 from wayline.nodes.plan_rules import checked, merged, needless_fields, plan_schema, specialists
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.setup import Setup
+from wayline.nodes.tools.tool import Tool, Toolbox
 from wayline.state.errors import PlanError, ReplyError
 from wayline.state.plan import Plan, refuse
 from wayline.state.plan_text import read_plan
 from wayline.state.references import references
 from wayline.state.schema import AgentState
-from wayline.state.trace import Planned, Repair, StepResult
+from wayline.state.trace import Observation, Planned, Repair, StepResult
 from wayline.state.values import clip
 
 
@@ -32,8 +35,8 @@ async def write_plan(setup: Setup, state: AgentState, scope: Scope, results: dic
     written = planned = None
     hear = head_start.hear if head_start.tools and not finished else None
     try:
-        if _writes_lines(setup):
-            written = await ask_in_grammar(scope, replace(_for_lines(setup, state, results), hear=hear), read)
+        if setup.writes_lines:
+            written = await ask_in_grammar(scope, replace(_for_lines(setup, state, scope, finished), hear=hear), read)
         if written is None:
             written = await ask_json(
                 scope, replace(_for_json(setup, state, results), hear=hear), plan_schema(setup), read
@@ -44,27 +47,39 @@ async def write_plan(setup: Setup, state: AgentState, scope: Scope, results: dic
         await head_start.hand_over(planned)
 
 
-def _writes_lines(setup: Setup) -> bool:
-    prompts, small = setup.prompts, facts_of(setup.model_for("planner")).grammar
-    has_own_json_prompts = prompts.plan_examples is not None or prompts.planner != Prompts.planner
-    return (
-        bool(small) and "tool" in setup.strategy.steps and grammars.can_write(setup.tools) and not has_own_json_prompts
-    )
-
-
-def _for_lines(setup: Setup, state: AgentState, results: dict[str, StepResult]) -> Request:
-    """A small model replans from the start, and `merged` keeps it from running a finished step again."""
-    task, ran = briefing(state), {id: result for id, result in results.items() if result.status != "skipped"}
-    failed = any(result.status != "done" for result in ran.values())
-    known = [report(ran, setup.tools, 300), clip(state.get("setback", ""), 400) * (not failed)]
-    text = "\n\n".join(filter(None, [grammars.listing(setup.tools), *known, task]))
-    reads = ["llm" in setup.strategy.steps and grammars.searches(tool) for tool in setup.tools.values()]
-    examples = [*LINE_PLANS * (not all(reads)), *LINE_SEARCHES * any(reads)]
-    messages = [*as_turns(None, examples), *briefed(state, text)]
-    grammar = grammars.for_plan(
-        setup.tools, setup.strategy.steps, " ".join([setup.instructions or "", *known, task.replace("Task: ", "")])
-    )
+def _for_lines(setup: Setup, state: AgentState, scope: Scope, finished: dict[str, StepResult]) -> Request:
+    task, tools, results = briefing(state), setup.tools, state.get("results", {})
+    calls, has_failed = observed(state, scope.run.path), len(finished) < len(results)
+    if has_failed:
+        known = [report(_unexplained(results, calls, tools), tools, 300)]
+    else:
+        known = [report(finished, tools, 300), clip(state.get("setback", ""), 400)]
+    text = "\n\n".join(filter(None, [traits.listing(tools), *known, task]))
+    wording = " ".join([setup.instructions or "", *known * (not has_failed), task.replace("Task: ", "")])
+    grammar = plan_grammar(tools, setup.strategy.steps, wording, list(results.values()) if has_failed else (), calls)
+    messages = [*as_turns(None, _line_examples(setup)), *briefed(state, text)]
     return setup.request("planner", setup.prompts.line_planner, messages, options={"grammar": grammar})
+
+
+def _unexplained(results: dict[str, StepResult], calls: list[Observation], tools: Toolbox) -> dict[str, StepResult]:
+    """Errors lead a small model astray. It is shown none that the grammar rules out: a wrong name, field or sum."""
+    broken = {call.tool for call in calls if call.status == "failed" and not turned_down(call, tools)}
+    broken -= {name for name, tool in tools.items() if traits.computes(tool)}
+    return {
+        id: result
+        for id, result in results.items()
+        if result.status == "rejected" or (result.status == "failed" and result.step.tool in {*broken, None})
+    }
+
+
+def _line_examples(setup: Setup) -> Examples:
+    def suited(tool: Tool) -> Examples:
+        if traits.finds_passages(tool):
+            return LINE_FOLLOW_UPS
+        return LINE_SEARCHES if traits.searches(tool) and "llm" in setup.strategy.steps else LINE_PLANS
+
+    wanted = [suited(tool) for tool in setup.tools.values()]
+    return [example for some in (LINE_PLANS, LINE_SEARCHES, LINE_FOLLOW_UPS) if some in wanted for example in some]
 
 
 def _for_json(setup: Setup, state: AgentState, results: dict[str, StepResult]) -> Request:
@@ -101,8 +116,8 @@ def _read(setup: Setup, scope: Scope, finished: dict[str, StepResult], reply: Re
     if reply.cut_off:
         raise ReplyError(CUT_OFF)
     try:
-        is_lines = reply.text.startswith(plan_lines.OPENING) and _writes_lines(setup)
-        written = Plan.from_data((plan_lines.read_lines if is_lines else read_plan)(reply.text))
+        is_lines = reply.text.startswith(lines.OPENING) and setup.writes_lines
+        written = Plan.from_data((lines.read_lines if is_lines else read_plan)(reply.text))
         if not any(references(written.answer, {step.id for step in written.steps})):
             written = written.model_copy(update={"answer": None})  # written before any result, it could only be a guess
         if "agent" not in kinds and "plan" in kinds:

@@ -14,9 +14,10 @@ from pydantic import BaseModel
 
 from wayline.nodes.llm.call import Request
 from wayline.nodes.llm.context import arrange
-from wayline.nodes.llm.facts import PRICES, name_of, price
+from wayline.nodes.llm.facts import PRICES, facts_of, name_of, price
 from wayline.nodes.llm.prompts import Prompts
 from wayline.nodes.llm.protocols import Protocol
+from wayline.nodes.llm.small.traits import can_write
 from wayline.nodes.tools.tool import Toolbox
 from wayline.state.budget import Budget
 from wayline.state.errors import AuthorError
@@ -94,6 +95,13 @@ class Setup:
 
     def model_for(self, role: str) -> LanguageModelLike:
         return self.models.get(role, self.model)
+
+    @property
+    def writes_lines(self) -> bool:
+        """Whether the planner is a small model that writes under a grammar. A user's own prompts ask for JSON."""
+        is_default = self.prompts.plan_examples is None and self.prompts.planner == Prompts.planner
+        is_small = bool(facts_of(self.model_for("planner")).grammar)
+        return is_small and is_default and "tool" in self.strategy.steps and can_write(self.tools)
 
     def request(self, role: str, prompt: str, messages: list[AnyMessage], **settings: Any) -> Request:
         """What is stable comes first, so that providers' prompt caches hit."""

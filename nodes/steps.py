@@ -7,9 +7,11 @@ from langchain_core.runnables import Runnable
 
 from wayline.nodes.evidence import report
 from wayline.nodes.llm.call import ask
-from wayline.nodes.llm.examples import READINGS, as_turns
+from wayline.nodes.llm.examples import as_turns
 from wayline.nodes.llm.facts import facts_of
 from wayline.nodes.llm.reply import Reply
+from wayline.nodes.llm.small.examples import READINGS
+from wayline.nodes.llm.small.givens import respelled, turned_down
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.setup import Setup
 from wayline.nodes.tools.call import call_tool
@@ -66,10 +68,19 @@ class StepRunner:
         if self._earlier_calls and (key := digest(tool, args)) in self._earlier_calls:
             scope.log(Repair(text=f"Kept the result that an earlier plan got from {call_text(tool, args)}."))
             return "done", self._earlier_calls[key]
-        status, value = _ended(await call_tool(scope, self.setup.tools, step.id, tool, args))
-        if status == "failed" and self.setup.strategy.repair:
-            return await self._repair(scope, tool, args, value)
-        return status, value
+        call = await call_tool(scope, self.setup.tools, step.id, tool, args)
+        if _ended(call)[0] != "failed" or not self.setup.strategy.repair:
+            return _ended(call)
+        if self.setup.writes_lines and turned_down(call, self.setup.tools):
+            return await self._respell(scope, step, call)
+        return await self._repair(scope, tool, args, call.value)
+
+    async def _respell(self, scope: Scope, step: Step, call: Observation) -> Outcome:
+        """In ReAct, a small model would try any name that the error lists. So the rest is left to a replan."""
+        if names := respelled(call, self.setup.tools):
+            scope.log(Repair(text=f"Tried {call.tool} again with the spelling in its error."))
+            call = await call_tool(scope.branch("repair"), self.setup.tools, step.id, call.tool, call.args | names)
+        return _ended(call)
 
     async def _repair(self, scope: Scope, tool: str, args: dict[str, Any], problem: str) -> Outcome:
         scope.log(Repair(text=f"Handed the failed call of {tool} to ReAct."))

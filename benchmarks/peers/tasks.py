@@ -63,9 +63,7 @@ def salary(employee: str) -> int:
 
 def department(employee: str) -> str:
     """The department that an employee works in."""
-    return look_up(
-        {"Anil": "Design", "Bea": "Legal", "Greta": "Research", "Hugo": "Legal", "Yusuf": "Board"}, employee
-    )
+    return look_up({"Anil": "Design", "Bea": "Legal", "Greta": "Research", "Hugo": "Legal", "Yusuf": "Board"}, employee)
 
 
 def department_info(name: str) -> dict[str, int]:

@@ -12,14 +12,16 @@ from typing import Any, Literal
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
 
-from wayline.nodes.llm import grammars
 from wayline.nodes.llm.call import Request, ask
 from wayline.nodes.llm.context import arrange, text_of
-from wayline.nodes.llm.examples import LINE_TURNS, as_turns, react_example
+from wayline.nodes.llm.examples import as_turns, react_example
 from wayline.nodes.llm.facts import facts_of, name_of
 from wayline.nodes.llm.failures import Refused
 from wayline.nodes.llm.prompts import Prompts
 from wayline.nodes.llm.reply import CUT_OFF, Reply, call_in, stray_calls
+from wayline.nodes.llm.small import traits
+from wayline.nodes.llm.small.examples import LINE_TURNS
+from wayline.nodes.llm.small.turns import turn_grammar
 from wayline.nodes.llm.structured import ask_in_grammar, ask_json
 from wayline.nodes.llm.text_form import Turn, answer_so_far, parse_text, turn_of
 from wayline.nodes.runtime.scope import Scope
@@ -45,7 +47,7 @@ async def next_turn(
             if protocol == "native" or facts.native_tools or not tools:
                 raise
             scope.log(Repair(text=f"Switched to the json protocol. {error}"))
-    fits_grammar = protocol == "auto" and facts.grammar and thinks and grammars.can_write(tools)
+    fits_grammar = protocol == "auto" and facts.grammar and thinks and traits.can_write(tools)
     if fits_grammar and (found := await _in_grammar(scope, request, tools, prompts)):
         return found
     if protocol == "text":
@@ -95,7 +97,7 @@ async def _in_grammar(scope: Scope, request: Request, tools: Toolbox, prompts: P
         for message in request.messages[: len(request.messages) - len(work)]
         if message.type != "system"
     )
-    options = {"grammar": grammars.for_turn(tools, task, seen, _spent(work))}
+    options = {"grammar": turn_grammar(tools, task, seen, _spent(work))}
     request = _rendered(request, "calls", prompts.text_format_calls, tools, thinks=True)
     return await ask_in_grammar(
         scope, replace(request, options=options, visible=answer_so_far), lambda r: (_read_text(r), r)
@@ -165,7 +167,7 @@ def _rendered(request: Request, form: str, rules: str, tools: Toolbox, thinks: b
     """The conversation as alternating plain messages, after a worked example."""
     system = [text_of(message) for message in request.messages if message.type == "system"]
     shown = as_turns(None, LINE_TURNS) if form == "calls" else []
-    listing = grammars.listing(tools) if form == "calls" else tools.listing()
+    listing = traits.listing(tools) if form == "calls" else tools.listing()
     task = None
     for message in request.messages if form == "calls" else [*react_example(), *request.messages]:
         if isinstance(message, AIMessage):

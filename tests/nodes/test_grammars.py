@@ -12,14 +12,15 @@ from pydantic import create_model
 
 from tests.kit import records
 from tests.mock_server import Raw, Status
-from wayline import Plan, build_agent
+from wayline import Plan, Step, Strategy, build_agent
 from wayline.errors import PlanError
 from wayline.nodes import Toolbox
-from wayline.nodes.llm import grammars
 from wayline.nodes.llm.facts import is_small
-from wayline.nodes.llm.plan_lines import read_lines
+from wayline.nodes.llm.small.lines import read_lines, write_lines
+from wayline.nodes.llm.small.plans import MOST_STEPS, plan_grammar
+from wayline.nodes.llm.small.turns import turn_grammar
 from wayline.state.values import plain
-from wayline.tools import calculator
+from wayline.tools import calculator, search_tool
 
 
 def price(item: str) -> float:
@@ -58,8 +59,8 @@ def allows(grammar, text):
 
 
 def lines(*calls, given=None):
-    given = given or {"price": 'item "lamp"', "ship": 'items "lamps"'}.get(
-        calls[0].partition("(")[0], 'id "A7", item "lamp"'
+    given = given or {"price": '"lamp" is an item', "ship": '"lamps" is an items'}.get(
+        calls[0].partition("(")[0], '"A7" is an order, "lamp" is an item'
     )
     return "\n".join([f"Given: {given}", *(f"E{n} = {call}" for n, call in enumerate(calls, 1)), "Answer: E1"])
 
@@ -69,13 +70,13 @@ def lines(*calls, given=None):
     [
         (lines('order(id="A7")', "price(item=E1.item)", "calculator(expression=(E1.count + 2) * E2 / 12)"), True),
         (lines('ship(items=["a"], speed="it\'s urgent")', "llm: What is E1?", "ship(items=[E2], count=3)"), True),
-        (lines(*['price(item="lamp")'] * grammars.MOST_STEPS), True),
-        (lines(*['price(item="lamp")'] * (grammars.MOST_STEPS + 1)), False),
-        (lines('price(item="lamp")', given='item "sofa"'), False),
-        (lines('price(item="lamp")', given='id "A7"'), False),
+        (lines(*['price(item="lamp")'] * MOST_STEPS), True),
+        (lines(*['price(item="lamp")'] * (MOST_STEPS + 1)), False),
+        (lines('price(item="lamp")', given='"sofa" is an item'), False),
+        (lines('price(item="lamp")', given='"A7" is an order'), False),
         (lines('price(item="lamp")', 'price(item="sofa")'), False),
-        (lines("calculator(expression=2 * 2)", given='item "lamp"'), False),
-        (lines("calculator(expression=2 * 2)", given='item "2"'), True),
+        (lines("calculator(expression=2 * 2)", given='"lamp" is an item'), False),
+        (lines("calculator(expression=2 * 2)", given='"2" is an item'), True),
         (lines('price(item="lamp")'), False),
         (lines("price(item=E2)", 'order(id="A7")'), False),
         (lines('price(item="lamp")', "price(item=E1.item)"), False),
@@ -85,14 +86,14 @@ def lines(*calls, given=None):
     ],
 )
 def test_a_plans_grammar_allows_only_what_could_run(text, allowed):
-    assert allows(grammars.for_plan(TOOLS, ("tool", "llm"), TASK), text) == allowed
+    assert allows(plan_grammar(TOOLS, ("tool", "llm"), TASK), text) == allowed
     assert not allowed or not Plan.from_data(read_lines(text)).problems()
 
 
 def test_a_number_is_no_name_where_a_tool_takes_several_things():
     def refund(item: str, amount: float): ...
 
-    grammar = grammars.for_plan(Toolbox.of([price, refund]), ("tool",), TASK)
+    grammar = plan_grammar(Toolbox.of([price, refund]), ("tool",), TASK)
     plans = [lines('price(item="lamp")', f"refund(item={item}, amount=E1)") for item in ('"lamp"', "E1")]
     assert [allows(grammar, plan) for plan in plans] == [True, False]
 
@@ -100,8 +101,10 @@ def test_a_number_is_no_name_where_a_tool_takes_several_things():
 def test_tools_that_say_little_of_themselves_are_not_held_to_it():
     def calculate_fee(city: str) -> str: ...
 
-    grammar = grammars.for_plan(Toolbox.of([calculate_fee, calculator]), ("tool",), "The fee for Oslo, plus five?")
-    assert allows(grammar, lines('calculate_fee(city="Oslo")', "calculator(expression=E1 + 5)", given='city "Oslo"'))
+    grammar = plan_grammar(Toolbox.of([calculate_fee, calculator]), ("tool",), "The fee for Oslo, plus five?")
+    assert allows(
+        grammar, lines('calculate_fee(city="Oslo")', "calculator(expression=E1 + 5)", given='"Oslo" is a city')
+    )
     assert allows(grammar, "Given: nothing\nAnswer: no tool is needed")
 
 
@@ -109,13 +112,14 @@ def test_declared_fields_are_the_only_ones():
 
     def typed(id: str) -> create_model("Order", item=str): ...
 
-    grammar = grammars.for_plan(Toolbox.of([typed, price]), ("tool",), TASK)
-    assert [allows(grammar, lines('typed(id="A7")', f"price(item=E1.{f})")) for f in ("item", "name")] == [True, False]
+    grammar = plan_grammar(Toolbox.of([typed, price]), ("tool",), TASK)
+    plans = [lines('typed(id="A7")', f"price(item=E1.{f})", given='"A7" is a typed') for f in ("item", "name")]
+    assert [allows(grammar, plan) for plan in plans] == [True, False]
 
 
 @given(st.text(max_size=30))
 def test_no_task_breaks_a_grammar(task):
-    assert allows(grammars.for_turn(TOOLS, plain(task)), 'Thought: Given nothing. Look.\nAction: price(item="x")')
+    assert allows(turn_grammar(TOOLS, plain(task)), 'Thought: Given: nothing. Look.\nAction: price(item="x")')
 
 
 @given(st.text(alphabet='E12 =(),."[]-*\\\nx#:{}', max_size=40))
@@ -148,7 +152,7 @@ def test_a_models_size_is_read_from_its_name(name, small):
     ("item", "allowed"), [("lamps", False), ("r]g", False), ("lamp", True), ("lampshade", True), ("x", True)]
 )
 def test_a_spent_call_cannot_be_written_again(item, allowed):
-    grammar = grammars.for_turn(TOOLS, TASK, "", [("price", {"item": "lamps"}), ("price", {"item": "r]g"})])
+    grammar = turn_grammar(TOOLS, TASK, "", [("price", {"item": "lamps"}), ("price", {"item": "r]g"})])
     assert allows(grammar, f'Thought: Hmm.\nAction: price(item="{item}")') == allowed
     assert allows(grammar, f'Thought: Hmm.\nAction: buyer(id="{item}")')
 
@@ -164,17 +168,120 @@ def obeying(*replies):
     return reply
 
 
-def test_a_small_model_plans_and_acts_under_grammars(server, run):
+def small_hybrid(server, script, tools, **settings):
+    return build_agent(server.model(script, grammar=True, native_tools=False), tools, strategy="hybrid", **settings)
+
+
+def test_a_small_model_plans_repairs_and_concludes_under_grammars(server, run):
+    def price(item: str) -> float:
+        if item.endswith("s"):
+            raise ValueError("write the singular")
+        return 34
+
     script = obeying(
         lines('price(item="lamps")', "calculator(expression=2 * E1)"),
-        'Thought: Given item "lamps". Try one.\nAction: price(item="lamp")',
+        'Thought: Given: "lamps" is an item. Try one.\nAction: price(item="lamp")',
         "Thought: A lamp is 34.\nFinal Answer: 34",
-        "68",
+        "Thought: The result is 68.\nFinal Answer: They cost 68.",
     )
+    result = run(small_hybrid(server, script, [price, order, calculator]), TASK)
+    assert [seen.value for seen in records(result, "observation")][1:] == [34, 68]
+    assert (result["answer"], result["stop_reason"]) == ("They cost 68.", "done")
+    assert not allows(server.requests[-1]["grammar"], "Thought: The result is 69.\nFinal Answer: 69")
+
+
+def test_a_name_that_a_tool_does_not_know_is_replanned_as_another_kind(server):
+    wrong = lines('price(item="A7")', given='"A7" is an item')
+    right = lines('order(id="A7")', "price(item=E1.item)", given='"A7" is an order')
+    result = small_hybrid(server, obeying(wrong, right, "34"), [price, order]).invoke({"task": "What is A7 worth?"})
+    first, second, _ = server.requests
+    assert result["stop_reason"] == "done" and first["messages"] == second["messages"]
+    assert not allows(second["grammar"], wrong)
+    assert not allows(second["grammar"], lines('order(id="A7")', 'price(item="A7")', given='"A7" is an order'))
+
+
+def test_a_name_is_tried_in_the_errors_spelling_but_never_as_another_name(server):
+    def stock(item: str) -> int:
+        if item not in ("Lamp", "York"):
+            raise ValueError(f"{item} is none of Lamp, York")
+        return 5
+
+    def ask(item):
+        plan = lines(f'stock(item="{item}")', given=f'"{item}" is an item')
+        model = server.model(obeying(plan, "5"), grammar=True, native_tools=False)
+        agent = build_agent(model, [stock], strategy=Strategy.named("hybrid", max_replans=0))
+        result = agent.invoke({"task": f"Any {item}?"})
+        return [seen.args["item"] for seen in records(result, "observation")], result["stop_reason"]
+
+    assert ask("lamps") == (["lamps", "Lamp"], "done")
+    assert ask("New York") == (["New York"], "failed")
+
+
+def test_a_plural_that_a_tool_does_not_know_is_replanned_in_the_singular(server):
+    plans = [lines(f'price(item="{item}")', given=f'"{item}" is an item') for item in ("lamps", "lamp")]
+    assert (
+        small_hybrid(server, obeying(*plans, "34"), [price, order]).invoke({"task": "Lamps? 2 lamps?"})["answer"]
+        == "34"
+    )
+    assert not allows(server.requests[1]["grammar"], lines('order(id="lamps")', given='"lamps" is an order'))
+
+
+def test_a_replan_goes_on_from_the_steps_that_are_done_and_knows_their_fields(server):
+    plans = {field: lines('order(id="A7")', f"price(item=E1.{field})") for field in ("name", "item", "count")}
+    result = small_hybrid(server, obeying(plans["name"], plans["item"], "34"), [price, order]).invoke({"task": TASK})
+    assert [seen.tool for seen in records(result, "observation")] == ["order", "price"]
+    assert [allows(server.requests[1]["grammar"], plan) for plan in plans.values()] == [False, True, False]
+
+
+def test_a_failure_that_no_grammar_explains_is_shown_to_the_planner(server):
+    def quote(item: str) -> float:
+        raise RuntimeError("the service is down")
+
+    script = obeying(lines('quote(item="lamp")', given='"lamp" is an item'), lines('price(item="lamp")'), "34")
     model = server.model(script, grammar=True, native_tools=False)
-    result = run(build_agent(model, [price, order, calculator], strategy="hybrid"), TASK)
-    assert [seen.value for seen in records(result, "observation")][1:] == [34, 68] and result["stop_reason"] == "done"
-    assert ["grammar" in body for body in server.requests] == [True, True, True, False]
+    agent = build_agent(model, [quote, price], strategy=Strategy.named("hybrid", repair=False))
+    assert agent.invoke({"task": "How dear is a lamp?"})["stop_reason"] == "done"
+    assert "the service is down" in server.requests[1]["messages"][-1]["content"]
+
+
+_VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers(-9, 10**9) | st.text(alphabet='E1 #+.x"\\\n(,é', max_size=12),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from("ab"), inner),
+    max_leaves=4,
+)
+
+
+@given(_VALUES)
+def test_a_finished_step_is_written_so_that_it_reads_back_the_same(value):
+    written = write_lines([Step(id="E1", tool="f", args={"x": value})])
+    assert read_lines(written)["steps"] == [{"id": "E1", "tool": "f", "args": {"x": value}}]
+
+
+@pytest.mark.parametrize(
+    ("thought", "allowed"), [("lowest: lamp", True), ("highest: rug", True), ("lowest: rug", False)]
+)
+def test_a_small_solver_picks_an_end_and_cannot_get_the_order_wrong(server, thought, allowed):
+    script = obeying(
+        lines('price(item="rug")', 'price(item="lamp")'), "Thought: Cheaper means the lowest: lamp.\nFinal Answer: lamp"
+    )
+    assert small_hybrid(server, script, [price]).invoke({"task": "Is a rug or a lamp cheaper?"})["answer"] == "lamp"
+    assert allows(server.requests[1]["grammar"], f"Thought: Dearer means the {thought}.\nFinal Answer: x") == allowed
+
+
+def test_a_solver_whose_grammar_is_refused_answers_without_it(server):
+    plan = Plan(steps=[Step(id="E1", tool="calculator", args={"expression": "2 * 3"})])
+    model = server.model(Status(400, "failed to parse grammar"), "6", grammar=True)
+    assert build_agent(model, [calculator], strategy="rewoo", plan=plan).invoke({"task": "Twice 3?"})["answer"] == "6"
+    assert ["grammar" in body for body in server.requests] == [True, False]
+
+
+def test_a_small_model_is_shown_how_to_follow_the_best_passage(server, tmp_path):
+    (tmp_path / "tower.txt").write_text("The tower was designed by Lund.")
+    (tmp_path / "architect.txt").write_text("Lund came from Varde.")
+    script = obeying(lines('search(query="tower")', 'search(query="tower #E1[0].text")', given="nothing"), "Varde")
+    small_hybrid(server, script, [search_tool(tmp_path)]).invoke({"task": "Home of the tower's maker?"})
+    planner, solver = (body["messages"] for body in server.requests)
+    assert "#E1[0].text" in planner[2]["content"] and "Lund came from Varde." in solver[-1]["content"]
 
 
 def test_a_small_model_on_llama_cpp_is_noticed_and_a_refused_grammar_is_given_up(server):
@@ -190,14 +297,14 @@ def test_a_small_model_on_llama_cpp_is_noticed_and_a_refused_grammar_is_given_up
 @pytest.mark.parametrize(
     ("seen", "text", "allowed"),
     [
-        (None, 'Given id "A7". Look.\nAction: order(id="A7")', True),
-        (None, 'Given id "A7". Look.\nAction: price(item="A7")', False),
+        (None, 'Given: "A7" is an order. Look.\nAction: order(id="A7")', True),
+        (None, 'Given: "A7" is an order. Look.\nAction: price(item="A7")', False),
         ("34", 'Add.\nAction: calculator(expression="2 * 34 / 12")', True),
         ("34", 'Add.\nAction: calculator(expression="34 + 10")', False),
     ],
 )
 def test_a_turn_starts_from_what_is_given_and_adds_only_what_it_has_seen(seen, text, allowed):
-    assert allows(grammars.for_turn(TOOLS, TASK, seen), f"Thought: {text}") == allowed
+    assert allows(turn_grammar(TOOLS, TASK, seen), f"Thought: {text}") == allowed
 
 
 def test_a_small_model_reads_search_results_as_prose_and_each_once(server):

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from langchain_core.tools import BaseTool, StructuredTool
+from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
 from wayline.nodes.tools.tool import ToolPolicy
 from wayline.reading import decode, read_text
@@ -20,6 +21,11 @@ PASSAGE = 1200
 _TEXT_FILES = {".txt", ".md", ".rst", ".html", ".csv", ".json", ".yaml", ".yml", ".toml", ".py"}
 _COMMON = re.compile("an?|and|by|does|for|how|in|is|of|on|or|the|to|was|what|who", re.I)
 _UNSPACED = re.compile(r"[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]+")
+
+
+class Passage(TypedDict):
+    title: str
+    text: str
 
 
 def search_tool(
@@ -40,7 +46,7 @@ def search_tool(
     rows = ((n, _spaced(title), _spaced(text)) for n, (title, text) in enumerate(passages))
     index.executemany("INSERT INTO passages (rowid, title, text) VALUES (?, ?, ?)", rows)
 
-    def search(query: str) -> list[dict[str, str]]:
+    def search(query: str) -> list[Passage]:
         words = list(dict.fromkeys(re.findall(r"[^\W_]+", _spaced(query))))[:200]
         words = [word for word in words if not _COMMON.fullmatch(word)] or words
         if not words:

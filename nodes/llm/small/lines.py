@@ -1,6 +1,6 @@
-"""Read a plan that a small model wrote as lines of calls, under `grammars.for_plan`.
+"""A plan as lines of calls.
 
-Given: city "Oslo", city "Cairo"
+Given: "Oslo" is a city, "Cairo" is a city
 E1 = temperature(city="Oslo")
 E2 = temperature(city="Cairo")
 E3 = calculator(expression=E2 - E1)
@@ -8,11 +8,14 @@ Answer: E3
 """
 
 import ast
+import json
 import re
+from contextlib import suppress
 from typing import Any
 
 from wayline.state.errors import PlanError, ReplyError
 from wayline.state.literals import read_value
+from wayline.state.plan import Step
 from wayline.state.values import clip
 
 OPENING = "Given: "
@@ -31,6 +34,27 @@ def read_lines(text: str) -> dict[str, Any]:
         else:
             steps.append({"id": id, "tool": tool, "args": _arguments(arguments)})
     return {"steps": steps}
+
+
+def write_lines(steps: list[Step]) -> str:
+    """The steps, numbered from E1, so that `read_lines` gives them back."""
+    ids = {step.id: f"E{n}" for n, step in enumerate(steps, 1)}
+
+    def line(step: Step) -> str:
+        if not step.tool:
+            return f"{'llm' if step.prompt else 'agent'}: {' '.join((step.prompt or step.goal or '').split())}"
+        return f"{step.tool}({', '.join(f'{name}={_written(value)}' for name, value in step.args.items())})"
+
+    return "\n".join(f"{ids[step.id]} = {line(step.renamed(ids))}" for step in steps)
+
+
+def _written(value: Any) -> str:
+    if not isinstance(value, str):
+        return repr(value)
+    with suppress(PlanError):
+        if "#E" in value and _arguments(f"x={(bare := value.replace('#E', 'E'))}") == {"x": value}:
+            return bare
+    return json.dumps(value, ensure_ascii=False)
 
 
 def _arguments(text: str) -> dict[str, Any]:

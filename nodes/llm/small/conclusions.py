@@ -1,0 +1,63 @@
+"""What the results come to, as a thought that a small solver must write before its answer.
+
+Left alone, it does a sum again in its head, and names the first of two things as both the smaller and the larger.
+"""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from wayline.nodes.llm.small.gbnf import any_of, quoted, written
+from wayline.nodes.llm.small.traits import computes, mentioned, shares_a_word
+from wayline.nodes.tools.tool import Toolbox
+from wayline.state.references import structured
+from wayline.state.trace import Observation
+from wayline.state.values import as_text, clip
+from wayline.state.wording import as_number
+
+_CHOICE = re.compile(r"\b(which|who|or)\b", re.I)
+
+
+@dataclass(frozen=True)
+class Conclusion:
+    thought: str
+    """The rule for it."""
+    note: str = ""
+    """A line for after the results."""
+
+    @property
+    def grammar(self) -> str:
+        return written({"root": f'"Thought: " {self.thought} "\\nFinal Answer: " .+'})
+
+
+def conclusion(calls: list[Observation], tools: Toolbox, task: str) -> Conclusion | None:
+    """A ranking if the task asks for a choice, or else the result of a calculation that came last."""
+    calls = [call for call in calls if call.status == "done" and call.args and call.tool in tools]
+    if _CHOICE.search(task) and (figures := _compared(calls, tools, task)):
+        names = sorted(figures, key=figures.__getitem__)
+        ends = {"lowest": names[0], "highest": names[-1]}
+        picks = any_of(f"{end}: {name}." for end, name in ends.items())
+        note = " ".join(f"{end.title()}: {name} ({figures[name]})." for end, name in ends.items())
+        return Conclusion(f'[A-Z] [a-z]{{1,15}} (" " [a-z]{{1,15}})? " means the " {picks}', note)
+    if calls and computes(tools[calls[-1].tool]) and (result := as_number(calls[-1].value)) is not None:
+        return Conclusion(quoted(f"The result is {abs(result) if 'difference between' in task else result}."))
+    return None
+
+
+def _compared(calls: list[Observation], tools: Toolbox, task: str) -> dict[str, float]:
+    """The last measure that differs between calls, or one that the task names, by what it was looked up for."""
+    measures: dict[tuple[str, str], dict[str, float]] = {}
+    for call in calls:
+        name = clip(", ".join(map(as_text, call.args.values())), 60)
+        for field, figure in _figures(structured(call.value), task).items():
+            measures.setdefault((call.tool, field), {})[name] = figure
+    differing = [key for key, each in measures.items() if len(set(each.values())) > 1 and not computes(tools[key[0]])]
+    named = [key for key in differing if key[0] in mentioned(tools, task)]
+    return measures[(named or differing)[-1]] if differing else {}
+
+
+def _figures(value: Any, task: str) -> dict[str, float]:
+    """A number, a result's only number, or those whose fields the task names."""
+    parts = value if isinstance(value, dict) else {"": value}
+    figures = {str(field): figure for field, part in parts.items() if (figure := as_number(part)) is not None}
+    return {field: figure for field, figure in figures.items() if len(figures) == 1 or shares_a_word(field, task)}

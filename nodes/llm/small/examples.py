@@ -1,0 +1,197 @@
+"""Worked examples in the form of lines."""
+
+from wayline.nodes.llm.prompts import Examples
+
+# No plan uses every tool, or takes them in the order listed, since a model would copy that too.
+_LOANS = """Tools:
+- calculator(expression): Does arithmetic.
+- get_loan(loan_id): A loan's reader, book and days.
+- pages(book): How many pages a book has.
+- mayor(town): The mayor of a town.
+- author(book): Who wrote a book.
+- hometown(person): The town that a person comes from.
+- first_loan(person): The id of a person's first loan.
+- born(person): The year a person was born.
+- teacher(person): Who taught a person.
+
+Task: """
+LINE_PLANS: Examples = (
+    (
+        _LOANS + "How many pages do Dracula and Ivanhoe have in all?",
+        'Given: "Dracula" is a book, "Ivanhoe" is a book\nE1 = pages(book="Dracula")\nE2 = pages(book="Ivanhoe")\n'
+        "E3 = calculator(expression=E1 + E2)\nAnswer: E3",
+    ),
+    (
+        "Task: Who is the mayor of the town that the author of Emma comes from?",
+        'Given: "Emma" is a book\nE1 = author(book="Emma")\nE2 = hometown(person=E1)\nE3 = mayor(town=E2)\nAnswer: E3',
+    ),
+    (
+        "Task: How many days does loan L4 last, and when was its reader born?",
+        'Given: "L4" is a loan_id\nE1 = get_loan(loan_id="L4")\nE2 = born(person=E1.reader)\nAnswer: E1.days, E2',
+    ),
+    (
+        "Task: Who is older, Verne or Austen?",
+        'Given: "Verne" is a person, "Austen" is a person\nE1 = born(person="Verne")\n'
+        'E2 = born(person="Austen")\nAnswer: E1, E2',
+    ),
+    (
+        "Task: How many more pages do 4 Bibles have than Emma?",
+        'Given: "Bible" is a book, "Emma" is a book\nE1 = pages(book="Bible")\nE2 = pages(book="Emma")\n'
+        "E3 = calculator(expression=4 * E1 - E2)\nAnswer: E3",
+    ),
+    (
+        "Task: In which year was Stoker's teacher born?",
+        'Given: "Stoker" is a person\nE1 = teacher(person="Stoker")\nE2 = born(person=E1)\nAnswer: E2',
+    ),
+    (
+        "Task: How long are loans P1 and P6 on average?",
+        'Given: "P1" is a loan_id, "P6" is a loan_id\nE1 = get_loan(loan_id="P1")\nE2 = get_loan(loan_id="P6")\n'
+        "E3 = calculator(expression=(E1.days + E2.days) / 2)\nAnswer: E3",
+    ),
+    (
+        "Task: Which book does the first loan of Okafor hold?",
+        'Given: "Okafor" is a person\nE1 = first_loan(person="Okafor")\nE2 = get_loan(loan_id=E1)\nAnswer: E2.book',
+    ),
+    (
+        "Task: Who is the mayor for loan K9?",
+        'Given: "K9" is a loan_id\nE1 = get_loan(loan_id="K9")\nE2 = hometown(person=E1.reader)\nE3 = mayor(town=E2)\n'
+        "Answer: E3",
+    ),
+    (
+        "Task: How many pages a day must be read for loan M2?",
+        'Given: "M2" is a loan_id\nE1 = get_loan(loan_id="M2")\nE2 = pages(book=E1.book)\n'
+        "E3 = calculator(expression=E2 / E1.days)\nAnswer: E3",
+    ),
+)
+_ARCHIVE = "Tools:\n- search(query): Searches an archive.\n\n"
+_FOUNDER = "In which town was the founder of the Lyric Ballet School born?"
+_OLDER = "Which was built first, Kessel Bridge or Ardal Tower?"
+_RIVER = "Which river flows through the city where the band Harbour Lights formed?"
+LINE_SEARCHES: Examples = (
+    (
+        f"{_ARCHIVE}Task: {_FOUNDER}",
+        f'Given: "Lyric Ballet School" is a query\nE1 = search(query="{_FOUNDER}")\n'
+        'E2 = llm: E1 Who founded the Lyric Ballet School?\nE3 = search(query="town of birth of #E2")\nAnswer: E3',
+    ),
+    (
+        f"Task: {_OLDER}",
+        'Given: "Kessel Bridge" is a query, "Ardal Tower" is a query\nE1 = search(query="Kessel Bridge")\n'
+        'E2 = search(query="Ardal Tower")\nAnswer: E1, E2',
+    ),
+    (
+        f"Task: {_RIVER}",
+        f'Given: "Harbour Lights" is a query\nE1 = search(query="{_RIVER}")\n'
+        'E2 = llm: E1 In which city did Harbour Lights form?\nE3 = search(query="river through #E2")\nAnswer: E3',
+    ),
+)
+"""For a search whose results a model must read before the next call."""
+LINE_FOLLOW_UPS: Examples = tuple(
+    (
+        f"{head}Task: {question}",
+        f'Given: "{name}" is a query\nE1 = search(query="{question}")\n'
+        f'E2 = search(query="{question} #E1[0].text")\nAnswer: E1, E2',
+    )
+    for head, question, name in (
+        (_ARCHIVE, _FOUNDER, "Lyric Ballet School"),
+        ("", _OLDER, "Kessel Bridge"),
+        ("", _RIVER, "Harbour Lights"),
+    )
+)
+"""For a search that gives passages. The best one names the next hop more surely than a small model can."""
+READINGS: Examples = (
+    (
+        "About Ardal Tower: The tower was built in 1902 to a design by Ida Lund.\n\n Who designed Ardal Tower?",
+        "Ida Lund",
+    ),
+)
+"""An llm step's reply goes into the next call, so it is the value alone."""
+QUESTIONS: Examples = (
+    (
+        "About Ardal Tower: The tower was built in 1902 to a design by Ida Lund, a pupil of Ove Kessel.\n"
+        "About Ida Lund: Ida Lund (1861-1930) was an architect, born in Varde. She died in Ashby.\n\n"
+        "Question: In which town was the designer of Ardal Tower born?",
+        "Varde",
+    ),
+    (
+        "About Low Tide: Low Tide is the second album by Harbour Lights, released in 1994.\n"
+        "About Tide Mill: The mill closed in 1951.\n"
+        "About Harbour Lights: The band formed in 1988, and has five members.\n\n"
+        "Question: When did the band that made Low Tide form?",
+        "1988",
+    ),
+    (
+        "About Kessel Bridge: The bridge opened in 1874.\nAbout Elm Weir: The weir was finished in 1840.\n\n"
+        "Question: Which is older, Kessel Bridge or Elm Weir?",
+        "Elm Weir",
+    ),
+)
+"""For a question that passages answer."""
+
+CONCLUSIONS: Examples = (
+    (
+        'Results:\npages(book="Emma") -> 474\npages(book="Dracula") -> 418\n'
+        "Lowest: Dracula (418). Highest: Emma (474).\n\nTask: Which is shorter, Emma or Dracula? Just the title.",
+        "Thought: Shorter means the lowest: Dracula.\nFinal Answer: Dracula",
+    ),
+    (
+        'Results:\npupils(school="Elm Park") -> 310\npupils(school="Ashby") -> 520\n'
+        'calculator(expression="310 - 520") -> -210\nLowest: Elm Park (310). Highest: Ashby (520).\n\n'
+        "Task: Which has more pupils, Elm Park or Ashby, and by how many?",
+        "Thought: More means the highest: Ashby.\nFinal Answer: Ashby has 210 more pupils.",
+    ),
+    (
+        'Results:\nspeed(car="van") -> 45\nspeed(car="taxi") -> 60\n'
+        "Lowest: van (45). Highest: taxi (60).\n\nTask: Is the van or the taxi slower?",
+        "Thought: Slower means the lowest: van.\nFinal Answer: The van is slower, at 45.",
+    ),
+    (
+        'Results:\npages(book="Bible") -> 1200\ncalculator(expression="4 * 1200") -> 4800\n\n'
+        "Task: How many pages are in 4 Bibles?",
+        "Thought: The result is 4800.\nFinal Answer: 4 Bibles have 4800 pages.",
+    ),
+)
+
+_ASKED = "That is what the task asks.\nFinal Answer:"
+LINE_TURNS: Examples = (
+    (
+        _LOANS + "Who is the mayor for loan L4?",
+        'Thought: Given: "L4" is a loan_id. First I need the details of L4.\nAction: get_loan(loan_id="L4")',
+    ),
+    (
+        'Observation: {"reader": "Okafor", "book": "Emma", "days": 14}',
+        'Thought: The reader is Okafor. I need the town of Okafor.\nAction: hometown(person="Okafor")',
+    ),
+    ("Observation: Ashby", 'Thought: The town is Ashby. I need the mayor of Ashby.\nAction: mayor(town="Ashby")'),
+    ("Observation: Lund", f"Thought: The mayor of Ashby is Lund. {_ASKED} Lund"),
+    (
+        "Task: How many more pages has Emma than Dracula?",
+        'Thought: Given: "Emma" is a book, "Dracula" is a book. First I need the pages of Emma.\n'
+        'Action: pages(book="Emma")',
+    ),
+    ("Observation: 474", 'Thought: Emma has 474 pages. I need the pages of Dracula.\nAction: pages(book="Dracula")'),
+    (
+        "Observation: 418",
+        'Thought: Dracula has 418 pages. I need the difference.\nAction: calculator(expression="474 - 418")',
+    ),
+    ("Observation: 56", f"Thought: Emma has 56 more pages. {_ASKED} 56 more pages"),
+    (
+        "Task: In which year was Stoker's teacher born?",
+        'Thought: Given: "Stoker" is a person. First I need the teacher of Stoker.\nAction: teacher(person="Stoker")',
+    ),
+    ("Observation: Woods", 'Thought: The teacher is Woods. I need the year of Woods.\nAction: born(person="Woods")'),
+    ("Observation: 1812", f"Thought: Woods was born in 1812. {_ASKED} In 1812"),
+    (
+        "Task: How many pages are in 4 Bibles?",
+        'Thought: Given: "Bible" is a book. First I need the pages of one Bible.\nAction: pages(book="Bible")',
+    ),
+    (
+        "Observation: 1200",
+        'Thought: One has 1200 pages. I need 4 times that.\nAction: calculator(expression="4 * 1200")',
+    ),
+    ("Observation: 4800", f"Thought: 4 Bibles have 4800 pages. {_ASKED} 4800 pages"),
+    (
+        "Task: How many days does loan K9 last?",
+        'Thought: Given: "K9" is a loan_id. First I need the details of K9.\nAction: get_loan(loan_id="K9")',
+    ),
+    ('Observation: {"reader": "Ames", "book": "Ivanhoe", "days": 21}', f"Thought: The days are 21. {_ASKED} 21 days"),
+)
