@@ -200,15 +200,13 @@ def _is_by_id(resume: Any) -> bool:
 def decisions_by_id(resume: Any, pending: Sequence[Interrupt]) -> dict[str, Any]:
     """A bare value is taken only for a lone question that is no approval."""
     ids = [question.id for question in pending]
-    if not pending:
-        raise ResumeError("The interrupt is not pending: it is unknown, or was decided already. None is.")
     if _is_by_id(resume):
         if stale := ", ".join(sorted(resume.keys() - ids)):
-            raise ResumeError(
-                f"The interrupt {stale} is not pending: it is unknown, or was decided already. "
-                f"These are: {', '.join(ids)}."
-            )
+            others = f"These are: {', '.join(ids)}." if ids else "None is."
+            raise ResumeError(f"The interrupt {stale} is not pending: it is unknown, or was decided already. {others}")
         return dict(resume)
+    if not pending:
+        raise ResumeError("The thread has no question to decide: an interrupt is not pending, or was decided already.")
     question = pending[0].value
     if len(pending) == 1 and not (isinstance(question, dict) and str(question.get("type")).endswith("_approval")):
         return {ids[0]: resume}

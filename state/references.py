@@ -47,6 +47,21 @@ def resolve(value: Any, results: Mapping[str, Any]) -> Any:
     return _substitute(value, fill)
 
 
+def parts(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """A result and each of its parts, with the path that a reference takes to it."""
+    yield path, value
+    value = structured(value)
+    if isinstance(value, dict):
+        for key, item in value.items():
+            if re.fullmatch(r"[^\W\d]\w*", key):
+                yield from parts(item, f"{path}.{key}")
+            elif not re.search(r"[\"'\n]", key) and len(key) <= 200:
+                yield from parts(item, f"{path}[{json.dumps(key, ensure_ascii=False)}]")
+    elif isinstance(value, list):
+        for index, item in enumerate(value[:200]):
+            yield from parts(item, f"{path}[{index}]")
+
+
 def rename(value: Any, new_ids: Mapping[str, str]) -> Any:
     """Point references elsewhere. A key is a step's id, or a whole reference such as `E1.name`."""
 

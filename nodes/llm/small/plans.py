@@ -1,5 +1,6 @@
 """The grammar of a plan, as `lines` reads it."""
 
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -9,7 +10,7 @@ from wayline.nodes.llm.small.gbnf import any_of, arithmetic, either, quoted
 from wayline.nodes.llm.small.givens import Givens
 from wayline.nodes.llm.small.traits import Gives, computes, gives
 from wayline.nodes.tools.tool import Tool, Toolbox
-from wayline.state.references import structured
+from wayline.state.references import parts
 from wayline.state.trace import Observation, StepResult
 from wayline.state.wording import as_number, numbers
 
@@ -20,6 +21,7 @@ _UNTYPED: tuple[Gives, ...] = ("unknown",)
 _NUMERIC = re.compile("(^|_)(id|number|no|year|zip|key)$")
 """String parameters that a number may fill."""
 _OFFERED = re.compile(r"""['"`]([\w -]{1,40})['"`]""")
+_NEAR = re.compile(r"(\.\w+|\[[012]\]){0,2}")
 _CODED = re.compile(r"code|currenc|symbol|ticker|abbrev|airport|\b[A-Z]{3}\b")
 
 
@@ -39,7 +41,7 @@ class _Rules:
         self.tools, self.task, self.givens = tools, task, givens
         self.free_kinds = [kind for kind in ("llm", "agent") if kind in kinds]
         self.done = [result for result in ran if result.status == "done"]
-        self.known = dict(part for n, result in enumerate(self.done, 1) for part in _parts(f"E{n}", result.value))
+        self.known = dict(_known(self.done))
         self.known_figures = any_of(ref for ref, value in self.known.items() if as_number(value) is not None)
         self.not_next = givens.misused | _exhausted(ran, tools)
         self.rules = {
@@ -145,15 +147,11 @@ def _key(results: tuple[Gives, ...]) -> str:
     return "-" + "".join(kind[0] for kind in results) + "x"
 
 
-def _parts(reference: str, value: Any, depth: int = 2) -> Iterator[tuple[str, Any]]:
-    """A result, and the first of its fields and items, each with the reference to it."""
-    yield reference, (value := structured(value))
-    if depth and isinstance(value, dict):
-        for name in [name for name in map(str, value) if name.isidentifier()][:30]:
-            yield from _parts(f"{reference}.{name}", value[name], depth - 1)
-    elif depth and isinstance(value, list):
-        for index, item in enumerate(value[:3]):
-            yield from _parts(f"{reference}[{index}]", item, depth - 1)
+def _known(done: list[StepResult]) -> Iterator[tuple[str, Any]]:
+    """The references to finished steps and their first parts, each with its value."""
+    for number, result in enumerate(done, 1):
+        near = ((f"E{number}{path}", part) for path, part in parts(result.value) if _NEAR.fullmatch(path))
+        yield from itertools.islice(near, 50)
 
 
 def _fields(tools: Toolbox) -> str:

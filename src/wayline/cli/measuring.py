@@ -14,7 +14,7 @@ from wayline.cli.printing import one_line, printable
 from wayline.cli.recipe import Recipe
 from wayline.cli.threads import Threads
 from wayline.comparing.report import checked_path
-from wayline.comparing.running import saved_lines
+from wayline.comparing.saved import saved_lines
 from wayline.comparing.tasks import read_tasks
 from wayline.loading import load_function, load_graph
 from wayline.models import chat_model

@@ -1,7 +1,6 @@
 """`compare`: run every agent on every task, and keep each result as it comes."""
 
 import inspect
-import json
 import os
 import time
 import uuid
@@ -18,17 +17,15 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from wayline import scorers
 from wayline.comparing.report import Report, Trial
+from wayline.comparing.saved import keep, load
 from wayline.comparing.tasks import checked_task, read_tasks
 from wayline.graphs.compiled import Graph
 from wayline.nodes.llm.facts import name_of
 from wayline.nodes.runtime.effects import in_thread
-from wayline.records import from_json, to_json
 from wayline.state.budget import Usage
 from wayline.state.errors import AgentStopped, AuthorError
 from wayline.state.values import as_text, choices, digest, plain
 
-FORMAT = 1
-"""The version of the file of saved results."""
 SCORERS: dict[str, Callable[..., float]] = {
     "contains": scorers.contains,
     "exact": scorers.exact,
@@ -64,12 +61,8 @@ def compare(
         if isinstance(tasks, str | os.PathLike)
         else [checked_task(t, f"Task {n}") for n, t in enumerate(tasks, 1)]
     )
-    if (
-        not listed
-        or not isinstance(agents, Mapping)
-        or not agents
-        or not all(isinstance(a, Pregel) for a in agents.values())
-    ):
+    graphs = list(agents.values()) if isinstance(agents, Mapping) else []
+    if not (listed and graphs and all(isinstance(graph, Pregel) for graph in graphs)):
         raise AuthorError('compare needs tasks, and compiled graphs by name: compare({"react": agent}, tasks).')
     if min(repeats, concurrency) < 1:
         raise AuthorError("repeats and concurrency must be 1 or more.")
@@ -77,19 +70,13 @@ def compare(
         raise AuthorError(f"There is no scorer {scorer!r}. {choices(scorer, SCORERS)}")
     score = SCORERS[scorer] if isinstance(scorer, str) else scorer
     path = Path(save).expanduser() if save else None
-    saved, settings = _load(path), {name: _fingerprint(agent) for name, agent in agents.items()}
+    saved, settings = load(path) if path else {}, {name: _fingerprint(agent) for name, agent in agents.items()}
 
     def attempt(key: str, name: str, number: int) -> Trial:
         result = saved.get(key) or _run(agents[name], listed[number])
         trial = _scored(Trial(name, number, listed[number]["task"], listed[number]["expected"], result), score)
         if path and key not in saved and result["stop_reason"] != "error":  # an error is tried again next time
-            with path.open("ab", buffering=0) as file:  # one write, so that lines do not mix
-                file.write(
-                    json.dumps(
-                        {"format": FORMAT, "key": key, "agent": name, "score": trial.score, "result": to_json(result)}
-                    ).encode()
-                    + b"\n"
-                )
+            keep(path, key, trial.score, name, result)
         return trial
 
     jobs, copies = [], Counter[str]()
@@ -190,32 +177,3 @@ def _fingerprint(agent: Pregel[Any, Any, Any, Any]) -> Any:
         ]
         for s in (agent.setups() if isinstance(agent, Graph) else [])
     ]
-
-
-def saved_lines(path: Path) -> list[dict[str, Any]]:
-    entries = []
-    for number, line in enumerate(path.read_bytes().splitlines(), 1):
-        try:
-            entries.append(json.loads(line))
-        except ValueError:
-            if line.strip() and not b'{"format": '.startswith(line[:11]):
-                entries.append(None)
-            else:
-                continue  # a kill cut it short
-        if not isinstance(entries[-1], dict) or entries[-1].get("format") != FORMAT:
-            raise AuthorError(
-                f"{path}, line {number}: this is not a saved comparison of format {FORMAT}. Name another file."
-            )
-    return entries
-
-
-def _load(path: Path | None) -> dict[str, dict[str, Any]]:
-    if path is None:
-        return {}
-    try:
-        with path.open("ab+") as file:
-            entries = saved_lines(path)
-            file.write(b"\n" * bool(file.tell() and not path.read_bytes().endswith(b"\n")))
-    except OSError as error:
-        raise AuthorError(f"Results cannot be saved in {path}: {error.strerror}.") from None
-    return {entry["key"]: from_json(entry["result"]) for entry in entries}

@@ -1,50 +1,23 @@
 """The calls of a past run that mattered."""
 
 import functools
-import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from wayline.nodes.tools.observe import READER
-from wayline.state.references import structured
+from wayline.state.references import parts
 from wayline.state.trace import Judged, Observation, Started
 from wayline.state.values import as_text, call_text, clip, digest
 from wayline.state.wording import as_number, mentions, salient, spans, words
 
 # A tool that is not marked read-only is judged by the verb in its name.
-_READS = {"get", "search", "find", "list", "lookup", "look", "read", "fetch", "query", "check", "calculate", "think"}
-_WRITES = {
-    "send",
-    "create",
-    "update",
-    "delete",
-    "remove",
-    "book",
-    "cancel",
-    "write",
-    "save",
-    "pay",
-    "charge",
-    "post",
-    "set",
-}
-_WRITES |= {
-    "notify",
-    "mail",
-    "email",
-    "refund",
-    "transfer",
-    "buy",
-    "reserve",
-    "insert",
-    "upload",
-    "submit",
-    "log",
-    "place",
-    "open",
-}
+_READS = re.compile("get|search|find|list|lookup|look|read|fetch|query|check|calculate|think")
+_WRITES = re.compile(
+    "send|create|update|delete|remove|book|cancel|write|save|pay|charge|post|set|notify|mail|email|refund|transfer"
+    "|buy|reserve|insert|upload|submit|log|place|open"
+)
 
 
 @dataclass(eq=False)
@@ -60,20 +33,18 @@ class PastCall:
     @functools.cached_property
     def parts(self) -> list[tuple[str, Any]]:
         """The result and each of its parts, with the path that a reference takes to it."""
-        return list(_parts(self.value, ""))
+        return list(parts(self.value))
 
     @property
     def verb(self) -> str:
-        named = set(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", self.tool).lower()))
-        if self.approved:
+        """`reads`, `writes`, or empty if nothing tells. A name with both kinds of verb reads if it starts so."""
+        if self.approved or self.read_only:
+            return "writes" if self.approved else "reads"
+        named = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", self.tool).lower())
+        reads = any(map(_READS.fullmatch, named)) or self.tool.startswith(("查", "搜"))
+        if any(map(_WRITES.fullmatch, named)) and not (reads and _READS.match(self.tool.lower())):
             return "writes"
-        if self.read_only or named & _READS or self.tool.startswith(("查", "搜")):
-            return (
-                "reads"
-                if self.read_only or not named & _WRITES or self.tool.lower().startswith(tuple(_READS))
-                else "writes"
-            )
-        return "writes" if named & _WRITES else ""
+        return "reads" if reads else ""
 
     def __str__(self) -> str:
         return clip(call_text(self.tool, self.args), 120)
@@ -91,22 +62,8 @@ class PastRun:
         return tuple(sorted(call.tool for call in self.calls))
 
 
-def _parts(value: Any, path: str) -> Iterator[tuple[str, Any]]:
-    yield path, value
-    value = structured(value)
-    if isinstance(value, dict):
-        for key, item in value.items():
-            if re.fullmatch(r"[^\W\d]\w*", key):
-                yield from _parts(item, f"{path}.{key}")
-            elif not re.search(r"[\"'\n]", key) and len(key) <= 200:
-                yield from _parts(item, f"{path}[{json.dumps(key, ensure_ascii=False)}]")
-    elif isinstance(value, list):
-        for index, item in enumerate(value[:200]):
-            yield from _parts(item, f"{path}[{index}]")
-
-
 def leaves(value: Any) -> list[Any]:
-    return [part for _, part in _parts(value, "") if type(part) in (str, int, float) and part != ""]
+    return [part for _, part in parts(value) if type(part) in (str, int, float) and part != ""]
 
 
 def past_run(result: Mapping[str, Any]) -> PastRun:

@@ -167,16 +167,8 @@ class Sources:
             if words(name) & notable and mentions(run.task, name)
         ]
         known = [value for value in known if as_text(value).casefold() in text.casefold() or type(value) is not str]
-        taken: dict[tuple[int, int], Any] = {}
-        for start, end, value in sorted(
-            ((a, b, v) for v in known for a, b in spans(text, v)), key=lambda s: s[0] - s[1]
-        ):
-            if all(end <= a or start >= b for a, b in taken):
-                taken[start, end] = value
-        edges = [0, *(edge for span in sorted(taken) for edge in span), len(text)]
-        return [text[a:b] for a, b in zip(edges[::2], edges[1::2], strict=True)], [
-            taken[span] for span in sorted(taken)
-        ]
+        places = [(span, value) for value in known for span in spans(text, value)]
+        return _split(text, sorted(places, key=lambda place: place[0][0] - place[0][1]))
 
     def _gives(self, template: str, number: int, text: str) -> bool:
         known = {**self._results(self.runs[number]), **{name: values[number] for name, values in self._inputs.items()}}
@@ -214,16 +206,15 @@ class Sources:
         return Counter(self._worded(run.task, number) for number, run in enumerate(self.runs)).most_common(1)[0][0]
 
     def _worded(self, task: str, number: int) -> str:
-        taken: dict[tuple[int, int], str] = {}
-        for name, values in sorted(self._inputs.items(), key=lambda item: -len(as_text(item[1][number]))):
-            for start, end in spans(task, values[number]) or spans(task, as_number(values[number])):
-                if all(end <= a or start >= b for a, b in taken) and not re.match(r"\w|\.\w|\[", task[end:], re.A):
-                    taken[start, end] = name
-        edges = [0, *(edge for span in sorted(taken) for edge in span), len(task)]
-        between = [escaped(task[a:b], {TASK, *self._inputs}) for a, b in zip(edges[::2], edges[1::2], strict=True)]
-        return str(
-            between[0] + "".join(f"#{taken[span]}{text}" for span, text in zip(sorted(taken), between[1:], strict=True))
-        )
+        places = [
+            (span, name)
+            for name, values in sorted(self._inputs.items(), key=lambda item: -len(as_text(item[1][number])))
+            for span in spans(task, values[number]) or spans(task, as_number(values[number]))
+            if not re.match(r"\w|\.\w|\[", task[span[1] :], re.A)  # or that would be read as part of the reference
+        ]
+        between, names = _split(task, places)
+        first, *rest = (escaped(text, {TASK, *self._inputs}) for text in between)
+        return str(first + "".join(f"#{name}{text}" for name, text in zip(names, rest, strict=True)))
 
     def answer(self) -> str | None:
         """A template, if the answers show that the model added nothing of its own. Otherwise the solver answers."""
@@ -241,3 +232,13 @@ class Sources:
             if is_plain and not re.search(r"\b(?:which|who|whether|or)\b|哪|还是", self.runs[0].task, re.I)
             else None
         )
+
+
+def _split(text: str, places: list[tuple[tuple[int, int], Any]]) -> tuple[list[str], list[Any]]:
+    """The text between places, and what stands in each. Of two that overlap, the first listed counts."""
+    taken: dict[tuple[int, int], Any] = {}
+    for (start, end), value in places:
+        if all(end <= a or start >= b for a, b in taken):
+            taken[start, end] = value
+    edges = [0, *(edge for span in sorted(taken) for edge in span), len(text)]
+    return [text[a:b] for a, b in zip(edges[::2], edges[1::2], strict=True)], [taken[span] for span in sorted(taken)]

@@ -8,7 +8,7 @@ from wayline.state.errors import AuthorError
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """How a server runs. The flags of `wayline serve` have the same names."""
+    """How a server runs. `wayline serve` has a flag for each, but takes `api_keys` from `WAYLINE_API_KEYS`."""
 
     db: str = field(default="wayline.db", repr=False)
     """A SQLite file, as a path or as `sqlite:///path`. Or, with `temporal`, a `postgresql://` URL."""

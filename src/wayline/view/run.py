@@ -60,13 +60,8 @@ class Run:
         agents = {record.path[0] for record in self.records if record.path}
         shapes = {}
         for name, count in Counter(visit.node for visit in visits).items():
-            kind = (
-                getattr(getattr(nodes, name, None), "kind", "fixed")
-                if self.strategy
-                else "agent"
-                if name in agents
-                else "fixed"
-            )
+            in_workflow = "agent" if name in agents else "fixed"
+            kind = getattr(getattr(nodes, name, None), "kind", "fixed") if self.strategy else in_workflow
             shapes[name] = Shape(f"{name} ×{count}", kind)
         waves = [list(wave) for _, wave in itertools.groupby(visits, key=lambda visit: visit.superstep)]
         taken: Counter[tuple[str, str]] = Counter()
@@ -91,12 +86,8 @@ class Run:
         for record in self.records:
             if isinstance(record, trace.Planned):
                 before = versions.setdefault(record.path, [])
-                kept = (
-                    {id: "done" for id, status in before[-1][1].items() if status == "done"}
-                    if before and not _is_first(record)
-                    else {}
-                )
-                before.append((record, kept))
+                earlier = before[-1][1] if before and not _is_first(record) else {}
+                before.append((record, {id: status for id, status in earlier.items() if status == "done"}))
             elif isinstance(record, trace.StepStarted | trace.StepResult) and record.path in versions:
                 versions[record.path][-1][1][record.step.id] = getattr(record, "status", "running")
         for path, plans in versions.items():

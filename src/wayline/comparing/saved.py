@@ -1,0 +1,44 @@
+"""The file that a comparison's results are kept in: one line of JSON each."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from wayline.records import from_json, to_json
+from wayline.state.errors import AuthorError
+
+FORMAT = 1
+
+
+def keep(path: Path, key: str, score: float, agent: str, result: dict[str, Any]) -> None:
+    entry = {"format": FORMAT, "key": key, "agent": agent, "score": score, "result": to_json(result)}
+    with path.open("ab", buffering=0) as file:  # one write, so that lines do not mix
+        file.write(json.dumps(entry).encode() + b"\n")
+
+
+def saved_lines(path: Path) -> list[dict[str, Any]]:
+    entries = []
+    for number, line in enumerate(path.read_bytes().splitlines(), 1):
+        try:
+            entries.append(json.loads(line))
+        except ValueError:
+            if line.strip() and not b'{"format": '.startswith(line[:11]):
+                entries.append(None)
+            else:
+                continue  # a kill cut it short
+        if not isinstance(entries[-1], dict) or entries[-1].get("format") != FORMAT:
+            raise AuthorError(
+                f"{path}, line {number}: this is not a saved comparison of format {FORMAT}. Name another file."
+            )
+    return entries
+
+
+def load(path: Path) -> dict[str, dict[str, Any]]:
+    """The results by their keys. The file is made, or left ready for its next line."""
+    try:
+        with path.open("ab+") as file:
+            entries = saved_lines(path)
+            file.write(b"\n" * bool(file.tell() and not path.read_bytes().endswith(b"\n")))
+    except OSError as error:
+        raise AuthorError(f"Results cannot be saved in {path}: {error.strerror}.") from None
+    return {entry["key"]: from_json(entry["result"]) for entry in entries}
