@@ -80,6 +80,11 @@ def build_agent(
         raise AuthorError(f"The strategy {strategy.name!r} does not start with a plan. Use 'rewoo' or 'hybrid'.")
     if budget is not None and not isinstance(budget, Budget):
         raise AuthorError("budget must be a Budget, such as Budget(model_calls=10).")
+    if instructions is not None and not isinstance(instructions, str):
+        raise AuthorError("instructions must be text. For a SystemMessage, give its .text.")
+    approved = [approve] if isinstance(approve, str) else list(approve or ())
+    if isinstance(approve, Mapping) or not all(isinstance(name, str) for name in approved):
+        raise AuthorError('approve must be a list of tools\' names, such as approve=["refund"].')
     if isinstance(judge, BaseChatModel):
         models, judge = (
             {"judge": judge, **(models or {})},
@@ -92,7 +97,7 @@ def build_agent(
         instructions=instructions,
         protocol=protocol,
         budget=budget or Budget(),
-        approve=frozenset([approve] if isinstance(approve, str) else approve or ()),
+        approve=frozenset(approved),
         approve_plan=approve_plan,
         judge=judge,
         output=output,

@@ -202,7 +202,7 @@ def decisions_by_id(resume: Any, pending: Sequence[Interrupt]) -> dict[str, Any]
     ids = [question.id for question in pending]
     if _is_by_id(resume):
         if stale := ", ".join(sorted(resume.keys() - ids)):
-            others = f"These are: {', '.join(ids)}." if ids else "None is."
+            others = f"These are: {', '.join(ids)}." if ids else "The thread waits for no decision."
             raise ResumeError(f"The interrupt {stale} is not pending: it is unknown, or was decided already. {others}")
         return dict(resume)
     if not pending:
@@ -212,5 +212,5 @@ def decisions_by_id(resume: Any, pending: Sequence[Interrupt]) -> dict[str, Any]
         return {ids[0]: resume}
     raise ResumeError(
         "A decision must name its interrupt, so that a retry cannot approve another call: "
-        f"Command(resume={{{ids[0]!r}: {{'type': 'approve'}}}})."
+        f'resume with {{"{ids[0]}": {{"type": "approve"}}}}.'
     )

@@ -149,5 +149,6 @@ def _eligible(setup: Setup, scope: Scope) -> dict[str, Tool]:
         name: tool
         for name, tool in setup.tools.items()
         if tool.policy.read_only
-        and not (tool.is_agent or name in scope.run.approve or IDEMPOTENCY_KEY in tool.injected)
+        and getattr(tool.runs, "response_format", "") == "content"  # the journal would not keep an early artifact
+        and not (name in scope.run.approve or IDEMPOTENCY_KEY in tool.injected)
     }

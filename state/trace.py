@@ -96,6 +96,8 @@ class Observation(Record):
     decision: str | None = None
     """What a person decided, for a call that needed approval."""
     read_only: bool = False
+    artifact: Any = None
+    """What a LangChain tool gave beside its content. No model sees it."""
 
 
 @dataclass(kw_only=True)

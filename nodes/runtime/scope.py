@@ -83,6 +83,8 @@ class Scope:
     records: list[Record] = field(default_factory=list)
     charge: Usage | None = None
     """Spending to store with what `remember` stores."""
+    artifact: Any = None
+    """What this branch's tool gave beside its result."""
 
     def log(self, record: R) -> R:
         record.path = self.run.path

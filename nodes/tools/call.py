@@ -60,6 +60,7 @@ async def _call(scope: Scope, tools: Toolbox, id: str, name: str, args: dict[str
     observation = Observation(id=id, tool=name, args=args, status=status, value=plain(value), at=began)
     observation.seconds = ((early and early.ended) or time.time()) - began
     observation.read_only = bool(tool and tool.policy.read_only)
+    observation.artifact = scope.artifact
     observation.decision = decision["type"] if decision else None
     scope.log(observation)
 
@@ -121,6 +122,7 @@ async def _invoke(scope: Scope, ours: Tool, id: str, args: dict[str, Any], timeo
     if isinstance(result, Command):
         raise TypeError("the tool returned a Command, which Wayline does not apply. Return a value instead")
     if isinstance(result, ToolMessage):
+        scope.artifact = plain(result.artifact)
         return "failed" if result.status == "error" else "done", result.text or result.content
     return "done", plain(result)
 

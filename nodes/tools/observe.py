@@ -10,13 +10,14 @@ from wayline.state.trace import Observation
 from wayline.state.values import as_text, call_text, digest
 
 READER = "read_result"
+_READ_ON = "To read on, call"
 _PAGE = 6000
 _BATCH = 4
 """The results of one round share the room of this many."""
 
 
 def tool_message(tools: Toolbox, observation: Observation, among: int = 1) -> ToolMessage:
-    """A long result is kept whole as the message's artifact, which is never sent."""
+    """A long result is kept whole as the message's artifact, which is never sent. The tool's own is in the trace."""
     tool = tools.get(observation.tool)
     room = (tool.policy if tool else ToolPolicy()).max_result
     room = min(room, max(200, room * _BATCH // among))
@@ -30,18 +31,22 @@ def tool_message(tools: Toolbox, observation: Observation, among: int = 1) -> To
         tool_call_id=observation.id,
         name=wire_name(observation.tool),
         status="success" if worked else "error",
-        artifact=whole if len(whole) > room else None,
+        artifact=whole if len(whole) > room else observation.artifact,
         response_metadata={"fingerprint": digest(observation.tool, observation.args, whole)},
     )
 
 
 def _read_on(id: str, start: int, length: int) -> str:
-    return f"\n[{length - start:,} more characters. To read on, call {call_text(READER, {'id': id, 'start': start})}.]"
+    return f"\n[{length - start:,} more characters. {_READ_ON} {call_text(READER, {'id': id, 'start': start})}.]"
 
 
 def with_reader(tools: Toolbox, messages: Sequence[AnyMessage]) -> Toolbox:
     """Offer the reader only once there is something to read."""
-    stored = {m.tool_call_id: m.artifact for m in messages if m.type == "tool" and isinstance(m.artifact, str)}
+    stored = {
+        m.tool_call_id: m.artifact
+        for m in messages
+        if m.type == "tool" and isinstance(m.artifact, str) and _READ_ON in m.text
+    }
     if not stored or READER in tools:
         return tools
 

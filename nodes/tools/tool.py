@@ -16,7 +16,7 @@ from langchain_core.tools import BaseTool, InjectedToolCallId, StructuredTool
 from langchain_core.tools.base import get_all_basemodel_annotations
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langchain_core.utils.json_schema import dereference_refs
-from langgraph.prebuilt import InjectedStore, ToolRuntime
+from langgraph.prebuilt import InjectedState, InjectedStore, ToolRuntime
 from langgraph.pregel import Pregel
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
@@ -28,7 +28,7 @@ from wayline.state.values import as_text, choices, clip, digest
 
 IDEMPOTENCY_KEY = "idempotency_key"
 POLICY = "wayline_policy"
-_INJECTABLE = (ToolRuntime, InjectedStore, InjectedToolCallId)
+_INJECTABLE = (ToolRuntime, InjectedStore, InjectedToolCallId, InjectedState)
 T = TypeVar("T")
 
 
@@ -192,6 +192,11 @@ class Toolbox(dict[str, Tool]):
             tool = _as_tool(given, policies)
             if tool.name in box:
                 raise AuthorError(f"Two tools are named {tool.name!r}. Give each its own name.")
+            if InjectedState in tool.injected.values():
+                raise AuthorError(
+                    f"{tool.name} asks for InjectedState, which a tool does not get. Take the value as an argument, or "
+                    "from ToolRuntime's context."
+                )
             box[tool.name] = tool
         for name in policies.keys() - box.keys() - {"*"}:
             raise AuthorError(f"tool_policy names {name!r}, which is not a tool. {choices(name, box)}")
@@ -243,6 +248,10 @@ def _agent_tool(agent: Any, policies: dict[str, ToolPolicy]) -> Tool:
 
 def _from_function(function: Callable[..., Any]) -> BaseTool:
     name = getattr(function, "__name__", "<lambda>")
+    if isinstance(function, list):
+        raise AuthorError("tools holds a list of tools. Unpack it, as in [calculator, *file_tools(folder)].")
+    if str(getattr(function, "__module__", "")).startswith("wayline.tools") and name.endswith(("_tool", "_tools")):
+        raise AuthorError(f"{name} makes tools, and is not one. Call it, as in {name}(path).")
     if not callable(function) or name == "<lambda>":
         raise AuthorError(f"{function!r} is not a tool. Give a named function, a LangChain tool or an agent.")
     form: dict[str, Any] = {"coroutine" if inspect.iscoroutinefunction(function) else "func": function}

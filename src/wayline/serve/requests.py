@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal, NoReturn, cast
+from typing import Annotated, Any, Literal, NoReturn, cast, get_args
 
 import jsonschema
 from fastapi import HTTPException
@@ -102,10 +102,13 @@ class NewRun(Strict):
     on_completion: Literal["delete", "keep"] = "delete"
     durability: Literal["sync"] = "sync"
 
-    @field_validator("stream_mode")
+    @field_validator("stream_mode", mode="before")
     @classmethod
-    def _as_list(cls, modes: Any) -> Any:
-        return [modes] if isinstance(modes, str) else modes
+    def _as_list(cls, given: Any) -> Any:
+        modes = given if isinstance(given, list) else [given]
+        if any(mode not in get_args(StreamMode) for mode in modes):
+            raise ValueError(f"the modes are {', '.join(get_args(StreamMode))}")
+        return modes
 
 
 def refuse(message: str, status: int = 422) -> NoReturn:
