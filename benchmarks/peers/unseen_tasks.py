@@ -5,94 +5,95 @@ from typing import Any
 from benchmarks.peers.tools import calculator, look_up
 
 
-def species_of(animal: str) -> str:
-    """The species of an animal, given its name."""
-    return look_up({"Pablo": "tapir", "Nuri": "okapi", "Tilda": "walrus", "Otto": "llama"}, animal)
-
-
-def weight(animal: str) -> int:
-    """How much an animal weighs, in kilograms."""
-    return look_up({"Pablo": 214, "Nuri": 268, "Tilda": 835, "Otto": 142}, animal)
-
-
-def care_sheet(species: str) -> dict[str, Any]:
-    """A species' enclosure, food and kilograms of food per day."""
-    sheets = {
-        "tapir": ("Riverbank", "fruit", 13),
-        "okapi": ("Thicket", "leaves", 19),
-        "walrus": ("Lagoon", "clams", 32),
-        "llama": ("Hilltop", "hay", 4),
+def get_painting(title: str) -> dict[str, Any]:
+    """A painting's artist, room and width in centimetres."""
+    paintings = {
+        "Solitude": ("Varga", "Rotunda", 126),
+        "Lanterns": ("Quintero", "Atrium", 84),
+        "Thaw": ("Ishida", "Loggia", 203),
     }
-    return dict(zip(("enclosure", "food", "kilograms_per_day"), look_up(sheets, species), strict=True))
+    return dict(zip(("artist", "room", "width_cm"), look_up(paintings, title), strict=True))
 
 
-def keeper(enclosure: str) -> str:
-    """The keeper who looks after an enclosure."""
-    return look_up({"Riverbank": "Okafor", "Thicket": "Lindqvist", "Lagoon": "Marchetti", "Hilltop": "Sato"}, enclosure)
+def insured_value(title: str) -> int:
+    """The amount that a painting is insured for, in euros."""
+    return look_up({"Solitude": 7400, "Lanterns": 15200, "Thaw": 4650}, title)
 
 
-def food_cost(food: str) -> float:
-    """What one kilogram of a food costs, in dollars."""
-    return look_up({"fruit": 6, "leaves": 3, "clams": 11, "hay": 2}, food)
+def agent_of(artist: str) -> str:
+    """The agent who represents an artist."""
+    return look_up({"Varga": "Pemberton", "Quintero": "Adeyemi", "Ishida": "Rasmussen"}, artist)
 
 
-ZOO: list[tuple[Any, ...]] = [
-    ("How much do Pablo and Nuri weigh together?", 482),
-    ("In which enclosure does Tilda live?", "Lagoon"),
-    ("What would 45 kilograms of clams cost?", 495),
-    ("Who is the keeper of the enclosure where the okapi lives?", "Lindqvist"),
-    ("How much heavier is Tilda than Otto?", 693),
-    ("How many kilograms of food does Nuri get a day?", 19),
-    ("Who is lighter, Nuri or Pablo? Give only the name.", "Pablo", "Nuri"),
-    ("How many kilograms of food does a tapir eat in 7 days?", 91),
-    ("Which keeper looks after Pablo's enclosure?", "Okafor"),
-    ("What is the average weight of Otto and Nuri?", 205),
-    ("What does it cost to feed a walrus for one day?", 352),
-    ("What does a kilogram of the food that the walrus eats cost?", 11),
+def commission(agent: str) -> float:
+    """What an agent charges for one sale, in euros."""
+    return look_up({"Pemberton": 340, "Adeyemi": 515, "Rasmussen": 275}, agent)
+
+
+def room_rent(room: str) -> float:
+    """The cost of renting a room for one evening, in euros."""
+    return look_up({"Rotunda": 860, "Atrium": 1240, "Loggia": 390}, room)
+
+
+GALLERY: list[tuple[Any, ...]] = [
+    ("Who is the agent of the artist who painted Thaw?", "Rasmussen"),
+    ("How much are Solitude and Lanterns insured for in total?", 22600),
+    ("What would it cost to rent the Loggia for 6 evenings?", 2340),
+    ("How many centimetres wider is Thaw than Lanterns?", 119),
+    ("What does an evening cost in the room where Solitude hangs?", 860),
+    ("How much does Quintero's agent charge for a sale?", 515),
+    ("Which painting is insured for more, Thaw or Solitude? Give only its title.", "Solitude", "Thaw"),
+    ("What is the average rent for an evening of the Rotunda and the Atrium?", 1050),
+    ("What does the agent of the artist behind Solitude charge for one sale?", 340),
+    ("How much less does Rasmussen charge for a sale than Adeyemi?", 240),
+    ("I want the Atrium for 2 evenings and the Rotunda for 3. What is my bill?", 5060),
+    ("Which agent represents the painter of Lanterns?", "Adeyemi"),
 ]
 
 
-def get_song(title: str) -> dict[str, Any]:
-    """A song's band, length in seconds and number of plays."""
-    songs = {
-        "Undertow": ("Foxglove", 247, 5300),
-        "Daybreak": ("Tinsel", 183, 8750),
-        "Embers": ("Mosaic", 316, 2140),
+def skipper_of(boat: str) -> str:
+    """The name of a boat's skipper."""
+    return look_up({"Petrel": "Halvard", "Marigold": "Noor", "Corsair": "Emeka", "Juniper": "Sabine"}, boat)
+
+
+def years_at_sea(skipper: str) -> int:
+    """How many years a skipper has been sailing."""
+    return look_up({"Halvard": 31, "Noor": 9, "Emeka": 23, "Sabine": 16}, skipper)
+
+
+def boat_details(boat: str) -> dict[str, Any]:
+    """A boat's pier, length in feet and fuel tank size in litres."""
+    boats = {
+        "Petrel": ("Ropewalk", 44, 380),
+        "Marigold": ("Saltside", 28, 145),
+        "Corsair": ("Beacon", 67, 920),
+        "Juniper": ("Saltside", 36, 260),
     }
-    return dict(zip(("band", "seconds", "plays"), look_up(songs, title), strict=True))
+    return dict(zip(("pier", "length_feet", "tank_litres"), look_up(boats, boat), strict=True))
 
 
-def label_of(band: str) -> str:
-    """The record label that a band is signed to."""
-    return look_up({"Foxglove": "Redwax", "Tinsel": "Halcyon", "Mosaic": "Bluenoise"}, band)
+def mooring_fee(pier: str) -> float:
+    """The fee for mooring at a pier for one night, in dollars."""
+    return look_up({"Ropewalk": 47, "Saltside": 35, "Beacon": 83}, pier)
 
 
-def founder(label: str) -> str:
-    """The person who founded a record label."""
-    return look_up({"Redwax": "Castellano", "Halcyon": "Whitlock", "Bluenoise": "Devereux"}, label)
-
-
-def concert_fee(band: str) -> float:
-    """What a band charges for one concert, in euros."""
-    return look_up({"Foxglove": 1450, "Tinsel": 2600, "Mosaic": 980}, band)
-
-
-MUSIC: list[tuple[Any, ...]] = [
-    ("Who founded the label that Tinsel is signed to?", "Whitlock"),
-    ("How many seconds do the songs Undertow and Daybreak last together?", 430),
-    ("What would Foxglove charge for 4 concerts?", 5800),
-    ("Which label is the band behind the song Embers signed to?", "Bluenoise"),
-    ("How many more plays does Daybreak have than Embers?", 6610),
-    ("What does the band that recorded Daybreak charge for a concert?", 2600),
-    ("Which song is longer, Embers or Undertow? Give only its title.", "Embers", "Undertow"),
-    ("I want one concert each from Foxglove, Tinsel and Mosaic. What does that come to?", 5030),
-    ("Who is the founder of the label of the band that plays Undertow?", "Castellano"),
-    ("If I listen to Embers 3 times in a row, how many seconds does that take?", 948),
-    ("How much less does Mosaic charge for a concert than Foxglove?", 470),
-    ("What do I pay for 2 concerts by Tinsel and 3 by Mosaic?", 8140),
+MARINA: list[tuple[Any, ...]] = [
+    ("For how many years has the skipper of the Corsair been sailing?", 23),
+    ("How many litres do the fuel tanks of the Petrel and the Juniper hold together?", 640),
+    ("What would 8 nights at the Ropewalk pier cost me?", 376),
+    ("How much is a night at the pier where the Marigold is moored?", 35),
+    ("By how many feet is the Corsair longer than the Marigold?", 39),
+    ("Who has been sailing longer, Emeka or Sabine? Give only the name.", "Emeka", "Sabine"),
+    ("How many years at sea do Halvard, Noor and Sabine have between them?", 56),
+    ("What does it cost to keep the Corsair at its pier for 5 nights?", 415),
+    ("How many years of sailing does the Juniper's skipper have?", 16),
+    ("How much more does a night cost at the Beacon pier than at Saltside?", 48),
+    ("If I fill the Marigold's tank from empty 3 times, how many litres is that?", 435),
+    ("What is the nightly fee at the Petrel's pier?", 47),
 ]
+
 
 UNSEEN: dict[str, tuple[list[Any], list[Any]]] = {
-    "zoo": ([species_of, weight, care_sheet, keeper, food_cost, calculator], ZOO),
-    "music": ([get_song, label_of, founder, concert_fee, calculator], MUSIC),
+    "gallery": ([get_painting, insured_value, agent_of, commission, room_rent, calculator], GALLERY),
+    "marina": ([skipper_of, years_at_sea, boat_details, mooring_fee, calculator], MARINA),
 }
