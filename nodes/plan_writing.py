@@ -54,7 +54,7 @@ def _for_lines(setup: Setup, state: AgentState, scope: Scope, finished: dict[str
         known = [report(_unexplained(results, calls, tools), tools, 300)]
     else:
         known = [report(finished, tools, 300), clip(state.get("setback", ""), 400)]
-    text = "\n\n".join(filter(None, [traits.listing(tools), *known, task]))
+    text = "\n\n".join(filter(None, [traits.listing(tools, calls), *known, task]))
     wording = " ".join([setup.instructions or "", *known * (not has_failed), task.replace("Task: ", "")])
     grammar = plan_grammar(tools, setup.strategy.steps, wording, list(results.values()) if has_failed else (), calls)
     messages = [*as_turns(None, _line_examples(setup)), *briefed(state, text)]

@@ -6,6 +6,7 @@ from typing import Any, cast
 from langchain_core.messages import AIMessage, AnyMessage
 
 from wayline.nodes.conversation import identified, lessons_text
+from wayline.nodes.evidence import observed
 from wayline.nodes.llm.prompts import CANNOT
 from wayline.nodes.llm.protocols import next_turn
 from wayline.nodes.llm.reply import Reply, ToolRequest
@@ -33,7 +34,8 @@ async def think(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     rules = [prompts.react if thinks else prompts.act, prompts.step * bool(setup.depth), lessons_text(state)]
     task = next(m for m in reversed(messages[: state["progress"].first_message + 1]) if m.type == "human")
     request = setup.request("executor", " ".join(filter(None, rules)), messages, task=task)
-    turn, reply = await next_turn(scope, request, setup.protocol, tools, prompts, thinks)
+    calls = [call for call in observed(state, scope.run.path) if call.path == scope.run.path]
+    turn, reply = await next_turn(scope, request, setup.protocol, tools, prompts, thinks, calls)
     for text in turn.repairs:
         scope.log(Repair(text=text))
     if turn.thought and thinks:

@@ -6,7 +6,6 @@ The conversation is always stored as native messages. The other two protocols re
 import itertools
 import json
 import re
-from collections import Counter
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -21,7 +20,7 @@ from wayline.nodes.llm.prompts import Prompts
 from wayline.nodes.llm.reply import CUT_OFF, Reply, call_in, stray_calls
 from wayline.nodes.llm.small import traits
 from wayline.nodes.llm.small.examples import LINE_TURNS
-from wayline.nodes.llm.small.turns import turn_grammar
+from wayline.nodes.llm.small.turns import hidden, turn_grammar
 from wayline.nodes.llm.structured import ask_in_grammar, ask_json
 from wayline.nodes.llm.text_form import Turn, answer_so_far, parse_text, turn_of
 from wayline.nodes.runtime.scope import Scope
@@ -29,14 +28,20 @@ from wayline.nodes.tools.tool import Toolbox
 from wayline.state.errors import ReplyError
 from wayline.state.literals import find_object
 from wayline.state.references import structured
-from wayline.state.trace import Repair
+from wayline.state.trace import Observation, Repair
 from wayline.state.values import as_text, call_text, passages
 
 Protocol = Literal["auto", "native", "json", "text"]
 
 
 async def next_turn(
-    scope: Scope, request: Request, protocol: Protocol, tools: Toolbox, prompts: Prompts, thinks: bool
+    scope: Scope,
+    request: Request,
+    protocol: Protocol,
+    tools: Toolbox,
+    prompts: Prompts,
+    thinks: bool,
+    calls: list[Observation],
 ) -> tuple[Turn, Reply]:
     """Ask for the next calls or the answer. `auto` is native until the endpoint shows that it cannot do that."""
     facts = facts_of(request.model)
@@ -48,7 +53,7 @@ async def next_turn(
                 raise
             scope.log(Repair(text=f"Switched to the json protocol. {error}"))
     fits_grammar = protocol == "auto" and facts.grammar and thinks and traits.can_write(tools)
-    if fits_grammar and (found := await _in_grammar(scope, request, tools, prompts)):
+    if fits_grammar and (found := await _in_grammar(scope, request, tools, prompts, calls)):
         return found
     if protocol == "text":
         request = _rendered(request, "text", prompts.text_format if thinks else prompts.text_format_act, tools, thinks)
@@ -89,31 +94,30 @@ async def _native(scope: Scope, request: Request, tools: Toolbox) -> tuple[Turn,
     return await ask(scope, replace(request, tools=declarations, visible=_prose_so_far, verbatim=True), read)
 
 
-async def _in_grammar(scope: Scope, request: Request, tools: Toolbox, prompts: Prompts) -> tuple[Turn, Reply] | None:
-    work = list(itertools.takewhile(lambda message: message is not request.task, reversed(request.messages)))[::-1]
-    seen = " ".join(text_of(message) for message in work if isinstance(message, ToolMessage)) if work else None
-    task = " ".join(
-        text_of(message)
-        for message in request.messages[: len(request.messages) - len(work)]
-        if message.type != "system"
-    )
-    options = {"grammar": turn_grammar(tools, task, seen, _spent(work))}
-    request = _rendered(request, "calls", prompts.text_format_calls, tools, thinks=True)
-    return await ask_in_grammar(
-        scope, replace(request, options=options, visible=answer_so_far), lambda r: (_read_text(r), r)
-    )
+async def _in_grammar(
+    scope: Scope, request: Request, tools: Toolbox, prompts: Prompts, calls: list[Observation]
+) -> tuple[Turn, Reply] | None:
+    """If the last call's error was hidden and the model gives up, it answers again with the error before it."""
+    before = list(itertools.takewhile(lambda message: message is not request.task, request.messages))
+    task = " ".join(text_of(m) for m in [*before, request.task] if m and m.type != "system")
+
+    async def ask_with(messages: list[AnyMessage], grammar: str, **changes: Any) -> tuple[Turn, Reply] | None:
+        shown = _rendered(replace(request, messages=messages), "calls", prompts.text_format_calls, tools, thinks=True)
+        shown = replace(shown, options={"grammar": grammar}, **changes)
+        return await ask_in_grammar(scope, shown, lambda reply: (_read_text(reply), reply))
+
+    if ids := hidden(calls, tools):
+        kept = [message for message in request.messages if not _is_about(message, ids)]
+        found = await ask_with(kept, turn_grammar(tools, task, calls, opens=len(ids) == len(calls)))
+        if not found or found[0].calls or calls[-1].id not in ids:
+            return found
+    return await ask_with(request.messages, turn_grammar(tools, task, calls, opens=not calls), visible=answer_so_far)
 
 
-def _spent(work: list[AnyMessage]) -> list[tuple[str, dict[str, Any]]]:
-    """The calls that have failed, or have given the same result twice."""
-    calls = {call["id"]: call for message in work if isinstance(message, AIMessage) for call in message.tool_calls}
-    results = [message for message in work if isinstance(message, ToolMessage)]
-    seen = Counter(result.response_metadata.get("fingerprint") for result in results)
-    return [
-        (calls[result.tool_call_id]["name"], calls[result.tool_call_id]["args"])
-        for result in results
-        if result.status == "error" or seen[result.response_metadata.get("fingerprint")] > 1
-    ]
+def _is_about(message: AnyMessage, ids: set[str]) -> bool:
+    if isinstance(message, AIMessage):
+        return any(call["id"] in ids for call in message.tool_calls)
+    return isinstance(message, ToolMessage) and message.tool_call_id in ids
 
 
 def _prose_so_far(text: str) -> str:

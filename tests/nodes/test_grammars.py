@@ -14,6 +14,7 @@ from tests.kit import records
 from tests.mock_server import Raw, Status
 from wayline import Plan, Step, Strategy, build_agent
 from wayline.errors import PlanError
+from wayline.events import Observation
 from wayline.nodes import Toolbox
 from wayline.nodes.llm.facts import is_small
 from wayline.nodes.llm.small.lines import read_lines, write_lines
@@ -152,9 +153,15 @@ def test_a_models_size_is_read_from_its_name(name, small):
     ("item", "allowed"), [("lamps", False), ("r]g", False), ("lamp", True), ("lampshade", True), ("x", True)]
 )
 def test_a_spent_call_cannot_be_written_again(item, allowed):
-    grammar = turn_grammar(TOOLS, TASK, "", [("price", {"item": "lamps"}), ("price", {"item": "r]g"})])
+    grammar = turn_grammar(
+        TOOLS, TASK, [seen("price", "down", "failed", item=each) for each in ("lamps", "r]g")], opens=False
+    )
     assert allows(grammar, f'Thought: Hmm.\nAction: price(item="{item}")') == allowed
     assert allows(grammar, f'Thought: Hmm.\nAction: buyer(id="{item}")')
+
+
+def seen(tool, value, status="done", **args):
+    return Observation(id="1", tool=tool, args=args, value=value, status=status)
 
 
 def obeying(*replies):
@@ -295,7 +302,7 @@ def test_a_small_model_on_llama_cpp_is_noticed_and_a_refused_grammar_is_given_up
 
 
 @pytest.mark.parametrize(
-    ("seen", "text", "allowed"),
+    ("result", "text", "allowed"),
     [
         (None, 'Given: "A7" is an order. Look.\nAction: order(id="A7")', True),
         (None, 'Given: "A7" is an order. Look.\nAction: price(item="A7")', False),
@@ -303,8 +310,32 @@ def test_a_small_model_on_llama_cpp_is_noticed_and_a_refused_grammar_is_given_up
         ("34", 'Add.\nAction: calculator(expression="34 + 10")', False),
     ],
 )
-def test_a_turn_starts_from_what_is_given_and_adds_only_what_it_has_seen(seen, text, allowed):
-    assert allows(turn_grammar(TOOLS, TASK, seen), f"Thought: {text}") == allowed
+def test_a_turn_starts_from_what_is_given_and_adds_only_what_it_has_seen(result, text, allowed):
+    calls = [seen("price", result, item="lamp")] * bool(result)
+    assert allows(turn_grammar(TOOLS, TASK, calls, opens=not calls), f"Thought: {text}") == allowed
+
+
+def test_react_takes_its_turn_again_after_an_unknown_name_and_answers_only_after_seeing_the_error(server):
+    def stock(item: str) -> int:
+        raise ValueError(f"{item} is unknown. Try Rug")
+
+    wrong = 'Thought: Given: "A7" is an item. Look.\nAction: stock(item="A7")'
+    script = obeying(
+        wrong, "Thought: Given: nothing. Guess.\nFinal Answer: 5", "Thought: It failed.\nFinal Answer: Unknown."
+    )
+    model = server.model(script, grammar=True, native_tools=False)
+    assert build_agent(model, [stock, order]).invoke({"task": "How many of A7?"})["answer"] == "Unknown."
+    first, again, last = server.requests
+    assert first["messages"] == again["messages"] and "A7 is unknown" in last["messages"][-1]["content"]
+    assert allows(again["grammar"], 'Thought: Given: "A7" is an order. Look.\nAction: order(id="A7")')
+    assert not allows(again["grammar"], wrong)
+    assert not allows(last["grammar"], 'Thought: Hmm.\nAction: order(id="Rug")')
+
+
+@pytest.mark.parametrize(("task", "allowed"), [("What are they together?", False), ("What is each?", True)])
+def test_figures_are_combined_by_the_calculator_and_not_in_the_models_head(task, allowed):
+    calls = [seen("price", 34, item="lamp"), seen("price", 115, item="rug")]
+    assert allows(turn_grammar(TOOLS, task, calls, opens=False), "Thought: Done.\nFinal Answer: 140") == allowed
 
 
 def test_a_small_model_reads_search_results_as_prose_and_each_once(server):

@@ -32,7 +32,8 @@ class Givens:
         for call in calls:
             for parameter, value in turned_down(call, tools).items():
                 self.refused.setdefault(kind_of(tools[call.tool], parameter), set()).add(value)
-                if _PLURAL.fullmatch(value):
+                lists_others = ", " in call.value and not respelled(call, tools)
+                if _PLURAL.fullmatch(value) and not lists_others:
                     self.phrases = [phrase for phrase in self.phrases if not _holds(phrase, value)]
                 elif len(call.args) == 1:
                     self.misused.add(call.tool)

@@ -137,10 +137,13 @@ class _Rules:
 
 
 def _exhausted(ran: Sequence[StepResult], tools: Toolbox) -> set[str]:
-    """Arithmetic that failed lacked a figure, which none of the tools that were called has given."""
-    called = {result.step.tool: result.status for result in ran if result.status != "skipped"}
-    lacks_figure = any(computes(tool) and called.get(name) == "failed" for name, tool in tools.items())
-    return {name for name in tools if name in called and lacks_figure}
+    """The tools that were called, if arithmetic failed on a field that sounds like another tool's result."""
+    called = {result.step.tool or "" for result in ran if result.status != "skipped"}
+    sums = [r.step for r in ran if r.status == "failed" and (tool := tools.get(r.step.tool or "")) and computes(tool)]
+    others = " ".join(f"{name} {tool.description}" for name, tool in tools.items() if name not in called)
+    return (
+        called if any(traits.shares_a_word(" ".join(map(str, step.args.values())), others) for step in sums) else set()
+    )
 
 
 def _key(results: tuple[Gives, ...]) -> str:

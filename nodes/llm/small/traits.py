@@ -3,9 +3,11 @@
 import keyword
 import re
 from collections import Counter
+from collections.abc import Sequence
 from typing import Literal
 
 from wayline.nodes.tools.tool import Tool, Toolbox
+from wayline.state.trace import Observation
 
 Gives = Literal["number", "text", "either", "fields", "unknown"]
 
@@ -88,8 +90,9 @@ def _words(text: str) -> list[str]:
     return [word for word in re.findall(r"[^\W\d_]{2,}", text.lower()) if not _FILLER.fullmatch(word)]
 
 
-def listing(tools: Toolbox) -> str:
+def listing(tools: Toolbox, calls: Sequence[Observation] = ()) -> str:
     """Without the types, which the grammar holds. A calculator is first, or every plan would end with it."""
+    seen = {call.tool: list(call.value)[:12] for call in calls if isinstance(call.value, dict)}
 
     def line(tool: Tool) -> str:
         notes = [
@@ -97,7 +100,9 @@ def listing(tools: Toolbox) -> str:
             for name, p in tool.parameters.items()
             if isinstance(p, dict) and (about := p.get("description") or p.get("enum"))
         ]
-        fields = f" Gives {', '.join(known)}." if (known := tool.returns.get("properties")) else ""
+        fields = (
+            f" Gives {', '.join(known)}." if (known := tool.returns.get("properties") or seen.get(tool.name)) else ""
+        )
         return f"- {tool.name}({', '.join(tool.parameters)}): {tool.description}{';'.join(notes)}{fields}"
 
     return "\n".join(["Tools:", *map(line, sorted(tools.values(), key=computes, reverse=True))])

@@ -1,42 +1,78 @@
 """The grammar of one ReAct turn, in the text protocol."""
 
+import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any
+from functools import partial
 
 from wayline.nodes.llm.small import gbnf
 from wayline.nodes.llm.small.gbnf import arithmetic, either, quoted
-from wayline.nodes.llm.small.givens import Givens
-from wayline.nodes.llm.small.traits import computes
+from wayline.nodes.llm.small.givens import Givens, respelled, turned_down
+from wayline.nodes.llm.small.traits import computes, is_prose, kind_of
 from wayline.nodes.tools.tool import Tool, Toolbox
+from wayline.state.trace import Observation
+from wayline.state.values import as_text, digest
+from wayline.state.wording import as_number
+
+_COMBINES = re.compile(r"\b(how .* than|together|in all|in total|combined|sum|average|difference)\b", re.I)
 
 
-def turn_grammar(tools: Toolbox, task: str, seen: str | None = None, spent: Sequence[tuple[str, Any]] = ()) -> str:
-    """`seen` is what tools have given, and None before the first call.
+def turn_grammar(tools: Toolbox, task: str, calls: Sequence[Observation] = (), *, opens: bool = True) -> str:
+    """The turn that `opens` says what is given. Once a name is turned down, names come from the task or results."""
+    seen = " ".join(as_text(call.value) for call in calls if call.status == "done")
+    givens, figures = Givens(tools, task, calls), gbnf.figures(task, seen)
+    names = [*givens.phrases, *gbnf.phrases(seen), *(name for c in calls for name in respelled(c, tools).values())]
+    is_lost = bool(calls) and calls[-1].tool in givens.misused and bool(turned_down(calls[-1], tools))
+    not_next = calls[-1].tool if is_lost and not respelled(calls[-1], tools) else ""
 
-    `spent` are calls that can bring nothing new. Those with one short text as their argument cannot be written again.
-    """
-    givens, figures = Givens(tools, task), gbnf.figures(task, seen or "")
-
-    def action(tool: Tool) -> str:
-        used = [list(args.values()) for name, args in spent if name == tool.name]
-        texts = [each[0] for each in used if len(each) == 1 and isinstance(each[0], str) and len(each[0]) < 80]
-        text = "sum" if computes(tool) else f'"\\"" {_other_than(["", *texts])}' if texts else "text"
-        return f'"Action: " {gbnf.call(tool, lambda _: text)}'
+    def text(tool: Tool, parameter: str) -> str:
+        if computes(tool):
+            return "sum"
+        if givens.refused and not is_prose(tool, parameter):
+            return f'"\\"" {gbnf.any_of(givens.of_kind(kind_of(tool, parameter), names) or ["it"])} "\\""'
+        return f'"\\"" {_other_than(["", *spent])}' if (spent := _spent(tool, calls)) else "text"
 
     def then(offered: Iterable[Tool]) -> str:
-        actions = (action(tool) for tool in offered if figures or seen or not computes(tool))
-        return f'words "\\n" {either(*actions, "answer")}'
+        able = [tool for tool in offered if tool.name != not_next and (figures or seen or not computes(tool))]
+        actions = (f'"Action: " {gbnf.call(tool, partial(text, tool))}' for tool in able)
+        return f'words "\\n" {either(*actions, "answer" * (not able or not _needs_a_sum(tools, task, calls)))}'
 
     openings = [f'{each.rule} ". " {then(each.tools)}' for each in givens.openings()]
     first = '"Given: " ' + either(*openings, f'"nothing. " {then(tools.values())}')
     rules = {
-        "root": f'"Thought: " {first if seen is None else then(tools.values())}',
+        "root": f'"Thought: " {first if opens else then(tools.values())}',
         "answer": '"Final Answer: " .+',
         "sum": f'"\\"" {arithmetic("term")} "\\""',
         "term": f'figure | "(" {arithmetic("figure")} ")"',
         "figure": figures or "number",
     }
     return gbnf.written(rules | givens.rules())
+
+
+def hidden(calls: Sequence[Observation], tools: Toolbox) -> set[str]:
+    """The ids of the first two calls with a name that was turned down, as long as there are no more.
+
+    Shown such an error, a small model goes on with any name that the error lists. So it takes the turn again.
+    """
+    ids = {call.id for call in calls if turned_down(call, tools)}
+    return ids if len(ids) <= 2 else set()
+
+
+def _needs_a_sum(tools: Toolbox, task: str, calls: Sequence[Observation]) -> bool:
+    """Whether the task asks to combine figures, two have been looked up, and a calculator has not been tried."""
+    unused = any(map(computes, tools.values())) and not any(computes(tools[c.tool]) for c in calls if c.tool in tools)
+    figures = [call for call in calls if call.status == "done" and as_number(call.value) is not None]
+    return unused and len(figures) > 1 and bool(_COMBINES.search(task))
+
+
+def _spent(tool: Tool, calls: Sequence[Observation]) -> list[str]:
+    """The short texts that have failed as a tool's one argument, or have given the same result twice."""
+    own = [call for call in calls if call.tool == tool.name and len(call.args) == 1]
+    counts = Counter(digest(call.args, call.value) for call in own)
+    used = [
+        value for c in own if c.status != "done" or counts[digest(c.args, c.value)] > 1 for value in c.args.values()
+    ]
+    return [value for value in used if isinstance(value, str) and len(value) < 80]
 
 
 def _other_than(texts: list[str]) -> str:
