@@ -7,6 +7,7 @@ from langchain_core.messages import AIMessage, AnyMessage
 
 from wayline.nodes.conversation import identified, lessons_text
 from wayline.nodes.evidence import observed
+from wayline.nodes.llm.facts import facts_of
 from wayline.nodes.llm.prompts import CANNOT
 from wayline.nodes.llm.protocols import next_turn
 from wayline.nodes.llm.reply import Reply, ToolRequest
@@ -34,7 +35,8 @@ async def think(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     rules = [prompts.react if thinks else prompts.act, prompts.step * bool(setup.depth), lessons_text(state)]
     task = next(m for m in reversed(messages[: state["progress"].first_message + 1]) if m.type == "human")
     request = setup.request("executor", " ".join(filter(None, rules)), messages, task=task)
-    calls = [call for call in observed(state, scope.run.path) if call.path == scope.run.path]
+    made = observed(state, scope.run.path) if facts_of(request.model).grammar else []  # only a grammar needs them
+    calls = [call for call in made if call.path == scope.run.path]
     turn, reply = await next_turn(scope, request, setup.protocol, tools, prompts, thinks, calls)
     for text in turn.repairs:
         scope.log(Repair(text=text))
