@@ -66,6 +66,16 @@ def test_results_become_references_and_the_task_becomes_inputs(frozen):
     assert Plan.parse(frozen.to_yaml()) == frozen
 
 
+def test_an_argument_that_the_task_has_in_the_plural_is_an_input():
+    runs = [
+        past(f"Find some {word}.", call("search", query=query), "nothing of use")
+        for word, query in [("bolts", "bolt"), ("boxes", "box")]
+    ]
+    frozen = freeze(runs)
+    assert (frozen.task, frozen.steps) == ("Find some #query.", [step("E1", "search", query="#query")])
+    assert any("singular" in note for note in frozen.notes)
+
+
 @pytest.mark.parametrize(
     "input", [{"inputs": {"city": "New York", "city2": "Oslo"}}, {"task": "How much warmer is New York than Oslo?"}]
 )

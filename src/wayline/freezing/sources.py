@@ -45,14 +45,13 @@ class Sources:
     def _argument(self, values: list[Any], name: str, tool: str) -> Any:
         first, where = values[0], f"{name} of {tool}"
         constant = all(same(value, first) for value in values)
-        in_task = all(
-            mentions(run.task, value) or mentions(run.task, as_number(value))
-            for run, value in zip(self.runs, values, strict=True)
-        )
+        in_task = all(_places(run.task, value) for run, value in zip(self.runs, values, strict=True))
         found = self._references(values, name)
         if in_task:
             if found and constant and not any(reference.endswith(name) for reference in found):
                 self.notes.append(f"{where} is both in the task and in {found[0]}. It is taken from the task.")
+            if not mentions(self.runs[0].task, first) and as_number(first) is None:
+                self.notes.append(f"{where} was in the singular. It will be given as the task has it.")
             return f"#{self._input(values, name)}"
         if found and (len({reference.rpartition("]")[0] for reference in found}) > 1 or self._was_picked(found[0])):
             self.notes.append(
@@ -209,7 +208,7 @@ class Sources:
         places = [
             (span, name)
             for name, values in sorted(self._inputs.items(), key=lambda item: -len(as_text(item[1][number])))
-            for span in spans(task, values[number]) or spans(task, as_number(values[number]))
+            for span in _places(task, values[number])
             if not re.match(r"\w|\.\w|\[", task[span[1] :], re.A)  # or that would be read as part of the reference
         ]
         between, names = _split(task, places)
@@ -232,6 +231,12 @@ class Sources:
             if is_plain and not re.search(r"\b(?:which|who|whether|or)\b|哪|还是", self.runs[0].task, re.I)
             else None
         )
+
+
+def _places(task: str, value: Any) -> list[tuple[int, int]]:
+    """Where a value stands in the task: as it is, as a number, or as a word in the plural."""
+    plurals = [f"{value}s", f"{value}es"] if isinstance(value, str) and len(value) > 2 else []
+    return next(filter(None, (spans(task, form) for form in (value, as_number(value), *plurals))), [])
 
 
 def _split(text: str, places: list[tuple[tuple[int, int], Any]]) -> tuple[list[str], list[Any]]:
