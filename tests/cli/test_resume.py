@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 
 from tests.kit import plan, step
 from tests.mock_server import calls, tool_call
@@ -27,8 +28,9 @@ def test_approvals_are_asked_at_the_terminal_and_wait_if_nobody_answers(wayline,
 def test_ctrl_c_prints_the_command_that_goes_on(wayline, server, tmp_path):
     fixed = plan(step("E1", "mail", to="ann"), step("E2", "wait", after=["E1"]))
     server.script = [json.dumps(fixed.to_data()), "All done."]
-    args = ["run", "go", "--tools", "tools.py", "--strategy", "rewoo"]
-    with subprocess.Popen([sys.executable, "-m", "wayline", *args], stderr=subprocess.PIPE, text=True) as process:
+    command = [sys.executable, "-m", "wayline", "run", "go", "--tools", "tools.py", "--strategy", "rewoo"]
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background jobs inherit it as ignored
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=heed) as process:
         while not (tmp_path / "waiting").exists() and process.poll() is None:
             time.sleep(0.02)
         process.send_signal(signal.SIGINT)
