@@ -13,7 +13,7 @@ from langgraph_sdk import get_sync_client
 
 from benchmarks.cluster import Cluster
 from benchmarks.processes import Server
-from tests.stored import graphs
+from tests.stored import graphs, nested
 from tests.stored.write import HERE, NAMES, SPECS, TASK
 from wayline import Plan, build_agent, draw
 from wayline.testing import ScriptedModel
@@ -51,6 +51,16 @@ def test_a_paused_thread_resumes_and_repeats_nothing(stored, tmp_path, name):
     assert (result["answer"], graphs.calls, result["usage"].tool_calls) == ("Refunded 40.", ["refund A7 40"], 2)
     assert [record.value for record in result["trace"] if record.kind == "observation"] == [40, "refunded 40"]
     assert "refunded 40" in draw(result).html
+
+
+@pytest.mark.parametrize("name", nested.NAMES)
+def test_a_thread_paused_in_an_agent_step_or_a_workflow_resumes_and_repeats_nothing(stored, tmp_path, name):
+    with SqliteSaver.from_conn_string(restored(stored / "nested.sql", tmp_path / "db")) as saver:
+        graph, config = getattr(nested, name).copy({"checkpointer": saver}), {"configurable": {"thread_id": name}}
+        (question,) = graph.get_state(config).interrupts
+        result = graph.invoke(Command(resume={question.id: APPROVE}), config)
+    assert (result["answer"], graphs.calls) == ("Refunded 40.", ["refund A7 40"])
+    assert [record.value for record in result["trace"] if record.kind == "observation"][-2:] == [40, "refunded 40"]
 
 
 def test_the_command_line_resumes_from_its_recipe(stored, tmp_path):

@@ -12,11 +12,12 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
+from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph_sdk import get_sync_client
 
 from benchmarks.cluster import Cluster, program
 from benchmarks.processes import Server
-from tests.stored import graphs
+from tests.stored import graphs, nested
 from wayline import compare, freeze
 
 HERE = Path(__file__).parent
@@ -36,7 +37,16 @@ def pause_runs(server):
             assert client.runs.wait(name, name, input={"task": TASK}, if_not_exists="create")["__interrupt__"]
 
 
+def write_nested(target, scratch):
+    with SqliteSaver.from_conn_string(str(scratch / "nested.db")) as saver:
+        for name in nested.NAMES:
+            graph = getattr(nested, name).copy({"checkpointer": saver})
+            assert graph.invoke({"task": TASK}, {"configurable": {"thread_id": name}})["__interrupt__"]
+    dump(scratch / "nested.db", target / "nested.sql")
+
+
 def write(target, scratch):
+    write_nested(target, scratch)
     shutil.copy(HERE / "graphs.py", scratch)
     for name, spec in zip(NAMES, SPECS, strict=True):
         command = [sys.executable, "-m", "wayline", "run", spec, TASK, "--thread", name, "--db", "threads.db"]
