@@ -9,8 +9,8 @@ from typing import Any
 
 from benchmarks.common import table
 from wayline import Plan, WaylineError
-from wayline.nodes.llm.reply import split_reasoning, stray_calls
-from wayline.nodes.llm.text_form import parse_text
+from wayline.nodes.dialects.text_form import parse_text
+from wayline.nodes.model.reply import split_reasoning, stray_calls
 from wayline.state.literals import MAX_TEXT, find_object
 from wayline.state.references import resolve
 

@@ -11,11 +11,12 @@ from pydantic import BaseModel
 
 from wayline.graphs.compiled import Graph
 from wayline.graphs.wiring import wire
-from wayline.nodes.llm.prompts import Prompts
-from wayline.nodes.llm.protocols import Protocol
-from wayline.nodes.plan_rules import checked
+from wayline.nodes.model.prompts import Prompts
+from wayline.nodes.model.protocols import Protocol
+from wayline.nodes.planning.checks import checked
 from wayline.nodes.setup import Setup
-from wayline.nodes.tools.tool import Toolbox, ToolPolicy
+from wayline.nodes.tools.policy import ToolPolicy
+from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.budget import Budget
 from wayline.state.errors import AuthorError
 from wayline.state.plan import Plan

@@ -9,9 +9,9 @@ from typing import Any, cast
 from langchain_core.runnables import RunnableConfig
 from langgraph.graph.state import CompiledStateGraph, StateGraph
 
-from wayline.graphs.opening import Opening
 from wayline.nodes.runtime import internals
 from wayline.nodes.runtime.effects import run_async, run_blocking
+from wayline.nodes.runtime.opening import Opening
 from wayline.nodes.setup import Setup
 from wayline.state.budget import Budget
 

@@ -11,7 +11,7 @@ from wayline.nodes.react import act, think
 from wayline.nodes.reflexion import judge, recall, reflect
 from wayline.nodes.router import route
 from wayline.nodes.setup import Setup
-from wayline.nodes.tools.tool import Toolbox
+from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.schema import AgentState
 
 __all__ = [

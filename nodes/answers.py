@@ -7,13 +7,13 @@ from functools import partial
 from pydantic import BaseModel, ValidationError
 
 from wayline.nodes.conversation import briefed, briefing, lessons_text
-from wayline.nodes.evidence import findings, loose_ends
+from wayline.nodes.dialects.text_form import Turn, answer_so_far, parse_text
 from wayline.nodes.executor import replan_or_stop
-from wayline.nodes.llm.call import ask
-from wayline.nodes.llm.prompts import CANNOT
-from wayline.nodes.llm.reply import Reply, stray_calls
-from wayline.nodes.llm.structured import ask_in_grammar, ask_json
-from wayline.nodes.llm.text_form import Turn, answer_so_far, parse_text
+from wayline.nodes.model.call import ask
+from wayline.nodes.model.evidence import findings, loose_ends
+from wayline.nodes.model.prompts import CANNOT
+from wayline.nodes.model.reply import Reply, stray_calls
+from wayline.nodes.model.structured import ask_in_grammar, ask_json
 from wayline.nodes.node import node
 from wayline.nodes.react import stored_reply
 from wayline.nodes.runtime.meter import OutOfBudget

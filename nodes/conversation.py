@@ -6,11 +6,11 @@ from typing import Any, TypeVar, cast
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, RemoveMessage, ToolMessage
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
-from wayline.nodes.llm.context import paired, text_of
+from wayline.nodes.model.context import paired, text_of
 from wayline.nodes.node import node
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.setup import Setup
-from wayline.nodes.tools.observe import tool_message
+from wayline.nodes.tools.results import tool_message
 from wayline.state.errors import AuthorError
 from wayline.state.schema import AgentState, Progress
 from wayline.state.trace import Finished, Observation, Started

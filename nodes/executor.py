@@ -3,15 +3,15 @@
 import time
 from typing import Any
 
-from wayline.nodes.head_start import early_calls
 from wayline.nodes.node import node, stop
+from wayline.nodes.planning.head_start import early_calls
+from wayline.nodes.planning.steps import StepRunner
 from wayline.nodes.runtime.meter import OutOfBudget
+from wayline.nodes.runtime.schedule import Schedule
 from wayline.nodes.runtime.scope import Scope, run_all
 from wayline.nodes.setup import Setup
-from wayline.nodes.steps import StepRunner
 from wayline.state.errors import PlanError, ReplyError
 from wayline.state.references import references, resolve
-from wayline.state.schedule import Schedule
 from wayline.state.schema import AgentState
 from wayline.state.trace import StepResult, StepStarted
 from wayline.state.values import as_text, clip

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from wayline.nodes.evidence import observed_steps
-from wayline.nodes.fixed_plan import fitted
+from wayline.nodes.model.evidence import observed_steps
 from wayline.nodes.node import node, stop
-from wayline.nodes.plan_rules import checked, merged, same_work
-from wayline.nodes.plan_writing import write_plan
+from wayline.nodes.planning.checks import checked, merged, same_work
+from wayline.nodes.planning.fixed import fitted
+from wayline.nodes.planning.writing import write_plan
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.setup import Setup
 from wayline.nodes.tools.approval import decision_schema

@@ -6,20 +6,21 @@ from typing import Any, cast
 from langchain_core.messages import AIMessage, AnyMessage
 
 from wayline.nodes.conversation import identified, lessons_text
-from wayline.nodes.evidence import observed
-from wayline.nodes.llm.facts import facts_of
-from wayline.nodes.llm.prompts import CANNOT
-from wayline.nodes.llm.protocols import next_turn
-from wayline.nodes.llm.reply import Reply, ToolRequest
-from wayline.nodes.llm.text_form import Turn
+from wayline.nodes.dialects.text_form import Turn
+from wayline.nodes.model.evidence import observed
+from wayline.nodes.model.profile import facts_of
+from wayline.nodes.model.prompts import CANNOT
+from wayline.nodes.model.protocols import next_turn
+from wayline.nodes.model.reply import Reply, ToolRequest
 from wayline.nodes.node import node, stop
+from wayline.nodes.runtime.schedule import Schedule
 from wayline.nodes.runtime.scope import Scope, run_all
 from wayline.nodes.setup import Setup
 from wayline.nodes.tools.call import call_tool
-from wayline.nodes.tools.observe import tool_message, with_reader
-from wayline.nodes.tools.tool import Toolbox, wire_name
+from wayline.nodes.tools.results import tool_message, with_reader
+from wayline.nodes.tools.tool import wire_name
+from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.plan_text import SOLE_INPUT
-from wayline.state.schedule import Schedule
 from wayline.state.schema import AgentState
 from wayline.state.trace import Observation, Repair, Thought
 from wayline.state.values import clip

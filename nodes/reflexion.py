@@ -8,12 +8,12 @@ from typing import Any, cast
 from langchain_core.messages import HumanMessage, RemoveMessage
 
 from wayline.nodes.conversation import clean_slate
-from wayline.nodes.evidence import findings
-from wayline.nodes.llm.call import Request, ask
-from wayline.nodes.llm.context import arrange
-from wayline.nodes.llm.protocols import closed_object
-from wayline.nodes.llm.reply import Reply
-from wayline.nodes.llm.structured import ask_json
+from wayline.nodes.model.call import Request, ask
+from wayline.nodes.model.context import arrange
+from wayline.nodes.model.evidence import findings
+from wayline.nodes.model.protocols import closed_object
+from wayline.nodes.model.reply import Reply
+from wayline.nodes.model.structured import ask_json
 from wayline.nodes.node import node, stop
 from wayline.nodes.runtime import internals
 from wayline.nodes.runtime.effects import either, within

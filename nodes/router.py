@@ -3,10 +3,10 @@
 from typing import Any
 
 from wayline.nodes.conversation import briefed, briefing
-from wayline.nodes.llm.examples import ROUTES, as_turns
-from wayline.nodes.llm.protocols import closed_object
-from wayline.nodes.llm.reply import Reply
-from wayline.nodes.llm.structured import ask_json
+from wayline.nodes.model.examples import ROUTES, as_turns
+from wayline.nodes.model.protocols import closed_object
+from wayline.nodes.model.reply import Reply
+from wayline.nodes.model.structured import ask_json
 from wayline.nodes.node import node
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.setup import Setup

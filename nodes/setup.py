@@ -12,13 +12,13 @@ from langchain_core.messages import AnyMessage
 from langchain_core.runnables import Runnable
 from pydantic import BaseModel
 
-from wayline.nodes.llm.call import Request
-from wayline.nodes.llm.context import arrange
-from wayline.nodes.llm.facts import PRICES, facts_of, name_of, price
-from wayline.nodes.llm.prompts import Prompts
-from wayline.nodes.llm.protocols import Protocol
-from wayline.nodes.llm.small.traits import can_write
-from wayline.nodes.tools.tool import Toolbox
+from wayline.nodes.dialects.grammar.traits import can_write
+from wayline.nodes.model.call import Request
+from wayline.nodes.model.context import arrange
+from wayline.nodes.model.profile import PRICES, facts_of, name_of, price
+from wayline.nodes.model.prompts import Prompts
+from wayline.nodes.model.protocols import Protocol
+from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.budget import Budget
 from wayline.state.errors import AuthorError
 from wayline.state.plan import Plan

@@ -3,14 +3,14 @@
 from dataclasses import replace
 
 from wayline.nodes.conversation import briefed, briefing
-from wayline.nodes.evidence import observed, only_passages
-from wayline.nodes.llm.call import Request
-from wayline.nodes.llm.examples import ANSWERS, as_turns
-from wayline.nodes.llm.facts import facts_of
-from wayline.nodes.llm.prompts import CANNOT, Examples, Prompts
-from wayline.nodes.llm.small.conclusions import conclusion
-from wayline.nodes.llm.small.examples import CONCLUSIONS, QUESTIONS
-from wayline.nodes.llm.text_form import answer_so_far
+from wayline.nodes.dialects.grammar.conclusions import conclusion
+from wayline.nodes.dialects.grammar.examples import CONCLUSIONS, QUESTIONS
+from wayline.nodes.dialects.text_form import answer_so_far
+from wayline.nodes.model.call import Request
+from wayline.nodes.model.evidence import observed, only_passages
+from wayline.nodes.model.examples import ANSWERS, as_turns
+from wayline.nodes.model.profile import facts_of
+from wayline.nodes.model.prompts import CANNOT, Examples, Prompts
 from wayline.nodes.setup import Setup
 from wayline.state.schema import AgentState
 

@@ -17,8 +17,8 @@ from wayline.nodes.runtime import internals
 from wayline.nodes.runtime.effects import Crew, either
 from wayline.nodes.runtime.journal import Journal
 from wayline.nodes.runtime.meter import Meter
+from wayline.nodes.runtime.schedule import Schedule
 from wayline.state.budget import Usage
-from wayline.state.schedule import Schedule
 from wayline.state.schema import AgentResult
 from wayline.state.trace import AnswerToken, Record
 from wayline.state.values import digest

@@ -17,7 +17,8 @@ from wayline.nodes.runtime.effects import TimeUp, join, sleep, within
 from wayline.nodes.runtime.meter import TOOL_CALL, OutOfBudget
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.tools.approval import decide
-from wayline.nodes.tools.tool import IDEMPOTENCY_KEY, Tool, Toolbox
+from wayline.nodes.tools.tool import IDEMPOTENCY_KEY, Tool
+from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.errors import ProviderError
 from wayline.state.trace import Call, Observation, Repair
 from wayline.state.values import clip, digest, plain

@@ -3,62 +3,28 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import functools
-import inspect
 import re
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar, get_origin, get_type_hints
+from typing import Any, get_origin, get_type_hints
 
 from langchain_core.runnables import Runnable
-from langchain_core.tools import BaseTool, InjectedToolCallId, StructuredTool
+from langchain_core.tools import BaseTool, InjectedToolCallId
 from langchain_core.tools.base import get_all_basemodel_annotations
-from langchain_core.utils.function_calling import convert_to_openai_tool
 from langchain_core.utils.json_schema import dereference_refs
 from langgraph.prebuilt import InjectedState, InjectedStore, ToolRuntime
-from langgraph.pregel import Pregel
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from wayline.state.errors import AuthorError, ReplyError
+from wayline.nodes.tools.policy import ToolPolicy
+from wayline.state.errors import ReplyError
 from wayline.state.literals import read_value
 from wayline.state.plan_text import SOLE_INPUT
 from wayline.state.references import references, resolve
-from wayline.state.values import as_text, choices, clip, digest
+from wayline.state.values import as_text, clip, digest
 
 IDEMPOTENCY_KEY = "idempotency_key"
-POLICY = "wayline_policy"
 _INJECTABLE = (ToolRuntime, InjectedStore, InjectedToolCallId, InjectedState)
-T = TypeVar("T")
-
-
-@dataclass(frozen=True, kw_only=True)
-class ToolPolicy:
-    """How a tool is run. Use it as a decorator, or give it to `build_agent(tool_policy=...)`."""
-
-    timeout: float | None = 120.0
-    """Seconds for one try. An agent that is used as a tool is bounded by the budget instead."""
-    safe_to_repeat: bool = False
-    """Whether a call that raised or timed out may be tried again."""
-    read_only: bool = False
-    """The tool changes nothing, so the order of its calls does not matter."""
-    retries: int = 2
-    backoff: float = 0.5
-    """Seconds before the first retry. Each later wait is twice as long."""
-    needs_approval: bool = False
-    max_result: int = 8000
-    """How many characters of a result the model is shown at once."""
-
-    def __post_init__(self) -> None:
-        if (self.timeout is not None and self.timeout <= 0) or min(self.retries, self.backoff, self.max_result - 1) < 0:
-            raise AuthorError("ToolPolicy: timeout and max_result must be above 0, retries and backoff 0 or more.")
-
-    def __call__(self, tool: T) -> T:
-        if isinstance(tool, BaseTool):
-            tool.metadata = {**(tool.metadata or {}), POLICY: self}
-        else:
-            setattr(tool, POLICY, self)
-        return tool
 
 
 def wire_name(name: str) -> str:
@@ -177,87 +143,6 @@ class Tool:
         except Exception:  # a validator of the user's own: it fails again in the call, which reports it
             return []
         return []
-
-
-class Toolbox(dict[str, Tool]):
-    """An agent's tools by name."""
-
-    @classmethod
-    def of(cls, tools: Iterable[Any], policy: ToolPolicy | Mapping[str, ToolPolicy] | None = None) -> Toolbox:
-        if isinstance(tools, str | Runnable) or not isinstance(tools, Iterable):
-            raise AuthorError("tools is a list. For one tool, write [tool].")
-        policies = {"*": policy} if isinstance(policy, ToolPolicy) else dict(policy or {})
-        box = cls()
-        for given in tools:
-            tool = _as_tool(given, policies)
-            if tool.name in box:
-                raise AuthorError(f"Two tools are named {tool.name!r}. Give each its own name.")
-            if InjectedState in tool.injected.values():
-                raise AuthorError(
-                    f"{tool.name} asks for InjectedState, which a tool does not get. Take the value as an argument, or "
-                    "from ToolRuntime's context."
-                )
-            box[tool.name] = tool
-        for name in policies.keys() - box.keys() - {"*"}:
-            raise AuthorError(f"tool_policy names {name!r}, which is not a tool. {choices(name, box)}")
-        return box
-
-    def find(self, name: str) -> Tool | None:
-        """By its name or its wire name, or in another letter case if that fits one tool only."""
-        if name in self:
-            return self[name]
-        found = [t for t in self.values() if name.casefold() in (t.name.casefold(), wire_name(t.name).casefold())]
-        return found[0] if len(found) == 1 else None
-
-    def unknown(self, name: str) -> str:
-        return f"There is no tool {clip(name, 80)!r}. {choices(name, self)}"
-
-    def listing(self) -> str:
-        return "Tools:\n" + ("\n".join(f"- {tool.signature}" for tool in self.values()) or "none")
-
-
-def _as_tool(given: Any, policies: dict[str, ToolPolicy]) -> Tool:
-    if isinstance(given, Pregel):
-        return _agent_tool(given, policies)
-    tool = given if isinstance(given, BaseTool) else _from_function(given)
-    declared = convert_to_openai_tool(tool)["function"]
-    schema = {"type": "object", "properties": {}, **copy.deepcopy(declared.get("parameters", {}))}
-    if isinstance(tool.args_schema, dict) and "properties" not in tool.args_schema:
-        schema.setdefault("additionalProperties", True)
-    if isinstance(tool.args_schema, type) and schema["properties"].pop(IDEMPOTENCY_KEY, None) is not None:
-        schema["required"] = [name for name in schema.get("required", []) if name != IDEMPOTENCY_KEY]
-    own = (tool.metadata or {}).get(POLICY) or getattr(getattr(tool, "func", None) or given, POLICY, None)
-    policy = _layered(policies.get("*"), own, policies.get(tool.name))
-    return Tool(tool.name, " ".join(tool.description.split()), schema, policy, tool)
-
-
-def _layered(*policies: ToolPolicy | None) -> ToolPolicy:
-    """Each policy changes only what it sets, so a timeout cannot switch a tool's approval off."""
-    default = vars(ToolPolicy())
-    return ToolPolicy(**{k: v for policy in policies if policy for k, v in vars(policy).items() if v != default[k]})
-
-
-def _agent_tool(agent: Any, policies: dict[str, ToolPolicy]) -> Tool:
-    if not getattr(agent, "description", None):
-        raise AuthorError(
-            "An agent that is a tool needs build_agent(name=..., description=...), to say what it is for."
-        )
-    schema = {"type": "object", "properties": {"task": {"type": "string"}}, "required": ["task"]}
-    return Tool(agent.name, agent.description, schema, policies.get(agent.name) or ToolPolicy(), agent)
-
-
-def _from_function(function: Callable[..., Any]) -> BaseTool:
-    name = getattr(function, "__name__", "<lambda>")
-    if isinstance(function, list):
-        raise AuthorError("tools holds a list of tools. Unpack it, as in [calculator, *file_tools(folder)].")
-    if str(getattr(function, "__module__", "")).startswith("wayline.tools") and name.endswith(("_tool", "_tools")):
-        raise AuthorError(f"{name} makes tools, and is not one. Call it, as in {name}(path).")
-    if not callable(function) or name == "<lambda>":
-        raise AuthorError(f"{function!r} is not a tool. Give a named function, a LangChain tool or an agent.")
-    form: dict[str, Any] = {"coroutine" if inspect.iscoroutinefunction(function) else "func": function}
-    return StructuredTool.from_function(
-        **form, name=name, description=inspect.getdoc(function) or name.replace("_", " ")
-    )
 
 
 def _has(schema: Any, key: str) -> bool:

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from wayline.graphs.agent import build_agent
     from wayline.graphs.workflow import Workflow
     from wayline.models import chat_model
-    from wayline.nodes.tools.tool import ToolPolicy
+    from wayline.nodes.tools.policy import ToolPolicy
     from wayline.state.budget import Budget
     from wayline.state.errors import WaylineError
     from wayline.state.plan import Plan, Step
@@ -37,7 +37,7 @@ _HOMES = {
     "Plan": "state.plan",
     "Step": "state.plan",
     "Strategy": "state.strategy",
-    "ToolPolicy": "nodes.tools.tool",
+    "ToolPolicy": "nodes.tools.policy",
     "WaylineError": "state.errors",
     "Workflow": "graphs.workflow",
     "build_agent": "graphs.agent",

@@ -16,10 +16,10 @@ from wayline import Plan, Step, Strategy, build_agent
 from wayline.errors import PlanError
 from wayline.events import Observation
 from wayline.nodes import Toolbox
-from wayline.nodes.llm.facts import is_small
-from wayline.nodes.llm.small.lines import read_lines, write_lines
-from wayline.nodes.llm.small.plans import MOST_STEPS, plan_grammar
-from wayline.nodes.llm.small.turns import turn_grammar
+from wayline.nodes.dialects.grammar.lines import read_lines, write_lines
+from wayline.nodes.dialects.grammar.plans import MOST_STEPS, plan_grammar
+from wayline.nodes.dialects.grammar.turns import turn_grammar
+from wayline.nodes.model.profile import is_small
 from wayline.state.values import plain
 from wayline.tools import calculator, search_tool
 

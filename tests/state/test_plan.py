@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from tests.kit import plan, step
 from wayline import Plan, Step
 from wayline.errors import PlanError
+from wayline.nodes.runtime.schedule import Schedule
 from wayline.state.references import resolve
-from wayline.state.schedule import Schedule
 
 RESULTS = {"E1": 5, "E2": 'a "b" #E1', "E10": {"rows": [{"qty": 3}], "a b": 1, "温度": 7}, "E3": '{"x": [1]}'}
 

@@ -8,7 +8,7 @@ from langgraph.pregel import Pregel
 
 from wayline.graphs.agent import build_agent
 from wayline.loading import load_graph, load_tools
-from wayline.nodes.tools.tool import Toolbox
+from wayline.nodes.tools.toolbox import Toolbox
 from wayline.reading import read_text
 from wayline.state.budget import Budget
 from wayline.state.errors import AuthorError

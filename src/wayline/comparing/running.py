@@ -20,7 +20,7 @@ from wayline.comparing.report import Report, Trial
 from wayline.comparing.saved import keep, load
 from wayline.comparing.tasks import checked_task, read_tasks
 from wayline.graphs.compiled import Graph
-from wayline.nodes.llm.facts import name_of
+from wayline.nodes.model.profile import name_of
 from wayline.nodes.runtime.effects import in_thread
 from wayline.state.budget import Usage
 from wayline.state.errors import AgentStopped, AuthorError

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from wayline.nodes.tools.observe import READER
+from wayline.nodes.tools.results import READER
 from wayline.state.references import parts
 from wayline.state.trace import Judged, Observation, Started
 from wayline.state.values import as_text, call_text, clip, digest

@@ -11,8 +11,8 @@ from langgraph.types import Interrupt
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from wayline.graphs.compiled import Graph
-from wayline.graphs.opening import checked_input, decisions_by_id
 from wayline.nodes.runtime.journal import check_answer
+from wayline.nodes.runtime.opening import checked_input, decisions_by_id
 from wayline.serve.schemas import input_schema, schema_of
 from wayline.serve.shapes import Served
 from wayline.state.errors import AuthorError

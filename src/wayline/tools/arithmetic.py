@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from wayline.nodes.tools.tool import ToolPolicy
+from wayline.nodes.tools.policy import ToolPolicy
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from wayline.nodes.tools.tool import ToolPolicy
+from wayline.nodes.tools.policy import ToolPolicy
 from wayline.state.errors import AuthorError
 
 MAX_LISTED = 500

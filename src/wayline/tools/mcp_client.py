@@ -14,7 +14,7 @@ from langchain_core.tools import BaseTool, StructuredTool
 
 from wayline import extras
 from wayline.nodes.runtime.effects import in_background
-from wayline.nodes.tools.tool import ToolPolicy
+from wayline.nodes.tools.policy import ToolPolicy
 from wayline.reading import read_text
 from wayline.state.errors import AuthorError, WaylineError
 

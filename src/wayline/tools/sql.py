@@ -9,7 +9,7 @@ from typing import Any
 
 from langchain_core.tools import BaseTool, StructuredTool
 
-from wayline.nodes.tools.tool import ToolPolicy
+from wayline.nodes.tools.policy import ToolPolicy
 from wayline.state.errors import AuthorError
 
 _READING = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from wayline import nodes
-from wayline.nodes.plan_rules import same_work
+from wayline.nodes.planning.checks import same_work
 from wayline.state import trace
 from wayline.state.budget import Usage
 from wayline.state.plan import Step

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 
 from langchain_core.messages import AnyMessage, ToolMessage
 
-from wayline.nodes.tools.tool import Toolbox, ToolPolicy, wire_name
+from wayline.nodes.tools.policy import ToolPolicy
+from wayline.nodes.tools.tool import wire_name
+from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.trace import Observation
 from wayline.state.values import as_text, call_text, digest
 

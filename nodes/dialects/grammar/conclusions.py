@@ -7,9 +7,9 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from wayline.nodes.llm.small.gbnf import any_of, quoted, written
-from wayline.nodes.llm.small.traits import computes, mentioned, shares_a_word
-from wayline.nodes.tools.tool import Toolbox
+from wayline.nodes.dialects.grammar.gbnf import any_of, quoted, written
+from wayline.nodes.dialects.grammar.traits import computes, mentioned, shares_a_word
+from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.references import structured
 from wayline.state.trace import Observation
 from wayline.state.values import as_text, clip

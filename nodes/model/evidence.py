@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from wayline.nodes.tools.tool import Toolbox, ToolPolicy
+from wayline.nodes.tools.policy import ToolPolicy
+from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.errors import PlanError
 from wayline.state.plan import Step
 from wayline.state.references import resolve

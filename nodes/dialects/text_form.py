@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
-from wayline.nodes.llm.reply import CUT_OFF, ToolRequest, call_in, stray_calls
+from wayline.nodes.model.reply import CUT_OFF, ToolRequest, call_in, stray_calls
 from wayline.state.errors import ReplyError
 from wayline.state.literals import check_size, closing, find_object, read_arguments, read_value
 from wayline.state.plan_text import SOLE_INPUT, bracket_arguments, unquote

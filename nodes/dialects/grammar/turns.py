@@ -5,11 +5,12 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import partial
 
-from wayline.nodes.llm.small import gbnf
-from wayline.nodes.llm.small.gbnf import arithmetic, either, quoted
-from wayline.nodes.llm.small.givens import Givens, respelled, turned_down
-from wayline.nodes.llm.small.traits import computes, is_prose, kind_of
-from wayline.nodes.tools.tool import Tool, Toolbox
+from wayline.nodes.dialects.grammar import gbnf
+from wayline.nodes.dialects.grammar.gbnf import arithmetic, either, quoted
+from wayline.nodes.dialects.grammar.givens import Givens, respelled, turned_down
+from wayline.nodes.dialects.grammar.traits import computes, is_prose, kind_of
+from wayline.nodes.tools.tool import Tool
+from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.trace import Observation
 from wayline.state.values import as_text, digest
 from wayline.state.wording import as_number

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from wayline.nodes.llm.call import Request, ask, call_model
-from wayline.nodes.llm.context import arrange
-from wayline.nodes.llm.facts import facts_of
-from wayline.nodes.llm.failures import Refused
-from wayline.nodes.llm.reply import Reply
+from wayline.nodes.model.call import Request, ask, call_model
+from wayline.nodes.model.context import arrange
+from wayline.nodes.model.failures import Refused
+from wayline.nodes.model.profile import facts_of
+from wayline.nodes.model.reply import Reply
 from wayline.nodes.runtime.scope import Scope
 from wayline.state.errors import ReplyError
 from wayline.state.trace import Repair

@@ -4,7 +4,7 @@ import functools
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
 
-from wayline.nodes.llm.prompts import Examples
+from wayline.nodes.model.prompts import Examples
 from wayline.state.values import as_text
 
 _LIBRARY = (

@@ -7,7 +7,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage
 
-from wayline.nodes.llm.context import text_of
+from wayline.nodes.model.context import text_of
 from wayline.state.errors import ReplyError
 from wayline.state.literals import find_object, read_value
 from wayline.state.values import as_text, clip, plain

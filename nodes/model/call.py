@@ -14,10 +14,10 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import merge_configs
 from langgraph.constants import TAG_NOSTREAM
 
-from wayline.nodes.llm import failures
-from wayline.nodes.llm.context import estimate, fit
-from wayline.nodes.llm.facts import Facts, facts_of, is_small, name_of, price
-from wayline.nodes.llm.reply import Reply, read_reply, split_reasoning
+from wayline.nodes.model import failures
+from wayline.nodes.model.context import estimate, fit
+from wayline.nodes.model.profile import Facts, facts_of, is_small, name_of, price
+from wayline.nodes.model.reply import Reply, read_reply, split_reasoning
 from wayline.nodes.runtime.effects import TimeUp, sleep, within
 from wayline.nodes.runtime.meter import OutOfBudget
 from wayline.nodes.runtime.scope import Scope

@@ -4,14 +4,14 @@ from typing import Any
 
 from langchain_core.messages import HumanMessage
 
-from wayline.nodes.llm.call import Request
-from wayline.nodes.llm.context import arrange
-from wayline.nodes.llm.protocols import closed_object
-from wayline.nodes.llm.structured import ask_json
+from wayline.nodes.model.call import Request
+from wayline.nodes.model.context import arrange
+from wayline.nodes.model.protocols import closed_object
+from wayline.nodes.model.structured import ask_json
+from wayline.nodes.planning.inputs import bound, matched, misfit, typed
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.setup import Setup
 from wayline.state.errors import ReplyError
-from wayline.state.inputs import bound, matched, misfit, typed
 from wayline.state.literals import find_object
 from wayline.state.plan import Plan
 from wayline.state.schema import AgentState

@@ -1,6 +1,6 @@
 """Worked examples in the form of lines."""
 
-from wayline.nodes.llm.prompts import Examples
+from wayline.nodes.model.prompts import Examples
 
 # No plan uses every tool, or takes them in the order listed, since a model would copy that too.
 _LOANS = """Tools:

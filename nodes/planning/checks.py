@@ -3,9 +3,9 @@
 import re
 from typing import Any
 
-from wayline.nodes.llm.protocols import closed_object
+from wayline.nodes.model.protocols import closed_object
 from wayline.nodes.setup import Setup
-from wayline.nodes.tools.tool import Toolbox
+from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.plan import Plan, Step, refuse
 from wayline.state.references import TASK, paths
 from wayline.state.trace import StepResult

@@ -15,6 +15,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.types import Command, Interrupt
 
 from wayline.nodes.conversation import NO_TASK
+from wayline.nodes.planning.inputs import checked_inputs
 from wayline.nodes.runtime import internals
 from wayline.nodes.runtime.effects import either, sleep
 from wayline.nodes.runtime.journal import Journal
@@ -22,7 +23,6 @@ from wayline.nodes.runtime.meter import Meter
 from wayline.nodes.runtime.scope import RUN, Audience, Run
 from wayline.state.budget import Usage
 from wayline.state.errors import AuthorError, ResumeError
-from wayline.state.inputs import checked_inputs
 from wayline.state.plan import Plan
 from wayline.state.references import fill_in
 from wayline.state.values import as_text, plain

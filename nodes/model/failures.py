@@ -8,7 +8,7 @@ import time
 from langchain_core.exceptions import ContextOverflowError, ModelError
 from langchain_core.language_models import LanguageModelLike
 
-from wayline.nodes.llm.facts import name_of
+from wayline.nodes.model.profile import name_of
 from wayline.state.errors import ProviderError
 
 LONGEST_WAIT = 120.0

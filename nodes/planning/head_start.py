@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
-from wayline.nodes.llm.small import lines
+from wayline.nodes.dialects.grammar import lines
 from wayline.nodes.runtime.effects import join, start
 from wayline.nodes.runtime.meter import TOOL_CALL
 from wayline.nodes.runtime.scope import RUN, EarlyCall, Scope

@@ -5,13 +5,13 @@ from typing import Any
 from langchain_core.messages import HumanMessage
 from langchain_core.runnables import Runnable
 
-from wayline.nodes.evidence import report
-from wayline.nodes.llm.call import ask
-from wayline.nodes.llm.examples import as_turns
-from wayline.nodes.llm.facts import facts_of
-from wayline.nodes.llm.reply import Reply
-from wayline.nodes.llm.small.examples import READINGS
-from wayline.nodes.llm.small.givens import respelled, turned_down
+from wayline.nodes.dialects.grammar.examples import READINGS
+from wayline.nodes.dialects.grammar.givens import respelled, turned_down
+from wayline.nodes.model.call import ask
+from wayline.nodes.model.evidence import report
+from wayline.nodes.model.examples import as_turns
+from wayline.nodes.model.profile import facts_of
+from wayline.nodes.model.reply import Reply
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.setup import Setup
 from wayline.nodes.tools.call import call_tool

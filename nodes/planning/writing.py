@@ -4,21 +4,22 @@ from dataclasses import replace
 from functools import partial
 
 from wayline.nodes.conversation import briefed, briefing
-from wayline.nodes.evidence import observed, report
-from wayline.nodes.head_start import HeadStart
-from wayline.nodes.llm.call import Request
-from wayline.nodes.llm.examples import GOAL_PLANS, TOOL_PLANS, as_turns
-from wayline.nodes.llm.prompts import Examples
-from wayline.nodes.llm.reply import CUT_OFF, Reply
-from wayline.nodes.llm.small import lines, traits
-from wayline.nodes.llm.small.examples import LINE_FOLLOW_UPS, LINE_PLANS, LINE_SEARCHES
-from wayline.nodes.llm.small.givens import turned_down
-from wayline.nodes.llm.small.plans import plan_grammar
-from wayline.nodes.llm.structured import ask_in_grammar, ask_json
-from wayline.nodes.plan_rules import checked, merged, needless_fields, plan_schema, specialists
+from wayline.nodes.dialects.grammar import lines, traits
+from wayline.nodes.dialects.grammar.examples import LINE_FOLLOW_UPS, LINE_PLANS, LINE_SEARCHES
+from wayline.nodes.dialects.grammar.givens import turned_down
+from wayline.nodes.dialects.grammar.plans import plan_grammar
+from wayline.nodes.model.call import Request
+from wayline.nodes.model.evidence import observed, report
+from wayline.nodes.model.examples import GOAL_PLANS, TOOL_PLANS, as_turns
+from wayline.nodes.model.prompts import Examples
+from wayline.nodes.model.reply import CUT_OFF, Reply
+from wayline.nodes.model.structured import ask_in_grammar, ask_json
+from wayline.nodes.planning.checks import checked, merged, needless_fields, plan_schema, specialists
+from wayline.nodes.planning.head_start import HeadStart
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.setup import Setup
-from wayline.nodes.tools.tool import Tool, Toolbox
+from wayline.nodes.tools.tool import Tool
+from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.errors import PlanError, ReplyError
 from wayline.state.plan import Plan, refuse
 from wayline.state.plan_text import read_plan

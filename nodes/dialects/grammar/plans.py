@@ -5,11 +5,12 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from wayline.nodes.llm.small import gbnf, lines, traits
-from wayline.nodes.llm.small.gbnf import any_of, arithmetic, either, quoted
-from wayline.nodes.llm.small.givens import Givens
-from wayline.nodes.llm.small.traits import Gives, computes, gives
-from wayline.nodes.tools.tool import Tool, Toolbox
+from wayline.nodes.dialects.grammar import gbnf, lines, traits
+from wayline.nodes.dialects.grammar.gbnf import any_of, arithmetic, either, quoted
+from wayline.nodes.dialects.grammar.givens import Givens
+from wayline.nodes.dialects.grammar.traits import Gives, computes, gives
+from wayline.nodes.tools.tool import Tool
+from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.references import parts
 from wayline.state.trace import Observation, StepResult
 from wayline.state.wording import as_number, numbers

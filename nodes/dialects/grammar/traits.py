@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Literal
 
-from wayline.nodes.tools.tool import Tool, Toolbox
+from wayline.nodes.tools.tool import Tool
+from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.trace import Observation
 
 Gives = Literal["number", "text", "either", "fields", "unknown"]

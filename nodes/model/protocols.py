@@ -11,20 +11,20 @@ from typing import Any, Literal
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
 
-from wayline.nodes.llm.call import Request, ask
-from wayline.nodes.llm.context import arrange, text_of
-from wayline.nodes.llm.examples import as_turns, react_example
-from wayline.nodes.llm.facts import facts_of, name_of
-from wayline.nodes.llm.failures import Refused
-from wayline.nodes.llm.prompts import Prompts
-from wayline.nodes.llm.reply import CUT_OFF, Reply, call_in, stray_calls
-from wayline.nodes.llm.small import traits
-from wayline.nodes.llm.small.examples import LINE_TURNS
-from wayline.nodes.llm.small.turns import hidden, turn_grammar
-from wayline.nodes.llm.structured import ask_in_grammar, ask_json
-from wayline.nodes.llm.text_form import Turn, answer_so_far, parse_text, turn_of
+from wayline.nodes.dialects.grammar import traits
+from wayline.nodes.dialects.grammar.examples import LINE_TURNS
+from wayline.nodes.dialects.grammar.turns import hidden, turn_grammar
+from wayline.nodes.dialects.text_form import Turn, answer_so_far, parse_text, turn_of
+from wayline.nodes.model.call import Request, ask
+from wayline.nodes.model.context import arrange, text_of
+from wayline.nodes.model.examples import as_turns, react_example
+from wayline.nodes.model.failures import Refused
+from wayline.nodes.model.profile import facts_of, name_of
+from wayline.nodes.model.prompts import Prompts
+from wayline.nodes.model.reply import CUT_OFF, Reply, call_in, stray_calls
+from wayline.nodes.model.structured import ask_in_grammar, ask_json
 from wayline.nodes.runtime.scope import Scope
-from wayline.nodes.tools.tool import Toolbox
+from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.errors import ReplyError
 from wayline.state.literals import find_object
 from wayline.state.references import structured

@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from wayline.nodes.llm.small.gbnf import any_of, either, phrases, quoted
-from wayline.nodes.llm.small.traits import computes, is_prose, kind_of, may_take, mentioned, shares_a_word
-from wayline.nodes.tools.tool import Tool, Toolbox
+from wayline.nodes.dialects.grammar.gbnf import any_of, either, phrases, quoted
+from wayline.nodes.dialects.grammar.traits import computes, is_prose, kind_of, may_take, mentioned, shares_a_word
+from wayline.nodes.tools.tool import Tool
+from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.trace import Observation
 from wayline.state.values import as_text
 

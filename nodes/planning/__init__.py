@@ -1,0 +1,1 @@
+"""Plans: where one comes from, how it is checked, and how its steps run."""
