@@ -12,9 +12,8 @@ from pydantic import BaseModel
 from wayline.graphs.compiled import Graph
 from wayline.graphs.wiring import wire
 from wayline.nodes.model.prompts import Prompts
-from wayline.nodes.model.protocols import Protocol
 from wayline.nodes.planning.checks import checked
-from wayline.nodes.setup import Setup
+from wayline.nodes.setup import Protocol, Setup
 from wayline.nodes.tools.policy import ToolPolicy
 from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.budget import Budget
@@ -106,7 +105,6 @@ def build_agent(
         prompts=Prompts.of(prompts),
         concurrency=concurrency,
         name=name,
-        wire=wire,
     )
     if plan:
         setup = replace(setup, plan=checked(plan, setup.tools))

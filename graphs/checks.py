@@ -1,27 +1,14 @@
 """Wiring mistakes that LangGraph accepts, named when a `Workflow` is compiled."""
 
 import itertools
-import re
-import string
 from collections.abc import Iterable
-from typing import Any
 
-from langgraph.graph import END, START, StateGraph
+from langgraph.graph import END, START
 
-from wayline.graphs.compiled import edges_of
+from wayline.nodes.runtime.edges import Builder, edges_of, joined_edges
 from wayline.state.errors import AuthorError
 
-Builder = StateGraph[Any, Any, Any, Any]
 Edges = dict[str, set[str]]
-
-
-def template_keys(template: str) -> list[str]:
-    try:
-        return [re.split(r"[.\[]", key)[0] for _, key, _, _ in string.Formatter().parse(template) if key is not None]
-    except ValueError as error:
-        raise AuthorError(
-            f"The task {template!r} is not a template: {error}. Write {{{{ and }}}} for braces."
-        ) from None
 
 
 def check_wiring(flow: Builder, found: list[str]) -> None:
@@ -53,7 +40,7 @@ def _stranded(flow: Builder) -> Iterable[str]:
         if spec.error_handler_node:
             edges[name] |= anywhere
         stop = getattr(spec.runnable, "on_stop", None)
-        if onward[name] == {stop} and (name, stop) not in flow._all_edges and name not in flow.branches:
+        if onward[name] == {stop} and (name, stop) not in flow.edges | joined_edges(flow) and name not in flow.branches:
             onward[name] = set()  # where an agent goes when it stops is no way on when it succeeds
     reached = _reach(edges, [START])
     for name in nodes:

@@ -7,11 +7,15 @@ from contextlib import aclosing, closing
 from typing import Any, cast
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.graph.state import CompiledStateGraph, StateGraph
+from langgraph.graph.state import CompiledStateGraph
+from langgraph.types import Command
 
+from wayline.nodes.planning.task import checked_input
 from wayline.nodes.runtime import internals
+from wayline.nodes.runtime.edges import edges_of
 from wayline.nodes.runtime.effects import run_async, run_blocking
 from wayline.nodes.runtime.opening import Opening
+from wayline.nodes.runtime.stored_types import allow_stored_types
 from wayline.nodes.setup import Setup
 from wayline.state.budget import Budget
 
@@ -35,20 +39,28 @@ class Graph(CompiledStateGraph[Any, Any, Any, Any]):
         self.agents = agents or {}
         """A workflow's agents, by node."""
         self.description = description
+        self._outputs = internals.types_in([setup.output for setup in self.setups() if setup.output])
+        allow_stored_types(self.checkpointer, self._outputs)
 
     @classmethod
     def of(cls, compiled: CompiledStateGraph[Any, Any, Any, Any], **ours: Any) -> Graph:
-        own = {key: value for key, value in vars(compiled).items() if key != "__orig_class__"}
-        graph = cls(**own, **ours)
-        vars(graph).update({key: value for key, value in own.items() if key.startswith("_")})
-        if graph._serde_allowlist is not None:  # strict mode
-            graph._serde_allowlist |= internals.types_in([setup.output for setup in graph.setups()])
+        graph = cls(**{key: value for key, value in vars(compiled).items() if key != "__orig_class__"}, **ours)
+        internals.copy_hidden_settings(compiled, graph)
         return graph
 
     def copy(self, update: dict[str, Any] | None = None) -> Graph:
         graph = super().copy(update)
-        vars(graph).update({key: value for key, value in vars(self).items() if key.endswith(("_allowlist", "_mapper"))})
+        internals.copy_hidden_settings(self, graph)
         return graph
+
+    @property
+    def is_workflow(self) -> bool:
+        return self.setup is None
+
+    def approvals(self) -> list[str]:
+        """What waits for a person in this graph, at any depth."""
+        tools = sorted({name for setup in self.setups() for name in setup.needs_approval})
+        return [*tools, "the plan"] if any(setup.approve_plan for setup in self.setups()) else tools
 
     def setups(self) -> list[Setup]:
         """The settings of every agent in this graph, at any depth."""
@@ -66,8 +78,16 @@ class Graph(CompiledStateGraph[Any, Any, Any, Any]):
             inner = {name: tool.runs for name, tool in self.setup.tools.items() if isinstance(tool.runs, Graph)}
         return sorted({*facts, *(f"{fact} in {name}" for name, graph in inner.items() for fact in graph.shape())})
 
+    def _opening(self, input: Any, config: RunnableConfig | None) -> Opening:
+        if self.setup and input is not None and not isinstance(input, Command):
+            input = checked_input(input, self.setup.plan)
+        allow_stored_types(
+            internals.checkpointer(internals.patched(config or {}, {}), self.checkpointer), self._outputs
+        )
+        return Opening(self, input, config)
+
     def stream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Iterator[Any]:
-        with Opening(self, input, config) as opening:
+        with self._opening(input, config) as opening:
             run_blocking(opening.open())
             chunks = cast("Generator[Any]", super().stream(opening.input, opening.config, **kwargs))
             with closing(chunks), opening.watching():
@@ -75,7 +95,7 @@ class Graph(CompiledStateGraph[Any, Any, Any, Any]):
                     yield chunk
 
     async def astream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> AsyncIterator[Any]:
-        with Opening(self, input, config) as opening:
+        with self._opening(input, config) as opening:
             await run_async(opening.open())
             chunks = cast("AsyncGenerator[Any]", super().astream(opening.input, opening.config, **kwargs))
             async with aclosing(chunks):
@@ -90,12 +110,3 @@ def displayed(graph: Any) -> dict[str, Any]:
     from wayline.view import draw
 
     return draw(graph)._repr_mimebundle_()
-
-
-def edges_of(builder: StateGraph[Any, Any, Any, Any], *, joined: bool = True) -> set[tuple[str, str]]:
-    """Every declared edge: plain, conditional, by `Command`, and those that wait for each other."""
-    commanded = {(name, end) for name, spec in builder.nodes.items() for end in spec.ends or ()}
-    chosen = {
-        (name, end) for name, by in builder.branches.items() for b in by.values() for end in (b.ends or {}).values()
-    }
-    return (builder._all_edges if joined else builder.edges) | commanded | chosen

@@ -3,24 +3,21 @@
 from __future__ import annotations
 
 import copy
-import dataclasses
-from collections.abc import Callable, Mapping
-from typing import Annotated, Any, Self
+from collections.abc import Callable
+from typing import Annotated, Any, Self, cast
 
-from langchain_core.runnables import Runnable, RunnableConfig
-from langgraph.graph import END, StateGraph
-from langgraph.types import Checkpointer, Command
+from langgraph.graph import StateGraph
+from langgraph.types import Checkpointer
 from langgraph.typing import ContextT, InputT, OutputT, StateT
 from typing_extensions import TypedDict
 
-from wayline.graphs import guards
-from wayline.graphs.checks import check_wiring, template_keys
+from wayline.graphs.checks import check_wiring
 from wayline.graphs.compiled import Graph, displayed
-from wayline.nodes.runtime.effects import either, run_async, run_blocking
+from wayline.nodes.agent_node import AgentNode
+from wayline.nodes.runtime import guards
 from wayline.state.budget import Budget, Usage
-from wayline.state.errors import AgentStopped, AuthorError
+from wayline.state.errors import AuthorError
 from wayline.state.schema import Trace
-from wayline.state.values import choices
 
 
 def _latest(old: Usage, new: Usage) -> Usage:
@@ -54,16 +51,15 @@ class Workflow(StateGraph[StateT, ContextT, InputT, OutputT]):
         """
         if not isinstance(agent, Graph) or agent.setup is None:
             raise AuthorError(f"add_agent({name!r}) needs an agent from build_agent. For anything else, use add_node.")
-        self.add_node(
-            name, AgentNode(agent, task, into, on_stop, name), destinations={on_stop: "stop"} if on_stop else None
-        )
+        node = AgentNode(agent, task, into, on_stop, typed=agent.setup.output is not None, name=name)
+        self.add_node(name, node, destinations={on_stop: "stop"} if on_stop else None)
         return self
 
     def compile(self, checkpointer: Checkpointer = None, *, budget: Budget | None = None, **options: Any) -> Graph:
         """Check the wiring, and compile. `budget` covers every agent inside, and is by default the sum of theirs."""
         steps = {name: spec.runnable for name, spec in self.nodes.items() if isinstance(spec.runnable, AgentNode)}
         agents = {name: spec.runnable for name, spec in self.nodes.items() if isinstance(spec.runnable, Graph)}
-        agents |= {name: step.agent for name, step in steps.items()}
+        agents |= {name: cast("Graph", step.agent) for name, step in steps.items()}
         check_wiring(self, [problem for step in steps.values() for problem in step.problems(self)])
 
         builder = copy.copy(self)
@@ -85,50 +81,3 @@ class Workflow(StateGraph[StateT, ContextT, InputT, OutputT]):
 def _pooled(agents: dict[str, Graph]) -> Budget:
     limits = [agent.budget.model_calls if agent.budget else None for agent in agents.values()]
     return Budget(model_calls=None if None in limits else max(sum(filter(None, limits)), Budget().model_calls or 0))
-
-
-@dataclasses.dataclass
-class AgentNode(Runnable[Any, Any]):
-    """Gives the agent only its task, and writes back only its answer, so that parallel agents cannot collide."""
-
-    agent: Graph
-    task: str | Callable[[Any], str]
-    into: str
-    on_stop: str | None
-    name: str | None
-
-    def problems(self, flow: StateGraph[Any, Any, Any, Any]) -> list[str]:
-        keys = list(flow.schemas[flow.state_schema])
-        used = [("task", key) for key in template_keys(self.task)] if isinstance(self.task, str) else []
-        found = [
-            f"The {part} of {self.name!r} uses {key!r}, which is not a key of the state. {choices(key, keys)}"
-            for part, key in [*used, ("into", self.into)]
-            if key not in keys
-        ]
-        if self.on_stop not in (None, END, *flow.nodes):
-            found.append(f"The on_stop of {self.name!r} is not a node. {choices(str(self.on_stop), flow.nodes)}")
-        return found
-
-    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        return run_blocking(self._run(input, config))
-
-    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        return await run_async(self._run(input, config))
-
-    async def _run(self, state: Any, config: RunnableConfig | None) -> Any:
-        result: Any = await either(self.agent.invoke, self.agent.ainvoke, {"task": self._task(state)}, config)
-        done, typed = result["stop_reason"] == "done", self.agent.setup and self.agent.setup.output
-        if not done and self.on_stop is None:
-            said = f"{self.name!r} stopped with {result['stop_reason']!r}. {result['stop_detail']}"
-            raise AgentStopped(f"{said} To handle this, give add_agent an on_stop node.", result)
-        update = guards.AgentUpdate({self.into: result["output" if typed else "answer"]} if done or not typed else {})
-        update.trace = result["trace"]
-        return update if done else Command(update=update, goto=str(self.on_stop))
-
-    def _task(self, state: Any) -> str:
-        if not isinstance(self.task, str):
-            return self.task(state)
-        try:
-            return self.task.format_map(state if isinstance(state, Mapping) else vars(state))
-        except (LookupError, AttributeError) as error:
-            raise AuthorError(f"The task of {self.name!r} needs {error}, which no node before it has set.") from None

@@ -2,24 +2,24 @@
 
 import re
 from dataclasses import replace
-from functools import partial
 
 from pydantic import BaseModel, ValidationError
 
-from wayline.nodes.conversation import briefed, briefing, lessons_text
-from wayline.nodes.dialects.text_form import Turn, answer_so_far, parse_text
+from wayline.nodes.dialects import dialect_for, prose
+from wayline.nodes.dialects.asking import Turn
+from wayline.nodes.dialects.text_form import answer_so_far
 from wayline.nodes.executor import replan_or_stop
+from wayline.nodes.model.briefing import briefed, briefing, lessons_text, paragraphs
 from wayline.nodes.model.call import ask
 from wayline.nodes.model.evidence import findings, loose_ends
 from wayline.nodes.model.prompts import CANNOT
-from wayline.nodes.model.reply import Reply, stray_calls
-from wayline.nodes.model.structured import ask_in_grammar, ask_json
+from wayline.nodes.model.reply import Reply
+from wayline.nodes.model.structured import ask_json
 from wayline.nodes.node import node
 from wayline.nodes.react import stored_reply
 from wayline.nodes.runtime.meter import OutOfBudget
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.setup import Setup
-from wayline.nodes.solver_request import shown, solver_request
 from wayline.state.errors import ReplyError
 from wayline.state.literals import find_object
 from wayline.state.plan import explain
@@ -35,17 +35,8 @@ async def solve(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     if stopped and setup.depth:
         return {"outcome": "stop"}  # the plan above decides what to do, and the reserve is not ours to spend
     found = findings(state, scope.run.path, setup.tools) + (loose_ends(state, scope.run.path) if stopped else "")
-    request = partial(solver_request, setup, state, scope.run.path, found)  # a refused grammar changes it
-
-    def read(reply: Reply) -> tuple[str, Reply]:
-        return _prose(reply), reply
-
     try:
-        first = request()
-        written = await ask_in_grammar(scope, first, read) if first.options else None
-        answer, reply = written or await ask(
-            scope, request() if first.options else first, read, tries=1 if stopped else 3
-        )
+        answer, reply = await dialect_for(setup, "solver").answer(scope, state, found)
     except (OutOfBudget, ReplyError) as error:
         reason = state.get("stop_reason") or ("budget" if isinstance(error, OutOfBudget) else "failed")
         detail = state["stop_detail"] if stopped else f"The solver gave no answer. {error}"
@@ -57,32 +48,20 @@ async def solve(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     return {**answered, **replan_or_stop(setup, state, f"The results fall short: {answered['answer']}")}
 
 
-def _prose(reply: Reply) -> str:
-    """A model that has been calling tools may go on in that form, though no tools are on offer."""
-    text = reply.answer()
-    if re.match(r"(Thought|Action|Final Answer) ?\d*:", text):
-        text = parse_text(text).answer
-    if not text or reply.calls or stray_calls(text):
-        raise ReplyError("No more tools can be called. Write the answer in plain words.")
-    return text
-
-
 @node("model")
 async def respond(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     """Answer in one call, with no tools. Outcomes: `answer`, `stop`."""
     reasoning = "none" if setup.strategy.start == "route" else setup.strategy.reasoning
-    prompt = {"none": setup.prompts.direct, "steps": setup.prompts.cot, "plan_first": setup.prompts.plan_solve}[
-        reasoning
-    ]
-    request = setup.request("solver", f"{prompt} {lessons_text(state)}".strip(), state["messages"], reserve=True)
+    prompts = {"none": setup.prompts.direct, "steps": setup.prompts.cot, "plan_first": setup.prompts.plan_solve}
+    prompt = f"{prompts[reasoning]} {lessons_text(state)}".strip()
+    request = setup.request("solver", prompt, state["messages"], reserve=True)
     if reasoning == "none":
-        turn, reply = await ask(
-            scope, replace(request, visible=shown, verbatim=True), lambda r: (Turn(answer=_prose(r)), r)
-        )
+        answer, reply = await ask(scope, replace(request, visible=prose.shown, verbatim=True), prose.read_answer)
     else:
         turn, reply = await ask(scope, replace(request, visible=answer_so_far), lambda r: (_concluded(r), r))
+        answer = turn.answer
         scope.log(Thought(text=turn.thought))
-    return {"outcome": "answer", "answer": turn.answer, "pending": stored_reply(reply, turn.answer)}
+    return {"outcome": "answer", "answer": answer, "pending": stored_reply(reply, answer)}
 
 
 def _concluded(reply: Reply) -> Turn:
@@ -113,6 +92,6 @@ async def shape(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
         pass
     schema = wanted.model_json_schema()
     found = findings(state, scope.run.path, setup.tools, 2000)
-    text = "\n\n".join(filter(None, [found, briefing(state), f"Answer: {state['answer']}"]))
+    text = paragraphs(found, briefing(state), f"Answer: {state['answer']}")
     request = setup.request("solver", f"{setup.prompts.output}\n{as_text(schema)}", briefed(state, text), reserve=True)
     return {"outcome": "answer", "output": await ask_json(scope, request, schema, lambda reply: read(reply.answer()))}

@@ -6,8 +6,9 @@ from typing import Any, TypeVar, cast
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, RemoveMessage, ToolMessage
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
-from wayline.nodes.model.context import paired, text_of
+from wayline.nodes.model.messages import paired, text_of
 from wayline.nodes.node import node
+from wayline.nodes.planning.task import NO_TASK
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.setup import Setup
 from wayline.nodes.tools.results import tool_message
@@ -17,11 +18,6 @@ from wayline.state.trace import Finished, Observation, Started
 from wayline.state.values import as_text, call_text, clip, plain
 
 M = TypeVar("M", AIMessage, HumanMessage, ToolMessage)
-NO_TASK = (
-    'The task is empty. Invoke the agent with {"task": "..."}, or with {"messages": [...]} that hold a user message.'
-)
-
-
 _UNANSWERED = {"answer": "", "output": None, "stop_detail": "", "passed": None, "plan": None}
 
 
@@ -55,15 +51,22 @@ async def begin(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     task = (state.get("task") or "").strip()
     if task and (not messages or messages[-1].type != "human" or text_of(messages[-1]) != task):
         messages.append(identified(HumanMessage(plain(task))))
-    asked = next((message for message in reversed(messages) if message.type == "human"), None)
-    if asked is None or not (goal := text_of(asked).strip() or "See the attachment." * isinstance(asked.content, list)):
-        raise AuthorError(NO_TASK)
+    goal = _goal(messages)
     scope.log(Started(task=goal, strategy=setup.strategy.name, inputs=state.get("inputs")))
     appends = len(messages) >= len(stored) and all(a is b for a, b in zip(stored, messages, strict=False))
     written = messages[len(stored) :] if appends else [cast("Any", RemoveMessage(REMOVE_ALL_MESSAGES)), *messages]
     progress = Progress(first_message=len(messages) - 1)
     opened: AgentState = {"goal": goal, "messages": written, "progress": progress}
     return {**clean_slate(state), **opened, "outcome": "start"}
+
+
+def _goal(messages: list[AnyMessage]) -> str:
+    asked = next((message for message in reversed(messages) if message.type == "human"), None)
+    if asked and (text := text_of(asked).strip()):
+        return text
+    if asked and isinstance(asked.content, list):
+        return "See the attachment."
+    raise AuthorError(NO_TASK)
 
 
 async def _closed(setup: Setup, state: AgentState, scope: Scope) -> list[AnyMessage]:
@@ -90,32 +93,10 @@ async def finish(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     reason = state.get("stop_reason") or "done"
     detail = state.get("stop_detail") or "The task was answered."
     answer = state.get("answer") or f"There is no answer. {detail}"
-    scope.show_answer(answer)
+    scope.run.show_answer(answer)
     scope.log(Finished(answer=answer, stop_reason=reason, stop_detail=detail))
     reply = state.get("pending")  # reusing the streamed message keeps the `messages` stream from repeating it
     message = reply if reply and not reply.tool_calls and reply.content == answer else AIMessage(answer)
     ended: AgentState = {"answer": answer, "stop_reason": reason, "stop_detail": detail, "goal": "", "pending": None}
     unset = cast("AgentState", {key: value for key, value in _UNANSWERED.items() if key not in state})
     return {**unset, **ended, "messages": [identified(message)], "outcome": "end"}
-
-
-def briefing(state: AgentState) -> str:
-    """The task as text, with what came before it, for calls that do not get the conversation itself."""
-    before = state["messages"][: state["progress"].first_message]
-    said = [
-        f"{'User' if m.type == 'human' else 'Assistant'}: {clip(text_of(m), 4000)}"
-        for m in before
-        if m.type in ("human", "ai") and text_of(m)
-    ]
-    history = "Conversation so far:\n" + "\n".join(said[-20:]) if said else ""
-    return "\n\n".join(filter(None, [history, lessons_text(state), f"Task: {state['goal']}"]))
-
-
-def lessons_text(state: AgentState) -> str:
-    lessons = state.get("lessons")
-    return "Lessons from earlier attempts:\n" + "\n".join(f"- {lesson}" for lesson in lessons) if lessons else ""
-
-
-def briefed(state: AgentState, text: str) -> list[AnyMessage]:
-    """`text` as the user's message, under any system messages that the caller put in the conversation."""
-    return [*(message for message in state["messages"] if message.type == "system"), HumanMessage(text)]

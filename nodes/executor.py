@@ -1,19 +1,18 @@
 """Run a plan: each step as soon as its own inputs are ready."""
 
 import time
-from typing import Any
 
 from wayline.nodes.node import node, stop
 from wayline.nodes.planning.head_start import early_calls
 from wayline.nodes.planning.steps import StepRunner
 from wayline.nodes.runtime.meter import OutOfBudget
-from wayline.nodes.runtime.schedule import Schedule
-from wayline.nodes.runtime.scope import Scope, run_all
+from wayline.nodes.runtime.schedule import Schedule, concurrency, run_all
+from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.setup import Setup
 from wayline.state.errors import PlanError, ReplyError
 from wayline.state.references import references, resolve
 from wayline.state.schema import AgentState
-from wayline.state.trace import StepResult, StepStarted
+from wayline.state.trace import StepResult, StepStarted, StepStatus
 from wayline.state.values import as_text, clip
 
 
@@ -28,7 +27,7 @@ async def execute(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     async def run(id: str) -> StepResult:
         early = scope.run.early.get((*scope.run.place, id))
         began = scope.log(StepStarted(step=steps[id], at=early.began if early else time.time())).at
-        status: Any
+        status: StepStatus
         try:
             status, value = await runner.run(scope.branch(id, label=id), steps[id])
         except OutOfBudget as error:
@@ -49,7 +48,7 @@ async def execute(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
             schedule.succeed(id)
 
     with early_calls(scope, state["trace"]):
-        await run_all(schedule, scope.concurrency(setup.concurrency), run, ended)
+        await run_all(schedule, concurrency(scope.config, setup.concurrency), run, ended)
     return {"results": {id: results[id] for id in steps if id in results}, "outcome": "executed"}
 
 

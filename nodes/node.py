@@ -14,7 +14,8 @@ from wayline.nodes.runtime import internals
 from wayline.nodes.runtime.effects import run_async, run_blocking
 from wayline.nodes.runtime.journal import Journal
 from wayline.nodes.runtime.meter import Meter, OutOfBudget
-from wayline.nodes.runtime.scope import RUN, Audience, Run, Scope
+from wayline.nodes.runtime.run import RUN, EventSink, Run
+from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.setup import Setup
 from wayline.state.budget import Usage
 from wayline.state.errors import ReplyError
@@ -44,7 +45,7 @@ def node(kind: Kind, *, opens: bool = False) -> Callable[[Work], Callable[[Setup
 
 
 @dataclass
-class Node(Runnable[AgentState, Any]):
+class Node(Runnable[AgentState, AgentState | Command[str]]):
     work: Work
     setup: Setup
     kind: Kind
@@ -56,17 +57,21 @@ class Node(Runnable[AgentState, Any]):
     def __repr__(self) -> str:
         return f"Node({self.name})"
 
-    def invoke(self, input: AgentState, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+    def invoke(
+        self, input: AgentState, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> AgentState | Command[str]:
         return run_blocking(self._run(input, config or {}))
 
-    async def ainvoke(self, input: AgentState, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+    async def ainvoke(
+        self, input: AgentState, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> AgentState | Command[str]:
         return await run_async(self._run(input, config or {}))
 
-    async def _run(self, state: AgentState, config: RunnableConfig) -> Any:
+    async def _run(self, state: AgentState, config: RunnableConfig) -> AgentState | Command[str]:
         run: Run = config["configurable"].get(RUN) or await self._own_run(state, config)
         if not self.setup.needs_approval <= run.approve:
             run = replace(run, approve=run.approve | self.setup.needs_approval)
-        run.audience.listener = run.audience.listener or internals.listener(config)
+        run.events.listener = run.events.listener or internals.listener(config)
         scope = Scope(config, run)
         visit = scope.log(
             Visit(node=config["metadata"]["langgraph_node"], superstep=config["metadata"]["langgraph_step"])
@@ -93,4 +98,4 @@ class Node(Runnable[AgentState, Any]):
         if not self.opens:
             usage += state.get("usage", Usage())
             seconds = max(seconds, sum(r.seconds for r in state["trace"] if isinstance(r, Visit) and not r.path))
-        return Run(journal, Meter("node", self.setup.budget, (usage, seconds)), Audience())
+        return Run(journal, Meter("node", self.setup.budget, (usage, seconds)), EventSink())

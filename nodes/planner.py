@@ -1,12 +1,11 @@
 """Write a plan, replace one that went wrong, and let a person review it."""
 
-from typing import Any
-
 from wayline.nodes.model.evidence import observed_steps
 from wayline.nodes.node import node, stop
 from wayline.nodes.planning.checks import checked, merged, same_work
 from wayline.nodes.planning.fixed import fitted
 from wayline.nodes.planning.writing import write_plan
+from wayline.nodes.runtime.durable import ask_person, once
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.setup import Setup
 from wayline.nodes.tools.approval import decision_schema
@@ -50,13 +49,13 @@ async def approve_plan(setup: Setup, state: AgentState, scope: Scope) -> AgentSt
     assert proposed
     schema = decision_schema({"approve": {}, "edit": {"required": ["plan"]}, "reject": {}})
 
-    async def review(scope: Scope) -> Any:
+    async def review(scope: Scope) -> Plan | str:
         question = {
             "type": "plan_approval",
             "plan": proposed.to_data(),
             "description": f"Approve this plan?\n{proposed}",
         }
-        while (decision := scope.ask_person(question, schema))["type"] == "edit":
+        while (decision := ask_person(scope, question, schema))["type"] == "edit":
             given = decision["plan"]
             try:
                 edited = Plan.from_data(given if isinstance(given, dict) else read_plan(as_text(given)))
@@ -64,9 +63,9 @@ async def approve_plan(setup: Setup, state: AgentState, scope: Scope) -> AgentSt
                 return scope.log(Planned(plan=edited, reason="A person edited the plan.")).plan
             except PlanError as error:
                 question = {**question, "error": str(error)}
-        return proposed if decision["type"] == "approve" else decision.get("message", "")
+        return proposed if decision["type"] == "approve" else str(decision.get("message", ""))
 
-    verdict = await scope.branch("review").remember(review) if len(proposed.steps) > len(results) else proposed
+    verdict = await once(scope.branch("review"), review) if len(proposed.steps) > len(results) else proposed
     if isinstance(verdict, Plan):
         return {"plan": verdict, "outcome": "approved"}
     setback = f"A person rejected the plan. {verdict}".strip()

@@ -1,22 +1,23 @@
 """The two nodes of ReAct: think, and act."""
 
 import uuid
+from collections.abc import Sequence
 from typing import Any, cast
 
 from langchain_core.messages import AIMessage, AnyMessage
 
-from wayline.nodes.conversation import identified, lessons_text
-from wayline.nodes.dialects.text_form import Turn
-from wayline.nodes.model.evidence import observed
-from wayline.nodes.model.profile import facts_of
+from wayline.nodes.conversation import identified
+from wayline.nodes.dialects import dialect_for_turns
+from wayline.nodes.dialects.asking import Turn, TurnRequest
+from wayline.nodes.model.briefing import lessons_text
 from wayline.nodes.model.prompts import CANNOT
-from wayline.nodes.model.protocols import next_turn
 from wayline.nodes.model.reply import Reply, ToolRequest
 from wayline.nodes.node import node, stop
-from wayline.nodes.runtime.schedule import Schedule
-from wayline.nodes.runtime.scope import Scope, run_all
+from wayline.nodes.runtime.schedule import Schedule, concurrency, run_all
+from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.setup import Setup
 from wayline.nodes.tools.call import call_tool
+from wayline.nodes.tools.request import ToolCall
 from wayline.nodes.tools.results import tool_message, with_reader
 from wayline.nodes.tools.tool import wire_name
 from wayline.nodes.tools.toolbox import Toolbox
@@ -33,12 +34,10 @@ async def think(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     """Ask the model what to do next. Outcomes: `call`, `answer`, `stop`, and under a router `stuck`."""
     messages, prompts, strategy = state["messages"], setup.prompts, setup.strategy
     thinks, tools = strategy.reasoning != "none", with_reader(setup.tools, messages)
-    rules = [prompts.react if thinks else prompts.act, prompts.step * bool(setup.depth), lessons_text(state)]
+    rules = [prompts.react if thinks else prompts.act, prompts.step if setup.depth else "", lessons_text(state)]
     task = next(m for m in reversed(messages[: state["progress"].first_message + 1]) if m.type == "human")
     request = setup.request("executor", " ".join(filter(None, rules)), messages, task=task)
-    made = observed(state, scope.run.path) if facts_of(request.model).grammar else []  # only a grammar needs them
-    calls = [call for call in made if call.path == scope.run.path]
-    turn, reply = await next_turn(scope, request, setup.protocol, tools, prompts, thinks, calls)
+    turn, reply = await dialect_for_turns(setup).turn(scope, TurnRequest(request, tools, state))
     for text in turn.repairs:
         scope.log(Repair(text=text))
     if turn.thought and thinks:
@@ -51,7 +50,7 @@ async def think(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
             "answer": turn.answer,
             "pending": stored_reply(reply, turn.answer, thought=turn.thought),
         }
-    scope.show_answer("")
+    scope.run.show_answer("")
     turns = state["progress"].turns
     if setup.depth and turns >= strategy.step_turns:
         return stop("failed", f"The step was not done after {turns} rounds of tool calls.")
@@ -60,7 +59,7 @@ async def think(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     return {"outcome": "call", "pending": _call_message(scope, turn, reply, tools, messages)}
 
 
-def stored_reply(reply: Reply, text: str, calls: Any = (), **notes: Any) -> AIMessage:
+def stored_reply(reply: Reply, text: str, calls: Sequence[dict[str, Any]] = (), **notes: object) -> AIMessage:
     """The reply as the history keeps it: no scaffolding, and with what its provider needs to see again."""
     original = reply.message
     extra = {
@@ -72,7 +71,9 @@ def stored_reply(reply: Reply, text: str, calls: Any = (), **notes: Any) -> AIMe
         for block in blocks
         if isinstance(block, dict) and block.get("type", "").endswith(("thinking", "reasoning"))
     ]
-    content: Any = [*signed, *[{"type": "text", "text": text}] * bool(text)] if signed and calls else text
+    content: str | list[str | dict[str, Any]] = text
+    if signed and calls:
+        content = [*signed, {"type": "text", "text": text}] if text else [*signed]
     notes = {key: note for key, note in notes.items() if note}
     return AIMessage(content, id=original.id, tool_calls=list(calls), additional_kwargs=extra, response_metadata=notes)
 
@@ -147,10 +148,12 @@ async def _run_calls(setup: Setup, scope: Scope, message: AIMessage, tools: Tool
     async def run(id: str) -> Observation:
         if id in problems:
             return scope.log(Observation(id=id, tool=calls[id]["name"], args={}, status="invalid", value=problems[id]))
-        return await call_tool(scope.branch(id), tools, id, calls[id]["name"], calls[id]["args"])
+        return await call_tool(scope.branch(id), ToolCall(id, calls[id]["name"], calls[id]["args"], tools))
 
     if len(calls) == 1:
         return [await run(*calls)]
     ended: dict[str, Observation] = {}
-    await run_all(Schedule({id: [] for id in calls}), scope.concurrency(setup.concurrency), run, ended.__setitem__)
+    await run_all(
+        Schedule({id: [] for id in calls}), concurrency(scope.config, setup.concurrency), run, ended.__setitem__
+    )
     return [ended[id] for id in calls]

@@ -8,12 +8,13 @@ from typing import Any, cast
 from langchain_core.messages import HumanMessage, RemoveMessage
 
 from wayline.nodes.conversation import clean_slate
-from wayline.nodes.model.call import Request, ask
-from wayline.nodes.model.context import arrange
+from wayline.nodes.model.briefing import paragraphs
+from wayline.nodes.model.call import ask
 from wayline.nodes.model.evidence import findings
-from wayline.nodes.model.protocols import closed_object
+from wayline.nodes.model.messages import arrange
 from wayline.nodes.model.reply import Reply
-from wayline.nodes.model.structured import ask_json
+from wayline.nodes.model.request import Request
+from wayline.nodes.model.structured import ask_json, closed_object
 from wayline.nodes.node import node, stop
 from wayline.nodes.runtime import internals
 from wayline.nodes.runtime.effects import either, within
@@ -72,7 +73,7 @@ async def _verdict(setup: Setup, state: AgentState, scope: Scope) -> Verdict:
     if callable(setup.judge):
         return await _ask_function(setup.judge, state)
     found = findings(state, scope.run.path, setup.tools, 1000)
-    text = "\n\n".join(filter(None, [f"Task: {state['goal']}", found, f"Answer: {state['answer']}"]))
+    text = paragraphs(f"Task: {state['goal']}", found, f"Answer: {state['answer']}")
     messages = arrange([setup.prompts.judge, f"Rubric: {setup.judge}"], [HumanMessage(text)])
     request = Request(setup.model_for("judge"), "judge", messages, reserve=True)
     schema = closed_object(feedback={"type": "string"}, score={"enum": list(range(11))}, passed={"type": "boolean"})
@@ -81,7 +82,7 @@ async def _verdict(setup: Setup, state: AgentState, scope: Scope) -> Verdict:
 
 def read_verdict(reply: Reply) -> Verdict:
     data = find_object(reply.text)
-    passed, score = data.get("passed"), data.get("score", 10 * (data.get("passed") is True))
+    passed, score = data.get("passed"), data.get("score", 10 if data.get("passed") is True else 0)
     if not isinstance(passed, bool) or type(score) not in (int, float) or not 0 <= score <= 10:
         raise ReplyError('Give "passed" as true or false, and "score" as a number from 0 to 10.')
     return passed, score / 10, as_text(data.get("feedback", ""))
@@ -125,7 +126,7 @@ async def reflect(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
         return _best(
             setup, state, scope, "failed", f"None of {progress.attempt} attempts passed. {verdict.feedback}".strip()
         )
-    scope.show_answer("")
+    scope.run.show_answer("")
     removed = [RemoveMessage(str(message.id)) for message in state["messages"][progress.first_message + 1 :]]
     again = Progress(attempt=progress.attempt + 1, first_message=progress.first_message)
     lessons = [*state.get("lessons", []), lesson]
@@ -146,13 +147,13 @@ async def _lesson(setup: Setup, state: AgentState, scope: Scope, verdict: Judged
         f"Answer: {verdict.answer}",
         f"Verdict: {verdict.feedback or 'It is wrong.'}",
     ]
-    request = setup.request("executor", setup.prompts.reflect, [HumanMessage("\n\n".join(filter(None, parts)))])
+    request = setup.request("executor", setup.prompts.reflect, [HumanMessage(paragraphs(*parts))])
     try:
         lesson = await ask(scope, request, Reply.answer, tries=1)
     except ReplyError:
         lesson = f"The answer {clip(verdict.answer, 200)!r} failed."
     # A weak model's lesson may miss the point, so the judge's own words go with it.
-    said = f" (The judge said: {clip(verdict.feedback, 500)})" * bool(verdict.feedback)
+    said = f" (The judge said: {clip(verdict.feedback, 500)})" if verdict.feedback else ""
     return scope.log(Lesson(text=clip(lesson, 1000) + said)).text
 
 

@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from wayline.nodes.conversation import briefed, briefing
-from wayline.nodes.model.examples import ROUTES, as_turns
-from wayline.nodes.model.protocols import closed_object
+from wayline.nodes.model.briefing import briefed, briefing
+from wayline.nodes.model.prompts import Examples, as_turns
 from wayline.nodes.model.reply import Reply
-from wayline.nodes.model.structured import ask_json
+from wayline.nodes.model.structured import ask_json, closed_object
 from wayline.nodes.node import node
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.setup import Setup
@@ -18,6 +17,12 @@ from wayline.state.values import as_text, clip
 from wayline.state.wording import mentions
 
 _CHOICES = ["direct", "react", "hybrid"]
+_BOOKS = "Tools:\n- pages: How many pages a book has.\n\nTask: "
+ROUTES: Examples = (
+    (_BOOKS + "Say hello in French.", {"reason": "no tool is needed", "route": "direct"}),
+    (_BOOKS + "How many more pages has Emma than Dracula?", {"reason": "several calls of pages", "route": "hybrid"}),
+    (_BOOKS + "How long is Emma?", {"reason": "one call of pages", "route": "react"}),
+)
 
 
 @node("model")

@@ -5,27 +5,37 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 from langchain_core.language_models import LanguageModelLike
 from langchain_core.messages import AnyMessage
 from langchain_core.runnables import Runnable
 from pydantic import BaseModel
 
-from wayline.nodes.dialects.grammar.traits import can_write
-from wayline.nodes.model.call import Request
-from wayline.nodes.model.context import arrange
-from wayline.nodes.model.profile import PRICES, facts_of, name_of, price
+from wayline.nodes.model.messages import arrange
+from wayline.nodes.model.prices import PRICES, price
+from wayline.nodes.model.profile import name_of
 from wayline.nodes.model.prompts import Prompts
-from wayline.nodes.model.protocols import Protocol
+from wayline.nodes.model.request import Request
 from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.budget import Budget
 from wayline.state.errors import AuthorError
 from wayline.state.plan import Plan
-from wayline.state.strategy import Strategy
+from wayline.state.strategy import Start, Strategy
 from wayline.state.values import choices
 
 ROLES = ("planner", "executor", "solver", "router", "judge")
+Protocol = Literal["auto", "native", "json", "text"]
+
+
+@dataclass(frozen=True)
+class Subgraphs:
+    """The compiled graphs that a plan's steps run."""
+
+    worker: Runnable[Any, Any]
+    """ReAct, for agent steps and repairs."""
+    planner: Runnable[Any, Any] | None
+    """Gives a goal a plan of its own. None at the depth limit."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +61,9 @@ class Setup:
     depth: int = 0
     """How many plans this graph is nested in. Above 0, it does one step, and spends the budget of its owner."""
     wire: Callable[[Setup], Runnable[Any, Any]] | None = None
-    """Compiles the subgraphs for agent steps and sub-plans: `wayline.graphs.wire`."""
+    """For nodes in a `StateGraph` of your own, what compiles their subgraphs: `wayline.graphs.wire`."""
+    subgraphs: Subgraphs | None = field(default=None, repr=False)
+    """Compiled before the graph that runs them, by `wayline.graphs.wire`."""
 
     def __post_init__(self) -> None:
         for role in self.models.keys() - set(ROLES):
@@ -96,30 +108,25 @@ class Setup:
     def model_for(self, role: str) -> LanguageModelLike:
         return self.models.get(role, self.model)
 
-    @property
-    def writes_lines(self) -> bool:
-        """Whether the planner is a small model that writes under a grammar. A user's own prompts ask for JSON."""
-        is_default = self.prompts.plan_examples is None and self.prompts.planner == Prompts.planner
-        is_small = bool(facts_of(self.model_for("planner")).grammar)
-        return is_small and is_default and "tool" in self.strategy.steps and can_write(self.tools)
-
     def request(self, role: str, prompt: str, messages: list[AnyMessage], **settings: Any) -> Request:
         """What is stable comes first, so that providers' prompt caches hit."""
         return Request(self.model_for(role), role, arrange([self.instructions, prompt], messages), **settings)
 
-    @functools.cached_property
-    def worker(self) -> Runnable[Any, Any]:
-        """The ReAct subgraph that does agent steps and repairs."""
-        return self._subgraph(replace(self.strategy, start="react"))
+    def for_steps(self, start: Start) -> Setup:
+        """The settings of a subgraph that does one step of this agent's plans."""
+        strategy = replace(self.strategy, start=start)
+        return replace(
+            self, strategy=strategy, depth=self.depth + 1, plan=None, judge=None, output=None, subgraphs=None
+        )
+
+    def compile_subgraphs(self, compile: Callable[[Setup], Runnable[Any, Any]]) -> Subgraphs:
+        may_nest = self.depth + 1 < self.strategy.max_depth
+        return Subgraphs(compile(self.for_steps("react")), compile(self.for_steps("plan")) if may_nest else None)
 
     @functools.cached_property
-    def subplanner(self) -> Runnable[Any, Any] | None:
-        """The subgraph that gives a goal a plan of its own, or None at the depth limit."""
-        if self.depth + 1 >= self.strategy.max_depth:
-            return None
-        return self._subgraph(replace(self.strategy, start="plan"))
-
-    def _subgraph(self, strategy: Strategy) -> Runnable[Any, Any]:
+    def step_agents(self) -> Subgraphs:
+        if self.subgraphs:
+            return self.subgraphs
         if self.wire is None:
             raise AuthorError("Agent steps need a subgraph: give Setup(wire=wayline.graphs.wire).")
-        return self.wire(replace(self, strategy=strategy, depth=self.depth + 1, plan=None, judge=None, output=None))
+        return self.compile_subgraphs(self.wire)

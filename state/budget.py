@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from wayline.state.errors import AuthorError
+from wayline.state.values import counted
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,8 +60,7 @@ class Usage:
         )
 
     def __str__(self) -> str:
-        calls = [
-            f"{n} {what} call{'s' * (n != 1)}" for n, what in ((self.model_calls, "model"), (self.tool_calls, "tool"))
-        ]
+        calls = [counted(self.model_calls, "model call"), counted(self.tool_calls, "tool call")]
+        about = "about " if self.estimated else ""
         cost = "cost unknown" if self.usd is None else f"${self.usd:.4f}"
-        return f"{', '.join(calls)}, {'about ' * self.estimated}{self.tokens:,} tokens, {cost}"
+        return f"{', '.join(calls)}, {about}{self.tokens:,} tokens, {cost}"

@@ -125,8 +125,10 @@ def _check_tokens(text: str) -> None:
     """Refuse what YAML would silently drop, and what could make a small file huge or slow."""
     depth, read_to = 0, 0
     for token in yaml.scan(text, _Loader):
-        depth += isinstance(token, yaml.FlowSequenceStartToken | yaml.FlowMappingStartToken)
-        depth -= isinstance(token, yaml.FlowSequenceEndToken | yaml.FlowMappingEndToken)
+        if isinstance(token, yaml.FlowSequenceStartToken | yaml.FlowMappingStartToken):
+            depth += 1
+        elif isinstance(token, yaml.FlowSequenceEndToken | yaml.FlowMappingEndToken):
+            depth -= 1
         if isinstance(token, yaml.AliasToken | yaml.TagToken) or depth > 64:
             problem = "aliases, tags and deep nesting are not supported"
             raise yaml.MarkedYAMLError(problem=problem, problem_mark=token.start_mark)

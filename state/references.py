@@ -74,9 +74,11 @@ def rename(value: Any, new_ids: Mapping[str, str]) -> Any:
 
 def escaped(value: Any, ids: Container[str]) -> Any:
     """A value in which nothing counts as a reference any more."""
-    return _map_text(
-        value, lambda text: _REFERENCE.sub(lambda match: "#" * _names_step(match, ids) + match.group(), text)
-    )
+
+    def escape(match: re.Match[str]) -> str:
+        return f"#{match.group()}" if _names_step(match, ids) else match.group()
+
+    return _map_text(value, lambda text: _REFERENCE.sub(escape, text))
 
 
 def fill_in(value: Any, inputs: Mapping[str, Any], ids: Container[str], keep_type: bool) -> Any:
@@ -109,7 +111,7 @@ def _substitute(value: Any, fill: Callable[[re.Match[str]], Any], keep_type: boo
     return _map_text(value, fill_text)
 
 
-def _map_text(value: Any, change: Any) -> Any:
+def _map_text(value: Any, change: Callable[[str], Any]) -> Any:
     if isinstance(value, dict):
         return {key: _map_text(item, change) for key, item in value.items()}
     if isinstance(value, list):

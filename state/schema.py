@@ -11,7 +11,7 @@ from typing_extensions import TypedDict  # pydantic refuses typing's before Pyth
 
 from wayline.state.budget import Usage
 from wayline.state.plan import Plan
-from wayline.state.trace import Record, StepResult, StopReason
+from wayline.state.trace import AnyRecord, Record, StepResult, StopReason
 
 
 def _add_records(records: list[Record], writes: Sequence[list[Record]]) -> list[Record]:
@@ -35,7 +35,8 @@ def _add_messages(messages: list[AnyMessage], writes: Sequence[Any]) -> list[Any
 
 # Delta channels store each item once. A snapshot is a second copy, so they are rare.
 Messages = Annotated[list[AnyMessage], DeltaChannel(_add_messages, snapshot_frequency=2000)]
-Trace = Annotated[list[Record], DeltaChannel(_add_records, snapshot_frequency=5000)]
+# In strict mode, LangGraph loads only the classes that a schema names, and not their subclasses.
+Trace = Annotated[list[Record | AnyRecord], DeltaChannel(_add_records, snapshot_frequency=5000)]
 
 
 @dataclass(frozen=True, kw_only=True)

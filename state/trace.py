@@ -11,6 +11,7 @@ from wayline.state.budget import Usage
 from wayline.state.plan import Plan, Step
 
 StopReason = Literal["done", "budget", "loop", "failed"]
+CallStatus = Literal["done", "failed", "invalid", "rejected", "stopped"]
 StepStatus = Literal["done", "failed", "rejected", "skipped", "stopped"]
 
 
@@ -91,7 +92,7 @@ class Observation(Record):
     tool: str
     args: dict[str, Any]
     value: Any
-    status: Literal["done", "failed", "invalid", "rejected", "stopped"] = "done"
+    status: CallStatus = "done"
     """`invalid`: there is no such tool, or it does not take these arguments. `stopped`: no budget was left."""
     decision: str | None = None
     """What a person decided, for a call that needed approval."""
@@ -187,3 +188,22 @@ class AnswerToken(Record):
     text: str
     reset: bool = False
     """Drop the pieces so far: they turned out not to be the answer."""
+
+
+AnyRecord = (
+    Started
+    | Visit
+    | ModelCall
+    | Thought
+    | Call
+    | Observation
+    | Planned
+    | StepStarted
+    | StepResult
+    | Repair
+    | Routed
+    | Judged
+    | Lesson
+    | Finished
+)
+"""Every class that a trace holds."""

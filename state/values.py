@@ -36,7 +36,7 @@ def as_text(value: Any) -> str:
 
 
 def passages(value: Any) -> list[str]:
-    """Search results as paragraphs, and none for any other value. In JSON, a small model reads only their titles."""
+    """Search results as paragraphs, and none for any other value."""
     if isinstance(value, list) and all(isinstance(item, dict) and item.keys() == {"title", "text"} for item in value):
         return [f"About {item['title']}: {item['text']}" for item in value]
     return []
@@ -49,6 +49,10 @@ def call_text(tool: str, args: dict[str, Any]) -> str:
 
 def clip(text: str, limit: int) -> str:
     return text if len(text) <= limit else f"{text[:limit]}… [{len(text) - limit} more characters]"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
 
 def digest(*values: Any) -> str:

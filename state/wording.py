@@ -31,8 +31,12 @@ def spans(text: str, value: Any) -> list[tuple[int, int]]:
         return [(start, end) for start, end, number in numbers(text) if number == value]
     if not isinstance(value, str) or not (value := value.strip()) or len(value) > len(text):
         return []
-    before = rf"(?<!{_SPACED})" * bool(re.match(_SPACED, value[0])) + r"(?<!\d[.,])" * value[0].isdigit()
-    after = rf"(?!{_SPACED})" * bool(re.match(_SPACED, value[-1])) + r"(?![.,]\d)" * value[-1].isdigit()
+    before = rf"(?<!{_SPACED})" if re.match(_SPACED, value[0]) else ""
+    after = rf"(?!{_SPACED})" if re.match(_SPACED, value[-1]) else ""
+    if value[0].isdigit():
+        before += r"(?<!\d[.,])"
+    if value[-1].isdigit():
+        after += r"(?![.,]\d)"
     return [match.span() for match in re.finditer(before + re.escape(value) + after, text, re.I)]
 
 

@@ -1,5 +1,7 @@
 import ast
+import graphlib
 import itertools
+import re
 import tomllib
 
 import pytest
@@ -10,26 +12,59 @@ from packaging.version import Version
 from tests.conftest import ROOT
 from wayline.testing import ScriptedModel
 
-MAY_IMPORT = {"state": {"state"}, "nodes": {"state", "nodes"}, "graphs": {"state", "nodes", "graphs"}}
+LAYERS = ["state", "nodes", "graphs"]
+SOURCE = {
+    ".".join(["wayline", *path.relative_to(base).with_suffix("").parts]).removesuffix(".__init__"): path
+    for base, folder in [(ROOT / "src/wayline", "."), *((ROOT, layer) for layer in LAYERS)]
+    for path in (base / folder).rglob("*.py")
+}
+DISPLAY = {("wayline.state.plan", "wayline.view"), ("wayline.graphs.compiled", "wayline.view")}
+"""A notebook asks a plan or a graph for its own picture."""
 
 
-@pytest.mark.parametrize("layer", MAY_IMPORT)
+def imported(module):
+    """Every name that a module imports, inside functions too."""
+    for node in ast.walk(ast.parse(SOURCE[module].read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            yield from (f"{getattr(node, 'module', '')}.{alias.name}".lstrip(".") for alias in node.names)
+
+
+def uses(module):
+    found = {name if name in SOURCE else name.rpartition(".")[0] for name in imported(module)}
+    return {other for other in found & SOURCE.keys() if (module, other) not in DISPLAY}
+
+
+@pytest.mark.parametrize("layer", LAYERS)
 def test_imports_run_one_way(layer):
-    for path in (ROOT / layer).rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                names = [f"{getattr(node, 'module', '')}.{alias.name}".lstrip(".") for alias in node.names]
-                ours = {name.split(".")[1] for name in names if name.startswith("wayline.")}
-                lazy_view = {"view"} if node.col_offset else set()  # for a notebook's display
-                assert ours <= MAY_IMPORT[layer] | lazy_view, f"{path} imports {ours}"
+    allowed = LAYERS[: LAYERS.index(layer) + 1]
+    for module in (name for name in SOURCE if name.startswith(f"wayline.{layer}")):
+        assert [other for other in uses(module) if other.split(".")[1] not in allowed] == [], module
+
+
+@pytest.mark.parametrize("depth", [2, 3, 9], ids=["packages", "their parts", "modules"])
+def test_there_is_no_import_circle(depth):
+    needs = {}
+    for module in SOURCE.keys() - {"wayline"}:  # the root only names what is public, and imports it on first use
+        part = tuple(module.split(".")[:depth])
+        needs.setdefault(part, set()).update({tuple(other.split(".")[:depth]) for other in uses(module)} - {part})
+    assert len(list(graphlib.TopologicalSorter(needs).static_order())) > 10
+
+
+def test_only_one_file_imports_a_private_name_of_langgraph():
+    users = {m for m in SOURCE for name in imported(m) if name.startswith("langgraph") and "._" in name}
+    assert users == {"wayline.nodes.runtime.internals"}
+
+
+def test_only_the_dialects_and_the_profile_know_of_grammars():
+    core = (module for module in SOURCE if module.split(".")[1:2] in [[layer] for layer in LAYERS])
+    knowing = {module for module in core if re.search("grammar|small model", SOURCE[module].read_text("utf-8"), re.I)}
+    assert {module for module in knowing if ".dialects" not in module} == {"wayline.nodes.model.profile"}
 
 
 def test_every_package_is_listed_for_the_wheel():
     listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
     found = {".".join(path.parent.relative_to(ROOT / "src").parts) for path in (ROOT / "src").rglob("__init__.py")}
-    found |= {
-        "wayline." + ".".join(p.parent.relative_to(ROOT).parts) for d in MAY_IMPORT for p in (ROOT / d).rglob("*.py")
-    }
+    found |= {"wayline." + ".".join(p.parent.relative_to(ROOT).parts) for d in LAYERS for p in (ROOT / d).rglob("*.py")}
     assert set(listed) == found
 
 

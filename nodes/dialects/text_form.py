@@ -1,8 +1,8 @@
 """Read Thought / Action / Observation text, in English and Chinese."""
 
 import re
-from dataclasses import dataclass, field
 
+from wayline.nodes.dialects.asking import Turn
 from wayline.nodes.model.reply import CUT_OFF, ToolRequest, call_in, stray_calls
 from wayline.state.errors import ReplyError
 from wayline.state.literals import check_size, closing, find_object, read_arguments, read_value
@@ -29,16 +29,6 @@ _NO_ACTION = {"", "none", "n/a", "na", "null", "nothing", "no action", "无"}
 _FORMAT = "Write `Action:` with `Action Input:` to call a tool, or `Final Answer:` with the answer."
 
 
-@dataclass
-class Turn:
-    """What a reply amounts to: calls, or else an answer."""
-
-    thought: str = ""
-    calls: list[ToolRequest] = field(default_factory=list)
-    answer: str = ""
-    repairs: list[str] = field(default_factory=list)
-
-
 def parse_text(text: str, *, cut_off: bool = False) -> Turn:
     """The first action or answer counts. Whatever follows an action is the model's invention."""
     check_size(text)
@@ -57,7 +47,8 @@ def parse_text(text: str, *, cut_off: bool = False) -> Turn:
             if cut_off and not following:
                 raise ReplyError(CUT_OFF)
             turn = turn_of(thought, _action(body, given))
-            turn.repairs = ["Dropped what the model wrote after its action."] * bool(following and turn.calls)
+            if following and turn.calls:
+                turn.repairs.append("Dropped what the model wrote after its action.")
             return turn
     last = parts[-1][1] if parts else lead
     if not cut_off and (bare := _UNLABELLED.search(last)):

@@ -1,1 +1,1 @@
-"""The one path of a model call, and the parsers of what comes back."""
+"""The one path of a model call, and what goes into prompts. `call.py` holds the chain."""

@@ -1,37 +1,43 @@
-"""Fit a conversation to what providers accept, and to the model's context."""
+"""Fit a request to the model's context: by its known size, and again when the provider says that it is too long."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage, ToolMessage
+from langchain_core.messages import AnyMessage
 
-from wayline.state.values import as_text, count_tokens
+from wayline.nodes.model.failures import Overflow
+from wayline.nodes.model.messages import estimate, size_of, text_of
+from wayline.nodes.model.profile import profile_of
+from wayline.nodes.model.reply import Reply
+from wayline.nodes.model.request import CallModel, Request
+from wayline.nodes.runtime.scope import Scope
+from wayline.state.trace import Repair
 
+_MOST_SHRINKS = 5
 _OMITTED = "\n\n[Some earlier messages were left out to fit the context.]"
 
 
-def text_of(message: AnyMessage) -> str:
-    return message.content if isinstance(message.content, str) else str(message.text)
+async def fit_context(inner: CallModel, scope: Scope, request: Request) -> Reply:
+    profile = profile_of(request.model)
+    for _ in range(_MOST_SHRINKS):
+        fitted = _fitted(scope, request)
+        try:
+            return await inner(scope, fitted)
+        except Overflow:
+            profile.context_tokens = max(256, int(estimate(fitted.messages) * profile.token_ratio * 0.6))
+            scope.log(Repair(text="The prompt was too long for the model, so it is sent again shorter."))
+    return await inner(scope, _fitted(scope, request))
 
 
-def estimate(messages: Sequence[AnyMessage]) -> int:
-    return sum(map(_size, messages))
-
-
-def _size(message: AnyMessage) -> int:
-    size = 4 + count_tokens(text_of(message))
-    if message.type == "ai":  # `isinstance` is slow on pydantic's classes, and this runs over the whole history
-        for call in message.tool_calls:
-            size += 8 + count_tokens(str(call["args"]))
-    return size
-
-
-def arrange(system: Sequence[str | None], messages: Sequence[AnyMessage]) -> list[AnyMessage]:
-    """One system message, first, and a request that does not end on the model's own words."""
-    parts = [*system, *(text_of(message) for message in messages if message.type == "system")]
-    rest: list[AnyMessage] = [message for message in messages if message.type != "system"]
-    if not rest or rest[-1].type == "ai":
-        rest.append(HumanMessage("Go on with the task."))
-    return [SystemMessage(text), *rest] if (text := "\n\n".join(filter(None, parts))) else rest
+def _fitted(scope: Scope, request: Request) -> Request:
+    profile = profile_of(request.model)
+    if profile.context_tokens is None:
+        return request
+    messages = fit(request.messages, int(profile.context_tokens * 0.9 / profile.token_ratio), request.task)
+    if messages is request.messages:
+        return request
+    scope.log(Repair(text=f"Trimmed the prompt to fit a context of about {profile.context_tokens:,} tokens."))
+    return replace(request, messages=messages)
 
 
 def fit(messages: list[AnyMessage], limit: int, task: AnyMessage | None) -> list[AnyMessage]:
@@ -62,7 +68,7 @@ def _exchanges(messages: Sequence[AnyMessage], opener: str) -> list[list[AnyMess
 
 def _shorten(messages: list[AnyMessage], excess: int) -> list[AnyMessage]:
     """Cut the middle out of every text over one common cap, so that parallel results share the room."""
-    sizes = [0 if m.type == "system" or not isinstance(m.content, str) else _size(m) for m in messages]
+    sizes = [0 if m.type == "system" or not isinstance(m.content, str) else size_of(m) for m in messages]
     cap = max(sizes)
     while cap > 64 and sum(max(0, size - cap - 16) for size in sizes) < excess:
         cap = cap * 9 // 10
@@ -77,20 +83,3 @@ def _shorten(messages: list[AnyMessage], excess: int) -> list[AnyMessage]:
 
 def _with_text(message: AnyMessage, text: str) -> AnyMessage:
     return message.model_copy(update={"content": text})
-
-
-def paired(messages: Sequence[AnyMessage]) -> list[AnyMessage]:
-    """Close each call that has no result, and drop each result that has no call. Ids may recur across turns."""
-    valid: list[AnyMessage] = []
-    waiting: list[str | None] = []
-    for message in [*messages, None]:
-        if isinstance(message, ToolMessage):
-            if message.tool_call_id in waiting:
-                waiting.remove(message.tool_call_id)
-                valid.append(message)
-            continue
-        unknown = "Error: the run was interrupted, so the outcome of this call is unknown."
-        valid += [ToolMessage(unknown, tool_call_id=as_text(id), status="error") for id in waiting]
-        waiting = [call["id"] for call in message.tool_calls] if isinstance(message, AIMessage) else []
-        valid += [message] if message else []
-    return valid

@@ -9,7 +9,9 @@ from wayline.state.plan import Step
 from wayline.state.references import resolve
 from wayline.state.schema import AgentState
 from wayline.state.trace import Judged, Observation, StepResult
-from wayline.state.values import as_text, call_text, clip, digest, passages
+from wayline.state.values import as_text, call_text, clip, digest
+
+_NOT_RUN = ("invalid", "stopped")
 
 
 def observed(state: AgentState, path: tuple[str, ...]) -> list[Observation]:
@@ -18,8 +20,8 @@ def observed(state: AgentState, path: tuple[str, ...]) -> list[Observation]:
     for record in state["trace"]:
         if isinstance(record, Judged) and record.path == path:
             calls.clear()
-        elif isinstance(record, Observation) and record.path[: len(path)] == path:
-            calls += [record] * (record.status not in ("invalid", "stopped"))
+        elif isinstance(record, Observation) and record.path[: len(path)] == path and record.status not in _NOT_RUN:
+            calls.append(record)
     return calls
 
 
@@ -59,12 +61,6 @@ def _filled_in(step: Step, values: dict[str, Any]) -> str:
     if step.tool:
         return call_text(step.tool, {name: short(value) for name, value in step.args.items()})
     return as_text(short(step.prompt or step.goal))
-
-
-def only_passages(state: AgentState) -> str:
-    """Each passage once, if every tool gave search results."""
-    found = [passages(result.value) for result in state.get("results", {}).values() if result.step.tool]
-    return "\n".join(dict.fromkeys(each for some in found for each in some)) if all(found) else ""
 
 
 def loose_ends(state: AgentState, path: tuple[str, ...]) -> str:

@@ -1,47 +1,58 @@
-"""What is known about a model: its price, and what its endpoint has turned out to accept."""
+"""What a model can do: declared where that is known, and otherwise learned from its replies."""
 
-import functools
 import re
-import weakref
 from dataclasses import dataclass, field
 from typing import Any, cast
 
-from langchain_core.language_models import LanguageModelLike
+from langchain_core.language_models import LanguageModelInput, LanguageModelLike
+from langchain_core.runnables import Runnable
 
-PRICES = "usd_per_million_tokens"
-"""The key, in a model's `metadata`, of the user's own (input, output) prices."""
+from wayline.nodes.model.reply import Reply
+
+_SLOT = "_wayline_profile"
+Binding = tuple[Runnable[LanguageModelInput, Any], object]
+"""The model with tools bound, and the tools' declarations, which are kept alive so that their ids stay theirs."""
 
 
-@dataclass
-class Facts:
+@dataclass(eq=False)
+class ModelProfile:
+    model: LanguageModelLike = field(repr=False)
     native_tools: bool | None = None
     """Whether native tool calls work. `None` until it has shown."""
     grammar: bool | None = None
-    """Whether it is a small model on llama.cpp, which plans best under a grammar. `None` until it has shown."""
+    """Whether it is a small model on llama.cpp, which does best under a grammar. `None` until it has shown."""
     json_form: int = 0
     """The first way of asking for JSON that the endpoint accepts."""
     context_tokens: int | None = None
     token_ratio: float = 1.0
     """Reported prompt tokens over our estimate."""
-    bound: dict[tuple[int, ...], tuple[Any, Any]] = field(default_factory=dict)
-    """Bindings of tools, which are slow to make."""
+    retries: int = 3
+    bindings: dict[tuple[int, ...], Binding] = field(default_factory=dict, repr=False)
+    """Binding tools is slow, so each set of them is bound once."""
+
+    def learn_from(self, reply: Reply) -> None:
+        about = reply.message.response_metadata
+        if self.grammar is None and about.get("llama_cpp"):
+            self.grammar = is_small(about.get("model_name", "")) and not reply.reasoning
+
+    def __reduce__(self) -> tuple[type[None], tuple[()]]:
+        return type(None), ()  # a deep copy of the model starts with no profile
 
 
-_facts: dict[int, Facts] = {}
+def profile_of(model: LanguageModelLike) -> ModelProfile:
+    """It is kept on the model, so all agents that share the model learn together, and it goes when the model does."""
+    profile = vars(model).get(_SLOT)
+    if profile is None or profile.model is not model:  # a shallow copy may differ in any setting
+        profile = vars(model)[_SLOT] = _declared(model)
+    return cast("ModelProfile", profile)
 
 
-def facts_of(model: LanguageModelLike) -> Facts:
-    """Kept for the model object, so that all the agents that share it learn together."""
-    if id(model) not in _facts:
-        limit = (getattr(model, "profile", None) or {}).get("max_input_tokens")
-        known = (
-            {name: getattr(model, name, None) for name in ("native_tools", "grammar")}
-            if hasattr(model, "native_tools")
-            else {}
-        )
-        _facts.setdefault(id(model), Facts(**cast("Any", known), context_tokens=limit))
-        weakref.finalize(model, _facts.pop, id(model), None)
-    return _facts[id(model)]
+def _declared(model: LanguageModelLike) -> ModelProfile:
+    profile = ModelProfile(model, retries=getattr(model, "retries", 3))
+    profile.context_tokens = (getattr(model, "profile", None) or {}).get("max_input_tokens")
+    if hasattr(model, "native_tools"):  # made by `chat_model`
+        profile.native_tools, profile.grammar = model.native_tools, getattr(model, "grammar", None)
+    return profile
 
 
 def is_small(name: str) -> bool:
@@ -52,31 +63,3 @@ def is_small(name: str) -> bool:
 
 def name_of(model: LanguageModelLike) -> str:
     return str(getattr(model, "model_name", None) or getattr(model, "model", None) or type(model).__name__)
-
-
-def price(model: LanguageModelLike, input_tokens: int, output_tokens: int, cached_tokens: int = 0) -> float | None:
-    """Dollars for one call, or None if the price is unknown."""
-    if own := (getattr(model, "metadata", None) or {}).get(PRICES):
-        return float(input_tokens * own[0] + output_tokens * own[1]) / 1e6
-    if not (listed := _listed(name_of(model), getattr(model, "openai_api_base", None))):
-        return None
-    import genai_prices
-
-    cached = min(cached_tokens, input_tokens) or None
-    usage = genai_prices.Usage(input_tokens=input_tokens, output_tokens=output_tokens, cache_read_tokens=cached)
-    return float(listed.model.calc_price(usage, listed.provider).total_price)
-
-
-@functools.cache
-def _listed(name: str, url: str | None) -> Any:
-    """The model's entry in the price list that ships with genai-prices: by its host, else by its name."""
-    import genai_prices  # slow to import
-
-    probe = genai_prices.Usage(input_tokens=1000, output_tokens=1000)
-    for host in dict.fromkeys([url, None]):
-        try:
-            found = genai_prices.calc_price(probe, name, provider_api_url=host)
-        except LookupError:
-            continue
-        return found if found.total_price else None  # an entry without prices is not a free model
-    return None

@@ -4,8 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
+
 from wayline.state.errors import AuthorError
-from wayline.state.values import choices
+from wayline.state.values import as_text, choices
 
 CANNOT = "CANNOT:"
 """How a model says that it has no answer. A replaced `step` or `solver` prompt should keep it."""
@@ -29,7 +31,7 @@ class Prompts:
     )
     text_format_act: str = "Reply with `Action:` (a tool's name) and `Action Input:` (JSON), or with `Final Answer:`."
     text_format_calls: str = "Reply with a Thought, and then one Action or the Final Answer."
-    """In place of the four above, for a small model on llama.cpp."""
+    """In place of the four above, where a dialect has calls written as lines."""
     step: str = f"Your task is one step of a larger job. If it is impossible, answer {CANNOT} and the reason."
     repair: str = "This call failed. Get what it was meant to get, with better arguments or another tool."
     planner: str = (
@@ -40,7 +42,7 @@ class Prompts:
     planner_llm_step: str = 'To have a model read earlier results, a step can be {"id", "prompt"}.'
     planner_agent_step: str = 'Where the calls cannot be known yet, a step can be {"id", "goal"}, for an agent.'
     line_planner: str = "Write the fewest tool calls that answer the task."
-    """In place of the three above, for a small model on llama.cpp."""
+    """In place of the three above, where a dialect has calls written as lines."""
     goal_planner: str = (
         'Split the task into as few goals as you can, in order, as JSON: {"steps": [{"id", "goal"}]}. '
         "A worker with the tools does each goal. It sees only that goal and the earlier results, so name what it needs."
@@ -58,7 +60,7 @@ class Prompts:
         f"If the results lack what is needed, reply {CANNOT} and what is missing."
     )
     reader: str = "Answer the question from the passages."
-    """In place of `solver`, when a small model has only search results to read."""
+    """In place of `solver`, where a dialect shows search results as passages."""
     best_effort: str = (
         f"The work was stopped early. Answer the task as far as the results allow, and say what is missing. {_LANGUAGE}"
     )
@@ -88,3 +90,8 @@ class Prompts:
         for name in set(changes or ()) - set(names):
             raise AuthorError(f"There is no prompt {name!r}. {choices(name, names)}")
         return cls(**(changes or {}))
+
+
+def as_turns(examples: Examples | None, built_in: Examples) -> list[AnyMessage]:
+    pairs = built_in if examples is None else examples
+    return [message for asked, reply in pairs for message in (HumanMessage(asked), AIMessage(as_text(reply)))]

@@ -1,13 +1,13 @@
 """A model's reply, with its reasoning set apart and its tool calls read strictly."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, ToolCallChunk
 
-from wayline.nodes.model.context import text_of
+from wayline.nodes.model.messages import text_of
 from wayline.state.errors import ReplyError
 from wayline.state.literals import find_object, read_value
 from wayline.state.values import as_text, clip, plain
@@ -50,7 +50,7 @@ class Reply:
         return self.text
 
 
-def read_reply(message: AIMessage, streamed_calls: Sequence[Any] = ()) -> Reply:
+def read_reply(message: AIMessage, streamed_calls: Sequence[ToolCallChunk] = ()) -> Reply:
     """`streamed_calls` holds raw arguments, since LangChain completes cut-off ones by guesswork."""
     about, extra = message.response_metadata, message.additional_kwargs
     inline, text = split_reasoning(plain(text_of(message)))
@@ -61,8 +61,11 @@ def read_reply(message: AIMessage, streamed_calls: Sequence[Any] = ()) -> Reply:
         message, text, plain("\n".join(dict.fromkeys(part for part in given if isinstance(part, str) and part)))
     )
     reply.cut_off = ending in ("length", "max_tokens", "content_filter")
-    reply.repairs = [*about.get("repairs", []), *["Took the model's reasoning out of its reply."] * bool(inline)]
-    for raw in streamed_calls or [*message.tool_calls, *message.invalid_tool_calls]:
+    reply.repairs = list(about.get("repairs", []))
+    if inline:
+        reply.repairs.append("Took the model's reasoning out of its reply.")
+    written: Sequence[Mapping[str, Any]] = streamed_calls or [*message.tool_calls, *message.invalid_tool_calls]
+    for raw in written:
         call = ToolRequest(plain(raw.get("name") or "unnamed"), id=raw.get("id"))
         try:
             call.args = _read_arguments(raw.get("args"), reply)

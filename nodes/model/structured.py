@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
-from wayline.nodes.model.call import Request, ask, call_model
-from wayline.nodes.model.context import arrange
+from wayline.nodes.model.call import ask, call_model
 from wayline.nodes.model.failures import Refused
-from wayline.nodes.model.profile import facts_of
+from wayline.nodes.model.messages import arrange
+from wayline.nodes.model.profile import profile_of
 from wayline.nodes.model.reply import Reply
+from wayline.nodes.model.request import Request
 from wayline.nodes.runtime.scope import Scope
 from wayline.state.errors import ReplyError
 from wayline.state.trace import Repair
@@ -18,24 +20,12 @@ T = TypeVar("T")
 FORMS = ("json_schema", "a forced tool call", "a tool call", "json_object", "the prompt alone")
 
 
+def closed_object(**properties: object) -> dict[str, Any]:
+    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+
+
 async def ask_json(scope: Scope, request: Request, schema: dict[str, Any], parse: Callable[[Reply], T]) -> T:
     """`parse` finds the JSON in the reply's text, whichever way it came. The prompt must describe the shape."""
-
-    async def send(scope: Scope, request: Request) -> Reply:
-        facts = facts_of(request.model)
-        speaks_openai = hasattr(request.model, "openai_api_base")  # others may take `response_format` badly
-        forms = [form for form in FORMS[facts.json_form :] if speaks_openai or not form.startswith("json")]
-        while True:
-            form = forms.pop(0)
-            try:
-                reply = await call_model(scope, _in_form(request, form, schema))
-            except Refused:
-                if not forms:
-                    raise
-                scope.log(Repair(text=f"The endpoint refused to give JSON by {form}. Trying {forms[0]}."))
-                continue
-            facts.json_form = FORMS.index(form)  # only now: the refusals may have had another cause
-            return reply
 
     def read(reply: Reply) -> T:
         if reply.calls and reply.calls[0].name == request.role:
@@ -44,17 +34,24 @@ async def ask_json(scope: Scope, request: Request, schema: dict[str, Any], parse
             reply = replace(reply, text=as_text(reply.calls[0].args), calls=[])
         return parse(reply)
 
-    return await ask(scope, request, read, send)
+    return await ask(scope, request, read, through=partial(_in_strongest_form, schema))
 
 
-async def ask_in_grammar(scope: Scope, request: Request, parse: Callable[[Reply], T]) -> T | None:
-    """None if the endpoint refuses the request's grammar, so that the caller can ask for JSON."""
-    try:
-        return await ask(scope, request, parse)
-    except Refused as error:
-        facts_of(request.model).grammar = False
-        scope.log(Repair(text=f"Switched from a grammar to JSON. {error}"))
-        return None
+async def _in_strongest_form(schema: dict[str, Any], scope: Scope, request: Request) -> Reply:
+    profile = profile_of(request.model)
+    speaks_openai = hasattr(request.model, "openai_api_base")  # others may take `response_format` badly
+    forms = [form for form in FORMS[profile.json_form :] if speaks_openai or not form.startswith("json")]
+    while True:
+        form = forms.pop(0)
+        try:
+            reply = await call_model(scope, _in_form(request, form, schema))
+        except Refused:
+            if not forms:
+                raise
+            scope.log(Repair(text=f"The endpoint refused to give JSON by {form}. Trying {forms[0]}."))
+            continue
+        profile.json_form = FORMS.index(form)  # only now: the refusals may have had another cause
+        return reply
 
 
 def _in_form(request: Request, form: str, schema: dict[str, Any]) -> Request:

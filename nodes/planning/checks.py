@@ -1,68 +1,12 @@
-"""What a plan may hold: the schema that a planner writes to, and the checks before any tool runs."""
+"""Check a whole plan against the tools, before any of them runs."""
 
 import re
-from typing import Any
 
-from wayline.nodes.model.protocols import closed_object
-from wayline.nodes.setup import Setup
 from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.plan import Plan, Step, refuse
 from wayline.state.references import TASK, paths
 from wayline.state.trace import StepResult
 from wayline.state.values import choices
-
-SPELLED_OUT = 8
-"""Up to this many tools, the schema holds each one's arguments. For more, that would double the tokens."""
-_ID = {"type": "string", "pattern": "^E[0-9]{1,3}$"}
-_TEXT = {"type": "string"}
-_REFERENCE = {"type": "string", "pattern": r'^#E[0-9]{1,3}([.\[][^"]{1,60})?$'}
-
-
-def specialists(tools: Toolbox) -> list[str]:
-    return [tool.name for tool in tools.values() if tool.is_agent]
-
-
-def plan_schema(setup: Setup) -> dict[str, Any]:
-    kinds, agents = setup.strategy.steps, specialists(setup.tools)
-    options = []
-    if "tool" in kinds and len(setup.tools) > SPELLED_OUT:
-        options.append(
-            closed_object(
-                id=_ID, tool={"enum": list(setup.tools)}, args={"type": "object", "additionalProperties": True}
-            )
-        )
-    elif "tool" in kinds:
-        for tool in setup.tools.values():
-            args = {"additionalProperties": False, **_with_references(tool.schema)}
-            options.append(closed_object(id=_ID, tool={"enum": [tool.name]}, args=args))
-    if "llm" in kinds:
-        options.append(closed_object(id=_ID, prompt=_TEXT))
-    if "agent" in kinds or "plan" in kinds:
-        options.append(closed_object(id=_ID, goal=_TEXT))
-        if agents and "tool" not in kinds:
-            options.append(closed_object(id=_ID, agent={"enum": agents}, goal=_TEXT))
-    if "agent" in kinds and "plan" in kinds:
-        options.append(closed_object(id=_ID, goal=_TEXT, expand={"type": "boolean"}))
-    for option in options if "tool" in kinds else ():
-        option["properties"]["after"] = {"type": "array", "items": _ID}
-    return closed_object(steps={"type": "array", "items": {"anyOf": options or [closed_object(id=_ID)]}})
-
-
-def _with_references(schema: dict[str, Any]) -> dict[str, Any]:
-    """Let any argument, at any depth, be a reference. Descriptions are in the prompt already."""
-
-    def loosened(inner: Any) -> Any:
-        if not isinstance(inner, dict):
-            return inner
-        inner = _with_references({k: v for k, v in inner.items() if k not in ("description", "title", "default")})
-        return inner if inner in (_TEXT, {}) else {"anyOf": [inner, _REFERENCE]}
-
-    changed = dict(schema)
-    if "properties" in schema:
-        changed["properties"] = {name: loosened(inner) for name, inner in schema["properties"].items()}
-    if "items" in schema:
-        changed["items"] = loosened(schema["items"])
-    return changed
 
 
 def checked(plan: Plan, tools: Toolbox) -> Plan:
@@ -73,11 +17,12 @@ def checked(plan: Plan, tools: Toolbox) -> Plan:
         if step.tool and (tool := tools.find(step.tool)):
             step = step.model_copy(update={"tool": tool.name, "args": tool.bind(step.args)})
             problem = tool.problems(step.args, ids)
-        elif step.agent and step.agent not in specialists(tools):
-            problem = f"There is no specialist {step.agent!r}. {choices(step.agent, specialists(tools))}"
+        elif step.agent and step.agent not in tools.specialists:
+            problem = f"There is no specialist {step.agent!r}. {choices(step.agent, tools.specialists)}"
         else:
             problem = tools.unknown(step.tool) if step.tool else ""
-        problems += [f"Step {step.id}: {problem}"] * bool(problem)
+        if problem:
+            problems.append(f"Step {step.id}: {problem}")
         steps.append(step)
     refuse([*problems, *_missing_fields(plan, tools).values()])
     return plan.model_copy(update={"steps": steps})

@@ -4,10 +4,9 @@ from typing import Any
 
 from langchain_core.messages import HumanMessage
 
-from wayline.nodes.model.call import Request
-from wayline.nodes.model.context import arrange
-from wayline.nodes.model.protocols import closed_object
-from wayline.nodes.model.structured import ask_json
+from wayline.nodes.model.messages import arrange
+from wayline.nodes.model.request import Request
+from wayline.nodes.model.structured import ask_json, closed_object
 from wayline.nodes.planning.inputs import bound, matched, misfit, typed
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.setup import Setup
@@ -39,7 +38,7 @@ async def fitted(setup: Setup, fixed: Plan, state: AgentState, scope: Scope) -> 
 
 async def _read_inputs(setup: Setup, fixed: Plan, task: str, scope: Scope) -> dict[str, Any] | None:
     fields = {name: {"type": "number" if kind == "number" else "string"} for name, kind in fixed.inputs.items()}
-    about = [f"Pattern: {fixed.task}" * bool(fixed.task), f"Inputs: {', '.join(fields)}"]
+    about = [f"Pattern: {fixed.task}" if fixed.task else "", f"Inputs: {', '.join(fields)}"]
     messages = arrange([setup.prompts.read_inputs, "\n".join(filter(None, about))], [HumanMessage(task)])
     schema = closed_object(**{name: {"anyOf": [kind, {"type": "null"}]} for name, kind in fields.items()})
     read = await ask_json(

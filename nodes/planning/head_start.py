@@ -4,8 +4,6 @@ Nothing is stored or shown until the whole plan has been checked. A crash before
 nothing.
 """
 
-import json
-import re
 import threading
 import time
 from collections.abc import Iterator
@@ -13,58 +11,46 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
-from wayline.nodes.dialects.grammar import lines
+from wayline.nodes.dialects import Dialect
 from wayline.nodes.runtime.effects import join, start
 from wayline.nodes.runtime.meter import TOOL_CALL
-from wayline.nodes.runtime.scope import RUN, EarlyCall, Scope
+from wayline.nodes.runtime.run import RUN, EarlyCall
+from wayline.nodes.runtime.schedule import concurrency
+from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.setup import Setup
-from wayline.nodes.tools.call import Outcome, run_tool
-from wayline.nodes.tools.tool import IDEMPOTENCY_KEY, Tool
+from wayline.nodes.tools.call import run_tool
+from wayline.nodes.tools.request import ToolCall
+from wayline.nodes.tools.tool import IDEMPOTENCY_KEY
+from wayline.nodes.tools.toolbox import Toolbox
+from wayline.state.calls import ToolResult
 from wayline.state.errors import PlanError
 from wayline.state.plan import Plan, Step
 from wayline.state.trace import Planned, Record, Repair
 from wayline.state.values import call_text, clip, digest
 
-_STEPS = re.compile(r'"steps"\s*:\s*\[\s*(?=\{)')
-_NEXT = re.compile(r"[\s,]*")
-
 
 class HeadStart:
-    """Give `hear` the planner's reply as it grows, and `hand_over` the plan that came of it."""
+    """Watches the planner's reply as it grows. Afterwards, `hand_over` the plan that came of it."""
 
-    def __init__(self, setup: Setup, scope: Scope) -> None:
-        self._scope, self._limit = scope, scope.concurrency(setup.concurrency)
+    def __init__(self, setup: Setup, scope: Scope, dialect: Dialect) -> None:
+        self._scope, self._dialect, self._limit = scope, dialect, concurrency(scope.config, setup.concurrency)
         self.tools = _eligible(setup, scope)
         self._lock = threading.RLock()
         self._started: list[tuple[Step, EarlyCall]] = []
         self._dropped: list[EarlyCall] = []
-        self._forget()
+        self.on_start()
 
-    def _forget(self) -> None:
-        self._dropped += [call for _, call in self._started]
-        self._started, self._waiting, self._values, self._read = [], list[Step](), dict[str, Any](), 0
-
-    def hear(self, text: str) -> None:
-        """An empty text starts another reply."""
+    def on_start(self) -> None:
         with self._lock:
-            if not text:
-                return self._forget()
-            with suppress(ValueError, RecursionError, PlanError):  # the step is not whole yet, or will be sent back
-                while len(self._started) < self._limit:
-                    self._waiting += [
-                        step for step in Plan.from_data(self._next(text)).steps if step.tool in self.tools
-                    ]
-                    self._start_ready()
+            self._dropped += [call for _, call in self._started]
+            self._started, self._waiting, self._values, self._read = [], list[Step](), dict[str, Any](), 0
 
-    def _next(self, text: str) -> dict[str, Any]:
-        """The next step, in either form. Raises `ValueError` until it is whole."""
-        if text.startswith(lines.OPENING):
-            start, self._read = self._read, text.index("\n", self._read) + 1
-            return lines.read_lines(text[start : self._read])
-        if not (gap := _NEXT.match(text, self._read) if self._read else _STEPS.search(text)):
-            raise ValueError
-        step, self._read = json.JSONDecoder().raw_decode(text, gap.end())
-        return {"steps": [step]}
+    def on_text(self, text: str) -> None:
+        with self._lock, suppress(ValueError, RecursionError):  # the step is not whole yet, or will be sent back
+            while len(self._started) < self._limit:
+                data, self._read = self._dialect.next_step(text, self._read)
+                self._waiting += [step for step in Plan.from_data(data).steps if step.tool in self.tools]
+                self._start_ready()
 
     def _start_ready(self) -> None:
         for step in [s for s in self._waiting if all(id in self._values for id in s.needs(self._values))]:
@@ -74,23 +60,24 @@ class HeadStart:
                 step = step.model_copy(update={"args": tool.bind(step.args)})
                 args = tool.filled(step.args, self._values)
                 if not tool.problems(args) and len(self._started) < self._limit:
-                    branch = self._scope.branch(step.id, label=step.id)
-                    unheard = replace(branch.run, audience=replace(branch.run.audience, listener=None))
-                    call = EarlyCall(Scope(branch.config, unheard), tool.name, args)
-                    call.job = start(self._run(step.id, tool, call, self._values))
+                    call = EarlyCall(tool.name, args)
+                    call.job = start(self._run(step.id, call, self._values))
                     self._started.append((step, call))
 
-    async def _run(self, id: str, tool: Tool, call: EarlyCall, values: dict[str, Any]) -> Outcome | None:
+    async def _run(self, id: str, call: EarlyCall, values: dict[str, Any]) -> None:
+        branch = self._scope.branch(id, label=id)
+        unheard = replace(branch.run, events=replace(branch.run.events, listener=None))
         try:
-            status, value = await run_tool(call.scope, tool, id, call.args)
+            result = await run_tool(
+                Scope(branch.config, unheard, call.records), ToolCall(id, call.tool, call.args, self.tools)
+            )
         except Exception:  # such as the tool's own interrupt(). The executor will make the call, and meet it again.
-            return None
-        call.ended, call.outcome = time.time(), [status, value]
+            return
+        call.ended, call.result = time.time(), result
         with self._lock:
-            if status == "done" and values is self._values:
-                values[id] = value
+            if result.status == "done" and values is self._values:
+                values[id] = result.value
                 self._start_ready()
-        return status, value
 
     async def hand_over(self, planned: Planned | None) -> None:
         """Leave the calls that the plan holds for the executor. Drop the others, but count them."""
@@ -101,17 +88,23 @@ class HeadStart:
                 if step in steps and step.id not in kept and all(id in kept for id in step.needs(ids)):
                     kept[step.id] = call
             self._started = [(step, call) for step, call in self._started if kept.get(step.id) is not call]
-            self._forget()
-        scope.run.early.update({call.scope.run.place: call for call in kept.values()})
+            self.on_start()
+        scope.run.early.update({(*scope.run.place, id): call for id, call in kept.items()})
         for call in self._dropped:
+            assert call.job
             call.job.cancel()
         for call in self._dropped:
             scope.log(Repair(text=f"Dropped the early call {clip(call_text(call.tool, call.args), 200)}."))
             await scope.run.journal.write(None, {}, (scope.run.meter, TOOL_CALL))
-        ended = {id: [c.tool, c.args, c.outcome, c.began, c.ended] for id, c in kept.items() if c.outcome}
+        ended = {
+            id: [c.tool, c.args, [c.result.status, c.result.value], c.began, c.ended]
+            for id, c in kept.items()
+            if c.result
+        }
         if planned and ended:
             await scope.run.journal.write(_key(scope, planned), {"value": ended})
         for call in kept.values() if len(steps) > self._limit else ():
+            assert call.job
             await join(call.job)  # or the executor could start others beside them, and pass the limit
 
 
@@ -126,15 +119,13 @@ def early_calls(scope: Scope, trace: list[Record]) -> Iterator[None]:
     planned = next((r for r in reversed(trace) if isinstance(r, Planned) and r.path == run.path), None)
     stored = run.journal.entries.get(_key(scope, planned), {}).get("value", {}) if planned else {}
     for id, (tool, args, outcome, began, ended) in stored.items():
-        run.early.setdefault(
-            (*run.place, id), EarlyCall(Scope(scope.config, run), tool, args, None, outcome, began, ended)
-        )
+        run.early.setdefault((*run.place, id), EarlyCall(tool, args, ToolResult(*outcome), began, ended))
     yield
     for id in stored:
         run.early.pop((*run.place, id), None)
 
 
-def _eligible(setup: Setup, scope: Scope) -> dict[str, Tool]:
+def _eligible(setup: Setup, scope: Scope) -> Toolbox:
     strategy, model = setup.strategy, setup.model_for("planner")
     if (
         setup.approve_plan
@@ -144,11 +135,13 @@ def _eligible(setup: Setup, scope: Scope) -> dict[str, Tool]:
         or not getattr(model, "stream_usage", True)  # streaming would lose the token counts
         or any(meter.budget.tool_calls is not None for meter in scope.run.meter.chain())  # no call may be wasted
     ):
-        return {}
-    return {
-        name: tool
-        for name, tool in setup.tools.items()
-        if tool.policy.read_only
-        and getattr(tool.runs, "response_format", "") == "content"  # the journal would not keep an early artifact
-        and not (name in scope.run.approve or IDEMPOTENCY_KEY in tool.injected)
-    }
+        return Toolbox()
+    return Toolbox(
+        {
+            name: tool
+            for name, tool in setup.tools.items()
+            if tool.policy.read_only
+            and getattr(tool.runs, "response_format", "") == "content"  # the journal would not keep an early artifact
+            and not (name in scope.run.approve or IDEMPOTENCY_KEY in tool.injected)
+        }
+    )

@@ -2,19 +2,16 @@
 
 from typing import Any
 
-from langchain_core.messages import HumanMessage
 from langchain_core.runnables import Runnable
 
-from wayline.nodes.dialects.grammar.examples import READINGS
-from wayline.nodes.dialects.grammar.givens import respelled, turned_down
-from wayline.nodes.model.call import ask
+from wayline.nodes.dialects import dialect_for
+from wayline.nodes.model.briefing import paragraphs
 from wayline.nodes.model.evidence import report
-from wayline.nodes.model.examples import as_turns
-from wayline.nodes.model.profile import facts_of
-from wayline.nodes.model.reply import Reply
+from wayline.nodes.runtime.durable import once, run_agent
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.setup import Setup
 from wayline.nodes.tools.call import call_tool
+from wayline.nodes.tools.request import ToolCall
 from wayline.state.errors import PlanError
 from wayline.state.plan import Step
 from wayline.state.references import paths, references, resolve
@@ -43,11 +40,9 @@ class StepRunner:
             return await self._tool_step(scope, step, step.tool)
         text = self._with_inputs(step)
         if step.prompt:
-            examples = as_turns(None, READINGS) if facts_of(self.setup.model_for("executor")).grammar else []
-            request = self.setup.request("executor", self.setup.prompts.llm_step, [*examples, HumanMessage(text)])
-            return "done", await scope.remember(lambda own: ask(own, request, Reply.answer))
+            return "done", await once(scope, lambda own: dialect_for(self.setup, "executor").llm_step(own, text))
         if step.agent:
-            return _ended(await call_tool(scope, self.setup.tools, step.id, step.agent, {"task": text}))
+            return _ended(await call_tool(scope, ToolCall(step.id, step.agent, {"task": text}, self.setup.tools)))
         return await self._goal_step(scope, step, text)
 
     def _arguments(self, step: Step) -> dict[str, Any]:
@@ -61,32 +56,30 @@ class StepRunner:
         others = report({id: self.results[id] for id in step.after if id not in named}, self.setup.tools)
         prose = {id: "\n".join([*found, "\n"]) for id in named if (found := passages(self.values.get(id)))}
         values = self.values | prose if prose and not any(path for _, path in paths(text, self.values)) else self.values
-        return "\n\n".join(filter(None, [as_text(resolve(text, values)).strip() or "(empty)", others]))
+        return paragraphs(as_text(resolve(text, values)).strip() or "(empty)", others)
 
     async def _tool_step(self, scope: Scope, step: Step, tool: str) -> Outcome:
         args = self._arguments(step)
         if self._earlier_calls and (key := digest(tool, args)) in self._earlier_calls:
             scope.log(Repair(text=f"Kept the result that an earlier plan got from {call_text(tool, args)}."))
             return "done", self._earlier_calls[key]
-        call = await call_tool(scope, self.setup.tools, step.id, tool, args)
+        call = await call_tool(scope, ToolCall(step.id, tool, args, self.setup.tools))
         if _ended(call)[0] != "failed" or not self.setup.strategy.repair:
             return _ended(call)
-        if self.setup.writes_lines and turned_down(call, self.setup.tools):
-            return await self._respell(scope, step, call)
-        return await self._repair(scope, tool, args, call.value)
-
-    async def _respell(self, scope: Scope, step: Step, call: Observation) -> Outcome:
-        """In ReAct, a small model would try any name that the error lists. So the rest is left to a replan."""
-        if names := respelled(call, self.setup.tools):
+        planner = dialect_for(self.setup, "planner")
+        if planner.can_repair(call):
+            return await self._repair(scope, tool, args, call.value)
+        if names := planner.corrections(call):
             scope.log(Repair(text=f"Tried {call.tool} again with the spelling in its error."))
-            call = await call_tool(scope.branch("repair"), self.setup.tools, step.id, call.tool, call.args | names)
+            again = ToolCall(step.id, call.tool, call.args | names, self.setup.tools)
+            call = await call_tool(scope.branch("repair"), again)
         return _ended(call)
 
     async def _repair(self, scope: Scope, tool: str, args: dict[str, Any], problem: str) -> Outcome:
         scope.log(Repair(text=f"Handed the failed call of {tool} to ReAct."))
         call, job = clip(call_text(tool, args), 4000), clip(self.task, 2000)
         task = f"{self.setup.prompts.repair}\nThe larger job: {job}\nCall: {call}\nError: {problem}"
-        result = await scope.branch("repair").run_agent(self.setup.worker, task)
+        result = await run_agent(scope.branch("repair"), self.setup.step_agents.worker, task)
         calls = [r for r in result["trace"] if isinstance(r, Observation) and r.path == scope.run.path]
         worked = [call for call in calls if call.status == "done"]
         if result["stop_reason"] == "budget":
@@ -101,12 +94,12 @@ class StepRunner:
     async def _goal_step(self, scope: Scope, step: Step, goal: str) -> Outcome:
         setup = self.setup
         splits = setup.strategy.split_on_failure
-        planner = setup.subplanner if step.expand or splits else None
-        first: Runnable[Any, Any] = planner if planner and not splits else setup.worker
-        status, value = _concluded(await scope.branch("agent").run_agent(first, goal))
+        planner = setup.step_agents.planner if step.expand or splits else None
+        first: Runnable[Any, Any] = planner if planner and not splits else setup.step_agents.worker
+        status, value = _concluded(await run_agent(scope.branch("agent"), first, goal))
         if status == "failed" and planner and splits:
             scope.log(Repair(text=f"Split the goal, because ReAct failed at it: {value}"))
-            return _concluded(await scope.branch("split").run_agent(planner, f"{goal}\n\nA first try failed: {value}"))
+            return _concluded(await run_agent(scope.branch("split"), planner, f"{goal}\n\nA first try failed: {value}"))
         return status, value
 
 

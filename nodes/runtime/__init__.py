@@ -1,1 +1,1 @@
-"""What every node stands on: one code path for sync and async, the budget meter, and the journal."""
+"""A run's life: how it opens, what it may spend, what it keeps across a crash, and one path for sync and async."""

@@ -16,6 +16,7 @@ from concurrent.futures import Future, wait
 from typing import Any, Generic, Self, TypeVar, cast
 
 T = TypeVar("T")
+Job = Future[T] | asyncio.Future[T]
 _blocking = contextvars.ContextVar("wayline_blocking", default=False)
 
 
@@ -112,20 +113,20 @@ def _background_loop() -> asyncio.AbstractEventLoop:
     return loop
 
 
-def start(work: Coroutine[Any, Any, T]) -> Future[T] | asyncio.Future[T]:
+def start(work: Coroutine[Any, Any, T]) -> Job[T]:
     """Run beside the caller: on a thread under `invoke`, as a task under `ainvoke`."""
     return in_thread(lambda: run_blocking(work)) if _blocking.get() else asyncio.ensure_future(work)
 
 
-async def join(job: Future[T] | asyncio.Future[T]) -> T:
+async def join(job: Job[T]) -> T:
     return job.result() if isinstance(job, Future) else await job
 
 
-class Crew(Generic[T]):
+class JobGroup(Generic[T]):
     """Jobs that run side by side, and end together."""
 
     def __init__(self) -> None:
-        self._jobs: dict[Future[T] | asyncio.Future[T], str] = {}
+        self._jobs: dict[Job[T], str] = {}
         self._ended: queue.SimpleQueue[Future[T]] = queue.SimpleQueue()
         self._ended_async: asyncio.Queue[asyncio.Future[T]] = asyncio.Queue()
 

@@ -1,21 +1,23 @@
-"""Every use of LangGraph's private names, in one place.
+"""Every use of LangGraph's private names. A lint rule keeps them out of other files.
 
 LangGraph tells the parallel parts of one node apart by the order in which they start, and that order
 changes after a crash. Giving each part a checkpoint namespace and a scratchpad of its own, by name, needs
-these. `pyproject.toml` caps LangGraph's minor version for their sake.
+these, as does hanging checks on a workflow's compiled nodes. `pyproject.toml` caps LangGraph's minor version
+for their sake.
 """
 
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, cast
 
-from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph._internal import _constants as keys
 from langgraph._internal._config import ensure_config as full_config
 from langgraph._internal._scratchpad import PregelScratchpad
 from langgraph._internal._serde import build_serde_allowlist
-from langgraph.checkpoint.serde import _msgpack
+from langgraph.graph.state import CompiledStateGraph
+from langgraph.pregel._write import ChannelWrite, ChannelWriteEntry, ChannelWriteTupleEntry
 from langgraph.runtime import Runtime
 from langgraph.types import _interrupt_id as interrupt_id
 
@@ -86,11 +88,6 @@ def branch(config: RunnableConfig, name: str, answers: list[Any]) -> RunnableCon
     return patched(config, {**changes, "checkpoint_ns": name, keys.CONFIG_KEY_RESUMING: True})
 
 
-def allow_in_checkpoints(types: Iterable[type]) -> None:
-    """Let plain data classes load whole, in strict mode too, whichever graph is the root."""
-    _msgpack.SAFE_MSGPACK_TYPES |= {(each.__module__, each.__name__) for each in types}
-
-
 def types_in(schemas: list[Any], channels: dict[str, Any] | None = None) -> set[tuple[str, ...]]:
     """The types that these hold, as a strict checkpointer's allowlist names them."""
     return build_serde_allowlist(schemas=schemas, channels=channels)
@@ -103,3 +100,25 @@ def with_checkpointer(config: RunnableConfig, saver: Any) -> RunnableConfig:
 def meter_key(config: RunnableConfig) -> str:
     """A short name for one invocation of a graph that is the same after a resume."""
     return interrupt_id(namespace(config), 0)[:12]
+
+
+def copy_hidden_settings(source: CompiledStateGraph[Any, Any, Any, Any], target: object) -> None:
+    """Compiling sets these after the constructor has run, so LangGraph's own `copy` loses them."""
+    for name in ("_serde_allowlist", "_output_mapper", "_state_mapper"):
+        setattr(target, name, getattr(source, name, None))
+
+
+def channel_writer(mapper: Callable[[Any], list[tuple[str, Any]]]) -> Runnable[Any, Any]:
+    """A compiled node's writer, which stores the (channel, value) pairs that `mapper` makes of the node's output."""
+    return ChannelWrite((ChannelWriteTupleEntry(mapper=mapper),))
+
+
+def write_channels(config: RunnableConfig, values: dict[str, Any]) -> None:
+    ChannelWrite.do_write(config, [ChannelWriteEntry(key, value) for key, value in values.items()])
+
+
+def drawn_as(edge: Runnable[Any, Any], writer: Runnable[Any, Any]) -> Runnable[Any, Any]:
+    """Make LangGraph take `writer` for the compiled `edge` that it wraps, in pictures too."""
+    if isinstance(edge, ChannelWrite):
+        return ChannelWrite.register_writer(writer, [(entry, None) for entry in edge.writes])  # type: ignore[misc]
+    return ChannelWrite.register_writer(writer, getattr(edge, "_is_channel_writer", None))

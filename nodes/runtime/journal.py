@@ -18,23 +18,21 @@ from langgraph.types import Interrupt
 from wayline.nodes.runtime import internals
 from wayline.nodes.runtime.effects import either
 from wayline.nodes.runtime.meter import Meter
+from wayline.nodes.runtime.stored_types import allow_stored_types
 from wayline.state.budget import Usage
 from wayline.state.errors import ResumeError
-from wayline.state.plan import Plan, Step
-from wayline.state.schema import Progress
 from wayline.state.trace import Record
 from wayline.state.values import clip
 
 FORMAT = 1
-"""The version of stored threads: the journal, the state keys and the classes below."""
-
-internals.allow_in_checkpoints([Plan, Step, Usage, Progress, *Record.__subclasses__()])
+"""The version of stored threads: the journal, the state keys and the classes that they hold."""
 
 
 class Journal:
     """One run's entries. Without a checkpointer they last as long as the run."""
 
     def __init__(self, saver: BaseCheckpointSaver[Any] | None, config: RunnableConfig) -> None:
+        allow_stored_types(saver)
         self.saver = saver
         self.header: dict[str, Any] | None = None
         self.entries: dict[str, Any] = {}
@@ -124,10 +122,10 @@ def _entries(stored: CheckpointTuple) -> dict[str, Any]:
     return dict(value for _, _, value in stored.pending_writes or [])
 
 
-def check_answer(id: str, answer: Any, schema: Any) -> None:
+def check_answer(id: str, answer: object, schema: object) -> None:
     import jsonschema  # slow to import, and most runs never pause
 
-    if schema and (
+    if isinstance(schema, dict) and (
         error := jsonschema.exceptions.best_match(jsonschema.Draft202012Validator(schema).iter_errors(answer))
     ):
         raise ResumeError(f"The decision for {id} is not valid, so it is still pending: {clip(error.message, 300)}.")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 from wayline.state.budget import Budget, Usage
 
@@ -26,8 +27,8 @@ class Meter:
         self.usage, seconds = spent
         self.pools = pools  # a workflow writes no answer, so its reserve goes to the agents inside it
         self._began = time.monotonic() - seconds
-        self._overdrawn = False
-        self._lock: threading.Lock = outer._lock if outer else threading.Lock()
+        self.overdrawn = False
+        self.lock: threading.Lock = outer.lock if outer else threading.Lock()
 
     def chain(self) -> Iterator[Meter]:
         meter: Meter | None = self
@@ -43,25 +44,39 @@ class Meter:
         limits = [m.budget.seconds - m.seconds for m in self.chain() if m.budget.seconds is not None]
         return max(0.0, min(limits)) if limits else None
 
-    def take_model_call(self, *, reserve: bool) -> None:
-        """Count a call before it is made, so that parallel steps cannot both take the last one."""
-        with self._lock:
-            overdrawing = []
-            for meter in self.chain():
-                reserve = reserve and (meter is self or meter.pools)
-                limit = meter.budget.model_calls
-                if limit is not None and meter.usage.model_calls >= limit - (not reserve):
-                    raise _out(f"{limit} model calls")
-                if passed := meter._passed_limit():
-                    if not reserve or meter._overdrawn:
-                        raise _out(passed)
-                    overdrawing.append(meter)
-            for meter in overdrawing:
-                meter._overdrawn = True
+    @contextmanager
+    def model_call(self, *, may_use_reserve: bool) -> Iterator[None]:
+        """Count a call before it is made, so that two steps cannot both take the last. One that fails is free."""
+        with self.lock:
+            overdrawing = self._check_model_call(may_use_reserve)
             self._add(MODEL_CALL)
+            for meter in overdrawing:
+                meter.overdrawn = True
+        try:
+            yield
+        except Exception:
+            self.add(Usage(model_calls=-1))
+            for meter in overdrawing:
+                meter.overdrawn = False
+            raise
+
+    def _check_model_call(self, may_use_reserve: bool) -> list[Meter]:
+        """Raise if the call is refused. Return the meters that allow it only as their one call past a limit."""
+        overdrawing = []
+        for meter in self.chain():
+            may_use_reserve = may_use_reserve and (meter is self or meter.pools)
+            held_back = 0 if may_use_reserve else 1
+            limit = meter.budget.model_calls
+            if limit is not None and meter.usage.model_calls >= limit - held_back:
+                raise _out(f"{limit} model calls")
+            if passed := meter.passed_limit():
+                if not may_use_reserve or meter.overdrawn:
+                    raise _out(passed)
+                overdrawing.append(meter)
+        return overdrawing
 
     def take_tool_call(self) -> None:
-        with self._lock:
+        with self.lock:
             for meter in self.chain():
                 if (limit := meter.budget.tool_calls) is not None and meter.usage.tool_calls >= limit:
                     raise _out(f"{limit} tool calls")
@@ -74,14 +89,14 @@ class Meter:
                 raise _out(f"{limit:g} seconds")
 
     def add(self, usage: Usage) -> None:
-        with self._lock:
+        with self.lock:
             self._add(usage)
 
     def _add(self, usage: Usage) -> None:
         for meter in self.chain():
             meter.usage += usage
 
-    def _passed_limit(self) -> str | None:
+    def passed_limit(self) -> str | None:
         budget, usage = self.budget, self.usage
         if budget.tokens is not None and usage.tokens >= budget.tokens:
             return f"{budget.tokens:,} tokens"

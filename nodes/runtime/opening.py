@@ -4,31 +4,39 @@ from __future__ import annotations
 
 import re
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import Any, Protocol, Self, cast
 
-from langchain_core.messages import convert_to_messages
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
-from langgraph.types import Command, Interrupt
+from langgraph.types import Checkpointer, Command, Interrupt, StateSnapshot
 
-from wayline.nodes.conversation import NO_TASK
-from wayline.nodes.planning.inputs import checked_inputs
 from wayline.nodes.runtime import internals
 from wayline.nodes.runtime.effects import either, sleep
 from wayline.nodes.runtime.journal import Journal
 from wayline.nodes.runtime.meter import Meter
-from wayline.nodes.runtime.scope import RUN, Audience, Run
-from wayline.state.budget import Usage
+from wayline.nodes.runtime.run import RUN, EventSink, Run
+from wayline.state.budget import Budget, Usage
 from wayline.state.errors import AuthorError, ResumeError
-from wayline.state.plan import Plan
-from wayline.state.references import fill_in
-from wayline.state.values import as_text, plain
 
-if TYPE_CHECKING:
-    from wayline.graphs.compiled import Graph
+
+class Openable(Protocol):
+    """What a run needs to know of its graph."""
+
+    config: RunnableConfig | None
+    checkpointer: Checkpointer
+    budget: Budget | None
+    """None for a subgraph that spends its owner's."""
+
+    @property
+    def is_workflow(self) -> bool: ...
+    def shape(self) -> list[str]: ...
+    def approvals(self) -> list[str]: ...
+    def get_state(self, config: RunnableConfig) -> StateSnapshot: ...
+    async def aget_state(self, config: RunnableConfig) -> StateSnapshot: ...
+
 
 _running: dict[tuple[int, str], Opening] = {}
 _running_lock = threading.Lock()
@@ -37,11 +45,11 @@ _running_lock = threading.Lock()
 class Opening:
     """Gives a graph its `Run`: a new one, a stored one, or a part of the one that it is nested in."""
 
-    def __init__(self, graph: Graph, input: Any, config: RunnableConfig | None) -> None:
+    def __init__(self, graph: Openable, input: Any, config: RunnableConfig | None) -> None:
         self.graph, self.input = graph, input
         self._given, self._full = config or {}, internals.full_config(graph.config, config)
         self._thread: tuple[int, str] | None = None
-        self._own: Audience | None = None
+        self._own: EventSink | None = None
 
     @property
     def config(self) -> RunnableConfig:
@@ -49,8 +57,6 @@ class Opening:
 
     async def open(self) -> None:
         graph, nested = self.graph, internals.is_nested(self._full)
-        if graph.setup and self.input is not None and not isinstance(self.input, Command):
-            self.input = checked_input(self.input, graph.setup.plan)
         self._full = internals.claim_namespace(self._full)
         saver = internals.checkpointer(self._full, graph.checkpointer) if graph.checkpointer is not False else None
         saver = saver if isinstance(saver, BaseCheckpointSaver) else None
@@ -64,13 +70,15 @@ class Opening:
         assert self.graph.budget
         key = internals.meter_key(self._full)
         usage, seconds = journal.spent(key)
-        return Meter(key, self.graph.budget, (usage + (carried or Usage()), seconds), outer, pools=not self.graph.setup)
+        return Meter(
+            key, self.graph.budget, (usage + (carried or Usage()), seconds), outer, pools=self.graph.is_workflow
+        )
 
     def _part_of(self, run: Run) -> Run:
         if self.graph.budget is None:
             return run
         path = (*run.path, self._full["metadata"]["langgraph_node"]) if run.meter.pools else run.path
-        run.audience.listener = run.audience.listener or internals.listener(self._full)
+        run.events.listener = run.events.listener or internals.listener(self._full)
         return replace(run, meter=self._meter(run.journal, run.meter), path=path)
 
     async def _outermost(self, saver: BaseCheckpointSaver[Any] | None, nested: bool) -> Run:
@@ -85,7 +93,7 @@ class Opening:
             carried = await self._open_thread(journal)
         if journal.header is None:
             await journal.begin(shape=self.graph.shape() if saver else [], run_id=self._run_id, carried=carried)
-        self._own = Audience(internals.listener(self._full) if nested else None)
+        self._own = EventSink(internals.listener(self._full) if nested else None)
         return Run(journal, self._meter(journal, None, (journal.header or {}).get("carried")), self._own)
 
     @property
@@ -133,12 +141,11 @@ class Opening:
             )
 
     def _check_nothing_pauses(self) -> None:
-        for setup in self.graph.setups():
-            if waits := sorted(setup.needs_approval) or ["the plan"] * setup.approve_plan:
-                raise AuthorError(
-                    f"Waiting for approval of {', '.join(waits)} needs a checkpointer. "
-                    "Pass checkpointer=InMemorySaver(), or a durable one, and invoke with a thread_id."
-                )
+        if waits := self.graph.approvals():
+            raise AuthorError(
+                f"Waiting for approval of {', '.join(waits)} needs a checkpointer. "
+                "Pass checkpointer=InMemorySaver(), or a durable one, and invoke with a thread_id."
+            )
 
     async def _claim_thread(self, saver: BaseCheckpointSaver[Any]) -> None:
         """Two runs on one thread would lose a turn. The short wait lets a stream that was just dropped close."""
@@ -163,7 +170,7 @@ class Opening:
             yield
         except (KeyboardInterrupt, GeneratorExit):
             if self._own:
-                self._own.gone.set()
+                self._own.closed.set()
             raise
 
     def __enter__(self) -> Self:
@@ -172,25 +179,6 @@ class Opening:
     def __exit__(self, *_: object) -> None:
         if self._thread:
             del _running[self._thread]
-
-
-def checked_input(given: Any, plan: Plan | None) -> Any:
-    given = {"task": given} if isinstance(given, str) else given
-    given = given if isinstance(given, Mapping) else getattr(given, "__dict__", {})
-    task, messages = given.get("task"), given.get("messages") or []
-    if task is not None and not isinstance(task, str):
-        raise AuthorError(f"The task must be text, not {type(task).__name__}.")
-    if (inputs := plain(given.get("inputs"))) is not None and plan:
-        if problems := checked_inputs(plan, inputs) if isinstance(inputs, dict) else ["they must be a dict"]:
-            raise AuthorError(
-                f"The inputs do not fit the plan, which takes {list(plan.inputs)}: {'; '.join(problems)}."
-            )
-        task = task or (None if messages else fill_in(plan.task, inputs, (), False) or as_text(inputs))
-    messages = convert_to_messages(messages if isinstance(messages, list) else [messages])
-    asked = next((message.content for message in reversed(messages) if message.type == "human"), "")
-    if not (task or "").strip() and not (asked.strip() if isinstance(asked, str) else asked):
-        raise AuthorError(NO_TASK)
-    return {"task": task, "messages": messages, **({"inputs": inputs} if plan else {})}
 
 
 def _is_by_id(resume: Any) -> bool:

@@ -1,1 +1,1 @@
-"""The one path of a tool call: check it, get approval, run it under its policy."""
+"""Tools, and the one path of a tool call. `call.py` holds the chain."""

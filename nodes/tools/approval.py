@@ -1,11 +1,14 @@
 """Ask a person about one call, in the shapes of LangChain's human-in-the-loop middleware (`per_call`)."""
 
+from dataclasses import replace
 from typing import Any
 
 from wayline.nodes.runtime import internals
+from wayline.nodes.runtime.durable import ask_person
 from wayline.nodes.runtime.scope import Scope
-from wayline.nodes.tools.tool import Tool
-from wayline.state.values import call_text, digest
+from wayline.nodes.tools.request import CallTool, ToolCall, announce
+from wayline.state.calls import ToolResult
+from wayline.state.values import call_text, digest, plain
 
 _TEXT = {"type": "string"}
 
@@ -17,8 +20,25 @@ def decision_schema(forms: dict[str, dict[str, Any]]) -> dict[str, Any]:
     return {"type": "object", "required": ["type"], "properties": properties, "allOf": rules}
 
 
-async def decide(scope: Scope, tool: Tool, id: str, args: dict[str, Any]) -> dict[str, Any]:
+async def approve(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
+    """A person approves the arguments that run."""
+    if call.name not in scope.run.approve:
+        return await inner(scope, call)
+    decision = await _decide(scope, call)
+    kind, message = decision["type"], decision.get("message", "")
+    if kind == "edit":
+        call = replace(call, args=plain(decision["edited_action"]["args"]))
+    if kind in ("approve", "edit"):
+        return replace(await inner(scope, call), decision=kind)
+    announce(scope, call)
+    if kind == "respond":
+        return ToolResult("done", message, decision=kind)
+    return ToolResult("rejected", f"A person rejected this call. Do not try it again. {message}", decision=kind)
+
+
+async def _decide(scope: Scope, call: ToolCall) -> dict[str, Any]:
     """A call that was rejected stays rejected for the run, so no repair or replan can wear a person down."""
+    tool, args = call.tool, call.args
     journal, rejected = scope.run.journal, f"rejected:{digest(tool.name, args)}"
     if rejected in journal.entries and not journal.asked(internals.interrupt_id(scope.key, 0)):
         return dict(journal.entries[rejected]["value"])
@@ -32,12 +52,12 @@ async def decide(scope: Scope, tool: Tool, id: str, args: dict[str, Any]) -> dic
     description = f"Approval is needed for {call_text(tool.name, args)}"
     question = {
         "type": "tool_approval",
-        "tool_call_id": id,
+        "tool_call_id": call.id,
         "name": tool.name,
         "args": args,
         "description": description,
     }
-    decision = scope.ask_person(question, schema)
+    decision = ask_person(scope, question, schema)
     if decision["type"] == "reject":
         await journal.write(rejected, {"value": decision})
     return decision

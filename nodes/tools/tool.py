@@ -1,4 +1,4 @@
-"""One shape for everything that can be a tool: functions, LangChain tools and agents."""
+"""One shape for everything that can be a tool: how it is shown to a model, and which arguments it takes."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import functools
 import re
 from collections.abc import Container, Mapping
 from dataclasses import dataclass
-from typing import Any, get_origin, get_type_hints
+from typing import TYPE_CHECKING, Any, get_origin, get_type_hints
 
 from langchain_core.runnables import Runnable
 from langchain_core.tools import BaseTool, InjectedToolCallId
@@ -22,6 +22,9 @@ from wayline.state.literals import read_value
 from wayline.state.plan_text import SOLE_INPUT
 from wayline.state.references import references, resolve
 from wayline.state.values import as_text, clip, digest
+
+if TYPE_CHECKING:
+    from jsonschema.protocols import Validator
 
 IDEMPOTENCY_KEY = "idempotency_key"
 _INJECTABLE = (ToolRuntime, InjectedStore, InjectedToolCallId, InjectedState)
@@ -128,7 +131,7 @@ class Tool:
         return model if isinstance(model, type) and issubclass(model, BaseModel) else None
 
     @functools.cached_property
-    def _validator(self) -> Any:
+    def _validator(self) -> Validator:
         import jsonschema  # slow to import, and only tools without a pydantic model need it
 
         return jsonschema.Draft202012Validator(self.schema)
@@ -151,7 +154,8 @@ def _has(schema: Any, key: str) -> bool:
 
 def _fields(schema: dict[str, Any]) -> str:
     required = schema.get("required", [])
-    return ", ".join(f"{k}{'?' * (k not in required)}: {_type(v)}" for k, v in schema.get("properties", {}).items())
+    fields = schema.get("properties", {}).items()
+    return ", ".join(f"{name}{'' if name in required else '?'}: {_type(kind)}" for name, kind in fields)
 
 
 def _type(schema: Any) -> str:

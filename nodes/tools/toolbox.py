@@ -49,6 +49,11 @@ class Toolbox(dict[str, Tool]):
         found = [t for t in self.values() if name.casefold() in (t.name.casefold(), wire_name(t.name).casefold())]
         return found[0] if len(found) == 1 else None
 
+    @property
+    def specialists(self) -> list[str]:
+        """The names of the agents among them."""
+        return [tool.name for tool in self.values() if tool.is_agent]
+
     def unknown(self, name: str) -> str:
         return f"There is no tool {clip(name, 80)!r}. {choices(name, self)}"
 

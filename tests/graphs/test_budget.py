@@ -6,7 +6,7 @@ import pytest
 from tests.kit import Shop, assert_sendable, plan, roles, said, step
 from wayline import Budget, Step, build_agent
 from wayline.errors import AuthorError
-from wayline.nodes.model.profile import PRICES
+from wayline.nodes.model.prices import PRICES
 from wayline.testing import ScriptedModel, call
 
 

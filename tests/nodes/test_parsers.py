@@ -9,8 +9,8 @@ from langchain_core.messages import AIMessage
 from tests.kit import Shop, plan, records, said, step
 from wayline import Plan, Strategy, build_agent
 from wayline.errors import PlanError
+from wayline.nodes.dialects.json import read_json
 from wayline.nodes.dialects.text_form import answer_so_far, parse_text
-from wayline.nodes.model.protocols import read_json
 from wayline.nodes.model.reply import read_reply, stray_calls
 from wayline.nodes.reflexion import read_verdict
 from wayline.state.errors import ReplyError

@@ -50,7 +50,7 @@ def arithmetic(term: str) -> str:
 def figures(task: str, seen: str = "") -> str:
     """The numbers that stand in the task or have been seen, if any do. A task that spells one out may need any."""
     found = [str(number) for _, _, number in numbers(f"{task[-1500:]} {seen[-4000:]}")]
-    return "number" if _SPELLED.search(task) else any_of([*found, *["1"] * ("%" in task)])
+    return "number" if _SPELLED.search(task) else any_of([*found, "1"] if "%" in task else found)
 
 
 def phrases(task: str) -> list[str]:

@@ -15,7 +15,7 @@ _PLURAL = re.compile("[a-z ]+[^aisu]s")
 
 
 @dataclass(frozen=True)
-class Opening:
+class FirstLine:
     rule: str
     tools: list[Tool]
     """Those that may be called first."""
@@ -48,7 +48,7 @@ class Givens:
         return not kind.endswith("_id") or is_named or any(map(str.isdigit, task))
 
     def of_kind(self, kind: str, candidates: Iterable[str] | None = None) -> list[str]:
-        """Nor is a longer phrase that holds such a value."""
+        """Drop candidates that contain a value which a tool has rejected for this kind."""
         refused = self.refused.get(kind, ())
         return [each for each in candidates or self.phrases if not any(_holds(each, value) for value in refused)]
 
@@ -56,7 +56,7 @@ class Givens:
         given = either(*(self._one(kind, self._phrase(kind)) for kind in self.kinds))
         return {"phrase": _in_quotes(self.phrases), "given": given, "more": '(", " given){0,7}'}
 
-    def openings(self) -> list[Opening]:
+    def first_lines(self) -> list[FirstLine]:
         """The first tool takes the first thing given, or needs nothing. A calculator may be first after a number."""
         calculators = [tool for tool in self.tools.values() if computes(tool)]
         counts, found = _in_quotes([phrase for phrase in self.phrases if phrase[0].isdigit()]), []
@@ -64,9 +64,9 @@ class Givens:
             able = [tool for tool in self.tools.values() if tool in takers or may_take(tool, kind)]
             first = [tool for tool in able if tool.name in self.mentioned]
             first = first if any(tool in takers for tool in first) else able
-            found.append(Opening(f"{self._one(kind, self._phrase(kind))} more", first or calculators, False))
+            found.append(FirstLine(f"{self._one(kind, self._phrase(kind))} more", first or calculators, False))
             if counts and kind not in self.refused:
-                found.append(Opening(f"{self._one(kind, counts)} more", first + calculators, True))
+                found.append(FirstLine(f"{self._one(kind, counts)} more", first + calculators, True))
         return found
 
     def _phrase(self, kind: str) -> str:

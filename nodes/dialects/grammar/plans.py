@@ -63,7 +63,7 @@ class _Rules:
             counts = any(numbers(self.task)) and any(map(computes, self.tools.values()))
             openings = [
                 f'{each.rule} "\\nE1 = " {self._calls(each.tools, (), counts and not each.is_number)}'
-                for each in self.givens.openings()
+                for each in self.givens.first_lines()
             ]
             nothing = (
                 f'"nothing\\n" ("E1 = " {self._calls(list(self.tools.values()), ())} | "Answer: no tool is needed")'
@@ -83,13 +83,14 @@ class _Rules:
                 tools = [tool for tool in tools if not computes(tool)]
             options = either(self._calls(tools or list(self.tools.values()), results), *free)
             self.rules[rule] = f'"E{len(self.done) + len(results) + 1} = " {options}'
-        return '"\\n" ' + either('"Answer: " sought' * may_end, rule * goes_on)
+        return '"\\n" ' + either('"Answer: " sought' if may_end else "", rule if goes_on else "")
 
     def _references(self, results: tuple[Gives, ...]) -> None:
         key, ids = _key(results), [(f'"E{n}"', kind) for n, kind in enumerate(results, len(self.done) + 1)]
-        refs = [(id + " field?" * (kind in ("fields", "unknown")), kind) for id, kind in ids]
-        figures = [ref.removesuffix("?" * (kind == "fields")) for ref, kind in refs if kind != "text"]
-        wordy = [ref.removesuffix("?" * (kind == "fields")) for ref, kind in refs if kind != "number"]
+        refs = [(f"{id} field?" if kind in ("fields", "unknown") else id, kind) for id, kind in ids]
+        scalars = [(ref.removesuffix("?") if kind == "fields" else ref, kind) for ref, kind in refs]
+        figures = [ref for ref, kind in scalars if kind != "text"]
+        wordy = [ref for ref, kind in scalars if kind != "number"]
         self.rules |= {
             f"ref{key}": " | ".join(filter(None, [*(ref for ref, _ in refs), any_of(self.known)])),
             f"wordy{key}": " | ".join(wordy),
@@ -109,14 +110,14 @@ class _Rules:
         return either(*options)
 
     def _call(self, tool: Tool, key: str) -> str:
-        ref, wordy = (rule * bool(self.rules[rule]) for rule in (f"ref{key}", f"wordy{key}"))
+        ref, wordy = (rule if self.rules[rule] else "" for rule in (f"ref{key}", f"wordy{key}"))
 
         def text(parameter: str) -> str:
             if computes(tool):
                 return f"sum{key}"
             if traits.is_prose(tool, parameter):
                 return either("text", ref)
-            code = '"\\"" [A-Z]{2,5} "\\""' * bool(_CODED.search(f"{parameter} {tool.description}"))
+            code = '"\\"" [A-Z]{2,5} "\\""' if _CODED.search(f"{parameter} {tool.description}") else ""
             named = self._named(traits.kind_of(tool, parameter))
             return either(named, code, ref if _NUMERIC.search(parameter) else wordy)
 

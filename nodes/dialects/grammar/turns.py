@@ -36,9 +36,10 @@ def turn_grammar(tools: Toolbox, task: str, calls: Sequence[Observation] = (), *
     def then(offered: Iterable[Tool]) -> str:
         able = [tool for tool in offered if tool.name != not_next and (figures or seen or not computes(tool))]
         actions = (f'"Action: " {gbnf.call(tool, partial(text, tool))}' for tool in able)
-        return f'words "\\n" {either(*actions, "answer" * (not able or not _needs_a_sum(tools, task, calls)))}'
+        answer = "" if able and _needs_a_sum(tools, task, calls) else "answer"
+        return f'words "\\n" {either(*actions, answer)}'
 
-    openings = [f'{each.rule} ". " {then(each.tools)}' for each in givens.openings()]
+    openings = [f'{each.rule} ". " {then(each.tools)}' for each in givens.first_lines()]
     first = '"Given: " ' + either(*openings, f'"nothing. " {then(tools.values())}')
     rules = {
         "root": f'"Thought: " {first if opens else then(tools.values())}',
@@ -81,4 +82,4 @@ def _other_than(texts: list[str]) -> str:
     heads = sorted({text[0] for text in texts if text} - set('"\\\n'))
     options = [f"{quoted(head)} {_other_than([text[1:] for text in texts if text[:1] == head])}" for head in heads]
     others = "".join(f"\\U{ord(head):08x}" for head in heads)
-    return either(*options, rf'[^"\\\n{others}] rest', r'"\""' * ("" not in texts))
+    return either(*options, rf'[^"\\\n{others}] rest', r'"\""' if "" not in texts else "")

@@ -9,7 +9,7 @@ import openai
 from wayline import extras
 from wayline.models import embedded
 from wayline.models.endpoint import Endpoint
-from wayline.nodes.model.profile import PRICES
+from wayline.nodes.model.prices import PRICES
 from wayline.state.errors import AuthorError
 
 __all__ = ["chat_model"]

@@ -10,7 +10,11 @@ from langchain_core.language_models.chat_models import agenerate_from_stream, ge
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langchain_openai import ChatOpenAI
-from langchain_openai.chat_models.base import _convert_message_to_dict
+from langchain_openai.chat_models.base import (
+    OpenAIInvalidRequestError,
+    _convert_message_to_dict,
+    _handle_openai_api_error,
+)
 from pydantic import BaseModel, PrivateAttr
 from pydantic_core import to_json
 
@@ -106,22 +110,29 @@ class Endpoint(ChatOpenAI):
         )
 
     def _tries(
-        self, messages: list[BaseMessage], stop: Any, options: dict[str, Any], repairs: list[str], *, stream: bool
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None,
+        options: dict[str, Any],
+        repairs: list[str],
+        *,
+        stream: bool,
     ) -> Iterator[AbstractContextManager[Any]]:
         """Each gives the arguments of a POST. A refusal that can be adapted to leads to the next."""
 
         @contextmanager
         def attempt(body: dict[str, Any]) -> Iterator[dict[str, Any]]:
-            try:
-                yield _post(body)
-            except openai.APIStatusError as error:
-                repairs.append(self._adapt(error, body))
+            with _as_langchain_errors():
+                try:
+                    yield _post(body)
+                except openai.APIStatusError as error:
+                    repairs.append(self._adapt(error, body))
 
         while stream or _ONLY_STREAMS not in self._refused:
             yield attempt(self._body(messages, stop, {**options, "stream": stream}))
 
     def _generate(
-        self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **options: Any
+        self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: object = None, **options: Any
     ) -> ChatResult:
         for attempt in self._tries(messages, stop, options, repairs := list[str](), stream=False):
             with attempt as post:
@@ -129,7 +140,7 @@ class Endpoint(ChatOpenAI):
         return generate_from_stream(self._stream(messages, stop, _repairs=repairs, **options))
 
     async def _agenerate(
-        self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **options: Any
+        self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: object = None, **options: Any
     ) -> ChatResult:
         for attempt in self._tries(messages, stop, options, repairs := list[str](), stream=False):
             with attempt as post:
@@ -137,7 +148,7 @@ class Endpoint(ChatOpenAI):
         return await agenerate_from_stream(self._astream(messages, stop, _repairs=repairs, **options))
 
     def _stream(
-        self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **options: Any
+        self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: object = None, **options: Any
     ) -> Iterator[ChatGenerationChunk]:
         pieces = Pieces(options.get("_repairs", []))
         for attempt in self._tries(messages, stop, options, pieces.repairs, stream=True):
@@ -148,7 +159,7 @@ class Endpoint(ChatOpenAI):
         yield from pieces.end()
 
     async def _astream(
-        self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **options: Any
+        self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: object = None, **options: Any
     ) -> AsyncIterator[ChatGenerationChunk]:
         pieces = Pieces(options.get("_repairs", []))
         for attempt in self._tries(messages, stop, options, pieces.repairs, stream=True):
@@ -160,6 +171,17 @@ class Endpoint(ChatOpenAI):
                 break
         for chunk in pieces.end():
             yield chunk
+
+
+@contextmanager
+def _as_langchain_errors() -> Iterator[None]:
+    """Raise what `ChatOpenAI` does: the SDK's errors, classed as LangChain's too."""
+    try:
+        yield
+    except openai.BadRequestError as error:
+        raise OpenAIInvalidRequestError(error.message, response=error.response, body=error.body) from error
+    except openai.APIError as error:
+        _handle_openai_api_error(error)
 
 
 def _post(body: dict[str, Any]) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from langchain_core.exceptions import ModelAPIError, ModelConnectionError
+from langchain_core.exceptions import IncompleteStreamError, ModelAPIError
 from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.outputs import ChatGenerationChunk
 
@@ -60,7 +60,7 @@ class Pieces:
             self._done = True
             yield from self._chunk(whole)
         if not (self._done or self._about.get("finish_reason") or self._calls):
-            raise ModelConnectionError("The stream ended before the reply did")
+            raise IncompleteStreamError("The stream ended before the reply did")
         calls: Any = [{**call, "index": index} for index, call in enumerate(self.calls())]
         yield ChatGenerationChunk(
             message=AIMessageChunk(content="", tool_call_chunks=calls, chunk_position="last", **self.about())

@@ -11,8 +11,9 @@ from langgraph.types import Interrupt
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from wayline.graphs.compiled import Graph
+from wayline.nodes.planning.task import checked_input
 from wayline.nodes.runtime.journal import check_answer
-from wayline.nodes.runtime.opening import checked_input, decisions_by_id
+from wayline.nodes.runtime.opening import decisions_by_id
 from wayline.serve.schemas import input_schema, schema_of
 from wayline.serve.shapes import Served
 from wayline.state.errors import AuthorError

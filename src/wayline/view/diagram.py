@@ -10,7 +10,7 @@ from langgraph.graph import END, START, StateGraph
 from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel
 
-from wayline.graphs.workflow import AgentNode
+from wayline.nodes.agent_node import AgentNode
 from wayline.nodes.node import Node
 from wayline.nodes.setup import Setup
 from wayline.state.plan import Plan

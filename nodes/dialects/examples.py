@@ -5,7 +5,6 @@ import functools
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
 
 from wayline.nodes.model.prompts import Examples
-from wayline.state.values import as_text
 
 _LIBRARY = (
     "Tools:\n- pages(title: string) -> integer: How many pages a book has.\n"
@@ -82,18 +81,6 @@ ANSWERS: Examples = (
         "Emma has 474 pages and Dracula has 418. 418 is less than 474, so Dracula is shorter, by 56 pages.",
     ),
 )
-
-_BOOKS = "Tools:\n- pages: How many pages a book has.\n\nTask: "
-ROUTES: Examples = (
-    (_BOOKS + "Say hello in French.", {"reason": "no tool is needed", "route": "direct"}),
-    (_BOOKS + _PAGES, {"reason": "several calls of pages", "route": "hybrid"}),
-    (_BOOKS + "How long is Emma?", {"reason": "one call of pages", "route": "react"}),
-)
-
-
-def as_turns(examples: Examples | None, built_in: Examples) -> list[AnyMessage]:
-    pairs = built_in if examples is None else examples
-    return [message for asked, reply in pairs for message in (HumanMessage(asked), AIMessage(as_text(reply)))]
 
 
 @functools.cache

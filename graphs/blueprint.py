@@ -1,0 +1,51 @@
+"""A strategy's table of nodes and outcomes, as a value that can be read and changed before it is compiled."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from langgraph.graph import END, START, StateGraph
+
+from wayline.nodes.node import Node
+from wayline.nodes.setup import Setup
+from wayline.state.errors import AuthorError
+from wayline.state.schema import AgentInput, AgentResult, AgentState
+from wayline.state.values import choices
+
+MakeNode = Callable[[Setup], Node]
+
+
+@dataclass(frozen=True)
+class Row:
+    make: MakeNode
+    routes: Mapping[str, str]
+    """The node that each outcome leads to."""
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """Nodes by name. The first is where a task begins."""
+
+    rows: Mapping[str, Row] = field(default_factory=dict)
+
+    def with_node(self, make: MakeNode, /, **outcomes: str | None) -> Blueprint:
+        """Add a node, or replace the one of its name. An outcome that leads to None cannot happen."""
+        routes = {outcome: target for outcome, target in outcomes.items() if target}
+        return Blueprint({**self.rows, make.__name__: Row(make, routes)})
+
+    def builder(self, setup: Setup, context_schema: type[Any] | None = None) -> StateGraph[Any, Any, Any, Any]:
+        builder = StateGraph(AgentState, context_schema, input_schema=AgentInput, output_schema=AgentResult)
+        for name, row in self.rows.items():
+            builder.add_node(name, replace(row.make(setup), routes=row.routes), destinations=self._labels(name))
+        return builder.add_edge(START, next(iter(self.rows)))
+
+    def _labels(self, name: str) -> dict[str, str]:
+        """For each node that this one leads to, the outcomes that do."""
+        outcomes: dict[str, list[str]] = {}
+        for outcome, target in self.rows[name].routes.items():
+            if target not in (END, *self.rows):
+                raise AuthorError(f"{name!r} leads to {target!r}, which is not a node. {choices(target, self.rows)}")
+            outcomes.setdefault(target, []).append(outcome)
+        return {target: " / ".join(names) for target, names in outcomes.items()}

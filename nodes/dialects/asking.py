@@ -1,0 +1,40 @@
+"""What a node asks of a dialect, and what it gets back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from wayline.nodes.model.reply import ToolRequest
+from wayline.nodes.model.request import ReplyWatcher, Request
+from wayline.nodes.tools.toolbox import Toolbox
+from wayline.state.plan import Plan
+from wayline.state.schema import AgentState
+from wayline.state.trace import StepResult
+
+
+@dataclass(frozen=True)
+class TurnRequest:
+    request: Request
+    """The conversation as native messages, which a dialect may render another way."""
+    tools: Toolbox
+    state: AgentState
+
+
+@dataclass
+class Turn:
+    """What a reply amounts to: calls, or else an answer."""
+
+    thought: str = ""
+    calls: list[ToolRequest] = field(default_factory=list)
+    answer: str = ""
+    repairs: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class PlanRequest:
+    state: AgentState
+    results: dict[str, StepResult]
+    """The steps that have ended, if this is a replan."""
+    accept: Callable[[dict[str, Any]], Plan]
+    """Checks what the model wrote, given as a plan file would hold it. Raises `PlanError`."""
+    watcher: ReplyWatcher | None = None

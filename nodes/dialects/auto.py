@@ -1,0 +1,35 @@
+"""Choose a dialect by the model's profile."""
+
+from wayline.nodes.dialects.asking import Turn, TurnRequest
+from wayline.nodes.dialects.base import Dialect
+from wayline.nodes.dialects.grammar.dialect import GrammarDialect
+from wayline.nodes.dialects.json import JsonDialect
+from wayline.nodes.dialects.native import NativeDialect
+from wayline.nodes.model.failures import Refused
+from wayline.nodes.model.profile import profile_of
+from wayline.nodes.model.reply import Reply
+from wayline.nodes.runtime.scope import Scope
+from wayline.nodes.setup import Setup
+from wayline.state.trace import Repair
+
+
+def dialect_for(setup: Setup, role: str) -> Dialect:
+    """The dialect of a role's model, where native tool calls play no part."""
+    return GrammarDialect(setup) if profile_of(setup.model_for(role)).grammar else JsonDialect(setup)
+
+
+class AutoDialect(NativeDialect):
+    """Native calls, until the endpoint shows that it cannot do them."""
+
+    async def turn(self, scope: Scope, asked: TurnRequest) -> tuple[Turn, Reply]:
+        profile = profile_of(asked.request.model)
+        if profile.native_tools is not False or not asked.tools:
+            try:
+                return await super().turn(scope, asked)
+            except Refused as error:
+                if profile.native_tools or not asked.tools:
+                    raise
+                scope.log(Repair(text=f"Switched to the json protocol. {error}"))
+        found = await dialect_for(self.setup, "executor").turn(scope, asked)
+        profile.native_tools = False  # only now: the refusal may have had another cause
+        return found

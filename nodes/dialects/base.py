@@ -1,0 +1,73 @@
+"""The interface of a dialect, with the ways that suit most models."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from langchain_core.messages import HumanMessage
+
+from wayline.nodes.dialects import json_plans, prose
+from wayline.nodes.dialects.asking import PlanRequest, Turn, TurnRequest
+from wayline.nodes.model.call import TRIES, ask
+from wayline.nodes.model.prompts import Examples, as_turns
+from wayline.nodes.model.reply import CUT_OFF, Reply
+from wayline.nodes.model.structured import ask_json
+from wayline.nodes.runtime.scope import Scope
+from wayline.nodes.setup import Setup
+from wayline.state.errors import PlanError, ReplyError
+from wayline.state.plan import Plan
+from wayline.state.plan_text import read_plan
+from wayline.state.schema import AgentState
+from wayline.state.trace import Observation
+
+
+@dataclass(frozen=True)
+class Dialect(ABC):
+    """Writes a turn, a plan or an answer for one kind of model."""
+
+    setup: Setup
+
+    @property
+    def thinks(self) -> bool:
+        return self.setup.strategy.reasoning != "none"
+
+    @abstractmethod
+    async def turn(self, scope: Scope, asked: TurnRequest) -> tuple[Turn, Reply]:
+        """Ask for ReAct's next calls, or its answer."""
+
+    async def plan(self, scope: Scope, asked: PlanRequest) -> Plan:
+        request = replace(json_plans.request(self.setup, asked), watcher=asked.watcher)
+        return await ask_json(scope, request, json_plans.schema(self.setup), partial(self.read_plan, asked))
+
+    def read_plan(self, asked: PlanRequest, reply: Reply) -> Plan:
+        if reply.cut_off:
+            raise ReplyError(CUT_OFF)
+        try:
+            return asked.accept(self.plan_data(reply.text))
+        except PlanError as error:
+            raise ReplyError(f"{error} Write the whole plan again.") from None
+
+    def plan_data(self, text: str) -> dict[str, Any]:
+        return read_plan(text)
+
+    def next_step(self, text: str, start: int) -> tuple[dict[str, Any], int]:
+        """The next part of a plan that is still being written, and where it ends. `ValueError` until it is whole."""
+        return json_plans.next_step(text, start)
+
+    async def answer(self, scope: Scope, state: AgentState, found: str) -> tuple[str, Reply]:
+        """Answer from what was `found`. After a stop, this is the best answer so far, and gets one try."""
+        request = prose.answer_request(self.setup, state, found)
+        return await ask(scope, request, prose.read_answer, tries=1 if state.get("stop_reason") else TRIES)
+
+    async def llm_step(self, scope: Scope, text: str, examples: Examples = ()) -> str:
+        messages = [*as_turns(None, examples), HumanMessage(text)]
+        return await ask(scope, self.setup.request("executor", self.setup.prompts.llm_step, messages), Reply.answer)
+
+    def can_repair(self, failed: Observation) -> bool:
+        """Whether ReAct should be given this failed call."""
+        return True
+
+    def corrections(self, failed: Observation) -> dict[str, str]:
+        """Where it should not: the arguments to try in place of those that failed, if any."""
+        return {}

@@ -1,0 +1,147 @@
+"""The dialect of a small model on llama.cpp. Wherever a grammar does not fit or is refused, it is the JSON dialect."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
+
+from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
+
+from wayline.nodes.dialects import prose
+from wayline.nodes.dialects.asking import PlanRequest, Turn, TurnRequest
+from wayline.nodes.dialects.grammar import lines, traits
+from wayline.nodes.dialects.grammar.conclusions import conclusion
+from wayline.nodes.dialects.grammar.examples import CONCLUSIONS, LINE_TURNS, QUESTIONS, READINGS
+from wayline.nodes.dialects.grammar.givens import respelled, turned_down
+from wayline.nodes.dialects.grammar.planning import plan_request
+from wayline.nodes.dialects.grammar.turns import hidden, turn_grammar
+from wayline.nodes.dialects.json import JsonDialect
+from wayline.nodes.dialects.text import labelled, read_text
+from wayline.nodes.dialects.text_form import answer_so_far
+from wayline.nodes.dialects.transcript import Notation, Said, transcribed
+from wayline.nodes.model.briefing import briefing, paragraphs
+from wayline.nodes.model.call import ask
+from wayline.nodes.model.evidence import observed
+from wayline.nodes.model.failures import Refused
+from wayline.nodes.model.messages import text_of
+from wayline.nodes.model.profile import profile_of
+from wayline.nodes.model.prompts import Examples, Prompts, as_turns
+from wayline.nodes.model.reply import Reply
+from wayline.nodes.model.request import Request
+from wayline.nodes.runtime.scope import Scope
+from wayline.state.plan import Plan
+from wayline.state.references import structured
+from wayline.state.schema import AgentState
+from wayline.state.trace import Observation, Repair
+from wayline.state.values import call_text, passages
+
+T = TypeVar("T")
+
+
+class GrammarDialect(JsonDialect):
+    async def turn(self, scope: Scope, asked: TurnRequest) -> tuple[Turn, Reply]:
+        fits = self.thinks and traits.can_write(asked.tools)
+        found = await self._turn_in_grammar(scope, asked) if fits else None
+        return found or await super().turn(scope, asked)
+
+    async def _turn_in_grammar(self, scope: Scope, asked: TurnRequest) -> tuple[Turn, Reply] | None:
+        """If the last call's error was hidden and the model gives up, it answers again with the error before it."""
+        request, tools = asked.request, asked.tools
+        calls = [call for call in observed(asked.state, scope.run.path) if call.path == scope.run.path]
+        before = list(itertools.takewhile(lambda message: message is not request.task, request.messages))
+        task = " ".join(text_of(m) for m in [*before, request.task] if m and m.type != "system")
+        rules, example = self.setup.prompts.text_format_calls, as_turns(None, LINE_TURNS)
+        notation = Notation(rules, traits.listing(tools), _written, written_example=example, result=_as_prose)
+
+        async def ask_with(shown: Request, opens: bool) -> tuple[Turn, Reply] | None:
+            options = {"grammar": turn_grammar(tools, task, calls, opens=opens)}
+            return await _ask(scope, replace(transcribed(shown, tools, notation), options=options), read_text)
+
+        if ids := hidden(calls, tools):
+            kept = [message for message in request.messages if not _is_about(message, ids)]
+            found = await ask_with(replace(request, messages=kept), opens=len(ids) == len(calls))
+            if not found or found[0].calls or calls[-1].id not in ids:
+                return found
+        return await ask_with(replace(request, visible=answer_so_far), opens=not calls)
+
+    @property
+    def _writes_lines(self) -> bool:
+        """A user's own prompts ask for JSON."""
+        prompts = self.setup.prompts
+        is_default = prompts.plan_examples is None and prompts.planner == Prompts.planner
+        return is_default and "tool" in self.setup.strategy.steps and traits.can_write(self.setup.tools)
+
+    async def plan(self, scope: Scope, asked: PlanRequest) -> Plan:
+        if self._writes_lines:
+            request = plan_request(self.setup, asked, observed(asked.state, scope.run.path))
+            if plan := await _ask(scope, request, partial(self.read_plan, asked)):
+                return plan
+        return await super().plan(scope, asked)
+
+    def plan_data(self, text: str) -> dict[str, Any]:
+        return lines.read_lines(text) if text.startswith(lines.OPENING) else super().plan_data(text)
+
+    def next_step(self, text: str, start: int) -> tuple[dict[str, Any], int]:
+        if not text.startswith(lines.OPENING):
+            return super().next_step(text, start)
+        end = text.index("\n", start) + 1
+        return lines.read_lines(text[start:end]), end
+
+    async def answer(self, scope: Scope, state: AgentState, found: str) -> tuple[str, Reply]:
+        setup, prompts, task = self.setup, self.setup.prompts, briefing(state)
+        if state.get("stop_reason") or prompts.solver_examples is not None or prompts.solver != Prompts.solver:
+            return await super().answer(scope, state, found)
+        is_lone_question = task == f"Task: {state['goal']}" and "?" in task
+        if is_lone_question and (read := _only_passages(state)):
+            text = paragraphs(read, f"Question: {state['goal']}")
+            request = prose.solver_request(setup, state, prompts.reader, QUESTIONS, text)
+            return await ask(scope, request, prose.read_answer)
+        if drawn := conclusion(observed(state, scope.run.path), setup.tools, state["goal"]):
+            text = paragraphs(f"{found}\n{drawn.note}".strip(), task)
+            request = prose.solver_request(setup, state, prompts.solver, CONCLUSIONS, text)
+            request = replace(request, options={"grammar": drawn.grammar}, visible=answer_so_far, verbatim=False)
+            if written := await _ask(scope, request, prose.read_answer):
+                return written
+        return await super().answer(scope, state, found)
+
+    async def llm_step(self, scope: Scope, text: str, examples: Examples = READINGS) -> str:
+        return await super().llm_step(scope, text, examples)
+
+    def can_repair(self, failed: Observation) -> bool:
+        """In ReAct, a small model would try any name that the error lists. So an unknown name is left to a replan."""
+        return not (self._writes_lines and turned_down(failed, self.setup.tools))
+
+    def corrections(self, failed: Observation) -> dict[str, str]:
+        return respelled(failed, self.setup.tools)
+
+
+async def _ask(scope: Scope, request: Request, parse: Callable[[Reply], T]) -> T | None:
+    """None if the endpoint refuses the request's grammar."""
+    try:
+        return await ask(scope, request, parse)
+    except Refused as error:
+        profile_of(request.model).grammar = False
+        scope.log(Repair(text=f"Switched from a grammar to JSON. {error}"))
+        return None
+
+
+def _written(said: Said) -> str:
+    return labelled(said.thought, [call_text(*call) for call in said.calls], said.answer)
+
+
+def _as_prose(result: str) -> str:
+    """Of search results in JSON, a small model reads only the titles."""
+    return "\n".join(passages(structured(result))) or result
+
+
+def _is_about(message: AnyMessage, ids: set[str]) -> bool:
+    if isinstance(message, AIMessage):
+        return any(call["id"] in ids for call in message.tool_calls)
+    return isinstance(message, ToolMessage) and message.tool_call_id in ids
+
+
+def _only_passages(state: AgentState) -> str:
+    """Each passage once, if every tool gave search results."""
+    found = [passages(result.value) for result in state.get("results", {}).values() if result.step.tool]
+    return "\n".join(dict.fromkeys(each for some in found for each in some)) if all(found) else ""

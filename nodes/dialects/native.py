@@ -1,0 +1,54 @@
+"""The provider's own tool calls."""
+
+import re
+from dataclasses import replace
+from functools import partial
+
+from wayline.nodes.dialects.asking import Turn, TurnRequest
+from wayline.nodes.dialects.base import Dialect
+from wayline.nodes.dialects.text_form import turn_of
+from wayline.nodes.model.call import ask
+from wayline.nodes.model.failures import Refused
+from wayline.nodes.model.profile import name_of, profile_of
+from wayline.nodes.model.reply import Reply, stray_calls
+from wayline.nodes.runtime.scope import Scope
+from wayline.nodes.tools.toolbox import Toolbox
+from wayline.state.errors import ReplyError
+
+
+class NativeDialect(Dialect):
+    async def turn(self, scope: Scope, asked: TurnRequest) -> tuple[Turn, Reply]:
+        declarations = [tool.declaration for tool in asked.tools.values()]
+        request = replace(asked.request, tools=declarations, visible=_prose_so_far, verbatim=True)
+        return await ask(scope, request, partial(_read, scope, asked))
+
+
+def _read(scope: Scope, asked: TurnRequest, reply: Reply) -> tuple[Turn, Reply]:
+    if reply.calls:
+        profile_of(asked.request.model).native_tools = True
+        return Turn(reply.text, reply.calls), reply
+    if reply.dropped_tools:
+        scope.run.show_answer("")
+        raise Refused(
+            f"The server of {name_of(asked.request.model)} drops the tools: the prompt that it reports is too short "
+            'to hold them. Its chat template may have no tool support, which protocol="json" does not need.'
+        )
+    return _left_in_text(reply, asked.tools) or Turn(answer=reply.answer()), reply
+
+
+def _left_in_text(reply: Reply, tools: Toolbox) -> Turn | None:
+    """Some servers fail to lift a call out of the reply's text or reasoning."""
+    last_thought = reply.reasoning[max(0, reply.reasoning.rfind("<tool_call>")) :]
+    calls = stray_calls(reply.text or last_thought)
+    unknown = [call.name for call in calls if not tools.find(call.name)]
+    if calls and not unknown:
+        return Turn(calls=calls, repairs=["Took a tool call that the server left in the reply's text."])
+    if not calls or not re.search(r'<tool_call>|"action_input"', reply.text):
+        return None
+    if (turn := turn_of("", calls[0])).answer:
+        return turn
+    raise ReplyError(tools.unknown(unknown[0]))
+
+
+def _prose_so_far(text: str) -> str:
+    return "" if text.startswith(("{", "`")) else text.partition("<tool_call>")[0].rstrip()

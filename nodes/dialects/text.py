@@ -1,0 +1,34 @@
+"""Thought / Action / Observation, as plain text."""
+
+from dataclasses import replace
+
+from wayline.nodes.dialects.asking import Turn, TurnRequest
+from wayline.nodes.dialects.base import Dialect
+from wayline.nodes.dialects.examples import react_example
+from wayline.nodes.dialects.text_form import answer_so_far, parse_text
+from wayline.nodes.dialects.transcript import Notation, Said, transcribed
+from wayline.nodes.model.call import ask
+from wayline.nodes.model.reply import Reply
+from wayline.nodes.runtime.scope import Scope
+from wayline.state.values import as_text
+
+
+class TextDialect(Dialect):
+    async def turn(self, scope: Scope, asked: TurnRequest) -> tuple[Turn, Reply]:
+        rules = self.setup.prompts.text_format if self.thinks else self.setup.prompts.text_format_act
+        notation = Notation(rules, asked.tools.listing(), self._written, example=react_example())
+        request = replace(transcribed(asked.request, asked.tools, notation), visible=answer_so_far)
+        return await ask(scope, request, read_text)
+
+    def _written(self, said: Said) -> str:
+        actions = [f"{name}\nAction Input: {as_text(args)}" for name, args in said.calls]
+        return labelled(said.thought if self.thinks else "", actions, said.answer)
+
+
+def labelled(thought: str, actions: list[str], answer: str) -> str:
+    lines = [f"Action: {action}" for action in actions] or [f"Final Answer: {answer}"]
+    return "\n".join([f"Thought: {thought}", *lines] if thought else lines)
+
+
+def read_text(reply: Reply) -> tuple[Turn, Reply]:
+    return Turn(reply.text, reply.calls) if reply.calls else parse_text(reply.text, cut_off=reply.cut_off), reply

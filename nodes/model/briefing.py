@@ -1,0 +1,34 @@
+"""The task, for calls that do not get the conversation itself."""
+
+from langchain_core.messages import AnyMessage, HumanMessage
+
+from wayline.nodes.model.messages import text_of
+from wayline.state.schema import AgentState
+from wayline.state.values import clip
+
+
+def paragraphs(*parts: str | None) -> str:
+    """Empty parts are left out."""
+    return "\n\n".join(filter(None, parts))
+
+
+def briefing(state: AgentState) -> str:
+    """The task as text, with what came before it."""
+    before = state["messages"][: state["progress"].first_message]
+    said = [
+        f"{'User' if m.type == 'human' else 'Assistant'}: {clip(text_of(m), 4000)}"
+        for m in before
+        if m.type in ("human", "ai") and text_of(m)
+    ]
+    history = "Conversation so far:\n" + "\n".join(said[-20:]) if said else ""
+    return paragraphs(history, lessons_text(state), f"Task: {state['goal']}")
+
+
+def lessons_text(state: AgentState) -> str:
+    lessons = state.get("lessons")
+    return "Lessons from earlier attempts:\n" + "\n".join(f"- {lesson}" for lesson in lessons) if lessons else ""
+
+
+def briefed(state: AgentState, text: str) -> list[AnyMessage]:
+    """`text` as the user's message, under any system messages that the caller put in the conversation."""
+    return [*(message for message in state["messages"] if message.type == "system"), HumanMessage(text)]

@@ -1,0 +1,50 @@
+"""A conversation in the shape that every provider accepts, and its size."""
+
+from collections.abc import Sequence
+
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage, ToolMessage
+
+from wayline.state.values import as_text, count_tokens
+
+
+def text_of(message: AnyMessage) -> str:
+    return message.content if isinstance(message.content, str) else str(message.text)
+
+
+def estimate(messages: Sequence[AnyMessage]) -> int:
+    return sum(map(size_of, messages))
+
+
+def size_of(message: AnyMessage) -> int:
+    size = 4 + count_tokens(text_of(message))
+    if message.type == "ai":  # `isinstance` is slow on pydantic's classes, and this runs over the whole history
+        for call in message.tool_calls:
+            size += 8 + count_tokens(str(call["args"]))
+    return size
+
+
+def arrange(system: Sequence[str | None], messages: Sequence[AnyMessage]) -> list[AnyMessage]:
+    """One system message, first, and a request that does not end on the model's own words."""
+    parts = [*system, *(text_of(message) for message in messages if message.type == "system")]
+    rest: list[AnyMessage] = [message for message in messages if message.type != "system"]
+    if not rest or rest[-1].type == "ai":
+        rest.append(HumanMessage("Go on with the task."))
+    return [SystemMessage(text), *rest] if (text := "\n\n".join(filter(None, parts))) else rest
+
+
+def paired(messages: Sequence[AnyMessage]) -> list[AnyMessage]:
+    """Close each call that has no result, and drop each result that has no call. Ids may recur across turns."""
+    valid: list[AnyMessage] = []
+    waiting: list[str | None] = []
+    for message in [*messages, None]:
+        if isinstance(message, ToolMessage):
+            if message.tool_call_id in waiting:
+                waiting.remove(message.tool_call_id)
+                valid.append(message)
+            continue
+        unknown = "Error: the run was interrupted, so the outcome of this call is unknown."
+        valid += [ToolMessage(unknown, tool_call_id=as_text(id), status="error") for id in waiting]
+        waiting = [call["id"] for call in message.tool_calls] if isinstance(message, AIMessage) else []
+        if message:
+            valid.append(message)
+    return valid

@@ -1,0 +1,40 @@
+"""A model call on its way down the chain."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from langchain_core.language_models import LanguageModelLike
+from langchain_core.messages import AnyMessage
+
+from wayline.nodes.model.reply import Reply
+from wayline.nodes.runtime.chain import Handler
+
+
+class ReplyWatcher(Protocol):
+    def on_start(self) -> None:
+        """A reply begins. What came before it belonged to an earlier try."""
+
+    def on_text(self, text: str) -> None:
+        """The reply so far."""
+
+
+@dataclass(frozen=True)
+class Request:
+    model: LanguageModelLike
+    role: str
+    messages: list[AnyMessage]
+    task: AnyMessage | None = None
+    """The message that trimming must keep. By default, the last one from the user."""
+    tools: Sequence[dict[str, Any]] = ()
+    options: dict[str, Any] = field(default_factory=dict)
+    reserve: bool = False
+    """Whether this call may be the one that the budget keeps back."""
+    visible: Callable[[str], str] | None = None
+    """For a call that may write the answer: the answer so far, given the reply so far."""
+    verbatim: bool = False
+    """The reply is the answer as it stands, so LangGraph's `messages` stream may carry it."""
+    watcher: ReplyWatcher | None = None
+
+
+CallModel = Handler[Request, Reply]

@@ -1,0 +1,60 @@
+"""The end of the model chain: hand the request to LangChain, and read what comes back."""
+
+from functools import partial
+from typing import Any, cast
+
+from langchain_core.language_models import BaseChatModel, LanguageModelInput
+from langchain_core.messages import AIMessage
+from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables.config import merge_configs
+from langgraph.constants import TAG_NOSTREAM
+
+from wayline.nodes.model.failures import Refused
+from wayline.nodes.model.profile import name_of, profile_of
+from wayline.nodes.model.reply import Reply, read_reply
+from wayline.nodes.model.request import Request
+from wayline.nodes.model.streaming import tap_for
+from wayline.nodes.runtime.effects import TimeUp, within
+from wayline.nodes.runtime.meter import OutOfBudget
+from wayline.nodes.runtime.scope import Scope
+
+GRACE = 15.0
+"""Seconds that the call for the best answer so far may take beyond the time budget."""
+
+
+async def send(scope: Scope, request: Request) -> Reply:
+    model, tap = _bound(request), tap_for(scope.run, request)
+    tags = [] if request.verbatim and scope.run.is_top_level else [TAG_NOSTREAM]
+    own: RunnableConfig = {"callbacks": [tap], "metadata": {"wayline_role": request.role}, "tags": tags}
+    config = merge_configs(scope.config, own)
+    seconds = scope.run.meter.seconds_left()
+    if seconds is not None and request.reserve:
+        seconds += GRACE
+    try:
+        message = await within(
+            seconds, partial(model.invoke, request.messages, config), partial(model.ainvoke, request.messages, config)
+        )
+    except TimeUp:
+        tap.closed = True
+        scope.run.meter.check_time(0.01)
+        raise OutOfBudget("The time budget ran out.") from None
+    reply = read_reply(message if isinstance(message, AIMessage) else AIMessage(message), tap.calls())
+    profile_of(request.model).learn_from(reply)
+    return reply
+
+
+def _bound(request: Request) -> Runnable[LanguageModelInput, Any]:
+    """The model with the request's tools and options."""
+    if not request.tools:
+        return request.model.bind(**request.options) if request.options else request.model
+    bindings, key = profile_of(request.model).bindings, (*map(id, request.tools), len(request.options))
+    if binding := bindings.get(key):
+        return binding[0]
+    try:
+        bound = cast("BaseChatModel", request.model).bind_tools(list(request.tools), **request.options)
+    except (NotImplementedError, AttributeError, TypeError) as error:
+        raise Refused(f"The model {name_of(request.model)} does not support tool calls.") from error
+    if len(bindings) > 32:
+        bindings.clear()
+    bindings[key] = bound, request.tools
+    return bound

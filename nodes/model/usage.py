@@ -1,0 +1,71 @@
+"""Hold a call to the budget, and count what it used."""
+
+import time
+import warnings
+from dataclasses import replace
+
+from langchain_core.messages import UsageMetadata
+
+from wayline.nodes.model.messages import estimate
+from wayline.nodes.model.prices import price
+from wayline.nodes.model.profile import profile_of
+from wayline.nodes.model.reply import Reply
+from wayline.nodes.model.request import CallModel, Request
+from wayline.nodes.runtime.scope import Scope
+from wayline.state.budget import Usage
+from wayline.state.trace import ModelCall, Repair
+from wayline.state.values import as_text, count_tokens
+
+
+async def metered(inner: CallModel, scope: Scope, request: Request) -> Reply:
+    scope.run.raise_if_abandoned()
+    meter, began = scope.run.meter, time.time()
+    with meter.model_call(may_use_reserve=request.reserve):
+        reply = await inner(scope, request)
+    if reply.message.usage_metadata and (read := reply.message.usage_metadata["input_tokens"]):
+        usage = _reported(request, reply.message.usage_metadata)
+        reply = _checked_against(read, request, reply)
+    else:
+        usage = _estimated(request, reply)
+    meter.add(replace(usage, model_calls=0))
+    await scope.run.journal.write(None, {}, (meter, usage))
+    seconds = time.time() - began
+    scope.log(ModelCall(role=request.role, usage=usage, reasoning=reply.reasoning, at=began, seconds=seconds))
+    for text in dict.fromkeys(reply.repairs):
+        scope.log(Repair(text=text))
+    return reply
+
+
+def _reported(request: Request, counts: UsageMetadata) -> Usage:
+    read, written = counts["input_tokens"], counts["output_tokens"]
+    cached = counts.get("input_token_details", {}).get("cache_read") or 0
+    usd = price(request.model, read, written, cached)
+    return Usage(model_calls=1, input_tokens=read, output_tokens=written, cached_tokens=cached, usd=usd)
+
+
+def _estimated(request: Request, reply: Reply) -> Usage:
+    read = estimate(request.messages) + _tool_tokens(request)
+    written = estimate([reply.message]) + count_tokens(reply.reasoning)
+    usd = price(request.model, read, written)
+    return Usage(model_calls=1, input_tokens=read, output_tokens=written, usd=usd, estimated=True)
+
+
+def _tool_tokens(request: Request) -> int:
+    return count_tokens(as_text(request.tools)) if request.tools else 0
+
+
+def _checked_against(read: int, request: Request, reply: Reply) -> Reply:
+    """The prompt size that a server reports shows what it has silently left out, and how good our estimates are."""
+    profile, expected = profile_of(request.model), estimate(request.messages)
+    if expected > 500 and read > expected / 2:
+        profile.token_ratio = min(read / expected, 3.0)
+    if expected > 2000 and 1000 < read < expected / 2:
+        warning = (
+            f"The server read {read:,} tokens of a prompt of about {expected:,}, so it has cut the prompt. "
+            "Raise its context size (Ollama: OLLAMA_CONTEXT_LENGTH or num_ctx; llama.cpp: --ctx-size)."
+        )
+        warnings.warn(warning, stacklevel=2)
+        return replace(reply, repairs=[*reply.repairs, warning])
+    if profile.native_tools or reply.calls or (tools := _tool_tokens(request)) <= max(40, 0.3 * expected):
+        return reply
+    return replace(reply, dropped_tools=(0.6 * expected <= read or tools > 400) and read < expected + 0.4 * tools)

@@ -1,0 +1,35 @@
+"""What an agent is invoked with: a task, a conversation, or a fixed plan's inputs."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from langchain_core.messages import convert_to_messages
+
+from wayline.nodes.planning.inputs import checked_inputs
+from wayline.state.errors import AuthorError
+from wayline.state.plan import Plan
+from wayline.state.references import fill_in
+from wayline.state.values import as_text, plain
+
+NO_TASK = (
+    'The task is empty. Invoke the agent with {"task": "..."}, or with {"messages": [...]} that hold a user message.'
+)
+
+
+def checked_input(given: Any, plan: Plan | None) -> dict[str, Any]:
+    given = {"task": given} if isinstance(given, str) else given
+    given = given if isinstance(given, Mapping) else getattr(given, "__dict__", {})
+    task, messages = given.get("task"), given.get("messages") or []
+    if task is not None and not isinstance(task, str):
+        raise AuthorError(f"The task must be text, not {type(task).__name__}.")
+    if (inputs := plain(given.get("inputs"))) is not None and plan:
+        if problems := checked_inputs(plan, inputs) if isinstance(inputs, dict) else ["they must be a dict"]:
+            raise AuthorError(
+                f"The inputs do not fit the plan, which takes {list(plan.inputs)}: {'; '.join(problems)}."
+            )
+        task = task or (None if messages else fill_in(plan.task, inputs, (), False) or as_text(inputs))
+    messages = convert_to_messages(messages if isinstance(messages, list) else [messages])
+    asked = next((message.content for message in reversed(messages) if message.type == "human"), "")
+    if not (task or "").strip() and not (asked.strip() if isinstance(asked, str) else asked):
+        raise AuthorError(NO_TASK)
+    return {"task": task, "messages": messages, **({"inputs": inputs} if plan else {})}

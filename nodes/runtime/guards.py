@@ -1,0 +1,137 @@
+"""Mistakes that LangGraph lets pass while a graph runs, and a workflow's own usage and trace.
+
+These hang on the compiled nodes' writers, so the user's nodes, edges and step counts stay as written.
+"""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
+from langchain_core.runnables.config import set_config_context
+from langgraph.graph import END, START
+from langgraph.graph.state import CompiledStateGraph
+from langgraph.pregel.protocol import PregelProtocol
+from langgraph.types import Command, Overwrite, Send
+
+from wayline.nodes.runtime import internals
+from wayline.nodes.runtime.edges import Builder, edges_of, joined_edges
+from wayline.nodes.runtime.run import RUN, Run
+from wayline.state.budget import Usage
+from wayline.state.errors import AuthorError
+from wayline.state.trace import Record, Visit
+from wayline.state.values import choices
+
+
+class AgentUpdate(dict[str, Any]):
+    """What an agent's node writes, with the agent's trace on the side."""
+
+    trace: list[Record]
+
+
+def checked_branches(flow: Builder) -> Any:
+    """The conditional edges, made to raise on a target that is not a node."""
+
+    def checker(start: str) -> Runnable[Any, Any]:
+        return RunnableLambda(lambda targets: _check_targets(flow, start, targets), name="check")
+
+    return defaultdict(dict) | {
+        start: {name: b if b.ends else b._replace(path=b.path | checker(start)) for name, b in branches.items()}
+        for start, branches in flow.branches.items()
+    }
+
+
+def _check_targets(flow: Builder, start: str, targets: Any) -> Any:
+    for target in targets if isinstance(targets, list | tuple) else [targets]:
+        if (name := target.node if isinstance(target, Send) else target) not in (END, *flow.nodes):
+            raise AuthorError(f"{start!r} goes to {name!r}, which is not a node. {choices(name, flow.nodes)}")
+    return targets
+
+
+def install(graph: CompiledStateGraph[Any, Any, Any, Any], accounts: list[str], may_stop: list[str]) -> None:
+    """`accounts` are the keys `usage` and `trace`, unless the state has its own. `may_stop` have an `on_stop` node."""
+
+    def reset(input: object) -> list[tuple[str, Any]]:
+        fresh = {"usage": Usage(), "trace": []}
+        return [(key, Overwrite(fresh[key])) for key in accounts if input is not None]  # None: LangGraph is drawing
+
+    graph.nodes[START].writers.insert(0, internals.channel_writer(reset))
+    if isinstance(graph.output_channels, list):
+        graph.output_channels = [*graph.output_channels, *accounts]
+    declared, joined = edges_of(graph.builder), joined_edges(graph.builder)
+    for name in graph.builder.nodes:
+        follows, joins = (sorted(start for start, end in pairs if end == name) for pairs in (declared, joined))
+        update, *edges = graph.nodes[name].writers
+        if name in may_stop:
+            edges = [internals.drawn_as(edge, _UnlessStopped(edge)) for edge in edges]
+        graph.nodes[name].writers = [_Watcher(graph.builder, name, follows, joins, accounts), update, *edges]
+
+
+@dataclass(eq=False)
+class _Watcher(Runnable[Any, Any]):
+    """Sees what a node returned before it is written: checks it, and accounts for the visit."""
+
+    flow: Builder
+    node: str
+    follows: list[str]
+    joins: list[str]
+    accounts: list[str]
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        assert config
+        run: Run = config["configurable"][RUN]
+        records: list[Record] = [self._visit(run, config)]
+        for update in self._updates(input):
+            self._check_keys(update)
+            if isinstance(update, AgentUpdate):
+                records += update.trace
+        written = {"usage": run.meter.usage, "trace": records}
+        internals.write_channels(config, {key: written[key] for key in self.accounts})
+        return input
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        return self.invoke(input, config)
+
+    def _visit(self, run: Run, config: RunnableConfig) -> Visit:
+        info = internals.runtime(config).execution_info
+        began = (info and info.node_first_attempt_time) or time.time()
+        visit = Visit(node=self.node, path=run.path, at=began, follows=self.follows, joins=self.joins)
+        visit.seconds, visit.superstep = time.time() - began, config["metadata"]["langgraph_step"]
+        if listener := run.events.listener or internals.listener(config):
+            with set_config_context(config) as context:
+                context.run(listener, visit)
+        return visit
+
+    def _updates(self, returned: object) -> Iterator[object]:
+        for update in returned if isinstance(returned, list | tuple) else [returned]:
+            if not isinstance(update, Command):
+                yield update
+            elif update.graph != Command.PARENT:
+                _check_targets(self.flow, self.node, update.goto)
+                yield update.update
+
+    def _check_keys(self, update: object) -> None:
+        is_subgraph = isinstance(self.flow.nodes[self.node].runnable, PregelProtocol)  # it may have keys of its own
+        if is_subgraph or not isinstance(update, dict):
+            return
+        keys = [key for key in (*self.flow.channels, *self.flow.managed) if key not in self.accounts]
+        for key in update:
+            if key not in keys:
+                raise AuthorError(
+                    f"{self.node!r} returned {key!r}, which is not a key of the state. {choices(key, keys)}"
+                )
+
+
+@dataclass(eq=False)
+class _UnlessStopped(Runnable[Any, Any]):
+    """An edge out of an agent's node, which is not taken when the agent goes to its `on_stop` node."""
+
+    edge: Runnable[Any, Any]
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        return input if isinstance(input, Command) else self.edge.invoke(input, config)
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        return input if isinstance(input, Command) else await self.edge.ainvoke(input, config)

@@ -1,0 +1,86 @@
+"""What the graphs of one run share."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from wayline.nodes.runtime.effects import Job
+from wayline.nodes.runtime.journal import Journal
+from wayline.nodes.runtime.meter import Meter
+from wayline.state.calls import ToolResult
+from wayline.state.trace import AnswerToken, Record
+
+RUN = "__wayline_run"
+"""The config key of the `Run`. With this prefix, LangGraph keeps it out of stored metadata."""
+
+
+class Abandoned(BaseException):
+    """The caller has gone (Ctrl-C, or a closed stream), so threads that it left behind start nothing new."""
+
+
+@dataclass
+class EventSink:
+    """Where a run's events go. Shared by all its graphs, so that events come from any depth."""
+
+    listener: Callable[[Record], None] | None = None
+    closed: threading.Event = field(default_factory=threading.Event)
+    """Set once the caller has gone."""
+    shown: dict[str, str] = field(default_factory=dict)
+    """How much of each agent's answer has been streamed."""
+
+
+@dataclass
+class EarlyCall:
+    """A read that began while its plan was still being written."""
+
+    tool: str
+    args: dict[str, Any]
+    result: ToolResult | None = None
+    began: float = field(default_factory=time.time)
+    ended: float | None = None
+    job: Job[None] | None = None
+    """None if an earlier process made the call."""
+    records: list[Record] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Run:
+    """Handed down from graph to graph, in the config."""
+
+    journal: Journal
+    meter: Meter
+    events: EventSink
+    path: tuple[str, ...] = ()
+    approve: frozenset[str] = frozenset()
+    """The tools that wait for a person, here and in every agent below."""
+    is_top_level: bool = True
+    """Whether this agent's answer goes to the user, rather than to another agent."""
+    early: dict[tuple[str, ...], EarlyCall] = field(default_factory=dict)
+    """By `place`, until the executor takes them."""
+
+    @property
+    def place(self) -> tuple[str, ...]:
+        return self.meter.key, *self.path
+
+    @property
+    def streams_answer(self) -> bool:
+        return self.is_top_level and self.events.listener is not None
+
+    def show_answer(self, text: str) -> None:
+        """Stream whatever it takes for the listener to hold `text` as the answer so far."""
+        listener, shown = self.events.listener, self.events.shown.get(self.meter.key, "")
+        if listener is None or not self.is_top_level or text == shown:
+            return
+        self.events.shown[self.meter.key] = text
+        if text.startswith(shown):
+            listener(AnswerToken(path=self.path, text=text[len(shown) :]))
+        else:
+            listener(AnswerToken(path=self.path, text=text, reset=True))
+
+    def raise_if_abandoned(self) -> None:
+        if self.events.closed.is_set():
+            raise Abandoned

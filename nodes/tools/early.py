@@ -1,0 +1,26 @@
+"""Take the result of a read that began while its plan was being written, or else start the call now."""
+
+from dataclasses import replace
+
+from wayline.nodes.runtime.effects import join
+from wayline.nodes.runtime.meter import TOOL_CALL
+from wayline.nodes.runtime.scope import Scope
+from wayline.nodes.tools.request import CallTool, ToolCall, announce
+from wayline.state.calls import ToolResult
+
+
+async def take_early_result(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
+    early = scope.run.early.pop(scope.run.place, None)
+    if early is None or (early.tool, early.args) != (call.name, call.args):
+        announce(scope, call)
+        return await inner(scope, call)
+    announce(scope, call, early.began)
+    if early.job is None:  # this process has not counted it
+        scope.run.meter.add(TOOL_CALL)
+    elif early.result is None:
+        await join(early.job)
+    if early.result is None:
+        return await inner(scope, call)
+    for record in early.records:
+        scope.log(record)
+    return replace(early.result, usage=TOOL_CALL, ended=early.ended)

@@ -1,0 +1,43 @@
+"""Store how a call ended, so that a resume does not make it again."""
+
+import time
+from typing import cast
+
+from wayline.nodes.runtime.durable import attempt
+from wayline.nodes.runtime.scope import Scope
+from wayline.nodes.tools.request import CallTool, ToolCall
+from wayline.state.calls import ToolResult
+from wayline.state.trace import Call, Observation
+from wayline.state.values import plain
+
+
+async def journaled(inner: CallTool, scope: Scope, call: ToolCall) -> Observation:
+    """The journal's entry is the call's records, of which the observation is the last."""
+    journal = scope.run.journal
+    if entry := journal.entries.get(scope.key):
+        scope.records.extend(entry["records"])
+        return cast("Observation", entry["records"][-1])
+    async with attempt(scope) as own:
+        result = await inner(own, call)
+    observation = own.log(_observation(own, call, result))
+    charge = (scope.run.meter, result.usage) if result.usage else None
+    await journal.write(scope.key, {"value": None, "records": own.records}, charge)
+    scope.records.extend(own.records)
+    return observation
+
+
+def _observation(scope: Scope, call: ToolCall, result: ToolResult) -> Observation:
+    made = next(record for record in scope.records if isinstance(record, Call))  # a person may have edited it
+    tool = call.tools.get(made.tool)
+    return Observation(
+        id=made.id,
+        tool=made.tool,
+        args=made.args,
+        status=result.status,
+        value=plain(result.value),
+        artifact=result.artifact,
+        decision=result.decision,
+        read_only=tool is not None and tool.policy.read_only,
+        at=made.at,
+        seconds=(result.ended or time.time()) - made.at,
+    )

@@ -1,0 +1,33 @@
+"""A tool call on its way down the chain."""
+
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from wayline.nodes.runtime.chain import Handler
+from wayline.nodes.runtime.scope import Scope
+from wayline.nodes.tools.tool import Tool
+from wayline.nodes.tools.toolbox import Toolbox
+from wayline.state.calls import ToolResult
+from wayline.state.trace import Call
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    id: str
+    name: str
+    args: dict[str, Any]
+    tools: Toolbox
+
+    @property
+    def tool(self) -> Tool:
+        """Only wrappers inside `check` may ask for it."""
+        return self.tools[self.name]
+
+
+CallTool = Handler[ToolCall, ToolResult]
+
+
+def announce(scope: Scope, call: ToolCall, began: float | None = None) -> None:
+    """Log the call as it finally stands. The wrapper that ends it or starts it does this, once."""
+    scope.log(Call(id=call.id, tool=call.name, args=call.args, at=began or time.time()))

@@ -1,0 +1,21 @@
+"""How a tool call ended, on its way back through the tool chain."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from wayline.state.budget import Usage
+from wayline.state.trace import CallStatus
+
+
+@dataclass(frozen=True)
+class ToolResult:
+    status: CallStatus
+    value: Any
+    """The result as plain data, or else what went wrong."""
+    artifact: Any = None
+    decision: str | None = None
+    """What a person decided, for a call that needed approval."""
+    usage: Usage | None = None
+    """What the call cost, to be stored with its result."""
+    ended: float | None = None
+    """When it ended, if that was before its result was asked for."""
