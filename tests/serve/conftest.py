@@ -18,7 +18,8 @@ def served(request, tmp_path_factory):
             yield server
     else:
         with Cluster(folder, *GRAPHS) as cluster:
-            cluster.worker(), cluster.worker()
+            cluster.worker()
+            cluster.worker()
             yield cluster.api(*FLAGS, **keys)
 
 

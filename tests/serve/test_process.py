@@ -19,7 +19,7 @@ from tests.serve.conftest import GRAPHS, noted
 from wayline import build_agent
 from wayline.errors import AuthorError
 from wayline.serve import Settings, create_app
-from wayline.serve.store import TakenOver
+from wayline.serve.errors import TakenOver
 from wayline.testing import ScriptedModel, call
 
 
@@ -136,7 +136,11 @@ def test_checkpoints_load_strictly(mounted):
 
 
 def test_a_newer_database_is_refused(mounted, tmp_path):
-    mounted(lambda client, service: service.store.query("INSERT INTO wayline_migrations VALUES (99)"))
+    async def migrate_further(client, service):
+        async with service.store.database.transaction() as query:
+            await query("INSERT INTO wayline_migrations VALUES (99)")
+
+    mounted(migrate_further)
     with pytest.raises(AuthorError, match="format version 2"):
         mounted(lambda client, service: asyncio.sleep(0))
 

@@ -14,11 +14,14 @@ from starlette.exceptions import HTTPException
 
 from wayline import extras
 from wayline.serve import runs, threads
+from wayline.serve.errors import Conflict, NotFound, Refused, SchedulerUnavailable, TooManyRuns
 from wayline.serve.guard import Guard
 from wayline.serve.service import Service
 from wayline.serve.settings import Settings
 from wayline.serve.shapes import Served
 from wayline.state.values import clip
+
+_STATUSES = {NotFound: 404, Conflict: 409, TooManyRuns: 429, SchedulerUnavailable: 503}
 
 
 def create_app(graphs: Mapping[str, Served], settings: Settings | None = None) -> FastAPI:
@@ -60,24 +63,22 @@ def create_app(graphs: Mapping[str, Served], settings: Settings | None = None) -
     @app.get("/health")
     @app.get("/ok")
     async def health() -> Any:
-        await service.store.query("SELECT 1")
+        await service.store.ping()
         return {"ok": True}
 
     @app.get("/metrics")
     async def metrics() -> Response:
-        rows = await service.store.query(
-            "SELECT count(*) AS n FROM wayline_runs WHERE status IN ('pending', 'running')"
-        )
-        service.metrics.unfinished.set(rows[0]["n"])
+        service.metrics.unfinished.set(await service.store.count_unfinished())
         return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
-    app.add_exception_handler(RequestValidationError, _invalid)
-    app.add_exception_handler(HTTPException, _refused)
+    app.exception_handler(RequestValidationError)(_invalid)
+    app.exception_handler(HTTPException)(_http_error)
+    app.exception_handler(Refused)(_refused)
     return app
 
 
-async def _invalid(request: Request, error: Any) -> Response:
-    """One sentence, which the SDK shows. It does not echo the request."""
+async def _invalid(request: Request, error: RequestValidationError) -> Response:
+    """Say what is invalid in one sentence, which the SDK shows, without echoing the request."""
     found = [
         (".".join(map(str, each["loc"][1:])), "is not supported" if each["type"] == "extra_forbidden" else each["msg"])
         for each in error.errors()
@@ -85,7 +86,12 @@ async def _invalid(request: Request, error: Any) -> Response:
     return JSONResponse({"detail": "; ".join(f"{clip(where, 80) or 'body'}: {what}" for where, what in found[:5])}, 422)
 
 
-async def _refused(request: Request, error: Any) -> Response:
+async def _refused(request: Request, error: Refused) -> Response:
+    headers = {"Retry-After": "5"} if isinstance(error, TooManyRuns) else None
+    return JSONResponse({"detail": str(error)}, _STATUSES[type(error)], headers)
+
+
+async def _http_error(request: Request, error: HTTPException) -> Response:
     unknown = error.detail in ("Not Found", "Method Not Allowed")
     detail = (
         f"{request.method} {clip(request.url.path, 200)} is not supported. /openapi.json lists what is."

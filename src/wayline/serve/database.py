@@ -20,7 +20,7 @@ Query = Callable[..., Awaitable[list[Row]]]
 
 
 class Database(Protocol):
-    saver: BaseCheckpointSaver[Any]
+    saver: BaseCheckpointSaver[str]
     lock_row: str
     """What a SELECT ends with to lock its rows until the transaction ends."""
     poll: float
@@ -34,7 +34,7 @@ class Database(Protocol):
     async def evict(self, thread: str) -> None:
         """Abort any write to the thread that a frozen worker has left half done."""
 
-    def saver_for(self, thread: str, epoch: int) -> BaseCheckpointSaver[Any]:
+    def saver_for(self, thread: str, epoch: int) -> BaseCheckpointSaver[str]:
         """A checkpointer that can write only while the thread's epoch is this one."""
 
 
@@ -44,10 +44,10 @@ class SQLite:
     lock_row, poll = "", 10.0
 
     def __init__(self, saver: AsyncSqliteSaver) -> None:
-        self.saver: BaseCheckpointSaver[Any] = saver
+        self.saver: BaseCheckpointSaver[str] = saver
         self._connection, self._lock = saver.conn, saver.lock
 
-    def saver_for(self, thread: str, epoch: int) -> BaseCheckpointSaver[Any]:
+    def saver_for(self, thread: str, epoch: int) -> BaseCheckpointSaver[str]:
         return self.saver
 
     def is_outage(self, error: BaseException) -> bool:
@@ -58,14 +58,14 @@ class SQLite:
 
     @asynccontextmanager
     async def transaction(self, *, exclusive: bool = False) -> AsyncIterator[Query]:
-        def run(sql: str, values: tuple[Any, ...]) -> list[Row]:
+        def run(sql: str, values: tuple[object, ...]) -> list[Row]:
             connection = self._connection._conn
             if exclusive and not connection.in_transaction:
                 connection.execute("BEGIN IMMEDIATE")  # sqlite3 begins none by itself for CREATE
             cursor = connection.execute(sql, values)
             return [dict(zip((column[0] for column in cursor.description), row, strict=True)) for row in cursor]
 
-        async def query(sql: str, *values: Any) -> list[Row]:
+        async def query(sql: str, *values: object) -> list[Row]:
             rows: list[Row] = await self._connection._execute(run, sql, values)  # type: ignore[no-untyped-call]
             return rows
 

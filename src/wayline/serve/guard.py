@@ -3,7 +3,6 @@
 import hmac
 import ipaddress
 import json
-from typing import Any
 from urllib.parse import urlsplit
 
 from fastapi import HTTPException, Request
@@ -102,7 +101,7 @@ class Guard:
         return bytes(body)
 
 
-def _check_json(data: Any) -> None:
+def _check_json(data: object) -> None:
     """Refuse what a checkpoint or a reply could not hold."""
     level = [data]
     for _ in range(MAX_DEPTH):

@@ -5,11 +5,13 @@ from typing import Any
 
 from fastapi import FastAPI, HTTPException
 from mcp import types
+from mcp.server import ServerRequestContext
 from mcp.server.lowlevel import Server
 from mcp.server.transport_security import TransportSecuritySettings
 from pydantic import TypeAdapter, ValidationError
 from starlette.routing import Route
 
+from wayline.serve.errors import Refused
 from wayline.serve.requests import Id, NewRun
 from wayline.serve.schemas import input_schema
 from wayline.serve.service import Service
@@ -22,7 +24,9 @@ _THREAD = {
 
 
 def add_mcp(app: FastAPI, service: Service) -> None:
-    async def list_tools(context: Any, params: Any) -> types.ListToolsResult:
+    async def list_tools(
+        context: ServerRequestContext, params: types.PaginatedRequestParams | None
+    ) -> types.ListToolsResult:
         tools = []
         for name, graph in service.graphs.items():
             schema = {"type": "object", **input_schema(graph), "required": []}
@@ -42,7 +46,7 @@ def add_mcp(app: FastAPI, service: Service) -> None:
             return _result(
                 *await _call(service, context.request.state.owner, params.name, dict(params.arguments or {}))
             )
-        except (HTTPException, ValidationError) as error:
+        except (Refused, HTTPException, ValidationError) as error:
             return types.CallToolResult(
                 content=[types.TextContent(text=str(getattr(error, "detail", error)))], is_error=True
             )
@@ -55,12 +59,10 @@ def add_mcp(app: FastAPI, service: Service) -> None:
 
 
 async def _call(service: Service, owner: str, name: str, input: dict[str, Any]) -> tuple[str, Any]:
-    id: Any = TypeAdapter(Id | None).validate_python(input.pop("thread_id", None))
+    id: str | None = TypeAdapter(Id | None).validate_python(input.pop("thread_id", None))
     if id and not input:
         thread = await service.store.thread(owner, id)
-        runs = await service.store.query(
-            "SELECT * FROM wayline_runs WHERE thread = ? ORDER BY number DESC LIMIT 1", thread["key"]
-        )
+        runs = await service.store.runs(thread["key"], limit=1)
         return id, await service.join(runs[0]) if runs else {}
     thread, run = await service.submit(
         owner, id, NewRun(assistant_id=name, input=input, on_completion="keep"), streams=False

@@ -3,7 +3,6 @@
 import json
 import logging
 from datetime import UTC, datetime
-from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
@@ -30,7 +29,7 @@ class Metrics:
         self._runs.labels(graph, status).inc()
         self._seconds.labels(graph).observe(seconds)
 
-    def spent(self, graph: str, usage: Any) -> None:
+    def spent(self, graph: str, usage: object) -> None:
         if isinstance(usage, Usage):
             self._tokens.labels(graph, "input").inc(usage.input_tokens)
             self._tokens.labels(graph, "output").inc(usage.output_tokens)

@@ -1,19 +1,20 @@
 """PostgreSQL, shared by any number of processes."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, nullcontext
 from typing import Any
 
 import psycopg
-from langgraph.checkpoint.base import BaseCheckpointSaver
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import BaseCheckpointSaver, ChannelVersions, Checkpoint, CheckpointMetadata
 from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from langgraph.checkpoint.serde.base import SerializerProtocol
-from psycopg.rows import dict_row
+from psycopg.rows import DictRow, dict_row
 from psycopg_pool import AsyncConnectionPool
 
 from wayline.serve.database import Database, Query, Row
-from wayline.serve.store import TakenOver
+from wayline.serve.errors import TakenOver
 from wayline.state.errors import AuthorError
 from wayline.state.values import digest
 
@@ -23,31 +24,52 @@ _FENCE = "SELECT set_config('application_name', %s, true) FROM wayline_threads W
 """It also names the connection after the thread until the commit, so that `evict` can find it."""
 
 
-class _Saver(AsyncPostgresSaver):
-    """With a `fence`, each write first checks, under a lock, that this worker still has the thread."""
+Pool = AsyncConnectionPool[psycopg.AsyncConnection[DictRow]]
 
-    def __init__(
-        self, pool: AsyncConnectionPool[Any], serde: SerializerProtocol, fence: tuple[str, int] | None = None
-    ) -> None:
+
+class _PooledSaver(AsyncPostgresSaver):
+    """LangGraph's checkpointer without its lock, which would put all runs in one line though each has a connection."""
+
+    def __init__(self, pool: Pool, serde: SerializerProtocol) -> None:
         super().__init__(pool, serde=serde)
-        self._pool, self._fence = pool, fence
+        self.lock = nullcontext()  # type: ignore[assignment]
+
+
+class _FencedSaver(_PooledSaver):
+    """A checkpointer whose writes raise `TakenOver` unless the thread's epoch is still this worker's."""
+
+    def __init__(self, pool: Pool, serde: SerializerProtocol, thread: str, epoch: int) -> None:
+        super().__init__(pool, serde)
+        self._pool, self._thread, self._epoch = pool, thread, epoch
 
     @asynccontextmanager
-    async def _cursor(self, *, pipeline: bool = False) -> AsyncIterator[Any]:
-        """LangGraph asks for a pipeline exactly when it writes. Its own lock would put all runs in one line."""
-        async with (
-            self._pool.connection() as connection,
-            connection.cursor(binary=True, row_factory=dict_row) as cursor,
-        ):
-            if not pipeline:
-                yield cursor
-                return
-            async with connection.transaction():
-                if self._fence:
-                    await cursor.execute(_FENCE, (_writer(self._fence[0]), *self._fence))
-                    if not await cursor.fetchone():
-                        raise TakenOver
-                yield cursor
+    async def _fenced(self) -> AsyncIterator[AsyncPostgresSaver]:
+        """Check and lock the epoch, and yield a checkpointer that writes in the same transaction."""
+        async with self._pool.connection() as connection, connection.transaction():
+            cursor = await connection.execute(_FENCE, (_writer(self._thread), self._thread, self._epoch))
+            if not await cursor.fetchone():
+                raise TakenOver
+            yield AsyncPostgresSaver(connection, serde=self.serde)
+
+    async def aput(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        async with self._fenced() as saver:
+            return await saver.aput(config, checkpoint, metadata, new_versions)
+
+    async def aput_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
+    ) -> None:
+        async with self._fenced() as saver:
+            await saver.aput_writes(config, writes, task_id, task_path)
+
+    async def adelete_thread(self, thread_id: str) -> None:
+        async with self._fenced() as saver:
+            await saver.adelete_thread(thread_id)
 
 
 def _writer(thread: str) -> str:
@@ -57,12 +79,12 @@ def _writer(thread: str) -> str:
 class Postgres:
     lock_row, poll = " FOR UPDATE", 0.2
 
-    def __init__(self, pool: AsyncConnectionPool[Any], serde: SerializerProtocol) -> None:
+    def __init__(self, pool: Pool, serde: SerializerProtocol) -> None:
         self._pool, self._serde = pool, serde
-        self.saver: BaseCheckpointSaver[Any] = _Saver(pool, serde)
+        self.saver: BaseCheckpointSaver[str] = _PooledSaver(pool, serde)
 
-    def saver_for(self, thread: str, epoch: int) -> BaseCheckpointSaver[Any]:
-        return _Saver(self._pool, self._serde, (thread, epoch))
+    def saver_for(self, thread: str, epoch: int) -> BaseCheckpointSaver[str]:
+        return _FencedSaver(self._pool, self._serde, thread, epoch)
 
     def is_outage(self, error: BaseException) -> bool:
         return isinstance(
@@ -79,7 +101,7 @@ class Postgres:
     async def transaction(self, *, exclusive: bool = False) -> AsyncIterator[Query]:
         async with self._pool.connection() as connection, connection.transaction():
 
-            async def query(sql: str, *values: Any) -> list[Row]:
+            async def query(sql: str, *values: object) -> list[Row]:
                 cursor = await connection.execute(sql.replace("?", "%s"), values or None)
                 return list(await cursor.fetchall()) if cursor.description else []
 
@@ -90,7 +112,7 @@ class Postgres:
 
 @asynccontextmanager
 async def open_postgres(url: str, serde: SerializerProtocol) -> AsyncIterator[Database]:
-    async def configure(connection: psycopg.AsyncConnection[Any]) -> None:
+    async def configure(connection: psycopg.AsyncConnection[DictRow]) -> None:
         await connection.execute(
             "SET idle_in_transaction_session_timeout = '6s'"
         )  # a frozen process holds no lock for long

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, NoReturn, cast, get_args
 
 import jsonschema
 from fastapi import HTTPException
+from jsonschema.protocols import Validator
 from langchain_core.messages import convert_to_messages
 from langgraph.types import Interrupt
 from pydantic import BaseModel, ConfigDict, Field, field_validator
@@ -104,7 +105,7 @@ class NewRun(Strict):
 
     @field_validator("stream_mode", mode="before")
     @classmethod
-    def _as_list(cls, given: Any) -> Any:
+    def _as_list(cls, given: object) -> list[object]:
         modes = given if isinstance(given, list) else [given]
         if any(mode not in get_args(StreamMode) for mode in modes):
             raise ValueError(f"the modes are {', '.join(get_args(StreamMode))}")
@@ -116,12 +117,12 @@ def refuse(message: str, status: int = 422) -> NoReturn:
 
 
 @functools.cache
-def _validator(graph: Served) -> Any:
+def _validator(graph: Served) -> Validator:
     return jsonschema.Draft202012Validator(input_schema(graph))
 
 
 def check_run(request: NewRun, graph: Served, allowed: Sequence[str]) -> dict[str, Any]:
-    """The request as it is stored. Its decisions are checked apart, against the thread."""
+    """Check a request, and return it as it is stored. `check_decisions` checks its decisions."""
     if request.command and (request.input is not None or request.command.resume is None):
         refuse("A command holds only `resume`, with a value, and goes without input.")
     configurable = {
@@ -145,13 +146,13 @@ def check_run(request: NewRun, graph: Served, allowed: Sequence[str]) -> dict[st
     return {**request.model_dump(), "context": context}
 
 
-def _check(validator: Any, value: Any, what: str) -> None:
+def _check(validator: Validator, value: Any, what: str) -> None:
     if error := jsonschema.exceptions.best_match(validator.iter_errors(value)):
         refuse(f"The {what} does not fit the graph's schema at {error.json_path}: {clip(error.message, 300)}.")
 
 
 def _check_messages(given: Any) -> None:
-    """A forged tool call would be run by some graphs, and a system message would outrank the author's."""
+    """Refuse tool calls, which some graphs would run, and system messages, which would outrank the author's."""
     try:
         messages = convert_to_messages(given)
     except Exception as error:  # LangChain raises errors of many kinds here
@@ -166,7 +167,7 @@ def _check_messages(given: Any) -> None:
             refuse("A client may send user messages and assistant text, but no system or tool message or call.")
 
 
-def _overwrites(value: Any) -> bool:
+def _overwrites(value: object) -> bool:
     if isinstance(value, dict):
         return "__overwrite__" in value or value.get("type") == "__overwrite__" or any(map(_overwrites, value.values()))
     return isinstance(value, list) and any(map(_overwrites, value))

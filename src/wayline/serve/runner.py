@@ -15,8 +15,9 @@ from langgraph.types import Command, StateSnapshot
 from wayline.nodes.runtime import internals
 from wayline.serve import shapes
 from wayline.serve.database import Row
+from wayline.serve.errors import TakenOver
 from wayline.serve.metrics import Metrics
-from wayline.serve.store import Event, Store, TakenOver
+from wayline.serve.store import Event, Store
 from wayline.state.errors import ResumeError, WaylineError
 
 log = logging.getLogger("wayline")
@@ -37,16 +38,16 @@ class Runner:
         return await self.graphs[graph].aget_state({"configurable": where})
 
     async def run_next(self, thread: str) -> bool:
-        """Return whether there was a run. If this is cancelled or raises, the run stays unfinished, for another try."""
+        """Run the thread's next run, and return whether it had one. If this raises, the run is left for another try."""
         if (run := await self.store.claim(thread)) is None:
             return False
         about, began = {"run_id": run["id"], "thread_id": run["thread_id"], "graph": run["graph"]}, time.monotonic()
         log.info("run started", extra={**about, "try": run["tries"] + 1})
-        events = _Events(self.store, run)
+        events = _EventWriter(self.store, run)
         try:
             with self.metrics.running.track_inprogress():
                 output, error = await self._attempt(run, events, about)
-                status = await self._finish(run, output, error, events.left)
+                status = await self._finish(run, output, error, events.unwritten)
         except TakenOver:
             log.warning("run taken over", extra=about)
             raise
@@ -54,8 +55,8 @@ class Runner:
         log.info("run ended", extra={**about, "status": status, "seconds": round(time.monotonic() - began, 3)})
         return True
 
-    async def _attempt(self, run: Row, events: "_Events", about: dict[str, str]) -> tuple[Any, Exception | None]:
-        """The output and the error. A run that was cancelled has neither."""
+    async def _attempt(self, run: Row, events: "_EventWriter", about: dict[str, str]) -> tuple[Any, Exception | None]:
+        """Try the run once, and return its output and its error. A run that was cancelled has neither."""
         if run["cancelled"]:
             return None, None
         if run["tries"] >= self.max_tries:
@@ -65,7 +66,12 @@ class Runner:
         if run["graph"] not in self.graphs:
             return None, ResumeError(f"The graph {run['graph']} is no longer served.")
         work, *helpers = tasks = [
-            asyncio.create_task(job) for job in (self._counted(run, events), self._cancelled(run), events.keep())
+            asyncio.create_task(job)
+            for job in (
+                self._stream_counting_tries(run, events),
+                self._wait_for_cancel(run),
+                events.write_until_closed(),
+            )
         ]
         try:
             ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -75,7 +81,8 @@ class Runner:
             events.close()
             await asyncio.gather(*tasks, return_exceptions=True)
         for helper in helpers:
-            helper.cancelled() or helper.result()
+            if not helper.cancelled():
+                helper.result()  # raises what the helper raised
         if work not in ended:
             return None, None
         if (error := work.exception()) is None:
@@ -85,31 +92,29 @@ class Runner:
         log.error("run failed", extra=about, exc_info=error)
         return None, error
 
-    async def _cancelled(self, run: Row) -> None:
-        """Ends when a client cancels the run, through any process."""
-        sql = "SELECT cancelled, epoch FROM wayline_runs JOIN wayline_threads ON key = thread WHERE wayline_runs.id = ?"
+    async def _wait_for_cancel(self, run: Row) -> None:
+        """Return when a client cancels the run, through any process."""
         while True:
             signal = self.store.signal(f"cancel {run['id']}")
-            now = (await self.store.query(sql, run["id"]))[0]
-            if now["epoch"] != run["epoch"]:
-                raise TakenOver
-            if now["cancelled"]:
+            if await self.store.is_cancelled(run):
                 return
             await self.store.wait(signal, at_least=0.5)
 
-    async def _counted(self, run: Row, events: "_Events") -> Any:
-        """A death cannot be blamed on any one of the runs under way. So those that have seen several take turns,
-        and only the one whose turn it is has the next counted against it."""
-        count = "UPDATE wayline_runs SET tries = tries + ? WHERE id = ?"
+    async def _stream_counting_tries(self, run: Row, events: "_EventWriter") -> Any:
+        """Stream the run, counting the try so that a run that kills the process is not tried for ever.
+
+        A crash cannot be blamed on any one of the runs under way. So those that have seen several take turns,
+        and only the one whose turn it is has the next counted against it.
+        """
         async with self._suspects if run["tries"] >= SUSPECT_AFTER else nullcontext():
-            await self.store.query(count, 1, run["id"])
+            await self.store.add_tries(run, 1)
             try:
                 return await self._stream(run, events)
             except asyncio.CancelledError:  # a shutdown is no fault of the run's
-                await self.store.query(count, -1, run["id"])
+                await self.store.add_tries(run, -1)
                 raise
 
-    async def _stream(self, run: Row, events: "_Events") -> Any:
+    async def _stream(self, run: Row, events: "_EventWriter") -> Any:
         graph, request = self.graphs[run["graph"]], json.loads(run["request"])
         modes = ["messages" if mode == "messages-tuple" else mode for mode in request["stream_mode"]]
         latest: Any = {}
@@ -130,10 +135,10 @@ class Runner:
                     events.add("|".join([mode, *namespace]), data)
         return latest
 
-    async def _input(self, run: Row, request: dict[str, Any]) -> Any:
-        """Input is safe to send again under the same run id. Decisions are sent only while they are pending."""
+    async def _input(self, run: Row, request: dict[str, Any]) -> dict[str, Any] | Command[str] | None:
+        """Return the graph's input. Input is safe to send again; decisions are sent only while they are pending."""
         if not request["command"]:
-            return request["input"]
+            return cast("dict[str, Any] | None", request["input"])
         pending = {question.id for question in (await self.state(run["graph"], run["thread"])).interrupts}
         decisions = {id: answer for id, answer in request["command"]["resume"].items() if id in pending}
         if not decisions and run["status"] == "pending":
@@ -174,23 +179,23 @@ class Runner:
         return status
 
 
-class _Events:
+class _EventWriter:
     """Stores a run's events behind it. Those that pile up during one write go together in the next."""
 
     def __init__(self, store: Store, run: Row) -> None:
         self._store, self._run, self._more, self._open = store, run, asyncio.Event(), True
-        self.left: list[Event] = []
+        self.unwritten: list[Event] = []
 
-    def add(self, name: str, data: Any) -> None:
-        self.left.append((name, json.dumps(shapes.wire(data))))
+    def add(self, name: str, data: object) -> None:
+        self.unwritten.append((name, json.dumps(shapes.wire(data))))
         self._more.set()
 
     def close(self) -> None:
         self._open = False
         self._more.set()
 
-    async def keep(self) -> None:
+    async def write_until_closed(self) -> None:
         while await self._more.wait() and self._open:
             self._more.clear()
-            batch, self.left = self.left, []
+            batch, self.unwritten = self.unwritten, []
             await self._store.add_events(self._run, batch)

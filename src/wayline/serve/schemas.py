@@ -14,7 +14,7 @@ from wayline.serve.shapes import Served
 
 @functools.cache
 def input_schema(graph: Served) -> dict[str, Any]:
-    """Closed to other keys. Messages have a stricter check of their own."""
+    """Return the JSON schema of the graph's input, closed to other keys. Messages have a stricter check elsewhere."""
     builder = getattr(graph, "builder", None)
     schema = schema_of(builder.input_schema) if builder else graph.get_input_jsonschema()
     if "messages" in schema.get("properties", {}):
@@ -25,8 +25,10 @@ def input_schema(graph: Served) -> dict[str, Any]:
 
 @functools.cache
 def schema_of(kind: Any) -> dict[str, Any]:
-    """A field that JSON cannot express is left out. Only a pydantic model has required ones, since a
-    `TypedDict` state lists its outputs as required too."""
+    """Return a type's JSON schema, without the fields that JSON cannot express.
+
+    Only a pydantic model has required ones, since a `TypedDict` state lists its outputs as required too.
+    """
     if isinstance(kind, type) and issubclass(kind, BaseModel):
         with contextlib.suppress(Exception):
             return {**kind.model_json_schema(), "additionalProperties": False}
@@ -46,7 +48,7 @@ def _typed_dict(name: str, fields: dict[str, Any], total: bool = False) -> Any:
 
 
 def _readable(hint: Any) -> Any:
-    """Before Python 3.12, pydantic refuses `typing.TypedDict`, which is what most states are."""
+    """Rebuild each `typing.TypedDict` in a hint as typing_extensions', which pydantic needs before Python 3.12."""
     if is_typeddict(hint):
         fields = get_type_hints(hint, include_extras=True)
         return _typed_dict(hint.__name__, {name: _readable(each) for name, each in fields.items()}, hint.__total__)

@@ -15,10 +15,12 @@ from langgraph.pregel import Pregel
 
 from wayline import extras
 from wayline.nodes.runtime import internals
+from wayline.nodes.setup import Setup
 from wayline.serve import shapes
 from wayline.serve.database import Row, open_sqlite
 from wayline.serve.local import Wake, schedule_locally
 from wayline.serve.metrics import Metrics
+from wayline.serve.migrations import migrate
 from wayline.serve.requests import ID, NewRun, check_decisions, check_run, refuse
 from wayline.serve.runner import Runner
 from wayline.serve.schemas import input_schema
@@ -28,6 +30,7 @@ from wayline.state.errors import AuthorError
 from wayline.state.values import choices, clip
 
 log = logging.getLogger("wayline")
+_EVENTS_PER_READ = 200
 
 
 class Service:
@@ -42,13 +45,13 @@ class Service:
                     f"{name!r} cannot be served. Give compiled graphs, under names of letters, digits, _ and -."
                 )
         self.graphs, self.settings, self.metrics = dict(graphs), settings, Metrics()
-        self.companions: list[Callable[[], AbstractAsyncContextManager[Any]]] = []
+        self.companions: list[Callable[[], AbstractAsyncContextManager[object]]] = []
         """More things that run for as long as the service does."""
         self._life: asyncio.Task[None] | None = None
         self._ready, self._draining, self._stopping = (asyncio.Event() for _ in range(3))
 
     async def start(self) -> None:
-        """Idempotent. It all lives in one task, since some contexts must be left by the task that entered them."""
+        """Start the service, unless it is running. One task holds it all: some contexts must exit where they began."""
         self._life = self._life or asyncio.create_task(self._live(), context=contextvars.Context())
         await self._ready.wait()
         if self._life.done():
@@ -87,7 +90,7 @@ class Service:
             from wayline.serve.temporal import schedule_on_temporal
         database = (open_postgres if self.settings.temporal else open_sqlite)(self.settings.db, serde)
         self.store = Store(await stack.enter_async_context(database))
-        await self.store.migrate()
+        await migrate(self.store.database)
         attached = {
             name: graph.copy({"checkpointer": self.store.database.saver}) for name, graph in self.graphs.items()
         }
@@ -100,8 +103,8 @@ class Service:
             else schedule_locally(self.runner, self.settings, self._draining)
         )
         self._wake = await stack.enter_async_context(scheduler)
-        for row in await self.store.query("SELECT key FROM wayline_threads WHERE status = 'busy' ORDER BY updated"):
-            await self._wake(row["key"])  # the scheduler may be a new one
+        for thread in await self.store.busy_threads():
+            await self._wake(thread)  # the scheduler may be a new one
         for companion in self.companions:
             await stack.enter_async_context(companion())
 
@@ -155,20 +158,16 @@ class Service:
             await self.store.wait(signal)
 
     async def events(self, run: Row, after: int) -> AsyncIterator[tuple[int | None, str, str]]:
-        """The run's events as (id, name, JSON), from after one id to its end. An empty name only shows life."""
+        """Yield the run's events as (id, name, JSON), from after one id to its end. An empty name is a heartbeat."""
         if after < 0:
             yield 0, "metadata", json.dumps({"run_id": run["id"], "attempt": max(1, run["tries"])})
         while True:
             signal = self.store.signal(f"events {run['id']}")
-            async with self.store.database.transaction() as query:
-                status = await query("SELECT status FROM wayline_runs WHERE id = ?", run["id"])
-                rows = await query(
-                    "SELECT * FROM wayline_events WHERE run = ? AND id > ? ORDER BY id LIMIT 200", run["id"], after
-                )
+            rows, ended = await self.store.events(run, after=after, limit=_EVENTS_PER_READ)
             for row in rows:
                 yield (after := row["id"]), row["name"], row["data"]
-            if len(rows) < 200:
-                if not status or status[0]["status"] not in UNFINISHED:
+            if len(rows) < _EVENTS_PER_READ:
+                if ended:
                     break
                 yield None, "", ""
                 await self.store.wait(signal)
@@ -178,7 +177,7 @@ class Service:
 def _types(graph: shapes.Served) -> set[tuple[str, ...]]:
     """The types in a graph's state, and in those of the graphs inside it."""
     builder = getattr(graph, "builder", None)
-    setups: list[Any] = getattr(graph, "setups", list)()
+    setups: list[Setup] = getattr(graph, "setups", list)()
     found = internals.types_in(
         [*(builder.schemas if builder else ()), *(setup.output for setup in setups)], graph.channels
     )

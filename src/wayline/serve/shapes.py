@@ -3,10 +3,11 @@
 import dataclasses
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
+from langchain_core.runnables import RunnableConfig
 from langgraph.pregel import Pregel
 from langgraph.types import Interrupt, Overwrite, StateSnapshot
 
@@ -19,7 +20,7 @@ Served = Pregel[Any, Any, Any, Any]
 
 
 def wire(value: Any) -> Any:
-    """Strict JSON data."""
+    """Convert a value to strict JSON data."""
     if isinstance(value, Mapping):
         return {plain(str(key)): wire(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -34,8 +35,8 @@ def wire(value: Any) -> Any:
     return plain(value) if value is None or isinstance(value, str | int) else wire(plain(value))
 
 
-def shown_keys(graph: Served) -> Any:
-    """An agent's working state is not for clients."""
+def shown_keys(graph: Served) -> str | Sequence[str] | None:
+    """Return the state keys that clients see, or None for all. An agent's working state is hidden."""
     return graph.output_channels if isinstance(graph, Graph) and graph.setup else None
 
 
@@ -89,7 +90,7 @@ def run(row: Row, thread_id: str) -> dict[str, Any]:
 
 
 def state(row: Row, graph: Served | None, snapshot: StateSnapshot | None) -> dict[str, Any]:
-    def checkpoint(config: Any) -> dict[str, Any]:
+    def checkpoint(config: RunnableConfig | None) -> dict[str, Any]:
         return {
             "thread_id": row["id"],
             "checkpoint_ns": "",

@@ -6,41 +6,14 @@ import time
 import uuid
 import weakref
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any
-
-from fastapi import HTTPException
+from typing import Any, Literal
 
 from wayline.serve.database import Database, Query, Row
-from wayline.state.errors import AuthorError
-
-MIGRATIONS = [
-    [
-        """CREATE TABLE wayline_threads (
-            key TEXT PRIMARY KEY, owner TEXT NOT NULL, id TEXT NOT NULL, graph TEXT, metadata TEXT NOT NULL,
-            status TEXT NOT NULL, temporary INTEGER NOT NULL, epoch INTEGER NOT NULL, runs INTEGER NOT NULL,
-            created DOUBLE PRECISION NOT NULL, updated DOUBLE PRECISION NOT NULL)""",
-        """CREATE TABLE wayline_runs (
-            id TEXT PRIMARY KEY, thread TEXT NOT NULL, number INTEGER NOT NULL, owner TEXT NOT NULL,
-            graph TEXT NOT NULL, request TEXT NOT NULL, status TEXT NOT NULL, cancelled INTEGER NOT NULL,
-            tries INTEGER NOT NULL, checkpoint TEXT, output TEXT,
-            created DOUBLE PRECISION NOT NULL, updated DOUBLE PRECISION NOT NULL)""",
-        """CREATE TABLE wayline_events (
-            run TEXT NOT NULL, id INTEGER NOT NULL, name TEXT NOT NULL, data TEXT NOT NULL, PRIMARY KEY (run, id))""",
-        "CREATE INDEX wayline_threads_by_owner ON wayline_threads (owner, created)",
-        "CREATE INDEX wayline_threads_by_age ON wayline_threads (temporary, updated)",
-        "CREATE UNIQUE INDEX wayline_runs_by_thread ON wayline_runs (thread, number)",
-        "CREATE INDEX wayline_runs_unfinished ON wayline_runs (owner) WHERE status IN ('pending', 'running')",
-    ],
-]
-"""The database's format version is how many of these it has had. Add to the list; never change an entry."""
+from wayline.serve.errors import Conflict, NotFound, TakenOver, TooManyRuns
 
 UNFINISHED = ("pending", "running")
 _UNFINISHED = "status IN ('pending', 'running')"
 Event = tuple[str, str]
-
-
-class TakenOver(Exception):
-    """Another worker has the thread now, so this one must write nothing more."""
 
 
 class Store:
@@ -48,25 +21,16 @@ class Store:
         self.database = database
         self._signals: weakref.WeakValueDictionary[str, asyncio.Event] = weakref.WeakValueDictionary()
 
-    async def query(self, sql: str, *values: Any) -> list[Row]:
+    async def _query(self, sql: str, *values: object) -> list[Row]:
         async with self.database.transaction() as query:
             return await query(sql, *values)
 
-    async def migrate(self) -> None:
-        async with self.database.transaction(exclusive=True) as query:
-            await query("CREATE TABLE IF NOT EXISTS wayline_migrations (version INTEGER PRIMARY KEY)")
-            version = len(await query("SELECT version FROM wayline_migrations"))
-            if version > len(MIGRATIONS):
-                raise AuthorError(
-                    f"The database has format version {version}, and this Wayline reads {len(MIGRATIONS)}. Upgrade it."
-                )
-            for number, statements in enumerate(MIGRATIONS[version:], version + 1):
-                for statement in statements:
-                    await query(statement)
-                await query("INSERT INTO wayline_migrations VALUES (?)", number)
+    async def ping(self) -> None:
+        """Raise if the database does not answer."""
+        await self._query("SELECT 1")
 
     def signal(self, topic: str) -> asyncio.Event:
-        """Set when this process next changes the topic. Take it before reading, so that no change is missed."""
+        """Return an event that is set when this process next changes the topic. Take it before reading."""
         return self._signals.setdefault(topic, asyncio.Event())
 
     def _notify(self, *topics: str) -> None:
@@ -82,9 +46,9 @@ class Store:
             return
 
     async def add_thread(self, owner: str, id: str, metadata: dict[str, Any], temporary: bool = False) -> Row | None:
-        """Ids are the owner's own, so nobody can learn of another's. None if the id is taken."""
+        """Create a thread, or return None if the id is taken. Ids are per owner, so none reveals another's."""
         now = time.time()
-        rows = await self.query(
+        rows = await self._query(
             "INSERT INTO wayline_threads VALUES (?, ?, ?, NULL, ?, 'idle', ?, 0, 0, ?, ?) "
             "ON CONFLICT DO NOTHING RETURNING *",
             *(f"{owner}/{id}" if owner else id, owner, id, json.dumps(metadata), int(temporary), now, now),
@@ -92,44 +56,82 @@ class Store:
         return rows[0] if rows else None
 
     async def thread(self, owner: str, id: str) -> Row:
-        if rows := await self.query(
+        if rows := await self._query(
             "SELECT * FROM wayline_threads WHERE key = ? AND owner = ?", f"{owner}/{id}" if owner else id, owner
         ):
             return rows[0]
-        raise HTTPException(404, f"There is no thread {id}.")
+        raise NotFound(f"There is no thread {id}.")
 
     async def run(self, thread: str, id: str) -> Row:
-        if rows := await self.query("SELECT * FROM wayline_runs WHERE id = ? AND thread = ?", id, thread):
+        if rows := await self._query("SELECT * FROM wayline_runs WHERE id = ? AND thread = ?", id, thread):
             return rows[0]
-        raise HTTPException(404, f"The thread has no run {id}.")
+        raise NotFound(f"The thread has no run {id}.")
+
+    async def threads(
+        self, owner: str, sort_by: Literal["created_at", "updated_at"], *, descending: bool, limit: int, offset: int
+    ) -> list[Row]:
+        """Return one page of the owner's threads."""
+        column = "created" if sort_by == "created_at" else "updated"
+        direction = "DESC" if descending else "ASC"
+        sql = f"SELECT * FROM wayline_threads WHERE owner = ? ORDER BY {column} {direction}, key LIMIT ? OFFSET ?"
+        return await self._query(sql, owner, limit, offset)
+
+    async def busy_threads(self) -> list[str]:
+        """Return the keys of the threads that have unfinished runs, longest waiting first."""
+        rows = await self._query("SELECT key FROM wayline_threads WHERE status = 'busy' ORDER BY updated")
+        return [row["key"] for row in rows]
+
+    async def runs(self, thread: str, *, limit: int, offset: int = 0, status: str | None = None) -> list[Row]:
+        """Return one page of the thread's runs, newest first."""
+        sql = "SELECT * FROM wayline_runs WHERE thread = ? AND status LIKE ? ORDER BY number DESC LIMIT ? OFFSET ?"
+        return await self._query(sql, thread, status or "%", limit, offset)
+
+    async def count_unfinished(self) -> int:
+        rows = await self._query(f"SELECT count(*) AS n FROM wayline_runs WHERE {_UNFINISHED}")
+        return int(rows[0]["n"])
+
+    async def is_cancelled(self, run: Row) -> bool:
+        """Return whether a client has cancelled a claimed run. Raise `TakenOver` if another worker has it now."""
+        sql = "SELECT cancelled, epoch FROM wayline_runs JOIN wayline_threads ON key = thread WHERE wayline_runs.id = ?"
+        current = (await self._query(sql, run["id"]))[0]
+        if current["epoch"] != run["epoch"]:
+            raise TakenOver
+        return bool(current["cancelled"])
+
+    async def add_tries(self, run: Row, change: int) -> None:
+        await self._query("UPDATE wayline_runs SET tries = tries + ? WHERE id = ?", change, run["id"])
+
+    async def events(self, run: Row, *, after: int, limit: int) -> tuple[list[Row], bool]:
+        """Return the run's events after an id, and whether the run had ended before they were read."""
+        async with self.database.transaction() as query:
+            found = await query("SELECT status FROM wayline_runs WHERE id = ?", run["id"])
+            rows = await query(
+                "SELECT * FROM wayline_events WHERE run = ? AND id > ? ORDER BY id LIMIT ?", run["id"], after, limit
+            )
+        return rows, not found or found[0]["status"] not in UNFINISHED
 
     async def _locked(self, query: Query, thread: str, epoch: int | None = None) -> Row | None:
-        """Whatever changes a thread or its runs takes this lock first."""
+        """Lock the thread's row and return it. Whatever changes a thread or its runs does this first."""
         rows = await query(f"SELECT * FROM wayline_threads WHERE key = ?{self.database.lock_row}", thread)
         if epoch is not None and (not rows or rows[0]["epoch"] != epoch):
             raise TakenOver
         return rows[0] if rows else None
 
     async def accept(
-        self, thread: Row, request: dict[str, Any], most: int, wake: Callable[[str], Awaitable[None]]
+        self, thread: Row, request: dict[str, Any], max_runs: int, wake: Callable[[str], Awaitable[None]]
     ) -> Row:
         """Store a run. The scheduler is woken first, under the lock, so a death here cannot strand the run."""
         key, graph, now = thread["key"], request["assistant_id"], time.time()
         async with self.database.transaction() as query:
             if (current := await self._locked(query, key)) is None or current["status"] == "deleting":
-                raise HTTPException(404, f"There is no thread {thread['id']}.")
+                raise NotFound(f"There is no thread {thread['id']}.")
             if current["graph"] not in (None, graph):
-                raise HTTPException(409, f"The thread belongs to the graph {current['graph']}. Use a new thread.")
+                raise Conflict(f"The thread belongs to the graph {current['graph']}. Use a new thread.")
             if current["status"] == "busy" and request["multitask_strategy"] == "reject":
-                raise HTTPException(
-                    409, 'The thread has a run already. Wait for it, or send multitask_strategy="enqueue".'
-                )
-            if (
-                await query(
-                    f"SELECT count(*) AS n FROM wayline_runs WHERE owner = ? AND {_UNFINISHED}", thread["owner"]
-                )
-            )[0]["n"] >= most:
-                raise HTTPException(429, f"{most} runs are waiting already. Try again soon.", {"Retry-After": "5"})
+                raise Conflict('The thread has a run already. Wait for it, or send multitask_strategy="enqueue".')
+            count = f"SELECT count(*) AS n FROM wayline_runs WHERE owner = ? AND {_UNFINISHED}"
+            if (await query(count, thread["owner"]))[0]["n"] >= max_runs:
+                raise TooManyRuns(f"{max_runs} runs are waiting already. Try again soon.")
             await query(
                 "UPDATE wayline_threads SET graph = ?, status = 'busy', runs = runs + 1, updated = ? WHERE key = ?",
                 graph,
@@ -197,7 +199,10 @@ class Store:
         self._notify(f"events {run['id']}", f"end {run['id']}")
 
     async def cancel(self, run: Row) -> bool:
-        """A run that waits behind another ends at once. Any other is ended by whoever runs it."""
+        """Cancel a run, and return whether it was unfinished.
+
+        A run that waits behind another ends at once. Any other is ended by whoever runs it.
+        """
         async with self.database.transaction() as query:
             await self._locked(query, run["thread"])
             waiting = [
@@ -214,7 +219,10 @@ class Store:
         return run["id"] in waiting
 
     async def delete(self, thread: str, idle_since: float | None = None) -> bool:
-        """Marked first, so that no run starts meanwhile and a delete that was cut short is finished later."""
+        """Delete a thread unless it is busy or was used after `idle_since`. Return whether it is gone.
+
+        It is marked first, so that no run starts meanwhile and a delete that was cut short is finished later.
+        """
         async with self.database.transaction() as query:
             current = await self._locked(query, thread)
             if (
@@ -238,7 +246,7 @@ class Store:
         for temporary, days in ((1, min(1 / 24, retention_days or 1)), (0, retention_days)):
             since = 1.0 if days is None else time.time() - days * 86400
             old = "SELECT key FROM wayline_threads WHERE temporary = ? AND updated < ? AND status IN ('idle', 'error')"
-            for row in await self.query(
+            for row in await self._query(
                 f"{old} UNION SELECT key FROM wayline_threads WHERE status = 'deleting'", temporary, since
             ):
                 await self.delete(row["key"], since)

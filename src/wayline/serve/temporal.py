@@ -9,7 +9,6 @@ from contextlib import asynccontextmanager
 from datetime import timedelta
 from typing import Any
 
-from fastapi import HTTPException
 from temporalio import activity, workflow
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
@@ -19,6 +18,7 @@ from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
+from wayline.serve.errors import SchedulerUnavailable
 from wayline.serve.local import Wake, log
 from wayline.serve.runner import Runner
 from wayline.serve.settings import Settings
@@ -30,7 +30,7 @@ _SECOND = timedelta(seconds=1)
 
 @workflow.defn(name="wayline.thread")
 class ThreadRuns:
-    """One id for each thread makes its runs go one at a time."""
+    """Runs a thread's runs one at a time. Temporal allows one workflow for an id, and the id names the thread."""
 
     def __init__(self) -> None:
         self.woken = True
@@ -80,7 +80,7 @@ async def schedule_on_temporal(settings: Settings) -> AsyncIterator[Wake]:
                 await client.start_workflow(ThreadRuns.run, thread, id=id, task_queue=queue, start_signal="wake")
         except (RPCError, TimeoutError) as error:
             log.warning("Temporal did not take the run", extra={"cause": repr(error)})
-            raise HTTPException(503, "Temporal cannot be reached, so the run was not accepted. Try again.") from None
+            raise SchedulerUnavailable("Temporal cannot be reached, so the run was not accepted. Try again.") from None
 
     yield wake
 

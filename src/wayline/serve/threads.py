@@ -1,7 +1,7 @@
 """The routes for graphs and threads."""
 
 import uuid
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 from fastapi import APIRouter, Depends, Path, Request
 
@@ -21,15 +21,16 @@ from wayline.serve.schemas import input_schema, schema_of
 from wayline.serve.service import Service
 
 router = APIRouter()
+_THREADS_PER_READ = 500
 PathId = Annotated[str, Path(pattern=ID)]
 
 
-async def _service(request: Request) -> Any:
-    return request.app.state.service
+async def _service(request: Request) -> Service:
+    return cast("Service", request.app.state.service)
 
 
-async def _owner(request: Request) -> Any:
-    return request.state.owner
+async def _owner(request: Request) -> str:
+    return cast("str", request.state.owner)
 
 
 Serving = Annotated[Service, Depends(_service)]
@@ -44,6 +45,7 @@ Thread = Annotated[Row, Depends(_thread)]
 """Every route reaches a thread through this, and so only its owner's."""
 
 
+# Routes return `Any`: FastAPI would take another type as a response model, and validate and publish it.
 @router.post("/assistants/search")
 async def list_graphs(search: GraphSearch, service: Serving) -> Any:
     names = [
@@ -87,23 +89,29 @@ async def create_thread(new: NewThread, service: Serving, owner: Owner) -> Any:
 @router.post("/threads/search")
 async def list_threads(search: ThreadSearch, service: Serving, owner: Owner) -> Any:
     """A client's filters are applied here, and never reach SQL or the checkpointer."""
-    order, wanted = f"{search.sort_by.removesuffix('_at')} {search.sort_order}, key", search.offset + search.limit
+    wanted = search.offset + search.limit
     found: list[Row] = []
     read = 0
     while len(found) < wanted:
-        rows = await service.store.query(
-            f"SELECT * FROM wayline_threads WHERE owner = ? ORDER BY {order} LIMIT 500 OFFSET ?", owner, read
+        rows = await service.store.threads(
+            owner, search.sort_by, descending=search.sort_order == "desc", limit=_THREADS_PER_READ, offset=read
         )
         read += len(rows)
-        for row in rows:
-            listed = not row["temporary"] or row["status"] == "interrupted"
-            fits = search.status in (None, row["status"]) and (search.ids is None or row["id"] in search.ids)
-            found += [row] * (
-                listed and fits and (search.metadata or {}).items() <= shapes.thread_metadata(row).items()
-            )
-        if len(rows) < 500:
+        found += [row for row in rows if _matches(row, search)]
+        if len(rows) < _THREADS_PER_READ:
             break
     return [await get_thread(row, service) for row in found[search.offset : wanted]]
+
+
+def _matches(thread: Row, search: ThreadSearch) -> bool:
+    """Whether the search lists the thread. A temporary thread is listed only while it is interrupted."""
+    if thread["temporary"] and thread["status"] != "interrupted":
+        return False
+    return (
+        search.status in (None, thread["status"])
+        and (search.ids is None or thread["id"] in search.ids)
+        and (search.metadata or {}).items() <= shapes.thread_metadata(thread).items()
+    )
 
 
 @router.get("/threads/{thread_id}")
