@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # The embedded model is installed only when no endpoint is configured.
 MODEL := $(if $(OPENAI_BASE_URL)$(OPENAI_API_BASE)$(OPENAI_API_KEY),test,local)
 
-.PHONY: demo test lint notebook cluster bench
+.PHONY: demo test test-latest lint notebook cluster bench
 .PRECIOUS: $(VENV)/.%
 
 demo: $(VENV)/.$(MODEL)
@@ -13,6 +13,22 @@ demo: $(VENV)/.$(MODEL)
 
 test: $(VENV)/.test
 	$(BIN)/pytest -q -n 2
+
+# The tests on the newest release of every dependency, past our upper bounds too. CI does not run this.
+LATEST := .venv-latest
+test-latest:
+	$(PYTHON) -m venv --clear $(LATEST)
+	$(LATEST)/bin/python -c '$(UNCAPPED)' > $(LATEST)/requirements.txt
+	$(LATEST)/bin/python -m pip install --quiet --requirement $(LATEST)/requirements.txt
+	$(LATEST)/bin/python -m pip install --quiet --no-deps --editable .
+	$(LATEST)/bin/pytest -q $(or $(TESTS),-n 2)
+
+# Prints the requirements of the package and of the extras that the tests use, without their upper bounds.
+UNCAPPED := import re, tomllib; \
+	project = tomllib.load(open("pyproject.toml", "rb"))["project"]; \
+	extras = [project["optional-dependencies"][name] for name in ("test", "mcp", "notebook", "serve", "cluster")]; \
+	lines = sum(extras, project["dependencies"]); \
+	print(*(re.sub(",<.*", "", line) for line in lines if not line.startswith("wayline")), sep="\n")
 
 notebook: $(VENV)/.jupyter $(VENV)/.$(MODEL)
 	$(BIN)/jupyter lab notebooks
