@@ -1,26 +1,35 @@
 """Read a file that a person saved."""
 
-import codecs
+import math
 import os
 from pathlib import Path
+
+from charset_normalizer import from_bytes
 
 from wayline.state.errors import AuthorError
 
 
 def decode(data: bytes) -> str | None:
-    """UTF-8, UTF-16 with its mark, or GBK, as Chinese Windows saves. None for anything else."""
-    marked = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    for encoding in ("utf-16",) if marked else ("utf-8-sig", "gb18030"):
-        try:
-            text = data.decode(encoding)
-            if encoding == "gb18030":  # Western accents can decode as rare characters: common ones are in GB2312
-                rare = len(text) - len(text.encode("gb2312", "ignore").decode("gb2312"))
-                if rare * 10 > len(text) - len(text.encode("ascii", "ignore")):
-                    return None
-            return None if "\0" in text else text.replace("\r\n", "\n").replace("\r", "\n")
-        except UnicodeError:
-            continue
-    return None
+    """Decode UTF-8, UTF-16 with its byte order mark, or GBK, as Chinese Windows saves. Otherwise return None."""
+    # With a threshold, text that is very short or full of symbols would be refused as noise.
+    matches = from_bytes(
+        data, cp_isolation=["utf_8", "utf_16", "gb18030"], threshold=math.inf, preemptive_behaviour=False
+    )
+    # The library can rank GB18030 above valid UTF-8 that is full of symbols.
+    match = next((match for match in matches if match.encoding == "utf_8"), matches.best())
+    if match is None:
+        return None
+    text = str(match)
+    if "\0" in text or (match.encoding == "gb18030" and _is_mojibake(text)):
+        return None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _is_mojibake(text: str) -> bool:
+    """Whether over a tenth of the non-ASCII characters are rare in Chinese, as when Western accents are read as GBK."""
+    rare = len(text) - len(text.encode("gb2312", "ignore").decode("gb2312"))
+    non_ascii = len(text) - len(text.encode("ascii", "ignore"))
+    return rare * 10 > non_ascii
 
 
 def read_text(path: str | os.PathLike[str]) -> str:
