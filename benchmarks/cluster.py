@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from benchmarks.processes import Server, free_port, is_listening, until
 
@@ -76,10 +76,11 @@ class Cluster:
         ask = [self._temporal, "operator", "namespace", "describe", "-n", "default", "--address", self.args[-1]]
         until(lambda: subprocess.run(ask, capture_output=True).returncode == 0)
 
-    def _spawn(self, name: str, *command: Any) -> subprocess.Popen[bytes]:
+    def _spawn(self, name: str, *command: str | Path) -> subprocess.Popen[bytes]:
         with (self.folder / f"{name}.log").open("a") as log:
             process = subprocess.Popen(command, cwd=self.folder, env={**os.environ, **self.env}, stdout=log, stderr=log)
-        self._stack.callback(lambda: (process.kill(), process.wait()))
+        self._stack.callback(process.wait)
+        self._stack.callback(process.kill)  # callbacks run last first
         return process
 
     def worker(self, *flags: str) -> subprocess.Popen[bytes]:
@@ -102,6 +103,7 @@ if __name__ == "__main__":
         Cluster(Path(name), *graphs) as cluster,
     ):
         print(f"Starting. The logs are in {name}.", flush=True)
-        cluster.worker(), cluster.worker()
+        cluster.worker()
+        cluster.worker()
         print(f"The API is at {cluster.api().url}. Ctrl-C stops it all.", flush=True)
         signal.pause()

@@ -4,18 +4,19 @@ import argparse
 import asyncio
 import json
 import sqlite3
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
+from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 
-THREAD: Any = {"configurable": {"thread_id": "1"}}
+THREAD: RunnableConfig = {"configurable": {"thread_id": "1"}}
 
 
-def options(doc: str | None, **defaults: Any) -> argparse.Namespace:
+def options(doc: str | None, **defaults: object) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=doc)
     for name, default in defaults.items():
         parser.add_argument(f"--{name}", type=type(default), default=default)
@@ -28,7 +29,7 @@ def read(folder: Path, name: str) -> list[Any]:
     return [json.loads(line) for line in path.read_bytes().splitlines()]
 
 
-def table(head: list[str], rows: list[list[Any]]) -> None:
+def table(head: list[str], rows: Sequence[Sequence[object]]) -> None:
     for row in [head, ["---"] * len(head), *rows]:
         print("| " + " | ".join(f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in row) + " |")
 

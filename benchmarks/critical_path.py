@@ -68,7 +68,8 @@ def measure(nodes: Nodes, scheduler: str, mode: str, stored: bool) -> float:
     time.sleep(random.SystemRandom().uniform(0, 0.6))  # or the workers would all start, and all end, together
     graph = send_waves(nodes) if scheduler == "Send waves" else wayline(nodes, mode, 1 if scheduler == "serial" else 32)
     with tempfile.TemporaryDirectory() as folder, runner(graph, mode, Path(folder, "db") if stored else None) as run:
-        run(None, "get_state") if stored else None  # makes the tables
+        if stored:
+            run(None, "get_state")  # makes the tables
         began = time.perf_counter()
         result = run({"task": "go"})
         seconds = time.perf_counter() - began

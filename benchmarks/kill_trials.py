@@ -143,14 +143,18 @@ def faults(log: list[list[Any]], clean: list[list[Any]]) -> list[str]:
             found += [f"ran before its plan was stored: {name}" for name, key in keys.items() if key]
             settled, last = set(), {}
         elif event in ("end", "decide"):
-            found += [f"lost approval: {name}"] * (event == "decide" and (event, name) in settled | set(last))
+            if event == "decide" and (event, name) in settled | set(last):
+                found.append(f"lost approval: {name}")
             last[event, name] = at
         elif event == "start":
-            found += [f"repeated step: {name}"] * (("end", name) in settled | set(last))
-            found += [f"changed idempotency key: {name}"] * (keys.setdefault(name, detail) != detail)
+            if ("end", name) in settled | set(last):
+                found.append(f"repeated step: {name}")
+            if keys.setdefault(name, detail) != detail:
+                found.append(f"changed idempotency key: {name}")
             gated = any(entry[1:3] == ["decide", name] for entry in clean)
             approved = "deny" not in name and any(entry[1:3] == ["decide", name] and entry[0] < at for entry in log)
-            found += [f"ran without approval: {name}"] * (gated and not approved)
+            if gated and not approved:
+                found.append(f"ran without approval: {name}")
     return found
 
 
@@ -165,12 +169,13 @@ def main() -> None:
         if kills.total() >= given.kills and len(kills) == 8:
             break
         log = trial(scenario, mode, seed, kills=min(4, max(1, given.kills // 8)))
-        kills[f"{scenario}, {mode}"] += sum(entry[1] == "kill" for entry in log)
-        if (key := (scenario, seed * (scenario in ("plan", "early")))) not in clean:
+        kills[f"{scenario}, {mode}"] += sum(1 for entry in log if entry[1] == "kill")
+        key = (scenario, seed if scenario in ("plan", "early") else 0)
+        if key not in clean:
             clean[key] = trial(scenario, mode, seed, kills=0)
         found += [f"{scenario}, {mode}, seed {seed}: {fault}" for fault in faults(log, clean[key])]
     print(f"{kills.total()} kills {dict(kills)}: {len(found)} faults", *found, sep="\n")
-    raise SystemExit(bool(found))
+    raise SystemExit(1 if found else 0)
 
 
 if __name__ == "__main__":

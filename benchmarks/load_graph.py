@@ -4,6 +4,9 @@ import asyncio
 import os
 from typing import Any
 
+from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.outputs import ChatResult
+
 from wayline import build_agent
 from wayline.testing import ScriptedModel, call
 
@@ -11,13 +14,13 @@ DELAY = float(os.environ.get("MODEL_SECONDS", "1"))
 
 
 class SlowModel(ScriptedModel):
-    async def _agenerate(self, messages: Any, *args: Any, **options: Any) -> Any:
+    async def _agenerate(self, messages: list[BaseMessage], *args: Any, **options: Any) -> ChatResult:
         await asyncio.sleep(DELAY)
         self.requests.clear()
         return self._generate(messages)
 
 
-def reply(messages: list[Any]) -> Any:
+def reply(messages: list[BaseMessage]) -> AIMessage | str:
     task, results = messages[1].text, [message.text for message in messages if message.type == "tool"]
     if len(results) == 2:
         return " ".join(results)

@@ -5,7 +5,6 @@ import itertools
 import time
 import warnings
 from collections.abc import Callable
-from typing import Any
 
 from benchmarks.common import table
 from wayline import Plan, WaylineError
@@ -14,7 +13,7 @@ from wayline.nodes.model.reply import split_reasoning, stray_calls
 from wayline.state.literals import MAX_TEXT, find_object
 from wayline.state.references import resolve
 
-PARSERS: dict[str, Callable[[str], Any]] = {
+PARSERS: dict[str, Callable[[str], object]] = {
     "text protocol": parse_text,
     "JSON": find_object,
     "stray calls": stray_calls,
@@ -46,7 +45,7 @@ UNITS = [
 UNITS += ["Action:", "Action: none\n", "Thought: a\n", "<tool_call>", "<think>", "#E1.a", "{ ", "a"]
 
 
-def seconds(parse: Callable[[str], Any], start: str, unit: str, size: int) -> float:
+def seconds(parse: Callable[[str], object], start: str, unit: str, size: int) -> float:
     text = start + unit * ((size - len(start)) // len(unit))
     began = time.process_time()
     with contextlib.suppress(WaylineError):

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from langchain_core.messages import BaseMessage
 from langchain_core.tools import StructuredTool
 
 from benchmarks.common import options, read, table
@@ -34,7 +35,7 @@ class Replayer:
 
         return tool
 
-    def _reply(self, messages: list[Any]) -> str:
+    def _reply(self, messages: list[BaseMessage]) -> str:
         if self.used == len(self.turns) or "stopped early" in messages[0].text:
             return "Final Answer: (the recording ends)"
         self.used += 1

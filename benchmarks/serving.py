@@ -110,7 +110,7 @@ class Load:
             waits_for = [question["value"]["args"]["text"] for question in output.get("__interrupt__", [])]
             paused_rightly = waits_for == [f"{task}-{int(resumed)}"]
             if not (paused_rightly if task.startswith("pay") else output.get("answer") == f"{task}-0 {task}-1"):
-                print(task, "resumed" * resumed, "ended as", waits_for, str(output)[:600])
+                print(task, "resumed" if resumed else "", "ended as", waits_for, str(output)[:600])
                 lost += 1
         paid = set((folder / "paid").read_text().split()) if (folder / "paid").exists() else set()
         return [len(self.accepted), lost, len(paid - self.approved)]

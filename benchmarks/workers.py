@@ -23,7 +23,7 @@ def written(cluster: Cluster) -> int:
 
 def main() -> None:
     given = options(__doc__, slots=4, runs=32)
-    rows: list[list[Any]] = []
+    rows: list[list[float]] = []
     with tempfile.TemporaryDirectory() as folder, Cluster(Path(folder), GRAPH, MODEL_SECONDS="1") as cluster:
         run, workers = over_http(cluster.api().port), []
         for count in (1, 2):

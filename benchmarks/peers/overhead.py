@@ -91,12 +91,13 @@ def cpu(rounds: int) -> None:
                 runs = [{name: per_turn(each, turns, way) for name, each in able.items()} for _ in range(repeats)]
                 ms = {name: statistics.median(run[name] for run in runs) for name in able}
                 cells = [f"{ms[name]:.1f}" if name in ms else "" for name in all_]
-                rows += [[way, turns, *cells, ms["react"] / ms["create_agent"]]] * (turns > 2)  # 2 turns warm up
+                if turns > 2:  # 2 turns warm up
+                    rows.append([way, turns, *cells, ms["react"] / ms["create_agent"]])
     table(["Way", "Turns", "Wayline", *PEERS, "Over create_agent"], rows)
 
 
 def start() -> None:
-    def seconds(*command: Any) -> float:
+    def seconds(*command: str | Path) -> float:
         began = time.perf_counter()
         subprocess.run(command, check=True, capture_output=True)
         return time.perf_counter() - began

@@ -105,16 +105,16 @@ class _Handler(BaseHTTPRequestHandler):
             time.sleep(max(0.0, began + self.server.seconds * number / len(parts) - time.monotonic()))
             self.wfile.write(part)
 
-    def log_message(self, *_: Any) -> None:
+    def log_message(self, *_: object) -> None:
         return
 
 
 def _events(reply: Json) -> list[bytes]:
-    def event(**fields: Any) -> bytes:
+    def event(**fields: object) -> bytes:
         head = {key: reply[key] for key in ("id", "created", "model")}
         return b"data: %s\n\n" % json.dumps({**head, "object": "chat.completion.chunk", **fields}).encode()
 
-    def delta(reason: str | None = None, **said: Any) -> bytes:
+    def delta(reason: str | None = None, **said: object) -> bytes:
         return event(choices=[{"index": 0, "delta": {"role": "assistant", **said}, "finish_reason": reason}])
 
     choice = reply["choices"][0]

@@ -17,7 +17,7 @@ from wayline.state.wording import as_number, mentions, numbers, tokens
 __all__ = ["contains", "exact", "f1", "judge", "number"]
 
 
-def _folded(value: Any) -> str:
+def _folded(value: object) -> str:
     return " ".join(unicodedata.normalize("NFKC", as_text(value)).replace("−", "-").split())
 
 
@@ -25,10 +25,11 @@ def contains(answer: str, expected: Any) -> float:
     """The expected answer stands in the reply as whole words or a whole number: 83 is not in 830."""
     text, wanted = _folded(answer), _folded(expected).rstrip(".。")
     value = as_number(wanted)
-    return float(mentions(text, wanted if value is None or wanted[:2].isdigit() * wanted.startswith("0") else value))
+    has_leading_zero = wanted.startswith("0") and wanted[:2].isdigit()  # a code such as 007, not the number 7
+    return float(mentions(text, wanted if value is None or has_leading_zero else value))
 
 
-def _words(value: Any) -> list[Any]:
+def _words(value: object) -> list[str | float]:
     found = [word for word in tokens(_folded(value)) if word not in ("a", "an", "the")] or tokens(_folded(value))
     return [word if (value := as_number(word)) is None else value for word in found]
 

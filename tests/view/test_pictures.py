@@ -16,7 +16,7 @@ from wayline.errors import AuthorError
 from wayline.state.strategy import STRATEGIES
 from wayline.testing import ScriptedModel, call
 from wayline.view import live
-from wayline.view.run import Run
+from wayline.view.run import RunView
 from wayline.view.timeline import mark_critical, spans
 
 NASTY = '"]) <script>alert(1)</script> 规划😀 \\N &amp; \x1b'
@@ -105,7 +105,7 @@ def test_the_critical_path_follows_what_was_waited_for():
         fast_is_done.set()
 
     fixed = plan(step("E1", "slow"), step("E2", "fast"), step("E3", "fast", after=["E1", "E2"]))
-    found = spans(Run(build_agent(ScriptedModel(["ok"]), [slow, fast], plan=fixed).invoke("go")).root)
+    found = spans(RunView(build_agent(ScriptedModel(["ok"]), [slow, fast], plan=fixed).invoke("go")).root)
     mark_critical(found)
     assert [span.label.split()[0] for span in found if span.critical] == ["E1", "E3", "solver"]
 
@@ -114,7 +114,7 @@ def test_a_workflows_path_has_only_the_edges_that_were_taken():
     flow = flow_of(
         (START, "a"), (START, "b"), ("a", "c"), ("b", "d"), ("d", "x"), (["c", "x"], "j"), ("j", END), x=AGENT
     )
-    edges = Run(flow.compile().invoke({"q": "hi"})).path().edges
+    edges = RunView(flow.compile().invoke({"q": "hi"})).path().edges
     assert {edge.start.label[0] + edge.end.label[0] for edge in edges} == {"ac", "bd", "dx", "cj", "xj"}
 
 

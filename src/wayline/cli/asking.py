@@ -15,7 +15,7 @@ from wayline.state.values import as_text
 
 
 def ask_person(questions: Sequence[Interrupt], printer: Printer) -> dict[str, Any]:
-    """The decisions by interrupt id. When input ends, the rest stay pending."""
+    """Ask each question, and return the decisions by interrupt id. When input ends, the rest stay pending."""
     decisions: dict[str, Any] = {}
     for number, question in enumerate(questions, 1):
         value = question.value if isinstance(question.value, dict) else {}
@@ -35,12 +35,13 @@ def ask_person(questions: Sequence[Interrupt], printer: Printer) -> dict[str, An
     return decisions
 
 
-def _decision(question: Any, label: str) -> Any:
+def _decision(question: Any, label: str) -> str | dict[str, Any]:
     kind = question.get("type") if isinstance(question, dict) else None
     if kind not in ("tool_approval", "plan_approval"):
         return _read(f"{label} Your answer")
     is_call = kind == "tool_approval"
-    match _read(f"{label} (a)pprove, (e)dit, (r)eject{', re(s)pond' * is_call}").lower():
+    respond = ", re(s)pond" if is_call else ""
+    match _read(f"{label} (a)pprove, (e)dit, (r)eject{respond}").lower():
         case "a" | "approve" | "y" | "yes":
             return {"type": "approve"}
         case "r" | "reject" | "n" | "no":

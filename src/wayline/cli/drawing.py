@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+from langgraph.pregel import Pregel
+
 from wayline import view
 from wayline.cli.threads import Threads
 from wayline.graphs.agent import build_agent
@@ -18,7 +20,7 @@ def draw(what: str, out: Path | None, expand: bool, db: Path) -> None:
     print(picture.mermaid if out is None else f"Wrote {picture.save(out)}")
 
 
-def _subject(what: str, db: Path) -> Any:
+def _subject(what: str, db: Path) -> Pregel[Any, Any, Any, Any] | Plan | dict[str, Any]:
     if what in STRATEGIES:
         return build_agent(ScriptedModel(), strategy=what)
     if Path(what).is_file() or what.endswith((".yaml", ".yml", ".json")):

@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -69,10 +70,12 @@ def compare(
     raise typer.Exit(len(errors) == len(report.trials))
 
 
-def _scorer(name: str, model: str | None) -> Any:
+def _scorer(name: str, model: str | None) -> str | Callable[..., float]:
     if tolerance := re.fullmatch(r"number:(\d*\.?\d+)", name):
         return scorers.number(float(tolerance[1]))
-    return scorers.judge(chat_model(model)) if name == "judge" else load_function(name) if ":" in name else name
+    if name == "judge":
+        return scorers.judge(chat_model(model))
+    return load_function(name) if ":" in name else name
 
 
 def freeze(runs: list[str], agent: str | None, out: Path | None, db: Path) -> None:

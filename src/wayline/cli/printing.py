@@ -25,7 +25,7 @@ def one_line(text: str, limit: int = 300) -> str:
     return printable(clip(" ".join(text.split()), limit))
 
 
-def describe(record: Any) -> tuple[str, str] | None:
+def describe(record: object) -> tuple[str, str] | None:
     """A label and a text for the records that a person follows a run by."""
     match record:
         case trace.Planned():
@@ -54,8 +54,8 @@ class Printer:
         self.as_json = as_json
         self.out = Console(stderr=as_json, soft_wrap=True, highlight=False)
 
-    def event(self, record: Any) -> None:
-        if self.as_json or not (line := describe(record)):
+    def event(self, record: object) -> None:
+        if self.as_json or not isinstance(record, trace.Record) or not (line := describe(record)):
             return
         if isinstance(record, trace.Repair) and record.text.startswith("Trying again"):
             line = "retry", record.text.partition(". ")[0]  # if the retries fail, the error comes once, in full

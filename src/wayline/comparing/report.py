@@ -7,10 +7,12 @@ import math
 import os
 import statistics
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from wayline.comparing.page import comparison_html, comparison_page
 from wayline.state.budget import Usage
 from wayline.state.errors import AuthorError
 
@@ -112,7 +114,8 @@ class Report:
     def _choose(self) -> tuple[str | None, str]:
         best = max(self.rows, key=lambda row: (row.accuracy, -self.cost(row)))
         count = len(self._scores[best.name])
-        too_small = f"The sample of {count} task{'s' * (count != 1)} is too small to tell"
+        tasks = "task" if count == 1 else "tasks"
+        too_small = f"The sample of {count} {tasks} is too small to tell"
         if best.accuracy == 0:
             return None, "No agent got anything right. Look at the runs, and at the scorer."
         if count < FEWEST_TASKS:
@@ -162,17 +165,18 @@ class Report:
     def to_csv(self) -> str:
         """A line for each run."""
         trials, text = self._flat_trials(), io.StringIO()
-        rows = [list(trials[0]), *([_inert(cell) for cell in trial.values()] for trial in trials)]
+        rows: list[Sequence[object]] = [
+            list(trials[0]),
+            *([_escape_formula(cell) for cell in trial.values()] for trial in trials),
+        ]
         csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(rows)
         return text.getvalue()
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write `.json`, `.csv` or `.html`, as the name ends."""
-        from wayline.view.comparison import comparison_page
-
         target = checked_path(path)
         kind = target.suffix.lower()
-        text = self.to_json() if kind == ".json" else self.to_csv() if kind == ".csv" else comparison_page(self)
+        text = self.to_json() if kind == ".json" else self.to_csv() if kind == ".csv" else comparison_page(self, HEAD)
         encoding = "utf-8-sig" if kind == ".csv" else "utf-8"  # Excel needs the mark
         target.write_text(text, encoding=encoding, newline="")
         return target
@@ -188,10 +192,8 @@ class Report:
         ]
         return "\n".join([*lines, "", self.verdict])
 
-    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
-        from wayline.view.comparison import comparison_html
-
-        return {"text/html": comparison_html(self), "text/plain": str(self)}
+    def _repr_mimebundle_(self, **options: object) -> dict[str, str]:
+        return {"text/html": comparison_html(self, HEAD), "text/plain": str(self)}
 
 
 def checked_path(path: str | os.PathLike[str]) -> Path:
@@ -203,8 +205,8 @@ def checked_path(path: str | os.PathLike[str]) -> Path:
     return target
 
 
-def _inert(cell: Any) -> Any:
-    """A spreadsheet runs text that starts like a formula."""
+def _escape_formula(cell: object) -> str | float | None:
+    """Quote text that starts like a formula, so that a spreadsheet does not run it."""
     if cell is None or isinstance(cell, int | float):
         return cell
     text = str(cell)

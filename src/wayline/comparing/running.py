@@ -11,6 +11,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from langchain_core.messages import AnyMessage
+from langchain_core.runnables import RunnableConfig
 from langgraph.pregel import Pregel
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
@@ -87,8 +89,10 @@ def compare(
     return Report(_all(attempt, jobs, concurrency, progress))
 
 
-def _all(attempt: Callable[..., Trial], jobs: list[Any], concurrency: int, progress: bool) -> list[Trial]:
-    """On daemon threads, so that Ctrl-C does not wait for the runs under way."""
+def _all(
+    attempt: Callable[[str, str, int], Trial], jobs: list[tuple[str, str, int]], concurrency: int, progress: bool
+) -> list[Trial]:
+    """Run the jobs on daemon threads, so that Ctrl-C does not wait for the runs under way."""
     started: list[Future[Trial]] = []
     running: set[Future[Trial]] = set()
     console = Console(stderr=True)
@@ -109,7 +113,7 @@ def _all(attempt: Callable[..., Trial], jobs: list[Any], concurrency: int, progr
 def _run(agent: Pregel[Any, Any, Any, Any], task: dict[str, Any]) -> dict[str, Any]:
     input = {"task": task["task"]} if "task" in agent.channels else {"messages": [("user", task["task"])]}
     began, state = time.perf_counter(), dict[str, Any]()
-    config: Any = {"configurable": {"thread_id": f"compare-{uuid.uuid4()}"}}
+    config: RunnableConfig = {"configurable": {"thread_id": f"compare-{uuid.uuid4()}"}}
     try:  # streamed, so that what a run spent before an error is known
         for values in agent.stream(
             {**input, **{k: task[k] for k in task if k == "inputs"}}, config, stream_mode="values"
@@ -135,24 +139,27 @@ def _run(agent: Pregel[Any, Any, Any, Any], task: dict[str, Any]) -> dict[str, A
     }
 
 
-def _usage(messages: list[Any]) -> Usage:
-    """For a graph that is not ours, as far as its messages tell."""
-    counts = [message.usage_metadata or {} for message in messages if message.type == "ai"]
-    read, written = (sum(count.get(key, 0) for count in counts) for key in ("input_tokens", "output_tokens"))
-    tools = sum(message.type == "tool" for message in messages)
-    return Usage(model_calls=len(counts), tool_calls=tools, input_tokens=read, output_tokens=written, usd=None)
+def _usage(messages: list[AnyMessage]) -> Usage:
+    """Count the usage of a graph that is not Wayline's from its messages."""
+    replies = [message for message in messages if message.type == "ai"]
+    counts = [reply.usage_metadata for reply in replies if reply.usage_metadata]
+    read = sum(count.get("input_tokens", 0) for count in counts)
+    written = sum(count.get("output_tokens", 0) for count in counts)
+    tools = sum(1 for message in messages if message.type == "tool")
+    return Usage(model_calls=len(replies), tool_calls=tools, input_tokens=read, output_tokens=written, usd=None)
 
 
 def _scored(trial: Trial, scorer: Callable[..., float | bool]) -> Trial:
-    """A run with no answer of its own scores 0, whatever its text happens to hold."""
+    """Score a trial. A run with no answer of its own scores 0, whatever its text happens to hold."""
     answer = trial.result["answer"]
     if trial.result["stop_reason"] in ("error", "paused") or answer.startswith("There is no answer."):
         return trial
-    wants_task = sum(p.default is p.empty for p in inspect.signature(scorer).parameters.values()) > 2
+    wants_task = sum(1 for p in inspect.signature(scorer).parameters.values() if p.default is p.empty) > 2
+    task_argument = [trial.task] if wants_task else []
     is_ours = scorer.__module__ == scorers.__name__
     try:
         options = trial.expected if is_ours and isinstance(trial.expected, list) else [trial.expected]
-        score = max(float(scorer(answer, expected, *[trial.task] * wants_task)) for expected in options)
+        score = max(float(scorer(answer, expected, *task_argument)) for expected in options)
         if not 0 <= score <= 1:
             raise ValueError(f"it gave {score}, and a score is from 0 to 1")
     except Exception as error:
@@ -162,8 +169,8 @@ def _scored(trial: Trial, scorer: Callable[..., float | bool]) -> Trial:
     return replace(trial, score=score)
 
 
-def _fingerprint(agent: Pregel[Any, Any, Any, Any]) -> Any:
-    """Saved results count only for an agent with the same settings."""
+def _fingerprint(agent: Pregel[Any, Any, Any, Any]) -> list[list[object]]:
+    """List the agent's settings. Saved results are used only while these are the same."""
     return [
         [
             s.strategy,

@@ -34,11 +34,12 @@ def saved_lines(path: Path) -> list[dict[str, Any]]:
 
 
 def load(path: Path) -> dict[str, dict[str, Any]]:
-    """The results by their keys. The file is made, or left ready for its next line."""
+    """Return the saved results by their keys. The file is made, or left ready for its next line."""
     try:
         with path.open("ab+") as file:
             entries = saved_lines(path)
-            file.write(b"\n" * bool(file.tell() and not path.read_bytes().endswith(b"\n")))
+            if file.tell() and not path.read_bytes().endswith(b"\n"):
+                file.write(b"\n")
     except OSError as error:
         raise AuthorError(f"Results cannot be saved in {path}: {error.strerror}.") from None
     return {entry["key"]: from_json(entry["result"]) for entry in entries}

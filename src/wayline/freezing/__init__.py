@@ -26,7 +26,9 @@ def freeze(results: Mapping[str, Any] | Iterable[Mapping[str, Any]]) -> Plan:
     runs = [past_run(result) for result in given if _is_done(result)]
     if not runs:
         raise AuthorError("There is nothing to freeze: give results whose stop_reason is 'done'.")
-    notes = [f"{len(given) - len(runs)} runs that were not done are left out."] * (len(runs) < len(given))
+    notes = []
+    if len(runs) < len(given):
+        notes.append(f"{len(given) - len(runs)} runs that were not done are left out.")
     runs = _commonest_shape(runs, notes)
     notes += dict.fromkeys(note for run in runs for note in run.notes)
     if len({run.task for run in runs}) == 1:
@@ -44,7 +46,7 @@ def freeze(results: Mapping[str, Any] | Iterable[Mapping[str, Any]]) -> Plan:
     )
 
 
-def _is_done(result: Any) -> bool:
+def _is_done(result: object) -> bool:
     if not isinstance(result, Mapping) or "trace" not in result or "stop_reason" not in result:
         raise AuthorError(
             "freeze takes what an agent's invoke returned. For a Workflow, freeze the agent's own results."

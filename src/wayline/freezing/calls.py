@@ -81,7 +81,8 @@ def past_run(result: Mapping[str, Any]) -> PastRun:
     for made in sorted(own, key=lambda observation: observation.at):
         if made.status == "done" and made.tool != READER:
             call = PastCall(made.tool, made.args, made.value, made.decision is not None, made.read_only)
-            calls.setdefault(digest(call.tool, call.args, call.value, made.at * (call.verb == "writes")), call)
+            when = made.at if call.verb == "writes" else 0.0  # a repeated read counts once, and each write counts
+            calls.setdefault(digest(call.tool, call.args, call.value, when), call)
     run.calls = _without_dead_ends(run, list(calls.values()))
     return run
 
@@ -144,7 +145,7 @@ def _ranks(run: PastRun) -> dict[PastCall, tuple[str, int]]:
         fed = [origins[earlier] for earlier in run.calls[:number] if _feeds(earlier, unexplained)]
         origins[call] = max((depth + 1 for depth, _ in fed), default=0), places + [at for _, each in fed for at in each]
     order = sorted(run.calls, key=origins.__getitem__)
-    return {call: (call.tool, sum(other.tool == call.tool for other in order[:n])) for n, call in enumerate(order)}
+    return {call: (call.tool, sum(1 for other in order[:n] if other.tool == call.tool)) for n, call in enumerate(order)}
 
 
 def same(one: Any, other: Any) -> bool:

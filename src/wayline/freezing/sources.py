@@ -73,7 +73,8 @@ class Sources:
             isinstance(first, bool) and not any(p.endswith(f".{name}") for p in earlier)
         )
         if constant and (is_switch or (self.varied and not echoes_task)):
-            self.notes += [f"{where} is fixed as {as_text(first)}."] * (not self.varied)
+            if not self.varied:
+                self.notes.append(f"{where} is fixed as {as_text(first)}.")
             return escaped(first, {TASK})
         return self._judgement(values, name, tool)
 
@@ -143,9 +144,8 @@ class Sources:
             )
             template += source + escaped(text, {TASK})
         if all(self._gives(template, number, text) for number, text in enumerate(texts)):
-            self.notes += [f"The wording of {name}, {clip(template, 80)!r}, is kept as it was."] * bool(
-                rest and not self.varied
-            )
+            if rest and not self.varied:
+                self.notes.append(f"The wording of {name}, {clip(template, 80)!r}, is kept as it was.")
             return str(template)
         self._inputs = inputs
         return None

@@ -31,12 +31,9 @@ def fetch(name: str, target: Path, say: Callable[[str], None]) -> None:
             )
         files = [chosen] if chosen else _SOURCES
         size = sum(sizes.get(file, 0) for file in files) / 1e9
-        say(
-            f"Downloading {repository}{f' ({size:.1f} GB)' * bool(size)} from huggingface.co "
-            f"to {hub.constants.HF_HUB_CACHE}, once."
-            + f" An 8-bit copy, half that size, goes to {target.parent}."
-            * (not chosen)
-        )
+        amount = f" ({size:.1f} GB)" if size else ""
+        copy = "" if chosen else f" An 8-bit copy, half that size, goes to {target.parent}."
+        say(f"Downloading {repository}{amount} from huggingface.co to {hub.constants.HF_HUB_CACHE}, once.{copy}")
         paths = [Path(hub.hf_hub_download(repository, file)) for file in files]
     except AuthorError:
         raise

@@ -31,8 +31,9 @@ def file_tools(
         if not (start := inside(folder)).is_dir():
             raise NotADirectoryError(f"{folder} is not a folder")
         names = [path.relative_to(root).as_posix() for path in files_in(start, root)]
-        more = [f"… and {len(names) - MAX_LISTED} more; list a subfolder"] * (len(names) > MAX_LISTED)
-        return names[:MAX_LISTED] + more
+        if len(names) > MAX_LISTED:
+            return [*names[:MAX_LISTED], f"… and {len(names) - MAX_LISTED} more; list a subfolder"]
+        return names
 
     @ToolPolicy(read_only=True)
     def read_file(path: str) -> str:

@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from langchain_core.tools import BaseTool, StructuredTool
 
@@ -17,6 +17,10 @@ from wayline.nodes.runtime.effects import in_background
 from wayline.nodes.tools.policy import ToolPolicy
 from wayline.reading import read_text
 from wayline.state.errors import AuthorError, WaylineError
+
+if TYPE_CHECKING:
+    from mcp import Client
+    from mcp.types import Tool
 
 _SHAPE = 'It should look like {"mcpServers": {"name": {"command": ..., "args": [...]}}}, or give a "url".'
 
@@ -102,12 +106,12 @@ class _Session:
     def __init__(self, name: str, settings: dict[str, Any], timeout: float) -> None:
         self.name, self._settings, self._timeout = name, settings, timeout
         self._holder: asyncio.Task[None] | None = None
-        self._ready: asyncio.Future[Any] | None = None
+        self._ready: asyncio.Future[Client] | None = None
         self._ending = asyncio.Event()
         self._closed = False
 
-    async def _hold(self, ready: asyncio.Future[Any], ending: asyncio.Event) -> None:
-        """The SDK's contexts must be left by the task that entered them."""
+    async def _hold(self, ready: "asyncio.Future[Client]", ending: asyncio.Event) -> None:
+        """Keep the connection open until `ending`. The SDK's contexts must be left by the task that entered them."""
         import httpx2
         from mcp import Client, StdioServerParameters
         from mcp.client.streamable_http import streamable_http_client
@@ -134,7 +138,7 @@ class _Session:
                     )
                 )
 
-    async def _client(self) -> Any:
+    async def _client(self) -> "Client":
         if self._closed:
             raise WaylineError(f"the session with the MCP server {self.name!r} was closed")
         if self._ready is None or self._holder is None or self._holder.done() or self._ending.is_set():
@@ -142,7 +146,7 @@ class _Session:
             self._holder = asyncio.create_task(self._hold(self._ready, self._ending))
         return await asyncio.shield(self._ready)
 
-    async def list_tools(self) -> list[Any]:
+    async def list_tools(self) -> "list[Tool]":
         client = await self._client()
         pages = [await client.list_tools()]
         while pages[-1].next_cursor:
@@ -170,7 +174,7 @@ class _Session:
         data = result.structured_content
         return text if data is None else data["result"] if isinstance(data, dict) and list(data) == ["result"] else data
 
-    def as_tool(self, tool: Any, name: str) -> BaseTool:
+    def as_tool(self, tool: "Tool", name: str) -> BaseTool:
         async def call(**args: Any) -> Any:
             return await asyncio.wrap_future(in_background(self._call(tool.name, args)))
 

@@ -33,7 +33,7 @@ def escape(text: object) -> str:
 
 
 def wrap(text: str, width: int, most: int) -> list[str]:
-    """At most `most` lines of at most `width` cells."""
+    """Wrap text into at most `most` lines of at most `width` cells."""
     lines = [""]
     for word in text[: width * most * 2].split():
         for piece in chop_cells(word, width):
@@ -50,15 +50,15 @@ def width_of(*lines: str) -> float:
 
 
 def paint(fill: str | None = None, stroke: str | None = None) -> str:
-    """Light colours are attributes, so the picture holds where a viewer strips styles."""
+    """Return colour attributes. The light colours are inline, so the picture holds where a viewer strips styles."""
     classes = " ".join(f"{kind}-{name}" for kind, name in (("f", fill), ("s", stroke)) if name)
     outline = f' stroke="{COLOURS[stroke][0]}"' if stroke else ""
     return f'class="{classes}" fill="{COLOURS[fill][0] if fill else "none"}"{outline}'
 
 
 def text(x: float, y: float, content: str, colour: str = "ink", anchor: str = "start", bold: bool = False) -> str:
-    """`y` is the middle of the line."""
-    weight = ' font-weight="bold"' * bold
+    """Draw one line of text, with its middle at `y`."""
+    weight = ' font-weight="bold"' if bold else ""
     return f'<text x="{x:.1f}" y="{y + 4:.1f}" text-anchor="{anchor}" {paint(colour)}{weight}>{escape(content)}</text>'
 
 
@@ -69,7 +69,7 @@ def rect(
 
 
 def titled(title: str, content: str) -> str:
-    """With a tooltip."""
+    """Give the content a tooltip."""
     return f"<g><title>{escape(title[:600])}</title>{content}</g>"
 
 
@@ -98,10 +98,11 @@ def lines(rows: list[str], colour: str = "ink", bold: bool = False) -> Drawing:
 
 
 def stack(parts: list[Drawing], gap: float = 10, *, across: bool = False) -> Drawing:
-    """Parts under each other, or side by side."""
+    """Place parts under each other, or side by side."""
     at, placed = 0.0, []
     for part in parts:
-        placed.append(f'<g transform="translate({at * across:.1f} {at * (not across):.1f})">{part.content}</g>')
+        x, y = (at, 0.0) if across else (0.0, at)
+        placed.append(f'<g transform="translate({x:.1f} {y:.1f})">{part.content}</g>')
         at += (part.width if across else part.height) + gap
     breadth, length = max((part.height if across else part.width for part in parts), default=0), max(0, at - gap)
     width, height = (length, breadth) if across else (breadth, length)

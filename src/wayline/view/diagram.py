@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 from langgraph.graph import END, START, StateGraph
 from langgraph.prebuilt import ToolNode
@@ -16,6 +16,7 @@ from wayline.nodes.setup import Setup
 from wayline.state.plan import Plan
 from wayline.state.references import references
 
+AnyGraph = Pregel[Any, Any, Any, Any] | StateGraph[Any, Any, Any, Any]
 _STEP_KINDS = {"tool": "tools", "llm": "model", "agent": "agent", "plan": "agent"}
 
 
@@ -77,19 +78,21 @@ def _depth(needs: dict[str, list[str]]) -> int:
     return max(levels.values(), default=0)
 
 
-def of_graph(graph: Any, opened: bool) -> Diagram:
+def of_graph(graph: AnyGraph, opened: bool) -> Diagram:
     diagram = Diagram()
     _add_graph(graph, diagram.shapes, diagram.edges, opened, nested=False)
     return diagram
 
 
-def _add_graph(graph: Any, shapes: list[Shape], edges: list[Edge], opened: bool, nested: bool) -> tuple[Shape, Shape]:
+def _add_graph(
+    graph: AnyGraph, shapes: list[Shape], edges: list[Edge], opened: bool, nested: bool
+) -> tuple[Shape, Shape]:
     """Add a graph's shapes and edges. Return where it is entered and left."""
     builder, setup = (
         graph if isinstance(graph, StateGraph) else getattr(graph, "builder", None),
         getattr(graph, "setup", None),
     )
-    runnables, links = _parts(builder) if builder else _drawn_parts(graph)
+    runnables, links = _parts(builder) if builder else _drawn_parts(cast("Pregel[Any, Any, Any, Any]", graph))
     ends = {} if nested and setup else {START: Shape("start", "end"), END: Shape("end", "end")}
     ports = {name: (shape, shape) for name, shape in ends.items()}
     react = Shape("ReAct", "agent")
@@ -97,8 +100,10 @@ def _add_graph(graph: Any, shapes: list[Shape], edges: list[Edge], opened: bool,
         inner = runnable.agent if isinstance(runnable, AgentNode) else runnable
         shape = Shape(name, _kind(name, inner))
         if setup and name in ("think", "act"):
-            react.inside += [shape] * opened
-            shapes += [react] * (react not in shapes)
+            if opened:
+                react.inside.append(shape)
+            if react not in shapes:
+                shapes.append(react)
             ports[name] = (shape, shape) if opened else (react, react)
             continue
         shapes.append(shape)
@@ -122,15 +127,21 @@ def _add_graph(graph: Any, shapes: list[Shape], edges: list[Edge], opened: bool,
 def _add_subgraphs(
     setup: Setup, ports: dict[str, tuple[Shape, Shape]], shapes: list[Shape], edges: list[Edge], opened: bool
 ) -> None:
-    """What `execute` and `act` run inside themselves."""
+    """Add what `execute` and `act` run inside themselves."""
     kinds = {*setup.strategy.steps, *(step.kind for step in (setup.plan.steps if setup.plan else ()))}
     if "execute" in ports:
         execute = ports["execute"][0]
-        if uses := ["agent step"] * bool(kinds & {"agent", "plan"}) + ["repair"] * setup.strategy.repair:
+        uses = []
+        if kinds & {"agent", "plan"}:
+            uses.append("agent step")
+        if setup.strategy.repair:
+            uses.append("repair")
+        if uses:
             think, act = Shape("think", "model"), Shape("act", "tools")
-            shapes.append(Shape("ReAct", "agent", inside=[think, act] * opened))
+            shapes.append(Shape("ReAct", "agent", inside=[think, act] if opened else []))
             edges.append(Edge(execute, think if opened else shapes[-1], ", ".join(uses), "uses"))
-            edges += [Edge(think, act, "call", "choice"), Edge(act, think, "observe", "choice")] * opened
+            if opened:
+                edges += [Edge(think, act, "call", "choice"), Edge(act, think, "observe", "choice")]
         if "plan" in kinds and setup.strategy.max_depth > 1:
             shapes.append(Shape("sub-plan", "agent", f"to depth {setup.strategy.max_depth}"))
             edges.append(Edge(execute, shapes[-1], "expand", "uses"))
@@ -141,7 +152,7 @@ def _add_subgraphs(
             edges += [Edge(caller, shapes[-1], style="uses") for caller in callers]
 
 
-def _kind(name: str, runnable: Any) -> str:
+def _kind(name: str, runnable: object) -> str:
     if isinstance(runnable, Node):
         return runnable.kind
     if isinstance(runnable, Pregel | ToolNode):
@@ -156,7 +167,8 @@ def _parts(builder: StateGraph[Any, Any, Any, Any]) -> tuple[dict[str, Any], Lin
     runnables: dict[str, Any] = {
         name: spec.runnable for name, spec in builder.nodes.items() if not spec.is_error_handler
     }
-    links: Links = [(start, end, "", False) for start, end in sorted(builder._all_edges)]
+    joins = {(start, end) for starts, end in builder.waiting_edges for start in starts}
+    links: Links = [(start, end, "", False) for start, end in sorted(builder.edges | joins)]
     for name, spec in builder.nodes.items():
         labels = spec.ends if isinstance(spec.ends, dict) else {end: end.strip("_") for end in spec.ends or ()}
         only = len(labels) == 1 and isinstance(spec.runnable, Node)
@@ -174,7 +186,7 @@ def _parts(builder: StateGraph[Any, Any, Any, Any]) -> tuple[dict[str, Any], Lin
 
 
 def _drawn_parts(graph: Pregel[Any, Any, Any, Any]) -> tuple[dict[str, Any], Links]:
-    """For a graph that was not built from a `StateGraph`."""
+    """Return the nodes and links of a graph that was not built from a `StateGraph`."""
     drawn = graph.get_graph()
     runnables = {name: node.data for name, node in drawn.nodes.items() if name not in (START, END)}
     links = [(edge.source, edge.target, str(edge.data or ""), edge.conditional) for edge in drawn.edges]

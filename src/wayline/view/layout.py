@@ -110,7 +110,7 @@ def _size(shape: Shape) -> tuple[float, float]:
 
 
 def _outline(kind: str, x: float, y: float, width: float, height: float, stroke: str = "muted", more: str = "") -> str:
-    """The kinds differ in shape as well as in colour."""
+    """Draw a node's outline. The kinds differ in shape as well as in colour."""
     if kind == "tools":
         cut = min(9, height / 3)
         corners = [
@@ -125,13 +125,19 @@ def _outline(kind: str, x: float, y: float, width: float, height: float, stroke:
         return f'<polygon points="{points}" {paint(kind, stroke)} {more}/>'
     radius = {"fixed": 0, "agent": 3}.get(kind, 13)
     outer = rect(x, y, width, height, "paper" if kind == "end" else kind, stroke, f'rx="{radius}" {more}')
-    return outer + rect(x + 3, y + 3, width - 6, height - 6, None, stroke, 'stroke-width="0.6"') * (kind == "agent")
+    if kind == "agent":
+        return outer + rect(x + 3, y + 3, width - 6, height - 6, None, stroke, 'stroke-width="0.6"')
+    return outer
 
 
 def _shape(shape: Shape, x: float, y: float) -> str:
     (width, height), (label, note) = _size(shape), _lines(shape)
     colour = _STATUS_COLOURS.get(shape.status)
-    more = 'stroke-width="2"' if colour else 'stroke-dasharray="3 3"' * bool(shape.status)
+    more = ""
+    if colour:
+        more = 'stroke-width="2"'
+    elif shape.status:
+        more = 'stroke-dasharray="3 3"'
     first = y - LINE * (len(label) + len(note) - 1) / 2
     rows = [(row, colour or ("muted" if shape.kind == "end" else "ink"), shape.kind != "end") for row in label]
     rows += [(row, "ink", False) for row in note]
@@ -141,7 +147,7 @@ def _shape(shape: Shape, x: float, y: float) -> str:
 
 
 def _arrow(edge: Edge, points: list[tuple[float, float]]) -> str:
-    """Graphviz gives the arrow's tip first, then the curve's points."""
+    """Draw an edge. Graphviz gives the arrow's tip first, then the curve's points."""
     (tip_x, tip_y), start, *curve = points
     colour, style = _EDGE_STYLES[edge.style]
     x, y = curve[-1]

@@ -9,7 +9,7 @@ from langgraph.pregel import Pregel
 from wayline import extras
 from wayline.state.trace import AnswerToken, Record
 from wayline.view.picture import Picture
-from wayline.view.run import Run
+from wayline.view.run import RunView
 
 
 def live(
@@ -23,7 +23,7 @@ def live(
     records: list[Record] = []
     result: dict[str, Any] = {}
     answer, next_draw = "", 0.0
-    cell.display(Picture(Run({"trace": []}, running=True), "run"))
+    cell.display(Picture(RunView({"trace": []}, running=True), "run"))
     try:
         for mode, data in graph.stream(
             input, config, stream_mode=["custom", "values"], **{"output_keys": graph.output_channels, **options}
@@ -40,10 +40,10 @@ def live(
             if (began := time.monotonic()) >= next_draw or (
                 getattr(data, "kind", "") in ("visit", "call") and len(records) < 100
             ):
-                run = Run({"trace": records}, running=True)
+                run = RunView({"trace": records}, running=True)
                 run.answer = run.answer or answer
                 cell.update(Picture(run, run.title))
                 next_draw = time.monotonic() + max(0.25, 4 * (time.monotonic() - began))
     finally:
-        cell.update(Picture(run := Run({**result, "trace": records}), run.title))
+        cell.update(Picture(run := RunView({**result, "trace": records}), run.title))
     return result

@@ -16,7 +16,7 @@ from wayline.view import report
 from wayline.view.diagram import Diagram, of_graph, of_plan
 from wayline.view.layout import drawing
 from wayline.view.mermaid import mermaid
-from wayline.view.run import Run
+from wayline.view.run import RunView
 
 FORMATS = {".svg": "svg", ".html": "html", ".htm": "html", ".mmd": "mermaid", ".mermaid": "mermaid"}
 
@@ -24,25 +24,27 @@ FORMATS = {".svg": "svg", ".html": "html", ".htm": "html", ".mmd": "mermaid", ".
 class Picture:
     """A graph, a plan or a run. It displays itself in a notebook."""
 
-    def __init__(self, subject: Diagram | Run, title: str) -> None:
+    def __init__(self, subject: Diagram | RunView, title: str) -> None:
         self._subject, self._title = subject, title
 
     @property
     def svg(self) -> str:
         """Needs the `notebook` extra. For a run, this is everything but the log."""
         subject = self._subject
-        return (report.run_drawing(subject) if isinstance(subject, Run) else drawing(subject)).svg(self._title)
+        return (report.run_drawing(subject) if isinstance(subject, RunView) else drawing(subject)).svg(self._title)
 
     @property
     def mermaid(self) -> str:
         """For a run, the path taken."""
-        return mermaid(self._subject.path() if isinstance(self._subject, Run) else self._subject)
+        return mermaid(self._subject.path() if isinstance(self._subject, RunView) else self._subject)
 
     @property
     def html(self) -> str:
         """One self-contained page."""
         subject = self._subject
-        body = report.run_html(subject, str) if isinstance(subject, Run) else report.figure(subject, self._title, str)
+        body = (
+            report.run_html(subject, str) if isinstance(subject, RunView) else report.figure(subject, self._title, str)
+        )
         return report.page(self._title, body)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
@@ -51,8 +53,8 @@ class Picture:
         target.write_text(getattr(self, FORMATS[target.suffix.lower()]), encoding="utf-8")
         return target
 
-    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
-        if isinstance(self._subject, Run):
+    def _repr_mimebundle_(self, **options: object) -> dict[str, str]:
+        if isinstance(self._subject, RunView):
             return {"text/html": report.run_html(self._subject, report.as_image), "text/plain": repr(self)}
         if extras.has("notebook"):
             return {"image/svg+xml": self.svg, "text/plain": repr(self)}
@@ -84,7 +86,7 @@ def draw(subject: Any, /, *, expand: bool = True) -> Picture:
         values = subject.values if isinstance(subject, StateSnapshot) else subject.value
         subject = {**values, "__interrupt__": subject.interrupts}
     if isinstance(subject, Mapping) and "trace" in subject:
-        return Picture(run := Run(subject), run.title)
+        return Picture(run := RunView(subject), run.title)
     raise AuthorError(
         f"draw takes a graph, a Plan, or an agent's or Workflow's result, and this {type(subject).__name__} is none."
     )

@@ -10,7 +10,7 @@ from wayline.view.canvas import Drawing, escape, lines, stack, wrap
 from wayline.view.diagram import Diagram
 from wayline.view.layout import drawing
 from wayline.view.mermaid import mermaid
-from wayline.view.run import Fold, Run
+from wayline.view.run import Fold, RunView
 from wayline.view.timeline import duration, timeline
 
 _MOST_PLANS = 12
@@ -46,7 +46,7 @@ def page(title: str, body: str) -> str:
 
 
 def as_image(svg: str) -> str:
-    """Notebook viewers strip inline SVG from HTML, and keep images."""
+    """Wrap an SVG in an image tag, since notebook viewers strip inline SVG from HTML."""
     return f'<img alt="diagram" src="data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}">'
 
 
@@ -59,7 +59,7 @@ def figure(diagram: Diagram, title: str, embed: Embed, key: bool = True) -> str:
     return f'<div class="figure">{drawn}</div>'
 
 
-def run_html(run: Run, embed: Embed) -> str:
+def run_html(run: RunView, embed: Embed) -> str:
     room = max(300, min(20_000, _ROOM // max(1, len(run.records))))
     facts = " · ".join(filter(None, [run.strategy, str(run.usage)]))
     parts = [
@@ -70,7 +70,8 @@ def run_html(run: Run, embed: Embed) -> str:
         question.get("description", question) if isinstance(question, dict) else question for question in run.waiting
     ]
     parts += [f"<p>{escape(clip(as_text(line), 1000))}</p>" for line in (run.detail, *asked) if line]
-    parts += [f'<div class="answer">{escape(clip(run.answer, 50_000))}</div>'] * bool(run.answer)
+    if run.answer:
+        parts.append(f'<div class="answer">{escape(clip(run.answer, 50_000))}</div>')
     parts += ["<h3>Path taken</h3>", figure(run.path(), "Path taken", embed)]
     for heading, notes, diagram in list(run.plans())[:_MOST_PLANS]:
         parts += [
@@ -83,8 +84,8 @@ def run_html(run: Run, embed: Embed) -> str:
     return f'{STYLE}<div class="wayline">{"".join(parts)}</div>'
 
 
-def run_drawing(run: Run) -> Drawing:
-    """Everything but the log."""
+def run_drawing(run: RunView) -> Drawing:
+    """Draw everything about a run but its log."""
     ending = lines(
         [" · ".join(filter(None, [run.status, run.strategy, str(run.usage)]))],
         "good" if run.status == "done" else "bad",
@@ -94,7 +95,7 @@ def run_drawing(run: Run) -> Drawing:
     ]
     parts.append(stack([lines(["Path taken"], bold=True), drawing(run.path())]))
     for heading, notes, diagram in list(run.plans())[:_MOST_PLANS]:
-        said = [lines([wrap(note, 100, 1)[0] for note in notes[:8]], "replan")] * bool(notes)
+        said = [lines([wrap(note, 100, 1)[0] for note in notes[:8]], "replan")] if notes else []
         parts.append(stack([lines(wrap(heading, 100, 1), bold=True), *said, drawing(diagram, key=False)]))
     return stack([*parts, stack([lines(["Timeline"], bold=True), timeline(run)])], 22)
 
@@ -113,7 +114,7 @@ def log(fold: Fold, room: int) -> str:
 
 def _fold(fold: Fold, room: int) -> str:
     usage = fold.usage()
-    cost = f' <span class="muted">{escape(usage)}</span>' * bool(usage.model_calls)
+    cost = f' <span class="muted">{escape(usage)}</span>' if usage.model_calls else ""
     title = f"<b>{escape(fold.label)}</b> {escape(clip(str(fold.step or ''), 100))} {_status(fold.status)}{cost}"
     inside = f'<details><summary>{title}</summary><div class="inside">{log(fold, room)}</div></details>'
     return f'<div class="row"><b>{"step" if fold.step else "agent"}</b>{inside}</div>'
@@ -123,13 +124,14 @@ def _row(record: trace.Record, room: int) -> str:
     match record:
         case trace.ModelCall(usage=usage):
             cost = "" if usage.usd is None else f", ${usage.usd:.4f}"
-            tokens = f"{'about ' * usage.estimated}{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out{cost}"
+            about = "about " if usage.estimated else ""
+            tokens = f"{about}{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out{cost}"
             call = _line("model", f"{record.role}: {tokens}, {duration(record.seconds)}", room, "muted")
-            return call + _line("reasoning", record.reasoning, room) * bool(record.reasoning)
+            return call + _line("reasoning", record.reasoning, room) if record.reasoning else call
         case trace.Call():
             return _line("call", call_text(record.tool, record.args), room)
         case trace.Observation():
-            decided = f"(a person's decision: {record.decision}) " * bool(record.decision)
+            decided = f"(a person's decision: {record.decision}) " if record.decision else ""
             return _line("result" if record.status == "done" else record.status, decided + as_text(record.value), room)
         case trace.Planned():
             return _line("replan" if record.reason else "plan", f"{record.reason}\n{record.plan}".strip(), room)

@@ -33,13 +33,16 @@ class Fold:
     def usage(self) -> Usage:
         records = list(self.records())
         ran = sum(
-            isinstance(r, trace.Observation) and r.status in ("done", "failed") and r.decision != "respond"
+            1
             for r in records
+            if isinstance(r, trace.Observation) and r.status in ("done", "failed") and (r.decision != "respond")
         )
         return sum((r.usage for r in records if isinstance(r, trace.ModelCall)), Usage(tool_calls=ran))
 
 
-class Run:
+class RunView:
+    """A run's result and trace, arranged to be drawn."""
+
     def __init__(self, result: Mapping[str, Any], running: bool = False) -> None:
         self.records: list[trace.Record] = list(result["trace"])
         self.root = _tree(self.records)
@@ -76,8 +79,10 @@ class Run:
         edges = []
         for (start, end), count in taken.items():
             replans = bool(self.strategy) and end == "plan" and start in ("review", "solve", "approve_plan")
-            label = " ".join(["replan"] * replans + [f"×{count}"] * (count > 1))
-            edges.append(Edge(shapes[start], shapes[end], label, "replan" if replans else "plain"))
+            words = ["replan"] if replans else []
+            if count > 1:
+                words.append(f"×{count}")
+            edges.append(Edge(shapes[start], shapes[end], " ".join(words), "replan" if replans else "plain"))
         return Diagram(list(shapes.values()) or [Shape("nothing has run", "end")], edges, sideways=len(shapes) <= 7)
 
     def plans(self) -> Iterator[tuple[str, list[str], Diagram]]:
@@ -92,14 +97,17 @@ class Run:
                 versions[record.path][-1][1][record.step.id] = getattr(record, "status", "running")
         for path, plans in versions.items():
             for number, (planned, statuses) in enumerate(plans):
-                heading = "Plan" + f" {number + 1}" * (len(plans) > 1) + f" of {' / '.join(path)}" * bool(path)
+                heading = f"Plan {number + 1}" if len(plans) > 1 else "Plan"
+                if path:
+                    heading += f" of {' / '.join(path)}"
                 old = plans[number - 1][0].plan.steps if number and not _is_first(planned) else []
                 marks = {
                     s.id: "kept" if any(same_work(s, o) for o in old) else "new" for s in planned.plan.steps if old
                 }
                 dropped = [f"Dropped {o.id} = {o}" for o in old if not any(same_work(o, s) for s in planned.plan.steps)]
                 statuses = {step.id: statuses.get(step.id, "not run") for step in planned.plan.steps}
-                yield heading, [planned.reason] * bool(planned.reason) + dropped, of_plan(planned.plan, statuses, marks)
+                notes = [planned.reason, *dropped] if planned.reason else dropped
+                yield heading, notes, of_plan(planned.plan, statuses, marks)
 
 
 def _is_first(planned: trace.Planned) -> bool:

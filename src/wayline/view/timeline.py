@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from wayline.state import trace
 from wayline.state.values import call_text
 from wayline.view.canvas import CELL, Drawing, lines, rect, stack, text, titled, width_of, wrap
-from wayline.view.run import Fold, Run
+from wayline.view.run import Fold, RunView
 
 _ROW, _BARS, _LABEL_CELLS, _MOST_ROWS = 19, 440, 40, 600
 _PAUSE = 1.0
@@ -47,7 +47,7 @@ def spans(fold: Fold, is_workflow: bool = False) -> list[Span]:
 
 
 def _fold_span(fold: Fold) -> list[Span]:
-    """Its times come from what is inside, since after a resume a step is replayed in an instant."""
+    """Return a fold's span, timed by what is inside it, since a resume replays a step in an instant."""
     inside = spans(fold)
     label, running = f"{fold.label} {fold.step or ''}", fold.status == "running"
     starts = [span.start for span in inside] or [
@@ -110,7 +110,7 @@ def duration(seconds: float) -> str:
     return f"{seconds:.1f} s" if seconds >= 1 else f"{seconds * 1000:.0f} ms"
 
 
-def timeline(run: Run) -> Drawing:
+def timeline(run: RunView) -> Drawing:
     top = spans(run.root, is_workflow=not run.strategy)
     mark_critical(top)
     if not (rows := list(_rows(top))):
@@ -140,8 +140,13 @@ def timeline(run: Run) -> Drawing:
                 span.label, bar + words + text(left + _BARS + 70, y + _ROW / 2, duration(end - start), "muted", "end")
             )
         )
-    notes = ["Failures are red."] * any(span.failed for _, span in shown) + ["Pauses are cut out."] * paused
-    notes += [f"{len(rows) - len(shown)} more rows are left out."] * (len(rows) > len(shown))
+    notes = []
+    if any(span.failed for _, span in shown):
+        notes.append("Failures are red.")
+    if paused:
+        notes.append("Pauses are cut out.")
+    if len(rows) > len(shown):
+        notes.append(f"{len(rows) - len(shown)} more rows are left out.")
     sample = Drawing(24, 16, rect(0, 2, 24, 12, None, "replan", 'stroke-width="2"'))
     key = stack(
         [sample, lines([" ".join(["The critical path: what the run waited for.", *notes])], "muted")], 6, across=True

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from wayline.state.values import as_text, clip
 from wayline.view import report as html
 from wayline.view.canvas import LINE, Drawing, escape, paint, rect, text, width_of, wrap
-from wayline.view.run import Run
+from wayline.view.run import RunView
 
 if TYPE_CHECKING:
     from wayline.comparing.report import Report, Trial
@@ -53,21 +53,19 @@ def plot(report: Report) -> Drawing:
     return Drawing(right, max(y_of(0) + 44, label_y + LINE), "".join(parts))
 
 
-def comparison_html(report: Report) -> str:
-    from wayline.comparing.report import HEAD
-
-    rows = [("th", HEAD), *(("td", row.cells()) for row in report.rows)]
+def comparison_html(report: Report, head: list[str]) -> str:
+    rows = [("th", head), *(("td", row.cells()) for row in report.rows)]
     table = "".join(f"<tr>{''.join(f'<{tag}>{escape(cell)}</{tag}>' for cell in cells)}</tr>" for tag, cells in rows)
     parts = [
         f"<p><b>{escape(report.verdict)}</b></p><table>{table}</table>",
         html.as_image(plot(report).svg("Accuracy against cost")),
     ]
     room = max(200, 1_000_000 // max(1, sum(len(trial.result["trace"]) for trial in report.trials)))
+    opened = " open" if len(report.trials) <= 40 else ""
     for row in report.rows:
         trials = "".join(_trial(trial, room) for trial in report.trials if trial.agent == row.name)
         parts.append(
-            f"<details{' open' * (len(report.trials) <= 40)}><summary><b>{escape(row.name)}</b></summary>"
-            f'<div class="inside">{trials}</div></details>'
+            f'<details{opened}><summary><b>{escape(row.name)}</b></summary><div class="inside">{trials}</div></details>'
         )
     return f'{html.STYLE}{_TABLE}<div class="wayline">{"".join(parts)}</div>'
 
@@ -78,8 +76,8 @@ def _trial(trial: Trial, room: int) -> str:
         trial.score, f"<b>{trial.score:.2f}</b>"
     )  # type: ignore[call-overload]
     facts = f"{result['stop_reason']}, {result['usage'].tokens:,} tokens"
-    log = html.log(Run(result).root, room) or f"<p>{escape(clip(result['answer'], room))}</p>"
-    detail = result.get("stop_detail", "") * (result["stop_reason"] != "done")
+    log = html.log(RunView(result).root, room) or f"<p>{escape(clip(result['answer'], room))}</p>"
+    detail = "" if result["stop_reason"] == "done" else result.get("stop_detail", "")
     return (
         f"<details><summary>{mark} {escape(clip(trial.task, 120))} "
         f'<span class="muted">{escape(facts)}</span></summary>'
@@ -88,5 +86,5 @@ def _trial(trial: Trial, room: int) -> str:
     )
 
 
-def comparison_page(report: Report) -> str:
-    return html.page("Comparison", comparison_html(report))
+def comparison_page(report: Report, head: list[str]) -> str:
+    return html.page("Comparison", comparison_html(report, head))
