@@ -61,7 +61,8 @@ def tool_tasks(wire: Wire, names: list[str], domains: list[str], first: int, sav
             for domain in domains:
                 for task, *expected in DOMAINS[domain][1][:first]:
                     rows.append(kept(save, wire, [name, task], partial(contender.run, task, domain)))
-                    right += is_right(rows[-1]["answer"], *expected)
+                    if is_right(rows[-1]["answer"], *expected):
+                        right += 1
         lines.append([name, f"{right} of {len(rows)}", *costs(rows)])
     table(["Contender", "Right", "Model calls", "Tokens", "Prompt tokens cached"], lines)
 
