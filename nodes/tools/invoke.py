@@ -46,7 +46,7 @@ def _forms(tool: BaseTool) -> tuple[bool, bool]:
     """Whether the tool has a sync form, and an async one."""
     if isinstance(tool, StructuredTool | SimpleTool):
         return tool.func is not None, tool.coroutine is not None
-    return True, type(tool)._arun is not BaseTool._arun
+    return True, type(tool)._arun is not BaseTool._arun  # noqa: SLF001  (what subclasses override)
 
 
 def _injected(scope: Scope, call: ToolCall) -> dict[str, Any]:

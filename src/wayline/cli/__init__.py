@@ -9,6 +9,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from wayline.cli.defaults import DEFAULT_DB
+
 app = typer.Typer(
     help="Run agents that are LangGraph state graphs.",
     no_args_is_help=True,
@@ -19,7 +21,6 @@ app = typer.Typer(
 
 EXIT_CODES = "Exit codes: 0 done, 1 error, 2 bad usage, 3 stopped short, 4 waiting for a decision, 130 interrupted."
 Database = Annotated[Path, Option("--db", envvar="WAYLINE_DB", help="The SQLite file that keeps threads.")]
-DEFAULT_DB = Path("~/.wayline/threads.db")
 Report = Annotated[Path | None, Option(help="Save a picture of the run, as .html, .svg or .mmd.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON, and nothing else, on standard output.")]
 Model = Annotated[str | None, Option(help="The endpoint's model, a .gguf file, or hf:owner/repository.")]

@@ -13,8 +13,8 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.pregel import Pregel
 from langgraph.types import Command, StateSnapshot
 
-from wayline.cli import DEFAULT_DB
 from wayline.cli.asking import ask_person
+from wayline.cli.defaults import DEFAULT_DB
 from wayline.cli.printing import Printer
 from wayline.cli.recipe import Recipe
 from wayline.cli.threads import Threads

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
+from wayline.comparing.summary import Summary, Trial
 from wayline.state.values import as_text, clip
 from wayline.view import report as html
 from wayline.view.canvas import LINE, Drawing, escape, paint, rect, text, width_of, wrap
 from wayline.view.run import RunView
-
-if TYPE_CHECKING:
-    from wayline.comparing.report import Report, Trial
 
 _LEFT, _TOP, _WIDTH, _HEIGHT = 48, 28, 460, 220
 _TABLE = (
@@ -19,7 +15,7 @@ _TABLE = (
 )
 
 
-def plot(report: Report) -> Drawing:
+def plot(report: Summary) -> Drawing:
     most = max(map(report.cost, report.rows)) * 1.1 or 1
 
     def y_of(accuracy: float) -> float:
@@ -53,7 +49,7 @@ def plot(report: Report) -> Drawing:
     return Drawing(right, max(y_of(0) + 44, label_y + LINE), "".join(parts))
 
 
-def comparison_html(report: Report, head: list[str]) -> str:
+def comparison_html(report: Summary, head: list[str]) -> str:
     rows = [("th", head), *(("td", row.cells()) for row in report.rows)]
     table = "".join(f"<tr>{''.join(f'<{tag}>{escape(cell)}</{tag}>' for cell in cells)}</tr>" for tag, cells in rows)
     parts = [
@@ -86,5 +82,5 @@ def _trial(trial: Trial, room: int) -> str:
     )
 
 
-def comparison_page(report: Report, head: list[str]) -> str:
+def comparison_page(report: Summary, head: list[str]) -> str:
     return html.page("Comparison", comparison_html(report, head))

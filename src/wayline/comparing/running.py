@@ -18,8 +18,9 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from wayline import scorers
-from wayline.comparing.report import Report, Trial
+from wayline.comparing.report import Report
 from wayline.comparing.saved import keep, load
+from wayline.comparing.summary import Trial
 from wayline.comparing.tasks import checked_task, read_tasks
 from wayline.graphs.compiled import Graph
 from wayline.nodes.model.profile import name_of

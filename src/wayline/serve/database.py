@@ -59,14 +59,14 @@ class SQLite:
     @asynccontextmanager
     async def transaction(self, *, exclusive: bool = False) -> AsyncIterator[Query]:
         def run(sql: str, values: tuple[object, ...]) -> list[Row]:
-            connection = self._connection._conn
+            connection = self._connection._conn  # noqa: SLF001  (one hop to its thread, not three)
             if exclusive and not connection.in_transaction:
                 connection.execute("BEGIN IMMEDIATE")  # sqlite3 begins none by itself for CREATE
             cursor = connection.execute(sql, values)
             return [dict(zip((column[0] for column in cursor.description), row, strict=True)) for row in cursor]
 
         async def query(sql: str, *values: object) -> list[Row]:
-            rows: list[Row] = await self._connection._execute(run, sql, values)  # type: ignore[no-untyped-call]
+            rows: list[Row] = await self._connection._execute(run, sql, values)  # type: ignore[no-untyped-call]  # noqa: SLF001
             return rows
 
         async with self._lock:
