@@ -1,6 +1,7 @@
 """What a model can do: declared where that is known, and otherwise learned from its replies."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, cast
 
@@ -10,8 +11,8 @@ from langchain_core.runnables import Runnable
 from wayline.nodes.model.reply import Reply
 
 _SLOT = "_wayline_profile"
-Binding = tuple[Runnable[LanguageModelInput, Any], object]
-"""The model with tools bound, and the tools' declarations, which are kept alive so that their ids stay theirs."""
+Bound = tuple[Runnable[LanguageModelInput, Any], Mapping[str, Any]]
+"""A model, and the options to invoke it with."""
 
 
 @dataclass(eq=False)
@@ -27,8 +28,8 @@ class ModelProfile:
     token_ratio: float = 1.0
     """Reported prompt tokens over our estimate."""
     retries: int = 3
-    bindings: dict[tuple[int, ...], Binding] = field(default_factory=dict, repr=False)
-    """Binding tools is slow, so each set of them is bound once."""
+    bindings: dict[tuple[object, ...], tuple[Bound, object]] = field(default_factory=dict, repr=False)
+    """Binding tools is slow, so each set of them is bound once. An entry keeps its tools alive, so their ids stay theirs."""
 
     def learn_from(self, reply: Reply) -> None:
         about = reply.message.response_metadata

@@ -1,16 +1,16 @@
 """The end of the model chain: hand the request to LangChain, and read what comes back."""
 
 from functools import partial
-from typing import Any, cast
+from typing import cast
 
-from langchain_core.language_models import BaseChatModel, LanguageModelInput
+from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
-from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables import RunnableBinding, RunnableConfig
 from langchain_core.runnables.config import merge_configs
 from langgraph.constants import TAG_NOSTREAM
 
 from wayline.nodes.model.failures import Refused
-from wayline.nodes.model.profile import name_of, profile_of
+from wayline.nodes.model.profile import Bound, name_of, profile_of
 from wayline.nodes.model.reply import Reply, read_reply
 from wayline.nodes.model.request import Request
 from wayline.nodes.model.streaming import tap_for
@@ -23,7 +23,7 @@ GRACE = 15.0
 
 
 async def send(scope: Scope, request: Request) -> Reply:
-    model, tap = _bound(request), tap_for(scope.run, request)
+    (model, options), tap = _bound(request), tap_for(scope.run, request)
     tags = [] if request.verbatim and scope.run.is_top_level else [TAG_NOSTREAM]
     own: RunnableConfig = {"callbacks": [tap], "metadata": {"wayline_role": request.role}, "tags": tags}
     config = merge_configs(scope.config, own)
@@ -32,7 +32,9 @@ async def send(scope: Scope, request: Request) -> Reply:
         seconds += GRACE
     try:
         message = await within(
-            seconds, partial(model.invoke, request.messages, config), partial(model.ainvoke, request.messages, config)
+            seconds,
+            partial(model.invoke, request.messages, config, **options),
+            partial(model.ainvoke, request.messages, config, **options),
         )
     except TimeUp:
         tap.closed = True
@@ -43,11 +45,11 @@ async def send(scope: Scope, request: Request) -> Reply:
     return reply
 
 
-def _bound(request: Request) -> Runnable[LanguageModelInput, Any]:
-    """The model with the request's tools and options."""
+def _bound(request: Request) -> Bound:
+    """What to invoke for the request's tools and options."""
     if not request.tools:
-        return request.model.bind(**request.options) if request.options else request.model
-    bindings, key = profile_of(request.model).bindings, (*map(id, request.tools), len(request.options))
+        return request.model, request.options
+    bindings, key = profile_of(request.model).bindings, (*map(id, request.tools), repr(request.options))
     if binding := bindings.get(key):
         return binding[0]
     try:
@@ -56,5 +58,8 @@ def _bound(request: Request) -> Runnable[LanguageModelInput, Any]:
         raise Refused(f"The model {name_of(request.model)} does not support tool calls.") from error
     if len(bindings) > 32:
         bindings.clear()
-    bindings[key] = bound, request.tools
-    return bound
+    found: Bound = bound, {}
+    if isinstance(bound, RunnableBinding) and not (bound.config or bound.config_factories):
+        found = bound.bound, bound.kwargs  # the binding would only merge the config again, on every call
+    bindings[key] = found, request.tools
+    return found
