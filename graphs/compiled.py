@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator, Sequence
 from contextlib import aclosing, closing
 from typing import Any, cast
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.graph.state import CompiledStateGraph
-from langgraph.types import Command
+from langgraph.types import Command, StateSnapshot, StateUpdate
 
 from wayline.nodes.planning.task import checked_input
-from wayline.nodes.runtime import internals
+from wayline.nodes.runtime import internals, threads
 from wayline.nodes.runtime.edges import edges_of
 from wayline.nodes.runtime.effects import run_async, run_blocking
 from wayline.nodes.runtime.opening import Opening
 from wayline.nodes.runtime.stored_types import allow_stored_types
+from wayline.nodes.runtime.threads import paused_values
 from wayline.nodes.setup import Setup
 from wayline.state.budget import Budget
 
@@ -30,6 +31,7 @@ class Graph(CompiledStateGraph[Any, Any, Any, Any]):
         budget: Budget | None = None,
         agents: dict[str, Graph] | None = None,
         description: str | None = None,
+        keeps_ledger: bool = True,
         **pregel: Any,
     ) -> None:
         super().__init__(**pregel)
@@ -39,6 +41,8 @@ class Graph(CompiledStateGraph[Any, Any, Any, Any]):
         self.agents = agents or {}
         """A workflow's agents, by node."""
         self.description = description
+        self.keeps_ledger = keeps_ledger
+        """False for a workflow whose state has a `ledger` of its own."""
         self._outputs = internals.types_in([setup.output for setup in self.setups() if setup.output])
         allow_stored_types(self.checkpointer, self._outputs)
 
@@ -91,8 +95,8 @@ class Graph(CompiledStateGraph[Any, Any, Any, Any]):
             run_blocking(opening.open())
             chunks = cast("Generator[Any]", super().stream(opening.input, opening.config, **kwargs))
             with closing(chunks), opening.watching():
-                for chunk in chunks:  # noqa: UP028  (`yield from` would close `chunks` before `watching` hears of it)
-                    yield chunk
+                for chunk in chunks:
+                    yield self._with_ledger(chunk, opening)
 
     async def astream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> AsyncIterator[Any]:
         with self._opening(input, config) as opening:
@@ -100,7 +104,27 @@ class Graph(CompiledStateGraph[Any, Any, Any, Any]):
             chunks = cast("AsyncGenerator[Any]", super().astream(opening.input, opening.config, **kwargs))
             async with aclosing(chunks):
                 async for chunk in chunks:
-                    yield chunk
+                    yield self._with_ledger(chunk, opening)
+
+    def _with_ledger(self, chunk: Any, opening: Opening) -> Any:
+        """A node that pauses stores nothing in the state, so what it has written is added from the run."""
+        if self.keeps_ledger and (values := paused_values(chunk)) is not None:
+            values["ledger"] = opening.writes()
+        return chunk
+
+    def get_state(self, config: RunnableConfig, *, subgraphs: bool = False) -> StateSnapshot:
+        return run_blocking(threads.with_ledger(self, config, super().get_state(config, subgraphs=subgraphs)))
+
+    async def aget_state(self, config: RunnableConfig, *, subgraphs: bool = False) -> StateSnapshot:
+        return await run_async(threads.with_ledger(self, config, await super().aget_state(config, subgraphs=subgraphs)))
+
+    def bulk_update_state(self, config: RunnableConfig, supersteps: Sequence[Sequence[StateUpdate]]) -> RunnableConfig:
+        return run_blocking(threads.update(self, config, supersteps))
+
+    async def abulk_update_state(
+        self, config: RunnableConfig, supersteps: Sequence[Sequence[StateUpdate]]
+    ) -> RunnableConfig:
+        return await run_async(threads.update(self, config, supersteps))
 
     def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, Any]:
         return displayed(self)  # LangGraph's own display calls a web service

@@ -18,6 +18,7 @@ from wayline.nodes.runtime import guards
 from wayline.state.budget import Budget, Usage
 from wayline.state.errors import AuthorError
 from wayline.state.schema import Trace
+from wayline.state.writes import Write
 
 
 def _latest(old: Usage, new: Usage) -> Usage:
@@ -25,15 +26,21 @@ def _latest(old: Usage, new: Usage) -> Usage:
     return max(new, old, key=lambda usage: (usage.model_calls + usage.tool_calls, usage.tokens))
 
 
+def _fullest(old: list[Write], new: list[Write]) -> list[Write]:
+    """Likewise. A write that has ended is later news than the same one under way."""
+    return max(new, old, key=lambda writes: (len(writes), len([write for write in writes if write.seconds])))
+
+
 class _Accounts(TypedDict):
     usage: Annotated[Usage, _latest]
     trace: Trace
+    ledger: Annotated[list[Write], _fullest]
 
 
 class Workflow(StateGraph[StateT, ContextT, InputT, OutputT]):
     """A `StateGraph` with `add_agent`, one budget, and checks that LangGraph leaves out.
 
-    Its result also holds `usage` and `trace`, unless the state has keys of those names.
+    Its result also holds `usage`, `trace` and `ledger`, unless the state has keys of those names.
     """
 
     def add_agent(
@@ -68,7 +75,7 @@ class Workflow(StateGraph[StateT, ContextT, InputT, OutputT]):
         accounts = [key for key in _Accounts.__annotations__ if key not in self.channels]
         builder.channels |= {key: channel for key, channel in StateGraph(_Accounts).channels.items() if key in accounts}
         compiled = StateGraph.compile(builder, checkpointer, **{"name": "workflow", **options})
-        graph = Graph.of(compiled, budget=budget or _pooled(agents), agents=agents)
+        graph = Graph.of(compiled, budget=budget or _pooled(agents), agents=agents, keeps_ledger="ledger" in accounts)
         guards.install(graph, accounts, [name for name, step in steps.items() if step.on_stop])
         for setup in graph.setups():
             setup.check_prices(graph.budget or Budget())

@@ -11,7 +11,7 @@ from wayline.nodes.dialects.text_form import answer_so_far
 from wayline.nodes.executor import replan_or_stop
 from wayline.nodes.model.briefing import briefed, briefing, lessons_text, paragraphs
 from wayline.nodes.model.call import ask
-from wayline.nodes.model.evidence import findings, loose_ends
+from wayline.nodes.model.evidence import earlier_writes, findings, loose_ends
 from wayline.nodes.model.prompts import CANNOT
 from wayline.nodes.model.reply import Reply
 from wayline.nodes.model.structured import ask_json
@@ -34,7 +34,7 @@ async def solve(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     stopped = state.get("stop_reason") is not None
     if stopped and setup.depth:
         return {"outcome": "stop"}  # the plan above decides what to do, and the reserve is not ours to spend
-    found = findings(state, scope.run.path, setup.tools) + (loose_ends(state, scope.run.path) if stopped else "")
+    found = findings(state, scope.run, setup.tools) + (loose_ends(state, scope.run.path) if stopped else "")
     try:
         answer, reply = await dialect_for(setup, "solver").answer(scope, state, found)
     except (OutOfBudget, ReplyError) as error:
@@ -53,7 +53,7 @@ async def respond(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     """Answer in one call, with no tools. Outcomes: `answer`, `stop`."""
     reasoning = "none" if setup.strategy.start == "route" else setup.strategy.reasoning
     prompts = {"none": setup.prompts.direct, "steps": setup.prompts.cot, "plan_first": setup.prompts.plan_solve}
-    prompt = f"{prompts[reasoning]} {lessons_text(state)}".strip()
+    prompt = paragraphs(f"{prompts[reasoning]} {lessons_text(state)}".strip(), earlier_writes(scope.run, setup.tools))
     request = setup.request("solver", prompt, state["messages"], reserve=True)
     if reasoning == "none":
         answer, reply = await ask(scope, replace(request, visible=prose.shown, verbatim=True), prose.read_answer)
@@ -91,7 +91,7 @@ async def shape(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     except ReplyError:
         pass
     schema = wanted.model_json_schema()
-    found = findings(state, scope.run.path, setup.tools, 2000)
+    found = findings(state, scope.run, setup.tools, 2000)
     text = paragraphs(found, briefing(state), f"Answer: {state['answer']}")
     request = setup.request("solver", f"{setup.prompts.output}\n{as_text(schema)}", briefed(state, text), reserve=True)
     return {"outcome": "answer", "output": await ask_json(scope, request, schema, lambda reply: read(reply.answer()))}

@@ -9,6 +9,7 @@ from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from wayline.nodes.model.messages import paired, text_of
 from wayline.nodes.node import node
 from wayline.nodes.planning.task import NO_TASK
+from wayline.nodes.runtime.ledger import in_doubt
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.setup import Setup
 from wayline.nodes.tools.results import tool_message
@@ -31,6 +32,7 @@ def clean_slate(state: AgentState) -> AgentState:
         "task": None,
         "inputs": None,
         "lessons": [],
+        "ledger": [],
     }
     return cast(
         "AgentState",
@@ -92,11 +94,18 @@ async def finish(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     """Settle the stop reason, and add the answer to the conversation. Outcome: `end`."""
     reason = state.get("stop_reason") or "done"
     detail = state.get("stop_detail") or "The task was answered."
+    writes = scope.run.ledger.writes() if scope.run.is_top_level else []
+    if doubts := in_doubt(writes):
+        calls = "; ".join(clip(call_text(write.tool, write.args), 200) for write in doubts[:5])
+        doubt = f"Check whether this took effect: {calls}. (If a tool changes nothing, mark it read_only.)"
+        reason, detail = ("failed", doubt) if reason == "done" else (reason, f"{detail} {doubt}")
     answer = state.get("answer") or f"There is no answer. {detail}"
     scope.run.show_answer(answer)
     scope.log(Finished(answer=answer, stop_reason=reason, stop_detail=detail))
     reply = state.get("pending")  # reusing the streamed message keeps the `messages` stream from repeating it
     message = reply if reply and not reply.tool_calls and reply.content == answer else AIMessage(answer)
     ended: AgentState = {"answer": answer, "stop_reason": reason, "stop_detail": detail, "goal": "", "pending": None}
+    if scope.run.is_top_level:
+        ended["ledger"] = writes
     unset = cast("AgentState", {key: value for key, value in _UNANSWERED.items() if key not in state})
     return {**unset, **ended, "messages": [identified(message)], "outcome": "end"}

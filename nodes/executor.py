@@ -2,18 +2,23 @@
 
 import time
 
+from wayline.nodes.model.evidence import planned_call
 from wayline.nodes.node import node, stop
 from wayline.nodes.planning.head_start import early_calls
+from wayline.nodes.planning.outcome import Outcome
 from wayline.nodes.planning.steps import StepRunner
 from wayline.nodes.runtime.meter import OutOfBudget
 from wayline.nodes.runtime.schedule import Schedule, concurrency, run_all
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.setup import Setup
 from wayline.state.errors import PlanError, ReplyError
-from wayline.state.references import references, resolve
+from wayline.state.references import references, resolve, text_between
 from wayline.state.schema import AgentState
-from wayline.state.trace import StepResult, StepStarted, StepStatus
+from wayline.state.trace import StepResult, StepStarted
 from wayline.state.values import as_text, clip
+from wayline.state.wording import resembles
+
+_SETBACKS = {"failed": "failed", "rejected": "was rejected", "held": "was held"}
 
 
 @node("tools")
@@ -27,15 +32,14 @@ async def execute(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     async def run(id: str) -> StepResult:
         early = scope.run.early.get((*scope.run.place, id))
         began = scope.log(StepStarted(step=steps[id], at=early.began if early else time.time())).at
-        status: StepStatus
         try:
-            status, value = await runner.run(scope.branch(id, label=id), steps[id])
+            outcome = await runner.run(scope.branch(id, label=id), steps[id])
         except OutOfBudget as error:
-            status, value = "stopped", str(error)
+            outcome = Outcome("stopped", str(error))
         except (PlanError, ReplyError) as error:
-            status, value = "failed", str(error)
-        seconds = (early.ended if early and early.ended and status == "done" else time.time()) - began
-        return scope.log(StepResult(step=steps[id], status=status, value=value, at=began, seconds=seconds))
+            outcome = Outcome("failed", str(error))
+        ended = early.ended if early and early.ended and outcome.status == "done" else time.time()
+        return scope.log(StepResult(step=steps[id], **vars(outcome), at=began, seconds=ended - began))
 
     def ended(id: str, result: StepResult) -> None:
         results[id] = result
@@ -60,15 +64,12 @@ async def review(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     for result in results.values():
         if result.status == "stopped":
             return stop("budget", result.value)
-    if failed := [result for result in results.values() if result.status in ("failed", "rejected")]:
-        said = (
-            f"Step {r.step.id} {'failed' if r.status == 'failed' else 'was rejected'}: {clip(r.value, 300)}"
-            for r in failed[:5]
-        )
+    if failed := [result for result in results.values() if result.status in _SETBACKS]:
+        said = (f"Step {r.step.id} {_SETBACKS[r.status]}: {clip(as_text(r.value), 300)}" for r in failed[:5])
         return replan_or_stop(setup, state, " ".join(said))
     if setup.strategy.replan == "always" and len(results) < len(plan.steps):
         return {"outcome": "replan"}
-    if plan.answer is None:
+    if plan.answer is None or _misleads(plan.answer, results, setup):
         return {"outcome": "solve"}
     try:
         answer = as_text(resolve(plan.answer, {id: results[id].value for id in references(plan.answer, results)}))
@@ -79,6 +80,20 @@ async def review(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
         if answer.strip()
         else replan_or_stop(setup, state, "The answer is empty.")
     )
+
+
+def _misleads(template: str, results: dict[str, StepResult], setup: Setup) -> bool:
+    """Whether an answer that was worded for the plan could misstate what a repair or a person made of it.
+
+    One that is only references says nothing of its own.
+    """
+    has_words = bool("".join(text_between(template, results)).strip())
+    return has_words and any(_is_other_work(result, results, setup) for result in results.values())
+
+
+def _is_other_work(result: StepResult, results: dict[str, StepResult], setup: Setup) -> bool:
+    planned = planned_call(result.step, results, setup.tools) if result.calls else None
+    return any(not planned or tool != planned[0] or not resembles(args, planned[1]) for tool, args in result.calls)
 
 
 def replan_or_stop(setup: Setup, state: AgentState, setback: str) -> AgentState:

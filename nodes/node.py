@@ -68,7 +68,11 @@ class Node(Runnable[AgentState, AgentState | Command[str]]):
         return await run_async(self._run(input, config or {}))
 
     async def _run(self, state: AgentState, config: RunnableConfig) -> AgentState | Command[str]:
-        run: Run = config["configurable"].get(RUN) or await self._own_run(state, config)
+        is_alone = RUN not in config["configurable"]
+        run: Run = await self._own_run(state, config) if is_alone else config["configurable"][RUN]
+        config = run.journal.resolved(config)
+        if not self.opens and (progress := state.get("progress")) and progress.writes_before > run.writes_before:
+            run = replace(run, writes_before=progress.writes_before)
         if not self.setup.needs_approval <= run.approve:
             run = replace(run, approve=run.approve | self.setup.needs_approval)
         run.events.listener = run.events.listener or internals.listener(config)
@@ -85,10 +89,12 @@ class Node(Runnable[AgentState, AgentState | Command[str]]):
         visit.seconds = time.time() - visit.at
         update["trace"] = cast("Any", Overwrite(scope.records)) if self.opens else scope.records
         update["usage"] = run.meter.usage
+        if is_alone:
+            update["ledger"] = run.ledger.writes()
         return update if self.routes is None else Command(update=update, goto=self.routes[update.pop("outcome")])
 
     async def _own_run(self, state: AgentState, config: RunnableConfig) -> Run:
-        """In a plain `StateGraph` nothing hands a run down, so the state carries the spending between nodes."""
+        """In a plain `StateGraph` nothing hands a run down, so the state carries spending and writes between nodes."""
         journal = Journal(internals.checkpointer(config), config)
         await journal.load()
         if journal.header is None:
@@ -98,4 +104,5 @@ class Node(Runnable[AgentState, AgentState | Command[str]]):
         if not self.opens:
             usage += state.get("usage", Usage())
             seconds = max(seconds, sum(r.seconds for r in state["trace"] if isinstance(r, Visit) and not r.path))
+            journal.ledgers[""] = journal.ledgers[""].behind(state.get("ledger", []))
         return Run(journal, Meter("node", self.setup.budget, (usage, seconds)), EventSink())

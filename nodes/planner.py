@@ -1,19 +1,23 @@
 """Write a plan, replace one that went wrong, and let a person review it."""
 
+from wayline.nodes.model.briefing import paragraphs
 from wayline.nodes.model.evidence import observed_steps
 from wayline.nodes.node import node, stop
-from wayline.nodes.planning.checks import checked, merged, same_work
+from wayline.nodes.planning.carry_over import carried_over
+from wayline.nodes.planning.checks import checked, same_work
 from wayline.nodes.planning.fixed import fitted
+from wayline.nodes.planning.past import Past
 from wayline.nodes.planning.writing import write_plan
 from wayline.nodes.runtime.durable import ask_person, once
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.setup import Setup
 from wayline.nodes.tools.approval import decision_schema
+from wayline.nodes.tools.summary import summary
 from wayline.state.errors import PlanError
-from wayline.state.plan import Plan
+from wayline.state.plan import Plan, Step
 from wayline.state.plan_text import read_plan
 from wayline.state.schema import AgentState
-from wayline.state.trace import Planned, Repair, Routed
+from wayline.state.trace import Planned, Repair, Routed, StepResult
 from wayline.state.values import as_text
 
 
@@ -31,15 +35,23 @@ async def plan(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     if before is None and setback:
         scope.log(Routed(to="hybrid", reason=setback))
         results = observed_steps(state, scope.run.path)
-    finished = {id: result for id, result in results.items() if result.status == "done"}
+    progress = state["progress"]
+    if setback:
+        progress = progress.but(writes_before=scope.run.ledger.count)
+        scope = scope.but(writes_before=progress.writes_before)
 
-    new = await write_plan(setup, state, scope, results)
+    new, kept = await write_plan(setup, scope, Past(state, scope.run, setup.tools, results))
 
-    to_do = [step for step in new.steps if step.id not in finished]
-    tried = [step for step in before.steps if step.id not in finished] if before else []
-    if before and setback and all(any(same_work(step, old) for old in tried) for step in to_do):
+    if before and setback and not any(_is_new(step, before, results) for step in new.steps if step.id not in kept):
         return stop("failed", f"The planner found nothing new to try. {setback}")
-    return {"plan": new, "results": finished, "setback": "", "outcome": "planned"}
+    return {"plan": new, "results": kept, "setback": "", "progress": progress, "outcome": "planned"}
+
+
+def _is_new(step: Step, before: Plan, results: dict[str, StepResult]) -> bool:
+    """A step that was held as a repeat is new once it says that it is meant."""
+    statuses = {id: result.status for id, result in results.items()}
+    tried = [old for old in before.steps if statuses.get(old.id) != "done" and same_work(step, old)]
+    return not tried or (step.again and any(statuses.get(old.id) == "held" for old in tried))
 
 
 @node("fixed")
@@ -49,18 +61,19 @@ async def approve_plan(setup: Setup, state: AgentState, scope: Scope) -> AgentSt
     assert proposed
     schema = decision_schema({"approve": {}, "edit": {"required": ["plan"]}, "reject": {}})
 
-    async def review(scope: Scope) -> Plan | str:
+    async def review(scope: Scope) -> Plan | AgentState | str:
         question = {
             "type": "plan_approval",
             "plan": proposed.to_data(),
-            "description": f"Approve this plan?\n{proposed}",
+            "description": paragraphs(f"Approve this plan?\n{proposed}", summary(scope.run.ledger.writes())),
         }
         while (decision := ask_person(scope, question, schema))["type"] == "edit":
             given = decision["plan"]
             try:
                 edited = Plan.from_data(given if isinstance(given, dict) else read_plan(as_text(given)))
-                edited = checked(merged(edited, results, setup.tools), setup.tools)
-                return scope.log(Planned(plan=edited, reason="A person edited the plan.")).plan
+                edited, kept = carried_over(edited, Past(state, scope.run, setup.tools, results))
+                scope.log(Planned(plan=(edited := checked(edited, setup.tools)), reason="A person edited the plan."))
+                return {"plan": edited, "results": kept}
             except PlanError as error:
                 question = {**question, "error": str(error)}
         return proposed if decision["type"] == "approve" else str(decision.get("message", ""))
@@ -68,6 +81,8 @@ async def approve_plan(setup: Setup, state: AgentState, scope: Scope) -> AgentSt
     verdict = await once(scope.branch("review"), review) if len(proposed.steps) > len(results) else proposed
     if isinstance(verdict, Plan):
         return {"plan": verdict, "outcome": "approved"}
+    if not isinstance(verdict, str):
+        return {**verdict, "outcome": "approved"}
     setback = f"A person rejected the plan. {verdict}".strip()
     if not verdict or setup.strategy.replan == "never" or progress.replans >= setup.strategy.max_replans:
         return stop("failed", setback)

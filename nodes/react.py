@@ -1,15 +1,17 @@
 """The two nodes of ReAct: think, and act."""
 
 import uuid
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, cast
 
-from langchain_core.messages import AIMessage, AnyMessage
+from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
 
 from wayline.nodes.conversation import identified
 from wayline.nodes.dialects import dialect_for_turns
 from wayline.nodes.dialects.asking import Turn, TurnRequest
-from wayline.nodes.model.briefing import lessons_text
+from wayline.nodes.model.briefing import lessons_text, paragraphs
+from wayline.nodes.model.evidence import earlier_writes
 from wayline.nodes.model.prompts import CANNOT
 from wayline.nodes.model.reply import Reply, ToolRequest
 from wayline.nodes.node import node, stop
@@ -24,7 +26,7 @@ from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.plan_text import SOLE_INPUT
 from wayline.state.schema import AgentState
 from wayline.state.trace import Observation, Repair, Thought
-from wayline.state.values import clip
+from wayline.state.values import clip, digest
 
 MAX_MISTAKES = 3
 
@@ -36,7 +38,8 @@ async def think(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     thinks, tools = strategy.reasoning != "none", with_reader(setup.tools, messages)
     rules = [prompts.react if thinks else prompts.act, prompts.step if setup.depth else "", lessons_text(state)]
     task = next(m for m in reversed(messages[: state["progress"].first_message + 1]) if m.type == "human")
-    request = setup.request("executor", " ".join(filter(None, rules)), messages, task=task)
+    prompt = paragraphs(" ".join(filter(None, rules)), earlier_writes(scope.run, setup.tools))
+    request = setup.request("executor", prompt, messages, task=task)
     turn, reply = await dialect_for_turns(setup).turn(scope, TurnRequest(request, tools, state))
     for text in turn.repairs:
         scope.log(Repair(text=text))
@@ -111,10 +114,12 @@ def _named_arguments(call: ToolRequest, tools: Toolbox) -> tuple[str, dict[str, 
 async def act(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     """Run the calls side by side. Outcomes: `observe`, `stop`, and under a router `stuck`."""
     message, progress = cast("AIMessage", state["pending"]), state["progress"]
-    observations = await _run_calls(setup, scope, message, with_reader(setup.tools, state["messages"]))
+    earlier = [m for m in state["messages"][progress.first_message :] if m.type == "tool"]
+    held = Counter(m.response_metadata["held"] for m in earlier if "held" in m.response_metadata)
+    observations = await _run_calls(setup, scope, message, with_reader(setup.tools, state["messages"]), held)
     results = [tool_message(setup.tools, observation, len(observations)) for observation in observations]
 
-    seen = {m.response_metadata.get("fingerprint") for m in state["messages"][progress.first_message :]}
+    seen = _since_last_change(earlier)
     nothing_new = all(result.response_metadata["fingerprint"] in seen for result in results)
     progress = progress.but(
         turns=progress.turns + 1,
@@ -141,14 +146,33 @@ async def act(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     return update
 
 
-async def _run_calls(setup: Setup, scope: Scope, message: AIMessage, tools: Toolbox) -> list[Observation]:
+def _since_last_change(results: list[ToolMessage]) -> set[str]:
+    """The fingerprints of the results since the last new call that may have written. Older ones may differ now."""
+    ever: set[str] = set()
+    since: set[str] = set()
+    for result in results:
+        notes = result.response_metadata
+        fingerprint = notes.get("fingerprint", "")
+        may_have_written = result.status == "success" and not (notes.get("read_only") or notes.get("held"))
+        if may_have_written and fingerprint not in ever:
+            since.clear()
+        ever.add(fingerprint)
+        since.add(fingerprint)
+    return since
+
+
+async def _run_calls(
+    setup: Setup, scope: Scope, message: AIMessage, tools: Toolbox, held: Counter[str]
+) -> list[Observation]:
     calls = {str(call["id"]): call for call in message.tool_calls}
     problems = message.response_metadata.get("problems", {})
 
     async def run(id: str) -> Observation:
         if id in problems:
             return scope.log(Observation(id=id, tool=calls[id]["name"], args={}, status="invalid", value=problems[id]))
-        return await call_tool(scope.branch(id), ToolCall(id, calls[id]["name"], calls[id]["args"], tools))
+        name, args = calls[id]["name"], calls[id]["args"]
+        times_held = held[digest(tool.name, args)] if held and (tool := tools.find(name)) else 0
+        return await call_tool(scope.branch(id), ToolCall(id, name, args, tools, times_held=times_held))
 
     if len(calls) == 1:
         return [await run(*calls)]

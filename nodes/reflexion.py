@@ -17,8 +17,8 @@ from wayline.nodes.model.request import Request
 from wayline.nodes.model.structured import ask_json, closed_object
 from wayline.nodes.node import node, stop
 from wayline.nodes.runtime import internals
-from wayline.nodes.runtime.effects import either, within
-from wayline.nodes.runtime.meter import OutOfBudget
+from wayline.nodes.runtime.effects import TimeUp, either, within
+from wayline.nodes.runtime.meter import Meter, OutOfBudget
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.setup import Setup
 from wayline.state.errors import AuthorError, ReplyError
@@ -71,8 +71,8 @@ async def judge(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
 
 async def _verdict(setup: Setup, state: AgentState, scope: Scope) -> Verdict:
     if callable(setup.judge):
-        return await _ask_function(setup.judge, state)
-    found = findings(state, scope.run.path, setup.tools, 1000)
+        return await _ask_function(setup.judge, state, scope.run.meter)
+    found = findings(state, scope.run, setup.tools, 1000)
     text = paragraphs(f"Task: {state['goal']}", found, f"Answer: {state['answer']}")
     messages = arrange([setup.prompts.judge, f"Rubric: {setup.judge}"], [HumanMessage(text)])
     request = Request(setup.model_for("judge"), "judge", messages, reserve=True)
@@ -88,13 +88,15 @@ def read_verdict(reply: Reply) -> Verdict:
     return passed, score / 10, as_text(data.get("feedback", ""))
 
 
-async def _ask_function(function: Callable[..., Any], state: AgentState) -> Verdict:
+async def _ask_function(function: Callable[..., Any], state: AgentState, meter: Meter) -> Verdict:
     answer = state["answer"] if state.get("output") is None else state["output"]
     names = [name for name, p in inspect.signature(function).parameters.items() if p.default is p.empty]
     given = [answer] if len(names) < 2 else [answer, state["goal"]] if names[1] == "task" else [state["goal"], answer]
     call, is_async = partial(function, *given), inspect.iscoroutinefunction(function)
     try:
-        said = await within(None, None if is_async else call, call if is_async else None)
+        said = await within(meter.seconds_left(), None if is_async else call, call if is_async else None)
+    except TimeUp:
+        raise meter.out_of_time() from None
     except (AssertionError, ValueError) as error:  # how tests and validators say no
         return False, 0.0, str(error) or type(error).__name__
     match said:
@@ -128,7 +130,9 @@ async def reflect(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
         )
     scope.run.show_answer("")
     removed = [RemoveMessage(str(message.id)) for message in state["messages"][progress.first_message + 1 :]]
-    again = Progress(attempt=progress.attempt + 1, first_message=progress.first_message)
+    again = Progress(
+        attempt=progress.attempt + 1, first_message=progress.first_message, writes_before=scope.run.ledger.count
+    )
     lessons = [*state.get("lessons", []), lesson]
     return {
         **clean_slate(state),
@@ -140,7 +144,7 @@ async def reflect(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
 
 
 async def _lesson(setup: Setup, state: AgentState, scope: Scope, verdict: Judged) -> str:
-    found = findings(state, scope.run.path, setup.tools, 500)
+    found = findings(state, scope.run, setup.tools, 500)
     parts = [
         f"Task: {state['goal']}",
         found,

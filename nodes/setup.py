@@ -103,7 +103,10 @@ class Setup:
             for step in (self.plan.steps if self.plan else ())
             if step.approve and (name := step.tool or step.agent)
         }
-        return self.approve | marked | {tool.name for tool in self.tools.values() if tool.policy.needs_approval}
+        marked |= {tool.name for tool in self.tools.values() if tool.policy.needs_approval}
+        if self.tools.approves_all:
+            marked |= {name for setup in self.family()[1:] for name in setup.tools if name not in self.tools}
+        return self.approve | marked
 
     def model_for(self, role: str) -> LanguageModelLike:
         return self.models.get(role, self.model)

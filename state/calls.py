@@ -5,6 +5,7 @@ from typing import Any
 
 from wayline.state.budget import Usage
 from wayline.state.trace import CallStatus
+from wayline.state.writes import Write
 
 
 @dataclass(frozen=True)
@@ -17,5 +18,9 @@ class ToolResult:
     """What a person decided, for a call that needed approval."""
     usage: Usage | None = None
     """What the call cost, to be stored with its result."""
+    may_have_acted: bool = False
+    """It did not end well, but may have taken effect."""
+    write: Write | None = None
+    """Its line in the ledger, to be stored with its result."""
     ended: float | None = None
     """When it ended, if that was before its result was asked for."""

@@ -1,8 +1,15 @@
 """Errors, classed by who can act on them."""
 
+from collections.abc import Sequence
+
+from wayline.state.writes import Write
+
 
 class WaylineError(Exception):
     """The base of every error that Wayline raises."""
+
+    ledger: Sequence[Write] = ()
+    """If it ended a run, what the run had written by then."""
 
 
 class AuthorError(WaylineError, ValueError):

@@ -17,8 +17,8 @@ from wayline.state.references import STEP_ID, TASK, references, rename
 from wayline.state.values import call_text, choices, plain
 
 MAX_STEPS = 5000
-FORMAT = 1
-"""The version of plan files."""
+FORMAT = 2
+"""The version of plan files. A plan that needs nothing newer is written as version 1."""
 
 InputKind = Literal["text", "number"]
 StepKind = Literal["tool", "llm", "agent", "plan"]
@@ -47,6 +47,8 @@ class Step(_Data):
     """Steps to wait for, besides those that this one refers to."""
     approve: bool = False
     """Calls of this step's tool wait for a person, as if it were in `approve=`."""
+    again: bool = False
+    """In a replan: make this call although the run has made it before."""
 
     @field_validator("args")
     @classmethod
@@ -116,7 +118,7 @@ class Plan(_Data):
     def from_data(cls, data: dict[str, Any]) -> Plan:
         """Make a plan from what JSON or YAML held. Steps without an id are numbered."""
         data = _lowered(data)
-        if str(version := data.pop("version", FORMAT)) != str(FORMAT):
+        if str(version := data.pop("version", FORMAT)) not in map(str, range(1, FORMAT + 1)):
             raise PlanError(f"The plan has format version {version!r}, and this Wayline reads {FORMAT}. Upgrade it.")
         if isinstance(steps := data.get("steps"), list):
             if len(steps) > MAX_STEPS:
@@ -129,7 +131,8 @@ class Plan(_Data):
 
     def to_data(self) -> dict[str, Any]:
         """What a plan file holds."""
-        return {"version": FORMAT, **self.model_dump(exclude_defaults=True)}
+        version = FORMAT if any(step.again for step in self.steps) else 1
+        return {"version": version, **self.model_dump(exclude_defaults=True)}
 
     def to_yaml(self) -> str:
         """The text of a plan file, for a person to review and edit."""

@@ -12,6 +12,7 @@ from typing_extensions import TypedDict  # pydantic refuses typing's before Pyth
 from wayline.state.budget import Usage
 from wayline.state.plan import Plan
 from wayline.state.trace import AnyRecord, Record, StepResult, StopReason
+from wayline.state.writes import Write
 
 
 def _add_records(records: list[Record], writes: Sequence[list[Record]]) -> list[Record]:
@@ -52,6 +53,8 @@ class Progress:
     mistakes: int = 0
     """Rounds in a row in which no call was valid."""
     replans: int = 0
+    writes_before: int = 0
+    """How many writes the run had made at its last setback. Those are not made again unless that is meant."""
 
     def but(self, **changes: int) -> "Progress":
         return replace(self, **changes)
@@ -80,6 +83,8 @@ class AgentResult(TypedDict, total=False):
     usage: Usage
     plan: Plan | None
     trace: Trace
+    ledger: list[Write]
+    """Every call that may have changed something, and how it ended."""
     messages: Messages
 
 

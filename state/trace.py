@@ -11,8 +11,8 @@ from wayline.state.budget import Usage
 from wayline.state.plan import Plan, Step
 
 StopReason = Literal["done", "budget", "loop", "failed"]
-CallStatus = Literal["done", "failed", "invalid", "rejected", "stopped"]
-StepStatus = Literal["done", "failed", "rejected", "skipped", "stopped"]
+CallStatus = Literal["done", "failed", "invalid", "rejected", "stopped", "held"]
+StepStatus = Literal["done", "failed", "rejected", "skipped", "stopped", "held"]
 
 
 @dataclass(kw_only=True)
@@ -93,7 +93,8 @@ class Observation(Record):
     args: dict[str, Any]
     value: Any
     status: CallStatus = "done"
-    """`invalid`: there is no such tool, or it does not take these arguments. `stopped`: no budget was left."""
+    """`invalid`: there is no such tool, or it does not take these arguments. `stopped`: no budget was left.
+    `held`: not run, since an earlier plan or attempt made the same write."""
     decision: str | None = None
     """What a person decided, for a call that needed approval."""
     read_only: bool = False
@@ -127,6 +128,14 @@ class StepResult(Record):
     step: Step
     status: StepStatus
     value: Any
+    calls: list[tuple[str, dict[str, Any]]] = field(default_factory=list)
+    """The (tool, arguments) that gave the value, if an edit or a repair made them differ from the step's."""
+    reused: bool = False
+    """Whether it was written again after a setback, and given its earlier result instead of a second run."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.calls = [(tool, args) for tool, args in self.calls]
 
 
 @dataclass(kw_only=True)

@@ -61,3 +61,13 @@ def salient(text: str) -> set[str]:
         for word in _WORDS.findall(inner)
         if re.search(r"\d", word) or (word[0].isupper() and len(word) > 1)
     }
+
+
+def resembles(one: Any, other: Any) -> bool:
+    """Whether two values are spellings of one thing, as `k-7` and `K7`, or `Lima` and `Lima, Peru`, are."""
+    if isinstance(one, dict) and isinstance(other, dict):
+        return all(resembles(one[key], other[key]) for key in one.keys() & other.keys())
+    if as_number(one) is not None or not (isinstance(one, str) and isinstance(other, str)):
+        return bool(one == other) or (as_number(one) is not None and as_number(one) == as_number(other))
+    bare = {"".join(tokens(text)).removesuffix("s") for text in (one, other)}
+    return len(bare) == 1 or mentions(one, other) or mentions(other, one)

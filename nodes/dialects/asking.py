@@ -30,11 +30,18 @@ class Turn:
     repairs: list[str] = field(default_factory=list)
 
 
+Accepted = tuple[Plan, dict[str, StepResult]]
+"""A checked plan, and the results of its steps that need not run."""
+
+
 @dataclass(frozen=True)
 class PlanRequest:
     state: AgentState
     results: dict[str, StepResult]
     """The steps that have ended, if this is a replan."""
-    accept: Callable[[dict[str, Any]], Plan]
+    writes: str
+    """The part of the ledger that they do not show."""
+    has_written: bool
+    accept: Callable[[dict[str, Any]], Accepted]
     """Checks what the model wrote, given as a plan file would hold it. Raises `PlanError`."""
     watcher: ReplyWatcher | None = None

@@ -8,7 +8,7 @@ from typing import Any
 from langchain_core.messages import HumanMessage
 
 from wayline.nodes.dialects import json_plans, prose
-from wayline.nodes.dialects.asking import PlanRequest, Turn, TurnRequest
+from wayline.nodes.dialects.asking import Accepted, PlanRequest, Turn, TurnRequest
 from wayline.nodes.model.call import TRIES, ask
 from wayline.nodes.model.prompts import Examples, as_turns
 from wayline.nodes.model.reply import CUT_OFF, Reply
@@ -16,7 +16,6 @@ from wayline.nodes.model.structured import ask_json
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.setup import Setup
 from wayline.state.errors import PlanError, ReplyError
-from wayline.state.plan import Plan
 from wayline.state.plan_text import read_plan
 from wayline.state.schema import AgentState
 from wayline.state.trace import Observation
@@ -36,11 +35,11 @@ class Dialect(ABC):
     async def turn(self, scope: Scope, asked: TurnRequest) -> tuple[Turn, Reply]:
         """Ask for ReAct's next calls, or its answer."""
 
-    async def plan(self, scope: Scope, asked: PlanRequest) -> Plan:
+    async def plan(self, scope: Scope, asked: PlanRequest) -> Accepted:
         request = replace(json_plans.request(self.setup, asked), watcher=asked.watcher)
-        return await ask_json(scope, request, json_plans.schema(self.setup), partial(self.read_plan, asked))
+        return await ask_json(scope, request, json_plans.schema(self.setup, asked), partial(self.read_plan, asked))
 
-    def read_plan(self, asked: PlanRequest, reply: Reply) -> Plan:
+    def read_plan(self, asked: PlanRequest, reply: Reply) -> Accepted:
         if reply.cut_off:
             raise ReplyError(CUT_OFF)
         try:
@@ -69,5 +68,5 @@ class Dialect(ABC):
         return True
 
     def corrections(self, failed: Observation) -> dict[str, str]:
-        """Where it should not: the arguments to try in place of those that failed, if any."""
+        """Where it should not: the arguments to try in place of those that failed, if any. Asked only for reads."""
         return {}

@@ -46,8 +46,12 @@ def _situation(setup: Setup, asked: PlanRequest) -> str:
     if before and (waiting := [f"{step.id} = {step}" for step in before.steps if step.id not in results]):
         parts.append("Planned, but not run:\n" + "\n".join(waiting))
     if results or before:
-        parts.append(report(results, setup.tools, 2000, ids=True))
+        parts += [report(results, setup.tools, 2000, ids=True), asked.writes]
         parts.append(f"{asked.state.get('setback', '')} {setup.prompts.replanner}".strip())
+    else:
+        parts.append(asked.writes)
+    if asked.has_written and "tool" in setup.strategy.steps:
+        parts.append(setup.prompts.again)
     return paragraphs(*parts)
 
 
@@ -59,7 +63,7 @@ def next_step(text: str, start: int) -> tuple[dict[str, Any], int]:
     return {"steps": [step]}, end
 
 
-def schema(setup: Setup) -> dict[str, Any]:
+def schema(setup: Setup, asked: PlanRequest) -> dict[str, Any]:
     kinds, agents = setup.strategy.steps, setup.tools.specialists
     options = []
     if "tool" in kinds and len(setup.tools) > SPELLED_OUT:
@@ -82,6 +86,8 @@ def schema(setup: Setup) -> dict[str, Any]:
         options.append(closed_object(id=_ID, goal=_TEXT, expand={"type": "boolean"}))
     for option in options if "tool" in kinds else ():
         option["properties"]["after"] = {"type": "array", "items": _ID}
+        if asked.has_written and "tool" in option["properties"]:
+            option["properties"]["again"] = {"type": "boolean"}
     return closed_object(steps={"type": "array", "items": {"anyOf": options or [closed_object(id=_ID)]}})
 
 

@@ -1,17 +1,23 @@
 """What a run has found so far, for the planner and the solver to read."""
 
+from collections import Counter
+from collections.abc import Container
 from typing import Any
 
+from wayline.nodes.model.briefing import paragraphs
+from wayline.nodes.runtime.run import Run
 from wayline.nodes.tools.policy import ToolPolicy
+from wayline.nodes.tools.summary import summary
 from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.errors import PlanError
 from wayline.state.plan import Step
-from wayline.state.references import resolve
+from wayline.state.references import references, resolve
 from wayline.state.schema import AgentState
 from wayline.state.trace import Judged, Observation, StepResult
 from wayline.state.values import as_text, call_text, clip, digest
+from wayline.state.writes import Write
 
-_NOT_RUN = ("invalid", "stopped")
+_NOT_RUN = ("invalid", "stopped", "held")
 
 
 def observed(state: AgentState, path: tuple[str, ...]) -> list[Observation]:
@@ -33,6 +39,8 @@ def observed_steps(state: AgentState, path: tuple[str, ...]) -> dict[str, StepRe
             step=Step(id=f"E{n}", tool=call.tool, args=call.args),
             status="done" if call.status == "done" else "failed",
             value=call.value,
+            at=call.at,
+            seconds=call.seconds,
         )
         for n, call in enumerate(calls.values(), 1)
     }
@@ -45,7 +53,14 @@ def report(results: dict[str, StepResult], tools: Toolbox, limit: int | None = N
     for id, result in results.items():
         tool = tools.get(result.step.tool or "")
         shown = clip(as_text(result.value), limit or (tool.policy if tool else ToolPolicy()).max_result)
-        step = f"{id} = {result.step}" if ids else _filled_in(result.step, values)
+        if result.calls:
+            ran = "; ".join(clip(call_text(*call), 1000) for call in result.calls)
+            step = f"{id} = {ran}" if ids else ran
+            step += " (changed from the plan)"
+        else:
+            step = f"{id} = {result.step}" if ids else _filled_in(result.step, values)
+        if result.reused:
+            step += " (not run again: this is its earlier result)"
         lines.append(f"{step} -> {'' if result.status == 'done' else result.status.upper() + ': '}{shown}")
     return "Results:\n" + "\n".join(lines) if lines else ""
 
@@ -75,6 +90,65 @@ def loose_ends(state: AgentState, path: tuple[str, ...]) -> str:
     return "".join(f"\n{line}" for line in list(lines)[-20:])
 
 
-def findings(state: AgentState, path: tuple[str, ...], tools: Toolbox, limit: int | None = None) -> str:
-    """The plan's results, or else ReAct's."""
-    return report(state.get("results") or observed_steps(state, path), tools, limit)
+def other_writes(run: Run, results: dict[str, StepResult], tools: Toolbox) -> str:
+    """The part of the ledger that a report of these results does not show: what happened inside steps, or before."""
+    shown = Counter(
+        digest(tool, args, result.status)
+        for result in results.values()
+        for tool, args in calls_of(result, results, tools)
+    )
+    left = []
+    for write in _in_view(run, tools):
+        if shown[key := digest(write.tool, write.args, write.status)]:
+            shown[key] -= 1
+        else:
+            left.append(write)
+    return summary(left)
+
+
+def calls_of(result: StepResult, results: dict[str, StepResult], tools: Toolbox) -> list[tuple[str, dict[str, Any]]]:
+    """The calls that a tool step's outcome came from, with the arguments that really ran."""
+    tool = result.step.tool
+    if result.calls or tool is None:
+        return result.calls
+    # A call that ReAct made may hold text that only looks like a reference.
+    return [planned_call(result.step, results, tools) or (tool, result.step.args)]
+
+
+def planned_call(
+    step: Step, results: dict[str, StepResult], tools: Toolbox, ids: Container[str] = ()
+) -> tuple[str, dict[str, Any]] | None:
+    """A tool step's call, if the results that it refers to are at hand. `ids` are the plan's other steps."""
+    needed = {*references(step.args, results), *references(step.args, ids)}
+    if (
+        step.tool is None
+        or step.tool not in tools
+        or any(id not in results or results[id].status != "done" for id in needed)
+    ):
+        return None
+    try:
+        return step.tool, tools[step.tool].filled(step.args, {id: results[id].value for id in needed})
+    except PlanError:
+        return None
+
+
+def _in_view(run: Run, tools: Toolbox) -> list[Write]:
+    """An agent sees its own writes, and those before its last setback that it could make again itself."""
+    return [
+        write
+        for write in run.ledger.writes()
+        if write.path[: len(run.path)] == run.path or (write.number < run.writes_before and write.tool in tools)
+    ]
+
+
+def earlier_writes(run: Run, tools: Toolbox) -> str:
+    """What was written before the last setback. It stays the same from then on, so it can stand in a system prompt."""
+    if not run.writes_before:
+        return ""
+    return summary([write for write in _in_view(run, tools) if write.number < run.writes_before])
+
+
+def findings(state: AgentState, run: Run, tools: Toolbox, limit: int | None = None) -> str:
+    """The plan's results, or else ReAct's, and the rest of the ledger."""
+    results = state.get("results") or observed_steps(state, run.path)
+    return paragraphs(report(results, tools, limit), other_writes(run, results, tools))

@@ -29,7 +29,7 @@ class ModelProfile:
     """Reported prompt tokens over our estimate."""
     retries: int = 3
     bindings: dict[tuple[object, ...], tuple[Bound, object]] = field(default_factory=dict, repr=False)
-    """Binding tools is slow, so each set of them is bound once. An entry keeps its tools alive, so their ids stay theirs."""
+    """Binding tools is slow, so each set of them is bound once. An entry keeps its tools alive, for their ids."""
 
     def learn_from(self, reply: Reply) -> None:
         about = reply.message.response_metadata

@@ -33,7 +33,10 @@ class Prompts:
     text_format_calls: str = "Reply with a Thought, and then one Action or the Final Answer."
     """In place of the four above, where a dialect has calls written as lines."""
     step: str = f"Your task is one step of a larger job. If it is impossible, answer {CANNOT} and the reason."
-    repair: str = "This call failed. Get what it was meant to get, with better arguments or another tool."
+    repair: str = (
+        "This call failed. Do what it was meant to do, with better arguments or another tool. "
+        f"If you could only do something else, answer {CANNOT} and the reason."
+    )
     planner: str = (
         'Plan the task as JSON: {"steps": [...]}. A step calls one tool: {"id", "tool", "args"}. '
         "Write #E1 for the result of step E1, or #E1.name for one of its fields. "
@@ -50,6 +53,10 @@ class Prompts:
     specialists: str = 'To hand a goal to a specialist, add "agent" with its name:'
     replanner: str = (
         "Plan only the steps that are still needed, and do not repeat a failed one. If none are, give none."
+    )
+    again: str = (
+        'A call that was already made is not made again. Give its step "again": true only if you need a fresh '
+        "result, or the task needs it done once more."
     )
     read_inputs: str = (
         "Copy each input's value from the user's task into a JSON object. Use null for one that is absent."

@@ -15,7 +15,6 @@ from wayline.nodes.model.reply import Reply, read_reply
 from wayline.nodes.model.request import Request
 from wayline.nodes.model.streaming import tap_for
 from wayline.nodes.runtime.effects import TimeUp, within
-from wayline.nodes.runtime.meter import OutOfBudget
 from wayline.nodes.runtime.scope import Scope
 
 GRACE = 15.0
@@ -38,8 +37,7 @@ async def send(scope: Scope, request: Request) -> Reply:
         )
     except TimeUp:
         tap.closed = True
-        scope.run.meter.check_time(0.01)
-        raise OutOfBudget("The time budget ran out.") from None
+        raise scope.run.meter.out_of_time() from None
     reply = read_reply(message if isinstance(message, AIMessage) else AIMessage(message), tap.calls())
     profile_of(request.model).learn_from(reply)
     return reply

@@ -5,7 +5,6 @@ import re
 from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.plan import Plan, Step, refuse
 from wayline.state.references import TASK, paths
-from wayline.state.trace import StepResult
 from wayline.state.values import choices
 
 
@@ -55,24 +54,4 @@ def needless_fields(plan: Plan, tools: Toolbox) -> dict[str, str]:
 
 
 def same_work(one: Step, other: Step) -> bool:
-    return (one.tool, one.args, one.prompt, one.goal) == (other.tool, other.args, other.prompt, other.goal)
-
-
-def merged(plan: Plan, finished: dict[str, StepResult], tools: Toolbox) -> Plan:
-    """Put new steps behind the finished ones, which they may restate or whose ids they may reuse."""
-    taken = {*finished, *(step.id for step in plan.steps)}
-    free_ids = (id for n in range(1, 2 * len(taken) + 2) if (id := f"E{n}") not in taken)
-    moved: dict[str, str] = {}
-    steps = [result.step for result in finished.values()]
-    for written in plan.steps:
-        step = written.renamed(moved)
-        if step.tool and (tool := tools.find(step.tool)):
-            step = step.model_copy(update={"tool": tool.name, "args": tool.bind(step.args)})
-        if twin := next((id for id, result in finished.items() if same_work(step, result.step)), None):
-            moved[step.id] = twin
-            continue
-        if step.id in finished:
-            moved[step.id] = next(free_ids)
-        steps.append(step.model_copy(update={"id": moved.get(step.id, step.id)}))
-    answer = plan.answer and Step(id="answer", prompt=plan.answer).renamed(moved).prompt
-    return plan.model_copy(update={"steps": steps, "answer": answer})
+    return all(getattr(one, field) == getattr(other, field) for field in ("tool", "args", "prompt", "goal", "agent"))

@@ -1,46 +1,61 @@
 """Ask a model for a plan, and decide whether to accept it."""
 
+from collections.abc import Container
 from functools import partial
 from typing import Any
 
 from wayline.nodes.dialects import dialect_for
 from wayline.nodes.dialects.asking import PlanRequest
-from wayline.nodes.planning.checks import checked, merged, needless_fields
+from wayline.nodes.model.evidence import other_writes
+from wayline.nodes.planning.carry_over import carried_over
+from wayline.nodes.planning.checks import checked, needless_fields
 from wayline.nodes.planning.head_start import HeadStart
+from wayline.nodes.planning.past import Past
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.setup import Setup
 from wayline.state.plan import Plan, StepKind, refuse
 from wayline.state.references import references
-from wayline.state.schema import AgentState
 from wayline.state.trace import Planned, Repair, StepResult
+from wayline.state.values import clip
 
 
-async def write_plan(setup: Setup, state: AgentState, scope: Scope, results: dict[str, StepResult]) -> Plan:
-    """A checked plan that begins with the steps that are done."""
-    finished = {id: result for id, result in results.items() if result.status == "done"}
+async def write_plan(setup: Setup, scope: Scope, past: Past) -> tuple[Plan, dict[str, StepResult]]:
+    """A checked plan that begins with the steps that are done, and the results of all that need not run."""
     dialect = dialect_for(setup, "planner")
     head_start, planned = HeadStart(setup, scope, dialect), None
-    watcher = head_start if head_start.tools and not finished else None
+    asked = PlanRequest(
+        past.state,
+        past.results,
+        writes=other_writes(scope.run, past.results, setup.tools) if past.lines else "",
+        has_written=any(line.write.status == "done" for line in past.lines),
+        accept=partial(_accept, setup, scope, past),
+        watcher=head_start if head_start.tools and not past.done else None,
+    )
     try:
-        written = await dialect.plan(
-            scope, PlanRequest(state, results, partial(_accept, setup, scope, finished), watcher)
-        )
-        planned = scope.log(Planned(plan=written, reason=state.get("setback", "")))
-        return written
+        written, results = await dialect.plan(scope, asked)
+        planned = scope.log(Planned(plan=written, reason=past.state.get("setback", "")))
     finally:
         await head_start.hand_over(planned)
+    for id, result in results.items():
+        if result.reused and result is not past.finished.get(id):
+            scope.log(
+                Repair(text=f"Kept the earlier result of {clip(str(result.step), 200)}, and did not run it again.")
+            )
+            if id not in past.finished:
+                results[id] = scope.log(result)
+    return written, results
 
 
-def _accept(setup: Setup, scope: Scope, finished: dict[str, StepResult], data: dict[str, Any]) -> Plan:
+def _accept(setup: Setup, scope: Scope, past: Past, data: dict[str, Any]) -> tuple[Plan, dict[str, StepResult]]:
     kinds = setup.strategy.steps
     written = _of_allowed_kinds(Plan.from_data(data), kinds)
     if not any(references(written.answer, {step.id for step in written.steps})):
         written = written.model_copy(update={"answer": None})  # written before any result, it could only be a guess
-    whole = merged(written, finished, setup.tools)
+    whole, results = carried_over(written if "tool" in kinds else _in_order(written), past)
     if needless := needless_fields(whole, setup.tools):
         scope.log(Repair(text=f"Read #{', #'.join(needless)} without the field, since the result is that number."))
         whole = whole.model_copy(update={"steps": [step.renamed(needless) for step in whole.steps]})
-    return checked(whole if "tool" in kinds else _in_order(whole, finished), setup.tools)
+    return checked(whole if "tool" in kinds else _in_order(whole, results), setup.tools), results
 
 
 def _of_allowed_kinds(plan: Plan, kinds: tuple[StepKind, ...]) -> Plan:
@@ -53,7 +68,7 @@ def _of_allowed_kinds(plan: Plan, kinds: tuple[StepKind, ...]) -> Plan:
     return plan
 
 
-def _in_order(plan: Plan, finished: dict[str, StepResult]) -> Plan:
+def _in_order(plan: Plan, finished: Container[str] = ()) -> Plan:
     """Each goal waits for those before it, and so gets their results."""
     ids = [step.id for step in plan.steps]
     steps = [

@@ -52,3 +52,12 @@ async def run_agent(scope: Scope, agent: Runnable[Any, Any], task: str) -> Agent
     result: AgentResult = await either(agent.invoke, agent.ainvoke, {"task": task}, scope.config)
     scope.records.extend(result["trace"])
     return result
+
+
+async def after_setback(scope: Scope) -> Scope:
+    """Hand this branch to someone new, who is shown the writes so far and repeats none by accident."""
+
+    async def count(own: Scope) -> int:
+        return own.run.ledger.count
+
+    return scope.but(writes_before=await once(scope.branch("setback"), count))

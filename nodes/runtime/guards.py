@@ -51,10 +51,10 @@ def _check_targets(flow: Builder, start: str, targets: Any) -> Any:
 
 
 def install(graph: CompiledStateGraph[Any, Any, Any, Any], accounts: list[str], may_stop: list[str]) -> None:
-    """`accounts` are the keys `usage` and `trace`, unless the state has its own. `may_stop` have an `on_stop` node."""
+    """`accounts` are the keys that Wayline adds to the state. The nodes in `may_stop` have an `on_stop` node."""
 
     def reset(input: object) -> list[tuple[str, Any]]:
-        fresh = {"usage": Usage(), "trace": []}
+        fresh = {"usage": Usage(), "trace": [], "ledger": []}
         return [(key, Overwrite(fresh[key])) for key in accounts if input is not None]  # None: LangGraph is drawing
 
     graph.nodes[START].writers.insert(0, internals.channel_writer(reset))
@@ -81,13 +81,15 @@ class _Watcher(Runnable[Any, Any]):
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         assert config
-        run: Run = config["configurable"][RUN]
+        run: Run | None = config["configurable"].get(RUN)
+        if run is None:  # `update_state` is acting as this node
+            return input
         records: list[Record] = [self._visit(run, config)]
         for update in self._updates(input):
             self._check_keys(update)
             if isinstance(update, AgentUpdate):
                 records += update.trace
-        written = {"usage": run.meter.usage, "trace": records}
+        written = {"usage": run.meter.usage, "trace": records, "ledger": run.journal.all_writes()}
         internals.write_channels(config, {key: written[key] for key in self.accounts})
         return input
 

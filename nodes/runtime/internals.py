@@ -22,6 +22,8 @@ from langgraph.runtime import Runtime
 from langgraph.types import _interrupt_id as interrupt_id
 
 __all__ = ["full_config", "interrupt_id"]
+NO_TASK = keys.NULL_TASK_ID
+"""Writes that are stored under this task id count as part of their checkpoint's state."""
 
 
 def patched(config: RunnableConfig, changes: dict[str, Any]) -> RunnableConfig:

@@ -8,6 +8,7 @@ thread's own checkpointer, as one checkpoint in a namespace of its own, with a w
 from __future__ import annotations
 
 import uuid
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
@@ -17,15 +18,21 @@ from langgraph.types import Interrupt
 
 from wayline.nodes.runtime import internals
 from wayline.nodes.runtime.effects import either
+from wayline.nodes.runtime.ledger import Ledger
 from wayline.nodes.runtime.meter import Meter
 from wayline.nodes.runtime.stored_types import allow_stored_types
+from wayline.nodes.runtime.stored_writes import finished_writes, unfinished_writes
 from wayline.state.budget import Usage
 from wayline.state.errors import ResumeError
 from wayline.state.trace import Record
 from wayline.state.values import clip
+from wayline.state.writes import Write
 
-FORMAT = 1
-"""The version of stored threads: the journal, the state keys and the classes that they hold."""
+FORMAT = 2
+"""The version of stored threads: the journal, the state keys and the classes that they hold.
+
+Version 1 had no ledger. It is made from the calls' records when such a journal is loaded.
+"""
 
 
 class Journal:
@@ -36,10 +43,12 @@ class Journal:
         self.saver = saver
         self.header: dict[str, Any] | None = None
         self.entries: dict[str, Any] = {}
+        self.ledgers: dict[str, Ledger] = defaultdict(Ledger)
+        """By owner: each agent of a workflow has its own, and a lone agent's owner is empty."""
         self._spent: dict[str, tuple[Usage, float]] = {}
         name = "|".join(filter(None, [internals.namespace(config), "wayline:journal"]))
-        thread = config["configurable"].get("thread_id")
-        self._where: RunnableConfig = {"configurable": {"thread_id": str(thread), "checkpoint_ns": name}}
+        self._thread = config["configurable"].get("thread_id")
+        self._where: RunnableConfig = {"configurable": {"thread_id": str(self._thread), "checkpoint_ns": name}}
 
     async def load(self) -> None:
         """Read the latest run, if there is one."""
@@ -47,17 +56,29 @@ class Journal:
         if not stored:
             return
         self.header = stored.checkpoint["channel_values"]["header"]
-        if (version := stored.checkpoint["channel_values"]["header"]["format"]) != FORMAT:
+        if (version := stored.checkpoint["channel_values"]["header"]["format"]) > FORMAT:
             raise ResumeError(f"The thread has format version {version}, and this Wayline reads {FORMAT}. Upgrade it.")
         self._where, self.entries = stored.config, _entries(stored)
+        self._fill_ledgers()
         for entry in self.entries.values():
             for key, seconds in entry.get("meters", {}).items():
                 usage, latest = self.spent(key)
                 self._spent[key] = usage + entry["usage"], max(latest, seconds)
 
+    def _fill_ledgers(self) -> None:
+        self.ledgers.clear()
+        found = unfinished_writes(self.entries) | finished_writes(self.entries, self._thread)
+        for branch, (owner, line) in sorted(found.items(), key=lambda item: item[1][1].write.number):
+            self.ledgers[owner].put(branch, line)
+
+    def all_writes(self) -> list[Write]:
+        writes = [write for ledger in list(self.ledgers.values()) for write in ledger.writes()]
+        return writes if len(self.ledgers) < 2 else sorted(writes, key=lambda write: write.at)
+
     async def begin(self, **header: Any) -> None:
         """Start a new run."""
         self.header, self.entries, self._spent = {"format": FORMAT, **header}, {}, {}
+        self.ledgers.clear()
         if self.saver:
             checkpoint = empty_checkpoint()
             versions = {"header": self.saver.get_next_version(None, None)}
@@ -65,6 +86,22 @@ class Journal:
             where = internals.patched(self._where, {"checkpoint_id": None})
             metadata = {"source": "update", "step": -1, "parents": {}}
             self._where = await either(self.saver.put, self.saver.aput, where, checkpoint, metadata, versions)
+
+    async def fork(self, checkpoint: str, made_at: float, **header: Any) -> None:
+        """Start a new run from an old checkpoint. It keeps the writes that had ended by then, and nothing else."""
+        runs = await self._runs_before(checkpoint)
+        kept = finished_writes(entries := _entries(runs[0]), self._thread) if runs else {}
+        await self.begin(**header)
+        for branch, (owner, line) in kept.items():
+            if line.write.at < made_at:
+                entry = {"records": entries[branch]["records"][-1:], "write": line.write, "owner": owner}
+                await self.write(f"inherited:{branch}", entry)
+        self._fill_ledgers()
+
+    def resolved(self, config: RunnableConfig) -> RunnableConfig:
+        """A task that `update_state` moved to a new checkpoint goes on under the name that it began with."""
+        moved = self.entries.get(f"moved:{internals.namespace(config)}")
+        return internals.patched(config, {"checkpoint_ns": moved["value"]}) if moved else config
 
     async def write(self, key: str | None, entry: dict[str, Any], charge: tuple[Meter, Usage] | None = None) -> None:
         """Store an entry, and in the same write what it cost."""
@@ -84,6 +121,11 @@ class Journal:
 
     async def records_of_run_before(self) -> list[Record]:
         """What the thread's previous run finished, for when a new task cuts it short."""
+        runs = await self._runs_before(self._where["configurable"].get("checkpoint_id"))
+        return [record for run in runs for entry in _entries(run).values() for record in entry.get("records", [])]
+
+    async def _runs_before(self, checkpoint: str | None) -> list[CheckpointTuple]:
+        """The latest run that began before a checkpoint, if there is one. Ids rise with time, in any namespace."""
         if not (saver := self.saver):
             return []
         where = {"configurable": {k: v for k, v in self._where["configurable"].items() if k != "checkpoint_id"}}
@@ -91,8 +133,8 @@ class Journal:
         async def alist(*args: Any, **kwargs: Any) -> Iterable[CheckpointTuple]:
             return [found async for found in saver.alist(*args, **kwargs)]
 
-        runs = list(await either(saver.list, alist, where, before=self._where, limit=1))
-        return [record for run in runs for entry in _entries(run).values() for record in entry.get("records", [])]
+        before = {"configurable": {"checkpoint_id": checkpoint}}
+        return list(await either(saver.list, alist, where, before=before, limit=1))
 
     async def note_questions(self, interrupts: Iterable[Interrupt]) -> None:
         for question in interrupts:

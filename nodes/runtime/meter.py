@@ -88,6 +88,13 @@ class Meter:
             if (limit := meter.budget.seconds) is not None and meter.seconds + needed >= limit:
                 raise _out(f"{limit:g} seconds")
 
+    def out_of_time(self) -> OutOfBudget:
+        """The error for work that was cut off at `seconds_left`."""
+        limited = [
+            (m.budget.seconds - m.seconds, m.budget.seconds) for m in self.chain() if m.budget.seconds is not None
+        ]
+        return _out(f"{min(limited)[1]:g} seconds")
+
     def add(self, usage: Usage) -> None:
         with self.lock:
             self._add(usage)

@@ -7,19 +7,20 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, Protocol, Self, cast
+from typing import Any, Protocol, Self
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.types import Checkpointer, Command, Interrupt, StateSnapshot
 
-from wayline.nodes.runtime import internals
+from wayline.nodes.runtime import internals, steering
 from wayline.nodes.runtime.effects import either, sleep
 from wayline.nodes.runtime.journal import Journal
 from wayline.nodes.runtime.meter import Meter
 from wayline.nodes.runtime.run import RUN, EventSink, Run
 from wayline.state.budget import Budget, Usage
-from wayline.state.errors import AuthorError, ResumeError
+from wayline.state.errors import AuthorError, ResumeError, WaylineError
+from wayline.state.writes import Write
 
 
 class Openable(Protocol):
@@ -29,6 +30,7 @@ class Openable(Protocol):
     checkpointer: Checkpointer
     budget: Budget | None
     """None for a subgraph that spends its owner's."""
+    keeps_ledger: bool
 
     @property
     def is_workflow(self) -> bool: ...
@@ -50,6 +52,7 @@ class Opening:
         self._given, self._full = config or {}, internals.full_config(graph.config, config)
         self._thread: tuple[int, str] | None = None
         self._own: EventSink | None = None
+        self.run: Run | None = None
 
     @property
     def config(self) -> RunnableConfig:
@@ -57,14 +60,14 @@ class Opening:
 
     async def open(self) -> None:
         graph, nested = self.graph, internals.is_nested(self._full)
-        self._full = internals.claim_namespace(self._full)
+        run: Run | None = self._full["configurable"].get(RUN) if nested else None
+        self._full = internals.claim_namespace(run.journal.resolved(self._full) if run else self._full)
         saver = internals.checkpointer(self._full, graph.checkpointer) if graph.checkpointer is not False else None
         saver = saver if isinstance(saver, BaseCheckpointSaver) else None
         if saver:
             self._full = internals.durable_by_default(self._full)
-        run: Run | None = self._full["configurable"].get(RUN) if nested else None
-        run = self._part_of(run) if run else await self._outermost(saver, nested)
-        self._full = internals.patched(self._full, {RUN: run})
+        self.run = self._part_of(run) if run else await self._outermost(saver, nested)
+        self._full = internals.patched(self._full, {RUN: self.run})
 
     def _meter(self, journal: Journal, outer: Meter | None, carried: Usage | None = None) -> Meter:
         assert self.graph.budget
@@ -79,10 +82,18 @@ class Opening:
             return run
         path = (*run.path, self._full["metadata"]["langgraph_node"]) if run.meter.pools else run.path
         run.events.listener = run.events.listener or internals.listener(self._full)
-        return replace(run, meter=self._meter(run.journal, run.meter), path=path)
+        meter = self._meter(run.journal, run.meter)
+        owner = meter.key if run.meter.pools and run.is_top_level else run.owner
+        return replace(run, meter=meter, path=path, owner=owner)
+
+    def writes(self) -> list[Write]:
+        """The ledger of the graph that was opened, as it is now."""
+        if self.run is None:
+            return []
+        return self.run.journal.all_writes() if self.graph.is_workflow else self.run.ledger.writes()
 
     async def _outermost(self, saver: BaseCheckpointSaver[Any] | None, nested: bool) -> Run:
-        journal, carried = Journal(saver, self._full), None
+        journal = Journal(saver, self._full)
         if saver is None:
             self._check_nothing_pauses()
         elif nested:
@@ -90,9 +101,9 @@ class Opening:
             await journal.note_answers(internals.decisions(self._full))
         else:
             await self._claim_thread(saver)
-            carried = await self._open_thread(journal)
+            await self._open_thread(journal)
         if journal.header is None:
-            await journal.begin(shape=self.graph.shape() if saver else [], run_id=self._run_id, carried=carried)
+            await journal.begin(shape=self.graph.shape() if saver else [], run_id=self._run_id, carried=None)
         self._own = EventSink(internals.listener(self._full) if nested else None)
         return Run(journal, self._meter(journal, None, (journal.header or {}).get("carried")), self._own)
 
@@ -101,9 +112,8 @@ class Opening:
         run_id = self._full["metadata"].get("run_id")
         return str(run_id) if run_id else None
 
-    async def _open_thread(self, journal: Journal) -> Usage | None:
-        """Load the stored run if this goes on with it. For a replay of an old checkpoint, return its usage."""
-        resume = self.input.resume if isinstance(self.input, Command) else None
+    async def _open_thread(self, journal: Journal) -> None:
+        """Load the stored run if this goes on with it, or fork it if this starts from an older checkpoint."""
         if self.input is not None and not isinstance(self.input, Command):
             if self._run_id:  # LangGraph takes the same input under the same run id as a retry
                 await journal.load()
@@ -111,21 +121,36 @@ class Opening:
                     await self._continue(journal)
                 else:
                     journal.header = None
-            return None
+            return
         await self._continue(journal)
-        replays = resume is None and self._full["configurable"].get("checkpoint_id")
-        if resume is None and not replays:
-            return None
-        stored = await either(self.graph.get_state, self.graph.aget_state, self.config)
-        if replays:
-            journal.header = None
-            return usage if isinstance(usage := stored.values.get("usage"), Usage) else None
+        command: Command[Any] = self.input or Command()
+        addressed = self._full["configurable"].get("checkpoint_id")
+        if self.input is None and not addressed:
+            return
+        newest = await either(self.graph.get_state, self.graph.aget_state, steering.at_newest(self.config))
+        if addressed and addressed != newest.config["configurable"].get("checkpoint_id"):
+            await self._fork(journal, command)
+            return
+        self._full = steering.at_newest(self._full)  # or LangGraph would replay what has finished since
+        if not self.graph.is_workflow and newest.next:
+            steering.check_update(command.update, command.goto)
         # A bare value for a node of the user's own is LangGraph's business.
-        if _is_by_id(resume) or any(journal.asked(question.id) for question in stored.interrupts):
-            answers = decisions_by_id(resume, stored.interrupts)
+        is_ours = _is_by_id(command.resume) or any(journal.asked(question.id) for question in newest.interrupts)
+        if command.resume is not None and is_ours:
+            answers = decisions_by_id(command.resume, newest.interrupts)
             await journal.note_answers(answers)
-            self.input = replace(cast("Command[Any]", self.input), resume=answers)
-        return None
+            self.input = replace(command, resume=answers)
+
+    async def _fork(self, journal: Journal, command: Command[Any]) -> None:
+        old = await either(self.graph.get_state, self.graph.aget_state, self.config)
+        if not old.created_at:
+            raise ResumeError("The thread has no such checkpoint. Take its config from get_state_history.")
+        if command.resume is not None and (not self.graph.is_workflow or steering.asks_for_us(old, journal)):
+            raise ResumeError(
+                "A decision cannot be sent to an older checkpoint, since the thread has moved on. It is untouched. "
+                "To decide afresh, go on from there with invoke(None, config), which asks again."
+            )
+        await steering.fork_journal(journal, old, self.graph.shape())
 
     async def _continue(self, journal: Journal) -> None:
         await journal.load()
@@ -176,7 +201,9 @@ class Opening:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, *_: object) -> None:
+        if isinstance(error, WaylineError):
+            error.ledger = self.writes()
         if self._thread:
             del _running[self._thread]
 
@@ -195,8 +222,7 @@ def decisions_by_id(resume: Any, pending: Sequence[Interrupt]) -> dict[str, Any]
         return dict(resume)
     if not pending:
         raise ResumeError("The thread has no question to decide: an interrupt is not pending, or was decided already.")
-    question = pending[0].value
-    if len(pending) == 1 and not (isinstance(question, dict) and str(question.get("type")).endswith("_approval")):
+    if len(pending) == 1 and not steering.is_approval(pending[0]):
         return {ids[0]: resume}
     raise ResumeError(
         "A decision must name its interrupt, so that a retry cannot approve another call: "

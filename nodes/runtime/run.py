@@ -10,6 +10,7 @@ from typing import Any
 
 from wayline.nodes.runtime.effects import Job
 from wayline.nodes.runtime.journal import Journal
+from wayline.nodes.runtime.ledger import Ledger
 from wayline.nodes.runtime.meter import Meter
 from wayline.state.calls import ToolResult
 from wayline.state.trace import AnswerToken, Record
@@ -61,6 +62,17 @@ class Run:
     """Whether this agent's answer goes to the user, rather than to another agent."""
     early: dict[tuple[str, ...], EarlyCall] = field(default_factory=dict)
     """By `place`, until the executor takes them."""
+
+    owner: str = ""
+    """Whose ledger this is: in a workflow, the agent's that the work belongs to."""
+    writes_before: int = 0
+    """How many writes had been made when whoever decides here took over, after a setback."""
+    repairing: str | None = None
+    """In a repair, the branch of the call that failed."""
+
+    @property
+    def ledger(self) -> Ledger:
+        return self.journal.ledgers[self.owner]
 
     @property
     def place(self) -> tuple[str, ...]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from langchain_core.runnables import RunnableConfig
 
@@ -35,9 +35,14 @@ class Scope:
             self.run.events.listener(record)
         return record
 
+    def but(self, **changes: Any) -> Scope:
+        """This place, with changes to the run that it hands down."""
+        run = replace(self.run, **changes)
+        return Scope(internals.patched(self.config, {RUN: run}), run, self.records)
+
     def branch(self, key: str, label: str | None = None) -> Scope:
         """A part of this work, known by `key` whatever order the parts start in. `label` extends the path."""
         name = f"{self.key}|branch:{digest(key)[:16]}"
         config = internals.branch(self.config, name, self.run.journal.answers(name))
-        run = replace(self.run, is_top_level=False, path=(*self.run.path, label) if label else self.run.path)
-        return Scope(internals.patched(config, {RUN: run}), run, self.records)
+        path = (*self.run.path, label) if label else self.run.path
+        return Scope(config, self.run, self.records).but(is_top_level=False, path=path)

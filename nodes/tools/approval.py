@@ -7,6 +7,7 @@ from wayline.nodes.runtime import internals
 from wayline.nodes.runtime.durable import ask_person
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.tools.request import CallTool, ToolCall, announce
+from wayline.nodes.tools.summary import summary
 from wayline.state.calls import ToolResult
 from wayline.state.values import call_text, digest, plain
 
@@ -50,6 +51,8 @@ async def _decide(scope: Scope, call: ToolCall) -> dict[str, Any]:
     edit = {"required": ["edited_action"], "properties": {"edited_action": action}}
     schema = decision_schema({"approve": {}, "edit": edit, "reject": {}, "respond": {"required": ["message"]}})
     description = f"Approval is needed for {call_text(tool.name, args)}"
+    if made := [write for write in scope.run.ledger.writes() if write.tool == tool.name]:
+        description += f"\n{summary(made)}"
     question = {
         "type": "tool_approval",
         "tool_call_id": call.id,

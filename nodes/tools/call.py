@@ -7,14 +7,17 @@ from wayline.nodes.tools.check import check
 from wayline.nodes.tools.early import take_early_result
 from wayline.nodes.tools.invoke import invoke
 from wayline.nodes.tools.journaled import journaled
+from wayline.nodes.tools.ledger import enter_in_ledger
 from wayline.nodes.tools.metered import metered
+from wayline.nodes.tools.repeats import hold_repeats
 from wayline.nodes.tools.request import ToolCall
 from wayline.nodes.tools.retry import retry
 from wayline.state.trace import Observation
 
-run_tool = chain(metered, retry, end=invoke)
+run_tool = chain(metered, enter_in_ledger, retry, end=invoke)
 """The inner part of the chain, for a call that is already known to be valid and to need no approval."""
-_CHAIN = chain(check, approve, take_early_result, end=run_tool)
+_CHAIN = chain(check, hold_repeats, approve, hold_repeats, take_early_result, end=run_tool)
+"""Repeats are held before a person is troubled with them, and again since a person may edit a call into one."""
 
 
 async def call_tool(scope: Scope, call: ToolCall) -> Observation:

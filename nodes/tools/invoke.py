@@ -15,6 +15,7 @@ from wayline.nodes.runtime.durable import run_agent
 from wayline.nodes.runtime.effects import within
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.tools.request import ToolCall
+from wayline.nodes.tools.summary import summary
 from wayline.nodes.tools.tool import IDEMPOTENCY_KEY
 from wayline.state.calls import ToolResult
 from wayline.state.values import digest, plain
@@ -59,15 +60,22 @@ def _injected(scope: Scope, call: ToolCall) -> dict[str, Any]:
         elif wanted is InjectedStore:
             found[name] = runtime.store
         elif wanted == IDEMPOTENCY_KEY:
-            found[name] = str(uuid.UUID(digest(scope.config["configurable"].get("thread_id"), scope.key)))
+            found[name] = call.key
     return found
 
 
 async def _ask_agent(scope: Scope, call: ToolCall) -> ToolResult:
+    """If it stops short, its caller is told what it wrote, and so is the agent when it is asked again."""
     if not call.args["task"].strip():
         return ToolResult("invalid", "The task is empty. Say what the agent should do.")
-    result = await run_agent(scope.branch("agent", call.name), call.tool.runs, call.args["task"])
+    own, journal = scope.branch("agent", call.name).but(repairing=None), scope.run.journal
+    setback = f"stopped short:{digest(own.run.place)}"
+    counts = [entry["value"] for key, entry in list(journal.entries.items()) if key.startswith(setback)]
+    own = own.but(writes_before=max([own.run.writes_before, *counts]))
+    result = await run_agent(own, call.tool.runs, call.args["task"])
     if result["stop_reason"] != "done":
         problem = f"{call.name} stopped short. {result['stop_detail']} Its best answer: {result['answer']}"
-        return ToolResult("failed", problem)
+        await journal.write(f"{setback}:{uuid.uuid4().hex}", {"value": scope.run.ledger.count})
+        made = [write for write in scope.run.ledger.writes() if write.path[: len(own.run.path)] == own.run.path]
+        return ToolResult("failed", f"{problem}\n{summary(made)}".strip())
     return ToolResult("done", result["answer"] if result.get("output") is None else result["output"])

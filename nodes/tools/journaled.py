@@ -12,7 +12,7 @@ from wayline.state.values import plain
 
 
 async def journaled(inner: CallTool, scope: Scope, call: ToolCall) -> Observation:
-    """The journal's entry is the call's records, of which the observation is the last."""
+    """The journal's entry is the call's records, of which the observation is the last, and its line in the ledger."""
     journal = scope.run.journal
     if entry := journal.entries.get(scope.key):
         scope.records.extend(entry["records"])
@@ -21,7 +21,7 @@ async def journaled(inner: CallTool, scope: Scope, call: ToolCall) -> Observatio
         result = await inner(own, call)
     observation = own.log(_observation(own, call, result))
     charge = (scope.run.meter, result.usage) if result.usage else None
-    await journal.write(scope.key, {"value": None, "records": own.records}, charge)
+    await journal.write(scope.key, {"records": own.records, "write": result.write, "owner": scope.run.owner}, charge)
     scope.records.extend(own.records)
     return observation
 

@@ -14,8 +14,4 @@ async def metered(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
         scope.run.meter.take_tool_call()
     except OutOfBudget as error:
         return ToolResult("stopped", str(error))
-    try:
-        result = await inner(scope, call)
-    except OutOfBudget as error:
-        result = ToolResult("stopped", str(error))
-    return replace(result, usage=TOOL_CALL)
+    return replace(await inner(scope, call), usage=TOOL_CALL)

@@ -1,13 +1,15 @@
 """How a tool is run, and how several policies for one tool combine."""
 
-from dataclasses import dataclass
-from typing import TypeVar
+from dataclasses import dataclass, fields
+from typing import Any, Self, TypeVar
 
 from langchain_core.tools import BaseTool
 
 from wayline.state.errors import AuthorError
 
 POLICY = "wayline_policy"
+_GIVEN = "_given"
+"""Where a policy keeps the names of the settings that it was given, as opposed to defaults."""
 T = TypeVar("T")
 
 
@@ -28,6 +30,11 @@ class ToolPolicy:
     max_result: int = 8000
     """How many characters of a result the model is shown at once."""
 
+    def __new__(cls, **given: object) -> Self:
+        policy = super().__new__(cls)
+        vars(policy)[_GIVEN] = tuple(given)
+        return policy
+
     def __post_init__(self) -> None:
         if (self.timeout is not None and self.timeout <= 0) or min(self.retries, self.backoff, self.max_result - 1) < 0:
             raise AuthorError("ToolPolicy: timeout and max_result must be above 0, retries and backoff 0 or more.")
@@ -40,7 +47,20 @@ class ToolPolicy:
         return tool
 
 
-def layered(*policies: ToolPolicy | None) -> ToolPolicy:
-    """Each policy changes only what it sets, so a timeout cannot switch a tool's approval off."""
-    default = vars(ToolPolicy())
-    return ToolPolicy(**{k: v for policy in policies if policy for k, v in vars(policy).items() if v != default[k]})
+def layered(default: ToolPolicy | None, own: ToolPolicy | None, named: ToolPolicy | None) -> ToolPolicy:
+    """Each changes only what it was given. Only the policy given by the tool's name can switch an approval off."""
+    settings: dict[str, Any] = {}
+    for policy in (default, own):
+        settings |= _given(policy)
+    if any(policy and policy.needs_approval for policy in (default, own)):
+        settings["needs_approval"] = True
+    return ToolPolicy(**settings | _given(named))
+
+
+def _given(policy: ToolPolicy | None) -> dict[str, Any]:
+    if policy is None:
+        return {}
+    names = vars(policy)[_GIVEN]
+    if len(names) == len(fields(policy)):  # as `dataclasses.replace` gives them, meant or not
+        names = [field.name for field in fields(policy) if getattr(policy, field.name) != field.default]
+    return {name: getattr(policy, name) for name in names}

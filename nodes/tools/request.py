@@ -18,6 +18,17 @@ class ToolCall:
     name: str
     args: dict[str, Any]
     tools: Toolbox
+    again: bool = False
+    """Its plan says that it is meant, even if the run has made it before."""
+    times_held: int = 0
+    """How often its caller has been told that the run has made it before."""
+    key: str | None = None
+    """Its idempotency key, once the ledger has given it one."""
+
+    @property
+    def may_write(self) -> bool:
+        """A subagent's calls count one by one, so it is no write itself."""
+        return not (self.tool.policy.read_only or self.tool.is_agent)
 
     @property
     def tool(self) -> Tool:

@@ -13,6 +13,9 @@ from wayline.state.values import as_text, call_text, digest
 
 READER = "read_result"
 _READ_ON = "To read on, call"
+_HELD = (
+    "That result may be out of date. If the task needs a fresh one, or needs this done once more, make the call again."
+)
 _PAGE = 6000
 _BATCH = 4
 """The results of one round share the room of this many."""
@@ -27,6 +30,12 @@ def tool_message(tools: Toolbox, observation: Observation, among: int = 1) -> To
     text = whole if len(whole) <= room else whole[:room] + _read_on(observation.id, room, len(whole))
     if observation.decision == "edit":
         text = f"A person changed the call to {call_text(observation.tool, observation.args)}. Its result: {text}"
+    notes: dict[str, object] = {"fingerprint": digest(observation.tool, observation.args, whole)}
+    if observation.status == "held":
+        worked, text = True, f"{text}\n[{_HELD}]"
+        notes["held"] = digest(observation.tool, observation.args)
+    elif worked and observation.read_only:
+        notes["read_only"] = True
     return ToolMessage(
         (text or "(empty)") if worked else f"Error: {text}",  # `status` does not reach the provider
         id=str(uuid.uuid4()),
@@ -34,7 +43,7 @@ def tool_message(tools: Toolbox, observation: Observation, among: int = 1) -> To
         name=wire_name(observation.tool),
         status="success" if worked else "error",
         artifact=whole if len(whole) > room else observation.artifact,
-        response_metadata={"fingerprint": digest(observation.tool, observation.args, whole)},
+        response_metadata=notes,
     )
 
 

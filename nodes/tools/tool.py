@@ -52,6 +52,11 @@ class Tool:
         return not isinstance(self.runs, BaseTool)
 
     @property
+    def may_try_again(self) -> bool:
+        """Whether a call may be made again when its outcome is unknown."""
+        return self.policy.safe_to_repeat or self.policy.read_only or IDEMPOTENCY_KEY in self.injected
+
+    @property
     def parameters(self) -> dict[str, Any]:
         return self.schema.get("properties") or {}
 

@@ -22,6 +22,9 @@ from wayline.state.values import choices, clip
 class Toolbox(dict[str, Tool]):
     """An agent's tools by name."""
 
+    approves_all = False
+    """Whether the default policy needs approval, which holds for the tools of subagents too."""
+
     @classmethod
     def of(cls, tools: Iterable[Any], policy: ToolPolicy | Mapping[str, ToolPolicy] | None = None) -> Toolbox:
         if isinstance(tools, str | Runnable) or not isinstance(tools, Iterable):
@@ -38,6 +41,7 @@ class Toolbox(dict[str, Tool]):
                     "from ToolRuntime's context."
                 )
             box[tool.name] = tool
+        box.approves_all = policies.get("*", ToolPolicy()).needs_approval
         for name in policies.keys() - box.keys() - {"*"}:
             raise AuthorError(f"tool_policy names {name!r}, which is not a tool. {choices(name, box)}")
         return box
@@ -82,7 +86,8 @@ def _agent_tool(agent: Any, policies: dict[str, ToolPolicy]) -> Tool:
             "An agent that is a tool needs build_agent(name=..., description=...), to say what it is for."
         )
     schema = {"type": "object", "properties": {"task": {"type": "string"}}, "required": ["task"]}
-    return Tool(agent.name, agent.description, schema, policies.get(agent.name) or ToolPolicy(), agent)
+    gate = ToolPolicy(needs_approval=policies.get("*", ToolPolicy()).needs_approval)  # the rest is for functions
+    return Tool(agent.name, agent.description, schema, layered(gate, None, policies.get(agent.name)), agent)
 
 
 def _from_function(function: Callable[..., Any]) -> BaseTool:

@@ -19,6 +19,7 @@ from wayline.state.trace import (
     Thought,
     Visit,
 )
+from wayline.state.writes import Write
 
 __all__ = [
     "AnswerToken",
@@ -38,4 +39,5 @@ __all__ = [
     "Thought",
     "Usage",
     "Visit",
+    "Write",
 ]

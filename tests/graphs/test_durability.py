@@ -251,9 +251,9 @@ def test_a_workflow_with_a_renamed_state_key_is_refused(run):
 
 def test_a_newer_format_is_refused(monkeypatch):
     with monkeypatch.context() as later:
-        later.setattr("wayline.nodes.runtime.journal.FORMAT", 2)
+        later.setattr("wayline.nodes.runtime.journal.FORMAT", 99)
         (agent := paused(InMemorySaver())).invoke({"task": "go"}, THREAD)
-    with pytest.raises(ResumeError, match="format version 2"):
+    with pytest.raises(ResumeError, match="format version 99"):
         agent.invoke(None, THREAD)
 
 

@@ -12,7 +12,7 @@ from pydantic import create_model
 
 from tests.kit import records
 from tests.mock_server import Raw, Status
-from wayline import Plan, Step, Strategy, build_agent
+from wayline import Plan, Step, Strategy, ToolPolicy, build_agent
 from wayline.errors import PlanError
 from wayline.events import Observation
 from wayline.nodes import Toolbox
@@ -208,6 +208,7 @@ def test_a_name_that_a_tool_does_not_know_is_replanned_as_another_kind(server):
 
 
 def test_a_name_is_tried_in_the_errors_spelling_but_never_as_another_name(server):
+    @ToolPolicy(read_only=True)
     def stock(item: str) -> int:
         if item not in ("Lamp", "York"):
             raise ValueError(f"{item} is none of Lamp, York")
@@ -222,6 +223,16 @@ def test_a_name_is_tried_in_the_errors_spelling_but_never_as_another_name(server
 
     assert ask("lamps") == (["lamps", "Lamp"], "done")
     assert ask("New York") == (["New York"], "failed")
+
+
+def test_a_write_is_never_given_arguments_that_no_model_wrote(server):
+    def delete_user(name: str) -> str:
+        raise ValueError(f"no user {name}; known: Jon")
+
+    plan = lines('delete_user(name="Jones")', given='"Jones" is a delete user')
+    model = server.model(obeying(plan, "Unknown."), grammar=True, native_tools=False)
+    result = build_agent(model, [delete_user], strategy=Strategy.named("hybrid", max_replans=0)).invoke("Drop Jones.")
+    assert ([write.args for write in result["ledger"]], result["stop_reason"]) == ([{"name": "Jones"}], "failed")
 
 
 def test_a_plural_that_a_tool_does_not_know_is_replanned_in_the_singular(server):

@@ -68,7 +68,7 @@ def test_every_form_reads_the_same(text):
         ('{"steps": [{"title": "查价"}]}', "steps.0.title: Extra inputs"),
         ('{"steps": [{"tool": "a", "goal": "b"}]}', "exactly one of tool, prompt and goal"),
         ('{"steps": [{"tool": "a", "args": {"x": 12', "cut off"),
-        ('{"version": 2, "steps": []}', "format version 2"),
+        ('{"version": 3, "steps": []}', "format version 3"),
         ("steps:\n- tool: a\n- prompt: Sum up #E1", "line 3, #E1 starts a comment"),
         ("steps:\n- tool: a\n  tool: b", "given twice"),
         ("steps:\n- &a {tool: a}\n- *a", "aliases"),

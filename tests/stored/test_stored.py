@@ -51,6 +51,7 @@ def test_a_paused_thread_resumes_and_repeats_nothing(stored, tmp_path, name):
     assert (result["answer"], graphs.calls, result["usage"].tool_calls) == ("Refunded 40.", ["refund A7 40"], 2)
     assert [record.value for record in result["trace"] if record.kind == "observation"] == [40, "refunded 40"]
     assert "refunded 40" in draw(result).html
+    assert [(write.tool, write.status) for write in result["ledger"]] == [("total", "done"), ("refund", "done")]
 
 
 @pytest.mark.parametrize("name", nested.NAMES)

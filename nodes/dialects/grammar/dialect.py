@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
 
 from wayline.nodes.dialects import prose
-from wayline.nodes.dialects.asking import PlanRequest, Turn, TurnRequest
+from wayline.nodes.dialects.asking import Accepted, PlanRequest, Turn, TurnRequest
 from wayline.nodes.dialects.grammar import lines, traits
 from wayline.nodes.dialects.grammar.conclusions import conclusion
 from wayline.nodes.dialects.grammar.examples import CONCLUSIONS, LINE_TURNS, QUESTIONS, READINGS
@@ -30,7 +30,6 @@ from wayline.nodes.model.prompts import Examples, Prompts, as_turns
 from wayline.nodes.model.reply import Reply
 from wayline.nodes.model.request import Request
 from wayline.nodes.runtime.scope import Scope
-from wayline.state.plan import Plan
 from wayline.state.references import structured
 from wayline.state.schema import AgentState
 from wayline.state.trace import Observation, Repair
@@ -72,7 +71,7 @@ class GrammarDialect(JsonDialect):
         is_default = prompts.plan_examples is None and prompts.planner == Prompts.planner
         return is_default and "tool" in self.setup.strategy.steps and traits.can_write(self.setup.tools)
 
-    async def plan(self, scope: Scope, asked: PlanRequest) -> Plan:
+    async def plan(self, scope: Scope, asked: PlanRequest) -> Accepted:
         if self._writes_lines:
             request = plan_request(self.setup, asked, observed(asked.state, scope.run.path))
             if plan := await _ask(scope, request, partial(self.read_plan, asked)):

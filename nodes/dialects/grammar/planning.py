@@ -27,7 +27,7 @@ def plan_request(setup: Setup, asked: PlanRequest, calls: list[Observation]) -> 
         usable, ran = known, []
     wording = " ".join([setup.instructions or "", *usable, task.replace("Task: ", "")])
     grammar = plan_grammar(tools, setup.strategy.steps, wording, ran, calls)
-    text = paragraphs(traits.listing(tools, calls), *known, task)
+    text = paragraphs(traits.listing(tools, calls), *known, asked.writes, task)
     messages = [*as_turns(None, _line_examples(setup)), *briefed(state, text)]
     return setup.request(
         "planner", setup.prompts.line_planner, messages, options={"grammar": grammar}, watcher=asked.watcher

@@ -9,9 +9,11 @@ from langgraph.types import Interrupt
 from rich.console import Console
 from rich.text import Text
 
+from wayline.nodes.tools.summary import summary
 from wayline.records import to_json
 from wayline.state import trace
 from wayline.state.values import as_text, call_text, clip, plain
+from wayline.state.writes import Write
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _STYLES = {"plan": "magenta", "call": "cyan", "result": "green", "thought": "dim", "done": "green", "route": "magenta"}
@@ -74,14 +76,31 @@ class Printer:
 
     def result(self, thread: str, state: Mapping[str, Any]) -> None:
         is_agent = "stop_reason" in state
-        shown = ("answer", "output", "stop_reason", "stop_detail", "passed", "usage", "plan", "trace", "messages")
+        shown = (
+            "answer",
+            "output",
+            "stop_reason",
+            "stop_detail",
+            "passed",
+            "usage",
+            "plan",
+            "trace",
+            "ledger",
+            "messages",
+        )
         result = {key: value for key, value in state.items() if key in shown or not is_agent}
         if self.as_json:
             print(json.dumps(to_json({"thread": thread, **result})))
             return
-        own = [f"{key}: {as_text(plain(value))}" for key, value in result.items() if key not in ("usage", "trace")]
+        own = [
+            f"{key}: {as_text(plain(value))}"
+            for key, value in result.items()
+            if key not in ("usage", "trace", "ledger")
+        ]
         self.out.print(Text("\n" + printable(result["answer"] if is_agent else "\n".join(own)) + "\n", "bold"))
         reason = result.get("stop_reason", "done")
+        if reason != "done" and (writes := [each for each in result.get("ledger", []) if isinstance(each, Write)]):
+            self.out.print(Text(printable(summary(writes)) + "\n", "yellow"))
         ending = reason if reason == "done" else f"{reason}: {one_line(result.get('stop_detail', ''), 600)}"
         facts = " | ".join(str(fact) for fact in (result.get("usage"), f"thread {printable(thread)}") if fact)
         self.out.print(Text.assemble((ending, "green" if reason == "done" else "red"), (f" | {facts}", "dim")))

@@ -87,7 +87,7 @@ def _result(thread: str, output: Any) -> types.CallToolResult:
             if output.get(key) is not None
         }
     else:
-        shown = {key: value for key, value in output.items() if key not in ("usage", "trace")}
+        shown = {key: value for key, value in output.items() if key not in ("usage", "trace", "ledger")}
     shown["thread_id"] = thread
     failed = shown.get("stop_reason", "done") not in ("done", "paused")
     return types.CallToolResult(

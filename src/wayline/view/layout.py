@@ -8,7 +8,14 @@ from wayline.view.canvas import LINE, Drawing, lines, paint, rect, stack, text, 
 from wayline.view.diagram import Diagram, Edge, Shape
 
 _KEY = {"fixed": "fixed code", "model": "model call", "tools": "tool calls", "agent": "subgraph"}
-_STATUS_COLOURS = {"done": "good", "failed": "bad", "rejected": "bad", "stopped": "bad", "running": "accent"}
+_STATUS_COLOURS = {
+    "done": "good",
+    "failed": "bad",
+    "rejected": "bad",
+    "stopped": "bad",
+    "held": "bad",
+    "running": "accent",
+}
 _EDGE_STYLES = {
     "plain": ("muted", 'stroke-width="1.3"'),
     "choice": ("muted", 'stroke-width="1.3" stroke-dasharray="5 3"'),

@@ -1,0 +1,93 @@
+"""What reading and updating a thread need of its journal."""
+
+from collections.abc import Sequence
+from typing import Any, cast
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.pregel import Pregel
+from langgraph.types import StateSnapshot, StateUpdate
+
+from wayline.nodes.runtime import internals, steering
+from wayline.nodes.runtime.effects import either
+from wayline.nodes.runtime.journal import Journal
+from wayline.nodes.runtime.opening import Openable
+from wayline.state.errors import ResumeError
+
+
+def paused_values(chunk: Any) -> dict[str, Any] | None:
+    """The state in a chunk of the `values` stream that shows a pause, in any of LangGraph's forms."""
+    if isinstance(chunk, tuple):
+        *where, chunk = chunk
+        if any(part not in ((), "values") for part in where):
+            return None
+    elif isinstance(chunk, dict) and chunk.get("type") == "values" and chunk.get("interrupts") and not chunk.get("ns"):
+        return chunk["data"] if isinstance(chunk["data"], dict) else None
+    return chunk if isinstance(chunk, dict) and "__interrupt__" in chunk and len(chunk) > 1 else None
+
+
+def _journal(graph: Openable, config: RunnableConfig) -> Journal | None:
+    """None for a subgraph's part of a thread, which its root looks after."""
+    config = internals.full_config(graph.config, config)
+    saver = internals.checkpointer(config, graph.checkpointer)
+    return (
+        Journal(saver, config) if isinstance(saver, BaseCheckpointSaver) and not internals.namespace(config) else None
+    )
+
+
+async def with_ledger(graph: Openable, config: RunnableConfig, state: StateSnapshot) -> StateSnapshot:
+    """Until a run has finished, its ledger is only in the journal."""
+    is_newest = not config["configurable"].get("checkpoint_id")
+    if (
+        graph.keeps_ledger
+        and is_newest
+        and state.next
+        and isinstance(state.values, dict)
+        and (journal := _journal(graph, config))
+    ):
+        await journal.load()
+        state.values["ledger"] = journal.all_writes()
+    return state
+
+
+async def update(
+    graph: Openable, config: RunnableConfig, supersteps: Sequence[Sequence[StateUpdate]]
+) -> RunnableConfig:
+    """LangGraph's `bulk_update_state`, which keeps unfinished work going, and starts a new run in a fork."""
+    pregel, journal = cast("steering.AnyGraph", graph), _journal(graph, config)
+    if journal is None:
+        return await either(Pregel.bulk_update_state, Pregel.abulk_update_state, pregel, config, supersteps)
+    await journal.load()
+    newest = await either(graph.get_state, graph.aget_state, steering.at_newest(config))
+    addressed = config["configurable"].get("checkpoint_id")
+    is_fork = bool(addressed) and addressed != newest.config["configurable"].get("checkpoint_id")
+    state = await either(graph.get_state, graph.aget_state, config) if is_fork else newest
+    updates = [StateUpdate(*each) for step in supersteps for each in step]
+
+    if _is_ours_to_move(graph, state, updates, journal, is_fork):
+        assert journal.saver
+        values = updates[0].values if len(updates) == 1 else None
+        if len(updates) != 1 or updates[0].as_node not in (None, "__copy__"):
+            raise ResumeError(
+                "An unfinished run takes one update at a time, with no as_node: acting as a node would skip its work "
+                "and its questions. The thread is untouched."
+            )
+        if not graph.is_workflow and not is_fork:
+            steering.check_update(values)
+        updated = await steering.update_unfinished(pregel, journal.saver, state, values, None if is_fork else journal)
+    else:
+        updated = await either(Pregel.bulk_update_state, Pregel.abulk_update_state, pregel, config, supersteps)
+    if is_fork and state.created_at:
+        await steering.fork_journal(journal, state, graph.shape())
+    return updated
+
+
+def _is_ours_to_move(
+    graph: Openable, state: StateSnapshot, updates: list[StateUpdate], journal: Journal, is_fork: bool
+) -> bool:
+    """A workflow's own nodes are left to LangGraph where it does them no harm, or the user acts as one of them."""
+    if not graph.is_workflow:
+        return bool(state.next)
+    if is_fork or not steering.has_work_under_way(state, journal):
+        return False
+    return all(each.as_node is None for each in updates) or steering.asks_for_us(state, journal)

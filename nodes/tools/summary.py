@@ -1,0 +1,57 @@
+"""A ledger as text, for whoever decides what happens next."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from wayline.state.values import as_text, call_text, clip
+from wayline.state.writes import Write
+
+HEADING = "Calls already made, which may have changed things:"
+_LABELS = {"done": "", "failed": "FAILED: ", "unknown": "OUTCOME UNKNOWN: "}
+_LONG = 20
+
+
+def summary(writes: Sequence[Write]) -> str:
+    """A line for each write. A long ledger loses results and what its calls have in common, but never a call."""
+    if not writes:
+        return ""
+    if len(writes) <= _LONG:
+        return "\n".join([HEADING, *map(_line, writes)])
+    groups: dict[tuple[str, str, tuple[str, ...]], list[Write]] = {}
+    for write in writes:
+        groups.setdefault((write.tool, write.status, tuple(write.args)), []).append(write)
+    return "\n".join(
+        [HEADING, *(_group(group) if len(group) > 2 else "\n".join(map(_line, group)) for group in groups.values())]
+    )
+
+
+def _line(write: Write) -> str:
+    args = {name: clip(value, 300) if isinstance(value, str) else value for name, value in write.args.items()}
+    return f"{call_text(write.tool, args)} -> {_LABELS[write.status]}{write.result}"
+
+
+def _group(writes: list[Write]) -> str:
+    first = writes[0]
+    varying = [name for name in first.args if any(write.args[name] != first.args[name] for write in writes)]
+    common = {
+        name: clip(value, 100) if isinstance(value, str) else value
+        for name, value in first.args.items()
+        if name not in varying
+    }
+    head = f"{call_text(first.tool, common)} {len(writes)} times"
+    if varying:
+        head += f", with {', '.join(varying)} = {'; '.join(_distinct(writes, varying))}"
+    results = Counter(write.result for write in writes).most_common()
+    others = " and others" if len(results) > 1 else ""
+    return f"{head} -> {_LABELS[first.status]}{results[0][0]}{others}"
+
+
+def _distinct(writes: list[Write], names: list[str]) -> list[str]:
+    """Each call's values, as short as they can be and still tell the calls apart."""
+    whole = [tuple(as_text(write.args[name]) for name in names) for write in writes]
+    for limit in (60, 300):
+        short = [tuple(value if len(value) <= limit else f"{value[:limit]}…" for value in values) for values in whole]
+        if len(set(short)) == len(set(whole)):
+            whole = short
+            break
+    return [", ".join(values) + (f" ({count} times)" if count > 1 else "") for values, count in Counter(whole).items()]

@@ -1,0 +1,33 @@
+"""A line of a run's ledger. Checkpoints store the class by module and name, so neither may change."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from wayline.state.values import call_text
+
+WriteStatus = Literal["done", "failed", "unknown"]
+
+
+@dataclass(kw_only=True)
+class Write:
+    """A call of a tool that is not marked `read_only`, with the arguments that really ran."""
+
+    number: int
+    """Its place in the order in which the run's writes began, from 0."""
+    tool: str
+    args: dict[str, Any]
+    status: WriteStatus
+    """`unknown`: it timed out or was cut short, so it may have taken effect."""
+    result: str = ""
+    """The start of its result or error. The trace has the whole."""
+    key: str = ""
+    """Its idempotency key. Writes with the same key are tries at one intent."""
+    path: tuple[str, ...] = ()
+    at: float = 0.0
+    seconds: float = 0.0
+
+    def __post_init__(self) -> None:
+        self.path = tuple(self.path)  # checkpoints give back a list
+
+    def __str__(self) -> str:
+        return f"{self.status}: {call_text(self.tool, self.args)}"
