@@ -1,5 +1,6 @@
 """Find values in prose: as whole words and whole numbers, in Chinese too."""
 
+import difflib
 import math
 import re
 import unicodedata
@@ -70,4 +71,7 @@ def resembles(one: Any, other: Any) -> bool:
     if as_number(one) is not None or not (isinstance(one, str) and isinstance(other, str)):
         return bool(one == other) or (as_number(one) is not None and as_number(one) == as_number(other))
     bare = {"".join(tokens(text)).removesuffix("s") for text in (one, other)}
-    return len(bare) == 1 or mentions(one, other) or mentions(other, one)
+    is_misspelt = (
+        not re.search(r"\d", one + other) and difflib.SequenceMatcher(None, one[:200], other[:200]).ratio() >= 0.8
+    )
+    return len(bare) == 1 or is_misspelt or mentions(one, other) or mentions(other, one)

@@ -12,7 +12,7 @@ def mail(to: str) -> str:
         print(to, file=file)
     return "\\x1b[2J[bold]sent"
 
-def wait() -> str:
+def wait(idempotency_key: str) -> str:
     """Wait for a signal."""
     pathlib.Path("waiting").touch()
     while not pathlib.Path("go").exists():

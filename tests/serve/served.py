@@ -10,7 +10,7 @@ from langgraph.graph import END, START, StateGraph
 from langgraph.runtime import get_runtime
 from langgraph.types import interrupt
 
-from wayline import Workflow, build_agent
+from wayline import ToolPolicy, Workflow, build_agent
 from wayline.testing import ScriptedModel, call
 
 FOLDER = Path(os.environ["SERVED_FOLDER"])
@@ -32,6 +32,7 @@ def mail(text: str) -> str:
     return note(f"mailed {text}")
 
 
+@ToolPolicy(safe_to_repeat=True)
 async def gate(text: str) -> str:
     """Waits until a file of that name exists."""
     note(f"at {text} in {os.getpid()}")
@@ -44,6 +45,7 @@ def language(text: str) -> str:
     return get_runtime().context.language
 
 
+@ToolPolicy(safe_to_repeat=True)
 def die(text: str) -> None:
     os._exit(1)
 
