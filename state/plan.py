@@ -6,13 +6,17 @@ import graphlib
 import re
 import warnings
 from collections import Counter
-from collections.abc import Container
+from collections.abc import Callable, Container
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from wayline.state.errors import PlanError
 from wayline.state.plan_text import read_plan, write_yaml
+from wayline.state.programs.functions import source_of
+from wayline.state.programs.steps import plan_data
+from wayline.state.programs.text import read_program
+from wayline.state.programs.writing import as_program
 from wayline.state.references import STEP_ID, TASK, references, rename
 from wayline.state.values import call_text, choices, plain
 
@@ -20,8 +24,10 @@ MAX_STEPS = 5000
 FORMAT = 2
 """The version of plan files. A plan that needs nothing newer is written as version 1."""
 
-InputKind = Literal["text", "number"]
-StepKind = Literal["tool", "llm", "agent", "plan"]
+_FILE_ORDER = ("version", "notes", "task", "approve", "inputs", "defaults", "program", "steps", "answer", "cut_off")
+
+InputKind = Literal["text", "number", "any"]
+StepKind = Literal["tool", "llm", "agent", "plan", "code"]
 
 
 class _Data(BaseModel):
@@ -49,6 +55,14 @@ class Step(_Data):
     """Calls of this step's tool wait for a person, as if it were in `approve=`."""
     again: bool = False
     """In a replan: make this call although the run has made it before."""
+    code: str | None = None
+    """Statements of the plan's `program`, for the sandbox. Its `args` are the variables that it starts with."""
+    statements: list[int] = Field(default_factory=list)
+    """Where those start and end among the program's statements."""
+    line: int | None = None
+    """Where the step starts in the program."""
+    sets: str | None = None
+    """The program's variable for a tool step's result."""
 
     @field_validator("args")
     @classmethod
@@ -59,9 +73,9 @@ class Step(_Data):
     def _one_kind(self) -> Step:
         if not re.fullmatch(STEP_ID, self.id):
             raise ValueError(f"the id {self.id!r} must be letters, digits and _, such as E1")
-        if sum(bool(x and x.strip()) for x in (self.tool, self.prompt, self.goal)) != 1:
+        if sum(bool(x and x.strip()) for x in (self.tool, self.prompt, self.goal, self.code)) != 1:
             raise ValueError(f"step {self.id} needs exactly one of tool, prompt and goal")
-        if self.args and not self.tool:
+        if self.args and not (self.tool or self.code):
             raise ValueError(f"step {self.id} has args, so it needs a tool")
         if (self.expand or self.agent) and not self.goal:
             raise ValueError(f"step {self.id} has expand or agent, so it needs a goal")
@@ -69,6 +83,8 @@ class Step(_Data):
 
     @property
     def kind(self) -> StepKind:
+        if self.code:
+            return "code"
         return "tool" if self.tool else "llm" if self.prompt else "plan" if self.expand else "agent"
 
     def needs(self, ids: Container[str]) -> list[str]:
@@ -83,7 +99,7 @@ class Step(_Data):
     def __str__(self) -> str:
         if self.tool:
             return call_text(self.tool, self.args)
-        return f"{self.agent or self.kind}: {self.prompt or self.goal}"
+        return f"{self.agent or self.kind}: {self.prompt or self.goal or self.code}"
 
 
 class Plan(_Data):
@@ -100,10 +116,33 @@ class Plan(_Data):
     """For people: what `freeze` was unsure of."""
     cut_off: list[str] = Field(default_factory=list)
     """Steps that `parse` found begun but not finished. A plan with any does not run."""
+    program: str | None = None
+    """The Python that the steps were compiled from. They are compiled again once the tools are known."""
+    defaults: dict[str, Any] = Field(default_factory=dict)
+    """Values for the inputs that a run may leave out."""
+    approve: list[str] = Field(default_factory=list)
+    """Tools whose calls wait for a person, as if they were in `approve=`."""
+
+    @classmethod
+    def from_python(cls, program: str | Callable[..., Any]) -> Plan:
+        """Compile a function, or a program's text: a body that sets `answer`, or one `def`. Nothing of it is run.
+
+        Raises `PlanError` for what is not Python. `build_agent` checks the rest, once it knows the tools.
+        """
+        plan = cls.from_data({"program": program if isinstance(program, str) else source_of(program)})
+        refuse(plan.problems())
+        return plan
+
+    def to_python(self) -> str:
+        """This plan as a program, which `from_python` reads."""
+        if self.program is not None:
+            return f"{self.program}\n"
+        refuse(self.problems())
+        return as_program(self.model_dump(), self.dependencies())
 
     @classmethod
     def parse(cls, text: str) -> Plan:
-        """Read a plan from JSON, YAML or ReWOO's text form (`#E1 = Tool[input]`).
+        """Read a plan from Python, JSON, YAML or ReWOO's text form (`#E1 = Tool[input]`).
 
         Raises `PlanError` for a plan that is unreadable or whose steps do not fit together. If the text
         form is cut off, the whole steps come back with a warning, and `cut_off` names the rest.
@@ -120,6 +159,9 @@ class Plan(_Data):
         data = _lowered(data)
         if str(version := data.pop("version", FORMAT)) not in map(str, range(1, FORMAT + 1)):
             raise PlanError(f"The plan has format version {version!r}, and this Wayline reads {FORMAT}. Upgrade it.")
+        if isinstance(program := data.get("program"), str):
+            compiled = plan_data(read_program(program), None)
+            data = {**data, **compiled, **{key: data[key] for key in ("task", "approve") if data.get(key)}}
         if isinstance(steps := data.get("steps"), list):
             if len(steps) > MAX_STEPS:
                 raise PlanError(_too_long(len(steps)))
@@ -131,13 +173,21 @@ class Plan(_Data):
 
     def to_data(self) -> dict[str, Any]:
         """What a plan file holds."""
-        version = FORMAT if any(step.again for step in self.steps) else 1
+        if self.program is not None:
+            return {
+                "version": FORMAT,
+                **self.model_dump(exclude_defaults=True, include={"program", "task", "approve", "notes"}),
+            }
+        is_new = (
+            self.defaults or self.approve or "any" in self.inputs.values() or any(step.again for step in self.steps)
+        )
+        version = FORMAT if is_new else 1
         return {"version": version, **self.model_dump(exclude_defaults=True)}
 
     def to_yaml(self) -> str:
         """The text of a plan file, for a person to review and edit."""
         data = self.to_data()
-        order = [key for key in ("version", "notes", "task", "inputs", "steps", "answer", "cut_off") if key in data]
+        order = [key for key in _FILE_ORDER if key in data]
         return write_yaml({key: data[key] for key in order})
 
     def dependencies(self) -> dict[str, list[str]]:
@@ -153,6 +203,10 @@ class Plan(_Data):
         found = [f"Step {id} is cut off. Write it out in full." for id in self.cut_off]
         bad = [name for name in self.inputs if name in (TASK, *needs) or not re.fullmatch(rf"(?!E\d+$){STEP_ID}", name)]
         found += [f"An input cannot be named {name!r}. Use a plain word that is no step's id." for name in bad]
+        if self.program is None:
+            found += [
+                f"Step {step.id} has code. Write the whole plan as a program." for step in self.steps if step.code
+            ]
         counts = Counter(step.id for step in self.steps)
         found += [f"{n} steps have the id {id}. Give each its own." for id, n in counts.items() if n > 1]
         users = {f"Step {id}": ids for id, ids in needs.items()} | {"The answer": [*references(self.answer, needs)]}
@@ -165,7 +219,7 @@ class Plan(_Data):
         return found
 
     def __str__(self) -> str:
-        return "\n".join(f"{step.id} = {step}" for step in self.steps)
+        return self.program or "\n".join(f"{step.id} = {step}" for step in self.steps)
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
         from wayline.view import draw

@@ -1,4 +1,4 @@
-"""The text forms of a plan: JSON, YAML and ReWOO's `#E1 = Tool[input]`."""
+"""The text forms of a plan: Python, JSON, YAML and ReWOO's `#E1 = Tool[input]`."""
 
 import re
 from typing import Any
@@ -7,6 +7,7 @@ import yaml
 
 from wayline.state.errors import PlanError, ReplyError
 from wayline.state.literals import check_size, find_object, read_value
+from wayline.state.programs.text import program_in
 from wayline.state.values import plain
 
 SOLE_INPUT = "input"
@@ -15,10 +16,15 @@ SOLE_INPUT = "input"
 _STEP = re.compile(r"(?<![\w#])#(E\d{1,9})[*`]{0,3}[ \t]{0,9}[=＝]")
 _CALL = re.compile(r"[ \t*`]{0,9}([^\W\d][\w .-]{0,80})\[")
 _STRUCTURED = re.compile(
-    r"""^[ \t{]{0,80}["']?steps["']?[ \t]{0,9}:|\{\s{0,80}"steps"|\A\s*(?:\{|\[\s*\{|- id:)""", re.M | re.I
+    r"""^[ \t{]{0,80}["']?(?:steps|program)["']?[ \t]{0,9}:|\{\s{0,80}"steps"|\A\s*(?:\{|\[\s*\{|- id:)""", re.M | re.I
 )
-_YAML = re.compile(r"^(?:steps[ \t]{0,9}:|- )", re.M | re.I)
+_YAML = re.compile(r"^(?:(?:steps|program)[ \t]{0,9}:|- )", re.M | re.I)
 _FENCE = re.compile(r"^```.*$", re.M)
+
+
+def is_steps(text: str) -> bool:
+    """Whether a text looks like JSON, YAML or ReWOO's form, whole or not."""
+    return bool(_STRUCTURED.search(text) or _STEP.search(text))
 
 
 def read_plan(text: str) -> dict[str, Any]:
@@ -26,6 +32,8 @@ def read_plan(text: str) -> dict[str, Any]:
     try:
         check_size(text)
         text = text.removeprefix("\ufeff").replace("\r\n", "\n")
+        if (program := program_in(text)) is not None:
+            return {"program": program}
         body = parts[1] if len(parts := _FENCE.split(text)) == 3 and _STRUCTURED.search(parts[1]) else text
         if not _STRUCTURED.search(body):
             return _read_rewoo(text)
@@ -104,6 +112,12 @@ for _tag, _pattern in {
 class _Dumper(yaml.SafeDumper):
     def ignore_aliases(self, data: Any) -> bool:
         return True
+
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        return self.represent_scalar("tag:yaml.org,2002:str", data, style="|" if "\n" in data else None)
+
+
+_Dumper.add_representer(str, _Dumper.represent_str)
 
 
 def write_yaml(data: Any) -> str:

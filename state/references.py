@@ -1,9 +1,9 @@
-"""References such as `#E1`, `#E1.field` and `#E1.rows[0]`, found and filled in one pass."""
+"""References such as `#E1`, `#E1.field`, `#E1.rows[0]` and `#E1[*].email`, found and filled in one pass."""
 
 import json
 import re
 from collections.abc import Callable, Container, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from wayline.state.errors import PlanError
 from wayline.state.values import as_text, clip
@@ -11,14 +11,49 @@ from wayline.state.values import as_text, clip
 STEP_ID = r"[A-Za-z_][A-Za-z0-9_]*"
 TASK = "task"
 """In a fixed plan, `#task` is the text of the task."""
-_PART = r"""\.(?:[^\W\d]\w*|\d+(?!\w))|\[-?\d{1,9}\]|\["[^"\n]{0,200}"\]|\['[^'\n]{0,200}'\]"""
+_PART = r"""\.(?:[^\W\d]\w*|\d+(?!\w))|\[-?\d{1,9}\]|\[\*\]|\["[^"\n]{0,200}"\]|\['[^'\n]{0,200}'\]"""
 _PARTS = re.compile(_PART)
 _REFERENCE = re.compile(rf"(?P<escape>#)?#(?P<id>{STEP_ID})(?P<path>(?:{_PART})*)")
-_USUAL_ID = re.compile(r"E\d+")
+_USUAL_ID = re.compile(r"E\d+(_\w*)?")
+_NO_PATH = re.compile(r"\[(?:\]|\?|-?\d*:)")
+"""What follows a reference in a query language that we do not read: `[]`, a filter or a slice."""
+_POWER = re.compile(r"\s*(?:\*\*|\^)\s*[-(\d#]")
+_EXTENSIONS = {
+    f".{name}"
+    for name in [
+        "csv",
+        "tsv",
+        "txt",
+        "md",
+        "json",
+        "jsonl",
+        "yaml",
+        "yml",
+        "xml",
+        "pdf",
+        "docx",
+        "xlsx",
+        "pptx",
+        "png",
+        "jpg",
+        "jpeg",
+        "svg",
+        "gz",
+        "py",
+        "sql",
+        "bak",
+    ]
+}
+
+
+class Reference(NamedTuple):
+    id: str
+    keys: list[str | int | None]
+    """None stands for every item of a list."""
 
 
 def _names_step(match: re.Match[str], ids: Container[str]) -> bool:
-    # `#general` is text unless a step has that id. `#E9` is always meant as a reference.
+    # `#general` is text unless a step has that id. `#E9` and `#E9_final` are always meant as references.
     return match["id"] in ids or bool(_USUAL_ID.fullmatch(match["id"]))
 
 
@@ -103,12 +138,38 @@ def text_between(value: Any, ids: Container[str]) -> list[str]:
     return [text[start:end] for start, end in zip([0, *edges[1::2]], [*edges[::2], len(text)], strict=True)]
 
 
+def pieces(text: str, ids: Container[str]) -> list[str | Reference]:
+    """A text as its references and the plain text between them."""
+    found: list[str | Reference] = []
+    position = 0
+    for match in (match for match in _REFERENCE.finditer(text) if _names_step(match, ids)):
+        path = match["path"].removesuffix(extension := file_extension(match["path"]))
+        keys = [None if key == "*" else int(key) if _is_index(key) else key for key in map(_key, _PARTS.findall(path))]
+        found.append(text[position : match.start()])
+        found += [match.group()[1:]] if match["escape"] else [Reference(match["id"], keys), extension]
+        position = match.end()
+    return [piece for piece in (*found, text[position:]) if piece]
+
+
+def file_extension(path: str) -> str:
+    """The `.csv` of `#E1.csv`, which is text after the reference unless the result has such a field."""
+    extension = "." + path.rpartition(".")[2]
+    return extension if path.endswith(extension) and extension.lower() in _EXTENSIONS else ""
+
+
 def _substitute(value: Any, fill: Callable[[re.Match[str]], Any], keep_type: bool = True) -> Any:
     def fill_text(text: str) -> Any:
         whole = _REFERENCE.fullmatch(text) if keep_type else None
-        return fill(whole) if whole else _REFERENCE.sub(lambda match: as_text(fill(match)), text)
+        return fill(whole) if whole else _REFERENCE.sub(lambda match: _in_text(fill(match), match), text)
 
     return _map_text(value, fill_text)
+
+
+def _in_text(value: Any, match: re.Match[str]) -> str:
+    """A negative number that is raised to a power keeps its sign inside: (-3) ** 2."""
+    is_raised = _POWER.match(match.string, match.end()) and not match.string[: match.start()].endswith("**")
+    is_negative = is_raised and re.fullmatch(r"-[\d.]+(e[-+]?\d+)?", as_text(value))
+    return f"({value})" if is_negative else as_text(value)
 
 
 def _map_text(value: Any, change: Callable[[str], Any]) -> Any:
@@ -119,19 +180,37 @@ def _map_text(value: Any, change: Callable[[str], Any]) -> Any:
     return change(value) if isinstance(value, str) else value
 
 
+def _key(part: str) -> str:
+    return part[1:] if part[0] == "." else part[1:-1].strip("\"'")
+
+
+def _is_index(key: str) -> bool:
+    return bool(re.fullmatch(r"-?\d{1,9}", key))
+
+
 def _follow(match: re.Match[str], results: Mapping[str, Any]) -> Any:
     if match["id"] not in results:
         raise PlanError(f"#{match['id']} has no result.")
-    value, path = results[match["id"]], match["path"]
-    for part in _PARTS.finditer(path):
-        key = part.group()[1:] if part.group()[0] == "." else part.group()[1:-1].strip("\"'")
-        value = structured(value)
+    if _NO_PATH.match(match.string, match.end()):
+        raise PlanError(f"{match.group()} is followed by a slice or a filter. A reference takes [0], [*] and .field.")
+    return _along(results[match["id"]], match, 0)
+
+
+def _along(value: Any, match: re.Match[str], start: int) -> Any:
+    """Follow a reference's path from `start` on."""
+    path = match["path"]
+    for part in _PARTS.finditer(path, start):
+        key, value = _key(part.group()), structured(value)
         if isinstance(value, dict) and key in value:
             value = value[key]
-        elif isinstance(value, list) and re.fullmatch(r"-?\d{1,9}", key) and -len(value) <= int(key) < len(value):
+        elif isinstance(value, list) and part.group() == "[*]":
+            return [_along(item, match, part.end()) for item in value]
+        elif isinstance(value, list) and _is_index(key) and -len(value) <= int(key) < len(value):
             value = value[int(key)]
         elif isinstance(value, dict) and (field := _leading_field(key, value)):
             return as_text(value[field]) + key[len(field) :] + path[part.end() :]
+        elif isinstance(value, str | int | float) and path[part.start() :] == file_extension(path):
+            return as_text(value) + part.group()
         else:
             holds = f"the fields {', '.join(value)}" if isinstance(value, dict) else as_text(value)
             reached = f"#{match['id']}{path[: part.start()]}"

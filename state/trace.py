@@ -81,6 +81,8 @@ class Call(Record):
     id: str
     tool: str
     args: dict[str, Any]
+    line: int | None = None
+    """In a program, the line that made it."""
 
 
 @dataclass(kw_only=True)
@@ -121,6 +123,26 @@ class StepStarted(Record):
 
 
 @dataclass(kw_only=True)
+class CodeRun:
+    """What a code step left behind."""
+
+    variables: dict[str, Any] = field(default_factory=dict)
+    """Those that hold plain data, once the program has ended. Until then they stay in the sandbox."""
+    printed: str = ""
+    counts: dict[str, int] = field(default_factory=dict)
+    """How often things happened, by line: `"7"` for calls, and `"7:body"` or `"7:else"` for a loop's or a branch's."""
+    returned: bool = False
+    """Whether the program ended here, so that later steps are skipped."""
+    replan: str | None = None
+    """The reason, if it called `replan`."""
+    error_line: int | None = None
+    changed: bool = False
+    """Whether a person edited one of its calls."""
+    unchecked: bool = False
+    """Whether it ignored a call's result, or went on after a write had failed."""
+
+
+@dataclass(kw_only=True)
 class StepResult(Record):
     """How a step ended. `value` is its result, or else why it has none."""
 
@@ -132,6 +154,8 @@ class StepResult(Record):
     """The (tool, arguments) that gave the value, if an edit or a repair made them differ from the step's."""
     reused: bool = False
     """Whether it was written again after a setback, and given its earlier result instead of a second run."""
+    code: CodeRun | None = None
+    """For a code step, whose `value` is the program's answer so far."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

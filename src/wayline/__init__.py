@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from wayline.state.errors import WaylineError
     from wayline.state.plan import Plan, Step
     from wayline.state.strategy import Strategy
+    from wayline.verbs import llm, parallel, react, replan
     from wayline.view import draw
 
 __all__ = [
@@ -29,6 +30,10 @@ __all__ = [
     "compare",
     "draw",
     "freeze",
+    "llm",
+    "parallel",
+    "react",
+    "replan",
 ]
 
 # Imported on first use, so that `wayline --help` does not load LangChain.
@@ -45,6 +50,10 @@ _HOMES = {
     "compare": "comparing",
     "draw": "view",
     "freeze": "freezing",
+    "llm": "verbs",
+    "parallel": "verbs",
+    "react": "verbs",
+    "replan": "verbs",
 }
 
 if not TYPE_CHECKING:

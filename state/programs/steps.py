@@ -1,0 +1,206 @@
+"""Split a program into steps that mean what Python would make of it.
+
+A plain call is a tool step: one whose arguments are literals, inputs, or results that no code has touched. The
+statements between such calls become code steps, which share one sandbox. A step that may write, or end the program,
+waits for all before it and holds up all after it. Any other waits only for what it uses.
+"""
+
+import ast
+import itertools
+import json
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from wayline.state.programs.names import (
+    AGAIN,
+    Names,
+    ToolOutline,
+    bound_names,
+    is_for_editors,
+    loaded_names,
+    named_arguments,
+    walk,
+)
+from wayline.state.programs.text import Program
+from wayline.state.references import STEP_ID, TASK, escaped
+
+Data = dict[str, Any]
+PlainCall = tuple[str | None, ToolOutline, Data]
+"""The variable that gets the result, the tool and its arguments."""
+_RUN_LATER = (ast.FunctionDef, ast.Lambda, ast.GeneratorExp, ast.ClassDef)
+
+
+class _NotPlain(Exception):
+    pass
+
+
+def plan_data(
+    program: Program, tools: Mapping[str, ToolOutline] | None, values: Mapping[str, Any] | None = None
+) -> Data:
+    """What a plan file would hold. With `values` from before a setback, the whole program is one code step."""
+    splitter = _Splitter(program, Names(program.body, [TASK, *program.inputs, *(values or ())], tools))
+    if values is None:
+        splitter.split()
+    else:
+        splitter.add_code(range(len(program.body)))
+        used = loaded_names(program.body)
+        splitter.steps[0]["args"] |= {name: escaped(values[name], splitter.ids) for name in values if name in used}
+    own = {"program": program.source, "inputs": program.inputs, "defaults": program.defaults, **program.directives()}
+    return {"steps": splitter.steps, "answer": splitter.answer, **own}
+
+
+class _Splitter:
+    def __init__(self, program: Program, names: Names) -> None:
+        self.body, self.names = program.body, names
+        self.steps: list[Data] = []
+        self.answer: str | None = None
+        self.ids = {TASK, *program.inputs}
+        self._references = {name: f"#{name}" for name in program.inputs}
+        """The variables that a reference can stand for, since no code has got hold of them."""
+        self._used_later: set[str] = set()
+        self._code_may_write = False
+        self._last_code: list[str] = []
+        self._barrier: list[str] = []
+        self._since_barrier: list[str] = []
+
+    def split(self) -> None:
+        waiting: list[int] = []
+        for index, statement in enumerate(self.body):
+            if is_for_editors(statement):
+                continue
+            touched = self._touched(self.body[n] for n in waiting)
+            usable = {name: reference for name, reference in self._references.items() if name not in touched}
+            is_last = index == len(self.body) - 1
+            if is_last and not waiting and (answer := self._plain_answer(statement, usable)):
+                self.answer = answer
+            elif calls := self._plain_calls(statement, usable, is_last):
+                self.add_code(waiting)
+                waiting = []
+                self._add_calls(calls, statement.lineno)
+            else:
+                waiting.append(index)
+        self.add_code(waiting)
+        self.answer = self.answer or self._references.get("answer")
+
+    def _touched(self, statements: Iterable[ast.stmt]) -> set[str]:
+        statements = list(statements)
+        return loaded_names(statements) | bound_names(statements) | (self._used_later if statements else set())
+
+    def _plain_answer(self, statement: ast.stmt, usable: dict[str, str]) -> str | None:
+        match statement:
+            case (
+                ast.Return(value=ast.Name(id=name))
+                | ast.Assign(targets=[ast.Name(id="answer")], value=ast.Name(id=name))
+            ):
+                return usable.get(name)
+        return None
+
+    def _plain_calls(self, statement: ast.stmt, usable: dict[str, str], is_last: bool) -> list[PlainCall]:
+        pairs: list[tuple[str | None, ast.expr]] = []
+        match statement:
+            case ast.Assign(targets=[ast.Name(id=name)], value=value):
+                pairs = [(name, value)]
+            case ast.AnnAssign(target=ast.Name(id=name), value=ast.Call() as value):
+                pairs = [(name, value)]
+            case ast.Return(value=ast.Call() as value) if is_last:
+                pairs = [("answer", value)]
+            case ast.Expr(value=ast.Call() as call) if self.names.verb(call.func) == "parallel" and not call.keywords:
+                pairs = [(None, arg) for arg in call.args]
+            case ast.Expr(value=value):
+                pairs = [(None, value)]
+            case ast.Assign(targets=[ast.Tuple(elts=targets) | ast.List(elts=targets)], value=ast.Call() as call):
+                variables = [target.id for target in targets if isinstance(target, ast.Name)]
+                is_parallel = self.names.verb(call.func) == "parallel" and not call.keywords
+                if is_parallel and len(variables) == len(targets) == len(call.args) > 1:
+                    pairs = list(zip(variables, call.args, strict=True))
+        try:
+            return [(variable, *self._call(value, usable)) for variable, value in pairs]
+        except (_NotPlain, TypeError):
+            return []
+
+    def _call(self, call: ast.expr, usable: dict[str, str]) -> tuple[ToolOutline, Data]:
+        if not isinstance(call, ast.Call) or (tool := self.names.tool(call.func)) is None:
+            raise _NotPlain
+        if any(
+            each.arg is None or (each.arg == AGAIN and AGAIN not in (tool.parameters or ())) for each in call.keywords
+        ):
+            raise _NotPlain
+        named = {str(each.arg): _value(each.value, usable) for each in call.keywords}
+        return tool, named_arguments(tool, [_value(arg, usable) for arg in call.args], named)
+
+    def _add_calls(self, calls: list[PlainCall], line: int) -> None:
+        steps: list[Data] = [
+            {"id": self._new_id(variable), "tool": tool.name, "args": args, "sets": variable, "line": line}
+            for variable, tool, args in calls
+        ]
+        self._add(steps, is_barrier=any(not tool.read_only for _, tool, _ in calls))
+        self._references |= {step["sets"]: f"#{step['id']}" for step in steps if step["sets"]}
+
+    def add_code(self, indexes: Iterable[int]) -> None:
+        if not (indexes := list(indexes)):
+            return
+        code = self.body[indexes[0] : indexes[-1] + 1]
+        self._used_later |= loaded_names(node for node in walk(code) if isinstance(node, _RUN_LATER))
+        touched = self._touched(code)
+        args = {name: self._references.pop(name) for name in list(self._references) if name in touched}
+        step: Data = {
+            "id": self._new_id(None),
+            "code": "\n".join(map(ast.unparse, code)),
+            "args": args,
+            "line": code[0].lineno,
+            "statements": [indexes[0], indexes[-1] + 1],
+            "after": self._last_code,
+        }
+        self._code_may_write = self._code_may_write or self.names.may_write(code)  # it may have defined a function
+        may_end = "replan" in self.names.verbs_in(self.body[: indexes[-1] + 1]) or any(
+            isinstance(node, ast.Return | ast.Raise | ast.Assert) for node in walk(self.body[: indexes[-1] + 1])
+        )
+        self._add([step], is_barrier=self._code_may_write or may_end)
+        self._last_code = [step["id"]]
+
+    def _add(self, steps: list[Data], *, is_barrier: bool) -> None:
+        waits_for = [*self._barrier, *self._since_barrier] if is_barrier else self._barrier
+        for step in steps:
+            step["after"] = list(dict.fromkeys([*waits_for, *step.get("after", [])]))
+        self.steps += steps
+        ids = [step["id"] for step in steps]
+        self._barrier, self._since_barrier = (ids, []) if is_barrier else (self._barrier, [*self._since_barrier, *ids])
+
+    def _new_id(self, variable: str | None) -> str:
+        """The variable's name if that is free."""
+        own = [variable] if variable and re.fullmatch(STEP_ID, variable) and variable != "_" else []
+        numbered = (f"E{number}" for number in itertools.count(len(self.ids)))
+        self.ids.add(id := next(id for id in itertools.chain(own, numbered) if id not in self.ids))
+        return id
+
+
+def _value(node: ast.expr, usable: dict[str, str]) -> Any:
+    """An argument as a step holds it."""
+    match node:
+        case ast.Constant(value=str(text)) if "#" not in text:
+            return text
+        case ast.Constant(value=None | bool() | float() as value):
+            return value
+        case ast.Constant(value=int(number)) if number < 2**63:
+            return number
+        case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int(number) | float(number))) if number < 2**63:
+            return -number
+        case ast.List(elts=items) | ast.Tuple(elts=items):
+            return [_value(item, usable) for item in items]
+        case ast.Dict(keys=keys, values=values) if all(
+            isinstance(key, ast.Constant) and isinstance(key.value, str) for key in keys
+        ):
+            return {_value(key, {}): _value(value, usable) for key, value in zip(keys, values, strict=True) if key}
+    return _reference(node, usable)
+
+
+def _reference(node: ast.expr, usable: dict[str, str]) -> str:
+    match node:
+        case ast.Name(id=name) if name in usable:
+            return usable[name]
+        case ast.Subscript(value=value, slice=ast.Constant(value=str(key))) if re.fullmatch(
+            r"[^\W\d][\w -]{0,100}", key, re.A
+        ):
+            return f"{_reference(value, usable)}[{json.dumps(key)}]"
+    raise _NotPlain

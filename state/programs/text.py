@@ -1,0 +1,131 @@
+"""Read a program's text: a body that sets `answer`, or one `def` whose parameters are the plan's inputs."""
+
+import ast
+import functools
+import re
+import textwrap
+import warnings
+from dataclasses import dataclass, field
+from typing import Any
+
+from wayline.state.errors import PlanError
+from wayline.state.values import clip, plain
+
+MAX_TEXT = 200_000
+MAX_NESTING = 100
+_FENCED = re.compile(r"^[ \t]*```(\w*)[ \t]*\n(.*?)(?:^[ \t]*```[ \t]*$|\Z)", re.M | re.S)
+_DIRECTIVE = re.compile(r"^# (approve|task): *(.+?) *$", re.M)
+_KINDS = {"str": "text", "int": "number", "float": "number"}
+
+
+@dataclass(frozen=True)
+class Program:
+    source: str
+    body: list[ast.stmt]
+    """The statements to run, those of the plan's `def` among them. They are shared, so copy before changing any."""
+    inputs: dict[str, str] = field(default_factory=dict)
+    defaults: dict[str, Any] = field(default_factory=dict)
+
+    def at(self, line: int) -> str:
+        """How an error names a place."""
+        lines = self.source.split("\n")
+        return f"Line {line}, `{clip(lines[line - 1].strip(), 120)}`" if 0 < line <= len(lines) else f"Line {line}"
+
+    def directives(self) -> dict[str, Any]:
+        """What Python cannot say is in comments: `# approve: refund, pay` and `# task: Refund order #id.`."""
+        found = _DIRECTIVE.findall(self.source)
+        approve = [name.strip() for kind, names in found if kind == "approve" for name in names.split(",")]
+        return {"approve": approve, "task": next((text for kind, text in found if kind == "task"), None)}
+
+
+def program_in(text: str) -> str | None:
+    """The program in a reply or a file, or None if that holds a plan in another form, or no plan."""
+    text = _normal(text)
+    blocks = _FENCED.findall(text)
+    python = [code for language, code in blocks if language.lower() in ("python", "py", "python3")]
+    if len(python) > 1:
+        raise PlanError("There are several Python blocks. Write the whole program as one.")
+    if python:
+        return str(python[0])
+    code = blocks[0][1] if len(blocks) == 1 else text
+    try:
+        statements = _parse(textwrap.dedent(code)).body
+    except PlanError:
+        return None
+    return code if any(map(_does_something, statements)) else None
+
+
+def _does_something(statement: ast.stmt) -> bool:
+    """JSON is an expression, and `Plan: look it up` can be an annotation."""
+    if isinstance(statement, ast.Expr):
+        return any(isinstance(node, ast.Call) for node in ast.walk(statement))
+    return not isinstance(statement, ast.AnnAssign) or statement.value is not None
+
+
+@functools.lru_cache(maxsize=256)
+def read_program(text: str) -> Program:
+    source = textwrap.dedent(_normal(text)).strip("\n")
+    body = [statement for statement in _parse(source).body if not _is_docstring(statement)]
+    if not body:
+        raise PlanError("The program has no statement.")
+    *before, last = body
+    if not isinstance(last, ast.FunctionDef) or not all(map(_is_preamble, before)):
+        return Program(source, body)
+    program = Program(source, [*before, *(statement for statement in last.body if not _is_docstring(statement))])
+    _read_inputs(last, program)
+    return program
+
+
+def _normal(text: str) -> str:
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _parse(source: str) -> ast.Module:
+    if len(source) > MAX_TEXT:
+        raise PlanError(f"The program is over {MAX_TEXT:,} characters. Write a shorter one.")
+    try:
+        with warnings.catch_warnings(action="ignore"):  # such as for `"\d"`, which keeps its backslash
+            tree = ast.parse(source)
+    except SyntaxError as error:
+        raise PlanError(
+            f"{Program(source, []).at(error.lineno or 1)}: this is not valid Python: {error.msg}."
+        ) from None
+    except (ValueError, RecursionError, MemoryError) as error:
+        raise PlanError(f"The program cannot be read: {error}") from None
+    level: list[ast.AST] = [tree]
+    for _ in range(MAX_NESTING):
+        level = [child for node in level for child in ast.iter_child_nodes(node)]
+    if level:
+        raise PlanError("The program is nested too deeply. Give its parts names of their own.")
+    return tree
+
+
+def _is_docstring(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
+
+
+def _is_preamble(statement: ast.stmt) -> bool:
+    """Imports, helpers and constants may come before the plan's `def`."""
+    if isinstance(statement, ast.Assign | ast.AnnAssign):
+        return not any(isinstance(node, ast.Name) and node.id == "answer" for node in ast.walk(statement))
+    return isinstance(statement, ast.Import | ast.ImportFrom | ast.FunctionDef | ast.ClassDef)
+
+
+def _read_inputs(function: ast.FunctionDef, program: Program) -> None:
+    args, where = function.args, program.at(function.lineno)
+    if args.vararg or args.kwarg or function.decorator_list:
+        raise PlanError(f"{where}: a plan's function takes named inputs, with no *args, **kwargs or decorator.")
+    positional = [*args.posonlyargs, *args.args]
+    missing = [None] * (len(positional) - len(args.defaults))
+    for arg, default in zip(
+        [*positional, *args.kwonlyargs], [*missing, *args.defaults, *args.kw_defaults], strict=True
+    ):
+        if arg.arg == "task":  # every plan has that
+            continue
+        annotation = ast.unparse(arg.annotation).strip("'").removesuffix(" | None") if arg.annotation else ""
+        program.inputs[arg.arg] = _KINDS.get(annotation, "any")
+        if default is not None:
+            try:
+                program.defaults[arg.arg] = plain(ast.literal_eval(default))
+            except (ValueError, TypeError):
+                raise PlanError(f"{where}: the default of {arg.arg} must be a plain value.") from None

@@ -1,0 +1,108 @@
+"""Write a plan of steps as a program."""
+
+import graphlib
+import json
+import keyword
+from collections.abc import Iterator
+from typing import Any
+
+from wayline.state.programs.names import VERBS, python_name
+from wayline.state.references import TASK, Reference, pieces, references
+
+_ANNOTATIONS = {"text": ": str", "number": ": float", "any": ""}
+
+
+def as_program(plan: dict[str, Any], needs: dict[str, list[str]]) -> str:
+    """`plan` is a plan's fields. Steps that could start together are written inside `parallel`."""
+    steps = {step["id"]: step for step in plan["steps"]}
+    called = {python_name(step["tool"] or step["agent"] or "").partition(".")[0] for step in steps.values()}
+    taken = {*called, *VERBS, "answer"}
+    variables = {name: f"{name}_" if name in taken or keyword.iskeyword(name) else name for name in steps}
+    writer = _Writer({**{name: name for name in (TASK, *plan["inputs"])}, **variables})
+    lines = []
+    for wave in _waves(needs):
+        targets, calls = ", ".join(variables[id] for id in wave), [writer.call(steps[id]) for id in wave]
+        if len(wave) == 1:
+            lines.append(f"{targets} = {calls[0]}")
+        else:
+            lines += [f"{targets} = parallel(", *(f"    {call}," for call in calls), ")"]
+    if plan["answer"] is not None:
+        lines.append(f"{'return' if plan['inputs'] else 'answer ='} {writer.value(plan['answer'])}")
+    if plan["inputs"]:
+        lines = [f"def plan({_parameters(plan)}):", *(f"    {line}" for line in lines or ["pass"])]
+    return "\n".join([*_comments(plan), *(lines or ["pass"]), ""])
+
+
+def _waves(needs: dict[str, list[str]]) -> Iterator[list[str]]:
+    order, place = graphlib.TopologicalSorter(needs), {id: number for number, id in enumerate(needs)}
+    order.prepare()
+    while wave := sorted(order.get_ready(), key=place.__getitem__):
+        yield wave
+        order.done(*wave)
+
+
+def _parameters(plan: dict[str, Any]) -> str:
+    inputs, defaults = plan["inputs"], plan["defaults"]
+    return ", ".join(
+        name + _ANNOTATIONS[inputs[name]] + (f" = {defaults[name]!r}" if name in defaults else "")
+        for name in sorted(inputs, key=lambda name: name in defaults)
+    )
+
+
+def _comments(plan: dict[str, Any]) -> Iterator[str]:
+    for note in plan["notes"]:
+        yield f"# Note: {' '.join(note.split())}"
+    if plan["task"]:
+        yield f"# task: {' '.join(plan['task'].split())}"
+    marked = [step["tool"] or step["agent"] for step in plan["steps"] if step["approve"]]
+    if names := dict.fromkeys(filter(None, [*plan["approve"], *marked])):
+        yield f"# approve: {', '.join(names)}"
+
+
+class _Writer:
+    def __init__(self, variables: dict[str, str]) -> None:
+        self.variables = variables
+
+    def call(self, step: dict[str, Any]) -> str:
+        if step["tool"]:
+            args = ", ".join(f"{python_name(name)}={self.value(value)}" for name, value in step["args"].items())
+            return f"{python_name(step['tool'])}({args})"
+        text = step["prompt"] or step["goal"]
+        unnamed = [id for id in step["after"] if id not in set(references(text, self.variables))]
+        if unnamed:  # a step sees the results of those that it waits for
+            text += "\n\nResults:" + "".join(f"\n#{id}" for id in unnamed)
+        callee = python_name(step["agent"]) if step["agent"] else "llm" if step["prompt"] else "react"
+        return f"{callee}({self.value(text)})"
+
+    def value(self, value: Any) -> str:
+        if isinstance(value, dict):
+            return f"{{{', '.join(f'{_quoted(key)}: {self.value(item)}' for key, item in value.items())}}}"
+        if isinstance(value, list):
+            return f"[{', '.join(map(self.value, value))}]"
+        return self._text(pieces(value, self.variables)) if isinstance(value, str) else repr(value)
+
+    def _text(self, parts: list[str | Reference]) -> str:
+        if all(isinstance(part, str) for part in parts):
+            return _quoted("".join(map(str, parts)))
+        if len(parts) == 1 and isinstance(parts[0], Reference):
+            return self._reference(parts[0], quote='"')
+        written = (
+            _quoted(part)[1:-1].replace("{", "{{").replace("}", "}}")
+            if isinstance(part, str)
+            else f"{{{self._reference(part)}}}"
+            for part in parts
+        )
+        return f'f"{"".join(written)}"'
+
+    def _reference(self, reference: Reference, quote: str = "'") -> str:
+        text, each = self.variables.get(reference.id, reference.id), ""
+        for key in reference.keys:
+            if key is None:
+                text, each = "item", f"{each} for item in {text}"
+            else:
+                text += f"[{key}]" if isinstance(key, int) else f"[{quote}{key}{quote}]"
+        return f"[{text}{each}]" if each else text
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
