@@ -11,16 +11,17 @@ from wayline.cli.printing import Printer
 from wayline.nodes.runtime.journal import check_answer
 from wayline.reading import read_text
 from wayline.state.errors import ResumeError
+from wayline.state.plan import Plan
 from wayline.state.values import as_text
+from wayline.view.listing import numbered
+from wayline.view.sites import Sites
 
 
 def ask_person(questions: Sequence[Interrupt], printer: Printer) -> dict[str, Any]:
     """Ask each question, and return the decisions by interrupt id. When input ends, the rest stay pending."""
     decisions: dict[str, Any] = {}
     for number, question in enumerate(questions, 1):
-        value = question.value if isinstance(question.value, dict) else {}
-        text = "\n".join(filter(None, [value.get("error"), value.get("description") or as_text(question.value)]))
-        printer.question(f"[{number}/{len(questions)}] {text}")
+        _show(question.value, f"[{number}/{len(questions)}]", printer)
     try:
         for number, question in enumerate(questions, 1):
             while question.id not in decisions:
@@ -33,6 +34,33 @@ def ask_person(questions: Sequence[Interrupt], printer: Printer) -> dict[str, An
     except EOFError:
         print(file=sys.stderr)
     return decisions
+
+
+def _show(question: Any, label: str, printer: Printer) -> None:
+    """A program that waits for approval gets line numbers, and a list of what it can call."""
+    value = question if isinstance(question, dict) else {}
+    text = "\n".join(filter(None, [value.get("error"), value.get("description") or as_text(question)]))
+    data = value.get("plan") if value.get("type") == "plan_approval" else None
+    program = data.get("program") if isinstance(data, dict) else None
+    if not isinstance(program, str) or f"\n{program}" not in text:
+        printer.question(f"{label} {text}")
+        return
+    before, _, after = text.partition(f"\n{program}")
+    plan = Plan.from_data({"program": program})
+    printer.question(f"{label} {before}")
+    printer.program(numbered(plan))
+    if rest := "\n".join(filter(None, [_calls(plan), after.strip()])):
+        printer.question(rest)
+
+
+def _calls(plan: Plan) -> str:
+    lines: dict[str, set[int]] = {}
+    for site in sorted(Sites(plan).all, key=lambda site: site.line):
+        lines.setdefault(site.name, set()).add(site.line)
+    named = [
+        f"{name} (line{'s' if len(at) > 1 else ''} {', '.join(map(str, sorted(at)))})" for name, at in lines.items()
+    ]
+    return f"Its calls include {', '.join(named)}." if named else ""
 
 
 def _decision(question: Any, label: str) -> str | dict[str, Any]:
@@ -57,7 +85,7 @@ def _decision(question: Any, label: str) -> str | dict[str, Any]:
                 }
             raise ValueError('Give an object, such as {"amount": 5}.')
         case "e" | "edit":
-            plan = _read("The new plan, as JSON or a file's name")
+            plan = _read("The new plan, as JSON or the name of a .py, .yaml or .json file")
             return {
                 "type": "edit",
                 "plan": plan if plan.startswith(("{", "#")) else read_text(plan),

@@ -23,6 +23,8 @@ def draw(what: str, out: Path | None, expand: bool, db: Path) -> None:
 def _subject(what: str, db: Path) -> Pregel[Any, Any, Any, Any] | Plan | dict[str, Any]:
     if what in STRATEGIES:
         return build_agent(ScriptedModel(), strategy=what)
+    if what.endswith(".py"):
+        return Plan.from_python(read_text(what))
     if Path(what).is_file() or what.endswith((".yaml", ".yml", ".json")):
         return Plan.parse(read_text(what))
     return load_graph(what) if ":" in what else Threads(db).result(what)

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from langgraph.types import Interrupt
@@ -14,6 +14,7 @@ from wayline.records import to_json
 from wayline.state import trace
 from wayline.state.values import as_text, call_text, clip, plain
 from wayline.state.writes import Write
+from wayline.view.listing import numbered, outcomes, taken
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _STYLES = {"plan": "magenta", "call": "cyan", "result": "green", "thought": "dim", "done": "green", "route": "magenta"}
@@ -27,15 +28,20 @@ def one_line(text: str, limit: int = 300) -> str:
     return printable(clip(" ".join(text.split()), limit))
 
 
-def describe(record: object) -> tuple[str, str] | None:
-    """A label and a text for the records that a person follows a run by."""
+def describe(record: object, program: str | None = None) -> tuple[str, str] | None:
+    """A label and a text for the records that a person follows a run by. `program` is the running plan's."""
     match record:
         case trace.Planned():
-            return "replan" if record.reason else "plan", f"{record.reason}\n{record.plan}".strip() or "(no steps)"
+            return "replan" if record.reason else "plan", f"{record.reason}\n{numbered(record.plan)}".strip(
+                "\n"
+            ) or "(no steps)"
         case trace.Call():
-            return "call", one_line(call_text(record.tool, record.args))
+            where = f"line {record.line}: " if record.line else ""
+            return "call", where + one_line(call_text(record.tool, record.args))
         case trace.Observation():
             return "result" if record.status == "done" else record.status, one_line(as_text(record.value))
+        case trace.StepResult(code=trace.CodeRun() as code):
+            return record.status, "\n".join(_code_summary(record, code, program))
         case trace.StepResult() if not record.step.tool or record.status == "skipped":
             return record.status, f"{record.step.id}: {one_line(as_text(record.value))}"
         case trace.Thought() | trace.Repair() | trace.Lesson():
@@ -49,25 +55,62 @@ def describe(record: object) -> tuple[str, str] | None:
     return None
 
 
+def _code_summary(result: trace.StepResult, code: trace.CodeRun, program: str | None) -> Iterator[str]:
+    """How a code step ended, what its loops and branches did, and what it printed."""
+    if code.replan is not None:
+        ending = f"asks for a new plan: {code.replan}"
+    else:
+        ending = f"code from line {result.step.line}" if result.value is None else as_text(result.value)
+    if code.error_line and not re.search(rf"\b[Ll]ine {code.error_line}\b", ending):
+        ending = f"line {code.error_line}: {ending}"
+    yield f"{result.step.id}: {one_line(ending)}"
+    if program:
+        found = outcomes(program, code, slice(*result.step.statements))
+        rows = [f"line {line}: {outcome}  ({_cut(one_line(heading))})" for line, heading, outcome in found]
+    else:  # after `wayline resume`, the plan was made in another process
+        counts = sorted((int(key.partition(":")[0]), key.partition(":")[2], n) for key, n in code.counts.items())
+        rows = [f"line {line}: {taken(side, count)}" for line, side, count in counts if side]
+    yield from _at_most(rows)
+    yield from _at_most([f"printed: {clip(row, 300)}" for row in code.printed.splitlines()])
+
+
+def _cut(text: str) -> str:
+    return text if len(text) <= 60 else f"{text[:59]}…"
+
+
+def _at_most(rows: list[str], limit: int = 12) -> list[str]:
+    return rows if len(rows) <= limit else [*rows[: limit - 1], f"… and {len(rows) - limit + 1:,} more lines"]
+
+
 class Printer:
     """With `as_json`, standard output gets the result alone."""
 
     def __init__(self, as_json: bool = False) -> None:
         self.as_json = as_json
         self.out = Console(stderr=as_json, soft_wrap=True, highlight=False)
+        self._programs: dict[tuple[str, ...], str | None] = {}
 
     def event(self, record: object) -> None:
-        if self.as_json or not isinstance(record, trace.Record) or not (line := describe(record)):
+        if self.as_json or not isinstance(record, trace.Record):
+            return
+        if isinstance(record, trace.Planned):
+            self._programs[record.path] = record.plan.program
+        if not (line := describe(record, self._programs.get(record.path))):
             return
         if isinstance(record, trace.Repair) and record.text.startswith("Trying again"):
             line = "retry", record.text.partition(". ")[0]  # if the retries fail, the error comes once, in full
         label, text = line
         where = f"[{printable('/'.join(record.path))}] " if record.path else ""
+        if where and isinstance(record, trace.Planned) and record.plan.program and not record.reason:
+            text = f"\n{text}"  # so that its first line is indented as the others are
         body = printable(text).replace("\n", "\n" + " " * 9)
         self.out.print(Text.assemble((f"{label:>8} ", _STYLES.get(label, "yellow")), (where, "dim"), body))
 
     def question(self, text: str) -> None:
         Console(stderr=True, soft_wrap=True).print(Text(printable(text), "bold yellow"))
+
+    def program(self, listing: str) -> None:
+        Console(stderr=True, soft_wrap=True).print(Text(printable(listing)))
 
     def paused(self, thread: str, questions: Sequence[Interrupt], advice: str) -> None:
         self.question(f"Waiting for a decision. {advice}")

@@ -17,17 +17,21 @@ from wayline.state.plan import Plan
 from wayline.state.references import references
 
 AnyGraph = Pregel[Any, Any, Any, Any] | StateGraph[Any, Any, Any, Any]
-_STEP_KINDS = {"tool": "tools", "llm": "model", "agent": "agent", "plan": "agent"}
+PARALLEL = "parallel"
+"""The note of a block whose shapes stand side by side."""
+_STEP_KINDS = {"tool": "tools", "llm": "model", "agent": "agent", "plan": "agent", "code": "fixed"}
 
 
 @dataclass(eq=False)
 class Shape:
     label: str
     kind: str
-    """`end`, `fixed`, `model`, `tools` or `agent`. One with shapes `inside` is an open box."""
+    """`end`, `fixed`, `model`, `tools` or `agent`. One with shapes `inside` is an open box, as a `block` always is."""
     note: str = ""
     status: str = ""
     inside: list[Shape] = field(default_factory=list)
+    is_code: bool = False
+    """The note is part of a program, and keeps its lines."""
 
 
 @dataclass(eq=False)
@@ -37,6 +41,8 @@ class Edge:
     label: str = ""
     style: str = "plain"
     """`plain`, `choice`, `replan`, `stop`, or `uses` for a subgraph that a node runs."""
+    is_faint: bool = False
+    """A run did not go this way."""
 
 
 @dataclass

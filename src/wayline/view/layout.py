@@ -5,7 +5,7 @@ from typing import Any
 
 from wayline import extras
 from wayline.view.canvas import LINE, Drawing, lines, paint, rect, stack, text, titled, width_of, wrap
-from wayline.view.diagram import Diagram, Edge, Shape
+from wayline.view.diagram import PARALLEL, Diagram, Edge, Shape
 
 _KEY = {"fixed": "fixed code", "model": "model call", "tools": "tool calls", "agent": "subgraph"}
 _STATUS_COLOURS = {
@@ -15,7 +15,10 @@ _STATUS_COLOURS = {
     "stopped": "bad",
     "held": "bad",
     "running": "accent",
+    "replan": "replan",
 }
+_FAINT = 0.42
+_CODE_CELLS, _CODE_ROWS = 60, 6
 _EDGE_STYLES = {
     "plain": ("muted", 'stroke-width="1.3"'),
     "choice": ("muted", 'stroke-width="1.3" stroke-dasharray="5 3"'),
@@ -43,20 +46,19 @@ def drawing(diagram: Diagram, *, key: bool = True) -> Drawing:
     for shape, name in names.items():
         if shape.inside:
             (x, low), (far, y) = point(",".join(boxes[name][:2])), point(",".join(boxes[name][2:]))
-            parts += [rect(x, y, far - x, low - y, "agent", "rule", 'rx="8"')]
+            parts.append(_open_box(shape, x, y, far - x, low - y))
     labels = []
     for number, edge in enumerate(diagram.edges):
-        route = placed.get_edge(names[edge.start], names[edge.end], key=str(number)).attr
-        parts.append(_arrow(edge, [point(each) for each in route["pos"].split()]))
+        route = placed.get_edge(*_anchors(edge, names), key=str(number)).attr
+        parts.append(_faded(_arrow(edge, [point(each) for each in route["pos"].split()]), edge.is_faint))
         if edge.label:
-            labels.append(
-                _label(*point(route["lp"]), _edge_lines(edge), _EDGE_STYLES[edge.style][0], edge.style == "replan")
-            )
+            colour = _EDGE_STYLES[edge.style][0]
+            label = _label(*point(route["lp"]), _edge_lines(edge), colour, edge.style == "replan")
+            labels.append(_faded(label, edge.is_faint, 0.7))
     for shape, name in names.items():
         if shape.inside:
             x, y = point(f"{boxes[name][0]},{boxes[name][3]}")
-            title = _box_title(shape)
-            labels += [rect(x + 6, y + 4, width_of(title) + 4, LINE, "agent"), text(x + 8, y + 12, title, bold=True)]
+            labels.append(_box_heading(shape, x, y))
         else:
             parts.append(_shape(shape, *point(placed.get_node(name).attr["pos"])))
     picture = Drawing(right - left, top - bottom, "".join(parts + labels))
@@ -70,14 +72,17 @@ def _place(diagram: Diagram) -> tuple[Any, dict[Shape, str]]:
     effort = {"nslimit": 1, "mclimit": 0.1, "splines": "line"} if len(diagram.edges) > 150 else {}
     direction = "LR" if diagram.sideways else "TB"
     graph = pygraphviz.AGraph(directed=True, strict=False, rankdir=direction, nodesep=0.25, ranksep=0.3, **effort)
+    if any(shape.is_code for shape in names):
+        graph.graph_attr.update(compound=True, ranksep=0.2, nodesep=0.35)
 
     def add(parent: Any, shapes: list[Shape]) -> None:
         for shape in shapes:
             if shape.inside:
-                add(
-                    parent.add_subgraph(name=names[shape], label=_room([_box_title(shape)]), labeljust="l", margin=18),
-                    shape.inside,
-                )
+                room, margin = _room(_box_title(shape)), 12 if shape.is_code else 18
+                cluster = parent.add_subgraph(name=names[shape], label=room, labeljust="l", margin=margin)
+                add(cluster, shape.inside)
+                if shape.kind == "block":
+                    _add_doors(cluster, shape, diagram.edges, names)
             else:
                 width, height = _size(shape)
                 parent.add_node(
@@ -88,9 +93,44 @@ def _place(diagram: Diagram) -> tuple[Any, dict[Shape, str]]:
     for number, edge in enumerate(diagram.edges):
         label = {"label": _room(_edge_lines(edge))} if edge.label else {}
         weight = 0 if edge.style == "stop" else 1 if edge.style in ("replan", "uses") else 4
-        graph.add_edge(names[edge.start], names[edge.end], key=str(number), weight=weight, arrowsize=0.8, **label)
+        more: dict[str, object] = {**label}
+        if edge.start.inside:
+            more["ltail"] = names[edge.start]
+        if edge.end.inside:
+            more |= {"lhead": names[edge.end], "minlen": 1 if edge.label else 2}
+        graph.add_edge(*_anchors(edge, names), key=str(number), weight=weight, arrowsize=0.8, **more)
     graph.layout("dot")
     return graph, names
+
+
+def _anchors(edge: Edge, names: dict[Shape, str]) -> tuple[str, str]:
+    return _way_out(edge.start, names), _way_in(edge.end, names)
+
+
+def _way_in(shape: Shape, names: dict[Shape, str]) -> str:
+    """Graphviz joins only closed boxes, and then cuts the edge at the open box around them."""
+    if not shape.inside:
+        return names[shape]
+    return f"in_{names[shape]}" if shape.note == PARALLEL else _way_in(shape.inside[0], names)
+
+
+def _way_out(shape: Shape, names: dict[Shape, str]) -> str:
+    return f"out_{names[shape]}" if shape.inside else names[shape]
+
+
+def _add_doors(cluster: Any, box: Shape, edges: list[Edge], names: dict[Shape, str]) -> None:
+    """Put an unseen point below all that a block holds, for edges to leave from, and above a `parallel` too."""
+    flow = [edge for edge in edges if edge.style != "uses"]
+    starts, ends = {edge.start for edge in flow}, {edge.end for edge in flow}
+    point = {"shape": "point", "width": 0.01}
+    cluster.add_node(_way_out(box, names), **point)
+    if box.note == PARALLEL:
+        cluster.add_node(_way_in(box, names), **point)
+    for shape in box.inside:
+        if shape not in starts:
+            cluster.add_edge(_way_out(shape, names), _way_out(box, names))
+        if box.note == PARALLEL and shape not in ends:
+            cluster.add_edge(_way_in(box, names), _way_in(shape, names))
 
 
 def _room(rows: list[str]) -> str:
@@ -98,21 +138,57 @@ def _room(rows: list[str]) -> str:
     return f'<<table border="0" cellpadding="0" cellspacing="0"><tr><td {size}></td></tr></table>>'
 
 
-def _box_title(shape: Shape) -> str:
-    return wrap(" · ".join(filter(None, [shape.label, shape.note])), 40, 1)[0]
+def _box_title(shape: Shape) -> list[str]:
+    if shape.is_code and " " in shape.note:
+        return [shape.label, *wrap(shape.note, _CODE_CELLS + 8, 2)]
+    return wrap(" · ".join(filter(None, [shape.label, shape.note])), 40, 1)
+
+
+def _open_box(shape: Shape, x: float, y: float, width: float, height: float) -> str:
+    if shape.kind != "block":
+        return _faded(rect(x, y, width, height, "agent", "rule", 'rx="8"'), _is_faint(shape))
+    colour = "bad" if _STATUS_COLOURS.get(shape.status) == "bad" else "muted"
+    return _faded(rect(x, y, width, height, "block", colour, 'rx="8" stroke-width="0.8"'), _is_faint(shape))
+
+
+def _box_heading(shape: Shape, x: float, y: float) -> str:
+    rows = _box_title(shape)
+    if not shape.is_code:  # an edge may cross it
+        return rect(x + 6, y + 4, width_of(*rows) + 4, LINE, "agent") + text(x + 8, y + 12, rows[0], bold=True)
+    colour = _STATUS_COLOURS.get(shape.status, "ink")
+    words = "".join(
+        text(x + 10, y + 14 + LINE * n, row, "ink" if n else colour, bold=not n) for n, row in enumerate(rows)
+    )
+    return _faded(titled(f"{shape.label} {shape.note}", words), _is_faint(shape))
+
+
+def _is_faint(shape: Shape) -> bool:
+    return shape.status == "not run" and (shape.is_code or shape.kind == "end")
+
+
+def _faded(content: str, is_faint: bool, opacity: float = _FAINT) -> str:
+    return f'<g opacity="{opacity}">{content}</g>' if is_faint else content
 
 
 def _edge_lines(edge: Edge) -> list[str]:
-    return wrap(edge.label, 20, 2)
+    return wrap(edge.label, 20, 3)
 
 
 def _lines(shape: Shape) -> tuple[list[str], list[str]]:
-    return wrap(shape.label, 28, 2), wrap(shape.note, 28, 3) if shape.note else []
+    if not shape.is_code:
+        return wrap(shape.label, 28, 2), wrap(shape.note, 28, 3) if shape.note else []
+    statements = shape.note.split("\n") if shape.note else []
+    rows = [
+        row
+        for each in statements[: _CODE_ROWS + 1]
+        for row in wrap(each, _CODE_CELLS, 3 if len(statements) == 1 else 1)
+    ]
+    return wrap(shape.label, _CODE_CELLS, 2), rows if len(rows) <= _CODE_ROWS else [*rows[: _CODE_ROWS - 1], "…"]
 
 
 def _size(shape: Shape) -> tuple[float, float]:
     label, note = _lines(shape)
-    padding = 6 if shape.kind == "end" else 14
+    padding = 6 if shape.kind == "end" and not note else 14
     return max(56, width_of(*label, *note) + 28), LINE * (len(label) + len(note)) + padding
 
 
@@ -146,11 +222,15 @@ def _shape(shape: Shape, x: float, y: float) -> str:
     elif shape.status:
         more = 'stroke-dasharray="3 3"'
     first = y - LINE * (len(label) + len(note) - 1) / 2
-    rows = [(row, colour or ("muted" if shape.kind == "end" else "ink"), shape.kind != "end") for row in label]
+    rows = [
+        (row, colour or ("muted" if shape.kind == "end" else "ink"), shape.kind != "end" or shape.is_code)
+        for row in label
+    ]
     rows += [(row, "ink", False) for row in note]
-    words = "".join(text(x, first + LINE * n, row, ink, "middle", bold) for n, (row, ink, bold) in enumerate(rows))
+    at, anchor = (x - width / 2 + 14, "start") if shape.is_code else (x, "middle")
+    words = "".join(text(at, first + LINE * n, row, ink, anchor, bold) for n, (row, ink, bold) in enumerate(rows))
     outline = _outline(shape.kind, x - width / 2, y - height / 2, width, height, colour or "muted", more)
-    return titled(f"{shape.label} {shape.note}".strip(), outline + words)
+    return _faded(titled(f"{shape.label} {shape.note}".strip(), outline + words), _is_faint(shape))
 
 
 def _arrow(edge: Edge, points: list[tuple[float, float]]) -> str:

@@ -14,6 +14,7 @@ from wayline.state.errors import AuthorError
 from wayline.state.plan import Plan
 from wayline.view import report
 from wayline.view.diagram import Diagram, of_graph, of_plan
+from wayline.view.flow import Flow
 from wayline.view.layout import drawing
 from wayline.view.mermaid import mermaid
 from wayline.view.run import RunView
@@ -35,8 +36,10 @@ class Picture:
 
     @property
     def mermaid(self) -> str:
-        """For a run, the path taken."""
-        return mermaid(self._subject.path() if isinstance(self._subject, RunView) else self._subject)
+        """For a run, the path taken: through its last program if it has one, and otherwise through the graph."""
+        if isinstance(self._subject, Diagram):
+            return mermaid(self._subject)
+        return mermaid(self._subject.last_program() or self._subject.path())
 
     @property
     def html(self) -> str:
@@ -81,7 +84,7 @@ def draw(subject: Any, /, *, expand: bool = True) -> Picture:
     if isinstance(subject, Pregel | StateGraph):
         return Picture(of_graph(subject, expand), getattr(subject, "name", "workflow"))
     if isinstance(subject, Plan):
-        return Picture(of_plan(subject), "plan")
+        return Picture(of_plan(subject) if subject.program is None else Flow(subject).diagram, "plan")
     if isinstance(subject, StateSnapshot | GraphOutput):
         values = subject.values if isinstance(subject, StateSnapshot) else subject.value
         subject = {**values, "__interrupt__": subject.interrupts}

@@ -1,7 +1,8 @@
 """A run as HTML, and as one SVG. The HTML has no script: folding is the browser's own."""
 
 import base64
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Container
 
 from wayline import extras
 from wayline.state import trace
@@ -9,11 +10,14 @@ from wayline.state.values import as_text, call_text, clip
 from wayline.view.canvas import Drawing, escape, lines, stack, wrap
 from wayline.view.diagram import Diagram
 from wayline.view.layout import drawing
+from wayline.view.listing import numbered
 from wayline.view.mermaid import mermaid
 from wayline.view.run import Fold, RunView
+from wayline.view.tables import ledger_table, program_table
 from wayline.view.timeline import duration, timeline
 
 _MOST_PLANS = 12
+_LOOP_ROWS = 40
 _ROOM = 1_000_000
 """Characters that a report's long texts share. The trace has them whole."""
 # Colours are mixed from the page's own text colour, so that they suit a notebook of any theme.
@@ -23,12 +27,19 @@ STYLE = """<style>
 .wayline pre{white-space:pre-wrap;margin:2px 0;font:12px/1.5 ui-monospace,monospace;background:none;padding:0}
 .wayline div.answer{white-space:pre-wrap;border-left:3px solid #8888;padding:2px 10px;max-height:24em;overflow:auto}
 .wayline .figure{overflow:auto;max-height:760px}.wayline .figure>*{max-width:none}
+.wayline .tall{max-height:1500px}
 .wayline summary{cursor:pointer}.wayline .inside{margin-left:5px;padding-left:14px;border-left:1px solid #8886}
 .wayline .row{display:flex;gap:8px}.wayline .row>b{flex:0 0 64px;text-align:right;font-size:12px;line-height:21px}
 .wayline .row>:last-child{flex:1;min-width:0}.wayline .muted{opacity:.72}
 .wayline .done{color:color-mix(in srgb,#1fa84a 72%,currentColor)}
-.wayline :is(.failed,.rejected,.invalid,.stopped,.budget,.loop){color:color-mix(in srgb,#f0363f 78%,currentColor)}
+.wayline :is(.failed,.rejected,.invalid,.stopped,.held,.unknown,.budget,.loop){
+color:color-mix(in srgb,#f0363f 78%,currentColor)}
 .wayline :is(.repair,.replan,.paused,.running){color:color-mix(in srgb,#e8790c 78%,currentColor)}
+.wayline table.lines{border-collapse:collapse;font:12px/1.6 ui-monospace,monospace;margin:6px 0 12px;table-layout:auto}
+.wayline .lines tr{background:none}
+.wayline .lines td{padding:0 10px;text-align:left;vertical-align:top;white-space:pre-wrap}
+.wayline .lines td:first-child{text-align:right;white-space:pre;border-right:1px solid #8886;user-select:none}
+.wayline .lines .faint{opacity:.45}.wayline .lines .stop{background:#f0363f22}.wayline .lines b{white-space:pre}
 </style>"""
 Embed = Callable[[str], str]
 
@@ -56,7 +67,8 @@ def figure(diagram: Diagram, title: str, embed: Embed, key: bool = True) -> str:
         if extras.has("notebook")
         else f"<pre>{escape(mermaid(diagram))}</pre>"
     )
-    return f'<div class="figure">{drawn}</div>'
+    is_program = any(shape.is_code for shape in diagram.shapes)
+    return f'<div class="figure{" tall" if is_program else ""}">{drawn}</div>'
 
 
 def run_html(run: RunView, embed: Embed) -> str:
@@ -73,12 +85,15 @@ def run_html(run: RunView, embed: Embed) -> str:
     if run.answer:
         parts.append(f'<div class="answer">{escape(clip(run.answer, 50_000))}</div>')
     parts += ["<h3>Path taken</h3>", figure(run.path(), "Path taken", embed)]
-    for heading, notes, diagram in list(run.plans())[:_MOST_PLANS]:
+    for plan in itertools.islice(run.plans(), _MOST_PLANS):
         parts += [
-            f"<h3>{escape(heading)}</h3>",
-            *(f'<p class="replan">{escape(clip(note, 300))}</p>' for note in notes[:8]),
+            f"<h3>{escape(plan.heading)}</h3>",
+            *(f'<p class="replan">{escape(clip(note, 300))}</p>' for note in plan.notes[:8]),
+            program_table(plan.progress, plan.not_run),
+            figure(plan.diagram, plan.heading, embed, key=False),
         ]
-        parts.append(figure(diagram, heading, embed, key=False))
+    if run.ledger:
+        parts += ["<h3>Ledger of writes</h3>", ledger_table(run.ledger)]
     parts += ["<h3>Timeline</h3>", f'<div class="figure">{embed(timeline(run).svg("Timeline"))}</div>']
     parts += ["<h3>What happened</h3>", log(run.root, room)]
     return f'{STYLE}<div class="wayline">{"".join(parts)}</div>'
@@ -94,9 +109,9 @@ def run_drawing(run: RunView) -> Drawing:
         stack([lines(wrap(run.title, 100, 2), bold=True), lines(wrap(run.answer or run.detail, 100, 4)), ending], 4)
     ]
     parts.append(stack([lines(["Path taken"], bold=True), drawing(run.path())]))
-    for heading, notes, diagram in list(run.plans())[:_MOST_PLANS]:
-        said = [lines([wrap(note, 100, 1)[0] for note in notes[:8]], "replan")] if notes else []
-        parts.append(stack([lines(wrap(heading, 100, 1), bold=True), *said, drawing(diagram, key=False)]))
+    for plan in itertools.islice(run.plans(), _MOST_PLANS):
+        said = [lines([wrap(note, 100, 1)[0] for note in plan.notes[:8]], "replan")] if plan.notes else []
+        parts.append(stack([lines(wrap(plan.heading, 100, 1), bold=True), *said, drawing(plan.diagram, key=False)]))
     return stack([*parts, stack([lines(["Timeline"], bold=True), timeline(run)])], 22)
 
 
@@ -105,17 +120,37 @@ def _status(status: str) -> str:
 
 
 def log(fold: Fold, room: int) -> str:
-    rows = [_fold(item, room) if isinstance(item, Fold) else _row(item, room) for item in fold.items]
+    rows = []
+    shown = _worth_showing(fold)
+    for is_shown, group in itertools.groupby(enumerate(fold.items), lambda pair: pair[0] in shown):
+        items = [item for _, item in group]
+        if is_shown:
+            rows += [_fold(item, room) if isinstance(item, Fold) else _row(item, room) for item in items]
+        else:
+            rows.append(_line("…", f"{len(items):,} more records are in the trace.", room, "muted"))
+    if code := fold.result and fold.result.code:
+        said_by_code = {"printed": code.printed.rstrip("\n"), "replan": code.replan}
+        rows += [_line(label, text, room) for label, text in said_by_code.items() if text]
     said = [item.value for item in fold.items if isinstance(item, trace.Observation)]
-    if fold.result and fold.result.value not in said[-1:]:
+    if fold.result and fold.result.value not in said[-1:] and not (code and fold.result.value is None):
         rows.append(_line(fold.status, as_text(fold.result.value), room))
     return "".join(rows)
+
+
+def _worth_showing(fold: Fold) -> Container[int]:
+    """Of a code step's many records: the first, the last, and the first calls that did not succeed."""
+    count = len(fold.items)
+    if not (fold.step and fold.step.code) or count <= 3 * _LOOP_ROWS:
+        return range(count)
+    setbacks = [i.id for i in fold.items if isinstance(i, trace.Observation) and i.status != "done"][:_LOOP_ROWS]
+    of_setbacks = (number for number, item in enumerate(fold.items) if getattr(item, "id", None) in setbacks)
+    return {*range(_LOOP_ROWS), *of_setbacks, *range(count - _LOOP_ROWS, count)}
 
 
 def _fold(fold: Fold, room: int) -> str:
     usage = fold.usage()
     cost = f' <span class="muted">{escape(usage)}</span>' if usage.model_calls else ""
-    title = f"<b>{escape(fold.label)}</b> {escape(clip(str(fold.step or ''), 100))} {_status(fold.status)}{cost}"
+    title = f"<b>{escape(fold.label)}</b> {escape(clip(fold.work, 100))} {_status(fold.status)}{cost}"
     inside = f'<details><summary>{title}</summary><div class="inside">{log(fold, room)}</div></details>'
     return f'<div class="row"><b>{"step" if fold.step else "agent"}</b>{inside}</div>'
 
@@ -129,12 +164,15 @@ def _row(record: trace.Record, room: int) -> str:
             call = _line("model", f"{record.role}: {tokens}, {duration(record.seconds)}", room, "muted")
             return call + _line("reasoning", record.reasoning, room) if record.reasoning else call
         case trace.Call():
-            return _line("call", call_text(record.tool, record.args), room)
+            where = f"line {record.line}: " if record.line else ""
+            return _line("call", where + call_text(record.tool, record.args), room)
         case trace.Observation():
             decided = f"(a person's decision: {record.decision}) " if record.decision else ""
             return _line("result" if record.status == "done" else record.status, decided + as_text(record.value), room)
         case trace.Planned():
-            return _line("replan" if record.reason else "plan", f"{record.reason}\n{record.plan}".strip(), room)
+            return _line(
+                "replan" if record.reason else "plan", f"{record.reason}\n{numbered(record.plan)}".strip("\n"), room
+            )
         case trace.Thought() | trace.Repair() | trace.Lesson():
             return _line(record.kind, record.text, room)
         case trace.Routed():

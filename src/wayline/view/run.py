@@ -9,11 +9,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from wayline import nodes
-from wayline.nodes.planning.checks import same_work
 from wayline.state import trace
 from wayline.state.budget import Usage
-from wayline.state.plan import Step
+from wayline.state.plan import Plan, Step
+from wayline.state.writes import Write
+from wayline.view import changes
 from wayline.view.diagram import Diagram, Edge, Shape, of_plan
+from wayline.view.flow import Flow
+from wayline.view.progress import Progress
 
 
 @dataclass(eq=False)
@@ -25,6 +28,13 @@ class Fold:
     step: Step | None = None
     status: str = "running"
     result: trace.StepResult | None = None
+
+    @property
+    def work(self) -> str:
+        """What its step does, in a line."""
+        if self.step and self.step.code:
+            return f"code from line {self.step.line}"
+        return str(self.step or "")
 
     def records(self) -> Iterator[trace.Record]:
         for item in self.items:
@@ -40,6 +50,19 @@ class Fold:
         return sum((r.usage for r in records if isinstance(r, trace.ModelCall)), Usage(tool_calls=ran))
 
 
+@dataclass
+class PlanView:
+    """One of a run's plans, with its fate."""
+
+    heading: str
+    notes: list[str]
+    """Why and how it differs from the one before."""
+    diagram: Diagram
+    progress: Progress
+    not_run: set[int] = field(default_factory=set)
+    """The lines of a program that the run never came to."""
+
+
 class RunView:
     """A run's result and trace, arranged to be drawn."""
 
@@ -52,6 +75,7 @@ class RunView:
         self.title, self.strategy = (started.task, started.strategy) if started else ("Workflow", "")
         self.answer = ended.answer if ended else ""
         self.usage: Usage = result.get("usage") or self.root.usage()
+        self.ledger = [write for write in result.get("ledger") or () if isinstance(write, Write)]
         self.waiting = [getattr(question, "value", question) for question in result.get("__interrupt__", ())]
         unended = "running" if running else "paused" if self.waiting else "unfinished" if started else "done"
         self.status: str = ended.stop_reason if ended else unended
@@ -85,33 +109,55 @@ class RunView:
             edges.append(Edge(shapes[start], shapes[end], " ".join(words), "replan" if replans else "plain"))
         return Diagram(list(shapes.values()) or [Shape("nothing has run", "end")], edges, sideways=len(shapes) <= 7)
 
-    def plans(self) -> Iterator[tuple[str, list[str], Diagram]]:
-        """Each plan: its heading, why and how it differs from the one before, and its steps with their status."""
-        versions: dict[tuple[str, ...], list[tuple[trace.Planned, dict[str, str]]]] = {}
-        for record in self.records:
-            if isinstance(record, trace.Planned):
-                before = versions.setdefault(record.path, [])
-                earlier = before[-1][1] if before and not _is_first(record) else {}
-                before.append((record, {id: status for id, status in earlier.items() if status == "done"}))
-            elif isinstance(record, trace.StepStarted | trace.StepResult) and record.path in versions:
-                versions[record.path][-1][1][record.step.id] = getattr(record, "status", "running")
-        for path, plans in versions.items():
-            for number, (planned, statuses) in enumerate(plans):
-                heading = f"Plan {number + 1}" if len(plans) > 1 else "Plan"
+    def plans(self) -> Iterator[PlanView]:
+        for path, versions in self._progress().items():
+            for number, progress in enumerate(versions):
+                heading = f"Plan {number + 1}" if len(versions) > 1 else "Plan"
                 if path:
                     heading += f" of {' / '.join(path)}"
-                old = plans[number - 1][0].plan.steps if number and not _is_first(planned) else []
-                marks = {
-                    s.id: "kept" if any(same_work(s, o) for o in old) else "new" for s in planned.plan.steps if old
-                }
-                dropped = [f"Dropped {o.id} = {o}" for o in old if not any(same_work(o, s) for s in planned.plan.steps)]
-                statuses = {step.id: statuses.get(step.id, "not run") for step in planned.plan.steps}
-                notes = [planned.reason, *dropped] if planned.reason else dropped
-                yield heading, notes, of_plan(planned.plan, statuses, marks)
+                yield _plan_view(heading, progress, versions[number - 1] if number and progress.reason else None)
+
+    def last_program(self) -> Diagram | None:
+        """The run's own last plan, if that is a program."""
+        versions = self._progress().get(())
+        return Flow(versions[-1].plan, versions[-1]).diagram if versions and versions[-1].plan.program else None
+
+    def _progress(self) -> dict[tuple[str, ...], list[Progress]]:
+        """The plans that were made at each depth, in order."""
+        found: dict[tuple[str, ...], list[Progress]] = {}
+        for record in self.records:
+            if isinstance(record, trace.Planned):
+                before = found.setdefault(record.path, [])
+                done = _still_done(before[-1], record.plan) if before and record.reason else {}
+                before.append(Progress(record.plan, record.reason, done))
+            elif isinstance(record, trace.StepStarted | trace.StepResult) and record.path in found:
+                found[record.path][-1].add_step(record)
+            elif isinstance(record, trace.Call | trace.Observation) and record.path and record.path[:-1] in found:
+                found[record.path[:-1]][-1].add_call(record)
+        return found
 
 
-def _is_first(planned: trace.Planned) -> bool:
-    return not planned.reason
+def _still_done(old: Progress, new: Plan) -> dict[str, str]:
+    """The steps that a new plan takes over. Each program numbers its steps afresh, so there an id is not enough."""
+    done = {step.id: step for step in old.plan.steps if old.status(step.id) == "done"}
+    return {
+        step.id: "done"
+        for step in new.steps
+        if step.id in done and (new.program is None or (step.tool and changes.is_same(step, done[step.id])))
+    }
+
+
+def _plan_view(heading: str, progress: Progress, old: Progress | None) -> PlanView:
+    plan = progress.plan
+    notes = [progress.reason] if progress.reason else []
+    if old:
+        notes += changes.dropped(old, plan)
+    if plan.program is not None:
+        flow = Flow(plan, progress, changes.calls_in(old.plan) if old else None)
+        return PlanView(heading, notes, flow.diagram, progress, flow.not_run)
+    statuses = {step.id: progress.status(step.id) for step in plan.steps}
+    marks = changes.marks(old.plan, plan) if old and old.plan.steps else {}
+    return PlanView(heading, notes, of_plan(plan, statuses, marks), progress)
 
 
 def _tree(records: list[trace.Record]) -> Fold:

@@ -13,6 +13,7 @@ from wayline.view.canvas import CELL, Drawing, lines, rect, stack, text, titled,
 from wayline.view.run import Fold, RunView
 
 _ROW, _BARS, _LABEL_CELLS, _MOST_ROWS = 19, 440, 40, 600
+_MOST_ALIKE = 8
 _PAUSE = 1.0
 """A gap of more seconds than this, in which nothing ran, is a pause or a crash, and is cut out."""
 
@@ -49,13 +50,15 @@ def spans(fold: Fold, is_workflow: bool = False) -> list[Span]:
 def _fold_span(fold: Fold) -> list[Span]:
     """Return a fold's span, timed by what is inside it, since a resume replays a step in an instant."""
     inside = spans(fold)
-    label, running = f"{fold.label} {fold.step or ''}", fold.status == "running"
+    label, running = f"{fold.label} {fold.work}", fold.status == "running"
     starts = [span.start for span in inside] or [
         record.at for record in fold.items if running and isinstance(record, trace.Record)
     ]
     if not starts:
         return []
     end = time.time() if running else max(span.end for span in inside)
+    if fold.step and fold.step.code:
+        return [Span(label, "fixed", min(starts), end, fold.status not in ("done", "running"), fold, _merged(inside))]
     kind = inside[0].kind if len(inside) == 1 and fold.step else "agent"
     return [
         Span(
@@ -68,6 +71,21 @@ def _fold_span(fold: Fold) -> list[Span]:
             inside if kind == "agent" else [],
         )
     ]
+
+
+def _merged(inside: list[Span]) -> list[Span]:
+    """A loop's many calls of one tool, model or agent share a row, from the first one's start to the last one's end."""
+    groups: dict[tuple[str, str], list[Span]] = {}
+    for span in inside:
+        groups.setdefault((span.kind, "agent" if span.fold else span.label.partition("(")[0]), []).append(span)
+    found = []
+    for (kind, name), group in groups.items():
+        if len(group) <= _MOST_ALIKE:
+            found += group
+        else:
+            end, failed = max(span.end for span in group), any(span.failed for span in group)
+            found.append(Span(f"{name} ×{len(group):,}", kind, group[0].start, end, failed))
+    return sorted(found, key=lambda span: span.start)
 
 
 def mark_critical(siblings: list[Span]) -> None:

@@ -1,0 +1,79 @@
+"""A program as text: with line numbers, and what its loops and branches did."""
+
+import ast
+import math
+from collections.abc import Callable, Iterator, Mapping
+
+from wayline.state.plan import Plan
+from wayline.state.programs.names import walk
+from wayline.state.programs.text import read_program
+from wayline.state.trace import CodeRun
+
+
+def numbered(plan: Plan) -> str:
+    """A program with its line numbers. Any other plan is its steps."""
+    if plan.program is None:
+        return str(plan)
+    rows = plan.program.split("\n")
+    return "\n".join(f"{number:>{len(str(len(rows)))}} | {row}".rstrip() for number, row in enumerate(rows, 1))
+
+
+def heading(node: ast.AST, written: Callable[[ast.expr], str] = ast.unparse) -> str:
+    """A compound statement without its body."""
+    match node:
+        case ast.For():
+            target = ast.unparse(node.target)
+            return f"for {target[1:-1] if isinstance(node.target, ast.Tuple) else target} in {written(node.iter)}"
+        case ast.While() | ast.If():
+            return f"{'while' if isinstance(node, ast.While) else 'if'} {written(node.test)}"
+        case ast.ExceptHandler():
+            return f"except {written(node.type)}" if node.type else "except"
+        case ast.match_case():
+            return f"case {ast.unparse(node.pattern)}" + (f" if {written(node.guard)}" if node.guard else "")
+        case ast.FunctionDef():
+            return f"def {node.name}({ast.unparse(node.args)})"
+    return ast.unparse(node).partition("\n")[0].removesuffix(":")
+
+
+def taken(side: str, count: int) -> str:
+    return f"{side} ×{count:,}" if count else f"{side}: not taken"
+
+
+def outcomes(program: str, code: CodeRun, statements: slice) -> Iterator[tuple[int, str, str]]:
+    """The line, heading and outcome of each loop and branch that those statements came to, in helpers too."""
+    body, counts = read_program(program).body, code.counts
+    reached = {loop for loop in _reached(body[statements], counts) if loop.lineno < (code.error_line or math.inf)}
+    found = [node for node in walk(body) if isinstance(node, ast.For | ast.While | ast.If | ast.ExceptHandler)]
+    for node in sorted(found, key=lambda node: node.lineno):
+        entered, passed = counts.get(f"{node.lineno}:body", 0), counts.get(f"{node.lineno}:else", 0)
+        if isinstance(node, ast.If):
+            if entered or passed:
+                yield node.lineno, heading(node), f"{taken('yes', entered)}, {taken('no', passed)}"
+        elif entered or node in reached:
+            name = "caught" if isinstance(node, ast.ExceptHandler) else "loop"
+            yield node.lineno, heading(node), f"{name} ×{entered:,}"
+
+
+def _reached(statements: list[ast.stmt], counts: Mapping[str, int]) -> Iterator[ast.stmt]:
+    """The loops that the program certainly came to, which their counts do not tell if they had no round."""
+    for statement in statements:
+        if isinstance(statement, ast.For | ast.While):
+            yield statement
+        if isinstance(statement, ast.For | ast.While | ast.If):
+            for side, block in (("body", statement.body), ("else", statement.orelse)):
+                if counts.get(f"{statement.lineno}:{side}"):
+                    yield from _reached(block, counts)
+        if not isinstance(statement, ast.FunctionDef) and _may_have_left(statement, counts):
+            return
+
+
+def _may_have_left(statement: ast.stmt, counts: Mapping[str, int]) -> bool:
+    if isinstance(statement, ast.For | ast.While | ast.If):
+        inner = statement.body if counts.get(f"{statement.lineno}:body") else []
+        if not isinstance(statement, ast.If) or counts.get(f"{statement.lineno}:else"):
+            inner = [*inner, *statement.orelse]
+        return any(_may_have_left(each, counts) for each in inner)
+    return any(
+        isinstance(node, ast.Return | ast.Break | ast.Continue | ast.Raise) or getattr(node, "id", "") == "replan"
+        for node in ast.walk(statement)
+    )
