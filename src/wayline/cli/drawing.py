@@ -9,7 +9,7 @@ from wayline import view
 from wayline.cli.threads import Threads
 from wayline.graphs.agent import build_agent
 from wayline.loading import load_graph
-from wayline.reading import read_text
+from wayline.reading import read_plan_file
 from wayline.state.plan import Plan
 from wayline.state.strategy import STRATEGIES
 from wayline.testing import ScriptedModel
@@ -23,8 +23,6 @@ def draw(what: str, out: Path | None, expand: bool, db: Path) -> None:
 def _subject(what: str, db: Path) -> Pregel[Any, Any, Any, Any] | Plan | dict[str, Any]:
     if what in STRATEGIES:
         return build_agent(ScriptedModel(), strategy=what)
-    if what.endswith(".py"):
-        return Plan.from_python(read_text(what))
-    if Path(what).is_file() or what.endswith((".yaml", ".yml", ".json")):
-        return Plan.parse(read_text(what))
+    if Path(what).is_file() or what.endswith((".yaml", ".yml", ".json", ".py")):
+        return read_plan_file(what)
     return load_graph(what) if ":" in what else Threads(db).result(what)

@@ -41,7 +41,9 @@ def describe(record: object, program: str | None = None) -> tuple[str, str] | No
         case trace.Observation():
             return "result" if record.status == "done" else record.status, one_line(as_text(record.value))
         case trace.StepResult(code=trace.CodeRun() as code):
-            return record.status, "\n".join(_code_summary(record, code, program))
+            rows = list(_code_summary(record, code, program))
+            is_quiet = record.status == "done" and record.value is None and code.replan is None and len(rows) == 1
+            return None if is_quiet else (record.status, "\n".join(rows))
         case trace.StepResult() if not record.step.tool or record.status == "skipped":
             return record.status, f"{record.step.id}: {one_line(as_text(record.value))}"
         case trace.Thought() | trace.Repair() | trace.Lesson():
@@ -69,7 +71,11 @@ def _code_summary(result: trace.StepResult, code: trace.CodeRun, program: str | 
         rows = [f"line {line}: {outcome}  ({_cut(one_line(heading))})" for line, heading, outcome in found]
     else:  # after `wayline resume`, the plan was made in another process
         counts = sorted((int(key.partition(":")[0]), key.partition(":")[2], n) for key, n in code.counts.items())
-        rows = [f"line {line}: {taken(side, count)}" for line, side, count in counts if side]
+        rows = [
+            f"line {line}: {taken('entered' if side == 'body' else side, count)}"
+            for line, side, count in counts
+            if side
+        ]
     yield from _at_most(rows)
     yield from _at_most([f"printed: {clip(row, 300)}" for row in code.printed.splitlines()])
 

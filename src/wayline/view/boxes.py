@@ -57,7 +57,7 @@ class Boxes:
         name = f"{site.name} ×{count:,}{'' if is_own else ' on this line'}" if count else site.name
         setbacks = self.progress.setbacks.get((site.line, site.name), Counter()) if self.progress else Counter()
         said = [f"{number:,} {status}" for status, number in setbacks.items()]
-        status = status_of(count) if is_counted else "running" if count else NOT_RUN if times == 0 else ""
+        status = status_of(count if count or is_counted or times == 0 else None)
         if count and is_own and sum(setbacks.values()) >= count:
             status, said = "failed", list(setbacks) if len(setbacks) == 1 else said
         return Shape(title(f"line {site.line}", name, self._mark(site), *said), site.kind, text, status, is_code=True)

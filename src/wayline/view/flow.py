@@ -13,11 +13,11 @@ from wayline.state.programs.names import bound_names, is_for_editors, loaded_nam
 from wayline.view.boxes import NOT_RUN, Boxes, lines_of, status_of, title
 from wayline.view.diagram import PARALLEL, Diagram, Edge, Shape
 from wayline.view.exits import Exit, Times, less, times_of, total, with_times
-from wayline.view.listing import heading, taken
+from wayline.view.listing import has_lost_counts, heading, line_range, taken
 from wayline.view.progress import ENDED_BADLY, Progress
 from wayline.view.sites import SideBySide, Site, Sites
 
-_MOST_BOXES = 200
+_MOST_BOXES = 120
 _ENDINGS = (ast.Return, ast.Raise, ast.Break, ast.Continue)
 _COMPOUND = (ast.If, ast.For, ast.While, ast.Try, ast.With, ast.Match)
 
@@ -26,10 +26,6 @@ _COMPOUND = (ast.If, ast.For, ast.While, ast.Try, ast.With, ast.Match)
 class _Loop:
     breaks: list[Times] = field(default_factory=list)
     continues: list[Exit] = field(default_factory=list)
-
-
-def _lines(node: ast.stmt | ast.expr) -> range:
-    return range(node.lineno, (node.end_lineno or node.lineno) + 1)
 
 
 class Flow:
@@ -59,7 +55,7 @@ class Flow:
 
     def _program(self) -> None:
         body, plan = self._sites.program.body, self._plan
-        start = Shape("start", "end", ", ".join(plan.inputs))
+        start = Shape("start", "end", ", ".join(self._sites.program.inputs))
         exits = self._add(start, [], 1 if self._progress else None)
         code = {step.statements[0]: step for step in plan.steps if step.code and step.statements}
         index = 0
@@ -94,7 +90,7 @@ class Flow:
                 self._add(shape, [_after(shapes[id]) for id in needs if id not in implied] or exits, None)
                 shapes[step.id], waits[step.id] = shape, {*needs, *implied}
                 if shape.status == NOT_RUN:
-                    self.not_run.update(_lines(site.node))
+                    self.not_run.update(line_range(site.node))
         waited_for = set().union(*waits.values())
         return [_after(shape) for id, shape in shapes.items() if id not in waited_for] or exits
 
@@ -104,22 +100,19 @@ class Flow:
             return self._block(statements, exits)
         status, code = self._progress.status(step.id), self._progress.code.get(step.id)
         times = 0 if status in ("skipped", NOT_RUN) else 1 if code else None
+        if code and has_lost_counts(statements, code):
+            times = None
         self._is_counted = times is not None
         self._may_return = status not in ENDED_BADLY and not (code and code.replan is not None)
-        sure = len(statements) if self._may_return else self._sure_to_have_run(statements)
-        exits = self._block(statements[:sure], with_times(exits, times))
-        if statements[sure:]:
-            exits = self._block(statements[sure:], with_times(exits, None if times_of(exits) != 0 else 0))
-        return exits if status == "done" and self._may_return else with_times(exits, None if times is None else 0)
-
-    def _sure_to_have_run(self, statements: list[ast.stmt]) -> int:
-        """How many statements of a step that ended early can be followed, since it may have ended inside a function."""
-        assert self._progress
-        own = [statement for statement in statements if not isinstance(statement, ast.FunctionDef)]
-        if any(line in _lines(statement) for statement in own for line in self._stops):
-            return len(statements)
-        counted = {int(key.partition(":")[0]) for key, count in self._progress.counts.items() if count}
-        return max((statements.index(each) + 1 for each in own if counted.intersection(_lines(each))), default=0)
+        end = _end_of_run(statements, code.error_line if code else None)
+        exits = self._block(statements[:end], with_times(exits, times))
+        if exits and statements[end:]:
+            exits = self._block(statements[end:], with_times(exits, 0))
+        if status in ENDED_BADLY and not (code and code.error_line):
+            self._add(Shape(status, "end", "at no one line", status, is_code=True), exits, None)
+        if status == "running" or (status == "done" and self._may_return):
+            return exits
+        return with_times(exits, 0)
 
     def _helpers(self) -> None:
         """Each helper is drawn once, beside the program, with a dotted edge from each box that calls it."""
@@ -137,7 +130,7 @@ class Flow:
             inner = set(self.diagram.walk(box.inside))
             self.diagram.edges += [Edge(each, box, style="uses") for each in self._callers[name] if each not in inner]
         for name in self._sites.helpers.keys() - boxes.keys() if self._is_counted else ():
-            self.not_run.update(line for line in _lines(self._sites.helpers[name]) if not self._calls_on(line))
+            self.not_run.update(line for line in line_range(self._sites.helpers[name]) if not self._calls_on(line))
 
     def _block(self, statements: list[ast.stmt], exits: list[Exit]) -> list[Exit]:
         shown = [statement for statement in statements if not self._is_hidden(statement)]
@@ -147,12 +140,12 @@ class Flow:
                 if self._drawn > _MOST_BOXES:
                     return self._rest(shown[shown.index(run[number]) :], exits)
                 if (times := times_of(exits)) == 0 and self._progress:
-                    self.not_run.update(line for each in some for line in _lines(each))
+                    self.not_run.update(line for each in some for line in line_range(each))
                 if is_plain:
                     exits = self._add(self._boxes.fixed(some, times), exits, times)
                 else:
                     exits = self._statement(some[0], exits)
-                if not isinstance(some[0], _COMPOUND) and self._may_end_in(some):
+                if exits and not isinstance(some[0], _COMPOUND) and self._may_end_in(some):
                     self._left.append(None)
                     exits = with_times(exits, None if times == 1 else times_of(exits))
                 if 0 < (times_of(exits) or 0) <= self._caught:
@@ -172,7 +165,7 @@ class Flow:
     def _is_plain(self, statement: ast.stmt) -> bool:
         if isinstance(statement, _COMPOUND + _ENDINGS) or self._sites.is_replan(statement):
             return False
-        is_marked = self._may_end_in([statement]) or any(line in self._stops for line in _lines(statement))
+        is_marked = self._may_end_in([statement]) or any(line in self._stops for line in line_range(statement))
         return not is_marked and not self._sites.within(statement)
 
     def _statement(self, statement: ast.stmt, exits: list[Exit]) -> list[Exit]:
@@ -197,11 +190,11 @@ class Flow:
         else:
             exits = self._add(self._boxes.fixed([statement], times), exits, times)
         if isinstance(statement, ast.FunctionDef):  # it failed later, when it was called
-            self._failing(_lines(statement), self._into[before:], [])
+            self._failing(line_range(statement), self._into[before:], [])
             return exits
         if times == 1 and self._may_end_in([statement]):
             self._into[-1].status = self._into[-1].status.replace("done", "")
-        return self._failing(_lines(statement), self._into[before:], exits)
+        return self._failing(line_range(statement), self._into[before:], exits)
 
     def _calls(self, calls: list[Site | SideBySide], exits: list[Exit], whole: str = "") -> list[Exit]:
         """The last box shows the `whole` statement, and any other its own call."""
@@ -235,11 +228,11 @@ class Flow:
         else:
             shape = Shape(f"line {statement.lineno}", "fixed", text, status_of(times), is_code=True)
             exits = self._add(shape, self._calls(calls, exits), times)
-        return self._failing(range(statement.lineno, _lines(parts[-1]).stop), self._into[before:], exits)
+        return self._failing(range(statement.lineno, line_range(parts[-1]).stop), self._into[before:], exits)
 
     def _branch(self, statement: ast.If, exits: list[Exit]) -> list[Exit]:
         counts = [self._count(statement, side, times_of(exits)) for side in ("body", "else")]
-        if self._is_counted and not any(line in self._stops for line in _lines(statement.test)):
+        if self._is_counted and not any(line in self._stops for line in line_range(statement.test)):
             exits = with_times(exits, total(counts))
         test = self._head(statement, [statement.test], exits)[0].start
         found = []
@@ -271,7 +264,7 @@ class Flow:
         box.status = status_of(rounds or times)
         exits = self._add(box, self._calls(calls, exits) if isinstance(statement, ast.For) else exits, times)
         left = len(self._left)
-        self._failing(range(statement.lineno, _lines(head).stop), [box], exits)
+        self._failing(range(statement.lineno, line_range(head).stop), [box], exits)
         self._loops.append(loop := _Loop())
         ends = self._inside(box, statement.body, rounds, calls if isinstance(statement, ast.While) else [])
         self._close(box, [*ends, *self._loops.pop().continues], "next")
@@ -316,10 +309,10 @@ class Flow:
         is_replan, before = self._sites.is_replan(statement), len(self._into)
         exits = self._calls(self._sites.within(statement), exits)
         times = times_of(exits)
-        fails_here = any(line in self._stops for line in _lines(statement))
+        fails_here = any(line in self._stops for line in line_range(statement))
         if isinstance(statement, ast.Return) and not (is_replan or fails_here or self._may_return):
             times = 0
-            self.not_run.update(line for line in _lines(statement) if not self._calls_on(line))
+            self.not_run.update(line for line in line_range(statement) if not self._calls_on(line))
         word, _, rest = self._boxes.source(statement).partition(" ")
         shape = Shape(title(f"line {statement.lineno}", word), "end", rest, status_of(times), is_code=True)
         if is_replan:
@@ -330,7 +323,7 @@ class Flow:
             self._loops[-1].breaks.append(times)
         elif not isinstance(statement, ast.Raise) and not fails_here:
             self._left.append(times)
-        self._failing(_lines(statement), self._into[before:], [])
+        self._failing(line_range(statement), self._into[before:], [])
         return []
 
     def _failing(self, lines: range, shapes: list[Shape], exits: list[Exit]) -> list[Exit]:
@@ -366,7 +359,7 @@ class Flow:
             self._into = outer
 
     def _rest(self, statements: list[ast.stmt], exits: list[Exit]) -> list[Exit]:
-        lines = lines_of(statements[0].lineno, _lines(statements[-1])[-1])
+        lines = lines_of(statements[0].lineno, line_range(statements[-1])[-1])
         return self._add(Shape(lines, "fixed", "too many to draw"), exits, None)
 
     def _add(self, shape: Shape, exits: list[Exit], times: Times) -> list[Exit]:
@@ -389,14 +382,21 @@ class Flow:
 
 
 def _functions_that_ended(sites: Sites, progress: Progress) -> set[str]:
-    """The program's functions in which a step may have failed or asked for a new plan, and those that call them."""
+    """The functions in which a step may have failed or asked for a new plan, and those that call them."""
     replanned = any(code.replan is not None for code in progress.code.values())
-    return sites.with_callers(
+    functions = sites.with_callers(
         name
         for name, function in sites.functions.items()
-        if any(line in _lines(function) for line in progress.stopped_at)
+        if any(line in line_range(function) for line in progress.stopped_at)
         or (replanned and "replan" in sites.names.verbs_in(function.body))
     )
+    return {*functions, "replan"} if replanned else functions
+
+
+def _end_of_run(statements: list[ast.stmt], error_line: int | None) -> int:
+    """The index of the first statement that the error certainly kept from running."""
+    own = ((n, each) for n, each in enumerate(statements, 1) if not isinstance(each, ast.FunctionDef))
+    return max((n for n, each in own if error_line in line_range(each)), default=len(statements))
 
 
 def _after(step: Shape) -> Exit:

@@ -54,6 +54,8 @@ def drawing(diagram: Diagram, *, key: bool = True) -> Drawing:
         if edge.label:
             colour = _EDGE_STYLES[edge.style][0]
             label = _label(*point(route["lp"]), _edge_lines(edge), colour, edge.style == "replan")
+            if edge.start.is_code:  # a slanting edge may run through its own label
+                labels.append(_halo(*point(route["lp"]), _edge_lines(edge), _background(edge, diagram)))
             labels.append(_faded(label, edge.is_faint, 0.7))
     for shape, name in names.items():
         if shape.inside:
@@ -95,9 +97,9 @@ def _place(diagram: Diagram) -> tuple[Any, dict[Shape, str]]:
         weight = 0 if edge.style == "stop" else 1 if edge.style in ("replan", "uses") else 4
         more: dict[str, object] = {**label}
         if edge.start.inside:
-            more["ltail"] = names[edge.start]
+            more |= {"ltail": names[edge.start], "minlen": 2}
         if edge.end.inside:
-            more |= {"lhead": names[edge.end], "minlen": 1 if edge.label else 2}
+            more |= {"lhead": names[edge.end], "minlen": 1 if edge.label and not edge.start.inside else 2}
         graph.add_edge(*_anchors(edge, names), key=str(number), weight=weight, arrowsize=0.8, **more)
     graph.layout("dot")
     return graph, names
@@ -243,6 +245,15 @@ def _arrow(edge: Edge, points: list[tuple[float, float]]) -> str:
     path = f"M{start[0]:.1f},{start[1]:.1f}C" + " ".join(f"{a:.1f},{b:.1f}" for a, b in curve)
     head = f"{tip_x:.1f},{tip_y:.1f} {x + dx:.1f},{y + dy:.1f} {x - dx:.1f},{y - dy:.1f}"
     return f'<path d="{path}" {paint(None, colour)} {style}/><polygon points="{head}" {paint(colour)}/>'
+
+
+def _background(edge: Edge, diagram: Diagram) -> str:
+    return next((shape.kind for shape in diagram.walk() if edge.start in shape.inside), "paper")
+
+
+def _halo(x: float, y: float, rows: list[str], colour: str) -> str:
+    width, height = width_of(*rows) + 4, LINE * len(rows) - 4
+    return rect(x - width / 2, y - height / 2, width, height, colour)
 
 
 def _label(x: float, y: float, rows: list[str], colour: str, bold: bool) -> str:

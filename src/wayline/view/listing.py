@@ -35,6 +35,19 @@ def heading(node: ast.AST, written: Callable[[ast.expr], str] = ast.unparse) -> 
     return ast.unparse(node).partition("\n")[0].removesuffix(":")
 
 
+def line_range(node: ast.stmt | ast.expr) -> range:
+    return range(node.lineno, (node.end_lineno or node.lineno) + 1)
+
+
+def has_lost_counts(statements: list[ast.stmt], code: CodeRun) -> bool:
+    """A sandbox that is stopped at a limit cannot report its loops and branches, though the run was inside one."""
+    if any(":" in key for key in code.counts):
+        return False
+    blocks = (node for node in walk(statements) if isinstance(node, ast.For | ast.While | ast.If))
+    inner = {line for node in blocks for each in node.body if each.lineno > node.lineno for line in line_range(each)}
+    return code.error_line in inner or any(int(key) in inner for key in code.counts)
+
+
 def taken(side: str, count: int) -> str:
     return f"{side} ×{count:,}" if count else f"{side}: not taken"
 
@@ -42,6 +55,8 @@ def taken(side: str, count: int) -> str:
 def outcomes(program: str, code: CodeRun, statements: slice) -> Iterator[tuple[int, str, str]]:
     """The line, heading and outcome of each loop and branch that those statements came to, in helpers too."""
     body, counts = read_program(program).body, code.counts
+    if has_lost_counts(body[statements], code):
+        return
     reached = {loop for loop in _reached(body[statements], counts) if loop.lineno < (code.error_line or math.inf)}
     found = [node for node in walk(body) if isinstance(node, ast.For | ast.While | ast.If | ast.ExceptHandler)]
     for node in sorted(found, key=lambda node: node.lineno):

@@ -48,7 +48,7 @@ def _note(shape: Shape) -> list[str]:
 def _styles(diagram: Diagram, ids: dict[Shape, str]) -> Iterator[str]:
     """In a program's run, what did not run is faint and what failed is red."""
     for shape, id in ids.items():
-        if shape.is_code and shape.status in _STYLES:
+        if (shape.is_code or shape.kind == "end") and shape.status in _STYLES:
             yield f"  style {id} {_STYLES[shape.status]}"
     if faint := [str(number) for number, edge in enumerate(diagram.edges) if edge.is_faint]:
         yield f"  linkStyle {','.join(faint)} opacity:0.35"

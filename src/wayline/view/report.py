@@ -10,7 +10,6 @@ from wayline.state.values import as_text, call_text, clip
 from wayline.view.canvas import Drawing, escape, lines, stack, wrap
 from wayline.view.diagram import Diagram
 from wayline.view.layout import drawing
-from wayline.view.listing import numbered
 from wayline.view.mermaid import mermaid
 from wayline.view.run import Fold, RunView
 from wayline.view.tables import ledger_table, program_table
@@ -170,9 +169,7 @@ def _row(record: trace.Record, room: int) -> str:
             decided = f"(a person's decision: {record.decision}) " if record.decision else ""
             return _line("result" if record.status == "done" else record.status, decided + as_text(record.value), room)
         case trace.Planned():
-            return _line(
-                "replan" if record.reason else "plan", f"{record.reason}\n{numbered(record.plan)}".strip("\n"), room
-            )
+            return _line("replan" if record.reason else "plan", f"{record.reason}\n{record.plan}".strip(), room)
         case trace.Thought() | trace.Repair() | trace.Lesson():
             return _line(record.kind, record.text, room)
         case trace.Routed():

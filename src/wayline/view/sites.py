@@ -40,7 +40,7 @@ class Sites:
     def __init__(self, plan: Plan, called: Iterable[str] = ()) -> None:
         self.program = read_program(plan.program or "")
         body = self.program.body
-        given = [TASK, *plan.inputs, *(name for step in plan.steps if step.code for name in step.args)]
+        given = [TASK, *self.program.inputs, *(name for step in plan.steps if step.code for name in step.args)]
         known = [*_likely_tools(body, Names(body, given, None)), *(s.tool for s in plan.steps if s.tool), *called]
         self.names = Names(body, given, {name: ToolOutline(name) for name in known})
         self.functions = {node.name: node for node in walk(body) if isinstance(node, ast.FunctionDef)}

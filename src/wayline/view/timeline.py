@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import bisect
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from wayline.state import trace
@@ -13,7 +13,7 @@ from wayline.view.canvas import CELL, Drawing, lines, rect, stack, text, titled,
 from wayline.view.run import Fold, RunView
 
 _ROW, _BARS, _LABEL_CELLS, _MOST_ROWS = 19, 440, 40, 600
-_MOST_ALIKE = 8
+_MOST_ALIKE, _NARROWEST_GAP = 8, 6
 _PAUSE = 1.0
 """A gap of more seconds than this, in which nothing ran, is a pause or a crash, and is cut out."""
 
@@ -28,6 +28,8 @@ class Span:
     fold: Fold | None = None
     inside: list[Span] = field(default_factory=list)
     critical: bool = False
+    parts: list[Span] = field(default_factory=list)
+    """The calls that share this row."""
 
 
 def spans(fold: Fold, is_workflow: bool = False) -> list[Span]:
@@ -58,7 +60,7 @@ def _fold_span(fold: Fold) -> list[Span]:
         return []
     end = time.time() if running else max(span.end for span in inside)
     if fold.step and fold.step.code:
-        return [Span(label, "fixed", min(starts), end, fold.status not in ("done", "running"), fold, _merged(inside))]
+        return [Span(label, "fixed", min(starts), end, fold.status not in ("done", "running"), fold, inside)]
     kind = inside[0].kind if len(inside) == 1 and fold.step else "agent"
     return [
         Span(
@@ -74,17 +76,19 @@ def _fold_span(fold: Fold) -> list[Span]:
 
 
 def _merged(inside: list[Span]) -> list[Span]:
-    """A loop's many calls of one tool, model or agent share a row, from the first one's start to the last one's end."""
+    """A loop's many calls of one tool, model or agent share a row."""
     groups: dict[tuple[str, str], list[Span]] = {}
     for span in inside:
-        groups.setdefault((span.kind, "agent" if span.fold else span.label.partition("(")[0]), []).append(span)
+        name = span.fold.label.partition(" ")[0] if span.fold else span.label.partition("(")[0]
+        groups.setdefault((span.kind, name), []).append(span)
     found = []
     for (kind, name), group in groups.items():
         if len(group) <= _MOST_ALIKE:
             found += group
         else:
             end, failed = max(span.end for span in group), any(span.failed for span in group)
-            found.append(Span(f"{name} ×{len(group):,}", kind, group[0].start, end, failed))
+            label, critical = f"{name} ×{len(group):,}", any(span.critical for span in group)
+            found.append(Span(label, kind, group[0].start, end, failed, critical=critical, parts=group))
     return sorted(found, key=lambda span: span.start)
 
 
@@ -97,19 +101,40 @@ def mark_critical(siblings: list[Span]) -> None:
     while span and not span.critical:
         span.critical = True
         mark_critical(span.inside)
-        earlier = [other for other in by_end[: bisect.bisect(ends, span.start)] if other is not span]
-        if span.fold and span.fold.step:
-            needed = span.fold.step.needs(steps)
-            earlier = [
-                other for other in earlier if not (other.fold and other.fold.step) or other.fold.step.id in needed
-            ]
-        span = earlier[-1] if earlier else None
+        earlier = (by_end[n] for n in reversed(range(bisect.bisect(ends, span.start))))
+        span = _waited_for(span, earlier, steps)
+
+
+def _waited_for(span: Span, earlier: Iterable[Span], steps: Container[str]) -> Span | None:
+    """The first of `earlier` that it could have waited for. A step waits only for the steps that it needs."""
+    needed = span.fold.step.needs(steps) if span.fold and span.fold.step else None
+    for other in earlier:
+        step = other.fold.step if other.fold else None
+        if other is not span and (needed is None or step is None or step.id in needed):
+            return other
+    return None
 
 
 def _rows(siblings: list[Span], depth: int = 0) -> Iterator[tuple[int, Span]]:
     for span in siblings:
         yield depth, span
-        yield from _rows(span.inside, depth + 1)
+        is_code = span.fold and span.fold.step and span.fold.step.code
+        yield from _rows(_merged(span.inside) if is_code else span.inside, depth + 1)
+
+
+def _leaves(siblings: list[Span]) -> list[Span]:
+    return [leaf for span in siblings for leaf in _leaves(span.inside) or [span]]
+
+
+def _stretches(span: Span, clock: Callable[[float], float], gap: float) -> list[tuple[float, float]]:
+    """When a row was busy. Calls that overlap, or are no more than `gap` apart, are one stretch."""
+    found: list[tuple[float, float]] = []
+    for part in span.parts or [span]:
+        start, end = clock(part.start), clock(part.end)
+        if found and start - found[-1][1] <= gap:
+            start, end = found[-1][0], max(end, found.pop()[1])
+        found.append((start, end))
+    return found
 
 
 def _clock(leaves: list[Span]) -> tuple[Callable[[float], float], bool]:
@@ -133,31 +158,25 @@ def timeline(run: RunView) -> Drawing:
     mark_critical(top)
     if not (rows := list(_rows(top))):
         return lines(["No calls yet."], "muted")
-    clock, paused = _clock([span for _, span in rows if not span.inside])
+    clock, paused = _clock(_leaves(top))
     total = max(max(clock(span.end) for _, span in rows), 1e-3)
+    scale = _BARS / total
     shown = [(min(depth, 8), span) for depth, span in rows[:_MOST_ROWS]]
     labels = [wrap(span.label, _LABEL_CELLS - 2 * depth, 1)[0] for depth, span in shown]
     left = max(width_of(label) + 2 * CELL * depth for label, (depth, _) in zip(labels, shown, strict=True)) + 16
     parts = [rect(left + _BARS * n / 4, _ROW, 0.6, _ROW * len(shown), "rule") for n in range(5)]
     parts += [text(left + _BARS * n / 4, 8, duration(total * n / 4) if n else "0", "muted", "middle") for n in range(5)]
     for number, (label, (depth, span)) in enumerate(zip(labels, shown, strict=True), 1):
-        y, start, end = _ROW * number, clock(span.start), clock(span.end)
-        x, width = left + _BARS * start / total, max(2, _BARS * (end - start) / total)
-        bar = rect(
-            x,
-            y + 3,
-            width,
-            _ROW - 6,
-            span.kind,
-            "replan" if span.critical else "muted",
-            f'stroke-width="{2 if span.critical else 0.7}"',
+        y, outline = _ROW * number, "replan" if span.critical else "muted"
+        weight = f'stroke-width="{2 if span.critical else 0.7}"'
+        bars = "".join(
+            rect(left + start * scale, y + 3, max(2, (end - start) * scale), _ROW - 6, span.kind, outline, weight)
+            for start, end in _stretches(span, clock, gap=_NARROWEST_GAP / scale)
         )
+        busy = sum(end - start for start, end in _stretches(span, clock, gap=0))
         words = text(2 * CELL * depth, y + _ROW / 2, label, "bad" if span.failed else "ink")
-        parts.append(
-            titled(
-                span.label, bar + words + text(left + _BARS + 70, y + _ROW / 2, duration(end - start), "muted", "end")
-            )
-        )
+        took = text(left + _BARS + 70, y + _ROW / 2, duration(busy), "muted", "end")
+        parts.append(titled(span.label, bars + words + took))
     notes = []
     if any(span.failed for _, span in shown):
         notes.append("Failures are red.")

@@ -1,0 +1,52 @@
+from wayline import Step
+from wayline.cli.printing import describe
+from wayline.state.trace import CodeRun, StepResult
+
+PROGRAM = """\
+sent = []
+for name in ["ann", "bo"]:
+    if name == "eve":
+        print("never")
+    sent.append(mail(name))
+    print("\\x1b[2J[bold]to", name)
+answer = f"Sent {len(sent)}."
+"""
+RUN = ("run", "Mail them", "--tools", "tools.py", "--plan", "plan.py")
+
+
+def test_a_run_shows_the_program_its_calls_and_its_counts(wayline, tmp_path):
+    (tmp_path / "plan.py").write_text(PROGRAM)
+    done = wayline(*RUN)
+    assert done.returncode == 0, done.stderr
+    for text in (
+        "    plan 1 | sent = []\n         2 | for name in",
+        'line 5: mail(to="bo")',
+        "line 2: loop ×2  (for name in ['ann', 'bo'])",
+        "line 3: yes: not taken, no ×2",
+        "printed: \\x1b[2J[bold]to ann",
+    ):
+        assert text in done.stdout
+
+
+def test_approval_shows_the_program_once_with_line_numbers(wayline, tmp_path):
+    (tmp_path / "plan.py").write_text(PROGRAM)
+    paused = wayline(*RUN, "--approve-plan")
+    assert paused.returncode == 4, paused.stderr
+    assert "Approve this plan?\n1 | sent = []\n" in paused.stderr and paused.stderr.count("sent = []") == 1
+    assert "mail (line 5)" in paused.stderr and not (tmp_path / "sent.txt").exists()
+
+
+def test_a_plan_file_is_drawn_and_never_run(wayline, tmp_path):
+    (tmp_path / "plan.py").write_text(f"open('ran', 'w')\n{PROGRAM}")
+    assert "line 3 · loop" in wayline("draw", "plan.py").stdout and not (tmp_path / "ran").exists()
+    (tmp_path / "plan.py").write_text("for x in")
+    failed = wayline("draw", "plan.py")
+    assert (failed.returncode, failed.stderr.count("\n")) == (1, 1) and "Line 1" in failed.stderr
+
+
+def test_a_summary_needs_no_program_and_stays_short():
+    code = CodeRun(counts={"2:body": 500, "3": 500}, printed="row\n" * 500, error_line=3)
+    step = Step(id="E1", code="pass", line=1, statements=[0, 1])
+    label, text = describe(StepResult(step=step, status="held", value="It was sent before.", code=code))
+    assert label == "held" and text.startswith("E1: line 3: It was sent before.\nline 2: entered ×500\nprinted: row")
+    assert text.endswith("… and 489 more lines")
