@@ -75,7 +75,9 @@ def build_agent(
     strategy = ("react" if plan is None else "hybrid") if strategy is None else strategy
     strategy = strategy if isinstance(strategy, Strategy) else Strategy.named(strategy)
     if plan is not None and not isinstance(plan, Plan):
-        raise AuthorError("plan must be a Plan. To read one from text, use Plan.parse(text).")
+        raise AuthorError(
+            "plan must be a Plan. To read one from text, use Plan.parse(text), or for a function Plan.from_python."
+        )
     if (plan and strategy.start != "plan") or (approve_plan and strategy.start not in ("plan", "route")):
         raise AuthorError(f"The strategy {strategy.name!r} does not start with a plan. Use 'rewoo' or 'hybrid'.")
     if budget is not None and not isinstance(budget, Budget):

@@ -11,11 +11,13 @@ from wayline.nodes.dialects.text_form import answer_so_far
 from wayline.nodes.executor import replan_or_stop
 from wayline.nodes.model.briefing import briefed, briefing, lessons_text, paragraphs
 from wayline.nodes.model.call import ask
-from wayline.nodes.model.evidence import earlier_writes, findings, loose_ends
+from wayline.nodes.model.evidence import earlier_writes, findings, loose_ends, other_writes
+from wayline.nodes.model.profile import profile_of
 from wayline.nodes.model.prompts import CANNOT
 from wayline.nodes.model.reply import Reply
 from wayline.nodes.model.structured import ask_json
 from wayline.nodes.node import node
+from wayline.nodes.planning.answering import program_answer
 from wayline.nodes.react import stored_reply
 from wayline.nodes.runtime.meter import OutOfBudget
 from wayline.nodes.runtime.scope import Scope
@@ -27,6 +29,9 @@ from wayline.state.schema import AgentState
 from wayline.state.trace import Thought
 from wayline.state.values import as_text
 
+_SOLVER_ROOM = 200_000
+"""Characters of results."""
+
 
 @node("model")
 async def solve(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
@@ -34,7 +39,7 @@ async def solve(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     stopped = state.get("stop_reason") is not None
     if stopped and setup.depth:
         return {"outcome": "stop"}  # the plan above decides what to do, and the reserve is not ours to spend
-    found = findings(state, scope.run, setup.tools) + (loose_ends(state, scope.run.path) if stopped else "")
+    found = _found(setup, state, scope)
     try:
         answer, reply = await dialect_for(setup, "solver").answer(scope, state, found)
     except (OutOfBudget, ReplyError) as error:
@@ -46,6 +51,20 @@ async def solve(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     if stopped or not answer.startswith(CANNOT):
         return {**answered, "outcome": "stop" if stopped else "answer"}
     return {**answered, **replan_or_stop(setup, state, f"The results fall short: {answered['answer']}")}
+
+
+def _found(setup: Setup, state: AgentState, scope: Scope) -> str:
+    """The solver cannot call a tool to read on, so it gets results whole, as far as its context allows."""
+    context = profile_of(setup.model_for("solver")).context_tokens
+    room = min(_SOLVER_ROOM, 2 * context) if context else _SOLVER_ROOM
+    if state.get("stop_reason"):
+        return findings(state, scope.run, setup.tools, room=room) + loose_ends(state, scope.run.path)
+    plan = state.get("plan")
+    draft = program_answer(plan, state["results"]) if plan and plan.program else None
+    if draft is None:
+        return findings(state, scope.run, setup.tools, room=room)
+    calls = other_writes(scope.run, {}, setup.tools) or findings(state, scope.run, setup.tools, 500)
+    return paragraphs(calls, f"{setup.prompts.draft}\n{draft}")
 
 
 @node("model")

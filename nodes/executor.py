@@ -1,22 +1,24 @@
 """Run a plan: each step as soon as its own inputs are ready."""
 
 import time
+from contextlib import closing, nullcontext
 
-from wayline.nodes.model.evidence import planned_call
 from wayline.nodes.node import node, stop
+from wayline.nodes.planning.answering import own_answer
 from wayline.nodes.planning.head_start import early_calls
 from wayline.nodes.planning.outcome import Outcome
+from wayline.nodes.planning.programs.running import ProgramRun
 from wayline.nodes.planning.steps import StepRunner
 from wayline.nodes.runtime.meter import OutOfBudget
 from wayline.nodes.runtime.schedule import Schedule, concurrency, run_all
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.setup import Setup
 from wayline.state.errors import PlanError, ReplyError
-from wayline.state.references import references, resolve, text_between
+from wayline.state.plan import Plan
+from wayline.state.programs.text import read_program
 from wayline.state.schema import AgentState
-from wayline.state.trace import StepResult, StepStarted
+from wayline.state.trace import Observation, StepResult, StepStarted
 from wayline.state.values import as_text, clip
-from wayline.state.wording import resembles
 
 _SETBACKS = {"failed": "failed", "rejected": "was rejected", "held": "was held"}
 
@@ -27,7 +29,9 @@ async def execute(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     plan = state["plan"]
     assert plan
     steps, results = {step.id: step for step in plan.steps}, dict(state.get("results", {}))
-    runner, schedule = StepRunner(setup, state["goal"], results), Schedule(plan.dependencies(), done=results)
+    program = ProgramRun(setup, plan, state, scope) if any(step.code for step in plan.steps) else None
+    runner, schedule = StepRunner(setup, state["goal"], results, program), Schedule(plan.dependencies(), done=results)
+    one_at_a_time = setup.strategy.replan == "always" and plan.program is None
 
     async def run(id: str) -> StepResult:
         early = scope.run.early.get((*scope.run.place, id))
@@ -43,16 +47,21 @@ async def execute(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
 
     def ended(id: str, result: StepResult) -> None:
         results[id] = result
-        if result.status != "done":
+        has_ended = result.code is not None and result.code.returned
+        if result.status != "done" or has_ended:
+            why = "The program ended before it." if has_ended else f"It needs {id}."
             for other in schedule.fail(id):
-                results[other] = scope.log(StepResult(step=steps[other], status="skipped", value=f"It needs {id}."))
+                results[other] = scope.log(StepResult(step=steps[other], status="skipped", value=why))
             return
         runner.values[id] = result.value
-        if setup.strategy.replan != "always":  # otherwise the planner looks at each result before more starts
+        if not one_at_a_time:  # otherwise the planner looks at each result before more starts
             schedule.succeed(id)
 
-    with early_calls(scope, state["trace"]):
+    with early_calls(scope, state["trace"]), closing(program) if program else nullcontext():
         await run_all(schedule, concurrency(scope.config, setup.concurrency), run, ended)
+    for call in (record for record in scope.records if isinstance(record, Observation) and record.status == "done"):
+        if (tool := setup.tools.get(call.tool)) and not tool.is_typed:
+            tool.shapes.note(call.args, call.value, tool.description)
     return {"results": {id: results[id] for id in steps if id in results}, "outcome": "executed"}
 
 
@@ -65,35 +74,32 @@ async def review(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
         if result.status == "stopped":
             return stop("budget", result.value)
     if failed := [result for result in results.values() if result.status in _SETBACKS]:
-        said = (f"Step {r.step.id} {_SETBACKS[r.status]}: {clip(as_text(r.value), 300)}" for r in failed[:5])
-        return replan_or_stop(setup, state, " ".join(said))
+        return replan_or_stop(setup, state, " ".join(_setback(plan, result) for result in failed[:5]))
+    for result in results.values():
+        if result.code and result.code.replan is not None:
+            return replan_or_stop(setup, state, f"The program asked for a new plan: {result.code.replan}")
     if setup.strategy.replan == "always" and len(results) < len(plan.steps):
         return {"outcome": "replan"}
-    if plan.answer is None or _misleads(plan.answer, results, setup):
-        return {"outcome": "solve"}
     try:
-        answer = as_text(resolve(plan.answer, {id: results[id].value for id in references(plan.answer, results)}))
+        answer = own_answer(plan, results, setup, is_models=setup.plan is None or setup.plan.program != plan.program)
     except PlanError as error:
         return replan_or_stop(setup, state, f"The answer cannot be filled in: {error}")
-    return (
-        {"outcome": "answer", "answer": answer}
-        if answer.strip()
-        else replan_or_stop(setup, state, "The answer is empty.")
+    if answer is None:
+        return {"outcome": "solve"}
+    if not answer.strip():
+        return replan_or_stop(setup, state, "The answer is empty.")
+    return {"outcome": "answer", "answer": answer}
+
+
+def _setback(plan: Plan, result: StepResult) -> str:
+    if result.step.code:
+        return clip(as_text(result.value), 1500)
+    where = (
+        read_program(plan.program).at(result.step.line)
+        if plan.program and result.step.line
+        else f"Step {result.step.id}"
     )
-
-
-def _misleads(template: str, results: dict[str, StepResult], setup: Setup) -> bool:
-    """Whether an answer that was worded for the plan could misstate what a repair or a person made of it.
-
-    One that is only references says nothing of its own.
-    """
-    has_words = bool("".join(text_between(template, results)).strip())
-    return has_words and any(_is_other_work(result, results, setup) for result in results.values())
-
-
-def _is_other_work(result: StepResult, results: dict[str, StepResult], setup: Setup) -> bool:
-    planned = planned_call(result.step, results, setup.tools) if result.calls else None
-    return any(not planned or tool != planned[0] or not resembles(args, planned[1]) for tool, args in result.calls)
+    return f"{where} {_SETBACKS[result.status]}: {clip(as_text(result.value), 300)}"
 
 
 def replan_or_stop(setup: Setup, state: AgentState, setback: str) -> AgentState:

@@ -5,7 +5,7 @@ from wayline.nodes.model.evidence import observed_steps
 from wayline.nodes.node import node, stop
 from wayline.nodes.planning.carry_over import carried_over
 from wayline.nodes.planning.checks import checked, same_work
-from wayline.nodes.planning.fixed import fitted
+from wayline.nodes.planning.fixed import fitted, with_given_inputs
 from wayline.nodes.planning.past import Past
 from wayline.nodes.planning.writing import write_plan
 from wayline.nodes.runtime.durable import ask_person, once
@@ -71,8 +71,11 @@ async def approve_plan(setup: Setup, state: AgentState, scope: Scope) -> AgentSt
             given = decision["plan"]
             try:
                 edited = Plan.from_data(given if isinstance(given, dict) else read_plan(as_text(given)))
-                edited, kept = carried_over(edited, Past(state, scope.run, setup.tools, results))
-                scope.log(Planned(plan=(edited := checked(edited, setup.tools)), reason="A person edited the plan."))
+                past = Past(state, scope.run, setup.tools, results)
+                edited, kept = (edited, {}) if edited.program else carried_over(edited, past)
+                edited = checked(edited, setup.tools, past.values)
+                edited = with_given_inputs(edited, state) if edited.program else edited
+                scope.log(Planned(plan=edited, reason="A person edited the plan."))
                 return {"plan": edited, "results": kept}
             except PlanError as error:
                 question = {**question, "error": str(error)}

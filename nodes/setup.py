@@ -103,6 +103,7 @@ class Setup:
             for step in (self.plan.steps if self.plan else ())
             if step.approve and (name := step.tool or step.agent)
         }
+        marked.update(self.plan.approve if self.plan else ())
         marked |= {tool.name for tool in self.tools.values() if tool.policy.needs_approval}
         if self.tools.approves_all:
             marked |= {name for setup in self.family()[1:] for name in setup.tools if name not in self.tools}

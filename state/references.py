@@ -18,32 +18,7 @@ _USUAL_ID = re.compile(r"E\d+(_\w*)?")
 _NO_PATH = re.compile(r"\[(?:\]|\?|-?\d*:)")
 """What follows a reference in a query language that we do not read: `[]`, a filter or a slice."""
 _POWER = re.compile(r"\s*(?:\*\*|\^)\s*[-(\d#]")
-_EXTENSIONS = {
-    f".{name}"
-    for name in [
-        "csv",
-        "tsv",
-        "txt",
-        "md",
-        "json",
-        "jsonl",
-        "yaml",
-        "yml",
-        "xml",
-        "pdf",
-        "docx",
-        "xlsx",
-        "pptx",
-        "png",
-        "jpg",
-        "jpeg",
-        "svg",
-        "gz",
-        "py",
-        "sql",
-        "bak",
-    ]
-}
+_EXTENSION = re.compile(r"\.(?:csv|tsv|txt|md|jsonl?|ya?ml|xml|pdf|docx|xlsx|pptx|png|jpe?g|svg|gz|py|sql|bak)$", re.I)
 
 
 class Reference(NamedTuple):
@@ -153,8 +128,7 @@ def pieces(text: str, ids: Container[str]) -> list[str | Reference]:
 
 def file_extension(path: str) -> str:
     """The `.csv` of `#E1.csv`, which is text after the reference unless the result has such a field."""
-    extension = "." + path.rpartition(".")[2]
-    return extension if path.endswith(extension) and extension.lower() in _EXTENSIONS else ""
+    return found.group() if (found := _EXTENSION.search(path)) else ""
 
 
 def _substitute(value: Any, fill: Callable[[re.Match[str]], Any], keep_type: bool = True) -> Any:

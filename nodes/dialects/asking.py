@@ -42,6 +42,8 @@ class PlanRequest:
     writes: str
     """The part of the ledger that they do not show."""
     has_written: bool
+    values: dict[str, Any]
+    """The variables that a program would start with."""
     accept: Callable[[dict[str, Any]], Accepted]
     """Checks what the model wrote, given as a plan file would hold it. Raises `PlanError`."""
     watcher: ReplyWatcher | None = None

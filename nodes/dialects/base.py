@@ -7,7 +7,7 @@ from typing import Any
 
 from langchain_core.messages import HumanMessage
 
-from wayline.nodes.dialects import json_plans, prose
+from wayline.nodes.dialects import json_plans, program_plans, prose
 from wayline.nodes.dialects.asking import Accepted, PlanRequest, Turn, TurnRequest
 from wayline.nodes.model.call import TRIES, ask
 from wayline.nodes.model.prompts import Examples, as_turns
@@ -16,7 +16,8 @@ from wayline.nodes.model.structured import ask_json
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.setup import Setup
 from wayline.state.errors import PlanError, ReplyError
-from wayline.state.plan_text import read_plan
+from wayline.state.plan_text import is_steps, read_plan
+from wayline.state.programs.text import program_in, read_program
 from wayline.state.schema import AgentState
 from wayline.state.trace import Observation
 
@@ -36,6 +37,8 @@ class Dialect(ABC):
         """Ask for ReAct's next calls, or its answer."""
 
     async def plan(self, scope: Scope, asked: PlanRequest) -> Accepted:
+        if program_plans.wants_programs(self.setup):
+            return await ask(scope, program_plans.request(self.setup, asked), partial(self.read_plan, asked))
         request = replace(json_plans.request(self.setup, asked), watcher=asked.watcher)
         return await ask_json(scope, request, json_plans.schema(self.setup, asked), partial(self.read_plan, asked))
 
@@ -48,11 +51,16 @@ class Dialect(ABC):
             raise ReplyError(f"{error} Write the whole plan again.") from None
 
     def plan_data(self, text: str) -> dict[str, Any]:
+        """Any form is read, whichever was asked for. What is in none is taken for the one asked for, gone wrong."""
+        if program_plans.wants_programs(self.setup) and not is_steps(text) and program_in(text) is None:
+            read_program(text)
+            raise PlanError("The reply holds no program. Write it in a ```python block.")
         return read_plan(text)
 
     def next_step(self, text: str, start: int) -> tuple[dict[str, Any], int]:
         """The next part of a plan that is still being written, and where it ends. `ValueError` until it is whole."""
-        return json_plans.next_step(text, start)
+        is_json = not program_plans.wants_programs(self.setup) or text.lstrip().startswith(("{", "```json"))
+        return json_plans.next_step(text, start) if is_json else program_plans.so_far(text, start)
 
     async def answer(self, scope: Scope, state: AgentState, found: str) -> tuple[str, Reply]:
         """Answer from what was `found`. After a stop, this is the best answer so far, and gets one try."""

@@ -1,58 +1,75 @@
 """What a run has found so far, for the planner and the solver to read."""
 
+import json
 from collections import Counter
 from collections.abc import Container
 from typing import Any
 
 from wayline.nodes.model.briefing import paragraphs
+from wayline.nodes.model.prompts import CANNOT
 from wayline.nodes.runtime.run import Run
 from wayline.nodes.tools.policy import ToolPolicy
 from wayline.nodes.tools.summary import summary
 from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.errors import PlanError
 from wayline.state.plan import Step
-from wayline.state.references import references, resolve
+from wayline.state.references import escaped, references, resolve
 from wayline.state.schema import AgentState
-from wayline.state.trace import Judged, Observation, StepResult
+from wayline.state.trace import Judged, Observation, Record, StepResult
 from wayline.state.values import as_text, call_text, clip, digest
 from wayline.state.writes import Write
 
+_USUAL_RESULT = ToolPolicy().max_result
+_MOST_CALLS = 100
+"""Past this many of a program's calls, its variables and the ledger speak for them."""
 _NOT_RUN = ("invalid", "stopped", "held")
+
+
+def this_attempt(state: AgentState, path: tuple[str, ...]) -> list[Record]:
+    """The records since the last verdict at this path."""
+    trace = state["trace"]
+    verdicts = [number for number, record in enumerate(trace) if isinstance(record, Judged) and record.path == path]
+    return list(trace[verdicts[-1] + 1 :] if verdicts else trace)
 
 
 def observed(state: AgentState, path: tuple[str, ...]) -> list[Observation]:
     """The calls that ran in this attempt, at this path or below it."""
-    calls: list[Observation] = []
-    for record in state["trace"]:
-        if isinstance(record, Judged) and record.path == path:
-            calls.clear()
-        elif isinstance(record, Observation) and record.path[: len(path)] == path and record.status not in _NOT_RUN:
-            calls.append(record)
-    return calls
+    calls = (record for record in this_attempt(state, path) if isinstance(record, Observation))
+    return [call for call in calls if call.path[: len(path)] == path and call.status not in _NOT_RUN]
 
 
 def observed_steps(state: AgentState, path: tuple[str, ...]) -> dict[str, StepResult]:
     """This attempt's ReAct calls as steps that have ended, so that a plan can build on them."""
     calls = {digest(call.tool, call.args, call.value): call for call in observed(state, path) if call.path == path}
+    return _as_steps(list(calls.values()))
+
+
+def _as_steps(calls: list[Observation]) -> dict[str, StepResult]:
     return {
         f"E{n}": StepResult(
-            step=Step(id=f"E{n}", tool=call.tool, args=call.args),
+            step=Step(id=f"E{n}", tool=call.tool, args=escaped(call.args, ())),
             status="done" if call.status == "done" else "failed",
             value=call.value,
             at=call.at,
             seconds=call.seconds,
         )
-        for n, call in enumerate(calls.values(), 1)
+        for n, call in enumerate(calls, 1)
     }
 
 
-def report(results: dict[str, StepResult], tools: Toolbox, limit: int | None = None, *, ids: bool = False) -> str:
-    """A line for each step. A planner needs the `ids`; other readers do better with short values written in."""
+def report(
+    results: dict[str, StepResult], tools: Toolbox, limit: int | None = None, *, ids: bool = False, room: int = 0
+) -> str:
+    """A line for each step. A planner needs the `ids`; other readers do better with short values written in.
+
+    Results share the `room`, in characters, and so can be longer than the usual `max_result`.
+    """
     values = {id: result.value for id, result in results.items() if result.status == "done"}
     lines = []
+    fair_share = _fair_share([len(as_text(result.value)) for result in results.values()], room)
     for id, result in results.items():
-        tool = tools.get(result.step.tool or "")
-        shown = clip(as_text(result.value), limit or (tool.policy if tool else ToolPolicy()).max_result)
+        own = tool.policy.max_result if (tool := tools.get(result.step.tool or "")) else _USUAL_RESULT
+        shown = _cut(as_text(result.value), limit or (max(own, fair_share) if own == _USUAL_RESULT else own))
         if result.calls:
             ran = "; ".join(clip(call_text(*call), 1000) for call in result.calls)
             step = f"{id} = {ran}" if ids else ran
@@ -63,6 +80,31 @@ def report(results: dict[str, StepResult], tools: Toolbox, limit: int | None = N
             step += " (not run again: this is its earlier result)"
         lines.append(f"{step} -> {'' if result.status == 'done' else result.status.upper() + ': '}{shown}")
     return "Results:\n" + "\n".join(lines) if lines else ""
+
+
+def _fair_share(sizes: list[int], room: int) -> int:
+    """The most that any one may have, so that the small ones are whole and all fit."""
+    for number, size in enumerate(sorted(sizes)):
+        if size * (len(sizes) - number) > room:
+            return room // (len(sizes) - number)
+        room -= size
+    return max(sizes, default=0)
+
+
+def _cut(text: str, limit: int) -> str:
+    if len(text) <= limit or limit < _USUAL_RESULT:
+        return clip(text, limit)
+    return f"{clip(text, limit)} [This result is cut. If the answer depends on the rest, reply {CANNOT} and say so.]"
+
+
+def variables_text(variables: dict[str, Any], limit: int) -> str:
+    lines = [f"{name} = {clip(json.dumps(value, ensure_ascii=False), limit)}" for name, value in variables.items()]
+    return "\n".join(["Variables:", *lines]) if lines else ""
+
+
+def printed(results: dict[str, StepResult]) -> str:
+    text = "".join(result.code.printed for result in results.values() if result.code).strip()
+    return f"Printed:\n{clip(text, _USUAL_RESULT)}" if text else ""
 
 
 def _filled_in(step: Step, values: dict[str, Any]) -> str:
@@ -148,7 +190,27 @@ def earlier_writes(run: Run, tools: Toolbox) -> str:
     return summary([write for write in _in_view(run, tools) if write.number < run.writes_before])
 
 
-def findings(state: AgentState, run: Run, tools: Toolbox, limit: int | None = None) -> str:
+def findings(state: AgentState, run: Run, tools: Toolbox, limit: int | None = None, room: int = 0) -> str:
     """The plan's results, or else ReAct's, and the rest of the ledger."""
     results = state.get("results") or observed_steps(state, run.path)
-    return paragraphs(report(results, tools, limit), other_writes(run, results, tools))
+    if not any(result.step.code for result in results.values()):
+        return paragraphs(report(results, tools, limit, room=room), other_writes(run, results, tools))
+    calls = _as_steps([call for call in observed(state, run.path) if len(call.path) <= len(run.path) + 1])
+    given = {digest(call.value) for call in calls.values()}
+    variables = {
+        name: value for result in results.values() if result.code for name, value in result.code.variables.items()
+    }
+    computed = {name: value for name, value in variables.items() if digest(value) not in given}
+    setbacks = {
+        id: result for id, result in results.items() if result.step.code and result.status not in ("done", "skipped")
+    }
+    shown = calls if len(calls) <= _MOST_CALLS else {id: call for id, call in calls.items() if call.status != "done"}
+    return paragraphs(
+        report(dict(list(shown.items())[:_MOST_CALLS]), tools, limit, room=room // 2),
+        other_writes(run, shown, tools),
+        variables_text(
+            computed if shown is calls else variables, limit or max(_USUAL_RESULT, room // 2 // max(1, len(variables)))
+        ),
+        printed(results),
+        *(f"The program stopped. {result.value}" for result in setbacks.values()),
+    )

@@ -37,11 +37,38 @@ class Prompts:
         "This call failed. Do what it was meant to do, with better arguments or another tool. "
         f"If you could only do something else, answer {CANNOT} and the reason."
     )
+    program: str = (
+        "Do the task with one short Python program, in a ```python block. Call the tools as functions: they exist "
+        "already, give plain data, and raise on failure. Look up every fact, never guess one, and change only what the "
+        "task asks for. If it asks for nothing to be done, do nothing. A tool can also report a failure as text, or "
+        "return text in place of an empty list, so check what matters. Set `answer` to the reply for the user, or "
+        "leave it unset to have the reply written from the results. You can import datetime, re, math, json, "
+        "collections and the like, but there are no files or network. Calls run in order. Overlap independent ones "
+        "with `a, b = parallel(f(1), g(2))` or `parallel(f(x) for x in xs)`. "
+        '(A JSON plan with "steps" is read too, but cannot loop or branch.)'
+    )
+    program_llm: str = (
+        '`llm(prompt, type)` has a model read or write text. The type is str, bool, int, list[str] or ["a", "b"].'
+    )
+    program_react: str = (
+        "`react(goal)` hands a goal to an agent with the same tools, where the calls cannot be known yet."
+    )
+    program_replan: str = (
+        "`replan(why)` ends the program and shows you its variables, if you must see a result to go on."
+    )
+    program_again: str = (
+        "A call that was already made is not made again. Add again=True to it only if you need a fresh result, or the "
+        "task needs it done once more."
+    )
+    program_replanner: str = "Write a program for what is still needed. It starts with these variables."
     planner: str = (
         'Plan the task as JSON: {"steps": [...]}. A step calls one tool: {"id", "tool", "args"}. '
         "Write #E1 for the result of step E1, or #E1.name for one of its fields. "
+        'Steps run at the same time unless one uses another\'s result, or lists its id in "after": use that where '
+        'order matters. To give a result as the answer, add "answer": "#E2" beside "steps". '
         "Look up every fact, never guess one, and take no needless step."
     )
+    """For plans in JSON. Replacing it, or one of the next two, asks for those in place of programs."""
     planner_llm_step: str = 'To have a model read earlier results, a step can be {"id", "prompt"}.'
     planner_agent_step: str = 'Where the calls cannot be known yet, a step can be {"id", "goal"}, for an agent.'
     line_planner: str = "Write the fewest tool calls that answer the task."
@@ -62,6 +89,8 @@ class Prompts:
         "Copy each input's value from the user's task into a JSON object. Use null for one that is absent."
     )
     llm_step: str = "Reply with only what is asked for, since a program reads your reply."
+    llm_value: str = 'Give it as JSON, {"value": ...}, that fits this schema:'
+    draft: str = "The program's own answer, which stands only as far as the calls bear it out:"
     solver: str = (
         f"Answer the task from the results, briefly: first the facts, then what follows from them. {_LANGUAGE} "
         f"If the results lack what is needed, reply {CANNOT} and what is missing."

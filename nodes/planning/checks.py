@@ -1,15 +1,28 @@
 """Check a whole plan against the tools, before any of them runs."""
 
 import re
+from collections.abc import Iterable, Mapping
+from typing import Any
 
+from wayline.nodes.planning.programs import checks as program_checks
 from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.plan import Plan, Step, refuse
-from wayline.state.references import TASK, paths
+from wayline.state.programs.names import VERBS
+from wayline.state.programs.steps import plan_data
+from wayline.state.programs.text import read_program
+from wayline.state.references import TASK, file_extension, paths
 from wayline.state.values import choices
 
 
-def checked(plan: Plan, tools: Toolbox) -> Plan:
-    """The plan with its tools' own names and parameters. Raises `PlanError` with all that is wrong."""
+def checked(plan: Plan, tools: Toolbox, values: Mapping[str, Any] | None = None, verbs: Iterable[str] = VERBS) -> Plan:
+    """The plan with its tools' own names and parameters. Raises `PlanError` with all that is wrong.
+
+    A program may use the `verbs`, and after a setback the `values` that are at hand.
+    """
+    for name in plan.approve:
+        refuse([] if name in tools else [f"It wants approval of a tool that the agent lacks. {tools.unknown(name)}"])
+    if plan.program is not None:
+        plan = _compiled(plan, tools, values, verbs)
     problems, ids = plan.problems(), {TASK, *plan.inputs, *(step.id for step in plan.steps)}
     steps = []
     for step in plan.steps:
@@ -27,12 +40,21 @@ def checked(plan: Plan, tools: Toolbox) -> Plan:
     return plan.model_copy(update={"steps": steps})
 
 
+def _compiled(plan: Plan, tools: Toolbox, values: Mapping[str, Any] | None, verbs: Iterable[str]) -> Plan:
+    program = read_program(plan.program or "")
+    refuse(program_checks.problems(program, tools, values or (), verbs))
+    compiled = Plan.model_validate(plan_data(program, program_checks.outlines(tools), values))
+    return plan.model_copy(update={"steps": compiled.steps, "answer": compiled.answer})
+
+
 def _missing_fields(plan: Plan, tools: Toolbox) -> dict[str, str]:
     """References to fields that a tool's return type rules out, each with its error."""
     returns = {step.id: tool.returns for step in plan.steps if (tool := tools.find(step.tool or ""))}
     found = {}
     for id, path in paths([plan.answer, *([step.args, step.prompt, step.goal] for step in plan.steps)], returns):
         schema, field = returns.get(id, {}), re.match(r"\.(\w+)", path, re.A)
+        if path == file_extension(path) and "properties" not in schema:
+            continue
         known = None if schema.get("additionalProperties") else schema.get("properties")
         if path and schema.get("type") in ("number", "integer", "boolean"):
             found[id + path] = f"#{id}{path} does not exist: #{id} is one {schema['type']}, so write #{id}."
@@ -54,4 +76,6 @@ def needless_fields(plan: Plan, tools: Toolbox) -> dict[str, str]:
 
 
 def same_work(one: Step, other: Step) -> bool:
-    return all(getattr(one, field) == getattr(other, field) for field in ("tool", "args", "prompt", "goal", "agent"))
+    return all(
+        getattr(one, field) == getattr(other, field) for field in ("tool", "args", "prompt", "goal", "agent", "code")
+    )

@@ -12,6 +12,7 @@ from dataclasses import replace
 from typing import Any
 
 from wayline.nodes.dialects import Dialect
+from wayline.nodes.planning.programs.checks import outlines
 from wayline.nodes.runtime.effects import join, start
 from wayline.nodes.runtime.meter import TOOL_CALL
 from wayline.nodes.runtime.run import RUN, EarlyCall
@@ -25,8 +26,13 @@ from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.calls import ToolResult
 from wayline.state.errors import PlanError
 from wayline.state.plan import Plan, Step
+from wayline.state.programs.steps import plan_data
+from wayline.state.programs.text import read_program
 from wayline.state.trace import Planned, Record, Repair
 from wayline.state.values import call_text, clip, digest
+
+_LONGEST_WATCHED = 5000
+"""A program is compiled again for each line, so only this much of it is."""
 
 
 class HeadStart:
@@ -35,6 +41,7 @@ class HeadStart:
     def __init__(self, setup: Setup, scope: Scope, dialect: Dialect) -> None:
         self._scope, self._dialect, self._limit = scope, dialect, concurrency(scope.config, setup.concurrency)
         self.tools = _eligible(setup, scope)
+        self._outlines = outlines(setup.tools)
         self._lock = threading.RLock()
         self._started: list[tuple[Step, EarlyCall]] = []
         self._dropped: list[EarlyCall] = []
@@ -44,13 +51,25 @@ class HeadStart:
         with self._lock:
             self._dropped += [call for _, call in self._started]
             self._started, self._waiting, self._values, self._read = [], list[Step](), dict[str, Any](), 0
+            self._seen = set[str]()
 
     def on_text(self, text: str) -> None:
         with self._lock, suppress(ValueError, RecursionError):  # the step is not whole yet, or will be sent back
             while len(self._started) < self._limit:
                 data, self._read = self._dialect.next_step(text, self._read)
-                self._waiting += [step for step in Plan.from_data(data).steps if step.tool in self.tools]
+                self._waiting += [step for step in self._new_steps(data) if step.tool in self.tools]
                 self._start_ready()
+
+    def _new_steps(self, data: dict[str, Any]) -> list[Step]:
+        """A program comes whole each time. Its steps do not change as more is written, but for the last."""
+        if "program" not in data:
+            return Plan.from_data(data).steps
+        if len(data["program"]) > _LONGEST_WATCHED:
+            return []
+        compiled = plan_data(read_program(data["program"]), self._outlines)
+        steps = [Step(**step) for step in compiled["steps"] if step["id"] not in self._seen and not compiled["inputs"]]
+        self._seen.update(step.id for step in steps)
+        return steps
 
     def _start_ready(self) -> None:
         for step in [s for s in self._waiting if all(id in self._values for id in s.needs(self._values))]:

@@ -24,19 +24,27 @@ def bound(plan: Plan, inputs: Mapping[str, Any], task: str) -> Plan:
         )
         for step in plan.steps
     ]
-    return Plan(steps=steps, answer=fill_in(plan.answer, given, ids, False))
+    return Plan(steps=steps, answer=fill_in(plan.answer, given, ids, False), program=plan.program)
 
 
 def checked_inputs(plan: Plan, given: Mapping[str, Any]) -> list[str]:
     """What is wrong with the inputs that a caller gave."""
-    found = [f"{name!r} is missing" for name in plan.inputs if given.get(name) in (None, "")]
+    found = [f"{name!r} is missing" for name in plan.inputs if _is_missing(plan, name, given)]
     found += [f"there is no input {name!r}" for name in given if name not in plan.inputs]
     numbers = [name for name, kind in plan.inputs.items() if kind == "number" and given.get(name) not in (None, "")]
     return found + [f"{name!r} must be a number" for name in numbers if as_number(given[name]) is None]
 
 
+def _is_missing(plan: Plan, name: str, given: Mapping[str, Any]) -> bool:
+    return given.get(name) in (None, "") and name not in plan.defaults
+
+
 def typed(plan: Plan, given: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: as_number(given[name]) if kind == "number" else given[name] for name, kind in plan.inputs.items()}
+    """Every input: as it was given, or else its default."""
+    found = {name: given[name] for name in plan.inputs if given.get(name) is not None}
+    return plan.defaults | {
+        name: as_number(value) if plan.inputs[name] == "number" else value for name, value in found.items()
+    }
 
 
 def matched(plan: Plan, task: str) -> dict[str, Any] | None:
@@ -66,11 +74,18 @@ def _is_one_value(text: str) -> bool:
     return not _LIST_MARKS.search(text) and len({word[0].isupper() for word in text.split() if word[0].isalpha()}) < 2
 
 
+def _is_in(task: str, value: Any) -> bool:
+    if isinstance(value, list | dict):
+        return all(_is_in(task, item) for item in (value.values() if isinstance(value, dict) else value))
+    return isinstance(value, bool) or mentions(task, value)
+
+
 def misfit(plan: Plan, task: str, inputs: Mapping[str, Any]) -> str:
     """Why the plan, with the inputs that a model read, could answer with another task's values."""
     if problems := checked_inputs(plan, inputs):
         return f"The task gives no inputs for the plan: {'; '.join(problems)}."
-    if invented := [name for name, value in typed(plan, inputs).items() if not mentions(task, value)]:
+    read = {name: value for name, value in typed(plan, inputs).items() if value != plan.defaults.get(name)}
+    if invented := [name for name, value in read.items() if not _is_in(task, value)]:
         return f"The task does not hold the value that was read for {', '.join(invented)}."
     if plan.task is None:
         return ""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from wayline.state.schema import AgentResult
-from wayline.state.trace import Observation, StepStatus
+from wayline.state.trace import CodeRun, Observation, StepStatus
 
 
 @dataclass(frozen=True)
@@ -15,6 +15,7 @@ class Outcome:
     value: Any
     calls: list[tuple[str, dict[str, Any]]] = field(default_factory=list)
     """What really ran, if that is not what the step says."""
+    code: CodeRun | None = None
 
     @classmethod
     def of_call(cls, call: Observation, *, is_changed: bool = False) -> Outcome:

@@ -1,11 +1,11 @@
 """What a new plan comes after: the steps that have ended, and the writes that were made."""
 
 import functools
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Container, Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from wayline.nodes.model.evidence import calls_of, planned_call
+from wayline.nodes.model.evidence import calls_of, planned_call, this_attempt
 from wayline.nodes.runtime.ledger import Line
 from wayline.nodes.runtime.run import Run
 from wayline.nodes.tools.toolbox import Toolbox
@@ -42,13 +42,34 @@ class Past:
 
     @functools.cached_property
     def finished(self) -> dict[str, StepResult]:
-        return {id: result for id, result in self.results.items() if result.status == "done"}
+        """A code step is none: it means nothing outside its own program."""
+        done = {id: result for id, result in self.results.items() if result.status == "done" and not result.step.code}
+        return {id: _waiting_only_for(done, result) for id, result in done.items()}
+
+    @functools.cached_property
+    def values(self) -> dict[str, Any] | None:
+        """The variables that a new program starts with. None if there has been no setback."""
+        if not self.results and not self.lines:
+            return None
+        values: dict[str, Any] = {}
+        records = this_attempt(self.state, self.run.path)
+        ended = [record for record in records if isinstance(record, StepResult) and record.path == self.run.path]
+        for result in [*ended, *self.results.values()]:  # the last plan's once more, in the order of its text
+            if result.code:
+                values |= result.code.variables
+            elif result.status == "done":
+                values[result.step.sets or result.step.id] = result.value
+        return values
 
     @functools.cached_property
     def unfinished(self) -> list[Step]:
         """The old plan's steps that are still wanted. One that was held as a repeat is not."""
         plan, held = self.state.get("plan"), {id for id, result in self.results.items() if result.status == "held"}
-        return [step for step in plan.steps if step.id not in self.finished and step.id not in held] if plan else []
+        return (
+            [step for step in plan.steps if step.id not in self.finished and step.id not in held and not step.code]
+            if plan
+            else []
+        )
 
     @property
     def had_setback(self) -> bool:
@@ -114,6 +135,13 @@ class Past:
             and record.path[len(path) :]
             and record.path[: len(path)] == path
         }
+
+
+def _waiting_only_for(ids: Container[str], result: StepResult) -> StepResult:
+    after = [id for id in result.step.after if id in ids]
+    return (
+        result if after == result.step.after else replace(result, step=result.step.model_copy(update={"after": after}))
+    )
 
 
 def _as_result(tool: str, args: dict[str, Any], value: Any, at: float) -> StepResult:

@@ -4,6 +4,7 @@ from wayline.nodes.dialects import dialect_for
 from wayline.nodes.model.briefing import paragraphs
 from wayline.nodes.model.evidence import report
 from wayline.nodes.planning.outcome import Outcome
+from wayline.nodes.planning.programs.running import ProgramRun
 from wayline.nodes.planning.repair import repaired
 from wayline.nodes.runtime.durable import after_setback, once, run_agent
 from wayline.nodes.runtime.scope import Scope
@@ -19,11 +20,13 @@ from wayline.state.values import as_text, passages
 class StepRunner:
     """Whatever a step does is journaled or checkpointed below it, so after a resume it replays for free."""
 
-    def __init__(self, setup: Setup, task: str, results: dict[str, StepResult]) -> None:
-        self.setup, self.task, self.results = setup, task, results
+    def __init__(self, setup: Setup, task: str, results: dict[str, StepResult], program: ProgramRun | None) -> None:
+        self.setup, self.task, self.results, self.program = setup, task, results, program
         self.values = {id: result.value for id, result in results.items()}
 
     async def run(self, scope: Scope, step: Step) -> Outcome:
+        if step.code and self.program:
+            return await self.program.run(scope, step, self.values)
         if step.tool:
             return await self._tool_step(scope, step, step.tool)
         text = self._with_inputs(step)
@@ -48,7 +51,7 @@ class StepRunner:
     async def _tool_step(self, scope: Scope, step: Step, name: str) -> Outcome:
         tool = self.setup.tools.get(name)
         args = tool.filled(step.args, self.values) if tool else resolve(step.args, self.values)
-        call = await call_tool(scope, ToolCall(step.id, name, args, self.setup.tools, again=step.again))
+        call = await call_tool(scope, ToolCall(step.id, name, args, self.setup.tools, again=step.again, line=step.line))
         outcome = Outcome.of_call(call)
         if outcome.status != "failed" or not self.setup.strategy.repair:
             return outcome

@@ -6,10 +6,12 @@ from typing import Any
 
 from wayline.nodes.dialects import dialect_for
 from wayline.nodes.dialects.asking import PlanRequest
+from wayline.nodes.dialects.program_plans import verbs_of
 from wayline.nodes.model.evidence import other_writes
 from wayline.nodes.planning.carry_over import carried_over
 from wayline.nodes.planning.checks import checked, needless_fields
 from wayline.nodes.planning.head_start import HeadStart
+from wayline.nodes.planning.inputs import bound
 from wayline.nodes.planning.past import Past
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.setup import Setup
@@ -28,6 +30,7 @@ async def write_plan(setup: Setup, scope: Scope, past: Past) -> tuple[Plan, dict
         past.results,
         writes=other_writes(scope.run, past.results, setup.tools) if past.lines else "",
         has_written=any(line.write.status == "done" for line in past.lines),
+        values=past.values or {},
         accept=partial(_accept, setup, scope, past),
         watcher=head_start if head_start.tools and not past.done else None,
     )
@@ -48,6 +51,8 @@ async def write_plan(setup: Setup, scope: Scope, past: Past) -> tuple[Plan, dict
 
 def _accept(setup: Setup, scope: Scope, past: Past, data: dict[str, Any]) -> tuple[Plan, dict[str, StepResult]]:
     kinds = setup.strategy.steps
+    if "program" in data:
+        return _accept_program(setup, past, Plan.from_data({"program": data["program"]})), {}
     written = _of_allowed_kinds(Plan.from_data(data), kinds)
     if not any(references(written.answer, {step.id for step in written.steps})):
         written = written.model_copy(update={"answer": None})  # written before any result, it could only be a guess
@@ -56,6 +61,20 @@ def _accept(setup: Setup, scope: Scope, past: Past, data: dict[str, Any]) -> tup
         scope.log(Repair(text=f"Read #{', #'.join(needless)} without the field, since the result is that number."))
         whole = whole.model_copy(update={"steps": [step.renamed(needless) for step in whole.steps]})
     return checked(whole if "tool" in kinds else _in_order(whole, results), setup.tools), results
+
+
+def _accept_program(setup: Setup, past: Past, plan: Plan) -> Plan:
+    if "tool" not in setup.strategy.steps:
+        refuse(["Write it as JSON, and not as a program."])
+    refuse(
+        [
+            f"The function's parameter {name} has no value. Write a body with no def."
+            for name in plan.inputs
+            if name not in plan.defaults
+        ]
+    )
+    plan = checked(plan, setup.tools, past.values, verbs_of(setup.strategy))
+    return bound(plan, plan.defaults, past.state["goal"]) if plan.inputs else plan
 
 
 def _of_allowed_kinds(plan: Plan, kinds: tuple[StepKind, ...]) -> Plan:

@@ -11,10 +11,10 @@ from typing import Any, Protocol, Self
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
-from langgraph.types import Checkpointer, Command, Interrupt, StateSnapshot
+from langgraph.types import Checkpointer, Command, Interrupt
 
 from wayline.nodes.runtime import internals, steering
-from wayline.nodes.runtime.effects import either, sleep
+from wayline.nodes.runtime.effects import sleep
 from wayline.nodes.runtime.journal import Journal
 from wayline.nodes.runtime.meter import Meter
 from wayline.nodes.runtime.run import RUN, EventSink, Run
@@ -36,8 +36,6 @@ class Openable(Protocol):
     def is_workflow(self) -> bool: ...
     def shape(self) -> list[str]: ...
     def approvals(self) -> list[str]: ...
-    def get_state(self, config: RunnableConfig) -> StateSnapshot: ...
-    async def aget_state(self, config: RunnableConfig) -> StateSnapshot: ...
 
 
 _running: dict[tuple[int, str], Opening] = {}
@@ -127,7 +125,7 @@ class Opening:
         addressed = self._full["configurable"].get("checkpoint_id")
         if self.input is None and not addressed:
             return
-        newest = await either(self.graph.get_state, self.graph.aget_state, steering.at_newest(self.config))
+        newest = await steering.stored_state(self.graph, steering.at_newest(self.config))
         if addressed and addressed != newest.config["configurable"].get("checkpoint_id"):
             await self._fork(journal, command)
             return
@@ -142,7 +140,7 @@ class Opening:
             self.input = replace(command, resume=answers)
 
     async def _fork(self, journal: Journal, command: Command[Any]) -> None:
-        old = await either(self.graph.get_state, self.graph.aget_state, self.config)
+        old = await steering.stored_state(self.graph, self.config)
         if not old.created_at:
             raise ResumeError("The thread has no such checkpoint. Take its config from get_state_history.")
         if command.resume is not None and (not self.graph.is_workflow or steering.asks_for_us(old, journal)):

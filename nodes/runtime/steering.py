@@ -37,6 +37,11 @@ def at_newest(config: RunnableConfig) -> RunnableConfig:
     return {**config, "configurable": kept}
 
 
+async def stored_state(graph: object, config: RunnableConfig) -> StateSnapshot:
+    """LangGraph's own `get_state`, which does not read the journal."""
+    return await either(Pregel.get_state, Pregel.aget_state, graph, config)
+
+
 def check_update(values: object, goto: object = None) -> None:
     """Refuse what would take an agent's unfinished work, or a pending question, from under it."""
     keys = dict(values) if isinstance(values, Mapping | list | tuple) else {}
@@ -89,7 +94,7 @@ async def update_unfinished(
     await either(saver.put_writes, saver.aput_writes, config, [*earlier, *writes], internals.NO_TASK)
     if journal is None:
         return config
-    new = {task.path: task for task in (await either(graph.get_state, graph.aget_state, config)).tasks}
+    new = {task.path: task for task in (await stored_state(graph, config)).tasks}
     for task in state.tasks:
         moved = new[task.path]
         await journal.write(f"moved:{moved.name}:{moved.id}", {"value": _name(task, journal)})

@@ -58,10 +58,10 @@ async def update(
     if journal is None:
         return await either(Pregel.bulk_update_state, Pregel.abulk_update_state, pregel, config, supersteps)
     await journal.load()
-    newest = await either(graph.get_state, graph.aget_state, steering.at_newest(config))
+    newest = await steering.stored_state(graph, steering.at_newest(config))
     addressed = config["configurable"].get("checkpoint_id")
     is_fork = bool(addressed) and addressed != newest.config["configurable"].get("checkpoint_id")
-    state = await either(graph.get_state, graph.aget_state, config) if is_fork else newest
+    state = await steering.stored_state(graph, config) if is_fork else newest
     updates = [StateUpdate(*each) for step in supersteps for each in step]
 
     if _is_ours_to_move(graph, state, updates, journal, is_fork):

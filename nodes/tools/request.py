@@ -20,6 +20,8 @@ class ToolCall:
     tools: Toolbox
     again: bool = False
     """Its plan says that it is meant, even if the run has made it before."""
+    line: int | None = None
+    """In a program, the line that makes it."""
     times_held: int = 0
     """How often its caller has been told that the run has made it before."""
     key: str | None = None
@@ -41,4 +43,4 @@ CallTool = Handler[ToolCall, ToolResult]
 
 def announce(scope: Scope, call: ToolCall, began: float | None = None) -> None:
     """Log the call as it finally stands. The wrapper that ends it or starts it does this, once."""
-    scope.log(Call(id=call.id, tool=call.name, args=call.args, at=began or time.time()))
+    scope.log(Call(id=call.id, tool=call.name, args=call.args, line=call.line, at=began or time.time()))

@@ -1,5 +1,6 @@
 """A ledger as text, for whoever decides what happens next."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 
@@ -17,12 +18,24 @@ def summary(writes: Sequence[Write]) -> str:
         return ""
     if len(writes) <= _LONG:
         return "\n".join([HEADING, *map(_line, writes)])
-    groups: dict[tuple[str, str, tuple[str, ...]], list[Write]] = {}
+    groups: dict[tuple[str, ...], list[Write]] = {}
+    kinds: dict[str, set[str]] = {}
     for write in writes:
-        groups.setdefault((write.tool, write.status, tuple(write.args)), []).append(write)
+        kinds.setdefault(write.tool, set()).add(_kind_of_result(write))
+    for write in writes:  # tools also report failure as a result, so results that differ are kept apart if they are few
+        kind = _kind_of_result(write) if len(kinds[write.tool]) <= _LONG else ""
+        groups.setdefault((write.tool, write.status, kind, *write.args), []).append(write)
     return "\n".join(
         [HEADING, *(_group(group) if len(group) > 2 else "\n".join(map(_line, group)) for group in groups.values())]
     )
+
+
+def _kind_of_result(write: Write) -> str:
+    """Its result without what differs from call to call."""
+    result = write.result
+    for value in write.args.values():
+        result = result.replace(as_text(value), "") if len(as_text(value)) > 1 else result
+    return re.sub(r"\S*\d\S*", "", result)
 
 
 def _line(write: Write) -> str:
@@ -42,7 +55,7 @@ def _group(writes: list[Write]) -> str:
     if varying:
         head += f", with {', '.join(varying)} = {'; '.join(_distinct(writes, varying))}"
     results = Counter(write.result for write in writes).most_common()
-    others = " and others" if len(results) > 1 else ""
+    others = " and so on" if len(results) > 1 else ""
     return f"{head} -> {_LABELS[first.status]}{results[0][0]}{others}"
 
 

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import re
 from collections.abc import Container, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, get_origin, get_type_hints
 
 from langchain_core.runnables import Runnable
@@ -17,6 +17,7 @@ from langgraph.prebuilt import InjectedState, InjectedStore, ToolRuntime
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from wayline.nodes.tools.policy import ToolPolicy
+from wayline.nodes.tools.shapes import Shapes
 from wayline.state.errors import ReplyError
 from wayline.state.literals import read_value
 from wayline.state.plan_text import SOLE_INPUT
@@ -46,6 +47,7 @@ class Tool:
     policy: ToolPolicy
     runs: Runnable[Any, Any]
     """A LangChain tool, or an agent."""
+    shapes: Shapes = field(default_factory=Shapes, compare=False, repr=False)
 
     @property
     def is_agent(self) -> bool:
@@ -83,6 +85,11 @@ class Tool:
             return {}
 
     @functools.cached_property
+    def is_typed(self) -> bool:
+        """Whether its return type says what a result holds, as `dict` and `list[dict]` do not."""
+        return self.is_agent or not re.search(r"\b(any|object|array)\b", _type(self.returns))
+
+    @functools.cached_property
     def injected(self) -> dict[str, Any]:
         """The parameters that the model does not give, each with what it asks for."""
         hints = get_all_basemodel_annotations(self._model) if self._model else {}
@@ -104,9 +111,13 @@ class Tool:
         return {k: v if v == args[k] else self._coerce(k, v) for k, v in resolve(args, results).items()}
 
     def _coerce(self, name: str, value: Any) -> Any:
-        """A referenced result as a parameter takes it: data as text, or an llm step's text as data."""
+        """A referenced result as a parameter takes it: data as text, or an llm step's text as data.
+
+        A write never gets a list or a dict as text: `["a@b.org"]` is no address. Its check then refuses the call.
+        """
         if self.takes_text(name):
-            return value if value is None else as_text(value)
+            is_harmless = type(value) in (int, float) or self.policy.read_only or self.is_agent
+            return as_text(value) if value is not None and is_harmless else value
         kind = _type(self.parameters.get(name, {}))
         if (
             isinstance(value, str)

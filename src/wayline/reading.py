@@ -7,6 +7,7 @@ from pathlib import Path
 from charset_normalizer import from_bytes
 
 from wayline.state.errors import AuthorError
+from wayline.state.plan import Plan
 
 
 def decode(data: bytes) -> str | None:
@@ -40,3 +41,9 @@ def read_text(path: str | os.PathLike[str]) -> str:
     if text is None:
         raise AuthorError(f"{path} is not text in UTF-8, UTF-16 or GBK. Save it as UTF-8.")
     return text
+
+
+def read_plan_file(path: str | os.PathLike[str]) -> Plan:
+    """A `.py` file is read as a program, and never imported."""
+    text = read_text(path)
+    return Plan.from_python(text) if Path(path).suffix.lower() == ".py" else Plan.parse(text)

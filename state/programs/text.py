@@ -14,7 +14,7 @@ from wayline.state.values import clip, plain
 MAX_TEXT = 200_000
 MAX_NESTING = 100
 _FENCED = re.compile(r"^[ \t]*```(\w*)[ \t]*\n(.*?)(?:^[ \t]*```[ \t]*$|\Z)", re.M | re.S)
-_DIRECTIVE = re.compile(r"^# (approve|task): *(.+?) *$", re.M)
+_DIRECTIVE = re.compile(r"^# wayline (approve|task): *(.+?) *$", re.M)
 _KINDS = {"str": "text", "int": "number", "float": "number"}
 
 
@@ -32,7 +32,7 @@ class Program:
         return f"Line {line}, `{clip(lines[line - 1].strip(), 120)}`" if 0 < line <= len(lines) else f"Line {line}"
 
     def directives(self) -> dict[str, Any]:
-        """What Python cannot say is in comments: `# approve: refund, pay` and `# task: Refund order #id.`."""
+        """What Python cannot say is in comments: `# wayline approve: refund, pay` and `# wayline task: Refund #id.`."""
         found = _DIRECTIVE.findall(self.source)
         approve = [name.strip() for kind, names in found if kind == "approve" for name in names.split(",")]
         return {"approve": approve, "task": next((text for kind, text in found if kind == "task"), None)}

@@ -53,10 +53,10 @@ def _comments(plan: dict[str, Any]) -> Iterator[str]:
     for note in plan["notes"]:
         yield f"# Note: {' '.join(note.split())}"
     if plan["task"]:
-        yield f"# task: {' '.join(plan['task'].split())}"
+        yield f"# wayline task: {' '.join(plan['task'].split())}"
     marked = [step["tool"] or step["agent"] for step in plan["steps"] if step["approve"]]
     if names := dict.fromkeys(filter(None, [*plan["approve"], *marked])):
-        yield f"# approve: {', '.join(names)}"
+        yield f"# wayline approve: {', '.join(names)}"
 
 
 class _Writer:

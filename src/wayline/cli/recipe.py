@@ -9,10 +9,9 @@ from langgraph.pregel import Pregel
 from wayline.graphs.agent import build_agent
 from wayline.loading import load_graph, load_tools
 from wayline.nodes.tools.toolbox import Toolbox
-from wayline.reading import read_text
+from wayline.reading import read_plan_file
 from wayline.state.budget import Budget
 from wayline.state.errors import AuthorError
-from wayline.state.plan import Plan
 from wayline.state.strategy import Strategy
 from wayline.tools import calculator, mcp_tools
 
@@ -50,7 +49,7 @@ class Recipe:
         tools = [tool for source in self.tools or () for tool in load_tools(source)]
         tools = [*tools, *(mcp_tools(self.mcp) if self.mcp else ())] or [calculator]
         Toolbox.of(tools)
-        plan = Plan.parse(read_text(self.plan)) if self.plan else None
+        plan = read_plan_file(self.plan) if self.plan else None
         from wayline.models import chat_model
 
         return build_agent(

@@ -1,0 +1,348 @@
+"""Runs inside the sandbox before a program, and is never imported here. `rewriting.py` makes programs call it.
+
+It hands calls to the host, and gives Python's meaning to what Monty does otherwise. Its names get a prefix when it is
+loaded, so that no program's variable can hide one.
+"""
+
+import collections
+import copy
+import datetime
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+host: Callable[[list[Any]], list[Any]]
+"""Takes calls as [line, name, args, kwargs, is_ignored], and gives [error, value] for each."""
+
+counts: dict[str, int] = {}
+ending: dict[str, Any] = {}
+tasks: list["Task"] = []
+IsoDate = collections.namedtuple("IsoDate", ["year", "week", "weekday"])
+ERRORS = {
+    kind.__name__: kind
+    for kind in (
+        *(ValueError, KeyError, IndexError, LookupError, TypeError, AttributeError, RuntimeError, AssertionError),
+        *(ZeroDivisionError, OverflowError, ArithmeticError, NotImplementedError, Exception),
+        *(TimeoutError, PermissionError, FileNotFoundError, FileExistsError, OSError),
+    )
+}
+
+
+def tally(what: str) -> None:
+    if not tasks:
+        counts[what] = counts.get(what, 0) + 1
+
+
+def end(how: str, value: Any = None) -> None:
+    """No `except` of a program catches this, and its `finally` blocks still run."""
+    ending.clear()
+    ending[how] = value
+    raise SystemExit
+
+
+# Calls, alone and side by side
+
+
+class Task:
+    """An expression with no effects but its calls. It is evaluated again with each result, until it needs no more."""
+
+    def __init__(self, evaluate: Callable[[], Any]) -> None:
+        self.evaluate = evaluate
+        self.results: list[Any] = []
+        self.used = 0
+        self.request: Any = None
+        self.value: Any = None
+        self.error: Exception | None = None
+
+    def advance(self) -> None:
+        self.used, self.request = 0, None
+        tasks.append(self)
+        try:
+            self.value = self.evaluate()
+        except KeyboardInterrupt:
+            pass
+        except Exception as error:
+            self.error = error
+        tasks.pop()
+
+
+def call(line: int, name: str, args: list[Any], kwargs: dict[str, Any], is_ignored: bool) -> Any:
+    request = [line, name, [drained(arg) for arg in args], {key: drained(kwargs[key]) for key in kwargs}, is_ignored]
+    if not tasks:
+        error, value = host([request])[0]
+    elif tasks[-1].used < len(tasks[-1].results):
+        error, value = copy.deepcopy(tasks[-1].results[tasks[-1].used])
+        tasks[-1].used += 1
+    else:
+        tasks[-1].request = request
+        raise KeyboardInterrupt
+    if error:
+        raise ERRORS[error](value)
+    return value
+
+
+def together(expressions: list[Callable[[], Any]]) -> list[Any]:
+    """Their values, with their calls made in rounds. The error that Python would have met first is raised."""
+    if tasks:
+        return [evaluate() for evaluate in expressions]
+    every = [Task(evaluate) for evaluate in expressions]
+    waiting = every
+    while waiting:
+        asking = []
+        for task in waiting:
+            task.advance()
+            if task.error is not None:
+                break
+            if task.request is not None:
+                asking.append(task)
+        results = host([task.request for task in asking]) if asking else []
+        for number in range(len(asking)):
+            asking[number].results.append(results[number])
+        waiting = asking
+    for task in every:
+        if task.error is not None:
+            raise task.error
+    return [task.value for task in every]
+
+
+def for_each(items: Iterable[Any], step: Callable[[Any], list[Any]]) -> list[Any]:
+    """A comprehension whose items are worked on side by side."""
+
+    def of(item: Any) -> Callable[[], Any]:
+        return lambda: step(item)
+
+    return [value for values in together([of(item) for item in items]) for value in values]
+
+
+def parallel(results: list[Any]) -> list[Any]:
+    is_many = len(results) == 1 and isinstance(results[0], (list, Lazy))
+    return [result for result in results[0]] if is_many else results
+
+
+# Generators. Monty's are eager, and its own functions cannot wait for a call.
+
+
+class Lazy:
+    """For each of the items, all that `step` gives for it."""
+
+    def __init__(self, items: Iterable[Any], step: Callable[[Any], Iterable[Any]]) -> None:
+        self.items, self.step, self.current = iter(items), step, iter([])  # type: ignore[var-annotated]
+
+    def __iter__(self) -> "Lazy":
+        return self
+
+    def __next__(self) -> Any:
+        while True:
+            for value in self.current:
+                return value
+            self.current = iter(self.step(next(self.items)))
+
+
+def drained(value: Any) -> Any:
+    return [item for item in value] if isinstance(value, Lazy) else value
+
+
+def any_(items: Iterable[Any]) -> bool:
+    for item in items:
+        if item:
+            return True
+    return False
+
+
+def all_(items: Iterable[Any]) -> bool:
+    for item in items:
+        if not item:
+            return False
+    return True
+
+
+def next_(iterator: Any, *default: Any) -> Any:
+    try:
+        return next(iterator)
+    except StopIteration:
+        if default:
+            return default[0]
+        raise
+
+
+def zip_(*iterables: Iterable[Any], strict: bool = False) -> Lazy:
+    if strict or not any_([isinstance(each, Lazy) for each in iterables]):
+        return Lazy(zip(*[drained(each) for each in iterables], strict=strict), lambda row: [row])
+    others = [iter(each) for each in iterables[1:]]
+    return Lazy(iterables[0], lambda first: [(first, *[next(other) for other in others])])
+
+
+def enumerate_(items: Iterable[Any], start: int = 0) -> Lazy:
+    numbers = [start - 1]
+
+    def numbered(item: Any) -> list[Any]:
+        numbers[0] += 1
+        return [(numbers[0], item)]
+
+    return Lazy(items, numbered)
+
+
+def map_(function: Callable[..., Any], *iterables: Iterable[Any]) -> Lazy:
+    return Lazy(zip_(*iterables), lambda row: [function(*row)])
+
+
+def filter_(function: Callable[[Any], Any] | None, items: Iterable[Any]) -> Lazy:
+    return Lazy(items, lambda item: [item] if (item if function is None else function(item)) else [])
+
+
+def reversed_(items: Any) -> Lazy:
+    return Lazy(reversed(items), lambda item: [item])
+
+
+def sorted_(items: Iterable[Any], *, key: Any = None, reverse: bool = False) -> list[Any]:
+    values = [item for item in items]
+    if key is None:
+        return sorted(values, reverse=reverse)
+    keys = [key(value) for value in values]
+    return [values[number] for number in sorted(range(len(values)), key=lambda number: keys[number], reverse=reverse)]
+
+
+def extreme(choose: Any, given: Any, key: Any, options: dict[str, Any]) -> Any:
+    values = [item for item in (given[0] if len(given) == 1 else given)]
+    if key is None or not values:
+        return choose(values, **options)
+    keys = [key(value) for value in values]
+    return values[choose(range(len(values)), key=lambda number: keys[number])]
+
+
+def min_(*given: Any, key: Any = None, **options: Any) -> Any:
+    return extreme(min, given, key, options)
+
+
+def max_(*given: Any, key: Any = None, **options: Any) -> Any:
+    return extreme(max, given, key, options)
+
+
+def sort(items: Any, **options: Any) -> None:
+    items[:] = sorted_(items, **options)
+
+
+# The rest of what Monty lacks
+
+
+def attribute(value: Any, name: str) -> Any:
+    """A tool's object has become a dict, and its fields can still be read with a dot."""
+    return value[name] if isinstance(value, dict) and name in value else getattr(value, name)
+
+
+def method(value: Any, name: str, owners: Any, apply: Callable[..., Any]) -> Any:
+    """A method that is passed on and not called, as in `key=counts.get` or `key=str.lower`."""
+    if isinstance(value, dict) and name in value and dict not in owners:
+        return value[name]
+    if isinstance(value, owners):
+        return lambda *args, **kwargs: apply(value, *args, **kwargs)
+    return apply if isinstance(value, type) and value in owners else attribute(value, name)
+
+
+def delete(container: Any, key: Any) -> None:
+    container.pop(key)
+
+
+def timedelta(
+    days: float = 0,
+    seconds: float = 0,
+    microseconds: float = 0,
+    milliseconds: float = 0,
+    minutes: float = 0,
+    hours: float = 0,
+    weeks: float = 0,
+) -> datetime.timedelta:
+    whole = seconds + 60 * (minutes + 60 * (hours + 24 * (days + 7 * weeks)))
+    return datetime.timedelta(microseconds=round(microseconds + 1000 * (milliseconds + 1000 * whole)))
+
+
+def times(one: Any, other: Any) -> Any:
+    if isinstance(one, float) and isinstance(other, datetime.timedelta):
+        return times(other, one)
+    if isinstance(one, datetime.timedelta) and isinstance(other, float):
+        return timedelta(seconds=one.total_seconds() * other)
+    return one * other
+
+
+def divided(one: Any, other: Any) -> Any:
+    if isinstance(one, datetime.timedelta) and isinstance(other, float):
+        return timedelta(seconds=one.total_seconds() / other)
+    return one / other
+
+
+def isocalendar(day: datetime.date) -> Any:
+    return IsoDate(int(day.strftime("%G")), int(day.strftime("%V")), day.isoweekday())
+
+
+def sub(pattern: Any, repl: Any, string: str, count: int = 0, flags: int = 0) -> str:
+    compiled = re.compile(pattern, flags) if isinstance(pattern, str) else pattern
+    if isinstance(repl, str):
+        return str(compiled.sub(repl, string, count))
+    parts, position = [], 0
+    for match in [each for each in compiled.finditer(string)][: count or None]:
+        parts += [string[position : match.start()], repl(match)]
+        position = match.end()
+    return "".join(parts) + string[position:]
+
+
+class Module:
+    def __init__(self, members: dict[str, Any]) -> None:
+        for name in members:
+            setattr(self, name, members[name])
+
+
+def itemgetter(*keys: Any) -> Callable[[Any], Any]:
+    return lambda value: value[keys[0]] if len(keys) == 1 else tuple([value[key] for key in keys])
+
+
+def monthrange(year: int, month: int) -> tuple[int, int]:
+    first, following = datetime.date(year, month, 1), datetime.date(year + month // 12, month % 12 + 1, 1)
+    return first.weekday(), (following - first).days
+
+
+def module(name: str) -> Module:
+    """What `language.py` lists as added to the standard library."""
+    lower = "abcdefghijklmnopqrstuvwxyz"
+    members: dict[str, dict[str, Any]] = {
+        "calendar": {
+            "monthrange": monthrange,
+            "isleap": lambda year: monthrange(year, 2)[1] == 29,
+            "day_name": [datetime.date(2024, 1, day).strftime("%A") for day in range(1, 8)],
+            "month_name": ["", *[datetime.date(2024, month, 1).strftime("%B") for month in range(1, 13)]],
+        },
+        "collections": {"OrderedDict": dict},
+        "datetime": {"UTC": datetime.timezone.utc},  # noqa: UP017
+        "heapq": {
+            "nlargest": lambda n, items, key=None: sorted_(items, key=key, reverse=True)[: max(n, 0)],
+            "nsmallest": lambda n, items, key=None: sorted_(items, key=key)[: max(n, 0)],
+        },
+        "operator": {
+            "itemgetter": itemgetter,
+            "attrgetter": lambda name: lambda value: attribute(value, name),
+            "add": lambda one, other: one + other,
+            "mul": times,
+        },
+        "string": {
+            "ascii_lowercase": lower,
+            "ascii_uppercase": lower.upper(),
+            "ascii_letters": lower + lower.upper(),
+            "digits": "0123456789",
+            "punctuation": "".join([chr(code) for code in range(33, 127) if not chr(code).isalnum()]),
+        },
+    }
+    return Module(members[name])
+
+
+def exported(variables: dict[str, Any]) -> dict[str, Any]:
+    """Functions and the like would cross to the host as text."""
+    kinds = (str, int, float, list, dict, tuple, set, datetime.date, datetime.timedelta)
+    return {
+        name: variables[name] for name in variables if variables[name] is None or isinstance(variables[name], kinds)
+    }
+
+
+def report(answer: Any) -> list[Any]:
+    """What the code step that has just ended leaves for the host."""
+    counted = dict(counts)
+    counts.clear()
+    return [counted, ending, drained(answer)]

@@ -1,0 +1,153 @@
+"""Run a program's code steps. They share one sandbox, and after a resume they run again on the journal's results."""
+
+import time
+from contextlib import suppress
+from typing import Any
+
+from pydantic_monty import MontyCrashedError, MontyError, MontyRuntimeError, MontySyntaxError
+
+from wayline.nodes.planning.outcome import Outcome
+from wayline.nodes.planning.programs.calls import Answer, Calls, Halt
+from wayline.nodes.planning.programs.checks import names_of
+from wayline.nodes.planning.programs.restarts import Held, Restart, called_from_fewer_places
+from wayline.nodes.planning.programs.rewriting import rewritten
+from wayline.nodes.planning.programs.sandbox import MEMORY, SECONDS, Sandbox
+from wayline.nodes.planning.programs.syntax import PREFIX
+from wayline.nodes.planning.programs.transfer import brought_out, survives
+from wayline.nodes.runtime.scope import Scope
+from wayline.nodes.setup import Setup
+from wayline.state.errors import PlanError
+from wayline.state.plan import Plan, Step
+from wayline.state.programs.names import bound_names
+from wayline.state.programs.text import read_program
+from wayline.state.references import TASK, resolve
+from wayline.state.schema import AgentState
+from wayline.state.trace import CodeRun, Observation, Planned, StepStatus
+from wayline.state.values import as_text, clip
+
+_QUICK = 0.05
+"""After calls that took less than this many seconds, the next are waited for without giving the worker back."""
+_KEPT = 1_000_000
+"""A variable of more characters is not kept for the solver or a later program."""
+_LIMITS = {
+    "TimeoutError": f"the program has computed for over {SECONDS:g} seconds. Look for a loop that never ends.",
+    "MemoryError": f"the program has passed its limit of {MEMORY // 2**20} MB, or printed too much. Keep less.",
+}
+
+
+class ProgramRun:
+    def __init__(self, setup: Setup, plan: Plan, state: AgentState, scope: Scope) -> None:
+        assert plan.program is not None
+        self.setup, self.program, self.task = setup, read_program(plan.program), state["goal"]
+        self._last = [step.id for step in plan.steps if step.code][-1]
+        self._given = {name for step in plan.steps if step.code for name in step.args}
+        self._names = names_of(self.program, setup.tools, self._given)
+        plans = [record for record in state["trace"] if isinstance(record, Planned) and record.path == scope.run.path]
+        self._sandbox = Sandbox(plans[-1].at if plans else 0.0, scope.run.meter.seconds_left())
+        reads = [r for r in state["trace"] if isinstance(r, Observation) and r.read_only and r.status == "done"]
+        before = self._tools_called(plans[-2].plan) if len(plans) > 1 and plans[-1].reason else []
+        self._restart = Restart(scope.run, reads, called_from_fewer_places(before, self._tools_called(plan)))
+        self._lines: dict[str, dict[int, int]] = {}
+        """For each source that the sandbox was given, the program's line by its own."""
+        self._made, self._printed, self._was_quick = 0, 0, False
+
+    def _tools_called(self, plan: Plan) -> list[str]:
+        if plan.program is None:
+            return [step.tool for step in plan.steps if step.tool]
+        program = read_program(plan.program)
+        return [tool.name for tool in names_of(program, self.setup.tools).tools_in(program.body)]
+
+    def close(self) -> None:
+        self._sandbox.close()
+
+    async def run(self, scope: Scope, step: Step, results: dict[str, Any]) -> Outcome:
+        calls = Calls(self.setup, scope, self._restart, self._made)
+        seen, problem = calls.seen, ""
+        status: StepStatus = "done"
+        try:
+            await self._execute(step, calls, resolve(step.args, results))
+        except Halt as halt:
+            status, problem, seen.error_line = halt.status, str(halt), halt.line
+        except MontyError as error:
+            status, problem, seen.error_line = "failed", _problem(error), self._line_of(error) or step.line
+            if calls.rejection and calls.rejection in problem:
+                status = "rejected"
+            if problem in _LIMITS.values() or not isinstance(error, MontyRuntimeError):  # the session cannot be trusted
+                scope.run.meter.check_time()
+                return self._ended(status, problem, seen)
+        self._made = calls.made
+        try:
+            answer = await self._collect(seen, is_over=status != "done" or step.id == self._last)
+            if status == "done" and seen.replan is None and (seen.returned or step.id == self._last):
+                self._restart.check_caught_up()
+        except (Held, PlanError, MontyError) as error:
+            if status == "done":
+                return Outcome("held" if isinstance(error, Held) else "failed", str(error), code=seen)
+        return Outcome(status, answer, code=seen) if status == "done" else self._ended(status, problem, seen)
+
+    def _ended(self, status: StepStatus, problem: str, seen: CodeRun) -> Outcome:
+        where = "" if status == "stopped" else f"{self.program.at(seen.error_line or 0)}: "
+        return Outcome(status, where + problem, code=seen)
+
+    async def _execute(self, step: Step, calls: Calls, variables: dict[str, Any]) -> None:
+        source, lines = rewritten(self.program.body, step.statements[0], step.statements[1], self._names)
+        if not self._lines:
+            variables = {TASK: self.task, "answer": None, **variables}
+        self._lines[self._sandbox.next_file] = lines
+        try:
+            requests = await self._sandbox.start(source, variables)
+            while requests is not None:
+                requests = await self._sandbox.resume(await self._answers(calls, requests))
+        except Halt:
+            await self._sandbox.abandon()
+            raise
+        except MontyRuntimeError as error:
+            if not isinstance(error.exception(), SystemExit):  # that is how `return` and `replan` end a program
+                raise
+
+    async def _answers(self, calls: Calls, requests: list[Any]) -> list[Answer]:
+        if not self._was_quick:
+            await self._sandbox.park()
+        began = time.monotonic()
+        answers = await calls.answer(requests)
+        self._was_quick = time.monotonic() - began < _QUICK
+        return answers
+
+    def _line_of(self, error: MontyError) -> int | None:
+        """The innermost place that is the program's own, and not the prelude's."""
+        frames = error.traceback() if isinstance(error, MontyRuntimeError | MontySyntaxError) else []
+        own = [(self._lines[frame.filename], frame.line) for frame in frames if frame.filename in self._lines]
+        return next((lines[line] for lines, line in reversed(own) if line in lines), None)
+
+    async def _collect(self, seen: CodeRun, *, is_over: bool) -> Any:
+        """Fill in what the sandbox knows of the step, and return the answer so far."""
+        counts, ending, answer = await self._sandbox.evaluate(f"{PREFIX}report(answer)")
+        seen.counts |= counts
+        seen.returned, seen.printed = bool(ending), self._sandbox.printed.output[self._printed :]
+        self._printed += len(seen.printed)
+        if "replan" in ending:
+            seen.replan = clip(as_text(brought_out(ending["replan"] or "", "The reason")), 2000)
+        if is_over or ending:
+            variables = await self._sandbox.evaluate(f"{PREFIX}exported({PREFIX}locals())")
+            seen.variables = self._kept(variables)
+        else:
+            await self._sandbox.park()
+        return brought_out(ending.get("return", answer), "The answer")
+
+    def _kept(self, variables: dict[str, Any]) -> dict[str, Any]:
+        kept, own = {}, bound_names(self.program.body) | self._given
+        for name in (name for name in variables if name in own and name != "answer"):
+            with suppress(PlanError):
+                value = brought_out(variables[name], name, _KEPT)
+                if survives(variables[name]):
+                    kept[name] = value
+        return kept
+
+
+def _problem(error: MontyError) -> str:
+    if isinstance(error, MontyCrashedError):
+        return _LIMITS["TimeoutError" if error.timed_out else "MemoryError"]
+    said = error.display("type-msg") if isinstance(error, MontyRuntimeError | MontySyntaxError) else str(error)
+    kind, _, message = said.partition(": ")
+    is_limit = kind == "MemoryError" or (kind == "TimeoutError" and "limit exceeded" in message)
+    return _LIMITS[kind] if is_limit else clip(said.replace(PREFIX, ""), 1000)
