@@ -140,10 +140,11 @@ class RunView:
 def _still_done(old: Progress, new: Plan) -> dict[str, str]:
     """The steps that a new plan takes over. Each program numbers its steps afresh, so there an id is not enough."""
     done = {step.id: step for step in old.plan.steps if old.status(step.id) == "done"}
+    ids_hold = old.plan.program is None and new.program is None
     return {
         step.id: "done"
         for step in new.steps
-        if step.id in done and (new.program is None or (step.tool and changes.is_same(step, done[step.id])))
+        if step.id in done and (ids_hold or (step.tool and changes.is_same(step, done[step.id])))
     }
 
 
