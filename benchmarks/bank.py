@@ -118,7 +118,7 @@ class Model:
         system, asked = messages[0].text, [m.text for m in messages if m.type == "human"]
         if self.calls in self.outages:
             return ProviderError("down")
-        if "Plan " in system:
+        if "Python program" in system:
             return self._plan(next(text for text in reversed(asked) if "Task: go" in text))
         if "attempt failed" in system:
             return "Try again."

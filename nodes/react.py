@@ -119,8 +119,8 @@ async def act(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     observations = await _run_calls(setup, scope, message, with_reader(setup.tools, state["messages"]), held)
     results = [tool_message(setup.tools, observation, len(observations)) for observation in observations]
 
-    seen = _since_last_change(earlier)
-    nothing_new = all(result.response_metadata["fingerprint"] in seen for result in results)
+    fingerprints = {result.response_metadata["fingerprint"] for result in results}
+    nothing_new = fingerprints <= {result.response_metadata.get("fingerprint") for result in earlier}
     progress = progress.but(
         turns=progress.turns + 1,
         repeats=progress.repeats + 1 if nothing_new else 0,
@@ -134,7 +134,7 @@ async def act(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     update: AgentState = {"messages": [message, *results], "pending": None, "progress": progress, "outcome": "observe"}
     if stopped := next((o for o in observations if o.status == "stopped"), None):
         return {**update, **stop("budget", stopped.value)}
-    if limit and progress.repeats >= limit:
+    if limit and progress.repeats >= limit and fingerprints <= _since_last_change(earlier):
         detail = f"The model kept repeating calls that gave nothing new, last of all {observations[-1].tool}."
         ending: AgentState = (
             {"outcome": "stuck", "setback": detail} if setup.strategy.start == "route" else stop("loop", detail)

@@ -39,7 +39,7 @@ ONLY = {
     "Report": ["results", "to_json", "to_csv", "save"],
     "Row": [],
     "Step": ["kind"],
-    "Plan": ["parse", "from_data", "to_data", "to_yaml", "dependencies"],
+    "Plan": ["parse", "from_data", "from_python", "to_data", "to_python", "to_yaml", "dependencies"],
 }
 """For these classes, the other members are Wayline's own."""
 

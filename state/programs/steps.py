@@ -66,20 +66,21 @@ class _Splitter:
 
     def split(self) -> None:
         waiting: list[int] = []
+        touched: set[str] = set()
         for index, statement in enumerate(self.body):
             if is_for_editors(statement):
                 continue
-            touched = self._touched(self.body[n] for n in waiting)
             usable = {name: reference for name, reference in self._references.items() if name not in touched}
             is_last = index == len(self.body) - 1
             if is_last and not waiting and (answer := self._plain_answer(statement, usable)):
                 self.answer = answer
             elif calls := self._plain_calls(statement, usable, is_last):
                 self.add_code(waiting)
-                waiting = []
+                waiting, touched = [], set()
                 self._add_calls(calls, statement.lineno)
             else:
                 waiting.append(index)
+                touched |= self._touched([statement])
         self.add_code(waiting)
         self.answer = self.answer or self._references.get("answer")
 

@@ -1,13 +1,11 @@
 import json
 
-from tests.kit import plan, step
-
 
 def test_compare_then_freeze_then_run(wayline, server, tmp_path):
     def answer(body):
         asked = body["messages"][-1]["content"].split()[-1]
-        if "response_format" in body:
-            return json.dumps(plan(step("E1", "calculator", expression=f"{asked} * 2")).to_data())
+        if "Python program" in body["messages"][0]["content"]:
+            return f"```python\ncalculator('{asked} * 2')\n```"
         return str(int(asked) * 2) if "Results" in body["messages"][-1]["content"] else "No idea."
 
     server.script = answer
@@ -17,7 +15,8 @@ def test_compare_then_freeze_then_run(wayline, server, tmp_path):
     )
     assert compared.returncode == 0, compared.stderr
     assert "100%" in compared.stdout and "too small" in compared.stdout and (tmp_path / "report.csv").exists()
-    assert wayline("freeze", "runs.jsonl", "--agent", "rewoo", "-o", "plan.yaml").returncode == 0
-    result = json.loads(wayline("run", "Double 8", "--plan", "plan.yaml", "--json", "--thread", "t").stdout)
-    assert (result["answer"], result["usage"]["model_calls"]) == ("16", 0)
-    assert "calculator" in wayline("freeze", "t").stdout
+    for file in ("plan.yaml", "plan.py"):
+        assert wayline("freeze", "runs.jsonl", "--agent", "rewoo", "-o", file).returncode == 0
+        result = json.loads(wayline("run", "Double 8", "--plan", file, "--json", "--thread", file).stdout)
+        assert (result["answer"], result["usage"]["model_calls"]) == ("16", 0)
+    assert "calculator" in wayline("freeze", "plan.yaml").stdout

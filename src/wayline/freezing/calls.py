@@ -8,7 +8,7 @@ from typing import Any
 
 from wayline.nodes.tools.results import READER
 from wayline.state.references import parts
-from wayline.state.trace import Judged, Observation, Started
+from wayline.state.trace import Judged, Observation, Started, StepResult
 from wayline.state.values import as_text, call_text, clip, digest
 from wayline.state.wording import as_number, mentions, salient, spans, words
 
@@ -83,8 +83,18 @@ def past_run(result: Mapping[str, Any]) -> PastRun:
             call = PastCall(made.tool, made.args, made.value, made.decision is not None, made.read_only)
             when = made.at if call.verb == "writes" else 0.0  # a repeated read counts once, and each write counts
             calls.setdefault(digest(call.tool, call.args, call.value, when), call)
+    if _has_branched(result):
+        run.notes.append(
+            "A run's program chose its calls with a loop or a condition, and this plan always makes the same ones. "
+            "To keep the choice, start from that result's plan.to_python()."
+        )
     run.calls = _without_dead_ends(run, list(calls.values()))
     return run
+
+
+def _has_branched(result: Mapping[str, Any]) -> bool:
+    runs = [record.code for record in result["trace"] if isinstance(record, StepResult) and record.code]
+    return any(":" in place for code in runs for place in code.counts)
 
 
 def _feeds(call: PastCall, texts: str) -> bool:
