@@ -63,7 +63,7 @@ def create_agent(url: str, tools: list[Any], turns: int) -> Ways:
     }
 
 
-def pydantic_ai(url: str, tools: list[Any], turns: int) -> Ways:
+def pydantic_ai(url: str, tools: list[Any], turns: int, **settings: Any) -> Ways:
     from pydantic_ai import Agent, Tool, UsageLimits
     from pydantic_ai.models.openai import OpenAIChatModel
     from pydantic_ai.providers.openai import OpenAIProvider
@@ -71,6 +71,7 @@ def pydantic_ai(url: str, tools: list[Any], turns: int) -> Ways:
     agent = Agent(
         OpenAIChatModel("model", provider=OpenAIProvider(base_url=url, api_key="unused")),
         tools=[Tool.from_schema(t, t.__name__, t.__doc__, t.schema) if hasattr(t, "schema") else t for t in tools],
+        **settings,
     )
     limits = UsageLimits(request_limit=turns)
 
@@ -86,6 +87,12 @@ def pydantic_ai(url: str, tools: list[Any], turns: int) -> Ways:
         "async": run,
         "streamed": functools.partial(run, event_stream_handler=drain),
     }
+
+
+def pydantic_ai_code(url: str, tools: list[Any], turns: int, **settings: Any) -> Ways:
+    from pydantic_ai_harness import CodeMode
+
+    return pydantic_ai(url, tools, turns, capabilities=[CodeMode(**settings)])
 
 
 def openai_agents(url: str, tools: list[Any], turns: int) -> Ways:
@@ -150,4 +157,6 @@ def smolagents(url: str, tools: list[Any], turns: int, code: bool = False) -> Wa
     return {"sync": agent().run, "streamed": lambda task: deque(streaming.run(task, stream=True), 0)}
 
 
-LIBRARIES = {build.__name__: build for build in (wayline, create_agent, pydantic_ai, openai_agents, smolagents)}
+LIBRARIES = {
+    build.__name__: build for build in (wayline, create_agent, pydantic_ai, pydantic_ai_code, openai_agents, smolagents)
+}

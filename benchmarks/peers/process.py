@@ -20,18 +20,21 @@ PEERS = {
     "openai_agents": ["openai-agents==0.28.0"],
     "smolagents": ["smolagents[openai]==1.26.0"],
 }
+ENVIRONMENTS = PEERS | {
+    "pydantic_ai_code": ["pydantic-ai-slim[openai]==2.81.0", "pydantic-ai-harness[codemode]==0.81.0"]
+}
 ROOT = Path(__file__).parents[2]
 
 
 def python_for(library: str) -> Path:
-    if library not in PEERS:
+    if library not in ENVIRONMENTS:
         return Path(sys.executable)
     folder = ROOT / ".peers" / library
     stamp, python = folder / "installed", folder / "bin" / "python"
-    if not stamp.exists() or stamp.read_text().split() != PEERS[library]:
+    if not stamp.exists() or stamp.read_text().split() != ENVIRONMENTS[library]:
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-        subprocess.run([python, "-m", "pip", "install", "--quiet", *PEERS[library]], check=True)
-        stamp.write_text(" ".join(PEERS[library]))
+        subprocess.run([python, "-m", "pip", "install", "--quiet", *ENVIRONMENTS[library]], check=True)
+        stamp.write_text(" ".join(ENVIRONMENTS[library]))
     return python
 
 
@@ -58,10 +61,17 @@ class Contender:
 
 
 def made_up(spec: dict[str, Any], calls: list[str]) -> Any:
+    """The tool gives its one `result`, or else looks its arguments up in `results`, a list of (arguments, result)."""
+
     def tool(**arguments: Any) -> Any:
         time.sleep(spec.get("seconds", 0))
         calls.append(spec["name"])
-        return spec["result"]
+        if "results" not in spec:
+            return spec["result"]
+        given = {name: value for name, value in arguments.items() if value not in (None, "")}
+        return {json.dumps(args, sort_keys=True): result for args, result in spec["results"]}[
+            json.dumps(given, sort_keys=True)
+        ]
 
     tool.__name__, tool.__doc__, vars(tool)["schema"] = spec["name"], spec["description"], spec["schema"]
     return tool
