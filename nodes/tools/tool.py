@@ -7,16 +7,16 @@ import functools
 import re
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, get_origin, get_type_hints
+from typing import TYPE_CHECKING, Any, get_origin
 
 from langchain_core.runnables import Runnable
 from langchain_core.tools import BaseTool, InjectedToolCallId
 from langchain_core.tools.base import get_all_basemodel_annotations
-from langchain_core.utils.json_schema import dereference_refs
 from langgraph.prebuilt import InjectedState, InjectedStore, ToolRuntime
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import BaseModel, ValidationError
 
 from wayline.nodes.tools.policy import ToolPolicy
+from wayline.nodes.tools.returns import return_schema
 from wayline.nodes.tools.shapes import Shapes
 from wayline.state.errors import ReplyError
 from wayline.state.literals import read_value
@@ -77,12 +77,7 @@ class Tool:
 
     @functools.cached_property
     def returns(self) -> dict[str, Any]:
-        """The JSON schema of the result, as far as the function's annotation tells."""
-        function = getattr(self.runs, "func", None) or getattr(self.runs, "coroutine", None)
-        try:
-            return dereference_refs(TypeAdapter(get_type_hints(function)["return"]).json_schema())
-        except Exception:  # no annotation, or one that has no schema
-            return {}
+        return return_schema(getattr(self.runs, "func", None) or getattr(self.runs, "coroutine", None))
 
     @functools.cached_property
     def is_typed(self) -> bool:
