@@ -141,9 +141,16 @@ def _substitute(value: Any, fill: Callable[[re.Match[str]], Any], keep_type: boo
 
 def _in_text(value: Any, match: re.Match[str]) -> str:
     """A negative number that is raised to a power keeps its sign inside: (-3) ** 2."""
-    is_raised = _POWER.match(match.string, match.end()) and not match.string[: match.start()].endswith("**")
-    is_negative = is_raised and re.fullmatch(r"-[\d.]+(e[-+]?\d+)?", as_text(value))
-    return f"({value})" if is_negative else as_text(value)
+    text = as_text(value)
+    is_negative = re.fullmatch(r"-[\d.]+(e[-+]?\d+)?", text)
+    return (
+        f"({text})" if is_negative and is_raised(match.string[: match.start()], match.string[match.end() :]) else text
+    )
+
+
+def is_raised(before: str, after: str) -> bool:
+    """Whether what stands between the two is raised to a power, and is not just bold in Markdown."""
+    return bool(_POWER.match(after)) and not before.endswith("**")
 
 
 def _map_text(value: Any, change: Callable[[str], Any]) -> Any:

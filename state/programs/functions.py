@@ -17,6 +17,7 @@ def source_of(function: Callable[..., Any]) -> str:
     """Its source, after lines that bring in the constants and the parts of the standard library that it uses."""
     try:
         source = textwrap.dedent(inspect.getsource(function))
+        source = textwrap.dedent(inspect.getcomments(function) or "") + source
     except (OSError, TypeError):
         raise PlanError(f"The source of {function!r} cannot be found. Give the program as text.") from None
     if not inspect.isfunction(function) or function.__name__ == "<lambda>" or inspect.iscoroutinefunction(function):

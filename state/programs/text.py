@@ -2,8 +2,10 @@
 
 import ast
 import functools
+import io
 import re
 import textwrap
+import tokenize
 import warnings
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,7 +16,7 @@ from wayline.state.values import clip, plain
 MAX_TEXT = 200_000
 MAX_NESTING = 100
 _FENCED = re.compile(r"^[ \t]*```(\w*)[ \t]*\n(.*?)(?:^[ \t]*```[ \t]*$|\Z)", re.M | re.S)
-_DIRECTIVE = re.compile(r"^# wayline (approve|task): *(.+?) *$", re.M)
+_DIRECTIVE = re.compile(r"# *wayline +(\w+) *: *(.*?)\s*", re.I)
 _KINDS = {"str": "text", "int": "number", "float": "number"}
 
 
@@ -33,7 +35,13 @@ class Program:
 
     def directives(self) -> dict[str, Any]:
         """What Python cannot say is in comments: `# wayline approve: refund, pay` and `# wayline task: Refund #id.`."""
-        found = _DIRECTIVE.findall(self.source)
+        tokens = tokenize.generate_tokens(io.StringIO(self.source).readline)
+        comments = (_DIRECTIVE.fullmatch(token.string) for token in tokens if token.type == tokenize.COMMENT)
+        found = [(comment[1].lower(), comment[2]) for comment in comments if comment]
+        if unknown := [kind for kind, _ in found if kind not in ("approve", "task")]:
+            raise PlanError(
+                f"`# wayline {unknown[0]}:` means nothing. Write `# wayline approve:` or `# wayline task:`."
+            )
         approve = [name.strip() for kind, names in found if kind == "approve" for name in names.split(",")]
         return {"approve": approve, "task": next((text for kind, text in found if kind == "task"), None)}
 

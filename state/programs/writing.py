@@ -7,18 +7,27 @@ from collections.abc import Iterator
 from typing import Any
 
 from wayline.state.programs.names import VERBS, python_name
-from wayline.state.references import TASK, Reference, pieces, references
+from wayline.state.references import TASK, Reference, is_raised, pieces, references
 
 _ANNOTATIONS = {"text": ": str", "number": ": float", "any": ""}
+_AS_TEXT = """\
+import json
+
+def as_text(value):
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+"""
 
 
 def as_program(plan: dict[str, Any], needs: dict[str, list[str]]) -> str:
     """`plan` is a plan's fields. Steps that could start together are written inside `parallel`."""
     steps = {step["id"]: step for step in plan["steps"]}
     called = {python_name(step["tool"] or step["agent"] or "").partition(".")[0] for step in steps.values()}
-    taken = {*called, *VERBS, "answer"}
+    taken = {*called, *VERBS, "answer", "as_text", "json"}
     variables = {name: f"{name}_" if name in taken or keyword.iskeyword(name) else name for name in steps}
-    writer = _Writer({**{name: name for name in (TASK, *plan["inputs"])}, **variables})
+    data = {id for id, step in steps.items() if step["tool"]} | {
+        n for n, kind in plan["inputs"].items() if kind == "any"
+    }
+    writer = _Writer({**{name: name for name in (TASK, *plan["inputs"])}, **variables}, data)
     lines = []
     for wave in _waves(needs):
         targets, calls = ", ".join(variables[id] for id in wave), [writer.call(steps[id]) for id in wave]
@@ -30,7 +39,7 @@ def as_program(plan: dict[str, Any], needs: dict[str, list[str]]) -> str:
         lines.append(f"{'return' if plan['inputs'] else 'answer ='} {writer.value(plan['answer'])}")
     if plan["inputs"]:
         lines = [f"def plan({_parameters(plan)}):", *(f"    {line}" for line in lines or ["pass"])]
-    return "\n".join([*_comments(plan), *(lines or ["pass"]), ""])
+    return "\n".join([*_comments(plan), *([_AS_TEXT] if writer.uses_as_text else []), *(lines or ["pass"]), ""])
 
 
 def _waves(needs: dict[str, list[str]]) -> Iterator[list[str]]:
@@ -60,8 +69,9 @@ def _comments(plan: dict[str, Any]) -> Iterator[str]:
 
 
 class _Writer:
-    def __init__(self, variables: dict[str, str]) -> None:
-        self.variables = variables
+    def __init__(self, variables: dict[str, str], data: set[str]) -> None:
+        """The values named in `data` may be no text. Inside a text, a reference gives their JSON, not their repr."""
+        self.variables, self.data, self.uses_as_text = variables, data, False
 
     def call(self, step: dict[str, Any]) -> str:
         if step["tool"]:
@@ -89,10 +99,18 @@ class _Writer:
         written = (
             _quoted(part)[1:-1].replace("{", "{{").replace("}", "}}")
             if isinstance(part, str)
-            else f"{{{self._reference(part)}}}"
-            for part in parts
+            else f"({{{self._in_text(part)}}})"
+            if is_raised(str(before), str(after))
+            else f"{{{self._in_text(part)}}}"
+            for before, part, after in zip(["", *parts], parts, [*parts[1:], ""], strict=False)
         )
         return f'f"{"".join(written)}"'
+
+    def _in_text(self, reference: Reference) -> str:
+        if reference.id not in self.data:
+            return self._reference(reference)
+        self.uses_as_text = True
+        return f"as_text({self._reference(reference)})"
 
     def _reference(self, reference: Reference, quote: str = "'") -> str:
         text, each = self.variables.get(reference.id, reference.id), ""

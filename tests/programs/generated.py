@@ -36,7 +36,7 @@ LISTS = [
     "[{n}, {n}]",
     "list(range({k}))",
     "[get(x) for x in {l}]",
-    "[put(x, 1) for x in {l}]",
+    "[put(id, 1) for id in {l}]",
     "[risky(x) + get(x) for x in {l} if get(x) % 2]",
     "[get(get(x) + y) for x in {l} for y in rows(x)][:3]",
     "sorted({l}, key=get)",

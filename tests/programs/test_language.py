@@ -17,6 +17,7 @@ from wayline.testing import ScriptedModel
     "program",
     [
         "seen = []\nany(seen.append(x) or x for x in [0, 1, 2])\nanswer = seen",
+        "answer = [[id for id in 'ab'], {id: sum for id, sum in [('a', 1)]}, sum([1, 2]), [dir for dir in 'c']]",
         "g = (x for x in [1, 2, 3])\nanswer = [next(g), list(g), list(g)]",
         "d = {'a': 2, 'b': 5}\nanswer = [max(d, key=d.get), sorted(['b', 'A'], key=str.lower)]",
         "d, xs = {'a': 1, 'b': 2}, [1, 2, 3]\ndel d['a'], xs[:1]\nanswer = [d, xs]",
@@ -61,8 +62,11 @@ def test_a_mistake_is_refused_with_its_line_before_anything_runs(second_line, pr
     assert office.sent == []
 
 
-@pytest.mark.parametrize("program", ["to = [p['name'] for p in people()]\nmail(to)", "to = people()\nmail(to)"])
-def test_a_list_never_reaches_a_write_as_text(run, program):
+@pytest.mark.parametrize(
+    "program",
+    ["to = [p['name'] for p in people()]\nmail(to)", "to = people()\nmail(to)", "mail(len)", "mail(lambda: 1)"],
+)
+def test_a_list_or_a_function_never_reaches_a_write_as_text(run, program):
     office = Office()
     assert (run(office.agent(program, strategy="rewoo"), "go")["stop_reason"], office.sent) == ("failed", [])
 
@@ -109,14 +113,25 @@ def test_a_verb_outside_a_plan_says_how_to_run_it():
 
 
 def test_a_plan_of_steps_does_the_same_as_its_program():
-    steps = plan(step("E1", "people"), step("E2", "mail", to="#E1[1].name"), answer="Result: #E2")
-    ends = []
+    steps = plan(step("E1", "people"), step("E2", "mail", to="To #E1[1]"), answer="Result: #E2")
+    ends, to = [], 'To {"name": "Bo", "age": 7}'
     for each in (steps, Plan.from_python(steps.to_python())):
         office = Office()
         ends.append((build_agent(ScriptedModel([]), office.tools, plan=each).invoke("go")["answer"], office.sent))
-    assert ends == [("Result: sent to Bo", ["Bo"])] * 2
+    assert ends == [(f"Result: sent to {to}", [to])] * 2
 
 
 def test_a_program_survives_yaml_and_python():
     first = Plan.from_python("def f(n: int = 2):\n    for i in invoices()[:n]:\n        mail(i['id'])\n")
     assert Plan.parse(first.to_yaml()) == first == Plan.from_python(first.to_python())
+
+
+def test_a_comment_asks_for_approval_wherever_it_stands():
+    # wayline approve: above
+    def chase():
+        # wayline approve: inside
+        return "# wayline approve: quoted"  # Wayline approve: beside
+
+    assert Plan.from_python(chase).approve == ["above", "inside", "beside"]
+    with pytest.raises(AuthorError, match="aprove"):
+        Plan.from_python("# wayline aprove: mail\nmail('a')")

@@ -1,6 +1,7 @@
 """Check a whole program before any of it runs. Each problem names its line."""
 
 import ast
+import builtins
 import importlib
 import warnings
 from collections.abc import Iterable, Iterator
@@ -123,7 +124,9 @@ class _Checker:
         if head in ("open", "eval", "exec", "input", "compile", "globals", "locals", "vars", "exit", "__import__"):
             return f"{head} cannot be used, since a program reaches the world only through its tools."
         if known is self._callable:
-            return f"there is no tool {name!r}. {choices(name, known)}"
+            if hasattr(builtins, name):
+                return f"{name} is not in the sandbox. Write it another way."
+            return f"there is no tool {name!r}. {choices(name, known)} A helper must be part of the program."
         return f"{name} is not defined. {choices(name, known)} A constant or a helper must be part of the program."
 
     def _of_import(self, node: ast.Import | ast.ImportFrom) -> str:

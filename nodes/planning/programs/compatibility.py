@@ -1,11 +1,12 @@
 """Rewrite what Monty lacks, or does otherwise than Python, as calls of the prelude."""
 
 import ast
+import builtins
 from typing import cast
 
 from wayline.nodes.planning.programs import language
 from wayline.nodes.planning.programs.syntax import PREFIX, constant, helper
-from wayline.state.programs.names import dotted, is_for_editors, walk
+from wayline.state.programs.names import dotted, is_for_editors, names_bound_by, walk
 
 _TYPES: tuple[type, ...] = (str, dict, list, set)
 
@@ -71,6 +72,12 @@ class Compatibility(ast.NodeTransformer):
             apply = ast.parse(f"lambda self, *args, **kwargs: self.{node.attr}(*args, **kwargs)", mode="eval").body
             return helper("method", node.value, constant(node.attr), ast.Tuple([*owners], ast.Load()), apply)
         return helper("attribute", node.value, constant(node.attr))
+
+
+def made_hideable(body: list[ast.stmt]) -> list[ast.stmt]:
+    """In Monty, `[id for id in ids]` gives the builtin, unless `id` is a global already."""
+    names = sorted({name for node in walk(body) for name in names_bound_by(node) if hasattr(builtins, name)})
+    return ast.parse("".join(f"try: {name} = {name}\nexcept NameError: pass\n" for name in names)).body
 
 
 def imported_names(body: list[ast.stmt]) -> dict[str, str]:

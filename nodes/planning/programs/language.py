@@ -38,7 +38,9 @@ ADDED = {
 MISSING = {
     "collections": {"ChainMap", "UserDict", "UserList", "UserString"},
     "functools": {"wraps", "total_ordering", "cmp_to_key", "singledispatch", "cached_property"},
-    "re": {"subn", "X", "VERBOSE", "U", "UNICODE"},
+    "datetime": {"tzinfo"},
+    "json": {"JSONEncoder", "JSONDecoder"},
+    "re": {"Scanner", "subn", "X", "VERBOSE", "U", "UNICODE"},
     "statistics": {"NormalDist", "correlation", "covariance", "geometric_mean", "harmonic_mean", "linear_regression"},
     "time": {"sleep"},
 }

@@ -68,6 +68,9 @@ class Task:
 
 def call(line: int, name: str, args: list[Any], kwargs: dict[str, Any], is_ignored: bool) -> Any:
     request = [line, name, [drained(arg) for arg in args], {key: drained(kwargs[key]) for key in kwargs}, is_ignored]
+    for given in [*args, *kwargs.values()]:
+        if type(given) is type(drained):  # it would cross to the host as text
+            raise TypeError(f"{name.lstrip(':')}() is given a function. Call it, and pass on its result.")
     if not tasks:
         error, value = host([request])[0]
     elif tasks[-1].used < len(tasks[-1].results):
@@ -341,8 +344,8 @@ def exported(variables: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def report(answer: Any) -> list[Any]:
+def report(answer: Any, variables: dict[str, Any], is_over: bool) -> list[Any]:
     """What the code step that has just ended leaves for the host."""
     counted = dict(counts)
     counts.clear()
-    return [counted, ending, drained(answer)]
+    return [counted, ending, drained(answer), exported(variables) if is_over or ending else {}]

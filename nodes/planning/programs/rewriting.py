@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import TypeVar, cast
 
 from wayline.nodes.planning.programs import language
-from wayline.nodes.planning.programs.compatibility import Compatibility
+from wayline.nodes.planning.programs.compatibility import Compatibility, made_hideable
 from wayline.nodes.planning.programs.effects import Effects, ignored_calls
 from wayline.nodes.planning.programs.syntax import ITEM, constant, function, helper
 from wayline.state.programs.names import Names, bound_names, dotted, is_for_editors, loaded_names, walk
@@ -23,6 +23,7 @@ def rewritten(body: list[ast.stmt], start: int, end: int, names: Names) -> tuple
     calls, compatibility = _Calls(body, names), Compatibility(body)
     statements = calls.block([statement for statement in body[start:end] if not is_for_editors(statement)])
     module = compatibility.visit(ast.Module(statements or [ast.Pass()], []))
+    module.body[:0] = made_hideable(body)
     source = ast.unparse(ast.fix_missing_locations(module))
     pairs = zip(_statements(ast.parse(source)), _statements(module), strict=True)
     return source, {new.lineno: old.lineno for new, old in pairs}

@@ -11,7 +11,7 @@ from wayline.nodes.planning.programs.calls import Answer, Calls, Halt
 from wayline.nodes.planning.programs.checks import names_of
 from wayline.nodes.planning.programs.restarts import Held, Restart, called_from_fewer_places
 from wayline.nodes.planning.programs.rewriting import rewritten
-from wayline.nodes.planning.programs.sandbox import MEMORY, SECONDS, Sandbox
+from wayline.nodes.planning.programs.sandbox import MEMORY, MOST_PRINTED, SECONDS, Sandbox
 from wayline.nodes.planning.programs.syntax import PREFIX
 from wayline.nodes.planning.programs.transfer import brought_out, survives
 from wayline.nodes.runtime.scope import Scope
@@ -31,7 +31,7 @@ _KEPT = 1_000_000
 """A variable of more characters is not kept for the solver or a later program."""
 _LIMITS = {
     "TimeoutError": f"the program has computed for over {SECONDS:g} seconds. Look for a loop that never ends.",
-    "MemoryError": f"the program has passed its limit of {MEMORY // 2**20} MB, or printed too much. Keep less.",
+    "MemoryError": f"the program has held over {MEMORY // 2**20} MB, or printed over {MOST_PRINTED // 2**20} MB.",
 }
 
 
@@ -49,7 +49,7 @@ class ProgramRun:
         self._restart = Restart(scope.run, reads, called_from_fewer_places(before, self._tools_called(plan)))
         self._lines: dict[str, dict[int, int]] = {}
         """For each source that the sandbox was given, the program's line by its own."""
-        self._made, self._printed, self._was_quick = 0, 0, False
+        self._made, self._printed = 0, 0
 
     def _tools_called(self, plan: Plan) -> list[str]:
         if plan.program is None:
@@ -106,11 +106,9 @@ class ProgramRun:
                 raise
 
     async def _answers(self, calls: Calls, requests: list[Any]) -> list[Answer]:
-        if not self._was_quick:
-            await self._sandbox.park()
         began = time.monotonic()
         answers = await calls.answer(requests)
-        self._was_quick = time.monotonic() - began < _QUICK
+        self._sandbox.keeps_worker = time.monotonic() - began < _QUICK
         return answers
 
     def _line_of(self, error: MontyError) -> int | None:
@@ -121,17 +119,15 @@ class ProgramRun:
 
     async def _collect(self, seen: CodeRun, *, is_over: bool) -> Any:
         """Fill in what the sandbox knows of the step, and return the answer so far."""
-        counts, ending, answer = await self._sandbox.evaluate(f"{PREFIX}report(answer)")
+        self._sandbox.keeps_worker = False
+        report = f"{PREFIX}report(answer, {PREFIX}locals(), {is_over})"
+        counts, ending, answer, variables = await self._sandbox.evaluate(report)
         seen.counts |= counts
         seen.returned, seen.printed = bool(ending), self._sandbox.printed.output[self._printed :]
         self._printed += len(seen.printed)
         if "replan" in ending:
             seen.replan = clip(as_text(brought_out(ending["replan"] or "", "The reason")), 2000)
-        if is_over or ending:
-            variables = await self._sandbox.evaluate(f"{PREFIX}exported({PREFIX}locals())")
-            seen.variables = self._kept(variables)
-        else:
-            await self._sandbox.park()
+        seen.variables = self._kept(variables)
         return brought_out(ending.get("return", answer), "The answer")
 
     def _kept(self, variables: dict[str, Any]) -> dict[str, Any]:

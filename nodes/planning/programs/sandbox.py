@@ -44,6 +44,8 @@ class Sandbox:
         self._lock = threading.Lock()
         self._fed = 1
         self.printed = CollectString(MOST_PRINTED)
+        self.keeps_worker = False
+        """Otherwise the worker is given back after each use, and the next use brings the session back."""
 
     @property
     def next_file(self) -> str:
@@ -65,10 +67,6 @@ class Sandbox:
         """End the code that waits, with no further call, and keep its variables."""
         await self._off_the_loop(self._abandon)
 
-    async def park(self) -> None:
-        """Give the worker back while something slow goes on. The next use brings the session back."""
-        await self._off_the_loop(self._park)
-
     def close(self) -> None:
         """If a cancelled step is still computing, its worker is given back when that ends."""
         if self._lock.acquire(blocking=False):
@@ -78,7 +76,13 @@ class Sandbox:
             in_thread(partial(self._locked, self._stack.close))
 
     async def _off_the_loop(self, work: Callable[[], T]) -> T:
-        return await within(None, partial(self._locked, work), None)
+        def work_and_park() -> T:
+            result = work()
+            if not self.keeps_worker:
+                self._park()
+            return result
+
+        return await within(None, partial(self._locked, work_and_park), None)
 
     def _locked(self, work: Callable[[], T]) -> T:
         with self._lock:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pydantic_monty import MontyClassProxy
+from pydantic_monty import MontyClassProxy, MontyClassTypeProxy, MontyStdTypeProxy
 
 from wayline.state.errors import PlanError
 from wayline.state.values import as_text, plain
@@ -12,7 +12,7 @@ _MOST_DEPTH = 64
 
 
 def brought_out(value: Any, what: str, room: int = MOST_CHARACTERS) -> Any:
-    """As plain data. Raises `PlanError` if it is too large."""
+    """As plain data. Raises `PlanError` if it is too large, or no data."""
     left = room
 
     def convert(part: Any, depth: int) -> Any:
@@ -20,6 +20,8 @@ def brought_out(value: Any, what: str, room: int = MOST_CHARACTERS) -> Any:
         left -= len(part) + 2 if isinstance(part, str | bytes) else 10
         if left < 0 or depth > _MOST_DEPTH:
             raise PlanError(f"{what} is over the limit of {room:,} characters and {_MOST_DEPTH} levels. Pass on less.")
+        if isinstance(part, MontyStdTypeProxy | MontyClassTypeProxy | type):
+            raise PlanError(f"{what} cannot hold a function or a type. Pass on plain data.")
         part = part.attributes if isinstance(part, MontyClassProxy) else part
         if isinstance(part, dict):
             return {as_text(convert(key, depth + 1)): convert(item, depth + 1) for key, item in part.items()}

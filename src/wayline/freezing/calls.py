@@ -93,8 +93,8 @@ def past_run(result: Mapping[str, Any]) -> PastRun:
 
 
 def _has_branched(result: Mapping[str, Any]) -> bool:
-    runs = [record.code for record in result["trace"] if isinstance(record, StepResult) and record.code]
-    return any(":" in place for code in runs for place in code.counts)
+    ended = [record for record in result["trace"] if isinstance(record, StepResult)]
+    return any(re.search(r"\b(for|while|if)\b", each.step.code or "") for each in ended)
 
 
 def _feeds(call: PastCall, texts: str) -> bool:
