@@ -13,7 +13,7 @@ from langgraph_sdk import get_sync_client
 
 from benchmarks.cluster import Cluster
 from benchmarks.processes import Server
-from tests.stored import graphs, nested
+from tests.stored import graphs, looping, nested
 from tests.stored.write import HERE, NAMES, SPECS, TASK
 from wayline import Plan, build_agent, draw
 from wayline.testing import ScriptedModel
@@ -62,6 +62,16 @@ def test_a_thread_paused_in_an_agent_step_or_a_workflow_resumes_and_repeats_noth
         result = graph.invoke(Command(resume={question.id: APPROVE}), config)
     assert (result["answer"], graphs.calls) == ("Refunded 40.", ["refund A7 40"])
     assert [record.value for record in result["trace"] if record.kind == "observation"][-2:] == [40, "refunded 40"]
+
+
+@pytest.mark.parametrize("dump", sorted(HERE.glob("v*/loop.sql")), ids=lambda path: path.parent.name)
+def test_a_thread_paused_in_a_programs_loop_goes_on_and_repeats_nothing(dump, tmp_path):
+    graphs.calls.clear()
+    with SqliteSaver.from_conn_string(restored(dump, tmp_path / "db")) as saver:
+        agent = looping.agent(dump.with_name("program.yaml").read_text(encoding="utf-8"), saver)
+        (question,) = agent.get_state(looping.CONFIG).interrupts
+        result = agent.invoke(Command(resume={question.id: APPROVE}), looping.CONFIG)
+    assert (result["answer"], graphs.calls) == ("Made 2 refunds.", ["refund B2 40"])
 
 
 def test_the_command_line_resumes_from_its_recipe(stored, tmp_path):

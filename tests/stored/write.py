@@ -13,12 +13,13 @@ from contextlib import closing
 from pathlib import Path
 
 from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.types import Command
 from langgraph_sdk import get_sync_client
 
 from benchmarks.cluster import Cluster, program
 from benchmarks.processes import Server
-from tests.stored import graphs, nested
-from wayline import compare, freeze
+from tests.stored import graphs, looping, nested
+from wayline import Plan, compare, freeze
 
 HERE = Path(__file__).parent
 NAMES = ("hybrid", "react", "flow")
@@ -45,7 +46,18 @@ def write_nested(target, scratch):
     dump(scratch / "nested.db", target / "nested.sql")
 
 
+def write_loop(target, scratch):
+    """Paused at the second call of a loop."""
+    with SqliteSaver.from_conn_string(str(scratch / "loop.db")) as saver:
+        agent = looping.agent(looping.PROGRAM, saver)
+        (question,) = agent.invoke(looping.INPUT, looping.CONFIG)["__interrupt__"]
+        assert agent.invoke(Command(resume={question.id: {"type": "approve"}}), looping.CONFIG)["__interrupt__"]
+    dump(scratch / "loop.db", target / "loop.sql")
+    (target / "program.yaml").write_text(Plan.parse(looping.PROGRAM).to_yaml(), encoding="utf-8")
+
+
 def write(target, scratch):
+    write_loop(target, scratch)
     write_nested(target, scratch)
     shutil.copy(HERE / "graphs.py", scratch)
     for name, spec in zip(NAMES, SPECS, strict=True):

@@ -2,6 +2,7 @@
 
 import ast
 import copy
+import functools
 from collections.abc import Iterable
 from typing import TypeVar, cast
 
@@ -9,7 +10,9 @@ from wayline.nodes.planning.programs import language
 from wayline.nodes.planning.programs.compatibility import Compatibility, made_hideable
 from wayline.nodes.planning.programs.effects import Effects, ignored_calls
 from wayline.nodes.planning.programs.syntax import ITEM, constant, function, helper
-from wayline.state.programs.names import Names, bound_names, dotted, is_for_editors, loaded_names, walk
+from wayline.state.programs.names import Names, ToolOutline, bound_names, dotted, is_for_editors, loaded_names, walk
+from wayline.state.programs.text import read_program
+from wayline.state.references import TASK
 
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 Block = TypeVar("Block", ast.For, ast.While, ast.If, ast.ExceptHandler)
@@ -17,9 +20,14 @@ _TAKE_ALL = {"list", "tuple", "set", "frozenset", "dict", "sum", "sorted", "min"
 _METHODS_TAKE_ALL = {"join", "extend", "update", "union", "Counter", "deque", "mean", "median", "fsum", "prod"}
 
 
-def rewritten(body: list[ast.stmt], start: int, end: int, names: Names) -> tuple[str, dict[int, int]]:
-    """Some of the statements as the sandbox's source, and for each of its lines the program's line."""
-    body = copy.deepcopy(body)
+@functools.lru_cache(maxsize=256)
+def rewritten(
+    text: str, start: int, end: int, given: frozenset[str], tools: tuple[ToolOutline, ...]
+) -> tuple[str, dict[int, int]]:
+    """Some of a program's statements as the sandbox's source, and for each of its lines the program's line."""
+    program = read_program(text)
+    names = Names(program.body, [TASK, *program.inputs, *given], {tool.name: tool for tool in tools})
+    body = copy.deepcopy(program.body)
     calls, compatibility = _Calls(body, names), Compatibility(body)
     statements = calls.block([statement for statement in body[start:end] if not is_for_editors(statement)])
     module = compatibility.visit(ast.Module(statements or [ast.Pass()], []))

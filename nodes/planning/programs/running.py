@@ -8,7 +8,7 @@ from pydantic_monty import MontyCrashedError, MontyError, MontyRuntimeError, Mon
 
 from wayline.nodes.planning.outcome import Outcome
 from wayline.nodes.planning.programs.calls import Answer, Calls, Halt
-from wayline.nodes.planning.programs.checks import names_of
+from wayline.nodes.planning.programs.checks import names_of, outlines
 from wayline.nodes.planning.programs.restarts import Held, Restart, called_from_fewer_places
 from wayline.nodes.planning.programs.rewriting import rewritten
 from wayline.nodes.planning.programs.sandbox import MEMORY, MOST_PRINTED, SECONDS, Sandbox
@@ -40,13 +40,13 @@ class ProgramRun:
         assert plan.program is not None
         self.setup, self.program, self.task = setup, read_program(plan.program), state["goal"]
         self._last = [step.id for step in plan.steps if step.code][-1]
-        self._given = {name for step in plan.steps if step.code for name in step.args}
-        self._names = names_of(self.program, setup.tools, self._given)
+        self._given = frozenset(name for step in plan.steps if step.code for name in step.args)
         plans = [record for record in state["trace"] if isinstance(record, Planned) and record.path == scope.run.path]
         self._sandbox = Sandbox(plans[-1].at if plans else 0.0, scope.run.meter.seconds_left())
         reads = [r for r in state["trace"] if isinstance(r, Observation) and r.read_only and r.status == "done"]
         before = self._tools_called(plans[-2].plan) if len(plans) > 1 and plans[-1].reason else []
-        self._restart = Restart(scope.run, reads, called_from_fewer_places(before, self._tools_called(plan)))
+        now = self._tools_called(plan) if before else []
+        self._restart = Restart(scope.run, reads, called_from_fewer_places(before, now))
         self._lines: dict[str, dict[int, int]] = {}
         """For each source that the sandbox was given, the program's line by its own."""
         self._made, self._printed = 0, 0
@@ -90,7 +90,8 @@ class ProgramRun:
         return Outcome(status, where + problem, code=seen)
 
     async def _execute(self, step: Step, calls: Calls, variables: dict[str, Any]) -> None:
-        source, lines = rewritten(self.program.body, step.statements[0], step.statements[1], self._names)
+        tools = tuple(outlines(self.setup.tools).values())
+        source, lines = rewritten(self.program.source, step.statements[0], step.statements[1], self._given, tools)
         if not self._lines:
             variables = {TASK: self.task, "answer": None, **variables}
         self._lines[self._sandbox.next_file] = lines
