@@ -111,13 +111,15 @@ class Model:
     def __init__(self, ops: list[Op], chance: random.Random) -> None:
         self.ops, self.chance, self.plans = ops, chance, 0
         self.outages = {chance.randrange(8) for _ in range(chance.randint(0, 1))}
-        self.calls = 0
+        self.calls, self.writes_programs = 0, chance.random() < 0.4
 
     def __call__(self, messages: list[Any]) -> Any:
         self.calls += 1
         system, asked = messages[0].text, [m.text for m in messages if m.type == "human"]
         if self.calls in self.outages:
             return ProviderError("down")
+        if "Python program" in system and self.writes_programs:
+            return self._program()
         if "Python program" in system:
             return self._plan(next(text for text in reversed(asked) if "Task: go" in text))
         if "attempt failed" in system:
@@ -125,6 +127,18 @@ class Model:
         if asked[0].startswith("This call failed"):
             return self._repair(asked[0], messages[-1])
         return self._turn(messages) if system.startswith("Do the task") else "CANNOT: something went wrong"
+
+    def _program(self) -> str:
+        """Always the whole task: as plain calls, as code, or as some of each."""
+        lines, share = [], self.chance.choice([0, 0.5, 1])
+        for n, op in enumerate(self.ops):
+            given = {"balance": repr(op.account), "rate": ""}.get(
+                op.tool, f"{op.account!r}, {op.amount or f'r{n - 1}'}"
+            )
+            lines.append(f"{'if True: ' if self.chance.random() < share else ''}r{n} = {op.tool}({given})")
+        used = ", ".join(f"r{n}" for n in range(len(self.ops)))
+        answer = " ".join(f"{{r{n}}}" for n, op in enumerate(self.ops) if op.tool == "balance")
+        return "\n".join(["```python", *lines, f"assert None not in [{used}]", f"answer = f'{answer}'", "```"])
 
     def _plan(self, prompt: str) -> dict[str, Any]:
         """Only what is left, or the whole task again: under the old ids, new ones, or ones that clash with the old."""

@@ -22,6 +22,14 @@ from wayline.testing import ScriptedModel, call
 
 MARGIN = 0.1
 """What ended this many seconds before a kill must not happen again."""
+SCENARIOS = ("plan", "early", "react", "nested", "program")
+PROGRAM = """
+answer = [read(f"read{n}", []) for n in range(3)]
+for n, seen in enumerate(answer[:3]):
+    answer += parallel(work(f"work{n}{side}", [seen]) for side in "ab")
+    if n != 1:
+        answer.append(send(f"send{n}-ok", answer[-2:]))
+"""
 
 
 def note(folder: Path, event: str, name: Any = "", detail: Any = "") -> None:
@@ -73,6 +81,8 @@ def make_agent(scenario: str, seed: int, folder: Path) -> Any:
         return build_agent(model, [build_agent(model, tools, name="helper", description="Helps.")], **settings)
     if scenario == "react":
         return build_agent(model, tools, **settings)
+    if scenario == "program":
+        return build_agent(model, [*tools, read], plan=Plan.from_python(PROGRAM), **settings)
     chance, steps = random.Random(seed), []
     for n in range(12):
         inputs = [f"#E{m}" for m in chance.sample(range(n), min(n, chance.randint(0, 2)))]
@@ -161,12 +171,12 @@ def faults(log: list[list[Any]], clean: list[list[Any]]) -> list[str]:
 def main() -> None:
     given = options(__doc__, kills=200, seed=0)
     price(ScriptedModel(), 0, 0)  # loads the price list before the fork
-    cases = itertools.cycle(itertools.product(("sync", "async"), ("plan", "early", "react", "nested")))
+    cases = itertools.cycle(itertools.product(("sync", "async"), SCENARIOS))
     kills: Counter[str] = Counter()
     found: list[str] = []
     clean: dict[tuple[str, int], Any] = {}
     for seed, (mode, scenario) in enumerate(cases, given.seed):
-        if kills.total() >= given.kills and len(kills) == 8:
+        if kills.total() >= given.kills and len(kills) == 2 * len(SCENARIOS):
             break
         log = trial(scenario, mode, seed, kills=min(4, max(1, given.kills // 8)))
         kills[f"{scenario}, {mode}"] += sum(1 for entry in log if entry[1] == "kill")
