@@ -18,6 +18,9 @@ from wayline.testing import ScriptedModel
     [
         "seen = []\nany(seen.append(x) or x for x in [0, 1, 2])\nanswer = seen",
         "answer = [[id for id in 'ab'], {id: sum for id, sum in [('a', 1)]}, sum([1, 2]), [dir for dir in 'c']]",
+        "answer = [hasattr({}, 'get'), hasattr('a', 'get'), hasattr(1.5, 'real'), sorted(set.union({1}, {2}))]",
+        "import re\nanswer = [re.findall(r'\\$([$\\d]+)$', '$1$\\n'), re.findall('a$', 'a\\na\\n', re.M)]",
+        "import re\nanswer = [re.compile('a').sub(lambda m: m[0] * 2, 'ab'), re.sub('$', '!', 'a')]",
         "g = (x for x in [1, 2, 3])\nanswer = [next(g), list(g), list(g)]",
         "d = {'a': 2, 'b': 5}\nanswer = [max(d, key=d.get), sorted(['b', 'A'], key=str.lower)]",
         "d, xs = {'a': 1, 'b': 2}, [1, 2, 3]\ndel d['a'], xs[:1]\nanswer = [d, xs]",

@@ -2,6 +2,7 @@
 
 import ast
 import builtins
+import re
 from typing import cast
 
 from wayline.nodes.planning.programs import language
@@ -9,12 +10,15 @@ from wayline.nodes.planning.programs.syntax import PREFIX, constant, helper
 from wayline.state.programs.names import dotted, is_for_editors, names_bound_by, walk
 
 _TYPES: tuple[type, ...] = (str, dict, list, set)
+_PARTS = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|\$", re.S)
+"""In a pattern: an escape, a set of characters, or a `$` outside both."""
 
 
 class Compatibility(ast.NodeTransformer):
     def __init__(self, body: list[ast.stmt]) -> None:
         self._imported = imported_names(body)
         self._has_dates = any(full.startswith("datetime") for full in self._imported.values())
+        self._has_patterns = any(full in ("re", "re.compile") for full in self._imported.values())
         self._has_classes = any(isinstance(node, ast.ClassDef) for node in walk(body))
 
     def _full_name(self, node: ast.expr) -> str:
@@ -52,10 +56,16 @@ class Compatibility(ast.NodeTransformer):
     def visit_Call(self, node: ast.Call) -> ast.expr:
         callee, full = node.func, self._full_name(node.func)
         node.args, node.keywords = [*map(self.visit, node.args)], [*map(self.visit, node.keywords)]
+        if full.startswith("re.") and full != "re.escape" and node.args:
+            _mend_pattern(node.args[0])
         if full in ("datetime.timedelta", "re.sub"):
             node.func = helper(full.partition(".")[2]).func
-        elif not isinstance(callee, ast.Attribute) or dotted(callee.value) == "str" or _is_added(full):
+        elif dotted(callee) == "hasattr" and len(node.args) == 2 and isinstance(name := node.args[1], ast.Constant):
+            return helper("has", *node.args, _owners(str(name.value), (*_TYPES, tuple, int, float)))
+        elif not isinstance(callee, ast.Attribute) or dotted(callee.value) in ("str", "set", "list") or _is_added(full):
             node.func = self.visit(callee)
+        elif callee.attr == "sub" and self._has_patterns and not self._has_classes:
+            node.func, node.args = helper("sub").func, [self.visit(callee.value), *node.args]
         elif callee.attr in ("sort", "isocalendar") and not self._has_classes:
             node.func, node.args = helper(callee.attr).func, [self.visit(callee.value), *node.args]
         else:
@@ -68,10 +78,22 @@ class Compatibility(ast.NodeTransformer):
         self.generic_visit(node)
         if not isinstance(node.ctx, ast.Load) or node.attr.startswith("_"):
             return node
-        if owners := [ast.Name(PREFIX + kind.__name__, ast.Load()) for kind in _TYPES if hasattr(kind, node.attr)]:
+        if (owners := _owners(node.attr, _TYPES)).elts:
             apply = ast.parse(f"lambda self, *args, **kwargs: self.{node.attr}(*args, **kwargs)", mode="eval").body
-            return helper("method", node.value, constant(node.attr), ast.Tuple([*owners], ast.Load()), apply)
+            return helper("method", node.value, constant(node.attr), owners, apply)
         return helper("attribute", node.value, constant(node.attr))
+
+
+def _owners(attribute: str, kinds: tuple[type, ...]) -> ast.Tuple:
+    """Those of the types that have the attribute."""
+    names = (PREFIX + kind.__name__ for kind in kinds if hasattr(kind, attribute))
+    return ast.Tuple([ast.Name(name, ast.Load()) for name in names], ast.Load())
+
+
+def _mend_pattern(pattern: ast.expr) -> None:
+    """Python's `$` also matches before a last newline."""
+    if isinstance(pattern, ast.Constant) and isinstance(pattern.value, str):
+        pattern.value = _PARTS.sub(lambda part: r"(?:$|(?=\n\Z))" if part[0] == "$" else part[0], pattern.value)
 
 
 def made_hideable(body: list[ast.stmt]) -> list[ast.stmt]:

@@ -242,6 +242,10 @@ def method(value: Any, name: str, owners: Any, apply: Callable[..., Any]) -> Any
     return apply if isinstance(value, type) and value in owners else attribute(value, name)
 
 
+def has(value: Any, name: str, owners: Any) -> bool:
+    return isinstance(value, owners) or hasattr(value, name)
+
+
 def delete(container: Any, key: Any) -> None:
     container.pop(key)
 

@@ -146,5 +146,7 @@ def _problem(error: MontyError) -> str:
         return _LIMITS["TimeoutError" if error.timed_out else "MemoryError"]
     said = error.display("type-msg") if isinstance(error, MontyRuntimeError | MontySyntaxError) else str(error)
     kind, _, message = said.partition(": ")
+    if "cannot suspend" in message:
+        return "a tool cannot be called from a function that the standard library calls. Call it first, in a loop."
     is_limit = kind == "MemoryError" or (kind == "TimeoutError" and "limit exceeded" in message)
     return _LIMITS[kind] if is_limit else clip(said.replace(PREFIX, ""), 1000)
