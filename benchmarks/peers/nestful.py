@@ -26,7 +26,7 @@ class Case:
     """The fewest rounds of parallel calls, which is the best that a ReAct agent can do."""
 
     def replies(self, plans: bool) -> list[Any]:
-        return [json.dumps(self.plan.model_dump(exclude_defaults=True)), ANSWER] if plans else [*self.rounds, ANSWER]
+        return [f"```python\n{self.plan.to_python()}```", ANSWER] if plans else [*self.rounds, ANSWER]
 
 
 def cases(data: Path) -> list[Case]:
