@@ -14,7 +14,7 @@ from wayline.nodes.model.call import ask
 from wayline.nodes.model.evidence import earlier_writes, findings, loose_ends, other_writes
 from wayline.nodes.model.profile import profile_of
 from wayline.nodes.model.prompts import CANNOT
-from wayline.nodes.model.reply import Reply
+from wayline.nodes.model.reply import REFUSED, Reply
 from wayline.nodes.model.structured import ask_json
 from wayline.nodes.node import node
 from wayline.nodes.planning.answering import program_answer
@@ -40,6 +40,8 @@ async def solve(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     if stopped and setup.depth:
         return {"outcome": "stop"}  # the plan above decides what to do, and the reserve is not ours to spend
     found = _found(setup, state, scope)
+    if stopped and REFUSED in state["stop_detail"]:  # asking for a best answer would only ask the same again
+        return {"outcome": "stop", "answer": f"There is no answer. {state['stop_detail']}\n{found}".strip()}
     try:
         answer, reply = await dialect_for(setup, "solver").answer(scope, state, found)
     except (OutOfBudget, ReplyError) as error:

@@ -12,6 +12,8 @@ class Status:
     message: str = "refused"
     headers: dict = field(default_factory=dict)
     error_code: str | None = None
+    body: str | None = None
+    """In place of an error in OpenAI's form."""
 
 
 @dataclass
@@ -74,9 +76,8 @@ class Handler(BaseHTTPRequestHandler):
         if reply is HANG_UP:
             self.close_connection = True
         elif isinstance(reply, Status):
-            self.send(
-                reply.code, json.dumps({"error": {"message": reply.message, "code": reply.error_code}}), reply.headers
-            )
+            error = {"error": {"message": reply.message, "code": reply.error_code}}
+            self.send(reply.code, reply.body or json.dumps(error), reply.headers)
         elif isinstance(reply, Raw):
             self.stream(reply.events, reply.drop)
         else:
@@ -94,7 +95,7 @@ class Handler(BaseHTTPRequestHandler):
             totals = usage and {**usage, "total_tokens": usage["prompt_tokens"] + usage["completion_tokens"]}
             return self.send(200, json.dumps({**whole, "usage": totals}))
         deltas = [{"role": "assistant"}]
-        for key in ("reasoning_content", "reasoning", "content"):
+        for key in ("reasoning_content", "reasoning", "content", "refusal"):
             deltas += [{key: piece} for piece in pieces(message.get(key) or "")]
         for index, call in enumerate(message.get("tool_calls", [])):
             arguments = call["function"]["arguments"]

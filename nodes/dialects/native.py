@@ -10,7 +10,7 @@ from wayline.nodes.dialects.text_form import turn_of
 from wayline.nodes.model.call import ask
 from wayline.nodes.model.failures import Refused
 from wayline.nodes.model.profile import name_of, profile_of
-from wayline.nodes.model.reply import Reply, stray_calls
+from wayline.nodes.model.reply import CUT_OFF, Reply, stray_calls
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.errors import ReplyError
@@ -27,6 +27,8 @@ def _read(scope: Scope, asked: TurnRequest, reply: Reply) -> tuple[Turn, Reply]:
     if reply.calls:
         profile_of(asked.request.model).native_tools = True
         return Turn(reply.text, reply.calls), reply
+    if reply.cut_off:
+        raise ReplyError(CUT_OFF)
     if reply.dropped_tools:
         scope.run.show_answer("")
         raise Refused(

@@ -28,11 +28,17 @@ call_model = chain(fit_context, retry, metered, end=send)
 async def ask(
     scope: Scope, request: Request, parse: Callable[[Reply], T], *, through: CallModel = call_model, tries: int = TRIES
 ) -> T:
-    """Call until `parse` accepts a reply. Each mistake goes back to the model, and the last one is raised."""
+    """Call until `parse` accepts a reply. Each mistake goes back to the model, and the last one is raised.
+
+    A refusal is raised at once.
+    """
     request = replace(request, task=request.task or request.messages[-1])
     while True:
         reply = await through(scope, request)
         try:
+            if reply.refusal:
+                tries = 1
+                raise ReplyError(reply.refusal)
             return parse(reply)
         except ReplyError as error:
             tries -= 1

@@ -6,12 +6,13 @@ from dataclasses import replace
 from langchain_core.messages import AnyMessage
 
 from wayline.nodes.model.failures import Overflow
-from wayline.nodes.model.messages import estimate, size_of, text_of
+from wayline.nodes.model.messages import estimate, has_media, size_of, text_of
 from wayline.nodes.model.profile import profile_of
 from wayline.nodes.model.reply import Reply
 from wayline.nodes.model.request import CallModel, Request
 from wayline.nodes.runtime.scope import Scope
 from wayline.state.trace import Repair
+from wayline.state.values import as_text, count_tokens
 
 _MOST_SHRINKS = 5
 _OMITTED = "\n\n[Some earlier messages were left out to fit the context.]"
@@ -19,24 +20,34 @@ _OMITTED = "\n\n[Some earlier messages were left out to fit the context.]"
 
 async def fit_context(inner: CallModel, scope: Scope, request: Request) -> Reply:
     profile = profile_of(request.model)
-    for _ in range(_MOST_SHRINKS):
-        fitted = _fitted(scope, request)
+    size, shrinks = profile.context_tokens, 0
+    while True:
+        fitted = _fitted(scope, request, size)
         try:
-            return await inner(scope, fitted)
+            reply = await inner(scope, fitted)
         except Overflow:
-            profile.context_tokens = max(256, int(estimate(fitted.messages) * profile.token_ratio * 0.6))
+            if (shrinks := shrinks + 1) > _MOST_SHRINKS:
+                raise
+            size = max(256, int(estimate(fitted.messages) * profile.token_ratio * 0.6))
             scope.log(Repair(text="The prompt was too long for the model, so it is sent again shorter."))
-    return await inner(scope, _fitted(scope, request))
+            continue
+        if shrinks and not profile.is_context_declared and _is_mostly_text(request):
+            profile.context_tokens = size
+        return reply
 
 
-def _fitted(scope: Scope, request: Request) -> Request:
-    profile = profile_of(request.model)
-    if profile.context_tokens is None:
+def _is_mostly_text(request: Request) -> bool:
+    """Otherwise an overflow says little of how much text fits, and other requests must not be cut for it."""
+    return not has_media(request.messages) and count_tokens(as_text(request.tools)) < estimate(request.messages)
+
+
+def _fitted(scope: Scope, request: Request, size: int | None) -> Request:
+    if size is None:
         return request
-    messages = fit(request.messages, int(profile.context_tokens * 0.9 / profile.token_ratio), request.task)
+    messages = fit(request.messages, int(size * 0.9 / profile_of(request.model).token_ratio), request.task)
     if messages is request.messages:
         return request
-    scope.log(Repair(text=f"Trimmed the prompt to fit a context of about {profile.context_tokens:,} tokens."))
+    scope.log(Repair(text=f"Trimmed the prompt to fit a context of about {size:,} tokens."))
     return replace(request, messages=messages)
 
 

@@ -61,6 +61,7 @@ def retry_wait(error: Exception, tries: int) -> float | None:
     """How long to wait before trying again, or None if that cannot help."""
     status = status_of(error) or 0
     passing = status in (408, 409, 429) or status >= 500 or is_dropped(error) or getattr(error, "is_retryable", False)
+    passing = passing or _is_by_chance(error)
     if not passing or getattr(error, "code", None) == "insufficient_quota" or _is_refusal(error) or is_overflow(error):
         return None
     asked = _retry_after(error)
@@ -75,7 +76,14 @@ def _retry_after(error: Exception) -> float | None:
     return max(0.0, email.utils.mktime_tz(date) - time.time()) if date else None
 
 
+def _is_by_chance(error: Exception) -> bool:
+    """Claude's overload comes inside a stream with status 200, and Groq reports a model's malformed call as a 400."""
+    return bool(re.search("overloaded_error|tool_use_failed", f"{error} {getattr(error, 'body', '')}"))
+
+
 def _is_refusal(error: Exception) -> bool:
+    if _is_by_chance(error):
+        return False
     # llama.cpp refuses some options with a 500.
     unsupported = re.search(r"requires --jinja|unsupported param|schema conversion failed", str(error), re.I)
     return isinstance(error, ModelInvalidRequestError) or status_of(error) in (400, 422, 501) or bool(unsupported)
@@ -83,8 +91,7 @@ def _is_refusal(error: Exception) -> bool:
 
 def provider_error(model: LanguageModelLike, error: Exception) -> ProviderError:
     """One line with the cause and the fix. Some servers echo the key, and errors end up in checkpoints."""
-    body = getattr(error, "body", None)
-    said = " ".join(str(body.get("message", error) if isinstance(body, dict) else error).split())
+    said = " ".join((_words_in(getattr(error, "body", None)) or str(error)).split())
     if key := _key_of(model):
         said = said.replace(key, "***")
     url = re.sub(r"(?<=//)[^/]*@|\?.*", "", getattr(model, "openai_api_base", None) or "")
@@ -94,6 +101,15 @@ def provider_error(model: LanguageModelLike, error: Exception) -> ProviderError:
     if is_overflow(error):
         return Overflow(message)
     return Refused(message) if _is_refusal(error) else ProviderError(message)
+
+
+def _words_in(body: object) -> str:
+    """Gemini's error is a list, FastAPI's a `detail`, and OpenRouter keeps its provider's in `metadata.raw`."""
+    if isinstance(body, list):
+        return " ".join(filter(None, map(_words_in, body)))
+    if isinstance(body, dict):
+        return _words_in([body.get(key) for key in ("error", "message", "msg", "detail", "metadata", "raw")])
+    return body if isinstance(body, str) else ""
 
 
 def _fix(error: Exception) -> str:

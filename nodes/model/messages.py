@@ -11,6 +11,12 @@ def text_of(message: AnyMessage) -> str:
     return message.content if isinstance(message.content, str) else str(message.text)
 
 
+def has_media(messages: Sequence[AnyMessage]) -> bool:
+    """Whether they hold an image or a file, whose tokens no estimate counts."""
+    given = (message.content for message in messages if message.type != "ai" and type(message.content) is list)
+    return any(isinstance(block, dict) and block.get("type") != "text" for blocks in given for block in blocks)
+
+
 def estimate(messages: Sequence[AnyMessage]) -> int:
     return sum(map(size_of, messages))
 

@@ -25,6 +25,7 @@ class ModelProfile:
     json_form: int = 0
     """The first way of asking for JSON that the endpoint accepts."""
     context_tokens: int | None = None
+    is_context_declared: bool = False
     token_ratio: float = 1.0
     """Reported prompt tokens over our estimate."""
     retries: int = 3
@@ -51,6 +52,7 @@ def profile_of(model: LanguageModelLike) -> ModelProfile:
 def _declared(model: LanguageModelLike) -> ModelProfile:
     profile = ModelProfile(model, retries=getattr(model, "retries", 3))
     profile.context_tokens = (getattr(model, "profile", None) or {}).get("max_input_tokens")
+    profile.is_context_declared = profile.context_tokens is not None
     if hasattr(model, "native_tools"):  # made by `chat_model`
         profile.native_tools, profile.grammar = model.native_tools, getattr(model, "grammar", None)
     return profile

@@ -7,12 +7,14 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, ToolCallChunk
 
+from wayline.nodes.model.endings import ending_of, refusal_text
 from wayline.nodes.model.messages import text_of
 from wayline.state.errors import ReplyError
 from wayline.state.literals import find_object, read_value
 from wayline.state.values import as_text, clip, plain
 
 CUT_OFF = "Your reply was cut off. Write a shorter one."
+REFUSED = "The model refused"
 _THINK_END = re.compile(r"(?<!`)</think(?:ing)?>")
 _THINK_START = re.compile(r"\s*<think(?:ing)?>")
 _NAME_KEYS = ("tool", "name", "action", "tool_name", "function")
@@ -38,6 +40,7 @@ class Reply:
     reasoning: str = ""
     calls: list[ToolRequest] = field(default_factory=list)
     cut_off: bool = False
+    refusal: str = ""
     repairs: list[str] = field(default_factory=list)
     dropped_tools: bool = False
 
@@ -56,11 +59,13 @@ def read_reply(message: AIMessage, streamed_calls: Sequence[ToolCallChunk] = ())
     inline, text = split_reasoning(plain(text_of(message)))
     blocks = [] if isinstance(message.content, str) else message.content_blocks
     given = [extra.get("reasoning_content"), *(block.get("reasoning") for block in blocks), inline]
-    ending = str(about.get("finish_reason") or about.get("stop_reason") or about.get("done_reason")).lower()
     reply = Reply(
         message, text, plain("\n".join(dict.fromkeys(part for part in given if isinstance(part, str) and part)))
     )
-    reply.cut_off = ending in ("length", "max_tokens", "content_filter")
+    ending, name = ending_of(message)
+    reply.cut_off = ending != "good"
+    if ending == "refused":
+        reply.refusal = f"{REFUSED} ({name}). {clip(plain(refusal_text(message)), 500)}".strip()
     reply.repairs = list(about.get("repairs", []))
     if inline:
         reply.repairs.append("Took the model's reasoning out of its reply.")
@@ -76,8 +81,8 @@ def read_reply(message: AIMessage, streamed_calls: Sequence[ToolCallChunk] = ())
 
 
 def _read_arguments(given: Any, reply: Reply) -> dict[str, Any]:
-    if given in (None, "") and reply.cut_off:
-        raise ReplyError("Its arguments were cut off.")
+    if reply.cut_off:  # some clients complete the arguments by guesswork, so they may look whole
+        raise ReplyError("The reply was cut off, and its arguments may have been.")
     value = given
     for depth in range(3):
         if isinstance(value, str):

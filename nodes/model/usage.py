@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from langchain_core.messages import UsageMetadata
 
-from wayline.nodes.model.messages import estimate
+from wayline.nodes.model.messages import estimate, has_media
 from wayline.nodes.model.prices import price
 from wayline.nodes.model.profile import profile_of
 from wayline.nodes.model.reply import Reply
@@ -57,7 +57,7 @@ def _tool_tokens(request: Request) -> int:
 def _checked_against(read: int, request: Request, reply: Reply) -> Reply:
     """The prompt size that a server reports shows what it has silently left out, and how good our estimates are."""
     profile, expected = profile_of(request.model), estimate(request.messages)
-    if expected > 500 and read > expected / 2:
+    if expected > 500 and read > expected / 2 and not has_media(request.messages):
         profile.token_ratio = min(read / expected, 3.0)
     if expected > 2000 and 1000 < read < expected / 2:
         warning = (
@@ -68,4 +68,5 @@ def _checked_against(read: int, request: Request, reply: Reply) -> Reply:
         return replace(reply, repairs=[*reply.repairs, warning])
     if profile.native_tools or reply.calls or (tools := _tool_tokens(request)) <= max(40, 0.3 * expected):
         return reply
-    return replace(reply, dropped_tools=(0.6 * expected <= read or tools > 400) and read < expected + 0.4 * tools)
+    least = expected + min(0.4 * tools, 100 + 0.3 * expected)  # OpenAI bills tools at a third of their JSON
+    return replace(reply, dropped_tools=(0.6 * expected <= read or tools > 400) and read < least)

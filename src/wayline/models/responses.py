@@ -87,6 +87,7 @@ class Pieces:
             said = choice.get("delta") or choice.get("message") or {}
             for call in said.get("tool_calls") or []:
                 self._add_call(call, whole=not choice.get("delta"))
+            self._about |= {"refused": True} if said.get("refusal") else {}
             text = said.get("content") or said.get("refusal") or ""
             text = text if isinstance(text, str) else "".join(part.get("text", "") for part in text)
         except (ValueError, AttributeError, TypeError, LookupError):
