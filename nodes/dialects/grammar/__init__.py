@@ -1,5 +1,5 @@
-"""The dialect of a small model on llama.cpp, which writes calls as lines, under a grammar.
+"""The dialect of a small model on llama.cpp, which writes programs and ReAct turns under a grammar.
 
-Calls take half the tokens of JSON, and a grammar can say what a JSON schema cannot: that a step refers only to earlier
-ones, and that a name comes from the task.
+A grammar can say what a prompt cannot: that only real tools and fields are used, that a name comes from the task, and
+that a write waits for its condition.
 """

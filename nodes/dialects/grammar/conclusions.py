@@ -1,21 +1,23 @@
 """What the results come to, as a thought that a small solver must write before its answer.
 
-Left alone, it does a sum again in its head, and names the first of two things as both the smaller and the larger.
+Left alone, it does a sum again in its head, names the first of two things as both the smaller and the larger, and
+says that it did whatever the task spoke of.
 """
 
-import re
 from dataclasses import dataclass
 from typing import Any
 
+from wayline.nodes.dialects.grammar import words
+from wayline.nodes.dialects.grammar.examples import CONCLUSIONS, REPORTS
 from wayline.nodes.dialects.grammar.gbnf import any_of, quoted, written
-from wayline.nodes.dialects.grammar.traits import computes, mentioned, shares_a_word
+from wayline.nodes.dialects.grammar.traits import acts, computes, mentioned
+from wayline.nodes.model.prompts import Examples
 from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.references import structured
 from wayline.state.trace import Observation
 from wayline.state.values import as_text, clip
 from wayline.state.wording import as_number
 
-_CHOICE = re.compile(r"\b(which|who|or)\b", re.I)
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class Conclusion:
     """The rule for it."""
     note: str = ""
     """A line for after the results."""
+    examples: Examples = CONCLUSIONS
 
     @property
     def grammar(self) -> str:
@@ -31,16 +34,21 @@ class Conclusion:
 
 
 def conclusion(calls: list[Observation], tools: Toolbox, task: str) -> Conclusion | None:
-    """A ranking if the task asks for a choice, or else the result of a calculation that came last."""
-    calls = [call for call in calls if call.status == "done" and call.args and call.tool in tools]
-    if _CHOICE.search(task) and (figures := _compared(calls, tools, task)):
+    """The actions that were taken, a ranking if the task asks for a choice, or a calculation that came last."""
+    calls = [call for call in calls if call.status == "done" and call.tool in tools]
+    if taken := dict.fromkeys(call.tool for call in calls if acts(tools[call.tool])):
+        return Conclusion(quoted(f"I called {', '.join(taken)}."), examples=REPORTS)
+    calls = [call for call in calls if call.args]
+    if words.CHOICE.search(task) and (figures := _compared(calls, tools, task)):
         names = sorted(figures, key=figures.__getitem__)
         ends = {"lowest": names[0], "highest": names[-1]}
         picks = any_of(f"{end}: {name}." for end, name in ends.items())
         note = " ".join(f"{end.title()}: {name} ({figures[name]})." for end, name in ends.items())
         return Conclusion(f'[A-Z] [a-z]{{1,15}} (" " [a-z]{{1,15}})? " means the " {picks}', note)
     if calls and computes(tools[calls[-1].tool]) and (result := as_number(calls[-1].value)) is not None:
-        return Conclusion(quoted(f"The result is {abs(result) if 'difference between' in task else result}."))
+        return Conclusion(quoted(f"The result is {result}."))
+    if any(map(acts, tools.values())):
+        return Conclusion(quoted("I changed nothing."), examples=REPORTS)
     return None
 
 
@@ -60,4 +68,4 @@ def _figures(value: Any, task: str) -> dict[str, float]:
     """A number, a result's only number, or those whose fields the task names."""
     parts = value if isinstance(value, dict) else {"": value}
     figures = {str(field): figure for field, part in parts.items() if (figure := as_number(part)) is not None}
-    return {field: figure for field, figure in figures.items() if len(figures) == 1 or shares_a_word(field, task)}
+    return {field: figure for field, figure in figures.items() if len(figures) == 1 or words.shares_a_word(field, task)}

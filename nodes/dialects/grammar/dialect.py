@@ -4,17 +4,18 @@ import itertools
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
 
 from wayline.nodes.dialects import prose
 from wayline.nodes.dialects.asking import Accepted, PlanRequest, Turn, TurnRequest
-from wayline.nodes.dialects.grammar import lines, traits
+from wayline.nodes.dialects.grammar import traits
 from wayline.nodes.dialects.grammar.conclusions import conclusion
-from wayline.nodes.dialects.grammar.examples import CONCLUSIONS, LINE_TURNS, QUESTIONS, READINGS
+from wayline.nodes.dialects.grammar.examples import LINE_TURNS, QUESTIONS, READINGS
 from wayline.nodes.dialects.grammar.givens import respelled, turned_down
-from wayline.nodes.dialects.grammar.planning import plan_request
+from wayline.nodes.dialects.grammar.permits import permits
+from wayline.nodes.dialects.grammar.planning import can_plan, leaves_out_a_test, plan_request
 from wayline.nodes.dialects.grammar.turns import hidden, turn_grammar
 from wayline.nodes.dialects.json import JsonDialect
 from wayline.nodes.dialects.text import labelled, read_text
@@ -50,11 +51,14 @@ class GrammarDialect(JsonDialect):
         calls = [call for call in observed(asked.state, scope.run.path) if call.path == scope.run.path]
         before = list(itertools.takewhile(lambda message: message is not request.task, request.messages))
         task = " ".join(text_of(m) for m in [*before, request.task] if m and m.type != "system")
+        allowed = permits(tools, asked.state["goal"].replace(self.setup.prompts.repair, ""))
+        has_looked = bool(calls) or bool(scope.run.path)  # inside a plan, the plan has tested the condition
+        offered = [*allowed.lookups, *(allowed.actions if has_looked else allowed.outright)]
         rules, example = self.setup.prompts.text_format_calls, as_turns(None, LINE_TURNS)
         notation = Notation(rules, traits.listing(tools), _written, written_example=example, result=_as_prose)
 
         async def ask_with(shown: Request, opens: bool) -> tuple[Turn, Reply] | None:
-            options = {"grammar": turn_grammar(tools, task, calls, opens=opens)}
+            options = {"grammar": turn_grammar(tools, task, calls, opens=opens, offered=offered)}
             return await _ask(scope, replace(transcribed(shown, tools, notation), options=options), read_text)
 
         if ids := hidden(calls, tools):
@@ -65,40 +69,41 @@ class GrammarDialect(JsonDialect):
         return await ask_with(replace(request, visible=answer_so_far), opens=not calls)
 
     @property
-    def _writes_lines(self) -> bool:
-        """A user's own prompts ask for JSON."""
+    def _plans_in_grammar(self) -> bool:
+        """A user's own prompts may ask for any notation."""
         prompts = self.setup.prompts
         is_default = prompts.plan_examples is None and prompts.planner == Prompts.planner
-        return is_default and "tool" in self.setup.strategy.steps and traits.can_write(self.setup.tools)
+        return is_default and "tool" in self.setup.strategy.steps and can_plan(self.setup.tools)
 
     async def plan(self, scope: Scope, asked: PlanRequest) -> Accepted:
-        if self._writes_lines:
-            request = plan_request(self.setup, asked, observed(asked.state, scope.run.path))
-            if plan := await _ask(scope, request, partial(self.read_plan, asked)):
-                return plan
-        return await super().plan(scope, asked)
+        found = await self._plan_in_grammar(scope, asked) if self._plans_in_grammar else None
+        return found or await super().plan(scope, asked)
 
-    def plan_data(self, text: str) -> dict[str, Any]:
-        return lines.read_lines(text) if text.startswith(lines.OPENING) else super().plan_data(text)
+    async def _plan_in_grammar(self, scope: Scope, asked: PlanRequest) -> Accepted | None:
+        """A small model does not mend a loop when it is told to. So it writes again, where the loop must have a test."""
+        calls = observed(asked.state, scope.run.path)
 
-    def next_step(self, text: str, start: int) -> tuple[dict[str, Any], int]:
-        if not text.startswith(lines.OPENING):
-            return super().next_step(text, start)
-        end = text.index("\n", start) + 1
-        return lines.read_lines(text[start:end]), end
+        def read(reply: Reply) -> tuple[Accepted, str]:
+            return self.read_plan(asked, reply), reply.text
+
+        found = await _ask(scope, plan_request(self.setup, asked, calls), read)
+        if found and leaves_out_a_test(found[1], asked.state["goal"]):
+            scope.log(Repair(text="Asked for the plan again, since its loop left out a number of the task."))
+            found = await _ask(scope, plan_request(self.setup, asked, calls, must_test=True), read)
+        return found[0] if found else None
 
     async def answer(self, scope: Scope, state: AgentState, found: str) -> tuple[str, Reply]:
         setup, prompts, task = self.setup, self.setup.prompts, briefing(state)
         if state.get("stop_reason") or prompts.solver_examples is not None or prompts.solver != Prompts.solver:
             return await super().answer(scope, state, found)
         is_lone_question = task == f"Task: {state['goal']}" and "?" in task
-        if is_lone_question and (read := _only_passages(state)):
+        if is_lone_question and (read := _only_passages(observed(state, scope.run.path))):
             text = paragraphs(read, f"Question: {state['goal']}")
             request = prose.solver_request(setup, state, prompts.reader, QUESTIONS, text)
             return await ask(scope, request, prose.read_answer)
         if drawn := conclusion(observed(state, scope.run.path), setup.tools, state["goal"]):
             text = paragraphs(f"{found}\n{drawn.note}".strip(), task)
-            request = prose.solver_request(setup, state, prompts.solver, CONCLUSIONS, text)
+            request = prose.solver_request(setup, state, prompts.solver, drawn.examples, text)
             request = replace(request, options={"grammar": drawn.grammar}, visible=answer_so_far, verbatim=False)
             if written := await _ask(scope, request, prose.read_answer):
                 return written
@@ -109,7 +114,7 @@ class GrammarDialect(JsonDialect):
 
     def can_repair(self, failed: Observation) -> bool:
         """In ReAct, a small model would try any name that the error lists. So an unknown name is left to a replan."""
-        return not (self._writes_lines and turned_down(failed, self.setup.tools))
+        return not (self._plans_in_grammar and turned_down(failed, self.setup.tools))
 
     def corrections(self, failed: Observation) -> dict[str, str]:
         return respelled(failed, self.setup.tools)
@@ -140,7 +145,7 @@ def _is_about(message: AnyMessage, ids: set[str]) -> bool:
     return isinstance(message, ToolMessage) and message.tool_call_id in ids
 
 
-def _only_passages(state: AgentState) -> str:
+def _only_passages(calls: list[Observation]) -> str:
     """Each passage once, if every tool gave search results."""
-    found = [passages(result.value) for result in state.get("results", {}).values() if result.step.tool]
+    found = [passages(structured(call.value)) for call in calls]
     return "\n".join(dict.fromkeys(each for some in found for each in some)) if all(found) else ""

@@ -1,4 +1,4 @@
-"""Worked examples in the form of lines."""
+"""Worked examples for a small model."""
 
 from wayline.nodes.model.prompts import Examples
 
@@ -15,81 +15,139 @@ _LOANS = """Tools:
 - teacher(person): Who taught a person.
 
 Task: """
-LINE_PLANS: Examples = (
+_LOOKUP_TOOLS = _LOANS.replace("- calculator(expression): Does arithmetic.\n", "")
+LOOKUPS: Examples = (
     (
-        _LOANS + "How many pages do Dracula and Ivanhoe have in all?",
-        'Given: "Dracula" is a book, "Ivanhoe" is a book\nE1 = pages(book="Dracula")\nE2 = pages(book="Ivanhoe")\n'
-        "E3 = calculator(expression=E1 + E2)\nAnswer: E3",
+        _LOOKUP_TOOLS + "How many pages do Dracula and Ivanhoe have in all?",
+        '# Given: "Dracula" is a book, "Ivanhoe" is a book\nE1 = pages(book="Dracula")\nE2 = pages(book="Ivanhoe")\n'
+        "answer = E1 + E2",
     ),
     (
         "Task: Who is the mayor of the town that the author of Emma comes from?",
-        'Given: "Emma" is a book\nE1 = author(book="Emma")\nE2 = hometown(person=E1)\nE3 = mayor(town=E2)\nAnswer: E3',
+        '# Given: "Emma" is a book\nE1 = author(book="Emma")\nE2 = hometown(person=E1)\nE3 = mayor(town=E2)\n'
+        "answer = E3",
     ),
     (
         "Task: How many days does loan L4 last, and when was its reader born?",
-        'Given: "L4" is a loan_id\nE1 = get_loan(loan_id="L4")\nE2 = born(person=E1.reader)\nAnswer: E1.days, E2',
+        '# Given: "L4" is a loan_id\nE1 = get_loan(loan_id="L4")\nE2 = born(person=E1["reader"])\n'
+        'answer = E1["days"], E2',
     ),
     (
         "Task: Who is older, Verne or Austen?",
-        'Given: "Verne" is a person, "Austen" is a person\nE1 = born(person="Verne")\n'
-        'E2 = born(person="Austen")\nAnswer: E1, E2',
+        '# Given: "Verne" is a person, "Austen" is a person\nE1 = born(person="Verne")\n'
+        'E2 = born(person="Austen")\nanswer = E1, E2',
     ),
     (
-        "Task: How many more pages do 4 Bibles have than Emma?",
-        'Given: "Bible" is a book, "Emma" is a book\nE1 = pages(book="Bible")\nE2 = pages(book="Emma")\n'
-        "E3 = calculator(expression=4 * E1 - E2)\nAnswer: E3",
+        "Task: How many pages are in 4 Bibles?",
+        '# Given: "Bible" is a book\nE1 = pages(book="Bible")\nanswer = 4 * E1',
     ),
     (
         "Task: In which year was Stoker's teacher born?",
-        'Given: "Stoker" is a person\nE1 = teacher(person="Stoker")\nE2 = born(person=E1)\nAnswer: E2',
+        '# Given: "Stoker" is a person\nE1 = teacher(person="Stoker")\nE2 = born(person=E1)\nanswer = E2',
     ),
     (
         "Task: How long are loans P1 and P6 on average?",
-        'Given: "P1" is a loan_id, "P6" is a loan_id\nE1 = get_loan(loan_id="P1")\nE2 = get_loan(loan_id="P6")\n'
-        "E3 = calculator(expression=(E1.days + E2.days) / 2)\nAnswer: E3",
+        '# Given: "P1" is a loan_id, "P6" is a loan_id\nE1 = get_loan(loan_id="P1")\nE2 = get_loan(loan_id="P6")\n'
+        'answer = (E1["days"] + E2["days"]) / 2',
     ),
     (
-        "Task: Which book does the first loan of Okafor hold?",
-        'Given: "Okafor" is a person\nE1 = first_loan(person="Okafor")\nE2 = get_loan(loan_id=E1)\nAnswer: E2.book',
+        "Task: How many fewer pages has Dracula than Emma?",
+        '# Given: "Dracula" is a book, "Emma" is a book\nE1 = pages(book="Dracula")\nE2 = pages(book="Emma")\n'
+        "answer = abs(E1 - E2)",
     ),
     (
         "Task: Who is the mayor for loan K9?",
-        'Given: "K9" is a loan_id\nE1 = get_loan(loan_id="K9")\nE2 = hometown(person=E1.reader)\nE3 = mayor(town=E2)\n'
-        "Answer: E3",
+        '# Given: "K9" is a loan_id\nE1 = get_loan(loan_id="K9")\nE2 = hometown(person=E1["reader"])\n'
+        "E3 = mayor(town=E2)\nanswer = E3",
     ),
     (
         "Task: How many pages a day must be read for loan M2?",
-        'Given: "M2" is a loan_id\nE1 = get_loan(loan_id="M2")\nE2 = pages(book=E1.book)\n'
-        "E3 = calculator(expression=E2 / E1.days)\nAnswer: E3",
+        '# Given: "M2" is a loan_id\nE1 = get_loan(loan_id="M2")\nE2 = pages(book=E1["book"])\n'
+        'answer = E2 / E1["days"]',
     ),
 )
+_DESK = """Tools:
+- loans(person): A person's loans. Gives a list of id, book, days.
+- shelf(): The books on the shelf. Gives a list.
+- pages(book): How many pages a book has.
+- renew(loan_id, days): Renews a loan.
+- lend(book, person): Lends a book to a person.
+- discard(book): Discards a book.
+
+Task: """
+LISTS: Examples = (
+    (
+        _DESK + "How many days do Okafor's loans add up to?",
+        '# Given: "Okafor" is a person\nE1 = loans(person="Okafor")\nanswer = sum(item["days"] for item in E1)',
+    ),
+    ("Task: How many books are on the shelf?", "# Given: nothing\nE1 = shelf()\nanswer = len(E1)"),
+)
+ACTIONS: Examples = (
+    ("Task: Ames would like to borrow Emma.", '# Do once\nlend(book="Emma", person="Ames")'),
+    (
+        "Task: Discard the books that have fewer than 90 pages.",
+        "# Do for some\nfor item in shelf():\n    if pages(book=item) < 90:\n        discard(book=item)",
+    ),
+    ("Task: I have already returned Dracula, thank you.", "# Do nothing\npass"),
+    (
+        "Task: Lend Ivanhoe to Lund if it has 300 pages or more.",
+        '# Do if\nif pages(book="Ivanhoe") >= 300:\n    lend(book="Ivanhoe", person="Lund")',
+    ),
+    (
+        "Task: Renew each of Woods's loans for 14 days.",
+        '# Do for all\nfor item in loans(person="Woods"):\n    renew(loan_id=item["id"], days=14)',
+    ),
+    (
+        "Task: We are thinking of discarding Emma. Tell me how long it is.",
+        '# Given: "Emma" is a book\nE1 = pages(book="Emma")\nanswer = E1',
+    ),
+    (
+        "Task: 把页数多于500的书都借给老王。",
+        "# Do for some\nfor item in shelf():\n    if pages(book=item) > 500:\n"
+        '        lend(book=item, person="老王")',
+    ),
+    (
+        "Task: Discard Emma and renew L4 for 7 days.",
+        '# Do once\ndiscard(book="Emma")\nrenew(loan_id="L4", days=7)',
+    ),
+    ("Task: Hello, how are you?", "# Do nothing\npass"),
+    (
+        "Task: If Dracula is under 200 pages, discard it, or else lend it to Ames.",
+        '# Do if\nif pages(book="Dracula") < 200:\n    discard(book="Dracula")\nelse:\n'
+        '    lend(book="Dracula", person="Ames")',
+    ),
+    ("Task: 红楼梦有多少页？", '# Given: "红楼梦" is a book\nE1 = pages(book="红楼梦")\nanswer = E1'),
+)
+"""They follow `LISTS`, whose tools they use."""
 _ARCHIVE = "Tools:\n- search(query): Searches an archive.\n\n"
 _FOUNDER = "In which town was the founder of the Lyric Ballet School born?"
 _OLDER = "Which was built first, Kessel Bridge or Ardal Tower?"
 _RIVER = "Which river flows through the city where the band Harbour Lights formed?"
-LINE_SEARCHES: Examples = (
+SEARCHES: Examples = (
     (
         f"{_ARCHIVE}Task: {_FOUNDER}",
-        f'Given: "Lyric Ballet School" is a query\nE1 = search(query="{_FOUNDER}")\n'
-        'E2 = llm: E1 Who founded the Lyric Ballet School?\nE3 = search(query="town of birth of #E2")\nAnswer: E3',
+        f'# Given: "Lyric Ballet School" is a query\nE1 = search(query="{_FOUNDER}")\n'
+        'E2 = llm(f"{E1} Who founded the Lyric Ballet School?")\nE3 = search(query=f"town of birth of {E2}")\n'
+        "answer = E3",
     ),
     (
         f"Task: {_OLDER}",
-        'Given: "Kessel Bridge" is a query, "Ardal Tower" is a query\nE1 = search(query="Kessel Bridge")\n'
-        'E2 = search(query="Ardal Tower")\nAnswer: E1, E2',
+        '# Given: "Kessel Bridge" is a query, "Ardal Tower" is a query\nE1 = search(query="Kessel Bridge")\n'
+        'E2 = search(query="Ardal Tower")\nanswer = E1, E2',
     ),
     (
         f"Task: {_RIVER}",
-        f'Given: "Harbour Lights" is a query\nE1 = search(query="{_RIVER}")\n'
-        'E2 = llm: E1 In which city did Harbour Lights form?\nE3 = search(query="river through #E2")\nAnswer: E3',
+        f'# Given: "Harbour Lights" is a query\nE1 = search(query="{_RIVER}")\n'
+        'E2 = llm(f"{E1} In which city did Harbour Lights form?")\nE3 = search(query=f"river through {E2}")\n'
+        "answer = E3",
     ),
 )
 """For a search whose results a model must read before the next call."""
-LINE_FOLLOW_UPS: Examples = tuple(
+FOLLOW_UPS: Examples = tuple(
     (
         f"{head}Task: {question}",
-        f'Given: "{name}" is a query\nE1 = search(query="{question}")\n'
-        f'E2 = search(query="{question} #E1[0].text")\nAnswer: E1, E2',
+        f'# Given: "{name}" is a query\nE1 = search(query="{question}")\n'
+        f"E2 = search(query=f\"{question} {{E1[0]['text']}}\")\nanswer = E1, E2",
     )
     for head, question, name in (
         (_ARCHIVE, _FOUNDER, "Lyric Ballet School"),
@@ -150,6 +208,22 @@ CONCLUSIONS: Examples = (
         "Thought: The result is 4800.\nFinal Answer: 4 Bibles have 4800 pages.",
     ),
 )
+REPORTS: Examples = (
+    (
+        'Results:\npages(book="Emma") -> 474\n\nTask: Discard Emma if it has under 200 pages.',
+        "Thought: I changed nothing.\nFinal Answer: Emma has 474 pages, so I did not discard it.",
+    ),
+    (
+        'Results:\nlend(book="Emma", person="Ames") -> ok\n\nTask: Lend Emma to Ames.',
+        "Thought: I called lend.\nFinal Answer: I lent Emma to Ames.",
+    ),
+    (
+        'Results:\nauthor(book="Emma") -> Austen\n\nTask: Who wrote Emma?',
+        "Thought: I changed nothing.\nFinal Answer: Austen wrote Emma.",
+    ),
+    ("Task: Leave my loans as they are.", "Thought: I changed nothing.\nFinal Answer: All right, I changed nothing."),
+)
+"""For a task whose tools could have changed something."""
 
 _ASKED = "That is what the task asks.\nFinal Answer:"
 LINE_TURNS: Examples = (

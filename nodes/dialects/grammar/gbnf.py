@@ -1,15 +1,13 @@
-"""The pieces of GBNF, llama.cpp's grammar language, that plans and turns share."""
+"""The pieces of GBNF, llama.cpp's grammar language, that programs and turns share."""
 
 import json
 import re
 from collections.abc import Callable, Iterable
 
+from wayline.nodes.dialects.grammar import words
 from wayline.nodes.tools.tool import Tool
 from wayline.state.wording import numbers
 
-_SPELLED = re.compile(
-    r"\b(one|two|three|four|five|six|seven|eight|nine|ten|dozen|hundred|thousand)\b|[一二两三四五六七八九十百千]", re.I
-)
 _COMMON = r"""
 text ::= "\"" [^ "\\\n#)(,] rest
 rest ::= ([^"\\\n] | "\\" ["\\n]){0,400} "\""
@@ -31,6 +29,11 @@ def quoted(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
 
 
+def literal(value: object) -> str:
+    """As a program writes it."""
+    return quoted(value) if isinstance(value, str) else repr(value)
+
+
 def either(*rules: str) -> str:
     """Empty rules are left out."""
     return f"({' | '.join(dict.fromkeys(filter(None, rules)))})"
@@ -42,6 +45,11 @@ def any_of(texts: Iterable[str]) -> str:
     return either(*rules) if rules else ""
 
 
+def in_quotes(texts: list[str]) -> str:
+    """Empty if there are no texts."""
+    return f'"\\"" {any_of(texts)} "\\""' if texts else ""
+
+
 def arithmetic(term: str) -> str:
     """A factor may be any number, as 12 is for months. What is added must come from the task or from a step."""
     return f'(factor " * ")? {term} (operator {term} | " " ([*/] | "**") " " factor){{0,7}}'
@@ -50,7 +58,7 @@ def arithmetic(term: str) -> str:
 def figures(task: str, seen: str = "") -> str:
     """The numbers that stand in the task or have been seen, if any do. A task that spells one out may need any."""
     found = [str(number) for _, _, number in numbers(f"{task[-1500:]} {seen[-4000:]}")]
-    return "number" if _SPELLED.search(task) else any_of([*found, "1"] if "%" in task else found)
+    return "number" if words.SPELLED.search(task) else any_of(found)
 
 
 def phrases(task: str) -> list[str]:
@@ -58,21 +66,23 @@ def phrases(task: str) -> list[str]:
     task = task[-1500:]
     spans = [match.span() for match in re.finditer(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+", task)]
     runs = [task[start:end] for n, (start, _) in enumerate(spans) for _, end in spans[n : n + 6]]
-    forms = (form for run in runs for form in (run, re.sub("(?<![isu])s$", "", run), run.removesuffix("es")))
+    forms = (form for run in runs for form in (run, *words.singulars(run)))
     return [form for form in dict.fromkeys(forms) if form and not re.search(r'["\\\n]', form)] or ["it"]
 
 
-def call(tool: Tool, text: Callable[[str], str], reference: str = "") -> str:
+def call(tool: Tool, text: Callable[[str], str], reference: str = "", number: str = "number") -> str:
     """`text` gives the rule for a string parameter. Any other parameter may also be a `reference`."""
 
     def argument(name: str) -> str:
         schema = given if isinstance(given := tool.parameters.get(name), dict) else {}
         if "enum" in schema:
-            value = either(any_of(json.dumps(option, ensure_ascii=False) for option in schema["enum"]), reference)
+            value = either(any_of(map(literal, schema["enum"])), reference)
         elif schema.get("type") == "string":
             value = text(name)
+        elif schema.get("type") == "boolean":
+            value = either('"True"', '"False"', reference)
         elif schema.get("type") in ("number", "integer"):
-            value = either("number", reference)
+            value = either(number, reference)
         else:
             item = either("data", reference)
             value = f'({item} | "[" {item} (", " {item})* "]")'

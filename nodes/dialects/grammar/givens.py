@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from wayline.nodes.dialects.grammar.gbnf import any_of, either, phrases, quoted
-from wayline.nodes.dialects.grammar.traits import computes, is_prose, kind_of, may_take, mentioned, shares_a_word
+from wayline.nodes.dialects.grammar import words
+from wayline.nodes.dialects.grammar.gbnf import either, in_quotes, phrases, quoted
+from wayline.nodes.dialects.grammar.traits import computes, is_prose, kind_of, may_take, mentioned
 from wayline.nodes.tools.tool import Tool
 from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.trace import Observation
 from wayline.state.values import as_text
 
-_PLURAL = re.compile("[a-z ]+[^aisu]s")
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Givens:
             for parameter, value in turned_down(call, tools).items():
                 self.refused.setdefault(kind_of(tools[call.tool], parameter), set()).add(value)
                 lists_others = ", " in call.value and not respelled(call, tools)
-                if _PLURAL.fullmatch(value) and not lists_others:
+                if words.PLURAL.fullmatch(value) and not lists_others:
                     self.phrases = [phrase for phrase in self.phrases if not _holds(phrase, value)]
                 elif len(call.args) == 1:
                     self.misused.add(call.tool)
@@ -44,7 +44,7 @@ class Givens:
 
     def _could_be_given(self, kind: str, takers: list[Tool], task: str) -> bool:
         """An id has a digit, unless the task says that it is one."""
-        is_named = shares_a_word(kind, task) or any(tool.name in self.mentioned for tool in takers)
+        is_named = words.shares_a_word(kind, task) or any(tool.name in self.mentioned for tool in takers)
         return not kind.endswith("_id") or is_named or any(map(str.isdigit, task))
 
     def of_kind(self, kind: str, candidates: Iterable[str] | None = None) -> list[str]:
@@ -54,12 +54,12 @@ class Givens:
 
     def rules(self) -> dict[str, str]:
         given = either(*(self._one(kind, self._phrase(kind)) for kind in self.kinds))
-        return {"phrase": _in_quotes(self.phrases), "given": given, "more": '(", " given){0,7}'}
+        return {"phrase": in_quotes(self.phrases), "given": given, "more": '(", " given){0,7}'}
 
     def first_lines(self) -> list[FirstLine]:
         """The first tool takes the first thing given, or needs nothing. A calculator may be first after a number."""
         calculators = [tool for tool in self.tools.values() if computes(tool)]
-        counts, found = _in_quotes([phrase for phrase in self.phrases if phrase[0].isdigit()]), []
+        counts, found = in_quotes([phrase for phrase in self.phrases if phrase[0].isdigit()]), []
         for kind, takers in self.kinds.items():
             able = [tool for tool in self.tools.values() if tool in takers or may_take(tool, kind)]
             first = [tool for tool in able if tool.name in self.mentioned]
@@ -70,7 +70,7 @@ class Givens:
         return found
 
     def _phrase(self, kind: str) -> str:
-        return _in_quotes(self.of_kind(kind)) if kind in self.refused else "phrase"
+        return in_quotes(self.of_kind(kind)) if kind in self.refused else "phrase"
 
     def _one(self, kind: str, value: str) -> str:
         return f"{value} {quoted(f' is {_article(kind)} {kind}')}"
@@ -108,7 +108,3 @@ def _holds(text: str, value: str) -> bool:
 
 def _article(kind: str) -> str:
     return "an" if kind[0] in "aeio" else "a"
-
-
-def _in_quotes(texts: list[str]) -> str:
-    return f'"\\"" {any_of(texts)} "\\""' if texts else ""

@@ -1,55 +1,100 @@
-"""Ask a small model for a plan as lines, under the grammar of `plans.py`."""
+"""Ask a small model for a program, under a grammar."""
+
+import re
+from collections.abc import Sequence
 
 from wayline.nodes.dialects.asking import PlanRequest
-from wayline.nodes.dialects.grammar import traits
-from wayline.nodes.dialects.grammar.examples import LINE_FOLLOW_UPS, LINE_PLANS, LINE_SEARCHES
+from wayline.nodes.dialects.grammar import gbnf, traits
+from wayline.nodes.dialects.grammar.actions import action_rule
+from wayline.nodes.dialects.grammar.examples import ACTIONS, FOLLOW_UPS, LISTS, LOOKUPS, SEARCHES
 from wayline.nodes.dialects.grammar.givens import turned_down
-from wayline.nodes.dialects.grammar.plans import plan_grammar
+from wayline.nodes.dialects.grammar.permits import permits
+from wayline.nodes.dialects.grammar.questions import Questions
+from wayline.nodes.dialects.grammar.shapes import shape_of
+from wayline.nodes.dialects.grammar.values import Values
 from wayline.nodes.model.briefing import briefed, briefing, paragraphs
-from wayline.nodes.model.evidence import report
 from wayline.nodes.model.prompts import Examples, as_turns
 from wayline.nodes.model.request import Request
 from wayline.nodes.setup import Setup
-from wayline.nodes.tools.tool import Tool
 from wayline.nodes.tools.toolbox import Toolbox
-from wayline.state.trace import Observation, StepResult
-from wayline.state.values import clip
+from wayline.state.trace import Observation
+from wayline.state.values import as_text, call_text, clip
+from wayline.state.wording import numbers
+
+_OWN_NAMES = {"item", "answer", "abs", "float", "len", "max", "min", "str", "sum"}
 
 
-def plan_request(setup: Setup, asked: PlanRequest, calls: list[Observation]) -> Request:
-    state, tools = asked.state, setup.tools
-    task, results = briefing(state), state.get("results", {})
-    finished = {id: result for id, result in asked.results.items() if result.status == "done"}
-    if len(finished) < len(results):
-        known, usable, ran = [report(_unexplained(results, calls, tools), tools, 300)], [], list(results.values())
-    else:
-        known = [report(finished, tools, 300), clip(state.get("setback", ""), 400)]
-        usable, ran = known, []
-    wording = " ".join([setup.instructions or "", *usable, task.replace("Task: ", "")])
-    grammar = plan_grammar(tools, setup.strategy.steps, wording, ran, calls)
-    text = paragraphs(traits.listing(tools, calls), *known, asked.writes, task)
-    messages = [*as_turns(None, _line_examples(setup)), *briefed(state, text)]
+def can_plan(tools: Toolbox) -> bool:
+    return traits.can_write(tools) and all(traits.is_name(name) and name not in _OWN_NAMES for name in tools)
+
+
+def plan_grammar(
+    tools: Toolbox,
+    kinds: tuple[str, ...],
+    task: str,
+    calls: Sequence[Observation] = (),
+    *,
+    context: str = "",
+    must_test: bool = False,
+) -> str:
+    """Values may also come from the `context`. A replan starts over, knowing what the `calls` gave and turned down."""
+    tools = _without_calculators(tools)
+    values, allowed = Values(tools, f"{context} {task}".strip(), calls), permits(tools, task)
+    can_act = any(map(traits.acts, tools.values()))
+    verbs = ["llm"] if "llm" in kinds and "llm" not in tools else []
+    if "agent" in kinds and "react" not in tools and not can_act:  # a goal of its own could ask for any write
+        verbs.append("react")
+    question = Questions(values, allowed.lookups, verbs).rule()
+    root = gbnf.either(question, action_rule(values, allowed, must_test) if can_act else "")
+    return gbnf.written({"root": root, **values.rules})
+
+
+def plan_request(setup: Setup, asked: PlanRequest, calls: list[Observation], *, must_test: bool = False) -> Request:
+    state, tools = asked.state, _without_calculators(setup.tools)
+    task, setback = briefing(state), _setback(asked, calls, setup.tools)
+    before = task.removesuffix(f"Task: {state['goal']}")
+    context = " ".join([setup.instructions or "", "" if calls else setback, before])
+    grammar = plan_grammar(tools, setup.strategy.steps, state["goal"], calls, context=context, must_test=must_test)
+    text = paragraphs(traits.listing(tools, calls), setback, asked.writes, task)
+    messages = [*as_turns(None, _examples(tools, setup.strategy.steps)), *briefed(state, text)]
     return setup.request(
         "planner", setup.prompts.line_planner, messages, options={"grammar": grammar}, watcher=asked.watcher
     )
 
 
-def _unexplained(results: dict[str, StepResult], calls: list[Observation], tools: Toolbox) -> dict[str, StepResult]:
-    """Errors lead a small model astray. It is shown none that the grammar rules out: a wrong name, field or sum."""
-    broken = {call.tool for call in calls if call.status == "failed" and not turned_down(call, tools)}
-    broken -= {name for name, tool in tools.items() if traits.computes(tool)}
-    return {
-        id: result
-        for id, result in results.items()
-        if result.status == "rejected" or (result.status == "failed" and result.step.tool in {*broken, None})
-    }
+def leaves_out_a_test(program: str, task: str) -> bool:
+    """Whether a loop acts on all its items, though the task has a number that the program has no use for."""
+    used = {number for _, _, number in numbers(re.sub("[\"']", " ", program))}
+    return program.startswith("# Do for all") and any(number not in used for _, _, number in numbers(task))
 
 
-def _line_examples(setup: Setup) -> Examples:
-    def suited(tool: Tool) -> Examples:
-        if traits.finds_passages(tool):
-            return LINE_FOLLOW_UPS
-        return LINE_SEARCHES if traits.searches(tool) and "llm" in setup.strategy.steps else LINE_PLANS
+def _without_calculators(tools: Toolbox) -> Toolbox:
+    """A program does its own arithmetic."""
+    return Toolbox({name: tool for name, tool in tools.items() if not traits.computes(tool)})
 
-    wanted = [suited(tool) for tool in setup.tools.values()]
-    return [example for some in (LINE_PLANS, LINE_SEARCHES, LINE_FOLLOW_UPS) if some in wanted for example in some]
+
+def _setback(asked: PlanRequest, calls: list[Observation], tools: Toolbox) -> str:
+    """Errors lead a small model astray. It is shown none that the grammar rules out, such as a wrong name or field."""
+    failed = [call for call in calls if call.status != "done" and not turned_down(call, tools)]
+    if failed:
+        lines = (f"{call_text(c.tool, c.args)} -> {c.status.upper()}: {clip(as_text(c.value), 300)}" for c in failed)
+        return "\n".join(["Results:", *dict.fromkeys(lines)])
+    if calls and any(result.status == "failed" for result in asked.results.values()):
+        return ""
+    return clip(asked.state.get("setback", ""), 400)
+
+
+def _examples(tools: Toolbox, kinds: tuple[str, ...]) -> Examples:
+    """Only those that suit the tools, since each is read on a slow machine."""
+    searches = [tool for tool in tools.values() if traits.searches(tool)]
+    others = [tool for tool in tools.values() if tool not in searches]
+    reads_results = "llm" in kinds and not all(map(traits.finds_passages, searches))
+    can_act = any(map(traits.acts, others))
+    wanted = [
+        (LOOKUPS, bool(others) or not searches or not (reads_results or any(map(traits.finds_passages, searches)))),
+        (SEARCHES, reads_results),
+        (FOLLOW_UPS, any(map(traits.finds_passages, searches))),
+        (LISTS, can_act or any(shape_of(tool).kind == "list" for tool in others)),
+        (ACTIONS, can_act),
+    ]
+    return [example for some, suits in wanted if suits for example in some]

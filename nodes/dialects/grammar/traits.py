@@ -4,35 +4,37 @@ import keyword
 import re
 from collections import Counter
 from collections.abc import Sequence
-from typing import Literal
 
+from wayline.nodes.dialects.grammar import words
+from wayline.nodes.dialects.grammar.shapes import shape_of
 from wayline.nodes.tools.tool import Tool
 from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.trace import Observation
 
-Gives = Literal["number", "text", "either", "fields", "unknown"]
-
-_CALCULATOR = re.compile(r"calc|calculat(e|or)|compute|math|arithmetic|evaluate", re.I)
-_PROSE = re.compile(
-    r"^q$|query|keyword|question|prompt|task|sql|^code|command|text|message|content|subject|note|reason|summary"
-    r"|descri|comment|path|(^|_)(file|url|date|time)|expr|formula"
-)
-_VAGUE = re.compile("name|id|number|key")
-_FILLER = re.compile(
-    "get|find|fetch|look|up|lookup|info|details?|of|for|by|to|the|an?|in|is|how|what|who|and|that|has|doe?s?|are|ha[vd]e?|it|its|many|much|which|where|when|one|on|at|per|with|from|returns?|gives?"
-)
-
 
 def can_write(tools: Toolbox) -> bool:
-    return bool(tools) and all(
-        name.isidentifier() and not keyword.iskeyword(name) for tool in tools.values() for name in tool.parameters
-    )
+    return bool(tools) and all(is_name(name) for tool in tools.values() for name in tool.parameters)
+
+
+def is_name(name: str) -> bool:
+    return name.isidentifier() and not keyword.iskeyword(name)
 
 
 def computes(tool: Tool) -> bool:
-    """A calculator, whose one argument is written as bare arithmetic."""
-    names = list(tool.parameters)
-    return len(names) == 1 and (names[0] in ("expression", "expr") or bool(_CALCULATOR.fullmatch(tool.name)))
+    """A calculator, whose one argument is arithmetic."""
+    return len(tool.parameters) == 1 and bool(words.CALCULATOR.fullmatch(tool.name))
+
+
+def acts(tool: Tool) -> bool:
+    """Whether a tool seems to be called for its effect. Where its words do not tell, one that gives no data does."""
+    if tool.policy.read_only or computes(tool):
+        return False
+    if tool.policy.needs_approval or tool.returns.get("type") == "null":
+        return True
+    by_words = words.sounds_like_action(tool.name, tool.description)
+    if by_words is None:
+        return not tool.description.isascii() and shape_of(tool).kind in ("text", "boolean", "unknown")
+    return by_words
 
 
 def searches(tool: Tool) -> bool:
@@ -48,7 +50,7 @@ def finds_passages(tool: Tool) -> bool:
 
 def is_prose(tool: Tool, parameter: str) -> bool:
     """Whether a model composes its value, and does not copy it from the task."""
-    return bool(_PROSE.search(parameter)) or computes(tool) or (parameter == "body" and len(tool.parameters) > 1)
+    return bool(words.PROSE.search(parameter)) or computes(tool) or (parameter == "body" and len(tool.parameters) > 1)
 
 
 def may_take(tool: Tool, kind: str) -> bool:
@@ -59,41 +61,19 @@ def may_take(tool: Tool, kind: str) -> bool:
 
 def kind_of(tool: Tool, parameter: str) -> str:
     """The kind of thing that a parameter takes. For the `name` of `get_team`, that is a team."""
-    return " ".join(_words(tool.name)) or parameter if _VAGUE.fullmatch(parameter) else parameter
-
-
-def gives(tool: Tool, tools: Toolbox) -> Gives:
-    kind = tool.returns.get("type")
-    if kind in ("number", "integer", "boolean") or computes(tool):
-        return "number"
-    if kind == "string" and "json" not in tool.description.lower():
-        kinds = {other.returns.get("type") for other in tools.values() if not computes(other)}
-        return "text" if kinds - {"string", None} else "either"  # where every tool returns text, some of it is numbers
-    return "fields" if kind in ("object", "array") else "unknown"
+    return " ".join(words.plain_words(tool.name)) or parameter if words.VAGUE.fullmatch(parameter) else parameter
 
 
 def mentioned(tools: Toolbox, task: str) -> list[str]:
-    """The tools whose name or description has a word of the task that no other tool's has."""
-    stems = {name: _stems(f"{name} {tool.description}") for name, tool in tools.items() if not computes(tool)}
-    counts, asked = Counter(stem for own in stems.values() for stem in own), _stems(task)
+    """The lookups whose name or description has a word of the task that no other's has."""
+    lookups = [tool for tool in tools.values() if not computes(tool) and not acts(tool)]
+    stems = {tool.name: words.stems(f"{tool.name} {tool.description}") for tool in lookups}
+    counts, asked = Counter(stem for own in stems.values() for stem in own), words.stems(task)
     return [name for name, own in stems.items() if any(counts[stem] == 1 for stem in own & asked)]
 
 
-def shares_a_word(one: str, other: str) -> bool:
-    return bool(_stems(one) & _stems(other))
-
-
-def _stems(text: str) -> set[str]:
-    return {word.removesuffix("s")[:5] for word in _words(text)}
-
-
-def _words(text: str) -> list[str]:
-    return [word for word in re.findall(r"[^\W\d_]{2,}", text.lower()) if not _FILLER.fullmatch(word)]
-
-
 def listing(tools: Toolbox, calls: Sequence[Observation] = ()) -> str:
-    """Without the types, which the grammar holds. A calculator is first, or every plan would end with it."""
-    seen = {call.tool: list(call.value)[:12] for call in calls if isinstance(call.value, dict)}
+    """Without the types, which the grammar holds. A calculator is first, or every task would end with it."""
 
     def line(tool: Tool) -> str:
         notes = [
@@ -101,9 +81,12 @@ def listing(tools: Toolbox, calls: Sequence[Observation] = ()) -> str:
             for name, p in tool.parameters.items()
             if isinstance(p, dict) and (about := p.get("description") or p.get("enum"))
         ]
-        fields = (
-            f" Gives {', '.join(known)}." if (known := tool.returns.get("properties") or seen.get(tool.name)) else ""
-        )
-        return f"- {tool.name}({', '.join(tool.parameters)}): {tool.description}{';'.join(notes)}{fields}"
+        shape = shape_of(tool, calls)
+        fields = ", ".join(list((shape.item or shape).fields)[:12])
+        if shape.item:
+            gives = f" Gives a list of {fields}." if fields else " Gives a list."
+        else:
+            gives = f" Gives {fields}." if fields else ""
+        return f"- {tool.name}({', '.join(tool.parameters)}): {tool.description}{';'.join(notes)}{gives}"
 
     return "\n".join(["Tools:", *map(line, sorted(tools.values(), key=computes, reverse=True))])

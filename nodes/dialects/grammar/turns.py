@@ -1,24 +1,22 @@
 """The grammar of one ReAct turn, in the text protocol."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import partial
 
-from wayline.nodes.dialects.grammar import gbnf
+from wayline.nodes.dialects.grammar import gbnf, words
 from wayline.nodes.dialects.grammar.gbnf import arithmetic, either, quoted
 from wayline.nodes.dialects.grammar.givens import Givens, respelled, turned_down
-from wayline.nodes.dialects.grammar.traits import computes, is_prose, kind_of
+from wayline.nodes.dialects.grammar.traits import acts, computes, is_prose, kind_of
 from wayline.nodes.tools.tool import Tool
 from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.trace import Observation
 from wayline.state.values import as_text, digest
 from wayline.state.wording import as_number
 
-_COMBINES = re.compile(r"\b(how .* than|together|in all|in total|combined|sum|average|difference)\b", re.I)
 
 
-def turn_grammar(tools: Toolbox, task: str, calls: Sequence[Observation] = (), *, opens: bool = True) -> str:
+def turn_grammar(tools: Toolbox, task: str, calls: Sequence[Observation] = (), *, opens: bool = True, offered: Sequence[Tool] | None = None) -> str:
     """The turn that `opens` says what is given. Once a name is turned down, names come from the task or results."""
     seen = " ".join(as_text(call.value) for call in calls if call.status == "done")
     givens, figures = Givens(tools, task, calls), gbnf.figures(task, seen)
@@ -33,10 +31,13 @@ def turn_grammar(tools: Toolbox, task: str, calls: Sequence[Observation] = (), *
             return f'"\\"" {gbnf.any_of(givens.of_kind(kind_of(tool, parameter), names) or ["it"])} "\\""'
         return f'"\\"" {_other_than(["", *spent])}' if (spent := _spent(tool, calls)) else "text"
 
-    def then(offered: Iterable[Tool]) -> str:
-        able = [tool for tool in offered if tool.name != not_next and (figures or seen or not computes(tool))]
+    def then(fitting: Iterable[Tool]) -> str:
+        able = [tool for tool in fitting if offered is None or tool in offered]
+        able = [tool for tool in able if tool.name != not_next and (figures or seen or not computes(tool))]
+        lookups, answer = [tool for tool in able if not acts(tool)], "answer"
+        if lookups and _needs_a_sum(tools, task, calls):
+            able, answer = lookups, ""
         actions = (f'"Action: " {gbnf.call(tool, partial(text, tool))}' for tool in able)
-        answer = "" if able and _needs_a_sum(tools, task, calls) else "answer"
         return f'words "\\n" {either(*actions, answer)}'
 
     openings = [f'{each.rule} ". " {then(each.tools)}' for each in givens.first_lines()]
@@ -64,7 +65,7 @@ def _needs_a_sum(tools: Toolbox, task: str, calls: Sequence[Observation]) -> boo
     """Whether the task asks to combine figures, two have been looked up, and a calculator has not been tried."""
     unused = any(map(computes, tools.values())) and not any(computes(tools[c.tool]) for c in calls if c.tool in tools)
     figures = [call for call in calls if call.status == "done" and as_number(call.value) is not None]
-    return unused and len(figures) > 1 and bool(_COMBINES.search(task))
+    return unused and len(figures) > 1 and bool(words.COMBINES.search(task))
 
 
 def _spent(tool: Tool, calls: Sequence[Observation]) -> list[str]:

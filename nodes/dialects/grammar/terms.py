@@ -1,0 +1,41 @@
+"""What can be looked up and tested at one place in a program: at its top, or inside a loop."""
+
+from wayline.nodes.dialects.grammar.gbnf import either
+from wayline.nodes.dialects.grammar.shapes import Kind, Shape
+from wayline.nodes.dialects.grammar.values import Values, each
+from wayline.nodes.tools.tool import Tool
+
+ITEM = '"item"'
+_COMPARED = '(" > " | " < " | " >= " | " <= " | " == " | " != ")'
+
+
+class Terms:
+    """Each attribute names a rule, and is empty where nothing fits. A loop goes `over` a tool's list."""
+
+    def __init__(self, values: Values, lookups: list[Tool], over: Tool | None = None) -> None:
+        self._values, self._lookups = values, lookups
+        self._key = f"{values.key(over)}" if over else "top"
+        self._item = (values.shapes[over.name].item or Shape()) if over else None
+        self.own_text, self.own_number = self._own("text"), self._own("number")
+        self.text, self.number = self._any("text"), self._any("number")
+        flag = self._any("boolean")
+        tests = either(
+            self.number and f"{self.number} {_COMPARED} {values.stated or either('number', self.number)}",
+            self.text and f'{self.text} (" == " | " != ") phrase',
+            flag and f'"not "? {flag}',
+        )
+        test = values.rule(f"test-{self._key}", tests)
+        self.condition = test and f'{test} ((" and " | " or ") {test})?'
+
+    def _own(self, kind: Kind) -> str:
+        """The loop's item, or a field of it."""
+        return self._values.rule(f"own-{kind}-{self._key}", self._values.part(ITEM, self._item, kind) if self._item else "")
+
+    def _any(self, kind: Kind) -> str:
+        values = self._values
+
+        def looked_up(tool: Tool) -> str:
+            call = values.rule(f"look{values.key(tool)}-{self._key}", values.call(tool, self.own_text, self.own_number))
+            return values.part(call, values.shapes[tool.name], kind)
+
+        return values.rule(f"any-{kind}-{self._key}", either(self._own(kind), each(self._lookups, looked_up)))
