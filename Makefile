@@ -9,7 +9,7 @@ MODEL := $(if $(OPENAI_BASE_URL)$(OPENAI_API_BASE)$(OPENAI_API_KEY),test,local)
 .PRECIOUS: $(VENV)/.%
 
 demo: $(VENV)/.$(MODEL)
-	$(BIN)/wayline run examples/sales.py:build
+	$(BIN)/wayline run examples/falling_sales.py:build "Why did sales fall?"
 
 test: $(VENV)/.test
 	$(BIN)/pytest -q -n 2

@@ -1,14 +1,17 @@
-"""Right answers on a real model: tool tasks beside the peers, and multi-hop questions. A second run goes on."""
+"""Right answers on a real model: tool and everyday tasks beside the peers, and multi-hop questions. A rerun goes on."""
 
 import json
 import random
 import statistics
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from benchmarks.common import options, read, table
+from benchmarks.peers.everyday_tasks import EVERYDAY, Task
+from benchmarks.peers.everyday_tuning import TUNING
 from benchmarks.peers.process import Contender
 from benchmarks.peers.tasks import DOMAINS
 from benchmarks.peers.unseen_tasks import UNSEEN
@@ -67,6 +70,33 @@ def tool_tasks(wire: Wire, names: list[str], domains: list[str], first: int, sav
     table(["Contender", "Right", "Model calls", "Tokens", "Prompt tokens cached"], lines)
 
 
+def marked(task: Task, row: dict[str, Any]) -> tuple[bool, int]:
+    """Whether the answer and the writes are right, and how many writes nobody asked for. Letter case does not count."""
+
+    def counted(writes: Any) -> Counter[tuple[Any, ...]]:
+        return Counter(tuple(part.casefold() if isinstance(part, str) else part for part in each) for each in writes)
+
+    made, wanted = counted(row["writes"]), counted(task.writes)
+    has_answer = not row["error"] and all(is_right(row["answer"], each) for each in task.answer)
+    return has_answer and made == wanted, (made - wanted).total()
+
+
+def everyday_tasks(wire: Wire, names: list[str], domains: list[str], save: Path) -> None:
+    lines = []
+    tasks = [(domain, task) for domain in domains for task in (EVERYDAY | TUNING)[domain][1]]
+    kinds = Counter(task.kind for _, task in tasks)
+    for name in names:
+        library, settings = CONTENDERS[name]
+        with Contender(library, wire.url, turns=TURNS, **settings) as contender:
+            rows = [kept(save, wire, [name, t.text], partial(contender.run, t.text, domain)) for domain, t in tasks]
+        marks = [marked(task, row) for (_, task), row in zip(tasks, rows, strict=True)]
+        right = Counter(task.kind for (_, task), (passed, _) in zip(tasks, marks, strict=True) if passed)
+        by_kind = [f"{right[kind]} of {count}" for kind, count in kinds.items()]
+        unrequested = sum(count for _, count in marks)
+        lines.append([name, f"{right.total()} of {len(rows)}", *by_kind, unrequested, *costs(rows)[:2]])
+    table(["Contender", "Right", *map(str.title, kinds), "Unrequested writes", "Model calls", "Tokens"], lines)
+
+
 def sample(data: Path, count: int, tuning: bool = False) -> list[dict[str, Any]]:
     """Half from each data set. Questions for tuning come from the other end of the same shuffle."""
     questions = read(data, "qa_questions")
@@ -114,6 +144,7 @@ def main() -> None:
         contenders=",".join(CONTENDERS),
         domains=",".join(UNSEEN),
         first=12,
+        everyday=",".join(EVERYDAY),
         strategies="direct,one_search,rewoo",
         questions=40,
         data=Path("data"),
@@ -122,7 +153,9 @@ def main() -> None:
     )
     url, key = (given.url, "unused") if given.url else embedded.serve(embedded.DEFAULT)[:2]
     with Wire(forward(url, key)) as wire:
-        if given.contenders:
+        if given.contenders and given.everyday:
+            everyday_tasks(wire, given.contenders.split(","), given.everyday.split(","), given.save)
+        if given.contenders and given.domains:
             tool_tasks(wire, given.contenders.split(","), given.domains.split(","), given.first, given.save)
         if given.strategies:
             multi_hop(wire, given.strategies.split(","), given.data, sample(given.data, given.questions), given.save)

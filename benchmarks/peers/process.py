@@ -12,6 +12,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from benchmarks.peers.contenders import LIBRARIES
+from benchmarks.peers.everyday_tasks import EVERYDAY, WRITES
+from benchmarks.peers.everyday_tuning import TUNING
 from benchmarks.peers.tasks import DOMAINS
 
 PEERS = {
@@ -20,6 +22,7 @@ PEERS = {
     "openai_agents": ["openai-agents==0.28.0"],
     "smolagents": ["smolagents[openai]==1.26.0"],
 }
+TOOLS = {name: tools for name, (tools, _) in [*DOMAINS.items(), *EVERYDAY.items(), *TUNING.items()]}
 ROOT = Path(__file__).parents[2]
 
 
@@ -73,9 +76,10 @@ def main() -> None:
     built_for, ways, calls = None, dict[str, Any](), list[str]()
     for job in map(json.loads, sys.stdin):
         if built_for != (built_for := job["tools"]):
-            tools = DOMAINS[built_for][0] if isinstance(built_for, str) else [made_up(t, calls) for t in built_for]
+            tools = TOOLS[built_for] if isinstance(built_for, str) else [made_up(t, calls) for t in built_for]
             ways = LIBRARIES[job["library"]](tools=tools, **job["settings"])
         calls.clear()
+        WRITES.clear()
         began, cpu, error = time.perf_counter(), time.process_time(), None
         try:
             answer = ways[job["way"]](job["task"])
@@ -83,7 +87,8 @@ def main() -> None:
         except Exception as failure:
             answer, error = "", repr(failure)[:300]
         times = {"seconds": time.perf_counter() - began, "cpu": time.process_time() - cpu}
-        print(json.dumps({"answer": str(answer), "error": error, "tool_calls": len(calls), **times}), file=replies)
+        did = {"tool_calls": len(calls), "writes": WRITES}
+        print(json.dumps({"answer": str(answer), "error": error, **did, **times}), file=replies)
         replies.flush()
 
 
