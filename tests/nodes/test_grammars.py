@@ -2,7 +2,7 @@
 
 import json
 import re
-from typing import Literal
+from typing import Literal, TypedDict
 
 import pytest
 import regex
@@ -13,11 +13,11 @@ from pydantic import create_model
 from tests.kit import records
 from tests.mock_server import Raw, Status
 from wayline import Plan, Step, Strategy, ToolPolicy, build_agent
-from wayline.errors import PlanError
 from wayline.events import Observation
 from wayline.nodes import Toolbox
-from wayline.nodes.dialects.grammar.lines import read_lines, write_lines
-from wayline.nodes.dialects.grammar.plans import MOST_STEPS, plan_grammar
+from wayline.nodes.dialects.grammar.planning import plan_grammar
+from wayline.nodes.dialects.grammar.questions import MOST_STEPS
+from wayline.nodes.dialects.grammar.traits import acts, computes
 from wayline.nodes.dialects.grammar.turns import turn_grammar
 from wayline.nodes.model.profile import is_small
 from wayline.state.values import plain
@@ -36,11 +36,7 @@ def buyer(id: str) -> str:
     return "Mira"
 
 
-def ship(items: list[str], speed: Literal["slow", "it's urgent"] = "slow", count: int = 1) -> str:
-    return "shipped"
-
-
-TOOLS = Toolbox.of([price, order, buyer, ship, calculator])
+TOOLS = Toolbox.of([price, order, buyer, calculator])
 TASK = "What do 2 lamps and order A7 cost?"
 
 
@@ -59,86 +55,162 @@ def allows(grammar, text):
     return bool(regex.fullmatch(f"(?(DEFINE){defined})(?&root)", text))
 
 
-def lines(*calls, given=None):
-    given = given or {"price": '"lamp" is an item', "ship": '"lamps" is an items'}.get(
-        calls[0].partition("(")[0], '"A7" is an order, "lamp" is an item'
-    )
-    return "\n".join([f"Given: {given}", *(f"E{n} = {call}" for n, call in enumerate(calls, 1)), "Answer: E1"])
+def lines(*calls, given=None, answer="E1"):
+    given = given or ('"lamp" is an item' if calls[0].startswith("price") else '"A7" is an order, "lamp" is an item')
+    steps = (f"E{n} = {call}" for n, call in enumerate(calls, 1))
+    return "\n".join([f"# Given: {given}", *steps, f"answer = {answer}"])
 
 
 @pytest.mark.parametrize(
     ("text", "allowed"),
     [
-        (lines('order(id="A7")', "price(item=E1.item)", "calculator(expression=(E1.count + 2) * E2 / 12)"), True),
-        (lines('ship(items=["a"], speed="it\'s urgent")', "llm: What is E1?", "ship(items=[E2], count=3)"), True),
+        (lines('order(id="A7")', 'price(item=E1["item"])', answer='(E1["count"] + 2) * E2 / 12'), True),
+        (lines('order(id="A7")', 'llm(f"What is {E1}?")', "price(item=E2)"), True),
+        (lines('order(id="A7")', 'llm(f"What is {E2}?")'), False),
         (lines(*['price(item="lamp")'] * MOST_STEPS), True),
         (lines(*['price(item="lamp")'] * (MOST_STEPS + 1)), False),
-        (lines('price(item="lamp")', given='"sofa" is an item'), False),
-        (lines('price(item="lamp")', given='"A7" is an order'), False),
+        (lines('price(item="lamp")', given='"sofa" is an item', answer="2 * E1"), False),
+        (lines('price(item="lamp")', given='"A7" is an order', answer="2 * E1"), False),
         (lines('price(item="lamp")', 'price(item="sofa")'), False),
-        (lines("calculator(expression=2 * 2)", given='"lamp" is an item'), False),
-        (lines("calculator(expression=2 * 2)", given='"2" is an item'), True),
+        ("# Given: nothing\nanswer = 2 * 2", True),
         (lines('price(item="lamp")'), False),
+        (lines('price(item="lamp")', answer="2 * E1"), True),
         (lines("price(item=E2)", 'order(id="A7")'), False),
-        (lines('price(item="lamp")', "price(item=E1.item)"), False),
-        (lines('buyer(id="A7")', "calculator(expression=E1 * 2)"), False),
-        (lines('price(item="lamp")', "calculator(expression=E1 + 5)"), False),
-        (lines('price(item="lamp")', "agent: Do something."), False),
+        (lines('price(item="lamp")', 'price(item=E1["item"])'), False),
+        (lines('price(item="lamp")', "price(item=E1)"), False),
+        (lines('buyer(id="A7")', given='"A7" is a buyer', answer="E1 * 2"), False),
+        (lines('price(item="lamp")', answer="E1 + 5"), False),
+        (lines('price(item="lamp")', 'react(f"Do something with {E1}.")'), False),
     ],
 )
-def test_a_plans_grammar_allows_only_what_could_run(text, allowed):
+def test_a_questions_grammar_allows_only_what_could_run(text, allowed):
     assert allows(plan_grammar(TOOLS, ("tool", "llm"), TASK), text) == allowed
-    assert not allowed or not Plan.from_data(read_lines(text)).problems()
+    assert not allowed or Plan.from_python(text)
 
 
-def test_a_number_is_no_name_where_a_tool_takes_several_things():
-    def refund(item: str, amount: float): ...
+def test_text_is_made_a_number_before_it_is_computed_with():
+    def fee(city: str) -> str: ...
 
-    grammar = plan_grammar(Toolbox.of([price, refund]), ("tool",), TASK)
-    plans = [lines('price(item="lamp")', f"refund(item={item}, amount=E1)") for item in ('"lamp"', "E1")]
+    grammar = plan_grammar(Toolbox.of([fee]), ("tool",), "The fee for Oslo, plus five?")
+    plans = [lines('fee(city="Oslo")', given='"Oslo" is a city', answer=f"{e} + 5") for e in ("float(E1)", "E1")]
     assert [allows(grammar, plan) for plan in plans] == [True, False]
-
-
-def test_tools_that_say_little_of_themselves_are_not_held_to_it():
-    def calculate_fee(city: str) -> str: ...
-
-    grammar = plan_grammar(Toolbox.of([calculate_fee, calculator]), ("tool",), "The fee for Oslo, plus five?")
-    assert allows(
-        grammar, lines('calculate_fee(city="Oslo")', "calculator(expression=E1 + 5)", given='"Oslo" is a city')
-    )
-    assert allows(grammar, "Given: nothing\nAnswer: no tool is needed")
 
 
 def test_declared_fields_are_the_only_ones():
-
     def typed(id: str) -> create_model("Order", item=str): ...
 
     grammar = plan_grammar(Toolbox.of([typed, price]), ("tool",), TASK)
-    plans = [lines('typed(id="A7")', f"price(item=E1.{f})", given='"A7" is a typed') for f in ("item", "name")]
+    plans = [lines('typed(id="A7")', f'price(item=E1["{f}"])', given='"A7" is a typed') for f in ("item", "name")]
     assert [allows(grammar, plan) for plan in plans] == [True, False]
+
+
+def test_a_parameter_named_expression_makes_no_calculator():
+    def schedule(expression: str) -> str: ...
+
+    assert [computes(tool) for tool in Toolbox.of([schedule, calculator]).values()] == [False, True]
+
+
+class Parcel(TypedDict):
+    code: str
+    value: int
+
+
+def parcels() -> list[Parcel]:
+    """The parcels in the depot."""
+    return [{"code": "P7", "value": 90}, {"code": "P8", "value": 20}]
+
+
+def weight(parcel: str) -> float:
+    """A parcel's weight."""
+    return 32
+
+
+def book_van(parcel: str) -> str:
+    """Book a van."""
+    return "booked"
+
+
+def label(parcel: str, speed: Literal["slow", "it's urgent"] = "slow", copies: int = 1) -> str:
+    """Prints a label."""
+    return "printed"
+
+
+DEPOT = [parcels, weight, book_van, label]
+ONCE = '# Goal: book_van, once\nbook_van(parcel="P7")'
+IF = '# Goal: book_van, if\nif weight(parcel="P7") > 50:\n    book_van(parcel="P7")'
+ELSE = IF + '\nelse:\n    label(parcel="P7")'
+LABEL = '# Goal: label, once\nlabel(parcel="P7", speed="it\'s urgent", copies=2)'
+ALL = '# Goal: book_van, for all\nfor item in parcels():\n    book_van(parcel=item["code"])'
+SOME = '# Goal: book_van, for some\nfor item in parcels():\n    if item["value"] > 50:\n        book_van(parcel=item["code"])'
+NONE = "# Goal: none\npass"
+TOTAL = '# Goal: parcels\n# Given: nothing\nE1 = parcels()\nanswer = sum(item["value"] for item in E1)'
+
+
+@pytest.mark.parametrize(
+    ("task", "open", "closed"),
+    [
+        ("Book a van for P7.", [ONCE, ALL, TOTAL], [ONCE.replace("P7", "P8"), IF.replace("50", "'50'")]),
+        ("If P7 is over 50 kg, book a van.", [IF, SOME], [ONCE, ALL, ELSE, IF.replace("50", "40")]),
+        ("如果P7超过50公斤，就订车。", [IF], [ONCE]),
+        ("If P7 is over 50 kg, book a van. Otherwise label it.", [IF, ELSE], [ONCE]),
+        ("Print 2 labels for P7. If it is over 50 kg, book a van.", [LABEL, IF], [ONCE]),
+        ("Don't book the van for P7, which is over 50 kg.", [], [ONCE, IF, ALL, SOME, LABEL]),
+        ("Do not book a van. Print 2 labels for P7.", [LABEL], [ONCE, ALL, LABEL.replace("2", "3")]),
+        ("Vans for parcels worth over 50.", [SOME], [SOME.replace("value", "worth"), SOME.replace("code", "value")]),
+        ("What does P7 weigh?", [], ['# Goal: weight\n# Given: nothing\nE1 = book_van(parcel="P7")\nanswer = E1']),
+    ],
+)
+def test_an_action_can_be_written_only_as_far_as_the_task_leaves_it_open(task, open, closed):
+    grammar = plan_grammar(Toolbox.of(DEPOT), ("tool", "llm", "agent"), task)
+    assert [text for text in [NONE, *open, *closed] if allows(grammar, text)] == [NONE, *open]
+    assert all(map(Plan.from_python, [NONE, *open]))
+
+
+def test_which_tools_are_taken_for_actions():
+    def archive(name: str) -> None: ...
+
+    def 发货(订单: str) -> str:
+        """为订单发货。"""
+
+    @ToolPolicy(read_only=True)
+    def book_list() -> list: ...
+
+    tools = Toolbox.of([*DEPOT, archive, 发货, book_list, buyer])
+    assert [name for name, tool in tools.items() if acts(tool)] == ["book_van", "label", "archive", "发货"]
+
+
+def test_a_branch_that_is_not_taken_writes_nothing_and_the_solver_must_say_so(server, run):
+    script = obeying(IF, "Thought: I changed nothing.\nFinal Answer: It is light.")
+    result = run(small_hybrid(server, script, DEPOT), "If P7 is over 50 kg, book a van.")
+    assert ([seen.tool for seen in records(result, "observation")], result["answer"]) == (["weight"], "It is light.")
+    assert not allows(server.requests[1]["grammar"], "Thought: I called book_van.\nFinal Answer: Booked.")
+
+
+def test_a_task_with_nothing_to_do_is_done(server):
+    script = obeying(NONE, "Thought: I changed nothing.\nFinal Answer: All right.")
+    result = small_hybrid(server, script, DEPOT).invoke("Don't book the van.")
+    assert (result["stop_reason"], result["ledger"]) == ("done", [])
+
+
+def test_a_loop_that_leaves_out_the_tasks_number_is_written_again_with_a_test(server):
+    script = obeying(ALL, SOME, "Thought: I called book_van.\nFinal Answer: One van.")
+    result = small_hybrid(server, script, DEPOT).invoke("Book a van for the parcels worth over 50.")
+    assert [write.args for write in result["ledger"] if write.tool == "book_van"] == [{"parcel": "P7"}]
+    assert not allows(server.requests[1]["grammar"], ALL)
+
+
+@pytest.mark.parametrize("task", ["Don't book the van for P7.", "If P7 is over 50 kg, book a van."])
+def test_react_cannot_open_with_an_action_that_is_forbidden_or_waits_for_a_condition(server, task):
+    model = server.model("Thought: Given: nothing. Fine.\nFinal Answer: No.", grammar=True, native_tools=False)
+    build_agent(model, DEPOT).invoke(task)
+    turns = [f'Thought: Given: "P7" is a parcel. Go.\nAction: {tool}(parcel="P7")' for tool in ("weight", "book_van")]
+    assert [allows(server.requests[0]["grammar"], turn) for turn in turns] == [True, False]
 
 
 @given(st.text(max_size=30))
 def test_no_task_breaks_a_grammar(task):
     assert allows(turn_grammar(TOOLS, plain(task)), 'Thought: Given: nothing. Look.\nAction: price(item="x")')
-
-
-@given(st.text(alphabet='E12 =(),."[]-*\\\nx#:{}', max_size=40))
-def test_any_arguments_are_read_or_refused(text):
-    try:
-        steps = read_lines(f"E1 = f({text})")["steps"]
-    except PlanError:
-        return
-    assert json.dumps(steps)
-
-
-def test_lines_become_steps_with_references():
-    text = lines('f(a="E1 stays", b=[1, True])', "g(c=E1[0].name, d=2 * (E1.x - 1))", "llm: Is E2 like #E1?")
-    assert str(Plan.from_data(read_lines(text))).splitlines() == [
-        'E1 = f(a="E1 stays", b=[1, true])',
-        'E2 = g(c="#E1[0].name", d="2 * (#E1.x - 1)")',
-        "E3 = llm: Is #E2 like #E1?",
-    ]
+    assert allows(plan_grammar(Toolbox.of(DEPOT), ("tool",), plain(task)), NONE)
 
 
 @pytest.mark.parametrize(
@@ -179,27 +251,25 @@ def small_hybrid(server, script, tools, **settings):
     return build_agent(server.model(script, grammar=True, native_tools=False), tools, strategy="hybrid", **settings)
 
 
-def test_a_small_model_plans_repairs_and_concludes_under_grammars(server, run):
+def test_a_small_model_plans_and_repairs_under_grammars(server, run):
     def price(item: str) -> float:
         if item.endswith("s"):
             raise ValueError("write the singular")
         return 34
 
     script = obeying(
-        lines('price(item="lamps")', "calculator(expression=2 * E1)"),
+        lines('price(item="lamps")', answer="2 * E1"),
         'Thought: Given: "lamps" is an item. Try one.\nAction: price(item="lamp")',
         "Thought: A lamp is 34.\nFinal Answer: 34",
-        "Thought: The result is 68.\nFinal Answer: They cost 68.",
     )
     result = run(small_hybrid(server, script, [price, order, calculator]), TASK)
-    assert [seen.value for seen in records(result, "observation")][1:] == [34, 68]
-    assert (result["answer"], result["stop_reason"]) == ("They cost 68.", "done")
-    assert not allows(server.requests[-1]["grammar"], "Thought: The result is 69.\nFinal Answer: 69")
+    assert [seen.value for seen in records(result, "observation")][1:] == [34]
+    assert (result["answer"], result["stop_reason"]) == ("68", "done")
 
 
 def test_a_name_that_a_tool_does_not_know_is_replanned_as_another_kind(server):
     wrong = lines('price(item="A7")', given='"A7" is an item')
-    right = lines('order(id="A7")', "price(item=E1.item)", given='"A7" is an order')
+    right = lines('order(id="A7")', 'price(item=E1["item"])', given='"A7" is an order')
     result = small_hybrid(server, obeying(wrong, right, "34"), [price, order]).invoke({"task": "What is A7 worth?"})
     first, second, _ = server.requests
     assert result["stop_reason"] == "done" and first["messages"] == second["messages"]
@@ -229,7 +299,7 @@ def test_a_write_is_never_given_arguments_that_no_model_wrote(server):
     def delete_user(name: str) -> str:
         raise ValueError(f"no user {name}; known: Jon")
 
-    plan = lines('delete_user(name="Jones")', given='"Jones" is a delete user')
+    plan = '# Goal: delete_user, once\ndelete_user(name="Jones")'
     model = server.model(obeying(plan, "Unknown."), grammar=True, native_tools=False)
     result = build_agent(model, [delete_user], strategy=Strategy.named("hybrid", max_replans=0)).invoke("Drop Jones.")
     assert ([write.args for write in result["ledger"]], result["stop_reason"]) == ([{"name": "Jones"}], "failed")
@@ -244,10 +314,10 @@ def test_a_plural_that_a_tool_does_not_know_is_replanned_in_the_singular(server)
     assert not allows(server.requests[1]["grammar"], lines('order(id="lamps")', given='"lamps" is an order'))
 
 
-def test_a_replan_goes_on_from_the_steps_that_are_done_and_knows_their_fields(server):
-    plans = {field: lines('order(id="A7")', f"price(item=E1.{field})") for field in ("name", "item", "count")}
+def test_a_replan_knows_the_fields_that_were_returned(server):
+    plans = {field: lines('order(id="A7")', f'price(item=E1["{field}"])') for field in ("name", "item", "count")}
     result = small_hybrid(server, obeying(plans["name"], plans["item"], "34"), [price, order]).invoke({"task": TASK})
-    assert [seen.tool for seen in records(result, "observation")] == ["order", "price"]
+    assert [seen.tool for seen in records(result, "observation")][-2:] == ["order", "price"]
     assert [allows(server.requests[1]["grammar"], plan) for plan in plans.values()] == [False, True, False]
 
 
@@ -260,19 +330,6 @@ def test_a_failure_that_no_grammar_explains_is_shown_to_the_planner(server):
     agent = build_agent(model, [quote, price], strategy=Strategy.named("hybrid", repair=False))
     assert agent.invoke({"task": "How dear is a lamp?"})["stop_reason"] == "done"
     assert "the service is down" in server.requests[1]["messages"][-1]["content"]
-
-
-_VALUES = st.recursive(
-    st.none() | st.booleans() | st.integers(-9, 10**9) | st.text(alphabet='E1 #+.x"\\\n(,é', max_size=12),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from("ab"), inner),
-    max_leaves=4,
-)
-
-
-@given(_VALUES)
-def test_a_finished_step_is_written_so_that_it_reads_back_the_same(value):
-    written = write_lines([Step(id="E1", tool="f", args={"x": value})])
-    assert read_lines(written)["steps"] == [{"id": "E1", "tool": "f", "args": {"x": value}}]
 
 
 @pytest.mark.parametrize(
@@ -296,10 +353,10 @@ def test_a_solver_whose_grammar_is_refused_answers_without_it(server):
 def test_a_small_model_is_shown_how_to_follow_the_best_passage(server, tmp_path):
     (tmp_path / "tower.txt").write_text("The tower was designed by Lund.")
     (tmp_path / "architect.txt").write_text("Lund came from Varde.")
-    script = obeying(lines('search(query="tower")', 'search(query="tower #E1[0].text")', given="nothing"), "Varde")
+    script = obeying(lines('search(query="tower")', "search(query=f\"tower {E1[0]['text']}\")", given="nothing"), "Varde")
     small_hybrid(server, script, [search_tool(tmp_path)]).invoke({"task": "Home of the tower's maker?"})
     planner, solver = (body["messages"] for body in server.requests)
-    assert "#E1[0].text" in planner[2]["content"] and "Lund came from Varde." in solver[-1]["content"]
+    assert "{E1[0]['text']}" in planner[2]["content"] and "Lund came from Varde." in solver[-1]["content"]
 
 
 def test_a_small_model_on_llama_cpp_is_noticed_and_a_refused_grammar_is_given_up(server):
@@ -354,7 +411,7 @@ def test_a_small_model_reads_search_results_as_prose_and_each_once(server):
         return [{"title": "Tower", "text": "Built by Lund."}, {"title": query, "text": "Born in Varde."}]
 
     script = obeying(
-        lines('search(query="tower")', "llm: E1 Who?", 'search(query="on #E2")', given="nothing"), "Lund", "Varde"
+        lines('search(query="tower")', 'llm(f"{E1} Who?")', 'search(query=f"on {E2}")', given="nothing"), "Lund", "Varde"
     )
     result = build_agent(server.model(script, grammar=True), [search], strategy="rewoo").invoke({"task": "Born where?"})
     step, solver = (body["messages"][-1]["content"] for body in server.requests[1:])

@@ -44,8 +44,7 @@ NATIVE = [calls(tool_call("price", '{"item": "lamp"}')), "68"]
 JSON = [json.dumps({"thought": "Look.", "action": lookup("lamp")}), '{"action": {"answer": "68"}}']
 TEXT = ['Thought: Look.\nAction: price\nAction Input: {"item": "lamp"}', "Final Answer: 68"]
 GRAMMAR = ['Thought: Given: "lamp" is an item. Look.\nAction: price(item="lamp")', "Thought: Twice.\nFinal Answer: 68"]
-LINES = 'Given: "lamp" is an item\nE1 = price(item="{}")\nE2 = calculator(expression=2 * E1)\nAnswer: E2'
-CONCLUDED = "Thought: The result is 68.\nFinal Answer: 68"
+LINES = '# Given: "lamp" is an item\nE1 = price(item="{}")\nanswer = E1'
 FROZEN = Plan(steps=[Step(id="E1", **lookup("#item"))], inputs={"item": "text"}, task="Price of #item?")
 
 CASES = {
@@ -63,18 +62,18 @@ CASES = {
     "plan_solve": ({"strategy": "plan_solve"}, {}, ["Twice 34.\nFinal Answer: 68"]),
     "rewoo": ({"strategy": "rewoo"}, {}, [steps(lookup("lamp"), {"prompt": "Double #E1"}), "68", "68"]),
     "rewoo_failed": ({"strategy": "rewoo"}, {}, [steps(lookup("lamps"), DOUBLE), "Unknown."]),
-    "rewoo_grammar": ({"strategy": "rewoo"}, SMALL, [LINES.format("lamp"), CONCLUDED]),
+    "rewoo_grammar": ({"strategy": "rewoo"}, SMALL, [LINES.format("lamp"), "68"]),
     "hybrid_repair": ({"strategy": "hybrid"}, {}, [steps(lookup("lamps"), DOUBLE), *NATIVE, "68"]),
     "hybrid_replan": (
         {"strategy": "hybrid"},
         {},
         [steps(lookup("lamps"), DOUBLE), "CANNOT: no", steps(lookup("lamp"), DOUBLE), "68"],
     ),
-    "hybrid_grammar": ({"strategy": "hybrid"}, SMALL, [LINES.format("lamps"), *GRAMMAR, CONCLUDED]),
+    "hybrid_grammar": ({"strategy": "hybrid"}, SMALL, [LINES.format("lamps"), *GRAMMAR, "68"]),
     "hybrid_grammar_replan": (
         {"strategy": Strategy.named("hybrid", repair=False)},
         SMALL,
-        [LINES.format("lamps"), LINES.format("lamp"), CONCLUDED],
+        [LINES.format("lamps"), LINES.format("lamp"), "68"],
     ),
     "fixed_plan": ({"plan": FROZEN}, {}, ['{"item": null}', steps(lookup("lamp")), "68"]),
     "plan_execute": ({"strategy": "plan_execute"}, {}, [steps({"goal": "Price it."}), *NATIVE, "68"]),

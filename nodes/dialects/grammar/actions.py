@@ -1,22 +1,22 @@
 """The grammar of a program that acts: once, under a condition, or for the items of a list.
 
-# Do for some
+# Goal: discard, for some
 for item in shelf():
     if pages(book=item) < 90:
         discard(book=item)
 """
 
-from wayline.nodes.dialects.grammar.gbnf import either, quoted
+from wayline.nodes.dialects.grammar.gbnf import any_of, either, quoted
 from wayline.nodes.dialects.grammar.permits import Permits
 from wayline.nodes.dialects.grammar.terms import Terms
 from wayline.nodes.dialects.grammar.values import Values, each
 from wayline.nodes.tools.tool import Tool
 
-NOTHING = quoted("# Do nothing\npass")
+NOTHING = quoted("none\npass")
 
 
 def action_rule(values: Values, allowed: Permits, must_test: bool) -> str:
-    """The opening comment commits the model to a form. With `must_test`, no loop acts on all its items."""
+    """What follows `# Goal: `, which commits the model to a tool and a form. With `must_test`, no loop acts on all its items."""
     if not allowed.actions:
         return NOTHING
     top = Terms(values, allowed.lookups)
@@ -45,7 +45,9 @@ def action_rule(values: Values, allowed: Permits, must_test: bool) -> str:
         "for all": "" if must_test else each(lists, lambda t: loop(t, block(allowed.outright, inside[t.name], 1))),
         "for some": each(lists, lambda tool: loop(tool, branch(inside[tool.name], 1))),
     }
-    return either(NOTHING, *(f'"# Do {name}" {rule}' for name, rule in forms.items() if rule))
+    programs = [f'", {name}" {rule}' for name, rule in forms.items() if rule]
+    goals = any_of(tool.name for tool in allowed.actions)
+    return either(NOTHING, f"{goals} {either(*programs)}" if programs else "")
 
 
 def _line(depth: int) -> str:

@@ -15,9 +15,10 @@ from wayline.nodes.dialects.grammar.conclusions import conclusion
 from wayline.nodes.dialects.grammar.examples import LINE_TURNS, QUESTIONS, READINGS
 from wayline.nodes.dialects.grammar.givens import respelled, turned_down
 from wayline.nodes.dialects.grammar.permits import permits
-from wayline.nodes.dialects.grammar.planning import can_plan, leaves_out_a_test, plan_request
+from wayline.nodes.dialects.grammar.planning import can_plan, leaves_out_a_test, left_to_the_solver, plan_request
 from wayline.nodes.dialects.grammar.turns import hidden, turn_grammar
 from wayline.nodes.dialects.json import JsonDialect
+from wayline.nodes.dialects.program_plans import wants_programs
 from wayline.nodes.dialects.text import labelled, read_text
 from wayline.nodes.dialects.text_form import answer_so_far
 from wayline.nodes.dialects.transcript import Notation, Said, transcribed
@@ -71,9 +72,8 @@ class GrammarDialect(JsonDialect):
     @property
     def _plans_in_grammar(self) -> bool:
         """A user's own prompts may ask for any notation."""
-        prompts = self.setup.prompts
-        is_default = prompts.plan_examples is None and prompts.planner == Prompts.planner
-        return is_default and "tool" in self.setup.strategy.steps and can_plan(self.setup.tools)
+        is_default = wants_programs(self.setup) and self.setup.prompts.program == Prompts.program
+        return is_default and can_plan(self.setup.tools)
 
     async def plan(self, scope: Scope, asked: PlanRequest) -> Accepted:
         found = await self._plan_in_grammar(scope, asked) if self._plans_in_grammar else None
@@ -84,7 +84,8 @@ class GrammarDialect(JsonDialect):
         calls = observed(asked.state, scope.run.path)
 
         def read(reply: Reply) -> tuple[Accepted, str]:
-            return self.read_plan(asked, reply), reply.text
+            program = left_to_the_solver(reply.text, bool(self.setup.instructions))
+            return self.read_plan(asked, replace(reply, text=program)), program
 
         found = await _ask(scope, plan_request(self.setup, asked, calls), read)
         if found and leaves_out_a_test(found[1], asked.state["goal"]):

@@ -66,59 +66,61 @@ LOOKUPS: Examples = (
         'answer = E2 / E1["days"]',
     ),
 )
-_DESK = """Tools:
+_LISTS = """Tools:
 - loans(person): A person's loans. Gives a list of id, book, days.
 - shelf(): The books on the shelf. Gives a list.
-- pages(book): How many pages a book has.
+"""
+_SUM = (
+    "Task: How many days do Okafor's loans add up to?",
+    '# Given: "Okafor" is a person\nE1 = loans(person="Okafor")\nanswer = sum(item["days"] for item in E1)',
+)
+_COUNT = ("Task: How many books are on the shelf?", "# Given: nothing\nE1 = shelf()\nanswer = len(E1)")
+LISTS: Examples = ((f"{_LISTS}\n{_SUM[0]}", _SUM[1]), _COUNT)
+_DESK = f"""{_LISTS}- pages(book): How many pages a book has.
+- author(book): Who wrote a book.
 - renew(loan_id, days): Renews a loan.
 - lend(book, person): Lends a book to a person.
 - discard(book): Discards a book.
 
 Task: """
-LISTS: Examples = (
-    (
-        _DESK + "How many days do Okafor's loans add up to?",
-        '# Given: "Okafor" is a person\nE1 = loans(person="Okafor")\nanswer = sum(item["days"] for item in E1)',
-    ),
-    ("Task: How many books are on the shelf?", "# Given: nothing\nE1 = shelf()\nanswer = len(E1)"),
-)
 ACTIONS: Examples = (
-    ("Task: Ames would like to borrow Emma.", '# Do once\nlend(book="Emma", person="Ames")'),
     (
-        "Task: Discard the books that have fewer than 90 pages.",
-        "# Do for some\nfor item in shelf():\n    if pages(book=item) < 90:\n        discard(book=item)",
+        _DESK + "Discard the books that have fewer than 90 pages.",
+        "# Goal: discard, for some\nfor item in shelf():\n    if pages(book=item) < 90:\n        discard(book=item)",
     ),
-    ("Task: I have already returned Dracula, thank you.", "# Do nothing\npass"),
+    (_SUM[0], f"# Goal: loans\n{_SUM[1]}"),
+    ("Task: I have already returned Dracula, thank you.", "# Goal: none\npass"),
     (
         "Task: Lend Ivanhoe to Lund if it has 300 pages or more.",
-        '# Do if\nif pages(book="Ivanhoe") >= 300:\n    lend(book="Ivanhoe", person="Lund")',
+        '# Goal: lend, if\nif pages(book="Ivanhoe") >= 300:\n    lend(book="Ivanhoe", person="Lund")',
     ),
     (
         "Task: Renew each of Woods's loans for 14 days.",
-        '# Do for all\nfor item in loans(person="Woods"):\n    renew(loan_id=item["id"], days=14)',
+        '# Goal: renew, for all\nfor item in loans(person="Woods"):\n    renew(loan_id=item["id"], days=14)',
     ),
     (
-        "Task: We are thinking of discarding Emma. Tell me how long it is.",
-        '# Given: "Emma" is a book\nE1 = pages(book="Emma")\nanswer = E1',
+        "Task: We are thinking of discarding Emma. How many loans has its author?",
+        '# Goal: loans\n# Given: "Emma" is a book\nE1 = author(book="Emma")\nE2 = loans(person=E1)\nanswer = len(E2)',
     ),
+    ("Task: Ames would like to borrow Emma.", '# Goal: lend, once\nlend(book="Emma", person="Ames")'),
     (
-        "Task: 把页数多于500的书都借给老王。",
-        "# Do for some\nfor item in shelf():\n    if pages(book=item) > 500:\n"
+        "Task: 把Austen写的书都借给老王。",
+        '# Goal: lend, for some\nfor item in shelf():\n    if author(book=item) == "Austen":\n'
         '        lend(book=item, person="老王")',
     ),
+    ("Task: Hello, how are you?", "# Goal: none\npass"),
     (
         "Task: Discard Emma and renew L4 for 7 days.",
-        '# Do once\ndiscard(book="Emma")\nrenew(loan_id="L4", days=7)',
+        '# Goal: discard, once\ndiscard(book="Emma")\nrenew(loan_id="L4", days=7)',
     ),
-    ("Task: Hello, how are you?", "# Do nothing\npass"),
+    ("Task: 红楼梦有多少页？", '# Goal: pages\n# Given: "红楼梦" is a book\nE1 = pages(book="红楼梦")\nanswer = E1'),
     (
         "Task: If Dracula is under 200 pages, discard it, or else lend it to Ames.",
-        '# Do if\nif pages(book="Dracula") < 200:\n    discard(book="Dracula")\nelse:\n'
+        '# Goal: discard, if\nif pages(book="Dracula") < 200:\n    discard(book="Dracula")\nelse:\n'
         '    lend(book="Dracula", person="Ames")',
     ),
-    ("Task: 红楼梦有多少页？", '# Given: "红楼梦" is a book\nE1 = pages(book="红楼梦")\nanswer = E1'),
 )
-"""They follow `LISTS`, whose tools they use."""
+"""In place of the others, where a tool acts. Each first names the tool that the task is after."""
 _ARCHIVE = "Tools:\n- search(query): Searches an archive.\n\n"
 _FOUNDER = "In which town was the founder of the Lyric Ballet School born?"
 _OLDER = "Which was built first, Kessel Bridge or Ardal Tower?"

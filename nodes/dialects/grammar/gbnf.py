@@ -13,7 +13,7 @@ text ::= "\"" [^ "\\\n#)(,] rest
 rest ::= ([^"\\\n] | "\\" ["\\n]){0,400} "\""
 number ::= "-"? [0-9]{1,15} ("." [0-9]{1,9})?
 factor ::= [0-9]{1,4} ("." [0-9]{1,5})?
-operator ::= " " ([-+*/] | "**") " "
+operator ::= " " [-+*/] " "
 data ::= text | number | "True" | "False" | "[" (data (", " data)*)? "]" | "{" (pair (", " pair)*)? "}"
 pair ::= text ": " data
 name ::= [A-Za-z] [A-Za-z0-9_]{0,40}
@@ -52,7 +52,7 @@ def in_quotes(texts: list[str]) -> str:
 
 def arithmetic(term: str) -> str:
     """A factor may be any number, as 12 is for months. What is added must come from the task or from a step."""
-    return f'(factor " * ")? {term} (operator {term} | " " ([*/] | "**") " " factor){{0,7}}'
+    return f'(factor " * ")? {term} (operator {term} | " " [*/] " " factor){{0,7}}'
 
 
 def figures(task: str, seen: str = "") -> str:

@@ -21,7 +21,8 @@ from wayline.state.trace import Observation
 from wayline.state.values import as_text, call_text, clip
 from wayline.state.wording import numbers
 
-_OWN_NAMES = {"item", "answer", "abs", "float", "len", "max", "min", "str", "sum"}
+_RESULTS = re.compile(r"((float\()?E\d+(\[[^]]*\])*\)?(, )?)+")
+_OWN_NAMES = {"item", "answer", "result", "abs", "float", "len", "max", "min", "str", "sum"}
 
 
 def can_plan(tools: Toolbox) -> bool:
@@ -44,8 +45,11 @@ def plan_grammar(
     verbs = ["llm"] if "llm" in kinds and "llm" not in tools else []
     if "agent" in kinds and "react" not in tools and not can_act:  # a goal of its own could ask for any write
         verbs.append("react")
-    question = Questions(values, allowed.lookups, verbs).rule()
-    root = gbnf.either(question, action_rule(values, allowed, must_test) if can_act else "")
+    root = Questions(values, allowed.lookups, verbs).rule()
+    if can_act:
+        goals = gbnf.any_of(tool.name for tool in allowed.lookups)
+        question = goals and f'{goals} "\\n" {root}'
+        root = f'"# Goal: " {gbnf.either(question, action_rule(values, allowed, must_test))}'
     return gbnf.written({"root": root, **values.rules})
 
 
@@ -65,7 +69,15 @@ def plan_request(setup: Setup, asked: PlanRequest, calls: list[Observation], *, 
 def leaves_out_a_test(program: str, task: str) -> bool:
     """Whether a loop acts on all its items, though the task has a number that the program has no use for."""
     used = {number for _, _, number in numbers(re.sub("[\"']", " ", program))}
-    return program.startswith("# Do for all") and any(number not in used for _, _, number in numbers(task))
+    return program.partition("\n")[0].endswith(", for all") and any(number not in used for _, _, number in numbers(task))
+
+
+def left_to_the_solver(program: str, has_instructions: bool) -> str:
+    """A computed figure stands as the answer, unless the user has a say in its wording. Mere results do not."""
+    calls, found, answer = program.rpartition("\nanswer = ")
+    if found and _RESULTS.fullmatch(answer):
+        return calls
+    return f"{calls}\nresult = {answer}" if found and has_instructions else program
 
 
 def _without_calculators(tools: Toolbox) -> Toolbox:
@@ -86,15 +98,15 @@ def _setback(asked: PlanRequest, calls: list[Observation], tools: Toolbox) -> st
 
 def _examples(tools: Toolbox, kinds: tuple[str, ...]) -> Examples:
     """Only those that suit the tools, since each is read on a slow machine."""
+    if any(map(traits.acts, tools.values())):
+        return ACTIONS
     searches = [tool for tool in tools.values() if traits.searches(tool)]
-    others = [tool for tool in tools.values() if tool not in searches]
+    finds_passages = any(map(traits.finds_passages, searches))
     reads_results = "llm" in kinds and not all(map(traits.finds_passages, searches))
-    can_act = any(map(traits.acts, others))
     wanted = [
-        (LOOKUPS, bool(others) or not searches or not (reads_results or any(map(traits.finds_passages, searches)))),
+        (LOOKUPS, len(searches) < len(tools) or not (reads_results or finds_passages)),
+        (LISTS, any(shape_of(tool).kind == "list" for tool in tools.values() if tool not in searches)),
         (SEARCHES, reads_results),
-        (FOLLOW_UPS, any(map(traits.finds_passages, searches))),
-        (LISTS, can_act or any(shape_of(tool).kind == "list" for tool in others)),
-        (ACTIONS, can_act),
+        (FOLLOW_UPS, finds_passages),
     ]
     return [example for some, suits in wanted if suits for example in some]

@@ -101,7 +101,7 @@ class Questions:
         """Arithmetic with at least one operator."""
         key = _key(results)
         term = self.values.rule(f"term{key}", f'{figure} | "abs"? "(" {arithmetic(figure)} ")"')
-        more = f'(operator {term} | " " ([*/] | "**") " " factor)'
+        more = f'(operator {term} | " " [*/] " " factor)'
         body = f'factor " * " {term} {more}{{0,6}} | {term} {more}{{1,7}} | "abs(" {arithmetic(figure)} ")"'
         return self.values.rule(f"sum{key}", body)
 
