@@ -308,7 +308,7 @@ def test_a_write_is_never_given_arguments_that_no_model_wrote(server):
 def test_a_plural_that_a_tool_does_not_know_is_replanned_in_the_singular(server):
     plans = [lines(f'price(item="{item}")', given=f'"{item}" is an item') for item in ("lamps", "lamp")]
     assert (
-        small_hybrid(server, obeying(*plans, "34"), [price, order]).invoke({"task": "Lamps? 2 lamps?"})["answer"]
+        small_hybrid(server, obeying(*plans, "34"), [price, order]).invoke({"task": "Lamps? Any lamps?"})["answer"]
         == "34"
     )
     assert not allows(server.requests[1]["grammar"], lines('order(id="lamps")', given='"lamps" is an order'))

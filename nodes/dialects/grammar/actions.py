@@ -6,7 +6,9 @@ for item in shelf():
         discard(book=item)
 """
 
-from wayline.nodes.dialects.grammar.gbnf import any_of, either, quoted
+from collections.abc import Callable
+
+from wayline.nodes.dialects.grammar.gbnf import either, quoted
 from wayline.nodes.dialects.grammar.permits import Permits
 from wayline.nodes.dialects.grammar.terms import Terms
 from wayline.nodes.dialects.grammar.values import Values, each
@@ -15,39 +17,57 @@ from wayline.nodes.tools.tool import Tool
 NOTHING = quoted("none\npass")
 
 
-def action_rule(values: Values, allowed: Permits, must_test: bool) -> str:
-    """What follows `# Goal: `, which commits the model to a tool and a form. With `must_test`, no loop acts on all its items."""
-    if not allowed.actions:
-        return NOTHING
-    top = Terms(values, allowed.lookups)
-    lists = [tool for tool in allowed.lookups if values.shapes[tool.name].kind in ("list", "unknown")]
-    inside = {tool.name: Terms(values, allowed.lookups, over=tool) for tool in lists}
+class Actions:
+    """With `must_test`, no loop acts on all its items."""
 
-    def calls(tools: list[Tool], terms: Terms) -> str:
-        return each(tools, lambda tool: values.call(tool, terms.text, terms.number))
+    def __init__(self, values: Values, allowed: Permits, must_test: bool) -> None:
+        self.values, self.allowed, self.must_test = values, allowed, must_test
+        self.top = Terms(values, allowed.lookups)
+        lists = [tool for tool in allowed.lookups if values.shapes[tool.name].kind in ("list", "unknown")]
+        self.loops = [(tool, Terms(values, allowed.lookups, over=tool)) for tool in lists]
 
-    def block(tools: list[Tool], terms: Terms, depth: int, most: int = 2) -> str:
-        return f"({_line(depth)} {calls(tools, terms)}){{1,{most}}}" if tools else ""
+    def rule(self) -> str:
+        """What follows `# Goal: `, which commits the model to a tool and a form."""
+        return either(NOTHING, each(self.allowed.actions, self._programs))
 
-    def branch(terms: Terms, depth: int) -> str:
-        body = block(allowed.actions, terms, depth + 1)
-        otherwise = f'({_line(depth)} "else:" {body})?' if allowed.has_otherwise else ""
+    def _programs(self, goal: Tool) -> str:
+        allowed, top = self.allowed, self.top
+        named = [tool for tool in allowed.actions if tool is goal or tool in allowed.named]
+        outright = [tool for tool in named if tool in allowed.outright]
+        waiting = [tool for tool in named if tool not in outright]
+        forms = {}
+        if goal in outright:
+            then = waiting and self._branch(waiting[0], waiting, top, 0)
+            forms["once"] = f"{self._block(goal, outright, top, 0)} {f'({then})?' if then else ''}"
+            if not self.must_test:
+                forms["for all"] = self._loops(lambda terms: self._block(goal, outright, terms, 1))
+        if branch := self._branch(goal, named, top, 0):
+            after = outright and waiting and self._block(outright[0], outright, top, 0)
+            forms["if"] = f"{branch} ({after})?" if after else branch
+        forms["for some"] = self._loops(lambda terms: self._branch(goal, named, terms, 1))
+        programs = [f'", {name}" {rule}' for name, rule in forms.items() if rule]
+        return f"{quoted(goal.name)} {either(*programs)}" if programs else ""
+
+    def _loops(self, body: Callable[[Terms], str]) -> str:
+        bodies = [(tool, body(terms)) for tool, terms in self.loops]
+        loops = [f'"\\nfor item in " {self.values.call(tool, self.top.text)} ":" {rule}' for tool, rule in bodies if rule]
+        return either(*loops) if loops else ""
+
+    def _branch(self, first: Tool, others: list[Tool], terms: Terms, depth: int) -> str:
+        body = self._block(first, others, terms, depth + 1)
+        any_action = f"{_line(depth + 1)} {self._calls(self.allowed.actions, terms)}"
+        otherwise = f'({_line(depth)} "else:" {any_action})?' if self.allowed.has_otherwise else ""
         return terms.condition and f'{_line(depth)} "if " {terms.condition} ":" {body} {otherwise}'
 
-    def loop(tool: Tool, body: str) -> str:
-        return body and f'"\\nfor item in " {values.call(tool, top.text)} ":" {body}'
+    def _block(self, first: Tool, others: list[Tool], terms: Terms, depth: int) -> str:
+        """In a loop, the first tool is called once for an item."""
+        more = self._calls([tool for tool in others if terms is self.top or tool is not first], terms)
+        rest = f"({_line(depth)} {more}){{0,3}}" if more else ""
+        return f"{_line(depth)} {self._calls([first], terms)} {rest}"
 
-    once, tested = block(allowed.outright, top, 0, most=4), branch(top, 0)
-    has_both = 0 < len(allowed.outright) < len(allowed.actions)
-    forms = {
-        "once": once and f"{once} ({tested})?" if has_both and tested else once,
-        "if": f"{tested} ({once})?" if has_both and tested else tested,
-        "for all": "" if must_test else each(lists, lambda t: loop(t, block(allowed.outright, inside[t.name], 1))),
-        "for some": each(lists, lambda tool: loop(tool, branch(inside[tool.name], 1))),
-    }
-    programs = [f'", {name}" {rule}' for name, rule in forms.items() if rule]
-    goals = any_of(tool.name for tool in allowed.actions)
-    return either(NOTHING, f"{goals} {either(*programs)}" if programs else "")
+    def _calls(self, tools: list[Tool], terms: Terms) -> str:
+        values = self.values
+        return each(tools, lambda t: values.rule(f"act{values.key(t)}-{terms.key}", values.call(t, terms.text, terms.number)))
 
 
 def _line(depth: int) -> str:

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
@@ -32,6 +33,8 @@ from wayline.nodes.model.prompts import Examples, Prompts, as_turns
 from wayline.nodes.model.reply import Reply
 from wayline.nodes.model.request import Request
 from wayline.nodes.runtime.scope import Scope
+from wayline.state.errors import ReplyError
+from wayline.state.literals import read_value
 from wayline.state.references import structured
 from wayline.state.schema import AgentState
 from wayline.state.trace import Observation, Repair
@@ -111,7 +114,7 @@ class GrammarDialect(JsonDialect):
         return await super().answer(scope, state, found)
 
     async def llm_step(self, scope: Scope, text: str, examples: Examples = READINGS) -> str:
-        return await super().llm_step(scope, text, examples)
+        return await super().llm_step(scope, _with_passages_as_prose(text), examples)
 
     def can_repair(self, failed: Observation) -> bool:
         """In ReAct, a small model would try any name that the error lists. So an unknown name is left to a replan."""
@@ -138,6 +141,15 @@ def _written(said: Said) -> str:
 def _as_prose(result: str) -> str:
     """Of search results in JSON, a small model reads only the titles."""
     return "\n".join(passages(structured(result))) or result
+
+
+def _with_passages_as_prose(prompt: str) -> str:
+    """A program's f-string puts them first, as Python writes a list."""
+    end = prompt.rfind("}]") + 2
+    with suppress(ReplyError):
+        if prompt.startswith("[{") and (found := passages(read_value(prompt[:end]))):
+            return "\n".join([*found, "", prompt[end:]])
+    return prompt
 
 
 def _is_about(message: AnyMessage, ids: set[str]) -> bool:

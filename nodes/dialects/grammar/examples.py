@@ -20,7 +20,7 @@ LOOKUPS: Examples = (
     (
         _LOOKUP_TOOLS + "How many pages do Dracula and Ivanhoe have in all?",
         '# Given: "Dracula" is a book, "Ivanhoe" is a book\nE1 = pages(book="Dracula")\nE2 = pages(book="Ivanhoe")\n'
-        "answer = E1 + E2",
+        "E3 = E1 + E2\nanswer = E3",
     ),
     (
         "Task: Who is the mayor of the town that the author of Emma comes from?",
@@ -38,8 +38,9 @@ LOOKUPS: Examples = (
         'E2 = born(person="Austen")\nanswer = E1, E2',
     ),
     (
-        "Task: How many pages are in 4 Bibles?",
-        '# Given: "Bible" is a book\nE1 = pages(book="Bible")\nanswer = 4 * E1',
+        "Task: How many more pages do 4 Bibles have than Emma?",
+        '# Given: "Bible" is a book, "Emma" is a book\nE1 = pages(book="Bible")\nE2 = pages(book="Emma")\n'
+        "E3 = 4 * E1 - E2\nanswer = E3",
     ),
     (
         "Task: In which year was Stoker's teacher born?",
@@ -48,12 +49,17 @@ LOOKUPS: Examples = (
     (
         "Task: How long are loans P1 and P6 on average?",
         '# Given: "P1" is a loan_id, "P6" is a loan_id\nE1 = get_loan(loan_id="P1")\nE2 = get_loan(loan_id="P6")\n'
-        'answer = (E1["days"] + E2["days"]) / 2',
+        'E3 = (E1["days"] + E2["days"]) / 2\nanswer = E3',
     ),
     (
         "Task: How many fewer pages has Dracula than Emma?",
         '# Given: "Dracula" is a book, "Emma" is a book\nE1 = pages(book="Dracula")\nE2 = pages(book="Emma")\n'
-        "answer = abs(E1 - E2)",
+        "E3 = abs(E1 - E2)\nanswer = E3",
+    ),
+    (
+        "Task: Which book does the first loan of Okafor hold?",
+        '# Given: "Okafor" is a person\nE1 = first_loan(person="Okafor")\nE2 = get_loan(loan_id=E1)\n'
+        'answer = E2["book"]',
     ),
     (
         "Task: Who is the mayor for loan K9?",
@@ -63,7 +69,7 @@ LOOKUPS: Examples = (
     (
         "Task: How many pages a day must be read for loan M2?",
         '# Given: "M2" is a loan_id\nE1 = get_loan(loan_id="M2")\nE2 = pages(book=E1["book"])\n'
-        'answer = E2 / E1["days"]',
+        'E3 = E2 / E1["days"]\nanswer = E3',
     ),
 )
 _LISTS = """Tools:
@@ -118,6 +124,15 @@ ACTIONS: Examples = (
         "Task: If Dracula is under 200 pages, discard it, or else lend it to Ames.",
         '# Goal: discard, if\nif pages(book="Dracula") < 200:\n    discard(book="Dracula")\nelse:\n'
         '    lend(book="Dracula", person="Ames")',
+    ),
+    ("Task: Lund renewed loan L4 on Monday.", "# Goal: none\npass"),
+    (
+        "Tools:\n- 查页数(书): 查一本书的页数。\n- 下架(书): 把一本书下架。\n\nTask: 请下架西游记。",
+        '# Goal: 下架, once\n下架(书="西游记")',
+    ),
+    (
+        "Task: 如果三国的页数多于800，就下架。",
+        '# Goal: 下架, if\nif 查页数(书="三国") > 800:\n    下架(书="三国")',
     ),
 )
 """In place of the others, where a tool acts. Each first names the tool that the task is after."""

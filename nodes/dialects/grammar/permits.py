@@ -15,6 +15,8 @@ class Permits:
     """Those that the task does not forbid."""
     outright: list[Tool]
     """Those of them that need not wait for a condition."""
+    named: list[Tool]
+    """Those of them whose name has a word of the task. No other is added to the one that the model is after."""
     has_otherwise: bool
 
 
@@ -33,7 +35,8 @@ def permits(tools: Toolbox, task: str) -> Permits:
     outright = actions
     if conditional and lookups:
         outright = [tool for tool in _named(plain, actions) if tool not in _named(conditional, actions)]
-    return Permits(lookups, actions, outright, has_otherwise=bool(words.OTHERWISE.search(task)))
+    named = [tool for tool in actions if words.shares_a_word(tool.name, task)]
+    return Permits(lookups, actions, outright, named, has_otherwise=bool(words.OTHERWISE.search(task)))
 
 
 def _named(sentences: list[str], tools: list[Tool]) -> list[Tool]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from wayline.nodes.dialects.asking import PlanRequest
 from wayline.nodes.dialects.grammar import gbnf, traits
-from wayline.nodes.dialects.grammar.actions import action_rule
+from wayline.nodes.dialects.grammar.actions import Actions
 from wayline.nodes.dialects.grammar.examples import ACTIONS, FOLLOW_UPS, LISTS, LOOKUPS, SEARCHES
 from wayline.nodes.dialects.grammar.givens import turned_down
 from wayline.nodes.dialects.grammar.permits import permits
@@ -49,7 +49,7 @@ def plan_grammar(
     if can_act:
         goals = gbnf.any_of(tool.name for tool in allowed.lookups)
         question = goals and f'{goals} "\\n" {root}'
-        root = f'"# Goal: " {gbnf.either(question, action_rule(values, allowed, must_test))}'
+        root = f'"# Goal: " {gbnf.either(question, Actions(values, allowed, must_test).rule())}'
     return gbnf.written({"root": root, **values.rules})
 
 
@@ -75,7 +75,8 @@ def leaves_out_a_test(program: str, task: str) -> bool:
 def left_to_the_solver(program: str, has_instructions: bool) -> str:
     """A computed figure stands as the answer, unless the user has a say in its wording. Mere results do not."""
     calls, found, answer = program.rpartition("\nanswer = ")
-    if found and _RESULTS.fullmatch(answer):
+    is_computed = re.search(rf"^{re.escape(answer)} = (abs\(|float\(|(?!\w+\())", calls, re.M)
+    if found and _RESULTS.fullmatch(answer) and not is_computed:
         return calls
     return f"{calls}\nresult = {answer}" if found and has_instructions else program
 

@@ -3,7 +3,8 @@
 # Given: "Oslo" is a city, "Cairo" is a city
 E1 = temperature(city="Oslo")
 E2 = temperature(city="Cairo")
-answer = E2 - E1
+E3 = E2 - E1
+answer = E3
 """
 
 from typing import Literal
@@ -17,7 +18,7 @@ from wayline.nodes.tools.tool import Tool
 from wayline.state.wording import numbers
 
 MOST_STEPS = 12
-_TYPED_STEPS = 4
+_TYPED_STEPS = 3
 """The grammar knows the types of this many first results. Each one more multiplies its size."""
 Gives = Literal["number", "text", "either", "record", "list", "unknown"]
 Results = tuple[Gives, ...]
@@ -66,11 +67,13 @@ class Questions:
         """What may follow the steps that give these results."""
         results = results if len(results) <= _TYPED_STEPS else ("unknown",) * len(results)
         rule, goes_on = f"step{_key(results)}", len(results) < MOST_STEPS
-        if goes_on and rule not in self.values.rules:
-            verbs = (f'"{verb}(" {self._template(results)} ")" {self._then((*results, "either"))}' for verb in self.verbs)
-            self.values.rule(rule, f'"E{len(results) + 1} = " {either(self._calls(self.lookups, results), *verbs)}')
         _, number, whole = self._references(results)
         sums = number and self._sum(results, either(number, self.values.stated))
+        if goes_on and rule not in self.values.rules:
+            verbs = (f'"{verb}(" {self._template(results)} ")" {self._then((*results, "either"))}' for verb in self.verbs)
+            computed = sums and f'{sums} {self._then((*results, "number"))}'
+            steps = either(self._calls(self.lookups, results), computed, *verbs)
+            self.values.rule(rule, f'"E{len(results) + 1} = " {steps}')
         answer = sums if must_compute else either(f'{whole} (", " {whole}){{0,5}}', sums)
         return '"\\n" ' + either(f'"answer = " {answer}', rule if goes_on else "")
 

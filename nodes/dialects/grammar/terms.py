@@ -14,28 +14,34 @@ class Terms:
 
     def __init__(self, values: Values, lookups: list[Tool], over: Tool | None = None) -> None:
         self._values, self._lookups = values, lookups
-        self._key = f"{values.key(over)}" if over else "top"
+        self.key = f"{values.key(over)}" if over else "top"
         self._item = (values.shapes[over.name].item or Shape()) if over else None
         self.own_text, self.own_number = self._own("text"), self._own("number")
-        self.text, self.number = self._any("text"), self._any("number")
-        flag = self._any("boolean")
+        self.text, self.number, flag = self._any("text"), self._any("number"), self._any("boolean")
+        is_name = self._item is not None and self._item.kind == "text"
+        wording = self._looked_up("text") if is_name else self.text
+        limit = values.stated or either('"0"', self.number)
         tests = either(
-            self.number and f"{self.number} {_COMPARED} {values.stated or either('number', self.number)}",
-            self.text and f'{self.text} (" == " | " != ") phrase',
+            self.number and f"{self.number} {_COMPARED} {limit}",
+            wording and f'{wording} (" == " | " != ") phrase',
+            f'{ITEM} " != " phrase' if is_name else "",
             flag and f'"not "? {flag}',
         )
-        test = values.rule(f"test-{self._key}", tests)
+        test = values.rule(f"test-{self.key}", tests)
         self.condition = test and f'{test} ((" and " | " or ") {test})?'
 
     def _own(self, kind: Kind) -> str:
         """The loop's item, or a field of it."""
-        return self._values.rule(f"own-{kind}-{self._key}", self._values.part(ITEM, self._item, kind) if self._item else "")
+        return self._values.rule(f"own-{kind}-{self.key}", self._values.part(ITEM, self._item, kind) if self._item else "")
 
-    def _any(self, kind: Kind) -> str:
+    def _looked_up(self, kind: Kind) -> str:
         values = self._values
 
-        def looked_up(tool: Tool) -> str:
-            call = values.rule(f"look{values.key(tool)}-{self._key}", values.call(tool, self.own_text, self.own_number))
+        def result(tool: Tool) -> str:
+            call = values.rule(f"look{values.key(tool)}-{self.key}", values.call(tool, self.own_text, self.own_number))
             return values.part(call, values.shapes[tool.name], kind)
 
-        return values.rule(f"any-{kind}-{self._key}", either(self._own(kind), each(self._lookups, looked_up)))
+        return each(self._lookups, result)
+
+    def _any(self, kind: Kind) -> str:
+        return self._values.rule(f"any-{kind}-{self.key}", either(self._own(kind), self._looked_up(kind)))
