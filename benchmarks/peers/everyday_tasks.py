@@ -65,7 +65,8 @@ CLINIC = [
     Task("list", "How many minutes do the appointments on Tuesday take in total?", answer=(95,)),
     Task("condition", "If Novak owes more than 100 euros, send Novak a reminder.", (("send_reminder", "Novak"),)),
     Task("condition", "Send Tanaka a reminder, but only if the balance due is above 50 euros."),
-    Task("parameters", "Book Osei a visit with doctor Berg on Thursday.", (("book_visit", "Osei", "Berg", "Thursday"),)),
+    Task("parameters", "Book Osei a visit with doctor Berg on Thursday.",
+         (("book_visit", "Osei", "Berg", "Thursday"),)),
     Task("nothing", "Don't send Lindt a reminder yet. Just tell me what Lindt owes.", answer=(240,)),
 ]  # fmt: skip
 

@@ -141,7 +141,8 @@ IF = '# Goal: book_van, if\nif weight(parcel="P7") > 50:\n    book_van(parcel="P
 ELSE = IF + '\nelse:\n    label(parcel="P7")'
 LABEL = '# Goal: label, once\nlabel(parcel="P7", speed="it\'s urgent", copies=2)'
 ALL = '# Goal: book_van, for all\nfor item in parcels():\n    book_van(parcel=item["code"])'
-SOME = '# Goal: book_van, for some\nfor item in parcels():\n    if item["value"] > 50:\n        book_van(parcel=item["code"])'
+SOME = '# Goal: book_van, for some\nfor item in parcels():\n    if item["value"] > 50:\n'
+SOME += '        book_van(parcel=item["code"])'
 NONE = "# Goal: none\npass"
 TOTAL = '# Goal: parcels\n# Given: nothing\nE1 = parcels()\nanswer = sum(item["value"] for item in E1)'
 
@@ -353,7 +354,9 @@ def test_a_solver_whose_grammar_is_refused_answers_without_it(server):
 def test_a_small_model_is_shown_how_to_follow_the_best_passage(server, tmp_path):
     (tmp_path / "tower.txt").write_text("The tower was designed by Lund.")
     (tmp_path / "architect.txt").write_text("Lund came from Varde.")
-    script = obeying(lines('search(query="tower")', "search(query=f\"tower {E1[0]['text']}\")", given="nothing"), "Varde")
+    script = obeying(
+        lines('search(query="tower")', "search(query=f\"tower {E1[0]['text']}\")", given="nothing"), "Varde"
+    )
     small_hybrid(server, script, [search_tool(tmp_path)]).invoke({"task": "Home of the tower's maker?"})
     planner, solver = (body["messages"] for body in server.requests)
     assert "{E1[0]['text']}" in planner[2]["content"] and "Lund came from Varde." in solver[-1]["content"]
@@ -411,7 +414,9 @@ def test_a_small_model_reads_search_results_as_prose_and_each_once(server):
         return [{"title": "Tower", "text": "Built by Lund."}, {"title": query, "text": "Born in Varde."}]
 
     script = obeying(
-        lines('search(query="tower")', 'llm(f"{E1} Who?")', 'search(query=f"on {E2}")', given="nothing"), "Lund", "Varde"
+        lines('search(query="tower")', 'llm(f"{E1} Who?")', 'search(query=f"on {E2}")', given="nothing"),
+        "Lund",
+        "Varde",
     )
     result = build_agent(server.model(script, grammar=True), [search], strategy="rewoo").invoke({"task": "Born where?"})
     step, solver = (body["messages"][-1]["content"] for body in server.requests[1:])

@@ -18,7 +18,7 @@ NOTHING = quoted("none\npass")
 
 
 class Actions:
-    """With `must_test`, no loop acts on all its items."""
+    """With `must_test`, every action waits for a test."""
 
     def __init__(self, values: Values, allowed: Permits, must_test: bool) -> None:
         self.values, self.allowed, self.must_test = values, allowed, must_test
@@ -36,11 +36,10 @@ class Actions:
         outright = [tool for tool in named if tool in allowed.outright]
         waiting = [tool for tool in named if tool not in outright]
         forms = {}
-        if goal in outright:
+        if goal in outright and not self.must_test:
             then = waiting and self._branch(waiting[0], waiting, top, 0)
             forms["once"] = f"{self._block(goal, outright, top, 0)} {f'({then})?' if then else ''}"
-            if not self.must_test:
-                forms["for all"] = self._loops(lambda terms: self._block(goal, outright, terms, 1))
+            forms["for all"] = self._loops(lambda terms: self._block(goal, outright, terms, 1))
         if branch := self._branch(goal, named, top, 0):
             after = outright and waiting and self._block(outright[0], outright, top, 0)
             forms["if"] = f"{branch} ({after})?" if after else branch
@@ -50,7 +49,9 @@ class Actions:
 
     def _loops(self, body: Callable[[Terms], str]) -> str:
         bodies = [(tool, body(terms)) for tool, terms in self.loops]
-        loops = [f'"\\nfor item in " {self.values.call(tool, self.top.text)} ":" {rule}' for tool, rule in bodies if rule]
+        loops = [
+            f'"\\nfor item in " {self.values.call(tool, self.top.text)} ":" {rule}' for tool, rule in bodies if rule
+        ]
         return either(*loops) if loops else ""
 
     def _branch(self, first: Tool, others: list[Tool], terms: Terms, depth: int) -> str:
@@ -67,7 +68,9 @@ class Actions:
 
     def _calls(self, tools: list[Tool], terms: Terms) -> str:
         values = self.values
-        return each(tools, lambda t: values.rule(f"act{values.key(t)}-{terms.key}", values.call(t, terms.text, terms.number)))
+        return each(
+            tools, lambda t: values.rule(f"act{values.key(t)}-{terms.key}", values.call(t, terms.text, terms.number))
+        )
 
 
 def _line(depth: int) -> str:

@@ -19,7 +19,6 @@ from wayline.state.values import as_text, clip
 from wayline.state.wording import as_number
 
 
-
 @dataclass(frozen=True)
 class Conclusion:
     thought: str
@@ -33,12 +32,15 @@ class Conclusion:
         return written({"root": f'"Thought: " {self.thought} "\\nFinal Answer: " .+'})
 
 
+def actions_taken(calls: list[Observation], tools: Toolbox) -> Conclusion:
+    done = (call.tool for call in calls if call.status == "done" and call.tool in tools and acts(tools[call.tool]))
+    names = ", ".join(dict.fromkeys(done))
+    return Conclusion(quoted(f"I called {names}." if names else "I changed nothing."), examples=REPORTS)
+
+
 def conclusion(calls: list[Observation], tools: Toolbox, task: str) -> Conclusion | None:
-    """The actions that were taken, a ranking if the task asks for a choice, or a calculation that came last."""
-    calls = [call for call in calls if call.status == "done" and call.tool in tools]
-    if taken := dict.fromkeys(call.tool for call in calls if acts(tools[call.tool])):
-        return Conclusion(quoted(f"I called {', '.join(taken)}."), examples=REPORTS)
-    calls = [call for call in calls if call.args]
+    """A ranking if the task asks for a choice, or else the result of a calculation that came last."""
+    calls = [call for call in calls if call.status == "done" and call.args and call.tool in tools]
     if words.CHOICE.search(task) and (figures := _compared(calls, tools, task)):
         names = sorted(figures, key=figures.__getitem__)
         ends = {"lowest": names[0], "highest": names[-1]}
@@ -47,8 +49,6 @@ def conclusion(calls: list[Observation], tools: Toolbox, task: str) -> Conclusio
         return Conclusion(f'[A-Z] [a-z]{{1,15}} (" " [a-z]{{1,15}})? " means the " {picks}', note)
     if calls and computes(tools[calls[-1].tool]) and (result := as_number(calls[-1].value)) is not None:
         return Conclusion(quoted(f"The result is {result}."))
-    if any(map(acts, tools.values())):
-        return Conclusion(quoted("I changed nothing."), examples=REPORTS)
     return None
 
 

@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from typing import TypeVar
 
 from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
@@ -12,11 +11,17 @@ from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
 from wayline.nodes.dialects import prose
 from wayline.nodes.dialects.asking import Accepted, PlanRequest, Turn, TurnRequest
 from wayline.nodes.dialects.grammar import traits
-from wayline.nodes.dialects.grammar.conclusions import conclusion
+from wayline.nodes.dialects.grammar.conclusions import Conclusion, actions_taken, conclusion
 from wayline.nodes.dialects.grammar.examples import LINE_TURNS, QUESTIONS, READINGS
 from wayline.nodes.dialects.grammar.givens import respelled, turned_down
 from wayline.nodes.dialects.grammar.permits import permits
-from wayline.nodes.dialects.grammar.planning import can_plan, leaves_out_a_test, left_to_the_solver, plan_request
+from wayline.nodes.dialects.grammar.planning import (
+    can_plan,
+    leaves_out_a_test,
+    left_to_the_solver,
+    plan_request,
+    was_asked_to_act,
+)
 from wayline.nodes.dialects.grammar.turns import hidden, turn_grammar
 from wayline.nodes.dialects.json import JsonDialect
 from wayline.nodes.dialects.program_plans import wants_programs
@@ -83,7 +88,7 @@ class GrammarDialect(JsonDialect):
         return found or await super().plan(scope, asked)
 
     async def _plan_in_grammar(self, scope: Scope, asked: PlanRequest) -> Accepted | None:
-        """A small model does not mend a loop when it is told to. So it writes again, where the loop must have a test."""
+        """A small model does not add a test when it is told to. So it writes again, under a grammar that needs one."""
         calls = observed(asked.state, scope.run.path)
 
         def read(reply: Reply) -> tuple[Accepted, str]:
@@ -92,7 +97,7 @@ class GrammarDialect(JsonDialect):
 
         found = await _ask(scope, plan_request(self.setup, asked, calls), read)
         if found and leaves_out_a_test(found[1], asked.state["goal"]):
-            scope.log(Repair(text="Asked for the plan again, since its loop left out a number of the task."))
+            scope.log(Repair(text="Asked for the plan again, since it left out a number of the task."))
             found = await _ask(scope, plan_request(self.setup, asked, calls, must_test=True), read)
         return found[0] if found else None
 
@@ -100,12 +105,17 @@ class GrammarDialect(JsonDialect):
         setup, prompts, task = self.setup, self.setup.prompts, briefing(state)
         if state.get("stop_reason") or prompts.solver_examples is not None or prompts.solver != Prompts.solver:
             return await super().answer(scope, state, found)
+        calls = observed(state, scope.run.path)
         is_lone_question = task == f"Task: {state['goal']}" and "?" in task
-        if is_lone_question and (read := _only_passages(observed(state, scope.run.path))):
+        if is_lone_question and (read := _only_passages(calls)):
             text = paragraphs(read, f"Question: {state['goal']}")
             request = prose.solver_request(setup, state, prompts.reader, QUESTIONS, text)
             return await ask(scope, request, prose.read_answer)
-        if drawn := conclusion(observed(state, scope.run.path), setup.tools, state["goal"]):
+        if was_asked_to_act(state.get("plan")):
+            drawn: Conclusion | None = actions_taken(calls, setup.tools)
+        else:
+            drawn = conclusion(calls, setup.tools, state["goal"])
+        if drawn:
             text = paragraphs(f"{found}\n{drawn.note}".strip(), task)
             request = prose.solver_request(setup, state, prompts.solver, drawn.examples, text)
             request = replace(request, options={"grammar": drawn.grammar}, visible=answer_so_far, verbatim=False)

@@ -234,13 +234,9 @@ REPORTS: Examples = (
         'Results:\nlend(book="Emma", person="Ames") -> ok\n\nTask: Lend Emma to Ames.',
         "Thought: I called lend.\nFinal Answer: I lent Emma to Ames.",
     ),
-    (
-        'Results:\nauthor(book="Emma") -> Austen\n\nTask: Who wrote Emma?',
-        "Thought: I changed nothing.\nFinal Answer: Austen wrote Emma.",
-    ),
     ("Task: Leave my loans as they are.", "Thought: I changed nothing.\nFinal Answer: All right, I changed nothing."),
 )
-"""For a task whose tools could have changed something."""
+"""For a program that was meant to act, or to do nothing."""
 
 _ASKED = "That is what the task asks.\nFinal Answer:"
 LINE_TURNS: Examples = (

@@ -13,7 +13,6 @@ from wayline.state.trace import Observation
 from wayline.state.values import as_text
 
 
-
 @dataclass(frozen=True)
 class FirstLine:
     rule: str

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from wayline.nodes.dialects.asking import PlanRequest
-from wayline.nodes.dialects.grammar import gbnf, traits
+from wayline.nodes.dialects.grammar import gbnf, traits, words
 from wayline.nodes.dialects.grammar.actions import Actions
 from wayline.nodes.dialects.grammar.examples import ACTIONS, FOLLOW_UPS, LISTS, LOOKUPS, SEARCHES
 from wayline.nodes.dialects.grammar.givens import turned_down
@@ -17,6 +17,7 @@ from wayline.nodes.model.prompts import Examples, as_turns
 from wayline.nodes.model.request import Request
 from wayline.nodes.setup import Setup
 from wayline.nodes.tools.toolbox import Toolbox
+from wayline.state.plan import Plan
 from wayline.state.trace import Observation
 from wayline.state.values import as_text, call_text, clip
 from wayline.state.wording import numbers
@@ -67,9 +68,17 @@ def plan_request(setup: Setup, asked: PlanRequest, calls: list[Observation], *, 
 
 
 def leaves_out_a_test(program: str, task: str) -> bool:
-    """Whether a loop acts on all its items, though the task has a number that the program has no use for."""
+    """Whether a task about many things has a number that the program, which tests nothing, has no use for."""
+    form = program.partition("\n")[0].rpartition(", ")[2]
+    is_about_many = form == "for all" or (form == "once" and bool(words.EVERY.search(task)))
     used = {number for _, _, number in numbers(re.sub("[\"']", " ", program))}
-    return program.partition("\n")[0].endswith(", for all") and any(number not in used for _, _, number in numbers(task))
+    return is_about_many and any(number not in used for _, _, number in numbers(task))
+
+
+def was_asked_to_act(plan: Plan | None) -> bool:
+    """Whether the model wrote this plan in one of the forms for actions, or for nothing to do."""
+    program = plan.program if plan and plan.program else ""
+    return program.startswith("# Goal: ") and "\n# Given: " not in program
 
 
 def left_to_the_solver(program: str, has_instructions: bool) -> str:

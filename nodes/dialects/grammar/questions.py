@@ -36,7 +36,9 @@ class Questions:
         values, openings = self.values, []
         has_number = any(numbers(values.task))
         for line in values.givens.first_lines():
-            if first := self._calls([t for t in line.tools if t in self.lookups], (), has_number and not line.is_number):
+            if first := self._calls(
+                [t for t in line.tools if t in self.lookups], (), has_number and not line.is_number
+            ):
                 openings.append(f'{line.rule} "\\nE1 = " {first}')
         first = self._calls(self.lookups, ())
         sums = values.stated and f'"answer = " {self._sum((), values.stated)}'
@@ -70,8 +72,10 @@ class Questions:
         _, number, whole = self._references(results)
         sums = number and self._sum(results, either(number, self.values.stated))
         if goes_on and rule not in self.values.rules:
-            verbs = (f'"{verb}(" {self._template(results)} ")" {self._then((*results, "either"))}' for verb in self.verbs)
-            computed = sums and f'{sums} {self._then((*results, "number"))}'
+            verbs = (
+                f'"{verb}(" {self._template(results)} ")" {self._then((*results, "either"))}' for verb in self.verbs
+            )
+            computed = sums and f"{sums} {self._then((*results, 'number'))}"
             steps = either(self._calls(self.lookups, results), computed, *verbs)
             self.values.rule(rule, f'"E{len(results) + 1} = " {steps}')
         answer = sums if must_compute else either(f'{whole} (", " {whole}){{0,5}}', sums)

@@ -32,7 +32,9 @@ class Terms:
 
     def _own(self, kind: Kind) -> str:
         """The loop's item, or a field of it."""
-        return self._values.rule(f"own-{kind}-{self.key}", self._values.part(ITEM, self._item, kind) if self._item else "")
+        return self._values.rule(
+            f"own-{kind}-{self.key}", self._values.part(ITEM, self._item, kind) if self._item else ""
+        )
 
     def _looked_up(self, kind: Kind) -> str:
         values = self._values

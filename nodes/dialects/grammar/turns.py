@@ -15,8 +15,14 @@ from wayline.state.values import as_text, digest
 from wayline.state.wording import as_number
 
 
-
-def turn_grammar(tools: Toolbox, task: str, calls: Sequence[Observation] = (), *, opens: bool = True, offered: Sequence[Tool] | None = None) -> str:
+def turn_grammar(
+    tools: Toolbox,
+    task: str,
+    calls: Sequence[Observation] = (),
+    *,
+    opens: bool = True,
+    offered: Sequence[Tool] | None = None,
+) -> str:
     """The turn that `opens` says what is given. Once a name is turned down, names come from the task or results."""
     seen = " ".join(as_text(call.value) for call in calls if call.status == "done")
     givens, figures = Givens(tools, task, calls), gbnf.figures(task, seen)

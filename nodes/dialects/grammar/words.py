@@ -25,9 +25,14 @@ SPELLED = re.compile(
 CHOICE = re.compile(r"\b(which|who|or)\b", re.I)
 COMBINES = re.compile(r"\b(how .* than|together|in all|in total|combined|sum|average|difference)\b", re.I)
 
-FORBIDS = re.compile(r"\b(do ?n[o'’]t|never|no need|not to|(must|should|need) ?n[o'’]t)\b|不要|不用|不必|无需|请勿|^别", re.I)
-CONDITION = re.compile(r"\b(if|unless|only when|in case|provided|as long as|otherwise)\b|如果|要是|假如|若|除非|否则", re.I)
+FORBIDS = re.compile(
+    r"\b(do ?n[o'’]t|never|no need|not to|(must|should|need) ?n[o'’]t)\b|不要|不用|不必|无需|请勿|^别", re.I
+)
+CONDITION = re.compile(
+    r"\b(if|unless|only when|in case|provided|as long as|otherwise)\b|如果|要是|假如|若|除非|否则", re.I
+)
 OTHERWISE = re.compile(r"\b(otherwise|else|if not|if it is ?n[o'’]t)\b|否则|不然", re.I)
+EVERY = re.compile(r"\b(each|every|all)\b|每|所有", re.I)
 
 _READS = re.compile(
     r"(get|list|look|find|search|return|give|read|check|fetch|show|count|tell|query|queries|retrieve|describe"
