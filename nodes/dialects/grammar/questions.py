@@ -22,6 +22,7 @@ _TYPED_STEPS = 3
 """The grammar knows the types of this many first results. Each one more multiplies its size."""
 Gives = Literal["number", "text", "either", "record", "list", "unknown"]
 Results = tuple[Gives, ...]
+_UNTYPED: Results = ("unknown",)
 
 
 class Questions:
@@ -67,7 +68,8 @@ class Questions:
 
     def _then(self, results: Results, must_compute: bool = False) -> str:
         """What may follow the steps that give these results."""
-        results = results if len(results) <= _TYPED_STEPS else ("unknown",) * len(results)
+        if len(results) > _TYPED_STEPS:
+            results = _UNTYPED * len(results)
         rule, goes_on = f"step{_key(results)}", len(results) < MOST_STEPS
         _, number, whole = self._references(results)
         sums = number and self._sum(results, either(number, self.values.stated))

@@ -21,6 +21,8 @@ _servers: list[Any] = []  # a server stops when it is collected
 def serve(name: str) -> tuple[str, str, bool | None]:
     """Start the model once. Return its base URL, its key, and whether its chat template has tools."""
     extras.require("local", "Running a model in this process")
+    # Threads that spin for long slow the model many times over as soon as anything else wants a core.
+    os.environ.setdefault("GOMP_SPINCOUNT", "5000")
     import xllamacpp  # type: ignore[import-untyped]
 
     path = Path(name).expanduser() if name.endswith(".gguf") and ":" not in name[2:] else _cached(name)
