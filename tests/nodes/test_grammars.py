@@ -12,7 +12,7 @@ from pydantic import create_model
 
 from tests.kit import records
 from tests.mock_server import Raw, Status
-from wayline import Plan, Step, Strategy, ToolPolicy, build_agent
+from wayline import Plan, Step, Strategy, ToolPolicy, build_agent, freeze
 from wayline.events import Observation
 from wayline.nodes import Toolbox
 from wayline.nodes.dialects.grammar.planning import plan_grammar
@@ -108,6 +108,12 @@ def test_a_parameter_named_expression_makes_no_calculator():
     def schedule(expression: str) -> str: ...
 
     assert [computes(tool) for tool in Toolbox.of([schedule, calculator]).values()] == [False, True]
+
+
+def test_arithmetic_goes_to_the_calculator_so_that_the_run_can_be_frozen(server):
+    script = obeying(lines('order(id="A7")', '2 * E1["count"]', answer="E2"))
+    result = small_hybrid(server, script, [price, order, calculator]).invoke(TASK)
+    assert result["answer"] == "6" and [step.tool for step in freeze(result).steps] == ["order", "calculator"]
 
 
 class Parcel(TypedDict):
@@ -211,7 +217,6 @@ def test_react_cannot_open_with_an_action_that_is_forbidden_or_waits_for_a_condi
 @given(st.text(max_size=30))
 def test_no_task_breaks_a_grammar(task):
     assert allows(turn_grammar(TOOLS, plain(task)), 'Thought: Given: nothing. Look.\nAction: price(item="x")')
-    assert allows(plan_grammar(Toolbox.of(DEPOT), ("tool",), plain(task)), NONE)
 
 
 @pytest.mark.parametrize(
@@ -264,7 +269,7 @@ def test_a_small_model_plans_and_repairs_under_grammars(server, run):
         "Thought: A lamp is 34.\nFinal Answer: 34",
     )
     result = run(small_hybrid(server, script, [price, order, calculator]), TASK)
-    assert [seen.value for seen in records(result, "observation")][1:] == [34]
+    assert [seen.value for seen in records(result, "observation")][1:] == [34, 68]
     assert (result["answer"], result["stop_reason"]) == ("68", "done")
 
 

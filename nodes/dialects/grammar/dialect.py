@@ -13,12 +13,12 @@ from wayline.nodes.dialects.asking import Accepted, PlanRequest, Turn, TurnReque
 from wayline.nodes.dialects.grammar import traits
 from wayline.nodes.dialects.grammar.conclusions import Conclusion, actions_taken, conclusion
 from wayline.nodes.dialects.grammar.examples import LINE_TURNS, QUESTIONS, READINGS
+from wayline.nodes.dialects.grammar.finishing import left_to_the_solver, with_calculator
 from wayline.nodes.dialects.grammar.givens import respelled, turned_down
 from wayline.nodes.dialects.grammar.permits import permits
 from wayline.nodes.dialects.grammar.planning import (
     can_plan,
     leaves_out_a_test,
-    left_to_the_solver,
     plan_request,
     was_asked_to_act,
 )
@@ -93,6 +93,7 @@ class GrammarDialect(JsonDialect):
 
         def read(reply: Reply) -> tuple[Accepted, str]:
             program = left_to_the_solver(reply.text, bool(self.setup.instructions))
+            program = with_calculator(program, self.setup.tools)
             return self.read_plan(asked, replace(reply, text=program)), program
 
         found = await _ask(scope, plan_request(self.setup, asked, calls), read)

@@ -22,7 +22,6 @@ from wayline.state.trace import Observation
 from wayline.state.values import as_text, call_text, clip
 from wayline.state.wording import numbers
 
-_RESULTS = re.compile(r"((float\()?E\d+(\[[^]]*\])*\)?(, )?)+")
 _OWN_NAMES = {"item", "answer", "result", "abs", "float", "len", "max", "min", "str", "sum"}
 
 
@@ -81,17 +80,8 @@ def was_asked_to_act(plan: Plan | None) -> bool:
     return program.startswith("# Goal: ") and "\n# Given: " not in program
 
 
-def left_to_the_solver(program: str, has_instructions: bool) -> str:
-    """A computed figure stands as the answer, unless the user has a say in its wording. Mere results do not."""
-    calls, found, answer = program.rpartition("\nanswer = ")
-    is_computed = re.search(rf"^{re.escape(answer)} = (abs\(|float\(|(?!\w+\())", calls, re.M)
-    if found and _RESULTS.fullmatch(answer) and not is_computed:
-        return calls
-    return f"{calls}\nresult = {answer}" if found and has_instructions else program
-
-
 def _without_calculators(tools: Toolbox) -> Toolbox:
-    """A program does its own arithmetic."""
+    """The model writes arithmetic as Python does."""
     return Toolbox({name: tool for name, tool in tools.items() if not traits.computes(tool)})
 
 
