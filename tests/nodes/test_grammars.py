@@ -186,11 +186,16 @@ def test_which_tools_are_taken_for_actions():
     assert [name for name, tool in tools.items() if acts(tool)] == ["book_van", "label", "archive", "发货"]
 
 
-def test_a_branch_that_is_not_taken_writes_nothing_and_the_solver_must_say_so(server, run):
-    script = obeying(IF, "Thought: I changed nothing.\nFinal Answer: It is light.")
-    result = run(small_hybrid(server, script, DEPOT), "If P7 is over 50 kg, book a van.")
-    assert ([seen.tool for seen in records(result, "observation")], result["answer"]) == (["weight"], "It is light.")
-    assert not allows(server.requests[1]["grammar"], "Thought: I called book_van.\nFinal Answer: Booked.")
+@pytest.mark.parametrize(
+    ("program", "answer"),
+    [
+        (IF, 'I changed nothing. I looked up:\nweight(parcel="P7") -> 32'),
+        (ELSE, 'I made these calls:\nlabel(parcel="P7") -> printed'),
+    ],
+)
+def test_the_answer_tells_of_the_branch_that_was_taken(server, run, program, answer):
+    result = run(small_hybrid(server, obeying(program), DEPOT), "If P7 is over 50 kg, book a van, or else label it.")
+    assert (result["answer"], result["stop_reason"]) == (answer, "done")
 
 
 def test_a_task_with_nothing_to_do_is_done(server):
@@ -200,7 +205,7 @@ def test_a_task_with_nothing_to_do_is_done(server):
 
 
 def test_a_loop_that_leaves_out_the_tasks_number_is_written_again_with_a_test(server):
-    script = obeying(ALL, SOME, "Thought: I called book_van.\nFinal Answer: One van.")
+    script = obeying(ALL, SOME)
     result = small_hybrid(server, script, DEPOT).invoke("Book a van for the parcels worth over 50.")
     assert [write.args for write in result["ledger"] if write.tool == "book_van"] == [{"parcel": "P7"}]
     assert not allows(server.requests[1]["grammar"], ALL)

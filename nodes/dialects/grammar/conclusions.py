@@ -15,8 +15,10 @@ from wayline.nodes.model.prompts import Examples
 from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.references import structured
 from wayline.state.trace import Observation
-from wayline.state.values import as_text, clip
+from wayline.state.values import as_text, call_text, clip
 from wayline.state.wording import as_number
+
+_MOST_SHOWN = 20
 
 
 @dataclass(frozen=True)
@@ -32,10 +34,21 @@ class Conclusion:
         return written({"root": f'"Thought: " {self.thought} "\\nFinal Answer: " .+'})
 
 
-def actions_taken(calls: list[Observation], tools: Toolbox) -> Conclusion:
-    done = (call.tool for call in calls if call.status == "done" and call.tool in tools and acts(tools[call.tool]))
-    names = ", ".join(dict.fromkeys(done))
-    return Conclusion(quoted(f"I called {names}." if names else "I changed nothing."), examples=REPORTS)
+NO_CHANGE = Conclusion(quoted("I changed nothing."), examples=REPORTS)
+
+
+def account(calls: list[Observation], tools: Toolbox) -> str:
+    """What a program did, from its calls alone. No model words it, since one would report the branch not taken."""
+    actions = [call for call in calls if call.tool in tools and acts(tools[call.tool])]
+    shown = actions or [call for call in calls if call.status == "done"]
+    lines = [
+        f"{clip(call_text(call.tool, call.args), 300)} -> {'' if call.status == 'done' else f'{call.status}: '}"
+        + clip(as_text(call.value), 300)
+        for call in shown[:_MOST_SHOWN]
+    ]
+    if len(shown) > _MOST_SHOWN:
+        lines.append(f"And {len(shown) - _MOST_SHOWN} more.")
+    return "\n".join(["I made these calls:" if actions else "I changed nothing. I looked up:", *lines])
 
 
 def conclusion(calls: list[Observation], tools: Toolbox, task: str) -> Conclusion | None:

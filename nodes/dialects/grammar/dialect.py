@@ -11,7 +11,7 @@ from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
 from wayline.nodes.dialects import prose
 from wayline.nodes.dialects.asking import Accepted, PlanRequest, Turn, TurnRequest
 from wayline.nodes.dialects.grammar import traits
-from wayline.nodes.dialects.grammar.conclusions import Conclusion, actions_taken, conclusion
+from wayline.nodes.dialects.grammar.conclusions import NO_CHANGE, account, conclusion
 from wayline.nodes.dialects.grammar.examples import LINE_TURNS, QUESTIONS, READINGS
 from wayline.nodes.dialects.grammar.finishing import left_to_the_solver, with_calculator
 from wayline.nodes.dialects.grammar.givens import respelled, turned_down
@@ -112,11 +112,11 @@ class GrammarDialect(JsonDialect):
             text = paragraphs(read, f"Question: {state['goal']}")
             request = prose.solver_request(setup, state, prompts.reader, QUESTIONS, text)
             return await ask(scope, request, prose.read_answer)
-        if was_asked_to_act(state.get("plan")):
-            drawn: Conclusion | None = actions_taken(calls, setup.tools)
-        else:
-            drawn = conclusion(calls, setup.tools, state["goal"])
-        if drawn:
+        was_to_act = was_asked_to_act(state.get("plan"))
+        if was_to_act and calls:
+            text = account(calls, setup.tools)
+            return text, Reply(AIMessage(text), text)
+        if drawn := NO_CHANGE if was_to_act else conclusion(calls, setup.tools, state["goal"]):
             text = paragraphs(f"{found}\n{drawn.note}".strip(), task)
             request = prose.solver_request(setup, state, prompts.solver, drawn.examples, text)
             request = replace(request, options={"grammar": drawn.grammar}, visible=answer_so_far, verbatim=False)

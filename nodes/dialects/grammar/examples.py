@@ -226,17 +226,10 @@ CONCLUSIONS: Examples = (
     ),
 )
 REPORTS: Examples = (
-    (
-        'Results:\npages(book="Emma") -> 474\n\nTask: Discard Emma if it has under 200 pages.',
-        "Thought: I changed nothing.\nFinal Answer: Emma has 474 pages, so I did not discard it.",
-    ),
-    (
-        'Results:\nlend(book="Emma", person="Ames") -> ok\n\nTask: Lend Emma to Ames.',
-        "Thought: I called lend.\nFinal Answer: I lent Emma to Ames.",
-    ),
     ("Task: Leave my loans as they are.", "Thought: I changed nothing.\nFinal Answer: All right, I changed nothing."),
+    ("Task: What is the capital of Peru?", "Thought: I changed nothing.\nFinal Answer: Lima."),
 )
-"""For a program that was meant to act, or to do nothing."""
+"""For a program that made no call."""
 
 _ASKED = "That is what the task asks.\nFinal Answer:"
 LINE_TURNS: Examples = (
