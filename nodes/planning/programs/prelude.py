@@ -68,6 +68,9 @@ class Task:
 
 def call(line: int, name: str, args: list[Any], kwargs: dict[str, Any], is_ignored: bool) -> Any:
     request = [line, name, [drained(arg) for arg in args], {key: drained(kwargs[key]) for key in kwargs}, is_ignored]
+    for given in [*args, *kwargs.values()]:
+        if type(given) is type(drained):  # it would cross to the host as text
+            raise TypeError(f"{name.lstrip(':')}() is given a function. Call it, and pass on its result.")
     if not tasks:
         error, value = host([request])[0]
     elif tasks[-1].used < len(tasks[-1].results):
@@ -239,6 +242,10 @@ def method(value: Any, name: str, owners: Any, apply: Callable[..., Any]) -> Any
     return apply if isinstance(value, type) and value in owners else attribute(value, name)
 
 
+def has(value: Any, name: str, owners: Any) -> bool:
+    return isinstance(value, owners) or hasattr(value, name)
+
+
 def delete(container: Any, key: Any) -> None:
     container.pop(key)
 
@@ -341,8 +348,8 @@ def exported(variables: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def report(answer: Any) -> list[Any]:
+def report(answer: Any, variables: dict[str, Any], is_over: bool) -> list[Any]:
     """What the code step that has just ended leaves for the host."""
     counted = dict(counts)
     counts.clear()
-    return [counted, ending, drained(answer)]
+    return [counted, ending, drained(answer), exported(variables) if is_over or ending else {}]

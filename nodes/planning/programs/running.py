@@ -8,10 +8,10 @@ from pydantic_monty import MontyCrashedError, MontyError, MontyRuntimeError, Mon
 
 from wayline.nodes.planning.outcome import Outcome
 from wayline.nodes.planning.programs.calls import Answer, Calls, Halt
-from wayline.nodes.planning.programs.checks import names_of
+from wayline.nodes.planning.programs.checks import names_of, outlines
 from wayline.nodes.planning.programs.restarts import Held, Restart, called_from_fewer_places
 from wayline.nodes.planning.programs.rewriting import rewritten
-from wayline.nodes.planning.programs.sandbox import MEMORY, SECONDS, Sandbox
+from wayline.nodes.planning.programs.sandbox import MEMORY, MOST_PRINTED, SECONDS, Sandbox
 from wayline.nodes.planning.programs.syntax import PREFIX
 from wayline.nodes.planning.programs.transfer import brought_out, survives
 from wayline.nodes.runtime.scope import Scope
@@ -31,7 +31,7 @@ _KEPT = 1_000_000
 """A variable of more characters is not kept for the solver or a later program."""
 _LIMITS = {
     "TimeoutError": f"the program has computed for over {SECONDS:g} seconds. Look for a loop that never ends.",
-    "MemoryError": f"the program has passed its limit of {MEMORY // 2**20} MB, or printed too much. Keep less.",
+    "MemoryError": f"the program has held over {MEMORY // 2**20} MB, or printed over {MOST_PRINTED // 2**20} MB.",
 }
 
 
@@ -40,16 +40,16 @@ class ProgramRun:
         assert plan.program is not None
         self.setup, self.program, self.task = setup, read_program(plan.program), state["goal"]
         self._last = [step.id for step in plan.steps if step.code][-1]
-        self._given = {name for step in plan.steps if step.code for name in step.args}
-        self._names = names_of(self.program, setup.tools, self._given)
+        self._given = frozenset(name for step in plan.steps if step.code for name in step.args)
         plans = [record for record in state["trace"] if isinstance(record, Planned) and record.path == scope.run.path]
         self._sandbox = Sandbox(plans[-1].at if plans else 0.0, scope.run.meter.seconds_left())
         reads = [r for r in state["trace"] if isinstance(r, Observation) and r.read_only and r.status == "done"]
         before = self._tools_called(plans[-2].plan) if len(plans) > 1 and plans[-1].reason else []
-        self._restart = Restart(scope.run, reads, called_from_fewer_places(before, self._tools_called(plan)))
+        now = self._tools_called(plan) if before else []
+        self._restart = Restart(scope.run, reads, called_from_fewer_places(before, now))
         self._lines: dict[str, dict[int, int]] = {}
         """For each source that the sandbox was given, the program's line by its own."""
-        self._made, self._printed, self._was_quick = 0, 0, False
+        self._made, self._printed = 0, 0
 
     def _tools_called(self, plan: Plan) -> list[str]:
         if plan.program is None:
@@ -90,7 +90,8 @@ class ProgramRun:
         return Outcome(status, where + problem, code=seen)
 
     async def _execute(self, step: Step, calls: Calls, variables: dict[str, Any]) -> None:
-        source, lines = rewritten(self.program.body, step.statements[0], step.statements[1], self._names)
+        tools = tuple(outlines(self.setup.tools).values())
+        source, lines = rewritten(self.program.source, step.statements[0], step.statements[1], self._given, tools)
         if not self._lines:
             variables = {TASK: self.task, "answer": None, **variables}
         self._lines[self._sandbox.next_file] = lines
@@ -106,11 +107,9 @@ class ProgramRun:
                 raise
 
     async def _answers(self, calls: Calls, requests: list[Any]) -> list[Answer]:
-        if not self._was_quick:
-            await self._sandbox.park()
         began = time.monotonic()
         answers = await calls.answer(requests)
-        self._was_quick = time.monotonic() - began < _QUICK
+        self._sandbox.keeps_worker = time.monotonic() - began < _QUICK
         return answers
 
     def _line_of(self, error: MontyError) -> int | None:
@@ -121,17 +120,15 @@ class ProgramRun:
 
     async def _collect(self, seen: CodeRun, *, is_over: bool) -> Any:
         """Fill in what the sandbox knows of the step, and return the answer so far."""
-        counts, ending, answer = await self._sandbox.evaluate(f"{PREFIX}report(answer)")
+        self._sandbox.keeps_worker = False
+        report = f"{PREFIX}report(answer, {PREFIX}locals(), {is_over})"
+        counts, ending, answer, variables = await self._sandbox.evaluate(report)
         seen.counts |= counts
         seen.returned, seen.printed = bool(ending), self._sandbox.printed.output[self._printed :]
         self._printed += len(seen.printed)
         if "replan" in ending:
             seen.replan = clip(as_text(brought_out(ending["replan"] or "", "The reason")), 2000)
-        if is_over or ending:
-            variables = await self._sandbox.evaluate(f"{PREFIX}exported({PREFIX}locals())")
-            seen.variables = self._kept(variables)
-        else:
-            await self._sandbox.park()
+        seen.variables = self._kept(variables)
         return brought_out(ending.get("return", answer), "The answer")
 
     def _kept(self, variables: dict[str, Any]) -> dict[str, Any]:
@@ -149,5 +146,7 @@ def _problem(error: MontyError) -> str:
         return _LIMITS["TimeoutError" if error.timed_out else "MemoryError"]
     said = error.display("type-msg") if isinstance(error, MontyRuntimeError | MontySyntaxError) else str(error)
     kind, _, message = said.partition(": ")
+    if "cannot suspend" in message:
+        return "a tool cannot be called from a function that the standard library calls. Call it first, in a loop."
     is_limit = kind == "MemoryError" or (kind == "TimeoutError" and "limit exceeded" in message)
     return _LIMITS[kind] if is_limit else clip(said.replace(PREFIX, ""), 1000)
