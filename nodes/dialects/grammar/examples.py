@@ -1,4 +1,4 @@
-"""Worked examples in the form of lines."""
+"""Worked examples for a small model."""
 
 from wayline.nodes.model.prompts import Examples
 
@@ -15,81 +15,156 @@ _LOANS = """Tools:
 - teacher(person): Who taught a person.
 
 Task: """
-LINE_PLANS: Examples = (
+_LOOKUP_TOOLS = _LOANS.replace("- calculator(expression): Does arithmetic.\n", "")
+LOOKUPS: Examples = (
     (
-        _LOANS + "How many pages do Dracula and Ivanhoe have in all?",
-        'Given: "Dracula" is a book, "Ivanhoe" is a book\nE1 = pages(book="Dracula")\nE2 = pages(book="Ivanhoe")\n'
-        "E3 = calculator(expression=E1 + E2)\nAnswer: E3",
+        _LOOKUP_TOOLS + "How many pages do Dracula and Ivanhoe have in all?",
+        '# Given: "Dracula" is a book, "Ivanhoe" is a book\nE1 = pages(book="Dracula")\nE2 = pages(book="Ivanhoe")\n'
+        "E3 = E1 + E2\nanswer = E3",
     ),
     (
         "Task: Who is the mayor of the town that the author of Emma comes from?",
-        'Given: "Emma" is a book\nE1 = author(book="Emma")\nE2 = hometown(person=E1)\nE3 = mayor(town=E2)\nAnswer: E3',
+        '# Given: "Emma" is a book\nE1 = author(book="Emma")\nE2 = hometown(person=E1)\nE3 = mayor(town=E2)\n'
+        "answer = E3",
     ),
     (
         "Task: How many days does loan L4 last, and when was its reader born?",
-        'Given: "L4" is a loan_id\nE1 = get_loan(loan_id="L4")\nE2 = born(person=E1.reader)\nAnswer: E1.days, E2',
+        '# Given: "L4" is a loan_id\nE1 = get_loan(loan_id="L4")\nE2 = born(person=E1["reader"])\n'
+        'answer = E1["days"], E2',
     ),
     (
         "Task: Who is older, Verne or Austen?",
-        'Given: "Verne" is a person, "Austen" is a person\nE1 = born(person="Verne")\n'
-        'E2 = born(person="Austen")\nAnswer: E1, E2',
+        '# Given: "Verne" is a person, "Austen" is a person\nE1 = born(person="Verne")\n'
+        'E2 = born(person="Austen")\nanswer = E1, E2',
     ),
     (
         "Task: How many more pages do 4 Bibles have than Emma?",
-        'Given: "Bible" is a book, "Emma" is a book\nE1 = pages(book="Bible")\nE2 = pages(book="Emma")\n'
-        "E3 = calculator(expression=4 * E1 - E2)\nAnswer: E3",
+        '# Given: "Bible" is a book, "Emma" is a book\nE1 = pages(book="Bible")\nE2 = pages(book="Emma")\n'
+        "E3 = 4 * E1 - E2\nanswer = E3",
     ),
     (
         "Task: In which year was Stoker's teacher born?",
-        'Given: "Stoker" is a person\nE1 = teacher(person="Stoker")\nE2 = born(person=E1)\nAnswer: E2',
+        '# Given: "Stoker" is a person\nE1 = teacher(person="Stoker")\nE2 = born(person=E1)\nanswer = E2',
     ),
     (
         "Task: How long are loans P1 and P6 on average?",
-        'Given: "P1" is a loan_id, "P6" is a loan_id\nE1 = get_loan(loan_id="P1")\nE2 = get_loan(loan_id="P6")\n'
-        "E3 = calculator(expression=(E1.days + E2.days) / 2)\nAnswer: E3",
+        '# Given: "P1" is a loan_id, "P6" is a loan_id\nE1 = get_loan(loan_id="P1")\nE2 = get_loan(loan_id="P6")\n'
+        'E3 = (E1["days"] + E2["days"]) / 2\nanswer = E3',
+    ),
+    (
+        "Task: How many fewer pages has Dracula than Emma?",
+        '# Given: "Dracula" is a book, "Emma" is a book\nE1 = pages(book="Dracula")\nE2 = pages(book="Emma")\n'
+        "E3 = abs(E1 - E2)\nanswer = E3",
     ),
     (
         "Task: Which book does the first loan of Okafor hold?",
-        'Given: "Okafor" is a person\nE1 = first_loan(person="Okafor")\nE2 = get_loan(loan_id=E1)\nAnswer: E2.book',
+        '# Given: "Okafor" is a person\nE1 = first_loan(person="Okafor")\nE2 = get_loan(loan_id=E1)\n'
+        'answer = E2["book"]',
     ),
     (
         "Task: Who is the mayor for loan K9?",
-        'Given: "K9" is a loan_id\nE1 = get_loan(loan_id="K9")\nE2 = hometown(person=E1.reader)\nE3 = mayor(town=E2)\n'
-        "Answer: E3",
+        '# Given: "K9" is a loan_id\nE1 = get_loan(loan_id="K9")\nE2 = hometown(person=E1["reader"])\n'
+        "E3 = mayor(town=E2)\nanswer = E3",
     ),
     (
         "Task: How many pages a day must be read for loan M2?",
-        'Given: "M2" is a loan_id\nE1 = get_loan(loan_id="M2")\nE2 = pages(book=E1.book)\n'
-        "E3 = calculator(expression=E2 / E1.days)\nAnswer: E3",
+        '# Given: "M2" is a loan_id\nE1 = get_loan(loan_id="M2")\nE2 = pages(book=E1["book"])\n'
+        'E3 = E2 / E1["days"]\nanswer = E3',
     ),
 )
+_LISTS = """Tools:
+- loans(person): A person's loans. Gives a list of id, book, days.
+- shelf(): The books on the shelf. Gives a list.
+"""
+_SUM = (
+    "Task: How many days do Okafor's loans add up to?",
+    '# Given: "Okafor" is a person\nE1 = loans(person="Okafor")\nanswer = sum(item["days"] for item in E1)',
+)
+_COUNT = ("Task: How many books are on the shelf?", "# Given: nothing\nE1 = shelf()\nanswer = len(E1)")
+LISTS: Examples = ((f"{_LISTS}\n{_SUM[0]}", _SUM[1]), _COUNT)
+_DESK = f"""{_LISTS}- pages(book): How many pages a book has.
+- author(book): Who wrote a book.
+- renew(loan_id, days): Renews a loan.
+- lend(book, person): Lends a book to a person.
+- discard(book): Discards a book.
+
+Task: """
+ACTIONS: Examples = (
+    (
+        _DESK + "Discard the books that have fewer than 90 pages.",
+        "# Goal: discard, for some\nfor item in shelf():\n    if pages(book=item) < 90:\n        discard(book=item)",
+    ),
+    (_SUM[0], f"# Goal: loans\n{_SUM[1]}"),
+    ("Task: I have already returned Dracula, thank you.", "# Goal: none\npass"),
+    (
+        "Task: Lend Ivanhoe to Lund if it has 300 pages or more.",
+        '# Goal: lend, if\nif pages(book="Ivanhoe") >= 300:\n    lend(book="Ivanhoe", person="Lund")',
+    ),
+    (
+        "Task: Renew each of Woods's loans for 14 days.",
+        '# Goal: renew, for all\nfor item in loans(person="Woods"):\n    renew(loan_id=item["id"], days=14)',
+    ),
+    (
+        "Task: We are thinking of discarding Emma. How many loans has its author?",
+        '# Goal: loans\n# Given: "Emma" is a book\nE1 = author(book="Emma")\nE2 = loans(person=E1)\nanswer = len(E2)',
+    ),
+    ("Task: Ames would like to borrow Emma.", '# Goal: lend, once\nlend(book="Emma", person="Ames")'),
+    (
+        "Task: 把Austen写的书都借给老王。",
+        '# Goal: lend, for some\nfor item in shelf():\n    if author(book=item) == "Austen":\n'
+        '        lend(book=item, person="老王")',
+    ),
+    ("Task: Hello, how are you?", "# Goal: none\npass"),
+    (
+        "Task: Discard Emma and renew L4 for 7 days.",
+        '# Goal: discard, once\ndiscard(book="Emma")\nrenew(loan_id="L4", days=7)',
+    ),
+    ("Task: 红楼梦有多少页？", '# Goal: pages\n# Given: "红楼梦" is a book\nE1 = pages(book="红楼梦")\nanswer = E1'),
+    (
+        "Task: If Dracula is under 200 pages, discard it, or else lend it to Ames.",
+        '# Goal: discard, if\nif pages(book="Dracula") < 200:\n    discard(book="Dracula")\nelse:\n'
+        '    lend(book="Dracula", person="Ames")',
+    ),
+    ("Task: Lund renewed loan L4 on Monday.", "# Goal: none\npass"),
+    (
+        "Tools:\n- 查页数(书): 查一本书的页数。\n- 下架(书): 把一本书下架。\n\nTask: 请下架西游记。",
+        '# Goal: 下架, once\n下架(书="西游记")',
+    ),
+    (
+        "Task: 如果三国的页数多于800，就下架。",
+        '# Goal: 下架, if\nif 查页数(书="三国") > 800:\n    下架(书="三国")',
+    ),
+)
+"""In place of the others, where a tool acts. Each first names the tool that the task is after."""
 _ARCHIVE = "Tools:\n- search(query): Searches an archive.\n\n"
 _FOUNDER = "In which town was the founder of the Lyric Ballet School born?"
 _OLDER = "Which was built first, Kessel Bridge or Ardal Tower?"
 _RIVER = "Which river flows through the city where the band Harbour Lights formed?"
-LINE_SEARCHES: Examples = (
+SEARCHES: Examples = (
     (
         f"{_ARCHIVE}Task: {_FOUNDER}",
-        f'Given: "Lyric Ballet School" is a query\nE1 = search(query="{_FOUNDER}")\n'
-        'E2 = llm: E1 Who founded the Lyric Ballet School?\nE3 = search(query="town of birth of #E2")\nAnswer: E3',
+        f'# Given: "Lyric Ballet School" is a query\nE1 = search(query="{_FOUNDER}")\n'
+        'E2 = llm(f"{E1} Who founded the Lyric Ballet School?")\nE3 = search(query=f"town of birth of {E2}")\n'
+        "answer = E3",
     ),
     (
         f"Task: {_OLDER}",
-        'Given: "Kessel Bridge" is a query, "Ardal Tower" is a query\nE1 = search(query="Kessel Bridge")\n'
-        'E2 = search(query="Ardal Tower")\nAnswer: E1, E2',
+        '# Given: "Kessel Bridge" is a query, "Ardal Tower" is a query\nE1 = search(query="Kessel Bridge")\n'
+        'E2 = search(query="Ardal Tower")\nanswer = E1, E2',
     ),
     (
         f"Task: {_RIVER}",
-        f'Given: "Harbour Lights" is a query\nE1 = search(query="{_RIVER}")\n'
-        'E2 = llm: E1 In which city did Harbour Lights form?\nE3 = search(query="river through #E2")\nAnswer: E3',
+        f'# Given: "Harbour Lights" is a query\nE1 = search(query="{_RIVER}")\n'
+        'E2 = llm(f"{E1} In which city did Harbour Lights form?")\nE3 = search(query=f"river through {E2}")\n'
+        "answer = E3",
     ),
 )
 """For a search whose results a model must read before the next call."""
-LINE_FOLLOW_UPS: Examples = tuple(
+FOLLOW_UPS: Examples = tuple(
     (
         f"{head}Task: {question}",
-        f'Given: "{name}" is a query\nE1 = search(query="{question}")\n'
-        f'E2 = search(query="{question} #E1[0].text")\nAnswer: E1, E2',
+        f'# Given: "{name}" is a query\nE1 = search(query="{question}")\n'
+        f"E2 = search(query=f\"{question} {{E1[0]['text']}}\")\nanswer = E1, E2",
     )
     for head, question, name in (
         (_ARCHIVE, _FOUNDER, "Lyric Ballet School"),
@@ -150,6 +225,11 @@ CONCLUSIONS: Examples = (
         "Thought: The result is 4800.\nFinal Answer: 4 Bibles have 4800 pages.",
     ),
 )
+REPORTS: Examples = (
+    ("Task: Leave my loans as they are.", "Thought: I changed nothing.\nFinal Answer: All right, I changed nothing."),
+    ("Task: What is the capital of Peru?", "Thought: I changed nothing.\nFinal Answer: Lima."),
+)
+"""For a program that made no call."""
 
 _ASKED = "That is what the task asks.\nFinal Answer:"
 LINE_TURNS: Examples = (
