@@ -1,4 +1,4 @@
-"""What a model is shown of a result: its head, and a way to read on."""
+"""What a model is shown of a result: its head and its tail, and a way to read on."""
 
 import uuid
 from collections.abc import Sequence
@@ -17,6 +17,7 @@ _HELD = (
     "That result may be out of date. If the task needs a fresh one, or needs this done once more, make the call again."
 )
 _PAGE = 6000
+_MOST_TAIL = 500
 _BATCH = 4
 """The results of one round share the room of this many."""
 
@@ -27,7 +28,7 @@ def tool_message(tools: Toolbox, observation: Observation, among: int = 1) -> To
     room = (tool.policy if tool else ToolPolicy()).max_result
     room = min(room, max(200, room * _BATCH // among))
     whole, worked = as_text(observation.value), observation.status == "done"
-    text = whole if len(whole) <= room else whole[:room] + _read_on(observation.id, room, len(whole))
+    text = whole if len(whole) <= room else _head_and_tail(observation.id, whole, room)
     if observation.decision == "edit":
         text = f"A person changed the call to {call_text(observation.tool, observation.args)}. Its result: {text}"
     notes: dict[str, object] = {"fingerprint": digest(observation.tool, observation.args, whole)}
@@ -45,6 +46,12 @@ def tool_message(tools: Toolbox, observation: Observation, among: int = 1) -> To
         artifact=whole if len(whole) > room else observation.artifact,
         response_metadata=notes,
     )
+
+
+def _head_and_tail(id: str, whole: str, room: int) -> str:
+    """A log's verdict, or a table's total, comes last."""
+    tail = min(room // 5, _MOST_TAIL, len(whole) - room)
+    return f"{whole[:room]}{_read_on(id, room, len(whole))}\n[It ends:] …{whole[len(whole) - tail :]}"
 
 
 def _read_on(id: str, start: int, length: int) -> str:

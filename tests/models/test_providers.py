@@ -4,12 +4,13 @@ import json
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage
+from langgraph.checkpoint.memory import InMemorySaver
 
-from tests.kit import Shop
-from tests.mock_server import Status, calls, tool_call
-from wayline import build_agent
+from tests.kit import THREAD, Shop
+from tests.mock_server import Raw, Status, calls, delta, tool_call
+from wayline import build_agent, chat_model
 from wayline.errors import ProviderError
-from wayline.testing import ScriptedModel
+from wayline.testing import ScriptedModel, call
 
 MAIL = [{"name": "mail", "args": {"to": "ad"}, "id": "c1"}]
 CUTS = [
@@ -109,3 +110,36 @@ def test_an_overflow_does_not_overrule_a_context_size_that_was_given(server):
     for _ in range(2):
         agent.invoke(text := "word " * 1500 + "end")
     assert [body["messages"][-1]["content"] == text for body in server.requests] == [True, False, True]
+
+
+SIGNATURE = {"google": {"thought_signature": "c2lnbg=="}}
+DETAIL = {"type": "reasoning.text", "index": 0}
+
+
+@pytest.mark.parametrize("is_streamed", [False, True])
+def test_what_was_signed_goes_back(server, is_streamed):
+    made = [{**tool_call("stock", '{"sku": "K7"}'), "extra_content": SIGNATURE}, tool_call("stock", '{"sku": "M2"}')]
+    whole = {"reasoning_content": "", "reasoning_details": [{**DETAIL, "text": "Look it up.", "signature": "s"}]}
+    pieces = [{"text": "Look "}, {"text": "it up."}, {"signature": "s"}]
+    events = [delta({"reasoning_content": "", "reasoning_details": [DETAIL | piece]}) for piece in pieces]
+    events += [delta({"tool_calls": [{**call, "index": n}]}) for n, call in enumerate(made)]
+    reply = Raw([*events, delta({}, "tool_calls"), "[DONE]"]) if is_streamed else calls(*made, **whole)
+    agent = build_agent(server.model(reply, "42"), Shop().tools, checkpointer=InMemorySaver())
+    list(agent.stream({"task": "go"}, THREAD, stream_mode="messages" if is_streamed else "values"))
+    sent = next(message for message in server.requests[1]["messages"] if message["role"] == "assistant")
+    assert {key: sent.get(key) for key in whole} == whole
+    assert [call.get("extra_content") for call in sent["tool_calls"]] == [SIGNATURE, None]
+
+
+def test_openais_default_model_has_reasoning_off_unless_that_is_set():
+    assert chat_model(api_key="key")._default_params["reasoning_effort"] == "none"
+    assert chat_model(api_key="key", reasoning_effort="low")._default_params["reasoning_effort"] == "low"
+
+
+def test_a_long_result_shows_how_it_ends():
+    def tests() -> str:
+        return "ok\n" * 20_000 + "FAILED"
+
+    model = ScriptedModel([call("tests"), "They fail."])
+    build_agent(model, [tests]).invoke("go")
+    assert model.requests[1][-1].text.endswith("FAILED") and len(model.requests[1][-1].text) < 30_000

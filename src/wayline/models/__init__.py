@@ -14,7 +14,9 @@ from wayline.state.errors import AuthorError
 
 __all__ = ["chat_model"]
 
-OPENAI_DEFAULT = "gpt-4.1-mini"
+OPENAI_DEFAULT = "gpt-6-luna"
+_NO_REASONING_WITH_TOOLS = ("gpt-6-luna", "gpt-6-sol")
+"""On OpenAI's chat completions, these take tools and a temperature only with reasoning off."""
 
 
 def chat_model(
@@ -67,6 +69,8 @@ def chat_model(
         options["profile"] = {"max_input_tokens": context_tokens}
     key = key or "unused"
     name = name or (_only_model(url, key) if url else OPENAI_DEFAULT)
+    if name.startswith(_NO_REASONING_WITH_TOOLS) and "api.openai.com" in (url or "api.openai.com"):
+        options = {"reasoning_effort": "none", **options}
     settings = {"timeout": 600, "temperature": 0, **options, "model": name, "base_url": url, "api_key": key}
     return Endpoint(**settings, retries=max_retries, max_retries=0, use_responses_api=False)
 

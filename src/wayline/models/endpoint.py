@@ -18,12 +18,14 @@ from langchain_openai.chat_models.base import (
 from pydantic import BaseModel, PrivateAttr
 from pydantic_core import to_json
 
+from wayline.models import signed
 from wayline.models.responses import Pieces, read_response
 
 _ONLY_STREAMS = "stream"
 _UNREAD = {"X-Stainless-Raw-Response": "stream"}
 """How the SDK is told to hand a response over before its body has come."""
-_NEGOTIABLE = ("max_tokens", "temperature", "stream_options", "reasoning_content")
+_REASONING = ("reasoning_content", "reasoning_details")
+_NEGOTIABLE = ("max_tokens", "temperature", "stream_options", *_REASONING)
 
 
 class Endpoint(ChatOpenAI):
@@ -86,8 +88,11 @@ class Endpoint(ChatOpenAI):
                 ]
                 return {"role": "assistant", "content": text or None, "tool_calls": calls}
         wire = _convert_message_to_dict(message)
+        unwanted = self._refused if self.send_reasoning else {*self._refused, *_REASONING}
+        if kept := message.additional_kwargs.get(signed.KEY):
+            signed.put_back(wire, kept, unwanted)
         reasoning = isinstance(message, AIMessage) and message.additional_kwargs.get("reasoning_content")
-        if reasoning and self.send_reasoning and "reasoning_content" not in self._refused:
+        if reasoning and "reasoning_content" not in unwanted:
             wire["reasoning_content"] = reasoning
         return wire
 

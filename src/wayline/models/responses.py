@@ -6,8 +6,10 @@ from typing import Any
 
 from langchain_core.exceptions import IncompleteStreamError, ModelAPIError
 from langchain_core.messages import AIMessage, AIMessageChunk
+from langchain_core.messages.tool import tool_call_chunk
 from langchain_core.outputs import ChatGenerationChunk
 
+from wayline.models.signed import Signed
 from wayline.state.values import as_text, clip
 
 
@@ -26,7 +28,8 @@ def read_response(content: bytes, repairs: list[str]) -> AIMessage:
             valid.append({"id": call["id"], "name": call["name"], "args": args})
         else:  # the agent reads these again, more forgivingly, and answers the model if it cannot
             invalid.append({"id": call["id"], "name": call["name"], "args": call["args"], "error": None})
-    return AIMessage(text, additional_kwargs=extra, tool_calls=valid, invalid_tool_calls=invalid, **pieces.about())
+    kept = {**extra, **pieces.signed.kept(pieces.calls())}
+    return AIMessage(text, additional_kwargs=kept, tool_calls=valid, invalid_tool_calls=invalid, **pieces.about())
 
 
 class Pieces:
@@ -35,6 +38,7 @@ class Pieces:
     def __init__(self, repairs: list[str], *, done: bool = False) -> None:
         self.repairs = repairs
         self.answered = False
+        self.signed = Signed()
         self._calls: list[dict[str, Any]] = []
         self._latest: dict[Any, dict[str, Any]] = {}
         self._usage: dict[str, Any] = {}
@@ -61,9 +65,13 @@ class Pieces:
             yield from self._chunk(whole)
         if not (self._done or self._about.get("finish_reason") or self._calls):
             raise IncompleteStreamError("The stream ended before the reply did")
-        calls: Any = [{**call, "index": index} for index, call in enumerate(self.calls())]
+        calls = [
+            tool_call_chunk(name=call["name"], args=call["args"], id=call["id"], index=index)
+            for index, call in enumerate(self.calls())
+        ]
+        about = {"additional_kwargs": self.signed.kept(self._calls), **self.about()}
         yield ChatGenerationChunk(
-            message=AIMessageChunk(content="", tool_call_chunks=calls, chunk_position="last", **self.about())
+            message=AIMessageChunk(content="", tool_call_chunks=calls, chunk_position="last", **about)
         )
 
     def _chunk(self, event: bytes) -> Iterator[ChatGenerationChunk]:
@@ -87,6 +95,7 @@ class Pieces:
             said = choice.get("delta") or choice.get("message") or {}
             for call in said.get("tool_calls") or []:
                 self._add_call(call, whole=not choice.get("delta"))
+            self.signed.read(said, whole=not choice.get("delta"))
             self._about |= {"refused": True} if said.get("refusal") else {}
             text = said.get("content") or said.get("refusal") or ""
             text = text if isinstance(text, str) else "".join(part.get("text", "") for part in text)
@@ -108,6 +117,7 @@ class Pieces:
         if args is not None and not isinstance(args, str):
             self.repairs.append("Read tool arguments that came as an object.")
         call["id"], call["name"] = call["id"] or id, call["name"] or str(name or "")
+        call |= {"extra_content": piece["extra_content"]} if piece.get("extra_content") else {}
         call["args"] += "" if args is None else as_text(args)
 
     def calls(self) -> list[dict[str, Any]]:
