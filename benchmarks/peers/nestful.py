@@ -52,6 +52,7 @@ def _case(graph: dict[str, Any], specs: dict[str, Any], chance: random.Random) -
     tool_of = {step.id: str(step.tool) for step in gold.steps}
     for id, path in paths([step.args for step in gold.steps], tool_of):
         _plant(results[tool_of[id]], [json.loads(part) for part in re.findall(r'\[("[^"]*"|\d+)\]', path)])
+    results = {name: _with_lists(result) for name, result in results.items()}
     values = {id: results[name] for id, name in tool_of.items()}
     calls = {step.id: resolve(step.args, values) for step in gold.steps}
     depth, rounds = dict[str, int](), list[Any]()
@@ -77,6 +78,15 @@ def _plant(holder: Any, keys: list[Any]) -> None:
         if not isinstance(holder.get(str(key)), dict):
             holder[str(key)] = f"some {key}" if following is None else {}
         holder = holder[str(key)]
+
+
+def _with_lists(value: Any) -> Any:
+    """What was planted under a number is an item of a list."""
+    if not isinstance(value, dict):
+        return value
+    if value and all(key.isdigit() for key in value):
+        return [_with_lists(value.get(str(n))) for n in range(max(map(int, value)) + 1)]
+    return {key: _with_lists(item) for key, item in value.items()}
 
 
 def _tool(name: str, spec: dict[str, Any], result: Any, calls: list[dict[str, Any]]) -> dict[str, Any]:
