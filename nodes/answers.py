@@ -12,13 +12,13 @@ from wayline.nodes.executor import replan_or_stop
 from wayline.nodes.model.briefing import briefed, briefing, lessons_text, paragraphs
 from wayline.nodes.model.call import ask
 from wayline.nodes.model.evidence import earlier_writes, findings, loose_ends, other_writes
+from wayline.nodes.model.history import stored_reply
 from wayline.nodes.model.profile import profile_of
 from wayline.nodes.model.prompts import CANNOT
 from wayline.nodes.model.reply import REFUSED, Reply
 from wayline.nodes.model.structured import ask_json
 from wayline.nodes.node import node
 from wayline.nodes.planning.answering import program_answer
-from wayline.nodes.react import stored_reply
 from wayline.nodes.runtime.meter import OutOfBudget
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.setup import Setup

@@ -103,7 +103,7 @@ async def finish(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     scope.run.show_answer(answer)
     scope.log(Finished(answer=answer, stop_reason=reason, stop_detail=detail))
     reply = state.get("pending")  # reusing the streamed message keeps the `messages` stream from repeating it
-    message = reply if reply and not reply.tool_calls and reply.content == answer else AIMessage(answer)
+    message = reply if reply and not reply.tool_calls and text_of(reply).strip() == answer else AIMessage(answer)
     ended: AgentState = {"answer": answer, "stop_reason": reason, "stop_detail": detail, "goal": "", "pending": None}
     if scope.run.is_top_level:
         ended["ledger"] = writes

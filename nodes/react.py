@@ -2,7 +2,6 @@
 
 import uuid
 from collections import Counter
-from collections.abc import Sequence
 from typing import Any, cast
 
 from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
@@ -12,6 +11,7 @@ from wayline.nodes.dialects import dialect_for_turns
 from wayline.nodes.dialects.asking import Turn, TurnRequest
 from wayline.nodes.model.briefing import lessons_text, paragraphs
 from wayline.nodes.model.evidence import earlier_writes
+from wayline.nodes.model.history import stored_reply
 from wayline.nodes.model.prompts import CANNOT
 from wayline.nodes.model.reply import Reply, ToolRequest
 from wayline.nodes.node import node, stop
@@ -62,37 +62,20 @@ async def think(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     return {"outcome": "call", "pending": _call_message(scope, turn, reply, tools, messages)}
 
 
-def stored_reply(reply: Reply, text: str, calls: Sequence[dict[str, Any]] = (), **notes: object) -> AIMessage:
-    """The reply as the history keeps it: no scaffolding, and with what its provider needs to see again."""
-    original = reply.message
-    extra = {
-        key: value for key, value in original.additional_kwargs.items() if key not in ("tool_calls", "function_call")
-    }
-    blocks = [] if isinstance(original.content, str) else original.content
-    signed = [
-        block
-        for block in blocks
-        if isinstance(block, dict) and block.get("type", "").endswith(("thinking", "reasoning"))
-    ]
-    content: str | list[str | dict[str, Any]] = text
-    if signed and calls:
-        content = [*signed, {"type": "text", "text": text}] if text else [*signed]
-    notes = {key: note for key, note in notes.items() if note}
-    return AIMessage(content, id=original.id, tool_calls=list(calls), additional_kwargs=extra, response_metadata=notes)
-
-
 def _call_message(scope: Scope, turn: Turn, reply: Reply, tools: Toolbox, history: list[AnyMessage]) -> AIMessage:
     """Give each call an id that no other has, so that nothing keyed by id can mix two up."""
     used = {message.tool_call_id for message in history if message.type == "tool"}
     calls, problems = [], {}
     for call in turn.calls:
-        id = call.id
+        id, is_native = call.id, any(call is native for native in reply.calls)
         if not id or id in used:
             id = uuid.uuid4().hex[:9]  # nine letters and digits suit the strictest provider
-            if any(call is native for native in reply.calls):
+            if is_native:
                 scope.log(Repair(text=f"Gave a call of {call.name} a new id, since its own was missing or in use."))
         used.add(id)
         name, args = _named_arguments(call, tools)
+        if not is_native and name in tools:  # a provider's own call goes back as it came
+            args = tools[name].bind(args)
         calls.append({"id": id, "name": wire_name(name), "args": args})
         if call.problem:
             problems[id] = call.problem
@@ -107,7 +90,7 @@ def _named_arguments(call: ToolRequest, tools: Toolbox) -> tuple[str, dict[str, 
     names = list(tool.parameters)[: len(call.positional)]
     if len(names) < len(call.positional) or set(names) & set(call.args):
         call.problem = f"The call was not run: it has too many arguments for {tool.signature}"
-    return tool.name, tool.bind({**dict(zip(names, call.positional, strict=False)), **call.args})
+    return tool.name, {**dict(zip(names, call.positional, strict=False)), **call.args}
 
 
 @node("tools")
@@ -171,7 +154,7 @@ async def _run_calls(
         if id in problems:
             return scope.log(Observation(id=id, tool=calls[id]["name"], args={}, status="invalid", value=problems[id]))
         name, args = calls[id]["name"], calls[id]["args"]
-        times_held = held[digest(tool.name, args)] if held and (tool := tools.find(name)) else 0
+        times_held = held[digest(tool.name, tool.bind(args))] if held and (tool := tools.find(name)) else 0
         return await call_tool(scope.branch(id), ToolCall(id, name, args, tools, times_held=times_held))
 
     if len(calls) == 1:
