@@ -59,7 +59,7 @@ def build_agent(
         approve_plan: Let a person approve, edit or reject each plan before it runs.
         judge: Adds Reflexion. A function of the answer (or of the task and the answer), a rubric, or a model.
         output: A pydantic type for the answer, returned as the result's `output`.
-        models: Other models for the roles `planner`, `executor`, `solver`, `router` and `judge`.
+        models: Other models for the roles `planner`, `executor`, `solver`, `router`, `judge` and `summary`.
         prompts: Replacements for the built-in prompts, by name.
         tool_policy: Timeouts and retries: one policy, or one for each tool's name with `"*"` for the rest.
         concurrency: How many steps of one plan, or calls of one turn, may run at once.

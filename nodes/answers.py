@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from pydantic import BaseModel, ValidationError
 
+from wayline.nodes.compaction import compacting
 from wayline.nodes.dialects import dialect_for, prose
 from wayline.nodes.dialects.asking import Turn
 from wayline.nodes.dialects.text_form import answer_so_far
@@ -70,12 +71,13 @@ def _found(setup: Setup, state: AgentState, scope: Scope) -> str:
 
 
 @node("model")
+@compacting("solver")
 async def respond(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     """Answer in one call, with no tools. Outcomes: `answer`, `stop`."""
     reasoning = "none" if setup.strategy.start == "route" else setup.strategy.reasoning
     prompts = {"none": setup.prompts.direct, "steps": setup.prompts.cot, "plan_first": setup.prompts.plan_solve}
     prompt = paragraphs(f"{prompts[reasoning]} {lessons_text(state)}".strip(), earlier_writes(scope.run, setup.tools))
-    request = setup.request("solver", prompt, state["messages"], reserve=True)
+    request = setup.conversation_request("solver", prompt, state["messages"], reserve=True)
     if reasoning == "none":
         answer, reply = await ask(scope, replace(request, visible=prose.shown, verbatim=True), prose.read_answer)
     else:

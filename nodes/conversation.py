@@ -12,6 +12,7 @@ from wayline.nodes.planning.task import NO_TASK
 from wayline.nodes.runtime.ledger import in_doubt
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.setup import Setup
+from wayline.nodes.tools.past_writes import WRITES, as_notes
 from wayline.nodes.tools.results import tool_message
 from wayline.state.errors import AuthorError
 from wayline.state.schema import AgentState, Progress
@@ -104,6 +105,8 @@ async def finish(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     scope.log(Finished(answer=answer, stop_reason=reason, stop_detail=detail))
     reply = state.get("pending")  # reusing the streamed message keeps the `messages` stream from repeating it
     message = reply if reply and not reply.tool_calls and text_of(reply).strip() == answer else AIMessage(answer)
+    if inner := [write for write in writes if write.path != scope.run.path]:
+        message.response_metadata[WRITES] = as_notes(inner)
     ended: AgentState = {"answer": answer, "stop_reason": reason, "stop_detail": detail, "goal": "", "pending": None}
     if scope.run.is_top_level:
         ended["ledger"] = writes

@@ -1,5 +1,6 @@
 """Write a plan, replace one that went wrong, and let a person review it."""
 
+from wayline.nodes.compaction import compacting
 from wayline.nodes.model.briefing import paragraphs
 from wayline.nodes.model.evidence import observed_steps
 from wayline.nodes.node import node, stop
@@ -22,6 +23,7 @@ from wayline.state.values import as_text
 
 
 @node("model")
+@compacting("planner", quotes=True)
 async def plan(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     """Plan the task, or what is left of it. Outcomes: `planned`, `stop`."""
     before, setback, results = state.get("plan"), state.get("setback", ""), state.get("results", {})

@@ -6,6 +6,7 @@ from typing import Any, cast
 
 from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
 
+from wayline.nodes.compaction import compacting
 from wayline.nodes.conversation import identified
 from wayline.nodes.dialects import dialect_for_turns
 from wayline.nodes.dialects.asking import Turn, TurnRequest
@@ -14,11 +15,13 @@ from wayline.nodes.model.evidence import earlier_writes
 from wayline.nodes.model.history import stored_reply
 from wayline.nodes.model.prompts import CANNOT
 from wayline.nodes.model.reply import Reply, ToolRequest
+from wayline.nodes.model.thinking import binds_thinking
 from wayline.nodes.node import node, stop
 from wayline.nodes.runtime.schedule import Schedule, concurrency, run_all
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.setup import Setup
 from wayline.nodes.tools.call import call_tool
+from wayline.nodes.tools.past_writes import note_outcome
 from wayline.nodes.tools.request import ToolCall
 from wayline.nodes.tools.results import tool_message, with_reader
 from wayline.nodes.tools.tool import wire_name
@@ -32,14 +35,14 @@ MAX_MISTAKES = 3
 
 
 @node("model")
+@compacting("executor")
 async def think(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     """Ask the model what to do next. Outcomes: `call`, `answer`, `stop`, and under a router `stuck`."""
     messages, prompts, strategy = state["messages"], setup.prompts, setup.strategy
-    thinks, tools = strategy.reasoning != "none", with_reader(setup.tools, messages)
+    thinks, tools = strategy.reasoning != "none", _tools(setup, messages)
     rules = [prompts.react if thinks else prompts.act, prompts.step if setup.depth else "", lessons_text(state)]
-    task = next(m for m in reversed(messages[: state["progress"].first_message + 1]) if m.type == "human")
     prompt = paragraphs(" ".join(filter(None, rules)), earlier_writes(scope.run, setup.tools))
-    request = setup.request("executor", prompt, messages, task=task)
+    request = setup.conversation_request("executor", prompt, messages)
     turn, reply = await dialect_for_turns(setup).turn(scope, TurnRequest(request, tools, state))
     for text in turn.repairs:
         scope.log(Repair(text=text))
@@ -60,6 +63,11 @@ async def think(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     if strategy.start == "route" and turns >= strategy.escalate_after:
         return {"outcome": "stuck", "setback": f"ReAct had no answer after {turns} rounds of tool calls."}
     return {"outcome": "call", "pending": _call_message(scope, turn, reply, tools, messages)}
+
+
+def _tools(setup: Setup, messages: list[AnyMessage]) -> Toolbox:
+    """A tool that is added later would cost a model that binds its thinking all of it."""
+    return with_reader(setup.tools, messages, from_the_start=binds_thinking(setup.model_for("executor")))
 
 
 def _call_message(scope: Scope, turn: Turn, reply: Reply, tools: Toolbox, history: list[AnyMessage]) -> AIMessage:
@@ -99,8 +107,10 @@ async def act(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     message, progress = cast("AIMessage", state["pending"]), state["progress"]
     earlier = [m for m in state["messages"][progress.first_message :] if m.type == "tool"]
     held = Counter(m.response_metadata["held"] for m in earlier if "held" in m.response_metadata)
-    observations = await _run_calls(setup, scope, message, with_reader(setup.tools, state["messages"]), held)
+    observations = await _run_calls(setup, scope, message, _tools(setup, state["messages"]), held)
     results = [tool_message(setup.tools, observation, len(observations)) for observation in observations]
+    for result, observation in zip(results, observations, strict=True):
+        note_outcome(result, observation, scope.run.ledger)
 
     fingerprints = {result.response_metadata["fingerprint"] for result in results}
     nothing_new = fingerprints <= {result.response_metadata.get("fingerprint") for result in earlier}

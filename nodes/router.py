@@ -29,6 +29,7 @@ ROUTES: Examples = (
 async def route(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     """Outcomes: `direct`, `react`, `hybrid`, `stop`."""
     tools = "".join(f"- {tool.name}: {clip(tool.description, 100)}\n" for tool in setup.tools.values())
+    tools += "".join(f"- {name}\n" for name in setup.tools.hosted_names)
     messages = [
         *as_turns(setup.prompts.router_examples, ROUTES),
         *briefed(state, f"Tools:\n{tools}\n{briefing(state)}"),
@@ -44,7 +45,7 @@ async def route(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     except ReplyError:
         choice = {"route": "react", "reason": "The router gave no usable reply."}
     to, reason = choice["route"], as_text(choice.get("reason", ""))
-    if to == "direct" and any(mentions(reason, name) for name in setup.tools):
+    if to == "direct" and any(mentions(reason, name) for name in [*setup.tools, *setup.tools.hosted_names]):
         to = "react"  # ReAct can still answer at once, but `direct` would have to make the tool's result up
     return {"outcome": scope.log(Routed(to=to, reason=reason)).to}
 

@@ -17,6 +17,7 @@ from wayline.nodes.model.prices import PRICES, price
 from wayline.nodes.model.profile import name_of
 from wayline.nodes.model.prompts import Prompts
 from wayline.nodes.model.request import Request
+from wayline.nodes.model.window import Window
 from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.budget import Budget
 from wayline.state.errors import AuthorError
@@ -24,7 +25,7 @@ from wayline.state.plan import Plan
 from wayline.state.strategy import Start, Strategy
 from wayline.state.values import choices
 
-ROLES = ("planner", "executor", "solver", "router", "judge")
+ROLES = ("planner", "executor", "solver", "router", "judge", "summary")
 Protocol = Literal["auto", "native", "json", "text"]
 
 
@@ -81,6 +82,18 @@ class Setup:
         for name in self.approve - known:
             raise AuthorError(f"approve names {name!r}, which is not a tool. {choices(name, sorted(known))}")
         self.check_prices(self.budget)
+        if self.tools.hosted and not self.depth:
+            self._check_hosted_tools()
+
+    def _check_hosted_tools(self) -> None:
+        strategy, named = self.strategy, f"The provider runs {', '.join(self.tools.hosted_names)} itself"
+        has_react = strategy.start in ("react", "route") or (strategy.start == "plan" and "agent" in strategy.steps)
+        if not has_react or self.protocol in ("json", "text"):
+            raise AuthorError(
+                f"{named}, which needs ReAct with native tool calls. Use 'react' or 'hybrid', and no protocol."
+            )
+        if self.tools.approves_all:
+            raise AuthorError(f"{named}, so no call of it can wait for approval. Name the tools to approve instead.")
 
     def family(self) -> list[Setup]:
         """This agent, and the agents among its tools at any depth."""
@@ -115,6 +128,13 @@ class Setup:
     def request(self, role: str, prompt: str, messages: list[AnyMessage], **settings: Any) -> Request:
         """What is stable comes first, so that providers' prompt caches hit."""
         return Request(self.model_for(role), role, arrange([self.instructions, prompt], messages), **settings)
+
+    def conversation_request(self, role: str, prompt: str, messages: list[AnyMessage], **settings: Any) -> Request:
+        """A request that holds the conversation itself, as far as it is not summarised."""
+        shown = Window.of(messages).messages()
+        task = next(message for message in reversed(shown) if message.type == "human")
+        first = next(message for message in shown if message.type != "system")
+        return self.request(role, prompt, shown, task=task, opening=None if first is task else first, **settings)
 
     def for_steps(self, start: Start) -> Setup:
         """The settings of a subgraph that does one step of this agent's plans."""

@@ -171,6 +171,15 @@ class Repair(Record):
 
 
 @dataclass(kw_only=True)
+class Compacted(Record):
+    """From here on, the model is sent a summary in place of the conversation's first `messages` messages."""
+
+    kind = "compaction"
+    text: str
+    messages: int
+
+
+@dataclass(kw_only=True)
 class Routed(Record):
     """The task went to another way of reasoning."""
 
@@ -234,6 +243,7 @@ AnyRecord = (
     | StepStarted
     | StepResult
     | Repair
+    | Compacted
     | Routed
     | Judged
     | Lesson

@@ -23,11 +23,12 @@ class AutoDialect(NativeDialect):
 
     async def turn(self, scope: Scope, asked: TurnRequest) -> tuple[Turn, Reply]:
         profile = profile_of(asked.request.model)
-        if profile.native_tools is not False or not asked.tools:
+        is_native_only = bool(asked.tools.hosted) or not asked.tools
+        if profile.native_tools is not False or is_native_only:
             try:
                 return await super().turn(scope, asked)
             except Refused as error:
-                if profile.native_tools or not asked.tools:
+                if profile.native_tools or is_native_only:
                     raise
                 scope.log(Repair(text=f"Switched to the json protocol. {error}"))
         found = await dialect_for(self.setup, "executor").turn(scope, asked)

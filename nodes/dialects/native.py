@@ -3,24 +3,51 @@
 import re
 from dataclasses import replace
 from functools import partial
+from typing import Any
+
+from langchain_core.messages import AIMessage
 
 from wayline.nodes.dialects.asking import Turn, TurnRequest
 from wayline.nodes.dialects.base import Dialect
 from wayline.nodes.dialects.text_form import turn_of
-from wayline.nodes.model.call import ask
+from wayline.nodes.model.call import ask, call_model
+from wayline.nodes.model.endings import ending_of
 from wayline.nodes.model.failures import Refused
+from wayline.nodes.model.messages import text_of
 from wayline.nodes.model.profile import name_of, profile_of
 from wayline.nodes.model.reply import CUT_OFF, Reply, stray_calls
+from wayline.nodes.model.request import Request
+from wayline.nodes.model.thinking import BOUND_TO
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.errors import ReplyError
 
+_MOST_PAUSES = 10
+
 
 class NativeDialect(Dialect):
     async def turn(self, scope: Scope, asked: TurnRequest) -> tuple[Turn, Reply]:
-        declarations = [tool.declaration for tool in asked.tools.values()]
-        request = replace(asked.request, tools=declarations, visible=_prose_so_far, verbatim=True)
-        return await ask(scope, request, partial(_read, scope, asked))
+        request = replace(asked.request, tools=asked.tools.declarations, visible=_prose_so_far, verbatim=True)
+        return await ask(scope, request, partial(_read, scope, asked), through=_to_its_end)
+
+
+async def _to_its_end(scope: Scope, request: Request) -> Reply:
+    """Claude pauses a long turn with its own tools, and goes on when it is sent that turn back."""
+    reply = await call_model(scope, request)
+    for _ in range(_MOST_PAUSES):
+        begun = reply.message
+        if ending_of(begun)[1] != "pause_turn" or isinstance(begun.content, str):
+            break
+        reply = await call_model(scope, replace(request, messages=[*request.messages, begun]))
+        whole = reply.message.model_copy(update={"content": [*begun.content, *_blocks(reply.message)]})
+        if BOUND_TO in begun.response_metadata:
+            whole.response_metadata[BOUND_TO] = begun.response_metadata[BOUND_TO]
+        reply = replace(reply, message=whole, text=text_of(whole).strip())
+    return reply
+
+
+def _blocks(message: AIMessage) -> list[Any]:
+    return [{"type": "text", "text": message.content}] if isinstance(message.content, str) else message.content
 
 
 def _read(scope: Scope, asked: TurnRequest, reply: Reply) -> tuple[Turn, Reply]:
@@ -29,7 +56,7 @@ def _read(scope: Scope, asked: TurnRequest, reply: Reply) -> tuple[Turn, Reply]:
         return Turn(reply.text, reply.calls), reply
     if reply.cut_off:
         raise ReplyError(CUT_OFF)
-    if reply.dropped_tools:
+    if reply.dropped_tools and not asked.tools.hosted:
         scope.run.show_answer("")
         raise Refused(
             f"The server of {name_of(asked.request.model)} drops the tools: the prompt that it reports is too short "

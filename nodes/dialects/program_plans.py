@@ -43,7 +43,7 @@ def request(setup: Setup, asked: PlanRequest) -> Request:
 
 def listing(tools: Toolbox) -> str:
     lines = [f"- {python_name(name)}{tool.signature.removeprefix(name)}" for name, tool in tools.items()]
-    return "Tools:\n" + ("\n".join(lines) or "none")
+    return "Tools:\n" + ("\n".join(lines) or "none") + tools.note_on_hosted()
 
 
 def _shapes(tools: Toolbox) -> str:

@@ -31,24 +31,32 @@ class Notation:
     """A worked example in native messages, to be written like the rest."""
     written_example: Sequence[AnyMessage] = ()
     result: Callable[[str], str] = str
+    lists_tools_last: bool = False
+    """List the tools with the newest task. With the first, each request extends the one before, and caches hit."""
 
 
 def transcribed(request: Request, tools: Toolbox, notation: Notation) -> Request:
     shown, task = list(notation.written_example), None
+    opening = request.task if notation.lists_tools_last else request.opening or request.task
     for message in [*notation.example, *request.messages]:
         if isinstance(message, AIMessage):
             shown.append(AIMessage(notation.turn(_said(message, tools))))
         elif isinstance(message, ToolMessage):
             earlier = f"{shown.pop().content}\n" if shown[-1].type == "human" else ""
             shown.append(HumanMessage(f"{earlier}Observation: {notation.result(text_of(message))}"))
-        elif message is request.task:
+        elif message is opening:
             head, body = f"{notation.listing}\n\nTask: ", message.content
             task = HumanMessage(head + body if isinstance(body, str) else [{"type": "text", "text": head}, *body])
             shown.append(task)
         elif message.type != "system":
             shown.append(message)
     system = [text_of(message) for message in request.messages if message.type == "system"]
-    return replace(request, messages=arrange([*system, notation.rules], shown), task=task)
+    return replace(
+        request,
+        messages=arrange([*system, notation.rules], shown),
+        task=task,
+        opening=request.opening if notation.lists_tools_last else None,
+    )
 
 
 def _said(message: AIMessage, tools: Toolbox) -> Said:

@@ -3,8 +3,9 @@
 from langchain_core.messages import AnyMessage, HumanMessage
 
 from wayline.nodes.model.messages import text_of
+from wayline.nodes.model.window import Window
 from wayline.state.schema import AgentState
-from wayline.state.values import clip
+from wayline.state.values import head_and_tail
 
 
 def paragraphs(*parts: str | None) -> str:
@@ -14,14 +15,15 @@ def paragraphs(*parts: str | None) -> str:
 
 def briefing(state: AgentState) -> str:
     """The task as text, with what came before it."""
-    before = state["messages"][: state["progress"].first_message]
+    window = Window.of(state["messages"])
+    before = window.whole[window.start : state["progress"].first_message]
     said = [
-        f"{'User' if m.type == 'human' else 'Assistant'}: {clip(text_of(m), 4000)}"
+        f"{'User' if m.type == 'human' else 'Assistant'}: {head_and_tail(text_of(m), 4000)}"
         for m in before
         if m.type in ("human", "ai") and text_of(m)
     ]
-    history = "Conversation so far:\n" + "\n".join(said[-20:]) if said else ""
-    return paragraphs(history, lessons_text(state), f"Task: {state['goal']}")
+    history = "Conversation so far:\n" + "\n".join(said) if said else ""
+    return paragraphs(window.summary(), history, lessons_text(state), f"Task: {state['goal']}")
 
 
 def lessons_text(state: AgentState) -> str:

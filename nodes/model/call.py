@@ -11,6 +11,7 @@ from wayline.nodes.model.reply import Reply
 from wayline.nodes.model.request import CallModel, Request
 from wayline.nodes.model.retry import retry
 from wayline.nodes.model.send import send
+from wayline.nodes.model.thinking import keep_thinking_valid
 from wayline.nodes.model.usage import metered
 from wayline.nodes.runtime.chain import chain
 from wayline.nodes.runtime.scope import Scope
@@ -22,7 +23,7 @@ T = TypeVar("T")
 TRIES = 3
 """How many replies a model may give to one request before it is given up on."""
 
-call_model = chain(fit_context, retry, metered, end=send)
+call_model = chain(fit_context, keep_thinking_valid, retry, metered, end=send)
 
 
 async def ask(

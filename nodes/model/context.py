@@ -1,6 +1,5 @@
 """Fit a request to the model's context: by its known size, and again when the provider says that it is too long."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from langchain_core.messages import AnyMessage
@@ -12,10 +11,9 @@ from wayline.nodes.model.reply import Reply
 from wayline.nodes.model.request import CallModel, Request
 from wayline.nodes.runtime.scope import Scope
 from wayline.state.trace import Repair
-from wayline.state.values import as_text, count_tokens
+from wayline.state.values import as_text, count_tokens, head_and_tail
 
 _MOST_SHRINKS = 5
-_OMITTED = "\n\n[Some earlier messages were left out to fit the context.]"
 
 
 async def fit_context(inner: CallModel, scope: Scope, request: Request) -> Reply:
@@ -26,7 +24,7 @@ async def fit_context(inner: CallModel, scope: Scope, request: Request) -> Reply
         try:
             reply = await inner(scope, fitted)
         except Overflow:
-            if (shrinks := shrinks + 1) > _MOST_SHRINKS:
+            if (shrinks := shrinks + 1) > _MOST_SHRINKS or (scope.can_compact and scope.can_compact()):
                 raise
             size = max(256, int(estimate(fitted.messages) * profile.token_ratio * 0.6))
             scope.log(Repair(text="The prompt was too long for the model, so it is sent again shorter."))
@@ -44,37 +42,29 @@ def _is_mostly_text(request: Request) -> bool:
 def _fitted(scope: Scope, request: Request, size: int | None) -> Request:
     if size is None:
         return request
-    messages = fit(request.messages, int(size * 0.9 / profile_of(request.model).token_ratio), request.task)
+    limit = int(size * 0.9 / profile_of(request.model).token_ratio)
+    messages = fit(request.messages, limit, request.opening or request.task)
     if messages is request.messages:
         return request
     scope.log(Repair(text=f"Trimmed the prompt to fit a context of about {size:,} tokens."))
     return replace(request, messages=messages)
 
 
-def fit(messages: list[AnyMessage], limit: int, task: AnyMessage | None) -> list[AnyMessage]:
-    """Drop the oldest exchanges whole, never the task or the latest one. Then shorten the longest texts."""
+def fit(messages: list[AnyMessage], limit: int, opening: AnyMessage | None) -> list[AnyMessage]:
+    """Drop the worked examples before the `opening`, then shorten the longest texts.
+
+    No exchange of the conversation is dropped: where there is enough of it to matter, it is compacted first.
+    """
     excess = estimate(messages) - limit
     if excess <= 0:
         return messages
     head = [message for message in messages[:1] if message.type == "system"]
-    task = task or next(message for message in reversed(messages) if message.type == "human")
-    at = next((i for i, message in enumerate(messages) if message is task), len(head))
-    earlier, work = _exchanges(messages[len(head) : at], "human"), _exchanges(messages[at + 1 :], "ai")
-    while excess > 0 and (earlier or len(work) > 1):
-        excess -= estimate((earlier or work).pop(0))
-    kept = [*head, *(m for group in earlier for m in group), messages[at], *(m for group in work for m in group)]
-    if len(kept) < len(messages) and isinstance(task.content, str):
-        kept = [_with_text(m, text_of(m) + _OMITTED) if m is messages[at] else m for m in kept]
+    at = next((i for i, message in enumerate(messages) if message is opening), len(head))
+    examples = messages[len(head) : at]
+    while examples and (excess > 0 or examples[0].type != "human"):
+        excess -= size_of(examples.pop(0))
+    kept = [*head, *examples, *messages[at:]]
     return _shorten(kept, excess) if excess > 0 else kept
-
-
-def _exchanges(messages: Sequence[AnyMessage], opener: str) -> list[list[AnyMessage]]:
-    groups: list[list[AnyMessage]] = []
-    for message in messages:
-        if message.type == opener or not groups:
-            groups.append([])
-        groups[-1].append(message)
-    return groups
 
 
 def _shorten(messages: list[AnyMessage], excess: int) -> list[AnyMessage]:
@@ -86,8 +76,7 @@ def _shorten(messages: list[AnyMessage], excess: int) -> list[AnyMessage]:
 
     def cut(message: AnyMessage, size: int) -> AnyMessage:
         text = text_of(message)
-        keep = len(text) * cap // size // 2
-        return _with_text(message, f"{text[:keep]}\n[… cut to fit the context …]\n{text[len(text) - keep :]}")
+        return _with_text(message, head_and_tail(text, len(text) * cap // size))
 
     return [cut(message, size) if size > cap else message for message, size in zip(messages, sizes, strict=True)]
 

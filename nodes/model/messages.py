@@ -54,3 +54,10 @@ def paired(messages: Sequence[AnyMessage]) -> list[AnyMessage]:
         if message:
             valid.append(message)
     return valid
+
+
+def with_lead(message: AnyMessage, text: str) -> AnyMessage:
+    """The message with a paragraph put before it."""
+    body = message.content
+    content = f"{text}\n\n{body}" if isinstance(body, str) else [{"type": "text", "text": text}, *body]
+    return message.model_copy(update={"content": content})

@@ -25,7 +25,9 @@ class Request:
     role: str
     messages: list[AnyMessage]
     task: AnyMessage | None = None
-    """The message that trimming must keep. By default, the last one from the user."""
+    """The user's message that is being answered. By default, the last one."""
+    opening: AnyMessage | None = None
+    """The conversation's first message, if that is not the task. What stands before it are worked examples."""
     tools: Sequence[dict[str, Any]] = ()
     options: dict[str, Any] = field(default_factory=dict)
     reserve: bool = False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -22,6 +23,8 @@ class Scope:
     config: RunnableConfig
     run: Run
     records: list[Record] = field(default_factory=list)
+    can_compact: Callable[[], bool] | None = None
+    """Whether the node would compact the conversation after an overflow, which is better than trimming it."""
 
     @property
     def key(self) -> str:
@@ -38,7 +41,7 @@ class Scope:
     def but(self, **changes: Any) -> Scope:
         """This place, with changes to the run that it hands down."""
         run = replace(self.run, **changes)
-        return Scope(internals.patched(self.config, {RUN: run}), run, self.records)
+        return Scope(internals.patched(self.config, {RUN: run}), run, self.records, self.can_compact)
 
     def branch(self, key: str, label: str | None = None) -> Scope:
         """A part of this work, known by `key` whatever order the parts start in. `label` extends the path."""

@@ -58,14 +58,14 @@ def _read_on(id: str, start: int, length: int) -> str:
     return f"\n[{length - start:,} more characters. {_READ_ON} {call_text(READER, {'id': id, 'start': start})}.]"
 
 
-def with_reader(tools: Toolbox, messages: Sequence[AnyMessage]) -> Toolbox:
-    """Offer the reader only once there is something to read."""
+def with_reader(tools: Toolbox, messages: Sequence[AnyMessage], *, from_the_start: bool = False) -> Toolbox:
+    """Offer the reader once there is something to read, or else from the start."""
     stored = {
         m.tool_call_id: m.artifact
         for m in messages
         if m.type == "tool" and isinstance(m.artifact, str) and _READ_ON in m.text
     }
-    if not stored or READER in tools:
+    if not (stored or (from_the_start and tools)) or READER in tools:
         return tools
 
     @ToolPolicy(read_only=True)
@@ -76,4 +76,4 @@ def with_reader(tools: Toolbox, messages: Sequence[AnyMessage]) -> Toolbox:
         end, whole = max(0, start) + _PAGE, stored[id]
         return whole[max(0, start) : end] + (_read_on(id, end, len(whole)) if end < len(whole) else "")
 
-    return Toolbox({**tools, **Toolbox.of([read_result])})
+    return tools.plus(Toolbox.of([read_result]))

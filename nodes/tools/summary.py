@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from wayline.state.values import as_text, call_text, clip
+from wayline.state.values import as_text, call_text, clip, count_tokens
 from wayline.state.writes import Write
 
 HEADING = "Calls already made, which may have changed things:"
@@ -27,6 +27,20 @@ def summary(writes: Sequence[Write]) -> str:
         groups.setdefault((write.tool, write.status, kind, *write.args), []).append(write)
     return "\n".join(
         [HEADING, *(_group(group) if len(group) > 2 else "\n".join(map(_line, group)) for group in groups.values())]
+    )
+
+
+def summary_within(writes: Sequence[Write], tokens: int) -> str:
+    """As `summary`, but where that would not fit, the oldest writes are only counted."""
+    counted = 0
+    while count_tokens(text := summary(writes[counted:])) > tokens:
+        counted += max(1, (len(writes) - counted) // 5)
+    counts = Counter(f"{write.tool} ({write.status})" for write in writes[:counted])
+    older = ", ".join(f"{count} of {kind}" for kind, count in counts.items())
+    return (
+        f"{text or HEADING}\nAnd earlier calls, too many to list, so look before you repeat one: {older}."
+        if older
+        else text
     )
 
 

@@ -24,6 +24,8 @@ class Toolbox(dict[str, Tool]):
 
     approves_all = False
     """Whether the default policy needs approval, which holds for the tools of subagents too."""
+    hosted: tuple[dict[str, Any], ...] = ()
+    """The provider's own tools, such as web search. It runs them itself, so they are only passed on."""
 
     @classmethod
     def of(cls, tools: Iterable[Any], policy: ToolPolicy | Mapping[str, ToolPolicy] | None = None) -> Toolbox:
@@ -32,6 +34,9 @@ class Toolbox(dict[str, Tool]):
         policies = {"*": policy} if isinstance(policy, ToolPolicy) else dict(policy or {})
         box = cls()
         for given in tools:
+            if isinstance(given, dict):
+                box.hosted += (_hosted(given),)
+                continue
             tool = _as_tool(given, policies)
             if tool.name in box:
                 raise AuthorError(f"Two tools are named {tool.name!r}. Give each its own name.")
@@ -45,6 +50,19 @@ class Toolbox(dict[str, Tool]):
         for name in policies.keys() - box.keys() - {"*"}:
             raise AuthorError(f"tool_policy names {name!r}, which is not a tool. {choices(name, box)}")
         return box
+
+    def plus(self, others: Mapping[str, Tool]) -> Toolbox:
+        box = copy.copy(self)
+        box.update(others)
+        return box
+
+    @property
+    def declarations(self) -> list[dict[str, Any]]:
+        return [*(tool.declaration for tool in self.values()), *self.hosted]
+
+    @property
+    def hosted_names(self) -> list[str]:
+        return [str(tool.get("name") or tool.get("type") or next(iter(tool))) for tool in self.hosted]
 
     def find(self, name: str) -> Tool | None:
         """By its name or its wire name, or in another letter case if that fits one tool only."""
@@ -62,7 +80,21 @@ class Toolbox(dict[str, Tool]):
         return f"There is no tool {clip(name, 80)!r}. {choices(name, self)}"
 
     def listing(self) -> str:
-        return "Tools:\n" + ("\n".join(f"- {tool.signature}" for tool in self.values()) or "none")
+        return (
+            "Tools:\n" + ("\n".join(f"- {tool.signature}" for tool in self.values()) or "none") + self.note_on_hosted()
+        )
+
+    def note_on_hosted(self) -> str:
+        return f"\nOnly an agent that is handed a goal can use: {', '.join(self.hosted_names)}." if self.hosted else ""
+
+
+def _hosted(given: dict[str, Any]) -> dict[str, Any]:
+    if not given or given.get("type") == "function" or given.keys() & {"parameters", "input_schema", "properties"}:
+        raise AuthorError(
+            f"{clip(repr(given), 80)} describes a function, but there is nothing to run. Give the function itself, or "
+            "StructuredTool(name=..., args_schema=schema, func=...)."
+        )
+    return given
 
 
 def _as_tool(given: Any, policies: dict[str, ToolPolicy]) -> Tool:

@@ -4,6 +4,7 @@ from wayline.state.budget import Usage
 from wayline.state.trace import (
     AnswerToken,
     Call,
+    Compacted,
     Finished,
     Judged,
     Lesson,
@@ -24,6 +25,7 @@ from wayline.state.writes import Write
 __all__ = [
     "AnswerToken",
     "Call",
+    "Compacted",
     "Finished",
     "Judged",
     "Lesson",

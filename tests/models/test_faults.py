@@ -325,16 +325,20 @@ def test_retries_stay_inside_the_time_budget(go, server):
         Status(500, "exceeds the available context size"),
     ],
 )
-def test_an_overflow_drops_whole_exchanges_and_keeps_the_task(go, server, overflow):
+def test_an_overflow_is_met_with_a_summary_that_keeps_the_task(go, server, overflow):
     def page(n: int) -> str:
         return f"{n} " * 1000
 
     script = [*(calls(tool_call("page", json.dumps({"n": n}), id=f"c{n}")) for n in range(8)), "read"]
-    model = server.model(lambda body: overflow if len(json.dumps(body)) > 10_000 else script.pop(0))
-    result = go(build_agent(model, [page]), "the task")
+
+    def reply(body):
+        return overflow if len(json.dumps(body)) > 10_000 else script.pop(0) if "tools" in body else "My notes."
+
+    result = go(build_agent(server.model(reply), [page]), "the task")
     sent = server.requests[-1]["messages"]
-    assert (result["answer"], len(result["messages"]), len(server.requests)) == ("read", 18, 10)
-    assert sent[1]["content"].startswith("the task") and sent[-1]["content"].startswith("7 7") and len(sent) < 12
+    assert (result["answer"], len(result["messages"])) == ("read", 18)
+    assert sent[1]["content"].endswith("the task") and "My notes." in sent[1]["content"]
+    assert sent[-1]["content"].startswith("7 7") and len(sent) < 12
 
 
 def test_parallel_results_share_the_room(go, server):

@@ -64,7 +64,9 @@ class GrammarDialect(JsonDialect):
         has_looked = bool(calls) or bool(scope.run.path)  # inside a plan, the plan has tested the condition
         offered = [*allowed.lookups, *(allowed.actions if has_looked else allowed.outright)]
         rules, example = self.setup.prompts.text_format_calls, as_turns(None, LINE_TURNS)
-        notation = Notation(rules, traits.listing(tools), _written, written_example=example, result=_as_prose)
+        notation = Notation(
+            rules, traits.listing(tools), _written, written_example=example, result=_as_prose, lists_tools_last=True
+        )
 
         async def ask_with(shown: Request, opens: bool) -> tuple[Turn, Reply] | None:
             options = {"grammar": turn_grammar(tools, task, calls, opens=opens, offered=offered)}

@@ -48,6 +48,8 @@ def describe(record: object, program: str | None = None) -> tuple[str, str] | No
             return record.status, f"{record.step.id}: {one_line(as_text(record.value))}"
         case trace.Thought() | trace.Repair() | trace.Lesson():
             return record.kind, one_line(record.text)
+        case trace.Compacted():
+            return "summary", f"The first {record.messages} messages are now sent as a summary."
         case trace.ModelCall() if record.reasoning:
             return "thought", one_line(record.reasoning)
         case trace.Routed():
