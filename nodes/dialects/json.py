@@ -1,6 +1,7 @@
 """One action a turn, as JSON under a schema."""
 
 import re
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +10,7 @@ from langchain_core.utils.json import parse_partial_json
 from wayline.nodes.dialects.asking import Turn, TurnRequest
 from wayline.nodes.dialects.base import Dialect
 from wayline.nodes.dialects.examples import react_example
-from wayline.nodes.dialects.text_form import turn_of
+from wayline.nodes.dialects.text_form import means_answer, turn_of
 from wayline.nodes.dialects.transcript import Notation, Said, transcribed
 from wayline.nodes.model.reply import CUT_OFF, Reply, call_in
 from wayline.nodes.model.structured import ask_json, closed_object
@@ -27,7 +28,8 @@ class JsonDialect(Dialect):
         rules = self.setup.prompts.json_format if self.thinks else self.setup.prompts.json_format_act
         notation = Notation(rules, asked.tools.listing(), self._written, example=react_example())
         request = replace(transcribed(asked.request, asked.tools, notation), visible=_answer_so_far)
-        return await ask_json(scope, request, self._schema(asked.tools), lambda reply: (read_json(reply), reply))
+        schema = self._schema(asked.tools)
+        return await ask_json(scope, request, schema, lambda reply: (read_json(reply, asked.tools), reply))
 
     def _written(self, said: Said) -> str:
         thought = {"thought": said.thought} if self.thinks else {}
@@ -44,7 +46,7 @@ class JsonDialect(Dialect):
         return closed_object(**thought, action={"anyOf": [*calls, closed_object(answer={"type": "string"})]})
 
 
-def read_json(reply: Reply) -> Turn:
+def read_json(reply: Reply, tools: Collection[str] = ()) -> Turn:
     if reply.calls:
         return Turn(reply.text, reply.calls)
     try:
@@ -54,8 +56,8 @@ def read_json(reply: Reply) -> Turn:
     thought = as_text(data.get("thought") or "")
     action = data["action"] if isinstance(data.get("action"), dict) else data
     answer = next((action[key] for key in ("answer", "final_answer") if action.get(key) not in (None, "")), None)
-    if (call := call_in(data)) and (answer is None or not turn_of("", replace(call, args={"": "x"})).answer):
-        return turn_of(thought, call)
+    if (call := call_in(data)) and (answer is None or not means_answer(call.name, tools)):
+        return turn_of(thought, call, tools)
     if answer is None or not as_text(answer).strip():
         raise ReplyError('The "action" must be {"tool": ..., "args": {...}} or {"answer": ...}.')
     return Turn(thought, answer=as_text(answer).strip())

@@ -6,11 +6,14 @@ from wayline.nodes.dialects.examples import ANSWERS
 from wayline.nodes.dialects.text_form import parse_text
 from wayline.nodes.model.briefing import briefed, briefing, paragraphs
 from wayline.nodes.model.prompts import CANNOT, Examples, as_turns
-from wayline.nodes.model.reply import Reply, stray_calls
+from wayline.nodes.model.reply import Reply, ToolRequest, stray_calls
 from wayline.nodes.model.request import Request
 from wayline.nodes.setup import Setup
+from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.errors import ReplyError
 from wayline.state.schema import AgentState
+
+_ONLY_IN_CALLS = re.compile(r"<tool_call>|(?i:action[ _]input)|^Thought ?\d*:|^Action ?\d*: ?\w+[\[({]", re.M)
 
 
 def answer_request(setup: Setup, state: AgentState, found: str) -> Request:
@@ -33,11 +36,17 @@ def shown(text: str) -> str:
     return "" if CANNOT.startswith(text[: len(CANNOT)]) or text.startswith(("{", "Thought", "Final")) else text
 
 
-def read_answer(reply: Reply) -> tuple[str, Reply]:
-    """A model that has been calling tools may go on in that form, though no tools are on offer."""
-    text = reply.answer()
+def read_answer(reply: Reply, tools: Toolbox | None = None) -> tuple[str, Reply]:
+    """A model that has been calling tools may go on in that form, though no tools are on offer.
+
+    Given the agent's `tools`, what only looks like a call, and names none of them, stands as the answer.
+    """
+    text, calls = reply.answer(), list[ToolRequest]()
     if re.match(r"(Thought|Action|Final Answer) ?\d*:", text):
-        text = parse_text(text).answer
-    if not text or reply.calls or stray_calls(text):
+        turn = parse_text(text, tools=tools or ())
+        text, calls = turn.answer or text, turn.calls
+    calls = calls or stray_calls(text)
+    is_call = tools is None or _ONLY_IN_CALLS.search(text) or any(tools.find(call.name) for call in calls)
+    if reply.calls or (calls and is_call):
         raise ReplyError("No more tools can be called. Write the answer in plain words.")
     return text, reply

@@ -1,6 +1,8 @@
 """Thought / Action / Observation, as plain text."""
 
+from collections.abc import Collection
 from dataclasses import replace
+from functools import partial
 
 from wayline.nodes.dialects.asking import Turn, TurnRequest
 from wayline.nodes.dialects.base import Dialect
@@ -18,7 +20,7 @@ class TextDialect(Dialect):
         rules = self.setup.prompts.text_format if self.thinks else self.setup.prompts.text_format_act
         notation = Notation(rules, asked.tools.listing(), self._written, example=react_example())
         request = replace(transcribed(asked.request, asked.tools, notation), visible=answer_so_far)
-        return await ask(scope, request, read_text)
+        return await ask(scope, request, partial(read_text, tools=asked.tools))
 
     def _written(self, said: Said) -> str:
         actions = [f"{name}\nAction Input: {as_text(args)}" for name, args in said.calls]
@@ -30,5 +32,7 @@ def labelled(thought: str, actions: list[str], answer: str) -> str:
     return "\n".join([f"Thought: {thought}", *lines] if thought else lines)
 
 
-def read_text(reply: Reply) -> tuple[Turn, Reply]:
-    return Turn(reply.text, reply.calls) if reply.calls else parse_text(reply.text, cut_off=reply.cut_off), reply
+def read_text(reply: Reply, tools: Collection[str] = ()) -> tuple[Turn, Reply]:
+    if reply.calls:
+        return Turn(reply.text, reply.calls), reply
+    return parse_text(reply.text, cut_off=reply.cut_off, tools=tools), reply

@@ -1,6 +1,8 @@
 """Read Thought / Action / Observation text, in English and Chinese."""
 
 import re
+from collections.abc import Collection
+from contextlib import suppress
 
 from wayline.nodes.dialects.asking import Turn
 from wayline.nodes.model.reply import CUT_OFF, ToolRequest, call_in, stray_calls
@@ -24,14 +26,26 @@ _MARK = re.compile(
 )
 _HEAD = re.compile(r"([^\[(（{\n]{0,100})([\[(（{]?)")
 _UNLABELLED = re.compile(r"^(?:(?P<finish>finish[\[(])|\{|```)|<tool_call>", re.I | re.M)
+_HALF_A_LABEL = re.compile(r"\n[ \t>#*_`-]{0,12}(Ob[a-z]{0,8}|OB[A-Z]{0,8}|观|观察结)\Z")
 _FINISH = {"finish", "final answer", "final_answer", "answer", "完成", "结束", "最终答案"}
 _NO_ACTION = {"", "none", "n/a", "na", "null", "nothing", "no action", "无"}
 _FORMAT = "Write `Action:` with `Action Input:` to call a tool, or `Final Answer:` with the answer."
 
 
-def parse_text(text: str, *, cut_off: bool = False) -> Turn:
+def parse_text(text: str, *, cut_off: bool = False, tools: Collection[str] = ()) -> Turn:
     """The first action or answer counts. Whatever follows an action is the model's invention."""
     check_size(text)
+    text = text.strip()
+    half = _HALF_A_LABEL.search(text, max(0, len(text) - 32))
+    if half and ("observation".startswith(half[1].lower()) or "观察结果".startswith(half[1])):
+        with suppress(ReplyError):  # a server's stop word left the start of `Observation`
+            if (turn := _parse(text[: half.start()], cut_off, tools)).calls:
+                turn.repairs.append("Dropped half a label after the model's action.")
+                return turn
+    return _parse(text, cut_off, tools)
+
+
+def _parse(text: str, cut_off: bool, tools: Collection[str]) -> Turn:
     lead, parts = _sections(text)
     thought = lead
     for index, (kind, body) in enumerate(parts):
@@ -46,15 +60,15 @@ def parse_text(text: str, *, cut_off: bool = False) -> Turn:
             given = following.pop(0)[1] if following and following[0][0] == "input" else None
             if cut_off and not following:
                 raise ReplyError(CUT_OFF)
-            turn = turn_of(thought, _action(body, given))
+            turn = turn_of(thought, _action(body, given, tools), tools)
             if following and turn.calls:
                 turn.repairs.append("Dropped what the model wrote after its action.")
             return turn
     last = parts[-1][1] if parts else lead
     if not cut_off and (bare := _UNLABELLED.search(last)):
         before, action = last[: bare.start()].strip(), last[bare.start() :].strip()
-        if calls := [_action(action, None)] if bare["finish"] else stray_calls(action):
-            return turn_of(before, calls[0])
+        if calls := [_action(action, None, tools)] if bare["finish"] else stray_calls(action):
+            return turn_of(before, calls[0], tools)
     raise ReplyError(CUT_OFF if cut_off else f"The reply has no action and no answer. {_FORMAT}")
 
 
@@ -64,9 +78,17 @@ def answer_so_far(text: str) -> str:
     return body.strip("*") if kind == "answer" else ""
 
 
-def turn_of(thought: str, call: ToolRequest) -> Turn:
-    """`finish(...)` looks like a call, and is the answer."""
-    if call.name.lower() not in _FINISH:
+def means_answer(name: str, tools: Collection[str]) -> bool:
+    """`finish(...)` looks like a call, and is the answer, unless a tool has that name."""
+    if name in tools or name.lower() not in _FINISH:
+        return False
+    if alike := next((tool for tool in tools if tool.lower() == name.lower()), None):
+        raise ReplyError(f"To call the tool, write its name as {alike}. To answer, use the form for an answer.")
+    return True
+
+
+def turn_of(thought: str, call: ToolRequest, tools: Collection[str] = ()) -> Turn:
+    if not means_answer(call.name, tools):
         return Turn(thought, [call])
     values = [*call.positional, *call.args.values()]
     return _answer(thought, as_text(values[0] if len(values) == 1 else call.args or ""), cut_off=False)
@@ -99,7 +121,7 @@ def _sections(text: str) -> tuple[str, list[tuple[str, str]]]:
     ]
 
 
-def _action(body: str, given: str | None) -> ToolRequest:
+def _action(body: str, given: str | None, tools: Collection[str]) -> ToolRequest:
     body = _unfenced(body)
     head = _HEAD.match(body)
     assert head  # the pattern can match nothing
@@ -108,6 +130,7 @@ def _action(body: str, given: str | None) -> ToolRequest:
         return call
     if not name:
         raise ReplyError(f"The action names no tool. {_FORMAT}")
+    finishes = means_answer(name, tools)
     if given is not None and (not bracket or rest.strip() in (")", "]", "）")):
         return ToolRequest(name, _input(_unfenced(given)))
     if bracket == "[":
@@ -116,14 +139,13 @@ def _action(body: str, given: str | None) -> ToolRequest:
         if not whole.endswith("]"):
             raise ReplyError(f"Write the action as {name}[input], with nothing after it.")
         inside = whole[:-1].strip()
-        finishes = name.lower() in _FINISH
         return ToolRequest(name, {SOLE_INPUT: inside} if finishes else bracket_arguments(inside, keep_quotes=True))
     if bracket == "{":
         return ToolRequest(name, find_object("{" + rest))
-    return _parenthesised(name, rest) if bracket else ToolRequest(name)
+    return _parenthesised(name, rest, finishes) if bracket else ToolRequest(name)
 
 
-def _parenthesised(name: str, rest: str) -> ToolRequest:
+def _parenthesised(name: str, rest: str, finishes: bool) -> ToolRequest:
     end = closing("(" + rest, 0)
     line = rest.partition("\n")[0].rstrip("`*.。 \t")
     if end is None and not line.endswith((")", "）")):
@@ -132,7 +154,7 @@ def _parenthesised(name: str, rest: str) -> ToolRequest:
     try:
         positional, named = read_arguments(inside)
     except ReplyError:
-        if name.lower() not in _FINISH and re.search(r"""[=,，(\[{"“]|^\s*'""", inside):
+        if not finishes and re.search(r"""[=,，(\[{"“]|^\s*'""", inside):
             raise
         positional, named = [inside.strip()], {}  # bare words can only be one text
     if len(positional) == 1 and isinstance(positional[0], dict) and not named:

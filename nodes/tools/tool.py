@@ -95,11 +95,22 @@ class Tool:
         return found
 
     def bind(self, args: dict[str, Any]) -> dict[str, Any]:
-        """Give an unnamed argument to the main parameter, and write a number as text where text is wanted."""
+        """Give an unnamed argument to the main parameter, and each value the form that its parameter takes."""
         if list(args) == [SOLE_INPUT] and SOLE_INPUT not in self.parameters:
             main = self.schema.get("required") or list(self.parameters)[:1]
             args = {main[0]: args[SOLE_INPUT]} if len(main) == 1 else args
-        return {k: as_text(v) if type(v) in (int, float) and self.takes_text(k) else v for k, v in args.items()}
+        return {name: self._as_taken(name, value) for name, value in args.items()}
+
+    def _as_taken(self, name: str, value: Any) -> Any:
+        """A number as text where text is wanted, and a list or an object out of its JSON text where text is not."""
+        if type(value) in (int, float) and self.takes_text(name):
+            return as_text(value)
+        if isinstance(value, str) and (kind := {"[": "array", "{": "object"}.get(value.lstrip()[:1])):
+            kinds = _kinds(self.parameters.get(name))
+            if kind in kinds and not kinds & {"string", "any"}:
+                with contextlib.suppress(ReplyError):
+                    return read_value(value)
+        return value
 
     def filled(self, args: dict[str, Any], results: Mapping[str, Any]) -> dict[str, Any]:
         """A step's arguments with their references filled in."""
@@ -180,6 +191,15 @@ def _type(schema: Any) -> str:
         return f"{{{_fields(schema)}}}"
     kind = schema.get("type", "any") if isinstance(schema, dict) else "any"
     return kind if isinstance(kind, str) else "|".join(kind)
+
+
+def _kinds(schema: Any) -> set[str]:
+    """The JSON types that a schema allows at its top."""
+    if options := next((schema[key] for key in ("anyOf", "oneOf") if _has(schema, key)), None):
+        return set().union(*map(_kinds, options))
+    implied = "object" if _has(schema, "properties") else "array" if _has(schema, "items") else "any"
+    kind = schema["type"] if _has(schema, "type") else implied
+    return {kind} if isinstance(kind, str) else set(kind)
 
 
 def _at(value: Any, where: list[Any]) -> Any:

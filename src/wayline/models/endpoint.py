@@ -1,25 +1,24 @@
 """The wire: what is sent to an OpenAI-compatible server, and how its refusals change that."""
 
-import json
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AbstractContextManager, aclosing, closing, contextmanager
 from typing import Any
+from urllib.parse import urlsplit
 
 import openai
 from langchain_core.language_models.chat_models import agenerate_from_stream, generate_from_stream
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
+from langchain_core.messages import BaseMessage
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langchain_openai import ChatOpenAI
 from langchain_openai.chat_models.base import (
     OpenAIInvalidRequestError,
-    _convert_message_to_dict,
     _handle_openai_api_error,
 )
 from pydantic import BaseModel, PrivateAttr
-from pydantic_core import to_json
 
 from wayline.models import signed
 from wayline.models.responses import Pieces, read_response
+from wayline.models.wire import json_bytes, wire_message
 
 _ONLY_STREAMS = "stream"
 _UNREAD = {"X-Stainless-Raw-Response": "stream"}
@@ -63,38 +62,18 @@ class Endpoint(ChatOpenAI):
         return {key: value for key, value in body.items() if not key.startswith(("_", "ls_"))}
 
     def _wire_message(self, message: BaseMessage) -> dict[str, Any]:
-        if isinstance(text := message.content, str):  # the common cases, without the general converter's cost
-            if type(message) is ToolMessage:
-                failed = message.status == "error" and not text.startswith("Error")
-                return {
-                    "role": "tool",
-                    "tool_call_id": message.tool_call_id,
-                    "content": f"Error: {text}" if failed else text,
-                }
-            if type(message) is HumanMessage and not message.name:
-                return {"role": "user", "content": text}
-            if (
-                type(message) is AIMessage
-                and message.tool_calls
-                and not (message.additional_kwargs or message.invalid_tool_calls or message.name)
-            ):
-                calls = [
-                    {
-                        "type": "function",
-                        "id": call["id"],
-                        "function": {"name": call["name"], "arguments": _json(call["args"]).decode()},
-                    }
-                    for call in message.tool_calls
-                ]
-                return {"role": "assistant", "content": text or None, "tool_calls": calls}
-        wire = _convert_message_to_dict(message)
-        unwanted = self._refused if self.send_reasoning else {*self._refused, *_REASONING}
-        if kept := message.additional_kwargs.get(signed.KEY):
-            signed.put_back(wire, kept, unwanted)
-        reasoning = isinstance(message, AIMessage) and message.additional_kwargs.get("reasoning_content")
-        if reasoning and "reasoning_content" not in unwanted:
-            wire["reasoning_content"] = reasoning
-        return wire
+        unwanted = self._refused if self.send_reasoning else {*self._refused, *signed.REASONING}
+        return wire_message(message, self._author, unwanted)
+
+    @property
+    def _author(self) -> signed.Author:
+        return signed.Author(urlsplit(self.openai_api_base or "").hostname or "", self.model_name)
+
+    def _stop_sending_back(self, error: openai.APIStatusError, body: dict[str, Any]) -> str:
+        """Learn from a refusal that names a field of the server's own replies. Return what changed, if anything."""
+        names = signed.refused_in(str(error), body["messages"]) if error.status_code in (400, 422) else []
+        self._refused.update(names)
+        return f"The endpoint refuses {', '.join(names)}." if names else ""
 
     def _adapt(self, error: openai.APIStatusError, body: dict[str, Any]) -> str:
         """Learn from a refusal that names one of our own choices. Return what changed, or raise it again."""
@@ -131,7 +110,7 @@ class Endpoint(ChatOpenAI):
                 try:
                     yield _post(body)
                 except openai.APIStatusError as error:
-                    repairs.append(self._adapt(error, body))
+                    repairs.append(self._stop_sending_back(error, body) or self._adapt(error, body))
 
         while stream or _ONLY_STREAMS not in self._refused:
             yield attempt(self._body(messages, stop, {**options, "stream": stream}))
@@ -141,7 +120,7 @@ class Endpoint(ChatOpenAI):
     ) -> ChatResult:
         for attempt in self._tries(messages, stop, options, repairs := list[str](), stream=False):
             with attempt as post:
-                return _result(self.root_client.post(**post), repairs)
+                return _result(self.root_client.post(**post), repairs, self._author)
         return generate_from_stream(self._stream(messages, stop, _repairs=repairs, **options))
 
     async def _agenerate(
@@ -149,13 +128,13 @@ class Endpoint(ChatOpenAI):
     ) -> ChatResult:
         for attempt in self._tries(messages, stop, options, repairs := list[str](), stream=False):
             with attempt as post:
-                return _result(await self.root_async_client.post(**post), repairs)
+                return _result(await self.root_async_client.post(**post), repairs, self._author)
         return await agenerate_from_stream(self._astream(messages, stop, _repairs=repairs, **options))
 
     def _stream(
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: object = None, **options: Any
     ) -> Iterator[ChatGenerationChunk]:
-        pieces = Pieces(options.get("_repairs", []))
+        pieces = Pieces(options.get("_repairs", []), self._author)
         for attempt in self._tries(messages, stop, options, pieces.repairs, stream=True):
             with attempt as post, closing(self.root_client.post(**post)) as response:
                 for data in response.iter_bytes():
@@ -166,7 +145,7 @@ class Endpoint(ChatOpenAI):
     async def _astream(
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: object = None, **options: Any
     ) -> AsyncIterator[ChatGenerationChunk]:
-        pieces = Pieces(options.get("_repairs", []))
+        pieces = Pieces(options.get("_repairs", []), self._author)
         for attempt in self._tries(messages, stop, options, pieces.repairs, stream=True):
             with attempt as post:
                 async with aclosing((await self.root_async_client.post(**post)).http_response) as response:
@@ -194,15 +173,8 @@ def _post(body: dict[str, Any]) -> dict[str, Any]:
     headers = {**(sent.pop("extra_headers", None) or {}), **(_UNREAD if body["stream"] else {})}
     options = {"headers": headers, "params": sent.pop("extra_query", None) or {}, "security": {"bearer_auth": True}}
     options |= {"timeout": sent.pop("timeout")} if "timeout" in sent else {}
-    return {"path": "/chat/completions", "cast_to": bytes, "content": _json(sent), "options": options}
+    return {"path": "/chat/completions", "cast_to": bytes, "content": json_bytes(sent), "options": options}
 
 
-def _json(value: Any) -> bytes:
-    try:
-        return to_json(value)
-    except ValueError:  # half of a surrogate pair
-        return json.dumps(value).encode()
-
-
-def _result(content: bytes, repairs: list[str]) -> ChatResult:
-    return ChatResult(generations=[ChatGeneration(message=read_response(content, repairs))])
+def _result(content: bytes, repairs: list[str], author: signed.Author) -> ChatResult:
+    return ChatResult(generations=[ChatGeneration(message=read_response(content, repairs, author))])
