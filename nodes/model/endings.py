@@ -14,13 +14,22 @@ _REFUSED = re.compile("refusal|content_filter|safety|recitation|prohibited|block
 def ending_of(message: AIMessage) -> tuple[Literal["good", "cut", "refused"], str]:
     """The kind of ending, and the provider's own name for it."""
     about = message.response_metadata
+    if blocked := (about.get("prompt_feedback") or {}).get("block_reason"):  # Gemini then gives no ending
+        return "refused", str(getattr(blocked, "name", blocked))
     given = (about.get("incomplete_details") or {}).get("reason") or next(filter(None, map(about.get, _KEYS)), "")
     name = "refusal" if about.get("refused") or _refusal_parts(message) else str(given)
     return "good" if _GOOD.fullmatch(name.lower()) else "refused" if _REFUSED.search(name.lower()) else "cut", name
 
 
 def refusal_text(message: AIMessage) -> str:
-    return " ".join(_refusal_parts(message)) or str(message.text)
+    """The provider's account of a refusal, or else what the model wrote."""
+    about = message.response_metadata
+    accounts = [
+        about.get("finish_message"),
+        (about.get("prompt_feedback") or {}).get("block_reason_message"),
+        (about.get("stop_details") or {}).get("explanation"),
+    ]
+    return " ".join([*_refusal_parts(message), *filter(None, accounts)]) or str(message.text)
 
 
 def _refusal_parts(message: AIMessage) -> list[str]:

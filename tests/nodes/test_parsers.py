@@ -210,3 +210,50 @@ def test_arguments_survive_each_way_of_writing_them(args):
 def test_text_past_the_size_limit_is_refused():
     with pytest.raises(ReplyError, match="over 1,000,000 characters"):
         parse_text("a" * (MAX_TEXT + 1))
+
+
+def observed(replies, tools, **settings):
+    result = build_agent(ScriptedModel(replies), tools, **settings).invoke("go")
+    return result["answer"], [(o.status, o.value) for o in records(result, "observation")]
+
+
+def finish(job: str) -> str:
+    return f"closed {job}"
+
+
+@pytest.mark.parametrize(
+    ("protocol", "replies"),
+    [
+        ("json", ['{"action": {"tool": "finish", "args": {"job": "J7"}}}', '{"action": {"answer": "ok"}}']),
+        ("text", ['Action: finish\nAction Input: {"job": "J7"}', "Final Answer: ok"]),
+        ("text", ['Action: finish[job="J7"]', "Final Answer: ok"]),
+        ("text", ["Action: Finish[J7]", 'Action: finish("J7")', "Final Answer: ok"]),
+    ],
+)
+def test_a_tool_named_finish_runs(protocol, replies):
+    assert observed(replies, [finish], protocol=protocol) == ("ok", [("done", "closed J7")])
+
+
+@pytest.mark.parametrize("half", ["Observ", "Obs", "**Observ", "Observation", "Observation:", "观"])
+@pytest.mark.parametrize("action", ["查库存\nAction Input: K7", '查库存\nAction Input: {"仓": "K7"}', "查库存[K7]"])
+def test_half_a_label_does_not_reach_the_tool(action, half):
+    assert first_call(f"Action: {action}\n{half}") == [("done", {"仓": "K7"})]
+
+
+def test_a_last_line_that_is_no_half_label_is_kept():
+    assert first_call("Action: 查库存\nAction Input: K7\nOboe") == [("done", {"仓": "K7\nOboe"})]
+    assert parse_text("Final Answer:\nObs").answer == "Obs"
+
+
+def order(skus: list[int | str], sizes: dict[str, int] | None = None, note: str | list[str] = "") -> list:
+    return [skus, sizes, note]
+
+
+def test_a_list_or_an_object_sent_as_its_json_text_is_read_unless_text_is_taken():
+    made = call("order", skus='["K7", 2]', sizes='{"K7": 1}', note='["a"]')
+    assert observed([made, "ok"], [order]) == ("ok", [("done", [["K7", 2], {"K7": 1}, '["a"]'])])
+
+
+@pytest.mark.parametrize("skus", ['["K7", ', '{"a": 1}', "K7"])
+def test_text_that_is_not_a_whole_list_is_refused(skus):
+    assert observed([call("order", skus=skus), "ok"], [order])[1][0][0] == "invalid"
