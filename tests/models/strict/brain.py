@@ -36,7 +36,7 @@ class Say:
 
 def think(prompt):
     last = prompt.turns[-1][1]
-    roles = [role for role in ROLES if getattr(Prompts, role, "\0") in f"{prompt.system}\n{last}"]
+    roles = [role for role in ROLES if getattr(Prompts, role) in f"{prompt.system}\n{last}"]
     assert roles, f"the brain has no role for this prompt: {prompt.system[:200]}"
     said = ROLES[roles[0]](prompt)
     if isinstance(said, dict):

@@ -28,10 +28,10 @@ def look_up(name: str) -> str:
     return f"{name} is {VALUES[name]}. " + (FILLER * 70 if name.startswith("box") else "")
 
 
-@ToolPolicy(read_only=True, max_result=1000)
+@ToolPolicy(read_only=True)
 def manual() -> str:
     """The manual, which has the code."""
-    return f"{FILLER * 350}The code is {VALUES['code']}. {FILLER * 50}"
+    return f"{FILLER * 400}The code is {VALUES['code']}. {FILLER * 50}"
 
 
 def order(item: str) -> str:
