@@ -16,7 +16,7 @@ from wayline.nodes.runtime.edges import edges_of
 from wayline.nodes.runtime.effects import run_async, run_blocking
 from wayline.nodes.runtime.opening import Opening
 from wayline.nodes.runtime.stored_types import allow_stored_types
-from wayline.nodes.runtime.threads import paused_values
+from wayline.nodes.runtime.threads import paused_values, streamed_values
 from wayline.nodes.setup import Setup
 from wayline.state.budget import Budget
 
@@ -96,6 +96,7 @@ class Graph(CompiledStateGraph[Any, Any, Any, Any]):
             chunks = cast("Generator[Any]", super().stream(opening.input, opening.config, **kwargs))
             with closing(chunks), opening.watching():
                 for chunk in chunks:
+                    run_blocking(opening.hand_out(streamed_values(chunk)))
                     yield self._with_ledger(chunk, opening)
 
     async def astream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> AsyncIterator[Any]:
@@ -104,6 +105,7 @@ class Graph(CompiledStateGraph[Any, Any, Any, Any]):
             chunks = cast("AsyncGenerator[Any]", super().astream(opening.input, opening.config, **kwargs))
             async with aclosing(chunks):
                 async for chunk in chunks:
+                    await run_async(opening.hand_out(streamed_values(chunk)))
                     yield self._with_ledger(chunk, opening)
 
     def _with_ledger(self, chunk: Any, opening: Opening) -> Any:
@@ -113,10 +115,20 @@ class Graph(CompiledStateGraph[Any, Any, Any, Any]):
         return chunk
 
     def get_state(self, config: RunnableConfig, *, subgraphs: bool = False) -> StateSnapshot:
-        return run_blocking(threads.with_ledger(self, config, super().get_state(config, subgraphs=subgraphs)))
+        state = run_blocking(threads.with_media(self, config, super().get_state(config, subgraphs=subgraphs)))
+        return run_blocking(threads.with_ledger(self, config, state))
 
     async def aget_state(self, config: RunnableConfig, *, subgraphs: bool = False) -> StateSnapshot:
-        return await run_async(threads.with_ledger(self, config, await super().aget_state(config, subgraphs=subgraphs)))
+        state = await run_async(threads.with_media(self, config, await super().aget_state(config, subgraphs=subgraphs)))
+        return await run_async(threads.with_ledger(self, config, state))
+
+    def get_state_history(self, config: RunnableConfig, **kwargs: Any) -> Iterator[StateSnapshot]:
+        for state in super().get_state_history(config, **kwargs):
+            yield run_blocking(threads.with_media(self, config, state))
+
+    async def aget_state_history(self, config: RunnableConfig, **kwargs: Any) -> AsyncIterator[StateSnapshot]:
+        async for state in super().aget_state_history(config, **kwargs):
+            yield await run_async(threads.with_media(self, config, state))
 
     def bulk_update_state(self, config: RunnableConfig, supersteps: Sequence[Sequence[StateUpdate]]) -> RunnableConfig:
         return run_blocking(threads.update(self, config, supersteps))

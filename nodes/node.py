@@ -11,6 +11,7 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.types import Command, Overwrite
 
 from wayline.nodes.runtime import internals
+from wayline.nodes.runtime.attachments import given_in
 from wayline.nodes.runtime.effects import run_async, run_blocking
 from wayline.nodes.runtime.journal import Journal
 from wayline.nodes.runtime.meter import Meter, OutOfBudget
@@ -75,6 +76,8 @@ class Node(Runnable[AgentState, AgentState | Command[str]]):
             run = replace(run, writes_before=progress.writes_before)
         if not self.setup.needs_approval <= run.approve:
             run = replace(run, approve=run.approve | self.setup.needs_approval)
+        if self.kind != "fixed" and (given := await given_in(state.get("messages", []), run.journal.stored)) != run.given:
+            run = replace(run, given=given)
         run.events.listener = run.events.listener or internals.listener(config)
         scope = Scope(config, run)
         visit = scope.log(

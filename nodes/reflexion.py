@@ -5,10 +5,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, cast
 
-from langchain_core.messages import HumanMessage, RemoveMessage
+from langchain_core.messages import RemoveMessage
 
 from wayline.nodes.conversation import clean_slate
-from wayline.nodes.model.briefing import paragraphs
+from wayline.nodes.model.briefing import paragraphs, with_attachments
 from wayline.nodes.model.call import ask
 from wayline.nodes.model.evidence import findings
 from wayline.nodes.model.messages import arrange
@@ -74,7 +74,7 @@ async def _verdict(setup: Setup, state: AgentState, scope: Scope) -> Verdict:
         return await _ask_function(setup.judge, state, scope.run.meter)
     found = findings(state, scope.run, setup.tools, 1000)
     text = paragraphs(f"Task: {state['goal']}", found, f"Answer: {state['answer']}")
-    messages = arrange([setup.prompts.judge, f"Rubric: {setup.judge}"], [HumanMessage(text)])
+    messages = arrange([setup.prompts.judge, f"Rubric: {setup.judge}"], [with_attachments(state, text)])
     request = Request(setup.model_for("judge"), "judge", messages, reserve=True)
     schema = closed_object(feedback={"type": "string"}, score={"enum": list(range(11))}, passed={"type": "boolean"})
     return await ask_json(scope, request, schema, read_verdict)
@@ -151,7 +151,7 @@ async def _lesson(setup: Setup, state: AgentState, scope: Scope, verdict: Judged
         f"Answer: {verdict.answer}",
         f"Verdict: {verdict.feedback or 'It is wrong.'}",
     ]
-    request = setup.request("executor", setup.prompts.reflect, [HumanMessage(paragraphs(*parts))])
+    request = setup.request("executor", setup.prompts.reflect, [with_attachments(state, paragraphs(*parts))])
     try:
         lesson = await ask(scope, request, Reply.answer, tries=1)
     except ReplyError:

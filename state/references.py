@@ -6,7 +6,7 @@ from collections.abc import Callable, Container, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from wayline.state.errors import PlanError
-from wayline.state.values import as_text, clip
+from wayline.state.values import as_text, clip, map_text
 
 STEP_ID = r"[A-Za-z_][A-Za-z0-9_]*"
 TASK = "task"
@@ -79,7 +79,7 @@ def rename(value: Any, new_ids: Mapping[str, str]) -> Any:
         moved = new_ids.get(match.group()[1:]) or new_ids.get(match["id"], match["id"]) + match["path"]
         return match.group() if match["escape"] else f"#{moved}"
 
-    return _map_text(value, lambda text: _REFERENCE.sub(swap, text))
+    return map_text(value, lambda text: _REFERENCE.sub(swap, text))
 
 
 def escaped(value: Any, ids: Container[str]) -> Any:
@@ -88,7 +88,7 @@ def escaped(value: Any, ids: Container[str]) -> Any:
     def escape(match: re.Match[str]) -> str:
         return f"#{match.group()}" if _names_step(match, ids) else match.group()
 
-    return _map_text(value, lambda text: _REFERENCE.sub(escape, text))
+    return map_text(value, lambda text: _REFERENCE.sub(escape, text))
 
 
 def fill_in(value: Any, inputs: Mapping[str, Any], ids: Container[str], keep_type: bool) -> Any:
@@ -136,7 +136,7 @@ def _substitute(value: Any, fill: Callable[[re.Match[str]], Any], keep_type: boo
         whole = _REFERENCE.fullmatch(text) if keep_type else None
         return fill(whole) if whole else _REFERENCE.sub(lambda match: _in_text(fill(match), match), text)
 
-    return _map_text(value, fill_text)
+    return map_text(value, fill_text)
 
 
 def _in_text(value: Any, match: re.Match[str]) -> str:
@@ -151,14 +151,6 @@ def _in_text(value: Any, match: re.Match[str]) -> str:
 def is_raised(before: str, after: str) -> bool:
     """Whether what stands between the two is raised to a power, and is not just bold in Markdown."""
     return bool(_POWER.match(after)) and not before.endswith("**")
-
-
-def _map_text(value: Any, change: Callable[[str], Any]) -> Any:
-    if isinstance(value, dict):
-        return {key: _map_text(item, change) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_map_text(item, change) for item in value]
-    return change(value) if isinstance(value, str) else value
 
 
 def _key(part: str) -> str:

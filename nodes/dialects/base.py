@@ -5,10 +5,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from langchain_core.messages import HumanMessage
-
 from wayline.nodes.dialects import json_plans, program_plans, prose
 from wayline.nodes.dialects.asking import Accepted, PlanRequest, Turn, TurnRequest
+from wayline.nodes.model.briefing import for_step
 from wayline.nodes.model.call import TRIES, ask
 from wayline.nodes.model.prompts import Examples, as_turns
 from wayline.nodes.model.reply import CUT_OFF, Reply
@@ -68,7 +67,7 @@ class Dialect(ABC):
         return await ask(scope, request, prose.read_answer, tries=1 if state.get("stop_reason") else TRIES)
 
     async def llm_step(self, scope: Scope, text: str, examples: Examples = ()) -> str:
-        messages = [*as_turns(None, examples), HumanMessage(text)]
+        messages = [*as_turns(None, examples), *for_step(scope, text)]
         return await ask(scope, self.setup.request("executor", self.setup.prompts.llm_step, messages), Reply.answer)
 
     def can_repair(self, failed: Observation) -> bool:

@@ -9,6 +9,7 @@ from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMes
 from wayline.nodes.model.messages import arrange, text_of
 from wayline.nodes.model.request import Request
 from wayline.nodes.tools.toolbox import Toolbox
+from wayline.state.media import blocks_in, naming
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,8 @@ def transcribed(request: Request, tools: Toolbox, notation: Notation) -> Request
             shown.append(AIMessage(notation.turn(_said(message, tools))))
         elif isinstance(message, ToolMessage):
             earlier = f"{shown.pop().content}\n" if shown[-1].type == "human" else ""
-            shown.append(HumanMessage(f"{earlier}Observation: {notation.result(text_of(message))}"))
+            result = naming(notation.result(text_of(message)), blocks_in(message))
+            shown.append(HumanMessage(f"{earlier}Observation: {result}"))
         elif message is request.task:
             head, body = f"{notation.listing}\n\nTask: ", message.content
             task = HumanMessage(head + body if isinstance(body, str) else [{"type": "text", "text": head}, *body])

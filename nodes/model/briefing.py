@@ -2,7 +2,11 @@
 
 from langchain_core.messages import AnyMessage, HumanMessage
 
+from wayline.nodes.model.earlier import earlier_results
 from wayline.nodes.model.messages import text_of
+from wayline.nodes.runtime.attachments import user_attachments
+from wayline.nodes.runtime.scope import Scope
+from wayline.state.media import naming
 from wayline.state.schema import AgentState
 from wayline.state.values import clip
 
@@ -21,7 +25,7 @@ def briefing(state: AgentState) -> str:
         if m.type in ("human", "ai") and text_of(m)
     ]
     history = "Conversation so far:\n" + "\n".join(said[-20:]) if said else ""
-    return paragraphs(history, lessons_text(state), f"Task: {state['goal']}")
+    return paragraphs(history, earlier_results(state), lessons_text(state), f"Task: {state['goal']}")
 
 
 def lessons_text(state: AgentState) -> str:
@@ -30,5 +34,14 @@ def lessons_text(state: AgentState) -> str:
 
 
 def briefed(state: AgentState, text: str) -> list[AnyMessage]:
-    """`text` as the user's message, under any system messages that the caller put in the conversation."""
-    return [*(message for message in state["messages"] if message.type == "system"), HumanMessage(text)]
+    """`text` as the user's message, with their attachments, under any system messages of the caller's."""
+    return [*(message for message in state["messages"] if message.type == "system"), with_attachments(state, text)]
+
+
+def with_attachments(state: AgentState, text: str) -> HumanMessage:
+    return HumanMessage(naming(text, user_attachments(state["messages"])))
+
+
+def for_step(scope: Scope, text: str) -> list[AnyMessage]:
+    """As `briefed`, for a step's own call."""
+    return [*scope.run.given.system, HumanMessage(naming(text, scope.run.given.names))]

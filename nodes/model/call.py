@@ -7,6 +7,7 @@ from typing import TypeVar
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
 
 from wayline.nodes.model.context import fit_context
+from wayline.nodes.model.media import show_media
 from wayline.nodes.model.reply import Reply
 from wayline.nodes.model.request import CallModel, Request
 from wayline.nodes.model.retry import retry
@@ -22,7 +23,7 @@ T = TypeVar("T")
 TRIES = 3
 """How many replies a model may give to one request before it is given up on."""
 
-call_model = chain(fit_context, retry, metered, end=send)
+call_model = chain(fit_context, show_media, retry, metered, end=send)
 
 
 async def ask(

@@ -12,6 +12,7 @@ from wayline.nodes.tools.policy import ToolPolicy
 from wayline.nodes.tools.summary import summary
 from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.errors import PlanError
+from wayline.state.media import clip_around_names
 from wayline.state.plan import Step
 from wayline.state.references import escaped, references, resolve
 from wayline.state.schema import AgentState
@@ -93,12 +94,12 @@ def _fair_share(sizes: list[int], room: int) -> int:
 
 def _cut(text: str, limit: int) -> str:
     if len(text) <= limit or limit < _USUAL_RESULT:
-        return clip(text, limit)
-    return f"{clip(text, limit)} [This result is cut. If the answer depends on the rest, reply {CANNOT} and say so.]"
+        return clip_around_names(text, limit)
+    return f"{clip_around_names(text, limit)} [This result is cut. If the answer depends on the rest, reply {CANNOT} and say so.]"
 
 
 def variables_text(variables: dict[str, Any], limit: int) -> str:
-    lines = [f"{name} = {clip(json.dumps(value, ensure_ascii=False), limit)}" for name, value in variables.items()]
+    lines = [f"{name} = {clip_around_names(json.dumps(value, ensure_ascii=False), limit)}" for name, value in variables.items()]
     return "\n".join(["Variables:", *lines]) if lines else ""
 
 
@@ -128,7 +129,7 @@ def loose_ends(state: AgentState, path: tuple[str, ...]) -> str:
         for r in state["trace"]
         if isinstance(r, Observation) and r.status == "done" and r.path[: len(path) + 1] in unfinished
     ]
-    lines = dict.fromkeys(f"{call_text(r.tool, r.args)} -> {clip(as_text(r.value), 1000)}" for r in inside)
+    lines = dict.fromkeys(f"{call_text(r.tool, r.args)} -> {clip_around_names(as_text(r.value), 1000)}" for r in inside)
     return "".join(f"\n{line}" for line in list(lines)[-20:])
 
 

@@ -11,6 +11,7 @@ from langgraph.types import interrupt
 
 from wayline.nodes.runtime.effects import either
 from wayline.nodes.runtime.scope import Scope
+from wayline.state.media import naming
 from wayline.state.schema import AgentResult
 
 T = TypeVar("T")
@@ -47,9 +48,14 @@ def ask_person(scope: Scope, question: dict[str, Any], schema: dict[str, Any]) -
         return cast("dict[str, Any]", context.run(interrupt, question, response_schema=schema))
 
 
-async def run_agent(scope: Scope, agent: Runnable[Any, Any], task: str) -> AgentResult:
-    """Run another agent with a context of its own, under this run's budget, checkpoints and trace."""
-    result: AgentResult = await either(agent.invoke, agent.ainvoke, {"task": task}, scope.config)
+async def run_agent(scope: Scope, agent: Runnable[Any, Any], task: str, *, is_step: bool = True) -> AgentResult:
+    """Run another agent with a context of its own, under this run's budget, checkpoints and trace.
+
+    It is shown the user's images and files. A step, unlike a subagent, also follows the caller's system messages.
+    """
+    given = scope.run.given
+    asked = {"task": naming(task, given.names), "messages": list(given.system) if is_step else []}
+    result: AgentResult = await either(agent.invoke, agent.ainvoke, asked, scope.config)
     scope.records.extend(result["trace"])
     return result
 

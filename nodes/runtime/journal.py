@@ -21,6 +21,7 @@ from wayline.nodes.runtime.effects import either
 from wayline.nodes.runtime.ledger import Ledger
 from wayline.nodes.runtime.meter import Meter
 from wayline.nodes.runtime.stored_types import allow_stored_types
+from wayline.nodes.runtime.stored_values import StoredValues
 from wayline.nodes.runtime.stored_writes import finished_writes, unfinished_writes
 from wayline.state.budget import Usage
 from wayline.state.errors import ResumeError
@@ -48,6 +49,7 @@ class Journal:
         self._spent: dict[str, tuple[Usage, float]] = {}
         name = "|".join(filter(None, [internals.namespace(config), "wayline:journal"]))
         self._thread = config["configurable"].get("thread_id")
+        self.stored = StoredValues(saver, self._thread)
         self._where: RunnableConfig = {"configurable": {"thread_id": str(self._thread), "checkpoint_ns": name}}
 
     async def load(self) -> None:

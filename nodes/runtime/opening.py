@@ -13,13 +13,14 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.types import Checkpointer, Command, Interrupt
 
-from wayline.nodes.runtime import internals, steering
+from wayline.nodes.runtime import attachments, internals, steering
 from wayline.nodes.runtime.effects import sleep
 from wayline.nodes.runtime.journal import Journal
 from wayline.nodes.runtime.meter import Meter
 from wayline.nodes.runtime.run import RUN, EventSink, Run
 from wayline.state.budget import Budget, Usage
 from wayline.state.errors import AuthorError, ResumeError, WaylineError
+from wayline.state.trace import Finished
 from wayline.state.writes import Write
 
 
@@ -66,6 +67,18 @@ class Opening:
             self._full = internals.durable_by_default(self._full)
         self.run = self._part_of(run) if run else await self._outermost(saver, nested)
         self._full = internals.patched(self._full, {RUN: self.run})
+        if not graph.is_workflow and isinstance(self.input, dict):
+            messages = await attachments.taken_in(self.input["messages"], self.run.journal.stored)
+            self.input = {**self.input, "messages": messages}
+
+    async def hand_out(self, values: dict[str, Any] | None) -> None:
+        """Give an agent's state back the images and files that names stand for."""
+        if values is None or self.run is None or self.graph.is_workflow:
+            return
+        await attachments.make_whole(values, self.run.journal.stored)
+        has_ended = self._own and values.get("stop_reason") and values.get("trace") and isinstance(values["trace"][-1], Finished)
+        if has_ended and (made := await attachments.made_by_tools(self.run.journal)):
+            values["attachments"] = made
 
     def _meter(self, journal: Journal, outer: Meter | None, carried: Usage | None = None) -> Meter:
         assert self.graph.budget

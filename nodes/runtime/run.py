@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from wayline.nodes.runtime.attachments import Given
 from wayline.nodes.runtime.effects import Job
 from wayline.nodes.runtime.journal import Journal
 from wayline.nodes.runtime.ledger import Ledger
@@ -69,6 +70,7 @@ class Run:
     """How many writes had been made when whoever decides here took over, after a setback."""
     repairing: str | None = None
     """In a repair, the branch of the call that failed."""
+    given: Given = field(default_factory=Given)
 
     @property
     def ledger(self) -> Ledger:

@@ -9,10 +9,22 @@ from langgraph.pregel import Pregel
 from langgraph.types import StateSnapshot, StateUpdate
 
 from wayline.nodes.runtime import internals, steering
+from wayline.nodes.runtime.attachments import make_whole
 from wayline.nodes.runtime.effects import either
 from wayline.nodes.runtime.journal import Journal
 from wayline.nodes.runtime.opening import Openable
 from wayline.state.errors import ResumeError
+
+
+def streamed_values(chunk: Any) -> dict[str, Any] | None:
+    """The state in a chunk of an agent's own `values` stream, in any of LangGraph's forms."""
+    if isinstance(chunk, tuple):
+        *where, chunk = chunk
+        if any(part not in ((), "values") for part in where):
+            return None
+    elif isinstance(chunk, dict) and chunk.get("type") == "values" and not chunk.get("ns"):
+        chunk = chunk["data"]
+    return chunk if isinstance(chunk, dict) and "messages" in chunk else None
 
 
 def paused_values(chunk: Any) -> dict[str, Any] | None:
@@ -33,6 +45,12 @@ def _journal(graph: Openable, config: RunnableConfig) -> Journal | None:
     return (
         Journal(saver, config) if isinstance(saver, BaseCheckpointSaver) and not internals.namespace(config) else None
     )
+
+
+async def with_media(graph: Openable, config: RunnableConfig, state: StateSnapshot) -> StateSnapshot:
+    if not graph.is_workflow and (journal := _journal(graph, config)):
+        await make_whole(state.values, journal.stored)
+    return state
 
 
 async def with_ledger(graph: Openable, config: RunnableConfig, state: StateSnapshot) -> StateSnapshot:

@@ -14,10 +14,13 @@ from wayline.nodes.runtime import internals
 from wayline.nodes.runtime.durable import run_agent
 from wayline.nodes.runtime.effects import within
 from wayline.nodes.runtime.scope import Scope
+from wayline.nodes.tools.attachments import named_result, whole_arguments
 from wayline.nodes.tools.request import ToolCall
 from wayline.nodes.tools.summary import summary
 from wayline.nodes.tools.tool import IDEMPOTENCY_KEY
 from wayline.state.calls import ToolResult
+from wayline.state.media import names_in, standard
+from wayline.state.references import structured
 from wayline.state.values import digest, plain
 
 
@@ -25,7 +28,11 @@ async def invoke(scope: Scope, call: ToolCall) -> ToolResult:
     tool = call.tool.runs
     if not isinstance(tool, BaseTool):
         return await _ask_agent(scope, call)
-    given = {**call.args, **_injected(scope, call)}
+    journal, names = scope.run.journal, names_in(str(call.args))
+    attached = await journal.stored.read(names)
+    if unknown := [name for name in names if name not in attached]:
+        return ToolResult("failed", f"The call was not run: nothing is stored as {unknown[0]}. Copy the name exactly.")
+    given = {**whole_arguments(call.tool, call.args, attached), **_injected(scope, call)}
     if tool.response_format != "content" or tool.handle_tool_error or InjectedToolCallId in call.tool.injected.values():
         given = {"type": "tool_call", "id": call.id, "name": tool.name, "args": given}  # the reply then has a status
     has_sync, has_async = _forms(tool)
@@ -38,9 +45,17 @@ async def invoke(scope: Scope, call: ToolCall) -> ToolResult:
     if isinstance(returned, Command):
         raise TypeError("the tool returned a Command, which Wayline does not apply. Return a value instead")
     if isinstance(returned, ToolMessage):
-        value, artifact = returned.text or returned.content, plain(returned.artifact)
+        value, artifact = await named_result(journal, _content(returned), attached), plain(returned.artifact)
         return ToolResult("failed" if returned.status == "error" else "done", value, artifact)
-    return ToolResult("done", plain(returned))
+    return ToolResult("done", await named_result(journal, returned, attached))
+
+
+def _content(message: ToolMessage) -> object:
+    """Its blocks if they hold an image or a file, and else its text. LangChain writes some blocks as JSON."""
+    blocks = structured(message.content)
+    if any(map(standard, blocks if isinstance(blocks, list) else [blocks])):
+        return blocks
+    return message.text or message.content
 
 
 def _forms(tool: BaseTool) -> tuple[bool, bool]:
@@ -72,7 +87,7 @@ async def _ask_agent(scope: Scope, call: ToolCall) -> ToolResult:
     setback = f"stopped short:{digest(own.run.place)}"
     counts = [entry["value"] for key, entry in list(journal.entries.items()) if key.startswith(setback)]
     own = own.but(writes_before=max([own.run.writes_before, *counts]))
-    result = await run_agent(own, call.tool.runs, call.args["task"])
+    result = await run_agent(own, call.tool.runs, call.args["task"], is_step=False)
     if result["stop_reason"] != "done":
         problem = f"{call.name} stopped short. {result['stop_detail']} Its best answer: {result['answer']}"
         await journal.write(f"{setback}:{uuid.uuid4().hex}", {"value": scope.run.ledger.count})

@@ -8,6 +8,7 @@ from langchain_core.messages import AnyMessage, ToolMessage
 from wayline.nodes.tools.policy import ToolPolicy
 from wayline.nodes.tools.tool import wire_name
 from wayline.nodes.tools.toolbox import Toolbox
+from wayline.state.media import names_in, naming
 from wayline.state.trace import Observation
 from wayline.state.values import as_text, call_text, digest
 
@@ -28,7 +29,7 @@ def tool_message(tools: Toolbox, observation: Observation, among: int = 1) -> To
     room = (tool.policy if tool else ToolPolicy()).max_result
     room = min(room, max(200, room * _BATCH // among))
     whole, worked = as_text(observation.value), observation.status == "done"
-    text = whole if len(whole) <= room else _head_and_tail(observation.id, whole, room)
+    text = whole if len(whole) <= room else naming(_head_and_tail(observation.id, whole, room), names_in(whole))
     if observation.decision == "edit":
         text = f"A person changed the call to {call_text(observation.tool, observation.args)}. Its result: {text}"
     notes: dict[str, object] = {"fingerprint": digest(observation.tool, observation.args, whole)}

@@ -5,9 +5,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from langchain_core.messages import HumanMessage
-
 from wayline.nodes.dialects import dialect_for
+from wayline.nodes.model.briefing import for_step
 from wayline.nodes.model.reply import Reply
 from wayline.nodes.model.structured import ask_json, closed_object
 from wayline.nodes.planning.outcome import Outcome
@@ -28,7 +27,7 @@ async def llm(setup: Setup, scope: Scope, prompt: str, schema: dict[str, Any]) -
         wrapped = closed_object(value=schema)
         rules = f"{setup.prompts.llm_step} {setup.prompts.llm_value}\n{as_text(wrapped)}"
         return await ask_json(
-            own, setup.request("executor", rules, [HumanMessage(prompt)]), wrapped, partial(_read, schema)
+            own, setup.request("executor", rules, for_step(own, prompt)), wrapped, partial(_read, schema)
         )
 
     return Outcome("done", await once(scope, ask))

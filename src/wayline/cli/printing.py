@@ -12,6 +12,7 @@ from rich.text import Text
 from wayline.nodes.tools.summary import summary
 from wayline.records import to_json
 from wayline.state import trace
+from wayline.state.media import set_aside
 from wayline.state.values import as_text, call_text, clip, plain
 from wayline.state.writes import Write
 from wayline.view.listing import numbered, outcomes, taken
@@ -138,6 +139,8 @@ class Printer:
             "messages",
         )
         result = {key: value for key, value in state.items() if key in shown or not is_agent}
+        if is_agent and "messages" in result:
+            result["messages"] = [set_aside(message, {}) for message in result["messages"]]
         if self.as_json:
             print(json.dumps(to_json({"thread": thread, **result})))
             return

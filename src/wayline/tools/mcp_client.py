@@ -17,10 +17,12 @@ from wayline.nodes.runtime.effects import in_background
 from wayline.nodes.tools.policy import ToolPolicy
 from wayline.reading import read_text
 from wayline.state.errors import AuthorError, WaylineError
+from wayline.state.media import Block, of_type
+from wayline.state.values import as_text
 
 if TYPE_CHECKING:
     from mcp import Client
-    from mcp.types import Tool
+    from mcp.types import ContentBlock, Tool
 
 _SHAPE = 'It should look like {"mcpServers": {"name": {"command": ..., "args": [...]}}}, or give a "url".'
 
@@ -168,11 +170,17 @@ class _Session:
         text = "\n".join(
             getattr(part, "text", None) or getattr(getattr(part, "resource", None), "text", f"[{part.type}]")
             for part in result.content
+            if result.is_error or not _attachment(part)
         )
         if result.is_error:
             raise RuntimeError(text)
         data = result.structured_content
-        return text if data is None else data["result"] if isinstance(data, dict) and list(data) == ["result"] else data
+        value = text if data is None else data["result"] if isinstance(data, dict) and list(data) == ["result"] else data
+        if not (blocks := [block for part in result.content if (block := _attachment(part))]):
+            return value
+        # The structured form of a result that is made of content blocks repeats their data.
+        said = text if any(block["base64"] in as_text(value) for block in blocks) else as_text(value)
+        return [{"type": "text", "text": said}, *blocks] if said else blocks[0] if len(blocks) == 1 else blocks
 
     def as_tool(self, tool: "Tool", name: str) -> BaseTool:
         async def call(**args: Any) -> Any:
@@ -190,6 +198,16 @@ class _Session:
             if not self._ready.done():
                 self._holder.cancel()
             await asyncio.wait([self._holder])
+
+
+def _attachment(part: "ContentBlock") -> Block | None:
+    """An image, a sound or a binary resource, as LangChain's block."""
+    if part.type == "image" or part.type == "audio":
+        return of_type(part.mime_type, part.data)
+    if part.type == "resource" and (blob := getattr(part.resource, "blob", None)):
+        block = of_type(part.resource.mime_type or "application/octet-stream", blob)
+        return {**block, "filename": str(part.resource.uri).rpartition("/")[2]}
+    return None
 
 
 def _cause(error: BaseException) -> str:
