@@ -6,6 +6,7 @@ from typing import Any, TypeVar, cast
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, RemoveMessage, ToolMessage
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
+from wayline.nodes.model.earlier import with_results
 from wayline.nodes.model.messages import paired, text_of
 from wayline.nodes.node import node
 from wayline.nodes.planning.task import NO_TASK
@@ -108,4 +109,4 @@ async def finish(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     if scope.run.is_top_level:
         ended["ledger"] = writes
     unset = cast("AgentState", {key: value for key, value in _UNANSWERED.items() if key not in state})
-    return {**unset, **ended, "messages": [identified(message)], "outcome": "end"}
+    return {**unset, **ended, "messages": [with_results(identified(message), state)], "outcome": "end"}

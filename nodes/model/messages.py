@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage, ToolMessage
 
+from wayline.state.media import names_in
 from wayline.state.values import as_text, count_tokens
 
 
@@ -13,6 +14,8 @@ def text_of(message: AnyMessage) -> str:
 
 def has_media(messages: Sequence[AnyMessage]) -> bool:
     """Whether they hold an image or a file, whose tokens no estimate counts."""
+    if any(type(message.content) is str and names_in(message.content) for message in messages):
+        return True
     given = (message.content for message in messages if message.type != "ai" and type(message.content) is list)
     return any(isinstance(block, dict) and block.get("type") != "text" for blocks in given for block in blocks)
 
