@@ -76,7 +76,10 @@ class Node(Runnable[AgentState, AgentState | Command[str]]):
             run = replace(run, writes_before=progress.writes_before)
         if not self.setup.needs_approval <= run.approve:
             run = replace(run, approve=run.approve | self.setup.needs_approval)
-        if self.kind != "fixed" and (given := await given_in(state.get("messages", []), run.journal.stored)) != run.given:
+        if (
+            self.kind != "fixed"
+            and (given := await given_in(state.get("messages", []), run.journal.stored)) != run.given
+        ):
             run = replace(run, given=given)
         run.events.listener = run.events.listener or internals.listener(config)
         scope = Scope(config, run)

@@ -12,7 +12,7 @@ from typing import Any
 
 from langchain_core.messages import AnyMessage, HumanMessage
 
-from wayline.state.values import clip, map_text
+from wayline.state.values import as_text, clip, map_text
 
 Block = dict[str, Any]
 Attachments = dict[str, Block]
@@ -24,9 +24,9 @@ NAME = re.compile(rf"{PREFIX}(?:image|audio|video|file|data):[0-9a-f]{{20}}")
 _LABEL = "attachment"
 """The key that names a tool's block if it has no data to replace, as when it is a URL."""
 _KINDS = ("image", "audio", "video", "file")
-_TYPES = (*_KINDS, "text-plain", "document", "image_url", "input_image", "input_file", "input_audio")
+_TYPES = (*_KINDS, "text-plain", "document", "image_url", "input_image", "input_file", "input_audio", "media")
 _SOURCES = ("base64", "url", "file_id", "text")
-_DATA_KEYS = {"base64", "source_type", "source", "image_url", "input_audio", "file", "file_data"}
+_DATA_KEYS = {"base64", "data", "source", "image_url", "input_audio", "file", "file_data"}
 _LINK_KEYS = {"type", "url", "file_id", "mime_type", "image_url", "source", "source_type", "extras", "id"}
 _DATA_URL = re.compile(r"data:([\w.+-]+/[\w.+-]+);base64,")
 _SIGNATURES = {
@@ -60,7 +60,9 @@ def standard(block: object) -> Block | None:
 
 
 def _in_chat_form(block: Block) -> Block:
-    """LangChain reads neither the Responses API's blocks, nor an `image_url` that is plain text."""
+    """LangChain reads neither the Responses API's blocks, nor Gemini's `media`, nor an `image_url` that is plain text."""
+    if block["type"] == "media":
+        return of_type(block["mime_type"], block["data"])
     if isinstance(url := block.get("image_url"), str):
         return {"type": "image_url", "image_url": {"url": url}}
     if block["type"] == "input_file" and "file_data" in block:
@@ -80,7 +82,7 @@ def name_of(block: Block, kind: str | None = None) -> str:
 
 
 def data_of(block: Block) -> str:
-    return next(str(block[key]) for key in _SOURCES if key in block)
+    return next(as_text(block[key]) for key in (*_SOURCES, "value") if key in block)
 
 
 def is_text(block: Block) -> bool:
@@ -101,6 +103,13 @@ def is_for_models(name: str) -> bool:
 
 def blocks_in(message: AnyMessage) -> Attachments:
     blocks = () if isinstance(message.content, str) else filter(None, map(standard, message.content))
+    return {name_of(block): block for block in blocks}
+
+
+def unknown_blocks_in(message: AnyMessage) -> Attachments:
+    """Those that only a provider can read. They are passed on as they are."""
+    parts = (part for part in message.content if isinstance(part, dict) and part.get("type") != "text")
+    blocks = ({"type": "non_standard", "value": part} for part in parts if not standard(part))
     return {name_of(block): block for block in blocks}
 
 

@@ -99,7 +99,10 @@ def _cut(text: str, limit: int) -> str:
 
 
 def variables_text(variables: dict[str, Any], limit: int) -> str:
-    lines = [f"{name} = {clip_around_names(json.dumps(value, ensure_ascii=False), limit)}" for name, value in variables.items()]
+    lines = [
+        f"{name} = {clip_around_names(json.dumps(value, ensure_ascii=False), limit)}"
+        for name, value in variables.items()
+    ]
     return "\n".join(["Variables:", *lines]) if lines else ""
 
 

@@ -20,8 +20,12 @@ from wayline.state.media import Block
 
 _NOUNS = {"image": "images", "pdf": "PDF files", "audio": "audio", "video": "video", "file": "files"}
 _ABOUT_MEDIA = re.compile(
-    r"\b(image|vision|audio|video|pdf|document|file|mime|media)|multi-?modal|content.{0,40}\bstring|图片|图像|多模态", re.I
+    r"(?<![a-z])(image|vision|audio|video|pdf|document|file|mime|media)s?(?![a-z])"
+    r"|multi-?modal|content.{0,40}\bstring|图片|图像|多模态",
+    re.I,
 )
+_ABOUT_FORM = re.compile(r"tool|function|response_format|schema|grammar", re.I)
+"""Such a refusal may name a vision model, and another way of asking may still work."""
 
 
 async def show_media(inner: CallModel, scope: Scope, request: Request) -> Reply:
@@ -35,7 +39,8 @@ async def show_media(inner: CallModel, scope: Scope, request: Request) -> Reply:
         if not showing.kinds or isinstance(error, Overflow):
             raise
         held = " and ".join(_NOUNS[kind] for kind in sorted(showing.kinds))
-        if _ABOUT_MEDIA.search(str(error).partition(" failed")[2]):  # no other way of asking would help
+        said = str(error).replace(name_of(request.model), "")
+        if _ABOUT_MEDIA.search(said) and not _ABOUT_FORM.search(said):
             raise ProviderError(f"{error} It did not accept the request's {held}. {_fix(request)}") from None
         error.args = (f"{error} The request held {held}.",)
         raise
@@ -100,6 +105,8 @@ class _Showing:
         """With its name, a model can hand an attachment to a tool."""
         self._shown.add(name)
         label = {"type": "text", "text": f"{name} ({block['filename']}):" if "filename" in block else f"{name}:"}
+        if block["type"] == "non_standard":
+            return label, block["value"]
         if "base64" in block and "mime_type" not in block:
             raise AuthorError(f'A block of type {block["type"]!r} has no "mime_type". Add one, such as "image/png".')
         if media.is_text(block) and ("text" in block or "base64" in block):  # any model can read it this way

@@ -28,8 +28,10 @@ def user_attachments(messages: Sequence[AnyMessage]) -> dict[str, media.Block | 
     """Those of the latest tasks. A step's task only names them."""
     found: dict[str, media.Block | None] = {}
     for message in [message for message in messages if message.type == "human"][-_RECENT_TASKS:]:
-        text = message.content
-        found |= dict.fromkeys(media.names_in(text)) if isinstance(text, str) else media.blocks_in(message)
+        if isinstance(message.content, str):
+            found |= dict.fromkeys(media.names_in(message.content))
+        else:
+            found |= media.blocks_in(message) | media.unknown_blocks_in(message)
     return found
 
 
@@ -55,7 +57,9 @@ async def keep_from_tool(journal: Journal, found: media.Attachments) -> None:
 
 
 async def made_by_tools(journal: Journal) -> media.Attachments:
-    return await journal.stored.read([key.removeprefix(_MADE) for key in list(journal.entries) if key.startswith(_MADE)])
+    return await journal.stored.read(
+        [key.removeprefix(_MADE) for key in list(journal.entries) if key.startswith(_MADE)]
+    )
 
 
 async def make_whole(values: dict[str, Any], stored: StoredValues) -> None:

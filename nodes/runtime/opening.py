@@ -76,7 +76,12 @@ class Opening:
         if values is None or self.run is None or self.graph.is_workflow:
             return
         await attachments.make_whole(values, self.run.journal.stored)
-        has_ended = self._own and values.get("stop_reason") and values.get("trace") and isinstance(values["trace"][-1], Finished)
+        has_ended = (
+            self._own
+            and values.get("stop_reason")
+            and values.get("trace")
+            and isinstance(values["trace"][-1], Finished)
+        )
         if has_ended and (made := await attachments.made_by_tools(self.run.journal)):
             values["attachments"] = made
 

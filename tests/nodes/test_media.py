@@ -15,7 +15,8 @@ from pydantic import BaseModel
 
 from tests.kit import THREAD, plan, records, said, step
 from tests.mock_server import Status, calls, tool_call
-from wayline import Plan, ProviderError, Step, WaylineError, build_agent
+from wayline import Plan, Step, WaylineError, build_agent
+from wayline.errors import ProviderError
 from wayline.testing import ScriptedModel, call
 from wayline.view import draw
 
@@ -81,7 +82,11 @@ class Player(ScriptedModel):
             return {"steps": [{"id": "E1", "goal": "Read the screen."}]}
         if '"animal"' in rules:
             return {"animal": "cat"}
-        if role == "executor" and not messages[-1].text.startswith("Read {") and "tool" not in [m.type for m in messages]:
+        if (
+            role == "executor"
+            and not messages[-1].text.startswith("Read {")
+            and "tool" not in [m.type for m in messages]
+        ):
             return call("screenshot")
         return "Final Answer: a cat" if "Final Answer" in rules else "a cat"
 
@@ -149,6 +154,7 @@ FORMS = [
     {"type": "input_file", "filename": "a.pdf", "file_data": f"data:application/pdf;base64,{PHOTO}"},
     {"type": "document", "source": {"type": "base64", "media_type": "application/pdf", "data": PHOTO}},
     {"type": "input_audio", "input_audio": {"data": PHOTO, "format": "wav"}},
+    {"type": "media", "data": PHOTO, "mime_type": "video/mp4"},
 ]
 
 
@@ -367,18 +373,30 @@ def test_as_a_node_of_a_plain_graph_it_hands_whole_messages_back():
 
 @pytest.mark.parametrize("first", ["react", "hybrid"])
 def test_a_later_turns_planner_sees_earlier_results_and_images(first):
-    def order(id: str) -> dict:
+    def order(code: str) -> dict:
         """Find an order."""
         return {"tracking": "ZX-99"}
 
     work = {
-        "react": [[call("order", id="A1"), call("screenshot")]],
-        "hybrid": [plan(step("E1", "order", id="A1"), step("E2", "screenshot"))],
+        "react": [[call("order", code="A1"), call("screenshot")]],
+        "hybrid": [plan(step("E1", "order", code="A1"), step("E2", "screenshot"))],
     }
     look = plan(Step(id="E1", prompt="Look again."))
     model, saver = ScriptedModel([*work[first], "It has shipped.", look, "A cat.", "ZX-99"]), InMemorySaver()
     build_agent(model, [order, screenshot], strategy=first, checkpointer=saver).invoke(asking(block(PHOTO)), THREAD)
     build_agent(model, [order, screenshot], strategy="hybrid", checkpointer=saver).invoke("Its number?", THREAD)
     planner, llm_step, _ = model.requests[2:]
-    assert 'order(id="A1") -> {"tracking": "ZX-99"}' in planner[-1].text
+    assert 'order(code="A1") -> {"tracking": "ZX-99"}' in planner[-1].text
     assert seen(planner) == [SHOT, PHOTO] and seen(llm_step) == [PHOTO]
+
+
+def test_a_block_that_only_its_provider_knows_reaches_the_planner_as_it_is():
+    upload, model = {"type": "container_upload", "file_id": "file_1"}, Player()
+    build_agent(model, [screenshot], strategy="plan_execute").invoke(asking(upload))
+    assert all(any(upload in m.content for m in sent if isinstance(m.content, list)) for _, sent in model.by_role)
+
+
+def test_a_vision_model_with_no_tool_calls_still_falls_back_to_json(server):
+    script = Status(400, "library/llama3.2-vision does not support tools"), '{"action": {"answer": "A cat."}}'
+    assert build_agent(server.model(*script), [screenshot]).invoke(asking(block(PHOTO)))["answer"] == "A cat."
+    assert PHOTO in json.dumps(server.requests[-1])

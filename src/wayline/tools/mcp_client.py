@@ -175,7 +175,9 @@ class _Session:
         if result.is_error:
             raise RuntimeError(text)
         data = result.structured_content
-        value = text if data is None else data["result"] if isinstance(data, dict) and list(data) == ["result"] else data
+        value = (
+            text if data is None else data["result"] if isinstance(data, dict) and list(data) == ["result"] else data
+        )
         if not (blocks := [block for part in result.content if (block := _attachment(part))]):
             return value
         # The structured form of a result that is made of content blocks repeats their data.
