@@ -2,8 +2,12 @@
 
 from langchain_core.messages import AnyMessage, HumanMessage
 
+from wayline.nodes.model.earlier import earlier_results
 from wayline.nodes.model.messages import text_of
 from wayline.nodes.model.window import Window
+from wayline.nodes.runtime.attachments import user_attachments
+from wayline.nodes.runtime.scope import Scope
+from wayline.state.media import naming
 from wayline.state.schema import AgentState
 from wayline.state.values import head_and_tail
 
@@ -23,7 +27,7 @@ def briefing(state: AgentState) -> str:
         if m.type in ("human", "ai") and text_of(m)
     ]
     history = "Conversation so far:\n" + "\n".join(said) if said else ""
-    return paragraphs(window.summary(), history, lessons_text(state), f"Task: {state['goal']}")
+    return paragraphs(window.summary(), history, earlier_results(state), lessons_text(state), f"Task: {state['goal']}")
 
 
 def lessons_text(state: AgentState) -> str:
@@ -32,5 +36,14 @@ def lessons_text(state: AgentState) -> str:
 
 
 def briefed(state: AgentState, text: str) -> list[AnyMessage]:
-    """`text` as the user's message, under any system messages that the caller put in the conversation."""
-    return [*(message for message in state["messages"] if message.type == "system"), HumanMessage(text)]
+    """`text` as the user's message, with their attachments, under any system messages of the caller's."""
+    return [*(message for message in state["messages"] if message.type == "system"), with_attachments(state, text)]
+
+
+def with_attachments(state: AgentState, text: str) -> HumanMessage:
+    return HumanMessage(naming(text, user_attachments(state["messages"])))
+
+
+def for_step(scope: Scope, text: str) -> list[AnyMessage]:
+    """As `briefed`, for a step's own call."""
+    return [*scope.run.given.system, HumanMessage(naming(text, scope.run.given.names))]
