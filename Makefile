@@ -2,8 +2,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-# The embedded model is installed only when no endpoint is configured.
-MODEL := $(if $(OPENAI_BASE_URL)$(OPENAI_API_BASE)$(OPENAI_API_KEY),test,local)
+# The embedded model is installed only when no endpoint or key is set. The test extra has each provider's package.
+HOSTED := $(OPENAI_BASE_URL)$(OPENAI_API_BASE)$(OPENAI_API_KEY)$(ANTHROPIC_API_KEY)$(GOOGLE_API_KEY)$(GEMINI_API_KEY)
+MODEL := $(if $(HOSTED),test,local)
 
 .PHONY: demo test test-latest lint notebook cluster bench
 .PRECIOUS: $(VENV)/.%
@@ -26,7 +27,8 @@ test-latest:
 # Prints the requirements of the package and of the extras that the tests use, without their upper bounds.
 UNCAPPED := import re, tomllib; \
 	project = tomllib.load(open("pyproject.toml", "rb"))["project"]; \
-	extras = [project["optional-dependencies"][name] for name in ("test", "mcp", "notebook", "serve", "cluster")]; \
+	names = "test", "anthropic", "google", "ollama", "mcp", "notebook", "serve", "cluster"; \
+	extras = [project["optional-dependencies"][name] for name in names]; \
 	lines = sum(extras, project["dependencies"]); \
 	print(*(re.sub(",<.*", "", line) for line in lines if not line.startswith("wayline")), sep="\n")
 

@@ -11,13 +11,14 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 ROOT = Path(__file__).parent.parent
+PROVIDERS = ("OPENAI_", "ANTHROPIC_", "GOOGLE_", "GEMINI_", "OLLAMA_")
 
 
 @pytest.fixture(autouse=True)
 def no_real_provider(monkeypatch, tmp_path):
     """No test can reach a provider, a tracer, the hub or the user's own threads by accident."""
     for name in list(os.environ):
-        if name.startswith(("OPENAI_", "LANGSMITH_", "LANGCHAIN_", "WAYLINE_")):
+        if name.startswith((*PROVIDERS, "LANGSMITH_", "LANGCHAIN_", "WAYLINE_")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("WAYLINE_CACHE", str(tmp_path / "cache"))
