@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from langchain_core.language_models import BaseChatModel, LanguageModelLike
 from langgraph.store.base import BaseStore
@@ -23,7 +23,7 @@ from wayline.state.strategy import Strategy
 
 
 def build_agent(
-    model: LanguageModelLike,
+    model: LanguageModelLike | str,
     tools: Iterable[Any] = (),
     *,
     strategy: str | Strategy | None = None,
@@ -35,7 +35,7 @@ def build_agent(
     approve_plan: bool = False,
     judge: Callable[..., Any] | str | BaseChatModel | None = None,
     output: type[BaseModel] | None = None,
-    models: Mapping[str, LanguageModelLike] | None = None,
+    models: Mapping[str, LanguageModelLike | str] | None = None,
     prompts: Mapping[str, Any] | None = None,
     tool_policy: ToolPolicy | Mapping[str, ToolPolicy] | None = None,
     concurrency: int = 32,
@@ -48,7 +48,7 @@ def build_agent(
     """Build an agent: a compiled LangGraph graph that takes `{"task": ...}` or `{"messages": [...]}`.
 
     Args:
-        model: What `chat_model` returns, or any LangChain chat model.
+        model: Any LangChain chat model, or a name for `chat_model`, such as `"anthropic:claude-sonnet-5-5"`.
         tools: Functions (sync or async), LangChain tools, and other agents.
         strategy: A strategy's name, or a `Strategy`. By default `react`, or `hybrid` if there is a `plan`.
         instructions: Your part of the system prompt.
@@ -59,7 +59,7 @@ def build_agent(
         approve_plan: Let a person approve, edit or reject each plan before it runs.
         judge: Adds Reflexion. A function of the answer (or of the task and the answer), a rubric, or a model.
         output: A pydantic type for the answer, returned as the result's `output`.
-        models: Other models for the roles `planner`, `executor`, `solver`, `router` and `judge`.
+        models: Other models, or their names, for the roles `planner`, `executor`, `solver`, `router` and `judge`.
         prompts: Replacements for the built-in prompts, by name.
         tool_policy: Timeouts and retries: one policy, or one for each tool's name with `"*"` for the rest.
         concurrency: How many steps of one plan, or calls of one turn, may run at once.
@@ -93,7 +93,7 @@ def build_agent(
             "The answer is right and complete, and the results support it.",
         )
     setup = Setup(
-        model,
+        cast("LanguageModelLike", model),  # `wayline.build_agent` has made models of the names
         Toolbox.of(tools or (), tool_policy),
         strategy=strategy,
         instructions=instructions,
@@ -103,7 +103,7 @@ def build_agent(
         approve_plan=approve_plan,
         judge=judge,
         output=output,
-        models=dict(models or {}),
+        models=cast("dict[str, LanguageModelLike]", dict(models or {})),
         prompts=Prompts.of(prompts),
         concurrency=concurrency,
         name=name,

@@ -76,7 +76,8 @@ async def _verdict(setup: Setup, state: AgentState, scope: Scope) -> Verdict:
     text = paragraphs(f"Task: {state['goal']}", found, f"Answer: {state['answer']}")
     messages = arrange([setup.prompts.judge, f"Rubric: {setup.judge}"], [HumanMessage(text)])
     request = Request(setup.model_for("judge"), "judge", messages, reserve=True)
-    schema = closed_object(feedback={"type": "string"}, score={"enum": list(range(11))}, passed={"type": "boolean"})
+    score = {"type": "integer", "minimum": 0, "maximum": 10}  # some clients take an enum only of strings
+    schema = closed_object(feedback={"type": "string"}, score=score, passed={"type": "boolean"})
     return await ask_json(scope, request, schema, read_verdict)
 
 

@@ -11,6 +11,8 @@ from langchain_core.runnables import Runnable
 from wayline.nodes.model.reply import Reply
 
 _SLOT = "_wayline_profile"
+RETRIES, NATIVE_TOOLS = "wayline_retries", "wayline_native_tools"
+"""Keys in the `metadata` of a provider's own client, which has no field for these settings of `chat_model`."""
 Bound = tuple[Runnable[LanguageModelInput, Any], Mapping[str, Any]]
 """A model, and the options to invoke it with."""
 
@@ -22,8 +24,8 @@ class ModelProfile:
     """Whether native tool calls work. `None` until it has shown."""
     grammar: bool | None = None
     """Whether it is a small model on llama.cpp, which does best under a grammar. `None` until it has shown."""
-    json_form: int = 0
-    """The first way of asking for JSON that the endpoint accepts."""
+    json_forms: dict[str, int] = field(default_factory=dict, repr=False)
+    """For each schema, by its digest, the first way of asking for JSON that the endpoint accepted."""
     context_tokens: int | None = None
     is_context_declared: bool = False
     token_ratio: float = 1.0
@@ -50,7 +52,8 @@ def profile_of(model: LanguageModelLike) -> ModelProfile:
 
 
 def _declared(model: LanguageModelLike) -> ModelProfile:
-    profile = ModelProfile(model, retries=getattr(model, "retries", 3))
+    given = getattr(model, "metadata", None) or {}
+    profile = ModelProfile(model, given.get(NATIVE_TOOLS), retries=getattr(model, "retries", given.get(RETRIES, 3)))
     profile.context_tokens = (getattr(model, "profile", None) or {}).get("max_input_tokens")
     profile.is_context_declared = profile.context_tokens is not None
     if hasattr(model, "native_tools"):  # made by `chat_model`

@@ -9,6 +9,7 @@ from langchain_core.runnables import RunnableBinding, RunnableConfig
 from langchain_core.runnables.config import merge_configs
 from langgraph.constants import TAG_NOSTREAM
 
+from wayline.nodes.model.caching import with_caching
 from wayline.nodes.model.failures import Refused
 from wayline.nodes.model.profile import Bound, name_of, profile_of
 from wayline.nodes.model.reply import Reply, read_reply
@@ -22,6 +23,7 @@ GRACE = 15.0
 
 
 async def send(scope: Scope, request: Request) -> Reply:
+    request = with_caching(request)
     (model, options), tap = _bound(request), tap_for(scope.run, request)
     tags = [] if request.verbatim and scope.run.is_top_level else [TAG_NOSTREAM]
     own: RunnableConfig = {"callbacks": [tap], "metadata": {"wayline_role": request.role}, "tags": tags}

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from wayline.nodes.model.call import ask, call_model
+from wayline.nodes.model.clients import Api, api_of
 from wayline.nodes.model.failures import Refused
 from wayline.nodes.model.messages import arrange
 from wayline.nodes.model.profile import profile_of
@@ -14,10 +15,17 @@ from wayline.nodes.model.request import Request
 from wayline.nodes.runtime.scope import Scope
 from wayline.state.errors import ReplyError
 from wayline.state.trace import Repair
-from wayline.state.values import as_text
+from wayline.state.values import as_text, digest
 
 T = TypeVar("T")
 FORMS = ("json_schema", "a forced tool call", "a tool call", "json_object", "the prompt alone")
+_FORMS_OF: dict[Api, tuple[str, ...]] = {
+    "openai": FORMS,
+    "anthropic": ("json_schema", "a tool call", "the prompt alone"),  # a Claude that thinks refuses a forced call
+    "google": ("json_schema", "json_object", "the prompt alone"),  # a tool's schema loses its `anyOf` on the way
+    "ollama": ("json_schema", "json_object", "the prompt alone"),
+    "other": ("a forced tool call", "a tool call", "the prompt alone"),  # it may take `response_format` badly
+}
 
 
 def closed_object(**properties: object) -> dict[str, Any]:
@@ -38,9 +46,12 @@ async def ask_json(scope: Scope, request: Request, schema: dict[str, Any], parse
 
 
 async def _in_strongest_form(schema: dict[str, Any], scope: Scope, request: Request) -> Reply:
-    profile = profile_of(request.model)
-    speaks_openai = hasattr(request.model, "openai_api_base")  # others may take `response_format` badly
-    forms = [form for form in FORMS[profile.json_form :] if speaks_openai or not form.startswith("json")]
+    api, accepted, key = api_of(request.model), profile_of(request.model).json_forms, digest(as_text(schema))
+    # One schema may have been refused for its own sake. Only what several had in common is held against a new one.
+    first = accepted.get(key, min(accepted.values()) if len(accepted) > 1 else 0)
+    forms = [form for form in FORMS[first:] if form in _FORMS_OF[api]]
+    if forms[0] == "json_schema" and api in ("anthropic", "google") and not _is_spelled_out(schema):
+        forms.pop(0)
     while True:
         form = forms.pop(0)
         try:
@@ -50,8 +61,23 @@ async def _in_strongest_form(schema: dict[str, Any], scope: Scope, request: Requ
                 raise
             scope.log(Repair(text=f"The endpoint refused to give JSON by {form}. Trying {forms[0]}."))
             continue
-        profile.json_form = FORMS.index(form)  # only now: the refusals may have had another cause
+        if len(accepted) > 256:
+            accepted.clear()
+        accepted[key] = FORMS.index(form)  # only now: the refusals may have had another cause
         return reply
+
+
+def _is_spelled_out(schema: object) -> bool:
+    """Whether it names every field and type. Under Claude's or Gemini's decoding, a free-form object stays empty."""
+    if not isinstance(schema, dict) or not schema.keys() & {"type", "enum", "const", "$ref", "anyOf", "oneOf", "allOf"}:
+        return False
+    kinds = schema.get("type", ())
+    if "object" in kinds and schema.get("additionalProperties", not schema.get("properties")) is not False:
+        return False
+    inner = [*schema.get("properties", {}).values(), *schema.get("$defs", {}).values()]
+    inner += [option for word in ("anyOf", "oneOf", "allOf") for option in schema.get(word, ())]
+    inner += [schema.get("items")] if "array" in kinds else []
+    return all(map(_is_spelled_out, inner))
 
 
 def _in_form(request: Request, form: str, schema: dict[str, Any]) -> Request:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from langchain_core.messages import UsageMetadata
 
+from wayline.nodes.model.clients import api_of
 from wayline.nodes.model.messages import estimate, has_media
 from wayline.nodes.model.prices import price
 from wayline.nodes.model.profile import profile_of
@@ -38,8 +39,17 @@ async def metered(inner: CallModel, scope: Scope, request: Request) -> Reply:
 
 def _reported(request: Request, counts: UsageMetadata) -> Usage:
     read, written = counts["input_tokens"], counts["output_tokens"]
-    cached = counts.get("input_token_details", {}).get("cache_read") or 0
-    usd = price(request.model, read, written, cached)
+    if api_of(request.model) != "google":  # its client has counted them, and its total holds its own tools' results
+        written = max(written, counts.get("total_tokens", 0) - read)  # some count thinking only in the total
+    details = counts.get("input_token_details", {})
+
+    def tokens(*kinds: str) -> int:
+        """OpenAI's client puts the service tier before each name."""
+        return sum(count for kind, count in details.items() if kind.endswith(kinds) and isinstance(count, int))
+
+    cached, for_an_hour = tokens("cache_read"), tokens("ephemeral_1h_input_tokens")
+    stored = max(tokens("ephemeral_5m_input_tokens"), tokens("cache_creation") - for_an_hour)
+    usd = price(request.model, read, written, cached, cache_writes=stored, hour_cache_writes=for_an_hour)
     return Usage(model_calls=1, input_tokens=read, output_tokens=written, cached_tokens=cached, usd=usd)
 
 

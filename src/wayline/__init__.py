@@ -4,9 +4,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from wayline.building import build_agent
     from wayline.comparing import compare
     from wayline.freezing import freeze
-    from wayline.graphs.agent import build_agent
     from wayline.graphs.workflow import Workflow
     from wayline.models import chat_model
     from wayline.nodes.tools.policy import ToolPolicy
@@ -45,7 +45,7 @@ _HOMES = {
     "ToolPolicy": "nodes.tools.policy",
     "WaylineError": "state.errors",
     "Workflow": "graphs.workflow",
-    "build_agent": "graphs.agent",
+    "build_agent": "building",
     "chat_model": "models",
     "compare": "comparing",
     "draw": "view",

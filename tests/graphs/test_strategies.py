@@ -218,7 +218,7 @@ def test_a_bad_plan_is_refused_or_sent_back_before_any_tool_runs(bad, message):
         ({"approve": ["male"]}, "Did you mean 'mail'"),
         ({"prompts": {"solve": "x"}}, "Did you mean 'solver'"),
         ({"strategy": "react", "plan": Plan(steps=[])}, "does not start with a plan"),
-        ({"model": "gpt"}, "not a chat model"),
+        ({"model": 4}, "not a chat model"),
     ],
 )
 def test_an_authors_mistake_raises_at_build_time(settings, message):

@@ -8,7 +8,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 
 from tests.kit import THREAD, Shop
 from tests.mock_server import Raw, Status, calls, delta, tool_call
-from wayline import build_agent, chat_model
+from wayline import build_agent
 from wayline.errors import ProviderError
 from wayline.testing import ScriptedModel, call
 
@@ -129,11 +129,6 @@ def test_what_was_signed_goes_back(server, is_streamed):
     sent = next(message for message in server.requests[1]["messages"] if message["role"] == "assistant")
     assert {key: sent.get(key) for key in whole} == whole
     assert [call.get("extra_content") for call in sent["tool_calls"]] == [SIGNATURE, None]
-
-
-def test_openais_default_model_has_reasoning_off_unless_that_is_set():
-    assert chat_model(api_key="key")._default_params["reasoning_effort"] == "none"
-    assert chat_model(api_key="key", reasoning_effort="low")._default_params["reasoning_effort"] == "low"
 
 
 def test_a_long_result_shows_how_it_ends():

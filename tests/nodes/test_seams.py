@@ -31,8 +31,8 @@ def test_a_model_that_was_bound_to_tools_is_freed(server):
 
 
 def test_a_copy_of_a_model_has_a_profile_of_its_own(server):
-    profile_of(model := server.model()).json_form = 2
-    assert (profile_of(model.model_copy()).json_form, profile_of(model).json_form) == (0, 2)
+    profile_of(model := server.model()).token_ratio = 2
+    assert (profile_of(model.model_copy()).token_ratio, profile_of(model).token_ratio) == (1, 2)
     assert copy.deepcopy(profile_of(model)) is None
 
 

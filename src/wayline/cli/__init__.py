@@ -23,7 +23,7 @@ EXIT_CODES = "Exit codes: 0 done, 1 error, 2 bad usage, 3 stopped short, 4 waiti
 Database = Annotated[Path, Option("--db", envvar="WAYLINE_DB", help="The SQLite file that keeps threads.")]
 Report = Annotated[Path | None, Option(help="Save a picture of the run, as .html, .svg or .mmd.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON, and nothing else, on standard output.")]
-Model = Annotated[str | None, Option(help="The endpoint's model, a .gguf file, or hf:owner/repository.")]
+Model = Annotated[str | None, Option(help="provider:model, the endpoint's model, a .gguf file, or hf:owner/repository.")]
 Tools = Annotated[list[str] | None, Option(help="A Python file of tools. May be repeated.")]
 ServerDb = Annotated[str, Option("--db", envvar="WAYLINE_SERVER_DB", help="A SQLite file, or postgresql://...")]
 Temporal = Annotated[str | None, Option(help="Temporal's HOST:PORT. Goes with PostgreSQL.")]

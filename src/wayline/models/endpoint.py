@@ -1,6 +1,7 @@
 """The wire: what is sent to an OpenAI-compatible server, and how its refusals change that."""
 
 import json
+import re
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AbstractContextManager, aclosing, closing, contextmanager
 from typing import Any
@@ -26,6 +27,7 @@ _UNREAD = {"X-Stainless-Raw-Response": "stream"}
 """How the SDK is told to hand a response over before its body has come."""
 _REASONING = ("reasoning_content", "reasoning_details")
 _NEGOTIABLE = ("max_tokens", "temperature", "stream_options", *_REASONING)
+_UNKNOWN_FIELD = re.compile(r"unknown|unrecognized|unexpected|unsupported|extra|not (allowed|permitted|supported)")
 
 
 class Endpoint(ChatOpenAI):
@@ -41,13 +43,27 @@ class Endpoint(ChatOpenAI):
     grammar: bool | None = None
     send_reasoning: bool = True
     """Send the model's reasoning back with its tool calls, as DeepSeek requires."""
-    _refused: set[str] = PrivateAttr(default_factory=set)
+    is_temperature_default: bool = False
+    """The temperature of 0 is ours and not the user's, so it is left out if the server refuses it."""
+    _refused: frozenset[str] = PrivateAttr(default=frozenset())
+    """Choices of ours that the server refused, in calls that then worked without them."""
 
-    def _body(self, messages: list[BaseMessage], stop: list[str] | None, options: dict[str, Any]) -> dict[str, Any]:
-        body = {**self._default_params, **options, "messages": [self._wire_message(m) for m in messages]}
+    def _our_choices(self, options: dict[str, Any]) -> set[str]:
+        """What a call may do without. Anything that the user set is sent, and its refusal is an error."""
+        given = {*options, *self.model_kwargs, *(self.extra_body or ()), *(options.get("extra_body") or ())}
+        if not self.is_temperature_default or self.temperature != 0:
+            given.add("temperature")
+        if self.send_reasoning and "send_reasoning" in self.model_fields_set:
+            given.update(_REASONING)
+        return {"max_tokens", _ONLY_STREAMS, *(name for name in _NEGOTIABLE if name not in given)}
+
+    def _body(
+        self, messages: list[BaseMessage], stop: list[str] | None, options: dict[str, Any], refused: set[str]
+    ) -> dict[str, Any]:
+        body = {**self._default_params, **options, "messages": [self._wire_message(m, refused) for m in messages]}
         body = {**(body.pop("extra_body", None) or {}), **body, **({"stop": stop} if stop else {})}
         body.pop("stream_usage", None)
-        if "temperature" in self._refused:
+        if "temperature" in refused:
             body.pop("temperature", None)
         if isinstance(wanted := body.get("response_format"), type) and issubclass(wanted, BaseModel):
             schema = {"name": wanted.__name__, "schema": wanted.model_json_schema()}
@@ -57,12 +73,12 @@ class Endpoint(ChatOpenAI):
             is_openai = any(
                 host in (self.openai_api_base or "api.openai.com") for host in ("api.openai.com", "openai.azure.com")
             )
-            body["max_completion_tokens" if is_openai or "max_tokens" in self._refused else "max_tokens"] = cap
-        if body["stream"] and "stream_options" not in self._refused:
-            body["stream_options"] = {"include_usage": True}
+            body["max_completion_tokens" if is_openai or "max_tokens" in refused else "max_tokens"] = cap
+        if body["stream"] and self.stream_usage is not False and "stream_options" not in refused:
+            body.setdefault("stream_options", {"include_usage": True})
         return {key: value for key, value in body.items() if not key.startswith(("_", "ls_"))}
 
-    def _wire_message(self, message: BaseMessage) -> dict[str, Any]:
+    def _wire_message(self, message: BaseMessage, refused: set[str]) -> dict[str, Any]:
         if isinstance(text := message.content, str):  # the common cases, without the general converter's cost
             if type(message) is ToolMessage:
                 failed = message.status == "error" and not text.startswith("Error")
@@ -88,31 +104,13 @@ class Endpoint(ChatOpenAI):
                 ]
                 return {"role": "assistant", "content": text or None, "tool_calls": calls}
         wire = _convert_message_to_dict(message)
-        unwanted = self._refused if self.send_reasoning else {*self._refused, *_REASONING}
+        unwanted = refused if self.send_reasoning else {*refused, *_REASONING}
         if kept := message.additional_kwargs.get(signed.KEY):
             signed.put_back(wire, kept, unwanted)
         reasoning = isinstance(message, AIMessage) and message.additional_kwargs.get("reasoning_content")
         if reasoning and "reasoning_content" not in unwanted:
             wire["reasoning_content"] = reasoning
         return wire
-
-    def _adapt(self, error: openai.APIStatusError, body: dict[str, Any]) -> str:
-        """Learn from a refusal that names one of our own choices. Return what changed, or raise it again."""
-        said = str(error).lower()
-        sent = {*body, *(key for message in body["messages"] for key in message)}
-        refused = [name for name in _NEGOTIABLE if name in said and name in sent]
-        if "max_tokens" in refused and "max_completion_tokens" not in said:
-            refused.remove("max_tokens")  # the value is wrong, not the name
-        if not body["stream"] and any(words in said for words in ("only support stream", "non-streaming")):
-            refused.append(_ONLY_STREAMS)
-        if error.status_code not in (400, 422) or not refused or "must be passed back" in said:
-            raise error
-        self._refused.update(refused)
-        return (
-            "The endpoint only streams, so calls are streamed."
-            if _ONLY_STREAMS in refused
-            else f"The endpoint refuses {refused[0]}."
-        )
 
     def _tries(
         self,
@@ -124,6 +122,8 @@ class Endpoint(ChatOpenAI):
         stream: bool,
     ) -> Iterator[AbstractContextManager[Any]]:
         """Each gives the arguments of a POST. A refusal that can be adapted to leads to the next."""
+        ours = self._our_choices(options)
+        refused, lasting = ours & self._refused, set[str]()
 
         @contextmanager
         def attempt(body: dict[str, Any]) -> Iterator[dict[str, Any]]:
@@ -131,10 +131,22 @@ class Endpoint(ChatOpenAI):
                 try:
                     yield _post(body)
                 except openai.APIStatusError as error:
-                    repairs.append(self._adapt(error, body))
+                    if not (named := [name for name in _named_in(error, body) if name in ours - refused]):
+                        raise
+                    refused.update(named)
+                    # Reasoning may be refused for its content, such as a stale signature. Other threads need theirs.
+                    is_unknown = _UNKNOWN_FIELD.search(str(error).lower())
+                    lasting.update(name for name in named if is_unknown or name not in _REASONING)
+                    if _ONLY_STREAMS in named:
+                        self._refused |= {_ONLY_STREAMS}
+                        repairs.append("The endpoint only streams, so calls are streamed.")
+                    else:
+                        repairs.append(f"The endpoint refuses {named[0]}.")
+                else:
+                    self._refused |= lasting  # only now: the refusal may have had another cause
 
-        while stream or _ONLY_STREAMS not in self._refused:
-            yield attempt(self._body(messages, stop, {**options, "stream": stream}))
+        while stream or _ONLY_STREAMS not in refused:
+            yield attempt(self._body(messages, stop, {**options, "stream": stream}, refused))
 
     def _generate(
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: object = None, **options: Any
@@ -176,6 +188,20 @@ class Endpoint(ChatOpenAI):
                 break
         for chunk in pieces.end():
             yield chunk
+
+
+def _named_in(error: openai.APIStatusError, body: dict[str, Any]) -> list[str]:
+    """The parts of a request that a refusal blames."""
+    said = str(error).lower()
+    if error.status_code not in (400, 422) or "must be passed back" in said:
+        return []
+    sent = {*body, *(key for message in body["messages"] for key in message)}
+    named = [name for name in _NEGOTIABLE if name in said and name in sent]
+    if "max_tokens" in named and "max_completion_tokens" not in said:
+        named.remove("max_tokens")  # the value is wrong, not the name
+    if not body["stream"] and any(words in said for words in ("only support stream", "non-streaming")):
+        named.append(_ONLY_STREAMS)
+    return named
 
 
 @contextmanager

@@ -1,0 +1,37 @@
+"""The public `build_agent`, whose models may be names. The graphs know nothing of how a model is made."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec
+
+from wayline.graphs import agent
+from wayline.graphs.compiled import Graph
+
+P = ParamSpec("P")
+
+
+def _taking_names(build: Callable[P, Graph]) -> Callable[P, Graph]:
+    @functools.wraps(build, assigned=("__name__", "__qualname__", "__doc__", "__annotations__"))
+    def build_agent(*args: Any, **settings: Any) -> Graph:
+        made: dict[str, object] = {}
+
+        def model_for(given: object) -> object:
+            if not isinstance(given, str):
+                return given
+            from wayline.models import chat_model  # slow to import
+
+            if given not in made:
+                made[given] = chat_model(given)
+            return made[given]
+
+        if "model" in settings:
+            settings["model"] = model_for(settings["model"])
+        if settings.get("models"):
+            settings["models"] = {role: model_for(given) for role, given in settings["models"].items()}
+        given: Any = (*map(model_for, args[:1]), *args[1:])
+        return build(*given, **settings)
+
+    return build_agent
+
+
+build_agent = _taking_names(agent.build_agent)
