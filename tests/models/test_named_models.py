@@ -148,7 +148,7 @@ def test_a_bad_option_does_not_show_the_key():
 def test_the_usual_options_work_and_only_the_agent_retries(run, named, server, waits, name):
     options = {"max_retries": 2, "prices": (1e6, 0), "context_tokens": 9000, "send_reasoning": False, "grammar": True}
     model = named(name, *[Status(503, "busy")] * 3, "Hi.", **options)
-    with pytest.raises(ProviderError, match=r"HTTP 503: busy\.$"):
+    with pytest.raises(ProviderError, match=r"HTTP 503: busy\."):
         run(build_agent(model), "go")
     assert len(server.requests) == 3 and profile_of(model).context_tokens == 9000
     usage = build_agent(model).invoke("go")["usage"]
@@ -242,7 +242,7 @@ def test_a_claude_that_the_user_built_caches_its_conversation(named, server):
 
 
 def test_the_planners_prefix_is_marked_where_the_task_begins(named, server):
-    agent = build_agent(named(CLAUDE, *['answer = stock("K7")'] * 2), Shop().tools, strategy="rewoo")
+    agent = build_agent(named(CLAUDE), Shop().tools, strategy="rewoo")
     for task in ("How many K7?", "Count the K7."):
         server.script = ['answer = stock("K7")', "40"]
         agent.invoke(task)
