@@ -132,7 +132,10 @@ def test_a_missing_key_or_package_is_named(monkeypatch):
     for name, variable in {CLAUDE: "ANTHROPIC_API_KEY", GEMINI: "GOOGLE_API_KEY", GPT: "OPENAI_API_KEY"}.items():
         with pytest.raises(AuthorError, match=variable):
             build_agent(name)
-    for module, name, command in [("ollama", OLLAMA, r"wayline\[ollama\]"), ("groq", "groq:m", "install langchain-groq")]:
+    for module, name, command in [
+        ("ollama", OLLAMA, r"wayline\[ollama\]"),
+        ("groq", "groq:m", "install langchain-groq"),
+    ]:
         monkeypatch.setitem(sys.modules, f"langchain_{module}", None)
         with pytest.raises(AuthorError, match=command):
             chat_model(name)
@@ -235,7 +238,9 @@ def test_one_stale_signature_does_not_cost_other_threads_their_reasoning(server)
 def test_a_claude_that_the_user_built_caches_its_conversation(named, server):
     server.script = [claude({"type": "tool_use", "id": "c1", "name": "stock", "input": {"sku": "K7"}}), "40"]
     model = ChatAnthropic(model="claude-sonnet-5-5", api_key=KEY, base_url=server.url.removesuffix("/v1"))
-    result = build_agent(model, Shop().tools, instructions="Be brief.", checkpointer=InMemorySaver()).invoke("go", THREAD)
+    result = build_agent(model, Shop().tools, instructions="Be brief.", checkpointer=InMemorySaver()).invoke(
+        "go", THREAD
+    )
     first, second = server.requests
     assert first["cache_control"] == second["cache_control"] == second["system"][-1]["cache_control"] == MARK
     assert second["messages"][:1] == first["messages"] and "cache_control" not in str(result["messages"])
