@@ -47,34 +47,30 @@ def build_agent(
 ) -> Graph:
     """Build an agent: a compiled LangGraph graph that takes `{"task": ...}` or `{"messages": [...]}`.
 
-        Args:
-            model: Any LangChain chat model, or a name for `chat_model`, such as `"anthropic:claude-sonnet-5-5"`.
-            tools: Functions (sync or async), LangChain tools, and other agents.
-            strategy: A strategy's name, or a `Strategy`. By default `react`, or `hybrid` if there is a `plan`.
-            instructions: Your part of the system prompt.
-            plan: A fixed plan, which stands in for the first planner call.
-            protocol: How ReAct calls tools. `auto` is `native`, or `json` where the endpoint cannot do that.
-            budget: Limits on the whole run. By default, 30 model calls.
-            approve: The tools whose every call waits for a person. Needs a checkpointer.
-            approve_plan: Let a person approve, edit or reject each plan before it runs.
-            judge: Adds Reflexion. A function of the answer (or of the task and the answer), a rubric, or a model.
-            output: A pydantic type for the answer, returned as the result's `output`.
-    <<<<<<< HEAD
-            models: Other models, or their names, for the roles `planner`, `executor`, `solver`, `router` and `judge`.
-    =======
-            models: Other models for the roles `planner`, `executor`, `solver`, `router`, `judge` and `summary`.
-    >>>>>>> main
-            prompts: Replacements for the built-in prompts, by name.
-            tool_policy: Timeouts and retries: one policy, or one for each tool's name with `"*"` for the rest.
-            concurrency: How many steps of one plan, or calls of one turn, may run at once.
-            name: The agent's name, as a tool and in traces.
-            description: What the agent is for. Needed to use it as a tool of another.
-            checkpointer: Any LangGraph checkpointer, for conversations, approvals and resuming.
-            store: A LangGraph store, for tools and for a judge's lessons.
-            context_schema: The type of the runtime context.
+    Args:
+        model: Any LangChain chat model, or a name for `chat_model`, such as `"anthropic:claude-sonnet-5-5"`.
+        tools: Functions (sync or async), LangChain tools, and other agents.
+        strategy: A strategy's name, or a `Strategy`. By default `react`, or `hybrid` if there is a `plan`.
+        instructions: Your part of the system prompt.
+        plan: A fixed plan, which stands in for the first planner call.
+        protocol: How ReAct calls tools. `auto` is `native`, or `json` where the endpoint cannot do that.
+        budget: Limits on the whole run. By default, 30 model calls.
+        approve: The tools whose every call waits for a person. Needs a checkpointer.
+        approve_plan: Let a person approve, edit or reject each plan before it runs.
+        judge: Adds Reflexion. A function of the answer (or of the task and the answer), a rubric, or a model.
+        output: A pydantic type for the answer, returned as the result's `output`.
+        models: Other models, or their names, for `planner`, `executor`, `solver`, `router`, `judge` and `summary`.
+        prompts: Replacements for the built-in prompts, by name.
+        tool_policy: Timeouts and retries: one policy, or one for each tool's name with `"*"` for the rest.
+        concurrency: How many steps of one plan, or calls of one turn, may run at once.
+        name: The agent's name, as a tool and in traces.
+        description: What the agent is for. Needed to use it as a tool of another.
+        checkpointer: Any LangGraph checkpointer, for conversations, approvals and resuming.
+        store: A LangGraph store, for tools and for a judge's lessons.
+        context_schema: The type of the runtime context.
 
-        Raises:
-            AuthorError: If a setting is wrong. The message names the fix.
+    Raises:
+        AuthorError: If a setting is wrong. The message names the fix.
     """
     strategy = ("react" if plan is None else "hybrid") if strategy is None else strategy
     strategy = strategy if isinstance(strategy, Strategy) else Strategy.named(strategy)
