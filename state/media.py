@@ -60,7 +60,7 @@ def standard(block: object) -> Block | None:
 
 
 def _in_chat_form(block: Block) -> Block:
-    """LangChain reads neither the Responses API's blocks, nor Gemini's `media`, nor an `image_url` that is plain text."""
+    """LangChain reads neither the Responses API's blocks, Gemini's `media` nor an `image_url` that is plain text."""
     if block["type"] == "media":
         return of_type(block["mime_type"], block["data"])
     if isinstance(url := block.get("image_url"), str):

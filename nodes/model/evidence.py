@@ -95,7 +95,8 @@ def _fair_share(sizes: list[int], room: int) -> int:
 def _cut(text: str, limit: int) -> str:
     if len(text) <= limit or limit < _USUAL_RESULT:
         return clip_around_names(text, limit)
-    return f"{clip_around_names(text, limit)} [This result is cut. If the answer depends on the rest, reply {CANNOT} and say so.]"
+    notice = f"[This result is cut. If the answer depends on the rest, reply {CANNOT} and say so.]"
+    return f"{clip_around_names(text, limit)} {notice}"
 
 
 def variables_text(variables: dict[str, Any], limit: int) -> str:

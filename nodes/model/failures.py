@@ -85,7 +85,7 @@ def is_from_provider(error: Exception) -> bool:
 
 
 def is_overflow(error: Exception) -> bool:
-    said = f"{error} {getattr(error, 'code', '')} {getattr(error, 'type', '')}"
+    said = f"{error} {_words_in(_body_of(error))} {getattr(error, 'code', '')} {getattr(error, 'type', '')}"
     return status_of(error) != 429 and (isinstance(error, ContextOverflowError) or bool(_OVERFLOW.search(said)))
 
 

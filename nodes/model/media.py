@@ -24,7 +24,7 @@ _ABOUT_MEDIA = re.compile(
     r"|multi-?modal|content.{0,40}\bstring|图片|图像|多模态",
     re.I,
 )
-_ABOUT_FORM = re.compile(r"tool|function|response_format|schema|grammar", re.I)
+_ABOUT_FORM = re.compile(r"tool|function|response_format|schema", re.I)
 """Such a refusal may name a vision model, and another way of asking may still work."""
 
 
@@ -51,7 +51,7 @@ def _fix(request: Request) -> str:
 
 
 class _Showing:
-    """One request's messages. Each attachment follows the first mention of its name, so earlier messages never change."""
+    """One request's messages. An attachment follows its name's first mention, so earlier messages never change."""
 
     def __init__(self, request: Request, stored: StoredValues) -> None:
         self.request, self.stored = request, stored

@@ -56,7 +56,7 @@ def screenshot() -> dict:
 class Player(ScriptedModel):
     """Plays any role of any strategy: takes a screenshot once, and has it read."""
 
-    by_role: list = []
+    by_role: list
 
     def __init__(self, **options):
         super().__init__(lambda messages: None, by_role=[], **options)
@@ -266,7 +266,7 @@ def test_a_model_that_takes_no_images_is_a_clear_error(strategy, server):
         build_agent(blind, [screenshot], strategy=strategy).invoke(asking(block(PHOTO)))
     assert blind.by_role == []
     model = server.model(lambda body: Status(400, "unknown variant `image_url`, expected `text`"))
-    with pytest.raises(ProviderError, match="unknown variant.*did not accept the request's images"):
+    with pytest.raises(ProviderError, match=r"unknown variant.*did not accept the request's images"):
         build_agent(model, [screenshot], strategy=strategy).invoke(asking(block(PHOTO)))
     assert len(server.requests) == 1
 

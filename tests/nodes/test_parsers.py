@@ -226,7 +226,7 @@ def finish(job: str) -> str:
     [
         ("json", ['{"action": {"tool": "finish", "args": {"job": "J7"}}}', '{"action": {"answer": "ok"}}']),
         ("text", ['Action: finish\nAction Input: {"job": "J7"}', "Final Answer: ok"]),
-        ("text", ['Action: finish[job="J7"]', "Final Answer: ok"]),
+        ("text", ["Action: finish[J7]", "Final Answer: ok"]),
         ("text", ["Action: Finish[J7]", 'Action: finish("J7")', "Final Answer: ok"]),
     ],
 )

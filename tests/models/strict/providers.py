@@ -22,14 +22,20 @@ PROVIDERS = {
     "openrouter_gemini": (OpenRouterGemini, partial(chat_model, "google/gemini-3.8-flash")),
     "deepseek": (DeepSeek, partial(chat_model, "deepseek-v4-flash")),
 }
+MISSING_FORMS = ("This response_format type is unavailable now", "Thinking mode does not support this tool_choice")
 
 
 @contextmanager
 def serving(provider, context=200_000, **options):
-    """Gives the server and its model. On leaving, it fails on any violation, even one that was recovered from."""
+    """Gives the server and its model. On leaving, it fails on any violation, even one that was recovered from.
+
+    The exception is a form of request that a compatible server lacks: only its refusal can tell the client so.
+    """
     server_type, client = PROVIDERS[provider]
     with server_type(context=context) as server:
         try:
             yield server, client(base_url=server.url, api_key="test-key", **options)
         finally:
-            assert not server.violations, "\n".join(dict.fromkeys(server.violations))
+            broken = [violation for violation in server.violations if violation not in MISSING_FORMS]
+            assert not broken, "\n".join(dict.fromkeys(broken))
+            assert all(server.violations.count(form) <= 2 for form in MISSING_FORMS), "A refused form was asked again."
