@@ -1,10 +1,11 @@
 """`build_agent`: check the settings, and wire the graph."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
 from langchain_core.language_models import BaseChatModel, LanguageModelLike
+from langchain_core.runnables import Runnable
 from langgraph.store.base import BaseStore
 from langgraph.types import Checkpointer
 from pydantic import BaseModel
@@ -13,10 +14,12 @@ from wayline.graphs.compiled import Graph
 from wayline.graphs.wiring import wire
 from wayline.nodes.model.prompts import Prompts
 from wayline.nodes.planning.checks import checked
+from wayline.nodes.runtime.extension import Extension
 from wayline.nodes.setup import Protocol, Setup
 from wayline.nodes.tools.policy import ToolPolicy
 from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.budget import Budget
+from wayline.state.calls import Rule
 from wayline.state.errors import AuthorError
 from wayline.state.plan import Plan
 from wayline.state.strategy import Strategy
@@ -31,7 +34,7 @@ def build_agent(
     plan: Plan | None = None,
     protocol: Protocol = "auto",
     budget: Budget | None = None,
-    approve: Iterable[str] = (),
+    approve: Iterable[str] | Mapping[str, bool | Rule] | Rule = (),
     approve_plan: bool = False,
     judge: Callable[..., Any] | str | BaseChatModel | None = None,
     output: type[BaseModel] | None = None,
@@ -44,6 +47,10 @@ def build_agent(
     checkpointer: Checkpointer = None,
     store: BaseStore | None = None,
     context_schema: type[Any] | None = None,
+    state_schema: type[Any] | None = None,
+    middleware: Sequence[Any] = (),
+    nodes: Sequence[Any] = (),
+    max_tools: int | None = 40,
 ) -> Graph:
     """Build an agent: a compiled LangGraph graph that takes `{"task": ...}` or `{"messages": [...]}`.
 
@@ -55,7 +62,8 @@ def build_agent(
         plan: A fixed plan, which stands in for the first planner call.
         protocol: How ReAct calls tools. `auto` is `native`, or `json` where the endpoint cannot do that.
         budget: Limits on the whole run. By default, 30 model calls.
-        approve: The tools whose every call waits for a person. Needs a checkpointer.
+        approve: Which calls wait for a person: tools' names, a function of the call, or such functions by tools'
+            names. Needs a checkpointer.
         approve_plan: Let a person approve, edit or reject each plan before it runs.
         judge: Adds Reflexion. A function of the answer (or of the task and the answer), a rubric, or a model.
         output: A pydantic type for the answer, returned as the result's `output`.
@@ -68,6 +76,10 @@ def build_agent(
         checkpointer: Any LangGraph checkpointer, for conversations, approvals and resuming.
         store: A LangGraph store, for tools and for a judge's lessons.
         context_schema: The type of the runtime context.
+        state_schema: A `TypedDict` of keys to add to the state, which tools, middleware and your nodes can use.
+        middleware: LangChain's `AgentMiddleware`, for every model call and tool call of the run.
+        nodes: Your own nodes, to put before or after the strategy's.
+        max_tools: With more tools than this, a model is sent only those that a search finds. None sends all.
 
     Raises:
         AuthorError: If a setting is wrong. The message names the fix.
@@ -84,9 +96,7 @@ def build_agent(
         raise AuthorError("budget must be a Budget, such as Budget(model_calls=10).")
     if instructions is not None and not isinstance(instructions, str):
         raise AuthorError("instructions must be text. For a SystemMessage, give its .text.")
-    approved = [approve] if isinstance(approve, str) else list(approve or ())
-    if isinstance(approve, Mapping) or not all(isinstance(name, str) for name in approved):
-        raise AuthorError('approve must be a list of tools\' names, such as approve=["refund"].')
+    approved, rules = _approvals(approve)
     if isinstance(judge, BaseChatModel):
         models, judge = (
             {"judge": judge, **(models or {})},
@@ -99,7 +109,8 @@ def build_agent(
         instructions=instructions,
         protocol=protocol,
         budget=budget or Budget(),
-        approve=frozenset(approved),
+        approve=approved,
+        rules=rules,
         approve_plan=approve_plan,
         judge=judge,
         output=output,
@@ -107,9 +118,29 @@ def build_agent(
         prompts=Prompts.of(prompts),
         concurrency=concurrency,
         name=name,
+        extension=Extension.of([state_schema] if state_schema else []),
+        nodes=tuple(nodes),
+        max_tools=max_tools,
     )
     if plan:
         setup = replace(setup, plan=checked(plan, setup.tools))
     agent = wire(setup, checkpointer=checkpointer, store=store, context_schema=context_schema)
     agent.description = description
     return agent
+
+
+def _approvals(approve: Any) -> tuple[frozenset[str], tuple[tuple[str, Rule], ...]]:
+    """The tools whose every call waits, and the rules."""
+    if isinstance(approve, Mapping):
+        given = list(approve.items())
+    else:
+        listed = [approve] if isinstance(approve, str) or callable(approve) else list(approve or ())
+        given = [("*", each) if callable(approve) else (each, True) for each in listed]
+    is_tool = isinstance(approve, Runnable)
+    if is_tool or not all(isinstance(name, str) and (need is True or callable(need)) for name, need in given):
+        raise AuthorError(
+            'approve must be a list of tools\' names, such as approve=["refund"], or say when, as in '
+            'approve={"refund": lambda call: call.args["amount"] > 100}.'
+        )
+    always = frozenset(name for name, need in given if need is True)
+    return always, tuple((name, need) for name, need in given if callable(need))

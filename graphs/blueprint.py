@@ -11,7 +11,6 @@ from langgraph.graph import END, START, StateGraph
 from wayline.nodes.node import Node
 from wayline.nodes.setup import Setup
 from wayline.state.errors import AuthorError
-from wayline.state.schema import AgentInput, AgentResult, AgentState
 from wayline.state.values import choices
 
 MakeNode = Callable[[Setup], Node]
@@ -35,10 +34,21 @@ class Blueprint:
         routes = {outcome: target for outcome, target in outcomes.items() if target}
         return Blueprint({**self.rows, make.__name__: Row(make, routes)})
 
+    def before(self, target: str, make: MakeNode, /, **outcomes: str | None) -> Blueprint:
+        """Add a node that takes over every edge into `target`. Its own outcomes say how to go on."""
+        rows = {
+            name: Row(row.make, {outcome: make.__name__ if to == target else to for outcome, to in row.routes.items()})
+            for name, row in self.rows.items()
+        }
+        return Blueprint(rows).with_node(make, **outcomes)
+
     def builder(self, setup: Setup, context_schema: type[Any] | None = None) -> StateGraph[Any, Any, Any, Any]:
-        builder = StateGraph(AgentState, context_schema, input_schema=AgentInput, output_schema=AgentResult)
+        state, given, result = setup.extension.schemas()
+        builder = StateGraph(state, context_schema, input_schema=given, output_schema=result)
         for name, row in self.rows.items():
-            builder.add_node(name, replace(row.make(setup), routes=row.routes), destinations=self._labels(name))
+            builder.add_node(
+                name, replace(row.make(setup), routes=row.routes), input_schema=state, destinations=self._labels(name)
+            )
         return builder.add_edge(START, next(iter(self.rows)))
 
     def _labels(self, name: str) -> dict[str, str]:

@@ -63,7 +63,9 @@ class Graph(CompiledStateGraph[Any, Any, Any, Any]):
 
     def approvals(self) -> list[str]:
         """What waits for a person in this graph, at any depth."""
-        tools = sorted({name for setup in self.setups() for name in setup.needs_approval})
+        always = {name for setup in self.setups() for name in setup.needs_approval}
+        by_rule = {name for setup in self.setups() for name, _ in setup.approval_rules}
+        tools = sorted("some calls" if name == "*" else name for name in always | by_rule)
         return [*tools, "the plan"] if any(setup.approve_plan for setup in self.setups()) else tools
 
     def setups(self) -> list[Setup]:
@@ -79,12 +81,13 @@ class Graph(CompiledStateGraph[Any, Any, Any, Any]):
         if self.setup:
             facts += [f"tool {name}" for name in self.setup.tools]
             facts += [f"approval of {name}" for name in self.setup.needs_approval]
+            facts += [f"approval of {name}" for name, _ in self.setup.approval_rules]
             inner = {name: tool.runs for name, tool in self.setup.tools.items() if isinstance(tool.runs, Graph)}
         return sorted({*facts, *(f"{fact} in {name}" for name, graph in inner.items() for fact in graph.shape())})
 
     def _opening(self, input: Any, config: RunnableConfig | None) -> Opening:
         if self.setup and input is not None and not isinstance(input, Command):
-            input = checked_input(input, self.setup.plan)
+            input = checked_input(input, self.setup.plan, self.setup.extension.inputs)
         allow_stored_types(
             internals.checkpointer(internals.patched(config or {}, {}), self.checkpointer), self._outputs
         )

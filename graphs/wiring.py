@@ -8,12 +8,13 @@ from langgraph.graph import END
 from wayline import nodes
 from wayline.graphs.blueprint import Blueprint
 from wayline.graphs.compiled import Graph
+from wayline.graphs.hooks import with_middleware
 from wayline.nodes.setup import Setup
 
 
 def wire(setup: Setup, **compile_options: Any) -> Graph:
     """Compile the graph that `setup` describes, and before it the subgraphs that its steps run."""
-    table = blueprint(setup)
+    table = with_middleware(blueprint(setup), setup)
     if "execute" in table.rows:
         setup = replace(setup, subgraphs=setup.compile_subgraphs(setup.wire or wire))
     builder = table.builder(setup, compile_options.pop("context_schema", None))
@@ -37,7 +38,8 @@ def blueprint(setup: Setup) -> Blueprint:
         table = table.with_node(nodes.respond, answer=answered, stop=ended)
     if start in ("react", "route"):
         table = table.with_node(nodes.think, call="act", answer=answered, stuck=stuck, stop="solve")
-        table = table.with_node(nodes.act, observe="think", stuck=stuck, stop="solve")
+        direct = answered if any(tool.returns_direct for tool in setup.tools.values()) else None
+        table = table.with_node(nodes.act, observe="think", answer=direct, stuck=stuck, stop="solve")
     if plans:
         table = table.with_node(nodes.plan, planned="approve_plan" if setup.approve_plan else "execute", stop="solve")
         if setup.approve_plan:

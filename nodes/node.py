@@ -14,12 +14,13 @@ from wayline.nodes.runtime import internals
 from wayline.nodes.runtime.attachments import given_in
 from wayline.nodes.runtime.effects import run_async, run_blocking
 from wayline.nodes.runtime.journal import Journal
+from wayline.nodes.runtime.live_state import LiveState
 from wayline.nodes.runtime.meter import Meter, OutOfBudget
 from wayline.nodes.runtime.run import RUN, EventSink, Run
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.setup import Setup
 from wayline.state.budget import Usage
-from wayline.state.errors import ReplyError
+from wayline.state.errors import AuthorError, ReplyError
 from wayline.state.schema import AgentState
 from wayline.state.trace import StopReason, Visit
 
@@ -72,15 +73,7 @@ class Node(Runnable[AgentState, AgentState | Command[str]]):
         is_alone = RUN not in config["configurable"]
         run: Run = await self._own_run(state, config) if is_alone else config["configurable"][RUN]
         config = run.journal.resolved(config)
-        if not self.opens and (progress := state.get("progress")) and progress.writes_before > run.writes_before:
-            run = replace(run, writes_before=progress.writes_before)
-        if not self.setup.needs_approval <= run.approve:
-            run = replace(run, approve=run.approve | self.setup.needs_approval)
-        if (
-            self.kind != "fixed"
-            and (given := await given_in(state.get("messages", []), run.journal.stored)) != run.given
-        ):
-            run = replace(run, given=given)
+        run = await self._inside(run, state, config)
         run.events.listener = run.events.listener or internals.listener(config)
         scope = Scope(config, run)
         visit = scope.log(
@@ -97,7 +90,34 @@ class Node(Runnable[AgentState, AgentState | Command[str]]):
         update["usage"] = run.meter.usage
         if is_alone:
             update["ledger"] = run.ledger.writes()
-        return update if self.routes is None else Command(update=update, goto=self.routes[update.pop("outcome")])
+        return self._returned(update, run.live, config)
+
+    async def _inside(self, run: Run, state: AgentState, config: RunnableConfig) -> Run:
+        """The run as this node's work sees it. A step's subgraph has been handed its agent's settings already."""
+        setup, progress = self.setup, state.get("progress")
+        changes: dict[str, Any] = {
+            "state": LiveState(state, setup.extension, run.journal, internals.namespace(config), run.state)
+        }
+        if not self.opens and progress and progress.writes_before > run.writes_before:
+            changes["writes_before"] = progress.writes_before
+        if self.kind != "fixed":
+            changes["given"] = await given_in(state.get("messages", []), run.journal.stored)
+        if not setup.depth:
+            changes["approve"] = run.approve | setup.needs_approval
+            changes["rules"] = run.rules + setup.approval_rules
+            changes["tool_wrappers"] = run.tool_wrappers + setup.middleware.tool_wrappers
+            changes["model_wrapper"] = setup.middleware.model_wrapper
+        return replace(run, **changes)
+
+    def _returned(self, update: AgentState, live: LiveState, config: RunnableConfig) -> AgentState | Command[str]:
+        if for_parent := live.for_parent():
+            if "|" not in internals.namespace(config):
+                raise AuthorError("A tool returned a Command for the parent graph, but the agent is not a node of one.")
+            return for_parent
+        goto = () if self.routes is None else self.routes[update.pop("outcome")]
+        if writes := live.writes():
+            return Command(update=[*update.items(), *writes], goto=goto)
+        return Command(update=update, goto=goto) if goto else update
 
     async def _own_run(self, state: AgentState, config: RunnableConfig) -> Run:
         """In a plain `StateGraph` nothing hands a run down, so the state carries spending and writes between nodes."""

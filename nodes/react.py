@@ -15,15 +15,15 @@ from wayline.nodes.model.evidence import earlier_writes
 from wayline.nodes.model.history import stored_reply
 from wayline.nodes.model.prompts import CANNOT
 from wayline.nodes.model.reply import Reply, ToolRequest
-from wayline.nodes.model.thinking import binds_thinking
 from wayline.nodes.node import node, stop
+from wayline.nodes.offers import tools_for_turn, tools_to_run
 from wayline.nodes.runtime.schedule import Schedule, concurrency, run_all
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.setup import Setup
 from wayline.nodes.tools.call import call_tool
 from wayline.nodes.tools.past_writes import note_outcome
 from wayline.nodes.tools.request import ToolCall
-from wayline.nodes.tools.results import tool_message, with_reader
+from wayline.nodes.tools.results import direct_answer, tool_message
 from wayline.nodes.tools.tool import wire_name
 from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.plan_text import SOLE_INPUT
@@ -39,7 +39,7 @@ MAX_MISTAKES = 3
 async def think(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     """Ask the model what to do next. Outcomes: `call`, `answer`, `stop`, and under a router `stuck`."""
     messages, prompts, strategy = state["messages"], setup.prompts, setup.strategy
-    thinks, tools = strategy.reasoning != "none", _tools(setup, messages)
+    thinks, tools = strategy.reasoning != "none", tools_for_turn(setup, state)
     rules = [prompts.react if thinks else prompts.act, prompts.step if setup.depth else "", lessons_text(state)]
     prompt = paragraphs(" ".join(filter(None, rules)), earlier_writes(scope.run, setup.tools))
     request = setup.conversation_request("executor", prompt, messages)
@@ -63,11 +63,6 @@ async def think(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     if strategy.start == "route" and turns >= strategy.escalate_after:
         return {"outcome": "stuck", "setback": f"ReAct had no answer after {turns} rounds of tool calls."}
     return {"outcome": "call", "pending": _call_message(scope, turn, reply, tools, messages)}
-
-
-def _tools(setup: Setup, messages: list[AnyMessage]) -> Toolbox:
-    """A tool that is added later would cost a model that binds its thinking all of it."""
-    return with_reader(setup.tools, messages, from_the_start=binds_thinking(setup.model_for("executor")))
 
 
 def _call_message(scope: Scope, turn: Turn, reply: Reply, tools: Toolbox, history: list[AnyMessage]) -> AIMessage:
@@ -103,11 +98,11 @@ def _named_arguments(call: ToolRequest, tools: Toolbox) -> tuple[str, dict[str, 
 
 @node("tools")
 async def act(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
-    """Run the calls side by side. Outcomes: `observe`, `stop`, and under a router `stuck`."""
+    """Run the calls side by side. Outcomes: `observe`, `answer`, `stop`, and under a router `stuck`."""
     message, progress = cast("AIMessage", state["pending"]), state["progress"]
     earlier = [m for m in state["messages"][progress.first_message :] if m.type == "tool"]
     held = Counter(m.response_metadata["held"] for m in earlier if "held" in m.response_metadata)
-    observations = await _run_calls(setup, scope, message, _tools(setup, state["messages"]), held)
+    observations = await _run_calls(setup, scope, message, tools_to_run(setup, state), held)
     results = [tool_message(setup.tools, observation, len(observations)) for observation in observations]
     for result, observation in zip(results, observations, strict=True):
         note_outcome(result, observation, scope.run.ledger)
@@ -127,6 +122,8 @@ async def act(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     update: AgentState = {"messages": [message, *results], "pending": None, "progress": progress, "outcome": "observe"}
     if stopped := next((o for o in observations if o.status == "stopped"), None):
         return {**update, **stop("budget", stopped.value)}
+    if (answer := direct_answer(setup.tools, observations)) is not None:
+        return {**update, "outcome": "answer", "answer": answer}
     if limit and progress.repeats >= limit and fingerprints <= _since_last_change(earlier):
         detail = f"The model kept repeating calls that gave nothing new, last of all {observations[-1].tool}."
         ending: AgentState = (

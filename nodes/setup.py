@@ -18,8 +18,11 @@ from wayline.nodes.model.profile import name_of
 from wayline.nodes.model.prompts import Prompts
 from wayline.nodes.model.request import Request
 from wayline.nodes.model.window import Window
+from wayline.nodes.runtime.extension import Extension
+from wayline.nodes.tools.policy import rules_in
 from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.budget import Budget
+from wayline.state.calls import Rule
 from wayline.state.errors import AuthorError
 from wayline.state.plan import Plan
 from wayline.state.strategy import Start, Strategy
@@ -40,6 +43,16 @@ class Subgraphs:
 
 
 @dataclass(frozen=True)
+class Middleware:
+    """LangChain's middleware, and the forms in which the two chains call it. `nodes/middleware/` makes them."""
+
+    given: tuple[Any, ...] = ()
+    tool_wrappers: tuple[Callable[..., Any], ...] = ()
+    model_wrapper: Callable[..., Any] | None = None
+    turn_wrapper: Callable[..., Any] | None = None
+
+
+@dataclass(frozen=True)
 class Setup:
     """See `build_agent` for what each setting means."""
 
@@ -52,6 +65,8 @@ class Setup:
     protocol: Protocol = "auto"
     budget: Budget = field(default_factory=Budget)
     approve: frozenset[str] = frozenset()
+    rules: tuple[tuple[str, Rule], ...] = ()
+    """Those of `approve=`, each with its tool's name or `*`."""
     approve_plan: bool = False
     judge: Callable[..., Any] | str | None = None
     output: type[BaseModel] | None = None
@@ -59,6 +74,12 @@ class Setup:
     prompts: Prompts = field(default_factory=Prompts)
     concurrency: int = 32
     name: str = "agent"
+    extension: Extension = field(default_factory=Extension)
+    middleware: Middleware = field(default_factory=Middleware)
+    nodes: tuple[Any, ...] = ()
+    """The user's own nodes."""
+    max_tools: int | None = None
+    """With more tools than this, a model is sent only those that a search finds. None sends all."""
     depth: int = 0
     """How many plans this graph is nested in. Above 0, it does one step, and spends the budget of its owner."""
     wire: Callable[[Setup], Runnable[Any, Any]] | None = None
@@ -79,7 +100,7 @@ class Setup:
         if self.output is not None and not (isinstance(self.output, type) and issubclass(self.output, BaseModel)):
             raise AuthorError(f"output={self.output!r} is not a pydantic model. Wrap it in one.")
         known = {name for setup in self.family() for name in setup.tools}
-        for name in self.approve - known:
+        for name in {*self.approve, *(name for name, _ in self.rules if name != "*")} - known:
             raise AuthorError(f"approve names {name!r}, which is not a tool. {choices(name, sorted(known))}")
         self.check_prices(self.budget)
         if self.tools.hosted and not self.depth:
@@ -92,7 +113,7 @@ class Setup:
             raise AuthorError(
                 f"{named}, which needs ReAct with native tool calls. Use 'react' or 'hybrid', and no protocol."
             )
-        if self.tools.approves_all:
+        if self.tools.approves_all or any(name == "*" for name, _ in self.rules):
             raise AuthorError(f"{named}, so no call of it can wait for approval. Name the tools to approve instead.")
 
     def family(self) -> list[Setup]:
@@ -117,10 +138,16 @@ class Setup:
             if step.approve and (name := step.tool or step.agent)
         }
         marked.update(self.plan.approve if self.plan else ())
-        marked |= {tool.name for tool in self.tools.values() if tool.policy.needs_approval}
-        if self.tools.approves_all:
+        marked |= {tool.name for tool in self.tools.values() if tool.policy.needs_approval is True}
+        if self.tools.approves_all is True:
             marked |= {name for setup in self.family()[1:] for name in setup.tools if name not in self.tools}
         return self.approve | marked
+
+    @functools.cached_property
+    def approval_rules(self) -> tuple[tuple[str, Rule], ...]:
+        own = [(name, rule) for name, tool in self.tools.items() for rule in rules_in(tool.policy.needs_approval)]
+        below = {name for setup in self.family()[1:] for name in setup.tools if name not in self.tools}
+        return (*self.rules, *own, *((name, rule) for rule in rules_in(self.tools.approves_all) for name in below))
 
     def model_for(self, role: str) -> LanguageModelLike:
         return self.models.get(role, self.model)
@@ -140,7 +167,15 @@ class Setup:
         """The settings of a subgraph that does one step of this agent's plans."""
         strategy = replace(self.strategy, start=start)
         return replace(
-            self, strategy=strategy, depth=self.depth + 1, plan=None, judge=None, output=None, subgraphs=None
+            self,
+            strategy=strategy,
+            depth=self.depth + 1,
+            plan=None,
+            judge=None,
+            output=None,
+            subgraphs=None,
+            extension=Extension(),
+            nodes=(),
         )
 
     def compile_subgraphs(self, compile: Callable[[Setup], Runnable[Any, Any]]) -> Subgraphs:

@@ -1,11 +1,34 @@
-"""How a tool call ended, on its way back through the tool chain."""
+"""A tool call as a rule sees it, and how one ended."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
+
+from langgraph.types import Command
 
 from wayline.state.budget import Usage
 from wayline.state.trace import CallStatus
 from wayline.state.writes import Write
+
+
+@dataclass(frozen=True)
+class ProposedCall:
+    """A call that has not run. `call["args"]` works too, as on LangChain's `ToolCall`."""
+
+    id: str
+    name: str
+    args: dict[str, Any]
+    """As the function would get them: of their declared types, and with their defaults."""
+    context: Any
+    """The `context=` that the agent was invoked with."""
+    state: Mapping[str, Any]
+
+    def __getitem__(self, key: str) -> Any:
+        return vars(self)[key]
+
+
+Rule = Callable[[ProposedCall], Any]
+"""Whether a call needs approval. It may be async."""
 
 
 @dataclass(frozen=True)
@@ -24,3 +47,7 @@ class ToolResult:
     """Its line in the ledger, to be stored with its result."""
     ended: float | None = None
     """When it ended, if that was before its result was asked for."""
+    command: Command[Any] | None = None
+    """What the tool wants changed in the state, beside its result."""
+    error: BaseException | None = None
+    """What the tool raised, for middleware that acts on it."""

@@ -4,7 +4,8 @@ import time
 import warnings
 from dataclasses import replace
 
-from langchain_core.messages import UsageMetadata
+from langchain_core.language_models import LanguageModelLike
+from langchain_core.messages import AIMessage, AnyMessage, UsageMetadata
 
 from wayline.nodes.model.clients import api_of
 from wayline.nodes.model.messages import estimate, has_media
@@ -35,6 +36,12 @@ async def metered(inner: CallModel, scope: Scope, request: Request) -> Reply:
     for text in dict.fromkeys(reply.repairs):
         scope.log(Repair(text=text))
     return reply
+
+
+def usage_of(model: LanguageModelLike, sent: list[AnyMessage], message: AIMessage) -> Usage:
+    """For a call that did not come down the chain."""
+    request, counts = Request(model, "", sent), message.usage_metadata
+    return _reported(request, counts) if counts and counts["input_tokens"] else _estimated(request, Reply(message, ""))
 
 
 def _reported(request: Request, counts: UsageMetadata) -> Usage:

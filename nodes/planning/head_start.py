@@ -21,7 +21,6 @@ from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.setup import Setup
 from wayline.nodes.tools.call import run_tool
 from wayline.nodes.tools.request import ToolCall
-from wayline.nodes.tools.tool import IDEMPOTENCY_KEY
 from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.calls import ToolResult
 from wayline.state.errors import PlanError
@@ -153,6 +152,9 @@ def _eligible(setup: Setup, scope: Scope) -> Toolbox:
         or RUN not in scope.config["configurable"]  # in a plain StateGraph, nodes share nothing but the state
         or not getattr(model, "stream_usage", True)  # streaming would lose the token counts
         or any(meter.budget.tool_calls is not None for meter in scope.run.meter.chain())  # no call may be wasted
+        or scope.run.tool_wrappers
+        or scope.run.model_wrapper  # either may hold a call back
+        or setup.extension.hints  # the journal would not keep an early update
     ):
         return Toolbox()
     return Toolbox(
@@ -161,6 +163,6 @@ def _eligible(setup: Setup, scope: Scope) -> Toolbox:
             for name, tool in setup.tools.items()
             if tool.policy.read_only
             and getattr(tool.runs, "response_format", "") == "content"  # the journal would not keep an early artifact
-            and not (name in scope.run.approve or IDEMPOTENCY_KEY in tool.injected)
+            and not (name in scope.run.approve or scope.run.rules_for(name) or tool.injected)
         }
     )

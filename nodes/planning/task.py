@@ -1,6 +1,6 @@
 """What an agent is invoked with: a task, a conversation, or a fixed plan's inputs."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 from langchain_core.messages import convert_to_messages
@@ -16,7 +16,7 @@ NO_TASK = (
 )
 
 
-def checked_input(given: Any, plan: Plan | None) -> dict[str, Any]:
+def checked_input(given: Any, plan: Plan | None, added: Container[str] = ()) -> dict[str, Any]:
     given = {"task": given} if isinstance(given, str) else given
     given = given if isinstance(given, Mapping) else getattr(given, "__dict__", {})
     task, messages = given.get("task"), given.get("messages") or []
@@ -32,4 +32,5 @@ def checked_input(given: Any, plan: Plan | None) -> dict[str, Any]:
     asked = next((message.content for message in reversed(messages) if message.type == "human"), "")
     if not (task or "").strip() and not (asked.strip() if isinstance(asked, str) else asked):
         raise AuthorError(NO_TASK)
-    return {"task": task, "messages": messages, **({"inputs": inputs} if plan else {})}
+    others = {key: value for key, value in given.items() if key in added}
+    return {**others, "task": task, "messages": messages, **({"inputs": inputs} if plan else {})}

@@ -8,6 +8,7 @@ also why `invoke` works inside Jupyter's running loop.
 import asyncio
 import contextvars
 import functools
+import inspect
 import queue
 import threading
 import time
@@ -77,6 +78,34 @@ async def within(
         raise TimeUp
     finally:
         future.cancel()
+
+
+async def call_function(function: Callable[..., Any], *args: Any) -> Any:
+    """Call a user's function, which may be sync or async, in either mode."""
+    work = functools.partial(function, *args)
+    result = await (within(None, None, work) if inspect.iscoroutinefunction(function) else within(None, work, None))
+
+    async def awaited() -> Any:
+        return await result
+
+    return await within(None, None, awaited) if inspect.isawaitable(result) else result
+
+
+class Bridge:
+    """The way back from a user's code, which `within` may have moved to a thread or to the background loop."""
+
+    def __init__(self) -> None:
+        self._loop = None if _blocking.get() else asyncio.get_running_loop()
+
+    def wait(self, work: Coroutine[Any, Any, T]) -> T:
+        """For sync code."""
+        if self._loop is None:
+            return run_blocking(work)
+        return asyncio.run_coroutine_threadsafe(run_async(work), self._loop).result()
+
+    async def wait_async(self, work: Coroutine[Any, Any, T]) -> T:
+        """For async code."""
+        return await (work if self._loop else asyncio.wrap_future(in_thread(lambda: run_blocking(work))))
 
 
 def in_thread(work: Callable[[], T]) -> Future[T]:

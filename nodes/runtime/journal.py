@@ -46,6 +46,8 @@ class Journal:
         self.entries: dict[str, Any] = {}
         self.ledgers: dict[str, Ledger] = defaultdict(Ledger)
         """By owner: each agent of a workflow has its own, and a lone agent's owner is empty."""
+        self.updates: dict[str, dict[str, dict[str, Any]]] = {}
+        """By node and by name, the updates to the state that were made before the run last stopped."""
         self._spent: dict[str, tuple[Usage, float]] = {}
         name = "|".join(filter(None, [internals.namespace(config), "wayline:journal"]))
         self._thread = config["configurable"].get("thread_id")
@@ -62,6 +64,9 @@ class Journal:
             raise ResumeError(f"The thread has format version {version}, and this Wayline reads {FORMAT}. Upgrade it.")
         self._where, self.entries = stored.config, _entries(stored)
         self._fill_ledgers()
+        updates = [entry["update"] for entry in self.entries.values() if "update" in entry]
+        for _, node, name, update in sorted(updates, key=lambda made: made[0]):
+            self.updates.setdefault(node, {})[name] = update
         for entry in self.entries.values():
             for key, seconds in entry.get("meters", {}).items():
                 usage, latest = self.spent(key)
@@ -81,6 +86,7 @@ class Journal:
         """Start a new run."""
         self.header, self.entries, self._spent = {"format": FORMAT, **header}, {}, {}
         self.ledgers.clear()
+        self.updates.clear()
         if self.saver:
             checkpoint = empty_checkpoint()
             versions = {"header": self.saver.get_next_version(None, None)}

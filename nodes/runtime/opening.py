@@ -174,7 +174,8 @@ class Opening:
             return
         then, now = set(journal.header["shape"]), set(self.graph.shape())
         changes = [f"{fact} is gone" for fact in sorted(then - now, key=lambda fact: fact.startswith("edge"))]
-        changes += [f"{fact} is new" for fact in sorted(now - then) if fact.startswith(("node", "edge"))]
+        new = sorted(fact for fact in now - then if not fact.startswith("edge act "))  # 0.1.0 had no `return_direct`
+        changes += [f"{fact} is new" for fact in new if fact.startswith(("node", "edge"))]
         if changes:
             raise ResumeError(
                 f"The graph has changed since this run began: {'; '.join(changes[:4])}. "

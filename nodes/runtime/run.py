@@ -12,8 +12,9 @@ from wayline.nodes.runtime.attachments import Given
 from wayline.nodes.runtime.effects import Job
 from wayline.nodes.runtime.journal import Journal
 from wayline.nodes.runtime.ledger import Ledger
+from wayline.nodes.runtime.live_state import LiveState
 from wayline.nodes.runtime.meter import Meter
-from wayline.state.calls import ToolResult
+from wayline.state.calls import Rule, ToolResult
 from wayline.state.trace import AnswerToken, Record
 
 RUN = "__wayline_run"
@@ -59,6 +60,8 @@ class Run:
     path: tuple[str, ...] = ()
     approve: frozenset[str] = frozenset()
     """The tools that wait for a person, here and in every agent below."""
+    rules: tuple[tuple[str, Rule], ...] = ()
+    """The tools that wait for a person if a rule says so, likewise. `*` stands for every tool."""
     is_top_level: bool = True
     """Whether this agent's answer goes to the user, rather than to another agent."""
     early: dict[tuple[str, ...], EarlyCall] = field(default_factory=dict)
@@ -71,10 +74,24 @@ class Run:
     repairing: str | None = None
     """In a repair, the branch of the call that failed."""
     given: Given = field(default_factory=Given)
+    state: LiveState | None = None
+    """That of the agent's node which is running. None outside any agent."""
+    tool_wrappers: tuple[Callable[..., Any], ...] = ()
+    """Middleware, as wrappers for the tool chain, here and in every agent below."""
+    model_wrapper: Callable[..., Any] | None = None
+    """Middleware, around this agent's model calls."""
 
     @property
     def ledger(self) -> Ledger:
         return self.journal.ledgers[self.owner]
+
+    @property
+    def live(self) -> LiveState:
+        assert self.state
+        return self.state
+
+    def rules_for(self, tool: str) -> list[Rule]:
+        return [rule for name, rule in self.rules if name in (tool, "*")]
 
     @property
     def place(self) -> tuple[str, ...]:

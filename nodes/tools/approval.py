@@ -5,11 +5,12 @@ from typing import Any
 
 from wayline.nodes.runtime import internals
 from wayline.nodes.runtime.durable import ask_person
+from wayline.nodes.runtime.effects import call_function
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.tools.request import CallTool, ToolCall, announce
 from wayline.nodes.tools.summary import summary
-from wayline.state.calls import ToolResult
-from wayline.state.values import call_text, digest, plain
+from wayline.state.calls import ProposedCall, ToolResult
+from wayline.state.values import call_text, clip, digest, plain
 
 _TEXT = {"type": "string"}
 
@@ -23,9 +24,10 @@ def decision_schema(forms: dict[str, dict[str, Any]]) -> dict[str, Any]:
 
 async def approve(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
     """A person approves the arguments that run."""
-    if call.name not in scope.run.approve:
+    is_needed, remark = (True, "") if call.name in scope.run.approve else await _by_rules(scope, call)
+    if not is_needed:
         return await inner(scope, call)
-    decision = await _decide(scope, call)
+    decision = await _decide(scope, call, remark)
     kind, message = decision["type"], decision.get("message", "")
     if kind == "edit":
         call = replace(call, args=plain(decision["edited_action"]["args"]))
@@ -37,7 +39,25 @@ async def approve(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
     return ToolResult("rejected", f"A person rejected this call. Do not try it again. {message}", decision=kind)
 
 
-async def _decide(scope: Scope, call: ToolCall) -> dict[str, Any]:
+async def _by_rules(scope: Scope, call: ToolCall) -> tuple[bool, str]:
+    """A rule that fails asks a person. So does one that asked before, whatever it says after the pause."""
+    if not (rules := scope.run.rules_for(call.name)):
+        return False, ""
+    if scope.run.journal.asked(internals.interrupt_id(scope.key, 0)):
+        return True, ""
+    context, state = internals.runtime(scope.config).context, scope.run.live.values()
+    for rule in rules:
+        try:
+            if await call_function(
+                rule, ProposedCall(call.id, call.name, call.tool.as_received(call.args), context, state)
+            ):
+                return True, ""
+        except Exception as error:
+            return True, f"\nThe rule for approval raised {type(error).__name__}: {clip(str(error), 200)}"
+    return False, ""
+
+
+async def _decide(scope: Scope, call: ToolCall, remark: str) -> dict[str, Any]:
     """A call that was rejected stays rejected for the run, so no repair or replan can wear a person down."""
     tool, args = call.tool, call.args
     journal, rejected = scope.run.journal, f"rejected:{digest(tool.name, args)}"
@@ -50,7 +70,7 @@ async def _decide(scope: Scope, call: ToolCall) -> dict[str, Any]:
     }
     edit = {"required": ["edited_action"], "properties": {"edited_action": action}}
     schema = decision_schema({"approve": {}, "edit": edit, "reject": {}, "respond": {"required": ["message"]}})
-    description = f"Approval is needed for {call_text(tool.name, args)}"
+    description = f"Approval is needed for {call_text(tool.name, args)}{remark}"
     if made := [write for write in scope.run.ledger.writes() if write.tool == tool.name]:
         description += f"\n{summary(made)}"
     question = {

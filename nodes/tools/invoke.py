@@ -1,33 +1,33 @@
 """The end of the tool chain: run the user's function or agent, once, within its time."""
 
-import uuid
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool, InjectedToolCallId, StructuredTool
 from langchain_core.tools import Tool as SimpleTool
-from langgraph.prebuilt import InjectedStore, ToolRuntime
+from langgraph.prebuilt import InjectedState, InjectedStore, ToolRuntime
 from langgraph.types import Command
 
 from wayline.nodes.runtime import internals
-from wayline.nodes.runtime.durable import run_agent
 from wayline.nodes.runtime.effects import within
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.tools.attachments import named_result, whole_arguments
+from wayline.nodes.tools.commands import split
 from wayline.nodes.tools.request import ToolCall
-from wayline.nodes.tools.summary import summary
+from wayline.nodes.tools.subagents import ask_agent
 from wayline.nodes.tools.tool import IDEMPOTENCY_KEY
 from wayline.state.calls import ToolResult
 from wayline.state.media import names_in, standard
 from wayline.state.references import structured
-from wayline.state.values import digest, plain
+from wayline.state.values import plain
 
 
 async def invoke(scope: Scope, call: ToolCall) -> ToolResult:
     tool = call.tool.runs
     if not isinstance(tool, BaseTool):
-        return await _ask_agent(scope, call)
+        return await ask_agent(scope, call.tool, call.args)
     journal, names = scope.run.journal, names_in(str(call.args))
     attached = await journal.stored.read(names)
     if unknown := [name for name in names if name not in attached]:
@@ -42,8 +42,15 @@ async def invoke(scope: Scope, call: ToolCall) -> ToolResult:
         partial(tool.invoke, given, scope.config) if has_sync else None,
         partial(tool.ainvoke, given, scope.config) if has_async else None,
     )
+    return await result_of(scope, call, returned, attached)
+
+
+async def result_of(scope: Scope, call: ToolCall, returned: Any, attached: dict[str, Any]) -> ToolResult:
+    """Read what a tool returned: a value, a `ToolMessage` or a `Command`."""
+    journal = scope.run.journal
     if isinstance(returned, Command):
-        raise TypeError("the tool returned a Command, which Wayline does not apply. Return a value instead")
+        message, command = split(returned, call)
+        return replace(await result_of(scope, call, message, attached), command=command)
     if isinstance(returned, ToolMessage):
         value, artifact = await named_result(journal, _content(returned), attached), plain(returned.artifact)
         return ToolResult("failed" if returned.status == "error" else "done", value, artifact)
@@ -67,30 +74,31 @@ def _forms(tool: BaseTool) -> tuple[bool, bool]:
 
 def _injected(scope: Scope, call: ToolCall) -> dict[str, Any]:
     """The arguments that come from us, never from the model."""
-    runtime, found = internals.runtime(scope.config), dict[str, Any]()
+    found: dict[str, Any] = {}
     for name, wanted in call.tool.injected.items():
         if wanted is ToolRuntime:
-            writer = scope.run.events.listener or runtime.stream_writer
-            found[name] = ToolRuntime({}, runtime.context, scope.config, writer, call.id, runtime.store)
+            found[name] = tool_runtime(scope, call)
+        elif isinstance(wanted, InjectedState):
+            state = scope.run.live.values()
+            if wanted.field is None or wanted.field in state:  # otherwise the parameter's default stands, if any
+                found[name] = state if wanted.field is None else state[wanted.field]
         elif wanted is InjectedStore:
-            found[name] = runtime.store
+            found[name] = internals.runtime(scope.config).store
         elif wanted == IDEMPOTENCY_KEY:
             found[name] = call.key
     return found
 
 
-async def _ask_agent(scope: Scope, call: ToolCall) -> ToolResult:
-    """If it stops short, its caller is told what it wrote, and so is the agent when it is asked again."""
-    if not call.args["task"].strip():
-        return ToolResult("invalid", "The task is empty. Say what the agent should do.")
-    own, journal = scope.branch("agent", call.name).but(repairing=None), scope.run.journal
-    setback = f"stopped short:{digest(own.run.place)}"
-    counts = [entry["value"] for key, entry in list(journal.entries.items()) if key.startswith(setback)]
-    own = own.but(writes_before=max([own.run.writes_before, *counts]))
-    result = await run_agent(own, call.tool.runs, call.args["task"], is_step=False)
-    if result["stop_reason"] != "done":
-        problem = f"{call.name} stopped short. {result['stop_detail']} Its best answer: {result['answer']}"
-        await journal.write(f"{setback}:{uuid.uuid4().hex}", {"value": scope.run.ledger.count})
-        made = [write for write in scope.run.ledger.writes() if write.path[: len(own.run.path)] == own.run.path]
-        return ToolResult("failed", f"{problem}\n{summary(made)}".strip())
-    return ToolResult("done", result["answer"] if result.get("output") is None else result["output"])
+def tool_runtime(scope: Scope, call: ToolCall) -> ToolRuntime[Any, Any]:
+    runtime = internals.runtime(scope.config)
+    return ToolRuntime(
+        scope.run.live.values(),
+        runtime.context,
+        scope.config,
+        scope.run.events.listener or runtime.stream_writer,
+        call.id,
+        runtime.store,
+        [tool.runs for tool in call.tools.values() if isinstance(tool.runs, BaseTool)],
+        runtime.execution_info,
+        runtime.server_info,
+    )

@@ -5,6 +5,7 @@ from typing import cast
 
 from wayline.nodes.runtime.durable import attempt
 from wayline.nodes.runtime.scope import Scope
+from wayline.nodes.tools.commands import apply
 from wayline.nodes.tools.request import CallTool, ToolCall
 from wayline.state.calls import ToolResult
 from wayline.state.trace import Call, Observation
@@ -19,6 +20,8 @@ async def journaled(inner: CallTool, scope: Scope, call: ToolCall) -> Observatio
         return cast("Observation", entry["records"][-1])
     async with attempt(scope) as own:
         result = await inner(own, call)
+    if result.command:
+        await apply(own, call, result.command)
     observation = own.log(_observation(own, call, result))
     charge = (scope.run.meter, result.usage) if result.usage else None
     await journal.write(scope.key, {"records": own.records, "write": result.write, "owner": scope.run.owner}, charge)

@@ -5,6 +5,7 @@ from typing import Any, Self, TypeVar
 
 from langchain_core.tools import BaseTool
 
+from wayline.state.calls import Rule
 from wayline.state.errors import AuthorError
 
 POLICY = "wayline_policy"
@@ -26,7 +27,8 @@ class ToolPolicy:
     retries: int = 2
     backoff: float = 0.5
     """Seconds before the first retry. Each later wait is twice as long."""
-    needs_approval: bool = False
+    needs_approval: bool | Rule = False
+    """Whether each call waits for a person, or a function of the call that says whether this one does."""
     max_result: int = 8000
     """How many characters of a result the model is shown at once."""
 
@@ -36,6 +38,8 @@ class ToolPolicy:
         return policy
 
     def __post_init__(self) -> None:
+        if not isinstance(self.needs_approval, bool | AnyRule) and not callable(self.needs_approval):
+            object.__setattr__(self, "needs_approval", bool(self.needs_approval))
         if (self.timeout is not None and self.timeout <= 0) or min(self.retries, self.backoff, self.max_result - 1) < 0:
             raise AuthorError("ToolPolicy: timeout and max_result must be above 0, retries and backoff 0 or more.")
 
@@ -47,13 +51,26 @@ class ToolPolicy:
         return tool
 
 
+class AnyRule(tuple[Rule, ...]):
+    """The rules of several policies for one tool. A call waits if any of them says so."""
+
+    __slots__ = ()
+
+
+def rules_in(needs_approval: object) -> tuple[Rule, ...]:
+    if isinstance(needs_approval, AnyRule):
+        return needs_approval
+    return (needs_approval,) if callable(needs_approval) else ()
+
+
 def layered(default: ToolPolicy | None, own: ToolPolicy | None, named: ToolPolicy | None) -> ToolPolicy:
     """Each changes only what it was given. Only the policy given by the tool's name can switch an approval off."""
     settings: dict[str, Any] = {}
     for policy in (default, own):
         settings |= _given(policy)
-    if any(policy and policy.needs_approval for policy in (default, own)):
-        settings["needs_approval"] = True
+    if needs := [policy.needs_approval for policy in (default, own) if policy and policy.needs_approval]:
+        rules = [need for need in needs if callable(need)]
+        settings["needs_approval"] = AnyRule(rules) if rules == needs else True
     return ToolPolicy(**settings | _given(named))
 
 

@@ -49,6 +49,15 @@ def tool_message(tools: Toolbox, observation: Observation, among: int = 1) -> To
     )
 
 
+def direct_answer(tools: Toolbox, observations: Sequence[Observation]) -> str | None:
+    """The results, if every call worked and was of a `return_direct` tool."""
+    if observations and all(
+        o.status == "done" and o.tool in tools and tools[o.tool].returns_direct for o in observations
+    ):
+        return "\n".join(as_text(observation.value) for observation in observations)
+    return None
+
+
 def _head_and_tail(id: str, whole: str, room: int) -> str:
     """A log's verdict, or a table's total, comes last."""
     tail = min(room // 5, _MOST_TAIL, len(whole) - room)

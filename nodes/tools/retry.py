@@ -31,8 +31,9 @@ async def retry(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
             may_have_acted = True
             limit = "the time budget" if policy.timeout is None else f"{policy.timeout:g} seconds"
             problem = f"{call.name} gave no result within {limit}. It may still take effect."
+            raised: BaseException = TimeoutError(problem)
         except (Exception, SystemExit) as error:
-            problem = clip(f"{type(error).__name__}: {error}", policy.max_result)
+            raised, problem = error, clip(f"{type(error).__name__}: {error}", policy.max_result)
             if _lost_its_reply(error) and call.may_write:
                 may_have_acted, problem = True, f"{problem} (It may still take effect.)"
         try:
@@ -40,7 +41,7 @@ async def retry(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
         except OutOfBudget as error:
             return ToolResult("stopped", str(error), may_have_acted=may_have_acted)
         if not waits:
-            return ToolResult("failed", problem, may_have_acted=may_have_acted)
+            return ToolResult("failed", problem, may_have_acted=may_have_acted, error=raised)
         scope.log(Repair(text=f"Trying {call.name} again in {waits[0]:g} s, after: {clip(problem, 200)}"))
         await sleep(waits.pop(0))
         scope.run.raise_if_abandoned()

@@ -13,7 +13,7 @@ from langchain_core.runnables import Runnable
 from langchain_core.tools import BaseTool, InjectedToolCallId
 from langchain_core.tools.base import get_all_basemodel_annotations
 from langgraph.prebuilt import InjectedState, InjectedStore, ToolRuntime
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from wayline.nodes.tools.policy import ToolPolicy
 from wayline.nodes.tools.returns import return_schema
@@ -59,6 +59,11 @@ class Tool:
         return self.policy.safe_to_repeat or self.policy.read_only or IDEMPOTENCY_KEY in self.injected
 
     @property
+    def returns_direct(self) -> bool:
+        """Whether its result is the answer, with no further model call."""
+        return bool(getattr(self.runs, "return_direct", False))
+
+    @property
     def parameters(self) -> dict[str, Any]:
         return self.schema.get("properties") or {}
 
@@ -92,6 +97,8 @@ class Tool:
         for name, hint in hints.items():
             for mark in (get_origin(hint) or hint, *getattr(hint, "__metadata__", ())):
                 found.update((name, kind) for kind in _INJECTABLE if mark is kind or isinstance(mark, kind))
+                if found.get(name) is InjectedState:
+                    found[name] = mark if isinstance(mark, InjectedState) else InjectedState()
         return found
 
     def bind(self, args: dict[str, Any]) -> dict[str, Any]:
@@ -111,6 +118,19 @@ class Tool:
                 with contextlib.suppress(ReplyError):
                     return read_value(value)
         return value
+
+    def as_received(self, args: dict[str, Any]) -> dict[str, Any]:
+        """Valid arguments as the function would get them: `"500"` as a number, and with the defaults."""
+        if self._model is None:
+            defaults = {name: p["default"] for name, p in self.parameters.items() if "default" in p}
+            return {**defaults, **args}
+        given = {name: field for name, field in self._model.model_fields.items() if name not in self.injected}
+        return {
+            name: TypeAdapter[Any](field.annotation or Any).validate_python(args[name])
+            if name in args
+            else field.get_default(call_default_factory=True)
+            for name, field in given.items()
+        }
 
     def filled(self, args: dict[str, Any], results: Mapping[str, Any]) -> dict[str, Any]:
         """A step's arguments with their references filled in."""

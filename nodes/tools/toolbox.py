@@ -10,11 +10,12 @@ from typing import Any
 from langchain_core.runnables import Runnable
 from langchain_core.tools import BaseTool, StructuredTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
-from langgraph.prebuilt import InjectedState
 from langgraph.pregel import Pregel
 
 from wayline.nodes.tools.policy import POLICY, ToolPolicy, layered
+from wayline.nodes.tools.subagents import agent_tool
 from wayline.nodes.tools.tool import IDEMPOTENCY_KEY, Tool, wire_name
+from wayline.state.calls import Rule
 from wayline.state.errors import AuthorError
 from wayline.state.values import choices, clip
 
@@ -22,7 +23,7 @@ from wayline.state.values import choices, clip
 class Toolbox(dict[str, Tool]):
     """An agent's tools by name."""
 
-    approves_all = False
+    approves_all: bool | Rule = False
     """Whether the default policy needs approval, which holds for the tools of subagents too."""
     hosted: tuple[dict[str, Any], ...] = ()
     """The provider's own tools, such as web search. It runs them itself, so they are only passed on."""
@@ -40,11 +41,6 @@ class Toolbox(dict[str, Tool]):
             tool = _as_tool(given, policies)
             if tool.name in box:
                 raise AuthorError(f"Two tools are named {tool.name!r}. Give each its own name.")
-            if InjectedState in tool.injected.values():
-                raise AuthorError(
-                    f"{tool.name} asks for InjectedState, which a tool does not get. Take the value as an argument, or "
-                    "from ToolRuntime's context."
-                )
             box[tool.name] = tool
         box.approves_all = policies.get("*", ToolPolicy()).needs_approval
         for name in policies.keys() - box.keys() - {"*"}:
@@ -99,7 +95,7 @@ def _hosted(given: dict[str, Any]) -> dict[str, Any]:
 
 def _as_tool(given: Any, policies: dict[str, ToolPolicy]) -> Tool:
     if isinstance(given, Pregel):
-        return _agent_tool(given, policies)
+        return agent_tool(given, policies)
     tool = given if isinstance(given, BaseTool) else _from_function(given)
     declared = convert_to_openai_tool(tool)["function"]
     schema = {"type": "object", "properties": {}, **copy.deepcopy(declared.get("parameters", {}))}
@@ -110,16 +106,6 @@ def _as_tool(given: Any, policies: dict[str, ToolPolicy]) -> Tool:
     own = (tool.metadata or {}).get(POLICY) or getattr(getattr(tool, "func", None) or given, POLICY, None)
     policy = layered(policies.get("*"), own, policies.get(tool.name))
     return Tool(tool.name, " ".join(tool.description.split()), schema, policy, tool)
-
-
-def _agent_tool(agent: Any, policies: dict[str, ToolPolicy]) -> Tool:
-    if not getattr(agent, "description", None):
-        raise AuthorError(
-            "An agent that is a tool needs build_agent(name=..., description=...), to say what it is for."
-        )
-    schema = {"type": "object", "properties": {"task": {"type": "string"}}, "required": ["task"]}
-    gate = ToolPolicy(needs_approval=policies.get("*", ToolPolicy()).needs_approval)  # the rest is for functions
-    return Tool(agent.name, agent.description, schema, layered(gate, None, policies.get(agent.name)), agent)
 
 
 def _from_function(function: Callable[..., Any]) -> BaseTool:

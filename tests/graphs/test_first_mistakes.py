@@ -1,11 +1,8 @@
 """What people bring along from other libraries, or get wrong on their first day."""
 
-from typing import Annotated
-
 import pytest
 from langchain_core.messages import SystemMessage
 from langchain_core.tools import tool
-from langgraph.prebuilt import InjectedState
 
 from tests.kit import records
 from wayline import build_agent
@@ -14,15 +11,9 @@ from wayline.testing import ScriptedModel, call
 from wayline.tools import calculator, search_tool
 
 
-@tool
-def peek(state: Annotated[dict, InjectedState]) -> str:
-    """Looks at the state."""
-
-
 @pytest.mark.parametrize(
     ("settings", "fix"),
     [
-        ({"tools": [peek]}, "Take the value as an argument"),
         ({"tools": [search_tool]}, "Call it"),
         ({"tools": [[calculator]]}, "Unpack it"),
         ({"tools": [calculator], "approve": [calculator]}, "list of tools' names"),

@@ -1,0 +1,89 @@
+"""Hold the model calls that other people's code makes to the run's budget: middleware, own nodes, other graphs."""
+
+import time
+import uuid
+from collections.abc import AsyncIterator
+from contextlib import AbstractContextManager, asynccontextmanager
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.language_models import LanguageModelLike
+from langchain_core.messages import AIMessage, AnyMessage
+from langchain_core.outputs import LLMResult
+from langchain_core.runnables.config import merge_configs, var_child_runnable_config
+
+from wayline.nodes.model.usage import usage_of
+from wayline.nodes.runtime.scope import Scope
+from wayline.state.budget import Usage
+from wayline.state.trace import ModelCall
+
+_WATCHER = "wayline_watcher"
+
+
+@asynccontextmanager
+async def watched(scope: Scope, role: str) -> AsyncIterator[Scope]:
+    """Inside this, any LangChain chat model that is called is metered. Past the budget, it raises `OutOfBudget`.
+
+    The scope that it gives has the config for a graph or a tool. Plain code inherits that config from the context.
+    """
+    watcher = _Watcher(scope, role)
+    config = merge_configs(scope.config, {"callbacks": [watcher], "metadata": {_WATCHER: watcher.id}})
+    token = var_child_runnable_config.set(config)
+    try:
+        yield replace(scope, config=config)
+    finally:
+        var_child_runnable_config.reset(token)
+        if watcher.spent:  # a callback cannot wait, so the journal learns of them here
+            await scope.run.journal.write(None, {}, (scope.run.meter, sum(watcher.spent, Usage())))
+
+
+@dataclass(frozen=True)
+class _Described:
+    """What a callback is told of a model, under the names that its price is looked up by."""
+
+    model_name: str
+    metadata: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class _Begun:
+    counted: AbstractContextManager[None]
+    model: LanguageModelLike
+    messages: list[AnyMessage]
+    at: float
+
+
+class _Watcher(BaseCallbackHandler):
+    raise_error = True
+    run_inline = True
+
+    def __init__(self, scope: Scope, role: str) -> None:
+        self.scope, self.role, self.id = scope, role, uuid.uuid4().hex
+        self.spent: list[Usage] = []
+        self._begun: dict[uuid.UUID, _Begun] = {}
+
+    def on_chat_model_start(self, serialized: Any, messages: Any, *, run_id: uuid.UUID, **kwargs: Any) -> None:
+        """Wayline's own calls are metered by their chain, and another's by the innermost watcher alone."""
+        about = kwargs.get("metadata") or {}
+        if "wayline_role" in about or about.get(_WATCHER, self.id) != self.id:
+            return
+        self.scope.run.raise_if_abandoned()
+        counted = self.scope.run.meter.model_call(may_use_reserve=False)
+        counted.__enter__()
+        model = cast("LanguageModelLike", _Described(about.get("ls_model_name", ""), about))
+        self._begun[run_id] = _Begun(counted, model, messages[0], time.time())
+
+    def on_llm_end(self, response: LLMResult, *, run_id: uuid.UUID, **kwargs: Any) -> None:
+        if (begun := self._begun.pop(run_id, None)) is None:
+            return
+        begun.counted.__exit__(None, None, None)
+        reply = getattr(response.generations[0][0], "message", None)
+        usage = usage_of(begun.model, begun.messages, reply if isinstance(reply, AIMessage) else AIMessage(""))
+        self.scope.run.meter.add(replace(usage, model_calls=0))
+        self.spent.append(usage)
+        self.scope.log(ModelCall(role=self.role, usage=usage, at=begun.at, seconds=time.time() - begun.at))
+
+    def on_llm_error(self, error: BaseException, *, run_id: uuid.UUID, **kwargs: Any) -> None:
+        if begun := self._begun.pop(run_id, None):
+            begun.counted.__exit__(type(error), error, error.__traceback__)

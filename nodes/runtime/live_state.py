@@ -1,0 +1,140 @@
+"""The state as tools and middleware see it: what a node began with, and what they have written since.
+
+LangGraph applies a node's writes when it returns, and one of ours may run a whole plan. So each update is journaled,
+shown at once to the steps that follow, and handed to LangGraph when the node ends.
+"""
+
+from __future__ import annotations
+
+import threading
+import time
+import uuid
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any, cast
+
+from langchain_core.messages import BaseMessage, convert_to_messages
+from langgraph.channels import AnyValue, BaseChannel, EphemeralValue, LastValue, UntrackedValue
+from langgraph.graph.message import add_messages
+from langgraph.types import Command
+
+from wayline.nodes.runtime.extension import Extension
+from wayline.nodes.runtime.journal import Journal
+from wayline.state.errors import AuthorError
+from wayline.state.values import choices
+
+_LAST_WINS = (LastValue, UntrackedValue, EphemeralValue, AnyValue)
+_TO_PARENT = "__parent__"
+
+
+class BadUpdate(AuthorError):
+    """The author's mistake, which no model could mend by trying again."""
+
+
+class LiveState:
+    """One node's. A step or a subagent also sees the keys that were added to the state of the agents above it."""
+
+    def __init__(
+        self, began: Mapping[str, Any], extension: Extension, journal: Journal, node: str, outer: LiveState | None
+    ) -> None:
+        self._began, self._extension, self._journal, self._node, self._outer = began, extension, journal, node, outer
+        self._lock = threading.Lock()
+        self._counts: Counter[str] = Counter()
+        self._updates: dict[str, dict[str, Any]] = dict(journal.updates.get(node, {}))
+        self._now = self._replayed()
+
+    def values(self) -> dict[str, Any]:
+        """While calls run, `messages` ends with the reply that made them, as under `create_agent`."""
+        values = {**self._added(), **self._now}
+        if (pending := values.get("pending")) and pending.tool_calls:
+            values["messages"] = [*values["messages"], pending]
+        return values
+
+    def _added(self) -> dict[str, Any]:
+        own = {key: self._now[key] for key in self._extension.hints if key in self._now}
+        return {**self._outer._added(), **own} if self._outer else own  # noqa: SLF001
+
+    def _keys(self) -> list[str]:
+        return [*self._extension.channels, *(self._outer._keys() if self._outer else [])]  # noqa: SLF001
+
+    async def update(self, place: str, update: Mapping[str, Any], author: str) -> None:
+        """If the work at `place` runs again after a resume, its updates replace those of its first run."""
+        for key in update.keys() - {"messages", *self._keys()}:
+            raise BadUpdate(
+                f"{author} updates {key!r}, which is not a key that was added to the state. Add it with state_schema=. "
+                f"{choices(key, ['messages', *self._keys()])}"
+            )
+        own = {key: value for key, value in update.items() if key == "messages" or key in self._extension.channels}
+        if "messages" in own:
+            own["messages"] = as_messages(own["messages"])
+        if own:
+            await self._keep(place, own)
+        if self._outer and (others := {key: value for key, value in update.items() if key not in own}):
+            await self._outer.update(place, others, author)
+
+    async def send_to_parent(self, place: str, command: Command[Any]) -> None:
+        """From a step, the parent is the graph around the agent whose step it is."""
+        if self._outer:
+            await self._outer.send_to_parent(place, command)
+        else:
+            await self._keep(place, {_TO_PARENT: {"goto": command.goto, "update": command.update}})
+
+    async def _keep(self, place: str, update: dict[str, Any]) -> None:
+        with self._lock:
+            self._counts[place] += 1
+            name = f"{place}:{self._counts[place]}"
+            is_again, self._updates[name] = name in self._updates, update
+            self._now = self._replayed() if is_again else self._applied(self._now, update)
+            order = time.time_ns()
+        channels = self._extension.channels
+        stored = {key: value for key, value in update.items() if not isinstance(channels.get(key), UntrackedValue)}
+        await self._journal.write(f"update:{self._node}:{name}", {"update": (order, self._node, name, stored)})
+
+    def _replayed(self) -> Mapping[str, Any]:
+        values = self._began
+        for update in self._updates.values():
+            values = self._applied(values, update)
+        return values
+
+    def _applied(self, values: Mapping[str, Any], update: Mapping[str, Any]) -> dict[str, Any]:
+        values = dict(values)
+        for key, value in update.items():
+            if key == "messages":
+                values[key] = add_messages(values.get(key, []), value)
+            elif key in self._extension.channels:
+                values[key] = _reduced(self._extension.channels[key], values, key, value)
+        return values
+
+    def writes(self) -> list[tuple[str, Any]]:
+        """What LangGraph is to apply. It takes only one write in a step for a key that has no reducer."""
+        found: dict[tuple[str, str], Any] = {}
+        for name, update in self._updates.items():
+            for key, value in update.items():
+                found[key, "" if isinstance(self._extension.channels.get(key), _LAST_WINS) else name] = value
+        return [(key, value) for (key, _), value in found.items() if key != _TO_PARENT]
+
+    def for_parent(self) -> Command[Any] | None:
+        """The first command that a tool sent to the graph around this agent."""
+        sent = next((update[_TO_PARENT] for update in self._updates.values() if _TO_PARENT in update), None)
+        return Command(graph=Command.PARENT, **sent) if sent else None
+
+
+def _reduced(channel: BaseChannel[Any, Any, Any], values: Mapping[str, Any], key: str, value: Any) -> Any:
+    if isinstance(channel, _LAST_WINS):
+        return value
+    channel = channel.from_checkpoint(values[key]) if key in values else channel.copy()
+    channel.update([value])
+    return channel.get()
+
+
+def as_messages(given: Any) -> list[BaseMessage]:
+    """With ids, which a reducer would otherwise make anew each time that it reads them."""
+    messages = convert_to_messages(given if isinstance(given, list) else [given])
+    for message in messages:
+        message.id = message.id or str(uuid.uuid4())
+    return messages
+
+
+def update_of(command: Command[Any]) -> dict[str, Any]:
+    update = command.update or {}
+    return dict(cast("Any", update) if isinstance(update, Mapping | list | tuple) else vars(update))
