@@ -102,9 +102,17 @@ def build_agent(
             {"judge": judge, **(models or {})},
             "The answer is right and complete, and the results support it.",
         )
+    schemas = [state_schema] if state_schema else []
+    if middleware:
+        from wayline.nodes.middleware import fitting  # LangChain's agents are slow to import
+
+        middleware = fitting.checked(middleware)
+        schemas = [*(each.state_schema for each in middleware), *schemas]
     setup = Setup(
         cast("LanguageModelLike", model),  # `wayline.build_agent` has made models of the names
-        Toolbox.of(tools or (), tool_policy),
+        Toolbox.of(
+            tools or (), tool_policy, [tool for each in middleware or () for tool in getattr(each, "tools", ())]
+        ),
         strategy=strategy,
         instructions=instructions,
         protocol=protocol,
@@ -118,13 +126,16 @@ def build_agent(
         prompts=Prompts.of(prompts),
         concurrency=concurrency,
         name=name,
-        extension=Extension.of([state_schema] if state_schema else []),
+        extension=Extension.of(schemas),
         nodes=tuple(nodes),
         max_tools=max_tools,
     )
     if plan:
         setup = replace(setup, plan=checked(plan, setup.tools))
-    agent = wire(setup, checkpointer=checkpointer, store=store, context_schema=context_schema)
+    if middleware:
+        setup = fitting.fitted(setup, middleware)
+    transformers = [made for each in middleware or () for made in each.transformers]
+    agent = wire(setup, checkpointer=checkpointer, store=store, context_schema=context_schema, transformers=transformers)
     agent.description = description
     return agent
 

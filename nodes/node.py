@@ -105,7 +105,8 @@ class Node(Runnable[AgentState, AgentState | Command[str]]):
         if not setup.depth:
             changes["approve"] = run.approve | setup.needs_approval
             changes["rules"] = run.rules + setup.approval_rules
-            changes["tool_wrappers"] = run.tool_wrappers + setup.middleware.tool_wrappers
+            changes["tool_wrappers"] = run.wrappers_below + setup.middleware.tool_wrappers
+            changes["wrappers_below"] = run.wrappers_below + setup.middleware.wrappers_below
             changes["model_wrapper"] = setup.middleware.model_wrapper
         return replace(run, **changes)
 

@@ -1,20 +1,16 @@
 """The two nodes of ReAct: think, and act."""
 
-import uuid
 from collections import Counter
-from typing import Any, cast
+from typing import cast
 
-from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
+from langchain_core.messages import AIMessage, ToolMessage
 
 from wayline.nodes.compaction import compacting
-from wayline.nodes.conversation import identified
-from wayline.nodes.dialects import dialect_for_turns
-from wayline.nodes.dialects.asking import Turn, TurnRequest
+from wayline.nodes.dialects.asking import TurnRequest
 from wayline.nodes.model.briefing import lessons_text, paragraphs
 from wayline.nodes.model.evidence import earlier_writes
-from wayline.nodes.model.history import stored_reply
+from wayline.nodes.model.messages import text_of
 from wayline.nodes.model.prompts import CANNOT
-from wayline.nodes.model.reply import Reply, ToolRequest
 from wayline.nodes.node import node, stop
 from wayline.nodes.offers import tools_for_turn, tools_to_run
 from wayline.nodes.runtime.schedule import Schedule, concurrency, run_all
@@ -24,11 +20,11 @@ from wayline.nodes.tools.call import call_tool
 from wayline.nodes.tools.past_writes import note_outcome
 from wayline.nodes.tools.request import ToolCall
 from wayline.nodes.tools.results import direct_answer, tool_message
-from wayline.nodes.tools.tool import wire_name
 from wayline.nodes.tools.toolbox import Toolbox
-from wayline.state.plan_text import SOLE_INPUT
+from wayline.nodes.turns import ANSWERED, PROBLEMS, take_turn
+from wayline.state.calls import BY_MIDDLEWARE
 from wayline.state.schema import AgentState
-from wayline.state.trace import Observation, Repair, Thought
+from wayline.state.trace import CallStatus, Observation, Repair
 from wayline.state.values import clip, digest
 
 MAX_MISTAKES = 3
@@ -43,57 +39,19 @@ async def think(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     rules = [prompts.react if thinks else prompts.act, prompts.step if setup.depth else "", lessons_text(state)]
     prompt = paragraphs(" ".join(filter(None, rules)), earlier_writes(scope.run, setup.tools))
     request = setup.conversation_request("executor", prompt, messages)
-    turn, reply = await dialect_for_turns(setup).turn(scope, TurnRequest(request, tools, state))
-    for text in turn.repairs:
-        scope.log(Repair(text=text))
-    if turn.thought and thinks:
-        scope.log(Thought(text=turn.thought))
-    if not turn.calls:
-        if setup.depth and turn.answer.startswith(CANNOT):
-            return {**stop("failed", turn.answer.removeprefix(CANNOT).strip()), "answer": turn.answer}
-        return {
-            "outcome": "answer",
-            "answer": turn.answer,
-            "pending": stored_reply(reply, turn.answer, thought=turn.thought),
-        }
+    reply = await (setup.middleware.turn_wrapper or take_turn)(setup, scope, TurnRequest(request, tools, state))
+    if not reply.tool_calls:
+        answer = text_of(reply).strip()
+        if setup.depth and answer.startswith(CANNOT):
+            return {**stop("failed", answer.removeprefix(CANNOT).strip()), "answer": answer}
+        return {"outcome": "answer", "answer": answer, "pending": reply}
     scope.run.show_answer("")
     turns = state["progress"].turns
     if setup.depth and turns >= strategy.step_turns:
         return stop("failed", f"The step was not done after {turns} rounds of tool calls.")
     if strategy.start == "route" and turns >= strategy.escalate_after:
         return {"outcome": "stuck", "setback": f"ReAct had no answer after {turns} rounds of tool calls."}
-    return {"outcome": "call", "pending": _call_message(scope, turn, reply, tools, messages)}
-
-
-def _call_message(scope: Scope, turn: Turn, reply: Reply, tools: Toolbox, history: list[AnyMessage]) -> AIMessage:
-    """Give each call an id that no other has, so that nothing keyed by id can mix two up."""
-    used = {message.tool_call_id for message in history if message.type == "tool"}
-    calls, problems = [], {}
-    for call in turn.calls:
-        id, is_native = call.id, any(call is native for native in reply.calls)
-        if not id or id in used:
-            id = uuid.uuid4().hex[:9]  # nine letters and digits suit the strictest provider
-            if is_native:
-                scope.log(Repair(text=f"Gave a call of {call.name} a new id, since its own was missing or in use."))
-        used.add(id)
-        name, args = _named_arguments(call, tools)
-        if not is_native and name in tools:  # a provider's own call goes back as it came
-            args = tools[name].bind(args)
-        calls.append({"id": id, "name": wire_name(name), "args": args})
-        if call.problem:
-            problems[id] = call.problem
-    message = stored_reply(reply, turn.thought, calls, problems=problems)
-    message.id = None if message.id and any(earlier.id == message.id for earlier in history) else message.id
-    return identified(message)
-
-
-def _named_arguments(call: ToolRequest, tools: Toolbox) -> tuple[str, dict[str, Any]]:
-    if (tool := tools.find(call.name)) is None:
-        return call.name, {SOLE_INPUT: call.positional, **call.args} if call.positional else call.args
-    names = list(tool.parameters)[: len(call.positional)]
-    if len(names) < len(call.positional) or set(names) & set(call.args):
-        call.problem = f"The call was not run: it has too many arguments for {tool.signature}"
-    return tool.name, {**dict(zip(names, call.positional, strict=False)), **call.args}
+    return {"outcome": "call", "pending": reply}
 
 
 @node("tools")
@@ -155,12 +113,16 @@ async def _run_calls(
     setup: Setup, scope: Scope, message: AIMessage, tools: Toolbox, held: Counter[str]
 ) -> list[Observation]:
     calls = {str(call["id"]): call for call in message.tool_calls}
-    problems = message.response_metadata.get("problems", {})
+    problems, answered = (message.response_metadata.get(note, {}) for note in (PROBLEMS, ANSWERED))
 
     async def run(id: str) -> Observation:
         if id in problems:
             return scope.log(Observation(id=id, tool=calls[id]["name"], args={}, status="invalid", value=problems[id]))
         name, args = calls[id]["name"], calls[id]["args"]
+        if id in answered:
+            status: CallStatus = "rejected" if answered[id]["status"] == "error" else "done"
+            value, decision = answered[id]["content"], BY_MIDDLEWARE
+            return scope.log(Observation(id=id, tool=name, args=args, status=status, value=value, decision=decision))
         times_held = held[digest(tool.name, tool.bind(args))] if held and (tool := tools.find(name)) else 0
         return await call_tool(scope.branch(id), ToolCall(id, name, args, tools, times_held=times_held))
 

@@ -16,7 +16,7 @@ from wayline.nodes.model.messages import arrange
 from wayline.nodes.model.prices import PRICES, price
 from wayline.nodes.model.profile import name_of
 from wayline.nodes.model.prompts import Prompts
-from wayline.nodes.model.request import Request
+from wayline.nodes.model.request import Request, landmarks
 from wayline.nodes.model.window import Window
 from wayline.nodes.runtime.extension import Extension
 from wayline.nodes.tools.policy import rules_in
@@ -43,13 +43,25 @@ class Subgraphs:
 
 
 @dataclass(frozen=True)
+class HookNode:
+    name: str
+    make: Callable[[Setup], Any]
+    jumps: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
 class Middleware:
-    """LangChain's middleware, and the forms in which the two chains call it. `nodes/middleware/` makes them."""
+    """LangChain's middleware, in the forms in which the chains and the graph call it. See `nodes/middleware/`."""
 
     given: tuple[Any, ...] = ()
     tool_wrappers: tuple[Callable[..., Any], ...] = ()
+    wrappers_below: tuple[Callable[..., Any], ...] = ()
     model_wrapper: Callable[..., Any] | None = None
     turn_wrapper: Callable[..., Any] | None = None
+    opening: tuple[HookNode, ...] = ()
+    before_turn: tuple[HookNode, ...] = ()
+    after_turn: tuple[HookNode, ...] = ()
+    closing: tuple[HookNode, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -116,6 +128,11 @@ class Setup:
         if self.tools.approves_all or any(name == "*" for name, _ in self.rules):
             raise AuthorError(f"{named}, so no call of it can wait for approval. Name the tools to approve instead.")
 
+    @property
+    def has_plans(self) -> bool:
+        """Whether calls may come from a plan, here or in the agent whose step this is."""
+        return self.depth > 0 or self.strategy.start in ("plan", "route")
+
     def family(self) -> list[Setup]:
         """This agent, and the agents among its tools at any depth."""
         inner = [setup for tool in self.tools.values() if (setup := getattr(tool.runs, "setup", None))]
@@ -154,14 +171,13 @@ class Setup:
 
     def request(self, role: str, prompt: str, messages: list[AnyMessage], **settings: Any) -> Request:
         """What is stable comes first, so that providers' prompt caches hit."""
-        return Request(self.model_for(role), role, arrange([self.instructions, prompt], messages), **settings)
+        messages = arrange([self.instructions, prompt], messages)
+        return Request(self.model_for(role), role, messages, instructions=self.instructions, **settings)
 
     def conversation_request(self, role: str, prompt: str, messages: list[AnyMessage], **settings: Any) -> Request:
         """A request that holds the conversation itself, as far as it is not summarised."""
         shown = Window.of(messages).messages()
-        task = next(message for message in reversed(shown) if message.type == "human")
-        first = next(message for message in shown if message.type != "system")
-        return self.request(role, prompt, shown, task=task, opening=None if first is task else first, **settings)
+        return self.request(role, prompt, shown, **landmarks(shown), **settings)
 
     def for_steps(self, start: Start) -> Setup:
         """The settings of a subgraph that does one step of this agent's plans."""

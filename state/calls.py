@@ -10,6 +10,9 @@ from wayline.state.budget import Usage
 from wayline.state.trace import CallStatus
 from wayline.state.writes import Write
 
+BY_MIDDLEWARE = "middleware"
+"""The `decision` on a call that middleware answered, and that never ran."""
+
 
 @dataclass(frozen=True)
 class ProposedCall:

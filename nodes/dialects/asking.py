@@ -18,6 +18,8 @@ class TurnRequest:
     """The conversation as native messages, which a dialect may render another way."""
     tools: Toolbox
     state: AgentState
+    tool_choice: Any = None
+    """From middleware. Only native calls can be forced."""
 
 
 @dataclass

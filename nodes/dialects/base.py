@@ -1,6 +1,7 @@
 """The interface of a dialect, with the ways that suit most models."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Container
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -15,7 +16,9 @@ from wayline.nodes.model.structured import ask_json
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.setup import Setup
 from wayline.state.errors import PlanError, ReplyError
+from wayline.state.plan import Plan, refuse
 from wayline.state.plan_text import is_steps, read_plan
+from wayline.state.programs.names import loaded_names, python_name
 from wayline.state.programs.text import program_in, read_program
 from wayline.state.schema import AgentState
 from wayline.state.trace import Observation
@@ -45,7 +48,9 @@ class Dialect(ABC):
         if reply.cut_off:
             raise ReplyError(CUT_OFF)
         try:
-            return asked.accept(self.plan_data(reply.text))
+            plan, results = asked.accept(self.plan_data(reply.text))
+            refuse([f"There is no tool {name!r}." for name in _used(reply.withheld, plan, results)])
+            return plan, results
         except PlanError as error:
             raise ReplyError(f"{error} Write the whole plan again.") from None
 
@@ -77,3 +82,12 @@ class Dialect(ABC):
     def corrections(self, failed: Observation) -> dict[str, str]:
         """Where it should not: the arguments to try in place of those that failed, if any. Asked only for reads."""
         return {}
+
+
+def _used(tools: frozenset[str], plan: Plan, finished: Container[str]) -> list[str]:
+    """Those of the tools that the plan would call."""
+    if not tools:
+        return []
+    named = {step.tool or step.agent for step in plan.steps if step.id not in finished}
+    in_code = set(loaded_names(read_program(plan.program).body)) if plan.program else set()
+    return sorted(name for name in tools if name in named or python_name(name) in in_code)

@@ -9,7 +9,7 @@ from wayline.nodes.dialects.examples import GOAL_PLANS, TOOL_PLANS
 from wayline.nodes.model.briefing import briefed, briefing, paragraphs
 from wayline.nodes.model.evidence import report
 from wayline.nodes.model.prompts import as_turns
-from wayline.nodes.model.request import Request
+from wayline.nodes.model.request import Offer, Request
 from wayline.nodes.model.structured import closed_object
 from wayline.nodes.setup import Setup
 
@@ -24,7 +24,8 @@ _REFERENCE = {"type": "string", "pattern": r'^#E[0-9]{1,3}([.\[][^"]{1,60})?$'}
 
 def request(setup: Setup, asked: PlanRequest) -> Request:
     examples = as_turns(setup.prompts.plan_examples, TOOL_PLANS if "tool" in setup.strategy.steps else GOAL_PLANS)
-    return setup.request("planner", _rules(setup), [*examples, *briefed(asked.state, _situation(setup, asked))])
+    messages = [*examples, *briefed(asked.state, _situation(setup, asked))]
+    return setup.request("planner", _rules(setup), messages, offer=Offer(setup.tools, lambda tools: tools.listing()))
 
 
 def _rules(setup: Setup) -> str:
@@ -42,7 +43,7 @@ def _rules(setup: Setup) -> str:
 
 def _situation(setup: Setup, asked: PlanRequest) -> str:
     before, results = asked.state.get("plan"), asked.results
-    parts = [setup.tools.listing(), briefing(asked.state)]
+    parts = [briefing(asked.state)]
     if before and (waiting := [f"{step.id} = {step}" for step in before.steps if step.id not in results]):
         parts.append("Planned, but not run:\n" + "\n".join(waiting))
     if results or before:

@@ -28,6 +28,8 @@ _MOST_PAUSES = 10
 class NativeDialect(Dialect):
     async def turn(self, scope: Scope, asked: TurnRequest) -> tuple[Turn, Reply]:
         request = replace(asked.request, tools=asked.tools.declarations, visible=_prose_so_far, verbatim=True)
+        if asked.tool_choice and request.tools:
+            request = replace(request, options={"tool_choice": asked.tool_choice})
         return await ask(scope, request, partial(_read, scope, asked), through=_to_its_end)
 
 

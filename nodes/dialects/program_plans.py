@@ -6,7 +6,7 @@ from wayline.nodes.dialects.asking import PlanRequest
 from wayline.nodes.model.briefing import briefed, briefing, paragraphs
 from wayline.nodes.model.evidence import printed, report, variables_text
 from wayline.nodes.model.prompts import Prompts
-from wayline.nodes.model.request import Request
+from wayline.nodes.model.request import Offer, Request
 from wayline.nodes.setup import Setup
 from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.programs.names import python_name
@@ -35,9 +35,10 @@ def request(setup: Setup, asked: PlanRequest) -> Request:
     """What is the same for every task comes first, so that prompt caches hit."""
     prompts = setup.prompts
     verbs = [getattr(prompts, f"program_{verb}") for verb in verbs_of(setup.strategy)[1:] if verb not in setup.tools]
-    text = paragraphs(listing(setup.tools), _shapes(setup.tools), briefing(asked.state), *_setback(setup, asked))
+    text = paragraphs(briefing(asked.state), *_setback(setup, asked))
+    offer = Offer(setup.tools, lambda tools: paragraphs(listing(tools), _shapes(tools)))
     return setup.request(
-        "planner", " ".join([prompts.program, *verbs]), briefed(asked.state, text), watcher=asked.watcher
+        "planner", " ".join([prompts.program, *verbs]), briefed(asked.state, text), watcher=asked.watcher, offer=offer
     )
 
 

@@ -50,7 +50,9 @@ def _has_own_marks(request: Request) -> bool:
     client = unbound(request.model)
     settings = [getattr(client, "model_kwargs", None), getattr(client, "extra_body", None), request.options]
     settings.append(getattr(request.model, "kwargs", None))  # from `.bind(...)`
-    return _holds_mark([settings, request.tools, [message.content for message in request.messages]])
+    return _holds_mark(
+        [settings, request.tools, request.tool_extras, [message.content for message in request.messages]]
+    )
 
 
 def _holds_mark(value: object) -> bool:

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeVar
+from functools import partial
+from typing import TypeVar, cast
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
 
 from wayline.nodes.model.context import fit_context
 from wayline.nodes.model.media import show_media
-from wayline.nodes.model.reply import Reply
+from wayline.nodes.model.messages import with_lead
+from wayline.nodes.model.reply import Refusal, Reply
 from wayline.nodes.model.request import CallModel, Request
 from wayline.nodes.model.retry import retry
 from wayline.nodes.model.send import send
@@ -34,13 +36,25 @@ async def ask(
 
     A refusal is raised at once.
     """
+    attempt = partial(_until_accepted, through, tries)
+    if scope.run.model_wrapper:
+        return cast("T", await scope.run.model_wrapper(attempt, scope, request, parse))
+    return await attempt(scope, request, parse)
+
+
+async def _until_accepted(
+    through: CallModel, tries: int, scope: Scope, request: Request, parse: Callable[[Reply], T]
+) -> T:
+    if offer := request.offer:
+        *earlier, last = request.messages
+        request = replace(request, messages=[*earlier, with_lead(last, offer.listing(offer.tools))])
     request = replace(request, task=request.task or request.messages[-1])
     while True:
         reply = await through(scope, request)
         try:
             if reply.refusal:
                 tries = 1
-                raise ReplyError(reply.refusal)
+                raise Refusal(reply.refusal, reply.message)
             return parse(reply)
         except ReplyError as error:
             tries -= 1

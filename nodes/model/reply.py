@@ -21,6 +21,12 @@ _NAME_KEYS = ("tool", "name", "action", "tool_name", "function")
 _ARGS_KEYS = ("args", "arguments", "action_input", "parameters", "input", "tool_input")
 
 
+class Refusal(ReplyError):
+    def __init__(self, reason: str, message: AIMessage | None = None) -> None:
+        super().__init__(reason)
+        self.message = message
+
+
 @dataclass
 class ToolRequest:
     """A call as the model asked for it."""
@@ -43,6 +49,8 @@ class Reply:
     refusal: str = ""
     repairs: list[str] = field(default_factory=list)
     dropped_tools: bool = False
+    withheld: frozenset[str] = frozenset()
+    """The tools that middleware took out of the request."""
 
     def answer(self) -> str:
         """The text, if it can stand as an answer."""

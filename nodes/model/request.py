@@ -1,6 +1,6 @@
 """A model call on its way down the chain."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -9,6 +9,7 @@ from langchain_core.messages import AnyMessage
 
 from wayline.nodes.model.reply import Reply
 from wayline.nodes.runtime.chain import Handler
+from wayline.nodes.tools.toolbox import Toolbox
 
 
 class ReplyWatcher(Protocol):
@@ -17,6 +18,14 @@ class ReplyWatcher(Protocol):
 
     def on_text(self, text: str) -> None:
         """The reply so far."""
+
+
+@dataclass(frozen=True)
+class Offer:
+    """Tools that a prompt lists, kept apart from its text so that middleware can choose among them."""
+
+    tools: Toolbox
+    listing: Callable[[Toolbox], str]
 
 
 @dataclass(frozen=True)
@@ -37,6 +46,23 @@ class Request:
     verbatim: bool = False
     """The reply is the answer as it stands, so LangGraph's `messages` stream may carry it."""
     watcher: ReplyWatcher | None = None
+    instructions: str | None = None
+    """The user's part of the system message, with which that begins."""
+    offer: Offer | None = None
+    """Its listing is put before the last message."""
+    is_hidden: bool = False
+    """Middleware may change the reply, and wants none of it streamed before."""
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """Options from middleware, which hold in whichever form the request is sent."""
+    tool_extras: Mapping[str, dict[str, Any]] = field(default_factory=dict)
+    """By a tool's name, LangChain's `extras` for the provider, such as `defer_loading`."""
+
+
+def landmarks(conversation: Sequence[AnyMessage]) -> dict[str, Any]:
+    """A request's `task` and `opening`."""
+    task = next(message for message in reversed(conversation) if message.type == "human")
+    first = next(message for message in conversation if message.type != "system")
+    return {"task": task, "opening": None if first is task else first}
 
 
 CallModel = Handler[Request, Reply]

@@ -61,6 +61,6 @@ def tap_for(run: Run, request: Request) -> Tap:
     if request.watcher:
         request.watcher.on_start()
         return _Streamer(request.watcher.on_text)
-    if (visible := request.visible) and run.streams_answer:
+    if (visible := request.visible) and run.streams_answer and not request.is_hidden:
         return _Streamer(lambda text: run.show_answer(visible(text)))
     return Tap()

@@ -77,7 +77,9 @@ class Run:
     state: LiveState | None = None
     """That of the agent's node which is running. None outside any agent."""
     tool_wrappers: tuple[Callable[..., Any], ...] = ()
-    """Middleware, as wrappers for the tool chain, here and in every agent below."""
+    """Middleware, as wrappers for the tool chain: this agent's, inside that of the agents above it."""
+    wrappers_below: tuple[Callable[..., Any], ...] = ()
+    """The same, in the form that subagents inherit."""
     model_wrapper: Callable[..., Any] | None = None
     """Middleware, around this agent's model calls."""
 

@@ -22,4 +22,4 @@ _CHAIN = chain(check, hold_repeats, approve, hold_repeats, take_early_result, en
 
 async def call_tool(scope: Scope, call: ToolCall) -> Observation:
     """Make the call once, in a branch of its own. Whatever the tool does wrong becomes the observation."""
-    return await journaled(_CHAIN, scope, call)
+    return await journaled(chain(*scope.run.tool_wrappers, end=_CHAIN), scope, call)

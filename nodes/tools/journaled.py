@@ -22,15 +22,20 @@ async def journaled(inner: CallTool, scope: Scope, call: ToolCall) -> Observatio
         result = await inner(own, call)
     if result.command:
         await apply(own, call, result.command)
-    observation = own.log(_observation(own, call, result))
+    observation = own.log(observation_of(own, call, result))
     charge = (scope.run.meter, result.usage) if result.usage else None
     await journal.write(scope.key, {"records": own.records, "write": result.write, "owner": scope.run.owner}, charge)
     scope.records.extend(own.records)
     return observation
 
 
-def _observation(scope: Scope, call: ToolCall, result: ToolResult) -> Observation:
-    made = next(record for record in scope.records if isinstance(record, Call))  # a person may have edited it
+def as_made(scope: Scope) -> Call:
+    """The call as it last ran, since a person or middleware may have changed it. A subagent's calls lie deeper."""
+    return next(r for r in reversed(scope.records) if isinstance(r, Call) and r.path == scope.run.path)
+
+
+def observation_of(scope: Scope, call: ToolCall, result: ToolResult) -> Observation:
+    made = as_made(scope)
     tool = call.tools.get(made.tool)
     return Observation(
         id=made.id,

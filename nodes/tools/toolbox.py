@@ -29,12 +29,15 @@ class Toolbox(dict[str, Tool]):
     """The provider's own tools, such as web search. It runs them itself, so they are only passed on."""
 
     @classmethod
-    def of(cls, tools: Iterable[Any], policy: ToolPolicy | Mapping[str, ToolPolicy] | None = None) -> Toolbox:
+    def of(
+        cls, tools: Iterable[Any], policy: ToolPolicy | Mapping[str, ToolPolicy] | None = None, more: Iterable[Any] = ()
+    ) -> Toolbox:
+        """`more` are the tools that middleware brings."""
         if isinstance(tools, str | Runnable) or not isinstance(tools, Iterable):
             raise AuthorError("tools is a list. For one tool, write [tool].")
         policies = {"*": policy} if isinstance(policy, ToolPolicy) else dict(policy or {})
         box = cls()
-        for given in tools:
+        for given in (*more, *tools):
             if isinstance(given, dict):
                 box.hosted += (_hosted(given),)
                 continue

@@ -14,7 +14,7 @@ from wayline.nodes.dialects.grammar.shapes import shape_of
 from wayline.nodes.dialects.grammar.values import Values
 from wayline.nodes.model.briefing import briefed, briefing, paragraphs
 from wayline.nodes.model.prompts import Examples, as_turns
-from wayline.nodes.model.request import Request
+from wayline.nodes.model.request import Offer, Request
 from wayline.nodes.setup import Setup
 from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.plan import Plan
@@ -59,10 +59,16 @@ def plan_request(setup: Setup, asked: PlanRequest, calls: list[Observation], *, 
     before = task.removesuffix(f"Task: {state['goal']}")
     context = " ".join([setup.instructions or "", "" if calls else setback, before])
     grammar = plan_grammar(tools, setup.strategy.steps, state["goal"], calls, context=context, must_test=must_test)
-    text = paragraphs(traits.listing(tools, calls), setback, asked.writes, task)
+    text = paragraphs(setback, asked.writes, task)
     messages = [*as_turns(None, _examples(tools, setup.strategy.steps)), *briefed(state, text)]
+    offer = Offer(tools, lambda offered: traits.listing(offered, calls))
     return setup.request(
-        "planner", setup.prompts.line_planner, messages, options={"grammar": grammar}, watcher=asked.watcher
+        "planner",
+        setup.prompts.line_planner,
+        messages,
+        options={"grammar": grammar},
+        watcher=asked.watcher,
+        offer=offer,
     )
 
 

@@ -1,0 +1,76 @@
+"""The conversation as a hook sees and changes it, and as the state keeps it.
+
+A hook sees the model's last reply, and any answers that hooks gave to its calls, at the end of `messages`. The state
+keeps that reply apart, as `pending`, until its calls have their results.
+"""
+
+from collections.abc import Sequence
+from typing import Any, cast
+
+from langchain_core.messages import AIMessage, AnyMessage, RemoveMessage, ToolMessage
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
+
+from wayline.nodes.model.messages import paired, text_of
+from wayline.nodes.model.window import SUMMARY
+from wayline.nodes.runtime.live_state import as_messages
+from wayline.nodes.tools.tool import wire_name
+from wayline.nodes.tools.toolbox import Toolbox
+from wayline.nodes.turns import ANSWERED
+from wayline.state.schema import AgentState
+
+
+def with_reply(messages: Sequence[AnyMessage], reply: AIMessage | None, tools: Toolbox) -> list[AnyMessage]:
+    """Calls have their tools' own names, which a guard goes by. All are copies, since hooks change them in place."""
+    shown = [message.model_copy() for message in messages]
+    if reply is None:
+        return shown
+    calls = [{**c, "name": tool.name if (tool := tools.find(c["name"])) else c["name"]} for c in reply.tool_calls]
+    answers = [ToolMessage(**said, tool_call_id=id) for id, said in reply.response_metadata.get(ANSWERED, {}).items()]
+    return [*shown, *cast("Any", as_messages([reply.model_copy(update={"tool_calls": calls}), *answers]))]
+
+
+def apart(messages: Sequence[AnyMessage], history: Sequence[AnyMessage]) -> tuple[list[AnyMessage], AIMessage | None]:
+    """The opposite of `with_reply`. There is no reply if the user has the last word, or if it is an old one."""
+    at = next((at for at in range(len(messages) - 1, -1, -1) if messages[at].type != "tool"), -1)
+    reply = messages[at] if messages else None
+    if not isinstance(reply, AIMessage) or any(reply.id == old.id for old in history):
+        return paired(messages), None
+    answers = {m.tool_call_id: {"content": m.text, "status": m.status} for m in messages[at:] if m.type == "tool"}
+    notes = {
+        key: note for key, note in {**reply.response_metadata, ANSWERED: answers}.items() if key != ANSWERED or note
+    }
+    calls = [{**call, "name": wire_name(call["name"])} for call in reply.tool_calls]
+    return paired(messages[:at]), reply.model_copy(update={"tool_calls": calls, "response_metadata": notes})
+
+
+def changed_to(state: AgentState, messages: list[AnyMessage]) -> AgentState:
+    """The update that makes these the state's messages, and keeps the task and its place among them true."""
+    old, progress = state["messages"], state["progress"]
+    messages = cast("list[AnyMessage]", as_messages(messages))
+    if [message.id for message in messages[: len(old)]] == [message.id for message in old]:
+        changed = [new for new, was in zip(messages, old, strict=False) if new != was]
+        written = [*changed, *messages[len(old) :]]
+    else:
+        messages = [_without_summary(message) for message in messages]
+        written = [cast("Any", RemoveMessage(REMOVE_ALL_MESSAGES)), *messages]
+    if not written:
+        return {}
+    task = old[progress.first_message]
+    humans = [at for at, message in enumerate(messages) if message.type == "human"]
+    at = next((at for at, message in enumerate(messages) if message.id == task.id), humans[-1] if humans else 0)
+    update: AgentState = {"messages": written, "progress": progress.but(first_message=at)}
+    if messages and (goal := text_of(messages[at]).strip()) != text_of(task).strip() and _is_task(messages, at, state):
+        update["goal"] = goal
+    return update
+
+
+def _is_task(messages: list[AnyMessage], at: int, state: AgentState) -> bool:
+    """Before any work is done, what stands in the task's place is the task. Later it may be a summary of that work."""
+    old, first = state["messages"], state["progress"].first_message
+    return messages[at].id == old[first].id or first == len(old) - 1
+
+
+def _without_summary(message: AnyMessage) -> AnyMessage:
+    """Our own summary stands for the messages before it, which are no longer the same."""
+    notes = {key: note for key, note in message.response_metadata.items() if key != SUMMARY}
+    return message.model_copy(update={"response_metadata": notes})

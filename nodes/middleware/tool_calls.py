@@ -1,0 +1,182 @@
+"""Pass one tool call through every `wrap_tool_call`. The checks, approvals and the ledger are inside them."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from langchain.agents.middleware import ToolCallRequest
+from langchain_core.messages import ToolMessage
+from langgraph.errors import GraphInterrupt
+from langgraph.types import Command
+
+from wayline.nodes.middleware import kinds
+from wayline.nodes.middleware.hooks import AnyMiddleware, Inner, run_wrapper
+from wayline.nodes.middleware.toolboxes import chosen, shown
+from wayline.nodes.model.foreign import watched
+from wayline.nodes.runtime.ledger import Line
+from wayline.nodes.runtime.live_state import update_of
+from wayline.nodes.runtime.meter import OutOfBudget
+from wayline.nodes.runtime.scope import Scope
+from wayline.nodes.runtime.stored_writes import RESULT_SHOWN
+from wayline.nodes.tools.commands import split
+from wayline.nodes.tools.invoke import result_of, tool_runtime
+from wayline.nodes.tools.journaled import as_made, observation_of
+from wayline.nodes.tools.request import CallTool, ToolCall, announce
+from wayline.state.budget import Usage
+from wayline.state.calls import BY_MIDDLEWARE, ToolResult
+from wayline.state.errors import AuthorError
+from wayline.state.references import structured
+from wayline.state.values import as_text, clip, plain
+
+
+async def wrap_call(wrappers: Sequence[AnyMiddleware], inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
+    if tool := call.tools.find(call.name):  # a guard that goes by the name must get the one that would run
+        call = replace(call, name=tool.name, args=tool.bind(call.args))
+    own = scope.branch(f"middleware:{wrappers[0].name}")  # its questions are apart from those of the chain inside
+    asked: Any = {"type": "tool_call", "id": call.id, "name": call.name, "args": plain(call.args)}
+    runtime = tool_runtime(own, call)
+    tries = _Tries(inner, scope, call)
+    handler: Inner = tries.run
+    for middleware in reversed(wrappers):
+        handler = partial(_layer, own, middleware, handler)
+    try:
+        returned = await handler(ToolCallRequest(asked, shown(tool) if tool else None, runtime.state, runtime))
+    except GraphInterrupt:
+        await tries.keep_over_pause()
+        raise
+    except OutOfBudget as error:
+        result = ToolResult("stopped", str(error))
+    except Exception as error:
+        if not tries.made or error is not tries.made[-1].result.error:
+            await tries.settled(ToolResult("failed", f"Middleware raised {type(error).__name__}."))
+            raise
+        result = tries.made[-1].result
+    else:
+        result = await _read(scope, call, returned, tries)
+    was_edited = tries.made and (tries.made[-1].call.name, tries.made[-1].call.args) != (call.name, call.args)
+    if was_edited and any(isinstance(m, kinds.ASKS_PEOPLE) and not m.edit_notice for m in wrappers):
+        result = replace(result, decision="edit")
+    return await tries.settled(result)
+
+
+async def meter_tools(names: Collection[str], inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
+    """Count the model calls of the tools that middleware brings."""
+    if call.name not in names:
+        return await inner(scope, call)
+    async with watched(scope, call.name) as own:
+        return await inner(own, call)
+
+
+async def _layer(scope: Scope, middleware: AnyMiddleware, inner: Inner, request: ToolCallRequest) -> Any:
+    returned = await run_wrapper(scope, middleware, "wrap_tool_call", request, inner)
+    if not isinstance(returned, ToolMessage | Command):
+        raise AuthorError(f"{middleware.name}.wrap_tool_call returned {returned!r}. Return a ToolMessage or a Command.")
+    return returned
+
+
+@dataclass
+class _Try:
+    scope: Scope
+    call: ToolCall
+    result: ToolResult
+
+
+class _Tries:
+    """The innermost handler. Each time that it is called is a call of its own in the ledger."""
+
+    def __init__(self, inner: CallTool, scope: Scope, call: ToolCall) -> None:
+        self._inner, self._scope, self._call = inner, scope, call
+        self.made: list[_Try] = []
+
+    async def run(self, request: ToolCallRequest) -> ToolMessage | Command[Any]:
+        scope, call = self._scope.branch(f"try:{len(self.made)}") if self.made else self._scope, self._asked(request)
+        if call.name not in self._call.tools and call.tools.approves_all:
+            scope = scope.but(approve=scope.run.approve | {call.name})
+        kept = scope.run.journal.entries.get(f"tried:{scope.key}")
+        result = _replayed(scope, call, kept) if kept else await self._inner(scope, call)
+        self.made.append(_Try(scope, replace(call, args=as_made(scope).args), result))
+        if result.error:
+            raise result.error
+        return _as_returned(call, result)
+
+    def _asked(self, request: ToolCallRequest) -> ToolCall:
+        tools, name = self._call.tools, request.tool_call["name"]
+        if request.tool is not None and request.tool.name == name:
+            tools = tools.plus(chosen([request.tool], tools))
+        return replace(self._call, name=name, args=plain(request.tool_call["args"]), tools=tools)
+
+    async def keep_over_pause(self) -> None:
+        """The wrappers run again after a pause, and what they have had made must not be."""
+        for made in self.made:
+            result = {**vars(made.result), "value": plain(made.result.value), "error": None}
+            entry = {"result": result, "args": made.call.args, "raised": made.result.error is not None}
+            await made.scope.run.journal.write(f"tried:{made.scope.key}", entry)
+
+    async def settled(self, result: ToolResult) -> ToolResult:
+        """The ledger is read by models and people, so it too gets the result as middleware left it."""
+        if not self.made:
+            announce(self._scope, self._call)
+            return result
+        run, last = self._scope.run, self.made[-1]
+        if write := last.result.write:
+            write = replace(write, result=clip(as_text(result.value), RESULT_SHOWN))
+            last.result = replace(last.result, value=result.value, write=write)
+            run.ledger.put(last.scope.key, Line(write, True, result.value, has_value=True))
+        for made in self.made[1:]:  # the first is stored as the call itself
+            records = [observation_of(made.scope, made.call, made.result)]
+            await run.journal.write(
+                made.scope.key, {"records": records, "write": made.result.write, "owner": run.owner}
+            )
+        usage = sum((made.result.usage or Usage() for made in self.made), Usage())
+        return replace(result, write=self.made[0].result.write, usage=usage)
+
+
+def _replayed(scope: Scope, call: ToolCall, kept: dict[str, Any]) -> ToolResult:
+    result = ToolResult(**kept["result"])
+    announce(scope, replace(call, args=kept["args"]))
+    scope.run.meter.add(result.usage or Usage())
+    if result.write:
+        scope.run.ledger.put(scope.key, Line(result.write, True, result.value, has_value=True))
+    return replace(result, error=RuntimeError(result.value) if kept["raised"] else None)
+
+
+def _as_returned(call: ToolCall, result: ToolResult) -> ToolMessage | Command[Any]:
+    message = ToolMessage(
+        as_text(plain(result.value)),
+        tool_call_id=call.id,
+        name=call.name,
+        artifact=result.artifact,
+        status="success" if result.status in ("done", "held") else "error",
+    )
+    if (command := result.command) is None:
+        return message
+    if command.graph:
+        return command
+    update = update_of(command)
+    return replace(command, update={**update, "messages": [message, *update.get("messages", [])]})
+
+
+async def _read(scope: Scope, call: ToolCall, returned: ToolMessage | Command[Any], tries: _Tries) -> ToolResult:
+    """A call that did not work stays so, however middleware words it: a plan must not go on with the words."""
+    given = await result_of(scope, call, returned, {})
+    if not tries.made:
+        tool = call.tools.get(call.name)
+        is_data = tool is not None and tool.returns.get("type", "string") != "string"
+        if given.status != "done":
+            return replace(given, status="rejected", decision=BY_MIDDLEWARE)
+        return replace(given, value=_data_in(given.value) if is_data else given.value, decision=BY_MIDDLEWARE)
+    real = tries.made[-1].result
+    message = split(returned, call)[0] if isinstance(returned, Command) else returned
+    if message.content == as_text(plain(real.value)):
+        value = real.value
+    else:
+        value = given.value if isinstance(real.value, str) else _data_in(given.value)
+    status = given.status if real.status == "done" else real.status
+    return replace(real, status=status, value=value, artifact=given.artifact, command=given.command)
+
+
+def _data_in(text: Any) -> Any:
+    """Middleware speaks in text, where a plan needs the list or the number that the tool would give."""
+    wrapped = structured(f"[{text}]") if isinstance(text, str) else None
+    return wrapped[0] if isinstance(wrapped, list) and len(wrapped) == 1 else text

@@ -1,0 +1,62 @@
+"""Middleware around a turn of ReAct. It sees native messages and calls, whatever the protocol."""
+
+import uuid
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from langchain.agents.middleware import ModelRequest
+from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.tools import BaseTool
+
+from wayline.nodes.dialects.asking import TurnRequest
+from wayline.nodes.middleware.hooks import AnyMiddleware
+from wayline.nodes.middleware.model_wrappers import rewritten, spoken, through_wrappers
+from wayline.nodes.middleware.toolboxes import all_shown, chosen, offered
+from wayline.nodes.model.request import Request, landmarks
+from wayline.nodes.offers import tools_to_run
+from wayline.nodes.runtime.scope import Scope
+from wayline.nodes.setup import Setup
+from wayline.nodes.tools.tool import wire_name
+from wayline.nodes.tools.toolbox import Toolbox
+from wayline.nodes.turns import PROBLEMS, take_turn
+from wayline.state.errors import ReplyError
+
+
+async def wrap_turn(wrappers: Sequence[AnyMiddleware], setup: Setup, scope: Scope, asked: TurnRequest) -> AIMessage:
+    every = tools_to_run(setup, asked.state).plus(asked.tools)
+
+    async def send(request: Request, seen: ModelRequest[Any]) -> AIMessage:
+        allowed = chosen(seen.tools, every)
+        own = setup if request.model is asked.request.model else replace(setup, models={"executor": request.model})
+        tools = offered(allowed, asked.tools, every, setup.max_tools)
+        turn = TurnRequest(_as_conversation(request, seen, asked), tools, asked.state, seen.tool_choice)
+        return _without_withheld(await take_turn(own, scope.but(model_wrapper=None), turn), allowed, every)
+
+    reply = await through_wrappers(wrappers, scope, asked.request, all_shown(every), send)
+    if not reply.tool_calls and not reply.text.strip():
+        raise ReplyError("Middleware gave an empty reply.")
+    calls = [{**call, "id": call["id"] or uuid.uuid4().hex[:9]} for call in reply.tool_calls]
+    is_used = any(message.id == reply.id for message in asked.state["messages"])  # as a cache's reply may be
+    return reply.model_copy(
+        update={"id": str(uuid.uuid4()) if is_used or not reply.id else reply.id, "tool_calls": calls}
+    )
+
+
+def _as_conversation(request: Request, seen: ModelRequest[Any], asked: TurnRequest) -> Request:
+    if not any(message.type == "human" for message in request.messages):  # trimmed away, but providers need one
+        request = rewritten(request, request.instructions, [HumanMessage(asked.state["goal"]), *spoken(request)])
+    extras = {wire_name(tool.name): tool.extras for tool in seen.tools if isinstance(tool, BaseTool) and tool.extras}
+    return replace(request, **landmarks(request.messages), tool_extras=extras)
+
+
+def _without_withheld(reply: AIMessage, allowed: Toolbox, every: Toolbox) -> AIMessage:
+    """A tool that middleware took out of the request does not run, even if the model knows its name."""
+    problems = {
+        call["id"]: allowed.unknown(call["name"])
+        for call in reply.tool_calls
+        if (tool := every.find(call["name"])) and tool.name not in allowed
+    }
+    if problems:
+        reply.response_metadata[PROBLEMS] = {**reply.response_metadata.get(PROBLEMS, {}), **problems}
+    return reply

@@ -1,0 +1,64 @@
+"""One turn of ReAct, as the message that the conversation will keep."""
+
+import uuid
+from typing import Any
+
+from langchain_core.messages import AIMessage, AnyMessage
+
+from wayline.nodes.conversation import identified
+from wayline.nodes.dialects import dialect_for_turns
+from wayline.nodes.dialects.asking import Turn, TurnRequest
+from wayline.nodes.model.history import stored_reply
+from wayline.nodes.model.reply import Reply, ToolRequest
+from wayline.nodes.runtime.scope import Scope
+from wayline.nodes.setup import Setup
+from wayline.nodes.tools.tool import wire_name
+from wayline.nodes.tools.toolbox import Toolbox
+from wayline.state.plan_text import SOLE_INPUT
+from wayline.state.trace import Repair, Thought
+
+PROBLEMS, ANSWERED = "problems", "answered"
+"""Notes on a reply, by the ids of its calls: why one cannot be run, and what middleware said in place of running it."""
+
+
+async def take_turn(setup: Setup, scope: Scope, asked: TurnRequest) -> AIMessage:
+    """Whatever the protocol, its calls are `tool_calls`. With none, its text is the answer."""
+    turn, reply = await dialect_for_turns(setup).turn(scope, asked)
+    for text in turn.repairs:
+        scope.log(Repair(text=text))
+    if turn.thought and setup.strategy.reasoning != "none":
+        scope.log(Thought(text=turn.thought))
+    if not turn.calls:
+        return stored_reply(reply, turn.answer, thought=turn.thought)
+    return _call_message(scope, turn, reply, asked.tools, asked.state["messages"])
+
+
+def _call_message(scope: Scope, turn: Turn, reply: Reply, tools: Toolbox, history: list[AnyMessage]) -> AIMessage:
+    """Give each call an id that no other has, so that nothing keyed by id can mix two up."""
+    used = {message.tool_call_id for message in history if message.type == "tool"}
+    calls, problems = [], {}
+    for call in turn.calls:
+        id, is_native = call.id, any(call is native for native in reply.calls)
+        if not id or id in used:
+            id = uuid.uuid4().hex[:9]  # nine letters and digits suit the strictest provider
+            if is_native:
+                scope.log(Repair(text=f"Gave a call of {call.name} a new id, since its own was missing or in use."))
+        used.add(id)
+        name, args = _named_arguments(call, tools)
+        if not is_native and name in tools:  # a provider's own call goes back as it came
+            args = tools[name].bind(args)
+        calls.append({"id": id, "name": wire_name(name), "args": args})
+        if call.problem:
+            problems[id] = call.problem
+    message = stored_reply(reply, turn.thought, calls, problems=problems)
+    message.id = None if message.id and any(earlier.id == message.id for earlier in history) else message.id
+    return identified(message)
+
+
+def _named_arguments(call: ToolRequest, tools: Toolbox) -> tuple[str, dict[str, Any]]:
+    if (tool := tools.find(call.name)) is None:
+        return call.name, {SOLE_INPUT: call.positional, **call.args} if call.positional else call.args
+    names = list(tool.parameters)[: len(call.positional)]
+    if len(names) < len(call.positional) or set(names) & set(call.args):
+        call.problem = f"The call was not run: it has too many arguments for {tool.signature}"
+    return tool.name, {**dict(zip(names, call.positional, strict=False)), **call.args}
