@@ -135,7 +135,9 @@ def build_agent(
     if middleware:
         setup = fitting.fitted(setup, middleware)
     transformers = [made for each in middleware or () for made in each.transformers]
-    agent = wire(setup, checkpointer=checkpointer, store=store, context_schema=context_schema, transformers=transformers)
+    agent = wire(
+        setup, checkpointer=checkpointer, store=store, context_schema=context_schema, transformers=transformers
+    )
     agent.description = description
     return agent
 

@@ -81,6 +81,7 @@ class _Tries:
         self.failures: list[ProviderError] = []
         self.refusal: Refusal | None = None
         """Set if the last try was refused."""
+        self.is_hidden = False
         self.given_up = ""
         """The middleware that made a reply of a failure, if no later try worked."""
 
@@ -106,7 +107,7 @@ class _Tries:
             model=seen.model,
             options=request.options if seen.model is request.model else {},
             settings=seen.model_settings,
-            is_hidden=_is_hidden(),
+            is_hidden=self.is_hidden,
         )
 
 
@@ -123,7 +124,7 @@ async def _layer(
 
     async def handler(request: ModelRequest[Any]) -> Any:
         nonlocal has_failed
-        has_failed = True
+        has_failed, tries.is_hidden = True, tries.is_hidden or _is_hidden()
         response = await inner(request)
         has_failed = False
         return response

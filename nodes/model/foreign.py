@@ -9,9 +9,9 @@ from typing import Any, cast
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.language_models import LanguageModelLike
-from langchain_core.messages import AIMessage, AnyMessage
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
 from langchain_core.outputs import LLMResult
-from langchain_core.runnables.config import merge_configs, var_child_runnable_config
+from langchain_core.runnables.config import RunnableConfig, merge_configs, var_child_runnable_config
 
 from wayline.nodes.model.usage import usage_of
 from wayline.nodes.runtime.scope import Scope
@@ -28,7 +28,9 @@ async def watched(scope: Scope, role: str) -> AsyncIterator[Scope]:
     The scope that it gives has the config for a graph or a tool. Plain code inherits that config from the context.
     """
     watcher = _Watcher(scope, role)
-    config = merge_configs(scope.config, {"callbacks": [watcher], "metadata": {_WATCHER: watcher.id}})
+    callbacks = merge_configs(scope.config, {"callbacks": [watcher]})["callbacks"]
+    metadata = {**scope.config.get("metadata", {}), _WATCHER: watcher.id}
+    config: RunnableConfig = {**scope.config, "callbacks": callbacks, "metadata": metadata}
     token = var_child_runnable_config.set(config)
     try:
         yield replace(scope, config=config)
@@ -64,26 +66,42 @@ class _Watcher(BaseCallbackHandler):
         self._begun: dict[uuid.UUID, _Begun] = {}
 
     def on_chat_model_start(self, serialized: Any, messages: Any, *, run_id: uuid.UUID, **kwargs: Any) -> None:
+        self._begin(run_id, kwargs.get("metadata") or {}, messages[0])
+
+    def on_chain_start(self, serialized: Any, inputs: Any, *, run_id: uuid.UUID, **kwargs: Any) -> None:
+        """LangChain's decision models, which classify, report as chains."""
+        if kwargs.get("run_type") == "llm":
+            self._begin(run_id, kwargs.get("metadata") or {}, [HumanMessage(str(inputs))])
+
+    def on_llm_end(self, response: LLMResult, *, run_id: uuid.UUID, **kwargs: Any) -> None:
+        reply = getattr(response.generations[0][0], "message", None)
+        self._end(run_id, reply if isinstance(reply, AIMessage) else AIMessage(""))
+
+    def on_chain_end(self, outputs: Any, *, run_id: uuid.UUID, **kwargs: Any) -> None:
+        if run_id in self._begun:
+            self._end(run_id, AIMessage("", usage_metadata=getattr(outputs, "usage", None)))
+
+    def on_llm_error(self, error: BaseException, *, run_id: uuid.UUID, **kwargs: Any) -> None:
+        if begun := self._begun.pop(run_id, None):
+            begun.counted.__exit__(type(error), error, error.__traceback__)
+
+    on_chain_error = on_llm_error
+
+    def _begin(self, run_id: uuid.UUID, about: dict[str, Any], messages: list[AnyMessage]) -> None:
         """Wayline's own calls are metered by their chain, and another's by the innermost watcher alone."""
-        about = kwargs.get("metadata") or {}
         if "wayline_role" in about or about.get(_WATCHER, self.id) != self.id:
             return
         self.scope.run.raise_if_abandoned()
         counted = self.scope.run.meter.model_call(may_use_reserve=False)
         counted.__enter__()
         model = cast("LanguageModelLike", _Described(about.get("ls_model_name", ""), about))
-        self._begun[run_id] = _Begun(counted, model, messages[0], time.time())
+        self._begun[run_id] = _Begun(counted, model, messages, time.time())
 
-    def on_llm_end(self, response: LLMResult, *, run_id: uuid.UUID, **kwargs: Any) -> None:
+    def _end(self, run_id: uuid.UUID, reply: AIMessage) -> None:
         if (begun := self._begun.pop(run_id, None)) is None:
             return
         begun.counted.__exit__(None, None, None)
-        reply = getattr(response.generations[0][0], "message", None)
-        usage = usage_of(begun.model, begun.messages, reply if isinstance(reply, AIMessage) else AIMessage(""))
+        usage = usage_of(begun.model, begun.messages, reply)
         self.scope.run.meter.add(replace(usage, model_calls=0))
         self.spent.append(usage)
         self.scope.log(ModelCall(role=self.role, usage=usage, at=begun.at, seconds=time.time() - begun.at))
-
-    def on_llm_error(self, error: BaseException, *, run_id: uuid.UUID, **kwargs: Any) -> None:
-        if begun := self._begun.pop(run_id, None):
-            begun.counted.__exit__(type(error), error, error.__traceback__)

@@ -7,7 +7,7 @@ import functools
 import re
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, get_origin
+from typing import TYPE_CHECKING, Any, get_origin, get_type_hints
 
 from langchain_core.runnables import Runnable
 from langchain_core.tools import BaseTool, InjectedToolCallId
@@ -94,6 +94,9 @@ class Tool:
         """The parameters that the model does not give, each with what it asks for."""
         hints = get_all_basemodel_annotations(self._model) if self._model else {}
         found: dict[str, Any] = {IDEMPOTENCY_KEY: IDEMPOTENCY_KEY} if IDEMPOTENCY_KEY in hints else {}
+        function = getattr(self.runs, "func", None) or getattr(self.runs, "coroutine", None)
+        with contextlib.suppress(NameError, TypeError):  # a schema of its own may leave out what the function asks for
+            hints = {**get_type_hints(function, include_extras=True), **hints}
         for name, hint in hints.items():
             for mark in (get_origin(hint) or hint, *getattr(hint, "__metadata__", ())):
                 found.update((name, kind) for kind in _INJECTABLE if mark is kind or isinstance(mark, kind))
