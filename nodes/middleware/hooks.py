@@ -10,6 +10,7 @@ from langgraph.types import Command
 
 from wayline.nodes.model.foreign import watched
 from wayline.nodes.runtime import internals
+from wayline.nodes.runtime.channel_access import with_channels
 from wayline.nodes.runtime.effects import Bridge, within
 from wayline.nodes.runtime.live_state import update_of
 from wayline.nodes.runtime.meter import OutOfBudget
@@ -42,7 +43,7 @@ def jumps_of(middleware: AnyMiddleware, hook: Hook) -> set[str]:
 async def run_hook(scope: Scope, middleware: AnyMiddleware, hook: Hook, state: dict[str, Any]) -> dict[str, Any]:
     """The update that one of the four hooks on the state returns."""
     forms = [form and partial(form, state, internals.runtime(scope.config)) for form in _forms(middleware, hook)]
-    async with watched(scope, middleware.name):
+    async with with_channels(scope, middleware.name) as own, watched(own, middleware.name):
         returned = await within(None, *forms)
     if isinstance(returned, Command) and (returned.goto or returned.graph):
         raise AuthorError(
@@ -71,7 +72,7 @@ async def run_wrapper(scope: Scope, middleware: AnyMiddleware, hook: Hook, reque
             return await bridge.wait_async(_awaited(inner, request))
 
     try:
-        async with watched(scope, middleware.name):
+        async with with_channels(scope, middleware.name) as own, watched(own, middleware.name):
             return await within(
                 None, sync and partial(sync, request, handler), async_ and partial(async_, request, async_handler)
             )

@@ -90,6 +90,17 @@ def branch(config: RunnableConfig, name: str, answers: list[Any]) -> RunnableCon
     return patched(config, {**changes, "checkpoint_ns": name, keys.CONFIG_KEY_RESUMING: True})
 
 
+def channel_access(config: RunnableConfig) -> tuple[Callable[..., Any], Callable[[Any], None]]:
+    """The functions through which code inside a node reads the state's channels, and writes to them."""
+    return config["configurable"][keys.CONFIG_KEY_READ], config["configurable"][keys.CONFIG_KEY_SEND]
+
+
+def with_channel_access(
+    config: RunnableConfig, read: Callable[..., Any], send: Callable[[Any], None]
+) -> RunnableConfig:
+    return patched(config, {keys.CONFIG_KEY_READ: read, keys.CONFIG_KEY_SEND: send})
+
+
 def types_in(schemas: list[Any], channels: dict[str, Any] | None = None) -> set[tuple[str, ...]]:
     """The types that these hold, as a strict checkpointer's allowlist names them."""
     return build_serde_allowlist(schemas=schemas, channels=channels)

@@ -54,15 +54,24 @@ class LiveState:
         own = {key: self._now[key] for key in self._extension.hints if key in self._now}
         return {**self._outer._added(), **own} if self._outer else own  # noqa: SLF001
 
-    def _keys(self) -> list[str]:
-        return [*self._extension.channels, *(self._outer._keys() if self._outer else [])]  # noqa: SLF001
+    def added_keys(self) -> list[str]:
+        return [*self._extension.channels, *(self._outer.added_keys() if self._outer else [])]
+
+    def value_after(self, key: str, writes: list[Any]) -> Any:
+        """What one of the added keys would hold after these writes, which are not kept."""
+        if key not in self._extension.channels and self._outer:
+            return self._outer.value_after(key, writes)
+        values = self._now
+        for value in writes:
+            values = self._applied(values, {key: value})
+        return values.get(key)
 
     async def update(self, place: str, update: Mapping[str, Any], author: str) -> None:
         """If the work at `place` runs again after a resume, its updates replace those of its first run."""
-        for key in update.keys() - {"messages", *self._keys()}:
+        for key in update.keys() - {"messages", *self.added_keys()}:
             raise BadUpdate(
                 f"{author} updates {key!r}, which is not a key that was added to the state. Add it with state_schema=. "
-                f"{choices(key, ['messages', *self._keys()])}"
+                f"{choices(key, ['messages', *self.added_keys()])}"
             )
         own = {key: value for key, value in update.items() if key == "messages" or key in self._extension.channels}
         if "messages" in own:

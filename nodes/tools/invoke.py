@@ -11,6 +11,7 @@ from langgraph.prebuilt import InjectedState, InjectedStore, ToolRuntime
 from langgraph.types import Command
 
 from wayline.nodes.runtime import internals
+from wayline.nodes.runtime.channel_access import with_channels
 from wayline.nodes.runtime.effects import within
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.tools.attachments import named_result, whole_arguments
@@ -37,11 +38,12 @@ async def invoke(scope: Scope, call: ToolCall) -> ToolResult:
         given = {"type": "tool_call", "id": call.id, "name": tool.name, "args": given}  # the reply then has a status
     has_sync, has_async = _forms(tool)
     limits = [seconds for seconds in (call.tool.policy.timeout, scope.run.meter.seconds_left()) if seconds is not None]
-    returned = await within(
-        min(limits, default=None),
-        partial(tool.invoke, given, scope.config) if has_sync else None,
-        partial(tool.ainvoke, given, scope.config) if has_async else None,
-    )
+    async with with_channels(scope, f"The tool {call.name}") as own:
+        returned = await within(
+            min(limits, default=None),
+            partial(tool.invoke, given, own.config) if has_sync else None,
+            partial(tool.ainvoke, given, own.config) if has_async else None,
+        )
     return await result_of(scope, call, returned, attached)
 
 

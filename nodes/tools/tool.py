@@ -95,9 +95,10 @@ class Tool:
         hints = get_all_basemodel_annotations(self._model) if self._model else {}
         found: dict[str, Any] = {IDEMPOTENCY_KEY: IDEMPOTENCY_KEY} if IDEMPOTENCY_KEY in hints else {}
         function = getattr(self.runs, "func", None) or getattr(self.runs, "coroutine", None)
+        declared = list(hints.items())
         with contextlib.suppress(NameError, TypeError):  # a schema of its own may leave out what the function asks for
-            hints = {**get_type_hints(function, include_extras=True), **hints}
-        for name, hint in hints.items():
+            declared += get_type_hints(function, include_extras=True).items()
+        for name, hint in declared:
             for mark in (get_origin(hint) or hint, *getattr(hint, "__metadata__", ())):
                 found.update((name, kind) for kind in _INJECTABLE if mark is kind or isinstance(mark, kind))
                 if found.get(name) is InjectedState:

@@ -1,6 +1,7 @@
 """Middleware where plans make the calls: it holds for every call, or it is refused."""
 
 import pytest
+from deepagents.middleware import FilesystemMiddleware
 from langchain.agents import middleware as m
 from langchain_core.messages import AIMessage, ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
@@ -8,7 +9,7 @@ from langgraph.types import Command
 from pydantic import BaseModel
 
 from tests.kit import THREAD, plan, records, roles, step
-from tests.middleware.kit import Desk, Model, program
+from tests.middleware.kit import Classifier, Desk, Model, program
 from wayline import Budget, Plan, Step, build_agent, events
 from wayline.errors import AuthorError
 from wayline.testing import call
@@ -242,3 +243,43 @@ def goes_back(state, runtime):
 def test_what_cannot_hold_is_refused(strategy, make, fix):
     with pytest.raises(AuthorError, match=fix):
         build_agent(Model(), Desk().tools, strategy=strategy, middleware=[make()])
+
+
+def test_steps_share_the_files_of_deepagents(run):
+    code = 'write_file("/a.txt", "one")\nreact("Change it")\nanswer = read_file("/a.txt")'
+    change = call("edit_file", file_path="/a.txt", old_string="one", new_string="two")
+    model = Model([program(code), change, "Changed.", "two"])
+    result = run(build_agent(model, strategy="hybrid", middleware=[FilesystemMiddleware()]), "Write a file.")
+    assert "two" in records(result, "observation")[-1].value
+    assert result["files"]["/a.txt"]["content"] == "two"
+
+
+@pytest.mark.filterwarnings("ignore::langchain_core._api.LangChainBetaWarning")
+def test_a_routed_model_plans_for_a_shell_and_a_classifier_guards_it(run, tmp_path):
+    code = 'shell(command="X=kept")\nanswer = shell(command="echo $X")\nrefund("ann", 1)'
+    planner = Model([program(code), "The refund was blocked."])
+    route = {"type": "choice", "choice": "a", "probabilities": {"a": 1}, "confidence": 1}
+    classifier = Classifier(answers={"model_route": route, "is_risky": {"type": "noul", "noul": 0.9}})
+    middleware = [
+        m.ModelRouterMiddleware(choices={"a": m.ModelChoice(planner, "all")}, instructions="?", classifier=classifier),
+        m.ShellToolMiddleware(workspace_root=tmp_path),
+        m.AutoModeMiddleware(tools=["refund"], classifier=classifier),
+    ]
+    desk = Desk()
+    result = run(build_agent(Model(), desk.tools, strategy="rewoo", middleware=middleware), "Go.")
+    _, echoed, refunded = records(result, "observation")
+    assert (echoed.value.strip(), refunded.status, desk.log, result["stop_reason"]) == (
+        "kept",
+        "rejected",
+        [],
+        "failed",
+    )
+
+
+def test_a_long_conversation_is_summarised_before_it_is_planned_from(run):
+    summarising = m.SummarizationMiddleware(Model(["Ann came."]), trigger=("messages", 3), keep=("messages", 1))
+    model = Model([program('answer = customer("ann")["owed"]')])
+    agent = build_agent(model, Desk().tools, strategy="rewoo", middleware=[summarising])
+    result = run(agent, {"messages": [("user", "I am Ann."), ("ai", "Hello."), ("user", "What am I owed?")]})
+    assert model.requests[0][-1].text.endswith("Ann came.\n\nTask: What am I owed?")
+    assert result["answer"] == "250"

@@ -19,6 +19,7 @@ from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.setup import Setup
 from wayline.nodes.tools.call import call_tool
 from wayline.nodes.tools.request import ToolCall
+from wayline.state.calls import BY_MIDDLEWARE
 from wayline.state.errors import PlanError, ReplyError
 from wayline.state.programs.names import AGAIN, named_arguments
 from wayline.state.trace import CodeRun, Observation, Repair, StepStatus
@@ -124,7 +125,7 @@ class Calls:
         id = f"{self.scope.run.path[-1]}.{call.number}"
         made = ToolCall(id, call.name, call.args, self.setup.tools, again=call.is_meant, line=call.line)
         ended = await call_tool(self.scope.branch(call.branch), made)
-        self.seen.changed |= ended.decision == "edit"
+        self.seen.changed |= ended.decision == "edit" or (ended.decision == BY_MIDDLEWARE and not ended.read_only)
         if ended.status in ("stopped", "held"):
             raise Halt(ended.status, ended.value, call.line)
         if ended.status != "done":
