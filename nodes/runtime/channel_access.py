@@ -1,4 +1,4 @@
-"""Serve code that reads and writes the state through LangGraph's config, as deepagents' files do, from the live state."""
+"""Serve the live state to code that reads and writes it through the config, as the files of deepagents do."""
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
