@@ -32,6 +32,14 @@ class ResumeError(AuthorError):
     """A thread cannot be resumed as asked. It is left as it was."""
 
 
+class ToolError(WaylineError):
+    """A call from your own node gave no result. `status` is `failed`, `invalid`, `rejected` or `held`."""
+
+    def __init__(self, message: str, status: str = "failed") -> None:
+        super().__init__(message)
+        self.status = status
+
+
 class AgentStopped(WaylineError):
     """An agent in a `Workflow` stopped short of an answer. `result` holds the work that it did."""
 

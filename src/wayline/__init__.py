@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from wayline.freezing import freeze
     from wayline.graphs.workflow import Workflow
     from wayline.models import chat_model
+    from wayline.nodes.own import node
+    from wayline.nodes.own_runtime import NodeRuntime
     from wayline.nodes.tools.policy import ToolPolicy
     from wayline.state.budget import Budget
     from wayline.state.errors import WaylineError
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Budget",
+    "NodeRuntime",
     "Plan",
     "Step",
     "Strategy",
@@ -31,6 +34,7 @@ __all__ = [
     "draw",
     "freeze",
     "llm",
+    "node",
     "parallel",
     "react",
     "replan",
@@ -39,6 +43,7 @@ __all__ = [
 # Imported on first use, so that `wayline --help` does not load LangChain.
 _HOMES = {
     "Budget": "state.budget",
+    "NodeRuntime": "nodes.own_runtime",
     "Plan": "state.plan",
     "Step": "state.plan",
     "Strategy": "state.strategy",
@@ -51,6 +56,7 @@ _HOMES = {
     "draw": "view",
     "freeze": "freezing",
     "llm": "verbs",
+    "node": "nodes.own",
     "parallel": "verbs",
     "react": "verbs",
     "replan": "verbs",

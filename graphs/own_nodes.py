@@ -1,0 +1,194 @@
+"""Wire a user's own nodes into a strategy's blueprint, and refuse the edges that would break a run."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from wayline import nodes
+from wayline.graphs.blueprint import Blueprint, MakeNode, Row
+from wayline.nodes.node import Node
+from wayline.nodes.own import NEXT, OUT_OF_BUDGET, STOP, OwnNode
+from wayline.nodes.own_feedback import WORKERS
+from wayline.nodes.own_visit import ANSWER, ANSWERED, PlacedNode
+from wayline.nodes.setup import Setup
+from wayline.state.errors import AuthorError
+from wayline.state.values import choices
+
+_SETBACKS = ("replan", "stuck")
+"""Outcomes that `after=` takes in only by name."""
+
+
+@dataclass(frozen=True)
+class _Place:
+    own: OwnNode
+    precedes: str
+    """The strategy's node that a run is on its way to here."""
+    onward: str | None
+    """The very next node, which may be the user's. None for a node that only outcomes lead to."""
+
+
+def with_own_nodes(table: Blueprint, setup: Setup) -> Blueprint:
+    return _Wiring(table, setup).blueprint() if setup.nodes else table
+
+
+class _Wiring:
+    """Nodes that share a place form a chain, in the order in which they were listed."""
+
+    def __init__(self, table: Blueprint, setup: Setup) -> None:
+        self.table, self.setup, self.own = table, setup, _checked(setup.nodes)
+        self.places: dict[str, _Place] = {}
+        self.entries: dict[str, str] = {}
+        """For each of the strategy's nodes, the first of the chain that ends in it."""
+        self.after_answer = next(name for name in ("shape", "judge", "finish") if name in table.rows)
+        for own in self.own:
+            self._check_place(own)
+        for name in table.rows:
+            self.entries[name] = self._chain({own.name: own for own in self.own if own.before == name}, name, name)
+        checks = {own.name: own for own in self.own if ANSWER in (own.before, own.after)}
+        self.entries[ANSWER] = self._chain(checks, ANSWER, self.entries[self.after_answer])
+
+    def blueprint(self) -> Blueprint:
+        rows = {
+            name: Row(row.make, {outcome: self._rerouted(name, outcome) for outcome in row.routes})
+            for name, row in self.table.rows.items()
+        }
+        self._place_the_rest()
+        return Blueprint({**rows, **{name: self._row(name, place) for name, place in self.places.items()}})
+
+    def _check_place(self, own: OwnNode) -> None:
+        rows = self.table.rows
+        if own.before is not None:
+            word, given, known = "before", own.before, [ANSWER, *(name for name in rows if name != "begin")]
+        elif own.after is not None:
+            word, given, known = "after", own.after, [ANSWER, *(name for name in rows if name != "finish")]
+            if (source := given.partition(".")[0]) != given and source in rows and source != "finish":
+                known = [f"{source}.{outcome}" for outcome in rows[source].routes if outcome != STOP]
+        else:
+            return
+        if given not in known:
+            raise AuthorError(
+                f"The node {own.name!r} cannot go {word} {given!r} in this {self.setup.strategy.name!r} agent. "
+                f"{choices(given, known)}"
+            )
+
+    def _chain(self, chain: dict[str, OwnNode], precedes: str, end: str) -> str:
+        """Place these nodes one after another before `end`, and return the first."""
+        for name, own in reversed(chain.items()):
+            self.places[name] = _Place(own, precedes, end)
+            end = name
+        return end
+
+    def _rerouted(self, source: str, outcome: str) -> str:
+        """Where one of the strategy's edges leads now. A run that is stopping passes only what is before `finish`."""
+        target = self.table.rows[source].routes[outcome]
+        if target not in self.entries or (outcome == STOP and target != "finish"):
+            return target
+        if outcome == "answer" and source != "shape":
+            target = ANSWER
+        chain = {}
+        for own in self.own:
+            if outcome in (followed := self._followed(own, source)):
+                chain[own.name if len(followed) == 1 else f"{own.name}.{outcome}"] = own
+        return self._chain(chain, target, self.entries[target])
+
+    def _followed(self, own: OwnNode, source: str) -> list[str]:
+        """The outcomes of `source` that it comes after. Each leads elsewhere, so each gets a node of its own."""
+        outcomes = [outcome for outcome in self.table.rows[source].routes if outcome != STOP]
+        if own.after == source:
+            return [outcome for outcome in outcomes if outcome not in _SETBACKS]
+        return [outcome for outcome in outcomes if own.after == f"{source}.{outcome}"]
+
+    def _place_the_rest(self) -> None:
+        """A node with no place stands where the nodes do that lead to it."""
+        placeless = {own.name: own for own in self.own if not own.has_place}
+        sources = list(self.places.values())
+        while sources:
+            source = sources.pop()
+            for name in (name for name in source.own.outcomes.values() if name in placeless):
+                if name not in self.places:
+                    self.places[name] = _Place(placeless[name], source.precedes, None)
+                    sources.append(self.places[name])
+                elif (other := self.places[name].precedes) != source.precedes:
+                    raise AuthorError(
+                        f"The node {name!r} is reached both before {other!r} and before {source.precedes!r}. "
+                        "Make a node for each place, with node(name=...)."
+                    )
+        for name in placeless.keys() - self.places.keys():
+            raise AuthorError(f"Nothing leads to the node {name!r}. Give it before= or after=, or an outcome to it.")
+
+    def _row(self, name: str, place: _Place) -> Row:
+        routes, lands = {}, {}
+        if place.onward:
+            routes[NEXT], lands[NEXT] = place.onward, place.precedes
+        for outcome, target in place.own.outcomes.items():
+            routes[outcome], lands[outcome] = self._edge(place, target)
+        routes[STOP] = place.onward if place.onward and place.own.before == "finish" else self.entries["finish"]
+        if "solve" in self.table.rows and place.precedes not in ANSWERED:
+            routes[OUT_OF_BUDGET] = lands[OUT_OF_BUDGET] = "solve"
+        return Row(_maker(PlacedNode(place.own, name, place.precedes, lands, frozenset(self.table.rows))), routes)
+
+    def _edge(self, place: _Place, target: str) -> tuple[str, str]:
+        """The node that an outcome leads to, and the strategy's node that the run is then on its way to."""
+        if target == "finish" == self.after_answer and place.precedes != "finish":
+            target = ANSWER  # so that no answer goes round the checks
+        known = [*self.entries, *self.places]
+        if target not in known:
+            raise AuthorError(
+                f"The node {place.own.name!r} leads to {target!r}, which is not a node of this "
+                f"{self.setup.strategy.name!r} agent. {choices(target, self._open_to(place, known))}"
+            )
+        if problem := self._problem(place, self._lands(target)):
+            raise AuthorError(
+                f"The node {place.own.name!r} cannot lead to {target!r}: {problem}. "
+                f"Choose from: {', '.join(self._open_to(place, known))}."
+            )
+        if target in self.places:
+            return target, self._lands(target)
+        return place.onward if place.onward and target == place.precedes else self.entries[target], target
+
+    def _lands(self, target: str) -> str:
+        return self.places[target].precedes if target in self.places else target
+
+    def _open_to(self, place: _Place, targets: Iterable[str]) -> Iterator[str]:
+        return (target for target in targets if not self._problem(place, self._lands(target)))
+
+    def _problem(self, place: _Place, to: str) -> str | None:
+        """Why a run cannot go from this place to the strategy's node `to`."""
+        if to == place.precedes:
+            return None
+        if to == "plan" and self.setup.strategy.replan == "never":
+            name = self.setup.strategy.name
+            return f"the strategy never replans. Use Strategy.named({name!r}, replan='on_failure')"
+        if to == "execute" and self.setup.approve_plan:
+            return "that would skip the approval of the plan"
+        if place.precedes == "review" and to != "plan":
+            return "that would skip 'review', which sees to failed and rejected steps. Put the node after 'review'"
+        if to in WORKERS:
+            return None
+        if to == ANSWER:
+            return "the answer has passed that place already" if place.precedes in ANSWERED else None
+        if to == "finish":
+            return f"that would skip {self.after_answer!r}" if self.after_answer != to else "that would skip a check"
+        return f"{to!r} works only from what the node before it leaves in the state"
+
+
+def _checked(given: Iterable[object]) -> list[OwnNode]:
+    own = []
+    for each in given:
+        if not isinstance(each, OwnNode):
+            raise AuthorError(f'{each!r} in nodes= has no place. Decorate it, as with @node(after="answer").')
+        if each.name in (ANSWER, *nodes.__all__):
+            raise AuthorError(f"The name {each.name!r} is one of Wayline's nodes. Give yours another: node(name=...).")
+        own.append(each)
+    for name, count in Counter(each.name for each in own).items():
+        if count > 1:
+            raise AuthorError(f"{count} nodes are named {name!r}. Give each its own name: node(name=...).")
+    return own
+
+
+def _maker(placed: PlacedNode) -> MakeNode:
+    def make(setup: Setup) -> Node:
+        return Node(placed, setup, "model" if placed.own.takes_runtime else "fixed", opens=False, name=placed.name)
+
+    make.__name__ = placed.name
+    return make

@@ -1,0 +1,156 @@
+"""One visit to a user's node: call its function, check what it returns, and hold that to the run's limits."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import takewhile
+from typing import Any, cast
+
+from wayline.nodes.model.foreign import watched
+from wayline.nodes.model.messages import text_of
+from wayline.nodes.node import stop
+from wayline.nodes.own import NEXT, OUT_OF_BUDGET, STOP, OwnNode
+from wayline.nodes.own_feedback import WORKERS, sent_back, told
+from wayline.nodes.own_runtime import Calls
+from wayline.nodes.runtime.effects import call_function
+from wayline.nodes.runtime.meter import OutOfBudget
+from wayline.nodes.runtime.scope import Scope
+from wayline.nodes.setup import Setup
+from wayline.state.errors import AuthorError, ReplyError, ToolError
+from wayline.state.schema import AgentState
+from wayline.state.trace import Routed, StopReason, Visit
+from wayline.state.values import as_text, choices, clip
+
+ANSWER = "answer"
+"""The place that every answer passes, whichever node gave it. It is no node itself."""
+ANSWERED = (ANSWER, "shape", "judge", "reflect", "finish")
+"""What comes after an answer."""
+_RESULT_KEYS = ("answer", "output")
+
+
+@dataclass(frozen=True)
+class PlacedNode:
+    """A user's node at one place in a graph."""
+
+    own: OwnNode
+    name: str
+    precedes: str
+    """The strategy's node that the run is on its way to here."""
+    lands: Mapping[str, str]
+    """For each outcome, the strategy's node that it sends the run towards."""
+    strategy_nodes: frozenset[str]
+
+    @property
+    def has_answer(self) -> bool:
+        return self.precedes in ANSWERED
+
+    @property
+    def replans(self) -> set[str]:
+        """The outcomes that ask for a new plan."""
+        return {outcome for outcome, to in self.lands.items() if to == "plan" and self.precedes != "plan"}
+
+    async def __call__(self, setup: Setup, state: AgentState, scope: Scope) -> AgentState:
+        if not state.get("stop_reason") and self._visits_in_a_row(state, scope) >= self.own.max_visits:
+            return stop("loop", f"`{self.name}` ran {self.own.max_visits} times in a row, which is its max_visits.")
+        try:
+            returned = self._checked(await self._returned(setup, state, scope), setup)
+        except OutOfBudget as error:
+            stopped = _stop(state, "budget", f"{error} `{self.name}` did not finish.")
+            return {**stopped, "outcome": OUT_OF_BUDGET if OUT_OF_BUDGET in self.lands else STOP}
+        except ToolError as error:
+            return _stop(state, "failed", f"`{self.name}` got no result from {error}")
+        except ReplyError as error:
+            return _stop(state, "failed", f"The model gave no usable reply to `{self.name}`. The last problem: {error}")
+        outcome, reason = returned.get("outcome") or NEXT, as_text(returned.get("reason") or "")
+        update = await self._updated(returned, setup, state, scope)
+        return {**update, **await self._routed(outcome, reason, setup, {**state, **update}, scope, update)}
+
+    def _visits_in_a_row(self, state: AgentState, scope: Scope) -> int:
+        visited = (r.node for r in reversed(state["trace"]) if isinstance(r, Visit) and r.path == scope.run.path)
+        return list(takewhile(lambda name: name not in self.strategy_nodes, visited)).count(self.name)
+
+    async def _returned(self, setup: Setup, state: AgentState, scope: Scope) -> object:
+        shown = {"answer": "", "plan": None, "results": {}, **scope.run.live.values(), "task": state["goal"]}
+        calls = Calls(self.own, setup, state, scope, may_use_reserve=self.has_answer)
+        async with watched(scope, self.own.name), calls.opened() as runtime:
+            return await call_function(self.own.function, shown, *([runtime] if self.own.takes_runtime else []))
+
+    def _checked(self, returned: object, setup: Setup) -> Mapping[str, Any]:
+        who = f"The node {self.own.name!r}"
+        if returned is None:
+            return {}
+        if not isinstance(returned, Mapping):
+            raise AuthorError(
+                f"{who} returned {clip(repr(returned), 100)}. Return None to go on, or a dict of updates, "
+                f'such as {{"answer": ...}} or {{"outcome": "{STOP}", "reason": ...}}.'
+            )
+        keys = ["outcome", "reason", *_RESULT_KEYS, "messages", *setup.extension.channels]
+        for key in returned.keys() - set(keys):
+            raise AuthorError(
+                f"{who} cannot update {key!r}. Add keys of your own with state_schema=. {choices(key, keys)}"
+            )
+        outcomes = list(dict.fromkeys([NEXT, STOP, *self.own.outcomes]))
+        if (outcome := returned.get("outcome")) is not None and outcome not in outcomes:
+            raise AuthorError(
+                f"{who} returned the outcome {outcome!r}, which is not in its outcomes=. {choices(outcome, outcomes)}"
+            )
+        if not isinstance(returned.get("answer", ""), str):
+            raise AuthorError(
+                f"{who} gave an answer that is not text: {clip(repr(returned['answer']), 100)}. Use str()."
+            )
+        return returned
+
+    async def _updated(self, returned: Mapping[str, Any], setup: Setup, state: AgentState, scope: Scope) -> AgentState:
+        """Messages and added keys go the way of a tool's updates. The rest is returned."""
+        update = cast("AgentState", {key: returned[key] for key in _RESULT_KEYS if key in returned})
+        live = {key: value for key, value in returned.items() if key == "messages" or key in setup.extension.channels}
+        await scope.run.live.update(scope.key, live, f"The node {self.own.name!r}")
+        if "messages" not in live:
+            return update
+        progress, messages = state["progress"], scope.run.live.values()["messages"]
+        task = state["messages"][progress.first_message]
+        place = next((n for n, message in enumerate(messages) if message.id == task.id), None)
+        if place is None:
+            raise AuthorError(
+                f"The node {self.own.name!r} removed the task's message. Keep it, or replace it by its id."
+            )
+        if text_of(messages[place]) != text_of(task):
+            update["goal"] = text_of(messages[place])
+        return {**update, "progress": progress.but(first_message=place)}
+
+    async def _routed(
+        self, outcome: str, reason: str, setup: Setup, state: AgentState, scope: Scope, given: AgentState
+    ) -> AgentState:
+        if outcome == STOP:
+            return _stop(state, "failed", reason or f"`{self.name}` stopped the run.")
+        if state.get("stop_reason"):  # nothing takes a stop back
+            return {"outcome": NEXT if self.own.has_place else STOP}
+        to = self.lands[outcome]
+        if to in ANSWERED and not (state if self.has_answer else given).get("answer", "").strip():
+            return stop("failed", f'`{self.name}` led to the end with no answer. It must return one as "answer".')
+        if to not in ANSWERED and "answer" in given and not self.has_answer:
+            raise AuthorError(
+                f"The node {self.own.name!r} gave an answer, but the run goes on to {to!r}, which would replace it. "
+                f'To end with it, add outcomes={{"answered": "{ANSWER}"}}, and return that outcome too.'
+            )
+        if self._goes_back(to, state):
+            update = await sent_back(to, self.name, reason, setup, state, scope, has_answer=self.has_answer)
+        else:
+            is_for_a_model = reason and to in WORKERS and self.own.outcomes.get(outcome, to) == to
+            update = await told(to, reason, [], state, scope) if is_for_a_model else {}
+        if "outcome" not in update and (outcome != NEXT or to != self.precedes):
+            scope.log(Routed(to=self.own.outcomes[outcome], reason=reason))
+        return {"outcome": outcome, **update}
+
+    def _goes_back(self, to: str, state: AgentState) -> bool:
+        """Before any work, a node only picks the way."""
+        if to not in WORKERS or to == self.precedes:
+            return False
+        has_begun = bool(state.get("plan") or state.get("pending") or state["progress"].turns)
+        return self.has_answer or (has_begun and to != "solve")
+
+
+def _stop(state: AgentState, reason: StopReason, detail: str) -> AgentState:
+    """A run that was stopping already keeps its reason."""
+    if earlier := state.get("stop_reason"):
+        return stop(earlier, f"{state['stop_detail']} {detail}")
+    return stop(reason, detail)
