@@ -11,6 +11,7 @@ from langgraph.types import Checkpointer
 from pydantic import BaseModel
 
 from wayline.graphs.compiled import Graph
+from wayline.graphs.guests import with_guests
 from wayline.graphs.wiring import wire
 from wayline.nodes.model.prompts import Prompts
 from wayline.nodes.planning.checks import checked
@@ -108,11 +109,11 @@ def build_agent(
 
         middleware = fitting.checked(middleware)
         schemas = [*(each.state_schema for each in middleware), *schemas]
+    added = [tool for each in middleware or () for tool in getattr(each, "tools", ())]
+    toolbox = Toolbox.of(tools or (), tool_policy, added)
     setup = Setup(
         cast("LanguageModelLike", model),  # `wayline.build_agent` has made models of the names
-        Toolbox.of(
-            tools or (), tool_policy, [tool for each in middleware or () for tool in getattr(each, "tools", ())]
-        ),
+        with_guests(toolbox, {*approved, *(name for name, _ in rules)}),
         strategy=strategy,
         instructions=instructions,
         protocol=protocol,

@@ -10,6 +10,8 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command, StateSnapshot, StateUpdate
 
+from wayline.nodes.guest import Guest
+from wayline.nodes.inspection import AnyGraph, setups_in
 from wayline.nodes.planning.task import checked_input
 from wayline.nodes.runtime import internals, threads
 from wayline.nodes.runtime.edges import edges_of
@@ -24,12 +26,15 @@ from wayline.state.budget import Budget
 class Graph(CompiledStateGraph[Any, Any, Any, Any]):
     """What `build_agent` and `Workflow.compile` return. Use it as any compiled LangGraph graph."""
 
+    is_member = False
+    """Whether it is an agent inside a team, which keeps the conversation and the ledger for it."""
+
     def __init__(
         self,
         *,
         setup: Setup | None = None,
         budget: Budget | None = None,
-        agents: dict[str, Graph] | None = None,
+        agents: dict[str, AnyGraph] | None = None,
         description: str | None = None,
         keeps_ledger: bool = True,
         **pregel: Any,
@@ -39,7 +44,7 @@ class Graph(CompiledStateGraph[Any, Any, Any, Any]):
         """An agent's settings. A workflow has none."""
         self.budget = budget
         self.agents = agents or {}
-        """A workflow's agents, by node."""
+        """A workflow's or a team's agents, by node."""
         self.description = description
         self.keeps_ledger = keeps_ledger
         """False for a workflow whose state has a `ledger` of its own."""
@@ -61,6 +66,10 @@ class Graph(CompiledStateGraph[Any, Any, Any, Any]):
     def is_workflow(self) -> bool:
         return self.setup is None
 
+    @property
+    def is_team(self) -> bool:
+        return self.setup is not None and bool(self.agents)
+
     def approvals(self) -> list[str]:
         """What waits for a person in this graph, at any depth."""
         always = {name for setup in self.setups() for name in setup.needs_approval}
@@ -70,20 +79,24 @@ class Graph(CompiledStateGraph[Any, Any, Any, Any]):
 
     def setups(self) -> list[Setup]:
         """The settings of every agent in this graph, at any depth."""
-        return self.setup.family() if self.setup else [s for agent in self.agents.values() for s in agent.setups()]
+        own = self.setup.family() if self.setup else []
+        return [*own, *(setup for agent in self.agents.values() for setup in setups_in(agent))]
 
     def shape(self) -> list[str]:
         """What a stored run relies on, in words, so that a refusal can say what has changed."""
         builder = self.builder
         facts = [f"node {name}" for name in builder.nodes] + [f"edge {a} -> {b}" for a, b in edges_of(builder)]
         facts += [f"state key {key}" for key in builder.channels]
-        inner = dict(self.agents)
+        inner: dict[str, object] = dict(self.agents)
         if self.setup:
             facts += [f"tool {name}" for name in self.setup.tools]
             facts += [f"approval of {name}" for name in self.setup.needs_approval]
             facts += [f"approval of {name}" for name, _ in self.setup.approval_rules]
-            inner = {name: tool.runs for name, tool in self.setup.tools.items() if isinstance(tool.runs, Graph)}
-        return sorted({*facts, *(f"{fact} in {name}" for name, graph in inner.items() for fact in graph.shape())})
+            for name, tool in self.setup.tools.items():
+                inner[name] = tool.runs.graph if isinstance(tool.runs, Guest) and not tool.runs.tool else tool.runs
+        for name, graph in inner.items():
+            facts += [f"{fact} in {name}" for fact in _shape_of(graph)]
+        return sorted(set(facts))
 
     def _opening(self, input: Any, config: RunnableConfig | None) -> Opening:
         if self.setup and input is not None and not isinstance(input, Command):
@@ -143,6 +156,13 @@ class Graph(CompiledStateGraph[Any, Any, Any, Any]):
 
     def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, Any]:
         return displayed(self)  # LangGraph's own display calls a web service
+
+
+def _shape_of(graph: object) -> list[str]:
+    """LangGraph would resume a graph that has lost its paused node as one that has ended."""
+    if isinstance(graph, Graph):
+        return graph.shape()
+    return [f"inner node {name}" for name in graph.builder.nodes] if isinstance(graph, CompiledStateGraph) else []
 
 
 def displayed(graph: Any) -> dict[str, Any]:

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
-from typing import Annotated, Any, Self, cast
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
 
 from langgraph.graph import StateGraph
+from langgraph.pregel import Pregel
 from langgraph.types import Checkpointer
 from langgraph.typing import ContextT, InputT, OutputT, StateT
 from typing_extensions import TypedDict
 
 from wayline.graphs.checks import check_wiring
 from wayline.graphs.compiled import Graph, displayed
-from wayline.nodes.agent_node import AgentNode
+from wayline.nodes.agent_node import AgentNode, Inputs, Into, Task
+from wayline.nodes.inspection import AnyGraph
 from wayline.nodes.runtime import guards
 from wayline.state.budget import Budget, Usage
 from wayline.state.errors import AuthorError
@@ -44,29 +46,54 @@ class Workflow(StateGraph[StateT, ContextT, InputT, OutputT]):
     """
 
     def add_agent(
-        self, name: str, agent: Graph, *, task: str | Callable[[Any], str], into: str, on_stop: str | None = None
+        self,
+        name: str,
+        agent: Pregel[Any, Any, Any, Any],
+        *,
+        task: Task = None,
+        into: Into,
+        on_stop: str | None = None,
+        inputs: Inputs = None,
     ) -> Self:
         """Add a node that gives `agent` a task.
 
         Args:
             name: The node's name.
-            agent: What `build_agent` returned.
+            agent: What `build_agent` returned, or any other compiled graph.
             task: A template over the state's keys, such as `"Why did {region} fall?"`, or a function of the state.
-            into: The state key for the answer, or for the typed `output` if the agent has one.
+            into: The state key for the answer, or for the typed `output` if the agent has one. Or the state key
+                for each key of the result to keep. Or a function of the result that returns the update.
             on_stop: The node to go to, instead of along this node's edges, if the agent stops short of an
                 answer. Without it, that raises `AgentStopped`.
+            inputs: The state key for each of the agent's inputs: those of its fixed plan, its `state_schema`, or
+                another graph's state. Or a function of the state that returns them.
         """
-        if not isinstance(agent, Graph) or agent.setup is None:
-            raise AuthorError(f"add_agent({name!r}) needs an agent from build_agent. For anything else, use add_node.")
-        node = AgentNode(agent, task, into, on_stop, typed=agent.setup.output is not None, name=name)
+        if not isinstance(agent, Pregel):
+            raise AuthorError(
+                f"add_agent({name!r}) needs an agent from build_agent, or a compiled graph. "
+                "For anything else, use add_node."
+            )
+        node = AgentNode(agent, task, inputs, into, on_stop, name)
         self.add_node(name, node, destinations={on_stop: "stop"} if on_stop else None)
         return self
 
-    def compile(self, checkpointer: Checkpointer = None, *, budget: Budget | None = None, **options: Any) -> Graph:
-        """Check the wiring, and compile. `budget` covers every agent inside, and is by default the sum of theirs."""
+    def compile(
+        self,
+        checkpointer: Checkpointer = None,
+        *,
+        budget: Budget | None = None,
+        description: str | None = None,
+        **options: Any,
+    ) -> Graph:
+        """Check the wiring, and compile. `budget` covers every agent inside, and is by default the sum of theirs.
+
+        With a `name` and a `description`, the workflow can be a tool of an agent.
+        """
         steps = {name: spec.runnable for name, spec in self.nodes.items() if isinstance(spec.runnable, AgentNode)}
-        agents = {name: spec.runnable for name, spec in self.nodes.items() if isinstance(spec.runnable, Graph)}
-        agents |= {name: cast("Graph", step.agent) for name, step in steps.items()}
+        agents: dict[str, AnyGraph] = {
+            name: spec.runnable for name, spec in self.nodes.items() if isinstance(spec.runnable, Graph)
+        }
+        agents |= {name: step.agent for name, step in steps.items()}
         check_wiring(self, [problem for step in steps.values() for problem in step.problems(self)])
 
         builder = copy.copy(self)
@@ -75,7 +102,13 @@ class Workflow(StateGraph[StateT, ContextT, InputT, OutputT]):
         accounts = [key for key in _Accounts.__annotations__ if key not in self.channels]
         builder.channels |= {key: channel for key, channel in StateGraph(_Accounts).channels.items() if key in accounts}
         compiled = StateGraph.compile(builder, checkpointer, **{"name": "workflow", **options})
-        graph = Graph.of(compiled, budget=budget or _pooled(agents), agents=agents, keeps_ledger="ledger" in accounts)
+        graph = Graph.of(
+            compiled,
+            budget=budget or pooled(agents),
+            agents=agents,
+            description=description,
+            keeps_ledger="ledger" in accounts,
+        )
         guards.install(graph, accounts, [name for name, step in steps.items() if step.on_stop])
         for setup in graph.setups():
             setup.check_prices(graph.budget or Budget())
@@ -85,6 +118,7 @@ class Workflow(StateGraph[StateT, ContextT, InputT, OutputT]):
         return displayed(self)
 
 
-def _pooled(agents: dict[str, Graph]) -> Budget:
-    limits = [agent.budget.model_calls if agent.budget else None for agent in agents.values()]
+def pooled(agents: Mapping[str, AnyGraph]) -> Budget:
+    """The sum of their model calls. A graph that has no budget counts with an agent's default."""
+    limits = [(getattr(agent, "budget", None) or Budget()).model_calls for agent in agents.values()]
     return Budget(model_calls=None if None in limits else max(sum(filter(None, limits)), Budget().model_calls or 0))

@@ -3,67 +3,163 @@
 import dataclasses
 import re
 import string
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from langchain_core.messages import convert_to_messages
 from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.graph import END
 from langgraph.types import Command
 
+from wayline.nodes import inspection
+from wayline.nodes.guest import ANSWER_KEYS, Ending, Guest, answer_in
+from wayline.nodes.guest_step import run_as_step
 from wayline.nodes.runtime import guards
 from wayline.nodes.runtime.edges import Builder
 from wayline.nodes.runtime.effects import either, run_async, run_blocking
+from wayline.nodes.setup import Setup
 from wayline.state.errors import AgentStopped, AuthorError
 from wayline.state.values import choices
+
+Task = str | Callable[[Any], str] | None
+Inputs = Mapping[str, str] | Callable[[Any], Any] | None
+Into = str | Mapping[str, str] | Callable[[dict[str, Any]], Mapping[str, Any]]
 
 
 @dataclasses.dataclass
 class AgentNode(Runnable[Any, Any]):
-    """Gives the agent only its task, and writes back only its answer, so that parallel agents cannot collide."""
+    """Gives the agent only what is named, and writes back only what is named, so parallel agents cannot collide."""
 
-    agent: Runnable[Any, Any]
-    task: str | Callable[[Any], str]
-    into: str
+    agent: inspection.AnyGraph
+    task: Task
+    inputs: Inputs
+    into: Into
     on_stop: str | None
-    typed: bool
-    """Whether the agent has an `output` type."""
     name: str | None
+
+    def __post_init__(self) -> None:
+        self.setup: Setup | None = getattr(self.agent, "setup", None)
+        self.guest = None if self.setup else Guest(self.agent, str(self.name))
 
     def problems(self, flow: Builder) -> list[str]:
         keys = list(flow.schemas[flow.state_schema])
-        used = [("task", key) for key in _template_keys(self.task)] if isinstance(self.task, str) else []
         found = [
             f"The {part} of {self.name!r} uses {key!r}, which is not a key of the state. {choices(key, keys)}"
-            for part, key in [*used, ("into", self.into)]
+            for part, key in self._state_keys()
             if key not in keys
         ]
         if self.on_stop not in (None, END, *flow.nodes):
             found.append(f"The on_stop of {self.name!r} is not a node. {choices(str(self.on_stop), flow.nodes)}")
+        if self.task is None and self.inputs is None:
+            found.append(f"{self.name!r} is given nothing to work on. Give it a task, or inputs.")
+        if self.task is not None and self.guest and not self.guest.takes_task:
+            found.append(f"The input of {self.name!r} has no `task` and no `messages`. Give it inputs, and no task.")
+        if isinstance(self.inputs, Mapping):
+            found += self._unknown_inputs(self.inputs)
+        if isinstance(self.into, Mapping) and (given := inspection.result_keys(self.agent)) is not None:
+            given = list(dict.fromkeys([*ANSWER_KEYS, *given]))
+            found += [
+                f"The result of {self.name!r} has no {key!r}. {choices(key, given)}"
+                for key in self.into
+                if key not in given
+            ]
         return found
 
+    def _state_keys(self) -> Iterator[tuple[str, str]]:
+        if isinstance(self.task, str):
+            yield from (("task", key) for key in _template_keys(self.task))
+        if isinstance(self.inputs, Mapping):
+            yield from (("inputs", key) for key in self.inputs.values())
+        if isinstance(self.into, str):
+            yield "into", self.into
+        elif isinstance(self.into, Mapping):
+            yield from (("into", key) for key in self.into.values())
+
+    def _unknown_inputs(self, inputs: Mapping[str, Any]) -> list[str]:
+        if self.setup:
+            taken = [*self._plan_inputs(), *self.setup.extension.inputs, "messages"]
+        elif (keys := inspection.input_keys(self.agent)) is not None:
+            taken = keys
+        else:
+            return []
+        return [f"{self.name!r} takes no input {key!r}. {choices(key, taken)}" for key in inputs if key not in taken]
+
+    def _plan_inputs(self) -> list[str]:
+        return list(self.setup.plan.inputs) if self.setup and self.setup.plan else []
+
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        return run_blocking(self._run(input, config))
+        return run_blocking(self._run(input, config or {}))
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        return await run_async(self._run(input, config))
+        return await run_async(self._run(input, config or {}))
 
-    async def _run(self, state: Any, config: RunnableConfig | None) -> Any:
-        result: Any = await either(self.agent.invoke, self.agent.ainvoke, {"task": self._task(state)}, config)
-        done, typed = result["stop_reason"] == "done", self.typed
+    async def _run(self, state: Any, config: RunnableConfig) -> Any:
+        given = self._given(state)
+        if self.guest:
+            ending, trace = await run_as_step(self.guest, given, config)
+        else:
+            returned: Any = await either(self.agent.invoke, self.agent.ainvoke, given, config)
+            ending, trace = Ending(returned), returned["trace"]
+        result, command = ending.result, ending.command
+        done = result["stop_reason"] == "done"
         if not done and self.on_stop is None:
             said = f"{self.name!r} stopped with {result['stop_reason']!r}. {result['stop_detail']}"
-            raise AgentStopped(f"{said} To handle this, give add_agent an on_stop node.", result)
-        update = guards.AgentUpdate({self.into: result["output" if typed else "answer"]} if done or not typed else {})
-        update.trace = result["trace"]
+            advice = "To handle this, give add_agent an on_stop node."
+            raise AgentStopped(f"{said} {advice}", {**result, "trace": trace}) from ending.error
+        update = guards.AgentUpdate(command.update or {} if command else self._kept(result, done=done))
+        update.trace = trace
+        if command:
+            return Command(update=update, goto=command.goto)
         return update if done else Command(update=update, goto=str(self.on_stop))
 
+    def _given(self, state: Any) -> Any:
+        inputs = self._inputs(state)
+        if not isinstance(inputs, Mapping):
+            if self.task is not None or inspection.input_keys(self.agent) is not None:
+                raise AuthorError(f"The inputs of {self.name!r} must be a dict, not {type(inputs).__name__}.")
+            return inputs
+        if unknown := self._unknown_inputs(inputs):
+            raise AuthorError(" ".join(unknown))
+        given = {key: value for key, value in inputs.items() if key not in self._plan_inputs()}
+        if self.setup and self.setup.plan and self.inputs is not None:
+            for_plan = {key: value for key, value in inputs.items() if key not in given}
+            given |= {"inputs": for_plan} if for_plan or self.task is None else {}
+        if self.task is None:
+            return given
+        asked = self.guest.task_input(self._task(state)) if self.guest else {"task": self._task(state)}
+        if "messages" in asked:
+            asked["messages"] = [*convert_to_messages(given.get("messages", [])), *asked["messages"]]
+        return {**given, **asked}
+
+    def _inputs(self, state: Any) -> Any:
+        if callable(self.inputs):
+            return self.inputs(state)
+        try:
+            return {name: _values(state)[key] for name, key in (self.inputs or {}).items()}
+        except KeyError as error:
+            raise AuthorError(f"The inputs of {self.name!r} need {error}, which no node before it has set.") from None
+
     def _task(self, state: Any) -> str:
-        if not isinstance(self.task, str):
+        if callable(self.task):
             return self.task(state)
         try:
-            return self.task.format_map(state if isinstance(state, Mapping) else vars(state))
+            return str(self.task).format_map(_values(state))
         except (LookupError, AttributeError) as error:
             raise AuthorError(f"The task of {self.name!r} needs {error}, which no node before it has set.") from None
+
+    def _kept(self, result: dict[str, Any], *, done: bool) -> Mapping[str, Any]:
+        """After a stop there is no typed output, and a function that counts on a whole result is not called."""
+        if callable(self.into):
+            return self.into(result) if done else {}
+        if not isinstance(self.into, str):
+            return {key: result[name] for name, key in self.into.items() if name in result}
+        if not done and (self.guest or (self.setup and self.setup.output)):
+            return {}
+        return {self.into: answer_in(result)}
+
+
+def _values(state: Any) -> Mapping[str, Any]:
+    return state if isinstance(state, Mapping) else vars(state)
 
 
 def _template_keys(template: str) -> list[str]:

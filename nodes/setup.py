@@ -135,8 +135,7 @@ class Setup:
 
     def family(self) -> list[Setup]:
         """This agent, and the agents among its tools at any depth."""
-        inner = [setup for tool in self.tools.values() if (setup := getattr(tool.runs, "setup", None))]
-        return [self, *(member for setup in inner for member in setup.family())]
+        return [self, *(setup for tool in self.tools.values() for setup in getattr(tool.runs, "setups", list)())]
 
     def check_prices(self, budget: Budget) -> None:
         models = [m for setup in self.family() for m in (setup.model, *setup.models.values())]

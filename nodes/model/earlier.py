@@ -24,7 +24,7 @@ def with_results(answer: AIMessage, state: AgentState) -> AIMessage:
 
 
 def earlier_results(state: AgentState) -> str:
-    before = state["messages"][: state["progress"].first_message]
+    before = state["messages"][: state["progress"].first_message + 1]  # after a hand-off, that is a result
     if lines := _latest(_of_messages(before)):
         return "\n".join(["Results from earlier in the conversation, which may be out of date:", *lines])
     return ""

@@ -118,7 +118,7 @@ class _Reading:
     def may_write(self, id: str) -> bool:
         """An agent's calls are held one by one as it makes them, so a step for an agent is no write itself."""
         tool = self.past.tools.get(self.written[id].tool or "")
-        return tool is not None and not (tool.policy.read_only or tool.is_agent)
+        return tool is not None and tool.may_write
 
     def is_stale(self, id: str) -> bool:
         """Whether another tool may write between the earlier call and the place where this step stands.

@@ -32,9 +32,12 @@ class Openable(Protocol):
     budget: Budget | None
     """None for a subgraph that spends its owner's."""
     keeps_ledger: bool
+    is_member: bool
 
     @property
     def is_workflow(self) -> bool: ...
+    @property
+    def is_team(self) -> bool: ...
     def shape(self) -> list[str]: ...
     def approvals(self) -> list[str]: ...
 
@@ -73,7 +76,7 @@ class Opening:
 
     async def hand_out(self, values: dict[str, Any] | None) -> None:
         """Give an agent's state back the images and files that names stand for."""
-        if values is None or self.run is None or self.graph.is_workflow:
+        if values is None or self.run is None or self.graph.is_workflow or self.graph.is_member:
             return
         await attachments.make_whole(values, self.run.journal.stored)
         has_ended = (
@@ -89,9 +92,8 @@ class Opening:
         assert self.graph.budget
         key = internals.meter_key(self._full)
         usage, seconds = journal.spent(key)
-        return Meter(
-            key, self.graph.budget, (usage + (carried or Usage()), seconds), outer, pools=self.graph.is_workflow
-        )
+        pools = self.graph.is_workflow or self.graph.is_team
+        return Meter(key, self.graph.budget, (usage + (carried or Usage()), seconds), outer, pools=pools)
 
     def _part_of(self, run: Run) -> Run:
         if self.graph.budget is None:
@@ -99,7 +101,7 @@ class Opening:
         path = (*run.path, self._full["metadata"]["langgraph_node"]) if run.meter.pools else run.path
         run.events.listener = run.events.listener or internals.listener(self._full)
         meter = self._meter(run.journal, run.meter)
-        owner = meter.key if run.meter.pools and run.is_top_level else run.owner
+        owner = meter.key if run.meter.pools and run.is_top_level and not self.graph.is_member else run.owner
         return replace(run, meter=meter, path=path, owner=owner)
 
     def writes(self) -> list[Write]:
@@ -149,7 +151,7 @@ class Opening:
             return
         self._full = steering.at_newest(self._full)  # or LangGraph would replay what has finished since
         if not self.graph.is_workflow and newest.next:
-            steering.check_update(command.update, command.goto)
+            steering.check_update(command.update, command.goto, is_team=self.graph.is_team)
         # A bare value for a node of the user's own is LangGraph's business.
         is_ours = _is_by_id(command.resume) or any(journal.asked(question.id) for question in newest.interrupts)
         if command.resume is not None and is_ours:

@@ -42,9 +42,14 @@ async def stored_state(graph: object, config: RunnableConfig) -> StateSnapshot:
     return await either(Pregel.get_state, Pregel.aget_state, graph, config)
 
 
-def check_update(values: object, goto: object = None) -> None:
+def check_update(values: object, goto: object = None, *, is_team: bool = False) -> None:
     """Refuse what would take an agent's unfinished work, or a pending question, from under it."""
     keys = dict(values) if isinstance(values, Mapping | list | tuple) else {}
+    if is_team and keys:
+        raise ResumeError(
+            "A team's unfinished turn cannot be updated, since the agent that has it would not see the change. "
+            "The thread is untouched. Answer its question, or give the thread a new task."
+        )
     if what := "its next node" if goto else ", ".join(key for key in keys if key in _IN_USE):
         raise ResumeError(
             f"An unfinished run cannot have {what} changed, so the thread is untouched. "

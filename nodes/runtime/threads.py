@@ -91,7 +91,7 @@ async def update(
                 "and its questions. The thread is untouched."
             )
         if not graph.is_workflow and not is_fork:
-            steering.check_update(values)
+            steering.check_update(values, is_team=graph.is_team)
         updated = await steering.update_unfinished(pregel, journal.saver, state, values, None if is_fork else journal)
     else:
         updated = await either(Pregel.bulk_update_state, Pregel.abulk_update_state, pregel, config, supersteps)

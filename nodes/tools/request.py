@@ -29,8 +29,7 @@ class ToolCall:
 
     @property
     def may_write(self) -> bool:
-        """A subagent's calls count one by one, so it is no write itself."""
-        return not (self.tool.policy.read_only or self.tool.is_agent)
+        return self.tool.may_write
 
     @property
     def tool(self) -> Tool:

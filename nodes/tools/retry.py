@@ -24,7 +24,8 @@ async def retry(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
     waits = [policy.backoff * 2**n for n in range(policy.retries)] if policy.safe_to_repeat else []
     while True:
         try:
-            return replace(await inner(scope, call), may_have_acted=may_have_acted)
+            result = await inner(scope, call)
+            return replace(result, may_have_acted=may_have_acted or result.may_have_acted)
         except (GraphBubbleUp, ProviderError):
             raise
         except TimeUp:

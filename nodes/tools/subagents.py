@@ -1,11 +1,15 @@
 """An agent as another's tool."""
 
 import uuid
+from abc import abstractmethod
+from dataclasses import replace
 from typing import Any
+
+from langchain_core.runnables import Runnable
 
 from wayline.nodes.runtime.durable import run_agent
 from wayline.nodes.runtime.scope import Scope
-from wayline.nodes.tools.policy import ToolPolicy, layered
+from wayline.nodes.tools.policy import POLICY, ToolPolicy, layered
 from wayline.nodes.tools.summary import summary
 from wayline.nodes.tools.tool import Tool
 from wayline.state.calls import ToolResult
@@ -13,28 +17,49 @@ from wayline.state.errors import AuthorError
 from wayline.state.values import digest
 
 
+class Adapter(Runnable[Any, Any]):
+    """Stands in for a graph that is not an agent of ours. It meters model calls, so it is made in a layer above."""
+
+    takes_task: bool
+    """Whether it is asked in words, as opposed to called with arguments."""
+    is_opaque: bool
+    """Whether it may write where the ledger does not see it. A call of it is then one write."""
+
+    @abstractmethod
+    async def ask(self, scope: Scope, tool: Tool, args: dict[str, Any]) -> ToolResult: ...
+
+
 def agent_tool(agent: Any, policies: dict[str, ToolPolicy]) -> Tool:
     if not getattr(agent, "description", None):
         raise AuthorError(
-            "An agent that is a tool needs build_agent(name=..., description=...), to say what it is for."
+            "An agent that is a tool needs build_agent(name=..., description=...), to say what it is for. A Workflow "
+            f"takes them in compile. For any other graph, such as {agent.name!r}, set graph.description = '...'."
         )
     schema = {"type": "object", "properties": {"task": {"type": "string"}}, "required": ["task"]}
     gate = ToolPolicy(needs_approval=policies.get("*", ToolPolicy()).needs_approval)  # the rest is for functions
-    return Tool(agent.name, agent.description, schema, layered(gate, None, policies.get(agent.name)), agent)
+    policy = layered(gate, getattr(agent, POLICY, None), policies.get(agent.name))
+    return Tool(agent.name, agent.description, schema, policy, agent)
 
 
 async def ask_agent(scope: Scope, tool: Tool, args: dict[str, Any]) -> ToolResult:
     """If it stops short, its caller is told what it wrote, and so is the agent when it is asked again."""
-    if not args["task"].strip():
+    if tool.is_agent and not args["task"].strip():
         return ToolResult("invalid", "The task is empty. Say what the agent should do.")
     own, journal = scope.branch("agent", tool.name).but(repairing=None), scope.run.journal
     setback = f"stopped short:{digest(own.run.place)}"
     counts = [entry["value"] for key, entry in list(journal.entries.items()) if key.startswith(setback)]
     own = own.but(writes_before=max([own.run.writes_before, *counts]))
-    result = await run_agent(own, tool.runs, args["task"], is_step=False)
+    result = await (tool.runs.ask(own, tool, args) if isinstance(tool.runs, Adapter) else _ask(own, tool, args["task"]))
+    if result.status == "done":
+        return result
+    await journal.write(f"{setback}:{uuid.uuid4().hex}", {"value": scope.run.ledger.count})
+    made = [write for write in scope.run.ledger.writes() if write.path[: len(own.run.path)] == own.run.path]
+    return replace(result, value=f"{result.value}\n{summary(made)}".strip())
+
+
+async def _ask(scope: Scope, tool: Tool, task: str) -> ToolResult:
+    result = await run_agent(scope, tool.runs, task, is_step=False)
     if result["stop_reason"] != "done":
         problem = f"{tool.name} stopped short. {result['stop_detail']} Its best answer: {result['answer']}"
-        await journal.write(f"{setback}:{uuid.uuid4().hex}", {"value": scope.run.ledger.count})
-        made = [write for write in scope.run.ledger.writes() if write.path[: len(own.run.path)] == own.run.path]
-        return ToolResult("failed", f"{problem}\n{summary(made)}".strip())
+        return ToolResult("failed", problem)
     return ToolResult("done", result["answer"] if result.get("output") is None else result["output"])

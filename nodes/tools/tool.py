@@ -51,7 +51,12 @@ class Tool:
 
     @property
     def is_agent(self) -> bool:
-        return not isinstance(self.runs, BaseTool)
+        return getattr(self.runs, "takes_task", not isinstance(self.runs, BaseTool))
+
+    @property
+    def may_write(self) -> bool:
+        """A subagent's calls count one by one, so it is no write itself, unless they cannot be seen."""
+        return not self.policy.read_only and getattr(self.runs, "is_opaque", not self.is_agent)
 
     @property
     def may_try_again(self) -> bool:

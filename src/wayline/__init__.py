@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from wayline.building import build_agent
     from wayline.comparing import compare
     from wayline.freezing import freeze
+    from wayline.graphs.team import build_team
     from wayline.graphs.workflow import Workflow
     from wayline.models import chat_model
     from wayline.nodes.own import node
@@ -29,6 +30,7 @@ __all__ = [
     "WaylineError",
     "Workflow",
     "build_agent",
+    "build_team",
     "chat_model",
     "compare",
     "draw",
@@ -51,6 +53,7 @@ _HOMES = {
     "WaylineError": "state.errors",
     "Workflow": "graphs.workflow",
     "build_agent": "building",
+    "build_team": "graphs.team",
     "chat_model": "models",
     "compare": "comparing",
     "draw": "view",

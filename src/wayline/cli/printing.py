@@ -139,6 +139,7 @@ class Printer:
             "trace",
             "ledger",
             "messages",
+            "holder",
         )
         result = {key: value for key, value in state.items() if key in shown or not is_agent}
         if is_agent and "messages" in result:
@@ -156,5 +157,6 @@ class Printer:
         if reason != "done" and (writes := [each for each in result.get("ledger", []) if isinstance(each, Write)]):
             self.out.print(Text(printable(summary(writes)) + "\n", "yellow"))
         ending = reason if reason == "done" else f"{reason}: {one_line(result.get('stop_detail', ''), 600)}"
-        facts = " | ".join(str(fact) for fact in (result.get("usage"), f"thread {printable(thread)}") if fact)
+        holder = is_agent and result.get("holder") and f"with {printable(str(result['holder']))}"
+        facts = " | ".join(str(fact) for fact in (holder, result.get("usage"), f"thread {printable(thread)}") if fact)
         self.out.print(Text.assemble((ending, "green" if reason == "done" else "red"), (f" | {facts}", "dim")))

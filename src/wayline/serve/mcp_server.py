@@ -83,7 +83,7 @@ def _result(thread: str, output: Any) -> types.CallToolResult:
     elif "stop_reason" in output:
         shown = {
             key: output[key]
-            for key in ("answer", "output", "stop_reason", "stop_detail")
+            for key in ("answer", "output", "stop_reason", "stop_detail", "holder")
             if output.get(key) is not None
         }
     else:

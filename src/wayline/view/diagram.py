@@ -103,7 +103,7 @@ def _add_graph(
     ports = {name: (shape, shape) for name, shape in ends.items()}
     react = Shape("ReAct", "agent")
     for name, runnable in runnables.items():
-        inner = runnable.agent if isinstance(runnable, AgentNode) else runnable
+        inner = runnable.agent if isinstance(runnable, AgentNode) else getattr(graph, "agents", {}).get(name, runnable)
         shape = Shape(name, _kind(name, inner))
         if setup and name in ("think", "act"):
             if opened:

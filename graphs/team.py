@@ -1,0 +1,185 @@
+"""`build_team`: agents that hand one conversation to each other."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.graph import END, START, StateGraph
+from langgraph.store.base import BaseStore
+from langgraph.types import Checkpointer
+
+from wayline import nodes
+from wayline.graphs.compiled import Graph
+from wayline.graphs.wiring import wire
+from wayline.graphs.workflow import pooled
+from wayline.nodes.hand_offs import HOLDER, hand_off, hand_off_tool, unless_handed
+from wayline.nodes.node import Node
+from wayline.nodes.runtime.extension import Extension
+from wayline.nodes.runtime.opening import Opening
+from wayline.nodes.setup import Setup
+from wayline.nodes.team import checked_holder, member_node, opening_node
+from wayline.nodes.tools.policy import ToolPolicy
+from wayline.nodes.tools.toolbox import Toolbox
+from wayline.state.budget import Budget
+from wayline.state.errors import AuthorError
+from wayline.state.strategy import Strategy
+
+_CALLERS = ("act", "execute")
+"""The nodes that run tools."""
+
+
+def build_team(
+    agents: Sequence[Graph],
+    *,
+    budget: Budget | None = None,
+    name: str = "team",
+    description: str | None = None,
+    checkpointer: Checkpointer = None,
+    store: BaseStore | None = None,
+) -> Graph:
+    """Join agents into one, in which each can hand the conversation to another, who keeps it on later turns.
+
+    It is invoked as an agent is. Its result also has `holder`, the name of the agent that has the conversation.
+
+    Args:
+        agents: Agents from `build_agent`, each with a `name` and a `description`. The first takes a new conversation.
+        budget: Limits on one turn, over all the agents. By default, the sum of their model calls.
+        name: The team's name, as a tool and in traces.
+        description: What the team is for. Needed to use it as a tool of an agent.
+        checkpointer: Any LangGraph checkpointer, which keeps the conversation and its holder between turns.
+        store: A LangGraph store, for the agents that have none of their own.
+
+    Raises:
+        AuthorError: If a setting is wrong. The message names the fix.
+    """
+    by_name = _checked(agents, checkpointer)
+    if budget is not None and not isinstance(budget, Budget):
+        raise AuthorError("budget must be a Budget, such as Budget(model_calls=10).")
+    members = {own: _member(agent, by_name) for own, agent in by_name.items()}
+    setups = [_setup(member) for member in members.values()]
+    setup = Setup(
+        setups[0].model,  # never called: only the agents call models
+        strategy=Strategy(name="team"),
+        budget=budget or pooled(members),
+        name=name,
+        extension=_shared_keys(setups),
+    )
+    compiled = _builder(setup, members, _context_schema(agents)).compile(checkpointer, store=store, name=name)
+    team = _Team.of(compiled, setup=setup, budget=setup.budget, agents=members, description=description)
+    for own in setups:
+        own.check_prices(setup.budget)
+    return team
+
+
+class _Team(Graph):
+    def _opening(self, input: Any, config: RunnableConfig | None) -> Opening:
+        if isinstance(input, Mapping) and input.get(HOLDER) is not None:
+            checked_holder(input[HOLDER], self.agents)
+        return super()._opening(input, config)
+
+
+class _Member(Graph):
+    is_member = True
+
+
+@dataclass(frozen=True)
+class _Unhidden(Extension):
+    """The team keeps an agent's private keys between its turns, so they pass in and out with the rest."""
+
+    def _shown_in(self, side: str) -> dict[str, Any]:
+        return {key: hint for key, hint in self.hints.items() if key in self.channels}
+
+
+def _setup(agent: Graph) -> Setup:
+    assert agent.setup
+    return agent.setup
+
+
+def _checked(agents: Sequence[Graph], checkpointer: Checkpointer) -> dict[str, Graph]:
+    if not isinstance(agents, list | tuple) or len(agents) < 2:
+        raise AuthorError("build_team takes a list of two or more agents.")
+    by_name: dict[str, Graph] = {}
+    for agent in agents:
+        if not isinstance(agent, Graph) or agent.setup is None or agent.agents:
+            raise AuthorError("A team's agents come from build_agent. Give any other graph to one of them as a tool.")
+        setup, name = agent.setup, agent.setup.name
+        if not agent.description:
+            raise AuthorError(
+                f"{name!r} needs build_agent(name=..., description=...), so the others know when to ask it."
+            )
+        if name in (*by_name, "begin", "finish", START, END) or set(name) & set(":|"):
+            raise AuthorError(f"The name {name!r} is taken, or holds ':' or '|'. Give the agent another name.")
+        if setup.strategy.start == "answer":
+            raise AuthorError(
+                f"{name!r} could never hand back, since {setup.strategy.name!r} calls no tools. Use 'react'."
+            )
+        if HOLDER in setup.extension.hints:
+            raise AuthorError(f"The state of {name!r} has the key {HOLDER!r}, which a team uses itself. Rename it.")
+        if agent.checkpointer and not checkpointer:
+            raise AuthorError(f"The checkpointer of {name!r} would not be used. Give it to build_team instead.")
+        by_name[name] = agent
+    return by_name
+
+
+def _member(agent: Graph, team: Mapping[str, Graph]) -> Graph:
+    """The agent again, with a tool for each of the others, and a way out after the nodes that run tools."""
+    setup = _setup(agent)
+    others = [
+        hand_off_tool(setup.name, name, str(other.description)) for name, other in team.items() if other is not agent
+    ]
+    transfers = Toolbox.of(others, ToolPolicy(needs_approval=setup.tools.approves_all))
+    for name in transfers.keys() & setup.tools.keys():
+        raise AuthorError(
+            f"{setup.name!r} has a tool named {name!r}, which the team gives it too. Remove or rename it."
+        )
+    extension = _Unhidden({**setup.extension.hints, HOLDER: str})
+    wired = wire(replace(setup, tools=setup.tools.plus(transfers), extension=extension, subgraphs=None))
+    builder = wired.builder
+    builder.compiled = False
+    for name in builder.nodes.keys() & set(_CALLERS):
+        spec = builder.nodes[name]
+        caller = cast("Node", spec.runnable)
+        routes = {**(caller.routes or {}), "hand_off": "hand_off"}
+        leaving = replace(caller, work=unless_handed(caller.work), routes=routes)
+        builder.nodes[name] = replace(spec, runnable=leaving, ends={**cast("Any", spec.ends), "hand_off": "hand_off"})
+    _add(builder, "hand_off", hand_off(_setup(wired)), {"end": END})
+    compiled = builder.compile(name=setup.name, store=agent.store).with_config(agent.config)
+    return _Member.of(compiled, setup=wired.setup, budget=agent.budget, description=agent.description)
+
+
+def _builder(setup: Setup, members: Mapping[str, Graph], context: type[Any] | None) -> StateGraph[Any, Any, Any, Any]:
+    state, given, result = setup.extension.schemas()
+    builder = StateGraph(state, context, input_schema=given, output_schema=result)
+    names = list(members)
+    _add(builder, "begin", opening_node(setup, names), {f"to {name}": name for name in names})
+    for name, member in members.items():
+        onward = {f"to {other}": other for other in names if other != name}
+        node = member_node(setup, member, _setup(member), names)
+        _add(builder, name, node, {**onward, "answer": END, "stop": "finish"})
+    _add(builder, "finish", nodes.finish(setup), {"end": END})
+    return builder.add_edge(START, "begin")
+
+
+def _add(builder: StateGraph[Any, Any, Any, Any], name: str, node: Node, routes: dict[str, str]) -> None:
+    labels = {target: outcome for outcome, target in routes.items()}
+    builder.add_node(name, replace(node, routes=routes), input_schema=builder.state_schema, destinations=labels)
+
+
+def _shared_keys(setups: list[Setup]) -> Extension:
+    hints: dict[str, Any] = {}
+    for setup in setups:
+        for key, hint in setup.extension.hints.items():
+            if hints.setdefault(key, hint) != hint:
+                raise AuthorError(
+                    f"The agents share one state, but {setup.name!r} gives the key {key!r} another type or reducer "
+                    "than an agent before it. Use one schema for both, or rename the key."
+                )
+    return Extension(hints)
+
+
+def _context_schema(agents: Sequence[Graph]) -> type[Any] | None:
+    schemas = {agent.context_schema for agent in agents} - {None}
+    if len(schemas) > 1:
+        raise AuthorError("The agents of a team get one context. Give them the same context_schema.")
+    return next(iter(schemas), None)

@@ -1,0 +1,57 @@
+"""A workflow's node that runs a graph which is not an agent of ours. To the ledger, that is one call of a tool."""
+
+from dataclasses import replace
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+
+from wayline.nodes.guest import Ending, Guest
+from wayline.nodes.runtime.chain import chain
+from wayline.nodes.runtime.run import RUN, Run
+from wayline.nodes.runtime.scope import Scope
+from wayline.nodes.tools.journaled import journaled
+from wayline.nodes.tools.ledger import enter_in_ledger
+from wayline.nodes.tools.policy import POLICY, ToolPolicy
+from wayline.nodes.tools.repeats import hold_repeats
+from wayline.nodes.tools.request import CallTool, ToolCall, announce
+from wayline.nodes.tools.tool import Tool
+from wayline.nodes.tools.toolbox import Toolbox
+from wayline.state.calls import ToolResult
+from wayline.state.trace import Record
+from wayline.state.values import plain
+
+
+async def run_as_step(guest: Guest, given: Any, config: RunnableConfig) -> tuple[Ending, list[Record]]:
+    run: Run = config["configurable"][RUN]
+    name, journal = str(guest.name), run.journal
+    scope = Scope(journal.resolved(config), run).but(path=(*run.path, name))
+    if not guest.is_opaque:
+        return await guest.run(scope, given), scope.records
+    tool = Tool(name, "", {}, getattr(guest.graph, POLICY, None) or ToolPolicy(), guest)
+    stored, errors = f"result:{scope.key}", list[Exception | None]()
+
+    async def run_graph(own: Scope, call: ToolCall) -> ToolResult:
+        ending = await guest.run(own, given)
+        errors.append(ending.error)
+        await journal.write(stored, {"value": ending.result, "command": ending.command})
+        return replace(ending.as_tool_result(name, may_have_acted=tool.may_write), command=None)
+
+    call = ToolCall(name, name, _shown(given), Toolbox({name: tool}))
+    observation = await journaled(chain(hold_repeats, _announced, enter_in_ledger, end=run_graph), scope, call)
+    entry = journal.entries.get(stored)
+    if entry is None or (observation.status == "done") != (entry["value"]["stop_reason"] == "done"):
+        return Ending.stopped("failed", observation.value), scope.records  # the ledger held it back
+    return Ending(entry["value"], entry["command"], next(iter(errors), None)), scope.records
+
+
+async def _announced(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
+    announce(scope, call)
+    return await inner(scope, call)
+
+
+def _shown(given: Any) -> dict[str, Any]:
+    """The input as the ledger shows it. A conversation stands there by its last message."""
+    args = dict(given) if isinstance(given, dict) else {"input": given}
+    if isinstance(messages := args.get("messages"), list) and messages:
+        args["messages"] = getattr(messages[-1], "text", messages[-1])
+    return {name: plain(str(value) if isinstance(value, str) else value) for name, value in args.items()}
