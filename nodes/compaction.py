@@ -61,7 +61,7 @@ def compacting(role: str, *, quotes: bool = False) -> Callable[[Work], Work]:
                         raise
                     room = estimate(window.messages()) - 1
                 else:
-                    return {**update, "messages": changed} if changed else update
+                    return {**update, "messages": [*changed, *update.get("messages", [])]} if changed else update
 
         return with_room
 

@@ -7,6 +7,7 @@ from wayline.nodes.node import node, stop
 from wayline.nodes.planning.carry_over import carried_over
 from wayline.nodes.planning.checks import checked, same_work
 from wayline.nodes.planning.fixed import fitted, with_given_inputs
+from wayline.nodes.planning.offers import Offer
 from wayline.nodes.planning.past import Past
 from wayline.nodes.planning.writing import write_plan
 from wayline.nodes.runtime.durable import ask_person, once
@@ -36,17 +37,22 @@ async def plan(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
         scope.log(Repair(text=f"Planning afresh, since the fixed plan does not fit. {fixed}"))
     if before is None and setback:
         scope.log(Routed(to="hybrid", reason=setback))
-        results = observed_steps(state, scope.run.path)
+        calls = observed_steps(state, scope.run.path)
+        results = {id: call for id, call in calls.items() if call.step.tool in setup.tools}  # not ReAct's own helpers
     progress = state["progress"]
     if setback:
         progress = progress.but(writes_before=scope.run.ledger.count)
         scope = scope.but(writes_before=progress.writes_before)
 
-    new, kept = await write_plan(setup, scope, Past(state, scope.run, setup.tools, results))
+    offer = Offer(setup, setup.catalog, state) if setup.catalog else None
+    new, kept = await write_plan(setup, scope, Past(state, scope.run, setup.tools, results), offer)
 
     if before and setback and not any(_is_new(step, before, results) for step in new.steps if step.id not in kept):
         return stop("failed", f"The planner found nothing new to try. {setback}")
-    return {"plan": new, "results": kept, "setback": "", "progress": progress, "outcome": "planned"}
+    update: AgentState = {"plan": new, "results": kept, "setback": "", "progress": progress, "outcome": "planned"}
+    if offer and (noted := offer.noted()):
+        update["messages"] = noted
+    return update
 
 
 def _is_new(step: Step, before: Plan, results: dict[str, StepResult]) -> bool:

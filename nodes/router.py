@@ -9,6 +9,8 @@ from wayline.nodes.model.structured import ask_json, closed_object
 from wayline.nodes.node import node
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.setup import Setup
+from wayline.nodes.tools.catalog import FOUND
+from wayline.nodes.tools.tool import Tool
 from wayline.state.errors import ReplyError
 from wayline.state.literals import find_object
 from wayline.state.schema import AgentState
@@ -28,8 +30,7 @@ ROUTES: Examples = (
 @node("model")
 async def route(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     """Outcomes: `direct`, `react`, `hybrid`, `stop`."""
-    tools = "".join(f"- {tool.name}: {clip(tool.description, 100)}\n" for tool in setup.tools.values())
-    tools += "".join(f"- {name}\n" for name in setup.tools.hosted_names)
+    tools = _listing(setup, state) + "".join(f"- {name}\n" for name in setup.tools.hosted_names)
     messages = [
         *as_turns(setup.prompts.router_examples, ROUTES),
         *briefed(state, f"Tools:\n{tools}\n{briefing(state)}"),
@@ -45,9 +46,27 @@ async def route(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     except ReplyError:
         choice = {"route": "react", "reason": "The router gave no usable reply."}
     to, reason = choice["route"], as_text(choice.get("reason", ""))
-    if to == "direct" and any(mentions(reason, name) for name in [*setup.tools, *setup.tools.hosted_names]):
+    if to == "direct" and _may_need_a_tool(setup, reason):
         to = "react"  # ReAct can still answer at once, but `direct` would have to make the tool's result up
     return {"outcome": scope.log(Routed(to=to, reason=reason)).to}
+
+
+def _listing(setup: Setup, state: AgentState) -> str:
+    """Of many tools, the best few tell enough of how many calls the task takes."""
+    if setup.catalog is None:
+        return "".join(map(_line, setup.tools.values()))
+    shown = setup.tools.only(setup.catalog.ranked(state["goal"])[:FOUND])
+    return "".join(map(_line, shown.values())) + f"- and {len(setup.tools) - len(shown)} more, for other things\n"
+
+
+def _line(tool: Tool) -> str:
+    return f"- {tool.name}: {clip(tool.description, 100)}\n"
+
+
+def _may_need_a_tool(setup: Setup, reason: str) -> bool:
+    """A router that has not seen every tool cannot know that none is needed."""
+    names = [*setup.tools, *setup.tools.hosted_names]
+    return setup.catalog is not None or any(mentions(reason, name) for name in names)
 
 
 def _read(reply: Reply) -> dict[str, Any]:

@@ -19,6 +19,7 @@ from wayline.nodes.model.prompts import Prompts
 from wayline.nodes.model.request import Request, landmarks
 from wayline.nodes.model.window import Window
 from wayline.nodes.runtime.extension import Extension
+from wayline.nodes.tools.catalog import Catalog
 from wayline.nodes.tools.policy import rules_in
 from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.budget import Budget
@@ -109,6 +110,8 @@ class Setup:
             raise AuthorError(f"There is no protocol {self.protocol!r}. {choices(self.protocol, get_args(Protocol))}")
         if self.concurrency < 1:
             raise AuthorError("concurrency must be 1 or more.")
+        if self.max_tools is not None and (type(self.max_tools) is not int or self.max_tools < 1):
+            raise AuthorError(f"max_tools={self.max_tools!r} must be 1 or more, or None to send every tool.")
         if self.output is not None and not (isinstance(self.output, type) and issubclass(self.output, BaseModel)):
             raise AuthorError(f"output={self.output!r} is not a pydantic model. Wrap it in one.")
         known = {name for setup in self.family() for name in setup.tools}
@@ -164,6 +167,13 @@ class Setup:
         own = [(name, rule) for name, tool in self.tools.items() for rule in rules_in(tool.policy.needs_approval)]
         below = {name for setup in self.family()[1:] for name in setup.tools if name not in self.tools}
         return (*self.rules, *own, *((name, rule) for rule in rules_in(self.tools.approves_all) for name in below))
+
+    @functools.cached_property
+    def catalog(self) -> Catalog | None:
+        """None if the tools are few enough to send them all."""
+        if self.max_tools is None or len(self.tools) <= self.max_tools:
+            return None
+        return Catalog(self.tools, self.max_tools)
 
     def model_for(self, role: str) -> LanguageModelLike:
         return self.models.get(role, self.model)

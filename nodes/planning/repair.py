@@ -6,6 +6,7 @@ from wayline.nodes.runtime.durable import after_setback, run_agent
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.setup import Setup
 from wayline.nodes.tools.call import call_tool
+from wayline.nodes.tools.finder import finder_name
 from wayline.nodes.tools.request import ToolCall
 from wayline.state.schema import AgentResult
 from wayline.state.trace import Observation, Repair
@@ -29,7 +30,12 @@ async def repaired(setup: Setup, scope: Scope, task: str, failed: Observation) -
     own = (await after_setback(scope.branch("repair"))).but(repairing=scope.key)
     result = await run_agent(own, setup.step_agents.worker, brief)
     calls = [record for record in result["trace"] if isinstance(record, Observation) and record.path == scope.run.path]
-    return _judged(failed, calls, result)
+    return _judged(failed, [call for call in calls if not _is_search(setup, call)], result)
+
+
+def _is_search(setup: Setup, call: Observation) -> bool:
+    """Finding a tool does none of the step's job."""
+    return setup.catalog is not None and call.tool == finder_name(setup.tools)
 
 
 async def _respelled(setup: Setup, scope: Scope, failed: Observation, names: dict[str, str]) -> Outcome:

@@ -12,6 +12,7 @@ from wayline.nodes.planning.carry_over import carried_over
 from wayline.nodes.planning.checks import checked, needless_fields
 from wayline.nodes.planning.head_start import HeadStart
 from wayline.nodes.planning.inputs import bound
+from wayline.nodes.planning.offers import Offer
 from wayline.nodes.planning.past import Past
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.setup import Setup
@@ -21,8 +22,13 @@ from wayline.state.trace import Planned, Repair, StepResult
 from wayline.state.values import clip
 
 
-async def write_plan(setup: Setup, scope: Scope, past: Past) -> tuple[Plan, dict[str, StepResult]]:
-    """A checked plan that begins with the steps that are done, and the results of all that need not run."""
+async def write_plan(
+    setup: Setup, scope: Scope, past: Past, offer: Offer | None = None
+) -> tuple[Plan, dict[str, StepResult]]:
+    """A checked plan that begins with the steps that are done, and the results of all that need not run.
+
+    Without an `offer`, the planner is shown every tool.
+    """
     dialect = dialect_for(setup, "planner")
     head_start, planned = HeadStart(setup, scope, dialect), None
     asked = PlanRequest(
@@ -35,7 +41,7 @@ async def write_plan(setup: Setup, scope: Scope, past: Past) -> tuple[Plan, dict
         watcher=head_start if head_start.tools and not past.done else None,
     )
     try:
-        written, results = await dialect.plan(scope, asked)
+        written, results = await (offer or dialect).plan(scope, asked)
         planned = scope.log(Planned(plan=written, reason=past.state.get("setback", "")))
     finally:
         await head_start.hand_over(planned)

@@ -41,7 +41,7 @@ async def approve(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
 
 async def _by_rules(scope: Scope, call: ToolCall) -> tuple[bool, str]:
     """A rule that fails asks a person. So does one that asked before, whatever it says after the pause."""
-    if not (rules := scope.run.rules_for(call.name)):
+    if call.tool.is_internal or not (rules := scope.run.rules_for(call.name)):
         return False, ""
     if scope.run.journal.asked(internals.interrupt_id(scope.key, 0)):
         return True, ""

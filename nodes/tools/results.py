@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Sequence
+from dataclasses import replace
 
 from langchain_core.messages import AnyMessage, ToolMessage
 
@@ -68,13 +69,13 @@ def _read_on(id: str, start: int, length: int) -> str:
     return f"\n[{length - start:,} more characters. {_READ_ON} {call_text(READER, {'id': id, 'start': start})}.]"
 
 
+def is_cut(message: ToolMessage) -> bool:
+    return isinstance(message.artifact, str) and _READ_ON in message.text
+
+
 def with_reader(tools: Toolbox, messages: Sequence[AnyMessage], *, from_the_start: bool = False) -> Toolbox:
     """Offer the reader once there is something to read, or else from the start."""
-    stored = {
-        m.tool_call_id: m.artifact
-        for m in messages
-        if m.type == "tool" and isinstance(m.artifact, str) and _READ_ON in m.text
-    }
+    stored = {m.tool_call_id: m.artifact for m in messages if m.type == "tool" and is_cut(m)}
     if not (stored or (from_the_start and tools)) or READER in tools:
         return tools
 
@@ -86,4 +87,4 @@ def with_reader(tools: Toolbox, messages: Sequence[AnyMessage], *, from_the_star
         end, whole = max(0, start) + _PAGE, stored[id]
         return whole[max(0, start) : end] + (_read_on(id, end, len(whole)) if end < len(whole) else "")
 
-    return tools.plus(Toolbox.of([read_result]))
+    return tools.plus({READER: replace(Toolbox.of([read_result])[READER], is_internal=True)})

@@ -48,6 +48,8 @@ class Tool:
     runs: Runnable[Any, Any]
     """A LangChain tool, or an agent."""
     shapes: Shapes = field(default_factory=Shapes, compare=False, repr=False)
+    is_internal: bool = False
+    """Wayline's own, to search for tools or to read on. It does none of the task's work, and needs no approval."""
 
     @property
     def is_agent(self) -> bool:

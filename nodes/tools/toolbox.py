@@ -55,6 +55,13 @@ class Toolbox(dict[str, Tool]):
         box.update(others)
         return box
 
+    def only(self, names: Iterable[str]) -> Toolbox:
+        """Those of these that it has, in this order."""
+        box = copy.copy(self)
+        box.clear()
+        box.update((name, self[name]) for name in names if name in self)
+        return box
+
     @property
     def declarations(self) -> list[dict[str, Any]]:
         return [*(tool.declaration for tool in self.values()), *self.hosted]

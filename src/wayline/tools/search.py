@@ -1,10 +1,7 @@
-"""Ranked search over documents, with SQLite's FTS5."""
+"""Ranked search over documents."""
 
 import json
 import os
-import re
-import sqlite3
-import threading
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,12 +12,11 @@ from typing_extensions import TypedDict  # pydantic needs this one before Python
 from wayline.nodes.tools.policy import ToolPolicy
 from wayline.reading import decode, read_text
 from wayline.state.errors import AuthorError
+from wayline.state.search import Index, keywords
 from wayline.tools.files import files_in
 
 PASSAGE = 1200
 _TEXT_FILES = {".txt", ".md", ".rst", ".html", ".csv", ".json", ".yaml", ".yml", ".toml", ".py"}
-_COMMON = re.compile("an?|and|by|does|for|how|in|is|of|on|or|the|to|was|what|who", re.I)
-_UNSPACED = re.compile(r"[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]+")
 
 
 class Passage(TypedDict):
@@ -41,32 +37,17 @@ def search_tool(
         raise AuthorError(
             f"{source} holds no text to search. It should hold files that end in {', '.join(sorted(_TEXT_FILES))}."
         )
-    index, lock = sqlite3.connect(":memory:", check_same_thread=False), threading.Lock()
-    index.execute("CREATE VIRTUAL TABLE passages USING fts5(title, text, content='', tokenize='porter unicode61')")
-    rows = ((n, _spaced(title), _spaced(text)) for n, (title, text) in enumerate(passages))
-    index.executemany("INSERT INTO passages (rowid, title, text) VALUES (?, ?, ?)", rows)
+    index = Index(passages)
 
     def search(query: str) -> list[Passage]:
-        words = list(dict.fromkeys(re.findall(r"[^\W_]+", _spaced(query))))[:200]
-        words = [word for word in words if not _COMMON.fullmatch(word)] or words
-        if not words:
+        if not (words := keywords(query)):
             raise ValueError("the query holds no words")
-        with lock:  # each word is quoted, so that nothing in a query is syntax
-            found = index.execute(
-                "SELECT rowid FROM passages WHERE passages MATCH ? ORDER BY bm25(passages, 3, 1) LIMIT ?",
-                (" OR ".join(f'"{word}"' for word in words), results),
-            ).fetchall()
-        return [{"title": passages[n][0], "text": passages[n][1]} for (n,) in found]
+        return [{"title": passages[n][0], "text": passages[n][1]} for n in index.search(words, results)]
 
     tool = StructuredTool.from_function(
         search, name=name, description=description or "Searches the documents by keywords."
     )
     return ToolPolicy(read_only=True)(tool)
-
-
-def _spaced(text: str) -> str:
-    """Chinese, Japanese and Korean are indexed by characters and by pairs of them."""
-    return _UNSPACED.sub(lambda run: f" {' '.join([*run[0], *map(str.__add__, run[0], run[0][1:])])} ", text)
 
 
 def _documents(source: Path) -> Iterator[tuple[str, str]]:

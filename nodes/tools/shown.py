@@ -1,0 +1,57 @@
+"""Which of many tools a conversation has been shown.
+
+It is read from `messages`, in their order. So the list only grows at its end, and needs no state of its own to be the
+same after a resume, a compaction or a new task.
+"""
+
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import replace
+
+from langchain_core.messages import AnyMessage
+
+from wayline.nodes.tools.catalog import FOUND, Catalog, Shortlist, Size
+from wayline.nodes.tools.finder import finder_name
+from wayline.nodes.tools.results import READER, is_cut
+from wayline.state.values import as_text
+
+_NOTE = "tools_shown"
+"""In `response_metadata`: what a planner came to be shown, since its calls are not in `messages`."""
+
+
+def shown_so_far(catalog: Catalog, messages: Sequence[AnyMessage], instructions: str | None, size: Size) -> Shortlist:
+    """The first task's shortlist, and what has been added since. That includes the reader, once it is needed."""
+    task = next(message for message in messages if message.type == "human")
+    first = catalog.shortlist(str(task.text), instructions or "", size)
+    shown, finder = dict.fromkeys(first.shown), finder_name(catalog.tools)
+    for message in messages:
+        if message.type == "human" and message is not task:
+            shown |= dict.fromkeys(for_new_subject(catalog, str(message.text), shown))
+        shown |= dict.fromkeys(_asked_for(catalog, finder, message))
+    return replace(first, shown=tuple(shown))
+
+
+def for_new_subject(catalog: Catalog, text: str, shown: Container[str]) -> tuple[str, ...]:
+    """Nothing while the best match is shown already, since any change to the tools costs the prompt cache."""
+    ranked, named = catalog.ranked(text), catalog.named_in(text)
+    return () if all(name in shown for name in (*ranked[:1], *named)) else ranked[: len(named) + FOUND]
+
+
+def _asked_for(catalog: Catalog, finder: str, message: AnyMessage) -> Iterator[str]:
+    if message.type == "system":
+        yield from catalog.named_in(str(message.text))
+    elif message.type == "ai":
+        for call in message.tool_calls:
+            if call["name"].casefold() == finder and "query" in call["args"]:
+                yield from catalog.search(as_text(call["args"]["query"]))
+    elif message.type == "tool":
+        if message.status == "error" and (tool := catalog.tools.find(message.name or "")):
+            yield tool.name  # it may have been called by a guess
+        if is_cut(message):
+            yield READER
+    yield from message.response_metadata.get(_NOTE, ())
+
+
+def with_note(message: AnyMessage, names: Sequence[str]) -> AnyMessage:
+    """The message, saying that these tools are shown from here on."""
+    noted = [*message.response_metadata.get(_NOTE, ()), *names]
+    return message.model_copy(update={"response_metadata": {**message.response_metadata, _NOTE: noted}})
