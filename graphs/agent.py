@@ -111,9 +111,10 @@ def build_agent(
         schemas = [*(each.state_schema for each in middleware), *schemas]
     added = [tool for each in middleware or () for tool in getattr(each, "tools", ())]
     toolbox = Toolbox.of(tools or (), tool_policy, added)
+    reviewed = [name for each in middleware or () for name in getattr(each, "interrupt_on", None) or ()]
     setup = Setup(
         cast("LanguageModelLike", model),  # `wayline.build_agent` has made models of the names
-        with_guests(toolbox, {*approved, *(name for name, _ in rules)}),
+        with_guests(toolbox, {*approved, *reviewed, *(name for name, _ in rules)}),
         strategy=strategy,
         instructions=instructions,
         protocol=protocol,

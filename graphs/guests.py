@@ -17,7 +17,7 @@ from wayline.state.errors import AuthorError
 
 
 def with_guests(tools: Toolbox, approved: Collection[str]) -> Toolbox:
-    """`approved` are the names in `approve=`, with `*` for a rule that is asked about every call."""
+    """`approved` are the names in `approve=` and `interrupt_on`, with `*` for a rule that is asked about every call."""
     tools = tools.plus({name: _adapted(tool) for name, tool in tools.items()})
     below = [setup for tool in tools.values() for setup in getattr(tool.runs, "setups", list)()]
     for tool in (*tools.values(), *(tool for setup in below for tool in setup.tools.values())):
@@ -64,7 +64,7 @@ def _check_reach(tool: Tool, guest: Guest, approved: Collection[str], *, covers_
     )
     for unseen in inspection.unseen_tools(guest.graph):
         if unseen.name in approved:
-            raise AuthorError(f"approve names {unseen.name!r}, but cannot reach it inside {tool.name!r}. {fix}")
+            raise AuthorError(f"{unseen.name!r} needs approval, which cannot reach it inside {tool.name!r}. {fix}")
     if covers_all and tool.may_write:
         raise AuthorError(
             f"An approval for every tool cannot reach what {tool.name!r} runs inside itself. {fix} "

@@ -14,12 +14,14 @@ from wayline.graphs.compiled import Graph
 from wayline.graphs.wiring import wire
 from wayline.graphs.workflow import pooled
 from wayline.nodes.hand_offs import HOLDER, hand_off, hand_off_tool, unless_handed
+from wayline.nodes.model.briefing import paragraphs
 from wayline.nodes.node import Node
 from wayline.nodes.runtime.extension import Extension
 from wayline.nodes.runtime.opening import Opening
 from wayline.nodes.setup import Setup
 from wayline.nodes.team import checked_holder, member_node, opening_node
 from wayline.nodes.tools.policy import ToolPolicy
+from wayline.nodes.tools.tool import wire_name
 from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.budget import Budget
 from wayline.state.errors import AuthorError
@@ -65,7 +67,10 @@ def build_team(
         name=name,
         extension=_shared_keys(setups),
     )
-    compiled = _builder(setup, members, _context_schema(agents)).compile(checkpointer, store=store, name=name)
+    transformers = list(dict.fromkeys(made for agent in agents for made in agent.stream_transformers))
+    options: dict[str, Any] = {"transformers": transformers} if transformers else {}
+    builder = _builder(setup, members, _context_schema(agents))
+    compiled = builder.compile(checkpointer, store=store, name=name, **options)
     team = _Team.of(compiled, setup=setup, budget=setup.budget, agents=members, description=description)
     for own in setups:
         own.check_prices(setup.budget)
@@ -108,7 +113,8 @@ def _checked(agents: Sequence[Graph], checkpointer: Checkpointer) -> dict[str, G
             raise AuthorError(
                 f"{name!r} needs build_agent(name=..., description=...), so the others know when to ask it."
             )
-        if name in (*by_name, "begin", "finish", START, END) or set(name) & set(":|"):
+        is_alike = wire_name(name).casefold() in [wire_name(other).casefold() for other in by_name]
+        if is_alike or name in ("begin", "finish", START, END) or set(name) & set(":|"):
             raise AuthorError(f"The name {name!r} is taken, or holds ':' or '|'. Give the agent another name.")
         if setup.strategy.start == "answer":
             raise AuthorError(
@@ -133,8 +139,7 @@ def _member(agent: Graph, team: Mapping[str, Graph]) -> Graph:
         raise AuthorError(
             f"{setup.name!r} has a tool named {name!r}, which the team gives it too. Remove or rename it."
         )
-    extension = _Unhidden({**setup.extension.hints, HOLDER: str})
-    wired = wire(replace(setup, tools=setup.tools.plus(transfers), extension=extension, subgraphs=None))
+    wired = wire(_with_transfers(setup, transfers))
     builder = wired.builder
     builder.compiled = False
     for name in builder.nodes.keys() & set(_CALLERS):
@@ -146,6 +151,19 @@ def _member(agent: Graph, team: Mapping[str, Graph]) -> Graph:
     _add(builder, "hand_off", hand_off(_setup(wired)), {"end": END})
     compiled = builder.compile(name=setup.name, store=agent.store).with_config(agent.config)
     return _Member.of(compiled, setup=wired.setup, budget=agent.budget, description=agent.description)
+
+
+def _with_transfers(setup: Setup, transfers: Toolbox) -> Setup:
+    extension = _Unhidden({**setup.extension.hints, HOLDER: str})
+    setup = replace(setup, tools=setup.tools.plus(transfers), extension=extension, subgraphs=None)
+    if setup.catalog:  # of many tools, those that the instructions name are always sent
+        named = f"To hand the conversation over, use {' or '.join(transfers)}."
+        setup = replace(setup, instructions=paragraphs(setup.instructions or "", named))
+    if setup.middleware.given:
+        from wayline.nodes.middleware import fitting  # LangChain's agents are slow to import
+
+        setup = fitting.fitted(setup, setup.middleware.given)
+    return setup
 
 
 def _builder(setup: Setup, members: Mapping[str, Graph], context: type[Any] | None) -> StateGraph[Any, Any, Any, Any]:

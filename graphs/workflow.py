@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Self
 
 from langgraph.graph import StateGraph
@@ -54,6 +54,7 @@ class Workflow(StateGraph[StateT, ContextT, InputT, OutputT]):
         into: Into,
         on_stop: str | None = None,
         inputs: Inputs = None,
+        destinations: Sequence[str] = (),
     ) -> Self:
         """Add a node that gives `agent` a task.
 
@@ -67,6 +68,7 @@ class Workflow(StateGraph[StateT, ContextT, InputT, OutputT]):
                 answer. Without it, that raises `AgentStopped`.
             inputs: The state key for each of the agent's inputs: those of its fixed plan, its `state_schema`, or
                 another graph's state. Or a function of the state that returns them.
+            destinations: The nodes that its tools may hand over to, with `Command(goto=..., graph=Command.PARENT)`.
         """
         if not isinstance(agent, Pregel):
             raise AuthorError(
@@ -74,7 +76,8 @@ class Workflow(StateGraph[StateT, ContextT, InputT, OutputT]):
                 "For anything else, use add_node."
             )
         node = AgentNode(agent, task, inputs, into, on_stop, name)
-        self.add_node(name, node, destinations={on_stop: "stop"} if on_stop else None)
+        labels = dict.fromkeys([destinations] if isinstance(destinations, str) else destinations, "hand-off")
+        self.add_node(name, node, destinations=(labels | {on_stop: "stop"} if on_stop else labels) or None)
         return self
 
     def compile(
@@ -109,7 +112,7 @@ class Workflow(StateGraph[StateT, ContextT, InputT, OutputT]):
             description=description,
             keeps_ledger="ledger" in accounts,
         )
-        guards.install(graph, accounts, [name for name, step in steps.items() if step.on_stop])
+        guards.install(graph, accounts, list(steps))
         for setup in graph.setups():
             setup.check_prices(graph.budget or Budget())
         return graph

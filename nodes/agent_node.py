@@ -8,6 +8,7 @@ from typing import Any
 
 from langchain_core.messages import convert_to_messages
 from langchain_core.runnables import Runnable, RunnableConfig
+from langgraph.errors import ParentCommand
 from langgraph.graph import END
 from langgraph.types import Command
 
@@ -19,6 +20,7 @@ from wayline.nodes.runtime.edges import Builder
 from wayline.nodes.runtime.effects import either, run_async, run_blocking
 from wayline.nodes.setup import Setup
 from wayline.state.errors import AgentStopped, AuthorError
+from wayline.state.trace import Record
 from wayline.state.values import choices
 
 Task = str | Callable[[Any], str] | None
@@ -39,7 +41,12 @@ class AgentNode(Runnable[Any, Any]):
 
     def __post_init__(self) -> None:
         self.setup: Setup | None = getattr(self.agent, "setup", None)
-        self.guest = None if self.setup else Guest(self.agent, str(self.name))
+        if not (isinstance(self.into, str | Mapping) or callable(self.into)):
+            raise AuthorError(f'The into of {self.name!r} must be a state key, or a dict such as {{"answer": "key"}}.')
+        if not (isinstance(self.inputs, Mapping | None) or callable(self.inputs)):
+            raise AuthorError(f'The inputs of {self.name!r} must be a dict, such as {{"its input": "state key"}}.')
+        keeps_answer = not isinstance(self.into, Mapping) or bool({"answer", "output"} & self.into.keys())
+        self.guest = None if self.setup else Guest(self.agent, str(self.name), must_answer=keeps_answer)
 
     def problems(self, flow: Builder) -> list[str]:
         keys = list(flow.schemas[flow.state_schema])
@@ -95,11 +102,7 @@ class AgentNode(Runnable[Any, Any]):
 
     async def _run(self, state: Any, config: RunnableConfig) -> Any:
         given = self._given(state)
-        if self.guest:
-            ending, trace = await run_as_step(self.guest, given, config)
-        else:
-            returned: Any = await either(self.agent.invoke, self.agent.ainvoke, given, config)
-            ending, trace = Ending(returned), returned["trace"]
+        ending, trace = await (run_as_step(self.guest, given, config) if self.guest else self._ask(given, config))
         result, command = ending.result, ending.command
         done = result["stop_reason"] == "done"
         if not done and self.on_stop is None:
@@ -111,6 +114,13 @@ class AgentNode(Runnable[Any, Any]):
         if command:
             return Command(update=update, goto=command.goto)
         return update if done else Command(update=update, goto=str(self.on_stop))
+
+    async def _ask(self, given: Any, config: RunnableConfig) -> tuple[Ending, list[Record]]:
+        try:
+            returned: Any = await either(self.agent.invoke, self.agent.ainvoke, given, config)
+        except ParentCommand as sent:
+            return Ending.handed(sent), getattr(sent.args[0].update, "trace", [])
+        return Ending(returned), returned["trace"]
 
     def _given(self, state: Any) -> Any:
         inputs = self._inputs(state)

@@ -46,6 +46,10 @@ class Ending:
         answer = f"There is no answer. {detail}"
         return cls({"answer": answer, "output": None, "stop_reason": reason, "stop_detail": detail}, error=error)
 
+    @classmethod
+    def handed(cls, sent: ParentCommand) -> Self:
+        return cls({"stop_reason": "done"}, replace(sent.args[0], graph=Command.PARENT, update=update_of(sent.args[0])))
+
     def as_tool_result(self, name: str, *, may_have_acted: bool) -> ToolResult:
         if self.command:
             return ToolResult("done", "Done.", command=self.command)
@@ -65,8 +69,10 @@ def answer_in(result: Mapping[str, Any]) -> Any:
 class Guest(Adapter):
     """A `Workflow`, a `create_agent` or any other compiled graph. `as_tool` is the tool that LangChain made of it."""
 
-    def __init__(self, graph: inspection.AnyGraph, name: str, as_tool: BaseTool | None = None) -> None:
-        self.graph, self.name, self.tool = graph, name, as_tool
+    def __init__(
+        self, graph: inspection.AnyGraph, name: str, as_tool: BaseTool | None = None, *, must_answer: bool = True
+    ) -> None:
+        self.graph, self.name, self.tool, self.must_answer = graph, name, as_tool, must_answer
         self.inputs = inspection.input_keys(graph)
         self.takes_task = as_tool is None and bool({"task", "messages"} & set(self.inputs or ()))
         self.is_opaque = as_tool is not None or inspection.is_opaque(graph)
@@ -102,11 +108,13 @@ class Guest(Adapter):
 
     async def run(self, scope: Scope, given: Any, timeout: float | None = None) -> Ending:
         """A pause passes through, and so do Wayline's own errors. Any other is a way to stop short."""
+        calls: list[BaseException | None] = []
         try:
-            returned = await self._metered(scope, given, timeout)
+            returned = await self._metered(scope, given, timeout, calls)
+            _raise_what_it_hid(returned, calls)
         except ParentCommand as sent:
-            command = replace(sent.args[0], graph=Command.PARENT, update=update_of(sent.args[0]))
-            return Ending({"stop_reason": "done"}, command)
+            scope.records.extend(getattr(sent.args[0].update, "trace", []))
+            return Ending.handed(sent)
         except AgentStopped as error:
             scope.records.extend(_records(error.result))
             return Ending.stopped(
@@ -124,9 +132,17 @@ class Guest(Adapter):
         except Exception as error:
             return Ending.stopped("failed", clip(f"It raised {type(error).__name__}: {error}", 2000), error)
         scope.records.extend(_records(returned))
-        return Ending({"stop_reason": "done", "answer": returned} if self.tool else _as_result(returned))
+        return Ending({"stop_reason": "done", "answer": returned} if self.tool else self._result(returned))
 
-    async def _metered(self, scope: Scope, given: Any, timeout: float | None) -> Any:
+    def _result(self, returned: Any) -> dict[str, Any]:
+        result = _as_result(returned)
+        if self.must_answer and result["stop_reason"] == "done" and _is_blank(answer_in(result)):
+            return {**result, **Ending.stopped("failed", "It ended without an answer.").result}
+        return result
+
+    async def _metered(
+        self, scope: Scope, given: Any, timeout: float | None, endings: list[BaseException | None]
+    ) -> Any:
         """After a pause the graph goes on from its own checkpoint, so its calls so far come from the journal."""
         journal, prefix = scope.run.journal, f"calls:{scope.key}:"
         earlier = [entry["value"] for key, entry in list(journal.entries.items()) if key.startswith(prefix)]
@@ -135,7 +151,7 @@ class Guest(Adapter):
         limits = [seconds for seconds in (timeout, scope.run.meter.seconds_left()) if seconds is not None]
         runnable: Runnable[Any, Any] = self.tool or self.graph
         try:
-            async with watched(own, "executor") as inside:
+            async with watched(own, "executor", endings) as inside:
                 if scope.run.meter.pools and getattr(self.graph, "budget", None):
                     inside = inside.but(path=scope.run.path[:-1])  # a workflow in a workflow adds its own name
                 return await within(
@@ -170,6 +186,19 @@ def _check(graph: inspection.AnyGraph, name: str) -> None:
             )
 
 
+def _raise_what_it_hid(returned: Any, calls: list[BaseException | None]) -> None:
+    """A graph may catch the budget's refusal, or reply with a model's error as `ModelRetryMiddleware` does."""
+    if refusal := next((error for error in calls if isinstance(error, OutOfBudget)), None):
+        raise refusal
+    is_conversation = isinstance(returned, dict) and "messages" in returned and "answer" not in returned
+    if is_conversation and calls and isinstance(calls[-1], Exception):
+        raise calls[-1]
+
+
+def _is_blank(answer: object) -> bool:
+    return answer is None or (isinstance(answer, str) and not answer.strip())
+
+
 def _records(result: object) -> list[Record]:
     trace = result.get("trace") if isinstance(result, dict) else None
     return [record for record in trace if isinstance(record, Record)] if isinstance(trace, list) else []
@@ -193,6 +222,5 @@ def _as_result(returned: Any) -> dict[str, Any]:
             return {**result, **Ending.stopped("failed", f"It ended on an error: {clip(last.text, 300)}").result}
         return {**result, "answer": str(last.text)}
     rest = {key: value for key, value in returned.items() if key not in (*_ACCOUNTS, "messages", "task")}
-    if not rest or (last and last.type == "ai"):
-        return {**result, **Ending.stopped("failed", "It ended without an answer.").result}
-    return {**result, "answer": rest}
+    is_mid_turn = last is not None and last.type == "ai"
+    return {**result, "answer": rest if rest and not is_mid_turn else None}

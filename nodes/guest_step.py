@@ -26,12 +26,12 @@ async def run_as_step(guest: Guest, given: Any, config: RunnableConfig) -> tuple
     name, journal = str(guest.name), run.journal
     scope = Scope(journal.resolved(config), run).but(path=(*run.path, name))
     if not guest.is_opaque:
-        return await guest.run(scope, given), scope.records
+        return await guest.run(_inside(scope), given), scope.records
     tool = Tool(name, "", {}, getattr(guest.graph, POLICY, None) or ToolPolicy(), guest)
     stored, errors = f"result:{scope.key}", list[Exception | None]()
 
     async def run_graph(own: Scope, call: ToolCall) -> ToolResult:
-        ending = await guest.run(own, given)
+        ending = await guest.run(_inside(own), given)
         errors.append(ending.error)
         await journal.write(stored, {"value": ending.result, "command": ending.command})
         return replace(ending.as_tool_result(name, may_have_acted=tool.may_write), command=None)
@@ -42,6 +42,11 @@ async def run_as_step(guest: Guest, given: Any, config: RunnableConfig) -> tuple
     if entry is None or (observation.status == "done") != (entry["value"]["stop_reason"] == "done"):
         return Ending.stopped("failed", observation.value), scope.records  # the ledger held it back
     return Ending(entry["value"], entry["command"], next(iter(errors), None)), scope.records
+
+
+def _inside(scope: Scope) -> Scope:
+    """With a ledger of its own, as an agent has. A `finish` node would take a step that is under way for a doubt."""
+    return scope.but(owner=scope.key) if scope.run.is_top_level else scope
 
 
 async def _announced(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:

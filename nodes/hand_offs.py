@@ -58,7 +58,8 @@ def unless_handed(work: Work) -> Work:
         has_stopped = update["outcome"] == "stop" or any(
             result.status == "stopped" for result in update.get("results", {}).values()
         )
-        if has_stopped or scope.run.live.values()[HOLDER] == setup.name:
+        is_handed = scope.run.live.values()[HOLDER] != setup.name or scope.run.live.outer_is_leaving()
+        if has_stopped or not is_handed:
             return update
         return {**update, "outcome": "hand_off"}
 
@@ -68,7 +69,7 @@ def unless_handed(work: Work) -> Work:
 @node("fixed")
 async def hand_off(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     """End this agent's part. A plan's calls are not in `messages`, so they are told there now. Outcome: `end`."""
-    if not state.get("results"):
+    if not state.get("results") or scope.run.live.outer_is_leaving():
         return {"outcome": "end"}
     taker = cast("Mapping[str, str]", state)[HOLDER]
     call = {"id": uuid.uuid4().hex[:9], "name": wire_name(_PREFIX + taker), "args": {}}

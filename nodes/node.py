@@ -19,6 +19,7 @@ from wayline.nodes.runtime.meter import Meter, OutOfBudget
 from wayline.nodes.runtime.run import RUN, EventSink, Run
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.setup import Setup
+from wayline.nodes.to_parent import completed
 from wayline.state.budget import Usage
 from wayline.state.errors import AuthorError, ReplyError
 from wayline.state.schema import AgentState
@@ -90,7 +91,11 @@ class Node(Runnable[AgentState, AgentState | Command[str]]):
         update["usage"] = run.meter.usage
         if is_alone:
             update["ledger"] = run.ledger.writes()
-        return self._returned(update, run.live, config)
+        if for_parent := run.live.for_parent():
+            if "|" not in internals.namespace(config):
+                raise AuthorError("A tool returned a Command for the parent graph, but the agent is not a node of one.")
+            return completed(for_parent, state, update, scope, self.setup.tools)
+        return self._returned(update, run.live)
 
     async def _inside(self, run: Run, state: AgentState, config: RunnableConfig) -> Run:
         """The run as this node's work sees it. A step's subgraph has been handed its agent's settings already."""
@@ -110,11 +115,7 @@ class Node(Runnable[AgentState, AgentState | Command[str]]):
             changes["model_wrapper"] = setup.middleware.model_wrapper
         return replace(run, **changes)
 
-    def _returned(self, update: AgentState, live: LiveState, config: RunnableConfig) -> AgentState | Command[str]:
-        if for_parent := live.for_parent():
-            if "|" not in internals.namespace(config):
-                raise AuthorError("A tool returned a Command for the parent graph, but the agent is not a node of one.")
-            return for_parent
+    def _returned(self, update: AgentState, live: LiveState) -> AgentState | Command[str]:
         goto = () if self.routes is None else self.routes[update.pop("outcome")]
         if writes := live.writes():
             return Command(update=[*update.items(), *writes], goto=goto)

@@ -59,6 +59,8 @@ def member_node(setup: Setup, agent: Runnable[Any, Any], own: Setup, names: list
         holder = checked_holder(result[HOLDER], names)
         update: Any = {key: _whole(own.extension, key, result[key]) for key in own.extension.channels if key in result}
         update["messages"] = _changes(state["messages"], result["messages"])
+        if scope.run.live.for_parent():  # a tool has handed over to the graph around the team
+            return {}
         if result.get("stop_reason"):
             return cast("AgentState", {**update, **_answered(scope, result)})
         scope.log(Routed(to=holder, reason=f"{own.name} handed the conversation over."))

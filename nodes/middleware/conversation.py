@@ -59,6 +59,10 @@ def changed_to(state: AgentState, messages: list[AnyMessage]) -> AgentState:
     humans = [at for at, message in enumerate(messages) if message.type == "human"]
     at = next((at for at, message in enumerate(messages) if message.id == task.id), humans[-1] if humans else 0)
     update: AgentState = {"messages": written, "progress": progress.but(first_message=at)}
+    if task.type != "human":  # as after a hand-off, where the user asked before the work that is there already
+        asked = next((message for message in reversed(old[: progress.first_message]) if message.type == "human"), task)
+        now = next((message for message in messages if message.id == asked.id), asked)
+        return update if text_of(now) == text_of(asked) else {**update, "goal": text_of(now).strip()}
     if messages and (goal := text_of(messages[at]).strip()) != text_of(task).strip() and _is_task(messages, at, state):
         update["goal"] = goal
     return update

@@ -14,6 +14,7 @@ from langchain_core.outputs import LLMResult
 from langchain_core.runnables.config import RunnableConfig, merge_configs, var_child_runnable_config
 
 from wayline.nodes.model.usage import usage_of
+from wayline.nodes.runtime.meter import OutOfBudget
 from wayline.nodes.runtime.scope import Scope
 from wayline.state.budget import Usage
 from wayline.state.trace import ModelCall
@@ -22,12 +23,13 @@ _WATCHER = "wayline_watcher"
 
 
 @asynccontextmanager
-async def watched(scope: Scope, role: str) -> AsyncIterator[Scope]:
+async def watched(scope: Scope, role: str, endings: list[BaseException | None] | None = None) -> AsyncIterator[Scope]:
     """Inside this, any LangChain chat model that is called is metered. Past the budget, it raises `OutOfBudget`.
 
     The scope that it gives has the config for a graph or a tool. Plain code inherits that config from the context.
+    `endings` gets each call's error, or None if it worked, since the code inside may catch an error and go on.
     """
-    watcher = _Watcher(scope, role)
+    watcher = _Watcher(scope, role, [] if endings is None else endings)
     callbacks = merge_configs(scope.config, {"callbacks": [watcher]})["callbacks"]
     metadata = {**scope.config.get("metadata", {}), _WATCHER: watcher.id}
     config: RunnableConfig = {**scope.config, "callbacks": callbacks, "metadata": metadata}
@@ -60,8 +62,9 @@ class _Watcher(BaseCallbackHandler):
     raise_error = True
     run_inline = True
 
-    def __init__(self, scope: Scope, role: str) -> None:
+    def __init__(self, scope: Scope, role: str, endings: list[BaseException | None]) -> None:
         self.scope, self.role, self.id = scope, role, uuid.uuid4().hex
+        self.endings = endings
         self.spent: list[Usage] = []
         self._begun: dict[uuid.UUID, _Begun] = {}
 
@@ -83,6 +86,7 @@ class _Watcher(BaseCallbackHandler):
 
     def on_llm_error(self, error: BaseException, *, run_id: uuid.UUID, **kwargs: Any) -> None:
         if begun := self._begun.pop(run_id, None):
+            self.endings.append(error)
             begun.counted.__exit__(type(error), error, error.__traceback__)
 
     on_chain_error = on_llm_error
@@ -93,7 +97,11 @@ class _Watcher(BaseCallbackHandler):
             return
         self.scope.run.raise_if_abandoned()
         counted = self.scope.run.meter.model_call(may_use_reserve=False)
-        counted.__enter__()
+        try:
+            counted.__enter__()
+        except OutOfBudget as refusal:
+            self.endings.append(refusal)
+            raise
         model = cast("LanguageModelLike", _Described(about.get("ls_model_name", ""), about))
         self._begun[run_id] = _Begun(counted, model, messages, time.time())
 
@@ -101,6 +109,7 @@ class _Watcher(BaseCallbackHandler):
         if (begun := self._begun.pop(run_id, None)) is None:
             return
         begun.counted.__exit__(None, None, None)
+        self.endings.append(None)
         usage = usage_of(begun.model, begun.messages, reply)
         self.scope.run.meter.add(replace(usage, model_calls=0))
         self.spent.append(usage)

@@ -50,8 +50,8 @@ def _check_targets(flow: Builder, start: str, targets: Any) -> Any:
     return targets
 
 
-def install(graph: CompiledStateGraph[Any, Any, Any, Any], accounts: list[str], may_stop: list[str]) -> None:
-    """`accounts` are the keys that Wayline adds to the state. The nodes in `may_stop` have an `on_stop` node."""
+def install(graph: CompiledStateGraph[Any, Any, Any, Any], accounts: list[str], agents: list[str]) -> None:
+    """`accounts` are the keys that Wayline adds to the state. `agents` are the nodes from `add_agent`."""
 
     def reset(input: object) -> list[tuple[str, Any]]:
         fresh = {"usage": Usage(), "trace": [], "ledger": []}
@@ -64,8 +64,8 @@ def install(graph: CompiledStateGraph[Any, Any, Any, Any], accounts: list[str], 
     for name in graph.builder.nodes:
         follows, joins = (sorted(start for start, end in pairs if end == name) for pairs in (declared, joined))
         update, *edges = graph.nodes[name].writers
-        if name in may_stop:
-            edges = [internals.drawn_as(edge, _UnlessStopped(edge)) for edge in edges]
+        if name in agents:
+            edges = [internals.drawn_as(edge, _UnlessDiverted(edge)) for edge in edges]
         graph.nodes[name].writers = [_Watcher(graph.builder, name, follows, joins, accounts), update, *edges]
 
 
@@ -127,13 +127,13 @@ class _Watcher(Runnable[Any, Any]):
 
 
 @dataclass(eq=False)
-class _UnlessStopped(Runnable[Any, Any]):
-    """An edge out of an agent's node, which is not taken when the agent goes to its `on_stop` node."""
+class _UnlessDiverted(Runnable[Any, Any]):
+    """An edge out of an agent's node, which is not taken when it goes to its `on_stop` node or a tool hands over."""
 
     edge: Runnable[Any, Any]
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        return input if isinstance(input, Command) else self.edge.invoke(input, config)
+        return input if isinstance(input, Command) and input.goto else self.edge.invoke(input, config)
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        return input if isinstance(input, Command) else await self.edge.ainvoke(input, config)
+        return input if isinstance(input, Command) and input.goto else await self.edge.ainvoke(input, config)

@@ -122,6 +122,10 @@ class LiveState:
                 found[key, "" if isinstance(self._extension.channels.get(key), _LAST_WINS) else name] = value
         return [(key, value) for (key, _), value in found.items() if key != _TO_PARENT]
 
+    def outer_is_leaving(self) -> bool:
+        """Whether the node that runs this agent holds a tool's command for its parent graph."""
+        return self._outer is not None and self._outer.for_parent() is not None
+
     def for_parent(self) -> Command[Any] | None:
         """The first command that a tool sent to the graph around this agent."""
         sent = next((update[_TO_PARENT] for update in self._updates.values() if _TO_PARENT in update), None)
