@@ -136,7 +136,8 @@ class AgentNode(Runnable[Any, Any]):
             given |= {"inputs": for_plan} if for_plan or self.task is None else {}
         if self.task is None:
             return given
-        asked = self.guest.task_input(self._task(state)) if self.guest else {"task": self._task(state)}
+        task = self._task(state)
+        asked: dict[str, Any] = self.guest.task_input(task) if self.guest else {"task": task}
         if "messages" in asked:
             asked["messages"] = [*convert_to_messages(given.get("messages", [])), *asked["messages"]]
         return {**given, **asked}

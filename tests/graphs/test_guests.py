@@ -265,9 +265,7 @@ class TestWorkflowNodes:
         assert run(flow_of(twice, task=None, inputs=lambda state: state["n"], into="n").compile(), {"n": 2})["n"] == 4
 
     def test_a_fixed_plan_gets_inputs_and_more_than_the_answer_is_kept(self, run):
-        fixed = Plan.parse(
-            "inputs: {a: number}\nsteps: [{id: E1, tool: add, args: {a: '{{a}}', b: 1}}]\nanswer: '{{E1}}'"
-        )
+        fixed = Plan.parse("inputs: {a: number}\nsteps: [{id: E1, tool: add, args: {a: '#a', b: 1}}]\nanswer: '#E1'")
         agent = build_agent(ScriptedModel(), Shop().tools, plan=fixed)
         flow = flow_of(agent, task=None, inputs={"a": "n"}, into={"answer": "answer", "stop_reason": "kept"})
         result = run(flow.compile(), {"n": 2})

@@ -49,8 +49,9 @@ def test_a_team_at_the_command_line(server, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "plain_desk.py").write_text(
         "from examples.support_desk import build_agent, build_team, chat_model, refund\n"
-        "desk = build_agent(chat_model(), name='desk', description='Greets.')\n"
-        "team = build_team([desk, build_agent(chat_model(), [refund], name='billing', description='Pays.')])\n"
+        "def team():\n"
+        "    desk = build_agent(chat_model(), name='desk', description='Greets.')\n"
+        "    return build_team([desk, build_agent(chat_model(), [refund], name='billing', description='Pays.')])\n"
     )
     server.script, runner = [*ON_THE_WIRE, "Paid.", "Bye."], CliRunner()
     paused = runner.invoke(app, ["run", "plain_desk.py:team", "Refund A7", "--thread", "t"])
