@@ -1,5 +1,6 @@
 """Run a graph that is not an agent of ours inside a run: under its budget, in its trace, and with an agent's result."""
 
+import re
 import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -31,6 +32,8 @@ from wayline.state.values import clip
 
 ANSWER_KEYS = ("answer", "output", "stop_reason", "stop_detail")
 """What every result has, whatever the graph returned."""
+_LIMIT_REACHED = re.compile(r"Model call limits exceeded: |(?:Tool|'.+' tool) call limit reached: ")
+"""What LangChain's middleware leaves as the last reply when it ends a run."""
 _ACCOUNTS = ("usage", "trace", "ledger")
 
 
@@ -220,6 +223,8 @@ def _as_result(returned: Any) -> dict[str, Any]:
     if last and (last.type == "tool" or (last.type == "ai" and not getattr(last, "tool_calls", None))):
         if getattr(last, "status", None) == "error":
             return {**result, **Ending.stopped("failed", f"It ended on an error: {clip(last.text, 300)}").result}
+        if _LIMIT_REACHED.match(last.text):
+            return {**result, **Ending.stopped("budget", last.text).result}
         return {**result, "answer": str(last.text)}
     rest = {key: value for key, value in returned.items() if key not in (*_ACCOUNTS, "messages", "task")}
     is_mid_turn = last is not None and last.type == "ai"

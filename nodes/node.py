@@ -14,6 +14,7 @@ from wayline.nodes.runtime import internals
 from wayline.nodes.runtime.attachments import given_in
 from wayline.nodes.runtime.effects import run_async, run_blocking
 from wayline.nodes.runtime.journal import Journal
+from wayline.nodes.runtime.ledger import in_doubt
 from wayline.nodes.runtime.live_state import LiveState
 from wayline.nodes.runtime.meter import Meter, OutOfBudget
 from wayline.nodes.runtime.run import RUN, EventSink, Run
@@ -94,7 +95,10 @@ class Node(Runnable[AgentState, AgentState | Command[str]]):
         if for_parent := run.live.for_parent():
             if "|" not in internals.namespace(config):
                 raise AuthorError("A tool returned a Command for the parent graph, but the agent is not a node of one.")
-            return completed(for_parent, state, update, scope, self.setup.tools)
+            if not in_doubt(run.ledger.writes()):
+                return completed(for_parent, state, update, scope, self.setup.tools)
+            if "stop" in (self.routes or ()):  # a plan goes on to its review, and `finish` reports the doubt
+                update |= stop("failed", "The hand-off was not made, since the outcome of a write is unknown.")
         return self._returned(update, run.live)
 
     async def _inside(self, run: Run, state: AgentState, config: RunnableConfig) -> Run:

@@ -4,7 +4,13 @@ from typing import Any, TypedDict
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import HumanInTheLoopMiddleware, ModelRetryMiddleware, dynamic_prompt
+from langchain.agents.middleware import (
+    HumanInTheLoopMiddleware,
+    ModelCallLimitMiddleware,
+    ModelRetryMiddleware,
+    ToolCallLimitMiddleware,
+    dynamic_prompt,
+)
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import entrypoint
 from langgraph.graph import END, START, MessagesState, StateGraph
@@ -302,3 +308,13 @@ class TestWorkflowNodes:
     def test_mistakes_are_named(self, settings, problem):
         with pytest.raises(AuthorError, match=problem):
             flow_of(wired(lambda state: {}), **settings).compile()
+
+
+@pytest.mark.parametrize(
+    "limit", [ModelCallLimitMiddleware(run_limit=1), ToolCallLimitMiddleware(run_limit=1, exit_behavior="end")]
+)
+def test_a_guest_that_its_own_limit_ends_has_not_answered(limit):
+    guest = clerk([ADD, call("add", a=2, b=2), "Four."], Shop().tools, middleware=[limit])
+    flow = Workflow(Case).add_agent("clerk", guest, task="Add", into="answer")
+    with pytest.raises(AgentStopped, match="'budget'"):
+        flow.add_edge(START, "clerk").add_edge("clerk", END).compile().invoke({})

@@ -21,7 +21,7 @@ from pydantic import BaseModel
 
 from tests.kit import THREAD, Shop, assert_sendable, plan, records, said, step
 from wayline import Budget, ToolPolicy, Workflow, build_agent, build_team
-from wayline.errors import AuthorError, ProviderError, ResumeError
+from wayline.errors import AgentStopped, AuthorError, ProviderError, ResumeError
 from wayline.testing import ScriptedModel, call
 
 TO_BILLING, TO_DESK = call("transfer_to_billing"), call("transfer_to_desk")
@@ -392,6 +392,25 @@ def test_a_tool_hands_over_in_a_graph_wired_by_hand(run, strategy):
     assert (result["messages"][-1].text, shop.log) == ("Paid.", [("mail", "ann")])
     assert "sent to ann" in said(model.requests[0])
     assert_sendable(result["messages"])
+
+
+@pytest.mark.parametrize("strategy", ["react", "rewoo"])
+def test_no_tool_hands_over_while_a_write_is_in_doubt(run, strategy):
+    def pay() -> str:
+        raise TimeoutError("no reply")
+
+    def escalate() -> Command:
+        return Command(goto="person", graph=Command.PARENT)
+
+    script = (
+        [call("pay"), call("escalate")] if strategy == "react" else [plan(step("E1", "pay"), step("E2", "escalate"))]
+    )
+    flow = Workflow(TypedDict("Case", {"reply": str}, total=False))
+    desk = agent("desk", [*script, "Unsure."], [pay, escalate], strategy=strategy)
+    flow.add_agent("desk", desk, task="Help", into="reply", destinations=["person"]).add_edge(START, "desk")
+    flow.add_node("person", lambda state: pytest.fail("handed over")).add_edge("person", END).add_edge("desk", END)
+    with pytest.raises(AgentStopped, match="Check whether this took effect"):
+        run(flow.compile(), {})
 
 
 @pytest.mark.parametrize("in_team", [False, True])

@@ -385,3 +385,8 @@ def test_prices(server):
     assert costs == [6, pytest.approx(0.45), None]
     with pytest.raises(AuthorError, match="price of mock is unknown"):
         build_agent(server.model(), budget=Budget(usd=1))
+
+
+def test_one_model_serves_one_event_loop_after_another(server):
+    agent = build_agent(server.model(lambda body: "Hello."))
+    assert [asyncio.run(agent.ainvoke("Hi"))["answer"] for _ in range(3)] == ["Hello."] * 3
