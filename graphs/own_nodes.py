@@ -31,6 +31,26 @@ def with_own_nodes(table: Blueprint, setup: Setup) -> Blueprint:
     return _Wiring(table, setup).blueprint() if setup.nodes else table
 
 
+def with_jumps_through_own_nodes(table: Blueprint, setup: Setup) -> Blueprint:
+    """Middleware's jumps are wired last, and must not go round the nodes that stand before their targets."""
+    first = {own.before: own.name for own in reversed(setup.nodes)}
+    hooks = setup.middleware
+    model = "respond" if setup.strategy.start == "answer" else "think"
+    rows = dict(table.rows)
+    for hook in (*hooks.opening, *hooks.before_turn, *hooks.after_turn, *hooks.closing):
+        if hook.name not in rows:
+            continue
+        routes = dict(rows[hook.name].routes)
+        if routes.get("tools") == "act":
+            routes["tools"] = first.get("act", "act")
+        if "model" in routes and hook not in hooks.before_turn:
+            routes["model"] = first.get(model, routes["model"])
+        if hook not in hooks.closing:
+            routes["end"] = first.get("finish", routes["end"])
+        rows[hook.name] = Row(rows[hook.name].make, routes)
+    return Blueprint(rows)
+
+
 class _Wiring:
     """Nodes that share a place form a chain, in the order in which they were listed."""
 

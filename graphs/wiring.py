@@ -9,13 +9,14 @@ from wayline import nodes
 from wayline.graphs.blueprint import Blueprint
 from wayline.graphs.compiled import Graph
 from wayline.graphs.hooks import with_middleware
-from wayline.graphs.own_nodes import with_own_nodes
+from wayline.graphs.own_nodes import with_jumps_through_own_nodes, with_own_nodes
 from wayline.nodes.setup import Setup
 
 
 def wire(setup: Setup, **compile_options: Any) -> Graph:
     """Compile the graph that `setup` describes, and before it the subgraphs that its steps run."""
     table = with_middleware(with_own_nodes(blueprint(setup), setup), setup)
+    table = with_jumps_through_own_nodes(table, setup)
     if "execute" in table.rows:
         setup = replace(setup, subgraphs=setup.compile_subgraphs(setup.wire or wire))
     builder = table.builder(setup, compile_options.pop("context_schema", None))

@@ -54,6 +54,11 @@ class OwnNode:
         return self.before is not None or self.after is not None
 
     @property
+    def sees_plans_first(self) -> bool:
+        """It may refuse a plan, so no step can start while the plan is being written."""
+        return self.before == "execute" or self.after in ("plan", "plan.planned")
+
+    @property
     def takes_runtime(self) -> bool:
         """A second parameter with a default is the function's own, unless it has that name."""
         is_named = "runtime" in inspect.signature(self.function).parameters

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import copy
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from typing import Any, TypeVar, overload
 
 from langchain_core.language_models import LanguageModelLike
@@ -26,6 +28,7 @@ from wayline.nodes.own import OwnNode
 from wayline.nodes.runtime import internals
 from wayline.nodes.runtime.durable import once
 from wayline.nodes.runtime.effects import Bridge, sleep
+from wayline.nodes.runtime.ledger import Ledger
 from wayline.nodes.runtime.meter import OutOfBudget
 from wayline.nodes.runtime.run import Abandoned
 from wayline.nodes.runtime.scope import Scope
@@ -63,8 +66,8 @@ class NodeRuntime:
 
     @property
     def findings(self) -> str:
-        """The calls made so far for the task and what they gave, as text for a prompt."""
-        return findings(self._calls.state, self._calls.scope.run, self._calls.setup.tools)
+        """The calls that the agent has made for the task and what they gave, as text for a prompt."""
+        return self._calls.findings()
 
     @overload
     def ask(self, prompt: Prompt, output: None = None, *, model: Model = None) -> str: ...
@@ -130,6 +133,17 @@ class Calls:
         if self._halt:
             raise self._halt
 
+    def findings(self) -> str:
+        """Without the node's own writes. After a resume those would change its prompts, and so what it does next."""
+        run, journal = self.scope.run, copy.copy(self.scope.run.journal)
+        own = (*run.path, self.own.name)
+        others = Ledger().behind(write for write in run.ledger.writes() if write.path[: len(own)] != own)
+        journal.ledgers = defaultdict(Ledger, {run.owner: others})
+        return findings(self.state, replace(run, journal=journal), self.setup.tools)
+
+    def halt(self, error: Exception) -> None:
+        self._halt = self._halt or error
+
     def wait(self, async_twin: str, work: Coroutine[Any, Any, T]) -> T:
         if self.own.is_async and _is_on_a_loop():
             work.close()
@@ -192,7 +206,7 @@ class Calls:
         try:
             return await work(self.scope.branch(name, label))
         except (GraphBubbleUp, OutOfBudget) as halt:
-            self._halt = self._halt or halt
+            self.halt(halt)
             raise
         finally:
             with self._lock:

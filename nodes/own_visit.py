@@ -62,6 +62,12 @@ class PlacedNode:
             return _stop(state, "failed", f"The model gave no usable reply to `{self.name}`. The last problem: {error}")
         outcome, reason = returned.get("outcome") or NEXT, as_text(returned.get("reason") or "")
         update = await self._updated(returned, setup, state, scope)
+        if self.has_answer and update.get("answer", state.get("answer")) != state.get("answer"):
+            update["passed"] = None  # the verdict and the output were those of the old answer
+            if state.get("output") is not None and "output" not in update:
+                update["output"] = None
+                if outcome != STOP and self.lands[outcome] not in WORKERS:
+                    outcome, reason = STOP, f'`{self.name}` replaced the answer, and returned no "output" for it.'
         return {**update, **await self._routed(outcome, reason, setup, {**state, **update}, scope, update)}
 
     def _visits_in_a_row(self, state: AgentState, scope: Scope) -> int:
@@ -71,7 +77,7 @@ class PlacedNode:
     async def _returned(self, setup: Setup, state: AgentState, scope: Scope) -> object:
         shown = {"answer": "", "plan": None, "results": {}, **scope.run.live.values(), "task": state["goal"]}
         calls = Calls(self.own, setup, state, scope, may_use_reserve=self.has_answer)
-        async with watched(scope, self.own.name), calls.opened() as runtime:
+        async with watched(scope, self.own.name, calls.halt), calls.opened() as runtime:
             return await call_function(self.own.function, shown, *([runtime] if self.own.takes_runtime else []))
 
     def _checked(self, returned: object, setup: Setup) -> Mapping[str, Any]:
@@ -97,6 +103,9 @@ class PlacedNode:
             raise AuthorError(
                 f"{who} gave an answer that is not text: {clip(repr(returned['answer']), 100)}. Use str()."
             )
+        output = returned.get("output")
+        if setup.output and output is not None and not isinstance(output, setup.output):
+            raise AuthorError(f"{who} gave an output that is not a {setup.output.__name__}: {clip(repr(output), 100)}.")
         return returned
 
     async def _updated(self, returned: Mapping[str, Any], setup: Setup, state: AgentState, scope: Scope) -> AgentState:

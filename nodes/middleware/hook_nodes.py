@@ -34,11 +34,13 @@ def hook_nodes(given: Sequence[AnyMiddleware], setup: Setup) -> dict[str, tuple[
     before, after = having("before_model", given), having("after_model", given)
     after_turn = [_node(m, "after_model", partial(_after_model, m is after[-1])) for m in after]
     before_turn = [_node(m, "before_model", _before) for m in before]
+    redactions = [m for m in after if isinstance(m, kinds.REDACTS) and m.apply_to_output]
     if setup.has_plans:
         opening, after_turn = [*opening, *before_turn], []
         before_turn = [_node(m, "before_model", _before, "before_turn") for m in before]
-        redactions = [m for m in after if isinstance(m, kinds.REDACTS) and m.apply_to_output]
         closing = [*(_node(m, "after_model", _redact) for m in redactions), *closing]
+    elif setup.nodes:  # a user's node can give such an answer too
+        closing = [*(_node(m, "after_model", _redact, "after_answer") for m in redactions), *closing]
     places = {"opening": opening, "before_turn": before_turn, "after_turn": after_turn, "closing": closing}
     return {place: tuple(nodes) for place, nodes in places.items()}
 

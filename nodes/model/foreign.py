@@ -2,7 +2,7 @@
 
 import time
 import uuid
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractContextManager, asynccontextmanager
 from dataclasses import dataclass, replace
 from typing import Any, cast
@@ -14,6 +14,7 @@ from langchain_core.outputs import LLMResult
 from langchain_core.runnables.config import RunnableConfig, merge_configs, var_child_runnable_config
 
 from wayline.nodes.model.usage import usage_of
+from wayline.nodes.runtime.meter import OutOfBudget
 from wayline.nodes.runtime.scope import Scope
 from wayline.state.budget import Usage
 from wayline.state.trace import ModelCall
@@ -22,12 +23,14 @@ _WATCHER = "wayline_watcher"
 
 
 @asynccontextmanager
-async def watched(scope: Scope, role: str) -> AsyncIterator[Scope]:
+async def watched(
+    scope: Scope, role: str, on_refusal: Callable[[OutOfBudget], None] = lambda error: None
+) -> AsyncIterator[Scope]:
     """Inside this, any LangChain chat model that is called is metered. Past the budget, it raises `OutOfBudget`.
 
     The scope that it gives has the config for a graph or a tool. Plain code inherits that config from the context.
     """
-    watcher = _Watcher(scope, role)
+    watcher = _Watcher(scope, role, on_refusal)
     callbacks = merge_configs(scope.config, {"callbacks": [watcher]})["callbacks"]
     metadata = {**scope.config.get("metadata", {}), _WATCHER: watcher.id}
     config: RunnableConfig = {**scope.config, "callbacks": callbacks, "metadata": metadata}
@@ -60,7 +63,8 @@ class _Watcher(BaseCallbackHandler):
     raise_error = True
     run_inline = True
 
-    def __init__(self, scope: Scope, role: str) -> None:
+    def __init__(self, scope: Scope, role: str, on_refusal: Callable[[OutOfBudget], None]) -> None:
+        self._on_refusal = on_refusal
         self.scope, self.role, self.id = scope, role, uuid.uuid4().hex
         self.spent: list[Usage] = []
         self._begun: dict[uuid.UUID, _Begun] = {}
@@ -93,7 +97,11 @@ class _Watcher(BaseCallbackHandler):
             return
         self.scope.run.raise_if_abandoned()
         counted = self.scope.run.meter.model_call(may_use_reserve=False)
-        counted.__enter__()
+        try:
+            counted.__enter__()
+        except OutOfBudget as error:
+            self._on_refusal(error)
+            raise
         model = cast("LanguageModelLike", _Described(about.get("ls_model_name", ""), about))
         self._begun[run_id] = _Begun(counted, model, messages, time.time())
 

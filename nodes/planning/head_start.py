@@ -147,6 +147,7 @@ def _eligible(setup: Setup, scope: Scope) -> Toolbox:
     strategy, model = setup.strategy, setup.model_for("planner")
     if (
         setup.approve_plan
+        or any(own.sees_plans_first for own in setup.nodes)
         or strategy.replan == "always"
         or "tool" not in strategy.steps
         or RUN not in scope.config["configurable"]  # in a plain StateGraph, nodes share nothing but the state
