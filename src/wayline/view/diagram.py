@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, cast
@@ -12,6 +13,7 @@ from langgraph.pregel import Pregel
 
 from wayline.nodes.agent_node import AgentNode
 from wayline.nodes.node import Node
+from wayline.nodes.own_visit import PlacedNode
 from wayline.nodes.setup import Setup
 from wayline.state.plan import Plan
 from wayline.state.references import references
@@ -55,6 +57,12 @@ class Diagram:
         for shape in self.shapes if shapes is None else shapes:
             yield shape
             yield from self.walk(shape.inside)
+
+
+def node_shape(name: str, kind: str, suffix: str = "") -> Shape:
+    """A node of an agent. What follows a dot is its second line: a hook, or the outcome that it comes after."""
+    owner, _, detail = name.rpartition(".")
+    return Shape(owner + suffix, kind, detail) if owner else Shape(name + suffix, kind)
 
 
 def of_plan(plan: Plan, statuses: Mapping[str, str] | None = None, marks: Mapping[str, str] | None = None) -> Diagram:
@@ -102,12 +110,11 @@ def _add_graph(
     ends = {} if nested and setup else {START: Shape("start", "end"), END: Shape("end", "end")}
     ports = {name: (shape, shape) for name, shape in ends.items()}
     react = Shape("ReAct", "agent")
+    loop = _react_loop(runnables, links) if setup else []
     for name, runnable in runnables.items():
         inner = runnable.agent if isinstance(runnable, AgentNode) else getattr(graph, "agents", {}).get(name, runnable)
-        shape = Shape(name, _kind(name, inner))
-        if setup and name in ("think", "act"):
-            if opened:
-                react.inside.append(shape)
+        shape = (node_shape if isinstance(inner, Node) else Shape)(name, _kind(name, inner))
+        if name in loop and (opened or name in ("think", "act")):
             if react not in shapes:
                 shapes.append(react)
             ports[name] = (shape, shape) if opened else (react, react)
@@ -117,17 +124,48 @@ def _add_graph(
         if isinstance(inner, Pregel):
             shape.note = own.strategy.name if (own := getattr(inner, "setup", None)) else ""
             ports[name] = _add_graph(inner, shape.inside, edges, opened, nested=True) if opened else ports[name]
+    react.inside = [ports[name][0] for name in loop] if opened else []
     shapes += ends.values()
     for start, end, label, is_choice in links:
         if start in ports and end in ports and (start == end or ports[start][1] is not ports[end][0]):
-            style = "replan" if label == "replan" else "stop" if label == "stop" else "choice" if is_choice else "plain"
-            edge = Edge(ports[start][1], ports[end][0], label, style)
+            edge = Edge(ports[start][1], ports[end][0], label, _style(runnables.get(start), label, is_choice))
             if not any((e.start, e.end, e.label) == (edge.start, edge.end, label) for e in edges):
                 edges.append(edge)
     if setup:
         _add_subgraphs(setup, ports, shapes, edges, opened)
         return ports["begin"][0], ports["finish"][0]
     return ports[START][0], ports[END][0]
+
+
+def _react_loop(runnables: Mapping[str, object], links: Links) -> list[str]:
+    """`think` and `act`, with the hooks and the user's nodes that a turn passes, in the order in which it does."""
+    if "think" not in runnables:
+        return []
+    onward = {start: end for start, end, label, _ in links if {"", "next", "call", "observe"} & set(label.split(", "))}
+    onward |= {start: end for start, end, label, _ in links if "tools" in label.split(", ") and start not in onward}
+
+    def way(start: str, end: str) -> list[str]:
+        names = [start]
+        while (name := onward.get(names[-1])) and name != end and name not in names:
+            names.append(name)
+        return names[1:] if name == end else []
+
+    back, ways_in = way("act", "think"), Counter(end for _, end, *_ in links)
+    entry = next((at for at, name in enumerate(back) if ways_in[name] > 1), len(back))
+    return list(dict.fromkeys([*back[entry:], "think", *way("think", "act"), "act", *back[:entry]]))
+
+
+def _style(source: object, label: str, is_choice: bool) -> str:
+    """`label` lists the outcomes of `source` that take an edge."""
+    replans, stops = {"replan"}, {"stop"}
+    if isinstance(source, Node) and isinstance(source.work, PlacedNode):
+        replans, stops = replans | source.work.replans, stops | {"budget"}
+    elif isinstance(source, Node) and "." in (source.name or ""):  # a hook
+        stops = {"end"}
+    outcomes = set(label.split(", "))
+    if outcomes <= replans:
+        return "replan"
+    return "stop" if outcomes <= stops else "choice" if is_choice else "plain"
 
 
 def _add_subgraphs(

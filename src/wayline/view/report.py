@@ -6,6 +6,7 @@ from collections.abc import Callable, Container
 
 from wayline import extras
 from wayline.state import trace
+from wayline.state.calls import BY_MIDDLEWARE
 from wayline.state.values import as_text, call_text, clip
 from wayline.view.canvas import Drawing, escape, lines, stack, wrap
 from wayline.view.diagram import Diagram
@@ -151,7 +152,7 @@ def _fold(fold: Fold, room: int) -> str:
     cost = f' <span class="muted">{escape(usage)}</span>' if usage.model_calls else ""
     title = f"<b>{escape(fold.label)}</b> {escape(clip(fold.work, 100))} {_status(fold.status)}{cost}"
     inside = f'<details><summary>{title}</summary><div class="inside">{log(fold, room)}</div></details>'
-    return f'<div class="row"><b>{"step" if fold.step else "agent"}</b>{inside}</div>'
+    return f'<div class="row"><b>{fold.kind}</b>{inside}</div>'
 
 
 def _row(record: trace.Record, room: int) -> str:
@@ -167,13 +168,15 @@ def _row(record: trace.Record, room: int) -> str:
             return _line("call", where + call_text(record.tool, record.args), room)
         case trace.Observation():
             decided = f"(a person's decision: {record.decision}) " if record.decision else ""
+            if record.decision == BY_MIDDLEWARE:
+                decided = "(middleware answered, and the tool did not run) "
             return _line("result" if record.status == "done" else record.status, decided + as_text(record.value), room)
         case trace.Planned():
             return _line("replan" if record.reason else "plan", f"{record.reason}\n{record.plan}".strip(), room)
         case trace.Thought() | trace.Repair() | trace.Lesson() | trace.Compacted():
             return _line(record.kind, record.text, room)
         case trace.Routed():
-            return _line("route", f"{record.to}: {record.reason}", room)
+            return _line("route", ": ".join(filter(None, [record.to, record.reason])), room)
         case trace.Judged():
             return _line("verdict", f"{record.label}. {record.feedback}", room)
         case trace.Started() if record.path:

@@ -11,23 +11,30 @@ from typing import Any
 from wayline import nodes
 from wayline.state import trace
 from wayline.state.budget import Usage
+from wayline.state.calls import BY_MIDDLEWARE
 from wayline.state.plan import Plan, Step
 from wayline.state.writes import Write
 from wayline.view import changes
-from wayline.view.diagram import Diagram, Edge, Shape, of_plan
+from wayline.view.diagram import Diagram, Edge, Shape, node_shape, of_plan
 from wayline.view.flow import Flow
 from wayline.view.progress import Progress
 
 
 @dataclass(eq=False)
 class Fold:
-    """The whole run, or one step or agent inside it."""
+    """The whole run, or one step, agent or node inside it."""
 
     label: str
     items: list[trace.Record | Fold] = field(default_factory=list)
     step: Step | None = None
     status: str = "running"
     result: trace.StepResult | None = None
+    is_node: bool = False
+    """It holds the tool calls of one visit to a user's node."""
+
+    @property
+    def kind(self) -> str:
+        return "step" if self.step else "node" if self.is_node else "agent"
 
     @property
     def work(self) -> str:
@@ -42,11 +49,8 @@ class Fold:
 
     def usage(self) -> Usage:
         records = list(self.records())
-        ran = sum(
-            1
-            for r in records
-            if isinstance(r, trace.Observation) and r.status in ("done", "failed") and (r.decision != "respond")
-        )
+        ended = (r for r in records if isinstance(r, trace.Observation) and r.status in ("done", "failed"))
+        ran = sum(1 for call in ended if call.decision not in ("respond", BY_MIDDLEWARE))
         return sum((r.usage for r in records if isinstance(r, trace.ModelCall)), Usage(tool_calls=ran))
 
 
@@ -85,11 +89,13 @@ class RunView:
         """The nodes that ran and the edges that were taken, with how often."""
         visits = [r for r in self.records if isinstance(r, trace.Visit) and not r.path]
         agents = {record.path[0] for record in self.records if record.path}
-        shapes = {}
+        shapes, kinds, replan_edges = {}, self._kinds(), self._replan_edges() if self.strategy else set()
         for name, count in Counter(visit.node for visit in visits).items():
-            in_workflow = "agent" if name in agents else "fixed"
-            kind = getattr(getattr(nodes, name, None), "kind", "fixed") if self.strategy else in_workflow
-            shapes[name] = Shape(f"{name} ×{count}", kind)
+            if self.strategy:
+                kind = getattr(getattr(nodes, name, None), "kind", kinds.get(name, "fixed"))
+                shapes[name] = node_shape(name, kind, f" ×{count}")
+            else:
+                shapes[name] = Shape(f"{name} ×{count}", "agent" if name in agents else "fixed")
         waves = [list(wave) for _, wave in itertools.groupby(visits, key=lambda visit: visit.superstep)]
         taken: Counter[tuple[str, str]] = Counter()
         for number, wave in enumerate(waves[1:], 1):
@@ -102,12 +108,40 @@ class RunView:
                 taken.update((source, visit.node) for source in sorted(sources))
         edges = []
         for (start, end), count in taken.items():
-            replans = bool(self.strategy) and end == "plan" and start in ("review", "solve", "approve_plan")
+            replans = (start, end) in replan_edges
             words = ["replan"] if replans else []
             if count > 1:
                 words.append(f"×{count}")
             edges.append(Edge(shapes[start], shapes[end], " ".join(words), "replan" if replans else "plain"))
         return Diagram(list(shapes.values()) or [Shape("nothing has run", "end")], edges, sideways=len(shapes) <= 7)
+
+    def _kinds(self) -> dict[str, str]:
+        """What each node was seen to call, which is all that a trace tells of a hook or a user's node."""
+        kinds, name = {}, ""
+        for record in self.records:
+            if isinstance(record, trace.Visit) and not record.path:
+                name = record.node
+            elif isinstance(record, trace.ModelCall) and not record.path:
+                kinds[name] = "model"
+            elif isinstance(record, trace.Call):
+                kinds.setdefault(name, "tools")
+        return kinds
+
+    def _replan_edges(self) -> set[tuple[str, str]]:
+        """The edges out of the nodes that asked for a new plan. A user's nodes may stand on the way to `plan`."""
+        found: set[tuple[str, str]] = set()
+        last, asker, edge, has_plan = "", "", None, False
+        for record in (record for record in self.records if not record.path):
+            if isinstance(record, trace.Routed) and record.to == "plan" and has_plan:
+                asker = last
+            elif isinstance(record, trace.Visit):
+                edge, last = (last, record.node) if asker == last != "" else edge, record.node
+                if last == "plan" and edge:
+                    found.add(edge)
+                if last in nodes.__all__:
+                    asker, edge = last if last in ("review", "solve", "approve_plan") else "", None
+                    has_plan = has_plan or last == "plan"
+        return found
 
     def plans(self) -> Iterator[PlanView]:
         for path, versions in self._progress().items():
@@ -164,16 +198,27 @@ def _plan_view(heading: str, progress: Progress, old: Progress | None) -> PlanVi
 def _tree(records: list[trace.Record]) -> Fold:
     root = Fold("run")
     folds: dict[tuple[str, ...], Fold] = {(): root}
+    agents = {record.path for record in records if isinstance(record, trace.Started)}
+    own_node: dict[tuple[str, ...], str | None] = {}
+    """For each agent, the user's node that it is in."""
 
     def fold(path: tuple[str, ...], fresh: bool = False) -> Fold:
         if fresh or path not in folds:
             for below in [other for other in folds if other[: len(path)] == path] if path in folds else ():
                 del folds[below]
-            folds[path] = Fold(path[-1])
+            is_node = own_node.get(path[:-1]) == path[-1]
+            folds[path] = Fold(path[-1], status="done", is_node=True) if is_node else Fold(path[-1])
             fold(path[:-1]).items.append(folds[path])
         return folds[path]
 
     for record in records:
+        if isinstance(record, trace.Visit) and record.path in agents:
+            name = record.node.partition(".")[0]
+            own_node[record.path] = None if name in nodes.__all__ else name
+            if own_node[record.path]:  # each visit has a fold of its own
+                own = (*record.path, name)
+                for earlier in [path for path in folds if path[: len(own)] == own]:
+                    del folds[earlier]
         here = folds.get(record.path)
         again = isinstance(record, trace.Started) and bool(
             record.path and here and not here.step and here.status != "running"
@@ -186,6 +231,8 @@ def _tree(records: list[trace.Record]) -> Fold:
             inner.result = record if isinstance(record, trace.StepResult) else None
             continue
         here.items.append(record)
+        if here.is_node and isinstance(record, trace.Observation) and record.status != "done":
+            here.status = record.status
         if isinstance(record, trace.Finished) and not here.step:
             here.status = record.stop_reason
     return root

@@ -52,6 +52,8 @@ def spans(fold: Fold, is_workflow: bool = False) -> list[Span]:
 def _fold_span(fold: Fold) -> list[Span]:
     """Return a fold's span, timed by what is inside it, since a resume replays a step in an instant."""
     inside = spans(fold)
+    if fold.is_node:  # its model calls are rows of the agent's, so its tool calls are too
+        return inside
     label, running = f"{fold.label} {fold.work}", fold.status == "running"
     starts = [span.start for span in inside] or [
         record.at for record in fold.items if running and isinstance(record, trace.Record)
