@@ -18,12 +18,12 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from wayline import scorers
+from wayline.comparing.fingerprint import fingerprint
 from wayline.comparing.report import Report
 from wayline.comparing.saved import keep, load
 from wayline.comparing.summary import Trial
 from wayline.comparing.tasks import checked_task, read_tasks
 from wayline.graphs.compiled import Graph
-from wayline.nodes.model.profile import name_of
 from wayline.nodes.runtime.effects import in_thread
 from wayline.state.budget import Usage
 from wayline.state.errors import AgentStopped, AuthorError
@@ -73,7 +73,7 @@ def compare(
         raise AuthorError(f"There is no scorer {scorer!r}. {choices(scorer, SCORERS)}")
     score = SCORERS[scorer] if isinstance(scorer, str) else scorer
     path = Path(save).expanduser() if save else None
-    saved, settings = load(path) if path else {}, {name: _fingerprint(agent) for name, agent in agents.items()}
+    saved, settings = load(path) if path else {}, {name: fingerprint(agent) for name, agent in agents.items()}
 
     def attempt(key: str, name: str, number: int) -> Trial:
         result = saved.get(key) or _run(agents[name], listed[number])
@@ -168,20 +168,3 @@ def _scored(trial: Trial, scorer: Callable[..., float | bool]) -> Trial:
             trial, result={**trial.result, "stop_reason": "unscored", "stop_detail": f"The scorer failed: {error}"}
         )
     return replace(trial, score=score)
-
-
-def _fingerprint(agent: Pregel[Any, Any, Any, Any]) -> list[list[object]]:
-    """List the agent's settings. Saved results are used only while these are the same."""
-    return [
-        [
-            s.strategy,
-            s.instructions,
-            s.plan,
-            s.protocol,
-            s.budget,
-            s.prompts,
-            s.tools.listing(),
-            [*map(name_of, (s.model, *s.models.values()))],
-        ]
-        for s in (agent.setups() if isinstance(agent, Graph) else [])
-    ]

@@ -1,0 +1,94 @@
+"""An agent's settings as data that is the same in every process. Saved results are used only while it is unchanged."""
+
+import functools
+import re
+from collections.abc import Iterator, Mapping
+from types import CodeType, FunctionType, MethodType
+from typing import Any
+
+from langchain_core.language_models import BaseLanguageModel
+from langchain_core.tools import BaseTool
+from langgraph.pregel import Pregel
+
+from wayline.graphs.compiled import Graph
+from wayline.nodes.model.profile import name_of
+from wayline.nodes.setup import Setup
+from wayline.state.values import digest
+
+_DEPTH = 8
+"""How far settings are followed into the objects and functions that they hold."""
+_CONSTANTS = (str, bytes, int, float, type(None))
+
+
+def fingerprint(agent: Pregel[Any, Any, Any, Any]) -> list[list[object]]:
+    return [_settings(setup) for setup in (agent.setups() if isinstance(agent, Graph) else [])]
+
+
+def _settings(setup: Setup) -> list[object]:
+    """An agent with no nodes and no middleware has no entry for them, so that files saved without one still hold."""
+    models = [name_of(model) for model in (setup.model, *setup.models.values())]
+    usual = [setup.strategy, setup.instructions, setup.plan, setup.protocol, setup.budget, setup.prompts]
+    added = [[_described(vars(each)), _described(type(each))] for each in (*setup.nodes, *setup.middleware.given)]
+    return [*usual, setup.tools.listing(), models, *added]
+
+
+def _described(value: object, depth: int = _DEPTH) -> object:
+    """Data by its content, code by what it does, and any other object by its type, since its state may change."""
+    if isinstance(value, _CONSTANTS):
+        return value
+    if depth == 0:
+        return None
+    inner = functools.partial(_described, depth=depth - 1)
+    match value:
+        case BaseLanguageModel():
+            return name_of(value)
+        case BaseTool():
+            return [value.name, value.description]
+        case re.Pattern():
+            return value.pattern
+        case Mapping():
+            return [[inner(key), inner(item)] for key, item in value.items()]
+        case list() | tuple():
+            return [*map(inner, value)]
+        case set() | frozenset():
+            return sorted(digest(inner(item)) for item in value)
+        case functools.partial():
+            return inner([value.func, value.args, value.keywords])
+        case MethodType():
+            return inner(value.__func__)
+        case FunctionType():
+            return [inner(part) for part in _parts(value)]
+        case CodeType():
+            return [value.co_code.hex(), value.co_names, [*map(inner, value.co_consts)]]
+        case type():
+            return [
+                value.__qualname__,
+                *(inner(each) for each in vars(value).values() if isinstance(each, FunctionType)),
+            ]
+    if hasattr(value, "__dataclass_fields__"):
+        return [type(value).__qualname__, inner(getattr(value, "__dict__", None))]
+    return inner(type(value)) if callable(value) else type(value).__qualname__
+
+
+def _parts(function: FunctionType) -> Iterator[object]:
+    """Its code, and the constants and functions that it uses. A list or a dict outside it may be a log or a cache."""
+    yield from (function.__code__, function.__defaults__, function.__kwdefaults__)
+    for cell in function.__closure__ or ():
+        try:
+            held = cell.cell_contents
+        except ValueError:  # not assigned yet
+            continue
+        if isinstance(held, (*_CONSTANTS, tuple, FunctionType, BaseLanguageModel)):
+            yield held
+    for name in _names(function.__code__):
+        held = function.__globals__.get(name)
+        is_helper = isinstance(held, FunctionType) and held.__module__ == function.__module__
+        if is_helper or isinstance(held, (str, int, float, tuple, BaseLanguageModel)):
+            yield held
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names(constant)
