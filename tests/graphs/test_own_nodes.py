@@ -27,6 +27,7 @@ def goal(text):
     return {"steps": [{"id": "E1", "goal": text}]}
 
 
+READS = {"stock": ToolPolicy(read_only=True)}
 ANSWERS_40 = {
     "react": [call("stock", sku="K7"), "40"],
     "act": [call("stock", sku="K7"), "40"],
@@ -106,7 +107,8 @@ def test_a_replan_keeps_the_writes_that_were_made(run):
     shop = Shop()
     plans = [program("mail(to='ann')", f"n = stock(sku='{sku}')", "return n") for sku in ("K7", "M2")]
     with ScriptedModel([plans[0], "40", plans[1], "2"]) as model:
-        result = run(build_agent(model, shop.tools, strategy="hybrid", nodes=[wants("2", "plan")]), "Mail and count")
+        agent = build_agent(model, shop.tools, strategy="hybrid", nodes=[wants("2", "plan")], tool_policy=READS)
+        result = run(agent, "Mail and count")
     assert (result["answer"], result["stop_reason"]) == ("2", "done")
     assert shop.log == [("mail", "ann"), ("stock", "K7"), ("stock", "M2")]
     assert "Count M2 instead." in said(model.requests[2])
@@ -170,8 +172,7 @@ def test_nothing_of_a_plan_that_a_node_refuses_is_run_not_even_a_read(run, place
     shop, strategy = Shop(), Strategy.named("rewoo", replan="on_failure")
     first = plan(step("E1", "stock", sku="K7"), step("E2", "mail", to="all"))
     with ScriptedModel([first, plan(step("E3", "stock", sku="M2")), "2"]) as model:
-        policy = {"stock": ToolPolicy(read_only=True)}
-        result = run(build_agent(model, shop.tools, strategy=strategy, nodes=[guard], tool_policy=policy), "Count")
+        result = run(build_agent(model, shop.tools, strategy=strategy, nodes=[guard], tool_policy=READS), "Count")
     assert (result["answer"], statuses(result), shop.log) == ("2", {"E3": "done"}, [("stock", "M2")])
 
 
