@@ -154,7 +154,7 @@ class Guest(Adapter):
         limits = [seconds for seconds in (timeout, scope.run.meter.seconds_left()) if seconds is not None]
         runnable: Runnable[Any, Any] = self.tool or self.graph
         try:
-            async with watched(own, "executor", endings) as inside:
+            async with watched(own, "executor", endings.append) as inside:
                 if scope.run.meter.pools and getattr(self.graph, "budget", None):
                     inside = inside.but(path=scope.run.path[:-1])  # a workflow in a workflow adds its own name
                 return await within(

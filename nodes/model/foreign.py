@@ -2,7 +2,7 @@
 
 import time
 import uuid
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractContextManager, asynccontextmanager
 from dataclasses import dataclass, replace
 from typing import Any, cast
@@ -19,17 +19,18 @@ from wayline.nodes.runtime.scope import Scope
 from wayline.state.budget import Usage
 from wayline.state.trace import ModelCall
 
+OnEnd = Callable[[BaseException | None], None]
 _WATCHER = "wayline_watcher"
 
 
 @asynccontextmanager
-async def watched(scope: Scope, role: str, endings: list[BaseException | None] | None = None) -> AsyncIterator[Scope]:
+async def watched(scope: Scope, role: str, on_end: OnEnd = lambda error: None) -> AsyncIterator[Scope]:
     """Inside this, any LangChain chat model that is called is metered. Past the budget, it raises `OutOfBudget`.
 
     The scope that it gives has the config for a graph or a tool. Plain code inherits that config from the context.
-    `endings` gets each call's error, or None if it worked, since the code inside may catch an error and go on.
+    `on_end` gets each call's error, or None if it worked, since the code inside may catch an error and go on.
     """
-    watcher = _Watcher(scope, role, [] if endings is None else endings)
+    watcher = _Watcher(scope, role, on_end)
     callbacks = merge_configs(scope.config, {"callbacks": [watcher]})["callbacks"]
     metadata = {**scope.config.get("metadata", {}), _WATCHER: watcher.id}
     config: RunnableConfig = {**scope.config, "callbacks": callbacks, "metadata": metadata}
@@ -62,9 +63,9 @@ class _Watcher(BaseCallbackHandler):
     raise_error = True
     run_inline = True
 
-    def __init__(self, scope: Scope, role: str, endings: list[BaseException | None]) -> None:
+    def __init__(self, scope: Scope, role: str, on_end: OnEnd) -> None:
         self.scope, self.role, self.id = scope, role, uuid.uuid4().hex
-        self.endings = endings
+        self._on_end = on_end
         self.spent: list[Usage] = []
         self._begun: dict[uuid.UUID, _Begun] = {}
 
@@ -86,7 +87,7 @@ class _Watcher(BaseCallbackHandler):
 
     def on_llm_error(self, error: BaseException, *, run_id: uuid.UUID, **kwargs: Any) -> None:
         if begun := self._begun.pop(run_id, None):
-            self.endings.append(error)
+            self._on_end(error)
             begun.counted.__exit__(type(error), error, error.__traceback__)
 
     on_chain_error = on_llm_error
@@ -100,7 +101,7 @@ class _Watcher(BaseCallbackHandler):
         try:
             counted.__enter__()
         except OutOfBudget as refusal:
-            self.endings.append(refusal)
+            self._on_end(refusal)
             raise
         model = cast("LanguageModelLike", _Described(about.get("ls_model_name", ""), about))
         self._begun[run_id] = _Begun(counted, model, messages, time.time())
@@ -109,7 +110,7 @@ class _Watcher(BaseCallbackHandler):
         if (begun := self._begun.pop(run_id, None)) is None:
             return
         begun.counted.__exit__(None, None, None)
-        self.endings.append(None)
+        self._on_end(None)
         usage = usage_of(begun.model, begun.messages, reply)
         self.scope.run.meter.add(replace(usage, model_calls=0))
         self.spent.append(usage)
