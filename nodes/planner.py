@@ -7,7 +7,7 @@ from wayline.nodes.node import node, stop
 from wayline.nodes.planning.carry_over import carried_over
 from wayline.nodes.planning.checks import checked, same_work
 from wayline.nodes.planning.fixed import fitted, with_given_inputs
-from wayline.nodes.planning.offers import Offer
+from wayline.nodes.planning.offers import PlannerTools
 from wayline.nodes.planning.past import Past
 from wayline.nodes.planning.writing import write_plan
 from wayline.nodes.runtime.durable import ask_person, once
@@ -44,13 +44,14 @@ async def plan(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
         progress = progress.but(writes_before=scope.run.ledger.count)
         scope = scope.but(writes_before=progress.writes_before)
 
-    offer = Offer(setup, setup.catalog, state) if setup.catalog else None
-    new, kept = await write_plan(setup, scope, Past(state, scope.run, setup.tools, results), offer)
+    past = Past(state, scope.run, setup.tools, results)
+    tools = PlannerTools(setup, past)
+    new, kept = await write_plan(setup, scope, past, tools)
 
     if before and setback and not any(_is_new(step, before, results) for step in new.steps if step.id not in kept):
         return stop("failed", f"The planner found nothing new to try. {setback}")
     update: AgentState = {"plan": new, "results": kept, "setback": "", "progress": progress, "outcome": "planned"}
-    if offer and (noted := offer.noted()):
+    if noted := tools.noted():
         update["messages"] = noted
     return update
 

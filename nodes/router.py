@@ -1,16 +1,18 @@
 """Pick a way of reasoning with one short call."""
 
+from functools import partial
 from typing import Any
 
 from wayline.nodes.model.briefing import briefed, briefing
 from wayline.nodes.model.prompts import Examples, as_turns
 from wayline.nodes.model.reply import Reply
+from wayline.nodes.model.request import Offer
 from wayline.nodes.model.structured import ask_json, closed_object
 from wayline.nodes.node import node
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.setup import Setup
 from wayline.nodes.tools.catalog import FOUND
-from wayline.nodes.tools.tool import Tool
+from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.errors import ReplyError
 from wayline.state.literals import find_object
 from wayline.state.schema import AgentState
@@ -30,17 +32,14 @@ ROUTES: Examples = (
 @node("model")
 async def route(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     """Outcomes: `direct`, `react`, `hybrid`, `stop`."""
-    tools = _listing(setup, state) + "".join(f"- {name}\n" for name in setup.tools.hosted_names)
-    messages = [
-        *as_turns(setup.prompts.router_examples, ROUTES),
-        *briefed(state, f"Tools:\n{tools}\n{briefing(state)}"),
-    ]
-    request = setup.request("router", setup.prompts.router, messages)
+    messages = [*as_turns(setup.prompts.router_examples, ROUTES), *briefed(state, briefing(state))]
+    offer = Offer(setup.tools, partial(_listing, setup, state["goal"]))
+    request = setup.request("router", setup.prompts.router, messages, offer=offer)
     schema = closed_object(reason={"type": "string", "maxLength": 160}, route={"enum": _CHOICES})
     try:
         choice = (
             await ask_json(scope, request, schema, _read)
-            if tools
+            if setup.tools or setup.tools.hosted
             else {"route": "direct", "reason": "There are no tools."}
         )
     except ReplyError:
@@ -51,16 +50,15 @@ async def route(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     return {"outcome": scope.log(Routed(to=to, reason=reason)).to}
 
 
-def _listing(setup: Setup, state: AgentState) -> str:
+def _listing(setup: Setup, task: str, tools: Toolbox) -> str:
     """Of many tools, the best few tell enough of how many calls the task takes."""
-    if setup.catalog is None:
-        return "".join(map(_line, setup.tools.values()))
-    shown = setup.tools.only(setup.catalog.ranked(state["goal"])[:FOUND])
-    return "".join(map(_line, shown.values())) + f"- and {len(setup.tools) - len(shown)} more, for other things\n"
-
-
-def _line(tool: Tool) -> str:
-    return f"- {tool.name}: {clip(tool.description, 100)}\n"
+    shown = tools
+    if setup.catalog and not (catalog := setup.catalog.among(tools)).is_small:
+        shown = tools.only(catalog.ranked(task)[:FOUND])
+    lines = [f"{tool.name}: {clip(tool.description, 100)}" for tool in shown.values()]
+    if len(shown) < len(tools):
+        lines.append(f"and {len(tools) - len(shown)} more, for other things")
+    return "\n- ".join(["Tools:", *lines, *tools.hosted_names])
 
 
 def _may_need_a_tool(setup: Setup, reason: str) -> bool:

@@ -55,6 +55,8 @@ class Middleware:
     """LangChain's middleware, in the forms in which the chains and the graph call it. See `nodes/middleware/`."""
 
     given: tuple[Any, ...] = ()
+    tool_names: frozenset[str] = frozenset()
+    """Of the tools that it brings."""
     tool_wrappers: tuple[Callable[..., Any], ...] = ()
     wrappers_below: tuple[Callable[..., Any], ...] = ()
     model_wrapper: Callable[..., Any] | None = None
@@ -173,7 +175,11 @@ class Setup:
         """None if the tools are few enough to send them all."""
         if self.max_tools is None or len(self.tools) <= self.max_tools:
             return None
-        return Catalog(self.tools, self.max_tools)
+        return Catalog(self.tools, self.max_tools, pinned=self.middleware.tool_names)
+
+    def showing(self, tools: Toolbox) -> Setup:
+        """For writing a request that has only these tools. No call is to be made with it."""
+        return replace(self, tools=tools, approve=frozenset(), rules=())
 
     def model_for(self, role: str) -> LanguageModelLike:
         return self.models.get(role, self.model)

@@ -19,6 +19,8 @@ from wayline.state.trace import Repair, Thought
 
 PROBLEMS, ANSWERED = "problems", "answered"
 """Notes on a reply, by the ids of its calls: why one cannot be run, and what middleware said in place of running it."""
+WITHHELD = "withheld"
+"""A note on a reply that searches for tools: those that middleware kept from its request."""
 
 
 async def take_turn(setup: Setup, scope: Scope, asked: TurnRequest) -> AIMessage:

@@ -2,6 +2,8 @@
 
 import json
 import re
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from wayline.nodes.dialects.asking import PlanRequest
@@ -12,6 +14,7 @@ from wayline.nodes.model.prompts import as_turns
 from wayline.nodes.model.request import Offer, Request
 from wayline.nodes.model.structured import closed_object
 from wayline.nodes.setup import Setup
+from wayline.nodes.tools.toolbox import Toolbox
 
 _STEPS = re.compile(r'"steps"\s*:\s*\[\s*(?=\{)')
 _NEXT = re.compile(r"[\s,]*")
@@ -25,7 +28,15 @@ _REFERENCE = {"type": "string", "pattern": r'^#E[0-9]{1,3}([.\[][^"]{1,60})?$'}
 def request(setup: Setup, asked: PlanRequest) -> Request:
     examples = as_turns(setup.prompts.plan_examples, TOOL_PLANS if "tool" in setup.strategy.steps else GOAL_PLANS)
     messages = [*examples, *briefed(asked.state, _situation(setup, asked))]
-    return setup.request("planner", _rules(setup), messages, offer=Offer(setup.tools, lambda tools: tools.listing()))
+    offer = Offer(setup.tools, Toolbox.listing, partial(_refitted, setup, asked))
+    return setup.request("planner", _rules(setup), messages, offer=offer)
+
+
+def _refitted(setup: Setup, asked: PlanRequest, request: Request, tools: Toolbox) -> Request:
+    other, (system, *rest) = setup.showing(tools), request.messages
+    if (old := _rules(setup)) != (new := _rules(other)):
+        system = system.model_copy(update={"content": system.text.replace(old, new)})
+    return replace(request, messages=[system, *rest], schema=schema(other, asked))
 
 
 def _rules(setup: Setup) -> str:
@@ -67,7 +78,8 @@ def next_step(text: str, start: int) -> tuple[dict[str, Any], int]:
 def schema(setup: Setup, asked: PlanRequest) -> dict[str, Any]:
     kinds, agents = setup.strategy.steps, setup.tools.specialists
     options = []
-    if "tool" in kinds and len(setup.tools) > SPELLED_OUT:
+    has_many = len(setup.tools) > SPELLED_OUT or any(tool.is_internal for tool in setup.tools.values())
+    if "tool" in kinds and has_many:
         options.append(
             closed_object(
                 id=_ID, tool={"enum": list(setup.tools)}, args={"type": "object", "additionalProperties": True}

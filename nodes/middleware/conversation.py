@@ -15,7 +15,7 @@ from wayline.nodes.model.window import SUMMARY
 from wayline.nodes.runtime.live_state import as_messages
 from wayline.nodes.tools.tool import wire_name
 from wayline.nodes.tools.toolbox import Toolbox
-from wayline.nodes.turns import ANSWERED
+from wayline.nodes.turns import ANSWERED, PROBLEMS, WITHHELD
 from wayline.state.schema import AgentState
 
 
@@ -41,6 +41,18 @@ def apart(messages: Sequence[AnyMessage], history: Sequence[AnyMessage]) -> tupl
     }
     calls = [{**call, "name": wire_name(call["name"])} for call in reply.tool_calls]
     return paired(messages[:at]), reply.model_copy(update={"tool_calls": calls, "response_metadata": notes})
+
+
+def with_notes(reply: AIMessage, original: AIMessage) -> AIMessage:
+    """Middleware may build a reply anew, as redaction does. A call that was not to run must still not."""
+    names = {call["id"]: wire_name(call["name"]) for call in original.tool_calls}
+    kept = {call["id"] for call in reply.tool_calls if names.get(call["id"]) == wire_name(call["name"])}
+    old, notes = original.response_metadata, dict(reply.response_metadata)
+    if problems := {id: problem for id, problem in old.get(PROBLEMS, {}).items() if id in kept}:
+        notes.setdefault(PROBLEMS, problems)
+    if kept and WITHHELD in old:
+        notes.setdefault(WITHHELD, old[WITHHELD])
+    return reply.model_copy(update={"response_metadata": notes})
 
 
 def changed_to(state: AgentState, messages: list[AnyMessage]) -> AgentState:

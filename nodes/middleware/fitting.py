@@ -16,6 +16,7 @@ from wayline.nodes.middleware.reviews import EachCall
 from wayline.nodes.middleware.tool_calls import meter_tools, wrap_call
 from wayline.nodes.middleware.turns import wrap_turn
 from wayline.nodes.setup import Middleware, Setup
+from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.errors import AuthorError
 
 
@@ -45,13 +46,14 @@ def fitted(setup: Setup, given: Sequence[AnyMiddleware]) -> Setup:
     each_call = [EachCall(m) if isinstance(m, kinds.ASKS_PEOPLE) else m for m in given]
     around_turns = having("wrap_model_call", given)
     sees_calls = around_turns or having("before_model", given) or having("after_model", given)
-    own_tools = {getattr(tool, "name", "") for middleware in given for tool in getattr(middleware, "tools", ())}
+    own_tools = Toolbox.of(tool for middleware in given for tool in getattr(middleware, "tools", ())).keys()
     metering = (partial(meter_tools, own_tools),) if own_tools else ()
     fit = Middleware(
         tuple(given),
+        tool_names=frozenset(own_tools),
         tool_wrappers=(*_tool_wrappers(each_call if setup.has_plans else given), *metering),
         wrappers_below=_tool_wrappers([m for m in each_call if not isinstance(m, kinds.SEARCHES_TOOLS)]),
-        model_wrapper=ModelCalls(given, setup.tools, setup.max_tools, setup.has_plans) if sees_calls else None,
+        model_wrapper=ModelCalls(given, setup.tools, setup.has_plans) if sees_calls else None,
         turn_wrapper=partial(wrap_turn, around_turns) if sees_calls else None,
         **hook_nodes(given, setup),
     )

@@ -9,7 +9,7 @@ from langgraph.graph.message import add_messages
 from pydantic import ValidationError
 
 from wayline.nodes.middleware import kinds
-from wayline.nodes.middleware.conversation import apart, changed_to, with_reply
+from wayline.nodes.middleware.conversation import apart, changed_to, with_notes, with_reply
 from wayline.nodes.middleware.hooks import AnyMiddleware, Hook, having, jumps_of, run_hook
 from wayline.nodes.model.messages import text_of
 from wayline.nodes.node import node, stop
@@ -58,7 +58,7 @@ async def _hooked(
     middleware: AnyMiddleware, hook: Hook, setup: Setup, state: AgentState, scope: Scope, reply: AIMessage | None
 ) -> tuple[AgentState, AIMessage | None, str | None]:
     """The update to the history, the reply that the hook left at its end, and the hook's jump."""
-    messages = with_reply(state["messages"], reply, setup.tools)
+    original, messages = reply, with_reply(state["messages"], reply, setup.tools)
     seen = {**scope.run.live.values(), **state, "messages": messages}
     if setup.depth:  # a step's questions are answered through the journal
         async with attempt(scope.branch("hook")) as own:
@@ -69,6 +69,8 @@ async def _hooked(
     jump, changes = update.pop("jump_to", None), update.pop("messages", [])
     await scope.run.live.update(scope.key, update, middleware.name)
     history, reply = apart(cast("list[AnyMessage]", add_messages(cast("Any", messages), changes)), state["messages"])
+    if reply and original:
+        reply = with_notes(reply, original)
     if reply and hook.startswith("before") and not (jump == "end" or (jump == "tools" and reply.tool_calls)):
         history, reply = [*history, reply], None
     elif reply and jump == "model":

@@ -15,7 +15,7 @@ from langgraph.graph.message import add_messages
 from wayline.nodes.middleware import kinds
 from wayline.nodes.middleware.hooks import AnyMiddleware, Hook, having, run_hook
 from wayline.nodes.middleware.model_wrappers import rewritten, spoken, through_wrappers
-from wayline.nodes.middleware.toolboxes import all_shown, chosen, offered
+from wayline.nodes.middleware.toolboxes import all_shown, chosen
 from wayline.nodes.model.messages import text_of
 from wayline.nodes.model.reply import Reply, read_reply
 from wayline.nodes.model.request import Request
@@ -27,16 +27,24 @@ from wayline.state.errors import ReplyError
 
 T = TypeVar("T")
 Attempt = Callable[[Scope, Request, Callable[[Reply], Any]], Awaitable[Any]]
+Choose = Callable[[Toolbox, str | None], Toolbox]
+"""Which tools to list, given those that middleware allows and the instructions that it leaves."""
 
 
 @dataclass(frozen=True)
 class ModelCalls:
     given: Sequence[AnyMiddleware]
     tools: Toolbox
-    max_tools: int | None
     has_plans: bool
 
-    async def __call__(self, attempt: Attempt, scope: Scope, request: Request, parse: Callable[[Reply], T]) -> T:
+    async def __call__(
+        self,
+        attempt: Attempt,
+        scope: Scope,
+        request: Request,
+        parse: Callable[[Reply], T],
+        choose: Choose | None = None,
+    ) -> T:
         given = [middleware for middleware in self.given if kinds.concerns(middleware)]
         has_nodes = not self.has_plans and request.role == "solver" and _node(scope) == "respond"
         if not has_nodes and (before := having("before_model", given)):
@@ -54,11 +62,13 @@ class ModelCalls:
             if offer := request.offer:
                 allowed = chosen([tool for tool in seen.tools if self._is_known(tool)], every)
                 withheld = frozenset(every.keys() - allowed.keys())
-                tools = offered(allowed, offer.tools, every, self.max_tools) if withheld else offer.tools
+                tools = choose(allowed, request.instructions) if choose else allowed
                 request = replace(request, offer=replace(offer, tools=tools))
+                if offer.refit and tools != offer.tools:
+                    request = offer.refit(request, tools)
             return cast("AIMessage", await attempt(scope, request, accept))
 
-        every = self.tools.plus(request.offer.tools) if request.offer else Toolbox()
+        every = self.tools if request.offer else Toolbox()
         wrappers = [middleware for middleware in having("wrap_model_call", given) if kinds.wraps(middleware, request)]
         reply = await through_wrappers(wrappers, scope, request, all_shown(every), send)
         after = [m for m in having("after_model", given) if not has_nodes and kinds.reviews(m, request)]

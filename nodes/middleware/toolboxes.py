@@ -35,16 +35,3 @@ def chosen(given: Iterable[Any], known: Toolbox) -> Toolbox:
             [new] = Toolbox.of([tool]).values()
             box[new.name] = replace(new, policy=old.policy, shapes=old.shapes) if old else new
     return box
-
-
-def offered(allowed: Toolbox, found: Toolbox, every: Toolbox, most: int | None) -> Toolbox:
-    """Middleware chooses among `every` tool. If it leaves too many, only those that a search has `found` are sent."""
-    if most is None or len(allowed) <= most:
-        return allowed
-    box = copy.copy(found)
-    box.clear()
-    box.update(
-        {name: allowed[name] for name in (*found, *allowed) if name in allowed and (name in found or name not in every)}
-    )
-    box.hosted = allowed.hosted
-    return box

@@ -26,6 +26,8 @@ class Offer:
 
     tools: Toolbox
     listing: Callable[[Toolbox], str]
+    refit: "Callable[[Request, Toolbox], Request] | None" = None
+    """For other tools than these, changes whatever else in the request names them: its rules, schema or grammar."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,8 @@ class Request:
     """The conversation's first message, if that is not the task. What stands before it are worked examples."""
     tools: Sequence[dict[str, Any]] = ()
     options: dict[str, Any] = field(default_factory=dict)
+    schema: dict[str, Any] | None = None
+    """Of the reply, if that is to be JSON."""
     reserve: bool = False
     """Whether this call may be the one that the budget keeps back."""
     visible: Callable[[str], str] | None = None

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any, TypeVar
 
 from wayline.nodes.model.call import ask, call_model
@@ -42,10 +41,11 @@ async def ask_json(scope: Scope, request: Request, schema: dict[str, Any], parse
             reply = replace(reply, text=as_text(reply.calls[0].args), calls=[])
         return parse(reply)
 
-    return await ask(scope, request, read, through=partial(_in_strongest_form, schema))
+    return await ask(scope, replace(request, schema=schema), read, through=_in_strongest_form)
 
 
-async def _in_strongest_form(schema: dict[str, Any], scope: Scope, request: Request) -> Reply:
+async def _in_strongest_form(scope: Scope, request: Request) -> Reply:
+    schema = request.schema or {}
     api, accepted, key = api_of(request.model), profile_of(request.model).json_forms, digest(as_text(schema))
     # One schema may have been refused for its own sake. Only what several had in common is held against a new one.
     first = accepted.get(key, min(accepted.values()) if len(accepted) > 1 else 0)

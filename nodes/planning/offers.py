@@ -1,96 +1,133 @@
-"""Which of many tools a planner is shown, and how it asks for more."""
+"""Which tools a planner is shown: those that middleware allows and, of many, those that a search finds."""
 
 import ast
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import Any, NoReturn
+from functools import partial
+from typing import Any
 
 from langchain_core.messages import AnyMessage
 
 from wayline.nodes.dialects import dialect_for
 from wayline.nodes.dialects.asking import Accepted, PlanRequest
-from wayline.nodes.model.briefing import paragraphs
+from wayline.nodes.planning.past import Past
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.setup import Setup
-from wayline.nodes.tools.catalog import Catalog, signature_size
-from wayline.nodes.tools.finder import finder, finder_name
+from wayline.nodes.tools.catalog import Catalog, Shortlist, signature_size
+from wayline.nodes.tools.finder import finder
 from wayline.nodes.tools.shown import for_new_subject, shown_so_far, with_note
+from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.errors import PlanError
 from wayline.state.plan import Plan
 from wayline.state.programs.names import dotted, walk
 from wayline.state.programs.text import read_program
-from wayline.state.schema import AgentState
 from wayline.state.trace import Repair
 from wayline.state.values import as_text, clip
 
 MOST_SEARCHES = 3
 """For one plan."""
+_FOUND_MORE: Accepted = (Plan(steps=[]), {})
+"""The reply was a search and no plan. It is not raised, since middleware would take that for a model's failure."""
 
 
-class _FoundMore(Exception):
-    """The reply was a search and no plan, so the planner is asked again."""
+class PlannerTools:
+    """The tools for one plan. A plan may use any that is allowed, whichever its writer was shown."""
 
-
-class Offer:
-    """The tools for one plan. A plan is checked against all tools, whichever its writer was shown."""
-
-    def __init__(self, setup: Setup, catalog: Catalog, state: AgentState) -> None:
-        self._setup, self._catalog, self._last_message = setup, catalog, state["messages"][-1]
-        self._before = shown_so_far(catalog, state["messages"], setup.instructions, signature_size)
-        self._shown = dict.fromkeys(self._before.shown)
+    def __init__(self, setup: Setup, past: Past) -> None:
+        self._setup, self._past = setup, past
+        self._allowed, self._instructions = setup.tools, setup.instructions
+        self._added: list[str] = []
+        """What this planner has come to be shown, beyond the conversation's tools."""
         self._searches = 0
-        if plan := state.get("plan"):
-            self._show(self._named_in(plan.to_data()))
-        self._show(for_new_subject(catalog, state.get("setback", ""), self._shown))
+
+    @property
+    def usable(self) -> Toolbox:
+        """What a plan is checked against, so that no error names a withheld tool. Work that is done may be restated."""
+        if self._allowed is self._setup.tools:
+            return self._allowed
+        used = {name for done in self._past.done for name in (done.result.step.tool, done.result.step.agent)}
+        return self._setup.tools.only(name for name in self._setup.tools if name in self._allowed or name in used)
 
     async def plan(self, scope: Scope, asked: PlanRequest) -> Accepted:
-        def accept(data: dict[str, Any]) -> Accepted:
-            if queries := _queries(data, finder_name(self._catalog.tools)):
-                self._search(queries)
-            return self._checked(asked.accept, data)
-
+        asked = replace(asked, accept=partial(self._accept, scope, asked.accept))
+        if wrapper := scope.run.model_wrapper:
+            scope = scope.but(model_wrapper=partial(wrapper, choose=self._choose))
         while True:
-            try:
-                return await dialect_for(self._narrowed(), "planner").plan(scope, replace(asked, accept=accept))
-            except _FoundMore as found:
-                scope.log(Repair(text=str(found)))
+            setup = self._setup.showing(self._to_send()) if self._setup.catalog else self._setup
+            if (accepted := await dialect_for(setup, "planner").plan(scope, asked))[0] is not _FOUND_MORE[0]:
+                return accepted
 
     def noted(self) -> list[AnyMessage]:
         """The update to `messages` by which later plans are shown what this one was."""
-        added = list(self._shown)[len(self._before.shown) :]
-        return [with_note(self._last_message, added)] if added else []
+        if (catalog := self._catalog) is None:
+            return []
+        before = self._conversations(catalog).shown
+        added = [name for name in self._shown(catalog) if name not in before]
+        return [with_note(self._past.state["messages"][-1], added)] if added else []
 
-    def _narrowed(self) -> Setup:
-        setup, others = self._setup, self._before.others
-        if "tool" not in setup.strategy.steps:  # its workers do the searching
-            instructions = paragraphs(setup.instructions, f"{setup.prompts.other_tools} {others}")
-            return replace(setup, tools=setup.tools.only(self._shown), instructions=instructions)
-        search = finder(self._catalog, f"{setup.prompts.planner_search_tools} {others}")
-        return replace(setup, tools=setup.tools.plus({search.name: search}).only([search.name, *self._shown]))
+    @property
+    def _catalog(self) -> Catalog | None:
+        """None if the tools that are allowed are few enough to send them all."""
+        catalog = self._setup.catalog and self._setup.catalog.among(self._allowed)
+        return catalog if catalog and not catalog.is_small else None
 
-    def _search(self, queries: list[str]) -> NoReturn:
-        self._searches += 1
-        found = (name for query in queries for name in self._catalog.search(query))
-        if self._searches <= MOST_SEARCHES and (new := self._show(found)):
-            raise _FoundMore(f"The planner searched for {clip('; '.join(queries), 200)}, and got {', '.join(new)}.")
-        others = ", ".join(name for name in self._catalog.tools if name not in self._shown)
-        raise PlanError(f"Searching gives no more. You can call the tools above, and these: {others or 'no others'}.")
+    def _choose(self, allowed: Toolbox, instructions: str | None) -> Toolbox:
+        """Middleware has left these."""
+        self._allowed, self._instructions = allowed, instructions
+        return self._to_send()
 
-    def _checked(self, accept: Callable[[dict[str, Any]], Accepted], data: dict[str, Any]) -> Accepted:
+    def _to_send(self) -> Toolbox:
+        if (catalog := self._catalog) is None:
+            return self._allowed
+        prompts, others = self._setup.prompts, self._conversations(catalog).others
+        if "tool" not in self._setup.strategy.steps:  # its workers do the searching
+            tools = self._allowed.only(self._shown(catalog))
+            tools.remark = f"{prompts.other_tools} {others}"
+            return tools
+        search = finder(catalog, f"{prompts.planner_search_tools} {others}")
+        return self._allowed.plus({search.name: search}).only([search.name, *self._shown(catalog)])
+
+    def _conversations(self, catalog: Catalog) -> Shortlist:
+        return shown_so_far(catalog, self._past.state["messages"], self._instructions, signature_size)
+
+    def _shown(self, catalog: Catalog) -> list[str]:
+        state, shown = self._past.state, [*self._conversations(catalog).shown]
+        if plan := state.get("plan"):
+            shown += _named_in(catalog, plan.to_data())
+        shown += for_new_subject(catalog, state.get("setback", ""), shown)
+        return [name for name in dict.fromkeys([*shown, *self._added]) if name in catalog.tools]
+
+    def _show(self, catalog: Catalog, names: Iterable[str]) -> list[str]:
+        """Returns those that are new."""
+        shown = self._shown(catalog)
+        new = [name for name in dict.fromkeys(names) if name not in shown]
+        self._added += new
+        return new
+
+    def _accept(self, scope: Scope, accept: Callable[[dict[str, Any]], Accepted], data: dict[str, Any]) -> Accepted:
+        if (catalog := self._catalog) is None:
+            return accept(data)
+        if queries := _queries(data, catalog.finder_name):
+            self._search(scope, catalog, queries)
+            return _FOUND_MORE
         try:
             return accept(data)
         except PlanError as error:
-            guessed = [self._catalog.tools[name].signature for name in self._show(self._named_in(data))]
+            guessed = [self._allowed[name].signature for name in self._show(catalog, _named_in(catalog, data))]
             raise PlanError("\n".join([str(error), *guessed, ""]) if guessed else str(error)) from None
 
-    def _named_in(self, data: dict[str, Any]) -> tuple[str, ...]:
-        return self._catalog.named_in(as_text(data.get("program") or data))
+    def _search(self, scope: Scope, catalog: Catalog, queries: list[str]) -> None:
+        self._searches += 1
+        found = [name for query in queries for name in catalog.search(query)]
+        if self._searches > MOST_SEARCHES or not (new := self._show(catalog, found)):
+            shown = self._shown(catalog)
+            others = ", ".join(name for name in catalog.tools if name not in shown) or "no others"
+            raise PlanError(f"Searching gives no more. You can call the tools above, and these: {others}.")
+        scope.log(Repair(text=f"The planner searched for {clip('; '.join(queries), 200)}, and got {', '.join(new)}."))
 
-    def _show(self, names: Iterable[str]) -> list[str]:
-        """Returns those that are new."""
-        new = [name for name in dict.fromkeys(names) if name not in self._shown]
-        self._shown |= dict.fromkeys(new)
-        return new
+
+def _named_in(catalog: Catalog, data: dict[str, Any]) -> tuple[str, ...]:
+    return catalog.named_in(as_text(data.get("program") or data))
 
 
 def _queries(data: dict[str, Any], finder: str) -> list[str]:

@@ -6,7 +6,6 @@ from wayline.nodes.runtime.durable import after_setback, run_agent
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.setup import Setup
 from wayline.nodes.tools.call import call_tool
-from wayline.nodes.tools.finder import finder_name
 from wayline.nodes.tools.request import ToolCall
 from wayline.state.schema import AgentResult
 from wayline.state.trace import Observation, Repair
@@ -35,7 +34,7 @@ async def repaired(setup: Setup, scope: Scope, task: str, failed: Observation) -
 
 def _is_search(setup: Setup, call: Observation) -> bool:
     """Finding a tool does none of the step's job."""
-    return setup.catalog is not None and call.tool == finder_name(setup.tools)
+    return setup.catalog is not None and call.tool == setup.catalog.finder_name
 
 
 async def _respelled(setup: Setup, scope: Scope, failed: Observation, names: dict[str, str]) -> Outcome:

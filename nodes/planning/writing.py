@@ -1,7 +1,6 @@
 """Ask a model for a plan, and decide whether to accept it."""
 
 from collections.abc import Container
-from functools import partial
 from typing import Any
 
 from wayline.nodes.dialects import dialect_for
@@ -12,23 +11,19 @@ from wayline.nodes.planning.carry_over import carried_over
 from wayline.nodes.planning.checks import checked, needless_fields
 from wayline.nodes.planning.head_start import HeadStart
 from wayline.nodes.planning.inputs import bound
-from wayline.nodes.planning.offers import Offer
+from wayline.nodes.planning.offers import PlannerTools
 from wayline.nodes.planning.past import Past
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.setup import Setup
+from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.plan import Plan, StepKind, refuse
 from wayline.state.references import references
 from wayline.state.trace import Planned, Repair, StepResult
 from wayline.state.values import clip
 
 
-async def write_plan(
-    setup: Setup, scope: Scope, past: Past, offer: Offer | None = None
-) -> tuple[Plan, dict[str, StepResult]]:
-    """A checked plan that begins with the steps that are done, and the results of all that need not run.
-
-    Without an `offer`, the planner is shown every tool.
-    """
+async def write_plan(setup: Setup, scope: Scope, past: Past, tools: PlannerTools) -> tuple[Plan, dict[str, StepResult]]:
+    """A checked plan that begins with the steps that are done, and the results of all that need not run."""
     dialect = dialect_for(setup, "planner")
     head_start, planned = HeadStart(setup, scope, dialect), None
     asked = PlanRequest(
@@ -37,11 +32,11 @@ async def write_plan(
         writes=other_writes(scope.run, past.results, setup.tools) if past.lines else "",
         has_written=any(line.write.status == "done" for line in past.lines),
         values=past.values or {},
-        accept=partial(_accept, setup, scope, past),
+        accept=lambda data: _accept(setup, tools.usable, scope, past, data),
         watcher=head_start if head_start.tools and not past.done else None,
     )
     try:
-        written, results = await (offer or dialect).plan(scope, asked)
+        written, results = await tools.plan(scope, asked)
         planned = scope.log(Planned(plan=written, reason=past.state.get("setback", "")))
     finally:
         await head_start.hand_over(planned)
@@ -55,21 +50,23 @@ async def write_plan(
     return written, results
 
 
-def _accept(setup: Setup, scope: Scope, past: Past, data: dict[str, Any]) -> tuple[Plan, dict[str, StepResult]]:
+def _accept(
+    setup: Setup, tools: Toolbox, scope: Scope, past: Past, data: dict[str, Any]
+) -> tuple[Plan, dict[str, StepResult]]:
     kinds = setup.strategy.steps
     if "program" in data:
-        return _accept_program(setup, past, Plan.from_data({"program": data["program"]})), {}
+        return _accept_program(setup, tools, past, Plan.from_data({"program": data["program"]})), {}
     written = _of_allowed_kinds(Plan.from_data(data), kinds)
     if not any(references(written.answer, {step.id for step in written.steps})):
         written = written.model_copy(update={"answer": None})  # written before any result, it could only be a guess
     whole, results = carried_over(written if "tool" in kinds else _in_order(written), past)
-    if needless := needless_fields(whole, setup.tools):
+    if needless := needless_fields(whole, tools):
         scope.log(Repair(text=f"Read #{', #'.join(needless)} without the field, since the result is that number."))
         whole = whole.model_copy(update={"steps": [step.renamed(needless) for step in whole.steps]})
-    return checked(whole if "tool" in kinds else _in_order(whole, results), setup.tools), results
+    return checked(whole if "tool" in kinds else _in_order(whole, results), tools), results
 
 
-def _accept_program(setup: Setup, past: Past, plan: Plan) -> Plan:
+def _accept_program(setup: Setup, tools: Toolbox, past: Past, plan: Plan) -> Plan:
     if "tool" not in setup.strategy.steps:
         refuse(["Write it as JSON, and not as a program."])
     refuse(
@@ -79,7 +76,7 @@ def _accept_program(setup: Setup, past: Past, plan: Plan) -> Plan:
             if name not in plan.defaults
         ]
     )
-    plan = checked(plan, setup.tools, past.values, verbs_of(setup.strategy))
+    plan = checked(plan, tools, past.values, verbs_of(setup.strategy))
     return bound(plan, plan.defaults, past.state["goal"]) if plan.inputs else plan
 
 

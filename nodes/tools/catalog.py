@@ -1,9 +1,11 @@
 """Search among an agent's tools, when it has too many to send them all."""
 
+from __future__ import annotations
+
 import functools
 import itertools
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Sequence
 from dataclasses import dataclass
 
 from wayline.nodes.tools.tool import Tool, wire_name
@@ -45,13 +47,29 @@ class Shortlist:
 class Catalog:
     """Every answer follows from the tools and the query alone, so it is the same after a resume."""
 
-    def __init__(self, tools: Toolbox, max_tools: int) -> None:
-        self.tools, self._max_tools, self._names = tools, max_tools, list(tools)
+    def __init__(self, tools: Toolbox, max_tools: int, pinned: Collection[str] = (), finder_name: str = "") -> None:
+        """The `pinned` tools are always sent."""
+        self.tools, self._max_tools, self._pinned, self._names = tools, max_tools, pinned, list(tools)
+        self.finder_name = finder_name or _free_name(tools)
         self._index = Index((_words_apart(tool.name), _words_apart(_about(tool))) for tool in tools.values())
         self._spellings = {name: {name, wire_name(name), python_name(name)} for name in tools}
         self.ranked = functools.lru_cache(512)(self._ranked)
         self.named_in = functools.lru_cache(512)(self._named_in)
         self.shortlist = functools.lru_cache(64)(self._shortlist)
+        self._part = functools.lru_cache(16)(self._part_of)
+
+    @property
+    def is_small(self) -> bool:
+        """Whether all its tools may be sent."""
+        return len(self.tools) <= self._max_tools
+
+    def among(self, allowed: Container[str]) -> Catalog:
+        """The catalog of only these, which neither finds nor names the others."""
+        names = tuple(name for name in self._names if name in allowed)
+        return self if len(names) == len(self._names) else self._part(names)
+
+    def _part_of(self, names: tuple[str, ...]) -> Catalog:
+        return Catalog(self.tools.only(names), self._max_tools, self._pinned, self.finder_name)
 
     def search(self, query: str) -> tuple[str, ...]:
         """A query that is only names gets just those."""
@@ -73,9 +91,9 @@ class Catalog:
     def _ranked(self, query: str) -> tuple[str, ...]:
         """The tools that match, best first. Each clause gets its best, so that one part cannot crowd out another."""
         half = _LONGEST_QUERY // 2
-        text = (
-            f"{query[-half:]}\n{query[:half]}" if len(query) > _LONGEST_QUERY else query
-        )  # a request often comes last
+        text = query
+        if len(query) > _LONGEST_QUERY:
+            text = f"{query[-half:]}\n{query[:half]}"  # a request often comes last
         whole = self._matches(text, len(self._names))
         clauses = _CLAUSE.split(text)
         parts = [self._matches(clause, 2) for clause in clauses] if 1 < len(clauses) <= _MOST_CLAUSES else []
@@ -87,11 +105,12 @@ class Catalog:
         return [self._names[number] for number in self._index.search(words, limit)]
 
     def _shortlist(self, task: str, instructions: str, size: Size) -> Shortlist:
-        """What a first request holds. Tools that the instructions name come on top, and so do a few subagents."""
+        """What a first request holds. On top come pinned tools, those in the instructions, and a few subagents."""
         sizes = {name: size(tool) for name, tool in self.tools.items()}
         room = _ROOM * self._max_tools * sum(sizes.values()) / len(sizes)
         agents = self.tools.specialists
-        always = [*self.named_in(instructions), *(agents if len(agents) <= _FEW_AGENTS else ())]
+        pinned = [name for name in self._names if name in self._pinned]
+        always = [*pinned, *self.named_in(instructions), *(agents if len(agents) <= _FEW_AGENTS else ())]
         ranked = [name for name in self.ranked(task) if name not in always]
         for_names = min(room * _FOR_NAMES, sum(map(_size_of_name, sizes)))
         found = _fitting(ranked, sizes.__getitem__, room - for_names)[: self._max_tools] or ranked[:1]
@@ -100,6 +119,13 @@ class Catalog:
         listed = set(_fitting(rest, _size_of_name, max(for_names, room - sum(sizes[name] for name in found))))
         unlisted = [f"{len(rest) - len(listed)} that are not named here"] if len(rest) > len(listed) else []
         return Shortlist(tuple(shown), ", ".join([*(name for name in sizes if name in listed), *unlisted]))
+
+
+def _free_name(tools: Toolbox) -> str:
+    name = "search_tools"
+    while tools.find(name):
+        name = f"more_{name}"
+    return name
 
 
 def declaration_size(tool: Tool) -> int:

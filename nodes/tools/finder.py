@@ -5,17 +5,9 @@ from langchain_core.tools import StructuredTool
 from wayline.nodes.tools.catalog import Catalog
 from wayline.nodes.tools.policy import ToolPolicy
 from wayline.nodes.tools.tool import Tool
-from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.values import clip
 
 _SCHEMA = {"type": "object", "properties": {"query": {"type": "string"}}, "required": ["query"]}
-
-
-def finder_name(tools: Toolbox) -> str:
-    name = "search_tools"
-    while tools.find(name):
-        name = f"more_{name}"
-    return name
 
 
 def finder(catalog: Catalog, description: str = "") -> Tool:
@@ -25,6 +17,6 @@ def finder(catalog: Catalog, description: str = "") -> Tool:
         lines = [f"- {name}: {clip(catalog.tools[name].description, 100)}" for name in found]
         return "\n".join(["You can now call these. If none fits, search with other words.", *lines])
 
-    name = finder_name(catalog.tools)
+    name = catalog.finder_name
     runs = StructuredTool(name=name, description=description, args_schema=_SCHEMA, func=search)
     return Tool(name, description, _SCHEMA, ToolPolicy(read_only=True), runs, is_internal=True)

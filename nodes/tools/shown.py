@@ -10,7 +10,6 @@ from dataclasses import replace
 from langchain_core.messages import AnyMessage
 
 from wayline.nodes.tools.catalog import FOUND, Catalog, Shortlist, Size
-from wayline.nodes.tools.finder import finder_name
 from wayline.nodes.tools.results import READER, is_cut
 from wayline.state.values import as_text
 
@@ -20,13 +19,13 @@ _NOTE = "tools_shown"
 
 def shown_so_far(catalog: Catalog, messages: Sequence[AnyMessage], instructions: str | None, size: Size) -> Shortlist:
     """The first task's shortlist, and what has been added since. That includes the reader, once it is needed."""
-    task = next(message for message in messages if message.type == "human")
-    first = catalog.shortlist(str(task.text), instructions or "", size)
-    shown, finder = dict.fromkeys(first.shown), finder_name(catalog.tools)
+    task = next((message for message in messages if message.type == "human"), None)
+    first = catalog.shortlist(str(task.text) if task else "", instructions or "", size)
+    shown = dict.fromkeys(first.shown)
     for message in messages:
         if message.type == "human" and message is not task:
             shown |= dict.fromkeys(for_new_subject(catalog, str(message.text), shown))
-        shown |= dict.fromkeys(_asked_for(catalog, finder, message))
+        shown |= dict.fromkeys(_asked_for(catalog, message))
     return replace(first, shown=tuple(shown))
 
 
@@ -36,12 +35,12 @@ def for_new_subject(catalog: Catalog, text: str, shown: Container[str]) -> tuple
     return () if all(name in shown for name in (*ranked[:1], *named)) else ranked[: len(named) + FOUND]
 
 
-def _asked_for(catalog: Catalog, finder: str, message: AnyMessage) -> Iterator[str]:
+def _asked_for(catalog: Catalog, message: AnyMessage) -> Iterator[str]:
     if message.type == "system":
         yield from catalog.named_in(str(message.text))
     elif message.type == "ai":
         for call in message.tool_calls:
-            if call["name"].casefold() == finder and "query" in call["args"]:
+            if call["name"].casefold() == catalog.finder_name and "query" in call["args"]:
                 yield from catalog.search(as_text(call["args"]["query"]))
     elif message.type == "tool":
         if message.status == "error" and (tool := catalog.tools.find(message.name or "")):

@@ -27,6 +27,8 @@ class Toolbox(dict[str, Tool]):
     """Whether the default policy needs approval, which holds for the tools of subagents too."""
     hosted: tuple[dict[str, Any], ...] = ()
     """The provider's own tools, such as web search. It runs them itself, so they are only passed on."""
+    remark: str = ""
+    """What a listing says after the tools."""
 
     @classmethod
     def of(
@@ -86,9 +88,8 @@ class Toolbox(dict[str, Tool]):
         return f"There is no tool {clip(name, 80)!r}. {choices(name, self)}"
 
     def listing(self) -> str:
-        return (
-            "Tools:\n" + ("\n".join(f"- {tool.signature}" for tool in self.values()) or "none") + self.note_on_hosted()
-        )
+        lines = "\n".join(f"- {tool.signature}" for tool in self.values()) or "none"
+        return f"Tools:\n{lines}{self.note_on_hosted()}" + (f"\n{self.remark}" if self.remark else "")
 
     def note_on_hosted(self) -> str:
         return f"\nOnly an agent that is handed a goal can use: {', '.join(self.hosted_names)}." if self.hosted else ""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from wayline.nodes.dialects.asking import PlanRequest
 from wayline.nodes.dialects.grammar import gbnf, traits, words
@@ -58,15 +59,22 @@ def plan_request(setup: Setup, asked: PlanRequest, calls: list[Observation], *, 
     task, setback = briefing(state), _setback(asked, calls, setup.tools)
     before = task.removesuffix(f"Task: {state['goal']}")
     context = " ".join([setup.instructions or "", "" if calls else setback, before])
-    grammar = plan_grammar(tools, setup.strategy.steps, state["goal"], calls, context=context, must_test=must_test)
+
+    def grammar(offered: Toolbox) -> str:
+        return plan_grammar(offered, setup.strategy.steps, state["goal"], calls, context=context, must_test=must_test)
+
+    def refit(request: Request, offered: Toolbox) -> Request:
+        has_grammar = "grammar" in request.options and can_plan(offered)
+        return replace(request, options={"grammar": grammar(offered)} if has_grammar else {})
+
     text = paragraphs(setback, asked.writes, task)
     messages = [*as_turns(None, _examples(tools, setup.strategy.steps)), *briefed(state, text)]
-    offer = Offer(tools, lambda offered: traits.listing(offered, calls))
+    offer = Offer(tools, lambda offered: traits.listing(_without_calculators(offered), calls), refit)
     return setup.request(
         "planner",
         setup.prompts.line_planner,
         messages,
-        options={"grammar": grammar},
+        options={"grammar": grammar(tools)},
         watcher=asked.watcher,
         offer=offer,
     )
