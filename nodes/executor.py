@@ -4,7 +4,7 @@ import time
 from contextlib import closing, nullcontext
 
 from wayline.nodes.node import node, stop
-from wayline.nodes.planning.answering import own_answer
+from wayline.nodes.planning.answering import direct_answer, own_answer
 from wayline.nodes.planning.head_start import early_calls
 from wayline.nodes.planning.outcome import Outcome
 from wayline.nodes.planning.programs.running import ProgramRun
@@ -13,12 +13,11 @@ from wayline.nodes.runtime.meter import OutOfBudget
 from wayline.nodes.runtime.schedule import Schedule, concurrency, run_all
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.setup import Setup
-from wayline.nodes.tools.results import direct_answer
 from wayline.state.errors import PlanError, ReplyError
 from wayline.state.plan import Plan
 from wayline.state.programs.text import read_program
 from wayline.state.schema import AgentState
-from wayline.state.trace import ModelCall, Observation, Planned, StepResult, StepStarted
+from wayline.state.trace import Observation, StepResult, StepStarted
 from wayline.state.values import as_text, clip
 
 _SETBACKS = {"failed": "failed", "rejected": "was rejected", "held": "was held"}
@@ -81,7 +80,7 @@ async def review(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
             return replan_or_stop(setup, state, f"The program asked for a new plan: {result.code.replan}")
     if setup.strategy.replan == "always" and len(results) < len(plan.steps):
         return {"outcome": "replan"}
-    if not plan.answer and (answer := direct_answer(setup.tools, _last_call(state, scope))):
+    if answer := direct_answer(plan, results, setup):
         return {"outcome": "answer", "answer": answer}
     try:
         answer = own_answer(plan, results, setup, is_models=setup.plan is None or setup.plan.program != plan.program)
@@ -92,16 +91,6 @@ async def review(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     if not answer.strip():
         return replan_or_stop(setup, state, "The answer is empty.")
     return {"outcome": "answer", "answer": answer}
-
-
-def _last_call(state: AgentState, scope: Scope) -> list[Observation]:
-    """The call that this plan ended with, if it ended with one."""
-    for record in reversed(state["trace"]):
-        if isinstance(record, Planned) or (isinstance(record, ModelCall) and record.path != scope.run.path):
-            break
-        if isinstance(record, Observation):
-            return [record]
-    return []
 
 
 def _setback(plan: Plan, result: StepResult) -> str:

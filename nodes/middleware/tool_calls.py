@@ -15,11 +15,10 @@ from wayline.nodes.middleware.hooks import AnyMiddleware, Inner, run_wrapper
 from wayline.nodes.middleware.toolboxes import chosen, shown
 from wayline.nodes.model.foreign import watched
 from wayline.nodes.runtime.ledger import Line
-from wayline.nodes.runtime.live_state import update_of
 from wayline.nodes.runtime.meter import OutOfBudget
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.runtime.stored_writes import RESULT_SHOWN
-from wayline.nodes.tools.commands import split
+from wayline.nodes.tools.commands import messages_of, split, with_messages
 from wayline.nodes.tools.invoke import result_of, tool_runtime
 from wayline.nodes.tools.journaled import as_made, observation_of
 from wayline.nodes.tools.request import CallTool, ToolCall, announce
@@ -153,8 +152,7 @@ def _as_returned(call: ToolCall, result: ToolResult) -> ToolMessage | Command[An
         return message
     if command.graph:
         return command
-    update = update_of(command)
-    return replace(command, update={**update, "messages": [message, *update.get("messages", [])]})
+    return with_messages(command, [message, *messages_of(command)])
 
 
 async def _read(scope: Scope, call: ToolCall, returned: ToolMessage | Command[Any], tries: _Tries) -> ToolResult:

@@ -11,6 +11,19 @@ from wayline.state.values import as_text
 from wayline.state.wording import resembles
 
 
+def direct_answer(plan: Plan, results: dict[str, StepResult], setup: Setup) -> str | None:
+    """For a plan that gives no answer: the results that no step uses, if all of them are of `return_direct` tools."""
+    if plan.answer is not None or any(step.code for step in plan.steps):
+        return None
+    used = set(references([[step.args, step.prompt, step.goal] for step in plan.steps], results))
+    ends = [result for id, result in results.items() if id not in used]
+    names = {name for end in ends for name in (end.step.tool, *(tool for tool, _ in end.calls))}
+    if not all(name and name in setup.tools and setup.tools[name].returns_direct for name in names):
+        return None
+    answer = "\n".join(as_text(end.value) for end in ends)
+    return answer if answer.strip() else None
+
+
 def own_answer(plan: Plan, results: dict[str, StepResult], setup: Setup, *, is_models: bool) -> str | None:
     """None if the solver is to answer. Raises `PlanError` for a template that cannot be filled in."""
     if plan.program is None:

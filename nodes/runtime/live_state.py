@@ -6,12 +6,13 @@ shown at once to the steps that follow, and handed to LangGraph when the node en
 
 from __future__ import annotations
 
+import copy
 import threading
 import time
 import uuid
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any, cast
+from typing import Any
 
 from langchain_core.messages import BaseMessage, convert_to_messages
 from langgraph.channels import AnyValue, BaseChannel, EphemeralValue, LastValue, UntrackedValue
@@ -131,8 +132,9 @@ class LiveState:
 def _reduced(channel: BaseChannel[Any, Any, Any], values: Mapping[str, Any], key: str, value: Any) -> Any:
     if isinstance(channel, _LAST_WINS):
         return value
-    channel = channel.from_checkpoint(values[key]) if key in values else channel.copy()
-    channel.update([value])
+    # Copies, since a reducer may change its value in place, and LangGraph is still to apply the same update.
+    channel = channel.from_checkpoint(copy.copy(values[key] if key in values else channel.checkpoint()))
+    channel.update([copy.copy(value)])
     return channel.get()
 
 
@@ -144,6 +146,13 @@ def as_messages(given: Any) -> list[BaseMessage]:
     return messages
 
 
-def update_of(command: Command[Any]) -> dict[str, Any]:
+def writes_of(command: Command[Any]) -> list[tuple[str, Any]]:
+    """Its update as pairs, in which a key may recur."""
     update = command.update or {}
-    return dict(cast("Any", update) if isinstance(update, Mapping | list | tuple) else vars(update))
+    if isinstance(update, list | tuple):
+        return list(update)
+    return list((update if isinstance(update, Mapping) else vars(update)).items())
+
+
+def update_of(command: Command[Any]) -> dict[str, Any]:
+    return dict(writes_of(command))

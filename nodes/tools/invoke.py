@@ -15,7 +15,7 @@ from wayline.nodes.runtime.channel_access import with_channels
 from wayline.nodes.runtime.effects import within
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.tools.attachments import named_result, whole_arguments
-from wayline.nodes.tools.commands import split
+from wayline.nodes.tools.commands import joined, split
 from wayline.nodes.tools.request import ToolCall
 from wayline.nodes.tools.subagents import ask_agent
 from wayline.nodes.tools.tool import IDEMPOTENCY_KEY
@@ -44,7 +44,7 @@ async def invoke(scope: Scope, call: ToolCall) -> ToolResult:
             partial(tool.invoke, given, own.config) if has_sync else None,
             partial(tool.ainvoke, given, own.config) if has_async else None,
         )
-    return await result_of(scope, call, returned, attached)
+    return await result_of(scope, call, joined(returned), attached)
 
 
 async def result_of(scope: Scope, call: ToolCall, returned: Any, attached: dict[str, Any]) -> ToolResult:

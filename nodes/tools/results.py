@@ -51,11 +51,12 @@ def tool_message(tools: Toolbox, observation: Observation, among: int = 1) -> To
 
 
 def direct_answer(tools: Toolbox, observations: Sequence[Observation]) -> str | None:
-    """The results, if every call worked and was of a `return_direct` tool."""
+    """The results, if every call worked and was of a `return_direct` tool. Nothing at all is no answer."""
     if observations and all(
         o.status == "done" and o.tool in tools and tools[o.tool].returns_direct for o in observations
     ):
-        return "\n".join(as_text(observation.value) for observation in observations)
+        answer = "\n".join(as_text(observation.value) for observation in observations)
+        return answer if answer.strip() else None
     return None
 
 

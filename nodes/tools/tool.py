@@ -13,7 +13,7 @@ from langchain_core.runnables import Runnable
 from langchain_core.tools import BaseTool, InjectedToolCallId
 from langchain_core.tools.base import get_all_basemodel_annotations
 from langgraph.prebuilt import InjectedState, InjectedStore, ToolRuntime
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import BaseModel, ValidationError, create_model
 
 from wayline.nodes.tools.policy import ToolPolicy
 from wayline.nodes.tools.returns import return_schema
@@ -131,17 +131,13 @@ class Tool:
         return value
 
     def as_received(self, args: dict[str, Any]) -> dict[str, Any]:
-        """Valid arguments as the function would get them: `"500"` as a number, and with the defaults."""
-        if self._model is None:
-            defaults = {name: p["default"] for name, p in self.parameters.items() if "default" in p}
+        """Valid arguments as the function would get them: `"500"` as a number, validated, and with the defaults."""
+        if self._given_model is None:
+            defaults = {
+                name: p["default"] for name, p in self.parameters.items() if isinstance(p, dict) and "default" in p
+            }
             return {**defaults, **args}
-        given = {name: field for name, field in self._model.model_fields.items() if name not in self.injected}
-        return {
-            name: TypeAdapter[Any](field.annotation or Any).validate_python(args[name])
-            if name in args
-            else field.get_default(call_default_factory=True)
-            for name, field in given.items()
-        }
+        return {name: value for name, value in self._given_model.model_validate(args) if name not in self.injected}
 
     def filled(self, args: dict[str, Any], results: Mapping[str, Any]) -> dict[str, Any]:
         """A step's arguments with their references filled in."""
@@ -182,6 +178,14 @@ class Tool:
     def _model(self) -> type[BaseModel] | None:
         model = getattr(self.runs, "args_schema", None)
         return model if isinstance(model, type) and issubclass(model, BaseModel) else None
+
+    @functools.cached_property
+    def _given_model(self) -> type[BaseModel] | None:
+        """The model, in which the injected parameters are optional."""
+        if self._model is None:
+            return None
+        fields: dict[str, Any] = {name: (Any, None) for name in self._model.model_fields if name in self.injected}
+        return create_model(self._model.__name__, __base__=self._model, **fields) if fields else self._model
 
     @functools.cached_property
     def _validator(self) -> Validator:
