@@ -5,12 +5,12 @@ from dataclasses import replace
 from typing import Any, get_type_hints
 
 from langchain_core.tools import BaseTool
-from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.pregel import Pregel
 from pydantic import BaseModel, PydanticUserError, create_model
 
 from wayline.nodes import inspection
 from wayline.nodes.guest import Guest
+from wayline.nodes.tools.arguments import ModelArguments
 from wayline.nodes.tools.tool import Tool
 from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.errors import AuthorError
@@ -36,8 +36,9 @@ def _adapted(tool: Tool) -> Tool:
     if guest.takes_task:
         return replace(tool, runs=guest)
     try:
-        guest.args_schema = _arguments(tool.runs)
-        return replace(tool, runs=guest, schema=convert_to_openai_tool(guest.args_schema)["function"]["parameters"])
+        model = _arguments(tool.runs)
+        names = {name: name for name in model.model_fields}
+        return replace(tool, runs=guest, arguments=ModelArguments(model, model.model_json_schema(), names, None))
     except (PydanticUserError, TypeError) as error:
         raise AuthorError(
             f"The input of {tool.name!r} has no `task` and no `messages`, and cannot be shown to a model as it is. "

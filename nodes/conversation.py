@@ -16,9 +16,10 @@ from wayline.nodes.setup import Setup
 from wayline.nodes.tools.past_writes import WRITES, as_notes
 from wayline.nodes.tools.results import tool_message
 from wayline.state.errors import AuthorError
+from wayline.state.plain_data import plain
 from wayline.state.schema import AgentState, Progress
 from wayline.state.trace import Finished, Observation, Started
-from wayline.state.values import as_text, call_text, clip, plain
+from wayline.state.values import as_text, call_text, clip
 
 M = TypeVar("M", AIMessage, HumanMessage, ToolMessage)
 _UNANSWERED = {"answer": "", "output": None, "stop_detail": "", "passed": None, "plan": None}

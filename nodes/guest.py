@@ -21,7 +21,7 @@ from wayline.nodes.runtime.live_state import update_of
 from wayline.nodes.runtime.meter import OutOfBudget
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.setup import Setup
-from wayline.nodes.tools.policy import POLICY, rules_in
+from wayline.nodes.tools.policy import own_policy, rules_in
 from wayline.nodes.tools.subagents import Adapter
 from wayline.nodes.tools.tool import Tool
 from wayline.state.calls import ToolResult
@@ -79,7 +79,6 @@ class Guest(Adapter):
         self.inputs = inspection.input_keys(graph)
         self.takes_task = as_tool is None and bool({"task", "messages"} & set(self.inputs or ()))
         self.is_opaque = as_tool is not None or inspection.is_opaque(graph)
-        self.args_schema: Any = as_tool.args_schema if as_tool else None
         self.return_direct = bool(as_tool and as_tool.return_direct)
         if as_tool is None:
             _check(graph, name)
@@ -103,7 +102,7 @@ class Guest(Adapter):
         elif self.tool:
             given = args
         else:
-            given = {name: value for name, value in tool.as_received(args).items() if name in args}
+            given = {name: value for name, value in tool.arguments.received(args).items() if name in args}
         ending = await self.run(scope, given, tool.policy.timeout if self.tool else None)
         if self.tool and ending.error and tool.policy.safe_to_repeat and not isinstance(ending.error, OutOfBudget):
             raise ending.error  # for the tool chain to try again, as with any function
@@ -180,8 +179,7 @@ def _check(graph: inspection.AnyGraph, name: str) -> None:
             "outside it. Call interrupt() in the node instead."
         )
     for tool in inspection.unseen_tools(graph):
-        function = getattr(tool, "func", None) or getattr(tool, "coroutine", None)
-        policy = (tool.metadata or {}).get(POLICY) or getattr(function, POLICY, None)
+        policy = own_policy(tool)
         if policy and (policy.needs_approval is True or rules_in(policy.needs_approval)):
             raise AuthorError(
                 f"The tool {tool.name!r} needs approval, but {name!r} runs it where no ToolPolicy holds. Give it to "

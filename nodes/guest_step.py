@@ -9,6 +9,7 @@ from wayline.nodes.guest import Ending, Guest
 from wayline.nodes.runtime.chain import chain
 from wayline.nodes.runtime.run import RUN, Run
 from wayline.nodes.runtime.scope import Scope
+from wayline.nodes.tools.arguments import Arguments
 from wayline.nodes.tools.journaled import journaled
 from wayline.nodes.tools.ledger import enter_in_ledger
 from wayline.nodes.tools.policy import POLICY, ToolPolicy
@@ -17,8 +18,8 @@ from wayline.nodes.tools.request import CallTool, ToolCall, announce
 from wayline.nodes.tools.tool import Tool
 from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.calls import ToolResult
+from wayline.state.plain_data import plain
 from wayline.state.trace import Record
-from wayline.state.values import plain
 
 
 async def run_as_step(guest: Guest, given: Any, config: RunnableConfig) -> tuple[Ending, list[Record]]:
@@ -27,7 +28,7 @@ async def run_as_step(guest: Guest, given: Any, config: RunnableConfig) -> tuple
     scope = Scope(journal.resolved(config), run).but(path=(*run.path, name))
     if not guest.is_opaque:
         return await guest.run(_inside(scope), given), scope.records
-    tool = Tool(name, "", {}, getattr(guest.graph, POLICY, None) or ToolPolicy(), guest)
+    tool = Tool(name, "", Arguments({}), getattr(guest.graph, POLICY, None) or ToolPolicy(), guest)
     stored, errors = f"result:{scope.key}", list[Exception | None]()
 
     async def run_graph(own: Scope, call: ToolCall) -> ToolResult:

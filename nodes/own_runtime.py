@@ -37,9 +37,10 @@ from wayline.nodes.tools.call import call_tool
 from wayline.nodes.tools.request import ToolCall
 from wayline.state.errors import AuthorError, ReplyError, ToolError
 from wayline.state.literals import find_object
+from wayline.state.plain_data import plain
 from wayline.state.plan import explain
 from wayline.state.schema import AgentState
-from wayline.state.values import as_text, call_text, choices, clip, digest, plain
+from wayline.state.values import as_text, call_text, choices, clip, digest
 
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)

@@ -23,9 +23,10 @@ from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.setup import Setup
 from wayline.state.errors import AuthorError, ReplyError
 from wayline.state.literals import find_object
+from wayline.state.plain_data import plain
 from wayline.state.schema import AgentState, Progress
 from wayline.state.trace import Judged, Lesson, StopReason
-from wayline.state.values import as_text, clip, digest, plain
+from wayline.state.values import as_text, clip, digest
 
 RECALLED = 5
 Verdict = tuple[bool | None, float, str]

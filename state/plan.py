@@ -12,13 +12,14 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from wayline.state.errors import PlanError
+from wayline.state.plain_data import plain
 from wayline.state.plan_text import read_plan, write_yaml
 from wayline.state.programs.functions import source_of
 from wayline.state.programs.steps import plan_data
 from wayline.state.programs.text import read_program
 from wayline.state.programs.writing import as_program
 from wayline.state.references import STEP_ID, TASK, references, rename
-from wayline.state.values import call_text, choices, plain
+from wayline.state.values import call_text, choices
 
 MAX_STEPS = 5000
 FORMAT = 2

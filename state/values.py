@@ -1,33 +1,10 @@
-"""Tool results as plain data and as text."""
+"""Plain data as text."""
 
 import difflib
 import hashlib
 import json
 from collections.abc import Callable, Iterable
 from typing import Any
-
-from pydantic_core import to_jsonable_python
-
-
-def plain(value: Any) -> Any:
-    """Return JSON-like data, so that a value is the same before and after a checkpoint."""
-    if isinstance(value, str):
-        return str.__str__(value) if value.isascii() else value.encode(errors="replace").decode()
-    if isinstance(value, dict):
-        return {as_text(plain(key)): plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    if type(value) is int and not -(2**63) <= value < 2**63:
-        return str(value)  # checkpoints hold 64-bit integers
-    if value is None or type(value) in (bool, int, float):
-        return value
-    if isinstance(value, bytes):
-        return value.decode(errors="replace")
-    return plain(to_jsonable_python(value, fallback=_unknown, bytes_mode="base64"))
-
-
-def _unknown(value: Any) -> Any:
-    return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
 def as_text(value: Any) -> str:

@@ -25,8 +25,9 @@ from wayline.nodes.tools.request import CallTool, ToolCall, announce
 from wayline.state.budget import Usage
 from wayline.state.calls import BY_MIDDLEWARE, ToolResult
 from wayline.state.errors import AuthorError
+from wayline.state.plain_data import plain
 from wayline.state.references import structured
-from wayline.state.values import as_text, clip, plain
+from wayline.state.values import as_text, clip
 
 
 async def wrap_call(wrappers: Sequence[AnyMiddleware], inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:

@@ -7,7 +7,7 @@ from langchain_core.messages import AIMessage
 
 from wayline.nodes.model.messages import text_of
 from wayline.nodes.model.reply import Reply
-from wayline.state.values import plain
+from wayline.state.plain_data import plain
 
 _RAW_CALLS = ("tool_calls", "function_call")
 """Second copies of the calls, which may be malformed."""

@@ -11,7 +11,8 @@ from wayline.nodes.model.endings import ending_of, refusal_text
 from wayline.nodes.model.messages import text_of
 from wayline.state.errors import ReplyError
 from wayline.state.literals import find_object, read_value
-from wayline.state.values import as_text, clip, plain
+from wayline.state.plain_data import plain
+from wayline.state.values import as_text, clip
 
 CUT_OFF = "Your reply was cut off. Write a shorter one."
 REFUSED = "The model refused"

@@ -7,9 +7,10 @@ from langchain_core.messages import convert_to_messages
 
 from wayline.nodes.planning.inputs import checked_inputs
 from wayline.state.errors import AuthorError
+from wayline.state.plain_data import plain
 from wayline.state.plan import Plan
 from wayline.state.references import fill_in
-from wayline.state.values import as_text, plain
+from wayline.state.values import as_text
 
 NO_TASK = (
     'The task is empty. Invoke the agent with {"task": "..."}, or with {"messages": [...]} that hold a user message.'

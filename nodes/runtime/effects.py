@@ -91,11 +91,16 @@ async def call_function(function: Callable[..., Any], *args: Any) -> Any:
     return await within(None, None, awaited) if inspect.isawaitable(result) else result
 
 
+def callers_loop() -> asyncio.AbstractEventLoop | None:
+    """None under `invoke`."""
+    return None if _blocking.get() else asyncio.get_running_loop()
+
+
 class Bridge:
     """The way back from a user's code, which `within` may have moved to a thread or to the background loop."""
 
     def __init__(self) -> None:
-        self._loop = None if _blocking.get() else asyncio.get_running_loop()
+        self._loop = callers_loop()
 
     def wait(self, work: Coroutine[Any, Any, T]) -> T:
         """For sync code."""

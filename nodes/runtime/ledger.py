@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -27,6 +27,7 @@ class Ledger:
     def __init__(self) -> None:
         self._lines: dict[str, Line] = {}
         self._by_call: dict[str, list[str]] = defaultdict(list)
+        self._essences: dict[str, Callable[[dict[str, Any]], dict[str, Any]]] = {}
         self._latest: dict[str, str] = {}
         """For each idempotency key, the branch of its latest try."""
         self._lock = threading.RLock()
@@ -37,10 +38,19 @@ class Ledger:
         """Add a line, or replace a branch's own. New lines must come in the order of their numbers."""
         with self._lock:
             if branch not in self._lines:
-                self._by_call[digest(line.write.tool, line.write.args)].append(branch)
+                self._by_call[self._name(line.write.tool, line.write.args)].append(branch)
                 self._latest[line.write.key] = branch
             self._lines[branch] = line
             self.count = max(self.count, line.write.number + 1)
+
+    def compare_by(self, tool: str, essence: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
+        """From now on, calls of this tool are the same call if their arguments have the same essence."""
+        with self._lock:
+            if tool not in self._essences:
+                self._essences[tool] = essence
+                self._by_call.clear()
+                for branch, line in self._lines.items():
+                    self._by_call[self._name(line.write.tool, line.write.args)].append(branch)
 
     def behind(self, writes: Iterable[Write]) -> "Ledger":
         """This ledger's lines, after those of other nodes whose journals are not at hand."""
@@ -68,7 +78,7 @@ class Ledger:
         """Take out a write whose tool paused for a person, since it starts afresh after the answer."""
         with self._lock:
             write = self._lines.pop(branch).write
-            self._by_call[digest(write.tool, write.args)].remove(branch)
+            self._by_call[self._name(write.tool, write.args)].remove(branch)
             del self._latest[write.key]
             self._latest.update((line.write.key, at) for at, line in self._lines.items() if line.write.key == write.key)
 
@@ -102,7 +112,10 @@ class Ledger:
 
     def _branches(self, tool: str, args: dict[str, Any]) -> list[str]:
         with self._lock:
-            return list(self._by_call.get(digest(tool, args), ()))
+            return list(self._by_call.get(self._name(tool, args), ()))
+
+    def _name(self, tool: str, args: dict[str, Any]) -> str:
+        return digest(tool, self._essences.get(tool, dict)(args))
 
 
 def in_doubt(writes: Iterable[Write]) -> list[Write]:

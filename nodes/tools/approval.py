@@ -10,7 +10,8 @@ from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.tools.request import CallTool, ToolCall, announce
 from wayline.nodes.tools.summary import summary
 from wayline.state.calls import ProposedCall, ToolResult
-from wayline.state.values import call_text, clip, digest, plain
+from wayline.state.plain_data import plain
+from wayline.state.values import call_text, clip, digest
 
 _TEXT = {"type": "string"}
 
@@ -49,7 +50,7 @@ async def _by_rules(scope: Scope, call: ToolCall) -> tuple[bool, str]:
     for rule in rules:
         try:
             if await call_function(
-                rule, ProposedCall(call.id, call.name, call.tool.as_received(call.args), context, state)
+                rule, ProposedCall(call.id, call.name, call.tool.arguments.received(call.args), context, state)
             ):
                 return True, ""
         except Exception as error:

@@ -7,7 +7,8 @@ from wayline.nodes.runtime.attachments import keep_from_tool
 from wayline.nodes.runtime.journal import Journal
 from wayline.nodes.tools.tool import Tool
 from wayline.state import media
-from wayline.state.values import as_text, map_text, plain
+from wayline.state.plain_data import plain
+from wayline.state.values import as_text, map_text
 
 
 def whole_arguments(tool: Tool, args: dict[str, Any], found: media.Attachments) -> dict[str, Any]:

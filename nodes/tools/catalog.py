@@ -10,9 +10,10 @@ from dataclasses import dataclass
 
 from wayline.nodes.tools.tool import Tool, wire_name
 from wayline.nodes.tools.toolbox import Toolbox
+from wayline.state.plain_data import plain
 from wayline.state.programs.names import python_name
 from wayline.state.search import Index, keywords
-from wayline.state.values import as_text, plain
+from wayline.state.values import as_text
 
 Size = Callable[[Tool], int]
 """How many characters a tool takes in one kind of request."""

@@ -2,6 +2,7 @@
 
 from langchain_core.tools import StructuredTool
 
+from wayline.nodes.tools.arguments import Arguments
 from wayline.nodes.tools.catalog import Catalog
 from wayline.nodes.tools.policy import ToolPolicy
 from wayline.nodes.tools.tool import Tool
@@ -19,4 +20,6 @@ def finder(catalog: Catalog, description: str = "") -> Tool:
 
     name = catalog.finder_name
     runs = StructuredTool(name=name, description=description, args_schema=_SCHEMA, func=search)
-    return Tool(name, description, _SCHEMA, ToolPolicy(read_only=True), runs, is_internal=True)
+    return Tool(
+        name, description, Arguments(_SCHEMA, is_closed=True), ToolPolicy(read_only=True), runs, is_internal=True
+    )

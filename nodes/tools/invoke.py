@@ -1,7 +1,6 @@
 """The end of the tool chain: run the user's function or agent, once, within its time."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from langchain_core.messages import ToolMessage
@@ -16,17 +15,19 @@ from wayline.nodes.runtime.effects import within
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.tools.attachments import named_result, whole_arguments
 from wayline.nodes.tools.commands import joined, split
+from wayline.nodes.tools.functions import FunctionTool
+from wayline.nodes.tools.injection import IDEMPOTENCY_KEY
+from wayline.nodes.tools.lazy_results import afinished, finished, limited_to
 from wayline.nodes.tools.request import ToolCall
 from wayline.nodes.tools.subagents import ask_agent
-from wayline.nodes.tools.tool import IDEMPOTENCY_KEY
 from wayline.state.calls import ToolResult
 from wayline.state.media import names_in, standard
+from wayline.state.plain_data import plain
 from wayline.state.references import structured
-from wayline.state.values import plain
 
 
 async def invoke(scope: Scope, call: ToolCall) -> ToolResult:
-    tool = call.tool.runs
+    tool = call.tool.callee
     if not isinstance(tool, BaseTool):
         return await ask_agent(scope, call.tool, call.args)
     journal, names = scope.run.journal, names_in(str(call.args))
@@ -34,16 +35,18 @@ async def invoke(scope: Scope, call: ToolCall) -> ToolResult:
     if unknown := [name for name in names if name not in attached]:
         return ToolResult("failed", f"The call was not run: nothing is stored as {unknown[0]}. Copy the name exactly.")
     given = {**whole_arguments(call.tool, call.args, attached), **_injected(scope, call)}
-    if tool.response_format != "content" or tool.handle_tool_error or InjectedToolCallId in call.tool.injected.values():
+    wants_id = InjectedToolCallId in call.tool.injected.values() and not isinstance(tool, FunctionTool)
+    if tool.response_format != "content" or tool.handle_tool_error or wants_id:
         given = {"type": "tool_call", "id": call.id, "name": tool.name, "args": given}  # the reply then has a status
     has_sync, has_async = _forms(tool)
     limits = [seconds for seconds in (call.tool.policy.timeout, scope.run.meter.seconds_left()) if seconds is not None]
     async with with_channels(scope, f"The tool {call.name}") as own:
-        returned = await within(
-            min(limits, default=None),
-            partial(tool.invoke, given, own.config) if has_sync else None,
-            partial(tool.ainvoke, given, own.config) if has_async else None,
-        )
+        with limited_to(seconds := min(limits, default=None)):
+            returned = await within(
+                seconds,
+                (lambda: finished(tool.invoke(given, own.config))) if has_sync else None,
+                (lambda: afinished(tool.ainvoke(given, own.config))) if has_async else None,
+            )
     return await result_of(scope, call, joined(returned), attached)
 
 
@@ -86,6 +89,8 @@ def _injected(scope: Scope, call: ToolCall) -> dict[str, Any]:
                 found[name] = state if wanted.field is None else state[wanted.field]
         elif wanted is InjectedStore:
             found[name] = internals.runtime(scope.config).store
+        elif wanted is InjectedToolCallId:
+            found[name] = call.id
         elif wanted == IDEMPOTENCY_KEY:
             found[name] = call.key
     return found

@@ -8,8 +8,8 @@ from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.tools.commands import apply
 from wayline.nodes.tools.request import CallTool, ToolCall
 from wayline.state.calls import ToolResult
+from wayline.state.plain_data import plain
 from wayline.state.trace import Call, Observation
-from wayline.state.values import plain
 
 
 async def journaled(inner: CallTool, scope: Scope, call: ToolCall) -> Observation:

@@ -1,10 +1,12 @@
 """How a tool is run, and how several policies for one tool combine."""
 
+import functools
 from dataclasses import dataclass, fields
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 from langchain_core.tools import BaseTool
 
+from wayline.nodes.tools.callables import layers
 from wayline.state.calls import Rule
 from wayline.state.errors import AuthorError
 
@@ -46,8 +48,11 @@ class ToolPolicy:
     def __call__(self, tool: T) -> T:
         if isinstance(tool, BaseTool):
             tool.metadata = {**(tool.metadata or {}), POLICY: self}
-        else:
+            return tool
+        try:
             setattr(tool, POLICY, self)
+        except AttributeError:  # a bound method, a built-in or a frozen object
+            return cast("T", self(functools.partial(cast("Any", tool))))
         return tool
 
 
@@ -55,6 +60,18 @@ class AnyRule(tuple[Rule, ...]):
     """The rules of several policies for one tool. A call waits if any of them says so."""
 
     __slots__ = ()
+
+
+def own_policy(tool: BaseTool) -> ToolPolicy | None:
+    """On the tool, or on its function, however that has been wrapped since."""
+    function = getattr(tool, "func", None) or getattr(tool, "coroutine", None)
+    found = [(tool.metadata or {}).get(POLICY), *(getattr(layer, POLICY, None) for layer in layers(function))]
+    policies = list(dict.fromkeys(filter(None, found)))
+    return functools.reduce(_over, policies) if policies else None
+
+
+def _over(outer: ToolPolicy, inner: ToolPolicy) -> ToolPolicy:
+    return ToolPolicy(**_given(inner) | _given(outer))
 
 
 def rules_in(needs_approval: object) -> tuple[Rule, ...]:

@@ -16,6 +16,7 @@ NOT_AGAIN = "It is not tried again, since that could do it twice."
 async def hold_repeats(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
     if not call.may_write:
         return await inner(scope, call)
+    scope.run.ledger.compare_by(call.name, call.tool.essence)
     if not call.tool.may_try_again and (line := scope.run.ledger.line(scope.key)):
         return _cut_short(scope, call, line.write)
     if refusal := _if_unknown(scope, call) or _if_done(scope, call):

@@ -9,6 +9,7 @@ from langchain_core.runnables import Runnable
 
 from wayline.nodes.runtime.durable import run_agent
 from wayline.nodes.runtime.scope import Scope
+from wayline.nodes.tools.arguments import Arguments
 from wayline.nodes.tools.policy import POLICY, ToolPolicy, layered
 from wayline.nodes.tools.summary import summary
 from wayline.nodes.tools.tool import Tool
@@ -38,7 +39,7 @@ def agent_tool(agent: Any, policies: dict[str, ToolPolicy]) -> Tool:
     schema = {"type": "object", "properties": {"task": {"type": "string"}}, "required": ["task"]}
     gate = ToolPolicy(needs_approval=policies.get("*", ToolPolicy()).needs_approval)  # the rest is for functions
     policy = layered(gate, getattr(agent, POLICY, None), policies.get(agent.name))
-    return Tool(agent.name, agent.description, schema, policy, agent)
+    return Tool(agent.name, agent.description, Arguments(schema, is_closed=True), policy, agent)
 
 
 async def ask_agent(scope: Scope, tool: Tool, args: dict[str, Any]) -> ToolResult:

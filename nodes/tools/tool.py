@@ -7,28 +7,25 @@ import functools
 import re
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, get_origin, get_type_hints
+from typing import Any
 
 from langchain_core.runnables import Runnable
-from langchain_core.tools import BaseTool, InjectedToolCallId
-from langchain_core.tools.base import get_all_basemodel_annotations
-from langgraph.prebuilt import InjectedState, InjectedStore, ToolRuntime
-from pydantic import BaseModel, ValidationError, create_model
+from langchain_core.tools import BaseTool
 
+from wayline.nodes.tools.arguments import Arguments
+from wayline.nodes.tools.defaults import without_defaults
+from wayline.nodes.tools.functions import exact
+from wayline.nodes.tools.hints import return_schema
+from wayline.nodes.tools.injection import IDEMPOTENCY_KEY
 from wayline.nodes.tools.policy import ToolPolicy
-from wayline.nodes.tools.returns import return_schema
+from wayline.nodes.tools.schema_text import has, kinds_of, parameters_text, type_text
 from wayline.nodes.tools.shapes import Shapes
+from wayline.nodes.tools.shown_schemas import DanglingReference, inlined
 from wayline.state.errors import ReplyError
 from wayline.state.literals import read_value
 from wayline.state.plan_text import SOLE_INPUT
-from wayline.state.references import references, resolve
-from wayline.state.values import as_text, clip, digest
-
-if TYPE_CHECKING:
-    from jsonschema.protocols import Validator
-
-IDEMPOTENCY_KEY = "idempotency_key"
-_INJECTABLE = (ToolRuntime, InjectedStore, InjectedToolCallId, InjectedState)
+from wayline.state.references import resolve
+from wayline.state.values import as_text, digest
 
 
 def wire_name(name: str) -> str:
@@ -42,8 +39,7 @@ def wire_name(name: str) -> str:
 class Tool:
     name: str
     description: str
-    schema: dict[str, Any]
-    """The JSON schema of the arguments that a model gives."""
+    arguments: Arguments
     policy: ToolPolicy
     runs: Runnable[Any, Any]
     """A LangChain tool, or an agent."""
@@ -71,8 +67,22 @@ class Tool:
         return bool(getattr(self.runs, "return_direct", False))
 
     @property
+    def schema(self) -> dict[str, Any]:
+        """The JSON schema of the arguments that a model gives."""
+        return self.arguments.shown
+
+    @property
     def parameters(self) -> dict[str, Any]:
         return self.schema.get("properties") or {}
+
+    @property
+    def injected(self) -> dict[str, Any]:
+        return self.arguments.injected
+
+    @functools.cached_property
+    def callee(self) -> Runnable[Any, Any]:
+        """What is invoked. Middleware is shown `runs`, which is the user's own object."""
+        return exact(self.runs) if isinstance(self.runs, BaseTool) else self.runs
 
     @functools.cached_property
     def declaration(self) -> dict[str, Any]:
@@ -83,61 +93,58 @@ class Tool:
     @functools.cached_property
     def signature(self) -> str:
         """The tool as a prompt lists it."""
-        notes = [f" {name}: {p['description']}" for name, p in self.parameters.items() if _has(p, "description")]
-        returns = f" -> {_type(self.returns)}" if self.returns else ""
-        return f"{self.name}({_fields(self.schema)}){returns}: {self.description}{';'.join(notes)}"
+        notes = [f" {name}: {p['description']}" for name, p in self.parameters.items() if has(p, "description")]
+        returns = f" -> {type_text(self.returns)}" if self.returns else ""
+        return f"{self.name}({parameters_text(self.schema)}){returns}: {self.description}{';'.join(notes)}"
 
     @functools.cached_property
     def returns(self) -> dict[str, Any]:
-        return return_schema(getattr(self.runs, "func", None) or getattr(self.runs, "coroutine", None))
+        function: Any = getattr(self.runs, "func", None) or getattr(self.runs, "coroutine", None)
+        has_artifact = getattr(self.runs, "response_format", "content") != "content"
+        try:
+            return inlined(
+                getattr(self.runs, "result_schema", None) or return_schema(function, has_artifact=has_artifact)
+            )
+        except DanglingReference:
+            return {}
 
     @functools.cached_property
     def is_typed(self) -> bool:
         """Whether its return type says what a result holds, as `dict` and `list[dict]` do not."""
-        return self.is_agent or not re.search(r"\b(any|object|array)\b", _type(self.returns))
-
-    @functools.cached_property
-    def injected(self) -> dict[str, Any]:
-        """The parameters that the model does not give, each with what it asks for."""
-        hints = get_all_basemodel_annotations(self._model) if self._model else {}
-        found: dict[str, Any] = {IDEMPOTENCY_KEY: IDEMPOTENCY_KEY} if IDEMPOTENCY_KEY in hints else {}
-        function = getattr(self.runs, "func", None) or getattr(self.runs, "coroutine", None)
-        declared = list(hints.items())
-        with contextlib.suppress(NameError, TypeError):  # a schema of its own may leave out what the function asks for
-            declared += get_type_hints(function, include_extras=True).items()
-        for name, hint in declared:
-            for mark in (get_origin(hint) or hint, *getattr(hint, "__metadata__", ())):
-                found.update((name, kind) for kind in _INJECTABLE if mark is kind or isinstance(mark, kind))
-                if found.get(name) is InjectedState:
-                    found[name] = mark if isinstance(mark, InjectedState) else InjectedState()
-        return found
+        return self.is_agent or not re.search(r"\b(any|object|array)\b", type_text(self.returns))
 
     def bind(self, args: dict[str, Any]) -> dict[str, Any]:
         """Give an unnamed argument to the main parameter, and each value the form that its parameter takes."""
         if list(args) == [SOLE_INPUT] and SOLE_INPUT not in self.parameters:
             main = self.schema.get("required") or list(self.parameters)[:1]
             args = {main[0]: args[SOLE_INPUT]} if len(main) == 1 else args
-        return {name: self._as_taken(name, value) for name, value in args.items()}
+        args = {name: self._as_taken(name, value) for name, value in args.items()}
+        fewer: dict[str, Any] = without_defaults(args, self.schema, is_harmless=self.policy.read_only)
+        if fewer == args or not (problems := self.arguments.problems(args)):
+            return args
+        return fewer if len(self.arguments.problems(fewer)) < len(problems) else args
+
+    def essence(self, args: dict[str, Any]) -> dict[str, Any]:
+        """What tells one call from another: not a default that is spelled out, or whether 50 is `50.0` or `"50"`."""
+        amounts = {name: self._as_amount(name, value) for name, value in args.items()}
+        return dict(without_defaults(amounts, self.schema, is_harmless=False))
+
+    def _as_amount(self, name: str, value: Any) -> Any:
+        if isinstance(value, str) and kinds_of(self.parameters.get(name)) <= {"integer", "number", "null"}:
+            with contextlib.suppress(ReplyError):
+                value = read_value(value)
+        return int(value) if isinstance(value, float) and value.is_integer() else value
 
     def _as_taken(self, name: str, value: Any) -> Any:
         """A number as text where text is wanted, and a list or an object out of its JSON text where text is not."""
         if type(value) in (int, float) and self.takes_text(name):
             return as_text(value)
         if isinstance(value, str) and (kind := {"[": "array", "{": "object"}.get(value.lstrip()[:1])):
-            kinds = _kinds(self.parameters.get(name))
+            kinds = kinds_of(self.parameters.get(name))
             if kind in kinds and not kinds & {"string", "any"}:
                 with contextlib.suppress(ReplyError):
                     return read_value(value)
         return value
-
-    def as_received(self, args: dict[str, Any]) -> dict[str, Any]:
-        """Valid arguments as the function would get them: `"500"` as a number, validated, and with the defaults."""
-        if self._given_model is None:
-            defaults = {
-                name: p["default"] for name, p in self.parameters.items() if isinstance(p, dict) and "default" in p
-            }
-            return {**defaults, **args}
-        return {name: value for name, value in self._given_model.model_validate(args) if name not in self.injected}
 
     def filled(self, args: dict[str, Any], results: Mapping[str, Any]) -> dict[str, Any]:
         """A step's arguments with their references filled in."""
@@ -151,7 +158,7 @@ class Tool:
         if self.takes_text(name):
             is_harmless = type(value) in (int, float) or self.policy.read_only or self.is_agent
             return as_text(value) if value is not None and is_harmless else value
-        kind = _type(self.parameters.get(name, {}))
+        kind = type_text(self.parameters.get(name, {}))
         if (
             isinstance(value, str)
             and re.match(r"integer|number|boolean|array|object|[\[{]", kind)
@@ -162,86 +169,10 @@ class Tool:
         return value
 
     def takes_text(self, name: str) -> bool:
-        return _type(self.parameters.get(name, {})) in ("string", "string|null")
+        return type_text(self.parameters.get(name, {})) in ("string", "string|null")
 
     def problems(self, args: dict[str, Any], steps: Container[str] | None = None) -> str:
         """What is wrong with these arguments. In a plan, a value that refers to one of `steps` is checked later."""
-        closed = self.schema.get("additionalProperties", False) is False
-        found = [f"there is no parameter {name!r}" for name in args if closed and name not in self.parameters]
-        found += [f"{name} is missing" for name in self.schema.get("required", []) if name not in args]
-        for where, message in self._type_errors(args):
-            if where and where[0] in args and (steps is None or not any(references(_at(args, where), steps))):
-                found.append(f"{'.'.join(map(str, where))}: {clip(message, 200)}")
-        return f"Bad arguments for {self.name}({_fields(self.schema)}): {'; '.join(found[:6])}." if found else ""
-
-    @functools.cached_property
-    def _model(self) -> type[BaseModel] | None:
-        model = getattr(self.runs, "args_schema", None)
-        return model if isinstance(model, type) and issubclass(model, BaseModel) else None
-
-    @functools.cached_property
-    def _given_model(self) -> type[BaseModel] | None:
-        """The model, in which the injected parameters are optional."""
-        if self._model is None:
-            return None
-        fields: dict[str, Any] = {name: (Any, None) for name in self._model.model_fields if name in self.injected}
-        return create_model(self._model.__name__, __base__=self._model, **fields) if fields else self._model
-
-    @functools.cached_property
-    def _validator(self) -> Validator:
-        import jsonschema  # slow to import, and only tools without a pydantic model need it
-
-        return jsonschema.Draft202012Validator(self.schema)
-
-    def _type_errors(self, args: dict[str, Any]) -> list[tuple[list[Any], str]]:
-        if self._model is None:
-            return [(list(e.path), e.message) for e in self._validator.iter_errors(args)]
-        try:
-            self._model.model_validate(args)
-        except ValidationError as error:
-            return [(list(e["loc"]), e["msg"]) for e in error.errors()]
-        except Exception:  # a validator of the user's own: it fails again in the call, which reports it
-            return []
-        return []
-
-
-def _has(schema: Any, key: str) -> bool:
-    return isinstance(schema, dict) and bool(schema.get(key))
-
-
-def _fields(schema: dict[str, Any]) -> str:
-    required = schema.get("required", [])
-    fields = schema.get("properties", {}).items()
-    return ", ".join(f"{name}{'' if name in required else '?'}: {_type(kind)}" for name, kind in fields)
-
-
-def _type(schema: Any) -> str:
-    if _has(schema, "enum"):
-        return "|".join(repr(option) for option in schema["enum"])
-    if _has(schema, "anyOf"):
-        return "|".join(_type(option) for option in schema["anyOf"])
-    if _has(schema, "items"):
-        return f"[{_type(schema['items'])}]"
-    if _has(schema, "properties"):
-        return f"{{{_fields(schema)}}}"
-    kind = schema.get("type", "any") if isinstance(schema, dict) else "any"
-    return kind if isinstance(kind, str) else "|".join(kind)
-
-
-def _kinds(schema: Any) -> set[str]:
-    """The JSON types that a schema allows at its top."""
-    if options := next((schema[key] for key in ("anyOf", "oneOf") if _has(schema, key)), None):
-        return set().union(*map(_kinds, options))
-    implied = "object" if _has(schema, "properties") else "array" if _has(schema, "items") else "any"
-    kind = schema["type"] if _has(schema, "type") else implied
-    return {kind} if isinstance(kind, str) else set(kind)
-
-
-def _at(value: Any, where: list[Any]) -> Any:
-    """As far along an error's location as the value goes."""
-    for part in where:
-        try:
-            value = value if isinstance(value, str) else value[part]
-        except (KeyError, IndexError, TypeError):
-            break
-    return value
+        if not (found := self.arguments.problems(args, steps)):
+            return ""
+        return f"Bad arguments for {self.name}({parameters_text(self.schema)}): {'; '.join(found[:6])}."

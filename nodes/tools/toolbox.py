@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import copy
-import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from langchain_core.runnables import Runnable
-from langchain_core.tools import BaseTool, StructuredTool
-from langchain_core.utils.function_calling import convert_to_openai_tool
+from langchain_core.tools import BaseTool
 from langgraph.pregel import Pregel
+from pydantic import PydanticUserError
 
-from wayline.nodes.tools.policy import POLICY, ToolPolicy, layered
+from wayline.nodes.tools import docstrings
+from wayline.nodes.tools.arguments import Arguments, arguments_of, check_fit
+from wayline.nodes.tools.functions import exact, from_function
+from wayline.nodes.tools.policy import ToolPolicy, layered, own_policy
+from wayline.nodes.tools.shown_schemas import DanglingReference
 from wayline.nodes.tools.subagents import agent_tool
-from wayline.nodes.tools.tool import IDEMPOTENCY_KEY, Tool, wire_name
+from wayline.nodes.tools.tool import Tool, wire_name
 from wayline.state.calls import Rule
 from wayline.state.errors import AuthorError
 from wayline.state.values import choices, clip
@@ -45,7 +48,7 @@ class Toolbox(dict[str, Tool]):
                 continue
             tool = _as_tool(given, policies)
             if tool.name in box:
-                raise AuthorError(f"Two tools are named {tool.name!r}. Give each its own name.")
+                raise AuthorError(f"Two tools are named {tool.name!r}. Give each its own name, or `__name__`.")
             box[tool.name] = tool
         box.approves_all = policies.get("*", ToolPolicy()).needs_approval
         for name in policies.keys() - box.keys() - {"*"}:
@@ -107,27 +110,32 @@ def _hosted(given: dict[str, Any]) -> dict[str, Any]:
 def _as_tool(given: Any, policies: dict[str, ToolPolicy]) -> Tool:
     if isinstance(given, Pregel):
         return agent_tool(given, policies)
-    tool = given if isinstance(given, BaseTool) else _from_function(given)
-    declared = convert_to_openai_tool(tool)["function"]
-    schema = {"type": "object", "properties": {}, **copy.deepcopy(declared.get("parameters", {}))}
-    if isinstance(tool.args_schema, dict) and "properties" not in tool.args_schema:
-        schema.setdefault("additionalProperties", True)
-    if isinstance(tool.args_schema, type) and schema["properties"].pop(IDEMPOTENCY_KEY, None) is not None:
-        schema["required"] = [name for name in schema.get("required", []) if name != IDEMPOTENCY_KEY]
-    own = (tool.metadata or {}).get(POLICY) or getattr(getattr(tool, "func", None) or given, POLICY, None)
-    policy = layered(policies.get("*"), own, policies.get(tool.name))
-    return Tool(tool.name, " ".join(tool.description.split()), schema, policy, tool)
+    tool = given if isinstance(given, BaseTool) else from_function(given)
+    callee = exact(tool)
+    arguments = _arguments(callee)
+    check_fit(callee, arguments)
+    description, notes = docstrings.split(tool.description, _undescribed(arguments))
+    for name, note in notes.items():
+        arguments.shown["properties"][name] = {**arguments.shown["properties"][name], "description": note}
+    policy = layered(policies.get("*"), own_policy(tool), policies.get(tool.name))
+    return Tool(tool.name, f"{description} {arguments.choice}".strip(), arguments, policy, tool)
 
 
-def _from_function(function: Callable[..., Any]) -> BaseTool:
-    name = getattr(function, "__name__", "<lambda>")
-    if isinstance(function, list):
-        raise AuthorError("tools holds a list of tools. Unpack it, as in [calculator, *file_tools(folder)].")
-    if str(getattr(function, "__module__", "")).startswith("wayline.tools") and name.endswith(("_tool", "_tools")):
-        raise AuthorError(f"{name} makes tools, and is not one. Call it, as in {name}(path).")
-    if not callable(function) or name == "<lambda>":
-        raise AuthorError(f"{function!r} is not a tool. Give a named function, a LangChain tool or an agent.")
-    form: dict[str, Any] = {"coroutine" if inspect.iscoroutinefunction(function) else "func": function}
-    return StructuredTool.from_function(
-        **form, name=name, description=inspect.getdoc(function) or name.replace("_", " ")
-    )
+def _arguments(tool: BaseTool) -> Arguments:
+    try:
+        return arguments_of(tool)
+    except DanglingReference as error:
+        raise AuthorError(
+            f"The schema of the tool {tool.name!r} refers to {error}, which is not in it. "
+            "Add that definition to the schema, or leave the tool out."
+        ) from None
+    except (PydanticUserError, NameError) as error:
+        raise AuthorError(
+            f"The parameters of the tool {tool.name!r} have no JSON schema: {str(error).splitlines()[0]} "
+            "Use types that JSON can hold, and that are defined at run time."
+        ) from error
+
+
+def _undescribed(arguments: Arguments) -> set[str]:
+    declared = arguments.shown["properties"].items()
+    return {name for name, own in declared if isinstance(own, dict) and not own.get("description")}

@@ -7,8 +7,8 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from wayline.state.budget import Usage
+from wayline.state.plain_data import plain
 from wayline.state.trace import Record
-from wayline.state.values import plain
 
 
 def to_json(result: Mapping[str, Any]) -> dict[str, Any]:

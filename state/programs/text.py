@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from wayline.state.errors import PlanError
-from wayline.state.values import clip, plain
+from wayline.state.plain_data import plain
+from wayline.state.values import clip
 
 MAX_TEXT = 200_000
 MAX_NESTING = 100

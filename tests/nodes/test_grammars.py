@@ -20,7 +20,7 @@ from wayline.nodes.dialects.grammar.questions import MOST_STEPS
 from wayline.nodes.dialects.grammar.traits import acts, computes
 from wayline.nodes.dialects.grammar.turns import turn_grammar
 from wayline.nodes.model.profile import is_small
-from wayline.state.values import plain
+from wayline.state.plain_data import plain
 from wayline.tools import calculator, search_tool
 
 

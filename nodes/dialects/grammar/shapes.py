@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, get_args, get_origin, get_type_hints, is_typeddict
+from typing import Any, Literal
 
 from wayline.nodes.tools.tool import Tool
 from wayline.state.trace import Observation
@@ -32,20 +32,7 @@ def shape_of(tool: Tool, calls: Sequence[Observation] = ()) -> Shape:
     seen = [call.value for call in calls if call.tool == tool.name and call.status == "done" and call.value]
     if seen:
         return _of_value(seen[-1])
-    if tool.returns:
-        return _of_schema(tool.returns)
-    function = getattr(tool.runs, "func", None) or getattr(tool.runs, "coroutine", None)
-    try:
-        return _of_hint(get_type_hints(function).get("return"))
-    except (NameError, TypeError):  # no function, or an annotation that cannot be resolved
-        return Shape()
-
-
-def _of_hint(hint: Any) -> Shape:
-    """Before Python 3.12, pydantic has no schema for `typing.TypedDict`."""
-    if is_typeddict(hint):
-        return Shape("record", {name: _TYPES.get(own, "unknown") for name, own in get_type_hints(hint).items()})
-    return Shape("list", item=_of_hint(get_args(hint)[0])) if get_origin(hint) is list else Shape()
+    return _of_schema(tool.returns) if tool.returns else Shape()
 
 
 def _of_schema(schema: Any) -> Shape:

@@ -12,6 +12,7 @@ from wayline.nodes.planning.programs.fields import wrong_fields
 from wayline.nodes.planning.programs.syntax import PREFIX
 from wayline.nodes.tools.tool import Tool
 from wayline.nodes.tools.toolbox import Toolbox
+from wayline.state.plain_data import plain
 from wayline.state.programs.names import (
     AGAIN,
     VERBS,
@@ -25,7 +26,7 @@ from wayline.state.programs.names import (
 )
 from wayline.state.programs.text import Program
 from wayline.state.references import TASK
-from wayline.state.values import choices, plain
+from wayline.state.values import choices
 
 _LATER = "#E1"
 """Stands for an argument whose value is not known yet."""

@@ -5,7 +5,8 @@ from typing import Any
 from pydantic_monty import MontyClassProxy, MontyClassTypeProxy, MontyStdTypeProxy
 
 from wayline.state.errors import PlanError
-from wayline.state.values import as_text, plain
+from wayline.state.plain_data import plain
+from wayline.state.values import as_text
 
 MOST_CHARACTERS = 10_000_000
 _MOST_DEPTH = 64

@@ -13,7 +13,8 @@ from wayline.nodes.tools.summary import summary
 from wayline.records import to_json
 from wayline.state import trace
 from wayline.state.media import set_aside
-from wayline.state.values import as_text, call_text, clip, plain
+from wayline.state.plain_data import plain
+from wayline.state.values import as_text, call_text, clip
 from wayline.state.writes import Write
 from wayline.view.listing import numbered, outcomes, taken
 

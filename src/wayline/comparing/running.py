@@ -27,7 +27,8 @@ from wayline.graphs.compiled import Graph
 from wayline.nodes.runtime.effects import in_thread
 from wayline.state.budget import Usage
 from wayline.state.errors import AgentStopped, AuthorError
-from wayline.state.values import as_text, choices, digest, plain
+from wayline.state.plain_data import plain
+from wayline.state.values import as_text, choices, digest
 
 SCORERS: dict[str, Callable[..., float]] = {
     "contains": scorers.contains,

@@ -13,8 +13,8 @@ from langgraph.types import Interrupt, Overwrite, StateSnapshot
 
 from wayline.graphs.compiled import Graph
 from wayline.serve.database import Row
+from wayline.state.plain_data import plain
 from wayline.state.trace import Record
-from wayline.state.values import plain
 
 Served = Pregel[Any, Any, Any, Any]
 

@@ -3,6 +3,7 @@
 import ast
 import math
 import operator
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -34,8 +35,10 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(math, name) for name in ("sqrt", "exp", "log", "log10", "sin", "cos", "tan", "floor", "ceil")},
 }
 _CONSTANTS = {"pi": math.pi, "e": math.e}
-_SPELLINGS = str.maketrans({"^": "**", "×": "*", "÷": "/", "−": "-", "（": "(", "）": ")"})
+_SPELLINGS = str.maketrans({"^": "**", "×": "*", "÷": "/", "−": "-", "（": "(", "）": ")", "％": "%"})
 _LARGEST = 10**300
+_PERCENT = re.compile(r"(?<=\S)%[-+\s]|%\s*(?:[*/),<>=]|[-+]\s|of\b|$)")
+"""A `%` that means percent. Python would read `10% - 5` as the remainder of 10 by -5."""
 
 
 @ToolPolicy(read_only=True)
@@ -43,8 +46,13 @@ def calculator(expression: str) -> float:
     """Does arithmetic."""
     if len(expression) > 2000:
         raise ValueError("the expression is over 2,000 characters")
+    spelled = expression.translate(_SPELLINGS).strip()
+    if _PERCENT.search(spelled):
+        raise ValueError("% is the remainder of a division; write a percentage as a fraction, such as 0.1 for 10%")
+    if re.search(r"#|\d,0\d\d(?!\d)", spelled):
+        raise ValueError(f"{expression!r} is not arithmetic; write numbers in full, with no commas and no #")
     try:
-        value: float = _value(ast.parse(expression.translate(_SPELLINGS).strip(), mode="eval").body)
+        value: float = _value(ast.parse(spelled, mode="eval").body)
     except (SyntaxError, RecursionError, MemoryError):
         raise ValueError(f"{expression!r} is not arithmetic; use numbers, + - * / ** and parentheses") from None
     if isinstance(value, float):

@@ -1,6 +1,8 @@
 """List, read and write files inside one folder."""
 
 import os
+import shutil
+import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -21,7 +23,9 @@ def file_tools(
         raise AuthorError(f"{folder} is not a folder. Make it, or check the path.")
 
     def inside(path: str) -> Path:
-        if not (target := (root / path).resolve()).is_relative_to(root):
+        # At a loop of links, `realpath` gives up, and leaves the links after it in the path.
+        target = Path(os.path.realpath(root / path))
+        if not target.is_relative_to(root) or any(part.is_symlink() for part in _below(root, target)):
             raise PermissionError(f"{path} is outside the folder; give a path like those that list_files gives")
         return target
 
@@ -49,12 +53,30 @@ def file_tools(
         """Writes a file, in place of any that is there."""
         target = inside(path)
         target.parent.mkdir(parents=True, exist_ok=True)
-        if target.is_file() and target.stat().st_nlink > 1:
-            target.unlink()  # a hard link's other name may be outside
-        target.write_text(text, encoding="utf-8")
+        _replace(target, text)
         return f"Wrote {len(text)} characters to {path}."
 
     return [list_files, read_file, write_file] if write else [list_files, read_file]
+
+
+def _below(root: Path, target: Path) -> list[Path]:
+    return [path for path in (target, *target.parents) if path.is_relative_to(root)]
+
+
+def _replace(target: Path, text: str) -> None:
+    """A write that fails leaves the old file whole. A hard link's other name, which may be outside, keeps its text."""
+    if target.is_dir():
+        raise IsADirectoryError(f"{target.name} is a folder")
+    if target.exists() and not os.access(target, os.W_OK):
+        raise PermissionError(f"{target.name} is read-only")
+    partial = target.with_name(f".{uuid.uuid4().hex}.part")
+    try:
+        partial.write_text(text, encoding="utf-8")
+        if target.exists():
+            shutil.copymode(target, partial)
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def files_in(start: Path, root: Path) -> Iterator[Path]:

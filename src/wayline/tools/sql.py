@@ -13,6 +13,9 @@ from wayline.nodes.tools.policy import ToolPolicy
 from wayline.state.errors import AuthorError
 
 _READING = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
+_PREPARED = {sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE, sqlite3.SQLITE_DELETE}
+"""Virtual tables, such as FTS and `json_each`, prepare these as they open. `mode=ro` keeps them from running."""
+_PRAGMAS = {"data_version", "page_size", "table_info", "table_xinfo", "index_list", "index_info", "foreign_key_list"}
 
 
 def sqlite_tool(
@@ -28,8 +31,7 @@ def sqlite_tool(
     def run(query: str) -> dict[str, Any]:
         deadline = time.monotonic() + seconds
         with closing(sqlite3.connect(uri, uri=True, timeout=seconds)) as database:
-            # `mode=ro` alone would still allow ATTACH and VACUUM INTO, which write other files.
-            database.set_authorizer(lambda action, *_: sqlite3.SQLITE_OK if action in _READING else sqlite3.SQLITE_DENY)
+            database.set_authorizer(_authorize)
             database.set_progress_handler(lambda: time.monotonic() > deadline, 1000)
             database.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, 10_000_000)
             try:
@@ -48,6 +50,12 @@ def sqlite_tool(
 
     tool = StructuredTool.from_function(run, name=name, description=f"Runs one SQLite SELECT. Tables: {schema}")
     return ToolPolicy(read_only=True, timeout=seconds + 5)(tool)
+
+
+def _authorize(action: int, name: str | None, *_: object) -> int:
+    """`mode=ro` alone would still allow ATTACH and VACUUM INTO, which write other files."""
+    is_allowed = action in _READING | _PREPARED or (action == sqlite3.SQLITE_PRAGMA and name in _PRAGMAS)
+    return sqlite3.SQLITE_OK if is_allowed else sqlite3.SQLITE_DENY
 
 
 def _schema(uri: str) -> str:

@@ -1,0 +1,70 @@
+"""Annotations as pydantic needs them, and the JSON schema of what a function returns."""
+
+import inspect
+from collections import abc
+from types import UnionType
+from typing import Annotated, Any, NotRequired, Required, Union, get_args, get_origin, get_type_hints
+
+from langchain_core.messages.tool import ToolOutputMixin
+from pydantic import TypeAdapter
+from typing_extensions import TypedDict, is_typeddict
+
+from wayline.nodes.tools.callables import Function, signature_of
+
+_LAZY = (abc.Iterator, abc.Iterable, abc.Generator, abc.AsyncIterator, abc.AsyncIterable, abc.AsyncGenerator)
+
+
+def return_schema(function: Function, *, has_artifact: bool = False) -> dict[str, Any]:
+    """Of the result as plain data. Empty if there is no annotation, or one that has no schema."""
+    try:
+        hint = signature_of(function).return_annotation
+        if get_origin(hint) in (abc.Awaitable, abc.Coroutine):
+            hint = get_args(hint)[-1]
+        if has_artifact:
+            hint = get_args(hint)[0]
+        if get_origin(hint) in _LAZY:
+            hint = list[get_args(hint)[0]]  # type: ignore[misc]
+        if inspect.isclass(kind := get_origin(hint) or hint) and issubclass(kind, ToolOutputMixin):
+            return {}
+        return TypeAdapter(for_pydantic(hint, is_result=True)).json_schema(mode="serialization")
+    except Exception:
+        return {}
+
+
+def for_pydantic(hint: Any, *, is_result: bool = False, outer: tuple[Any, ...] = ()) -> Any:
+    """On Python 3.11, pydantic refuses `typing.TypedDict`. In a result, a named tuple becomes an object."""
+    is_record = is_result and inspect.isclass(hint) and issubclass(hint, tuple) and hasattr(hint, "_fields")
+    if is_record or (is_typeddict(hint) and not hasattr(hint, "__pydantic_config__")):
+        if hint in outer:
+            return dict
+        fields = {}
+        for name, (inner, is_required) in fields_of(hint).items():
+            own = for_pydantic(inner, is_result=is_result, outer=(*outer, hint))
+            fields[name] = own if is_required else NotRequired[own]
+        rebuilt: Any = TypedDict(hint.__name__, fields)  # type: ignore[misc]
+        rebuilt.__doc__ = None if is_record else hint.__doc__
+        return rebuilt
+    parts = tuple(for_pydantic(part, is_result=is_result, outer=outer) for part in get_args(hint))
+    if all(new is old for new, old in zip(parts, get_args(hint), strict=True)):
+        return hint
+    origin: Any = Union if isinstance(hint, UnionType) else get_origin(hint)
+    return origin[parts]
+
+
+def fields_of(record: Any) -> dict[str, tuple[Any, bool]]:
+    """Each key of a `TypedDict` or a named tuple, with its type and whether it is required."""
+    hints = get_type_hints(record, include_extras=True)
+    if hasattr(record, "_fields"):
+        return {name: (hints.get(name, Any), True) for name in record._fields}
+    return {name: _unmarked(hint, name in record.__required_keys__) for name, hint in hints.items()}
+
+
+def _unmarked(hint: Any, is_required: bool) -> tuple[Any, bool]:
+    """`__required_keys__` misses a `NotRequired` that was written under `from __future__ import annotations`."""
+    origin, parts = get_origin(hint), get_args(hint)
+    if origin in (Required, NotRequired):
+        return parts[0], origin is Required
+    if origin is Annotated:
+        inner, is_required = _unmarked(parts[0], is_required)
+        return Annotated[inner, *parts[1:]], is_required
+    return hint, is_required

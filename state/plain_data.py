@@ -1,0 +1,166 @@
+"""Any value as JSON-like data, so that it is the same before and after a checkpoint. Nothing is lost, or raises."""
+
+import contextlib
+import dataclasses
+import enum
+import json
+from collections import UserString
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from decimal import Decimal
+from itertools import islice
+from types import SimpleNamespace
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic_core import PydanticSerializationError, to_jsonable_python
+
+from wayline.state.tables import from_table
+
+MOST_LEVELS = 64
+"""What lies deeper becomes JSON text. Checkpoints hold 255 levels, and Python's stack little more."""
+MOST_ITEMS = 1_000_000
+CIRCULAR = "[circular reference]"
+
+
+def plain(value: Any) -> Any:
+    return _plain(value, ())
+
+
+def _plain(value: Any, outer: tuple[int, ...]) -> Any:
+    if type(value) is str and value.isascii():
+        return value
+    own = _one_level(value)
+    if not isinstance(own, dict | list):
+        return own
+    if id(value) in outer:
+        return CIRCULAR
+    if len(outer) >= MOST_LEVELS:
+        return "".join(_json_pieces(value, own, set(outer)))
+    outer = (*outer, id(value))
+    if isinstance(own, dict):
+        return {key: _plain(item, outer) for key, item in own.items()}
+    return [_plain(item, outer) for item in own]
+
+
+def _one_level(value: Any) -> Any:
+    """A plain scalar, a list, or a dict with text keys. What a list or a dict holds is not converted yet."""
+    kind = type(value)
+    if value is None or kind in (bool, float, list):
+        return value
+    if kind is int:
+        return value if -(2**63) <= value < 2**63 else _digits(value)  # checkpoints hold 64-bit integers
+    if isinstance(value, str):
+        return str.__str__(value) if value.isascii() else value.encode(errors="backslashreplace").decode()
+    if kind is dict:
+        return value if all(type(key) is str and key.isascii() for key in value) else _with_text_keys(value.items())
+    try:
+        simpler = _simpler(value)
+        return _text(value) if simpler is value else _one_level(simpler)
+    except Exception:
+        return _text(value)
+
+
+def _simpler(value: Any) -> Any:
+    if isinstance(value, bytes | bytearray | memoryview):
+        return bytes(value).decode(errors="backslashreplace")
+    if (table := from_table(value)) is not NotImplemented:
+        return table
+    if isinstance(value, BaseModel) or (dataclasses.is_dataclass(value) and not isinstance(value, type)):
+        return _from_model(value)
+    if isinstance(value, Collection) and hasattr(value, "_asdict"):  # a named tuple, or SQLAlchemy's row
+        return dict(value._asdict())
+    if isinstance(value, Mapping):
+        return _with_text_keys(value.items())
+    if isinstance(value, Collection) and hasattr(value, "keys"):  # a database's row, whose columns may share a name
+        return _with_text_keys(zip(value.keys(), value, strict=True))
+    return _from_object(value)
+
+
+def _from_model(value: Any) -> Any:
+    """As it serialises itself, where that works."""
+    fields = (
+        dict(value)
+        if isinstance(value, BaseModel)
+        else {f.name: getattr(value, f.name) for f in dataclasses.fields(value)}
+    )
+    if not isinstance(value, BaseModel) and not hasattr(value, "__pydantic_serializer__"):
+        return fields
+    try:
+        return to_jsonable_python(value, fallback=plain, bytes_mode="base64", inf_nan_mode="constants")
+    except Exception:
+        hidden = {name for name, field in getattr(type(value), "model_fields", {}).items() if field.exclude}
+        return {name: item for name, item in fields.items() if name not in hidden}
+
+
+def _from_object(value: Any) -> Any:
+    """What pydantic knows, such as a date or an enum. Else its items, its own text, or its public attributes."""
+    if isinstance(value, Iterator | range):
+        items = list(islice(value, MOST_ITEMS + 1))
+        return items if len(items) <= MOST_ITEMS else [*items[:-1], "… and more"]
+    if isinstance(value, Collection) and not isinstance(value, type | enum.Enum | UserString):
+        return list(value)
+    with contextlib.suppress(PydanticSerializationError):
+        return to_jsonable_python(value)
+    if isinstance(getattr(value, "status_code", None), int) and isinstance(getattr(value, "text", None), str):
+        return {"status_code": value.status_code, "text": value.text}  # the reply of an HTTP client
+    kind: Any = type(value)
+    if kind is SimpleNamespace or (kind.__str__ is object.__str__ and kind.__repr__ is object.__repr__):
+        names = [*getattr(value, "__dict__", ()), *getattr(kind, "__slots__", ())]
+        return {name: getattr(value, name) for name in names if name[0] != "_" and hasattr(value, name)} or value
+    return value
+
+
+def _with_text_keys(pairs: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
+    """Of keys that read alike, such as `1` and `"1"`, the text keeps its name, and the others get a number."""
+    listed = list(pairs)
+    taken = {key for key, _ in listed if type(key) is str}
+    found: dict[str, Any] = {}
+    for key, item in listed:
+        name = own = text if isinstance(text := plain(key), str) else json.dumps(text, ensure_ascii=False)
+        count = 1
+        while name in found or (name in taken and not (type(key) is str and name == key)):
+            count += 1
+            name = f"{own} ({count})"
+        found[name] = item
+    return found
+
+
+def _digits(number: int) -> str:
+    return f"{Decimal(number):f}"  # `str` refuses more than 4,300 digits
+
+
+def _text(value: Any) -> str:
+    try:
+        return str(_one_level(str(value)))
+    except Exception:
+        return f"<{type(value).__name__}>"
+
+
+def _json_pieces(value: Any, own: dict[str, Any] | list[Any], outer: set[int]) -> Iterator[str]:
+    """Without recursion, so at any depth."""
+    open_ones = [(value, _pieces_of(own))]
+    outer.add(id(value))
+    while open_ones:
+        piece = next(open_ones[-1][1], None)
+        if piece is None:
+            outer.discard(id(open_ones.pop()[0]))
+        elif isinstance(piece, str):
+            yield piece
+        elif not isinstance(inner := _one_level(piece[0]), dict | list):
+            yield json.dumps(inner, ensure_ascii=False)
+        elif id(piece[0]) in outer or len(open_ones) > MOST_ITEMS:
+            yield json.dumps(CIRCULAR)
+        else:
+            outer.add(id(piece[0]))
+            open_ones.append((piece[0], _pieces_of(inner)))
+
+
+def _pieces_of(own: dict[str, Any] | list[Any]) -> Iterator[str | tuple[Any]]:
+    """Punctuation as text, and each item in a tuple."""
+    yield "{" if isinstance(own, dict) else "["
+    for number, key in enumerate(own):
+        yield ", " if number else ""
+        if isinstance(own, dict):
+            yield f"{json.dumps(key, ensure_ascii=False)}: "
+        yield (own[key] if isinstance(own, dict) else key,)
+    yield "}" if isinstance(own, dict) else "]"
