@@ -27,7 +27,7 @@ class Offer:
     tools: Toolbox
     listing: Callable[[Toolbox], str]
     refit: "Callable[[Request, Toolbox], Request] | None" = None
-    """For other tools than these, changes whatever else in the request names them: its rules, schema or grammar."""
+    """For other tools than these, changes whatever else in the request names them: its rules, schema or options."""
 
 
 @dataclass(frozen=True)

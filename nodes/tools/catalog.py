@@ -19,7 +19,7 @@ Size = Callable[[Tool], int]
 
 FOUND = 8
 """How many tools one search gives, beside those that it names."""
-_ROOM = 0.55
+_ROOM = 0.5
 """What a first request spends on tools: as much as this share of `max_tools` would take, at their average size."""
 _FOR_NAMES = 0.4
 """The share of that room which is kept for the names of the tools that are left out."""

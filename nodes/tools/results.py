@@ -76,7 +76,7 @@ def is_cut(message: ToolMessage) -> bool:
 
 def with_reader(tools: Toolbox, messages: Sequence[AnyMessage], *, from_the_start: bool = False) -> Toolbox:
     """Offer the reader once there is something to read, or else from the start."""
-    stored = {m.tool_call_id: m.artifact for m in messages if m.type == "tool" and is_cut(m)}
+    stored: dict[str, str] = {m.tool_call_id: m.artifact for m in messages if m.type == "tool" and is_cut(m)}
     if not (stored or (from_the_start and tools)) or READER in tools:
         return tools
 

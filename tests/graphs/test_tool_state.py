@@ -106,6 +106,7 @@ def test_a_finished_calls_update_outlasts_its_siblings_pause(run):
     rule = {"put": lambda call: call.args["item"] == "jam"}
     agent = build_agent(model, [put], state_schema=Cart, approve=rule, checkpointer=InMemorySaver())
     [question] = run(agent, ANN, THREAD)["__interrupt__"]
+    assert agent.get_state(THREAD).values["items"] == []
     assert run(agent, Command(resume={question.id: {"type": "reject"}}), THREAD)["items"] == ["tea"]
 
 

@@ -145,7 +145,7 @@ def test_a_tool_that_is_withheld_is_neither_listed_nor_run(first, run):
     result = run(build_agent(model, desk.tools, strategy="rewoo", middleware=[read_only]), "Pay ann.")
     assert "customer(" in model.requests[0][-1].text
     assert "refund" not in model.requests[0][-1].text
-    assert "There is no tool 'refund'" in model.requests[1][-1].text
+    assert "there is no tool 'refund'" in model.requests[1][-1].text.lower()
     assert (desk.log, result["answer"]) == ([("customer", "ann")], "250")
 
 
