@@ -17,7 +17,9 @@ def result_schema(output_schema: dict[str, Any] | None) -> dict[str, Any] | None
     """The schema of what `value_of` gives."""
     if output_schema and list(output_schema.get("properties") or ()) == [_WRAPPED]:
         inner = output_schema["properties"][_WRAPPED]
-        definitions: dict[str, Any] = {key: output_schema[key] for key in ("$defs", "definitions") if key in output_schema}
+        definitions: dict[str, Any] = {
+            key: output_schema[key] for key in ("$defs", "definitions") if key in output_schema
+        }
         return {**inner, **definitions} if isinstance(inner, dict) else None
     return output_schema
 
