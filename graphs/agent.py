@@ -112,6 +112,8 @@ def build_agent(
     added = [tool for each in middleware or () for tool in getattr(each, "tools", ())]
     toolbox = Toolbox.of(tools or (), tool_policy, added)
     reviewed = [name for each in middleware or () for name in getattr(each, "interrupt_on", None) or ()]
+    if not middleware:
+        toolbox.check_nothing_is_left_to_middleware()
     setup = Setup(
         cast("LanguageModelLike", model),  # `wayline.build_agent` has made models of the names
         with_guests(toolbox, {*approved, *reviewed, *(name for name, _ in rules)}),

@@ -77,19 +77,14 @@ def _simpler(value: Any) -> Any:
 
 
 def _from_model(value: Any) -> Any:
-    """As it serialises itself, where that works."""
-    fields = (
-        dict(value)
-        if isinstance(value, BaseModel)
-        else {f.name: getattr(value, f.name) for f in dataclasses.fields(value)}
-    )
-    if not isinstance(value, BaseModel) and not hasattr(value, "__pydantic_serializer__"):
-        return fields
-    try:
-        return to_jsonable_python(value, fallback=plain, bytes_mode="base64", inf_nan_mode="constants")
-    except Exception:
-        hidden = {name for name, field in getattr(type(value), "model_fields", {}).items() if field.exclude}
-        return {name: item for name, item in fields.items() if name not in hidden}
+    """Pydantic's types as they serialise themselves, where that works."""
+    if hasattr(value, "__pydantic_serializer__"):
+        with contextlib.suppress(Exception):
+            return to_jsonable_python(value, fallback=plain, bytes_mode="base64")
+    if isinstance(value, BaseModel):
+        shown = {name: field for name, field in type(value).model_fields.items() if not field.exclude}
+        return {field.serialization_alias or name: getattr(value, name) for name, field in shown.items()}
+    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
 
 
 def _from_object(value: Any) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 
 from langchain.agents.middleware import ToolCallRequest
 from langchain_core.messages import ToolMessage
+from langchain_core.tools import InjectedToolArg
 from langgraph.errors import GraphInterrupt
 from langgraph.types import Command
 
@@ -104,7 +105,13 @@ class _Tries:
         tools, name = self._call.tools, request.tool_call["name"]
         if request.tool is not None and request.tool.name == name:
             tools = tools.plus(chosen([request.tool], tools))
-        return replace(self._call, name=name, args=plain(request.tool_call["args"]), tools=tools)
+        args, hidden = dict(request.tool_call["args"]), tools[name].injected if name in tools else {}
+        names = [own for own in args if hidden.get(own) is InjectedToolArg and not self._is_the_models(own, args[own])]
+        supplied = {own: args.pop(own) for own in names}
+        return replace(self._call, name=name, args=plain(args), tools=tools, supplied=supplied)
+
+    def _is_the_models(self, name: str, value: object) -> bool:
+        return name in self._call.args and plain(value) == plain(self._call.args[name])
 
     async def keep_over_pause(self) -> None:
         """The wrappers run again after a pause, and what they have had made must not be."""

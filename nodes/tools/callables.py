@@ -43,14 +43,10 @@ def name_of(function: Function) -> str:
 
 def docstring_of(function: Function) -> str:
     """A callable object may have one on its class and one on `__call__`."""
-    found = [
-        inspect.getdoc(layer) or ""
-        for layer in layers(function)
-        if layer.__doc__ not in (partial.__doc__, partial.__call__.__doc__)
-    ]
+    inherited = (None, inspect.getdoc(partial), inspect.getdoc(partial.__call__))
+    texts = list(dict.fromkeys(text for layer in layers(function) if (text := inspect.getdoc(layer)) not in inherited))
     is_object = not (isinstance(function, partial) or hasattr(function, "__name__"))
-    texts = list(dict.fromkeys(filter(None, found)))
-    return "\n\n".join(texts if is_object else texts[:1])
+    return "\n\n".join(map(str, texts if is_object else texts[:1]))
 
 
 def is_async(function: Function) -> bool:

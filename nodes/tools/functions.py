@@ -50,8 +50,10 @@ class FunctionTool(StructuredTool):
     def _to_args_and_kwargs(self, tool_input: Any, tool_call_id: str | None) -> tuple[Any, dict[str, Any]]:
         return (self._values(tool_input, tool_call_id), tool_call_id is not None), {}
 
-    def _values(self, given: dict[str, Any], tool_call_id: str | None) -> dict[str, Any]:
+    def _values(self, given: str | dict[str, Any], tool_call_id: str | None) -> dict[str, Any]:
         schema = self.args_schema
+        if isinstance(given, str):
+            given = {next(iter(self.args)): given}
         if self.parameters:
             return self.parameters.values(given)
         if isinstance(schema, dict):

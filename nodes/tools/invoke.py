@@ -34,7 +34,7 @@ async def invoke(scope: Scope, call: ToolCall) -> ToolResult:
     attached = await journal.stored.read(names)
     if unknown := [name for name in names if name not in attached]:
         return ToolResult("failed", f"The call was not run: nothing is stored as {unknown[0]}. Copy the name exactly.")
-    given = {**whole_arguments(call.tool, call.args, attached), **_injected(scope, call)}
+    given = {**whole_arguments(call.tool, call.args, attached), **call.supplied, **_injected(scope, call)}
     wants_id = InjectedToolCallId in call.tool.injected.values() and not isinstance(tool, FunctionTool)
     if tool.response_format != "content" or tool.handle_tool_error or wants_id:
         given = {"type": "tool_call", "id": call.id, "name": tool.name, "args": given}  # the reply then has a status

@@ -5,7 +5,7 @@ import contextlib
 import inspect
 import math
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Generator, Iterator
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -58,12 +58,15 @@ async def afinished(result: Any) -> Any:
 def _items(iterator: Iterator[Any]) -> list[Any]:
     """What a generator returns comes after what it yields."""
     items: list[Any] = []
-    while True:
-        try:
+    try:
+        while True:
             items.append(next(iterator))
-        except StopIteration as end:
-            return items if end.value is None else [*items, end.value]
-        _check(items)
+            _check(items)
+    except StopIteration as end:
+        return items if end.value is None else [*items, end.value]
+    finally:
+        if isinstance(iterator, Generator):
+            iterator.close()
 
 
 def _check(items: list[Any]) -> None:

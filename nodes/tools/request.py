@@ -1,7 +1,7 @@
 """A tool call on its way down the chain."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from wayline.nodes.runtime.chain import Handler
@@ -26,6 +26,8 @@ class ToolCall:
     """How often its caller has been told that the run has made it before."""
     key: str | None = None
     """Its idempotency key, once the ledger has given it one."""
+    supplied: dict[str, Any] = field(default_factory=dict)
+    """What middleware gives for `InjectedToolArg` parameters. It is neither shown nor stored."""
 
     @property
     def may_write(self) -> bool:

@@ -7,13 +7,13 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from langchain_core.runnables import Runnable
-from langchain_core.tools import BaseTool
+from langchain_core.tools import BaseTool, InjectedToolArg
 from langgraph.pregel import Pregel
 from pydantic import PydanticUserError
 
 from wayline.nodes.tools import docstrings
 from wayline.nodes.tools.arguments import Arguments, arguments_of, check_fit
-from wayline.nodes.tools.functions import exact, from_function
+from wayline.nodes.tools.functions import FunctionTool, exact, from_function
 from wayline.nodes.tools.policy import ToolPolicy, layered, own_policy
 from wayline.nodes.tools.shown_schemas import DanglingReference
 from wayline.nodes.tools.subagents import agent_tool
@@ -54,6 +54,16 @@ class Toolbox(dict[str, Tool]):
         for name in policies.keys() - box.keys() - {"*"}:
             raise AuthorError(f"tool_policy names {name!r}, which is not a tool. {choices(name, box)}")
         return box
+
+    def check_nothing_is_left_to_middleware(self) -> None:
+        for tool in self.values():
+            listed = tool.callee.signature.parameters if isinstance(tool.callee, FunctionTool) else {}
+            for name, parameter in listed.items():
+                if tool.injected.get(name) is InjectedToolArg and parameter.default is parameter.empty:
+                    raise AuthorError(
+                        f"Nothing gives the InjectedToolArg {name!r} of the tool {tool.name!r}. Read it from "
+                        "ToolRuntime.context, or fix it with functools.partial, or set it in a wrap_tool_call."
+                    )
 
     def plus(self, others: Mapping[str, Tool]) -> Toolbox:
         box = copy.copy(self)

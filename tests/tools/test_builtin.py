@@ -1,9 +1,10 @@
 import sqlite3
+from contextlib import closing
 
 import pytest
 
 from wayline.errors import AuthorError
-from wayline.tools import calculator, sqlite_tool
+from wayline.tools import calculator, file_tools, sqlite_tool
 
 
 @pytest.mark.parametrize(
@@ -65,3 +66,45 @@ def test_sql_stops_an_endless_query(database):
 def test_sql_names_a_missing_file(tmp_path):
     with pytest.raises(AuthorError, match="Check the path"):
         sqlite_tool(tmp_path / "none.db")
+
+
+@pytest.mark.parametrize(
+    "expression", ["200 * 10% - 5", "200*10%-5", "10 % - 5", "15% of 80", "80 * 15%", "max(1,000, 2)"]
+)
+def test_the_calculator_takes_no_percentage_for_a_remainder(expression):
+    assert [calculator(remainder) for remainder in ("7 % 4", "7%4", "7 % -4")] == [3, 3, -1]
+    with pytest.raises(ValueError, match=r"fraction|no commas"):
+        calculator(expression)
+
+
+def test_sql_reads_virtual_tables_and_cannot_write_them(database):
+    with closing(sqlite3.connect(database)) as connection:
+        connection.executescript("CREATE VIRTUAL TABLE docs USING fts5(body); INSERT INTO docs VALUES ('red fox')")
+    tool, before = sqlite_tool(database), database.read_bytes()
+    assert tool.invoke("SELECT body FROM docs WHERE docs MATCH 'fox'")["rows"] == [{"body": "red fox"}]
+    assert tool.invoke("SELECT sum(value) AS n FROM json_each('[1, 2]')")["rows"] == [{"n": 3}]
+    with pytest.raises(ValueError, match="Write one SELECT"):
+        tool.invoke("WITH one AS (SELECT 1) DELETE FROM docs")
+    assert database.read_bytes() == before
+
+
+def test_a_loop_of_links_is_no_way_out(tmp_path):
+    (root := tmp_path / "root").mkdir()
+    (tmp_path / "secret").write_text("s")
+    (root / "loop").symlink_to("loop")
+    (root / "link").symlink_to(tmp_path)
+    _, read_file, write_file = file_tools(root)
+    for attempt in (lambda: read_file("loop/../link/secret"), lambda: write_file("loop/../link/new", "")):
+        with pytest.raises(PermissionError):
+            attempt()
+
+
+def test_a_write_that_fails_leaves_the_old_file(tmp_path):
+    (path := tmp_path / "a.sh").write_text("old")
+    path.chmod(0o755)
+    *_, write_file = file_tools(tmp_path)
+    with pytest.raises(UnicodeEncodeError):
+        write_file("a.sh", "\ud800")
+    assert (path.read_text(), list(tmp_path.iterdir())) == ("old", [path])
+    write_file("a.sh", "new")
+    assert (path.read_text(), path.stat().st_mode & 0o777) == ("new", 0o755)

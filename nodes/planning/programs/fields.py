@@ -19,7 +19,7 @@ def wrong_fields(body: list[ast.stmt], names: Names, tools: Toolbox) -> list[tup
     finder = _Finder(body, names, tools)
     for statement in body:
         finder.check(statement, finder.variables)
-    return [] if finder.changes_a_result else finder.found
+    return [] if finder.changes_a_result else list(dict.fromkeys(finder.found))
 
 
 class _Finder:
@@ -83,6 +83,9 @@ class _Finder:
         if isinstance(target, ast.Name):
             types[target.id] = schema if is_own or self._bindings[target.id] == 1 else {}
             return
+        if isinstance(target, ast.Tuple | ast.List) and (fields := schema.get("properties")):
+            problem = f"Unpacking a dict would give its keys. Read its fields by name: {', '.join(fields)}."
+            self.found.append((target.lineno, problem))
         parts = schema.get("prefixItems", [])
         for number, part in enumerate(elements := getattr(target, "elts", [])):
             self._bind(part, parts[number] if len(parts) == len(elements) else {}, types, is_own=is_own)
@@ -120,5 +123,5 @@ def _schema(given: object) -> Schema:
     """Of an optional value, the schema that it has when it is there."""
     if not isinstance(given, dict):
         return {}
-    options = [option for option in given.get("anyOf", []) if option.get("type") != "null"]
-    return options[0] if len(options) == 1 else given
+    options = [option for option in given.get("anyOf", []) if _schema(option).get("type") != "null"]
+    return _schema(options[0]) if len(options) == 1 else given
