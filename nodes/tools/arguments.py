@@ -8,7 +8,7 @@ from collections.abc import Container
 from typing import TYPE_CHECKING, Any
 
 from langchain_core.runnables import RunnableConfig
-from langchain_core.tools import BaseTool
+from langchain_core.tools import BaseTool, StructuredTool
 from langchain_core.tools.base import get_all_basemodel_annotations
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langchain_core.utils.pydantic import get_fields
@@ -17,7 +17,7 @@ from pydantic import BaseModel, ValidationError, create_model
 from wayline.nodes.tools.callables import bound_names
 from wayline.nodes.tools.functions import FunctionTool
 from wayline.nodes.tools.injection import IDEMPOTENCY_KEY, wanted, wants_callbacks
-from wayline.nodes.tools.parameters import shown_name
+from wayline.nodes.tools.parameters import shown_name, validated
 from wayline.nodes.tools.shown_schemas import shown_parameters
 from wayline.state.errors import AuthorError
 from wayline.state.references import references
@@ -106,7 +106,7 @@ class ModelArguments(Arguments):
 
     def received(self, args: dict[str, Any]) -> dict[str, Any]:
         """By the names that are shown, and by the function's own."""
-        valid, fields = self._model.model_validate(args), self._model.model_fields
+        valid, fields = validated(self._model, args), self._model.model_fields
         own = {name: getattr(valid, key) for key, name in self._names.items()}
         shown = {shown_name(name, fields[key]): own[name] for key, name in self._names.items()}
         return {**(valid.model_extra or {}), **own, **shown}
@@ -117,7 +117,7 @@ class ModelArguments(Arguments):
 
     def _errors(self, args: dict[str, Any]) -> list[tuple[Place, str]]:
         try:
-            self._model.model_validate(args)
+            validated(self._model, args)
         except ValidationError as error:  # a validator of the whole model may count on what is injected
             return [(list(e["loc"]), e["msg"]) for e in error.errors() if e["loc"] or not self.injected]
         except Exception:  # a validator of the user's own: it fails again in the call, which reports it
@@ -161,7 +161,19 @@ def _of_langchain_model(tool: BaseTool, function: FunctionTool | None) -> Argume
 
 def check_fit(tool: BaseTool, arguments: Arguments) -> None:
     """Refuse a schema of the user's with which the function could never be called."""
-    if not isinstance(tool, FunctionTool) or tool.parameters or not inspect.isfunction(tool.function):
+    if not isinstance(tool, FunctionTool):
+        lost = {
+            "v__args",
+            "v__kwargs",
+            *(("config", "run_manager", "self") if isinstance(tool, StructuredTool) else ()),
+        }
+        for name in lost.intersection(arguments.shown["properties"]):
+            raise AuthorError(
+                f"LangChain would not pass {name.removeprefix('v__')!r} to the tool {tool.name!r}, which is of your "
+                "own class. Rename the parameter, or give a plain function."
+            )
+        return
+    if tool.parameters or not inspect.isfunction(tool.function):
         return
     listed = inspect.signature(tool.function, follow_wrapped=False).parameters  # a decorator may supply some
     names = list(get_fields(tool.args_schema) if isinstance(tool.args_schema, type) else arguments.shown["properties"])

@@ -9,6 +9,8 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any, get_type_hints
 
+from pydantic import BaseModel
+
 Function = Callable[..., Any]
 
 
@@ -43,7 +45,7 @@ def name_of(function: Function) -> str:
 
 def docstring_of(function: Function) -> str:
     """A callable object may have one on its class and one on `__call__`."""
-    inherited = (None, inspect.getdoc(partial), inspect.getdoc(partial.__call__))
+    inherited = (None, *map(inspect.getdoc, (partial, partial.__call__, BaseModel)))
     texts = list(dict.fromkeys(text for layer in layers(function) if (text := inspect.getdoc(layer)) not in inherited))
     is_object = not (isinstance(function, partial) or hasattr(function, "__name__"))
     return "\n\n".join(map(str, texts if is_object else texts[:1]))

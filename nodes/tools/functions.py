@@ -17,12 +17,13 @@ from pydantic.fields import FieldInfo
 from wayline.nodes.tools.callables import Function, docstring_of, is_async, name_of, signature_of
 from wayline.nodes.tools.injection import wanted, wants_callbacks
 from wayline.nodes.tools.lazy_results import afinished, finished
-from wayline.nodes.tools.parameters import Parameters, shown_name
+from wayline.nodes.tools.parameters import Parameters, shown_name, validated
 from wayline.state.errors import AuthorError
 from wayline.state.plain_data import plain
 
 _MISREAD = {"args", "kwargs", "self", "cls", "callbacks", "run_manager"}
 """Names that `@tool` renames or leaves out when it makes a schema."""
+_WAY_IN = ("invoke", "ainvoke", "run", "arun", "_to_args_and_kwargs", "_parse_input", "_run", "_arun")
 _BY_NAME = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
 
 
@@ -64,7 +65,7 @@ class FunctionTool(StructuredTool):
             } | given
         if schema is not None and issubclass(schema, BaseModel):
             injected = {name: given[name] for name in self._injected_args_keys if name in given}
-            return {**dict(schema.model_validate(given)), **injected}
+            return {**dict(validated(schema, given)), **injected}
         return super()._to_args_and_kwargs(given, tool_call_id)[1]
 
     def _run(  # type: ignore[override]
@@ -138,7 +139,7 @@ def _is_pydantic_1(hint: Any) -> bool:
 
 def exact(tool: BaseTool) -> BaseTool:
     """What is called in place of a `StructuredTool`. Any other class of tool has its own way with arguments."""
-    if type(tool) is not StructuredTool:
+    if not isinstance(tool, StructuredTool) or any(_overrides(tool, name) for name in _WAY_IN):
         return tool
     made = FunctionTool(**{name: getattr(tool, name) for name in StructuredTool.model_fields})
     function, model = tool.func or tool.coroutine, tool.args_schema
@@ -152,6 +153,10 @@ def exact(tool: BaseTool) -> BaseTool:
         if own is not None and (description := getattr(field, "description", None)):
             own.setdefault("description", description)
     return made.model_copy(update={"parameters": parameters, "args_schema": schema})
+
+
+def _overrides(tool: StructuredTool, name: str) -> bool:
+    return getattr(type(tool), name) is not getattr(StructuredTool, name)
 
 
 def _is_misread(signature: inspect.Signature) -> bool:

@@ -1,5 +1,6 @@
 """Annotations as pydantic needs them, and the JSON schema of what a function returns."""
 
+import dataclasses
 import inspect
 from collections import abc
 from types import UnionType
@@ -32,8 +33,8 @@ def return_schema(function: Function, *, has_artifact: bool = False) -> dict[str
 
 
 def for_pydantic(hint: Any, *, is_result: bool = False, outer: tuple[Any, ...] = ()) -> Any:
-    """On Python 3.11, pydantic refuses `typing.TypedDict`. In a result, a named tuple becomes an object."""
-    is_record = is_result and inspect.isclass(hint) and issubclass(hint, tuple) and hasattr(hint, "_fields")
+    """On Python 3.11, pydantic refuses `typing.TypedDict`. In a result, a named tuple is an object."""
+    is_record = is_result and inspect.isclass(hint) and _becomes_a_dict(hint)
     if is_record or (is_typeddict(hint) and not hasattr(hint, "__pydantic_config__")):
         if hint in outer:
             return dict
@@ -51,9 +52,16 @@ def for_pydantic(hint: Any, *, is_result: bool = False, outer: tuple[Any, ...] =
     return origin[parts]
 
 
+def _becomes_a_dict(kind: type) -> bool:
+    is_plain_dataclass = dataclasses.is_dataclass(kind) and not hasattr(kind, "__pydantic_serializer__")
+    return is_plain_dataclass or (issubclass(kind, tuple) and hasattr(kind, "_fields"))
+
+
 def fields_of(record: Any) -> dict[str, tuple[Any, bool]]:
-    """Each key of a `TypedDict` or a named tuple, with its type and whether it is required."""
+    """Each key of a `TypedDict`, a dataclass or a named tuple, with its type and whether it is required."""
     hints = get_type_hints(record, include_extras=True)
+    if dataclasses.is_dataclass(record):
+        return {field.name: (hints[field.name], True) for field in dataclasses.fields(record)}
     if hasattr(record, "_fields"):
         return {name: (hints.get(name, Any), True) for name in record._fields}
     return {name: _unmarked(hint, name in record.__required_keys__) for name, hint in hints.items()}

@@ -1,12 +1,14 @@
 """A function's parameters as a pydantic model, and the way back from valid values to a call."""
 
+import contextlib
 import inspect
+import json
 import warnings
 from dataclasses import dataclass
 from inspect import Parameter
 from typing import Annotated, Any, Unpack, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, TypeAdapter, create_model
+from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, create_model
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import PydanticJsonSchemaWarning
 
@@ -65,7 +67,7 @@ class Parameters:
     def values(self, given: dict[str, Any]) -> dict[str, Any]:
         """Validated, by the function's own names. A plain default is the function's own object, and no copy."""
         ours = {name: value for name, value in given.items() if name in self.hidden}
-        valid = self.model.model_validate({name: value for name, value in given.items() if name not in ours})
+        valid = validated(self.model, {name: value for name, value in given.items() if name not in ours})
         values = dict(valid.model_extra or {})
         for key, name in self.names.items():
             field = self.model.model_fields[key]
@@ -80,6 +82,16 @@ class Parameters:
         rest = next((named.pop(p.name, ()) for p in listed if p.kind is Parameter.VAR_POSITIONAL), ())
         by_place = [Parameter.POSITIONAL_ONLY, *([Parameter.POSITIONAL_OR_KEYWORD] if rest else [])]
         return [*(named.pop(p.name, p.default) for p in listed if p.kind in by_place), *rest], named
+
+
+def validated(model: type[BaseModel], args: dict[str, Any]) -> BaseModel:
+    """A strict model takes a date as text, or a tuple as a list, only out of JSON."""
+    try:
+        return model.model_validate(args)
+    except ValidationError as error:
+        with contextlib.suppress(TypeError, ValidationError):
+            return model.model_validate_json(json.dumps(args))
+        raise error from None
 
 
 def shown_name(name: str, field: FieldInfo) -> str:
@@ -102,7 +114,7 @@ def _checked_signature(function: Function, tool: str) -> inspect.Signature:
             "Name its parameters. If a decorator hides them, put @functools.wraps on the decorator's inner function."
         )
     if listed and listed[0].name in ("self", "cls") and _is_unbound(function, listed[0]):
-        raise AuthorError(f"The tool {tool!r} is a method with no object. Give it as instance.{tool}.")
+        raise AuthorError(f"The tool {tool!r} is a method with no object. Give instance.{tool}, with no @tool on it.")
     return signature
 
 
@@ -165,7 +177,7 @@ def _check_schema(hint: Any, name: str, tool: str) -> None:
             TypeAdapter(for_pydantic(hint)).json_schema()
     except (PydanticUserError, TypeError) as error:
         raise AuthorError(
-            f"A model cannot give {name!r} to the tool {tool!r}: {str(error).splitlines()[0].split('. ')[0]}. "
+            f"A model cannot give {name!r} to the tool {tool!r}: {str(error).splitlines()[0].split('. ')[0].rstrip('.')}. "
             "Use a type that JSON can hold, or fix its value with functools.partial, or get it from ToolRuntime."
         ) from None
 

@@ -1,5 +1,6 @@
 """A JSON schema of any dialect, rewritten as every provider takes it. Calls are checked against the original."""
 
+import math
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -86,6 +87,8 @@ def _in_todays_words(schema: Schema) -> Schema:
             schema[exclusive] = schema.pop(bound)
     if "pattern" in schema and not _is_plain_pattern(schema["pattern"]):
         schema["description"] = f"{schema.get('description', '')} It matches {schema.pop('pattern')}".strip()
+    for key in [key for key, value in schema.items() if isinstance(value, float) and not math.isfinite(value)]:
+        del schema[key]  # JSON has no infinity
     for key, kind in (("required", list), ("properties", dict), ("enum", list), ("type", str | list)):
         if key in schema and not isinstance(schema[key], kind):  # such as `"required": null`
             del schema[key]

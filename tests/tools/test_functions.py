@@ -423,3 +423,33 @@ def test_a_write_in_doubt_is_known_however_it_is_spelled(again):
 
     build_agent(ScriptedModel([call("pay", amount=50), call("pay", **again), "Unsure."]), [pay]).invoke("go")
     assert paid == [50]
+
+
+def test_a_subclass_gets_its_config_or_is_refused():
+    class Tagged(StructuredTool):
+        team: str = "ops"
+
+    class Logged(StructuredTool):
+        def _run(self, *args, config: RunnableConfig, **kwargs):
+            return super()._run(*args, config=config, **kwargs)
+
+    def release(config: str = "production"):
+        """Releases."""
+        return config
+
+    assert observed(Tagged.from_function(release), {"config": "staging"}).value == "staging"
+    with pytest.raises(AuthorError, match="would not pass 'config'"):
+        made(Logged.from_function(release))
+
+
+def test_a_strict_model_takes_json_and_a_schema_holds_only_json():
+    class Stay(BaseModel, strict=True):
+        day: date
+        nights: int = 1
+
+    def book(stay: Stay, most: float = float("inf")):
+        return stay.day.year
+
+    assert "default" not in made(book).parameters["most"]
+    assert observed(book, {"stay": {"day": "2026-01-02"}}).value == 2026
+    assert observed(book, {"stay": {"day": "2026-01-02", "nights": "2"}}).status == "invalid"
