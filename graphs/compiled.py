@@ -17,7 +17,7 @@ from wayline.nodes.runtime import internals, threads
 from wayline.nodes.runtime.edges import edges_of
 from wayline.nodes.runtime.effects import run_async, run_blocking
 from wayline.nodes.runtime.opening import Opening
-from wayline.nodes.runtime.stored_types import allow_stored_types
+from wayline.nodes.runtime.stored_types import accept_field_names, allow_stored_types
 from wayline.nodes.runtime.threads import paused_values, streamed_values
 from wayline.nodes.setup import Setup
 from wayline.state.budget import Budget
@@ -50,6 +50,8 @@ class Graph(CompiledStateGraph[Any, Any, Any, Any]):
         """False for a workflow whose state has a `ledger` of its own."""
         self._outputs = internals.types_in([setup.output for setup in self.setups() if setup.output])
         allow_stored_types(self.checkpointer, self._outputs)
+        if setup:
+            accept_field_names([setup.output, *setup.extension.hints.values()])
 
     @classmethod
     def of(cls, compiled: CompiledStateGraph[Any, Any, Any, Any], **ours: Any) -> Graph:

@@ -6,7 +6,7 @@ import copy
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Self
 
-from langgraph.graph import StateGraph
+from langgraph.graph import START, StateGraph
 from langgraph.pregel import Pregel
 from langgraph.types import Checkpointer
 from langgraph.typing import ContextT, InputT, OutputT, StateT
@@ -16,7 +16,8 @@ from wayline.graphs.checks import check_wiring
 from wayline.graphs.compiled import Graph, displayed
 from wayline.nodes.agent_node import AgentNode, Inputs, Into, Task
 from wayline.nodes.inspection import AnyGraph
-from wayline.nodes.runtime import guards
+from wayline.nodes.runtime import defaults, guards
+from wayline.nodes.runtime.stored_types import accept_field_names
 from wayline.state.budget import Budget, Usage
 from wayline.state.errors import AuthorError
 from wayline.state.schema import Trace
@@ -63,7 +64,8 @@ class Workflow(StateGraph[StateT, ContextT, InputT, OutputT]):
             agent: What `build_agent` returned, or any other compiled graph.
             task: A template over the state's keys, such as `"Why did {region} fall?"`, or a function of the state.
             into: The state key for the answer, or for the typed `output` if the agent has one. Or the state key
-                for each key of the result to keep. Or a function of the result that returns the update.
+                for each key of the result to keep. Or a function of the result that returns the update. A list of
+                messages gets the answer as an `AIMessage`.
             on_stop: The node to go to, instead of along this node's edges, if the agent stops short of an
                 answer. Without it, that raises `AgentStopped`.
             inputs: The state key for each of the agent's inputs: those of its fixed plan, its `state_schema`, or
@@ -75,7 +77,7 @@ class Workflow(StateGraph[StateT, ContextT, InputT, OutputT]):
                 f"add_agent({name!r}) needs an agent from build_agent, or a compiled graph. "
                 "For anything else, use add_node."
             )
-        node = AgentNode(agent, task, inputs, into, on_stop, name)
+        node = AgentNode(agent, task, inputs, into, on_stop, name, self.channels)
         labels = dict.fromkeys([destinations] if isinstance(destinations, str) else destinations, "hand-off")
         self.add_node(name, node, destinations=(labels | {on_stop: "stop"} if on_stop else labels) or None)
         return self
@@ -104,6 +106,9 @@ class Workflow(StateGraph[StateT, ContextT, InputT, OutputT]):
         builder.branches = guards.checked_branches(self)
         accounts = [key for key in _Accounts.__annotations__ if key not in self.channels]
         builder.channels |= {key: channel for key, channel in StateGraph(_Accounts).channels.items() if key in accounts}
+        defaulted = defaults.with_defaults(self)
+        builder.channels |= defaulted
+        accept_field_names(self.schemas)
         compiled = StateGraph.compile(builder, checkpointer, **{"name": "workflow", **options})
         graph = Graph.of(
             compiled,
@@ -113,6 +118,8 @@ class Workflow(StateGraph[StateT, ContextT, InputT, OutputT]):
             keeps_ledger="ledger" in accounts,
         )
         guards.install(graph, accounts, list(steps))
+        if defaulted:
+            graph.nodes[START].writers.insert(0, defaults.FirstInput(defaulted, self))
         for setup in graph.setups():
             setup.check_prices(graph.budget or Budget())
         return graph

@@ -6,8 +6,9 @@ import string
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from langchain_core.messages import convert_to_messages
+from langchain_core.messages import BaseMessage, convert_to_messages
 from langchain_core.runnables import Runnable, RunnableConfig
+from langgraph.channels import BinaryOperatorAggregate, DeltaChannel
 from langgraph.errors import ParentCommand
 from langgraph.graph import END
 from langgraph.types import Command
@@ -15,9 +16,11 @@ from langgraph.types import Command
 from wayline.nodes import inspection
 from wayline.nodes.guest import ANSWER_KEYS, Ending, Guest, answer_in
 from wayline.nodes.guest_step import run_as_step
+from wayline.nodes.into import Channel, as_reply, is_conversation, without_given
 from wayline.nodes.runtime import guards
 from wayline.nodes.runtime.edges import Builder
 from wayline.nodes.runtime.effects import either, run_async, run_blocking
+from wayline.nodes.runtime.live_state import fields_of
 from wayline.nodes.setup import Setup
 from wayline.state.errors import AgentStopped, AuthorError
 from wayline.state.trace import Record
@@ -38,6 +41,8 @@ class AgentNode(Runnable[Any, Any]):
     into: Into
     on_stop: str | None
     name: str | None
+    channels: Mapping[str, Channel]
+    """The workflow's, by state key."""
 
     def __post_init__(self) -> None:
         self.setup: Setup | None = getattr(self.agent, "setup", None)
@@ -109,7 +114,7 @@ class AgentNode(Runnable[Any, Any]):
             said = f"{self.name!r} stopped with {result['stop_reason']!r}. {result['stop_detail']}"
             advice = "To handle this, give add_agent an on_stop node."
             raise AgentStopped(f"{said} {advice}", {**result, "trace": trace}) from ending.error
-        update = guards.AgentUpdate(command.update or {} if command else self._kept(result, done=done))
+        update = guards.AgentUpdate(command.update or {} if command else self._kept(result, state, given, done=done))
         update.trace = trace
         if command:
             return Command(update=update, goto=command.goto)
@@ -146,7 +151,7 @@ class AgentNode(Runnable[Any, Any]):
         if callable(self.inputs):
             return self.inputs(state)
         try:
-            return {name: _values(state)[key] for name, key in (self.inputs or {}).items()}
+            return {name: fields_of(state)[key] for name, key in (self.inputs or {}).items()}
         except KeyError as error:
             raise AuthorError(f"The inputs of {self.name!r} need {error}, which no node before it has set.") from None
 
@@ -154,23 +159,41 @@ class AgentNode(Runnable[Any, Any]):
         if callable(self.task):
             return self.task(state)
         try:
-            return str(self.task).format_map(_values(state))
+            return str(self.task).format_map(fields_of(state))
         except (LookupError, AttributeError) as error:
             raise AuthorError(f"The task of {self.name!r} needs {error}, which no node before it has set.") from None
 
-    def _kept(self, result: dict[str, Any], *, done: bool) -> Mapping[str, Any]:
+    def _kept(self, result: dict[str, Any], state: Any, given: Any, *, done: bool) -> Mapping[str, Any]:
         """After a stop there is no typed output, and a function that counts on a whole result is not called."""
         if callable(self.into):
             return self.into(result) if done else {}
         if not isinstance(self.into, str):
-            return {key: result[name] for name, key in self.into.items() if name in result}
+            kept = {name: key for name, key in self.into.items() if name in result}
+            return {key: self._fitted(name, key, result, state, given) for name, key in kept.items()}
         if not done and (self.guest or (self.setup and self.setup.output)):
             return {}
-        return {self.into: answer_in(result)}
+        return {self.into: self._answer_for(self.into, answer_in(result), result, state)}
+
+    def _fitted(self, name: str, key: str, result: dict[str, Any], state: Any, given: Any) -> Any:
+        if name in ("answer", "output"):
+            return self._answer_for(key, result[name], result, state)
+        held = fields_of(state).get(key)
+        went_in = name in fields_of(given) and (isinstance(held, list) or fields_of(given)[name] is held)
+        return without_given(self.channels[key], held, result[name]) if went_in else result[name]
+
+    def _answer_for(self, key: str, answer: Any, result: dict[str, Any], state: Any) -> Any:
+        """As text, a conversation would take it for the user's words."""
+        channel = self.channels[key]
+        if not is_conversation(key, channel) or _is_messages(answer):
+            return answer
+        reply = [] if answer is None else [as_reply(answer, result)]
+        has_reducer = isinstance(channel, BinaryOperatorAggregate | DeltaChannel)
+        return reply if has_reducer else [*(fields_of(state).get(key) or []), *reply]
 
 
-def _values(state: Any) -> Mapping[str, Any]:
-    return state if isinstance(state, Mapping) else vars(state)
+def _is_messages(answer: object) -> bool:
+    items = answer if isinstance(answer, list) and answer else [answer]
+    return all(isinstance(item, BaseMessage) for item in items)
 
 
 def _template_keys(template: str) -> list[str]:

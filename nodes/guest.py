@@ -15,6 +15,7 @@ from langgraph.types import Command
 
 from wayline.nodes import inspection
 from wayline.nodes.model.foreign import watched
+from wayline.nodes.runtime import internals
 from wayline.nodes.runtime.effects import TimeUp, within
 from wayline.nodes.runtime.ledger import in_doubt
 from wayline.nodes.runtime.live_state import update_of
@@ -149,7 +150,7 @@ class Guest(Adapter):
         journal, prefix = scope.run.journal, f"calls:{scope.key}:"
         earlier = [entry["value"] for key, entry in list(journal.entries.items()) if key.startswith(prefix)]
         scope.records.extend(sorted((call for calls in earlier for call in calls), key=lambda call: call.at))
-        own = Scope(scope.config, scope.run)
+        own = Scope(internals.sharing_listener(scope.config), scope.run)
         limits = [seconds for seconds in (timeout, scope.run.meter.seconds_left()) if seconds is not None]
         runnable: Runnable[Any, Any] = self.tool or self.graph
         try:

@@ -94,7 +94,10 @@ class Node(Runnable[AgentState, AgentState | Command[str]]):
             update["ledger"] = run.ledger.writes()
         if for_parent := run.live.for_parent():
             if "|" not in internals.namespace(config):
-                raise AuthorError("A tool returned a Command for the parent graph, but the agent is not a node of one.")
+                raise AuthorError(
+                    "A tool returned a Command for the parent graph, but the agent is not a node of one. "
+                    'To hand over within a team, return Command(update={"holder": name}).'
+                )
             if not in_doubt(run.ledger.writes()):
                 return completed(for_parent, state, update, scope, self.setup.tools)
             if "stop" in (self.routes or ()):  # a plan goes on to its review, and `finish` reports the doubt

@@ -52,16 +52,17 @@ class PlacedNode:
         if not state.get("stop_reason") and self._visits_in_a_row(state, scope) >= self.own.max_visits:
             return stop("loop", f"`{self.name}` ran {self.own.max_visits} times in a row, which is its max_visits.")
         try:
-            returned = self._checked(await self._returned(setup, state, scope), setup)
+            returned = self._checked(await self._returned(setup, state, scope), setup, scope)
         except OutOfBudget as error:
-            stopped = _stop(state, "budget", f"{error} `{self.name}` did not finish.")
+            why = "" if str(error) in state.get("stop_detail", "") else str(error)
+            stopped = _stop(state, "budget", f"{why} `{self.name}` did not finish.".strip())
             return {**stopped, "outcome": OUT_OF_BUDGET if OUT_OF_BUDGET in self.lands else STOP}
         except ToolError as error:
             return _stop(state, "failed", f"`{self.name}` got no result from {error}")
         except ReplyError as error:
             return _stop(state, "failed", f"The model gave no usable reply to `{self.name}`. The last problem: {error}")
         outcome, reason = returned.get("outcome") or NEXT, as_text(returned.get("reason") or "")
-        update = await self._updated(returned, setup, state, scope)
+        update = await self._updated(returned, state, scope)
         if self.has_answer and update.get("answer", state.get("answer")) != state.get("answer"):
             update["passed"] = None  # the verdict and the output were those of the old answer
             if state.get("output") is not None and "output" not in update:
@@ -80,7 +81,7 @@ class PlacedNode:
         async with watched(scope, self.own.name, calls.halt_if_refused), calls.opened() as runtime:
             return await call_function(self.own.function, shown, *([runtime] if self.own.takes_runtime else []))
 
-    def _checked(self, returned: object, setup: Setup) -> Mapping[str, Any]:
+    def _checked(self, returned: object, setup: Setup, scope: Scope) -> Mapping[str, Any]:
         who = f"The node {self.own.name!r}"
         if returned is None:
             return {}
@@ -89,7 +90,7 @@ class PlacedNode:
                 f"{who} returned {clip(repr(returned), 100)}. Return None to go on, or a dict of updates, "
                 f'such as {{"answer": ...}} or {{"outcome": "{STOP}", "reason": ...}}.'
             )
-        keys = ["outcome", "reason", *_RESULT_KEYS, "messages", *setup.extension.channels]
+        keys = ["outcome", "reason", *_RESULT_KEYS, "messages", *scope.run.live.added_keys()]
         for key in returned.keys() - set(keys):
             raise AuthorError(
                 f"{who} cannot update {key!r}. Add keys of your own with state_schema=. {choices(key, keys)}"
@@ -108,10 +109,10 @@ class PlacedNode:
             raise AuthorError(f"{who} gave an output that is not a {setup.output.__name__}: {clip(repr(output), 100)}.")
         return returned
 
-    async def _updated(self, returned: Mapping[str, Any], setup: Setup, state: AgentState, scope: Scope) -> AgentState:
+    async def _updated(self, returned: Mapping[str, Any], state: AgentState, scope: Scope) -> AgentState:
         """Messages and added keys go the way of a tool's updates. The rest is returned."""
         update = cast("AgentState", {key: returned[key] for key in _RESULT_KEYS if key in returned})
-        live = {key: value for key, value in returned.items() if key == "messages" or key in setup.extension.channels}
+        live = {key: value for key, value in returned.items() if key in ("messages", *scope.run.live.added_keys())}
         await scope.run.live.update(scope.key, live, f"The node {self.own.name!r}")
         if "messages" not in live:
             return update

@@ -52,12 +52,13 @@ def member_node(setup: Setup, agent: Runnable[Any, Any], own: Setup, names: list
 
     async def take_turn(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
         before = cast("dict[str, Any]", state)
-        given = {key: _whole(own.extension, key, before[key]) for key in own.extension.channels if key in before}
+        given = {key: _whole(own.extension, key, before[key], {}) for key in own.extension.channels if key in before}
         config = scope.but().config  # with the run as this node sees it
         result: Any = await either(agent.invoke, agent.ainvoke, {**given, "messages": state["messages"]}, config)
         scope.records.extend(result["trace"])
         holder = checked_holder(result[HOLDER], names)
-        update: Any = {key: _whole(own.extension, key, result[key]) for key in own.extension.channels if key in result}
+        shared = [key for key in own.extension.channels if key in result]
+        update: Any = {key: _whole(own.extension, key, result[key], before) for key in shared}
         update["messages"] = _changes(state["messages"], result["messages"])
         if scope.run.live.for_parent():  # a tool has handed over to the graph around the team
             return {}
@@ -85,9 +86,12 @@ def _answered(scope: Scope, result: Mapping[str, Any]) -> dict[str, Any]:
     return update
 
 
-def _whole(extension: Extension, key: str, value: Any) -> Any:
+def _whole(extension: Extension, key: str, value: Any, held: Mapping[str, Any]) -> Any:
     """A value that passes between the team and an agent has been through its reducer already."""
-    return Overwrite(value) if isinstance(extension.channels[key], BinaryOperatorAggregate | DeltaChannel) else value
+    channel = extension.channels[key]
+    if isinstance(channel, BinaryOperatorAggregate) and not channel.is_available() and key not in held:
+        return value  # a channel with no value yet keeps its first write as it is, even an `Overwrite`
+    return Overwrite(value) if isinstance(channel, BinaryOperatorAggregate | DeltaChannel) else value
 
 
 def _changes(before: list[AnyMessage], after: list[AnyMessage]) -> list[Any]:

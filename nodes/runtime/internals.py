@@ -16,8 +16,12 @@ from langgraph._internal import _constants as keys
 from langgraph._internal._config import ensure_config as full_config
 from langgraph._internal._scratchpad import PregelScratchpad
 from langgraph._internal._serde import build_serde_allowlist
+from langgraph._internal._typing import MISSING
+from langgraph.channels import BaseChannel
+from langgraph.channels.binop import _get_overwrite
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.pregel._write import ChannelWrite, ChannelWriteEntry, ChannelWriteTupleEntry
+from langgraph.pregel.protocol import StreamProtocol
 from langgraph.runtime import Runtime
 from langgraph.types import _interrupt_id as interrupt_id
 
@@ -55,6 +59,13 @@ def listener(config: RunnableConfig) -> Callable[[Any], None] | None:
     """The writer of the `custom` stream, if anyone reads it. LangGraph's stand-ins close over no queue."""
     writer = runtime(config).stream_writer
     return writer if getattr(writer, "__closure__", True) else None
+
+
+def sharing_listener(config: RunnableConfig) -> RunnableConfig:
+    """Let subgraphs write to the `custom` stream. LangGraph hands its writer down only if there is an outer stream."""
+    if keys.CONFIG_KEY_STREAM in config["configurable"] or not listener(config):
+        return config
+    return patched(config, {keys.CONFIG_KEY_STREAM: StreamProtocol(lambda chunk: None, set())})
 
 
 def durable_by_default(config: RunnableConfig) -> RunnableConfig:
@@ -128,6 +139,16 @@ def channel_writer(mapper: Callable[[Any], list[tuple[str, Any]]]) -> Runnable[A
 
 def write_channels(config: RunnableConfig, values: dict[str, Any]) -> None:
     ChannelWrite.do_write(config, [ChannelWriteEntry(key, value) for key, value in values.items()])
+
+
+def fresh(channel: BaseChannel[Any, Any, Any]) -> BaseChannel[Any, Any, Any]:
+    """The channel as a new thread has it."""
+    return channel.from_checkpoint(MISSING)
+
+
+def is_overwrite(value: object) -> bool:
+    """Whether it is an `Overwrite`, or one that has come as JSON."""
+    return _get_overwrite(value)[0]
 
 
 def drawn_as(edge: Runnable[Any, Any], writer: Runnable[Any, Any]) -> Runnable[Any, Any]:

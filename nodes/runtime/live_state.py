@@ -7,6 +7,7 @@ shown at once to the steps that follow, and handed to LangGraph when the node en
 from __future__ import annotations
 
 import copy
+import dataclasses
 import threading
 import time
 import uuid
@@ -19,6 +20,7 @@ from langgraph.channels import AnyValue, BaseChannel, EphemeralValue, LastValue,
 from langgraph.graph.message import add_messages
 from langgraph.types import Command
 
+from wayline.nodes.runtime import internals
 from wayline.nodes.runtime.extension import Extension
 from wayline.nodes.runtime.journal import Journal
 from wayline.state.errors import AuthorError
@@ -137,7 +139,7 @@ def _reduced(channel: BaseChannel[Any, Any, Any], values: Mapping[str, Any], key
     if isinstance(channel, _LAST_WINS):
         return value
     # Copies, since a reducer may change its value in place, and LangGraph is still to apply the same update.
-    channel = channel.from_checkpoint(copy.copy(values[key] if key in values else channel.checkpoint()))
+    channel = channel.from_checkpoint(copy.copy(values[key])) if key in values else internals.fresh(channel)
     channel.update([copy.copy(value)])
     return channel.get()
 
@@ -155,7 +157,17 @@ def writes_of(command: Command[Any]) -> list[tuple[str, Any]]:
     update = command.update or {}
     if isinstance(update, list | tuple):
         return list(update)
-    return list((update if isinstance(update, Mapping) else vars(update)).items())
+    return list(fields_of(update).items())
+
+
+def fields_of(state: Any) -> Mapping[str, Any]:
+    """A state's values by key, whether it is a dict, a pydantic model or a dataclass, which may have slots."""
+    if isinstance(state, Mapping):
+        return state
+    if dataclasses.is_dataclass(state):
+        names = [field.name for field in dataclasses.fields(state)]
+        return {name: getattr(state, name) for name in names if hasattr(state, name)} | getattr(state, "__dict__", {})
+    return getattr(state, "__dict__", {})
 
 
 def update_of(command: Command[Any]) -> dict[str, Any]:

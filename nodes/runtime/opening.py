@@ -69,7 +69,7 @@ class Opening:
         if saver:
             self._full = internals.durable_by_default(self._full)
         self.run = self._part_of(run) if run else await self._outermost(saver, nested)
-        self._full = internals.patched(self._full, {RUN: self.run})
+        self._full = internals.patched(internals.sharing_listener(self._full), {RUN: self.run})
         if not graph.is_workflow and isinstance(self.input, dict):
             messages = await attachments.taken_in(self.input["messages"], self.run.journal.stored)
             self.input = {**self.input, "messages": messages}
