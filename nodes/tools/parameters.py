@@ -176,8 +176,9 @@ def _check_schema(hint: Any, name: str, tool: str) -> None:
             warnings.simplefilter("ignore")
             TypeAdapter(for_pydantic(hint)).json_schema()
     except (PydanticUserError, TypeError) as error:
+        reason = str(error).splitlines()[0].split(". ")[0].rstrip(".")
         raise AuthorError(
-            f"A model cannot give {name!r} to the tool {tool!r}: {str(error).splitlines()[0].split('. ')[0].rstrip('.')}. "
+            f"A model cannot give {name!r} to the tool {tool!r}: {reason}. "
             "Use a type that JSON can hold, or fix its value with functools.partial, or get it from ToolRuntime."
         ) from None
 
