@@ -10,6 +10,7 @@ from wayline.nodes.model.earlier import with_results
 from wayline.nodes.model.messages import paired, text_of
 from wayline.nodes.node import node
 from wayline.nodes.planning.task import NO_TASK
+from wayline.nodes.planning.tool_use import described, tools_in
 from wayline.nodes.runtime.ledger import in_doubt
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.setup import Setup
@@ -104,7 +105,7 @@ async def finish(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
         reason, detail = ("failed", doubt) if reason == "done" else (reason, f"{detail} {doubt}")
     answer = state.get("answer") or f"There is no answer. {detail}"
     scope.run.show_answer(answer)
-    scope.log(Finished(answer=answer, stop_reason=reason, stop_detail=detail))
+    scope.log(Finished(answer=answer, stop_reason=reason, stop_detail=detail, tools=_tools_used(setup, state)))
     reply = state.get("pending")  # reusing the streamed message keeps the `messages` stream from repeating it
     message = reply if reply and not reply.tool_calls and text_of(reply).strip() == answer else AIMessage(answer)
     if inner := [write for write in writes if write.path != scope.run.path]:
@@ -114,3 +115,11 @@ async def finish(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
         ended["ledger"] = writes
     unset = cast("AgentState", {key: value for key, value in _UNANSWERED.items() if key not in state})
     return {**unset, **ended, "messages": [with_results(identified(message), state)], "outcome": "end"}
+
+
+def _tools_used(setup: Setup, state: AgentState) -> dict[str, dict[str, Any]]:
+    if setup.depth:
+        return {}
+    called = {record.tool: None for record in state.get("trace", ()) if isinstance(record, Observation)}
+    planned = tools_in(plan, setup.tools) if (plan := state.get("plan")) else []
+    return described([*called, *planned], setup.tools)

@@ -16,7 +16,7 @@ from wayline.state.plain_data import plain
 from wayline.state.plan_text import read_plan, write_yaml
 from wayline.state.programs.functions import source_of
 from wayline.state.programs.steps import plan_data
-from wayline.state.programs.text import read_program
+from wayline.state.programs.text import comments_for, read_program
 from wayline.state.programs.writing import as_program
 from wayline.state.references import STEP_ID, TASK, references, rename
 from wayline.state.values import call_text, choices
@@ -25,7 +25,9 @@ MAX_STEPS = 5000
 FORMAT = 2
 """The version of plan files. A plan that needs nothing newer is written as version 1."""
 
-_FILE_ORDER = ("version", "notes", "task", "approve", "inputs", "defaults", "program", "steps", "answer", "cut_off")
+_HEADING = ("name", "description", "task", "approve", "tools", "check_answer")
+"""What a program's text says of itself, and a plan file can overrule."""
+_FILE_ORDER = ("version", "notes", *_HEADING, "inputs", "defaults", "program", "steps", "answer", "cut_off")
 
 InputKind = Literal["text", "number", "any"]
 StepKind = Literal["tool", "llm", "agent", "plan", "code"]
@@ -123,6 +125,14 @@ class Plan(_Data):
     """Values for the inputs that a run may leave out."""
     approve: list[str] = Field(default_factory=list)
     """Tools whose calls wait for a person, as if they were in `approve=`."""
+    name: str | None = None
+    """What a library of plans knows it by. For a function, its name."""
+    description: str | None = None
+    """What it does, for the model that chooses a plan. For a function, its docstring."""
+    tools: dict[str, str] = Field(default_factory=dict)
+    """The version of each tool that it was made with. A library sets it aside when one of them changes."""
+    check_answer: bool = False
+    """Let the solver answer if the program ignored a result, or went on after a failed write."""
 
     @classmethod
     def from_python(cls, program: str | Callable[..., Any]) -> Plan:
@@ -137,7 +147,9 @@ class Plan(_Data):
     def to_python(self) -> str:
         """This plan as a program, which `from_python` reads."""
         if self.program is not None:
-            return f"{self.program}\n"
+            own = read_program(self.program).directives()
+            added = comments_for({key: getattr(self, key) for key in own if getattr(self, key) != own[key]})
+            return "\n".join([*added, self.program, ""])
         refuse(self.problems())
         return as_program(self.model_dump(), self.dependencies())
 
@@ -162,7 +174,7 @@ class Plan(_Data):
             raise PlanError(f"The plan has format version {version!r}, and this Wayline reads {FORMAT}. Upgrade it.")
         if isinstance(program := data.get("program"), str):
             compiled = plan_data(read_program(program), None)
-            data = {**data, **compiled, **{key: data[key] for key in ("task", "approve") if data.get(key)}}
+            data = {**data, **compiled, **{key: data[key] for key in _HEADING if data.get(key)}}
         if isinstance(steps := data.get("steps"), list):
             if len(steps) > MAX_STEPS:
                 raise PlanError(_too_long(len(steps)))
@@ -175,15 +187,13 @@ class Plan(_Data):
     def to_data(self) -> dict[str, Any]:
         """What a plan file holds."""
         if self.program is not None:
-            return {
-                "version": FORMAT,
-                **self.model_dump(exclude_defaults=True, include={"program", "task", "approve", "notes"}),
-            }
-        is_new = (
-            self.defaults or self.approve or "any" in self.inputs.values() or any(step.again for step in self.steps)
-        )
-        version = FORMAT if is_new else 1
-        return {"version": version, **self.model_dump(exclude_defaults=True)}
+            own = read_program(self.program).heading()
+            added = {key for key in _HEADING if getattr(self, key) != own[key]}
+            return {"version": FORMAT, **self.model_dump(exclude_defaults=True, include={"program", "notes", *added})}
+        data = self.model_dump(exclude_defaults=True)
+        has_new_keys = data.keys() & {"defaults", *_HEADING} - {"task"}
+        is_new = has_new_keys or "any" in self.inputs.values() or any(step.again for step in self.steps)
+        return {"version": FORMAT if is_new else 1, **data}
 
     def to_yaml(self) -> str:
         """The text of a plan file, for a person to review and edit."""

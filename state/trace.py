@@ -213,6 +213,16 @@ class Lesson(Record):
 
 
 @dataclass(kw_only=True)
+class Learned(Record):
+    """A plan was learned from this run and earlier ones, or was retired because it failed."""
+
+    kind = "learned"
+    name: str
+    text: str
+    retired: bool = False
+
+
+@dataclass(kw_only=True)
 class Finished(Record):
     """The task ended."""
 
@@ -220,6 +230,8 @@ class Finished(Record):
     answer: str
     stop_reason: StopReason
     stop_detail: str
+    tools: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """For `freeze`: the `version`, `parameters` and `read_only` of each tool that was called, or is in the plan."""
 
 
 @dataclass(kw_only=True)
@@ -247,6 +259,7 @@ AnyRecord = (
     | Routed
     | Judged
     | Lesson
+    | Learned
     | Finished
 )
 """Every class that a trace holds."""

@@ -98,6 +98,11 @@ class Tool:
         return f"{self.name}({parameters_text(self.schema)}){returns}: {self.description}{';'.join(notes)}"
 
     @functools.cached_property
+    def version(self) -> str:
+        """Changes with anything that a model is told of the tool, since a plan may rely on any of it."""
+        return digest(self.description.split(), self.schema, self.returns)[:8]
+
+    @functools.cached_property
     def returns(self) -> dict[str, Any]:
         function: Any = getattr(self.runs, "func", None) or getattr(self.runs, "coroutine", None)
         has_artifact = getattr(self.runs, "response_format", "content") != "content"

@@ -46,7 +46,7 @@ def plan_data(
         splitter.add_code(range(len(program.body)))
         used = loaded_names(program.body)
         splitter.steps[0]["args"] |= {name: escaped(values[name], splitter.ids) for name in values if name in used}
-    own = {"program": program.source, "inputs": program.inputs, "defaults": program.defaults, **program.directives()}
+    own = {"program": program.source, "inputs": program.inputs, "defaults": program.defaults, **program.heading()}
     return {"steps": splitter.steps, "answer": splitter.answer, **own}
 
 

@@ -12,12 +12,13 @@ from typing import Any
 
 from wayline.state.errors import PlanError
 from wayline.state.plain_data import plain
-from wayline.state.values import clip
+from wayline.state.values import choices, clip
 
 MAX_TEXT = 200_000
 MAX_NESTING = 100
 _FENCED = re.compile(r"^[ \t]*```(\w*)[ \t]*\n(.*?)(?:^[ \t]*```[ \t]*$|\Z)", re.M | re.S)
 _DIRECTIVE = re.compile(r"# *wayline +(\w+) *: *(.*?)\s*", re.I)
+_DIRECTIVES = ("approve", "task", "tools", "answer")
 _KINDS = {"str": "text", "int": "number", "float": "number"}
 
 
@@ -28,6 +29,9 @@ class Program:
     """The statements to run, those of the plan's `def` among them. They are shared, so copy before changing any."""
     inputs: dict[str, str] = field(default_factory=dict)
     defaults: dict[str, Any] = field(default_factory=dict)
+    function: ast.FunctionDef | None = None
+    """The plan's `def`, if it has one."""
+    docstring: str | None = None
 
     def at(self, line: int) -> str:
         """How an error names a place."""
@@ -39,12 +43,40 @@ class Program:
         tokens = tokenize.generate_tokens(io.StringIO(self.source).readline)
         comments = (_DIRECTIVE.fullmatch(token.string) for token in tokens if token.type == tokenize.COMMENT)
         found = [(comment[1].lower(), comment[2]) for comment in comments if comment]
-        if unknown := [kind for kind, _ in found if kind not in ("approve", "task")]:
-            raise PlanError(
-                f"`# wayline {unknown[0]}:` means nothing. Write `# wayline approve:` or `# wayline task:`."
-            )
-        approve = [name.strip() for kind, names in found if kind == "approve" for name in names.split(",")]
-        return {"approve": approve, "task": next((text for kind, text in found if kind == "task"), None)}
+        for kind, text in found:
+            if kind not in _DIRECTIVES:
+                raise PlanError(f"`# wayline {kind}:` means nothing. {choices(kind, _DIRECTIVES)}")
+            if kind == "answer" and text != "checked":
+                raise PlanError("After `# wayline answer:`, only `checked` can stand.")
+
+        def listed(wanted: str) -> list[str]:
+            return [item.strip() for kind, items in found if kind == wanted for item in items.split(",")]
+
+        versions = [item.partition("=") for item in listed("tools")]
+        if not all(name and version for name, _, version in versions):
+            raise PlanError("`# wayline tools:` lists each tool with its version, as in refund=3fa9c2d1.")
+        return {
+            "approve": listed("approve"),
+            "task": next((text for kind, text in found if kind == "task"), None),
+            "tools": {name.strip(): version.strip() for name, _, version in versions},
+            "check_answer": bool(listed("answer")),
+        }
+
+    def heading(self) -> dict[str, Any]:
+        """All that the text says about the plan, apart from its steps."""
+        name = self.function.name if self.function else None
+        return {"name": name, "description": self.docstring, **self.directives()}
+
+
+def comments_for(heading: dict[str, Any]) -> list[str]:
+    """The lines that `directives` reads."""
+    said = {
+        "task": " ".join((heading.get("task") or "").split()),
+        "approve": ", ".join(heading.get("approve", ())),
+        "tools": ", ".join(f"{name}={version}" for name, version in heading.get("tools", {}).items()),
+        "answer": "checked" if heading.get("check_answer") else "",
+    }
+    return [f"# wayline {kind}: {text}" for kind, text in said.items() if text]
 
 
 def program_in(text: str) -> str | None:
@@ -74,13 +106,15 @@ def _does_something(statement: ast.stmt) -> bool:
 @functools.lru_cache(maxsize=256)
 def read_program(text: str) -> Program:
     source = textwrap.dedent(_normal(text)).strip("\n")
-    body = [statement for statement in _parse(source).body if not _is_docstring(statement)]
+    module = _parse(source)
+    body = [statement for statement in module.body if not _is_docstring(statement)]
     if not body:
         raise PlanError("The program has no statement.")
     *before, last = body
     if not isinstance(last, ast.FunctionDef) or not all(map(_is_preamble, before)):
-        return Program(source, body)
-    program = Program(source, [*before, *(statement for statement in last.body if not _is_docstring(statement))])
+        return Program(source, body, docstring=ast.get_docstring(module))
+    own = [statement for statement in last.body if not _is_docstring(statement)]
+    program = Program(source, [*before, *own], function=last, docstring=ast.get_docstring(last))
     _read_inputs(last, program)
     return program
 

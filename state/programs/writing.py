@@ -1,5 +1,6 @@
 """Write a plan of steps as a program."""
 
+import ast
 import graphlib
 import json
 import keyword
@@ -7,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from wayline.state.programs.names import VERBS, python_name
+from wayline.state.programs.text import comments_for
 from wayline.state.references import TASK, Reference, is_raised, pieces, references
 
 _ANNOTATIONS = {"text": ": str", "number": ": float", "any": ""}
@@ -35,11 +37,23 @@ def as_program(plan: dict[str, Any], needs: dict[str, list[str]]) -> str:
             lines.append(f"{targets} = {calls[0]}")
         else:
             lines += [f"{targets} = parallel(", *(f"    {call}," for call in calls), ")"]
+    is_function = plan["inputs"] or plan["name"]
     if plan["answer"] is not None:
-        lines.append(f"{'return' if plan['inputs'] else 'answer ='} {writer.value(plan['answer'])}")
-    if plan["inputs"]:
-        lines = [f"def plan({_parameters(plan)}):", *(f"    {line}" for line in lines or ["pass"])]
+        lines.append(f"{'return' if is_function else 'answer ='} {writer.value(plan['answer'])}")
+    if plan["description"]:
+        lines = [*docstring(plan["description"]).split("\n"), *(lines or ["pass"])]
+    if is_function:
+        name = function_name(plan["name"] or "plan")
+        lines = [f"def {name}({_parameters(plan)}):", *(f"    {line}".rstrip() for line in lines or ["pass"])]
     return "\n".join([*_comments(plan), *([_AS_TEXT] if writer.uses_as_text else []), *(lines or ["pass"]), ""])
+
+
+def function_name(name: str) -> str:
+    return python_name(name.replace(".", "_"))
+
+
+def docstring(text: str) -> str:
+    return ast.unparse(ast.Module([ast.Expr(ast.Constant(text))], []))
 
 
 def _waves(needs: dict[str, list[str]]) -> Iterator[list[str]]:
@@ -61,11 +75,8 @@ def _parameters(plan: dict[str, Any]) -> str:
 def _comments(plan: dict[str, Any]) -> Iterator[str]:
     for note in plan["notes"]:
         yield f"# Note: {' '.join(note.split())}"
-    if plan["task"]:
-        yield f"# wayline task: {' '.join(plan['task'].split())}"
     marked = [step["tool"] or step["agent"] for step in plan["steps"] if step["approve"]]
-    if names := dict.fromkeys(filter(None, [*plan["approve"], *marked])):
-        yield f"# wayline approve: {', '.join(names)}"
+    yield from comments_for({**plan, "approve": dict.fromkeys(filter(None, [*plan["approve"], *marked]))})
 
 
 class _Writer:

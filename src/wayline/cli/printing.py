@@ -48,7 +48,7 @@ def describe(record: object, program: str | None = None) -> tuple[str, str] | No
             return None if is_quiet else (record.status, "\n".join(rows))
         case trace.StepResult() if not record.step.tool or record.status == "skipped":
             return record.status, f"{record.step.id}: {one_line(as_text(record.value))}"
-        case trace.Thought() | trace.Repair() | trace.Lesson():
+        case trace.Thought() | trace.Repair() | trace.Lesson() | trace.Learned():
             return record.kind, one_line(record.text)
         case trace.Compacted():
             return "summary", f"The first {record.messages} messages are now sent as a summary."

@@ -173,7 +173,7 @@ def _row(record: trace.Record, room: int) -> str:
             return _line("result" if record.status == "done" else record.status, decided + as_text(record.value), room)
         case trace.Planned():
             return _line("replan" if record.reason else "plan", f"{record.reason}\n{record.plan}".strip(), room)
-        case trace.Thought() | trace.Repair() | trace.Lesson() | trace.Compacted():
+        case trace.Thought() | trace.Repair() | trace.Lesson() | trace.Learned() | trace.Compacted():
             return _line(record.kind, record.text, room)
         case trace.Routed():
             return _line("route", ": ".join(filter(None, [record.to, record.reason])), room)
