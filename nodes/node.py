@@ -23,6 +23,7 @@ from wayline.nodes.setup import Setup
 from wayline.nodes.to_parent import completed
 from wayline.state.budget import Usage
 from wayline.state.errors import AuthorError, ReplyError
+from wayline.state.references import parsing_once
 from wayline.state.schema import AgentState
 from wayline.state.trace import StopReason, Visit
 
@@ -82,7 +83,8 @@ class Node(Runnable[AgentState, AgentState | Command[str]]):
             Visit(node=config["metadata"]["langgraph_node"], superstep=config["metadata"]["langgraph_step"])
         )
         try:
-            update = await self.work(self.setup, state, scope)
+            with parsing_once():
+                update = await self.work(self.setup, state, scope)
         except OutOfBudget as error:
             update = stop("budget", str(error))
         except ReplyError as error:

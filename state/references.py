@@ -3,6 +3,8 @@
 import json
 import re
 from collections.abc import Callable, Container, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from wayline.state.errors import PlanError
@@ -19,6 +21,7 @@ _NO_PATH = re.compile(r"\[(?:\]|\?|-?\d*:)")
 """What follows a reference in a query language that we do not read: `[]`, a filter or a slice."""
 _POWER = re.compile(r"\s*(?:\*\*|\^)\s*[-(\d#]")
 _EXTENSION = re.compile(r"\.(?:csv|tsv|txt|md|jsonl?|ya?ml|xml|pdf|docx|xlsx|pptx|png|jpe?g|svg|gz|py|sql|bak)$", re.I)
+_parsed: ContextVar[dict[str, Any] | None] = ContextVar("wayline_parsed", default=None)
 
 
 class Reference(NamedTuple):
@@ -55,6 +58,17 @@ def resolve(value: Any, results: Mapping[str, Any]) -> Any:
         return match.group()[1:] if match["escape"] else _follow(match, results)
 
     return _substitute(value, fill)
+
+
+@contextmanager
+def parsing_once() -> Iterator[None]:
+    """Inside this, a result that is JSON text is parsed once, however many references lead into it."""
+    token = _parsed.set(parsed := {})
+    try:
+        yield
+    finally:
+        _parsed.reset(token)
+        parsed.clear()  # a thread that was started inside may outlive this
 
 
 def parts(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
@@ -143,9 +157,9 @@ def _in_text(value: Any, match: re.Match[str]) -> str:
     """A negative number that is raised to a power keeps its sign inside: (-3) ** 2."""
     text = as_text(value)
     is_negative = re.fullmatch(r"-[\d.]+(e[-+]?\d+)?", text)
-    return (
-        f"({text})" if is_negative and is_raised(match.string[: match.start()], match.string[match.end() :]) else text
-    )
+    start, end = match.span()
+    before, after = match.string[max(0, start - 2) : start], match.string[end : end + 200]
+    return f"({text})" if is_negative and is_raised(before, after) else text
 
 
 def is_raised(before: str, after: str) -> bool:
@@ -166,18 +180,20 @@ def _follow(match: re.Match[str], results: Mapping[str, Any]) -> Any:
         raise PlanError(f"#{match['id']} has no result.")
     if _NO_PATH.match(match.string, match.end()):
         raise PlanError(f"{match.group()} is followed by a slice or a filter. A reference takes [0], [*] and .field.")
-    return _along(results[match["id"]], match, 0)
+    return _along(results[match["id"]], match, 0, is_shared=False)
 
 
-def _along(value: Any, match: re.Match[str], start: int) -> Any:
-    """Follow a reference's path from `start` on."""
+def _along(value: Any, match: re.Match[str], start: int, *, is_shared: bool) -> Any:
+    """Follow a reference's path from `start` on. What was parsed from text is shared, so a tool gets a copy."""
     path = match["path"]
     for part in _PARTS.finditer(path, start):
-        key, value = _key(part.group()), structured(value)
+        if isinstance(value, str):
+            value, is_shared = _structured_once(value), True
+        key = _key(part.group())
         if isinstance(value, dict) and key in value:
             value = value[key]
         elif isinstance(value, list) and part.group() == "[*]":
-            return [_along(item, match, part.end()) for item in value]
+            return [_along(item, match, part.end(), is_shared=is_shared) for item in value]
         elif isinstance(value, list) and _is_index(key) and -len(value) <= int(key) < len(value):
             value = value[int(key)]
         elif isinstance(value, dict) and (field := _leading_field(key, value)):
@@ -188,6 +204,14 @@ def _along(value: Any, match: re.Match[str], start: int) -> Any:
             holds = f"the fields {', '.join(value)}" if isinstance(value, dict) else as_text(value)
             reached = f"#{match['id']}{path[: part.start()]}"
             raise PlanError(f"{match.group()} does not exist: {reached} holds {clip(holds, 300)}.")
+    return json.loads(json.dumps(value)) if is_shared and isinstance(value, dict | list) else value
+
+
+def _structured_once(text: str) -> Any:
+    if (parsed := _parsed.get()) is None:
+        return structured(text)
+    if (value := parsed.get(text)) is None:
+        value = parsed[text] = structured(text)
     return value
 
 

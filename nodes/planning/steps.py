@@ -1,5 +1,7 @@
 """Run one step of a plan, of any kind."""
 
+from collections import ChainMap
+
 from wayline.nodes.dialects import dialect_for
 from wayline.nodes.model.briefing import paragraphs
 from wayline.nodes.model.evidence import report
@@ -44,8 +46,9 @@ class StepRunner:
         text = step.prompt or step.goal
         named = set(references(text, self.values))
         others = report({id: self.results[id] for id in step.after if id not in named}, self.setup.tools)
-        prose = {id: "\n".join([*found, "\n"]) for id in named if (found := passages(self.values.get(id)))}
-        values = self.values | prose if prose and not any(path for _, path in paths(text, self.values)) else self.values
+        whole = () if any(path for _, path in paths(text, self.values)) else named
+        prose = {id: "\n".join([*found, "\n"]) for id in whole if (found := passages(self.values.get(id)))}
+        values = ChainMap(prose, self.values)
         return paragraphs(as_text(resolve(text, values)).strip() or "(empty)", others)
 
     async def _tool_step(self, scope: Scope, step: Step, name: str) -> Outcome:
