@@ -8,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 from wayline.nodes.compaction import compacting
 from wayline.nodes.dialects import dialect_for, prose
 from wayline.nodes.dialects.asking import Turn
-from wayline.nodes.dialects.text_form import answer_so_far
+from wayline.nodes.dialects.text_form import StreamedAnswer
 from wayline.nodes.executor import replan_or_stop
 from wayline.nodes.model.briefing import briefed, briefing, lessons_text, paragraphs
 from wayline.nodes.model.call import ask
@@ -81,7 +81,7 @@ async def respond(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     if reasoning == "none":
         answer, reply = await ask(scope, replace(request, visible=prose.shown, verbatim=True), prose.read_answer)
     else:
-        turn, reply = await ask(scope, replace(request, visible=answer_so_far), lambda r: (_concluded(r), r))
+        turn, reply = await ask(scope, replace(request, visible=StreamedAnswer), lambda r: (_concluded(r), r))
         answer = turn.answer
         scope.log(Thought(text=turn.thought))
     return {"outcome": "answer", "answer": answer, "pending": stored_reply(reply, answer)}

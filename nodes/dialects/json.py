@@ -1,17 +1,17 @@
 """One action a turn, as JSON under a schema."""
 
+import json
 import re
 from collections.abc import Collection
 from dataclasses import replace
-from typing import Any
-
-from langchain_core.utils.json import parse_partial_json
+from typing import Any, Literal
 
 from wayline.nodes.dialects.asking import Turn, TurnRequest
 from wayline.nodes.dialects.base import Dialect
 from wayline.nodes.dialects.examples import react_example
 from wayline.nodes.dialects.text_form import means_answer, turn_of
 from wayline.nodes.dialects.transcript import Notation, Said, transcribed
+from wayline.nodes.model.pieces import Trimmed
 from wayline.nodes.model.reply import CUT_OFF, Reply, call_in
 from wayline.nodes.model.structured import ask_json, closed_object
 from wayline.nodes.runtime.scope import Scope
@@ -20,14 +20,18 @@ from wayline.state.errors import ReplyError
 from wayline.state.literals import find_object
 from wayline.state.values import as_text
 
-_HALF_AN_ESCAPE = re.compile(r"\\u[0-9a-fA-F]{0,3}$")
+_ACTION = re.compile(r'"action"\s*:')
+_ANSWER = re.compile(r'\s*\{(?:\s*"\w+"\s*:\s*"[^"\\]*"\s*,)*\s*"answer"\s*:\s*"')
+_LONGEST_OPENING = 200
+_CHARACTERS = re.compile(r'(?:[^"\\]+|\\["\\/bfnrt]|\\u(?i:(?!d[89ab])[0-9a-f]{4}|d[89ab][0-9a-f]{2}(?=.{6})))*+', re.S)
+"""Of a JSON string, up to its end or to half an escape. The first of a surrogate pair waits for the second."""
 
 
 class JsonDialect(Dialect):
     async def turn(self, scope: Scope, asked: TurnRequest) -> tuple[Turn, Reply]:
         rules = self.setup.prompts.json_format if self.thinks else self.setup.prompts.json_format_act
         notation = Notation(rules, asked.tools.listing(), self._written, example=react_example())
-        request = replace(transcribed(asked.request, asked.tools, notation), visible=_answer_so_far)
+        request = replace(transcribed(asked.request, asked.tools, notation), visible=StreamedAnswer)
         schema = self._schema(asked.tools)
         return await ask_json(scope, request, schema, lambda reply: (read_json(reply, asked.tools), reply))
 
@@ -63,9 +67,30 @@ def read_json(reply: Reply, tools: Collection[str] = ()) -> Turn:
     return Turn(thought, answer=as_text(answer).strip())
 
 
-def _answer_so_far(text: str) -> str:
-    try:
-        answer = parse_partial_json(_HALF_AN_ESCAPE.sub("", text[text.index("{") :]))["action"]["answer"]
-    except (ValueError, LookupError, TypeError, RecursionError):
+class StreamedAnswer:
+    """For streaming: the text of the action's `answer`."""
+
+    def __init__(self) -> None:
+        self._unread, self._trimmed = "", Trimmed()
+        self._place: Literal["before", "action", "answer", "after"] = "before"
+
+    def __call__(self, piece: str) -> str:
+        text = self._unread + piece
+        if self._place == "before" and (key := _ACTION.search(text)):
+            text, self._place = text[key.end() :], "action"
+        if self._place == "action" and (opening := _ANSWER.match(text)):
+            text, self._place = text[opening.end() :], "answer"
+        if self._place == "answer":
+            return self._read(text)
+        if self._place == "action" and len(text) > _LONGEST_OPENING:
+            self._place = "after"
+        self._unread = text[-_LONGEST_OPENING:]
         return ""
-    return answer.encode(errors="ignore").decode().strip() if isinstance(answer, str) else ""
+
+    def _read(self, text: str) -> str:
+        whole = _CHARACTERS.match(text)
+        assert whole  # the pattern can match nothing
+        self._unread = text[whole.end() :]
+        if self._unread.startswith('"') or len(self._unread) > _LONGEST_OPENING:
+            self._place = "after"
+        return self._trimmed(json.loads(f'"{whole[0]}"', strict=False).encode(errors="ignore").decode())

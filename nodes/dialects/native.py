@@ -14,6 +14,7 @@ from wayline.nodes.model.call import ask, call_model
 from wayline.nodes.model.endings import ending_of
 from wayline.nodes.model.failures import Refused
 from wayline.nodes.model.messages import text_of
+from wayline.nodes.model.pieces import Prose
 from wayline.nodes.model.profile import name_of, profile_of
 from wayline.nodes.model.reply import CUT_OFF, Reply, stray_calls
 from wayline.nodes.model.request import Request
@@ -27,7 +28,7 @@ _MOST_PAUSES = 10
 
 class NativeDialect(Dialect):
     async def turn(self, scope: Scope, asked: TurnRequest) -> tuple[Turn, Reply]:
-        request = replace(asked.request, tools=asked.tools.declarations, visible=_prose_so_far, verbatim=True)
+        request = replace(asked.request, tools=asked.tools.declarations, visible=_prose, verbatim=True)
         if asked.tool_choice and request.tools:
             request = replace(request, options={"tool_choice": asked.tool_choice})
         return await ask(scope, request, partial(_read, scope, asked), through=_to_its_end)
@@ -81,5 +82,5 @@ def _left_in_text(reply: Reply, tools: Toolbox) -> Turn | None:
     raise ReplyError(tools.unknown(unknown[0]))
 
 
-def _prose_so_far(text: str) -> str:
-    return "" if text.startswith(("{", "`")) else text.partition("<tool_call>")[0].rstrip()
+def _prose() -> Prose:
+    return Prose(unless=("{", "`"), until="<tool_call>")

@@ -5,6 +5,7 @@ import re
 from wayline.nodes.dialects.examples import ANSWERS
 from wayline.nodes.dialects.text_form import parse_text
 from wayline.nodes.model.briefing import briefed, briefing, paragraphs
+from wayline.nodes.model.pieces import Prose
 from wayline.nodes.model.prompts import CANNOT, Examples, as_turns
 from wayline.nodes.model.reply import Reply, ToolRequest, stray_calls
 from wayline.nodes.model.request import Request
@@ -31,9 +32,9 @@ def solver_request(setup: Setup, state: AgentState, prompt: str, examples: Examp
     return setup.request("solver", prompt, messages, reserve=not setup.depth, visible=shown, verbatim=True)
 
 
-def shown(text: str) -> str:
+def shown() -> Prose:
     """What may be streamed of a reply that should be prose."""
-    return "" if CANNOT.startswith(text[: len(CANNOT)]) or text.startswith(("{", "Thought", "Final")) else text
+    return Prose(unless=(CANNOT, "{", "Thought", "Final"))
 
 
 def read_answer(reply: Reply, tools: Toolbox | None = None) -> tuple[str, Reply]:

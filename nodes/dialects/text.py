@@ -7,7 +7,7 @@ from functools import partial
 from wayline.nodes.dialects.asking import Turn, TurnRequest
 from wayline.nodes.dialects.base import Dialect
 from wayline.nodes.dialects.examples import react_example
-from wayline.nodes.dialects.text_form import answer_so_far, parse_text
+from wayline.nodes.dialects.text_form import StreamedAnswer, parse_text
 from wayline.nodes.dialects.transcript import Notation, Said, transcribed
 from wayline.nodes.model.call import ask
 from wayline.nodes.model.reply import Reply
@@ -19,7 +19,7 @@ class TextDialect(Dialect):
     async def turn(self, scope: Scope, asked: TurnRequest) -> tuple[Turn, Reply]:
         rules = self.setup.prompts.text_format if self.thinks else self.setup.prompts.text_format_act
         notation = Notation(rules, asked.tools.listing(), self._written, example=react_example())
-        request = replace(transcribed(asked.request, asked.tools, notation), visible=answer_so_far)
+        request = replace(transcribed(asked.request, asked.tools, notation), visible=StreamedAnswer)
         return await ask(scope, request, partial(read_text, tools=asked.tools))
 
     def _written(self, said: Said) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from wayline.nodes.dialects.asking import Turn
+from wayline.nodes.model.pieces import Trimmed
 from wayline.nodes.model.reply import CUT_OFF, ToolRequest, call_in, stray_calls
 from wayline.state.errors import ReplyError
 from wayline.state.literals import check_size, closing, find_object, read_arguments, read_value
@@ -24,6 +25,7 @@ _MARK = re.compile(
     + r")[ \t]{0,3}\d{0,4}(?:[*_`]{0,3}[ \t]{0,3}[:：](?:\*{1,3}|__|`(?=\s))?|\*{0,3}[ \t]{0,3}$)",
     re.I | re.M,
 )
+_LONGEST_LABEL = 64
 _HEAD = re.compile(r"([^\[(（{\n]{0,100})([\[(（{]?)")
 _UNLABELLED = re.compile(r"^(?:(?P<finish>finish[\[(])|\{|```)|<tool_call>", re.I | re.M)
 _HALF_A_LABEL = re.compile(r"\n[ \t>#*_`-]{0,12}(Ob[a-z]{0,8}|OB[A-Z]{0,8}|观|观察结)\Z")
@@ -73,9 +75,36 @@ def _parse(text: str, cut_off: bool, tools: Collection[str]) -> Turn:
 
 
 def answer_so_far(text: str) -> str:
-    """For streaming: the text after `Final Answer:`, if no action came first."""
-    kind, body = next(((k, b) for k, b in _sections(text)[1] if k != "thought"), ("", ""))
-    return body.strip("*") if kind == "answer" else ""
+    """The text after `Final Answer:`, if no action came first."""
+    mark = next((mark for mark in _labels(text)[0] if not mark["thought"]), None)
+    return text[mark.end() :].lstrip().lstrip("*") if mark and mark["answer"] else ""
+
+
+class StreamedAnswer:
+    """`answer_so_far` for a stream. Of the text before the answer, it keeps only what bears on the next label."""
+
+    def __init__(self) -> None:
+        self._before, self._is_answering, self._has_acted = "", False, False
+        self._without_space, self._without_stars = Trimmed(), Trimmed("*")
+
+    def __call__(self, piece: str) -> str:
+        if self._has_acted:
+            return ""
+        if not self._is_answering:
+            text = self._before + piece
+            if not (piece := answer_so_far(text)):
+                self._keep(text)
+                return ""
+            self._is_answering = True
+        return self._without_stars(self._without_space(piece))
+
+    def _keep(self, text: str) -> None:
+        ended, newline, line = text.rpartition("\n")
+        marks, is_fenced = _labels(ended + newline)
+        mark = next((mark for mark in marks if not mark["thought"]), None)
+        self._has_acted = bool(mark and not mark["answer"])
+        before = "Answer:\n" if mark else "```\n" if is_fenced else ""
+        self._before = before + line[:_LONGEST_LABEL] + line[_LONGEST_LABEL:][-_LONGEST_LABEL:]
 
 
 def means_answer(name: str, tools: Collection[str]) -> bool:
@@ -105,6 +134,15 @@ def _sections(text: str) -> tuple[str, list[tuple[str, str]]]:
     text = text.strip()
     if text.startswith("```") and text.endswith("```") and text.count("```") == 2:
         text = text[:-3].partition("\n")[2]  # the whole reply is in one fence
+    marks, _ = _labels(text)
+    ends = [*(mark.start() for mark in marks), len(text)]
+    return text[: ends[0]].strip(), [
+        (str(m.lastgroup), text[m.end() : e].strip()) for m, e in zip(marks, ends[1:], strict=True)
+    ]
+
+
+def _labels(text: str) -> tuple[list[re.Match[str]], bool]:
+    """The labels outside code fences, up to the answer's, and whether a fence is left open."""
     marks, fenced = [], False
     for mark in _MARK.finditer(text):
         if mark["fence"]:
@@ -115,10 +153,7 @@ def _sections(text: str) -> tuple[str, list[tuple[str, str]]]:
             if mark["answer"]:
                 break
             fenced = bool(re.match(r"[ \t]{0,8}```[\w]{0,20}\n", text[mark.end() : mark.end() + 40]))
-    ends = [*(mark.start() for mark in marks), len(text)]
-    return text[: ends[0]].strip(), [
-        (str(m.lastgroup), text[m.end() : e].strip()) for m, e in zip(marks, ends[1:], strict=True)
-    ]
+    return marks, fenced
 
 
 def _action(body: str, given: str | None, tools: Collection[str]) -> ToolRequest:

@@ -16,8 +16,8 @@ from wayline.state.values import as_text, clip
 
 CUT_OFF = "Your reply was cut off. Write a shorter one."
 REFUSED = "The model refused"
-_THINK_END = re.compile(r"(?<!`)</think(?:ing)?>")
-_THINK_START = re.compile(r"\s*<think(?:ing)?>")
+THINK_END = re.compile(r"(?<!`)</think(?:ing)?>")
+THINK_START = re.compile(r"\s*<think(?:ing)?>")
 _NAME_KEYS = ("tool", "name", "action", "tool_name", "function")
 _ARGS_KEYS = ("args", "arguments", "action_input", "parameters", "input", "tool_input")
 
@@ -107,9 +107,9 @@ def _read_arguments(given: Any, reply: Reply) -> dict[str, Any]:
 
 def split_reasoning(text: str) -> tuple[str, str]:
     """Return (reasoning, reply). The opening tag may be missing, since some chat templates write it."""
-    opened = _THINK_START.match(text)
+    opened = THINK_START.match(text)
     start = opened.end() if opened else 0
-    if (closed := _THINK_END.search(text)) and (opened or "<think" not in text[: closed.start()]):
+    if (closed := THINK_END.search(text)) and (opened or "<think" not in text[: closed.start()]):
         return text[start : closed.start()].strip(), text[closed.end() :].strip()
     return (text[start:].strip(), "") if opened else ("", text.strip())
 

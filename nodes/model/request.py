@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from langchain_core.language_models import LanguageModelLike
 from langchain_core.messages import AnyMessage
 
+from wayline.nodes.model.pieces import Filter
 from wayline.nodes.model.reply import Reply
 from wayline.nodes.runtime.chain import Handler
 from wayline.nodes.tools.toolbox import Toolbox
@@ -16,8 +17,8 @@ class ReplyWatcher(Protocol):
     def on_start(self) -> None:
         """A reply begins. What came before it belonged to an earlier try."""
 
-    def on_text(self, text: str) -> None:
-        """The reply so far."""
+    def on_text(self, piece: str) -> None:
+        """The next piece of the reply, without its reasoning."""
 
 
 @dataclass(frozen=True)
@@ -45,8 +46,8 @@ class Request:
     """Of the reply, if that is to be JSON."""
     reserve: bool = False
     """Whether this call may be the one that the budget keeps back."""
-    visible: Callable[[str], str] | None = None
-    """For a call that may write the answer: the answer so far, given the reply so far."""
+    visible: Callable[[], Filter] | None = None
+    """For a call that may write the answer: makes the filter that takes the answer out of a streamed reply."""
     verbatim: bool = False
     """The reply is the answer as it stands, so LangGraph's `messages` stream may carry it."""
     watcher: ReplyWatcher | None = None

@@ -7,8 +7,8 @@ from uuid import UUID
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessageChunk, ToolCallChunk
 
-from wayline.nodes.model.reply import split_reasoning
-from wayline.nodes.model.request import Request
+from wayline.nodes.model.pieces import Filter, WithoutReasoning
+from wayline.nodes.model.request import ReplyWatcher, Request
 from wayline.nodes.runtime.run import Run
 
 T = TypeVar("T")
@@ -35,19 +35,20 @@ class Tap(BaseCallbackHandler):
 
 
 class _Streamer(Tap):
-    """Passes on the reply so far. Having the two `tap_` methods is what makes LangChain stream."""
+    """Passes on the reply's pieces. Having the two `tap_` methods is what makes LangChain stream."""
 
-    def __init__(self, on_text: Callable[[str], None]) -> None:
+    def __init__(self, watcher: ReplyWatcher) -> None:
         super().__init__()
-        self._pass_on, self.text = on_text, ""
+        self._watcher, self._reply = watcher, WithoutReasoning()
+        watcher.on_start()
 
     def on_llm_new_token(self, token: Any, *, chunk: Any = None, **kwargs: Any) -> None:
         super().on_llm_new_token(token, chunk=chunk)
         if not self.closed and (piece := chunk.text if chunk else token):
-            self.text += piece
-            head, mark, tail = self.text.rpartition("<")
-            maybe_tag = mark and ">" not in tail and len(tail) < 12
-            self._pass_on(split_reasoning(head if maybe_tag else self.text)[1])
+            text, starts_over = self._reply.read(piece)
+            if starts_over:
+                self._watcher.on_start()
+            self._watcher.on_text(text)
 
     def tap_output_iter(self, run_id: UUID, output: Iterator[T]) -> Iterator[T]:
         return output
@@ -56,11 +57,25 @@ class _Streamer(Tap):
         return output
 
 
+class _AnswerWatcher:
+    """Shows the run's listener the part of a reply that is the answer."""
+
+    def __init__(self, run: Run, visible: Callable[[], Filter]) -> None:
+        self._run, self._visible = run, visible
+
+    def on_start(self) -> None:
+        self._answer_in, self._is_first = self._visible(), True
+
+    def on_text(self, piece: str) -> None:
+        show = self._run.show_answer if self._is_first else self._run.add_to_answer
+        self._is_first = False
+        show(self._answer_in(piece))
+
+
 def tap_for(run: Run, request: Request) -> Tap:
     """The model is made to stream only if someone wants the text early."""
     if request.watcher:
-        request.watcher.on_start()
-        return _Streamer(request.watcher.on_text)
-    if (visible := request.visible) and run.streams_answer and not request.is_hidden:
-        return _Streamer(lambda text: run.show_answer(visible(text)))
+        return _Streamer(request.watcher)
+    if request.visible and run.streams_answer and not request.is_hidden:
+        return _Streamer(_AnswerWatcher(run, request.visible))
     return Tap()

@@ -4,6 +4,7 @@ Nothing is stored or shown until the whole plan has been checked. A crash before
 nothing.
 """
 
+import io
 import threading
 import time
 from collections.abc import Iterator
@@ -32,6 +33,9 @@ from wayline.state.values import call_text, clip, digest
 
 _LONGEST_WATCHED = 5000
 """A program is compiled again for each line, so only this much of it is."""
+_COMPILED_AT_ONCE = 16
+_GROWTH = 1.25
+"""Past that length, or that many lines of a program, the reply is read again only when it has grown by this factor."""
 
 
 class HeadStart:
@@ -51,13 +55,20 @@ class HeadStart:
             self._dropped += [call for _, call in self._started]
             self._started, self._waiting, self._values, self._read = [], list[Step](), dict[str, Any](), 0
             self._seen = set[str]()
+            self._text, self._may_have_step, self._next_look, self._compiled = io.StringIO(), False, 0.0, 0
 
-    def on_text(self, text: str) -> None:
+    def on_text(self, piece: str) -> None:
         with self._lock, suppress(ValueError, RecursionError):  # the step is not whole yet, or will be sent back
+            self._text.write(piece)
+            self._may_have_step = self._may_have_step or "}" in piece or "\n" in piece
+            if not self._may_have_step or self._text.tell() < self._next_look:
+                return
+            text, self._may_have_step = self._text.getvalue(), False
+            if len(text) > _LONGEST_WATCHED or self._compiled > _COMPILED_AT_ONCE:
+                self._next_look = len(text) * _GROWTH
             while len(self._started) < self._limit:
                 data, self._read = self._dialect.next_step(text, self._read)
-                self._waiting += [step for step in self._new_steps(data) if step.tool in self.tools]
-                self._start_ready()
+                self._start_ready([step for step in self._new_steps(data) if step.tool in self.tools])
 
     def _new_steps(self, data: dict[str, Any]) -> list[Step]:
         """A program comes whole each time. Its steps do not change as more is written, but for the last."""
@@ -65,14 +76,18 @@ class HeadStart:
             return Plan.from_data(data).steps
         if len(data["program"]) > _LONGEST_WATCHED:
             return []
+        self._compiled += 1
         compiled = plan_data(read_program(data["program"]), self._outlines)
         steps = [Step(**step) for step in compiled["steps"] if step["id"] not in self._seen and not compiled["inputs"]]
         self._seen.update(step.id for step in steps)
         return steps
 
-    def _start_ready(self) -> None:
-        for step in [s for s in self._waiting if all(id in self._values for id in s.needs(self._values))]:
-            self._waiting.remove(step)
+    def _start_ready(self, steps: list[Step]) -> None:
+        """Start those whose inputs are at hand. The others wait."""
+        for step in steps:
+            if not all(id in self._values for id in step.needs(self._values)):
+                self._waiting.append(step)
+                continue
             tool = self.tools[step.tool or ""]
             with suppress(PlanError):
                 step = step.model_copy(update={"args": tool.bind(step.args)})
@@ -95,7 +110,8 @@ class HeadStart:
         with self._lock:
             if result.status == "done" and values is self._values:
                 values[id] = result.value
-                self._start_ready()
+                waiting, self._waiting = self._waiting, []
+                self._start_ready(waiting)
 
     async def hand_over(self, planned: Planned | None) -> None:
         """Leave the calls that the plan holds for the executor. Drop the others, but count them."""

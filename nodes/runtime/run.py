@@ -32,8 +32,8 @@ class EventSink:
     listener: Callable[[Record], None] | None = None
     closed: threading.Event = field(default_factory=threading.Event)
     """Set once the caller has gone."""
-    shown: dict[str, str] = field(default_factory=dict)
-    """How much of each agent's answer has been streamed."""
+    shown: dict[str, list[str]] = field(default_factory=dict)
+    """The pieces of each agent's answer that have been streamed."""
 
 
 @dataclass
@@ -105,14 +105,19 @@ class Run:
 
     def show_answer(self, text: str) -> None:
         """Stream whatever it takes for the listener to hold `text` as the answer so far."""
-        listener, shown = self.events.listener, self.events.shown.get(self.meter.key, "")
+        listener, shown = self.events.listener, "".join(self.events.shown.get(self.meter.key, ()))
         if listener is None or not self.is_top_level or text == shown:
             return
-        self.events.shown[self.meter.key] = text
+        self.events.shown[self.meter.key] = [text]
         if text.startswith(shown):
             listener(AnswerToken(path=self.path, text=text[len(shown) :]))
         else:
             listener(AnswerToken(path=self.path, text=text, reset=True))
+
+    def add_to_answer(self, piece: str) -> None:
+        if piece and self.is_top_level and (listener := self.events.listener):
+            self.events.shown.setdefault(self.meter.key, []).append(piece)
+            listener(AnswerToken(path=self.path, text=piece))
 
     def raise_if_abandoned(self) -> None:
         if self.events.closed.is_set():

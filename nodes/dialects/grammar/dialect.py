@@ -26,7 +26,7 @@ from wayline.nodes.dialects.grammar.turns import hidden, turn_grammar
 from wayline.nodes.dialects.json import JsonDialect
 from wayline.nodes.dialects.program_plans import wants_programs
 from wayline.nodes.dialects.text import labelled, read_text
-from wayline.nodes.dialects.text_form import answer_so_far
+from wayline.nodes.dialects.text_form import StreamedAnswer
 from wayline.nodes.dialects.transcript import Notation, Said, transcribed
 from wayline.nodes.model.briefing import briefing, paragraphs
 from wayline.nodes.model.call import ask
@@ -77,7 +77,7 @@ class GrammarDialect(JsonDialect):
             found = await ask_with(replace(request, messages=kept), opens=len(ids) == len(calls))
             if not found or found[0].calls or calls[-1].id not in ids:
                 return found
-        return await ask_with(replace(request, visible=answer_so_far), opens=not calls)
+        return await ask_with(replace(request, visible=StreamedAnswer), opens=not calls)
 
     @property
     def _plans_in_grammar(self) -> bool:
@@ -121,7 +121,7 @@ class GrammarDialect(JsonDialect):
         if drawn := NO_CHANGE if was_to_act else conclusion(calls, setup.tools, state["goal"]):
             text = paragraphs(f"{found}\n{drawn.note}".strip(), task)
             request = prose.solver_request(setup, state, prompts.solver, drawn.examples, text)
-            request = replace(request, options={"grammar": drawn.grammar}, visible=answer_so_far, verbatim=False)
+            request = replace(request, options={"grammar": drawn.grammar}, visible=StreamedAnswer, verbatim=False)
             if written := await _ask(scope, request, prose.read_answer):
                 return written
         return await super().answer(scope, state, found)

@@ -1,6 +1,7 @@
 """Turn a server's raw response, streamed or whole, into a LangChain message."""
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,6 +15,7 @@ from wayline.state.values import as_text, clip
 
 _CACHE_READS = ("cached_tokens", "prompt_cache_hit_tokens", "num_cached_tokens", "cache_read_input_tokens")
 _CACHE_WRITES = ("cache_write_tokens", "cache_creation_input_tokens", "cache_creation_tokens")
+_MARKS = re.compile(r"""\\.?|["{}]""", re.S)
 _NOT_METADATA = {
     *("choices", "usage", "model", "object", "created", "timings", "obfuscation"),
     *("index", "message", "delta", "logprobs"),
@@ -51,13 +53,17 @@ class Pieces:
         self._latest: dict[Any, dict[str, Any]] = {}
         self._usage: dict[str, Any] = {}
         self._about: dict[str, Any] = {}
-        self._buffer = b""
+        self._line: list[bytes] = []
         self._unframed: list[bytes] = []
         self._done = done
 
     def feed(self, data: bytes) -> Iterator[ChatGenerationChunk]:
         """Read server-sent events. Lines are split as bytes, since text may hold other line breaks."""
-        *lines, self._buffer = (self._buffer + data).split(b"\n")
+        self._line.append(data)
+        if b"\n" not in data:
+            return
+        *lines, rest = b"".join(self._line).split(b"\n")
+        self._line = [rest]
         for line in lines:
             if not line.startswith((b"data:", b"error:")):
                 self._unframed += [] if line.startswith((b":", b"event:", b"id:", b"retry:")) else [line]
@@ -131,21 +137,21 @@ class Pieces:
         name, args, index = function.get("name"), function.get("arguments"), piece.get("index")
         call = None if whole else self._latest.get(index)
         # Some servers give every call the same index, or none. A name then starts a new call.
-        if call is None or (name and call["name"] and (id != call["id"] if id else _is_whole(call["args"]))):
-            call = self._latest[index] = {"id": None, "name": "", "args": "", "place": len(self._calls)}
+        if call is None or (name and call["name"] and (id != call["id"] if id else call["args"].is_whole())):
+            call = self._latest[index] = {"id": None, "name": "", "args": _Arguments(), "place": len(self._calls)}
             self._calls.append(call)
         if args is not None and not isinstance(args, str):
             self.repairs.append("Read tool arguments that came as an object.")
         call["id"], call["name"] = call["id"] or id, call["name"] or str(name or "")
         self.signed.read_call(call["place"], piece)
-        call["args"] += "" if args is None else as_text(args)
+        call["args"].add("" if args is None else as_text(args))
 
     def calls(self) -> list[dict[str, Any]]:
         """Empty arguments mean none, unless the reply was cut off before them."""
         ended = self._about.get("finish_reason") in ("tool_calls", "stop") or (
             self._done and "finish_reason" not in self._about
         )
-        return [{**call, "args": call["args"] or ("{}" if ended else "{")} for call in self._calls]
+        return [{**call, "args": str(call["args"]) or ("{}" if ended else "{")} for call in self._calls]
 
     def about(self) -> dict[str, Any]:
         about: dict[str, Any] = {
@@ -175,9 +181,31 @@ def _text_in(parts: str | list[dict[str, Any]]) -> str:
     return parts if isinstance(parts, str) else "".join(part.get("text", "") for part in parts)
 
 
-def _is_whole(arguments: str) -> bool:
-    try:
-        json.loads(arguments)
-    except (ValueError, RecursionError):
-        return False
-    return True
+class _Arguments:
+    """A call's arguments as they arrive. Braces are counted, so that they are parsed only when they may be whole."""
+
+    def __init__(self) -> None:
+        self._pieces: list[str] = []
+        self._depth, self._is_quoted, self._half_escape = 0, False, ""
+
+    def __str__(self) -> str:
+        return "".join(self._pieces)
+
+    def add(self, piece: str) -> None:
+        self._pieces.append(piece)
+        marks = _MARKS.findall(self._half_escape + piece)
+        self._half_escape = "\\" if marks[-1:] == ["\\"] else ""
+        for mark in marks:
+            if mark == '"':
+                self._is_quoted = not self._is_quoted
+            elif mark in "{}" and not self._is_quoted:
+                self._depth += 1 if mark == "{" else -1
+
+    def is_whole(self) -> bool:
+        if self._depth or self._is_quoted:
+            return False
+        try:
+            json.loads(str(self))
+        except (ValueError, RecursionError):
+            return False
+        return True
