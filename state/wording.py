@@ -13,6 +13,11 @@ _SPACED = rf"[^\W{_HAN}]"
 """A character of a script that puts spaces between words."""
 _NUMBERS = re.compile(rf"(?<!{_SPACED})(?<![.)])(?>{NUMBER})(?!\.\d)")
 _WORDS = re.compile(rf"{NUMBER[2:]}(?!{_SPACED})|{_SPACED}+|[{_HAN}]")
+PIECES = re.compile(rf"{_SPACED}+|\S")
+"""Words, and each other character. A text that stands whole in another has the same pieces there."""
+_MID_WORD = re.compile(rf"(?<={_SPACED}){_SPACED}")
+_LATE_IN_NUMBER = re.compile(r"(?<=\d[.,])\d")
+_EARLY_IN_NUMBER = re.compile(r"(?<=\d)[.,]\d")
 
 
 def as_number(value: Any) -> int | float | None:
@@ -39,6 +44,15 @@ def spans(text: str, value: Any) -> list[tuple[int, int]]:
     if value[-1].isdigit():
         after += r"(?![.,]\d)"
     return [match.span() for match in re.finditer(before + re.escape(value) + after, text, re.I)]
+
+
+def stands_at(text: str, value: str, start: int) -> bool:
+    """Whether `spans` would find a text at this place."""
+    end = start + len(value)
+    if start < 0 or text[start:end].casefold() != value.casefold():
+        return False
+    is_in_word = _MID_WORD.match(text, start) or _MID_WORD.match(text, end)
+    return not (is_in_word or _LATE_IN_NUMBER.match(text, start) or _EARLY_IN_NUMBER.match(text, end))
 
 
 def mentions(text: str, value: Any) -> bool:

@@ -8,7 +8,7 @@ from wayline.freezing.calls import PastRun, aligned, past_run
 from wayline.freezing.sources import Sources
 from wayline.state.errors import AuthorError
 from wayline.state.plan import Plan, Step
-from wayline.state.references import TASK, references
+from wayline.state.references import TASK, parsing_once, references
 
 __all__ = ["freeze"]
 
@@ -36,10 +36,11 @@ def freeze(results: Mapping[str, Any] | Iterable[Mapping[str, Any]]) -> Plan:
     if not runs[0].calls:
         return Plan(steps=[Step(id="E1", prompt=f"#{TASK}")], answer="#E1", notes=notes)
     sources = Sources([runs[0], *(aligned(run, runs[0]) for run in runs[1:])])
-    steps = _ordered(sources, runs[0])
+    with parsing_once():
+        steps, answer = _ordered(sources, runs[0]), sources.answer()
     return Plan(
         steps=steps,
-        answer=sources.answer(),
+        answer=answer,
         inputs=sources.kinds(),
         task=sources.wording(),
         notes=notes + sources.notes,
@@ -70,11 +71,15 @@ def _ordered(sources: Sources, run: PastRun) -> list[Step]:
     steps: list[Step] = []
     since_effect: list[str] = []
     last_effect: list[str] = []
+    known: set[str] = set()
     for number, call in enumerate(run.calls):
         *judgements, step = sources.steps_for(number)
-        known = {each.id for each in (*steps, *judgements)}
+        known.update(each.id for each in (*judgements, step))
         used = set(references(step.args, known))
         after = [id for id in (since_effect or last_effect if call.acts else last_effect) if id not in used]
         steps += [*judgements, step.model_copy(update={"after": after, "approve": call.approved})]
-        since_effect, last_effect = ([], [step.id]) if call.acts else ([*since_effect, step.id], last_effect)
+        if call.acts:
+            since_effect, last_effect = [], [step.id]
+        else:
+            since_effect.append(step.id)
     return steps

@@ -2,15 +2,17 @@
 
 import functools
 import re
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from wayline.freezing.lookup import Texts, Values
 from wayline.nodes.tools.results import READER
 from wayline.state.references import parts
 from wayline.state.trace import Judged, Observation, Started, StepResult
 from wayline.state.values import as_text, call_text, clip, digest
-from wayline.state.wording import as_number, mentions, salient, spans, words
+from wayline.state.wording import numbers, salient, words
 
 # A tool that is not marked read-only is judged by the verb in its name.
 _READS = re.compile("get|search|find|list|lookup|look|read|fetch|query|check|calculate|think")
@@ -18,6 +20,7 @@ _WRITES = re.compile(
     "send|create|update|delete|remove|book|cancel|write|save|pay|charge|post|set|notify|mail|email|refund|transfer"
     "|buy|reserve|insert|upload|submit|log|place|open"
 )
+_MOST_ORIGINS = 32
 
 
 @dataclass(eq=False)
@@ -31,9 +34,26 @@ class PastCall:
     """Whether it may have side effects."""
 
     @functools.cached_property
-    def parts(self) -> list[tuple[str, Any]]:
-        """The result and each of its parts, with the path that a reference takes to it."""
-        return list(parts(self.value))
+    def parts(self) -> dict[str, Any]:
+        """The result and each of its parts, by the path that a reference takes to it."""
+        return dict(parts(self.value))
+
+    @functools.cached_property
+    def leaves(self) -> list[Any]:
+        return _leaves(self.value)
+
+    @functools.cached_property
+    def given(self) -> list[Any]:
+        """The texts and numbers in the arguments."""
+        return _leaves(self.args)
+
+    @functools.cached_property
+    def news(self) -> tuple[list[Any], set[str]]:
+        """What the result holds, other than an echo of the arguments: its values, and the notable words in those."""
+        echoed = {as_text(leaf).casefold() for leaf in self.given}
+        found = [leaf for leaf in self.leaves if as_text(leaf).casefold() not in echoed]
+        notable = {word for leaf in found if isinstance(leaf, str) for word in salient(leaf)}
+        return found, notable - words(" ".join(echoed))
 
     @property
     def verb(self) -> str:
@@ -57,12 +77,68 @@ class PastRun:
     calls: list[PastCall]
     notes: list[str] = field(default_factory=list)
 
+    @functools.cached_property
+    def in_task(self) -> Texts:
+        return Texts([self.task])
+
+    @functools.cached_property
+    def task_words(self) -> set[str]:
+        return words(self.task)
+
+    @functools.cached_property
+    def task_numbers(self) -> Values:
+        return Values(value for _, _, value in numbers(self.task))
+
+    @functools.cached_property
+    def task_names(self) -> set[str]:
+        return salient(self.task)
+
     @property
     def shape(self) -> tuple[str, ...]:
         return tuple(sorted(call.tool for call in self.calls))
 
 
-def leaves(value: Any) -> list[Any]:
+class _Later:
+    """Texts that came after a call."""
+
+    def __init__(self, answer: str) -> None:
+        self._texts, self._words = Texts([answer]), words(answer)
+
+    def add(self, call: PastCall) -> None:
+        for text in map(as_text, call.given):
+            self._texts.add(text)
+            self._words |= words(text)
+
+    def use(self, call: PastCall) -> bool:
+        """Whether anything new in the call's result shows up in them."""
+        values, notable = call.news
+        return any(map(self._texts.mention, values)) or not notable.isdisjoint(self._words)
+
+
+class _Earlier:
+    """Calls that came before a text."""
+
+    def __init__(self) -> None:
+        self._values = Values()
+        self._by_value: dict[Any, list[int]] = {}
+        self._by_word: dict[str, list[int]] = {}
+
+    def add(self, number: int, call: PastCall) -> None:
+        values, notable = call.news
+        self._values.add(values)
+        for value in set(values):
+            self._by_value.setdefault(value, []).append(number)
+        for word in notable:
+            self._by_word.setdefault(word, []).append(number)
+
+    def feeding(self, text: str) -> list[int]:
+        """The numbers of the latest calls that gave something that shows up in the text."""
+        found = [self._by_value[value] for value in self._values.within(text)]
+        found += [self._by_word.get(word, []) for word in words(text)]
+        return sorted({number for each in found for number in each[-_MOST_ORIGINS:]})
+
+
+def _leaves(value: Any) -> list[Any]:
     return [part for _, part in parts(value) if type(part) in (str, int, float) and part != ""]
 
 
@@ -97,30 +173,21 @@ def _has_branched(result: Mapping[str, Any]) -> bool:
     return any(re.search(r"\b(for|while|if)\b", each.step.code or "") for each in ended)
 
 
-def _feeds(call: PastCall, texts: str) -> bool:
-    """Whether anything in the call's result, other than an echo of its arguments, shows up in `texts`."""
-    echoed = {as_text(leaf).casefold() for leaf in leaves(call.args)}
-    found = [leaf for leaf in leaves(call.value) if as_text(leaf).casefold() not in echoed]
-    notable = {word for leaf in found if isinstance(leaf, str) for word in salient(leaf)} - words(" ".join(echoed))
-    return any(mentions(texts, leaf) for leaf in found) or bool(notable & words(texts))
-
-
 def _without_dead_ends(run: PastRun, calls: list[PastCall]) -> list[PastCall]:
     """Going backwards, drop a lookup whose result nothing used, unless it is one side of a comparison."""
-    used = {call for n, call in enumerate(calls) if _feeds(call, _later_text(run, calls[n + 1 :]))}
-    useful_tools = {call.tool for call in used}
-    answer_shows = any(_feeds(call, run.answer) for call in calls)
-    kept: list[PastCall] = []
-    for number, call in reversed(list(enumerate(calls))):
-        is_used = _feeds(call, _later_text(run, kept))
-        known = " ".join([run.task, *(as_text(earlier.value) for earlier in calls[:number])])
-        grounded = all(mentions(known, leaf) for leaf in leaves(call.args))
-        elsewhere = " ".join(as_text(other.args) for other in calls if other is not call)
-        own_input = any(mentions(run.task, leaf) and not mentions(elsewhere, leaf) for leaf in leaves(call.args))
-        follows_up = any(_feeds(earlier, as_text(call.args)) for earlier in calls[:number])
+    later, useful_tools = _Later(run.answer), set[str]()
+    answer_shows = any(map(later.use, calls))
+    for call in reversed(calls):
+        if later.use(call):
+            useful_tools.add(call.tool)
+        later.add(call)
+    motivated = _motivated(run, calls, useful_tools)
+    later, kept = _Later(run.answer), list[PastCall]()
+    for call in reversed(calls):
+        is_used = later.use(call)
         is_lookup = call.verb == "reads" or (not call.verb and call.tool in useful_tools)
         is_empty = call.value in ([], {}, "") and bool(kept)
-        needed = own_input or follows_up or (grounded and call.tool in useful_tools) or not (answer_shows and kept)
+        needed = call in motivated or not (answer_shows and kept)
         if is_lookup and not is_used and (is_empty or not needed):
             run.notes.append(f"{call} is dropped as a dead end: nothing used its result.")
             continue
@@ -129,37 +196,45 @@ def _without_dead_ends(run: PastRun, calls: list[PastCall]) -> list[PastCall]:
             run.notes.append(
                 f"Nothing used the result of {call.tool}, so it is kept in order, as if it had side effects."
             )
-        kept.insert(0, call)
-    return kept
+        kept.append(call)
+        later.add(call)
+    return kept[::-1]
 
 
-def _later_text(run: PastRun, later: list[PastCall]) -> str:
-    return " \n".join([run.answer, *(as_text(leaf) for call in later for leaf in leaves(call.args))])
+def _motivated(run: PastRun, calls: list[PastCall], useful_tools: set[str]) -> set[PastCall]:
+    """The calls whose arguments show that they were no guess."""
+    arguments, known, earlier = Texts(as_text(call.args) for call in calls), Texts([run.task]), _Earlier()
+    found = set()
+    for number, call in enumerate(calls):
+        from_task = filter(run.in_task.mention, call.given)
+        has_own_input = any(all(other == number for other, _, _ in arguments.places(leaf)) for leaf in from_task)
+        is_grounded = call.tool in useful_tools and all(map(known.mention, call.given))
+        if has_own_input or is_grounded or earlier.feeding(as_text(call.args)):
+            found.add(call)
+        known.add(as_text(call.value))
+        earlier.add(number, call)
+    return found
 
 
 def aligned(run: PastRun, model: PastRun) -> PastRun:
     """`run` with its calls in the order of their counterparts in `model`, since parallel calls come in any order."""
-    ranks, wanted = _ranks(run), _ranks(model)
-    return replace(
-        run, calls=[next(call for call in run.calls if ranks[call] == wanted[other]) for other in model.calls]
-    )
+    by_rank, wanted = {rank: call for call, rank in _ranks(run).items()}, _ranks(model)
+    return replace(run, calls=[by_rank[wanted[other]] for other in model.calls])
 
 
 def _ranks(run: PastRun) -> dict[PastCall, tuple[str, int]]:
     """Calls of one tool are told apart by how deep they are, and by where in the task their arguments stem from."""
     origins: dict[PastCall, tuple[int, list[int]]] = {}
+    earlier = _Earlier()
     for number, call in enumerate(run.calls):
-        values = leaves(call.args)
-        places = [found[0][0] for value in values if (found := spans(run.task, value))]
-        unexplained = " \n".join(as_text(value) for value in values if not mentions(run.task, value))
-        fed = [origins[earlier] for earlier in run.calls[:number] if _feeds(earlier, unexplained)]
-        origins[call] = max((depth + 1 for depth, _ in fed), default=0), places + [at for _, each in fed for at in each]
-    order = sorted(run.calls, key=origins.__getitem__)
-    return {call: (call.tool, sum(1 for other in order[:n] if other.tool == call.tool)) for n, call in enumerate(order)}
-
-
-def same(one: Any, other: Any) -> bool:
-    """Equal as an argument and a result can be: 5, 5.0 and "5" are, and True is not 1."""
-    if (number := as_number(one)) is not None and not (isinstance(one, str) and isinstance(other, str)):
-        return bool(number == as_number(other))
-    return type(one) is type(other) and bool(one == other)
+        places = [first[1] for value in call.given if (first := next(run.in_task.places(value), None))]
+        unexplained = " \n".join(as_text(value) for value in call.given if not run.in_task.mention(value))
+        fed = [origins[run.calls[other]] for other in earlier.feeding(unexplained)]
+        inherited = [at for _, each in fed for at in each][:_MOST_ORIGINS]
+        origins[call] = max((depth + 1 for depth, _ in fed), default=0), places + inherited
+        earlier.add(number, call)
+    ranks, counts = {}, Counter[str]()
+    for call in sorted(run.calls, key=origins.__getitem__):
+        ranks[call] = call.tool, counts[call.tool]
+        counts[call.tool] += 1
+    return ranks

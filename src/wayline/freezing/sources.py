@@ -1,17 +1,24 @@
 """Where each argument came from: an earlier result, the task, the model's judgement, or nowhere."""
 
 import re
-from collections import Counter
+from collections import ChainMap, Counter
+from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
-from wayline.freezing.calls import PastRun, leaves, same
+from wayline.freezing.calls import PastRun
+from wayline.freezing.inputs import Inputs
+from wayline.freezing.lookup import Texts
+from wayline.freezing.results import Results, same
 from wayline.state.errors import PlanError
 from wayline.state.plan import InputKind, Step
-from wayline.state.references import TASK, escaped, references, resolve, text_between
+from wayline.state.references import TASK, escaped, paths, references, resolve, text_between
 from wayline.state.values import as_text, clip
-from wayline.state.wording import as_number, mentions, numbers, salient, spans, tokens, words
+from wayline.state.wording import as_number, tokens, words
 
 _FILLER = {"a", "an", "the", "of", "in", "to", "for", "and", "is", "on", "at", "by", "with"}
+_MOST_CALLS = 8
+"""Of the earlier calls whose results hold a value, only the latest few are weighed."""
 
 
 class Sources:
@@ -22,7 +29,9 @@ class Sources:
         self.varied = len({run.task for run in runs}) > 1
         self.notes: list[str] = []
         self._ids: list[str] = []
-        self._inputs: dict[str, list[Any]] = {}
+        self._numbers: dict[str, int] = {}
+        self._results = [Results() for _ in runs]
+        self._inputs = Inputs(len(runs))
         self._judgements: list[Step] = []
         self._count = 0
 
@@ -39,20 +48,24 @@ class Sources:
                 args[name] = self._argument([call.args[name] for call in calls], name, calls[0].tool)
             else:
                 self.notes.append(f"Only some runs gave {calls[0].tool} the argument {name}. It is left out.")
-        self._ids.append(self._next_id())
-        return [*self._judgements, Step(id=self._ids[-1], tool=calls[0].tool, args=args)]
+        id = self._next_id()
+        self._numbers[id] = number
+        for results, call in zip(self._results, calls, strict=True):
+            results.add(id, call)
+        self._ids.append(id)
+        return [*self._judgements, Step(id=id, tool=calls[0].tool, args=args)]
 
     def _argument(self, values: list[Any], name: str, tool: str) -> Any:
         first, where = values[0], f"{name} of {tool}"
         constant = all(same(value, first) for value in values)
-        in_task = all(_places(run.task, value) for run, value in zip(self.runs, values, strict=True))
+        in_task = all(_places(run, value) for run, value in zip(self.runs, values, strict=True))
         found = self._references(values, name)
         if in_task:
             if found and constant and not any(reference.endswith(name) for reference in found):
                 self.notes.append(f"{where} is both in the task and in {found[0]}. It is taken from the task.")
-            if not mentions(self.runs[0].task, first) and as_number(first) is None:
+            if not self.runs[0].in_task.mention(first) and as_number(first) is None:
                 self.notes.append(f"{where} was in the singular. It will be given as the task has it.")
-            return f"#{self._input(values, name)}"
+            return f"#{self._inputs.name_for(values, name)}"
         if found and (len({reference.rpartition("]")[0] for reference in found}) > 1 or self._was_picked(found[0])):
             self.notes.append(
                 f"{where} is taken from {found[0]}. Or is {', '.join(found[1:4]) or 'another item'} meant?"
@@ -67,11 +80,8 @@ class Sources:
             return [self._argument([value[n] for value in values], name, tool) for n in range(len(first))]
         if not found and all(isinstance(value, str) for value in values) and (template := self._template(values, name)):
             return template
-        echoes_task = words(as_text(first)) & words(self.runs[0].task) - _FILLER
-        earlier = (path for call in self.runs[0].calls[: len(self._ids)] for path, _ in call.parts)
-        is_switch = first in (None, "") or (
-            isinstance(first, bool) and not any(p.endswith(f".{name}") for p in earlier)
-        )
+        echoes_task = (words(as_text(first)) - _FILLER) & self.runs[0].task_words
+        is_switch = first in (None, "") or (isinstance(first, bool) and name not in self._results[0].fields)
         if constant and (is_switch or (self.varied and not echoes_task)):
             if not self.varied:
                 self.notes.append(f"{where} is fixed as {as_text(first)}.")
@@ -84,35 +94,27 @@ class Sources:
         constant = all(same(value, first) for value in values)
         if constant and (first in (None, "", [], {}) or isinstance(first, bool) or as_number(first) in (0, 1)):
             return []  # such values match by chance
-        found = []
-        for number, id in reversed(list(enumerate(self._ids))):
-            paths = [
-                [path for path, part in run.calls[number].parts if same(value, part)]
-                for run, value in zip(self.runs, values, strict=True)
+        named, others = (islice(self._holders(values, field), _MOST_CALLS) for field in (name.lower(), None))
+        return list(dict.fromkeys(reference for found in (*named, *others) for reference in found))
+
+    def _holders(self, values: list[Any], field: str | None) -> Iterator[list[str]]:
+        """For each earlier call that holds the values in all runs, latest first, the references to them."""
+        wanted = list(zip(self._results, values, strict=True))
+        candidates = [results.candidates(value, field) for results, value in wanted]
+        for number in reversed(min(candidates, key=len)):
+            held = [
+                path
+                for path in sorted(candidates[0].get(number, ()), key=len)
+                if all(results.holds(number, path, value) for results, value in wanted)
             ]
-            found += [f"#{id}{path}" for path in sorted(paths[0], key=len) if all(path in others for others in paths)]
-        named = [
-            reference for reference in found if reference.lower().endswith((f".{name.lower()}", f'"{name.lower()}"]'))
-        ]
-        return list(dict.fromkeys([*named, *found]))
+            if held:
+                yield [f"#{self._ids[number]}{path}" for path in held]
 
     def _was_picked(self, reference: str) -> bool:
         """Whether the reference takes one item of several. Which one may have been a judgement."""
-        results = self._results(self.runs[0])
-        lists = [resolve(reference[: index.start()], results) for index in re.finditer(r"\[\d+\]", reference)]
-        return any(len(items) > 1 for items in lists)
-
-    def _results(self, run: PastRun) -> dict[str, Any]:
-        return {id: call.value for id, call in zip(self._ids, run.calls, strict=False)}
-
-    def _input(self, values: list[Any], name: str) -> str:
-        for known, known_values in self._inputs.items():
-            if [as_text(value).casefold() for value in known_values] == [as_text(value).casefold() for value in values]:
-                return known
-        stem = re.sub(r"\W", "_", name).lower() if name.isascii() and name[:1].isalpha() else "input"
-        fresh = next(n for n in (stem, *(f"{stem}{k}" for k in range(2, 999))) if n not in (TASK, *self._inputs))
-        self._inputs[fresh] = values
-        return fresh
+        [(id, path)] = paths(reference, self._numbers)
+        parts = self.runs[0].calls[self._numbers[id]].parts
+        return any(len(parts.get(path[: index.start()], ())) > 1 for index in re.finditer(r"\[\d+\]", path))
 
     def _template(self, texts: list[str], name: str) -> str | None:
         """One text with references in it that gives each run's text, such as `#E1 - #E2`."""
@@ -125,20 +127,20 @@ class Sources:
         rest = tokens(" ".join(between))
         if not self.varied and (len(rest) > 6 or any(re.search(r"\d", word) and word != "100" for word in rest)):
             return None  # with one run, prose or a figure from nowhere may be the model's own work
-        inputs, template = dict(self._inputs), escaped(between[0], {TASK})
+        inputs, template = len(self._inputs.by_name), escaped(between[0], {TASK})
         for index, text in enumerate(between[1:]):
             values = [found[index] for _, found in cut]
-            in_task = all(mentions(run.task, value) for run, value in zip(self.runs, values, strict=True))
+            in_task = all(run.in_task.mention(value) for run, value in zip(self.runs, values, strict=True))
             found = self._references(values, name)
             if in_task and found:
                 self.notes.append(
                     f"In {name}, {as_text(values[0])} is both in the task and in {found[0]}. Check which is meant."
                 )
-            is_known = any(same(values[0], known[0]) for known in self._inputs.values())
+            is_known = self._inputs.has(values[0])
             source = (
                 found[0]
                 if found and not (in_task and is_known)
-                else f"#{self._input(values, 'number' if as_number(values[0]) is not None else name)}"
+                else f"#{self._inputs.name_for(values, 'number' if as_number(values[0]) is not None else name)}"
                 if in_task
                 else ""
             )
@@ -147,30 +149,25 @@ class Sources:
             if rest and not self.varied:
                 self.notes.append(f"The wording of {name}, {clip(template, 80)!r}, is kept as it was.")
             return str(template)
-        self._inputs = inputs
+        self._inputs.keep_first(inputs)
         return None
 
     def _cut(self, run: PastRun, number: int, text: str) -> tuple[list[str], list[Any]]:
         """The values in a text that have a source, longest first, and the text between them."""
-        known = [
-            leaf
-            for call in run.calls[: len(self._ids)]
-            for leaf in leaves(call.value)
-            if as_text(leaf).casefold() not in _FILLER
-        ]
-        known += [values[number] for values in self._inputs.values()] + [value for _, _, value in numbers(run.task)]
-        notable = salient(run.task)
+        known = [leaf for leaf in self._results[number].leaves.within(text) if as_text(leaf).casefold() not in _FILLER]
+        known += self._inputs.values[number].within(text)
+        known += run.task_numbers.within(text)
         known += [
             name
             for name in re.findall(r"[A-Z][\w-]*(?: [A-Z][\w-]*)*", text)
-            if words(name) & notable and mentions(run.task, name)
+            if words(name) & run.task_names and run.in_task.mention(name)
         ]
-        known = [value for value in known if as_text(value).casefold() in text.casefold() or type(value) is not str]
-        places = [(span, value) for value in known for span in spans(text, value)]
+        whole = Texts([text])
+        places = [(span, value) for value in dict.fromkeys(known) for span in whole.spans(value)]
         return _split(text, sorted(places, key=lambda place: place[0][0] - place[0][1]))
 
     def _gives(self, template: str, number: int, text: str) -> bool:
-        known = {**self._results(self.runs[number]), **{name: values[number] for name, values in self._inputs.items()}}
+        known = ChainMap(self._inputs.of_run[number], self._results[number].by_id)
         try:
             filled = as_text(resolve(template, known))
         except PlanError:
@@ -197,35 +194,40 @@ class Sources:
     def kinds(self) -> dict[str, InputKind]:
         return {
             name: "number" if all(type(v) in (int, float) for v in values) else "text"
-            for name, values in self._inputs.items()
+            for name, values in self._inputs.by_name.items()
         }
 
     def wording(self) -> str:
         """The commonest form of the task, with the inputs' names in place of their values."""
-        return Counter(self._worded(run.task, number) for number, run in enumerate(self.runs)).most_common(1)[0][0]
+        return Counter(self._worded(run, number) for number, run in enumerate(self.runs)).most_common(1)[0][0]
 
-    def _worded(self, task: str, number: int) -> str:
+    def _worded(self, run: PastRun, number: int) -> str:
         places = [
             (span, name)
-            for name, values in sorted(self._inputs.items(), key=lambda item: -len(as_text(item[1][number])))
-            for span in _places(task, values[number])
-            if not re.match(r"\w|\.\w|\[", task[span[1] :], re.A)  # or that would be read as part of the reference
+            for name, values in sorted(self._inputs.by_name.items(), key=lambda item: -len(as_text(item[1][number])))
+            for span in _places(run, values[number])
+            if not re.match(
+                r"\w|\.\w|\[", run.task[span[1] : span[1] + 2], re.A
+            )  # or that would be read as part of the reference
         ]
-        between, names = _split(task, places)
-        first, *rest = (escaped(text, {TASK, *self._inputs}) for text in between)
+        between, names = _split(run.task, places)
+        ids = {TASK, *self._inputs.by_name}
+        first, *rest = (escaped(text, ids) for text in between)
         return str(first + "".join(f"#{name}{text}" for name, text in zip(names, rest, strict=True)))
 
     def answer(self) -> str | None:
         """A template, if the answers show that the model added nothing of its own. Otherwise the solver answers."""
-        answers, notes, inputs = [run.answer for run in self.runs], list(self.notes), dict(self._inputs)
+        answers, notes, inputs = [run.answer for run in self.runs], list(self.notes), list(self._inputs.by_name)
         if found := self._references(answers, ""):
             return found[0]
         template = self._template(answers, "answer") if self.varied else None
         ids = {*self._ids, *inputs}
         # "X is warmer" in every run so far is still a judgement, unless the task itself says the word.
-        added = words(" ".join(text_between(template or "", ids))) - words(self.runs[0].task) - _FILLER
-        is_plain = template and self._inputs == inputs and self._ids[-1] in references(template, ids) and not added
-        self.notes, self._inputs = notes, inputs
+        added = words(" ".join(text_between(template or "", ids))) - self.runs[0].task_words - _FILLER
+        has_same_inputs = len(self._inputs.by_name) == len(inputs)
+        is_plain = template and has_same_inputs and self._ids[-1] in references(template, ids) and not added
+        self.notes = notes
+        self._inputs.keep_first(len(inputs))
         return (
             template
             if is_plain and not re.search(r"\b(?:which|who|whether|or)\b|哪|还是", self.runs[0].task, re.I)
@@ -233,17 +235,19 @@ class Sources:
         )
 
 
-def _places(task: str, value: Any) -> list[tuple[int, int]]:
+def _places(run: PastRun, value: Any) -> list[tuple[int, int]]:
     """Where a value stands in the task: as it is, as a number, or as a word in the plural."""
     plurals = [f"{value}s", f"{value}es"] if isinstance(value, str) and len(value) > 2 else []
-    return next(filter(None, (spans(task, form) for form in (value, as_number(value), *plurals))), [])
+    return next(filter(None, (run.in_task.spans(form) for form in (value, as_number(value), *plurals))), [])
 
 
 def _split(text: str, places: list[tuple[tuple[int, int], Any]]) -> tuple[list[str], list[Any]]:
     """The text between places, and what stands in each. Of two that overlap, the first listed counts."""
     taken: dict[tuple[int, int], Any] = {}
+    covered: set[int] = set()
     for (start, end), value in places:
-        if all(end <= a or start >= b for a, b in taken):
+        if covered.isdisjoint(range(start, end)):
+            covered.update(range(start, end))
             taken[start, end] = value
     edges = [0, *(edge for span in sorted(taken) for edge in span), len(text)]
     return [text[a:b] for a, b in zip(edges[::2], edges[1::2], strict=True)], [taken[span] for span in sorted(taken)]
