@@ -63,7 +63,8 @@ def resolve(value: Any, results: Mapping[str, Any]) -> Any:
 @contextmanager
 def parsing_once() -> Iterator[None]:
     """Inside this, a result that is JSON text is parsed once, however many references lead into it."""
-    token = _parsed.set(parsed := {})
+    parsed: dict[str, Any] = {}
+    token = _parsed.set(parsed)
     try:
         yield
     finally:

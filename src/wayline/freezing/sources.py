@@ -17,6 +17,7 @@ from wayline.state.values import as_text, clip
 from wayline.state.wording import as_number, tokens, words
 
 _FILLER = {"a", "an", "the", "of", "in", "to", "for", "and", "is", "on", "at", "by", "with"}
+_CONTINUES_REFERENCE = re.compile(r"\w|\.\w|\[", re.A)
 _MOST_CALLS = 8
 """Of the earlier calls whose results hold a value, only the latest few are weighed."""
 
@@ -101,7 +102,8 @@ class Sources:
         """For each earlier call that holds the values in all runs, latest first, the references to them."""
         wanted = list(zip(self._results, values, strict=True))
         candidates = [results.candidates(value, field) for results, value in wanted]
-        for number in reversed(min(candidates, key=len)):
+        fewest = min(candidates, key=len)
+        for number in reversed(fewest):
             held = [
                 path
                 for path in sorted(candidates[0].get(number, ()), key=len)
@@ -206,9 +208,7 @@ class Sources:
             (span, name)
             for name, values in sorted(self._inputs.by_name.items(), key=lambda item: -len(as_text(item[1][number])))
             for span in _places(run, values[number])
-            if not re.match(
-                r"\w|\.\w|\[", run.task[span[1] : span[1] + 2], re.A
-            )  # or that would be read as part of the reference
+            if not _CONTINUES_REFERENCE.match(run.task, span[1])
         ]
         between, names = _split(run.task, places)
         ids = {TASK, *self._inputs.by_name}
