@@ -1,5 +1,7 @@
 """`build_agent`: check the settings, and wire the graph."""
 
+import os
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, cast
@@ -13,8 +15,10 @@ from pydantic import BaseModel
 from wayline.graphs.compiled import Graph
 from wayline.graphs.guests import with_guests
 from wayline.graphs.wiring import wire
+from wayline.nodes.library.available import about_changes, library_of
 from wayline.nodes.model.prompts import Prompts
 from wayline.nodes.planning.checks import checked
+from wayline.nodes.planning.tool_use import changed_tools
 from wayline.nodes.runtime.extension import Extension
 from wayline.nodes.setup import Protocol, Setup
 from wayline.nodes.tools.policy import ToolPolicy
@@ -24,6 +28,8 @@ from wayline.state.calls import Rule
 from wayline.state.errors import AuthorError
 from wayline.state.plan import Plan
 from wayline.state.strategy import Strategy
+
+PlanSource = Plan | Callable[..., Any] | str | os.PathLike[str]
 
 
 def build_agent(
@@ -52,13 +58,15 @@ def build_agent(
     middleware: Sequence[Any] = (),
     nodes: Sequence[Any] = (),
     max_tools: int | None = 40,
+    plans: PlanSource | Iterable[PlanSource] | None = None,
+    learn: bool = False,
 ) -> Graph:
     """Build an agent: a compiled LangGraph graph that takes `{"task": ...}` or `{"messages": [...]}`.
 
     Args:
         model: Any LangChain chat model, or a name for `chat_model`, such as `"anthropic:claude-sonnet-5-5"`.
         tools: Functions (sync or async), LangChain tools, and other agents.
-        strategy: A strategy's name, or a `Strategy`. By default `react`, or `hybrid` if there is a `plan`.
+        strategy: A strategy's name, or a `Strategy`. By default `react`, or `hybrid` with saved plans.
         instructions: Your part of the system prompt.
         plan: A fixed plan, which stands in for the first planner call.
         protocol: How ReAct calls tools. `auto` is `native`, or `json` where the endpoint cannot do that.
@@ -75,23 +83,30 @@ def build_agent(
         name: The agent's name, as a tool and in traces.
         description: What the agent is for. Needed to use it as a tool of another.
         checkpointer: Any LangGraph checkpointer, for conversations, approvals and resuming.
-        store: A LangGraph store, for tools and for a judge's lessons.
+        store: A LangGraph store, for tools, a judge's lessons and learned plans.
         context_schema: The type of the runtime context.
         state_schema: A `TypedDict` of keys to add to the state, which tools, middleware and your nodes can use.
         middleware: LangChain's `AgentMiddleware`, for every model call and tool call of the run.
         nodes: Your own nodes, to put before or after the strategy's.
         max_tools: With more tools than this, a model is sent only those that a search finds. None sends all.
+        plans: A library of saved plans: plans, functions, plan files or a folder. One small call picks one, or none.
+        learn: Save the programs that successful runs agree on, for each user, and use them as `plans`. Needs a store.
 
     Raises:
         AuthorError: If a setting is wrong. The message names the fix.
     """
-    strategy = ("react" if plan is None else "hybrid") if strategy is None else strategy
+    has_library = plans is not None or learn
+    if strategy is None:
+        strategy = "hybrid" if has_library or plan is not None else "react"
     strategy = strategy if isinstance(strategy, Strategy) else Strategy.named(strategy)
     if plan is not None and not isinstance(plan, Plan):
         raise AuthorError(
             "plan must be a Plan. To read one from text, use Plan.parse(text), or for a function Plan.from_python."
         )
-    if (plan and strategy.start != "plan") or (approve_plan and strategy.start not in ("plan", "route")):
+    if has_library:
+        _check_library_settings(strategy, plan, learn=learn, store=store)
+    runs_plans = has_library or strategy.start in ("plan", "route")
+    if (plan and strategy.start != "plan") or (approve_plan and not runs_plans):
         raise AuthorError(f"The strategy {strategy.name!r} does not start with a plan. Use 'rewoo' or 'hybrid'.")
     if budget is not None and not isinstance(budget, Budget):
         raise AuthorError("budget must be a Budget, such as Budget(model_calls=10).")
@@ -136,6 +151,10 @@ def build_agent(
     )
     if plan:
         setup = replace(setup, plan=checked(plan, setup.tools))
+        if changed := changed_tools(plan, setup.tools):
+            warnings.warn(f"The plan may be out of date. {about_changes(changed, setup.tools)}", stacklevel=3)
+    if has_library:  # `wayline.build_agent` has made plans of the functions and files
+        setup = replace(setup, library=library_of(cast("list[Plan]", plans or []), setup.tools, learns=learn))
     if middleware:
         setup = fitting.fitted(setup, middleware)
     transformers = [made for each in middleware or () for made in each.transformers]
@@ -144,6 +163,17 @@ def build_agent(
     )
     agent.description = description
     return agent
+
+
+def _check_library_settings(strategy: Strategy, plan: Plan | None, *, learn: bool, store: BaseStore | None) -> None:
+    if plan is not None:
+        raise AuthorError("plan= runs one plan for every task. With plans= or learn=True, put it among the plans.")
+    if strategy.start == "answer":
+        raise AuthorError(f"The strategy {strategy.name!r} calls no tools, so it cannot run saved plans. Use 'hybrid'.")
+    if learn and (strategy.start == "react" or "tool" not in strategy.steps):
+        raise AuthorError(f"The strategy {strategy.name!r} writes no programs to learn. Use 'hybrid' or 'rewoo'.")
+    if learn and store is None:
+        raise AuthorError("learn=True needs a store to keep the plans in, such as store=InMemoryStore().")
 
 
 def _approvals(approve: Any) -> tuple[frozenset[str], tuple[tuple[str, Rule], ...]]:

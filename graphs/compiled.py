@@ -102,7 +102,7 @@ class Graph(CompiledStateGraph[Any, Any, Any, Any]):
 
     def _opening(self, input: Any, config: RunnableConfig | None) -> Opening:
         if self.setup and input is not None and not isinstance(input, Command):
-            input = checked_input(input, self.setup.plan, self.setup.extension.inputs)
+            input = checked_input(input, self.setup.given_plans, self.setup.extension.inputs)
         allow_stored_types(
             internals.checkpointer(internals.patched(config or {}, {}), self.checkpointer), self._outputs
         )

@@ -29,11 +29,14 @@ def blueprint(setup: Setup) -> Blueprint:
     entry = {"react": "think", "plan": "plan", "answer": "respond", "route": "route"}[start]
     ended = "judge" if setup.judge else "finish"
     answered = "shape" if setup.output else ended
-    plans = start in ("plan", "route")
+    first = "choose" if setup.library else entry
+    plans = start in ("plan", "route") or setup.library is not None
     stuck = "plan" if start == "route" else None
     replan = "plan" if plans and setup.strategy.replan != "never" else None
 
-    table = Blueprint().with_node(nodes.begin, start="recall" if setup.judge else entry)
+    table = Blueprint().with_node(nodes.begin, start="recall" if setup.judge else first)
+    if setup.library:
+        table = table.with_node(nodes.choose, saved="plan", none=entry, stop="solve")
     if start == "route":
         table = table.with_node(nodes.route, direct="respond", react="think", hybrid="plan", stop="solve")
     if start in ("answer", "route"):
@@ -53,7 +56,7 @@ def blueprint(setup: Setup) -> Blueprint:
     if setup.output:
         table = table.with_node(nodes.shape, answer=ended, stop=ended)
     if setup.judge:
-        table = table.with_node(nodes.recall, start=entry)
+        table = table.with_node(nodes.recall, start=first)
         table = table.with_node(nodes.judge, passed="finish", retry="reflect", stop="finish")
         table = table.with_node(nodes.reflect, start=entry, stop="finish")
     return table.with_node(nodes.finish, end=END)

@@ -4,6 +4,7 @@ Each is made from a `Setup`, as in `think(setup)`, and writes an `outcome` for e
 """
 
 from wayline.nodes.answers import respond, shape, solve
+from wayline.nodes.chooser import choose
 from wayline.nodes.conversation import begin, finish
 from wayline.nodes.executor import execute, review
 from wayline.nodes.planner import approve_plan, plan
@@ -21,6 +22,7 @@ __all__ = [
     "act",
     "approve_plan",
     "begin",
+    "choose",
     "execute",
     "finish",
     "judge",

@@ -6,6 +6,7 @@ from typing import Any, TypeVar, cast
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, RemoveMessage, ToolMessage
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
+from wayline.nodes.library.learning import learn_from
 from wayline.nodes.model.earlier import with_results
 from wayline.nodes.model.messages import paired, text_of
 from wayline.nodes.node import node
@@ -105,6 +106,7 @@ async def finish(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
         reason, detail = ("failed", doubt) if reason == "done" else (reason, f"{detail} {doubt}")
     answer = state.get("answer") or f"There is no answer. {detail}"
     scope.run.show_answer(answer)
+    await learn_from(setup, state, scope, reason, detail)
     scope.log(Finished(answer=answer, stop_reason=reason, stop_detail=detail, tools=_tools_used(setup, state)))
     reply = state.get("pending")  # reusing the streamed message keeps the `messages` stream from repeating it
     message = reply if reply and not reply.tool_calls and text_of(reply).strip() == answer else AIMessage(answer)

@@ -82,8 +82,9 @@ async def review(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
         return {"outcome": "replan"}
     if answer := direct_answer(plan, results, setup):
         return {"outcome": "answer", "answer": answer}
+    is_saved = plan.name is not None or (setup.plan is not None and setup.plan.program == plan.program)
     try:
-        answer = own_answer(plan, results, setup, is_models=setup.plan is None or setup.plan.program != plan.program)
+        answer = own_answer(plan, results, setup, is_models=plan.check_answer or not is_saved)
     except PlanError as error:
         return replan_or_stop(setup, state, f"The answer cannot be filled in: {error}")
     if answer is None:

@@ -1,12 +1,14 @@
 """Write a plan, replace one that went wrong, and let a person review it."""
 
 from wayline.nodes.compaction import compacting
+from wayline.nodes.library.available import saved_plans
 from wayline.nodes.model.briefing import paragraphs
 from wayline.nodes.model.evidence import observed_steps
 from wayline.nodes.node import node, stop
 from wayline.nodes.planning.carry_over import carried_over
 from wayline.nodes.planning.checks import checked, same_work
 from wayline.nodes.planning.fixed import fitted, with_given_inputs
+from wayline.nodes.planning.inputs import unnamed
 from wayline.nodes.planning.offers import PlannerTools
 from wayline.nodes.planning.past import Past
 from wayline.nodes.planning.writing import write_plan
@@ -28,6 +30,8 @@ from wayline.state.values import as_text
 async def plan(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     """Plan the task, or what is left of it. Outcomes: `planned`, `stop`."""
     before, setback, results = state.get("plan"), state.get("setback", ""), state.get("results", {})
+    if setup.library and before and not setback and not results:  # from `choose`, so that nodes after this one see it
+        return {"plan": scope.log(Planned(plan=before)).plan, "outcome": "planned"}
     if setup.plan and before is None and state["progress"].attempt == 1:
         fixed = await fitted(setup, setup.plan, state, scope)
         if isinstance(fixed, Plan):
@@ -45,7 +49,7 @@ async def plan(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
         scope = scope.but(writes_before=progress.writes_before)
 
     past = Past(state, scope.run, setup.tools, results)
-    tools = PlannerTools(setup, past)
+    tools = PlannerTools(setup, past, await saved_plans(setup, scope))
     new, kept = await write_plan(setup, scope, past, tools)
 
     if before and setback and not any(_is_new(step, before, results) for step in new.steps if step.id not in kept):
@@ -79,7 +83,7 @@ async def approve_plan(setup: Setup, state: AgentState, scope: Scope) -> AgentSt
         while (decision := ask_person(scope, question, schema))["type"] == "edit":
             given = decision["plan"]
             try:
-                edited = Plan.from_data(given if isinstance(given, dict) else read_plan(as_text(given)))
+                edited = unnamed(Plan.from_data(given if isinstance(given, dict) else read_plan(as_text(given))))
                 past = Past(state, scope.run, setup.tools, results)
                 edited, kept = (edited, {}) if edited.program else carried_over(edited, past)
                 edited = checked(edited, setup.tools, past.values)

@@ -43,10 +43,7 @@ async def recall(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
 
 
 def _shelf(setup: Setup, scope: Scope) -> tuple[str, ...]:
-    context = internals.runtime(scope.config).context
-    user = context.get("user_id") if isinstance(context, dict) else getattr(context, "user_id", None)
-    user = scope.config["configurable"].get("user_id", user)
-    return "wayline", "lessons", digest(setup.name, str(user))  # of one length, since stores search by prefix
+    return "wayline", "lessons", digest(setup.name, str(scope.user))  # of one length, since stores search by prefix
 
 
 @node("model")

@@ -25,6 +25,7 @@ from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.budget import Budget
 from wayline.state.calls import Rule
 from wayline.state.errors import AuthorError
+from wayline.state.library import Library
 from wayline.state.plan import Plan
 from wayline.state.strategy import Start, Strategy
 from wayline.state.values import choices
@@ -77,6 +78,7 @@ class Setup:
     strategy: Strategy = field(default_factory=Strategy)
     instructions: str | None = None
     plan: Plan | None = None
+    library: Library | None = None
     protocol: Protocol = "auto"
     budget: Budget = field(default_factory=Budget)
     approve: frozenset[str] = frozenset()
@@ -136,7 +138,12 @@ class Setup:
     @property
     def has_plans(self) -> bool:
         """Whether calls may come from a plan, here or in the agent whose step this is."""
-        return self.depth > 0 or self.strategy.start in ("plan", "route")
+        return self.depth > 0 or self.strategy.start in ("plan", "route") or self.library is not None
+
+    @property
+    def given_plans(self) -> tuple[Plan, ...]:
+        """The fixed plan, or the library's without those that were learned."""
+        return (self.plan,) if self.plan else self.library.plans if self.library else ()
 
     def family(self) -> list[Setup]:
         """This agent, and the agents among its tools at any depth."""
@@ -153,12 +160,9 @@ class Setup:
 
     @functools.cached_property
     def needs_approval(self) -> frozenset[str]:
-        marked = {
-            name
-            for step in (self.plan.steps if self.plan else ())
-            if step.approve and (name := step.tool or step.agent)
-        }
-        marked.update(self.plan.approve if self.plan else ())
+        steps = [step for plan in self.given_plans for step in plan.steps]
+        marked = {name for step in steps if step.approve and (name := step.tool or step.agent)}
+        marked.update(name for plan in self.given_plans for name in plan.approve)
         marked |= {tool.name for tool in self.tools.values() if tool.policy.needs_approval is True}
         if self.tools.approves_all is True:
             marked |= {name for setup in self.family()[1:] for name in setup.tools if name not in self.tools}
@@ -202,6 +206,7 @@ class Setup:
             strategy=strategy,
             depth=self.depth + 1,
             plan=None,
+            library=None,
             judge=None,
             output=None,
             subgraphs=None,

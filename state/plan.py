@@ -17,7 +17,7 @@ from wayline.state.plan_text import read_plan, write_yaml
 from wayline.state.programs.functions import source_of
 from wayline.state.programs.steps import plan_data
 from wayline.state.programs.text import comments_for, read_program
-from wayline.state.programs.writing import as_program
+from wayline.state.programs.writing import as_program, function_name
 from wayline.state.references import STEP_ID, TASK, references, rename
 from wayline.state.values import call_text, choices
 
@@ -147,9 +147,10 @@ class Plan(_Data):
     def to_python(self) -> str:
         """This plan as a program, which `from_python` reads."""
         if self.program is not None:
-            own = read_program(self.program).directives()
+            program = read_program(self.program)
+            own = program.directives()
             added = comments_for({key: getattr(self, key) for key in own if getattr(self, key) != own[key]})
-            return "\n".join([*added, self.program, ""])
+            return "\n".join([*added, program.named(function_name(self.name)) if self.name else self.program, ""])
         refuse(self.problems())
         return as_program(self.model_dump(), self.dependencies())
 

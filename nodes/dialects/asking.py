@@ -1,6 +1,6 @@
 """What a node asks of a dialect, and what it gets back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -49,3 +49,23 @@ class PlanRequest:
     accept: Callable[[dict[str, Any]], Accepted]
     """Checks what the model wrote, given as a plan file would hold it. Raises `PlanError`."""
     watcher: ReplyWatcher | None = None
+    saved_plans: Callable[[], str] = str
+    """The listing of those that a program may call. It is asked for late, once middleware has chosen the tools."""
+
+
+@dataclass(frozen=True)
+class ChoiceRequest:
+    state: AgentState
+    plans: Sequence[Plan]
+    needs: Callable[[Plan], Collection[str]]
+    """The tools that a plan calls. It is not offered if middleware withholds one."""
+    is_fixed: bool = False
+    """Whether this is the agent's one fixed plan, and no library."""
+
+    @property
+    def model_role(self) -> str:
+        return "planner" if self.is_fixed else "router"
+
+
+Choice = tuple[Plan, dict[str, Any]] | None
+"""The plan that does what the task asks, with its inputs as a model gave them."""

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from wayline.nodes.dialects import json_plans, program_plans, prose
-from wayline.nodes.dialects.asking import Accepted, PlanRequest, Turn, TurnRequest
+from wayline.nodes.dialects import choices, json_plans, program_plans, prose
+from wayline.nodes.dialects.asking import Accepted, Choice, ChoiceRequest, PlanRequest, Turn, TurnRequest
 from wayline.nodes.model.briefing import for_step
 from wayline.nodes.model.call import TRIES, ask
 from wayline.nodes.model.prompts import Examples, as_turns
@@ -65,6 +65,10 @@ class Dialect(ABC):
         """The next part of a plan that is still being written, and where it ends. `ValueError` until it is whole."""
         is_json = not program_plans.wants_programs(self.setup) or text.lstrip().startswith(("{", "```json"))
         return json_plans.next_step(text, start) if is_json else program_plans.so_far(text, start)
+
+    async def choose(self, scope: Scope, asked: ChoiceRequest) -> Choice:
+        """Ask which of some saved plans does what the task asks. In doubt, none does."""
+        return await ask_json(scope, choices.request(self.setup, asked), choices.SCHEMA, partial(choices.read, asked))
 
     async def answer(self, scope: Scope, state: AgentState, found: str) -> tuple[str, Reply]:
         """Answer from what was `found`. After a stop, this is the best answer so far, and gets one try."""

@@ -36,7 +36,7 @@ def request(setup: Setup, asked: PlanRequest) -> Request:
     prompts = setup.prompts
     verbs = [getattr(prompts, f"program_{verb}") for verb in verbs_of(setup.strategy)[1:] if verb not in setup.tools]
     text = paragraphs(briefing(asked.state), *_setback(setup, asked))
-    offer = Offer(setup.tools, lambda tools: paragraphs(listing(tools), _shapes(tools)))
+    offer = Offer(setup.tools, lambda tools: paragraphs(listing(tools), _shapes(tools), asked.saved_plans()))
     return setup.request(
         "planner", " ".join([prompts.program, *verbs]), briefed(asked.state, text), watcher=asked.watcher, offer=offer
     )

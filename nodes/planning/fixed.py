@@ -1,13 +1,21 @@
-"""Fit a fixed plan to the task at hand."""
+"""Decide whether a saved plan fits the task at hand, and write its inputs in."""
 
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from langchain_core.messages import HumanMessage
 
-from wayline.nodes.model.messages import arrange
+from wayline.nodes.dialects import dialect_for
+from wayline.nodes.dialects.asking import Choice, ChoiceRequest
+from wayline.nodes.model.briefing import briefed, briefing, paragraphs
+from wayline.nodes.model.messages import arrange, text_of
 from wayline.nodes.model.request import Request
 from wayline.nodes.model.structured import ask_json, closed_object
-from wayline.nodes.planning.inputs import bound, checked_inputs, matched, misfit, typed
+from wayline.nodes.planning.doubts import doubt
+from wayline.nodes.planning.inputs import bound, checked_inputs, matched, typed
+from wayline.nodes.planning.misfits import misfit
+from wayline.nodes.planning.tool_use import may_write, tools_in
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.setup import Setup
 from wayline.state.errors import ReplyError
@@ -20,38 +28,62 @@ _SCHEMAS = {"text": {"type": "string"}, "number": {"type": "number"}, "any": {}}
 
 
 async def fitted(setup: Setup, fixed: Plan, state: AgentState, scope: Scope) -> Plan | str:
-    """The plan with its inputs written in, or why it does not fit."""
+    """The agent's one fixed plan with its inputs written in, or why it does not fit."""
     task = state["goal"]
-    given = _given_inputs(state)
+    given = given_inputs(state)
     if given is not None or (not fixed.inputs and fixed.task is None):
         return bound(fixed, typed(fixed, given or {}), task)
-    if (inputs := matched(fixed, task)) is not None:
-        return bound(fixed, inputs, task)
+    writes, in_wording = may_write(fixed, setup.tools), matched(fixed, task)
+    if in_wording is not None and not writes and not checked_inputs(fixed, in_wording):
+        return bound(fixed, in_wording, task)
     try:
-        inputs = await _read_inputs(setup, fixed, task, scope) if fixed.inputs else {}
+        if writes:
+            choice = await chosen(setup, [fixed], state, scope, is_fixed=True)
+        else:
+            choice = await _read_inputs(setup, fixed, task, scope)
     except ReplyError as error:
         return f"The plan's inputs could not be read from the task. {error}"
-    if inputs is None:
+    if choice is None:
         return "The task is not of the kind that the plan was made for."
-    # Another wording may be another question. The solver reads it, and can say that the results fall short.
-    unsure = fixed.model_copy(update={"answer": None}) if fixed.task else fixed
-    return misfit(fixed, task, inputs) or bound(unsure, typed(fixed, inputs), task)
+    if fixed.task and in_wording is None:  # it may be another question: the solver can say that the results fall short
+        fixed = fixed.model_copy(update={"answer": None})
+    return if_it_fits(setup, fixed, choice[1], state)
 
 
-def _given_inputs(state: AgentState) -> dict[str, Any] | None:
+async def chosen(
+    setup: Setup, plans: Sequence[Plan], state: AgentState, scope: Scope, *, is_fixed: bool = False
+) -> Choice:
+    asked = ChoiceRequest(state, plans, partial(tools_in, tools=setup.tools), is_fixed)
+    return await dialect_for(setup, asked.model_role).choose(scope, asked)
+
+
+def if_it_fits(setup: Setup, plan: Plan, inputs: dict[str, Any], state: AgentState) -> Plan | str:
+    """A plan that a model chose, with the inputs that it read written in. Or else why that cannot be trusted."""
+    task = state["goal"]
+    said = paragraphs(setup.instructions, *map(text_of, briefed(state, briefing(state))))
+    if problem := misfit(plan, task, inputs, said):
+        return problem
+    values = typed(plan, inputs)
+    return (may_write(plan, setup.tools) and doubt(plan, task, values)) or bound(plan, values, task)
+
+
+def given_inputs(state: AgentState) -> dict[str, Any] | None:
     return next((record.inputs for record in state["trace"] if isinstance(record, Started)), None)
 
 
 def with_given_inputs(plan: Plan, state: AgentState) -> Plan:
     """A program that a person has edited, with the caller's inputs and its own defaults written in."""
-    given = {name: value for name, value in (_given_inputs(state) or {}).items() if name in plan.inputs}
+    given = {name: value for name, value in (given_inputs(state) or {}).items() if name in plan.inputs}
     refuse([f"{problem}. Give it a default." for problem in checked_inputs(plan, given)])
     return bound(plan, typed(plan, given), state["goal"])
 
 
-async def _read_inputs(setup: Setup, fixed: Plan, task: str, scope: Scope) -> dict[str, Any] | None:
+async def _read_inputs(setup: Setup, fixed: Plan, task: str, scope: Scope) -> Choice:
+    """For a plan that only reads, where a wrong fit costs some lookups."""
+    if not fixed.inputs:
+        return fixed, {}
     fields = {name: _SCHEMAS[kind] for name, kind in fixed.inputs.items()}
-    about = [f"Pattern: {fixed.task}" if fixed.task else "", f"Inputs: {', '.join(fields)}"]
+    about = [f"Pattern: {fixed.task}" if fixed.task else "", fixed.description, f"Inputs: {', '.join(fields)}"]
     messages = arrange([setup.prompts.read_inputs, "\n".join(filter(None, about))], [HumanMessage(task)])
     schema = closed_object(**{name: {"anyOf": [kind, {"type": "null"}]} for name, kind in fields.items()})
     read = await ask_json(
@@ -61,4 +93,4 @@ async def _read_inputs(setup: Setup, fixed: Plan, task: str, scope: Scope) -> di
         lambda reply: find_object(reply.text),
     )
     is_other_task = all(value is None for value in read.values()) and not fixed.inputs.keys() <= fixed.defaults.keys()
-    return None if is_other_task else {name: read.get(name) for name in fields}
+    return None if is_other_task else (fixed, {name: read.get(name) for name in fields})

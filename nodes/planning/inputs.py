@@ -1,13 +1,17 @@
-"""A plan's inputs: reading them from a task, and making sure that the task is one that the plan was made for."""
+"""A plan's inputs: checking them, reading them from a task in the plan's own wording, and writing them in."""
 
+import ast
 import re
 from collections.abc import Mapping
 from typing import Any
 
+from wayline.nodes.planning.programs.language import reply_schema
+from wayline.nodes.tools.validation import Validator
+from wayline.state.library import annotations
 from wayline.state.plan import Plan
 from wayline.state.references import TASK, fill_in, references, text_between
 from wayline.state.values import as_text
-from wayline.state.wording import NUMBER, as_number, mentions, salient, words
+from wayline.state.wording import NUMBER, as_number
 
 _LIST_MARKS = re.compile(r"\b(?:and|or|but|not|than)\b|[,;?，、；？和或与]", re.I)
 
@@ -24,7 +28,13 @@ def bound(plan: Plan, inputs: Mapping[str, Any], task: str) -> Plan:
         )
         for step in plan.steps
     ]
-    return Plan(steps=steps, answer=fill_in(plan.answer, given, ids, False), program=plan.program)
+    kept = plan.model_dump(include={"program", "name", "check_answer"})
+    return Plan(steps=steps, answer=fill_in(plan.answer, given, ids, False), **kept)
+
+
+def unnamed(plan: Plan) -> Plan:
+    """In a run, only a saved plan has a name. A model or a reviewer may have written a `def` too."""
+    return plan.model_copy(update={"name": None})
 
 
 def checked_inputs(plan: Plan, given: Mapping[str, Any]) -> list[str]:
@@ -32,7 +42,21 @@ def checked_inputs(plan: Plan, given: Mapping[str, Any]) -> list[str]:
     found = [f"{name!r} is missing" for name in plan.inputs if _is_missing(plan, name, given)]
     found += [f"there is no input {name!r}" for name in given if name not in plan.inputs]
     numbers = [name for name, kind in plan.inputs.items() if kind == "number" and given.get(name) not in (None, "")]
-    return found + [f"{name!r} must be a number" for name in numbers if as_number(given[name]) is None]
+    found += [f"{name!r} must be a number" for name in numbers if as_number(given[name]) is None]
+    if found or plan.program is None:
+        return found
+    values, types = typed(plan, given), annotations(plan)
+    wrong = [name for name in given if given[name] is not None and not _is_of_type(values[name], types[name])]
+    return [f"{name!r} must be of the type {types[name]}" for name in wrong]
+
+
+def _is_of_type(value: Any, annotation: str) -> bool:
+    """A type that JSON has no schema for takes anything."""
+    try:
+        schema = reply_schema(ast.parse(annotation.replace("typing.", ""), mode="eval").body)
+    except (ValueError, SyntaxError):
+        return True
+    return not Validator(schema).errors(value)
 
 
 def _is_missing(plan: Plan, name: str, given: Mapping[str, Any]) -> bool:
@@ -41,10 +65,17 @@ def _is_missing(plan: Plan, name: str, given: Mapping[str, Any]) -> bool:
 
 def typed(plan: Plan, given: Mapping[str, Any]) -> dict[str, Any]:
     """Every input: as it was given, or else its default."""
-    found = {name: given[name] for name in plan.inputs if given.get(name) is not None}
     return plan.defaults | {
-        name: as_number(value) if plan.inputs[name] == "number" else value for name, value in found.items()
+        name: _as_taken(plan, name, given[name]) for name in plan.inputs if given.get(name) is not None
     }
+
+
+def _as_taken(plan: Plan, name: str, value: Any) -> Any:
+    if plan.inputs[name] == "number":
+        number = as_number(value)
+        return int(number) if annotations(plan)[name] == "int" and number is not None and number % 1 == 0 else number
+    is_text = plan.inputs[name] == "text" and plan.program is not None
+    return as_text(value) if is_text and type(value) in (int, float) else value
 
 
 def matched(plan: Plan, task: str) -> dict[str, Any] | None:
@@ -52,7 +83,7 @@ def matched(plan: Plan, task: str) -> dict[str, Any] | None:
     if plan.task is None or len(task) > len(plan.task) + 200 * len(plan.inputs):
         return None
     names, between = list(references(plan.task, plan.inputs)), text_between(plan.task, plan.inputs)
-    if set(names) != set(plan.inputs) or len(names) > 8:
+    if set(names) != set(plan.inputs) or len(names) > 8 or "any" in plan.inputs.values():
         return None
     pattern = re.escape(between[0])
     for number, (name, text) in enumerate(zip(names, between[1:], strict=True)):
@@ -72,32 +103,3 @@ def matched(plan: Plan, task: str) -> dict[str, Any] | None:
 def _is_one_value(text: str) -> bool:
     """`New York` is, but `Oslo and Lima` or `Oslo in winter` asks for something that the plan does not do."""
     return not _LIST_MARKS.search(text) and len({word[0].isupper() for word in text.split() if word[0].isalpha()}) < 2
-
-
-def _is_in(task: str, value: Any) -> bool:
-    if isinstance(value, list | dict):
-        return all(_is_in(task, item) for item in (value.values() if isinstance(value, dict) else value))
-    return isinstance(value, bool) or mentions(task, value)
-
-
-def misfit(plan: Plan, task: str, inputs: Mapping[str, Any]) -> str:
-    """Why the plan, with the inputs that a model read, could answer with another task's values."""
-    if problems := checked_inputs(plan, inputs):
-        return f"The task gives no inputs for the plan: {'; '.join(problems)}."
-    read = {name: value for name, value in typed(plan, inputs).items() if value != plan.defaults.get(name)}
-    if invented := [name for name, value in read.items() if not _is_in(task, value)]:
-        return f"The task does not hold the value that was read for {', '.join(invented)}."
-    if plan.task is None:
-        return ""
-    ids = {TASK, *plan.inputs, *(step.id for step in plan.steps)}
-    wording = " ".join(text_between(plan.task, ids))
-    constants = " ".join(part for step in plan.steps for part in text_between(list(step.args.values()), ids))
-    built_in = words(wording) & words(constants)
-    reads_task = any(TASK in references([step.prompt, step.goal], ids) for step in plan.steps)
-    if constants.strip() or not reads_task:
-        built_in |= salient(wording)
-    if lost := built_in - words(task):
-        return f"The plan was made for {', '.join(sorted(lost))}, which this task does not mention."
-    extra = set() if reads_task else salient(task) - words(f"{wording} {' '.join(map(as_text, inputs.values()))}")
-    extra = {word for word in extra if not any(mentions(word, value) for value in typed(plan, inputs).values())}
-    return f"The plan has no place for {', '.join(sorted(extra))}." if extra else ""

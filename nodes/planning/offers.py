@@ -11,6 +11,7 @@ from langchain_core.messages import AnyMessage
 from wayline.nodes.dialects import dialect_for
 from wayline.nodes.dialects.asking import Accepted, PlanRequest
 from wayline.nodes.planning.past import Past
+from wayline.nodes.planning.saved_calls import SavedCalls
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.setup import Setup
 from wayline.nodes.tools.catalog import Catalog, Shortlist, signature_size
@@ -33,8 +34,9 @@ _FOUND_MORE: Accepted = (Plan(steps=[]), {})
 class PlannerTools:
     """The tools for one plan. A plan may use any that is allowed, whichever its writer was shown."""
 
-    def __init__(self, setup: Setup, past: Past) -> None:
+    def __init__(self, setup: Setup, past: Past, saved: Iterable[Plan] = ()) -> None:
         self._setup, self._past = setup, past
+        self._saved = SavedCalls(setup, saved, past.state["goal"])
         self._allowed, self._instructions = setup.tools, setup.instructions
         self._added: list[str] = []
         """What this planner has come to be shown, beyond the conversation's tools."""
@@ -49,7 +51,8 @@ class PlannerTools:
         return self._setup.tools.only(name for name in self._setup.tools if name in self._allowed or name in used)
 
     async def plan(self, scope: Scope, asked: PlanRequest) -> Accepted:
-        asked = replace(asked, accept=partial(self._accept, scope, asked.accept))
+        accept = partial(self._accept, scope, asked.accept)
+        asked = replace(asked, accept=accept, saved_plans=lambda: self._saved.listing(self._allowed))
         if wrapper := scope.run.model_wrapper:
             scope = scope.but(model_wrapper=partial(wrapper, choose=self._choose))
         while True:
@@ -105,6 +108,7 @@ class PlannerTools:
         return new
 
     def _accept(self, scope: Scope, accept: Callable[[dict[str, Any]], Accepted], data: dict[str, Any]) -> Accepted:
+        data = self._saved.written_in(data, self._allowed)
         if (catalog := self._catalog) is None:
             return accept(data)
         if queries := _queries(data, catalog.finder_name):

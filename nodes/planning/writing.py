@@ -10,7 +10,7 @@ from wayline.nodes.model.evidence import other_writes
 from wayline.nodes.planning.carry_over import carried_over
 from wayline.nodes.planning.checks import checked, needless_fields
 from wayline.nodes.planning.head_start import HeadStart
-from wayline.nodes.planning.inputs import bound
+from wayline.nodes.planning.inputs import bound, unnamed
 from wayline.nodes.planning.offers import PlannerTools
 from wayline.nodes.planning.past import Past
 from wayline.nodes.runtime.scope import Scope
@@ -56,7 +56,7 @@ def _accept(
     kinds = setup.strategy.steps
     if "program" in data:
         return _accept_program(setup, tools, past, Plan.from_data({"program": data["program"]})), {}
-    written = _of_allowed_kinds(Plan.from_data(data), kinds)
+    written = _of_allowed_kinds(unnamed(Plan.from_data(data)), kinds)
     if not any(references(written.answer, {step.id for step in written.steps})):
         written = written.model_copy(update={"answer": None})  # written before any result, it could only be a guess
     whole, results = carried_over(written if "tool" in kinds else _in_order(written), past)
@@ -76,7 +76,7 @@ def _accept_program(setup: Setup, tools: Toolbox, past: Past, plan: Plan) -> Pla
             if name not in plan.defaults
         ]
     )
-    plan = checked(plan, tools, past.values, verbs_of(setup.strategy))
+    plan = checked(unnamed(plan), tools, past.values, verbs_of(setup.strategy))
     return bound(plan, plan.defaults, past.state["goal"]) if plan.inputs else plan
 
 

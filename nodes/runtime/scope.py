@@ -31,6 +31,13 @@ class Scope:
         """This place's name, which is the same after a resume."""
         return internals.namespace(self.config)
 
+    @property
+    def user(self) -> object:
+        """Whose run this is: `user_id` from `configurable` or the runtime context, or None."""
+        context = internals.runtime(self.config).context
+        user = context.get("user_id") if isinstance(context, dict) else getattr(context, "user_id", None)
+        return self.config["configurable"].get("user_id", user)
+
     def log(self, record: R) -> R:
         record.path = self.run.path
         self.records.append(record)

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from wayline.freezing import freeze
     from wayline.graphs.team import build_team
     from wayline.graphs.workflow import Workflow
+    from wayline.learned import LearnedPlans
     from wayline.models import chat_model
     from wayline.nodes.own import node
     from wayline.nodes.own_runtime import NodeRuntime
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Budget",
+    "LearnedPlans",
     "NodeRuntime",
     "Plan",
     "Step",
@@ -45,6 +47,7 @@ __all__ = [
 # Imported on first use, so that `wayline --help` does not load LangChain.
 _HOMES = {
     "Budget": "state.budget",
+    "LearnedPlans": "learned",
     "NodeRuntime": "nodes.own_runtime",
     "Plan": "state.plan",
     "Step": "state.plan",

@@ -1,4 +1,4 @@
-"""The public `build_agent`, whose models may be names. The graphs know nothing of how a model is made."""
+"""The public `build_agent`, whose models may be names and whose plans may be files. The graphs know of neither."""
 
 import functools
 from collections.abc import Callable
@@ -28,6 +28,10 @@ def _taking_names(build: Callable[P, Graph]) -> Callable[P, Graph]:
             settings["model"] = model_for(settings["model"])
         if settings.get("models"):
             settings["models"] = {role: model_for(given) for role, given in settings["models"].items()}
+        if settings.get("plans") is not None:
+            from wayline.plan_files import plans_from
+
+            settings["plans"] = plans_from(settings["plans"])
         given: Any = (*map(model_for, args[:1]), *args[1:])
         return build(*given, **settings)
 

@@ -62,6 +62,14 @@ class Program:
             "check_answer": bool(listed("answer")),
         }
 
+    def named(self, name: str) -> str:
+        """Its text, with this name for its `def`."""
+        lines = self.source.split("\n")
+        if self.function:
+            line = self.function.lineno - 1
+            lines[line] = re.sub(r"def\s+\w+", f"def {name}", lines[line], count=1)
+        return "\n".join(lines)
+
     def heading(self) -> dict[str, Any]:
         """All that the text says about the plan, apart from its steps."""
         name = self.function.name if self.function else None

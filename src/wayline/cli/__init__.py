@@ -47,6 +47,8 @@ def run(
     tools: Tools = None,
     mcp: Annotated[str | None, Option(help="An mcpServers JSON file, whose servers' tools are added.")] = None,
     plan: Annotated[str | None, Option(help="A plan file, which stands in for the planner.")] = None,
+    plans: Annotated[list[str] | None, Option(help="A folder or file of saved plans. May be repeated.")] = None,
+    learn: Annotated[bool, Option("--learn", help="Save and reuse the programs that runs agree on.")] = False,
     protocol: Annotated[str | None, Option(help="auto (the default), native, json or text.")] = None,
     instructions: Annotated[str | None, Option(help="Your part of the system prompt.")] = None,
     approve: Annotated[list[str] | None, Option(help="Ask before each call of this tool. May be repeated.")] = None,
@@ -142,6 +144,54 @@ def freeze(
     from wayline.cli import measuring
 
     measuring.freeze(runs, agent, out, db)
+
+
+plans_app = typer.Typer(
+    help="List, read, export and delete learned plans.", no_args_is_help=True, rich_markup_mode=None
+)
+app.add_typer(plans_app, name="plans")
+Learner = Annotated[
+    str | None, Option("--graph", help="Use the store of this agent, named as file.py:name, in place of --db.")
+]
+User = Annotated[str | None, Option(help="Whose plans: the user_id of the runs.  [default: runs with none]")]
+
+
+@plans_app.command("list")
+def list_plans(graph: Learner = None, user: User = None, db: Database = DEFAULT_DB) -> None:
+    """List the plans, and say which are retired."""
+    from wayline.cli import plans
+
+    plans.show_all(plans.learned(graph, user, db))
+
+
+@plans_app.command("show")
+def show_plan(name: str, graph: Learner = None, user: User = None, db: Database = DEFAULT_DB) -> None:
+    """Print one plan as a program."""
+    from wayline.cli import plans
+
+    plans.show(plans.learned(graph, user, db), name)
+
+
+@plans_app.command("export")
+def export_plans(folder: Path, graph: Learner = None, user: User = None, db: Database = DEFAULT_DB) -> None:
+    """Write the plans in use to a folder, for `run --plans`."""
+    from wayline.cli import plans
+
+    plans.export(plans.learned(graph, user, db), folder)
+
+
+@plans_app.command("delete")
+def delete_plans(
+    names: Annotated[list[str] | None, Argument(help="The plans to forget.")] = None,
+    all: Annotated[bool, Option("--all", help="Forget every plan, and the runs kept to learn from.")] = False,
+    graph: Learner = None,
+    user: User = None,
+    db: Database = DEFAULT_DB,
+) -> None:
+    """Forget plans."""
+    from wayline.cli import plans
+
+    plans.delete(plans.learned(graph, user, db), names or [], everything=all)
 
 
 @app.command(epilog="API keys come from WAYLINE_API_KEYS, as `owner:key` or `key`, with commas between.")

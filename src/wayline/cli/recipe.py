@@ -1,14 +1,17 @@
 """How a command's flags become a graph. A thread stores its recipe, so that `resume` can build the graph again."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from typing import Any, cast
 
 from langgraph.pregel import Pregel
+from langgraph.store.base import BaseStore
 
 from wayline.graphs.agent import build_agent
 from wayline.loading import load_graph, load_tools
 from wayline.nodes.tools.toolbox import Toolbox
+from wayline.plan_files import plans_from
 from wayline.reading import read_plan_file
 from wayline.state.budget import Budget
 from wayline.state.errors import AuthorError
@@ -32,6 +35,8 @@ class Recipe:
     approve: list[str] | None = None
     approve_plan: bool = False
     max_calls: int | None = None
+    plans: list[str] | None = None
+    learn: bool = False
 
     @classmethod
     def of(cls, flags: dict[str, Any]) -> "Recipe":
@@ -40,7 +45,8 @@ class Recipe:
             raise AuthorError(f"A named graph has its own settings, so it cannot take {', '.join(others)}.")
         return cls(**given)
 
-    def build(self) -> Pregel[Any, Any, Any, Any]:
+    def build(self, store: Callable[[], BaseStore] | None = None) -> Pregel[Any, Any, Any, Any]:
+        """`store` opens the one to learn in."""
         os.chdir(self.folder)
         if self.graph:
             return load_graph(self.graph)
@@ -50,6 +56,7 @@ class Recipe:
         tools = [*tools, *(mcp_tools(self.mcp) if self.mcp else ())] or [calculator]
         Toolbox.of(tools)
         plan = read_plan_file(self.plan) if self.plan else None
+        plans = plans_from(self.plans) if self.plans else None
         from wayline.models import chat_model
 
         return build_agent(
@@ -57,6 +64,9 @@ class Recipe:
             tools,
             strategy=strategy,
             plan=plan,
+            plans=plans,
+            learn=self.learn,
+            store=store() if store and self.learn else None,
             protocol=cast("Any", self.protocol or "auto"),
             instructions=self.instructions,
             approve=self.approve or (),

@@ -51,7 +51,7 @@ def start(
     threads, report = Threads(db), report and checked_path(report).resolve()
     if thread and recipe == Recipe():  # with no flags, a conversation keeps its agent
         recipe = threads.find(thread) or recipe
-    graph, thread = recipe.build(), thread or uuid.uuid4().hex[:12]
+    graph, thread = recipe.build(threads.store), thread or uuid.uuid4().hex[:12]
     if "task" in input and "task" not in graph.channels:
         if "messages" not in graph.channels:
             raise AuthorError(f"{recipe.graph} takes no task. Give its input as JSON, with --input.")
@@ -62,7 +62,7 @@ def start(
 
 def resume(thread: str, db: Path, as_json: bool, report: Path | None) -> int:
     threads, report = Threads(db), report and checked_path(report).resolve()
-    return _drive(threads.recipe(thread).build(), None, threads, thread, Printer(as_json), report)
+    return _drive(threads.recipe(thread).build(threads.store), None, threads, thread, Printer(as_json), report)
 
 
 def _drive(

@@ -15,12 +15,13 @@ from langgraph.graph import START, StateGraph
 from langgraph.pregel import Pregel
 
 from wayline.cli.recipe import Recipe
+from wayline.sqlite_store import FileStore
 from wayline.state.errors import AuthorError, ResumeError
 from wayline.state.schema import AgentState
 from wayline.state.values import digest
 
-FORMAT = 1
-"""The version of the stored recipes."""
+FORMAT = 2
+"""The version of the stored recipes. One of version 1 lacks `plans` and `learn`, which have defaults."""
 
 
 class Threads:
@@ -40,6 +41,11 @@ class Threads:
         except (OSError, sqlite3.Error) as error:
             raise AuthorError(f"Threads cannot be kept in {self.path}: {error}. Give another file with --db.") from None
 
+    def store(self) -> FileStore:
+        """For learned plans, in the same file."""
+        with self._database():
+            return FileStore(self.path)
+
     def save(self, thread: str, recipe: Recipe) -> None:
         with self._database() as database:
             database.execute(
@@ -49,7 +55,7 @@ class Threads:
     def find(self, thread: str) -> Recipe | None:
         with self._database() as database:
             row = database.execute("SELECT format, recipe FROM wayline_recipes WHERE thread = ?", (thread,)).fetchone()
-        if row and row[0] != FORMAT:
+        if row and row[0] not in range(1, FORMAT + 1):
             raise ResumeError(
                 f"Thread {thread} has format version {row[0]}, and this Wayline reads {FORMAT}. Upgrade it."
             )

@@ -141,7 +141,7 @@ def check_run(request: NewRun, graph: Served, allowed: Sequence[str]) -> dict[st
         _check_messages(request.input.get("messages", []))
         if isinstance(graph, Graph) and graph.setup:
             try:
-                checked_input(request.input, graph.setup.plan)
+                checked_input(request.input, graph.setup.given_plans)
             except AuthorError as error:
                 refuse(str(error))
     return {**request.model_dump(), "context": context}

@@ -1,0 +1,86 @@
+"""Saved plans as a model is shown them, and as functions for other programs."""
+
+import ast
+import copy
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from wayline.state.plan import Plan
+from wayline.state.programs.names import bound_names, is_for_editors
+from wayline.state.programs.text import read_program
+from wayline.state.references import TASK
+from wayline.state.search import Index, keywords
+from wayline.state.values import clip
+from wayline.state.wording import words
+
+MOST_SHOWN = 10
+"""Of more plans than this, a model is shown those that a search for the task finds."""
+_ANNOTATIONS = {"text": "str", "number": "float", "any": ""}
+
+
+@dataclass(frozen=True)
+class Library:
+    plans: tuple[Plan, ...] = ()
+    """Checked against the agent's tools, each with a name of its own."""
+    learns: bool = False
+    checked: dict[str, Plan | None] = field(default_factory=dict, compare=False, repr=False)
+    """Learned plans by their digest, so that each is compiled once. None for one that is set aside."""
+
+
+def annotations(plan: Plan) -> dict[str, str]:
+    """Each input's type as Python writes it, or empty."""
+    found = {name: _ANNOTATIONS[kind] for name, kind in plan.inputs.items()}
+    if plan.program and (function := read_program(plan.program).function):
+        for arg in (*function.args.posonlyargs, *function.args.args, *function.args.kwonlyargs):
+            if arg.arg in found and arg.annotation:
+                is_quoted = isinstance(arg.annotation, ast.Constant)
+                found[arg.arg] = ast.unparse(arg.annotation)[1:-1] if is_quoted else ast.unparse(arg.annotation)
+    return found
+
+
+def parameters(plan: Plan) -> str:
+    types = annotations(plan)
+    return ", ".join(
+        name + (f": {types[name]}" if types[name] else "") + (f" = {plan.defaults[name]!r}" if has_default else "")
+        for has_default in (False, True)
+        for name in plan.inputs
+        if (name in plan.defaults) == has_default
+    )
+
+
+def summary(plan: Plan, name: str | None = None) -> str:
+    """One line: its name, inputs and description."""
+    about = clip(" ".join((plan.description or "").split()), 800)
+    if plan.task and not words(plan.task) <= words(f"{about} {' '.join(plan.inputs)}"):
+        about = f"{about} For tasks like: {plan.task}".strip()
+    called = dict.fromkeys(step.tool for step in plan.steps if step.tool)
+    about = about or f"It calls {', '.join(called or plan.tools) or 'tools'}."
+    return f"{name or plan.name or 'plan'}({parameters(plan)}): {about}"
+
+
+def own_words(plan: Plan) -> str:
+    """All that a plan says of itself, with names split into words."""
+    return re.sub(r"[_#]", " ", summary(plan))
+
+
+def shortlist(plans: Sequence[Plan], task: str) -> list[Plan]:
+    """In the library's order, so that similar tasks send the same list."""
+    if len(plans) <= MOST_SHOWN:
+        return list(plans)
+    found = Index((plan.name or "", own_words(plan)) for plan in plans).search(keywords(task), MOST_SHOWN)
+    return [plans[number] for number in sorted(found)]
+
+
+def as_function(plan: Plan, name: str) -> str:
+    """One `def` that holds the plan's imports and helpers too, so that its names cannot clash with a caller's."""
+    program = read_program(plan.to_python())
+    body = [copy.deepcopy(statement) for statement in program.body if not is_for_editors(statement)]
+    if "answer" in bound_names(body):
+        body = [*ast.parse("answer = None").body, *body, ast.Return(ast.Name("answer"))]
+    names = sorted((name for name in program.inputs if name != TASK), key=lambda name: name in program.defaults)
+    taken = [f"{name}={program.defaults[name]!r}" if name in program.defaults else name for name in names]
+    [function] = ast.parse(f"def {name}({', '.join(taken)}): pass").body
+    assert isinstance(function, ast.FunctionDef)
+    function.body = body or function.body
+    return ast.unparse(function)
