@@ -1,0 +1,213 @@
+"""Merge programs of one shape into one function."""
+
+import ast
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from wayline.state.errors import AuthorError, PlanError
+from wayline.state.generalizing import naming
+from wayline.state.generalizing.alignment import DATE
+from wayline.state.generalizing.derived import find_sources
+from wayline.state.generalizing.holes import Hole, Outline, fixed_words
+from wayline.state.generalizing.inputs import Input, Parts, annotation, varies
+from wayline.state.generalizing.rewriting import function_text, leave_answer_to_solver, own_variables
+from wayline.state.generalizing.roles import Role, Roles
+from wayline.state.generalizing.tasks import Tasks
+from wayline.state.generalizing.unvaried import add_shared_inputs, shared_text
+from wayline.state.generalizing.varied import template, varied_text, varied_value
+from wayline.state.plan import Plan
+from wayline.state.programs.names import bound_names, dotted, loaded_names, python_name
+from wayline.state.programs.text import comments_for
+from wayline.state.wording import as_number
+
+Tools = Mapping[str, Mapping[str, Any]]
+
+
+@dataclass(frozen=True)
+class Example:
+    """A task, and the program that did it."""
+
+    task: str
+    program: str
+
+
+@dataclass(frozen=True)
+class Merged:
+    plan: Plan
+    inputs: list[dict[str, Any]]
+    """For each example, the inputs with which the plan is that example's program."""
+    derived: list[str]
+    """The inputs that cannot be copied from the task."""
+
+
+@dataclass(frozen=True)
+class _Literal:
+    node: ast.expr
+    values: list[Any]
+    role: Role
+
+    @property
+    def is_text(self) -> bool:
+        return annotation(self.values) == "str"
+
+    @property
+    def is_prose(self) -> bool:
+        return self.role.use in ("answer", "remark")
+
+
+def generalized(examples: Sequence[Example], tools: Tools, *, only_varied: bool = False) -> Plan:
+    """One function that does what each example's program did, with the tasks' values as its inputs.
+
+    `tools` is as in `Finished.tools`. With `only_varied`, a value that was the same in all examples stays fixed.
+
+    Raises:
+        AuthorError: If the programs differ in shape, or in a value that the tasks do not account for.
+    """
+    return merged(examples, tools, only_varied=only_varied).plan
+
+
+def merged(examples: Sequence[Example], tools: Tools, *, only_varied: bool = False, name: str | None = None) -> Merged:
+    outlines = _outlines(examples, tools)
+    module, tasks = outlines[0].module, Tasks([example.task for example in examples])
+    roles = Roles(module, tools)
+    literals = [
+        _Literal(holes[0].node, [hole.value for hole in holes], roles.of(holes[0]))
+        for column in zip(*(outline.holes for outline in outlines), strict=True)
+        for holes in _itemized(column)
+    ]
+    fillings = _fill_varied(tasks, literals)
+    has_answer = _fill_prose(tasks, literals, fillings)
+    _fill_shared(tasks, literals, fillings, set(fixed_words(outlines[0])), only_varied=only_varied)
+    if not has_answer:
+        leave_answer_to_solver(module)
+        tasks.notes.append("The runs' answers follow no template, so the solver answers.")
+
+    task, called = tasks.texts[0], _called(module, tools)
+    inputs = sorted(tasks.inputs, key=lambda input: min(input.places, default=(len(task), 0)))
+    naming.settle_places(inputs, task)
+    taken = _name_inputs(module, inputs, fillings, task, tools)
+    name = name or naming.plan_name(naming.fixed_texts(inputs, task), called, taken)
+    notes = list(dict.fromkeys(tasks.notes))
+    heading = {
+        "task": naming.wording(inputs, task),
+        "approve": dict.fromkeys(tool for outline in outlines for tool in outline.program.directives()["approve"]),
+        "tools": {tool: tools[tool]["version"] for tool in called if tools[tool].get("version")},
+        "check_answer": True,
+    }
+    function = function_text(module, fillings, name, inputs, naming.description(inputs, task))
+    text = "\n".join([*(f"# Note: {' '.join(note.split())}" for note in notes), *comments_for(heading), function])
+    return Merged(
+        Plan.from_python(text).model_copy(update={"notes": notes}),
+        [{input.name: input.values[run] for input in inputs} for run in range(len(examples))],
+        [input.name for input in inputs if input.is_derived],
+    )
+
+
+def _outlines(examples: Sequence[Example], tools: Tools) -> list[Outline]:
+    if not examples:
+        raise AuthorError("There is nothing to generalise. Give at least one example.")
+    try:
+        outlines = [Outline(example.program) for example in examples]
+    except PlanError as error:
+        raise AuthorError(f"An example's program cannot be read. {error}") from None
+    if len({(outline.shape, *_called(outline.module, tools)) for outline in outlines}) > 1:
+        raise AuthorError("The programs differ in more than their values. Freeze each kind of task apart.")
+    if outlines[0].program.inputs.keys() - outlines[0].program.defaults:
+        raise AuthorError("The program already takes inputs. Use it as it is.")
+    return outlines
+
+
+def _called(module: ast.Module, tools: Tools) -> list[str]:
+    names = {dotted(node) for node in ast.walk(module) if isinstance(node, ast.Name | ast.Attribute)}
+    callees = {dotted(node.func) for node in ast.walk(module) if isinstance(node, ast.Call)}
+    used = callees | (names - bound_names([module]))
+    return [tool for tool in tools if python_name(tool) in used]
+
+
+def _itemized(holes: Sequence[Hole]) -> Iterator[Sequence[Hole]]:
+    """Lists of one length are compared item by item."""
+    if isinstance(holes[0].value, list) and len({len(hole.value) for hole in holes}) == 1:
+        yield from zip(*(hole.items() for hole in holes), strict=True)
+    else:
+        yield holes
+
+
+def _fill_varied(tasks: Tasks, literals: list[_Literal]) -> dict[ast.AST, Parts | Input]:
+    """Short values come first, since long texts may be made of them."""
+    fillings: dict[ast.AST, Parts | Input] = {}
+    varied = [each for each in literals if varies(each.values) and not (each.is_prose and each.is_text)]
+    for each in sorted(varied, key=lambda each: (each.is_text, sum(len(str(value)) for value in each.values))):
+        fill = varied_text if each.is_text else varied_value
+        fillings[each.node] = fill(tasks, each.values, each.role)
+    find_sources(tasks)
+    return fillings
+
+
+def _fill_prose(tasks: Tasks, literals: list[_Literal], fillings: dict[ast.AST, Parts | Input]) -> bool:
+    """Fill in answers and remarks, and say whether the answer is still whole."""
+    is_whole = True
+    for each in literals:
+        if each.is_prose and each.is_text:
+            parts = template(tasks, each.values, each.role)
+            fixed = " ".join(part for part in parts or () if isinstance(part, str))
+            if parts is None or any(date not in tasks.texts[0] for date in DATE.findall(fixed)):
+                parts = [" " if each.role.use == "answer" else "(differs from run to run)"]
+                is_whole = is_whole and each.role.use != "answer"
+            fillings[each.node] = parts
+    return is_whole
+
+
+def _fill_shared(
+    tasks: Tasks,
+    literals: list[_Literal],
+    fillings: dict[ast.AST, Parts | Input],
+    fixed: set[str],
+    *,
+    only_varied: bool,
+) -> None:
+    for each in literals:
+        if each.is_text:
+            fillings.setdefault(each.node, [each.values[0]])
+    count = len(tasks.inputs)
+    if not only_varied:
+        shared = []
+        for each in literals:
+            own = fillings.get(each.node, each.values[:1])
+            if isinstance(own, list):
+                role = each.role if len(own) == 1 or each.is_prose else Role("other")
+                shared += [(part, role) for part in own if isinstance(part, str | int | float)]
+        add_shared_inputs(tasks, shared, fixed)
+    inputs = tasks.inputs[count:]
+    numbers = {as_number(input.values[0]): input for input in inputs if input.annotation in ("int", "float")}
+    for each in literals:
+        parts = fillings.get(each.node)
+        if isinstance(parts, list):
+            fillings[each.node] = [
+                piece
+                for part in parts
+                for piece in (
+                    shared_text(tasks, part, each.role, inputs, only_varied=only_varied)
+                    if isinstance(part, str)
+                    else [part]
+                )
+            ]
+        elif parts is None and type(each.values[0]) in (int, float) and each.values[0] in numbers:
+            fillings[each.node] = numbers[each.values[0]]
+
+
+def _name_inputs(
+    module: ast.Module, inputs: list[Input], fillings: dict[ast.AST, Parts | Input], task: str, tools: Tools
+) -> set[str]:
+    """Name the inputs, and give all names that are then in use."""
+    of_tools = {python_name(tool).partition(".")[0] for tool in tools}
+    callees = {dotted(node.func) for node in ast.walk(module) if isinstance(node, ast.Call)}
+    named = set()
+    for input, (name, statement) in own_variables(module, fillings).items():
+        if name.isascii() and name.islower() and not (naming.is_reserved(name) or name in of_tools | callees):
+            input.name = name
+            module.body.remove(statement)
+            named.add(input)
+    taken = bound_names([module]) | loaded_names([module]) | of_tools | {input.name for input in named}
+    naming.name_inputs([input for input in inputs if input not in named], task, taken)
+    return taken | {input.name for input in inputs}
