@@ -93,6 +93,8 @@ def assert_threads_go_on(server):
             (run,) = client.runs.list(name)
             (question,) = client.runs.join(name, run["run_id"])["__interrupt__"]
             assert TASK in str(client.threads.get_history(name))
+            events = list(client.runs.join_stream(name, run["run_id"], last_event_id="0"))
+            assert [event.data["task"] for event in events if event.event == "values"][-1] == TASK
             result = client.runs.wait(name, name, command={"resume": {question["id"]: APPROVE}})
             assert (result["answer"], result["usage"]["tool_calls"]) == ("Refunded 40.", 2)
 

@@ -21,6 +21,10 @@ MIGRATIONS = [
         "CREATE UNIQUE INDEX wayline_runs_by_thread ON wayline_runs (thread, number)",
         "CREATE INDEX wayline_runs_unfinished ON wayline_runs (owner) WHERE status IN ('pending', 'running')",
     ],
+    [
+        """CREATE TABLE wayline_parts (
+            thread TEXT NOT NULL, digest TEXT NOT NULL, data TEXT NOT NULL, PRIMARY KEY (thread, digest))""",
+    ],
 ]
 """The database's format version is how many of these it has had. Add to the list; never change an entry."""
 

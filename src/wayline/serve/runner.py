@@ -17,6 +17,7 @@ from wayline.serve import shapes
 from wayline.serve.database import Row
 from wayline.serve.errors import TakenOver
 from wayline.serve.metrics import Metrics
+from wayline.serve.parts import Packer
 from wayline.serve.store import Event, Store
 from wayline.state.errors import ResumeError, WaylineError
 
@@ -47,7 +48,7 @@ class Runner:
         try:
             with self.metrics.running.track_inprogress():
                 output, error = await self._attempt(run, events, about)
-                status = await self._finish(run, output, error, events.unwritten)
+                status = await self._finish(run, output, error, events)
         except TakenOver:
             log.warning("run taken over", extra=about)
             raise
@@ -153,7 +154,7 @@ class Runner:
             config["recursion_limit"] = asked["recursion_limit"]
         return internals.with_checkpointer(config, self.store.database.saver_for(run["thread"], run["epoch"]))
 
-    async def _finish(self, run: Row, latest: Any, error: Exception | None, events: list[Event]) -> str:
+    async def _finish(self, run: Row, latest: Any, error: Exception | None, events: "_EventWriter") -> str:
         graph = self.graphs.get(run["graph"])
         saved = await self.store.database.saver.aget_tuple(
             {"configurable": {"thread_id": run["thread"], "checkpoint_ns": ""}}
@@ -166,14 +167,15 @@ class Runner:
         if error:  # only our own messages are known to hold no secret
             said = str(error) if isinstance(error, WaylineError) else "The run failed. The server's log has the cause."
             output: Any = {"__error__": {"error": type(error).__name__, "message": said}}
-            events = [*events, ("error", json.dumps(output["__error__"]))]
+            events.add("error", output["__error__"])
         else:
             output = shapes.wire({} if latest is None else latest)
             if state and state.interrupts and isinstance(output, dict):
                 output["__interrupt__"] = shapes.wire(state.interrupts)
         status = "error" if error else "interrupted" if paused or latest is None else "success"
         thread_status = "interrupted" if paused else "error" if error else "idle"
-        await self.store.finish(run, status, thread_status, output, saved.checkpoint["id"] if saved else None, events)
+        checkpoint = saved.checkpoint["id"] if saved else None
+        await self.store.finish(run, status, thread_status, events.packer.pack(output), checkpoint, events.unwritten)
         if graph and status == "success" and isinstance(latest, dict):
             self.metrics.spent(run["graph"], latest.get("usage"))
         return status
@@ -185,9 +187,10 @@ class _EventWriter:
     def __init__(self, store: Store, run: Row) -> None:
         self._store, self._run, self._more, self._open = store, run, asyncio.Event(), True
         self.unwritten: list[Event] = []
+        self.packer = Packer()
 
     def add(self, name: str, data: object) -> None:
-        self.unwritten.append((name, json.dumps(shapes.wire(data))))
+        self.unwritten.append((name, self.packer.pack(shapes.wire(data))))
         self._more.set()
 
     def close(self) -> None:

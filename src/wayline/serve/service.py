@@ -21,6 +21,7 @@ from wayline.serve.database import Row, open_sqlite
 from wayline.serve.local import Wake, schedule_locally
 from wayline.serve.metrics import Metrics
 from wayline.serve.migrations import migrate
+from wayline.serve.parts import Unpacker
 from wayline.serve.requests import ID, NewRun, check_decisions, check_run, refuse
 from wayline.serve.runner import Runner
 from wayline.serve.schemas import input_schema
@@ -154,18 +155,19 @@ class Service:
         while True:
             signal = self.store.signal(f"end {run['id']}")
             if (run := await self.store.run(run["thread"], run["id"]))["status"] not in UNFINISHED:
-                return json.loads(run["output"])
+                return await self.store.output(run)
             await self.store.wait(signal)
 
     async def events(self, run: Row, after: int) -> AsyncIterator[tuple[int | None, str, str]]:
         """Yield the run's events as (id, name, JSON), from after one id to its end. An empty name is a heartbeat."""
         if after < 0:
             yield 0, "metadata", json.dumps({"run_id": run["id"], "attempt": max(1, run["tries"])})
+        unpacker = Unpacker(run["thread"])
         while True:
             signal = self.store.signal(f"events {run['id']}")
-            rows, ended = await self.store.events(run, after=after, limit=_EVENTS_PER_READ)
+            rows, ended = await self.store.events(run, after=after, limit=_EVENTS_PER_READ, unpacker=unpacker)
             for row in rows:
-                yield (after := row["id"]), row["name"], row["data"]
+                yield (after := row["id"]), row["name"], unpacker.unpack(row["data"])
             if len(rows) < _EVENTS_PER_READ:
                 if ended:
                     break

@@ -10,10 +10,11 @@ from typing import Any, Literal
 
 from wayline.serve.database import Database, Query, Row
 from wayline.serve.errors import Conflict, NotFound, TakenOver, TooManyRuns
+from wayline.serve.parts import Packed, Unpacker, store_parts
 
 UNFINISHED = ("pending", "running")
 _UNFINISHED = "status IN ('pending', 'running')"
-Event = tuple[str, str]
+Event = tuple[str, Packed]
 
 
 class Store:
@@ -101,14 +102,24 @@ class Store:
     async def add_tries(self, run: Row, change: int) -> None:
         await self._query("UPDATE wayline_runs SET tries = tries + ? WHERE id = ?", change, run["id"])
 
-    async def events(self, run: Row, *, after: int, limit: int) -> tuple[list[Row], bool]:
-        """Return the run's events after an id, and whether the run had ended before they were read."""
+    async def events(self, run: Row, *, after: int, limit: int, unpacker: Unpacker) -> tuple[list[Row], bool]:
+        """Return the run's events after an id, ready to unpack, and whether the run had ended before they were read."""
         async with self.database.transaction() as query:
             found = await query("SELECT status FROM wayline_runs WHERE id = ?", run["id"])
             rows = await query(
                 "SELECT * FROM wayline_events WHERE run = ? AND id > ? ORDER BY id LIMIT ?", run["id"], after, limit
             )
+            try:
+                await unpacker.load(query, [row["data"] for row in rows])
+            except NotFound:
+                return [], True
         return rows, not found or found[0]["status"] not in UNFINISHED
+
+    async def output(self, run: Row) -> Any:
+        """Return the output of a run that has ended."""
+        unpacker = Unpacker(run["thread"])
+        await unpacker.load(self._query, [run["output"]])
+        return json.loads(unpacker.unpack(run["output"]))
 
     async def _locked(self, query: Query, thread: str, epoch: int | None = None) -> Row | None:
         """Lock the thread's row and return it. Whatever changes a thread or its runs does this first."""
@@ -175,16 +186,17 @@ class Store:
     async def add_events(self, run: Row, events: Sequence[Event]) -> None:
         async with self.database.transaction() as query:
             await self._locked(query, run["thread"], run["epoch"])
-            await _append(query, run["id"], events)
+            await _append(query, run, events)
         self._notify(f"events {run['id']}")
 
     async def finish(
-        self, run: Row, status: str, thread_status: str, output: Any, checkpoint: str | None, events: Sequence[Event]
+        self, run: Row, status: str, thread_status: str, output: Packed, checkpoint: str | None, events: Sequence[Event]
     ) -> None:
         async with self.database.transaction() as query:
             await self._locked(query, run["thread"], run["epoch"])
-            await _append(query, run["id"], events)
-            values = (status, json.dumps(output), checkpoint, now := time.time(), run["id"])
+            await _append(query, run, events)
+            await store_parts(query, run["thread"], [output])
+            values = (status, output.text, checkpoint, now := time.time(), run["id"])
             await query(
                 "UPDATE wayline_runs SET status = ?, output = ?, checkpoint = ?, updated = ? WHERE id = ?", *values
             )
@@ -237,6 +249,7 @@ class Store:
             await query(
                 "DELETE FROM wayline_events WHERE run IN (SELECT id FROM wayline_runs WHERE thread = ?)", thread
             )
+            await query("DELETE FROM wayline_parts WHERE thread = ?", thread)
             await query("DELETE FROM wayline_runs WHERE thread = ?", thread)
             await query("DELETE FROM wayline_threads WHERE key = ?", thread)
         return True
@@ -252,10 +265,11 @@ class Store:
                 await self.delete(row["key"], since)
 
 
-async def _append(query: Query, run: str, events: Sequence[Event]) -> None:
+async def _append(query: Query, run: Row, events: Sequence[Event]) -> None:
+    await store_parts(query, run["thread"], [data for _, data in events])
     for start in range(0, len(events), 500):
-        last = (await query("SELECT coalesce(max(id), 0) AS id FROM wayline_events WHERE run = ?", run))[0]["id"]
-        rows = [(run, last + number, *event) for number, event in enumerate(events[start : start + 500], 1)]
+        last = (await query("SELECT coalesce(max(id), 0) AS id FROM wayline_events WHERE run = ?", run["id"]))[0]["id"]
+        rows = [(run["id"], last + n, name, data.text) for n, (name, data) in enumerate(events[start : start + 500], 1)]
         await query(
             f"INSERT INTO wayline_events VALUES {', '.join(['(?, ?, ?, ?)'] * len(rows))}",
             *(v for row in rows for v in row),
