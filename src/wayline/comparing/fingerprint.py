@@ -7,6 +7,9 @@ from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from langchain_core.language_models import BaseLanguageModel
+from langchain_core.runnables import Runnable, RunnableSequence, RunnableWithFallbacks
+from langchain_core.runnables.base import RunnableBindingBase
+from langchain_core.runnables.configurable import DynamicRunnable
 from langchain_core.tools import BaseTool
 from langgraph.pregel import Pregel
 
@@ -18,6 +21,14 @@ from wayline.state.values import digest
 _DEPTH = 8
 """How far settings are followed into the objects and functions that they hold."""
 _CONSTANTS = (str, bytes, int, float, type(None))
+_MODEL_OPTIONS = (
+    *("temperature", "top_p", "top_k", "seed", "n", "logit_bias", "stop", "stop_sequences"),
+    *("frequency_penalty", "presence_penalty", "repeat_penalty"),
+    *("max_tokens", "max_output_tokens", "num_predict", "num_ctx", "verbosity"),
+    *("reasoning", "reasoning_effort", "effort", "thinking", "thinking_budget", "thinking_level", "output_config"),
+    *("native_tools", "grammar", "send_reasoning", "format", "model_kwargs", "extra_body"),
+)
+"""As the providers' LangChain classes name them."""
 
 
 def fingerprint(agent: Pregel[Any, Any, Any, Any]) -> list[list[object]]:
@@ -25,11 +36,19 @@ def fingerprint(agent: Pregel[Any, Any, Any, Any]) -> list[list[object]]:
 
 
 def _settings(setup: Setup) -> list[object]:
-    """An agent with no nodes and no middleware has no entry for them, so that files saved without one still hold."""
-    models = [name_of(model) for model in (setup.model, *setup.models.values())]
     usual = [setup.strategy, setup.instructions, setup.plan, setup.protocol, setup.budget, setup.prompts]
+    approval = [setup.needs_approval, setup.approval_rules, setup.approve_plan]
+    output = [setup.output.model_json_schema(), _described(setup.output)] if setup.output else None
+    models = [setup.model, dict(sorted(setup.models.items()))]
     added = [[_described(vars(each)), _described(type(each))] for each in (*setup.nodes, *setup.middleware.given)]
-    return [*usual, setup.tools.listing(), models, *added]
+    others = map(_described, (models, approval, setup.judge, setup.max_tools))
+    return [*usual, setup.tools.listing(), output, *others, *added]
+
+
+def _options(model: BaseLanguageModel[Any]) -> dict[str, object]:
+    """What shapes a model's replies. Not its address or its key, and nothing that changes as it is called."""
+    named = {name: getattr(model, name, None) for name in _MODEL_OPTIONS}
+    return {name: value for name, value in named.items() if value not in (None, {}, [])}
 
 
 def _described(value: object, depth: int = _DEPTH) -> object:
@@ -41,7 +60,15 @@ def _described(value: object, depth: int = _DEPTH) -> object:
     inner = functools.partial(_described, depth=depth - 1)
     match value:
         case BaseLanguageModel():
-            return name_of(value)
+            return [name_of(value), _described(_options(value))]
+        case RunnableBindingBase():
+            return inner([value.bound, value.kwargs, value.config.get("configurable")])
+        case RunnableWithFallbacks():
+            return inner(list(value.runnables))
+        case RunnableSequence():
+            return inner(value.steps)
+        case DynamicRunnable():
+            return inner([value.default, (value.config or {}).get("configurable")])
         case BaseTool():
             return [value.name, value.description]
         case re.Pattern():
@@ -67,6 +94,8 @@ def _described(value: object, depth: int = _DEPTH) -> object:
             ]
     if hasattr(value, "__dataclass_fields__"):
         return [type(value).__qualname__, inner(getattr(value, "__dict__", None))]
+    if isinstance(value, Runnable):
+        return name_of(value)
     return inner(type(value)) if callable(value) else type(value).__qualname__
 
 
