@@ -158,7 +158,7 @@ class Plan(_Data):
     def from_data(cls, data: dict[str, Any]) -> Plan:
         """Make a plan from what JSON or YAML held. Steps without an id are numbered."""
         data = _lowered(data)
-        if str(version := data.pop("version", FORMAT)) not in map(str, range(1, FORMAT + 1)):
+        if str(version := data.pop("version", FORMAT)).removesuffix(".0") not in map(str, range(1, FORMAT + 1)):
             raise PlanError(f"The plan has format version {version!r}, and this Wayline reads {FORMAT}. Upgrade it.")
         if isinstance(program := data.get("program"), str):
             compiled = plan_data(read_program(program), None)

@@ -130,8 +130,11 @@ def read_yaml(text: str) -> Any:
         return plain(yaml.load(text, _Loader))
     except yaml.MarkedYAMLError as error:
         line = f" on line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise ReplyError(f"The YAML is wrong{line}: {error.problem}.") from None
-    except (yaml.YAMLError, RecursionError, ValueError, OverflowError) as error:
+        hint = " A colon is followed by a no-break space. Type a plain one." if ":\u00a0" in text else ""
+        raise ReplyError(f"The YAML is wrong{line}: {error.problem}.{hint}") from None
+    except RecursionError:
+        raise ReplyError("The YAML is nested too deeply.") from None
+    except (yaml.YAMLError, ValueError, OverflowError) as error:
         raise ReplyError(f"The YAML is wrong: {error}") from None
 
 

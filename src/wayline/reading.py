@@ -1,36 +1,23 @@
 """Read a file that a person saved."""
 
-import math
+import json
 import os
+import re
+from collections import Counter
 from pathlib import Path
-
-from charset_normalizer import from_bytes
+from typing import Any
 
 from wayline.state.errors import AuthorError
 from wayline.state.plan import Plan
 
 
 def decode(data: bytes) -> str | None:
-    """Decode UTF-8, UTF-16 with its byte order mark, or GBK, as Chinese Windows saves. Otherwise return None."""
-    # With a threshold, text that is very short or full of symbols would be refused as noise.
-    matches = from_bytes(
-        data, cp_isolation=["utf_8", "utf_16", "gb18030"], threshold=math.inf, preemptive_behaviour=False
-    )
-    # The library can rank GB18030 above valid UTF-8 that is full of symbols.
-    match = next((match for match in matches if match.encoding == "utf_8"), matches.best())
-    if match is None:
+    """Decode UTF-8 or UTF-16. Other encodings could only be guessed at, so they give None, as binary data does."""
+    try:
+        text = data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError:
         return None
-    text = str(match)
-    if "\0" in text or (match.encoding == "gb18030" and _is_mojibake(text)):
-        return None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _is_mojibake(text: str) -> bool:
-    """Whether over a tenth of the non-ASCII characters are rare in Chinese, as when Western accents are read as GBK."""
-    rare = len(text) - len(text.encode("gb2312", "ignore").decode("gb2312"))
-    non_ascii = len(text) - len(text.encode("ascii", "ignore"))
-    return rare * 10 > non_ascii
+    return None if "\0" in text else text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_text(path: str | os.PathLike[str]) -> str:
@@ -39,8 +26,62 @@ def read_text(path: str | os.PathLike[str]) -> str:
     except OSError as error:
         raise AuthorError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
     if text is None:
-        raise AuthorError(f"{path} is not text in UTF-8, UTF-16 or GBK. Save it as UTF-8.")
+        raise AuthorError(
+            f"{path} is not text in UTF-8 or UTF-16, or it holds a NUL character. "
+            "Save it as UTF-8 (in Excel, as CSV UTF-8)."
+        )
     return text
+
+
+def unfenced(text: str) -> str:
+    """Without the code fence that comes with text pasted from a chat. Lines keep their numbers."""
+    return re.sub(r"(?s)\A```\w*(\n.*\n)```\s*\Z", r"\1", text)
+
+
+def json_at(text: str, start: int) -> tuple[Any, int]:
+    """The JSON value that starts at a place in a file's text, and where it ends."""
+    try:
+        return json.JSONDecoder(object_pairs_hook=_without_repeats).raw_decode(text, start)
+    except json.JSONDecodeError as error:
+        start, problem = error.pos, f"this is not JSON ({_cause(error)})"
+    except RecursionError:
+        problem = "this is nested too deeply"
+    except AuthorError as error:
+        problem = str(error)
+    except ValueError:
+        problem = "a number has too many digits. Put it in quotes"
+    line = text.count("\n", 0, start) + 1
+    raise AuthorError(f"line {line}: {problem}.")
+
+
+def read_json(path: str | os.PathLike[str]) -> Any:
+    text = unfenced(read_text(path)).rstrip()
+    if not text:
+        raise AuthorError(f"{path} is empty.")
+    try:
+        value, end = json_at(text, len(text) - len(text.lstrip()))
+    except AuthorError as error:
+        raise AuthorError(f"{path}, {error}") from None
+    if end < len(text):
+        line = text.count("\n", 0, end) + 1
+        raise AuthorError(f"{path}, line {line}: the JSON ends here, and more text follows. Check the brackets.")
+    return value
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(found := dict(pairs)) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise AuthorError(f"the key {key!r} is given twice in what starts here. Remove one")
+    return found
+
+
+def _cause(error: json.JSONDecodeError) -> str:
+    before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    if after.startswith(("//", "/*", "#")):
+        return "it allows no comments"
+    if before.endswith(",") and after.startswith(("]", "}")):
+        return "it allows no comma after the last item"
+    return error.msg
 
 
 def read_plan_file(path: str | os.PathLike[str]) -> Plan:

@@ -1,9 +1,11 @@
 """Scorers for `compare`. A scorer takes the answer and what was expected, and gives a number from 0 to 1."""
 
 import math
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable
+from decimal import Decimal
 from typing import Any
 
 from langchain_core.language_models import LanguageModelLike
@@ -16,9 +18,12 @@ from wayline.state.wording import as_number, mentions, numbers, tokens
 
 __all__ = ["contains", "exact", "f1", "judge", "number"]
 
+_SCIENTIFIC = re.compile(r"(?<![\w.])(?<!\d,)(?:0|[1-9]\d*)(?:\.\d+)?e[-+]?\d{1,3}(?!\w|\.\d)", re.I | re.A)
+
 
 def _folded(value: object) -> str:
-    return " ".join(unicodedata.normalize("NFKC", as_text(value)).replace("−", "-").split())
+    text = " ".join(unicodedata.normalize("NFKC", as_text(value)).replace("−", "-").split())
+    return _SCIENTIFIC.sub(lambda found: f"{Decimal(found[0]):f}", text)
 
 
 def contains(answer: str, expected: Any) -> float:

@@ -18,11 +18,12 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from wayline import scorers
+from wayline.comparing.fields import checked_task
 from wayline.comparing.fingerprint import fingerprint
 from wayline.comparing.report import Report
 from wayline.comparing.saved import keep, load
 from wayline.comparing.summary import Trial
-from wayline.comparing.tasks import checked_task, read_tasks
+from wayline.comparing.tasks import read_tasks
 from wayline.graphs.compiled import Graph
 from wayline.nodes.runtime.effects import in_thread
 from wayline.state.budget import Usage

@@ -1,7 +1,6 @@
 """The tools of MCP servers, over stdio and streamable HTTP."""
 
 import atexit
-import json
 import os
 import re
 from collections import Counter
@@ -12,10 +11,11 @@ from langchain_core.tools import BaseTool
 
 from wayline import extras
 from wayline.nodes.runtime.effects import in_background
-from wayline.reading import read_text
+from wayline.reading import read_json
 from wayline.state.errors import AuthorError
 from wayline.tools.mcp_session import Session
 
+_KEYS = ("command", "args", "env", "cwd", "url", "headers", "type", "transport", "trusted", "disabled")
 _SHAPE = 'It should look like {"mcpServers": {"name": {"command": ..., "args": [...]}}}, or give a "url".'
 
 
@@ -62,10 +62,7 @@ def mcp_tools(config: str | os.PathLike[str] | Mapping[str, Any], *, timeout: fl
 
 def _servers(config: str | os.PathLike[str] | Mapping[str, Any]) -> dict[str, Any]:
     where = "The MCP configuration" if isinstance(config, Mapping) else str(config)
-    try:
-        data = config if isinstance(config, Mapping) else json.loads(read_text(config))
-    except json.JSONDecodeError as error:
-        raise AuthorError(f"{where} is not JSON: {error}.") from None
+    data = config if isinstance(config, Mapping) else read_json(config)
     servers = data.get("mcpServers", data.get("servers", data)) if isinstance(data, Mapping) else None
     if not servers or not isinstance(servers, Mapping):
         raise AuthorError(f"{where} names no server. {_SHAPE}")
@@ -76,13 +73,24 @@ def _servers(config: str | os.PathLike[str] | Mapping[str, Any]) -> dict[str, An
             raise AuthorError(
                 f"{where}: {name!r} uses the old SSE transport. Use its streamable HTTP address, often /mcp."
             )
-        if not isinstance(settings.get("trusted", False), bool):
-            raise AuthorError(f'{where}: "trusted" of {name!r} must be true or false, with no quotes.')
+        _check_settings(settings, where, name)
     return {
         name: {**_expanded(settings), "trusted": settings.get("trusted", False)}
         for name, settings in servers.items()
         if not settings.get("disabled")
     }
+
+
+def _check_settings(settings: Mapping[str, Any], where: str, name: str) -> None:
+    """Keys of other clients are passed over, but not one of ours in another spelling."""
+    for key, value in settings.items():
+        if key not in _KEYS and (meant := str(key).strip().lower()) in _KEYS:
+            raise AuthorError(f'{where}: write "{key}" of {name!r} as "{meant}".')
+        if key in ("trusted", "disabled") and not isinstance(value, bool):
+            raise AuthorError(f'{where}: "{key}" of {name!r} must be true or false, with no quotes.')
+        if key in ("env", "headers") and isinstance(value, Mapping) and not settings.get("disabled"):
+            for empty in (each for each in value if value[each] is None):
+                raise AuthorError(f'{where}: "{empty}" in "{key}" of {name!r} is null. Give it a value, or remove it.')
 
 
 def _expanded(value: Any) -> Any:
