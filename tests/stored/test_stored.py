@@ -19,6 +19,8 @@ from wayline import Plan, build_agent, draw
 from wayline.testing import ScriptedModel
 
 APPROVE = {"type": "approve"}
+ADD_EVENTS = f"""INSERT INTO wayline_events SELECT id, 1, 'values', '{{"task": "{TASK}"}}' FROM wayline_runs"""
+"""The stored runs were not streamed. This gives each an event, in the form that version 1 wrote."""
 
 
 @pytest.fixture(params=sorted(HERE.glob("v*")), ids=lambda folder: folder.name)
@@ -93,14 +95,18 @@ def assert_threads_go_on(server):
             (run,) = client.runs.list(name)
             (question,) = client.runs.join(name, run["run_id"])["__interrupt__"]
             assert TASK in str(client.threads.get_history(name))
-            events = list(client.runs.join_stream(name, run["run_id"], last_event_id="0"))
-            assert [event.data["task"] for event in events if event.event == "values"][-1] == TASK
-            result = client.runs.wait(name, name, command={"resume": {question["id"]: APPROVE}})
+            events = client.runs.join_stream(name, run["run_id"], last_event_id="0")
+            assert [event.data for event in events if event.event == "values"] == [{"task": TASK}]
+            events = client.runs.stream(name, name, command={"resume": {question["id"]: APPROVE}}, stream_mode="values")
+            *_, result = (event.data for event in events if event.event == "values")
             assert (result["answer"], result["usage"]["tool_calls"]) == ("Refunded 40.", 2)
 
 
 def test_a_sqlite_server_database_opens(stored, tmp_path):
-    with Server(tmp_path, *SPECS, "--db", restored(stored / "server.sqlite.sql", tmp_path / "db")) as server:
+    database = restored(stored / "server.sqlite.sql", tmp_path / "db")
+    with closing(sqlite3.connect(database)) as connection, connection:
+        connection.execute(ADD_EVENTS)
+    with Server(tmp_path, *SPECS, "--db", database) as server:
         assert_threads_go_on(server)
 
 
@@ -111,5 +117,6 @@ def test_a_postgres_server_database_opens(stored, tmp_path):
     with Cluster(tmp_path, *SPECS) as cluster:
         with psycopg.connect(cluster.url) as connection:
             connection.execute((stored / "server.postgres.sql").read_text(encoding="utf-8"))
+            connection.execute(f"SET search_path = public; {ADD_EVENTS}")
         cluster.worker()
         assert_threads_go_on(cluster.api())
