@@ -7,6 +7,7 @@ import re
 import sqlite3
 import tempfile
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
@@ -14,6 +15,8 @@ from pathlib import Path
 from typing import Any
 
 import httpx2
+from langchain_openai import ChatOpenAI
+from langgraph.graph import START, MessagesState, StateGraph
 
 from benchmarks.common import options, table
 from wayline import Budget, Plan, Step, ToolPolicy, build_agent, chat_model, freeze
@@ -108,8 +111,8 @@ STREAMS: dict[str, tuple[dict[str, Any], Callable[[int], list[Deltas]]]] = {
 }
 
 
-def endpoint(replies: list[Deltas]) -> Any:
-    """A model whose HTTP client gives the replies as server-sent events, with no socket."""
+def endpoint(replies: list[Deltas]) -> dict[str, Any]:
+    """The settings of a model whose HTTP client gives the replies as server-sent events, with no socket."""
 
     def events(reply: Deltas) -> bytes:
         choices = [*({"delta": delta} for delta in reply), {"delta": {}, "finish_reason": "stop"}]
@@ -117,25 +120,42 @@ def endpoint(replies: list[Deltas]) -> Any:
 
     bodies = iter([events(reply) for reply in replies])
     transport = httpx2.MockTransport(lambda request: httpx2.Response(200, content=next(bodies)))
-    clients: dict[str, Any] = {
+    return {
+        "model": "mock",
+        "base_url": "http://127.0.0.1/v1",
+        "api_key": "unused",
         "http_client": httpx2.Client(transport=transport),
         "http_async_client": httpx2.AsyncClient(transport=transport),
     }
-    return chat_model("mock", base_url="http://127.0.0.1/v1", api_key="unused", **clients)
+
+
+def last_streamed(graph: Any, mode: str, input: dict[str, Any], stream_mode: str) -> Any:
+    async def last() -> Any:
+        latest = None
+        async for event in graph.astream(input, stream_mode=stream_mode):
+            latest = event
+        return latest
+
+    return deque(graph.stream(input, stream_mode=stream_mode), maxlen=1)[0] if mode == "sync" else asyncio.run(last())
 
 
 def streaming(case: str, mode: str, tokens: int) -> float:
     settings, replies = STREAMS[case]
-    agent = build_agent(endpoint(replies(tokens)), [look, note], budget=Budget(tool_calls=None), **settings)
-
-    async def collect() -> list[Any]:
-        return [event async for event in agent.astream({"task": "go"}, stream_mode="custom")]
+    model = chat_model(**endpoint(replies(tokens)))
+    agent = build_agent(model, [look, note], budget=Budget(tool_calls=None), **settings)
 
     def work() -> None:
-        seen = list(agent.stream({"task": "go"}, stream_mode="custom")) if mode == "sync" else asyncio.run(collect())
-        assert [event.stop_reason for event in seen if event.kind == "finish"] == ["done"]
+        assert last_streamed(agent, mode, {"task": "go"}, "custom").stop_reason == "done"
 
     return cpu(work)
+
+
+def bare_streaming(mode: str, tokens: int) -> float:
+    """One node that calls `ChatOpenAI`, with nothing of Wayline's."""
+    model = ChatOpenAI(**endpoint([[{"role": "assistant", **delta} for delta in deltas(prose(tokens))]]))
+    node = (lambda state: state["messages"]) | model | (lambda reply: {"messages": [reply]})
+    graph = StateGraph(MessagesState).add_node("model", node).add_edge(START, "model").compile()
+    return cpu(lambda: last_streamed(graph, mode, {"messages": ["go"]}, "messages"))
 
 
 def references(reader: str, size: int) -> float:
@@ -211,6 +231,8 @@ def freezing(shape: str, size: int) -> float:
 
 def cases() -> Iterator[tuple[str, str, int, Cost]]:
     """Each with its unit and its smaller size."""
+    for mode in ("sync", "async"):
+        yield f"Stream: bare StateGraph, {mode}", "CPU s", 2000, partial(bare_streaming, mode)
     for case in STREAMS:
         for mode in ("sync", "async"):
             yield f"Stream: {case}, {mode}", "CPU s", 2000, partial(streaming, case, mode)
@@ -229,7 +251,7 @@ def main() -> None:
         if re.search(given.only, name):
             tries = 3 if unit == "CPU s" else 1
             cost(size)
-            small, large = (min(cost(n) for _ in range(tries)) for n in (size, size * 10))
+            small, large = map(min, zip(*[(cost(size), cost(size * 10)) for _ in range(tries)], strict=True))
             rows.append([name, size, unit, small, large, f"{large / small:.1f}"])
     table(["Case", "Size", "Unit", "At that size", "At ten times", "Ratio"], rows)
 
