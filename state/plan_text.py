@@ -13,8 +13,8 @@ from wayline.state.programs.text import program_in
 SOLE_INPUT = "input"
 """The name of an argument that was written without one. It goes to the tool's main parameter."""
 
-_STEP = re.compile(r"(?<![\w#])#(E\d{1,9})[*`]{0,3}[ \t]{0,9}[=＝]")
-_CALL = re.compile(r"[ \t*`]{0,9}([^\W\d][\w .-]{0,80})\[")
+_STEP = re.compile(r"(?<![\w#])#(E\d{1,9})[*`]{0,3}[ \t\u00a0]{0,9}[=＝]")
+_CALL = re.compile(r"[ \t\u00a0*`]{0,9}([^\W\d][\w .-]{0,80})\[")
 _STRUCTURED = re.compile(
     r"""^[ \t{]{0,80}["']?(?:steps|program)["']?[ \t]{0,9}:|\{\s{0,80}"steps"|\A\s*(?:\{|\[\s*\{|- id:)""", re.M | re.I
 )

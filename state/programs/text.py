@@ -17,7 +17,7 @@ from wayline.state.values import clip
 MAX_TEXT = 200_000
 MAX_NESTING = 100
 _FENCED = re.compile(r"^[ \t]*```(\w*)[ \t]*\n(.*?)(?:^[ \t]*```[ \t]*$|\Z)", re.M | re.S)
-_DIRECTIVE = re.compile(r"# *wayline +(\w+) *: *(.*?)\s*", re.I)
+_DIRECTIVE = re.compile(r"#\s*wayline\s+(\w+)\s*[:：]\s*(.*?)\s*", re.I)
 _KINDS = {"str": "text", "int": "number", "float": "number"}
 
 

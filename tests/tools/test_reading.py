@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from wayline.reading import decode, read_text
+from wayline.reading import decode, read_plan_file, read_text
 from wayline.state.errors import AuthorError
 
 ANY_TEXT = st.text(st.characters(codec="utf-8", exclude_characters="\0\r\ufeff"))
@@ -33,3 +33,14 @@ def test_other_encodings_and_binary_files_are_refused(tmp_path, data):
     (tmp_path / "file").write_bytes(data)
     with pytest.raises(AuthorError, match="Save it as UTF-8"):
         read_text(tmp_path / "file")
+
+
+@pytest.mark.parametrize("line", ["#\u00a0wayline\u00a0approve:\u00a0refund", "# wayline approve：refund "])
+def test_a_program_keeps_its_approvals_however_the_comment_was_typed(tmp_path, line):
+    (tmp_path / "plan.py").write_text(f'{line}\nanswer = refund("A7")', encoding="utf-8")
+    assert list(read_plan_file(tmp_path / "plan.py").approve) == ["refund"]
+
+
+def test_no_step_is_lost_to_a_no_break_space(tmp_path):
+    (tmp_path / "plan.txt").write_text("#E1 = total[A7]\n#E2\u00a0=\u00a0refund[#E1]", encoding="utf-8")
+    assert [step.tool for step in read_plan_file(tmp_path / "plan.txt").steps] == ["total", "refund"]
