@@ -8,7 +8,7 @@ import sqlite3
 import tempfile
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -111,6 +111,21 @@ STREAMS: dict[str, tuple[dict[str, Any], Callable[[int], list[Deltas]]]] = {
 }
 
 
+def packets(body: bytes) -> Iterator[bytes]:
+    return (body[start : start + 1400] for start in range(0, len(body), 1400))
+
+
+async def arriving(body: bytes) -> AsyncIterator[bytes]:
+    """Other tasks get a turn between packets, as they do with a socket."""
+    for packet in packets(body):
+        await asyncio.sleep(0)
+        yield packet
+
+
+def answering(body: Callable[[], Iterator[bytes] | AsyncIterator[bytes]]) -> httpx2.MockTransport:
+    return httpx2.MockTransport(lambda request: httpx2.Response(200, content=body()))
+
+
 def endpoint(replies: list[Deltas]) -> dict[str, Any]:
     """The settings of a model whose HTTP client gives the replies as server-sent events, with no socket."""
 
@@ -119,13 +134,12 @@ def endpoint(replies: list[Deltas]) -> dict[str, Any]:
         return "".join(f"data: {json.dumps({'choices': [choice]})}\n\n" for choice in choices).encode()
 
     bodies = iter([events(reply) for reply in replies])
-    transport = httpx2.MockTransport(lambda request: httpx2.Response(200, content=next(bodies)))
     return {
         "model": "mock",
         "base_url": "http://127.0.0.1/v1",
         "api_key": "unused",
-        "http_client": httpx2.Client(transport=transport),
-        "http_async_client": httpx2.AsyncClient(transport=transport),
+        "http_client": httpx2.Client(transport=answering(lambda: packets(next(bodies)))),
+        "http_async_client": httpx2.AsyncClient(transport=answering(lambda: arriving(next(bodies)))),
     }
 
 
@@ -249,7 +263,7 @@ def main() -> None:
     rows = []
     for name, unit, size, cost in cases():
         if re.search(given.only, name):
-            tries = 3 if unit == "CPU s" else 1
+            tries = 5 if unit == "CPU s" else 1
             cost(size)
             small, large = map(min, zip(*[(cost(size), cost(size * 10)) for _ in range(tries)], strict=True))
             rows.append([name, size, unit, small, large, f"{large / small:.1f}"])
