@@ -13,8 +13,8 @@ from wayline.state.programs.text import program_in
 SOLE_INPUT = "input"
 """The name of an argument that was written without one. It goes to the tool's main parameter."""
 
-_STEP = re.compile(r"(?<![\w#])#(E\d{1,9})[*`]{0,3}[ \t]{0,9}[=＝]")
-_CALL = re.compile(r"[ \t*`]{0,9}([^\W\d][\w .-]{0,80})\[")
+_STEP = re.compile(r"(?<![\w#])#(E\d{1,9})[*`]{0,3}[ \t\u00a0]{0,9}[=＝]")
+_CALL = re.compile(r"[ \t\u00a0*`]{0,9}([^\W\d][\w .-]{0,80})\[")
 _STRUCTURED = re.compile(
     r"""^[ \t{]{0,80}["']?(?:steps|program)["']?[ \t]{0,9}:|\{\s{0,80}"steps"|\A\s*(?:\{|\[\s*\{|- id:)""", re.M | re.I
 )
@@ -130,8 +130,11 @@ def read_yaml(text: str) -> Any:
         return plain(yaml.load(text, _Loader))
     except yaml.MarkedYAMLError as error:
         line = f" on line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise ReplyError(f"The YAML is wrong{line}: {error.problem}.") from None
-    except (yaml.YAMLError, RecursionError, ValueError, OverflowError) as error:
+        hint = " A colon is followed by a no-break space. Type a plain one." if ":\u00a0" in text else ""
+        raise ReplyError(f"The YAML is wrong{line}: {error.problem}.{hint}") from None
+    except RecursionError:
+        raise ReplyError("The YAML is nested too deeply.") from None
+    except (yaml.YAMLError, ValueError, OverflowError) as error:
         raise ReplyError(f"The YAML is wrong: {error}") from None
 
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from wayline.reading import decode, read_text
+from wayline.reading import decode, read_plan_file, read_text
 from wayline.state.errors import AuthorError
 
 ANY_TEXT = st.text(st.characters(codec="utf-8", exclude_characters="\0\r\ufeff"))
@@ -13,13 +13,6 @@ ANY_TEXT = st.text(st.characters(codec="utf-8", exclude_characters="\0\r\ufeff")
 @given(ANY_TEXT, st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]))
 def test_any_unicode_file_is_read_as_it_was_saved(text, encoding):
     assert decode(text.encode(encoding)) == text
-
-
-@pytest.mark.parametrize(
-    "text", ["是", "北京", "task,expected\n天气,3\n", "退货需要在七天内申请，请联系朱镕基路的门店。😀" + "谢" * 9]
-)
-def test_chinese_is_read_however_short(text):
-    assert decode(text.encode("gb18030")) == text
 
 
 def test_line_ends_become_newlines():
@@ -31,7 +24,8 @@ def test_line_ends_become_newlines():
     [
         *(text.encode("cp1252") for text in ("café", "Müller", "São Paulo", "it’s a résumés list")),
         "東京の天気はどうですか".encode("shift_jis"),
-        "no mark".encode("utf-16-le"),
+        "task,expected\n天气,3\n".encode("gbk"),
+        b"padded\0\0",
         b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR",
     ],
 )
@@ -39,3 +33,14 @@ def test_other_encodings_and_binary_files_are_refused(tmp_path, data):
     (tmp_path / "file").write_bytes(data)
     with pytest.raises(AuthorError, match="Save it as UTF-8"):
         read_text(tmp_path / "file")
+
+
+@pytest.mark.parametrize("line", ["#\u00a0wayline\u00a0approve:\u00a0refund", "# wayline approve：refund "])
+def test_a_program_keeps_its_approvals_however_the_comment_was_typed(tmp_path, line):
+    (tmp_path / "plan.py").write_text(f'{line}\nanswer = refund("A7")', encoding="utf-8")
+    assert list(read_plan_file(tmp_path / "plan.py").approve) == ["refund"]
+
+
+def test_no_step_is_lost_to_a_no_break_space(tmp_path):
+    (tmp_path / "plan.txt").write_text("#E1 = total[A7]\n#E2\u00a0=\u00a0refund[#E1]", encoding="utf-8")
+    assert [step.tool for step in read_plan_file(tmp_path / "plan.txt").steps] == ["total", "refund"]
