@@ -7,6 +7,7 @@ from contextlib import aclosing, closing
 from typing import Any, cast
 
 from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command, StateSnapshot, StateUpdate
 
@@ -17,6 +18,7 @@ from wayline.nodes.runtime import internals, threads
 from wayline.nodes.runtime.edges import edges_of
 from wayline.nodes.runtime.effects import run_async, run_blocking
 from wayline.nodes.runtime.opening import Opening
+from wayline.nodes.runtime.packing_saver import packing
 from wayline.nodes.runtime.stored_types import allow_stored_types
 from wayline.nodes.runtime.threads import paused_values, streamed_values
 from wayline.nodes.setup import Setup
@@ -97,6 +99,11 @@ class Graph(CompiledStateGraph[Any, Any, Any, Any]):
         for name, graph in inner.items():
             facts += [f"{fact} in {name}" for fact in _shape_of(graph)]
         return sorted(set(facts))
+
+    def _resolve_checkpointer(self, config: RunnableConfig) -> BaseCheckpointSaver[Any] | None:
+        """Every run and every state method of LangGraph's gets its checkpointer here."""
+        saver = super()._resolve_checkpointer(config)
+        return packing(saver) if isinstance(saver, BaseCheckpointSaver) else saver
 
     def _opening(self, input: Any, config: RunnableConfig | None) -> Opening:
         if self.setup and input is not None and not isinstance(input, Command):

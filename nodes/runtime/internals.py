@@ -16,12 +16,13 @@ from langgraph._internal import _constants as keys
 from langgraph._internal._config import ensure_config as full_config
 from langgraph._internal._scratchpad import PregelScratchpad
 from langgraph._internal._serde import build_serde_allowlist
+from langgraph.checkpoint.serde.types import _DeltaSnapshot as DeltaSnapshot
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.pregel._write import ChannelWrite, ChannelWriteEntry, ChannelWriteTupleEntry
 from langgraph.runtime import Runtime
 from langgraph.types import _interrupt_id as interrupt_id
 
-__all__ = ["full_config", "interrupt_id"]
+__all__ = ["DeltaSnapshot", "full_config", "interrupt_id"]
 NO_TASK = keys.NULL_TASK_ID
 """Writes that are stored under this task id count as part of their checkpoint's state."""
 

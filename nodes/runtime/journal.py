@@ -20,6 +20,7 @@ from wayline.nodes.runtime import internals
 from wayline.nodes.runtime.effects import either
 from wayline.nodes.runtime.ledger import Ledger
 from wayline.nodes.runtime.meter import Meter
+from wayline.nodes.runtime.packing_saver import packing
 from wayline.nodes.runtime.stored_types import allow_stored_types
 from wayline.nodes.runtime.stored_values import StoredValues
 from wayline.nodes.runtime.stored_writes import finished_writes, unfinished_writes
@@ -41,7 +42,7 @@ class Journal:
 
     def __init__(self, saver: BaseCheckpointSaver[Any] | None, config: RunnableConfig) -> None:
         allow_stored_types(saver)
-        self.saver = saver
+        self.saver = packing(saver) if saver else None
         self.header: dict[str, Any] | None = None
         self.entries: dict[str, Any] = {}
         self.ledgers: dict[str, Ledger] = defaultdict(Ledger)
@@ -51,7 +52,7 @@ class Journal:
         self._spent: dict[str, tuple[Usage, float]] = {}
         name = "|".join(filter(None, [internals.namespace(config), "wayline:journal"]))
         self._thread = config["configurable"].get("thread_id")
-        self.stored = StoredValues(saver, self._thread)
+        self.stored = StoredValues(self.saver.inner if self.saver else None, self._thread)
         self._where: RunnableConfig = {"configurable": {"thread_id": str(self._thread), "checkpoint_ns": name}}
 
     async def load(self) -> None:

@@ -70,6 +70,8 @@ class Opening:
             self._full = internals.durable_by_default(self._full)
         self.run = self._part_of(run) if run else await self._outermost(saver, nested)
         self._full = internals.patched(self._full, {RUN: self.run})
+        if saver and not run:  # LangGraph and the journal must know of the same large values
+            self._full = internals.with_checkpointer(self._full, self.run.journal.saver)
         if not graph.is_workflow and isinstance(self.input, dict):
             messages = await attachments.taken_in(self.input["messages"], self.run.journal.stored)
             self.input = {**self.input, "messages": messages}

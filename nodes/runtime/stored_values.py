@@ -4,6 +4,7 @@ Each is a checkpoint in a namespace of its own in the thread's checkpointer. So 
 lasts from turn to turn, is out of other threads' reach, and is deleted with its thread.
 """
 
+import re
 import uuid
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -28,7 +29,7 @@ class StoredValues:
         """Call this before anything that holds their names is stored."""
         for name, value in values.items():
             if self._saver and not await self.read([name]):
-                checkpoint, versions = empty_checkpoint(), {"value": self._saver.get_next_version(None, None)}
+                checkpoint, versions = empty_checkpoint(), {"value": _first_version(self._saver)}
                 checkpoint["id"] = _ONLY_CHECKPOINT
                 checkpoint["channel_values"], checkpoint["channel_versions"] = {"value": value}, versions
                 metadata = {"source": "update", "step": -1, "parents": {}}
@@ -47,3 +48,9 @@ class StoredValues:
 
     def _where(self, name: str) -> RunnableConfig:
         return {"configurable": {"thread_id": self._thread, "checkpoint_ns": f"wayline:{name}"}}
+
+
+def _first_version(saver: BaseCheckpointSaver[Any]) -> str | int | float:
+    """Without its random part, since some checkpointers keep a row for each version."""
+    version: str | int | float = saver.get_next_version(None, None)
+    return re.sub(r"(?<=\.)[\d.e-]+$", "0", version) if isinstance(version, str) else version

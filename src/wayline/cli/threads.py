@@ -15,6 +15,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.pregel import Pregel
 
 from wayline.cli.recipe import Recipe
+from wayline.nodes.runtime.packing_saver import packing
 from wayline.state.errors import AuthorError, ResumeError
 from wayline.state.schema import AgentState
 from wayline.state.values import digest
@@ -64,7 +65,7 @@ class Threads:
         """The thread's latest run, read without its graph, which may be gone or slow to build."""
         reader = StateGraph(AgentState).add_node("read", lambda state: None).add_edge(START, "read")
         with SqliteSaver.from_conn_string(str(self.path) if self.path.is_file() else ":memory:") as saver:
-            values = reader.compile(saver).get_state({"configurable": {"thread_id": thread}}).values
+            values = reader.compile(packing(saver)).get_state({"configurable": {"thread_id": thread}}).values
         if not values.get("trace"):
             raise ResumeError(f"There is no thread {thread!r} with a run in {self.path}. Check its id, and --db.")
         return dict(values)

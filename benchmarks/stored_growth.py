@@ -1,0 +1,160 @@
+"""What a thread costs on SQLite: with one large result, and with ten times the tasks or approvals.
+
+Each growth case also runs on a graph that has only LangGraph in it, to show what LangGraph itself costs.
+"""
+
+import base64
+import random
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, TypedDict
+
+from langchain_core.messages import AIMessage
+from langgraph.graph import START, StateGraph
+from langgraph.types import Command, Send, interrupt
+
+from benchmarks.common import options, runner, table
+from wayline import Budget, Plan, Step, build_agent
+from wayline.state.schema import Messages
+from wayline.testing import ScriptedModel, call
+
+UNLIMITED = Budget(model_calls=None, tool_calls=None)
+USES = 10
+Case = tuple[Any, int]
+"""A graph, and how many tasks it is given."""
+
+
+def large(kind: str, size: int) -> Any:
+    """Random, so that compression gains little. Lines and quotes make its JSON differ from it."""
+    text = base64.b64encode(random.Random(0).randbytes(size * 3 // 4)).decode()
+    if kind == "text":
+        return '"\n'.join(text[at : at + 78] for at in range(0, size, 80))
+    return [{"id": at, "name": text[at : at + 80]} for at in range(0, size, 100)]
+
+
+def using(value: Any, how: str) -> Any:
+    """An agent in which ten steps use one result."""
+
+    def fetch() -> Any:
+        """Get the data."""
+        return value
+
+    def use(data: Any, n: int) -> Any:
+        """Use the data."""
+        return data if how == "returned again" else len(data)
+
+    def uses(n: int) -> Step:
+        if how == "subagent":
+            return Step(id=f"U{n}", agent="reader", goal=f"Read part {n} of #E0")
+        return Step(id=f"U{n}", tool="use", args={"data": f"Part {n}: #E0." if how == "in a text" else "#E0", "n": n})
+
+    if how == "ReAct":
+        script = [*(call("use", data="", n=n) for n in range(USES)), "done"]
+        return build_agent(ScriptedModel([call("fetch"), *script]), [fetch, use])
+    plan = Plan(steps=[Step(id="E0", tool="fetch"), *map(uses, range(USES))], answer="done")
+    if how == "program":
+        plan = Plan.parse(f"data = fetch()\nfor n in range({USES}):\n    use(data, n)\nreturn 'done'")
+    reader = build_agent(ScriptedModel(lambda messages: "read"), name="reader", description="Reads.")
+    approve = ["use"] if how == "approved" else []
+    return build_agent(ScriptedModel(), [fetch, use, reader], plan=plan, approve=approve)
+
+
+def pay(n: int) -> str:
+    """Pay a bill."""
+    return f"paid {n}"
+
+
+def conversation(size: int) -> Case:
+    model = ScriptedModel(lambda messages: "done" if messages[-1].type == "tool" else call("pay", n=len(messages)))
+    return build_agent(model, [pay]), size
+
+
+def approvals(how: str, size: int) -> Case:
+    if how == "ReAct":
+        model = ScriptedModel([*(call("pay", n=n) for n in range(size)), "done"])
+        return build_agent(model, [pay], approve=["pay"], budget=UNLIMITED), 1
+    plan = Plan(steps=[Step(id=f"E{n}", tool="pay", args={"n": n}) for n in range(size)], answer="done")
+    if how == "loop":
+        plan = Plan.parse(f"for n in range({size}):\n    pay(n)\nreturn 'done'")
+    return build_agent(ScriptedModel(), [pay], plan=plan, approve=["pay"], budget=UNLIMITED), 1
+
+
+class Bare(TypedDict, total=False):
+    task: str
+    messages: Messages
+
+
+def bare(how: str, size: int) -> Case:
+    """Nodes that only append a message, or only ask."""
+
+    def say(state: Any) -> Bare:
+        return {"messages": [AIMessage("done", id=str(len(state["messages"])))]}
+
+    def ask(state: Any) -> None:
+        interrupt("May I?")
+
+    def ask_all(state: Any) -> None:
+        for _ in range(size):
+            ask(state)
+
+    graph = StateGraph(Bare)
+    if how == "conversation":
+        graph.add_sequence([(name, say) for name in ("begin", "think", "act", "answer")]).add_edge(START, "begin")
+    elif how == "ReAct":
+        graph.add_sequence([("think", say), ("ask", ask), ("act", say)]).add_edge(START, "think")
+        graph.add_conditional_edges("act", lambda state: "think" if len(state["messages"]) < 2 * size else [])
+    elif how == "loop":
+        graph.add_node("ask", ask_all).add_edge(START, "ask")
+    else:
+        graph.add_node("ask", ask).add_conditional_edges(START, lambda state: [Send("ask", n) for n in range(size)])
+    return graph.compile(), size if how == "conversation" else 1
+
+
+def finish(run: Callable[[Any], Any]) -> Any:
+    """Give a task, and approve what it asks one by one."""
+    result = run({"task": "Go."})
+    while asked := result.get("__interrupt__"):
+        result = run(Command(resume={asked[0].id: {"type": "approve"}}))
+    assert result.get("stop_reason", "done") == "done", result["stop_detail"]
+    return result
+
+
+def cost(graph: Any, tasks: int) -> tuple[float, int]:
+    """CPU seconds, and the bytes of the file."""
+    with tempfile.TemporaryDirectory() as folder:
+        with runner(graph, "sync", Path(folder, "db")) as run:
+            began = time.process_time()
+            for _ in range(tasks):
+                finish(run)
+            spent = time.process_time() - began
+        return spent, sum(file.stat().st_size for file in Path(folder).iterdir())
+
+
+def growth(make: Callable[[int], Case], size: int) -> list[str]:
+    small = sorted(cost(*make(size)) for _ in range(3))[1]
+    big = cost(*make(size * 10))
+    return [f"{big[0] / small[0]:.1f}", f"{big[1] / small[1]:.1f}", f"{big[0] / size * 100:.1f}"]
+
+
+def main() -> None:
+    given = options(__doc__, only="", size=20)
+    if given.only in ("", "large"):
+        rows = []
+        for how in ("whole", "in a text", "returned again", "approved", "subagent", "program", "ReAct"):
+            costs = [cost(using(large(kind, 5_000_000), how), 1) for kind in ("text", "rows")]
+            rows.append([how, *(f"{each:.1f}" for seconds, size in costs for each in (size / 1e6, seconds))])
+        table(["A 5 MB result", "Text, MB", "CPU s", "Rows, MB", "CPU s"], rows)
+    if given.only in ("", "growth"):
+        cases = {"conversation": conversation} | {how: partial(approvals, how) for how in ("ReAct", "loop", "at once")}
+        rows = [
+            [how, *growth(make, given.size), *growth(partial(bare, how), given.size)] for how, make in cases.items()
+        ]
+        heads = ["CPU ratio", "Bytes ratio", "CPU ms each"]
+        table(["Case", *heads, *(f"LangGraph alone: {head}" for head in heads)], rows)
+
+
+if __name__ == "__main__":
+    main()
