@@ -25,7 +25,7 @@ from wayline.nodes.setup import Setup
 from wayline.state.budget import Budget
 
 
-class Graph(CompiledStateGraph[Any, Any, Any, Any]):
+class Graph(internals.WrappingGraph):
     """What `build_agent` and `Workflow.compile` return. Use it as any compiled LangGraph graph."""
 
     is_member = False
@@ -102,10 +102,8 @@ class Graph(CompiledStateGraph[Any, Any, Any, Any]):
             facts += [f"{fact} in {name}" for fact in _shape_of(graph)]
         return sorted(set(facts))
 
-    def _resolve_checkpointer(self, config: RunnableConfig) -> BaseCheckpointSaver[Any] | None:
-        """Every run and every state method of LangGraph's gets its checkpointer here."""
-        saver = super()._resolve_checkpointer(config)
-        return packing(saver) if isinstance(saver, BaseCheckpointSaver) else saver
+    def _wrapped(self, saver: BaseCheckpointSaver[Any]) -> BaseCheckpointSaver[Any]:
+        return packing(saver)
 
     def _opening(self, input: Any, config: RunnableConfig | None) -> Opening:
         if self.setup and input is not None and not isinstance(input, Command):

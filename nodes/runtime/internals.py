@@ -19,8 +19,10 @@ from langgraph._internal._serde import build_serde_allowlist
 from langgraph._internal._typing import MISSING
 from langgraph.channels import BaseChannel
 from langgraph.channels.binop import _get_overwrite
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.checkpoint.serde.types import _DeltaSnapshot as DeltaSnapshot
 from langgraph.graph.state import CompiledStateGraph
+from langgraph.pregel._task_status import read_task_statuses
 from langgraph.pregel._write import ChannelWrite, ChannelWriteEntry, ChannelWriteTupleEntry
 from langgraph.pregel.protocol import StreamProtocol
 from langgraph.runtime import Runtime
@@ -29,6 +31,17 @@ from langgraph.types import _interrupt_id as interrupt_id
 __all__ = ["DeltaSnapshot", "full_config", "interrupt_id"]
 NO_TASK = keys.NULL_TASK_ID
 """Writes that are stored under this task id count as part of their checkpoint's state."""
+
+
+class WrappingGraph(CompiledStateGraph[Any, Any, Any, Any]):
+    """A compiled graph whose runs and state methods all use a wrapper around their checkpointer."""
+
+    def _wrapped(self, saver: BaseCheckpointSaver[Any]) -> BaseCheckpointSaver[Any]:
+        raise NotImplementedError
+
+    def _resolve_checkpointer(self, config: RunnableConfig) -> BaseCheckpointSaver[Any] | None:
+        saver = super()._resolve_checkpointer(config)
+        return self._wrapped(saver) if isinstance(saver, BaseCheckpointSaver) else saver
 
 
 def patched(config: RunnableConfig, changes: dict[str, Any]) -> RunnableConfig:
@@ -50,6 +63,12 @@ def checkpointer(config: RunnableConfig, default: Any = None) -> Any:
 def decisions(config: RunnableConfig) -> dict[str, Any]:
     """The `Command(resume={id: ...})` that the root graph was given."""
     return config["configurable"].get(keys.CONFIG_KEY_RESUME_MAP) or {}
+
+
+def pending_ids(stored: CheckpointTuple) -> set[str]:
+    """The ids of the interrupts that wait for an answer at a checkpoint."""
+    statuses = read_task_statuses(stored.pending_writes or []).values()
+    return {question.id for status in statuses for question in status.pending_interrupts}
 
 
 def runtime(config: RunnableConfig) -> Runtime[Any]:

@@ -33,6 +33,7 @@ class Ledger:
         self._lock = threading.RLock()
         self.count = 0
         """The number that the next write gets."""
+        self._described: dict[str, tuple[list[Write], str]] = {}
 
     def put(self, branch: str, line: Line) -> None:
         """Add a line, or replace a branch's own. New lines must come in the order of their numbers."""
@@ -91,6 +92,14 @@ class Ledger:
 
     def writes(self, before: int | None = None) -> list[Write]:
         return [line.write for line in self.lines(before)]
+
+    def described(self, tool: str, describe: Callable[[list[Write]], str]) -> str:
+        """One tool's writes as text. It is made again only when they change, since each waiting call shows it."""
+        writes = [write for write in self.writes() if write.tool == tool]
+        last = self._described.get(tool)
+        if last is None or last[0] != writes:
+            last = self._described[tool] = writes, describe(writes)
+        return last[1]
 
     def done(self, tool: str, args: dict[str, Any], before: int) -> list[Line]:
         """The successes of this very call among the first writes."""

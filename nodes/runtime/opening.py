@@ -7,14 +7,14 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, cast
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.types import Checkpointer, Command, Interrupt
 
 from wayline.nodes.runtime import attachments, internals, steering
-from wayline.nodes.runtime.effects import sleep
+from wayline.nodes.runtime.effects import either, sleep
 from wayline.nodes.runtime.journal import Journal
 from wayline.nodes.runtime.meter import Meter
 from wayline.nodes.runtime.run import RUN, EventSink, Run
@@ -147,6 +147,10 @@ class Opening:
         addressed = self._full["configurable"].get("checkpoint_id")
         if self.input is None and not addressed:
             return
+        if not addressed and await self._only_answers_pending(journal, command):
+            self._full = steering.at_newest(self._full)
+            await journal.note_answers(cast("dict[str, Any]", command.resume))
+            return
         newest = await steering.stored_state(self.graph, steering.at_newest(self.config))
         if addressed and addressed != newest.config["configurable"].get("checkpoint_id"):
             await self._fork(journal, command)
@@ -160,6 +164,14 @@ class Opening:
             answers = decisions_by_id(command.resume, newest.interrupts)
             await journal.note_answers(answers)
             self.input = replace(command, resume=answers)
+
+    async def _only_answers_pending(self, journal: Journal, command: Command[Any]) -> bool:
+        """The usual resume. The newest checkpoint shows this, whereas the state is built from the whole thread."""
+        if not (saver := journal.saver) or command.update or command.goto or not _is_by_id(command.resume):
+            return False
+        where = {"thread_id": str(self._full["configurable"]["thread_id"]), "checkpoint_ns": ""}
+        newest = await either(saver.get_tuple, saver.aget_tuple, {"configurable": where})
+        return newest is not None and internals.pending_ids(newest).issuperset(command.resume or ())
 
     async def _fork(self, journal: Journal, command: Command[Any]) -> None:
         old = await steering.stored_state(self.graph, self.config)

@@ -72,8 +72,8 @@ async def _decide(scope: Scope, call: ToolCall, remark: str) -> dict[str, Any]:
     edit = {"required": ["edited_action"], "properties": {"edited_action": action}}
     schema = decision_schema({"approve": {}, "edit": edit, "reject": {}, "respond": {"required": ["message"]}})
     description = f"Approval is needed for {call_text(tool.name, args)}{remark}"
-    if made := [write for write in scope.run.ledger.writes() if write.tool == tool.name]:
-        description += f"\n{summary(made)}"
+    if made := scope.run.ledger.described(tool.name, summary):
+        description += f"\n{made}"
     question = {
         "type": "tool_approval",
         "tool_call_id": call.id,

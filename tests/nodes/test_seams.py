@@ -20,9 +20,11 @@ from wayline.nodes.model.profile import profile_of
 from wayline.testing import ScriptedModel, call
 
 
-def test_a_model_that_was_bound_to_tools_is_freed(server):
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_a_model_that_was_bound_to_tools_is_freed(server, run, is_stored):
+    saver = InMemorySaver() if is_stored else None
     model = server.model(calls(tool_call("stock", '{"sku": "K7"}')), "40")
-    assert build_agent(model, Shop().tools).invoke({"task": "go"})["answer"] == "40"
+    assert run(build_agent(model, Shop().tools, checkpointer=saver), "go", THREAD)["answer"] == "40"
     assert profile_of(model).native_tools and "wayline" not in str(model.model_dump())
     alive = weakref.ref(model)
     del model
