@@ -26,14 +26,13 @@ def program(name: str) -> Path:
     return Path(found).resolve()
 
 
-class Cluster:
-    def __init__(self, folder: Path, *graphs: str, **env: str) -> None:
-        self.folder, self.env = folder, {"SERVED_FOLDER": str(folder), **env}
-        self._postgres, self._temporal = program("initdb").parent, program("temporal")
+class Database:
+    """PostgreSQL alone."""
+
+    def __init__(self) -> None:
+        self._postgres = program("initdb").parent
         self.ports, self._password = (free_port(), free_port()), secrets.token_hex(16)
         self.url = f"postgresql://wayline:{self._password}@127.0.0.1:{self.ports[0]}/postgres"
-        self.env["WAYLINE_SERVER_DB"] = self.url  # on the command line, the password would show in `ps`
-        self.args = [*graphs, "--temporal", f"127.0.0.1:{self.ports[1]}"]
         self._stack = contextlib.ExitStack()
 
     def __enter__(self) -> Self:
@@ -47,12 +46,15 @@ class Cluster:
             )
             self.postgres("start")
             self._stack.callback(self.postgres, "stop")
-            self.start_temporal()
+            self._start_others()
             self._stack = self._stack.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._stack.close()
+
+    def _start_others(self) -> None:
+        """What needs the database, and stops before it."""
 
     def _as_postgres(self, name: str, *args: str) -> None:
         user = "nobody" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root
@@ -68,6 +70,18 @@ class Cluster:
         """`start`, or `stop` as abruptly as a crash."""
         options = f"-h 127.0.0.1 -p {self.ports[0]} -k {self._data}"
         self._as_postgres("pg_ctl", action, "-m", "immediate", "-l", "log", "-o", options)
+
+
+class Cluster(Database):
+    def __init__(self, folder: Path, *graphs: str, **env: str) -> None:
+        super().__init__()
+        self.folder, self.env = folder, {"SERVED_FOLDER": str(folder), **env}
+        self._temporal = program("temporal")
+        self.env["WAYLINE_SERVER_DB"] = self.url  # on the command line, the password would show in `ps`
+        self.args = [*graphs, "--temporal", f"127.0.0.1:{self.ports[1]}"]
+
+    def _start_others(self) -> None:
+        self.start_temporal()
 
     def start_temporal(self) -> None:
         options = ["--ip", "127.0.0.1", "--port", str(self.ports[1]), "--db-filename", str(self.folder / "temporal.db")]

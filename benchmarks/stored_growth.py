@@ -1,22 +1,26 @@
-"""What a thread costs on SQLite: with one large result, and with ten times the tasks or approvals.
+"""What a thread costs: with one large result, and with ten times the tasks or approvals.
 
-Each growth case also runs on a graph that has only LangGraph in it, to show what LangGraph itself costs.
+Each growth case runs on SQLite, and also on a graph that has only LangGraph in it.
+`--only savers` needs PostgreSQL, so it runs only when it is asked for.
 """
 
 import base64
 import random
 import tempfile
 import time
+import uuid
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any, TypedDict
 
 from langchain_core.messages import AIMessage
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, Send, interrupt
 
-from benchmarks.common import options, runner, table
+from benchmarks.cluster import Database
+from benchmarks.common import THREAD, options, runner, table
 from wayline import Budget, Plan, Step, build_agent
 from wayline.state.schema import Messages
 from wayline.testing import ScriptedModel, call
@@ -122,15 +126,46 @@ def finish(run: Callable[[Any], Any]) -> Any:
     return result
 
 
-def cost(graph: Any, tasks: int) -> tuple[float, int]:
+def cost(graph: Any, tasks: int, mode: str = "sync") -> tuple[float, int]:
     """CPU seconds, and the bytes of the file."""
     with tempfile.TemporaryDirectory() as folder:
-        with runner(graph, "sync", Path(folder, "db")) as run:
+        with runner(graph, mode, Path(folder, "db")) as run:
             began = time.process_time()
             for _ in range(tasks):
                 finish(run)
             spent = time.process_time() - began
         return spent, sum(file.stat().st_size for file in Path(folder).iterdir())
+
+
+def bytes_in_memory(saver: InMemorySaver) -> int:
+    def size(part: object) -> int:
+        if isinstance(part, dict):
+            return sum(map(size, part.items()))
+        return sum(map(size, part)) if isinstance(part, tuple) else len(part) if isinstance(part, bytes | str) else 0
+
+    return size((saver.storage, saver.writes, saver.blobs))
+
+
+def bytes_in_postgres(url: str) -> int:
+    """Of the checkpointer's tables, with their indexes."""
+    import psycopg
+
+    tables = "unnest(ARRAY['checkpoints', 'checkpoint_blobs', 'checkpoint_writes']::regclass[]) AS name"
+    with psycopg.connect(url) as connection:
+        return sum(size for (size,) in connection.execute(f"SELECT pg_total_relation_size(name) FROM {tables}"))
+
+
+def on_each_saver(make: Callable[[], Any], url: str) -> list[int]:
+    """The bytes in memory, on SQLite through `invoke` and `ainvoke`, and on PostgreSQL."""
+    from langgraph.checkpoint.postgres import PostgresSaver
+
+    make().copy({"checkpointer": (memory := InMemorySaver())}).invoke({"task": "Go."}, THREAD)
+    with PostgresSaver.from_conn_string(url) as saver:
+        saver.setup()
+        before = bytes_in_postgres(url)
+        make().copy({"checkpointer": saver}).invoke({"task": "Go."}, {"configurable": {"thread_id": uuid.uuid4().hex}})
+    on_sqlite = [cost(make(), 1, mode)[1] for mode in ("sync", "async")]
+    return [bytes_in_memory(memory), *on_sqlite, bytes_in_postgres(url) - before]
 
 
 def growth(make: Callable[[int], Case], size: int) -> list[str]:
@@ -147,6 +182,14 @@ def main() -> None:
             costs = [cost(using(large(kind, 5_000_000), how), 1) for kind in ("text", "rows")]
             rows.append([how, *(f"{each:.1f}" for seconds, size in costs for each in (size / 1e6, seconds))])
         table(["A 5 MB result", "Text, MB", "CPU s", "Rows, MB", "CPU s"], rows)
+    if given.only == "savers":
+        with Database() as database:
+            sizes = {
+                how: on_each_saver(partial(using, large("text", 5_000_000), how), database.url)
+                for how in ("whole", "program", "ReAct")
+            }
+        rows = [[how, *(f"{size / 1e6:.1f}" for size in each)] for how, each in sizes.items()]
+        table(["A 5 MB text, MB", "Memory", "SQLite", "SQLite, async", "PostgreSQL"], rows)
     if given.only in ("", "growth"):
         cases = {"conversation": conversation} | {how: partial(approvals, how) for how in ("ReAct", "loop", "at once")}
         rows = [
