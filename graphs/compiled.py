@@ -7,6 +7,7 @@ from contextlib import aclosing, closing
 from typing import Any, cast
 
 from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command, StateSnapshot, StateUpdate
 
@@ -17,13 +18,14 @@ from wayline.nodes.runtime import internals, threads
 from wayline.nodes.runtime.edges import edges_of
 from wayline.nodes.runtime.effects import run_async, run_blocking
 from wayline.nodes.runtime.opening import Opening
+from wayline.nodes.runtime.packing_saver import packing
 from wayline.nodes.runtime.stored_types import accept_field_names, allow_stored_types
 from wayline.nodes.runtime.threads import paused_values, streamed_values
 from wayline.nodes.setup import Setup
 from wayline.state.budget import Budget
 
 
-class Graph(CompiledStateGraph[Any, Any, Any, Any]):
+class Graph(internals.WrappingGraph):
     """What `build_agent` and `Workflow.compile` return. Use it as any compiled LangGraph graph."""
 
     is_member = False
@@ -99,6 +101,9 @@ class Graph(CompiledStateGraph[Any, Any, Any, Any]):
         for name, graph in inner.items():
             facts += [f"{fact} in {name}" for fact in _shape_of(graph)]
         return sorted(set(facts))
+
+    def _wrapped(self, saver: BaseCheckpointSaver[Any]) -> BaseCheckpointSaver[Any]:
+        return packing(saver)
 
     def _opening(self, input: Any, config: RunnableConfig | None) -> Opening:
         if self.setup and input is not None and not isinstance(input, Command):
