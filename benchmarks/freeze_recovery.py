@@ -17,7 +17,8 @@ from wayline.state.references import paths, resolve
 
 def result_of(task: str, calls: list[tuple[str, Any, Any]], answer: str) -> dict[str, Any]:
     made = [
-        Observation(id=str(n), tool=tool, args=args, value=value, at=n) for n, (tool, args, value) in enumerate(calls)
+        Observation(id=str(n), tool=tool, args=args, value=value, at=n, read_only=True)
+        for n, (tool, args, value) in enumerate(calls)
     ]
     return {"trace": [Started(task=task, strategy="react"), *made], "answer": answer, "stop_reason": "done"}
 

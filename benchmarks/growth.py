@@ -229,7 +229,7 @@ def freezing(shape: str, size: int) -> float:
     def result(seed: int) -> dict[str, Any]:
         named = ", ".join(f"K{n}" for n in range(seed, seed + (size if shape == "inputs" else 1)))
         calls = [
-            Observation(id=str(n), tool=tool, args=args, status="done", value=value, at=n)
+            Observation(id=str(n), tool=tool, args=args, value=value, at=n, read_only=tool != "send_mail")
             for n, (tool, args, value) in enumerate(past_calls(shape, size, seed))
         ]
         trace = [Started(task=f"Begin with {named} and {seed + 2}.", strategy="react"), *calls]

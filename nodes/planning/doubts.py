@@ -13,9 +13,10 @@ from wayline.state.library import own_words
 from wayline.state.plan import Plan
 from wayline.state.wording import as_number, spans
 
+CONDITION = r"\b(?:if|unless|except|only|provided|until|when|once|as long as)\b|如果|若|除非|除了|只有|的话"
 _TURNS = {
     "a negation": r"\b(?:not|no|never|cannot|dont|without|undo|avoid|instead)\b|n['’]t\b|不|别|勿|没|未|暂缓|撤销",
-    "a condition": r"\b(?:if|unless|except|only|provided|until|when|once|as long as)\b|如果|若|除非|除了|只有|的话",
+    "a condition": CONDITION,
 }
 _ASKS_WHETHER = r"^\W*(?:was|were|did|does|has|have|had|is|are|should|why)\b|\bwhether\b|了吗|了么|是否|为什么"
 _ASKS_WHAT = r"^\W*(?:when|who|what|how|which|where)\b|怎么|多少|什么"

@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 from wayline.state.budget import Usage
 from wayline.state.plain_data import plain
 from wayline.state.trace import Record
+from wayline.state.writes import Write
 
 
 def to_json(result: Mapping[str, Any]) -> dict[str, Any]:
@@ -20,10 +21,11 @@ def to_json(result: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def from_json(data: Mapping[str, Any]) -> dict[str, Any]:
-    """The trace and usage get their types back. Records of a kind that is newer than this release are left out."""
+    """The trace, ledger and usage get their types back. Records of a newer release's kinds are left out."""
     readers = _readers()
     trace = [readers[record["kind"]].validate_python(record) for record in data["trace"] if record["kind"] in readers]
-    return {**data, "trace": trace, "usage": TypeAdapter(Usage).validate_python(data["usage"])}
+    ledger = {"ledger": TypeAdapter(list[Write]).validate_python(data["ledger"])} if "ledger" in data else {}
+    return {**data, **ledger, "trace": trace, "usage": TypeAdapter(Usage).validate_python(data["usage"])}
 
 
 @functools.cache

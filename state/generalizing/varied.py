@@ -33,8 +33,9 @@ def varied_text(tasks: Tasks, texts: list[str], role: Role) -> Parts:
 def template(tasks: Tasks, texts: list[str], role: Role) -> Parts | None:
     """An answer or a remark may use the inputs that there are, and adds none."""
     count = len(tasks.inputs)
-    ways = _at_inputs(tasks, texts), [], _at_moments(texts), differences(texts, ends_only=True), differences(texts)
-    for cuts in ways:
+    whole: list[list[Span]] = []
+    by_values = _at_inputs(tasks, texts), whole, _at_moments(texts)
+    for cuts in (*by_values, differences(texts, ends_only=True), differences(texts)):
         if cuts is not None and (parts := _cut_up(tasks, texts, cuts, role)):
             return parts
         del tasks.inputs[count:]

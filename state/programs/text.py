@@ -87,6 +87,11 @@ def comments_for(heading: dict[str, Any]) -> list[str]:
     return [f"# wayline {kind}: {text}" for kind, text in said.items() if text]
 
 
+def without_approvals(text: str) -> str:
+    found = ((line, _DIRECTIVE.search(line)) for line in text.split("\n"))
+    return "\n".join(line[: said.start()] if said and said[1].lower() == "approve" else line for line, said in found)
+
+
 def program_in(text: str) -> str | None:
     """The program in a reply or a file, or None if that holds a plan in another form, or no plan."""
     text = _normal(text)

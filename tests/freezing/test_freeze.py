@@ -4,7 +4,7 @@ from langgraph.types import Command
 
 from benchmarks.freeze_recovery import nestful_recovery
 from tests.kit import THREAD, plan, records, roles, said, step
-from wayline import Plan, build_agent, freeze
+from wayline import Plan, ToolPolicy, build_agent, freeze
 from wayline.errors import AuthorError
 from wayline.testing import ScriptedModel, call
 from wayline.tools import calculator
@@ -13,6 +13,7 @@ DEGREES = {"Oslo": 4, "Cairo": 27, "Lima": 19, "New York": 12, "北京": 11}
 sent = []
 
 
+@ToolPolicy(read_only=True)
 def weather(city: str) -> dict:
     return {"city": city, "celsius": DEGREES[city]}
 
@@ -149,12 +150,12 @@ def test_judgement_becomes_an_llm_step_and_side_effects_keep_order_and_approval(
         ("tool", False, ["E3"]),
     ]
     assert "coat" not in made.to_yaml()
-    model = ScriptedModel(["Wear a hat"])
+    model = ScriptedModel([{"city": "Cairo", "to": "Bo", "city2": "Oslo"}, "Wear a hat"])
     result = build_agent(model, TOOLS, plan=made, checkpointer=InMemorySaver()).invoke(
         "Advise Bo on Cairo, then check Oslo", THREAD
     )
     assert result["__interrupt__"][0].value["args"] == {"to": "Bo", "text": "Wear a hat"}
-    assert "Advise Bo on Cairo" in said(model.requests[0]) and "27" in said(model.requests[0])
+    assert "Advise Bo on Cairo" in said(model.requests[1]) and "27" in said(model.requests[1])
 
 
 def test_a_planned_run_freezes_too():

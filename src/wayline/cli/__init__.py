@@ -108,8 +108,11 @@ def compare(
     model: Model = None,
     tools: Tools = None,
     scorer: Annotated[
-        str, Option(help="contains, exact, f1, number, number:TOLERANCE, judge, or file.py:function.")
+        str, Option(help="contains, exact, f1, number, number:TOLERANCE, judge, writes, or file.py:function.")
     ] = "contains",
+    reset: Annotated[
+        str | None, Option(help="A file.py:function that puts the world back before each run. Runs go one at a time.")
+    ] = None,
     repeats: Annotated[int, Option(min=1, help="How often each task is run.")] = 1,
     concurrency: Annotated[int, Option(min=1, help="How many runs go on at once.")] = 4,
     save: Annotated[
@@ -125,6 +128,7 @@ def compare(
         tasks,
         measuring.Contenders(graphs, strategy, plan, model, tools),
         scorer,
+        reset,
         repeats,
         concurrency,
         save,
@@ -137,13 +141,17 @@ def compare(
 def freeze(
     runs: Annotated[list[str], Argument(help="Stored threads, files from `run --json`, or a comparison's saved runs.")],
     agent: Annotated[str | None, Option(help="Of a comparison's saved runs, freeze this agent's.")] = None,
-    out: Annotated[Path | None, Option("--out", "-o", help="The YAML file to write.  [default: print it]")] = None,
+    out: Annotated[
+        Path | None, Option("--out", "-o", help="The .py or .yaml file to write.  [default: print it]")
+    ] = None,
+    model: Annotated[str | None, Option(help="A model to write the program, for runs that were not programs.")] = None,
+    name: Annotated[str | None, Option(help="The plan's name.  [default: from the tasks' words]")] = None,
     db: Database = DEFAULT_DB,
 ) -> None:
     """Turn successful runs into a plan file, for `run --plan`."""
     from wayline.cli import measuring
 
-    measuring.freeze(runs, agent, out, db)
+    measuring.freeze(runs, agent, out, db, model, name)
 
 
 plans_app = typer.Typer(

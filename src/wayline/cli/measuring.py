@@ -45,6 +45,7 @@ def compare(
     tasks: Path,
     contenders: Contenders,
     scorer: str,
+    reset: str | None,
     repeats: int,
     concurrency: int,
     save: Path | None,
@@ -58,7 +59,13 @@ def compare(
     print(f"Runs are kept in {save}, and those that are there are not run again.", file=sys.stderr)
     score = _scorer(scorer, contenders.model)
     report = comparing.compare(
-        contenders.build(), listed, scorer=score, repeats=repeats, concurrency=concurrency, save=save
+        contenders.build(),
+        listed,
+        scorer=score,
+        repeats=repeats,
+        concurrency=concurrency,
+        save=save,
+        reset=load_function(reset) if reset else None,
     )
     print(report.to_json() if as_json else printable(str(report)))
     for target in targets:
@@ -78,10 +85,10 @@ def _scorer(name: str, model: str | None) -> str | Callable[..., float]:
     return load_function(name) if ":" in name else name
 
 
-def freeze(runs: list[str], agent: str | None, out: Path | None, db: Path) -> None:
+def freeze(runs: list[str], agent: str | None, out: Path | None, db: Path, model: str | None, name: str | None) -> None:
     if out and (out.exists() or not out.parent.is_dir()):
         raise AuthorError(f"{out} exists, and may hold a person's edits, or its folder does not. Name another file.")
-    plan = freezing.freeze([result for name in runs for result in _results(name, agent, db)])
+    plan = freezing.freeze([result for run in runs for result in _results(run, agent, db)], model=model, name=name)
     if out is None:
         print(plan.to_yaml(), end="")
         return

@@ -44,7 +44,7 @@ def checked_task(entry: Any, where: str) -> dict[str, Any]:
     for field in _NAMES:
         value = None if (place := place_of(field, names, where)) is None else entry[names[place]]
         task[field] = value.strip() if isinstance(value, str) else value
-        if task[field] in (None, "", []):
+        if task[field] in (None, ""):
             raise AuthorError(f"{where}: {field!r} is missing or empty. Each task needs a 'task' and an 'expected'.")
     if not isinstance(task["task"], str):
         raise AuthorError(f"{where}: the task must be text. Put it in quotes.")

@@ -38,10 +38,12 @@ def fingerprint(agent: Pregel[Any, Any, Any, Any]) -> list[list[object]]:
 def _settings(setup: Setup) -> list[object]:
     usual = [setup.strategy, setup.instructions, setup.plan, setup.protocol, setup.budget, setup.prompts]
     approval = [setup.needs_approval, setup.approval_rules, setup.approve_plan]
-    output = [setup.output.model_json_schema(), _described(setup.output)] if setup.output else None
+    output = [setup.output.model_json_schema(), described(setup.output)] if setup.output else None
     models = [setup.model, dict(sorted(setup.models.items()))]
-    added = [[_described(vars(each)), _described(type(each))] for each in (*setup.nodes, *setup.middleware.given)]
-    others = map(_described, (models, approval, setup.judge, setup.max_tools))
+    added = [[described(vars(each)), described(type(each))] for each in (*setup.nodes, *setup.middleware.given)]
+    if setup.library:
+        added.append([[plan.to_data() for plan in setup.library.plans], setup.library.learns])
+    others = map(described, (models, approval, setup.judge, setup.max_tools))
     return [*usual, setup.tools.listing(), output, *others, *added]
 
 
@@ -51,16 +53,16 @@ def _options(model: BaseLanguageModel[Any]) -> dict[str, object]:
     return {name: value for name, value in named.items() if value not in (None, {}, [])}
 
 
-def _described(value: object, depth: int = _DEPTH) -> object:
+def described(value: object, depth: int = _DEPTH) -> object:
     """Data by its content, code by what it does, and any other object by its type, since its state may change."""
     if isinstance(value, _CONSTANTS):
         return value
     if depth == 0:
         return None
-    inner = functools.partial(_described, depth=depth - 1)
+    inner = functools.partial(described, depth=depth - 1)
     match value:
         case BaseLanguageModel():
-            return [name_of(value), _described(_options(value))]
+            return [name_of(value), described(_options(value))]
         case RunnableBindingBase():
             return inner([value.bound, value.kwargs, value.config.get("configurable")])
         case RunnableWithFallbacks():

@@ -1,8 +1,8 @@
-"""A comparison as HTML: the table, accuracy against cost, and each run a click away."""
+"""A comparison as HTML: the table, accuracy against cost, tasks by agents, and each run a click away."""
 
 from __future__ import annotations
 
-from wayline.comparing.summary import Summary, Trial
+from wayline.comparing.summary import Summary, Trial, mark
 from wayline.state.values import as_text, clip
 from wayline.view import report as html
 from wayline.view.canvas import LINE, Drawing, escape, paint, rect, text, width_of, wrap
@@ -11,7 +11,8 @@ from wayline.view.run import RunView
 _LEFT, _TOP, _WIDTH, _HEIGHT = 48, 28, 460, 220
 _TABLE = (
     "<style>.wayline table{border-collapse:collapse}"
-    ".wayline :is(td,th){padding:2px 8px;text-align:right;overflow-wrap:normal}</style>"
+    ".wayline :is(td,th){padding:2px 8px;text-align:right;overflow-wrap:normal}"
+    ".wayline .grid :is(td,th):first-child{text-align:left}</style>"
 )
 
 
@@ -55,6 +56,7 @@ def comparison_html(report: Summary, head: list[str]) -> str:
     parts = [
         f"<p><b>{escape(report.verdict)}</b></p><table>{table}</table>",
         html.as_image(plot(report).svg("Accuracy against cost")),
+        _grid(report),
     ]
     room = max(200, 1_000_000 // max(1, sum(len(trial.result["trace"]) for trial in report.trials)))
     opened = " open" if len(report.trials) <= 40 else ""
@@ -66,16 +68,29 @@ def comparison_html(report: Summary, head: list[str]) -> str:
     return f'{html.STYLE}{_TABLE}<div class="wayline">{"".join(parts)}</div>'
 
 
+def _grid(report: Summary) -> str:
+    head = "".join(f"<th>{escape(row.name)}</th>" for row in report.rows)
+    rows = "".join(
+        f"<tr><td>{escape(clip(task, 120))}</td>{''.join(f'<td>{_mark(score)}</td>' for score in scores.values())}</tr>"
+        for task, scores in report.grid
+    )
+    opened = " open" if len(report.grid) <= 40 else ""
+    table = f'<table class="grid"><tr><th>task</th>{head}</tr>{rows}</table>'
+    return f"<details{opened}><summary><b>Tasks by agents</b></summary>{table}</details>"
+
+
+def _mark(score: float) -> str:
+    colour = "done" if score == 1 else "failed" if score == 0 else ""
+    return f'<b class="{colour}">{mark(score)}</b>'
+
+
 def _trial(trial: Trial, room: int) -> str:
     result = trial.result
-    mark = {1: '<b class="done">right</b>', 0: '<b class="failed">wrong</b>'}.get(
-        trial.score, f"<b>{trial.score:.2f}</b>"
-    )  # type: ignore[call-overload]
     facts = f"{result['stop_reason']}, {result['usage'].tokens:,} tokens"
     log = html.log(RunView(result).root, room) or f"<p>{escape(clip(result['answer'], room))}</p>"
     detail = "" if result["stop_reason"] == "done" else result.get("stop_detail", "")
     return (
-        f"<details><summary>{mark} {escape(clip(trial.task, 120))} "
+        f"<details><summary>{_mark(trial.score)} {escape(clip(trial.task, 120))} "
         f'<span class="muted">{escape(facts)}</span></summary>'
         f'<div class="inside">{log}<p>Expected: {escape(clip(as_text(trial.expected), 500))}</p>'
         f"<p>{escape(clip(detail, 500))}</p></div></details>"

@@ -9,10 +9,15 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from wayline.comparing.page import comparison_html, comparison_page
-from wayline.comparing.summary import Summary
-from wayline.state.errors import AuthorError
+from rich.cells import cell_len
 
+from wayline.comparing.page import comparison_html, comparison_page
+from wayline.comparing.summary import Summary, mark
+from wayline.state.errors import AuthorError
+from wayline.state.values import counted
+from wayline.view.canvas import wrap
+
+_GRID_ROWS = 30
 HEAD = ["agent", "accuracy", "95% interval", "model calls", "tool calls", "tokens", "usd", "median s", "p95 s", "stops"]
 
 
@@ -56,18 +61,27 @@ class Report(Summary):
         return target
 
     def __str__(self) -> str:
-        from rich.cells import cell_len
+        table = _columns([HEAD, *(row.cells() for row in self.rows)])
+        return "\n".join([*table, "", *self._grid_lines(), "", self.verdict])
 
-        table = [HEAD, *(row.cells() for row in self.rows)]
-        widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
-        lines = [
-            "  ".join(cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)).rstrip()
-            for row in table
-        ]
-        return "\n".join([*lines, "", self.verdict])
+    def _grid_lines(self) -> list[str]:
+        """Of many tasks, those that some agent missed."""
+        grid = self.grid
+        shown = grid if len(grid) <= _GRID_ROWS else [row for row in grid if min(row[1].values()) < 1][:_GRID_ROWS]
+        rows = [[*map(mark, scores.values()), wrap(task, 70, 1)[0]] for task, scores in shown]
+        rest = [f"and {counted(len(grid) - len(shown), 'more task')}"] if len(shown) < len(grid) else []
+        return [*_columns([[*(row.name for row in self.rows), "task"], *rows]), *rest]
 
     def _repr_mimebundle_(self, **options: object) -> dict[str, str]:
         return {"text/html": comparison_html(self, HEAD), "text/plain": str(self)}
+
+
+def _columns(table: list[list[str]]) -> list[str]:
+    widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
+    return [
+        "  ".join(cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)).rstrip()
+        for row in table
+    ]
 
 
 def checked_path(path: str | os.PathLike[str]) -> Path:

@@ -7,7 +7,7 @@ import uuid
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +17,11 @@ from langgraph.pregel import Pregel
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from wayline import scorers
 from wayline.comparing.fields import checked_task
-from wayline.comparing.fingerprint import fingerprint
+from wayline.comparing.fingerprint import described, fingerprint
 from wayline.comparing.report import Report
 from wayline.comparing.saved import keep, load
+from wayline.comparing.scoring import scored, scorer_for
 from wayline.comparing.summary import Trial
 from wayline.comparing.tasks import read_tasks
 from wayline.graphs.compiled import Graph
@@ -29,14 +29,7 @@ from wayline.nodes.runtime.effects import in_thread
 from wayline.state.budget import Usage
 from wayline.state.errors import AgentStopped, AuthorError
 from wayline.state.plain_data import plain
-from wayline.state.values import as_text, choices, digest
-
-SCORERS: dict[str, Callable[..., float]] = {
-    "contains": scorers.contains,
-    "exact": scorers.exact,
-    "f1": scorers.f1,
-    "number": scorers.number(),
-}
+from wayline.state.values import as_text, digest
 
 
 def compare(
@@ -48,18 +41,20 @@ def compare(
     concurrency: int = 4,
     save: str | os.PathLike[str] | None = None,
     progress: bool = True,
+    reset: Callable[[], object] | None = None,
 ) -> Report:
     """Run each agent on each task, and report accuracy, cost and time.
 
     Args:
         agents: Graphs by name. Any graph will do that takes a `task` or `messages`.
         tasks: `{"task": ..., "expected": ...}` each, or a file of them. A list in `expected` means any of those.
-        scorer: `contains`, `exact`, `f1`, `number`, or a function of the answer, what was expected and, if it
-            has a third parameter, the task. See `wayline.scorers`.
+        scorer: `contains`, `exact`, `f1`, `number`, `writes`, or a function of the answer, what was expected and,
+            if it has a third parameter, the task. A parameter named `writes` gets the run's. See `wayline.scorers`.
         repeats: How often each task is run.
         concurrency: How many runs go on at once.
         save: A JSONL file that gets each result as it comes. Results that are in it already are not run again.
         progress: Show a progress bar.
+        reset: Puts the world back before each run. Runs then go one at a time, and each is scored before the next.
     """
     listed = (
         read_tasks(tasks)
@@ -71,25 +66,32 @@ def compare(
         raise AuthorError('compare needs tasks, and compiled graphs by name: compare({"react": agent}, tasks).')
     if min(repeats, concurrency) < 1:
         raise AuthorError("repeats and concurrency must be 1 or more.")
-    if isinstance(scorer, str) and scorer not in SCORERS:
-        raise AuthorError(f"There is no scorer {scorer!r}. {choices(scorer, SCORERS)}")
-    score = SCORERS[scorer] if isinstance(scorer, str) else scorer
+    if reset is not None and (not callable(reset) or inspect.iscoroutinefunction(reset)):
+        raise AuthorError("reset must be a plain function with no arguments. Call an async one with asyncio.run.")
+    score = scorer_for(scorer, listed)
     path = Path(save).expanduser() if save else None
     saved, settings = load(path) if path else {}, {name: fingerprint(agent) for name, agent in agents.items()}
 
     def attempt(key: str, name: str, number: int) -> Trial:
-        result = saved.get(key) or _run(agents[name], listed[number])
-        trial = _scored(Trial(name, number, listed[number]["task"], listed[number]["expected"], result), score)
-        if path and key not in saved and result["stop_reason"] != "error":  # an error is tried again next time
+        trial_of = partial(Trial, name, number, listed[number]["task"], listed[number]["expected"])
+        if key in saved:  # the world that a scorer may have looked at is gone
+            return trial_of(*saved[key]) if reset else scored(trial_of(saved[key][0]), score)
+        if reset:
+            reset()
+        trial = scored(trial_of(result := _run(agents[name], listed[number])), score)
+        is_final = result["stop_reason"] != "error" and not (reset and trial.result["stop_reason"] == "unscored")
+        if path and is_final:
             keep(path, key, trial.score, name, result)
         return trial
 
     jobs, copies = [], Counter[str]()
     for number in [*range(len(listed))] * repeats:  # agents take turns, so that a provider's slow spell hits all alike
         for name in agents:
-            copies[same := digest(name, settings[name], listed[number]["task"], listed[number].get("inputs"))] += 1
+            task = listed[number]
+            scoring = [task["expected"], described([score, reset])] if reset else []
+            copies[same := digest(name, settings[name], task["task"], task.get("inputs"), *scoring)] += 1
             jobs.append((f"{same}-{copies[same]}", name, number))
-    return Report(_all(attempt, jobs, concurrency, progress))
+    return Report(_all(attempt, jobs, 1 if reset else concurrency, progress))
 
 
 def _all(
@@ -130,6 +132,8 @@ def _run(agent: Pregel[Any, Any, Any, Any], task: dict[str, Any]) -> dict[str, A
     messages = state.get("messages", [])
     answer = state.get("answer") or (messages[-1].text if messages and messages[-1].type == "ai" else "")
     ours: dict[str, Any] = {key: state[key] for key in ("stop_reason", "stop_detail") if key in state}
+    if isinstance(agent, Graph):
+        ours["ledger"] = list(state.get("ledger", []))
     usage = state["usage"] if isinstance(state.get("usage"), Usage) else _usage(messages)
     trace = state.get("trace", []) if isinstance(agent, Graph) else []
     return {
@@ -150,23 +154,3 @@ def _usage(messages: list[AnyMessage]) -> Usage:
     written = sum(count.get("output_tokens", 0) for count in counts)
     tools = sum(1 for message in messages if message.type == "tool")
     return Usage(model_calls=len(replies), tool_calls=tools, input_tokens=read, output_tokens=written, usd=None)
-
-
-def _scored(trial: Trial, scorer: Callable[..., float | bool]) -> Trial:
-    """Score a trial. A run with no answer of its own scores 0, whatever its text happens to hold."""
-    answer = trial.result["answer"]
-    if trial.result["stop_reason"] in ("error", "paused") or answer.startswith("There is no answer."):
-        return trial
-    wants_task = sum(1 for p in inspect.signature(scorer).parameters.values() if p.default is p.empty) > 2
-    task_argument = [trial.task] if wants_task else []
-    is_ours = scorer.__module__ == scorers.__name__
-    try:
-        options = trial.expected if is_ours and isinstance(trial.expected, list) else [trial.expected]
-        score = max(float(scorer(answer, expected, *task_argument)) for expected in options)
-        if not 0 <= score <= 1:
-            raise ValueError(f"it gave {score}, and a score is from 0 to 1")
-    except Exception as error:
-        return replace(
-            trial, result={**trial.result, "stop_reason": "unscored", "stop_detail": f"The scorer failed: {error}"}
-        )
-    return replace(trial, score=score)

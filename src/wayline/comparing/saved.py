@@ -33,8 +33,8 @@ def saved_lines(path: Path) -> list[dict[str, Any]]:
     return entries
 
 
-def load(path: Path) -> dict[str, dict[str, Any]]:
-    """Return the saved results by their keys. The file is made, or left ready for its next line."""
+def load(path: Path) -> dict[str, tuple[dict[str, Any], float]]:
+    """Return the saved results and scores by their keys. The file is made, or left ready for its next line."""
     try:
         with path.open("ab+") as file:
             entries = saved_lines(path)
@@ -42,4 +42,4 @@ def load(path: Path) -> dict[str, dict[str, Any]]:
                 file.write(b"\n")
     except OSError as error:
         raise AuthorError(f"Results cannot be saved in {path}: {error.strerror}.") from None
-    return {entry["key"]: from_json(entry["result"]) for entry in entries}
+    return {entry["key"]: (from_json(entry["result"]), entry["score"]) for entry in entries}

@@ -24,7 +24,7 @@ class Trial:
     task: str
     expected: Any
     result: dict[str, Any]
-    """`answer`, `stop_reason`, `usage`, `trace` and `seconds`. It can be drawn and frozen."""
+    """`answer`, `stop_reason`, `usage`, `trace`, `ledger` and `seconds`. It can be drawn and frozen."""
     score: float = 0.0
 
 
@@ -61,6 +61,10 @@ class Row:
         ]
 
 
+def mark(score: float) -> str:
+    return "right" if score == 1 else "wrong" if score == 0 else f"{score:.2f}"
+
+
 class Summary:
     """Each agent's figures, and which agent they speak for."""
 
@@ -73,6 +77,15 @@ class Summary:
     def results(self, agent: str) -> list[dict[str, Any]]:
         """An agent's results that were scored as right, for `freeze`."""
         return [trial.result for trial in self.trials if trial.agent == agent and trial.score == 1]
+
+    @property
+    def grid(self) -> list[tuple[str, dict[str, float]]]:
+        """Each task, with every agent's mean score on it."""
+        tasks = {trial.number: trial.task for trial in self.trials}
+        return [
+            (task, {name: scores[place] for name, scores in self._scores.items()})
+            for place, task in enumerate(tasks.values())
+        ]
 
     def cost(self, row: Row) -> float:
         return (row.usd or 0.0) if self.priced else row.tokens

@@ -1,50 +1,71 @@
 """Turn successful runs into a plan that needs no planner."""
 
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from wayline.freezing.calls import PastRun, aligned, past_run
-from wayline.freezing.sources import Sources
+from langchain_core.language_models import LanguageModelLike
+
+from wayline.freezing.calls import PastRun, Tools, past_run
+from wayline.freezing.programs import from_programs
+from wayline.freezing.steps import from_calls
+from wayline.freezing.writing import written_by
 from wayline.state.errors import AuthorError
-from wayline.state.plan import Plan, Step
-from wayline.state.references import TASK, parsing_once, references
+from wayline.state.generalizing.naming import is_reserved
+from wayline.state.plan import Plan
+from wayline.state.values import counted
 
 __all__ = ["freeze"]
 
 
-def freeze(results: Mapping[str, Any] | Iterable[Mapping[str, Any]]) -> Plan:
-    """Make a `Plan` from one or more results of the same kind of task. Review its `notes`, and save `to_yaml()`.
+def freeze(
+    results: Mapping[str, Any] | Iterable[Mapping[str, Any]],
+    *,
+    model: LanguageModelLike | str | None = None,
+    name: str | None = None,
+) -> Plan:
+    """Make a `Plan` from results of one kind of task. Review its `notes`, and save `to_python()` or `to_yaml()`.
 
-    An argument that came from an earlier result becomes a reference, one that came from the task becomes a named
-    input, and one that needed judgement becomes an llm step. Runs with different values show best which is which.
+    Runs that were programs keep their loops and conditions, and the tasks' values become inputs. Of other runs, the
+    calls become steps. Runs with different values show best what varies.
+
+    Args:
+        results: What an agent's `invoke` returned. Those that are not `done` are left out.
+        model: Writes a program where the runs have none in common. It must make the same writes as every run.
+        name: The plan's name. By default, it is made from the tasks' words.
 
     Raises:
-        AuthorError: If no run is `done`, or the runs share no shape.
+        AuthorError: If no run is `done`, the runs share no shape, or a write would be a guess.
     """
     given = [results] if isinstance(results, Mapping) else list(results)
     runs = [past_run(result) for result in given if _is_done(result)]
     if not runs:
         raise AuthorError("There is nothing to freeze: give results whose stop_reason is 'done'.")
-    notes = []
+    tools = {tool: about for run in runs for tool, about in run.tools.items()}
+    if name is not None and (not name.isidentifier() or is_reserved(name) or name in tools):
+        raise AuthorError(f"A plan cannot be named {name!r}. Use a function's name that no tool or built-in has.")
+    plan = _frozen(runs, tools, model)
+    notes = list(plan.notes)
     if len(runs) < len(given):
-        notes.append(f"{len(given) - len(runs)} runs that were not done are left out.")
-    runs = _commonest_shape(runs, notes)
-    notes += dict.fromkeys(note for run in runs for note in run.notes)
+        notes.insert(0, f"Left out: {counted(len(given) - len(runs), 'run')} that did not end as done.")
     if len({run.task for run in runs}) == 1:
         notes.append("All this comes from one task. Runs with other values would show better what varies.")
-    if not runs[0].calls:
-        return Plan(steps=[Step(id="E1", prompt=f"#{TASK}")], answer="#E1", notes=notes)
-    sources = Sources([runs[0], *(aligned(run, runs[0]) for run in runs[1:])])
-    with parsing_once():
-        steps, answer = _ordered(sources, runs[0]), sources.answer()
-    return Plan(
-        steps=steps,
-        answer=answer,
-        inputs=sources.kinds(),
-        task=sources.wording(),
-        notes=notes + sources.notes,
-    )
+    notes += [f"The tool {tool} changed between the runs. The plan is for the last." for tool in _changed(runs, tools)]
+    plan = plan.model_copy(update={"name": name or plan.name})
+    if plan.program is not None:
+        approved = [call.tool for run in runs for call in run.calls if call.approved]
+        plan = plan.model_copy(update={"approve": list(dict.fromkeys([*plan.approve, *approved]))})
+        plan = Plan.from_python(plan.to_python())
+    return plan.model_copy(update={"notes": notes})
+
+
+def _frozen(runs: list[PastRun], tools: Tools, model: LanguageModelLike | str | None) -> Plan:
+    if all(run.program for run in runs):
+        try:
+            return from_programs(runs, tools)
+        except AuthorError as error:
+            if model is None and any(run.has_branched for run in runs):
+                raise AuthorError(f"{error} Or give freeze a model= to write one program for them.") from None
+    return from_calls(runs, tools) if model is None else written_by(model, runs, tools)
 
 
 def _is_done(result: object) -> bool:
@@ -55,31 +76,6 @@ def _is_done(result: object) -> bool:
     return bool(result["stop_reason"] == "done")
 
 
-def _commonest_shape(runs: list[PastRun], notes: list[str]) -> list[PastRun]:
-    shapes = Counter(run.shape for run in runs)
-    shape, count = shapes.most_common(1)[0]
-    if count < len(runs):
-        if count == 1 or list(shapes.values()).count(count) > 1:
-            listed = "; ".join(", ".join(shape) or "no calls" for shape in list(shapes)[:5])
-            raise AuthorError(f"The runs share no shape. Their calls are: {listed}. Freeze each kind of task apart.")
-        notes.append(f"{len(runs) - count} of {len(runs)} runs made other calls, and are left out.")
-    return [run for run in runs if run.shape == shape]
-
-
-def _ordered(sources: Sources, run: PastRun) -> list[Step]:
-    """A call with side effects waits for all before it, and all after it wait for it."""
-    steps: list[Step] = []
-    since_effect: list[str] = []
-    last_effect: list[str] = []
-    known: set[str] = set()
-    for number, call in enumerate(run.calls):
-        *judgements, step = sources.steps_for(number)
-        known.update(each.id for each in (*judgements, step))
-        used = set(references(step.args, known))
-        after = [id for id in (since_effect or last_effect if call.acts else last_effect) if id not in used]
-        steps += [*judgements, step.model_copy(update={"after": after, "approve": call.approved})]
-        if call.acts:
-            since_effect, last_effect = [], [step.id]
-        else:
-            since_effect.append(step.id)
-    return steps
+def _changed(runs: list[PastRun], tools: Tools) -> list[str]:
+    versions = {(tool, about["version"]) for run in runs for tool, about in run.tools.items() if "version" in about}
+    return sorted({tool for tool, version in versions if version != tools[tool].get("version", version)})

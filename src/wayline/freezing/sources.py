@@ -14,7 +14,7 @@ from wayline.state.errors import PlanError
 from wayline.state.plan import InputKind, Step
 from wayline.state.references import TASK, escaped, paths, references, resolve, text_between
 from wayline.state.values import as_text, clip
-from wayline.state.wording import as_number, tokens, words
+from wayline.state.wording import as_number, numbers, tokens, words
 
 _FILLER = {"a", "an", "the", "of", "in", "to", "for", "and", "is", "on", "at", "by", "with"}
 _CONTINUES_REFERENCE = re.compile(r"\w|\.\w|\[", re.A)
@@ -35,6 +35,11 @@ class Sources:
         self._inputs = Inputs(len(runs))
         self._judgements: list[Step] = []
         self._count = 0
+        self._fixed = _ambiguous_numbers(runs)
+        self.notes += [
+            f"{number} stays fixed, since the calls have it more often than the task. Give runs in which it differs."
+            for number in self._fixed
+        ]
 
     def _next_id(self) -> str:
         self._count += 1
@@ -61,6 +66,8 @@ class Sources:
         constant = all(same(value, first) for value in values)
         in_task = all(_places(run, value) for run, value in zip(self.runs, values, strict=True))
         found = self._references(values, name)
+        if constant and as_number(first) in self._fixed:
+            return first
         if in_task:
             if found and constant and not any(reference.endswith(name) for reference in found):
                 self.notes.append(f"{where} is both in the task and in {found[0]}. It is taken from the task.")
@@ -138,14 +145,15 @@ class Sources:
                 self.notes.append(
                     f"In {name}, {as_text(values[0])} is both in the task and in {found[0]}. Check which is meant."
                 )
-            is_known = self._inputs.has(values[0])
-            source = (
-                found[0]
-                if found and not (in_task and is_known)
-                else f"#{self._inputs.name_for(values, 'number' if as_number(values[0]) is not None else name)}"
-                if in_task
-                else ""
-            )
+            is_constant = all(same(value, values[0]) for value in values)
+            if is_constant and as_number(values[0]) in self._fixed:
+                source = as_text(values[0])
+            elif found and not (in_task and self._inputs.has(values[0])):
+                source = found[0]
+            elif in_task:
+                source = f"#{self._inputs.name_for(values, 'number' if as_number(values[0]) is not None else name)}"
+            else:
+                source = as_text(values[0])  # the check below fails unless all runs have it
             template += source + escaped(text, {TASK})
         if all(self._gives(template, number, text) for number, text in enumerate(texts)):
             if rest and not self.varied:
@@ -158,7 +166,7 @@ class Sources:
         """The values in a text that have a source, longest first, and the text between them."""
         known = [leaf for leaf in self._results[number].leaves.within(text) if as_text(leaf).casefold() not in _FILLER]
         known += self._inputs.values[number].within(text)
-        known += run.task_numbers.within(text)
+        known += [value for each in self.runs for value in each.task_numbers.within(text)]  # or a formula's own
         known += [
             name
             for name in re.findall(r"[A-Z][\w-]*(?: [A-Z][\w-]*)*", text)
@@ -199,21 +207,12 @@ class Sources:
             for name, values in self._inputs.by_name.items()
         }
 
+    def inputs_of(self, run: int) -> dict[str, Any]:
+        return self._inputs.of_run[run]
+
     def wording(self) -> str:
         """The commonest form of the task, with the inputs' names in place of their values."""
-        return Counter(self._worded(run, number) for number, run in enumerate(self.runs)).most_common(1)[0][0]
-
-    def _worded(self, run: PastRun, number: int) -> str:
-        places = [
-            (span, name)
-            for name, values in sorted(self._inputs.by_name.items(), key=lambda item: -len(as_text(item[1][number])))
-            for span in _places(run, values[number])
-            if not _CONTINUES_REFERENCE.match(run.task, span[1])
-        ]
-        between, names = _split(run.task, places)
-        ids = {TASK, *self._inputs.by_name}
-        first, *rest = (escaped(text, ids) for text in between)
-        return str(first + "".join(f"#{name}{text}" for name, text in zip(names, rest, strict=True)))
+        return Counter(map(worded, self.runs, self._inputs.of_run)).most_common(1)[0][0]
 
     def answer(self) -> str | None:
         """A template, if the answers show that the model added nothing of its own. Otherwise the solver answers."""
@@ -233,6 +232,32 @@ class Sources:
             if is_plain and not re.search(r"\b(?:which|who|whether|or)\b|哪|还是", self.runs[0].task, re.I)
             else None
         )
+
+
+def worded(run: PastRun, inputs: dict[str, Any]) -> str:
+    """The run's task, with the inputs' names in place of their values."""
+    places = [
+        (span, name)
+        for name, value in sorted(inputs.items(), key=lambda item: -len(as_text(item[1])))
+        for span in _places(run, value)
+        if not _CONTINUES_REFERENCE.match(run.task, span[1])
+    ]
+    between, names = _split(run.task, places)
+    ids = {TASK, *inputs}
+    first, *rest = (escaped(text, ids) for text in between)
+    return str(first + "".join(f"#{name}{text}" for name, text in zip(names, rest, strict=True)))
+
+
+def _ambiguous_numbers(runs: list[PastRun]) -> set[Any]:
+    """Those that every task has, and that a formula may also have of its own, as in `15 * 100 / 100`."""
+    said = [Counter(number for _, _, number in numbers(run.task)) for run in runs]
+    given = [value for call in runs[0].calls for value in call.given]
+    used = Counter(number for value in given for _, _, number in numbers(as_text(value)))
+    formulas = [
+        value for value in given if isinstance(value, str) and re.search(r"\d ?[*/+-] | [*/+-] ?\d|[*/]", value)
+    ]
+    in_formulas = {number for formula in formulas for _, _, number in numbers(formula)}
+    return {number for number in in_formulas if all(0 < each[number] < used[number] for each in said)}
 
 
 def _places(run: PastRun, value: Any) -> list[tuple[int, int]]:

@@ -1,0 +1,33 @@
+"""Freeze runs that were programs."""
+
+from contextlib import suppress
+
+from wayline.freezing.calls import PastRun, Tools
+from wayline.freezing.replay import inputs_for
+from wayline.state.errors import AuthorError, ReplyError
+from wayline.state.generalizing import Example, generalized, shape_of
+from wayline.state.plan import Plan
+from wayline.state.values import counted
+
+
+def from_programs(runs: list[PastRun], tools: Tools) -> Plan:
+    """Programs of one shape are merged. One of several shapes will do if it also repeats the other runs."""
+    programs = [run.program for run in runs if run.program]
+    if programs[0].inputs and len({plan.program for plan in programs}) == 1:
+        return Plan.from_python(programs[0].to_python())
+    shapes: dict[str, list[tuple[PastRun, Example]]] = {}
+    for run, plan in zip(runs, programs, strict=True):
+        shapes.setdefault(shape_of(plan.program or ""), []).append((run, Example(run.task, plan.to_python())))
+    if len(shapes) == 1:
+        return generalized([example for alike in shapes.values() for _, example in alike], tools)
+    for shape, alike in sorted(shapes.items(), key=lambda item: -len(item[1])):
+        others = [run for other, group in shapes.items() if other != shape for run, _ in group]
+        with suppress(AuthorError, ReplyError):
+            plan = generalized([example for _, example in alike], tools)
+            for run in others:
+                inputs_for(plan, run, tools)
+            note = f"It was checked by replay on {counted(len(others), 'run')} with another program."
+            return plan.model_copy(update={"notes": [*plan.notes, note]})
+    raise AuthorError(
+        "The runs share no shape, and none of their programs repeats the others. Freeze each kind of task apart."
+    )

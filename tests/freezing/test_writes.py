@@ -1,0 +1,196 @@
+"""A frozen plan makes the writes that its task means, or is refused."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command
+
+from tests.kit import THREAD, said
+from wayline import Plan, ToolPolicy, build_agent, freeze
+from wayline.errors import AuthorError
+from wayline.testing import ScriptedModel, call
+from wayline.tools import calculator
+
+AMOUNTS = {
+    "north": [900, 10, 700],
+    "south": [650, 30, 800],
+    "east": [40, 600, 20, 2000],
+    "west": [5, 501],
+    "one": [999],
+}
+CHASE = """
+late = [i for i in overdue({region!r}) if i["amount"] > {limit}]
+for invoice in late:
+    remind(invoice["id"])
+answer = f"Reminded {{len(late)}}."
+"""
+GOOD = """```python
+def chase(region: str, limit: float):
+    "Remind the invoices over a limit."
+    for invoice in overdue(region):
+        if invoice["amount"] > limit:
+            remind(invoice["id"])
+```"""
+
+
+class Books:
+    def __init__(self, amounts=AMOUNTS):
+        self.amounts, self.written = amounts, []
+        self.tools = [ToolPolicy(read_only=True)(self.overdue), self.remind, self.check_in, self.room, calculator]
+
+    def overdue(self, region: str) -> list[dict]:
+        """The overdue invoices."""
+        return [{"id": f"{region[0].upper()}{n + 1}", "amount": each} for n, each in enumerate(self.amounts[region])]
+
+    def remind(self, invoice: str, urgent: bool = False) -> str:
+        """Send a reminder."""
+        self.written.append(invoice)
+        return "sent"
+
+    def check_in(self, guest: str) -> str:
+        """Check a guest in."""
+        return "ok"
+
+    def room(self, guest: str) -> int:
+        """A guest's room."""
+        return 100 + len(guest)
+
+
+def ran(task, *script, **options):
+    return build_agent(ScriptedModel(script), Books().tools, **options).invoke(task)
+
+
+def task_for(region, limit):
+    return f"Remind the {region} invoices over {limit}."
+
+
+def by_program(region, limit, program=CHASE):
+    return ran(task_for(region, limit), program.format(region=region, limit=limit), "Done.", strategy="hybrid")
+
+
+def by_react(region, limit):
+    late = [call("remind", invoice=i["id"]) for i in Books().overdue(region) if i["amount"] > limit]
+    return ran(task_for(region, limit), call("overdue", region=region), *late, "Done.")
+
+
+def reminded(plan, amounts=AMOUNTS, **inputs):
+    books = Books(amounts)
+    result = build_agent(ScriptedModel(lambda _: "Done."), books.tools, plan=plan).invoke({"inputs": inputs})
+    assert result["stop_reason"] == "done"
+    return books.written
+
+
+@pytest.fixture(scope="module")
+def chase():
+    return freeze([by_program("north", 500), by_program("west", 100)], name="chase")
+
+
+def test_programs_become_a_function_with_typed_inputs(chase):
+    assert "def chase(region: str, amount: " in chase.to_python() and chase.description
+    assert chase.task == "Remind the #region invoices over #amount." and set(chase.tools) == {"overdue", "remind"}
+    assert Plan.parse(chase.to_yaml()) == chase
+
+
+@settings(max_examples=15, deadline=None)
+@given(st.lists(st.integers(0, 1000), max_size=6), st.integers(0, 1000))
+def test_the_function_keeps_its_rule_on_any_list(chase, amounts, limit):
+    wanted = [f"X{n + 1}" for n, amount in enumerate(amounts) if amount > limit]
+    assert reminded(chase, {"x": amounts}, region="x", amount=limit) == wanted
+
+
+def test_a_program_of_another_shape_is_checked_by_replay():
+    other = "for i in overdue({region!r}):\n    if {limit} < i['amount']:\n        remind(i['id'])"
+    plan = freeze([by_program("north", 500), by_program("west", 100), by_program("east", 30, other)])
+    assert reminded(plan, region="south", amount=700) == ["S3"]
+    with pytest.raises(AuthorError, match="none of their programs repeats"):
+        freeze([by_program("north", 500), by_program("east", 30, other.replace("<", ">"))])
+
+
+def test_a_call_that_needed_approval_still_does():
+    model = ScriptedModel([CHASE.format(region="one", limit=500), "Done."])
+    agent = build_agent(model, Books().tools, strategy="hybrid", approve=["remind"], checkpointer=InMemorySaver())
+    asked = agent.invoke(task_for("one", 500), THREAD)["__interrupt__"][0]
+    result = agent.invoke(Command(resume={asked.id: {"type": "approve"}}), THREAD)
+    assert Plan.from_python(freeze(result).to_python()).approve == ["remind"]
+    guarded = GOOD.replace("def chase", "# wayline approve: remind\ndef chase")
+    assert freeze([result, by_react("east", 30)], model=ScriptedModel([guarded])).approve == ["remind"]
+
+
+@pytest.mark.parametrize(
+    ("runs", "why"),
+    [
+        (lambda: [by_react("north", 500), by_react("south", 500)], "takes an item of a list"),
+        (lambda: [by_react("one", 500)], "takes an item of a list"),
+        (lambda: [by_react("north", 500), by_react("south", 500), by_react("west", 900)], "share no shape"),
+        (lambda: [ran("Remind them", call("remind", invoice="Z9"), "Done.")], "neither in the task nor in a result"),
+        (
+            lambda: [ran("Remind N1 for north", call("overdue", region="north"), call("remind", invoice="N1"), "Ok")],
+            "may have decided",
+        ),
+        (
+            lambda: [
+                ran("If Ann has a room, remind N1", call("room", guest="Ann"), call("remind", invoice="N1"), "Ok")
+            ],
+            "The task has 'If'",
+        ),
+        (
+            lambda: [
+                ran("Remind A1", call("remind", invoice="A1"), "Ok"),
+                ran("Remind B2", call("remind", invoice="B2", urgent=True), "Ok"),
+            ],
+            "do not repeat run 2",
+        ),
+    ],
+)
+def test_without_a_model_a_guess_at_a_write_is_refused(runs, why):
+    with pytest.raises(AuthorError, match=f"{why}.*model="):
+        freeze(runs())
+
+
+def test_an_unmarked_call_is_kept_in_its_place_whatever_its_name():
+    runs = [
+        ran(f"Welcome {who}", call("check_in", guest=who), call("room", guest=who), f"Room {100 + len(who)}")
+        for who in ("Ann", "Bo")
+    ]
+    assert [(step.tool, step.after) for step in freeze(runs).steps] == [("check_in", []), ("room", ["E1"])]
+
+
+@pytest.mark.parametrize(
+    ("wholes", "expression"), [((100, 100), "#number * 100 / 100"), ((100, 250), "#number * #number2 / 100")]
+)
+def test_a_formula_keeps_its_own_number(wholes, expression):
+    runs = [
+        ran(f"What is {part} percent of {whole}?", call("calculator", expression=f"{part} * {whole} / 100"), "So.")
+        for part, whole in zip((15, 20), wholes, strict=True)
+    ]
+    assert [step.args for step in freeze(runs).steps] == [{"expression": expression}]
+
+
+@pytest.mark.parametrize(
+    "inputs", ["", '\n```json\n{"inputs": [{"region": "north", "limit": 500}, {"region": "west", "limit": 100}]}\n```']
+)
+def test_a_model_writes_the_program_for_react_runs(inputs):
+    plan = freeze([by_react("north", 500), by_react("west", 100)], model=ScriptedModel([GOOD + inputs]))
+    assert (plan.name, plan.task) == ("chase", "Remind the #region invoices over #limit.")
+    assert reminded(plan, region="east", limit=500) == ["E2", "E4"]
+
+
+@pytest.mark.parametrize(
+    ("body", "told"),
+    [
+        ("for i in overdue(region):\n        remind(i['id'])", "which the run did not"),
+        ("remind(overdue(region)[0]['id'])", "leaves out"),
+        ("found = overdue(region)\n    for n in (0, 0, 2):\n        remind(found[n]['id'])", "repeats"),
+        ("found = overdue(region)\n    remind(found[0]['id'])\n    remind(found[2]['id'])", "by their position"),
+        ("for id in ['N1', 'N3'] if region == 'north' else ['S1', 'S3']:\n        remind(id)", "came from a tool"),
+        ("delete_all()", "delete_all"),
+    ],
+)
+def test_a_program_that_is_wrong_or_copies_the_runs_is_sent_back(body, told):
+    runs, bad = [by_react("north", 500), by_react("south", 500)], f"```python\ndef chase(region: str):\n    {body}\n```"
+    with ScriptedModel([bad, GOOD]) as model:
+        assert reminded(freeze(runs, model=model), region="east", limit=500) == ["E2", "E4"]
+    assert told in said(model.requests[1][-1:])
+    with pytest.raises(AuthorError, match="no program that repeats the runs"):
+        freeze(runs, model=ScriptedModel([bad] * 3))
