@@ -70,7 +70,7 @@ def words(text: str) -> set[str]:
 
 def salient(text: str) -> set[str]:
     """The words that look like values: those with a digit, and capitalised ones inside a sentence."""
-    inner = re.sub(rf"(?:^|[.?!:]\s+){_SPACED}+", lambda match: match[0].lower(), text)
+    inner = re.sub(rf"(?:^\s*|[.?!:]\s+){_SPACED}+", lambda match: match[0].lower(), text)
     return {
         word.casefold()
         for word in _WORDS.findall(inner)

@@ -31,9 +31,14 @@ def program(task: Task) -> str:
     return "\n".join([*lines, "    return 'Done.'"])
 
 
+def as_planned(task: Task, today: str) -> str:
+    """The program as a planner would write it for this one task, with the values in its text."""
+    return "\n".join([*(f"{name} = {value!r}" for name, value in inputs(task, today).items()), body(task)])
+
+
 def inputs(task: Task, today: str) -> dict[str, Any]:
     """Of the template's slots, its `quoted` phrases and `today`, those that the program takes."""
-    slots = _slots(task)
+    slots = slots_of(task)
     values: dict[str, Any] = {
         name.replace("natural_language_", "").replace("_natural_language", ""): value for name, value in slots.items()
     }
@@ -42,7 +47,7 @@ def inputs(task: Task, today: str) -> dict[str, Any]:
     return {parameter.arg: values[parameter.arg] for parameter in definition(task).args.args}
 
 
-def _slots(task: Task) -> dict[str, str]:
+def slots_of(task: Task) -> dict[str, str]:
     pattern, seen = "", set[str]()
     for place, part in enumerate(_SLOT.split(task.wording)):
         if place % 2 == 0:

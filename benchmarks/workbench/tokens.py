@@ -46,15 +46,14 @@ def cases(checkout: Checkout) -> Iterator[Case]:
             continue
         if error := programs.run(checkout, task):
             raise SystemExit(f"The program for {task.id} did not finish: {error}")
-        calls = [replace(call, result=_plain(call.result)) for call in checkout.calls]
+        calls = [replace(call, result=as_json(call.result)) for call in checkout.calls]
         repeats = max(Counter(call.tool for call in calls if call.writes).values(), default=0)
         if repeats >= 2 and checkout.score(task, calls).right:
-            values = [f"{name} = {value!r}" for name, value in reference.inputs(task, checkout.today).items()]
-            program = "\n".join([*values, reference.body(task)])
+            program = reference.as_planned(task, checkout.today)
             yield Case(task.id, f"{checkout.instructions}\n{task.text}", program, calls)
 
 
-def _plain(result: Any) -> Any:
+def as_json(result: Any) -> Any:
     """As JSON has it: a list for an array, and None for NaN."""
     return json.loads(json.dumps(result, default=list), parse_constant=lambda _: None)
 

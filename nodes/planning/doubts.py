@@ -25,24 +25,29 @@ _SCALES = r"hundred|thousand|million|billion|dozen|grand|[kmb]n?|cents?|pence|pe
 _UNITS = (
     (r"dollars?|usd|bucks|\$|美元|美金", r"euros?|eur|€|欧元", r"pounds?|gbp|£|英镑", r"yen|jpy|日元",
      r"yuan|rmb|cny|(?<![美欧日])元|块", r"francs?|chf", r"rupees?|inr|₹", r"pesos?", r"bitcoins?|btc"),
-    (r"seconds?|secs?|秒", r"minutes?|mins?|分钟", r"hours?|hrs?|小时", r"days?|天", r"weeks?|周|星期",
-     r"months?|个月", r"years?|年"),
     (r"grams?|g|(?<!千)克", r"kilos?|kilograms?|kg|公斤|千克", r"lbs?|磅", r"tonnes?|tons?|吨", r"ounces?|oz"),
     (r"met(?:er|re)s?|米", r"kilomet(?:er|re)s?|km|公里", r"miles?|英里", r"feet|foot|ft", r"inch(?:es)?", r"cm"),
 )  # fmt: skip
 """For each kind of quantity, its units with their spellings."""
+_TIMES = (
+    r"seconds?|secs?|秒", r"minutes?|mins?|分钟", r"hours?|hrs?|小时", r"days?|天", r"weeks?|周|星期",
+    r"months?|个月", r"years?|年",
+)  # fmt: skip
+"""Tasks speak of time in many ways, so these count only after an amount."""
+_FINDS_OUT = r"\b(?:check|see|find out) if\b(?=.*\bif (?:so|not)\b)"
+_THEN_ACTS = r"\bif (?:so|not)\b"
 
 
 def doubt(plan: Plan, task: str, inputs: Mapping[str, Any]) -> str:
     """What the task has, outside the values of the inputs, that the plan's own words lack."""
-    rest = _without_values(task, inputs)
+    rest = re.sub(_FINDS_OUT, "check", _without_values(task, inputs), flags=re.I | re.S)  # with "if so", one condition
     for what, pattern in _TURNS.items():
         if found := _new_turn(plan, pattern, rest):
             return f"The task has {what} ({found!r}) that the plan was not made for."
-    if _only_asks(plan, rest):
+    if _only_asks(plan, rest) and not re.search(_THEN_ACTS, rest, re.I):
         return "The task asks a question, and the plan acts."
-    has_amount = any(as_number(leaf) is not None for leaf in leaves(dict(inputs)))
-    return _other_unit(own_words(plan), task) if has_amount else ""
+    amounts = [number for leaf in leaves(dict(inputs)) if (number := as_number(leaf)) is not None]
+    return _other_unit(own_words(plan), task, amounts) if amounts else ""
 
 
 def _new_turn(plan: Plan, pattern: str, task: str) -> str:
@@ -62,12 +67,15 @@ def _only_asks(plan: Plan, task: str) -> bool:
     return bool(re.search(asks, task, re.I)) and not re.search(f"{asks}|{_TELLS}", plan.task, re.I)
 
 
-def _other_unit(own: str, task: str) -> str:
+def _other_unit(own: str, task: str, amounts: list[float]) -> str:
     for scale in re.findall(rf"\d[\s-]?({_SCALES})(?![a-z])", task, re.I):
         if not _has_word(own, re.escape(scale.rstrip("s")) + "s?"):
             return f"The task counts in {scale!r}, and the plan does not."
-    for units in _UNITS:
-        used, taken = ({unit for unit in units if _has_word(text, unit)} for text in (task, own))
+    after_amounts = " ".join(
+        re.split(r"(?<=\w)\s", task[end:], maxsplit=1)[0][:12] for amount in amounts for _, end in spans(task, amount)
+    )
+    for units, said in (*((units, task) for units in _UNITS), (_TIMES, after_amounts)):
+        used, taken = ({unit for unit in units if _has_word(text, unit)} for text in (said, own))
         if taken and used - taken:
             return "The task has another unit than the plan."
     return ""

@@ -37,7 +37,9 @@ def template(tasks: Tasks, texts: list[str], role: Role) -> Parts | None:
     by_values = _at_inputs(tasks, texts), whole, _at_moments(texts)
     for cuts in (*by_values, differences(texts, ends_only=True), differences(texts)):
         if cuts is not None and (parts := _cut_up(tasks, texts, cuts, role)):
-            return parts
+            is_torn = cuts and len(tasks.inputs) > count and tasks.free_whole(texts, count)
+            if not is_torn:
+                return parts
         del tasks.inputs[count:]
     return None
 

@@ -194,3 +194,17 @@ def test_a_program_that_is_wrong_or_copies_the_runs_is_sent_back(body, told):
     assert told in said(model.requests[1][-1:])
     with pytest.raises(AuthorError, match="no program that repeats the runs"):
         freeze(runs, model=ScriptedModel([bad] * 3))
+
+
+def test_a_message_is_one_input_although_it_holds_another():
+    def mail(to: str, text: str) -> str:
+        """Send a mail."""
+        return "sent"
+
+    runs = [
+        build_agent(ScriptedModel([f"answer = mail({who!r}, {text!r})"]), [mail], strategy="hybrid").invoke(
+            f"Mail {who} saying '{text}'"
+        )
+        for who, text in [("Ann", "Hey Ann, lunch?"), ("Bo", "Hi Bo. All done.")]
+    ]
+    assert freeze(runs).task == "Mail #to saying '#text'"

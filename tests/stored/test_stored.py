@@ -83,7 +83,7 @@ def test_the_command_line_resumes_from_its_recipe(stored, tmp_path):
 
 def test_a_plan_file_runs_and_saved_runs_freeze_into_it(stored, tmp_path):
     plan = Plan.parse((stored / "plan.yaml").read_text(encoding="utf-8"))
-    agent = build_agent(ScriptedModel(lambda messages: "Refunded."), [graphs.total, graphs.refund], plan=plan)
+    agent = build_agent(ScriptedModel([{"order": "B2"}, "Refunded."]), [graphs.total, graphs.refund], plan=plan)
     assert agent.invoke({"task": "Refund order B2."})["stop_reason"] == "done"
     assert graphs.calls == ["total B2", "refund B2 40"]
     assert Plan.parse(wayline(tmp_path, "freeze", stored / "runs.jsonl")).steps == plan.steps
