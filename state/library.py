@@ -14,7 +14,7 @@ from wayline.state.search import Index, keywords
 from wayline.state.values import clip
 from wayline.state.wording import words
 
-MOST_SHOWN = 10
+MOST_SHOWN = 8
 """Of more plans than this, a model is shown those that a search for the task finds."""
 _ANNOTATIONS = {"text": "str", "number": "float", "any": ""}
 

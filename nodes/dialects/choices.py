@@ -6,7 +6,7 @@ from functools import partial
 
 from wayline.nodes.dialects.asking import Choice, ChoiceRequest
 from wayline.nodes.model.briefing import briefed, briefing
-from wayline.nodes.model.prompts import Prompts
+from wayline.nodes.model.prompts import Examples, Prompts, as_turns
 from wayline.nodes.model.reply import CUT_OFF, Reply
 from wayline.nodes.model.request import Offer, Request
 from wayline.nodes.model.structured import closed_object
@@ -21,10 +21,10 @@ SCHEMA = closed_object(plan={"anyOf": [{"type": "string"}, {"type": "null"}]}, i
 """The same for every library: a schema of each plan's inputs would cost as much as the listing again."""
 
 
-def request(setup: Setup, asked: ChoiceRequest) -> Request:
+def request(setup: Setup, asked: ChoiceRequest, examples: Examples = ()) -> Request:
     prompts = setup.prompts
     prompt = prompts.choose if prompts.read_inputs == Prompts.read_inputs else f"{prompts.choose} {prompts.read_inputs}"
-    messages = briefed(asked.state, briefing(asked.state))
+    messages = [*as_turns(None, examples), *briefed(asked.state, briefing(asked.state))]
     made = setup.request(asked.model_role, prompt, messages, offer=Offer(setup.tools, partial(_listing, asked)))
     return replace(made, role="inputs" if asked.is_fixed else "chooser")
 

@@ -29,7 +29,9 @@ def is_reserved(name: str) -> bool:
 def plan_name(texts: Iterable[str], tools: Iterable[str], taken: Iterable[str] = ()) -> str:
     """From the fixed words of the wording, or else from the tools."""
     tools = [re.sub(r"\W", "_", tool, flags=re.A).strip("_").lower() for tool in tools]
-    words = [word for word in re.findall(r"\b[a-z]+\b", " ".join(texts).lower()) if not _FILLER.fullmatch(word)]
+    words = [
+        word for word in re.findall(r"\b[a-z]+\b(?!['’]t)", " ".join(texts).lower()) if not _FILLER.fullmatch(word)
+    ]
     name = "_".join(words[:4] or [tool for tool in tools if tool.isidentifier()][-2:]) or "frozen"
     return f"{name}_plan" if is_reserved(name) or name in (*tools, *taken) else name
 
@@ -111,7 +113,7 @@ def _example(input: Input, task: str) -> str:
     if said == str(input.values[0]):
         return example
     if not input.places:
-        return f"{example} when this plan was made; work it out from today's date"
+        return f"{example}, but worked out from today's date"
     return f"{example} for {clip(said, 100)!r}" if said else f"{example} if the task says nothing there"
 
 

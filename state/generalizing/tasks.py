@@ -50,15 +50,15 @@ class Tasks:
         texts = [text[a:b] for text, (a, b) in zip(self.texts, own, strict=True)]
         return self.add(Input(list(texts if isinstance(values[0], str) else values), name, places))
 
-    def free_whole(self, texts: Sequence[str], count: int) -> bool:
-        """If each task has its text whole, take that stretch from the first `count` inputs, which stand elsewhere too.
+    def free_whole(self, texts: Sequence[str]) -> bool:
+        """If each task has its text whole, take that stretch from the inputs in it, if they stand elsewhere too.
 
         A message is one input, although it holds its recipient's name.
         """
         if not all(self.places(run, text) for run, text in enumerate(texts)):
             return False
         whole = self.places(0, texts[0])[0]
-        placed = [input for input in self.inputs[:count] if input.places]
+        placed = [input for input in self.inputs if input.places]
         elsewhere = [[span for span in input.places if not overlap(span, whole)] for input in placed]
         if not all(elsewhere):
             return False

@@ -33,13 +33,15 @@ def varied_text(tasks: Tasks, texts: list[str], role: Role) -> Parts:
 def template(tasks: Tasks, texts: list[str], role: Role) -> Parts | None:
     """An answer or a remark may use the inputs that there are, and adds none."""
     count = len(tasks.inputs)
-    whole: list[list[Span]] = []
-    by_values = _at_inputs(tasks, texts), whole, _at_moments(texts)
+    cuts = _at_inputs(tasks, texts)
+    if cuts and (parts := _cut_up(tasks, texts, cuts, role)) and len(tasks.inputs) == count:
+        return parts
+    del tasks.inputs[count:]
+    is_one_value = role.use not in ("answer", "remark") and tasks.free_whole(texts)
+    by_values: list[list[list[Span]] | None] = [None if is_one_value else cuts, [], _at_moments(texts)]
     for cuts in (*by_values, differences(texts, ends_only=True), differences(texts)):
         if cuts is not None and (parts := _cut_up(tasks, texts, cuts, role)):
-            is_torn = cuts and len(tasks.inputs) > count and tasks.free_whole(texts, count)
-            if not is_torn:
-                return parts
+            return parts
         del tasks.inputs[count:]
     return None
 

@@ -8,9 +8,9 @@ from typing import TypeVar
 
 from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
 
-from wayline.nodes.dialects import prose
-from wayline.nodes.dialects.asking import Accepted, PlanRequest, Turn, TurnRequest
-from wayline.nodes.dialects.grammar import traits
+from wayline.nodes.dialects import choices, prose
+from wayline.nodes.dialects.asking import Accepted, Choice, ChoiceRequest, PlanRequest, Turn, TurnRequest
+from wayline.nodes.dialects.grammar import choosing, traits
 from wayline.nodes.dialects.grammar.conclusions import NO_CHANGE, account, conclusion
 from wayline.nodes.dialects.grammar.examples import LINE_TURNS, QUESTIONS, READINGS
 from wayline.nodes.dialects.grammar.finishing import left_to_the_solver, with_calculator
@@ -103,6 +103,20 @@ class GrammarDialect(JsonDialect):
             scope.log(Repair(text="Asked for the plan again, since it left out a number of the task."))
             found = await _ask(scope, plan_request(self.setup, asked, calls, must_test=True), read)
         return found[0] if found else None
+
+    async def choose(self, scope: Scope, asked: ChoiceRequest) -> Choice:
+        """Its yes to a plan that may write stands only for a task that says nothing else."""
+        request = choices.request(self.setup, asked, choosing.EXAMPLES)
+        request = replace(request, options={"grammar": choosing.grammar(asked)})
+        found = await _ask(scope, request, lambda reply: [choices.read(asked, reply)])
+        choice = found[0] if found else await super().choose(scope, asked)
+        if (
+            choice
+            and asked.may_write(choice[0])
+            and choosing.has_other_words(choice[0], asked.state["goal"], choice[1])
+        ):
+            return None
+        return choice
 
     async def answer(self, scope: Scope, state: AgentState, found: str) -> tuple[str, Reply]:
         setup, prompts, task = self.setup, self.setup.prompts, briefing(state)

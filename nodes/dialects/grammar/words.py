@@ -50,6 +50,10 @@ _FILLER = re.compile(
     "get|find|fetch|look|up|lookup|info|details?|of|for|by|to|the|an?|in|is|how|what|who|and|that|has|doe?s?|are"
     "|ha[vd]e?|it|its|many|much|which|where|when|one|on|at|per|with|from|returns?|gives?"
 )
+_COURTESY = re.compile(
+    "please|pls|kindly|can|could|would|will|you|me|us|we|i|d|s|my|our|need|want|like|let|go|ahead|just|now|right|away"
+    "|thanks?|hi|hello|hey|ok|okay|give|make|issue|process|put|through|number|请|帮|我|你|您|把|给|将|的|一|下|吧|麻|烦|谢|为|对|进|行"
+)
 _HAN = "\u3400-\u9fff"
 
 
@@ -76,6 +80,23 @@ def stems(text: str) -> set[str]:
     """In Chinese, each pair of characters counts as a word."""
     pairs = re.findall(f"(?=([{_HAN}]{{2}}))", text)
     return {word.removesuffix("s")[:5] for word in plain_words(re.sub(f"[{_HAN}]", " ", text))} | set(pairs)
+
+
+def is_filler(word: str) -> bool:
+    return bool(_FILLER.fullmatch(word.lower()) or _COURTESY.fullmatch(word.lower()))
+
+
+def units(text: str) -> set[str]:
+    """The words that carry meaning, in the singular, and each such Chinese character."""
+    found = re.findall(rf"[{_HAN}]|[^\W\d_{_HAN}]+", text.lower())
+    return {word.removesuffix("s") for word in found if not is_filler(word)}
+
+
+def is_one_value(phrase: str) -> bool:
+    """A word, a code such as `K-7`, a name of several words, or a few Chinese characters."""
+    if re.search(f"[{_HAN}]", phrase):
+        return bool(re.fullmatch(f"[{_HAN}]{{2,4}}", phrase))
+    return bool(re.fullmatch(r"\w+(?:[-./]\w+)*|[A-Z][a-z]+(?: [A-Z][a-z]+)+", phrase))
 
 
 def shares_a_word(one: str, other: str) -> bool:
