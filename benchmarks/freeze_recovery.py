@@ -1,4 +1,7 @@
-"""How well `freeze` finds where arguments came from: on NESTFUL's gold graphs, and on real airline runs."""
+"""How well `freeze` finds where arguments came from: on NESTFUL's gold graphs, and on real airline runs.
+
+Every call is taken as read-only, so that nothing is refused as a guess at a write.
+"""
 
 import itertools
 import json

@@ -1,10 +1,12 @@
 """Why a plan does not fit a task although a model chose it. These checks can only say no."""
 
+import ast
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from wayline.nodes.planning.inputs import checked_inputs, typed
+from wayline.state.generalizing.holes import Hole, Outline
 from wayline.state.library import annotations, own_words
 from wayline.state.plan import Plan
 from wayline.state.programs.names import loaded_names
@@ -67,7 +69,14 @@ def _built_in(plan: Plan) -> set[str]:
     constants = " ".join(part for step in plan.steps for part in text_between(list(step.args.values()), ids))
     has_constants = bool(constants.strip()) or plan.program is not None
     named = salient(wording) if has_constants or not _reads_task(plan) else set()
-    return words(wording) & words(constants) | named
+    held = [hole.value for hole in Outline(plan.program).holes if _decides(hole)] if plan.program else []
+    in_program = words(" ".join(value for value in leaves(held) if isinstance(value, str) and mentions(wording, value)))
+    return words(wording) & words(constants) | named | in_program
+
+
+def _decides(hole: Hole) -> bool:
+    """Not the words between an f-string's values, which are prose."""
+    return not isinstance(hole.around[0], ast.JoinedStr)
 
 
 def _without_a_place(plan: Plan, task: str, inputs: Mapping[str, Any]) -> set[str]:

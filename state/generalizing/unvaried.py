@@ -24,16 +24,23 @@ def add_shared_inputs(tasks: Tasks, literals: list[Literal], fixed_words: set[st
     code = [(value, role) for value, role in literals if role.use not in ("answer", "remark")]
     found = [value for value, _ in code if not isinstance(value, bool)]
     in_texts = [number for value in found if isinstance(value, str) for _, _, number in numbers(value)]
+    taken = set[Any]()
     for value in dict.fromkeys([*sorted(found, key=lambda value: -len(str(value))), *in_texts]):
         if isinstance(value, str) and (not re.search(r"\w", value) or value != value.strip() or len(value) > _LONGEST):
             continue
         places = [tasks.places(run, value) for run in range(len(tasks.texts))]
+        uses = [(other, role) for other, role in code if _holds(other, value) and other not in taken]
+        is_one_variable = isinstance(value, str) and [(other, role.use) for other, role in uses] == [
+            (value, "variable")
+        ]
+        if is_one_variable:  # the program itself says that this is one value, however often the task has it
+            places[0] = list(filter(tasks.is_free, places[0]))
         if not all(places) or not all(map(tasks.is_free, places[0])):
             continue
-        uses = [(other, role) for other, role in code if _holds(other, value)]
         said = [text[own[0][0] : own[0][1]] for text, own in zip(tasks.texts, places, strict=True)]
         input = Input(list(said) if isinstance(value, str) else [value] * len(said), "", places[0])
-        if len(places[0]) > 1 or str(value).casefold() in fixed_words or not _is_clear(input, value, uses):
+        is_repeated = len(places[0]) > 1 and not is_one_variable
+        if is_repeated or str(value).casefold() in fixed_words or not _is_clear(input, value, uses):
             tasks.notes.append(
                 f"{clip(repr(value), 60)} stays fixed, since it is not clear that the program means the task's. "
                 "Give runs in which it differs to make it an input."
@@ -41,6 +48,7 @@ def add_shared_inputs(tasks: Tasks, literals: list[Literal], fixed_words: set[st
             continue
         input.name = uses[0][1].name if uses[0][0] == value else ""
         tasks.add(input)
+        taken.add(value)
         tasks.notes.append(f"{clip(repr(value), 60)} was the same in all runs. It is an input, as it is in the task.")
 
 

@@ -9,6 +9,7 @@ from langgraph.types import Command
 from tests.kit import THREAD, said
 from wayline import Plan, ToolPolicy, build_agent, freeze
 from wayline.errors import AuthorError
+from wayline.state.generalizing.merging import Example, merged
 from wayline.testing import ScriptedModel, call
 from wayline.tools import calculator
 
@@ -208,3 +209,31 @@ def test_a_message_is_one_input_although_it_holds_another():
         for who, text in [("Ann", "Hey Ann, lunch?"), ("Bo", "Hi Bo. All done.")]
     ]
     assert freeze(runs).task == "Mail #to saying '#text'"
+
+
+def test_a_word_that_stayed_fixed_must_be_in_the_task():
+    program = "way = 'over'" + CHASE.replace('i["amount"] > {limit}', "(i['amount'] > {limit}) == (way == 'over')")
+    plan, books = freeze([by_program("north", 500, program), by_program("west", 100, program)]), Books()
+    model = ScriptedModel([{"plan": plan.name, "inputs": dict(zip(plan.inputs, ("east", 50), strict=True))}, "No."])
+    result = build_agent(model, books.tools, plan=plan, strategy="rewoo").invoke("Remind the east invoices under 50.")
+    assert "made for over" in result["stop_detail"] and not books.written
+
+
+@settings(max_examples=60, deadline=None)
+@given(st.lists(st.tuples(st.text(min_size=1, max_size=8), st.integers(-5, 2000)), min_size=1, max_size=3))
+def test_a_merged_program_gives_back_each_example_or_is_refused(values):
+    def called(text, **inputs):
+        made = []
+        names = {"pay": lambda *args: made.append(args)}
+        exec(text, names)  # noqa: S102 - CPython is the reference
+        if "frozen" in names:
+            names["frozen"](**inputs)
+        return made
+
+    examples = [Example(f"Pay {amount} to {who}.", f"pay({who!r}, {amount})") for who, amount in values]
+    try:
+        found = merged(examples, {"pay": {"parameters": ["to", "amount"], "read_only": False}}, name="frozen")
+    except AuthorError:
+        return
+    for example, inputs in zip(examples, found.inputs, strict=True):
+        assert called(found.plan.to_python(), **inputs) == called(example.program)

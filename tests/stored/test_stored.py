@@ -14,8 +14,9 @@ from langgraph_sdk import get_sync_client
 from benchmarks.cluster import Cluster
 from benchmarks.processes import Server
 from tests.stored import graphs, looping, nested
-from tests.stored.write import HERE, NAMES, SPECS, TASK
+from tests.stored.write import HERE, LARGE, NAMES, SPECS, TASK
 from wayline import Plan, build_agent, draw
+from wayline.sqlite_store import FileStore
 from wayline.testing import ScriptedModel
 
 APPROVE = {"type": "approve"}
@@ -74,6 +75,21 @@ def test_a_thread_paused_in_a_programs_loop_goes_on_and_repeats_nothing(dump, tm
         (question,) = agent.get_state(looping.CONFIG).interrupts
         result = agent.invoke(Command(resume={question.id: APPROVE}), looping.CONFIG)
     assert (result["answer"], graphs.calls) == ("Made 2 refunds.", ["refund B2 40"])
+
+
+@pytest.mark.parametrize("dump", sorted(HERE.glob("v*/learned.sql")), ids=lambda path: path.parent.name)
+def test_a_learned_plan_is_still_used(dump, tmp_path):
+    model = ScriptedModel([{"plan": "total_order", "inputs": {"order": "C3"}}])
+    agent = build_agent(model, [graphs.total], learn=True, store=FileStore(restored(dump, tmp_path / "db")))
+    result = agent.invoke("Total order C3.", {"configurable": {"user_id": "ann"}})
+    assert (result["plan"].name, result["answer"]) == ("total_order", "40")
+
+
+@pytest.mark.parametrize("dump", sorted(HERE.glob("v*/large.sql")), ids=lambda path: path.parent.name)
+def test_a_large_value_is_read_whole(dump, tmp_path):
+    with SqliteSaver.from_conn_string(restored(dump, tmp_path / "db")) as saver:
+        agent = build_agent(ScriptedModel(), strategy="direct", checkpointer=saver)
+        assert agent.get_state(looping.CONFIG).values["answer"] == LARGE
 
 
 def test_the_command_line_resumes_from_its_recipe(stored, tmp_path):

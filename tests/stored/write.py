@@ -19,12 +19,15 @@ from langgraph_sdk import get_sync_client
 from benchmarks.cluster import Cluster, program
 from benchmarks.processes import Server
 from tests.stored import graphs, looping, nested
-from wayline import Plan, compare, freeze
+from wayline import Plan, build_agent, compare, freeze
+from wayline.sqlite_store import FileStore
+from wayline.testing import ScriptedModel
 
 HERE = Path(__file__).parent
 NAMES = ("hybrid", "react", "flow")
 SPECS = [f"graphs.py:{name}" for name in NAMES]
 TASK = "Refund order A7."
+LARGE = "It is long. " * 6000 + "That is all."
 
 
 def dump(database, target):
@@ -56,7 +59,24 @@ def write_loop(target, scratch):
     (target / "program.yaml").write_text(Plan.parse(looping.PROGRAM).to_yaml(), encoding="utf-8")
 
 
+def write_learned(target, scratch):
+    model = ScriptedModel(['answer = total("A7")', 'answer = total("B2")'])
+    agent = build_agent(model, [graphs.total], learn=True, store=FileStore(scratch / "learned.db"))
+    for order in ("A7", "B2"):
+        agent.invoke(f"Total order {order}.", {"configurable": {"user_id": "ann"}})
+    dump(scratch / "learned.db", target / "learned.sql")
+
+
+def write_large(target, scratch):
+    with SqliteSaver.from_conn_string(str(scratch / "large.db")) as saver:
+        agent = build_agent(ScriptedModel([LARGE]), strategy="direct", checkpointer=saver)
+        agent.invoke("Say it.", looping.CONFIG)
+    dump(scratch / "large.db", target / "large.sql")
+
+
 def write(target, scratch):
+    write_learned(target, scratch)
+    write_large(target, scratch)
     write_loop(target, scratch)
     write_nested(target, scratch)
     shutil.copy(HERE / "graphs.py", scratch)

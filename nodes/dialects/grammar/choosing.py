@@ -6,10 +6,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from wayline.nodes.dialects.asking import ChoiceRequest
-from wayline.nodes.dialects.grammar import gbnf, words
+from wayline.nodes.dialects.grammar import gbnf, traits, words
 from wayline.nodes.model.prompts import Examples
+from wayline.nodes.setup import Setup
+from wayline.state.errors import ReplyError
 from wayline.state.library import own_words
 from wayline.state.plan import Plan
+from wayline.state.programs.names import python_name
+from wayline.state.schema import AgentState
 from wayline.state.values import as_text
 from wayline.state.wording import spans
 
@@ -73,3 +77,17 @@ def has_other_words(plan: Plan, task: str, inputs: Mapping[str, Any]) -> bool:
             for start, end in reversed(spans(task, leaf)):
                 task = f"{task[:start]} {task[end:]}"
     return bool(words.units(task) - words.units(own_words(plan)))
+
+
+def refuse_near_miss(setup: Setup, state: AgentState, calls: str) -> None:
+    """Left to itself after a saved plan did not fit, a small model makes that plan's write all the same."""
+    for plan in () if state.get("plan") else setup.given_plans:
+        if not words.shares_a_word(own_words(plan), state["goal"]):
+            continue
+        for name, tool in setup.tools.items():
+            called = re.compile(rf"\b{re.escape(python_name(name))}\(")
+            if traits.acts(tool) and called.search(calls) and called.search(plan.to_python()):
+                raise ReplyError(
+                    f"It would call {name}, although the saved plan {plan.name or 'for that'} does not fit the task. "
+                    "Use that plan's wording, give its inputs, or use a stronger model."
+                )

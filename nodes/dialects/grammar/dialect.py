@@ -52,6 +52,8 @@ class GrammarDialect(JsonDialect):
     async def turn(self, scope: Scope, asked: TurnRequest) -> tuple[Turn, Reply]:
         fits = self.thinks and traits.can_write(asked.tools)
         found = await self._turn_in_grammar(scope, asked) if fits else None
+        if found and not scope.run.path:
+            choosing.refuse_near_miss(self.setup, asked.state, " ".join(f"{call.name}()" for call in found[0].calls))
         return found or await super().turn(scope, asked)
 
     async def _turn_in_grammar(self, scope: Scope, asked: TurnRequest) -> tuple[Turn, Reply] | None:
@@ -102,6 +104,8 @@ class GrammarDialect(JsonDialect):
         if found and leaves_out_a_test(found[1], asked.state["goal"]):
             scope.log(Repair(text="Asked for the plan again, since it left out a number of the task."))
             found = await _ask(scope, plan_request(self.setup, asked, calls, must_test=True), read)
+        if found:
+            choosing.refuse_near_miss(self.setup, asked.state, found[1])
         return found[0] if found else None
 
     async def choose(self, scope: Scope, asked: ChoiceRequest) -> Choice:
