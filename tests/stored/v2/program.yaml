@@ -1,6 +1,4 @@
 version: 2
-approve:
-- refund
 program: |-
   # wayline approve: refund
   def plan(first: str = "A7"):
