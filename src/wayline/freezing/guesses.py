@@ -71,6 +71,7 @@ def _in_whether(plan: Plan, calls: dict[str, PastCall]) -> Iterator[str]:
         if id not in used and not call.may_write:
             yield f"No argument comes from {call}, so it may have decided whether to make {write}."
     fixed = {number for step in plan.steps for _, _, number in numbers(" ".join(map(as_text, leaves(step.args))))}
+    has_looked = any(call.tool != write.tool for _, call in in_order[:last])
     for _, _, number in numbers(wording):
-        if number not in fixed:
+        if number not in fixed and has_looked:
             yield f"No call takes the task's {number}, so it may have decided whether to make {write}."
