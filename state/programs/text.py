@@ -42,7 +42,7 @@ class Program:
         """What Python cannot say is in comments: `# wayline approve: refund, pay` and `# wayline task: Refund #id.`."""
         tokens = tokenize.generate_tokens(io.StringIO(self.source).readline)
         comments = (_DIRECTIVE.fullmatch(token.string) for token in tokens if token.type == tokenize.COMMENT)
-        found = [(comment[1].lower(), comment[2]) for comment in comments if comment]
+        found = [(comment[1].lower(), comment[2].replace("\u00a0", " ")) for comment in comments if comment]
         for kind, text in found:
             if kind not in _DIRECTIVES:
                 raise PlanError(f"`# wayline {kind}:` means nothing. {choices(kind, _DIRECTIVES)}")
