@@ -8,12 +8,13 @@ from langchain_core.language_models import LanguageModelLike
 from langchain_core.messages import AIMessage, AnyMessage, UsageMetadata
 
 from wayline.nodes.model.clients import api_of
-from wayline.nodes.model.messages import estimate, has_media
+from wayline.nodes.model.messages import estimate, has_media, size_of
 from wayline.nodes.model.prices import price
 from wayline.nodes.model.profile import profile_of
 from wayline.nodes.model.reply import Reply
 from wayline.nodes.model.request import CallModel, Request
 from wayline.nodes.runtime.scope import Scope
+from wayline.nodes.runtime.tallies import Tallies
 from wayline.state.budget import Usage
 from wayline.state.trace import ModelCall, Repair
 from wayline.state.values import as_text, count_tokens
@@ -26,7 +27,7 @@ async def metered(inner: CallModel, scope: Scope, request: Request) -> Reply:
         reply = await inner(scope, request)
     if reply.message.usage_metadata and (read := reply.message.usage_metadata["input_tokens"]):
         usage = _reported(request, reply.message.usage_metadata)
-        reply = _checked_against(read, request, reply)
+        reply = _checked_against(read, request, reply, scope.run.journal.tallies)
     else:
         usage = _estimated(request, reply)
     meter.add(replace(usage, model_calls=0))
@@ -71,10 +72,14 @@ def _tool_tokens(request: Request) -> int:
     return count_tokens(as_text(request.tools)) if request.tools else 0
 
 
-def _checked_against(read: int, request: Request, reply: Reply) -> Reply:
+def _checked_against(read: int, request: Request, reply: Reply, tallies: Tallies) -> Reply:
     """The prompt size that a server reports shows what it has silently left out, and how good our estimates are."""
-    profile, expected = profile_of(request.model), estimate(request.messages)
-    if expected > 500 and read > expected / 2 and not has_media(request.messages):
+    profile, expected = profile_of(request.model), tallies.sum("tokens", size_of, request.messages)
+    if (
+        expected > 500
+        and read > expected / 2
+        and not tallies.sum("media", lambda one: has_media([one]), request.messages)
+    ):
         profile.token_ratio = min(read / expected, 3.0)
     if expected > 2000 and 1000 < read < expected / 2:
         warning = (

@@ -62,11 +62,11 @@ async def made_by_tools(journal: Journal) -> media.Attachments:
     )
 
 
-async def make_whole(values: dict[str, Any], stored: StoredValues) -> None:
+async def make_whole(values: dict[str, Any], journal: Journal) -> None:
     """Give a state's `messages` their data back, so that the caller can show them or send them to any model."""
     messages = values.get("messages")
-    if isinstance(messages, list) and any(map(may_hold_media, messages)):
-        values["messages"] = [await _whole(m, stored) if may_hold_media(m) else m for m in messages]
+    if isinstance(messages, list) and journal.tallies.sum("media in the state", may_hold_media, messages):
+        values["messages"] = [await _whole(m, journal.stored) if may_hold_media(m) else m for m in messages]
 
 
 def may_hold_media(message: AnyMessage) -> bool:

@@ -24,6 +24,7 @@ from wayline.nodes.runtime.packing_saver import packing
 from wayline.nodes.runtime.stored_types import allow_stored_types
 from wayline.nodes.runtime.stored_values import StoredValues
 from wayline.nodes.runtime.stored_writes import finished_writes, unfinished_writes
+from wayline.nodes.runtime.tallies import Tallies
 from wayline.state.budget import Usage
 from wayline.state.errors import ResumeError
 from wayline.state.trace import Record
@@ -49,6 +50,7 @@ class Journal:
         """By owner: each agent of a workflow has its own, and a lone agent's owner is empty."""
         self.updates: dict[str, dict[str, dict[str, Any]]] = {}
         """By node and by name, the updates to the state that were made before the run last stopped."""
+        self.tallies = Tallies()
         self._spent: dict[str, tuple[Usage, float]] = {}
         name = "|".join(filter(None, [internals.namespace(config), "wayline:journal"]))
         self._thread = config["configurable"].get("thread_id")

@@ -30,6 +30,7 @@ class Ledger:
         self._essences: dict[str, Callable[[dict[str, Any]], dict[str, Any]]] = {}
         self._latest: dict[str, str] = {}
         """For each idempotency key, the branch of its latest try."""
+        self._has_setbacks = False
         self._lock = threading.RLock()
         self.count = 0
         """The number that the next write gets."""
@@ -42,6 +43,7 @@ class Ledger:
                 self._by_call[self._name(line.write.tool, line.write.args)].append(branch)
                 self._latest[line.write.key] = branch
             self._lines[branch] = line
+            self._has_setbacks |= line.has_ended and line.write.status != "done"
             self.count = max(self.count, line.write.number + 1)
 
     def compare_by(self, tool: str, essence: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
@@ -108,6 +110,8 @@ class Ledger:
 
     def unsettled(self, tool: str, args: dict[str, Any]) -> list[Write]:
         """The tries at this very call that did not succeed, and that nothing has taken up. Unknown ones are first."""
+        if not self._has_setbacks:
+            return []
         found = filter(None, (self._unsettled(branch, tool) for branch in self._branches(tool, args)))
         return sorted(found, key=lambda write: write.status != "unknown")
 

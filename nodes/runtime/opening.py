@@ -80,7 +80,7 @@ class Opening:
         """Give an agent's state back the images and files that names stand for."""
         if values is None or self.run is None or self.graph.is_workflow or self.graph.is_member:
             return
-        await attachments.make_whole(values, self.run.journal.stored)
+        await attachments.make_whole(values, self.run.journal)
         has_ended = (
             self._own
             and values.get("stop_reason")

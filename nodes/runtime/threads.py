@@ -49,7 +49,7 @@ def _journal(graph: Openable, config: RunnableConfig) -> Journal | None:
 
 async def with_media(graph: Openable, config: RunnableConfig, state: StateSnapshot) -> StateSnapshot:
     if not graph.is_workflow and (journal := _journal(graph, config)):
-        await make_whole(state.values, journal.stored)
+        await make_whole(state.values, journal)
     return state
 
 
