@@ -113,7 +113,7 @@ def test_a_parameter_named_expression_makes_no_calculator():
 def test_arithmetic_goes_to_the_calculator_so_that_the_run_can_be_frozen(server):
     script = obeying(lines('order(id="A7")', '2 * E1["count"]', answer="E2"))
     result = small_hybrid(server, script, [price, order, calculator]).invoke(TASK)
-    assert result["answer"] == "6" and [step.tool for step in freeze(result).steps] == ["order", "calculator"]
+    assert result["answer"] == "6" and list(freeze(result).tools) == ["order", "calculator"]
 
 
 class Parcel(TypedDict):

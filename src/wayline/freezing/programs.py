@@ -1,5 +1,6 @@
 """Freeze runs that were programs."""
 
+import ast
 from contextlib import suppress
 
 from wayline.freezing.calls import PastRun, Tools
@@ -7,7 +8,7 @@ from wayline.freezing.replay import inputs_for
 from wayline.state.errors import AuthorError, ReplyError
 from wayline.state.generalizing import Example, generalized, shape_of
 from wayline.state.plan import Plan
-from wayline.state.values import counted
+from wayline.state.values import as_text, counted
 
 
 def from_programs(runs: list[PastRun], tools: Tools) -> Plan:
@@ -17,7 +18,7 @@ def from_programs(runs: list[PastRun], tools: Tools) -> Plan:
         return Plan.from_python(programs[0].to_python())
     shapes: dict[str, list[tuple[PastRun, Example]]] = {}
     for run, plan in zip(runs, programs, strict=True):
-        shapes.setdefault(shape_of(plan.program or ""), []).append((run, Example(run.task, plan.to_python())))
+        shapes.setdefault(shape_of(plan.program or ""), []).append((run, Example(run.task, _text(plan, runs))))
     if len(shapes) == 1:
         return generalized([example for alike in shapes.values() for _, example in alike], tools)
     for shape, alike in sorted(shapes.items(), key=lambda item: -len(item[1])):
@@ -31,3 +32,15 @@ def from_programs(runs: list[PastRun], tools: Tools) -> Plan:
     raise AuthorError(
         "The runs share no shape, and none of their programs repeats the others. Freeze each kind of task apart."
     )
+
+
+def _text(plan: Plan, runs: list[PastRun]) -> str:
+    """If the solver only restated the last call's result in every run, that result becomes the answer."""
+    text = plan.to_python()
+    last = ast.parse(text).body[-1]
+    ends_in_call = isinstance(last, ast.Expr) and last.col_offset == 0 and plan.steps[-1].tool is not None
+    if not (ends_in_call and all(run.calls and run.answer == as_text(run.calls[-1].value) for run in runs)):
+        return text
+    lines = text.split("\n")
+    lines[last.lineno - 1] = f"answer = {lines[last.lineno - 1]}"
+    return "\n".join(lines)
