@@ -100,6 +100,21 @@ def test_the_function_keeps_its_rule_on_any_list(chase, amounts, limit):
     assert reminded(chase, {"x": amounts}, region="x", amount=limit) == wanted
 
 
+@pytest.mark.parametrize(
+    ("program", "solver_calls"),
+    [("room({0!r})", 0), ("parallel(check_in({0!r}), room({0!r}))", 1)],
+    ids=["one call", "calls side by side"],
+)
+def test_a_restated_result_is_the_answer_only_if_the_last_line_gives_it(program, solver_calls):
+    runs = [
+        ran(f"Give me the room of {guest}.", program.format(guest), number, strategy="hybrid")
+        for guest, number in [("Ann", "103"), ("Maria", "105")]
+    ]
+    frozen = build_agent(ScriptedModel(["104"]), Books().tools, plan=freeze(runs))
+    result = frozen.invoke({"inputs": {"guest": "Omar"}})
+    assert (result["answer"], result["usage"].model_calls) == ("104", solver_calls)
+
+
 def test_a_program_of_another_shape_is_checked_by_replay():
     other = "for i in overdue({region!r}):\n    if {limit} < i['amount']:\n        remind(i['id'])"
     plan = freeze([by_program("north", 500), by_program("west", 100), by_program("east", 30, other)])

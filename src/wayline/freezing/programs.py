@@ -8,6 +8,7 @@ from wayline.freezing.replay import inputs_for
 from wayline.state.errors import AuthorError, ReplyError
 from wayline.state.generalizing import Example, generalized, shape_of
 from wayline.state.plan import Plan
+from wayline.state.programs.names import dotted, python_name
 from wayline.state.values import as_text, counted
 
 
@@ -38,9 +39,16 @@ def _text(plan: Plan, runs: list[PastRun]) -> str:
     """If the solver only restated the last call's result in every run, that result becomes the answer."""
     text = plan.to_python()
     last = ast.parse(text).body[-1]
-    ends_in_call = isinstance(last, ast.Expr) and last.col_offset == 0 and plan.steps[-1].tool is not None
-    if not (ends_in_call and all(run.calls and run.answer == as_text(run.calls[-1].value) for run in runs)):
+    if not (_only_calls(last, plan) and all(run.calls and run.answer == as_text(run.calls[-1].value) for run in runs)):
         return text
     lines = text.split("\n")
     lines[last.lineno - 1] = f"answer = {lines[last.lineno - 1]}"
     return "\n".join(lines)
+
+
+def _only_calls(last: ast.stmt, plan: Plan) -> bool:
+    """Whether the last line is a bare call of the last step's tool. A `parallel(...)` gives a list instead."""
+    match last:
+        case ast.Expr(value=ast.Call(func=callee), col_offset=0) if tool := plan.steps[-1].tool:
+            return dotted(callee) == python_name(tool)
+    return False
