@@ -17,9 +17,11 @@ def from_programs(runs: list[PastRun], tools: Tools) -> Plan:
     programs = [run.program for run in runs if run.program]
     if programs[0].inputs and len({plan.program for plan in programs}) == 1:
         return Plan.from_python(programs[0].to_python())
+    is_restated = all(run.calls and run.answer == as_text(run.calls[-1].value) for run in runs)
     shapes: dict[str, list[tuple[PastRun, Example]]] = {}
     for run, plan in zip(runs, programs, strict=True):
-        shapes.setdefault(shape_of(plan.program or ""), []).append((run, Example(run.task, _text(plan, runs))))
+        text = _answering(plan) if is_restated else plan.to_python()
+        shapes.setdefault(shape_of(plan.program or ""), []).append((run, Example(run.task, text)))
     if len(shapes) == 1:
         return generalized([example for alike in shapes.values() for _, example in alike], tools)
     for shape, alike in sorted(shapes.items(), key=lambda item: -len(item[1])):
@@ -35,11 +37,11 @@ def from_programs(runs: list[PastRun], tools: Tools) -> Plan:
     )
 
 
-def _text(plan: Plan, runs: list[PastRun]) -> str:
-    """If the solver only restated the last call's result in every run, that result becomes the answer."""
+def _answering(plan: Plan) -> str:
+    """The program, with the result of a bare call on its last line as the answer."""
     text = plan.to_python()
     last = ast.parse(text).body[-1]
-    if not (_only_calls(last, plan) and all(run.calls and run.answer == as_text(run.calls[-1].value) for run in runs)):
+    if not _only_calls(last, plan):
         return text
     lines = text.split("\n")
     lines[last.lineno - 1] = f"answer = {lines[last.lineno - 1]}"
