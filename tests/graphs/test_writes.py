@@ -58,6 +58,11 @@ def test_random_tasks_match_a_serial_run_or_are_not_done(first):
     assert len([stop for stop, _ in ended.values() if stop == "done"]) >= 25
 
 
+@pytest.mark.parametrize("seed", [3640, 8599])
+def test_a_program_that_starts_over_does_not_answer_with_a_read_that_a_lost_write_has_changed(seed):
+    assert bank.trial(seed)[1] == []
+
+
 def test_whoever_takes_over_from_a_failed_step_sees_its_writes_and_repeats_none(run):
     first = [goals("mail all"), call("mail", to="1"), call("mail", to="2"), call("mail", to="3")]
     second = [goals("mail the rest", start=2), call("mail", to="2"), call("mail", to="3"), "sent", "All sent."]

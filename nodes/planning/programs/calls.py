@@ -114,6 +114,8 @@ class Calls:
             shown = clip(call_text(name, call.args), 200)
             self.scope.log(Repair(text=f"Kept the earlier result of {shown}, and did not run it again."))
             return replace(call, answer=(None, earlier.value))
+        if not is_meant and tool.may_try_again:
+            self.restart.check_retry(name, call.args)
         self.restart.note_write(name)
         return replace(call, is_meant=is_meant or self.restart.has_caught_up_with(name, call.args))
 

@@ -49,6 +49,15 @@ class Restart:
         self._reused.setdefault(tool, line)
         return line
 
+    def check_retry(self, tool: str, args: dict[str, Any]) -> None:
+        """Raises `Held` if a read that came before this call's first try may now show that try's effect."""
+        for write in self._run.ledger.unsettled(tool, args):
+            if write.status == "unknown" and write.number < self._run.writes_before and self._changed_since < write.at:
+                raise Held(
+                    f"{clip(call_text(tool, args), 300)} was not tried again. It may have taken effect, and a read "
+                    "before it now gives something else. Use that read's earlier result, or add again=True to the call."
+                )
+
     def has_caught_up_with(self, tool: str, args: dict[str, Any]) -> bool:
         """Whether the program has restated this very call, so that one more of it is meant."""
         return bool(self._run.writes_before and self._run.ledger.done(tool, args, self._run.writes_before))
