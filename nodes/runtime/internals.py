@@ -1,4 +1,4 @@
-"""Every use of LangGraph's private names. A lint rule keeps them out of other files.
+"""Every use of LangGraph's private names. A lint rule and a test keep them out of other files.
 
 LangGraph tells the parallel parts of one node apart by the order in which they start, and that order
 changes after a crash. Giving each part a checkpoint namespace and a scratchpad of its own, by name, needs
