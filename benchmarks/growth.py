@@ -20,7 +20,8 @@ from langgraph.graph import START, MessagesState, StateGraph
 
 from benchmarks.common import options, table
 from wayline import Budget, Plan, Step, ToolPolicy, build_agent, chat_model, freeze
-from wayline.serve import Settings
+from wayline.serve import Caller, Settings
+from wayline.serve.intake import submit
 from wayline.serve.requests import NewRun
 from wayline.serve.service import Service
 from wayline.state.trace import Observation, Started
@@ -202,7 +203,9 @@ def served(runs: int, turns: int) -> float:
         try:
             for n in range(runs):
                 asked = {"assistant_id": "agent", "if_not_exists": "create", "stream_mode": ["values"]}
-                _, run = await service.submit("", "1", NewRun.model_validate({**asked, "input": {"task": f"Do {n}."}}))
+                _, run = await submit(
+                    service, Caller(""), "1", NewRun.model_validate({**asked, "input": {"task": f"Do {n}."}})
+                )
                 assert (await service.join(run))["stop_reason"] == "done"
         finally:
             await service.stop()

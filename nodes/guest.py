@@ -21,6 +21,7 @@ from wayline.nodes.runtime.ledger import in_doubt
 from wayline.nodes.runtime.live_state import update_of
 from wayline.nodes.runtime.meter import OutOfBudget
 from wayline.nodes.runtime.scope import Scope
+from wayline.nodes.runtime.withheld import error_text
 from wayline.nodes.setup import Setup
 from wayline.nodes.tools.policy import own_policy, rules_in
 from wayline.nodes.tools.subagents import Adapter
@@ -133,7 +134,7 @@ class Guest(Adapter):
             late = scope.run.meter.out_of_time()
             return Ending.stopped("budget", str(late), late)
         except Exception as error:
-            return Ending.stopped("failed", clip(f"It raised {type(error).__name__}: {error}", 2000), error)
+            return Ending.stopped("failed", f"It raised {await error_text(scope.run, error, 2000)}", error)
         scope.records.extend(_records(returned))
         return Ending({"stop_reason": "done", "answer": returned} if self.tool else self._result(returned))
 

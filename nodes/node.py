@@ -17,7 +17,7 @@ from wayline.nodes.runtime.journal import Journal
 from wayline.nodes.runtime.ledger import in_doubt
 from wayline.nodes.runtime.live_state import LiveState
 from wayline.nodes.runtime.meter import Meter, OutOfBudget
-from wayline.nodes.runtime.run import RUN, EventSink, Run
+from wayline.nodes.runtime.run import RUN, SERVED, EventSink, Run
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.setup import Setup
 from wayline.nodes.to_parent import completed
@@ -142,4 +142,5 @@ class Node(Runnable[AgentState, AgentState | Command[str]]):
             usage += state.get("usage", Usage())
             seconds = max(seconds, sum(r.seconds for r in state["trace"] if isinstance(r, Visit) and not r.path))
             journal.ledgers[""] = journal.ledgers[""].behind(state.get("ledger", []))
-        return Run(journal, Meter("node", self.setup.budget, (usage, seconds)), EventSink())
+        meter = Meter("node", self.setup.budget, (usage, seconds))
+        return Run(journal, meter, EventSink(), is_served=SERVED in config["configurable"])

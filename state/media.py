@@ -60,7 +60,11 @@ def standard(block: object) -> Block | None:
 
 
 def _in_chat_form(block: Block) -> Block:
-    """LangChain reads neither the Responses API's blocks, Gemini's `media` nor an `image_url` that is plain text."""
+    """LangChain does not read the blocks of the Responses API, Gemini or LangChain.js, or an `image_url` of text."""
+    if block["type"] in _KINDS and "mimeType" in block and "data" in block:
+        about = block.get("metadata") or {}
+        named = {"filename": about["filename"]} if "filename" in about else {}
+        return {"type": block["type"], "mime_type": block["mimeType"], "base64": block["data"], **named}
     if block["type"] == "media":
         return of_type(block["mime_type"], block["data"])
     if isinstance(url := block.get("image_url"), str):

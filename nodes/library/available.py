@@ -9,6 +9,7 @@ from wayline.nodes.planning.checks import checked
 from wayline.nodes.planning.tool_use import changed_tools
 from wayline.nodes.runtime import internals
 from wayline.nodes.runtime.scope import Scope
+from wayline.nodes.runtime.withheld import error_text
 from wayline.nodes.setup import Setup
 from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.errors import AuthorError, PlanError
@@ -36,7 +37,7 @@ async def saved_plans(setup: Setup, scope: Scope) -> list[Plan]:
     try:
         stored = await shelf.plans() if (shelf := shelf_of(setup, scope)) else []
     except Exception as error:  # the planner can still do the task
-        scope.log(Repair(text=f"The learned plans could not be read. {type(error).__name__}: {error}"))
+        scope.log(Repair(text=f"The learned plans could not be read. {await error_text(scope.run, error, 1000)}"))
         stored = []
     for learned in stored:
         if plan := in_use(learned, setup):

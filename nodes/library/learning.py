@@ -8,6 +8,7 @@ from wayline.nodes.library.shelf import LearnedPlan, Shelf, Sighting
 from wayline.nodes.library.verdicts import failure_of, is_worth_learning, plans_in
 from wayline.nodes.planning.tool_use import described, tools_in
 from wayline.nodes.runtime.scope import Scope
+from wayline.nodes.runtime.withheld import error_text
 from wayline.nodes.setup import Setup
 from wayline.state.errors import AuthorError, PlanError
 from wayline.state.generalizing import Example, generalized, shape_of
@@ -31,7 +32,7 @@ async def learn_from(setup: Setup, state: AgentState, scope: Scope, reason: Stop
         elif reason == "done" and is_worth_learning(state, scope.run.path) and tools_in(first, setup.tools):
             await _learn(setup, shelf, first, Sighting(state["goal"], first.to_python(), plans[0].at), scope)
     except Exception as error:  # the run's work is done, and its result must not be lost for this
-        scope.log(Repair(text=f"Nothing was learned from this run. {type(error).__name__}: {error}"))
+        scope.log(Repair(text=f"Nothing was learned from this run. {await error_text(scope.run, error, 1000)}"))
 
 
 async def _retire(shelf: Shelf, used: Plan, failure: str, scope: Scope) -> None:

@@ -8,6 +8,7 @@ from typing import TypeVar, cast
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
 
 from wayline.nodes.model.context import fit_context
+from wayline.nodes.model.errors_shown import show_errors
 from wayline.nodes.model.media import show_media
 from wayline.nodes.model.messages import with_lead
 from wayline.nodes.model.reply import Refusal, Reply
@@ -26,7 +27,7 @@ T = TypeVar("T")
 TRIES = 3
 """How many replies a model may give to one request before it is given up on."""
 
-call_model = chain(fit_context, keep_thinking_valid, show_media, retry, metered, end=send)
+call_model = chain(fit_context, show_errors, keep_thinking_valid, show_media, retry, metered, end=send)
 
 
 async def ask(

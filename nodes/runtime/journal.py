@@ -135,8 +135,16 @@ class Journal:
         runs = await self._runs_before(self._where["configurable"].get("checkpoint_id"))
         return [record for run in runs for entry in _entries(run).values() for record in entry.get("records", [])]
 
-    async def _runs_before(self, checkpoint: str | None) -> list[CheckpointTuple]:
-        """The latest run that began before a checkpoint, if there is one. Ids rise with time, in any namespace."""
+    async def writes_since(self, at: float) -> list[Write]:
+        """What any of the thread's runs began to write after a time, oldest first."""
+        found: dict[tuple[str, float], Write] = {}
+        for entries in map(_entries, await self._runs_before(None, limit=None)):
+            for _, line in (unfinished_writes(entries) | finished_writes(entries, self._thread)).values():
+                found[line.write.key, line.write.at] = line.write
+        return sorted((write for write in found.values() if write.at > at), key=lambda write: write.at)
+
+    async def _runs_before(self, checkpoint: str | None, limit: int | None = 1) -> list[CheckpointTuple]:
+        """The latest runs that began before a checkpoint. Ids rise with time, in any namespace."""
         if not (saver := self.saver):
             return []
         where = {"configurable": {k: v for k, v in self._where["configurable"].items() if k != "checkpoint_id"}}
@@ -144,8 +152,8 @@ class Journal:
         async def alist(*args: Any, **kwargs: Any) -> Iterable[CheckpointTuple]:
             return [found async for found in saver.alist(*args, **kwargs)]
 
-        before = {"configurable": {"checkpoint_id": checkpoint}}
-        return list(await either(saver.list, alist, where, before=before, limit=1))
+        before = {"configurable": {"checkpoint_id": checkpoint}} if checkpoint else None
+        return list(await either(saver.list, alist, where, before=before, limit=limit))
 
     async def note_questions(self, interrupts: Iterable[Interrupt]) -> None:
         for question in interrupts:

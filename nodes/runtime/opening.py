@@ -13,11 +13,11 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.types import Checkpointer, Command, Interrupt
 
-from wayline.nodes.runtime import attachments, internals, steering
+from wayline.nodes.runtime import attachments, branches, internals, steering
 from wayline.nodes.runtime.effects import either, sleep
 from wayline.nodes.runtime.journal import Journal
 from wayline.nodes.runtime.meter import Meter
-from wayline.nodes.runtime.run import RUN, EventSink, Run
+from wayline.nodes.runtime.run import RUN, SERVED, EventSink, Run
 from wayline.state.budget import Budget, Usage
 from wayline.state.errors import AuthorError, ResumeError, WaylineError
 from wayline.state.trace import Finished
@@ -113,7 +113,7 @@ class Opening:
         return self.run.journal.all_writes() if self.graph.is_workflow else self.run.ledger.writes()
 
     async def _outermost(self, saver: BaseCheckpointSaver[Any] | None, nested: bool) -> Run:
-        journal = Journal(saver, self._full)
+        journal, is_served = Journal(saver, self._full), SERVED in self._full["configurable"]
         if saver is None:
             self._check_nothing_pauses()
         elif nested:
@@ -124,8 +124,11 @@ class Opening:
             await self._open_thread(journal)
         if journal.header is None:
             await journal.begin(shape=self.graph.shape() if saver else [], run_id=self._run_id, carried=None)
+        if is_served and not nested and self._full["configurable"].get("checkpoint_id"):
+            await branches.note_other_branches(journal, await steering.stored_state(self.graph, self.config))
         self._own = EventSink(internals.listener(self._full) if nested else None)
-        return Run(journal, self._meter(journal, None, (journal.header or {}).get("carried")), self._own)
+        meter = self._meter(journal, None, (journal.header or {}).get("carried"))
+        return Run(journal, meter, self._own, is_served=is_served)
 
     @property
     def _run_id(self) -> str | None:

@@ -19,6 +19,8 @@ from wayline.state.trace import AnswerToken, Record
 
 RUN = "__wayline_run"
 """The config key of the `Run`. With this prefix, LangGraph keeps it out of stored metadata."""
+SERVED = "__wayline_served"
+"""The config key with which the server marks its runs."""
 
 
 class Abandoned(BaseException):
@@ -64,6 +66,8 @@ class Run:
     """The tools that wait for a person if a rule says so, likewise. `*` stands for every tool."""
     is_top_level: bool = True
     """Whether this agent's answer goes to the user, rather than to another agent."""
+    is_served: bool = False
+    """Whether the state goes to a server's clients, who are not shown the text of exceptions."""
     early: dict[tuple[str, ...], EarlyCall] = field(default_factory=dict)
     """By `place`, until the executor takes them."""
 

@@ -4,14 +4,16 @@ from dataclasses import replace
 from typing import Any
 
 from wayline.nodes.runtime import internals
+from wayline.nodes.runtime.branches import was_made_on_another_branch
 from wayline.nodes.runtime.durable import ask_person
 from wayline.nodes.runtime.effects import call_function
 from wayline.nodes.runtime.scope import Scope
+from wayline.nodes.runtime.withheld import error_text
 from wayline.nodes.tools.request import CallTool, ToolCall, announce
 from wayline.nodes.tools.summary import summary
 from wayline.state.calls import ProposedCall, ToolResult
 from wayline.state.plain_data import plain
-from wayline.state.values import call_text, clip, digest
+from wayline.state.values import call_text, digest
 
 _TEXT = {"type": "string"}
 
@@ -26,6 +28,8 @@ def decision_schema(forms: dict[str, dict[str, Any]]) -> dict[str, Any]:
 async def approve(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
     """A person approves the arguments that run."""
     is_needed, remark = (True, "") if call.name in scope.run.approve else await _by_rules(scope, call)
+    if call.may_write and was_made_on_another_branch(scope.run.journal, call.name, call.args):
+        is_needed, remark = True, f"{remark}\nThis call was already made on another branch of the thread."
     if not is_needed:
         return await inner(scope, call)
     decision = await _decide(scope, call, remark)
@@ -54,7 +58,7 @@ async def _by_rules(scope: Scope, call: ToolCall) -> tuple[bool, str]:
             ):
                 return True, ""
         except Exception as error:
-            return True, f"\nThe rule for approval raised {type(error).__name__}: {clip(str(error), 200)}"
+            return True, f"\nThe rule for approval raised {await error_text(scope.run, error, 200)}"
     return False, ""
 
 

@@ -7,6 +7,7 @@ from langgraph.errors import GraphBubbleUp
 from wayline.nodes.runtime.effects import TimeUp, sleep
 from wayline.nodes.runtime.meter import OutOfBudget
 from wayline.nodes.runtime.scope import Scope
+from wayline.nodes.runtime.withheld import error_text
 from wayline.nodes.tools.request import CallTool, ToolCall
 from wayline.state.calls import ToolResult
 from wayline.state.errors import ProviderError
@@ -34,7 +35,7 @@ async def retry(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
             problem = f"{call.name} gave no result within {limit}. It may still take effect."
             raised: BaseException = TimeoutError(problem)
         except (Exception, SystemExit) as error:
-            raised, problem = error, clip(f"{type(error).__name__}: {error}", policy.max_result)
+            raised, problem = error, await error_text(scope.run, error, policy.max_result)
             if _lost_its_reply(error) and call.may_write:
                 may_have_acted, problem = True, f"{problem} (It may still take effect.)"
         try:

@@ -37,6 +37,8 @@ def load_graph(spec: str) -> Pregel[Any, Any, Any, Any]:
 
 def load_function(spec: str) -> Any:
     source, _, name = spec.rpartition(":")
+    if not source:
+        raise AuthorError(f"{spec!r} does not name a function. Write file.py:name or module:name.")
     if not callable(found := getattr(_module(source), name, None)):
         raise AuthorError(f"{source} has no function {name!r}.")
     return found

@@ -1,5 +1,8 @@
+import uuid
+from contextlib import contextmanager
 from pathlib import Path
 
+import httpx
 import pytest
 
 from benchmarks.cluster import Cluster
@@ -10,17 +13,75 @@ ANN, BO = "ann-key-0123456789", "bo-key-01234567890"
 FLAGS = ["--mcp", "--context", "language", "--max-runs", "4"]
 
 
-@pytest.fixture(scope="session", params=["sqlite", pytest.param("cluster", marks=pytest.mark.outside)])
-def served(request, tmp_path_factory):
-    folder, keys = tmp_path_factory.mktemp("served"), {"WAYLINE_API_KEYS": f"ann:{ANN},{BO}"}
-    if request.param == "sqlite":
-        with Server(folder, *GRAPHS, *FLAGS, **keys) as server:
+DESK = Path(__file__).with_name("desk.py")
+DESKS = [f"{DESK}:{name}" for name in ("agent", "counted", "guarded", "thrifty", "planner", "careful", "learner")]
+PAGE = "http://localhost:3000"
+BOTH = ["sqlite", pytest.param("cluster", marks=pytest.mark.outside)]
+
+
+@contextmanager
+def serving(kind, folder, graphs, flags, **env):
+    if kind == "sqlite":
+        with Server(folder, *graphs, *flags, **env) as server:
             yield server
     else:
-        with Cluster(folder, *GRAPHS) as cluster:
+        with Cluster(folder, *graphs) as cluster:
             cluster.worker()
             cluster.worker()
-            yield cluster.api(*FLAGS, **keys)
+            yield cluster.api(*flags, **env)
+
+
+@pytest.fixture(scope="session", params=BOTH)
+def served(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("served")
+    with serving(request.param, folder, GRAPHS, FLAGS, WAYLINE_API_KEYS=f"ann:{ANN},{BO}") as server:
+        yield server
+
+
+@pytest.fixture(scope="session", params=BOTH)
+def desk(request, tmp_path_factory):
+    flags = ["--authenticate", f"{DESK}:login", "--context", "language", "--context", "user", "--origin", PAGE]
+    with serving(request.param, tmp_path_factory.mktemp("desk"), DESKS, flags) as server:
+        yield server
+
+
+class User(httpx.Client):
+    """Someone new, with one thread. Names that begin with `rev` are reviewers'."""
+
+    def __init__(self, server, name):
+        self.server, self.name, self.thread = server, f"{name}-{uuid.uuid4().hex[:8]}", str(uuid.uuid4())
+        super().__init__(base_url=server.url, headers={"x-user": self.name}, timeout=60)
+
+    def run(self, graph="agent", thread=None, **body):
+        body = {"assistant_id": graph, "if_not_exists": "create", **body}
+        return self.post(f"/threads/{thread or self.thread}/runs/wait", json=body)
+
+    def say(self, text, graph="agent", **body):
+        reply = self.run(graph, input={"messages": [{"type": "human", "content": text}]}, **body)
+        assert reply.status_code == 200, reply.text
+        return reply.json()
+
+    def history(self):
+        return self.post(f"/threads/{self.thread}/history", json={"limit": 100}).json()
+
+    def paid(self):
+        return [line.split()[-1] for line in noted(self.server) if line.startswith(f"{self.name} paid")]
+
+
+@pytest.fixture
+def ann(desk):
+    with User(desk, "ann") as user:
+        yield user
+
+
+@pytest.fixture
+def rev(desk):
+    with User(desk, "rev") as user:
+        yield user
+
+
+def approving(paused):
+    return {"resume": {question["id"]: {"type": "approve"} for question in paused["__interrupt__"]}}
 
 
 def noted(server):

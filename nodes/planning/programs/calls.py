@@ -16,6 +16,7 @@ from wayline.nodes.planning.programs.transfer import brought_out
 from wayline.nodes.runtime.meter import OutOfBudget
 from wayline.nodes.runtime.schedule import Schedule, concurrency, run_all
 from wayline.nodes.runtime.scope import Scope
+from wayline.nodes.runtime.withheld import revealed
 from wayline.nodes.setup import Setup
 from wayline.nodes.tools.call import call_tool
 from wayline.nodes.tools.request import ToolCall
@@ -158,7 +159,7 @@ class Calls:
 
     def _error(self, ended: Observation) -> Answer:
         """What the tool raised, as nearly as its text tells."""
-        text = as_text(ended.value)
+        text = revealed(self.scope.run, as_text(ended.value))
         if ended.status == "rejected":
             self.rejection = text
             return "PermissionError", text

@@ -14,7 +14,9 @@ from wayline.nodes.planning.programs.rewriting import rewritten
 from wayline.nodes.planning.programs.sandbox import MEMORY, MOST_PRINTED, SECONDS, Sandbox
 from wayline.nodes.planning.programs.syntax import PREFIX
 from wayline.nodes.planning.programs.transfer import brought_out, survives
+from wayline.nodes.runtime.run import Run
 from wayline.nodes.runtime.scope import Scope
+from wayline.nodes.runtime.withheld import concealed
 from wayline.nodes.setup import Setup
 from wayline.state.errors import PlanError
 from wayline.state.plan import Plan, Step
@@ -69,7 +71,7 @@ class ProgramRun:
         except Halt as halt:
             status, problem, seen.error_line = halt.status, str(halt), halt.line
         except MontyError as error:
-            status, problem, seen.error_line = "failed", _problem(error), self._line_of(error) or step.line
+            status, problem, seen.error_line = "failed", _problem(scope.run, error), self._line_of(error) or step.line
             if calls.rejection and calls.rejection in problem:
                 status = "rejected"
             if problem in _LIMITS.values() or not isinstance(error, MontyRuntimeError):  # the session cannot be trusted
@@ -141,7 +143,7 @@ class ProgramRun:
         return kept
 
 
-def _problem(error: MontyError) -> str:
+def _problem(run: Run, error: MontyError) -> str:
     if isinstance(error, MontyCrashedError):
         return _LIMITS["TimeoutError" if error.timed_out else "MemoryError"]
     said = error.display("type-msg") if isinstance(error, MontyRuntimeError | MontySyntaxError) else str(error)
@@ -149,4 +151,4 @@ def _problem(error: MontyError) -> str:
     if "cannot suspend" in message:
         return "a tool cannot be called from a function that the standard library calls. Call it first, in a loop."
     is_limit = kind == "MemoryError" or (kind == "TimeoutError" and "limit exceeded" in message)
-    return _LIMITS[kind] if is_limit else clip(said.replace(PREFIX, ""), 1000)
+    return _LIMITS[kind] if is_limit else clip(concealed(run, said).replace(PREFIX, ""), 1000)

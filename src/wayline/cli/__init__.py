@@ -10,6 +10,7 @@ import typer
 from typer import Argument, Option
 
 from wayline.cli.defaults import DEFAULT_DB
+from wayline.cli.thread_commands import threads_app
 
 app = typer.Typer(
     help="Run agents that are LangGraph state graphs.",
@@ -207,14 +208,24 @@ def serve(
     graphs: Annotated[
         list[str] | None, Argument(help="Graphs as file.py:name, or a langgraph.json.  [default: ./langgraph.json]")
     ] = None,
-    host: Annotated[str, Option(help="Any address but loopback needs API keys.")] = "127.0.0.1",
+    host: Annotated[str, Option(help="Any address but loopback needs API keys or --authenticate.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535)] = 2024,
     db: ServerDb = "wayline.db",
     temporal: Temporal = None,
     queue: Queue = "wayline",
+    authenticate: Annotated[
+        str | None, Option(help="Your login, as file.py:function. It returns a wayline.serve.Caller, or None.")
+    ] = None,
+    reviewer: Annotated[
+        list[str] | None, Option(help="An API key's owner who may decide others' questions. May be repeated.")
+    ] = None,
+    self_review: Annotated[bool, Option(help="Whether owners may decide their own threads' questions.")] = True,
     context: Annotated[list[str] | None, Option(help="A context key that clients may set. May be repeated.")] = None,
     origin: Annotated[list[str] | None, Option(help="A web origin that may call the server. May be repeated.")] = None,
     mcp: Annotated[bool, Option("--mcp", help="Also offer each graph as an MCP tool, at /mcp.")] = False,
+    cancel_on_disconnect: Annotated[
+        bool, Option("--cancel-on-disconnect", help="Cancel a streamed run when its client leaves.")
+    ] = False,
     slots: Slots = 256,
     max_runs: Annotated[int, Option(min=1, help="How many runs one owner may have unfinished.")] = 1000,
     max_tries: MaxTries = 10,
@@ -246,6 +257,9 @@ def worker(
     from wayline.cli import serving
 
     serving.worker(graphs or [], given)
+
+
+app.add_typer(threads_app, name="threads")
 
 
 def main() -> None:

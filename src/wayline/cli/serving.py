@@ -10,10 +10,10 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from wayline.loading import load_graph
+from wayline.loading import load_function, load_graph
 from wayline.reading import read_text
 from wayline.serve import Settings, create_app
-from wayline.serve.guard import is_loopback
+from wayline.serve.login import is_loopback
 from wayline.serve.metrics import JsonLines
 from wayline.serve.service import Service
 from wayline.state.errors import AuthorError
@@ -25,8 +25,11 @@ def serve(specs: list[str], host: str, port: int, flags: dict[str, Any]) -> None
 
     named = graph_specs(specs)
     settings = settings_from(flags)
-    if not settings.api_keys and not is_loopback(host):
-        raise AuthorError(f"Listening on {host} needs API keys. Set WAYLINE_API_KEYS, or use --host 127.0.0.1.")
+    if not settings.has_login and not is_loopback(host):
+        raise AuthorError(
+            f"Listening on {host} needs API keys or a login. "
+            "Set WAYLINE_API_KEYS, give --authenticate, or use --host 127.0.0.1."
+        )
     app = create_app({name: load_graph(spec) for name, spec in named.items()}, settings)
     try:
         listener = socket.create_server(
@@ -96,7 +99,9 @@ def settings_from(flags: dict[str, Any]) -> Settings:
         entry.strip().rpartition(":") for entry in os.environ.get("WAYLINE_API_KEYS", "").split(",") if entry.strip()
     ]
     keys = {key: owner or digest(key)[:16] for owner, _, key in entries}
-    given = {**flags, "origins": flags.get("origin"), "api_keys": keys}
+    given = {**flags, "origins": flags.get("origin"), "reviewers": flags.get("reviewer"), "api_keys": keys}
+    if flags.get("authenticate"):
+        given["authenticate"] = load_function(flags["authenticate"])
     return Settings(
         **{field.name: given[field.name] for field in fields(Settings) if given.get(field.name) is not None}
     )
@@ -126,7 +131,7 @@ def _from_config(path: Path) -> dict[str, str]:
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise AuthorError(f'{path} should look like {{"graphs": {{"name": "./file.py:graph"}}}}: {error}.') from None
     if "auth" in config:
-        raise AuthorError(f"{path} has `auth`, which Wayline does not run. Remove it, and set WAYLINE_API_KEYS.")
+        raise AuthorError(f"{path} has `auth`, which Wayline does not run. Remove it, and use --authenticate.")
     env = config.get("env") or {}
     if isinstance(env, str):
         from dotenv import dotenv_values

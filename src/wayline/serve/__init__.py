@@ -5,6 +5,7 @@ from wayline import extras
 extras.require("serve", "Serving")
 
 from wayline.serve.app import create_app  # noqa: E402
+from wayline.serve.callers import Caller  # noqa: E402
 from wayline.serve.settings import Settings  # noqa: E402
 
-__all__ = ["Settings", "create_app"]
+__all__ = ["Caller", "Settings", "create_app"]

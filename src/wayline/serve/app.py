@@ -8,20 +8,18 @@ from typing import Any
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.middleware.cors import CORSMiddleware
-from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 
 from wayline import extras
-from wayline.serve import runs, threads
-from wayline.serve.errors import Conflict, NotFound, Refused, SchedulerUnavailable, TooManyRuns
+from wayline.serve import commands, completions, runs, threads
+from wayline.serve.access import Who
+from wayline.serve.errors import Refused, TooManyRuns, error_response
 from wayline.serve.guard import Guard
 from wayline.serve.service import Service
 from wayline.serve.settings import Settings
 from wayline.serve.shapes import Served
 from wayline.state.values import clip
-
-_STATUSES = {NotFound: 404, Conflict: 409, TooManyRuns: 429, SchedulerUnavailable: 503}
 
 
 def create_app(graphs: Mapping[str, Served], settings: Settings | None = None) -> FastAPI:
@@ -42,14 +40,15 @@ def create_app(graphs: Mapping[str, Served], settings: Settings | None = None) -
     # FastAPI's documentation pages would load scripts from elsewhere.
     app = FastAPI(title="Wayline", version=version("wayline"), lifespan=lifespan, docs_url=None, redoc_url=None)
     app.state.service = service
-    app.include_router(threads.router)
-    app.include_router(runs.router)
+    for routes in (threads, runs, commands, completions):
+        app.include_router(routes.router)
     app.add_middleware(Guard, service=service)
     if settings.origins:
-        exposed = ["Location", "Content-Location"]
+        exposed = ["Location", "Content-Location", "X-Thread-Id"]
         app.add_middleware(
             CORSMiddleware,
             allow_origins=settings.origins,
+            allow_credentials=bool(settings.authenticate) and "*" not in settings.origins,
             allow_methods=["*"],
             allow_headers=["*"],
             expose_headers=exposed,
@@ -65,6 +64,12 @@ def create_app(graphs: Mapping[str, Served], settings: Settings | None = None) -
     async def health() -> Any:
         await service.store.ping()
         return {"ok": True}
+
+    @app.get("/info")
+    async def info(caller: Who) -> Any:
+        """The server's version, and who it takes the caller for."""
+        about = {"owner": caller.owner, "reviewer": caller.reviewer, "self_review": settings.self_review}
+        return {"version": app.version, "flags": {"assistants": True, "crons": False}, **about}
 
     @app.get("/metrics")
     async def metrics() -> Response:
@@ -83,12 +88,13 @@ async def _invalid(request: Request, error: RequestValidationError) -> Response:
         (".".join(map(str, each["loc"][1:])), "is not supported" if each["type"] == "extra_forbidden" else each["msg"])
         for each in error.errors()
     ]
-    return JSONResponse({"detail": "; ".join(f"{clip(where, 80) or 'body'}: {what}" for where, what in found[:5])}, 422)
+    message = "; ".join(f"{clip(where, 80) or 'body'}: {what}" for where, what in found[:5])
+    return error_response(request.scope, 422, message)
 
 
 async def _refused(request: Request, error: Refused) -> Response:
     headers = {"Retry-After": "5"} if isinstance(error, TooManyRuns) else None
-    return JSONResponse({"detail": str(error)}, _STATUSES[type(error)], headers)
+    return error_response(request.scope, error.status, str(error), headers)
 
 
 async def _http_error(request: Request, error: HTTPException) -> Response:
@@ -98,4 +104,4 @@ async def _http_error(request: Request, error: HTTPException) -> Response:
         if unknown
         else error.detail
     )
-    return JSONResponse({"detail": detail}, error.status_code, error.headers)
+    return error_response(request.scope, error.status_code, detail, error.headers)

@@ -11,16 +11,21 @@ from filelock import FileLock, Timeout
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+from langgraph.store.base import BaseStore
+from langgraph.store.sqlite.aio import AsyncSqliteStore
 
 from wayline.state.errors import AuthorError
 
 Row = dict[str, Any]
 Query = Callable[..., Awaitable[list[Row]]]
 """Runs SQL with `?` for each further argument, and returns the rows."""
+_STORAGE_ERRORS = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
 
 
 class Database(Protocol):
     saver: BaseCheckpointSaver[str]
+    store: BaseStore
+    """For graphs that bring none."""
     lock_row: str
     """What a SELECT ends with to lock its rows until the transaction ends."""
     poll: float
@@ -43,7 +48,8 @@ class SQLite:
 
     lock_row, poll = "", 10.0
 
-    def __init__(self, saver: AsyncSqliteSaver) -> None:
+    def __init__(self, saver: AsyncSqliteSaver, store: BaseStore) -> None:
+        self.store = store
         self.saver: BaseCheckpointSaver[str] = saver
         self._connection, self._lock = saver.conn, saver.lock
 
@@ -51,7 +57,7 @@ class SQLite:
         return self.saver
 
     def is_outage(self, error: BaseException) -> bool:
-        return False
+        return getattr(error, "sqlite_errorcode", 0) & 0xFF in _STORAGE_ERRORS
 
     async def evict(self, thread: str) -> None:
         return
@@ -72,11 +78,11 @@ class SQLite:
         async with self._lock:
             try:
                 yield query
+                if self._connection.in_transaction:
+                    await self._connection.commit()
             except BaseException:
                 await self._connection.rollback()
                 raise
-            if self._connection.in_transaction:
-                await self._connection.commit()
 
 
 @asynccontextmanager
@@ -90,8 +96,11 @@ async def open_sqlite(url: str, serde: SerializerProtocol) -> AsyncIterator[Data
             stack.enter_context(FileLock(f"{path}.lock", timeout=1, thread_local=False))
             saver = AsyncSqliteSaver(await stack.enter_async_context(aiosqlite.connect(path)), serde=serde)
             await saver.setup()
+            store = AsyncSqliteStore(await stack.enter_async_context(aiosqlite.connect(path, isolation_level=None)))
+            store.lock = saver.lock  # its transactions and ours take turns
+            await store.setup()
         except Timeout:
             raise AuthorError(f"Another server is using {path}. Stop it, or give another file with --db.") from None
         except (OSError, sqlite3.Error) as error:
             raise AuthorError(f"{path} cannot be used as the database: {error}. Give another file with --db.") from None
-        yield SQLite(saver)
+        yield SQLite(saver, store)

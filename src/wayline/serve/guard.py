@@ -1,25 +1,21 @@
 """What every request must pass before a route sees it."""
 
-import hmac
-import ipaddress
 import json
-from urllib.parse import urlsplit
+import logging
 
-from fastapi import HTTPException, Request
-from fastapi.responses import JSONResponse
+from fastapi import Request
+from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from wayline.serve.errors import error_response, refuse
+from wayline.serve.login import identify
 from wayline.serve.service import Service
+from wayline.state.errors import AuthorError
 
 MAX_DEPTH = 32
 _OPEN = ("/ok", "/health", "/openapi.json")
-
-
-def is_loopback(host: str | None) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
-    except ValueError:
-        return False
+_OUTAGE = "The database cannot be reached or written to, or its disk is full. Try again."
+log = logging.getLogger("wayline")
 
 
 class Guard:
@@ -39,66 +35,57 @@ class Guard:
                 self.service.metrics.requests.labels(message["status"]).inc()
             await send(message)
 
-        request = Request(scope, receive)
-        try:
-            if scope["path"].removeprefix(scope.get("root_path", "")) not in _OPEN:
-                request.state.owner = self._owner(request)
-            first = [{"type": "http.request", "body": await self._body(request)}]
-        except HTTPException as refusal:
-            return await JSONResponse({"detail": refusal.detail}, refusal.status_code, refusal.headers)(
-                scope, receive, counted
-            )
-
-        async def replay() -> Message:
-            return first.pop() if first else await receive()
-
         await self.service.start()  # a mounted app gets no lifespan events of its own
         try:
-            await self.app(scope, replay, counted)
+            body = await self._admit(scope, receive)
+            await self.app(scope, _replaying(body, receive), counted)
         except Exception as error:
-            if begun or not self.service.store.database.is_outage(error):
+            if begun or (refusal := self._refusal_for(error)) is None:
                 raise
-            await JSONResponse({"detail": "The database cannot be reached. Try again."}, 503)(scope, receive, counted)
+            await error_response(scope, refusal.status_code, refusal.detail, refusal.headers)(scope, receive, counted)
 
-    def _owner(self, request: Request) -> str:
-        headers, keys = request.headers, self.settings.api_keys
-        if keys:
-            given = (headers.get("x-api-key") or headers.get("authorization", "").removeprefix("Bearer ")).encode()
-            for key, owner in keys.items():
-                if hmac.compare_digest(given, key.encode()):
-                    return owner
-            raise HTTPException(
-                401, "Send an API key, as X-Api-Key or as a bearer token.", {"WWW-Authenticate": "Bearer"}
-            )
-        # Without keys, a web page could reach this machine through the user's browser, or through a name of its own.
-        host, origin = headers.get("host", ""), headers.get("origin")
-        try:
-            is_local = is_loopback(urlsplit(f"//{host}").hostname) and (
-                not request.client or is_loopback(request.client.host)
-            )
-        except ValueError:
-            is_local = False
-        if not is_local:
-            raise HTTPException(403, "A server without API keys answers only this machine, as localhost or 127.0.0.1.")
-        if origin not in (None, f"http://{host}", *self.settings.origins):
-            raise HTTPException(403, "Pages of this origin may not call the server. List it with --origin.")
-        return ""
-
-    async def _body(self, request: Request) -> bytes:
-        body = bytearray()
-        while (message := await request.receive())["type"] == "http.request":
-            body += message.get("body", b"")
-            if len(body) > self.settings.max_body:
-                raise HTTPException(413, f"The body is over {self.settings.max_body:,} bytes.")
-            if not message.get("more_body"):
-                break
+    async def _admit(self, scope: Scope, receive: Receive) -> bytes:
+        """Note who the caller is, and return the body."""
+        body = await self._body(receive)
+        if scope["path"].removeprefix(scope.get("root_path", "")) not in _OPEN:
+            request = Request(scope, _replaying(body, receive))
+            request.state.caller = await identify(request, self.settings)
         try:
             _check_json(json.loads(body) if body else None)
         except (ValueError, RecursionError) as error:
-            raise HTTPException(
-                422, f"The body must be plain JSON, at most {MAX_DEPTH} levels deep: {str(error)[:200]!a}"
-            ) from None
+            refuse(f"The body must be plain JSON, at most {MAX_DEPTH} levels deep: {str(error)[:200]!a}")
+        return body
+
+    async def _body(self, receive: Receive) -> bytes:
+        body = bytearray()
+        while (message := await receive())["type"] == "http.request":
+            body += message.get("body", b"")
+            if len(body) > self.settings.max_body:
+                refuse(f"The body is over {self.settings.max_body:,} bytes. The server's --max-body sets that.", 413)
+            if not message.get("more_body"):
+                break
         return bytes(body)
+
+    def _refusal_for(self, error: Exception) -> HTTPException | None:
+        if isinstance(error, HTTPException):
+            return error
+        if isinstance(error, AuthorError):
+            log.error("the server is set up wrongly", exc_info=error)
+            return HTTPException(500, f"The server is set up wrongly. {error}")
+        if self.service.store.database.is_outage(error):
+            self.service.store.has_failed = True
+            log.error("the database failed", extra={"cause": repr(error)})
+            return HTTPException(503, _OUTAGE)
+        return None
+
+
+def _replaying(body: bytes, receive: Receive) -> Receive:
+    first: list[Message] = [{"type": "http.request", "body": body}]
+
+    async def replay() -> Message:
+        return first.pop() if first else await receive()
+
+    return replay
 
 
 def _check_json(data: object) -> None:

@@ -29,6 +29,7 @@ async def schedule_locally(runner: Runner, settings: Settings, draining: asyncio
                         woken.add(thread)
             except Exception:
                 log.exception("the database failed; trying again")
+                runner.store.has_failed = True
                 woken.add(thread)
                 await asyncio.sleep(2)
         del tasks[thread]

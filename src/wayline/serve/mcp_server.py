@@ -11,11 +11,13 @@ from mcp.server.transport_security import TransportSecuritySettings
 from pydantic import TypeAdapter, ValidationError
 from starlette.routing import Route
 
+from wayline.serve.callers import Caller
+from wayline.serve.endings import BOOKKEEPING, questions_in
 from wayline.serve.errors import Refused
+from wayline.serve.intake import submit
 from wayline.serve.requests import Id, NewRun
 from wayline.serve.schemas import input_schema
 from wayline.serve.service import Service
-from wayline.state.values import as_text
 
 _THREAD = {
     "type": "string",
@@ -44,7 +46,7 @@ def add_mcp(app: FastAPI, service: Service) -> None:
     async def call_tool(context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
         try:
             return _result(
-                *await _call(service, context.request.state.owner, params.name, dict(params.arguments or {}))
+                *await _call(service, context.request.state.caller, params.name, dict(params.arguments or {}))
             )
         except (Refused, HTTPException, ValidationError) as error:
             return types.CallToolResult(
@@ -58,25 +60,22 @@ def add_mcp(app: FastAPI, service: Service) -> None:
     service.companions.append(server.session_manager.run)
 
 
-async def _call(service: Service, owner: str, name: str, input: dict[str, Any]) -> tuple[str, Any]:
+async def _call(service: Service, caller: Caller, name: str, input: dict[str, Any]) -> tuple[str, Any]:
     id: str | None = TypeAdapter(Id | None).validate_python(input.pop("thread_id", None))
     if id and not input:
-        thread = await service.store.thread(owner, id)
+        thread = await service.store.thread(caller.owner, id)
         runs = await service.store.runs(thread["key"], limit=1)
         return id, await service.join(runs[0]) if runs else {}
-    thread, run = await service.submit(
-        owner, id, NewRun(assistant_id=name, input=input, on_completion="keep"), streams=False
+    thread, run = await submit(
+        service, caller, id, NewRun(assistant_id=name, input=input, on_completion="keep"), modes=[]
     )
     return thread["id"], await service.join(run)
 
 
 def _result(thread: str, output: Any) -> types.CallToolResult:
     output = output if isinstance(output, dict) else {"answer": output}
-    if "__interrupt__" in output:  # without their ids, which a model has no use for
-        asked = [question["value"] for question in output["__interrupt__"]]
-        said = "; ".join(
-            as_text(value.get("description", value) if isinstance(value, dict) else value) for value in asked
-        )
+    if "__interrupt__" in output:
+        said = questions_in(output)
         shown = {"stop_reason": "paused", "answer": f"Waiting for a person, since you cannot decide this: {said}"}
     elif "__error__" in output:
         shown = {"stop_reason": "error", "answer": output["__error__"]["message"]}
@@ -87,7 +86,7 @@ def _result(thread: str, output: Any) -> types.CallToolResult:
             if output.get(key) is not None
         }
     else:
-        shown = {key: value for key, value in output.items() if key not in ("usage", "trace", "ledger")}
+        shown = {key: value for key, value in output.items() if key not in BOOKKEEPING}
     shown["thread_id"] = thread
     failed = shown.get("stop_reason", "done") not in ("done", "paused")
     return types.CallToolResult(

@@ -24,9 +24,16 @@ MIGRATIONS = [
     [
         """CREATE TABLE wayline_parts (
             thread TEXT NOT NULL, digest TEXT NOT NULL, data TEXT NOT NULL, PRIMARY KEY (thread, digest))""",
+        "ALTER TABLE wayline_runs ADD COLUMN caller TEXT",
+        "UPDATE wayline_runs SET caller = owner",
+        "ALTER TABLE wayline_runs ADD COLUMN context TEXT",
+        "ALTER TABLE wayline_runs ADD COLUMN abandoned INTEGER NOT NULL DEFAULT 0",
+        "CREATE INDEX wayline_threads_by_id ON wayline_threads (id)",
+        "CREATE INDEX wayline_threads_waiting ON wayline_threads (created) WHERE status = 'interrupted'",
+        "CREATE TABLE wayline_probe (data TEXT NOT NULL)",
     ],
 ]
-"""The database's format version is how many of these it has had. Add to the list; never change an entry."""
+"""The database's format version is how many of these it has had. Add to the list; never change a released entry."""
 
 
 async def migrate(database: Database) -> None:

@@ -10,6 +10,8 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, ChannelVersions, Checkpoint, CheckpointMetadata
 from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.store.base import BaseStore
+from langgraph.store.postgres.aio import AsyncPostgresStore
 from psycopg.rows import DictRow, dict_row
 from psycopg_pool import AsyncConnectionPool
 
@@ -82,6 +84,7 @@ class Postgres:
     def __init__(self, pool: Pool, serde: SerializerProtocol) -> None:
         self._pool, self._serde = pool, serde
         self.saver: BaseCheckpointSaver[str] = _PooledSaver(pool, serde)
+        self.store: BaseStore = AsyncPostgresStore(pool)
 
     def saver_for(self, thread: str, epoch: int) -> BaseCheckpointSaver[str]:
         return _FencedSaver(self._pool, self._serde, thread, epoch)
@@ -131,6 +134,7 @@ async def open_postgres(url: str, serde: SerializerProtocol) -> AsyncIterator[Da
         while not await (await first.execute("SELECT 1 WHERE pg_try_advisory_lock(%s)", (_MIGRATION_LOCK,))).fetchone():
             await asyncio.sleep(0.2)
         await AsyncPostgresSaver(first).setup()
+        await AsyncPostgresStore(first).setup()
     check = AsyncConnectionPool.check_connection
     async with AsyncConnectionPool(
         url, kwargs=options, min_size=2, max_size=CONNECTIONS, configure=configure, check=check, open=False

@@ -10,10 +10,14 @@ from dataclasses import dataclass, field
 from typing import Any, cast
 
 from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.types import Command, StateSnapshot
 
 from wayline.nodes.runtime import internals
+from wayline.nodes.runtime.run import SERVED
 from wayline.serve import shapes
+from wayline.serve.callers import run_context
+from wayline.serve.chunks import Chunks
 from wayline.serve.database import Row
 from wayline.serve.errors import TakenOver
 from wayline.serve.metrics import Metrics
@@ -37,6 +41,14 @@ class Runner:
         # Even a `checkpoint_id` of None would hide a node that has just ended, and show its question as pending.
         where = {"thread_id": thread, **({"checkpoint_id": checkpoint} if checkpoint else {})}
         return await self.graphs[graph].aget_state({"configurable": where})
+
+    async def newest(self, thread: str) -> str | None:
+        """Return the id of the thread's newest checkpoint."""
+        saved = await self._newest_saved(thread)
+        return saved.checkpoint["id"] if saved else None
+
+    async def _newest_saved(self, thread: str) -> CheckpointTuple | None:
+        return await self.store.database.saver.aget_tuple({"configurable": {"thread_id": thread, "checkpoint_ns": ""}})
 
     async def run_next(self, thread: str) -> bool:
         """Run the thread's next run, and return whether it had one. If this raises, the run is left for another try."""
@@ -117,13 +129,13 @@ class Runner:
 
     async def _stream(self, run: Row, events: "_EventWriter") -> Any:
         graph, request = self.graphs[run["graph"]], json.loads(run["request"])
-        modes = ["messages" if mode == "messages-tuple" else mode for mode in request["stream_mode"]]
+        wanted = Chunks(graph, request)
         latest: Any = {}
         chunks: Any = graph.astream(
             await self._input(run, request),
-            self._config(run, request["config"] or {}),
-            context=request["context"] or None,
-            stream_mode=cast("Any", list({"values", *modes})),
+            self._config(run, request["config"] or {}, await self._fork_point(run, request)),
+            context=run_context(graph.context_schema, request["context"], run["context"]),
+            stream_mode=cast("Any", wanted.modes),
             subgraphs=request["stream_subgraphs"],
             output_keys=shapes.shown_keys(graph),
             durability="sync",
@@ -132,9 +144,15 @@ class Runner:
             async for *nesting, mode, data in chunks:
                 namespace = nesting[0] if nesting else ()
                 latest = data if mode == "values" and not namespace else latest
-                if mode in modes:
-                    events.add("|".join([mode, *namespace]), data)
+                for name, event in wanted.events(namespace, mode, data):
+                    events.add(name, event)
         return latest
+
+    async def _fork_point(self, run: Row, request: dict[str, Any]) -> str | None:
+        """Return the older checkpoint that the run starts from. A run that has forked already just goes on."""
+        if not (named := request.get("checkpoint_id")) or not (newest := await self._newest_saved(run["thread"])):
+            return None
+        return None if newest.checkpoint["id"] == named or newest.metadata.get("run_id") == run["id"] else str(named)
 
     async def _input(self, run: Row, request: dict[str, Any]) -> dict[str, Any] | Command[str] | None:
         """Return the graph's input. Input is safe to send again; decisions are sent only while they are pending."""
@@ -146,8 +164,9 @@ class Runner:
             raise ResumeError("The interrupts that this run decides are no longer pending.")
         return Command(resume=decisions) if decisions else None
 
-    def _config(self, run: Row, asked: dict[str, Any]) -> RunnableConfig:
-        own = {"thread_id": run["thread"], **({"user_id": run["owner"]} if run["owner"] else {})}
+    def _config(self, run: Row, asked: dict[str, Any], checkpoint: str | None) -> RunnableConfig:
+        given = {"thread_id": run["thread"], "user_id": run["owner"], "checkpoint_id": checkpoint, SERVED: True}
+        own = {key: value for key, value in given.items() if value}
         config: RunnableConfig = {"configurable": own, "tags": asked.get("tags", [])}
         config["metadata"] = {"run_id": run["id"], "client": asked.get("metadata", {})}
         if asked.get("recursion_limit"):
@@ -156,9 +175,7 @@ class Runner:
 
     async def _finish(self, run: Row, latest: Any, error: Exception | None, events: "_EventWriter") -> str:
         graph = self.graphs.get(run["graph"])
-        saved = await self.store.database.saver.aget_tuple(
-            {"configurable": {"thread_id": run["thread"], "checkpoint_ns": ""}}
-        )
+        saved = await self._newest_saved(run["thread"])
         may_wait = (
             graph and saved and (saved.pending_writes or graph.interrupt_before_nodes or graph.interrupt_after_nodes)
         )

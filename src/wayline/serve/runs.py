@@ -1,35 +1,30 @@
 """The routes for runs."""
 
 import asyncio
-import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+import re
+from collections.abc import AsyncIterator
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse
-from fastapi.sse import EventSourceResponse, format_sse_event
-from starlette.types import Receive, Scope, Send
 
 from wayline.serve import shapes
+from wayline.serve.access import RunRow, Serving, Thread, ThreadId, Who
+from wayline.serve.callers import Caller
 from wayline.serve.database import Row
-from wayline.serve.requests import NewRun, StreamMode, refuse
+from wayline.serve.errors import refuse
+from wayline.serve.intake import submit
+from wayline.serve.requests import NewRun, StreamMode
+from wayline.serve.reviewing import check_own
 from wayline.serve.service import Service
+from wayline.serve.sse import EventStream, Sent, joined
 from wayline.serve.store import UNFINISHED
-from wayline.serve.threads import Owner, PathId, Serving, Thread
 from wayline.state.trace import Record
 from wayline.view import draw
 
 router = APIRouter()
-_KEEP_ALIVE_SECONDS = 5.0
 Status = Literal["pending", "running", "success", "error", "interrupted"]
-
-
-async def _run_row(run_id: PathId, thread: Thread, service: Serving) -> Row:
-    return await service.store.run(thread["key"], run_id)
-
-
-RunRow = Annotated[Row, Depends(_run_row)]
 
 
 def _location_headers(thread: Row, run: Row, then: str = "") -> dict[str, str]:
@@ -42,23 +37,25 @@ def _add_start_routes(prefix: str, thread_id: Any) -> None:
     """Add the three routes that start a run. `thread_id` is the annotation that supplies the thread's id."""
 
     @router.post(prefix)
-    async def start_run(id: thread_id, asked: NewRun, service: Serving, owner: Owner) -> Response:
-        thread, run = await service.submit(owner, id, asked)
+    async def start_run(id: thread_id, asked: NewRun, service: Serving, caller: Who) -> Response:
+        thread, run = await submit(service, caller, id, asked)
         return JSONResponse(shapes.run(run, thread["id"]), headers=_location_headers(thread, run))
 
     @router.post(f"{prefix}/wait")
-    async def run_and_wait(id: thread_id, asked: NewRun, request: Request, service: Serving, owner: Owner) -> Response:
-        thread, run = await service.submit(owner, id, asked, streams=False)
-        output = await _join(request, service, run, asked.on_disconnect == "cancel")
+    async def run_and_wait(id: thread_id, asked: NewRun, request: Request, service: Serving, caller: Who) -> Response:
+        thread, run = await submit(service, caller, id, asked, modes=[])
+        output = await joined(request, service, run, cancel=asked.on_disconnect == "cancel")
         return JSONResponse(output, headers=_location_headers(thread, run, "/join"))
 
     @router.post(f"{prefix}/stream")
-    async def run_and_stream(id: thread_id, asked: NewRun, service: Serving, owner: Owner) -> Response:
-        thread, run = await service.submit(owner, id, asked)
-        return _stream(service, thread, run, -1, [], asked.on_disconnect == "cancel")
+    async def run_and_stream(id: thread_id, asked: NewRun, service: Serving, caller: Who) -> Response:
+        thread, run = await submit(service, caller, id, asked)
+        cancels = asked.on_disconnect == "cancel" or service.settings.cancel_on_disconnect
+        on_leave = partial(service.store.cancel if cancels else service.store.abandon, run)
+        return EventStream(_events(service, run, -1, []), _location_headers(thread, run, "/stream"), on_leave)
 
 
-async def _named(thread_id: PathId) -> str:
+async def _named(thread_id: ThreadId) -> str:
     return thread_id
 
 
@@ -70,62 +67,17 @@ _add_start_routes("/threads/{thread_id}/runs", Annotated[str, Depends(_named)])
 _add_start_routes("/runs", Annotated[None, Depends(_unnamed)])
 
 
-async def _join(request: Request, service: Service, run: Row, cancel: bool = False) -> Any:
-    """Wait for the run, or until the client has gone."""
-    joined, gone = asyncio.create_task(service.join(run)), asyncio.create_task(_disconnected(request))
-    try:
-        await asyncio.wait([joined, gone], return_when=asyncio.FIRST_COMPLETED)
-        if joined.done():
-            return joined.result()
-        if cancel:
-            await service.store.cancel(run)
-        return None
-    finally:
-        joined.cancel()
-        gone.cancel()
+async def _events(service: Service, run: Row, after: int, modes: list[str]) -> AsyncIterator[Sent]:
+    """Yield the events of the given modes, or of all."""
+    wanted = {"metadata", "error", "end", *(mode.removesuffix("-tuple") for mode in modes or get_args(StreamMode))}
+    async for id, name, data in service.events(run, after):
+        is_wanted = name.partition("|")[0] in wanted
+        yield {"event": name, "data_str": data, "id": None if id is None else str(id)} if is_wanted else {}
 
 
-async def _disconnected(request: Request) -> None:
-    while (await request.receive())["type"] != "http.disconnect":
-        continue
-
-
-class _EventStream(EventSourceResponse):
-    """Server-sent events that call `on_close` when they end or the client leaves, but not at a shutdown."""
-
-    on_close: Callable[[], Awaitable[object]] | None = None
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        try:
-            await super().__call__(scope, receive, send)
-        finally:
-            task = asyncio.current_task()
-            if self.on_close and task and not task.cancelling():
-                await self.on_close()
-
-
-def _stream(service: Service, thread: Row, run: Row, after: int, modes: list[str], cancel: bool) -> Response:
-    """Stream the run's events. A route that yields them would get FastAPI's own keep-alive and cache headers."""
-    headers = {**_location_headers(thread, run, "/stream"), "Cache-Control": "no-store", "X-Accel-Buffering": "no"}
-    response = _EventStream(_encoded_events(service, run, after, modes), headers=headers)
-    if cancel:
-        response.on_close = partial(service.store.cancel, run)  # does nothing if the run has ended
-    return response
-
-
-async def _encoded_events(service: Service, run: Row, after: int, modes: list[str]) -> AsyncIterator[bytes]:
-    """Yield the events of the given modes, or of all, and a keep-alive comment when there has been none for a while."""
-    wanted = {"metadata", "error", "end", *(mode.removesuffix("-tuple") for mode in modes)}
-    last_sent, events = time.monotonic(), service.events(run, after)
-    # A client that leaves cancels this at any await. Shielded, the query under way ends in good order.
-    while event := await asyncio.shield(anext(events, None)):
-        id, name, data = event
-        if name and (not modes or name.partition("|")[0] in wanted):
-            last_sent = time.monotonic()
-            yield format_sse_event(event=name, data_str=data, id=None if id is None else str(id))
-        elif time.monotonic() - last_sent > _KEEP_ALIVE_SECONDS:
-            last_sent = time.monotonic()
-            yield format_sse_event(comment="alive")
+def _check_may_cancel(thread: Row, run: Row, caller: Caller) -> None:
+    if run["caller"] != caller.owner:
+        check_own(thread, caller)
 
 
 @router.get("/threads/{thread_id}/runs")
@@ -147,7 +99,7 @@ async def get_run(thread: Thread, run: RunRow) -> Any:
 
 @router.get("/threads/{thread_id}/runs/{run_id}/join")
 async def join_run(run: RunRow, request: Request, service: Serving) -> Response:
-    return JSONResponse(await _join(request, service, run))
+    return JSONResponse(await joined(request, service, run))
 
 
 @router.get("/threads/{thread_id}/runs/{run_id}/stream")
@@ -155,24 +107,36 @@ async def join_stream(
     thread: Thread,
     run: RunRow,
     service: Serving,
+    caller: Who,
     last_event_id: Annotated[int, Header(ge=-1, le=2**31 - 1)] = -1,
-    stream_mode: Annotated[list[StreamMode | Literal[""]] | None, Query()] = None,
+    stream_mode: Annotated[list[str] | None, Query()] = None,
     cancel_on_disconnect: bool = False,
 ) -> Response:
     """From the run's first event, or from the one after `Last-Event-ID`."""
-    return _stream(
-        service, thread, run, last_event_id, [mode for mode in stream_mode or () if mode], cancel_on_disconnect
-    )
+    modes = re.findall(r"[\w-]+", " ".join(stream_mode or ()))  # the JavaScript SDK sends a list as JSON
+    if not set(modes) <= set(get_args(StreamMode)):
+        refuse(f"stream_mode: the modes are {', '.join(get_args(StreamMode))}")
+    if cancel_on_disconnect:
+        _check_may_cancel(thread, run, caller)
+    on_leave = partial(service.store.cancel, run) if cancel_on_disconnect else None
+    return EventStream(_events(service, run, last_event_id, modes), _location_headers(thread, run, "/stream"), on_leave)
 
 
 @router.post("/threads/{thread_id}/runs/{run_id}/cancel", status_code=204)
 async def cancel_run(
-    run: RunRow, request: Request, service: Serving, wait: bool = False, action: Literal["interrupt"] = "interrupt"
+    thread: Thread,
+    run: RunRow,
+    request: Request,
+    service: Serving,
+    caller: Who,
+    wait: bool = False,
+    action: Literal["interrupt"] = "interrupt",
 ) -> None:
+    _check_may_cancel(thread, run, caller)
     if not await service.store.cancel(run):
         refuse("The run has ended already.", 409)
     if wait:
-        await _join(request, service, run)
+        await joined(request, service, run)
 
 
 @router.get("/threads/{thread_id}/runs/{run_id}/report", response_class=HTMLResponse)

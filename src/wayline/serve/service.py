@@ -5,7 +5,6 @@ import contextvars
 import json
 import logging
 import re
-import uuid
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from typing import Any
@@ -14,19 +13,20 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.pregel import Pregel
 
 from wayline import extras
-from wayline.nodes.runtime import internals
-from wayline.nodes.setup import Setup
 from wayline.serve import shapes
+from wayline.serve.attaching import attached, stored_types
+from wayline.serve.callers import Caller
 from wayline.serve.database import Row, open_sqlite
+from wayline.serve.errors import NotFound, refuse
 from wayline.serve.local import Wake, schedule_locally
 from wayline.serve.metrics import Metrics
 from wayline.serve.migrations import migrate
 from wayline.serve.parts import Unpacker
-from wayline.serve.requests import ID, NewRun, check_decisions, check_run, refuse
+from wayline.serve.requests import ID
 from wayline.serve.runner import Runner
 from wayline.serve.schemas import input_schema
 from wayline.serve.settings import Settings
-from wayline.serve.store import UNFINISHED, Store
+from wayline.serve.store import UNFINISHED, Store, Submission
 from wayline.state.errors import AuthorError
 from wayline.state.values import choices, clip
 
@@ -62,6 +62,10 @@ class Service:
         """Start no more runs, and give those under way their time to end."""
         self._draining.set()
 
+    @property
+    def is_draining(self) -> bool:
+        return self._draining.is_set()
+
     async def stop(self) -> None:
         self.drain()
         self._stopping.set()
@@ -84,7 +88,9 @@ class Service:
 
     async def _open(self, stack: AsyncExitStack) -> None:
         # Loading a checkpoint builds objects, so only the graphs' own types are allowed, whatever the environment says.
-        serde = JsonPlusSerializer(allowed_msgpack_modules=[t for graph in self.graphs.values() for t in _types(graph)])
+        serde = JsonPlusSerializer(
+            allowed_msgpack_modules=[t for graph in self.graphs.values() for t in stored_types(graph)]
+        )
         if self.settings.temporal:
             extras.require("cluster", "Running on Temporal and PostgreSQL")
             from wayline.serve.postgres import open_postgres
@@ -92,10 +98,8 @@ class Service:
         database = (open_postgres if self.settings.temporal else open_sqlite)(self.settings.db, serde)
         self.store = Store(await stack.enter_async_context(database))
         await migrate(self.store.database)
-        attached = {
-            name: graph.copy({"checkpointer": self.store.database.saver}) for name, graph in self.graphs.items()
-        }
-        self.runner = Runner(self.store, attached, self.metrics, self.settings.max_tries)
+        graphs = {name: attached(graph, self.store.database) for name, graph in self.graphs.items()}
+        self.runner = Runner(self.store, graphs, self.metrics, self.settings.max_tries)
         for graph in self.graphs.values():
             input_schema(graph)
         scheduler = (
@@ -129,26 +133,17 @@ class Service:
             refuse(f"The thread has no checkpoint {checkpoint}.", 404)
         return shapes.state(thread, graph, snapshot)
 
-    async def submit(
-        self, owner: str, thread_id: str | None, asked: NewRun, *, streams: bool = True
-    ) -> tuple[Row, Row]:
-        """Check a run and store it. Return its thread and itself."""
-        request = check_run(asked, self.graph(asked.assistant_id), self.settings.context)
-        request["stream_mode"] = request["stream_mode"] if streams else []
-        id, thread = thread_id or str(uuid.uuid4()), None
-        if asked.input is not None and (thread_id is None or asked.if_not_exists == "create"):
-            thread = await self.store.add_thread(
-                owner, id, {}, temporary=thread_id is None and asked.on_completion == "delete"
-            )
-        if asked.input is None and thread_id is None:
-            refuse("A run without a thread needs input.")
-        thread = thread or await self.store.thread(owner, id)
-        if asked.input is None and thread["graph"] is None:
-            refuse("The thread has nothing to go on with. Send input.", 409)
-        if asked.command and thread["graph"] == asked.assistant_id:
-            pending = (await self.runner.state(thread["graph"], thread["key"])).interrupts
-            request["command"] = {"resume": check_decisions(asked.command.resume, pending)}
-        return thread, await self.store.accept(thread, request, self.settings.max_runs, self._wake)
+    async def own_values(self, caller: Caller, id: str, graph: str) -> dict[str, Any]:
+        """The state of one of the caller's threads, or nothing if that has not run this graph."""
+        try:
+            thread = await self.store.thread(caller.owner, id)
+        except NotFound:
+            return {}
+        values = (await self.runner.state(graph, thread["key"])).values if thread["graph"] == graph else {}
+        return values if isinstance(values, dict) else {}
+
+    async def accept(self, thread: Row, new: Submission) -> Row:
+        return await self.store.accept(thread, new, self.settings.max_runs, self._wake)
 
     async def join(self, run: Row) -> Any:
         """Wait for the run's end, and return its output."""
@@ -174,13 +169,3 @@ class Service:
                 yield None, "", ""
                 await self.store.wait(signal)
         yield None, "end", "null"
-
-
-def _types(graph: shapes.Served) -> set[tuple[str, ...]]:
-    """The types in a graph's state, and in those of the graphs inside it."""
-    builder = getattr(graph, "builder", None)
-    setups: list[Setup] = getattr(graph, "setups", list)()
-    found = internals.types_in(
-        [*(builder.schemas if builder else ()), *(setup.output for setup in setups)], graph.channels
-    )
-    return found.union(*(_types(inner) for _, inner in graph.get_subgraphs() if isinstance(inner, Pregel)))

@@ -12,11 +12,14 @@ from langgraph.pregel import Pregel
 from langgraph.types import Interrupt, Overwrite, StateSnapshot
 
 from wayline.graphs.compiled import Graph
+from wayline.serve.buttons import with_buttons
 from wayline.serve.database import Row
 from wayline.state.plain_data import plain
 from wayline.state.trace import Record
 
 Served = Pregel[Any, Any, Any, Any]
+QUESTIONS = "questions"
+"""A key of a paused state's `checkpoint_map`. Chat pages send that back, and so say what a decision is for."""
 
 
 def wire(value: Any) -> Any:
@@ -27,12 +30,17 @@ def wire(value: Any) -> Any:
         return [wire(item) for item in value]
     if isinstance(value, Overwrite):
         return wire(value.value)
-    if isinstance(value, Record | Interrupt):
-        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-        return wire({"kind": value.kind, **fields} if isinstance(value, Record) else fields)
+    if isinstance(value, Record):
+        return wire({"kind": value.kind, **_fields(value)})
+    if isinstance(value, Interrupt):
+        return wire({**_fields(value), "value": with_buttons(value)})
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     return plain(value) if value is None or isinstance(value, str | int) else wire(plain(value))
+
+
+def _fields(value: Record | Interrupt) -> dict[str, Any]:
+    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
 
 
 def shown_keys(graph: Served) -> str | Sequence[str] | None:
@@ -72,7 +80,7 @@ def thread_metadata(row: Row) -> dict[str, Any]:
 
 def thread(row: Row, current: dict[str, Any]) -> dict[str, Any]:
     interrupts = {task["id"]: task["interrupts"] for task in current["tasks"] if task["interrupts"]}
-    about = {"thread_id": row["id"], "metadata": thread_metadata(row), "status": row["status"]}
+    about = {"thread_id": row["id"], "owner": row["owner"], "metadata": thread_metadata(row), "status": row["status"]}
     return {**about, **_times(row), "values": current["values"], "interrupts": interrupts}
 
 
@@ -85,8 +93,15 @@ def run(row: Row, thread_id: str) -> dict[str, Any]:
         "assistant_id": row["graph"],
         "status": row["status"],
         **asked,
+        "decisions": _decisions(row, request),
         **_times(row),
     }
+
+
+def _decisions(row: Row, request: dict[str, Any]) -> list[dict[str, Any]]:
+    decided, questions = (request["command"] or {}).get("resume", {}), request.get("questions", {})
+    made = {"decided_by": row["caller"], "decided_at": _time(row["created"])}
+    return [{"interrupt_id": id, "question": questions.get(id), "decision": decided[id], **made} for id in decided]
 
 
 def state(row: Row, graph: Served | None, snapshot: StateSnapshot | None) -> dict[str, Any]:
@@ -108,12 +123,13 @@ def state(row: Row, graph: Served | None, snapshot: StateSnapshot | None) -> dic
         | {"checkpoint": None, "state": None, "result": None}
         for task in snapshot.tasks
     ]
+    asked = {"checkpoint_map": {QUESTIONS: [each.id for each in snapshot.interrupts]}} if snapshot.interrupts else {}
     return {
         "values": values(graph, snapshot.values) if graph else {},
         "next": list(snapshot.next),
         "tasks": tasks,
         "interrupts": wire(snapshot.interrupts),
-        "checkpoint": checkpoint(snapshot.config),
+        "checkpoint": checkpoint(snapshot.config) | asked,
         "parent_checkpoint": checkpoint(snapshot.parent_config) if snapshot.parent_config else None,
         "metadata": wire(
             {key: value for key, value in (snapshot.metadata or {}).items() if key in ("source", "step", "run_id")}

@@ -2,12 +2,16 @@
 
 import asyncio
 import json
+import math
+import secrets
 import time
 import uuid
 import weakref
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, Literal
 
+from wayline.serve.callers import Caller
 from wayline.serve.database import Database, Query, Row
 from wayline.serve.errors import Conflict, NotFound, TakenOver, TooManyRuns
 from wayline.serve.parts import Packed, Unpacker, store_parts
@@ -17,9 +21,22 @@ _UNFINISHED = "status IN ('pending', 'running')"
 Event = tuple[str, Packed]
 
 
+@dataclass(frozen=True)
+class Submission:
+    """A run that has passed its checks."""
+
+    request: dict[str, Any]
+    caller: str
+    context: str | None
+    """The JSON of what `authenticate` gave for the thread's owner. It is erased once no run can need it."""
+    replaces_abandoned: bool = False
+
+
 class Store:
     def __init__(self, database: Database) -> None:
         self.database = database
+        self.has_failed = False
+        """Whether the database has failed since the last ping that it answered."""
         self._signals: weakref.WeakValueDictionary[str, asyncio.Event] = weakref.WeakValueDictionary()
 
     async def _query(self, sql: str, *values: object) -> list[Row]:
@@ -27,8 +44,10 @@ class Store:
             return await query(sql, *values)
 
     async def ping(self) -> None:
-        """Raise if the database does not answer."""
-        await self._query("SELECT 1")
+        """Raise unless the database takes a write. After a failure it must take a large one, as a request may be."""
+        await self._query("INSERT INTO wayline_probe VALUES (?)", secrets.token_hex(2**19 if self.has_failed else 8))
+        await self._query("DELETE FROM wayline_probe")
+        self.has_failed = False
 
     def signal(self, topic: str) -> asyncio.Event:
         """Return an event that is set when this process next changes the topic. Take it before reading."""
@@ -39,9 +58,9 @@ class Store:
             if signal := self._signals.pop(topic, None):
                 signal.set()
 
-    async def wait(self, signal: asyncio.Event, at_least: float = 0.0) -> None:
+    async def wait(self, signal: asyncio.Event, at_least: float = 0.0, at_most: float = math.inf) -> None:
         try:
-            async with asyncio.timeout(max(at_least, self.database.poll)):
+            async with asyncio.timeout(min(at_most, max(at_least, self.database.poll))):
                 await signal.wait()
         except TimeoutError:
             return
@@ -69,13 +88,27 @@ class Store:
         raise NotFound(f"The thread has no run {id}.")
 
     async def threads(
-        self, owner: str, sort_by: Literal["created_at", "updated_at"], *, descending: bool, limit: int, offset: int
+        self, caller: Caller, sort_by: Literal["created_at", "updated_at"], *, descending: bool, limit: int, offset: int
     ) -> list[Row]:
-        """Return one page of the owner's threads."""
-        column = "created" if sort_by == "created_at" else "updated"
-        direction = "DESC" if descending else "ASC"
-        sql = f"SELECT * FROM wayline_threads WHERE owner = ? ORDER BY {column} {direction}, key LIMIT ? OFFSET ?"
-        return await self._query(sql, owner, limit, offset)
+        """Return one page of the caller's threads, and for a reviewer of those that wait for a decision."""
+        whose = "owner = ? OR status = 'interrupted'" if caller.reviewer else "owner = ?"
+        order = f"{'created' if sort_by == 'created_at' else 'updated'} {'DESC' if descending else 'ASC'}"
+        sql = f"SELECT * FROM wayline_threads WHERE {whose} ORDER BY {order}, key LIMIT ? OFFSET ?"
+        return await self._query(sql, caller.owner, limit, offset)
+
+    async def threads_open_to(self, reviewer: str, id: str) -> list[Row]:
+        """Return the threads of this id that are the reviewer's own, that wait, or whose last run is their decision."""
+        last_caller = "SELECT caller FROM wayline_runs WHERE thread = key AND number = runs"
+        is_open = f"owner = ? OR status = 'interrupted' OR ({last_caller}) = ?"
+        return await self._query(f"SELECT * FROM wayline_threads WHERE id = ? AND ({is_open})", id, reviewer, reviewer)
+
+    async def update_metadata(self, thread: Row, changes: dict[str, Any]) -> Row:
+        async with self.database.transaction() as query:
+            if (current := await self._locked(query, thread["key"])) is None:
+                raise NotFound(f"There is no thread {thread['id']}.")
+            metadata = json.dumps({**json.loads(current["metadata"]), **changes})
+            sql = "UPDATE wayline_threads SET metadata = ?, updated = ? WHERE key = ? RETURNING *"
+            return (await query(sql, metadata, time.time(), thread["key"]))[0]
 
     async def busy_threads(self) -> list[str]:
         """Return the keys of the threads that have unfinished runs, longest waiting first."""
@@ -86,6 +119,15 @@ class Store:
         """Return one page of the thread's runs, newest first."""
         sql = "SELECT * FROM wayline_runs WHERE thread = ? AND status LIKE ? ORDER BY number DESC LIMIT ? OFFSET ?"
         return await self._query(sql, thread, status or "%", limit, offset)
+
+    async def run_after(self, thread: str, number: int) -> Row | None:
+        sql = "SELECT * FROM wayline_runs WHERE thread = ? AND number > ? ORDER BY number LIMIT 1"
+        return next(iter(await self._query(sql, thread, number)), None)
+
+    async def count_pauses(self, thread: str, checkpoint: str | None = None) -> int:
+        """Return how many of the thread's runs have stopped short, at one checkpoint or at any."""
+        sql = "SELECT count(*) AS n FROM wayline_runs WHERE thread = ? AND status <> 'success' AND checkpoint LIKE ?"
+        return int((await self._query(sql, thread, checkpoint or "%"))[0]["n"])
 
     async def count_unfinished(self) -> int:
         rows = await self._query(f"SELECT count(*) AS n FROM wayline_runs WHERE {_UNFINISHED}")
@@ -128,43 +170,38 @@ class Store:
             raise TakenOver
         return rows[0] if rows else None
 
-    async def accept(
-        self, thread: Row, request: dict[str, Any], max_runs: int, wake: Callable[[str], Awaitable[None]]
-    ) -> Row:
+    async def accept(self, thread: Row, new: Submission, max_runs: int, wake: Callable[[str], Awaitable[None]]) -> Row:
         """Store a run. The scheduler is woken first, under the lock, so a death here cannot strand the run."""
-        key, graph, now = thread["key"], request["assistant_id"], time.time()
+        key, graph, now = thread["key"], new.request["assistant_id"], time.time()
         async with self.database.transaction() as query:
             if (current := await self._locked(query, key)) is None or current["status"] == "deleting":
                 raise NotFound(f"There is no thread {thread['id']}.")
             if current["graph"] not in (None, graph):
                 raise Conflict(f"The thread belongs to the graph {current['graph']}. Use a new thread.")
-            if current["status"] == "busy" and request["multitask_strategy"] == "reject":
-                raise Conflict('The thread has a run already. Wait for it, or send multitask_strategy="enqueue".')
+            is_decision = new.request["command"] and new.request["multitask_strategy"] != "enqueue"
+            if is_decision and current["runs"] != thread["runs"]:
+                raise Conflict("Another run came first, so the question may have been decided. Read the thread again.")
+            replaced = await _make_way(query, key, new) if current["status"] == "busy" else []
             count = f"SELECT count(*) AS n FROM wayline_runs WHERE owner = ? AND {_UNFINISHED}"
             if (await query(count, thread["owner"]))[0]["n"] >= max_runs:
                 raise TooManyRuns(f"{max_runs} runs are waiting already. Try again soon.")
             await query(
                 "UPDATE wayline_threads SET graph = ?, status = 'busy', runs = runs + 1, updated = ? WHERE key = ?",
-                graph,
-                now,
-                key,
-            )
-            values = (
-                str(uuid.uuid4()),
-                key,
-                current["runs"] + 1,
-                thread["owner"],
-                graph,
-                json.dumps(request),
-                now,
-                now,
+                *(graph, now, key),
             )
             rows = await query(
-                "INSERT INTO wayline_runs VALUES (?, ?, ?, ?, ?, ?, 'pending', 0, 0, NULL, NULL, ?, ?) RETURNING *",
-                *values,
+                "INSERT INTO wayline_runs "
+                "VALUES (?, ?, ?, ?, ?, ?, 'pending', 0, 0, NULL, NULL, ?, ?, ?, ?, 0) RETURNING *",
+                *(str(uuid.uuid4()), key, current["runs"] + 1, thread["owner"], graph, json.dumps(new.request)),
+                *(now, now, new.caller, new.context),
             )
             await wake(key)
+        self._notify(f"runs {key}", *(f"cancel {id}" for id in replaced))
         return rows[0]
+
+    async def abandon(self, run: Row) -> None:
+        """Note that the client which started the run has stopped listening."""
+        await self._query(f"UPDATE wayline_runs SET abandoned = 1 WHERE id = ? AND {_UNFINISHED}", run["id"])
 
     async def claim(self, thread: str) -> Row | None:
         """Take the thread's oldest unfinished run. The new `epoch` shuts out whoever had it before."""
@@ -200,6 +237,9 @@ class Store:
             await query(
                 "UPDATE wayline_runs SET status = ?, output = ?, checkpoint = ?, updated = ? WHERE id = ?", *values
             )
+            if run["context"] and thread_status != "interrupted":
+                ended = f"thread = ? AND context IS NOT NULL AND NOT {_UNFINISHED}"
+                await query(f"UPDATE wayline_runs SET context = NULL WHERE {ended}", run["thread"])
             more = f"EXISTS (SELECT 1 FROM wayline_runs WHERE thread = key AND wayline_runs.{_UNFINISHED})"
             await query(
                 f"UPDATE wayline_threads SET status = CASE WHEN {more} THEN 'busy' ELSE ? END, "
@@ -263,6 +303,18 @@ class Store:
                 f"{old} UNION SELECT key FROM wayline_threads WHERE status = 'deleting'", temporary, since
             ):
                 await self.delete(row["key"], since)
+
+
+async def _make_way(query: Query, thread: str, new: Submission) -> list[str]:
+    """On a busy thread, refuse the new run, let it wait, or cancel the others. Return the ids of those cancelled."""
+    if (strategy := new.request["multitask_strategy"]) == "enqueue":
+        return []
+    runs = await query(f"SELECT id, abandoned, cancelled FROM wayline_runs WHERE thread = ? AND {_UNFINISHED}", thread)
+    is_unwanted = new.replaces_abandoned and all(run["abandoned"] or run["cancelled"] for run in runs)
+    if new.request["command"] or (strategy == "reject" and not is_unwanted):
+        raise Conflict('The thread has a run already. Wait for it, or send multitask_strategy="enqueue".')
+    await query(f"UPDATE wayline_runs SET cancelled = 1 WHERE thread = ? AND {_UNFINISHED}", thread)
+    return [run["id"] for run in runs]
 
 
 async def _append(query: Query, run: Row, events: Sequence[Event]) -> None:

@@ -1,48 +1,21 @@
 """The routes for graphs and threads."""
 
 import uuid
-from typing import Annotated, Any, Literal, cast
+from typing import Any, Literal
 
-from fastapi import APIRouter, Depends, Path, Request
+from fastapi import APIRouter
 
 from wayline.serve import shapes
+from wayline.serve.access import OwnThread, PathId, Serving, Thread, Who
+from wayline.serve.chat_view import for_chat
 from wayline.serve.database import Row
-from wayline.serve.requests import (
-    ID,
-    Checkpoint,
-    GraphSearch,
-    History,
-    NewThread,
-    StateAt,
-    ThreadSearch,
-    refuse,
-)
+from wayline.serve.errors import refuse
+from wayline.serve.requests import Checkpoint, GraphSearch, History, NewThread, StateAt, ThreadChange, ThreadSearch
+from wayline.serve.reviewing import as_listed
 from wayline.serve.schemas import input_schema, schema_of
-from wayline.serve.service import Service
 
 router = APIRouter()
 _THREADS_PER_READ = 500
-PathId = Annotated[str, Path(pattern=ID)]
-
-
-async def _service(request: Request) -> Service:
-    return cast("Service", request.app.state.service)
-
-
-async def _owner(request: Request) -> str:
-    return cast("str", request.state.owner)
-
-
-Serving = Annotated[Service, Depends(_service)]
-Owner = Annotated[str, Depends(_owner)]
-
-
-async def _thread(thread_id: PathId, service: Serving, owner: Owner) -> Row:
-    return await service.store.thread(owner, thread_id)
-
-
-Thread = Annotated[Row, Depends(_thread)]
-"""Every route reaches a thread through this, and so only its owner's."""
 
 
 # Routes return `Any`: FastAPI would take another type as a response model, and validate and publish it.
@@ -78,29 +51,31 @@ async def get_schemas(name: str, service: Serving) -> Any:
 
 
 @router.post("/threads")
-async def create_thread(new: NewThread, service: Serving, owner: Owner) -> Any:
+async def create_thread(new: NewThread, service: Serving, caller: Who) -> Any:
     id = new.thread_id or str(uuid.uuid4())
-    thread = await service.store.add_thread(owner, id, new.metadata or {})
+    thread = await service.store.add_thread(caller.owner, id, new.metadata or {})
     if thread is None and new.if_exists == "raise":
         refuse(f"The thread {id} exists already.", 409)
-    return await get_thread(thread or await service.store.thread(owner, id), service)
+    return await get_thread(thread or await service.store.thread(caller.owner, id), service)
 
 
 @router.post("/threads/search")
-async def list_threads(search: ThreadSearch, service: Serving, owner: Owner) -> Any:
+async def list_threads(search: ThreadSearch, service: Serving, caller: Who) -> Any:
     """A client's filters are applied here, and never reach SQL or the checkpointer."""
     wanted = search.offset + search.limit
     found: list[Row] = []
     read = 0
     while len(found) < wanted:
         rows = await service.store.threads(
-            owner, search.sort_by, descending=search.sort_order == "desc", limit=_THREADS_PER_READ, offset=read
+            caller, search.sort_by, descending=search.sort_order == "desc", limit=_THREADS_PER_READ, offset=read
         )
         read += len(rows)
         found += [row for row in rows if _matches(row, search)]
         if len(rows) < _THREADS_PER_READ:
             break
-    return [await get_thread(row, service) for row in found[search.offset : wanted]]
+    listed = [await as_listed(service.store, caller, row) for row in found[search.offset : wanted]]
+    threads = [await get_thread(row, service) for row in listed]
+    return [{key: each[key] for key in search.select if key in each} for each in threads] if search.select else threads
 
 
 def _matches(thread: Row, search: ThreadSearch) -> bool:
@@ -119,8 +94,14 @@ async def get_thread(thread: Thread, service: Serving) -> Any:
     return shapes.thread(thread, await service.state(thread))
 
 
+@router.patch("/threads/{thread_id}")
+async def change_thread(thread: OwnThread, change: ThreadChange, service: Serving) -> Any:
+    """Add to the thread's metadata, as for a title."""
+    return await get_thread(await service.store.update_metadata(thread, change.metadata or {}), service)
+
+
 @router.delete("/threads/{thread_id}", status_code=204)
-async def delete_thread(thread: Thread, service: Serving) -> None:
+async def delete_thread(thread: OwnThread, service: Serving) -> None:
     if not await service.store.delete(thread["key"]):
         refuse("The thread has a run that is not finished. Cancel it first.", 409)
 
@@ -164,4 +145,8 @@ async def get_history(thread: Thread, asked: History, service: Serving) -> Any:
         before={"configurable": {"checkpoint_id": before}} if before else None,
         limit=asked.limit,
     )
-    return [shapes.state(thread, graph, snapshot) async for snapshot in history]
+    snapshots = [snapshot async for snapshot in history]
+    states = [shapes.state(thread, graph, snapshot) for snapshot in snapshots]
+    if states and thread["status"] == "interrupted" and not before and not where["checkpoint_id"]:
+        for_chat(states[0], snapshots[0])
+    return states

@@ -1,0 +1,139 @@
+"""`wayline threads`: a client of a running server."""
+
+import json
+import os
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import httpx
+from langgraph.types import Interrupt
+from langgraph_sdk import get_sync_client
+from langgraph_sdk.client import SyncLangGraphClient
+
+from wayline.cli.asking import ask_person
+from wayline.cli.printing import Printer, one_line, printable
+from wayline.cli.running import DONE, PAUSED, STOPPED
+from wayline.state.errors import AuthorError, WaylineError
+from wayline.state.values import as_text
+
+_SHORTEST_ID = 8
+
+
+class Server:
+    def __init__(self, url: str, headers: list[str]) -> None:
+        if not url.startswith(("http://", "https://")):
+            raise AuthorError(f"--url must begin with http:// or https://, as in http://{url}.")
+        if not all(":" in header for header in headers):
+            raise AuthorError('Write a header as "Name: value".')
+        self.url = url
+        self._headers = {name.strip(): value.strip() for name, _, value in (each.partition(":") for each in headers)}
+
+    @contextmanager
+    def client(self) -> Iterator[SyncLangGraphClient]:
+        key = os.environ.get("WAYLINE_API_KEY") or None
+        try:
+            with get_sync_client(url=self.url, api_key=key, headers=self._headers) as client:
+                yield client
+        except httpx.HTTPStatusError as error:
+            advice = " Set WAYLINE_API_KEY, or give --header." if error.response.status_code == 401 else ""
+            raise WaylineError(f"The server said {error.response.status_code}: {_cause(error)}{advice}") from None
+        except httpx.TransportError as error:
+            raise WaylineError(f"No server answers at {self.url}: {error}. Start one, or give --url.") from None
+
+
+def _cause(error: httpx.HTTPStatusError) -> str:
+    try:
+        return str(error.response.json()["detail"])
+    except (ValueError, LookupError, TypeError):
+        return error.response.text[:200]
+
+
+def show_threads(server: Server, status: Any, limit: int, *, as_json: bool) -> None:
+    with server.client() as client:
+        threads: list[Any] = client.threads.search(status=status, limit=limit, sort_by="updated_at")
+    if as_json:
+        print(json.dumps(threads))
+        return
+    for thread in threads:
+        when = str(thread["updated_at"])[:16].replace("T", " ")
+        facts = [thread["thread_id"], f"{thread['status']:<11}", when, thread["metadata"].get("graph_id")]
+        print(printable("  ".join(str(fact) for fact in (*facts, thread.get("owner"), _title(thread)) if fact)))
+        for question in _questions(thread):
+            _show(question)
+    if not threads:
+        print("There are no such threads." if status else "There are no threads.")
+
+
+def _title(thread: dict[str, Any]) -> str:
+    trace = (thread["values"] or {}).get("trace") or ()
+    task = next((record["task"] for record in trace if isinstance(record, dict) and "task" in record), "")
+    return one_line(str(thread["metadata"].get("title") or task), 60)
+
+
+def _questions(thread: Any) -> list[Interrupt]:
+    pending = [each for task in thread["interrupts"].values() for each in task]
+    return [_interrupt(each) for each in pending] if thread["status"] == "interrupted" else []
+
+
+def _interrupt(data: dict[str, Any]) -> Interrupt:
+    return Interrupt(value=data["value"], id=data["id"], response_schema=data.get("response_schema"))
+
+
+def _show(question: Interrupt) -> None:
+    value = question.value
+    text = as_text(value.get("description", value) if isinstance(value, dict) else value)
+    print(f"    {printable(question.id[:_SHORTEST_ID])}  " + printable(text).replace("\n", "\n" + " " * 14))
+
+
+def ask_and_decide(server: Server, id: str) -> int:
+    with server.client() as client:
+        thread, printer = client.threads.get(id), Printer()
+        questions = _waiting(thread)
+        while decisions := ask_person(questions, printer):
+            output = _resume(client, thread, decisions)
+            if not (questions := [_interrupt(each) for each in output.get("__interrupt__", ())]):
+                return _ended(output)
+    printer.question(f"Still waiting. To go on: {shlex.join(['wayline', 'threads', 'decide', id])}")
+    return PAUSED
+
+
+def decide_one(server: Server, id: str, question: str, decision: dict[str, Any]) -> int:
+    with server.client() as client:
+        thread = client.threads.get(id)
+        ids = [each.id for each in _waiting(thread)]
+        found = [each for each in ids if each.startswith(question)]
+        if len(question) < _SHORTEST_ID or len(found) != 1:
+            raise AuthorError(f"The thread has no pending question {question!r}. It has: {', '.join(ids)}.")
+        output = _resume(client, thread, {found[0]: decision})
+    if "__interrupt__" not in output:
+        return _ended(output)
+    print("Decided. The thread now waits for:")
+    for each in output["__interrupt__"]:
+        _show(_interrupt(each))
+    return PAUSED
+
+
+def _waiting(thread: Any) -> list[Interrupt]:
+    if not (questions := _questions(thread)):
+        raise AuthorError(f"The thread has no pending question. It is {thread['status']}.")
+    return questions
+
+
+def _resume(client: SyncLangGraphClient, thread: Any, decisions: dict[str, Any]) -> dict[str, Any]:
+    id, graph = thread["thread_id"], thread["metadata"]["graph_id"]
+    run = client.runs.create(id, graph, command={"resume": decisions})
+    output = client.runs.join(id, run["run_id"])
+    return output if isinstance(output, dict) else {"answer": output}
+
+
+def _ended(output: dict[str, Any]) -> int:
+    if "__error__" in output:
+        raise WaylineError(f"The decision was recorded, and then the run failed. {output['__error__']['message']}")
+    own = {key: value for key, value in output.items() if key not in ("usage", "trace", "ledger", "messages")}
+    print(printable(as_text(output.get("answer", own))))
+    if output.get("stop_reason", "done") == "done":
+        return DONE
+    print(one_line(f"{output['stop_reason'] or 'cancelled'}: {output.get('stop_detail', '')}", 600))
+    return STOPPED

@@ -1,0 +1,101 @@
+"""Check a request for a run, and store it. Every way of starting one comes through here."""
+
+import json
+import logging
+import uuid
+from typing import Any
+
+from wayline.serve import inputs, shapes
+from wayline.serve.callers import Caller, stored_context
+from wayline.serve.database import Row
+from wayline.serve.decisions import bound_decisions
+from wayline.serve.errors import refuse
+from wayline.serve.forks import starting_point
+from wayline.serve.requests import NewRun
+from wayline.serve.reviewing import check_may_decide, check_own, find_thread
+from wayline.serve.service import Service
+from wayline.serve.store import Submission
+
+log = logging.getLogger("wayline")
+
+
+async def submit(
+    service: Service, caller: Caller, thread_id: str | None, asked: NewRun, *, modes: list[str] | None = None
+) -> tuple[Row, Row]:
+    """Return the run's thread and the run. `modes` are the events to store, in place of those asked for."""
+    graph, context = service.graph(asked.assistant_id), stored_context(caller)
+    if asked.command and (asked.input or asked.command.resume is None):
+        refuse("A command holds only `resume`, with a value, and goes without input.")
+    request: dict[str, Any] = asked.model_dump(exclude={"checkpoint"}) | {
+        "context": inputs.checked_context(asked, graph, service.settings.context, json.loads(context or "{}")),
+        "stream_mode": asked.stream_mode if modes is None else modes,
+        "is_from_chat": asked.is_from_chat,
+        "checkpoint_id": None,
+    }
+    if asked.command:
+        thread = await _thread_to_go_on(service, caller, thread_id, asked)
+        request |= await _decisions(service, caller, thread, asked)
+        if thread["owner"] != caller.owner:
+            request, context = await _as_the_owner(service, thread, request)
+    elif asked.input is None:
+        thread = await _thread_to_go_on(service, caller, thread_id, asked)
+        check_own(thread, caller)
+    else:
+        thread, request["input"] = await _thread_for_input(service, caller, thread_id, asked)
+    if asked.named_checkpoint and not asked.command:
+        request["checkpoint_id"] = await starting_point(service.runner, thread, asked)
+    says_nothing = "multitask_strategy" not in asked.model_fields_set
+    new = Submission(request, caller.owner, context, replaces_abandoned=asked.is_from_chat and says_nothing)
+    run = await service.accept(thread, new)
+    for id in request["command"]["resume"] if asked.command else ():
+        about = {"run_id": run["id"], "thread_id": thread["id"], "owner": thread["owner"], "interrupt_id": id}
+        log.info("question decided", extra={**about, "decided_by": caller.owner})
+    return thread, run
+
+
+async def _thread_to_go_on(service: Service, caller: Caller, id: str | None, asked: NewRun) -> Row:
+    if id is None:
+        refuse("A run without a thread needs input.")
+    thread = await find_thread(service.store, caller, id)
+    if thread["graph"] is None:
+        refuse("The thread has nothing to go on with. Send input.", 422 if asked.named_checkpoint else 409)
+    if thread["graph"] != asked.assistant_id:
+        refuse(f"The thread belongs to the graph {thread['graph']}. Use a new thread.", 409)
+    return thread
+
+
+async def _thread_for_input(
+    service: Service, caller: Caller, id: str | None, asked: NewRun
+) -> tuple[Row, dict[str, Any]]:
+    """Return the thread, which is made only for input that is accepted, and that input."""
+    assert asked.input is not None
+    graph, input, store = service.graph(asked.assistant_id), asked.input, service.store
+    if id and inputs.has_echoes(input, graph):
+        input = inputs.without_echoes(input, graph, await service.own_values(caller, id, asked.assistant_id))
+    inputs.check_input(input, graph)
+    thread = None
+    if id is None:
+        thread = await store.add_thread(caller.owner, str(uuid.uuid4()), {}, asked.on_completion == "delete")
+    elif asked.if_not_exists == "create" and "~" not in id:
+        thread = await store.add_thread(caller.owner, id, {})
+    thread = thread or await find_thread(store, caller, str(id))
+    check_own(thread, caller)
+    return thread, input
+
+
+async def _decisions(service: Service, caller: Caller, thread: Row, asked: NewRun) -> dict[str, Any]:
+    """The part of a request that holds its decisions, and the questions, for the record."""
+    check_may_decide(thread, caller, service.settings)
+    state = await service.runner.state(thread["graph"], thread["key"])
+    decisions = await bound_decisions(service.store, thread, service.graph(thread["graph"]), state, asked)
+    questions = {each.id: shapes.wire(each.value) for each in state.interrupts if each.id in decisions}
+    return {"input": None, "command": {"resume": decisions}, "questions": questions}
+
+
+async def _as_the_owner(service: Service, thread: Row, request: dict[str, Any]) -> tuple[dict[str, Any], str | None]:
+    """A run that a reviewer lets go on has the context and the config that it had when it paused."""
+    if request["context"]:
+        refuse("A reviewer cannot set the context of another owner's run.", 403)
+    (paused,) = await service.store.runs(thread["key"], limit=1)
+    before = json.loads(paused["request"])
+    return request | {"context": before["context"], "config": before["config"]}, paused["context"]

@@ -1,0 +1,68 @@
+"""Responses that last as long as a run, and notice when their client leaves."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from typing import Any
+
+from fastapi import Request
+from fastapi.sse import EventSourceResponse, format_sse_event
+from starlette.types import Receive, Scope, Send
+
+from wayline.serve.database import Row
+from wayline.serve.service import Service
+
+_KEEP_ALIVE_SECONDS = 5.0
+Sent = dict[str, Any]
+"""The arguments of `format_sse_event`. An empty one is a heartbeat."""
+
+
+class EventStream(EventSourceResponse):
+    """Server-sent events that call `on_leave` if the client leaves before their end, but not at a shutdown."""
+
+    def __init__(
+        self,
+        events: AsyncIterator[Sent],
+        headers: Mapping[str, str] | None = None,
+        on_leave: Callable[[], Awaitable[object]] | None = None,
+    ) -> None:
+        unbuffered = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+        super().__init__(self._encoded(events), headers={**(headers or {}), **unbuffered})
+        self._on_leave = on_leave
+
+    async def _encoded(self, events: AsyncIterator[Sent]) -> AsyncIterator[bytes]:
+        last_sent = time.monotonic()
+        # A client that leaves cancels this at any await. Shielded, the query under way ends in good order.
+        while (event := await asyncio.shield(anext(events, None))) is not None:
+            if event or time.monotonic() - last_sent > _KEEP_ALIVE_SECONDS:
+                last_sent = time.monotonic()
+                yield format_sse_event(**(event or {"comment": "alive"}))
+        self._on_leave = None
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await super().__call__(scope, receive, send)
+        finally:
+            task = asyncio.current_task()
+            if self._on_leave and task and not task.cancelling():
+                await self._on_leave()
+
+
+async def joined(request: Request, service: Service, run: Row, *, cancel: bool = False) -> Any:
+    """Return the run's output, or None if the client leaves first. With `cancel`, it takes the run along."""
+    ended, gone = asyncio.create_task(service.join(run)), asyncio.create_task(_disconnected(request))
+    try:
+        await asyncio.wait([ended, gone], return_when=asyncio.FIRST_COMPLETED)
+        if ended.done():
+            return ended.result()
+        if cancel:
+            await service.store.cancel(run)
+        return None
+    finally:
+        ended.cancel()
+        gone.cancel()
+
+
+async def _disconnected(request: Request) -> None:
+    while (await request.receive())["type"] != "http.disconnect":
+        continue
