@@ -7,7 +7,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import ChatResult
 
-from wayline import build_agent
+from wayline import ToolPolicy, build_agent
 from wayline.testing import ScriptedModel, call
 
 DELAY = float(os.environ.get("MODEL_SECONDS", "1"))
@@ -27,6 +27,7 @@ def reply(messages: list[BaseMessage]) -> AIMessage | str:
     return call("pay" if task.startswith("pay") else "echo", text=f"{task}-{len(results)}")
 
 
+@ToolPolicy(read_only=True)
 async def echo(text: str) -> str:
     return text
 

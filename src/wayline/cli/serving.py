@@ -25,7 +25,7 @@ def serve(specs: list[str], host: str, port: int, flags: dict[str, Any]) -> None
 
     named = graph_specs(specs)
     settings = settings_from(flags)
-    if not settings.has_login and not is_loopback(host):
+    if not (settings.api_keys or settings.authenticate) and not is_loopback(host):
         raise AuthorError(
             f"Listening on {host} needs API keys or a login. "
             "Set WAYLINE_API_KEYS, give --authenticate, or use --host 127.0.0.1."

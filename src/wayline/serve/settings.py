@@ -48,10 +48,6 @@ class Settings:
     drain_seconds: float = 30.0
     """How long runs may go on after SIGTERM. The rest go on after the next start."""
 
-    @property
-    def has_login(self) -> bool:
-        return bool(self.api_keys or self.authenticate)
-
     def __post_init__(self) -> None:
         if self.db.startswith(("postgresql://", "postgres://")) != bool(self.temporal):
             raise AuthorError(
