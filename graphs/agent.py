@@ -60,6 +60,7 @@ def build_agent(
     max_tools: int | None = 40,
     plans: PlanSource | Iterable[PlanSource] | None = None,
     learn: bool = False,
+    trace_details: bool = True,
 ) -> Graph:
     """Build an agent: a compiled LangGraph graph that takes `{"task": ...}` or `{"messages": [...]}`.
 
@@ -91,6 +92,7 @@ def build_agent(
         max_tools: With more tools than this, a model is sent only those that a search finds. None sends all.
         plans: A library of saved plans: plans, functions, plan files or a folder. One small call picks one, or none.
         learn: Save the programs that successful runs agree on, for each user, and use them as `plans`. Needs a store.
+        trace_details: Keep each model call's request and reply in the trace, for the inspector.
 
     Raises:
         AuthorError: If a setting is wrong. The message names the fix.
@@ -148,6 +150,7 @@ def build_agent(
         extension=Extension.of(schemas),
         nodes=tuple(nodes),
         max_tools=max_tools,
+        trace_details=trace_details,
     )
     if plan:
         setup = replace(setup, plan=checked(plan, setup.tools))

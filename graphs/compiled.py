@@ -11,6 +11,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command, StateSnapshot, StateUpdate
 
+from wayline.graphs.outline import cached_outline
 from wayline.nodes.guest import Guest
 from wayline.nodes.inspection import AnyGraph, setups_in
 from wayline.nodes.planning.task import checked_input
@@ -39,6 +40,7 @@ class Graph(internals.WrappingGraph):
         agents: dict[str, AnyGraph] | None = None,
         description: str | None = None,
         keeps_ledger: bool = True,
+        trace_details: bool = True,
         **pregel: Any,
     ) -> None:
         super().__init__(**pregel)
@@ -50,6 +52,7 @@ class Graph(internals.WrappingGraph):
         self.description = description
         self.keeps_ledger = keeps_ledger
         """False for a workflow whose state has a `ledger` of its own."""
+        self.trace_details = trace_details and (setup is None or setup.trace_details)
         self._outputs = internals.types_in([setup.output for setup in self.setups() if setup.output])
         allow_stored_types(self.checkpointer, self._outputs)
         if setup:
@@ -101,6 +104,9 @@ class Graph(internals.WrappingGraph):
         for name, graph in inner.items():
             facts += [f"{fact} in {name}" for fact in _shape_of(graph)]
         return sorted(set(facts))
+
+    def outline(self) -> dict[str, Any]:
+        return cached_outline(self.builder)
 
     def _wrapped(self, saver: BaseCheckpointSaver[Any]) -> BaseCheckpointSaver[Any]:
         return packing(saver)

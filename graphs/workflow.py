@@ -88,11 +88,13 @@ class Workflow(StateGraph[StateT, ContextT, InputT, OutputT]):
         *,
         budget: Budget | None = None,
         description: str | None = None,
+        trace_details: bool = True,
         **options: Any,
     ) -> Graph:
         """Check the wiring, and compile. `budget` covers every agent inside, and is by default the sum of theirs.
 
-        With a `name` and a `description`, the workflow can be a tool of an agent.
+        With a `name` and a `description`, the workflow can be a tool of an agent. `trace_details=False` keeps
+        nodes' inputs and changes out of the trace, and its agents' requests and replies.
         """
         steps = {name: spec.runnable for name, spec in self.nodes.items() if isinstance(spec.runnable, AgentNode)}
         agents: dict[str, AnyGraph] = {
@@ -115,6 +117,7 @@ class Workflow(StateGraph[StateT, ContextT, InputT, OutputT]):
             budget=budget or pooled(agents),
             agents=agents,
             description=description,
+            trace_details=trace_details,
             keeps_ledger="ledger" in accounts,
         )
         guards.install(graph, accounts, list(steps))

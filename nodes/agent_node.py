@@ -17,10 +17,12 @@ from wayline.nodes import inspection
 from wayline.nodes.guest import ANSWER_KEYS, Ending, Guest, answer_in
 from wayline.nodes.guest_step import run_as_step
 from wayline.nodes.into import Channel, as_reply, is_conversation, without_given
-from wayline.nodes.runtime import guards
+from wayline.nodes.runtime import guards, internals
 from wayline.nodes.runtime.edges import Builder
 from wayline.nodes.runtime.effects import either, run_async, run_blocking
 from wayline.nodes.runtime.live_state import fields_of
+from wayline.nodes.runtime.run import RUN
+from wayline.nodes.runtime.unfinished import keep_unfinished
 from wayline.nodes.setup import Setup
 from wayline.state.errors import AgentStopped, AuthorError
 from wayline.state.trace import Record
@@ -113,6 +115,7 @@ class AgentNode(Runnable[Any, Any]):
         if not done and self.on_stop is None:
             said = f"{self.name!r} stopped with {result['stop_reason']!r}. {result['stop_detail']}"
             advice = "To handle this, give add_agent an on_stop node."
+            await keep_unfinished(config["configurable"][RUN].journal, internals.namespace(config), trace)
             raise AgentStopped(f"{said} {advice}", {**result, "trace": trace}) from ending.error
         update = guards.AgentUpdate(command.update or {} if command else self._kept(result, state, given, done=done))
         update.trace = trace

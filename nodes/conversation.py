@@ -12,6 +12,7 @@ from wayline.nodes.model.messages import paired, text_of
 from wayline.nodes.node import node
 from wayline.nodes.planning.task import NO_TASK
 from wayline.nodes.planning.tool_use import described, tools_in
+from wayline.nodes.runtime import telemetry
 from wayline.nodes.runtime.ledger import in_doubt
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.setup import Setup
@@ -108,6 +109,10 @@ async def finish(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     scope.run.show_answer(answer)
     await learn_from(setup, state, scope, reason, detail)
     scope.log(Finished(answer=answer, stop_reason=reason, stop_detail=detail, tools=_tools_used(setup, state)))
+    if not setup.depth and (span := scope.run.span):
+        span.set_attribute("wayline.stop_reason", reason)
+        if reason != "done":
+            telemetry.fail(span, reason)
     reply = state.get("pending")  # reusing the streamed message keeps the `messages` stream from repeating it
     message = reply if reply and not reply.tool_calls and text_of(reply).strip() == answer else AIMessage(answer)
     if inner := [write for write in writes if write.path != scope.run.path]:

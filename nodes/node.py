@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import time
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal, cast
 
 from langchain_core.runnables import Runnable, RunnableConfig
+from langgraph.errors import GraphBubbleUp
 from langgraph.types import Command, Overwrite
 
 from wayline.nodes.runtime import internals
@@ -19,6 +21,7 @@ from wayline.nodes.runtime.live_state import LiveState
 from wayline.nodes.runtime.meter import Meter, OutOfBudget
 from wayline.nodes.runtime.run import RUN, SERVED, EventSink, Run
 from wayline.nodes.runtime.scope import Scope
+from wayline.nodes.runtime.unfinished import keep_unfinished
 from wayline.nodes.setup import Setup
 from wayline.nodes.to_parent import completed
 from wayline.state.budget import Usage
@@ -79,9 +82,8 @@ class Node(Runnable[AgentState, AgentState | Command[str]]):
         run = await self._inside(run, state, config)
         run.events.listener = run.events.listener or internals.listener(config)
         scope = Scope(config, run)
-        visit = scope.log(
-            Visit(node=config["metadata"]["langgraph_node"], superstep=config["metadata"]["langgraph_step"])
-        )
+        about, outline = config["metadata"], run.outline if self.opens else None
+        visit = scope.log(Visit(node=about["langgraph_node"], superstep=about["langgraph_step"], graph=outline))
         try:
             with parsing_once():
                 update = await self.work(self.setup, state, scope)
@@ -89,6 +91,10 @@ class Node(Runnable[AgentState, AgentState | Command[str]]):
             update = stop("budget", str(error))
         except ReplyError as error:
             update = stop("failed", f"The model gave no usable reply to `{self.name}`. The last problem: {error}")
+        except Exception as error:
+            visit.seconds = time.time() - visit.at
+            await self._keep_records(state, scope, has_failed=not isinstance(error, GraphBubbleUp))
+            raise
         visit.seconds = time.time() - visit.at
         update["trace"] = cast("Any", Overwrite(scope.records)) if self.opens else scope.records
         update["usage"] = run.meter.usage
@@ -106,6 +112,12 @@ class Node(Runnable[AgentState, AgentState | Command[str]]):
                 update |= stop("failed", "The hand-off was not made, since the outcome of a write is unknown.")
         return self._returned(update, run.live)
 
+    async def _keep_records(self, state: AgentState, scope: Scope, *, has_failed: bool) -> None:
+        """For the inspector. A paused node's own records are made again on each resume, so they are left out."""
+        inner = state.get("trace", []) if scope.run.path and not self.opens else []
+        with suppress(Exception):  # the checkpointer may be what failed, and the first error is the one to raise
+            await keep_unfinished(scope.run.journal, scope.key, [*inner, *(scope.records if has_failed else ())])
+
     async def _inside(self, run: Run, state: AgentState, config: RunnableConfig) -> Run:
         """The run as this node's work sees it. A step's subgraph has been handed its agent's settings already."""
         setup, progress = self.setup, state.get("progress")
@@ -116,6 +128,8 @@ class Node(Runnable[AgentState, AgentState | Command[str]]):
             changes["writes_before"] = progress.writes_before
         if self.kind != "fixed":
             changes["given"] = await given_in(state.get("messages", []), run.journal.stored)
+        if not setup.trace_details:
+            changes["keeps_details"] = False
         if not setup.depth:
             changes["approve"] = run.approve | setup.needs_approval
             changes["rules"] = run.rules + setup.approval_rules

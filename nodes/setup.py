@@ -97,6 +97,7 @@ class Setup:
     """The user's own nodes."""
     max_tools: int | None = None
     """With more tools than this, a model is sent only those that a search finds. None sends all."""
+    trace_details: bool = True
     depth: int = 0
     """How many plans this graph is nested in. Above 0, it does one step, and spends the budget of its owner."""
     wire: Callable[[Setup], Runnable[Any, Any]] | None = None

@@ -4,11 +4,13 @@ Checkpoints store these classes by module and name, so neither may change.
 """
 
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal
 
 from wayline.state.budget import Usage
 from wayline.state.plan import Plan, Step
+from wayline.state.requests import KeptRequest
+from wayline.state.values import digest
 
 StopReason = Literal["done", "budget", "loop", "failed"]
 CallStatus = Literal["done", "failed", "invalid", "rejected", "stopped", "held"]
@@ -52,6 +54,12 @@ class Visit(Record):
     """In a workflow, the nodes with an edge to this one."""
     joins: list[str] = field(default_factory=list)
     """Those of them that it waited for together."""
+    input: dict[str, Any] | None = field(default=None, repr=False)
+    """In a workflow, a preview of the state that it was given."""
+    changes: dict[str, Any] | None = field(default=None, repr=False)
+    """In a workflow, what it returned for each key, as plain data. Very long values are shortened."""
+    graph: dict[str, Any] | None = field(default=None, repr=False)
+    """On a run's first visit, the whole graph's `nodes` and `edges`, for pictures."""
 
 
 @dataclass(kw_only=True)
@@ -63,6 +71,13 @@ class ModelCall(Record):
     usage: Usage
     reasoning: str = ""
     """What a thinking model wrote apart from its reply."""
+    model: str = ""
+    request: KeptRequest | None = field(default=None, repr=False)
+    """What it was sent, in a compact form. `wayline.events.request_of` gives it whole."""
+    reply: dict[str, Any] | None = field(default=None, repr=False)
+    """Its `content` and `tool_calls`, as they came."""
+    rejected: str = ""
+    """Why the reply could not be used."""
 
 
 @dataclass(kw_only=True)
@@ -263,3 +278,22 @@ AnyRecord = (
     | Finished
 )
 """Every class that a trace holds."""
+
+
+def without_details(record: Record) -> Record:
+    """Without what `trace_details=False` leaves out, which a server shows only to reviewers."""
+    if isinstance(record, ModelCall) and (record.request or record.reply):
+        return replace(record, request=None, reply=None)
+    if isinstance(record, Visit) and (record.input is not None or record.changes is not None):
+        return replace(record, input=None, changes=None)
+    return record
+
+
+def identity(record: Record) -> tuple[object, ...]:
+    """What tells a record from the others of its thread, in any copy of it."""
+    step = getattr(record, "step", None)
+    return record.kind, record.path, record.at, step.id if step else getattr(record, "id", getattr(record, "node", ""))
+
+
+def handle(record: Record) -> str:
+    return digest(*identity(record))[:16]

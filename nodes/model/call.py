@@ -15,19 +15,20 @@ from wayline.nodes.model.reply import Refusal, Reply
 from wayline.nodes.model.request import CallModel, Request
 from wayline.nodes.model.retry import retry
 from wayline.nodes.model.send import send
+from wayline.nodes.model.spans import in_span
 from wayline.nodes.model.thinking import keep_thinking_valid
 from wayline.nodes.model.usage import metered
 from wayline.nodes.runtime.chain import chain
 from wayline.nodes.runtime.scope import Scope
 from wayline.state.errors import ReplyError
-from wayline.state.trace import Repair
+from wayline.state.trace import ModelCall, Repair
 from wayline.state.values import as_text, clip
 
 T = TypeVar("T")
 TRIES = 3
 """How many replies a model may give to one request before it is given up on."""
 
-call_model = chain(fit_context, show_errors, keep_thinking_valid, show_media, retry, metered, end=send)
+call_model = chain(fit_context, keep_thinking_valid, show_media, retry, metered, in_span, show_errors, end=send)
 
 
 async def ask(
@@ -59,6 +60,7 @@ async def _until_accepted(
             return parse(reply)
         except ReplyError as error:
             tries -= 1
+            _mark_rejected(scope, request, str(error))
             scope.run.show_answer("")
             scope.log(Repair(text=f"{'Sent back to' if tries else 'Gave up on'} the {request.role}: {error}"))
             if not tries:
@@ -66,3 +68,10 @@ async def _until_accepted(
             said = reply.text or " ".join(as_text(call.args) for call in reply.calls) or "(nothing)"
             correction: list[AnyMessage] = [AIMessage(clip(said, 4000)), HumanMessage(str(error))]
             request = replace(request, messages=[*request.messages, *correction])
+
+
+def _mark_rejected(scope: Scope, request: Request, why: str) -> None:
+    for record in reversed(scope.records):
+        if isinstance(record, ModelCall) and (record.path, record.role) == (scope.run.path, request.role):
+            record.rejected = why
+            return

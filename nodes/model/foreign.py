@@ -13,10 +13,12 @@ from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
 from langchain_core.outputs import LLMResult
 from langchain_core.runnables.config import RunnableConfig, merge_configs, var_child_runnable_config
 
+from wayline.nodes.model.recording import kept_request
 from wayline.nodes.model.usage import usage_of
 from wayline.nodes.runtime.meter import OutOfBudget
 from wayline.nodes.runtime.scope import Scope
 from wayline.state.budget import Usage
+from wayline.state.requests import as_data
 from wayline.state.trace import ModelCall
 
 OnEnd = Callable[[BaseException | None], None]
@@ -114,4 +116,8 @@ class _Watcher(BaseCallbackHandler):
         usage = usage_of(begun.model, begun.messages, reply)
         self.scope.run.meter.add(replace(usage, model_calls=0))
         self.spent.append(usage)
-        self.scope.log(ModelCall(role=self.role, usage=usage, at=begun.at, seconds=time.time() - begun.at))
+        call = ModelCall(role=self.role, usage=usage, at=begun.at, seconds=time.time() - begun.at)
+        call.model = getattr(begun.model, "model_name", "")
+        if self.scope.run.keeps_details and begun.messages:
+            call.request, call.reply = kept_request(self.scope, self.role, begun.messages), as_data(reply)
+        self.scope.log(call)

@@ -7,15 +7,17 @@ from dataclasses import replace
 from langchain_core.language_models import LanguageModelLike
 from langchain_core.messages import AIMessage, AnyMessage, UsageMetadata
 
-from wayline.nodes.model.clients import api_of
+from wayline.nodes.model.clients import api_of, unbound
 from wayline.nodes.model.messages import estimate, has_media, size_of
 from wayline.nodes.model.prices import price
-from wayline.nodes.model.profile import profile_of
+from wayline.nodes.model.profile import name_of, profile_of
+from wayline.nodes.model.recording import kept_request
 from wayline.nodes.model.reply import Reply
 from wayline.nodes.model.request import CallModel, Request
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.runtime.tallies import Tallies
 from wayline.state.budget import Usage
+from wayline.state.requests import as_data
 from wayline.state.trace import ModelCall, Repair
 from wayline.state.values import as_text, count_tokens
 
@@ -33,7 +35,12 @@ async def metered(inner: CallModel, scope: Scope, request: Request) -> Reply:
     meter.add(replace(usage, model_calls=0))
     await scope.run.journal.write(None, {}, (meter, usage))
     seconds = time.time() - began
-    scope.log(ModelCall(role=request.role, usage=usage, reasoning=reply.reasoning, at=began, seconds=seconds))
+    call = ModelCall(role=request.role, usage=usage, reasoning=reply.reasoning, at=began, seconds=seconds)
+    call.model = name_of(unbound(request.model))
+    if scope.run.keeps_details:
+        call.request = kept_request(scope, request.role, request.messages, request.tools, request.schema)
+        call.reply = as_data(reply.message)
+    scope.log(call)
     for text in dict.fromkeys(reply.repairs):
         scope.log(Repair(text=text))
     return reply

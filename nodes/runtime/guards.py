@@ -19,6 +19,7 @@ from langgraph.types import Command, Overwrite, Send
 from wayline.nodes.runtime import internals
 from wayline.nodes.runtime.edges import Builder, edges_of, joined_edges
 from wayline.nodes.runtime.run import RUN, Run
+from wayline.nodes.runtime.visits import describe_visit
 from wayline.state.budget import Usage
 from wayline.state.errors import AuthorError
 from wayline.state.trace import Record, Visit
@@ -84,8 +85,9 @@ class _Watcher(Runnable[Any, Any]):
         run: Run | None = config["configurable"].get(RUN)
         if run is None:  # `update_state` is acting as this node
             return input
-        records: list[Record] = [self._visit(run, config)]
-        for update in self._updates(input):
+        updates = list(self._updates(input))
+        records: list[Record] = [self._visit(run, config, updates)]
+        for update in updates:
             self._check_keys(update)
             if isinstance(update, AgentUpdate):
                 records += update.trace
@@ -96,11 +98,13 @@ class _Watcher(Runnable[Any, Any]):
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         return self.invoke(input, config)
 
-    def _visit(self, run: Run, config: RunnableConfig) -> Visit:
+    def _visit(self, run: Run, config: RunnableConfig, updates: list[object]) -> Visit:
         info = internals.runtime(config).execution_info
         began = (info and info.node_first_attempt_time) or time.time()
         visit = Visit(node=self.node, path=run.path, at=began, follows=self.follows, joins=self.joins)
         visit.seconds, visit.superstep = time.time() - began, config["metadata"]["langgraph_step"]
+        if "trace" in self.accounts:
+            describe_visit(visit, run, config, self.flow, updates)
         if listener := run.events.listener or internals.listener(config):
             with set_config_context(config) as context:
                 context.run(listener, visit)

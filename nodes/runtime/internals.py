@@ -26,6 +26,7 @@ from langgraph.pregel._task_status import read_task_statuses
 from langgraph.pregel._write import ChannelWrite, ChannelWriteEntry, ChannelWriteTupleEntry
 from langgraph.pregel.protocol import StreamProtocol
 from langgraph.runtime import Runtime
+from langgraph.types import Interrupt
 from langgraph.types import _interrupt_id as interrupt_id
 
 __all__ = ["DeltaSnapshot", "full_config", "interrupt_id"]
@@ -157,6 +158,14 @@ def channel_writer(mapper: Callable[[Any], list[tuple[str, Any]]]) -> Runnable[A
     return ChannelWrite((ChannelWriteTupleEntry(mapper=mapper),))
 
 
+def sent_to_task(config: RunnableConfig) -> tuple[int | None, Any]:
+    """For a task that a `Send` started, its place among those of its step, and its input."""
+    kind, *place = config["metadata"]["langgraph_path"]
+    if kind != keys.PUSH or not isinstance(place[0], int):
+        return None, None
+    return place[0], channel_access(config)[0](keys.TASKS)[place[0]].arg
+
+
 def write_channels(config: RunnableConfig, values: dict[str, Any]) -> None:
     ChannelWrite.do_write(config, [ChannelWriteEntry(key, value) for key, value in values.items()])
 
@@ -176,3 +185,23 @@ def drawn_as(edge: Runnable[Any, Any], writer: Runnable[Any, Any]) -> Runnable[A
     if isinstance(edge, ChannelWrite):
         return ChannelWrite.register_writer(writer, [(entry, None) for entry in edge.writes])  # type: ignore[misc]
     return ChannelWrite.register_writer(writer, getattr(edge, "_is_channel_writer", None))
+
+
+def triggered_nodes(saved: CheckpointTuple) -> list[str]:
+    """The nodes that are next after a checkpoint."""
+    values = saved.checkpoint["channel_values"]
+    names = [key.removeprefix("branch:to:") for key in values if key.startswith("branch:to:")]
+    joins = [key.split(":") for key in values if key.startswith("join:")]
+    names += [
+        end
+        for _, starts, end in (j for j in joins if len(j) == 3)
+        if len(values[f"join:{starts}:{end}"]) > starts.count("+")
+    ]
+    return list(dict.fromkeys([*names, *(send.node for send in values.get(keys.TASKS) or ())]))
+
+
+def questions_and_error(saved: CheckpointTuple) -> tuple[list[Interrupt], object]:
+    """What a checkpoint's tasks wait for, and what one of them raised."""
+    writes, ids = saved.pending_writes or [], pending_ids(saved)
+    asked = {each.id: each for _, key, value in writes if key == keys.INTERRUPT for each in value if each.id in ids}
+    return list(asked.values()), next((value for _, key, value in writes if key == keys.ERROR), None)

@@ -51,6 +51,8 @@ class Journal:
         self.updates: dict[str, dict[str, dict[str, Any]]] = {}
         """By node and by name, the updates to the state that were made before the run last stopped."""
         self.tallies = Tallies()
+        self.last_requests: dict[tuple[tuple[str, ...], str], Any] = {}
+        """By path and role, for `model/recording.py`. They are not stored."""
         self._spent: dict[str, tuple[Usage, float]] = {}
         name = "|".join(filter(None, [internals.namespace(config), "wayline:journal"]))
         self._thread = config["configurable"].get("thread_id")

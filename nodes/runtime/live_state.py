@@ -46,6 +46,11 @@ class LiveState:
         self._updates: dict[str, dict[str, Any]] = dict(journal.updates.get(node, {}))
         self._now = self._replayed()
 
+    @property
+    def began(self) -> Mapping[str, Any]:
+        """The state as the node was given it."""
+        return self._began
+
     def values(self) -> dict[str, Any]:
         """While calls run, `messages` ends with the reply that made them, as under `create_agent`."""
         values = {**self._added(), **self._now}

@@ -7,13 +7,13 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, Protocol, Self, cast
+from typing import TYPE_CHECKING, Any, Protocol, Self, cast
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.types import Checkpointer, Command, Interrupt
 
-from wayline.nodes.runtime import attachments, branches, internals, steering
+from wayline.nodes.runtime import attachments, branches, internals, steering, telemetry
 from wayline.nodes.runtime.effects import either, sleep
 from wayline.nodes.runtime.journal import Journal
 from wayline.nodes.runtime.meter import Meter
@@ -22,6 +22,9 @@ from wayline.state.budget import Budget, Usage
 from wayline.state.errors import AuthorError, ResumeError, WaylineError
 from wayline.state.trace import Finished
 from wayline.state.writes import Write
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import Span
 
 
 class Openable(Protocol):
@@ -33,12 +36,15 @@ class Openable(Protocol):
     """None for a subgraph that spends its owner's."""
     keeps_ledger: bool
     is_member: bool
+    trace_details: bool
+    name: str | None
 
     @property
     def is_workflow(self) -> bool: ...
     @property
     def is_team(self) -> bool: ...
     def shape(self) -> list[str]: ...
+    def outline(self) -> dict[str, Any]: ...
     def approvals(self) -> list[str]: ...
 
 
@@ -54,6 +60,7 @@ class Opening:
         self._given, self._full = config or {}, internals.full_config(graph.config, config)
         self._thread: tuple[int, str] | None = None
         self._own: EventSink | None = None
+        self._span: Span | None = None
         self.run: Run | None = None
 
     @property
@@ -69,12 +76,28 @@ class Opening:
         if saver:
             self._full = internals.durable_by_default(self._full)
         self.run = self._part_of(run) if run else await self._outermost(saver, nested)
+        self.run = self._observed(self.run, is_outermost=run is None)
         self._full = internals.patched(internals.sharing_listener(self._full), {RUN: self.run})
         if saver and not run:  # LangGraph and the journal must know of the same large values
             self._full = internals.with_checkpointer(self._full, self.run.journal.saver)
         if not graph.is_workflow and isinstance(self.input, dict):
             messages = await attachments.taken_in(self.input["messages"], self.run.journal.stored)
             self.input = {**self.input, "messages": messages}
+
+    def _observed(self, run: Run, *, is_outermost: bool) -> Run:
+        """The run with what the trace and OpenTelemetry are to get of this graph."""
+        graph = self.graph
+        if graph.budget is not None and (telemetry.is_on() if is_outermost else run.span):
+            operation, thread = (
+                "invoke_workflow" if graph.is_workflow else "invoke_agent",
+                self._full["configurable"].get("thread_id"),
+            )
+            about = {"gen_ai.agent.name": graph.name, "gen_ai.conversation.id": None if thread is None else str(thread)}
+            self._span = telemetry.start(operation, graph.name or "", about, run.span)
+        outline = graph.outline() if is_outermost else None
+        return replace(
+            run, keeps_details=run.keeps_details and graph.trace_details, outline=outline, span=self._span or run.span
+        )
 
     async def hand_out(self, values: dict[str, Any] | None) -> None:
         """Give an agent's state back the images and files that names stand for."""
@@ -240,6 +263,8 @@ class Opening:
     def __exit__(self, kind: object, error: BaseException | None, *_: object) -> None:
         if isinstance(error, WaylineError):
             error.ledger = self.writes()
+        if self._span:
+            telemetry.end(self._span, error)
         if self._thread:
             del _running[self._thread]
 

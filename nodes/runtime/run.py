@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from wayline.nodes.runtime.attachments import Given
 from wayline.nodes.runtime.effects import Job
@@ -16,6 +16,9 @@ from wayline.nodes.runtime.live_state import LiveState
 from wayline.nodes.runtime.meter import Meter
 from wayline.state.calls import Rule, ToolResult
 from wayline.state.trace import AnswerToken, Record
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import Span
 
 RUN = "__wayline_run"
 """The config key of the `Run`. With this prefix, LangGraph keeps it out of stored metadata."""
@@ -66,6 +69,12 @@ class Run:
     """The tools that wait for a person if a rule says so, likewise. `*` stands for every tool."""
     is_top_level: bool = True
     """Whether this agent's answer goes to the user, rather than to another agent."""
+    keeps_details: bool = True
+    """Whether the trace gets requests, replies and nodes' changes."""
+    outline: dict[str, Any] | None = None
+    """Of the graph that was invoked. None inside any other."""
+    span: Span | None = None
+    """The OpenTelemetry span that this work is under. None if there is no provider."""
     is_served: bool = False
     """Whether the state goes to a server's clients, who are not shown the text of exceptions."""
     early: dict[tuple[str, ...], EarlyCall] = field(default_factory=dict)

@@ -66,11 +66,12 @@ def is_approval(question: Interrupt) -> bool:
     return isinstance(question.value, dict) and str(question.value.get("type")).endswith("_approval")
 
 
-async def fork_journal(journal: Journal, old: StateSnapshot, shape: list[str]) -> None:
+async def fork_journal(journal: Journal, old: StateSnapshot, shape: list[str], until: float = 0.0) -> None:
+    """The fork's ledger has the writes that began before the checkpoint, or before `until` if that is later."""
     usage = old.values.get("usage") if isinstance(old.values, dict) else None
     await journal.fork(
         old.config["configurable"]["checkpoint_id"],
-        datetime.fromisoformat(str(old.created_at)).timestamp(),
+        max(until, datetime.fromisoformat(str(old.created_at)).timestamp()),
         shape=shape,
         run_id=None,
         carried=usage if isinstance(usage, Usage) else None,
@@ -78,8 +79,13 @@ async def fork_journal(journal: Journal, old: StateSnapshot, shape: list[str]) -
 
 
 def has_work_under_way(state: StateSnapshot, journal: Journal) -> bool:
-    names = tuple(_name(task, journal) for task in state.tasks)
-    return bool(state.interrupts) or any(key.startswith(names) for key in journal.entries)
+    names = task_places(state, journal)
+    return bool(state.interrupts) or any(key.startswith(names) and "|unfinished:" not in key for key in journal.entries)
+
+
+def task_places(state: StateSnapshot, journal: Journal) -> tuple[str, ...]:
+    """How the journal's keys begin for the work of the state's tasks."""
+    return tuple(_name(task, journal) for task in state.tasks)
 
 
 async def update_unfinished(

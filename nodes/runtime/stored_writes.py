@@ -1,6 +1,7 @@
 """Read a ledger's lines out of a journal's entries."""
 
 import uuid
+from dataclasses import replace
 from typing import Any
 
 from wayline.nodes.runtime.ledger import Line
@@ -29,8 +30,24 @@ def finished_writes(entries: dict[str, Any], thread: object) -> dict[str, tuple[
     return {
         key: (entry.get("owner", ""), Line(write, True, entry["records"][-1].value, has_value=True))
         for key, entry in calls.items()
-        if (write := entry.get("write") or migrated.get(key))
+        if (write := _write_in(entry) or migrated.get(key))
     }
+
+
+def stored_beside(write: Write | None, call: Observation) -> dict[str, Any]:
+    """A call's entry has its result in the observation, so the write is stored without the same again."""
+    if write and write.result == _start_of(call):
+        return {"write": replace(write, result=""), "same": True}
+    return {"write": write}
+
+
+def _write_in(entry: dict[str, Any]) -> Write | None:
+    write: Write | None = entry.get("write")
+    return replace(write, result=_start_of(entry["records"][-1])) if write and entry.get("same") else write
+
+
+def _start_of(call: Observation) -> str:
+    return clip(as_text(call.value), RESULT_SHOWN)
 
 
 def _is_call(entry: dict[str, Any]) -> bool:
@@ -50,7 +67,7 @@ def _write_of_version_1(entry: dict[str, Any], number: int, key: str) -> Write |
         tool=call.tool,
         args=call.args,
         status=status,
-        result=clip(result, RESULT_SHOWN),
+        result=_start_of(call),
         key=key,
         path=call.path,
         at=call.at,

@@ -13,6 +13,7 @@ from wayline.nodes.runtime.attachments import make_whole
 from wayline.nodes.runtime.effects import either
 from wayline.nodes.runtime.journal import Journal
 from wayline.nodes.runtime.opening import Openable
+from wayline.nodes.runtime.unfinished import with_unfinished
 from wayline.state.errors import ResumeError
 
 
@@ -54,7 +55,7 @@ async def with_media(graph: Openable, config: RunnableConfig, state: StateSnapsh
 
 
 async def with_ledger(graph: Openable, config: RunnableConfig, state: StateSnapshot) -> StateSnapshot:
-    """Until a run has finished, its ledger is only in the journal."""
+    """Until a run has finished, its ledger is only in the journal. So are the records of the nodes under way."""
     is_newest = not config["configurable"].get("checkpoint_id")
     if (
         graph.keeps_ledger
@@ -64,7 +65,8 @@ async def with_ledger(graph: Openable, config: RunnableConfig, state: StateSnaps
         and (journal := _journal(graph, config))
     ):
         await journal.load()
-        state.values["ledger"] = journal.all_writes()
+        places, with_input = steering.task_places(state, journal), graph.is_workflow and graph.trace_details
+        return with_unfinished(state, journal, places, graph.outline(), with_input=with_input)
     return state
 
 

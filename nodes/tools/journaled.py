@@ -5,6 +5,7 @@ from typing import cast
 
 from wayline.nodes.runtime.durable import attempt
 from wayline.nodes.runtime.scope import Scope
+from wayline.nodes.runtime.stored_writes import stored_beside
 from wayline.nodes.tools.commands import apply
 from wayline.nodes.tools.request import CallTool, ToolCall
 from wayline.state.calls import ToolResult
@@ -24,7 +25,8 @@ async def journaled(inner: CallTool, scope: Scope, call: ToolCall) -> Observatio
         await apply(own, call, result.command)
     observation = own.log(observation_of(own, call, result))
     charge = (scope.run.meter, result.usage) if result.usage else None
-    await journal.write(scope.key, {"records": own.records, "write": result.write, "owner": scope.run.owner}, charge)
+    entry = {"records": own.records, **stored_beside(result.write, observation), "owner": scope.run.owner}
+    await journal.write(scope.key, entry, charge)
     scope.records.extend(own.records)
     return observation
 

@@ -10,6 +10,7 @@ _MODULES = {
     "mcp": ["mcp"],
     "serve": ["fastapi", "uvicorn", "prometheus_client"],
     "notebook": ["pygraphviz", "IPython"],
+    "pictures": ["pygraphviz"],  # which both `notebook` and `serve` bring
 }
 
 

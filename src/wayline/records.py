@@ -25,7 +25,8 @@ def from_json(data: Mapping[str, Any]) -> dict[str, Any]:
     readers = _readers()
     trace = [readers[record["kind"]].validate_python(record) for record in data["trace"] if record["kind"] in readers]
     ledger = {"ledger": TypeAdapter(list[Write]).validate_python(data["ledger"])} if "ledger" in data else {}
-    return {**data, **ledger, "trace": trace, "usage": TypeAdapter(Usage).validate_python(data["usage"])}
+    usage = {"usage": TypeAdapter(Usage).validate_python(data["usage"])} if "usage" in data else {}
+    return {**data, **ledger, **usage, "trace": trace}
 
 
 @functools.cache

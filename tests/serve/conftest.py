@@ -14,7 +14,9 @@ FLAGS = ["--mcp", "--context", "language", "--max-runs", "4"]
 
 
 DESK = Path(__file__).with_name("desk.py")
-DESKS = [f"{DESK}:{name}" for name in ("agent", "counted", "guarded", "thrifty", "planner", "careful", "learner")]
+DESKS = [
+    f"{DESK}:{name}" for name in ("agent", "counted", "guarded", "thrifty", "planner", "careful", "learner", "order")
+]
 PAGE = "http://localhost:3000"
 BOTH = ["sqlite", pytest.param("cluster", marks=pytest.mark.outside)]
 

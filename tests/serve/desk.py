@@ -1,19 +1,21 @@
 """A service with a login of its own. A task is a list of calls such as `pay:5`. Those joined by + are made together."""
 
 import asyncio
+import operator
 import os
 import time
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
-from typing import NotRequired
+from typing import Annotated, NotRequired, TypedDict
 
 from langchain.agents.middleware import AgentMiddleware, AgentState, HumanInTheLoopMiddleware
 from langgraph.config import get_store
+from langgraph.graph import END, START
 from langgraph.runtime import get_runtime
 from langgraph.store.memory import InMemoryStore
 
-from wayline import Budget, ToolPolicy, build_agent
+from wayline import Budget, ToolPolicy, Workflow, build_agent
 from wayline.serve import Caller
 from wayline.testing import ScriptedModel, call
 
@@ -122,6 +124,28 @@ guarded = build_agent(
     ScriptedModel(reply), TOOLS, middleware=[HumanInTheLoopMiddleware({"pay": True})], context_schema=Context
 )
 thrifty = build_agent(ScriptedModel(reply), TOOLS, budget=Budget(tool_calls=1), context_schema=Context)
-planner = build_agent(ScriptedModel(program), TOOLS, strategy="rewoo", approve=["pay"], context_schema=Context)
+planner = build_agent(
+    ScriptedModel(program),
+    TOOLS,
+    instructions="House rule 7.",
+    strategy="rewoo",
+    approve=["pay"],
+    context_schema=Context,
+)
 careful = build_agent(ScriptedModel(program), TOOLS, strategy="rewoo", approve_plan=True, context_schema=Context)
 learner = build_agent(ScriptedModel(program), [who], learn=True, store=InMemoryStore(), context_schema=Context)
+
+
+def priced(state):
+    if state["amount"] < 0:
+        raise ValueError("db7.internal says no")
+    return {"lines": [note(f"priced {state['amount']}")]}
+
+
+class Order(TypedDict, total=False):
+    amount: int
+    lines: Annotated[list[str], operator.add]
+
+
+order = Workflow(Order).add_node("open", lambda state: {"lines": ["opened"]}).add_node("price", priced)
+order = order.add_edge(START, "open").add_edge("open", "price").add_edge("price", END)

@@ -37,6 +37,8 @@ ON_A_THREAD = {  # the body, and the statuses for the owner and for a reviewer
     ("post", f"{T}/runs/stream"): (NEW_RUN, *OWNERS),
     ("post", f"{T}/commands"): ({"method": "input.respond", "params": {"interrupt_id": "0" * 32}}, 409, 409),
     ("post", f"{T}/stream/events"): ({"channels": ["values"]}, *READ),
+    ("get", f"{T}/report"): (None, *READ),
+    ("post", f"{T}/reruns"): ({"checkpoint_id": "c", "record": "r"}, 403, 422),
     ("get", R): (None, *READ),
     ("get", f"{R}/join"): (None, *READ),
     ("get", f"{R}/stream"): (None, *READ),

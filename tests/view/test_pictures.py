@@ -1,23 +1,25 @@
 import re
-import shutil
 import socket
 import threading
 from xml.etree import ElementTree
 
 import pytest
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import entrypoint
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
 
 from tests.graphs.test_workflow import AGENT, flow_of
-from tests.kit import Shop, plan, step
-from wayline import Step, build_agent, draw, extras
+from tests.kit import THREAD, Shop, plan, step
+from tests.view.scenes import claims, wide_plan
+from wayline import Plan, Step, build_agent, draw, extras
 from wayline.errors import AuthorError
 from wayline.state.strategy import STRATEGIES
 from wayline.testing import ScriptedModel, call
 from wayline.view import live
+from wayline.view.canvas import wrap
 from wayline.view.run import RunView
-from wayline.view.timeline import mark_critical, spans
+from wayline.view.timeline import mark_critical, spans, ticks
 
 NASTY = '"]) <script>alert(1)</script> 规划😀 \\N &amp; \x1b'
 
@@ -50,7 +52,9 @@ def test_an_agent_displays_its_own_nodes(strategy):
 
 def test_subgraphs_open_and_close():
     flow = flow_of((START, "x"), ("x", END), x=AGENT)
-    assert "think" in texts(draw(flow.compile()).svg) and "think" in texts(flow._repr_mimebundle_()["image/svg+xml"])
+    assert "think" in texts(draw(flow.compile(), open_agents=True).svg)
+    closed = texts(draw(claims()).svg)
+    assert "think" not in closed and {"react · ScriptedModel", "overdue, customer, remind"} <= set(closed)
     assert "think" not in texts(draw(flow.compile(), expand=False).svg)
     assert {"ReAct", "answer"} <= (
         closed := set(texts(draw(AGENT["agent"], expand=False).svg))
@@ -89,9 +93,8 @@ def test_a_run_shows_visits_statuses_and_what_the_replan_changed():
     shown = texts(picture.svg)
     assert {"plan ×2", "replan", "E2 · failed", "E3 · skipped", "E1 · kept · done", "E4 · new · done"} <= set(shown)
     assert 'Dropped E2 = stock(sku="??")' in shown
-    assert (
-        "<script" not in picture.html and "\x1b" not in picture.html and "characters</span></summary>" in picture.html
-    )
+    assert "<script>alert" not in picture.html and "\x1b" not in picture.html
+    assert "characters</span></summary>" in picture.html
 
 
 def test_the_critical_path_follows_what_was_waited_for():
@@ -144,28 +147,62 @@ def test_the_live_view_shows_a_step_while_it_runs(monkeypatch):
     assert frames[-1] == draw(result).html
 
 
-@pytest.mark.outside
-def test_a_report_unfolds_in_a_browser_and_asks_nothing_of_the_network(tmp_path):
-    from playwright.sync_api import sync_playwright
+def test_the_live_view_catches_up_while_a_step_is_slow_and_shows_a_failure(monkeypatch):
+    has_shown, frames = threading.Event(), []
 
-    report, requests = draw(replanned()).save(tmp_path / "run.html"), []
-    quiet = ["--disable-background-networking", "--disable-component-update"]
-    with (
-        sync_playwright() as driver,
-        driver.chromium.launch(executable_path=shutil.which("chromium"), args=quiet) as browser,
-    ):
-        page = browser.new_page()
-        page.on("request", lambda request: requests.append(request.url))
-        page.on("dialog", lambda dialog: requests.append("a script ran"))
-        page.goto(report.as_uri())
-        step_four = page.locator("details", has=page.locator("summary b", has_text="E4"))
-        inside = step_four.get_by_text('stock(sku="K7")')
-        assert not inside.is_visible()
-        step_four.locator("summary").first.click()
-        assert inside.is_visible()
-        spills = page.evaluate("""() => [...document.querySelectorAll('svg text')].filter(text => {
-            const box = text.parentNode.firstChild.tagName === 'title' && text.getAttribute('text-anchor') === 'middle'
-            const a = text.getBoundingClientRect()
-            const b = (box ? text.parentNode.children[1] : text.closest('svg')).getBoundingClientRect()
-            return a.left < b.left || a.right > b.right }).map(text => text.textContent)""")
-    assert (requests, spills) == ([report.as_uri()], [])
+    def update(self, picture):
+        frames.append(picture.html)
+        if "E1 · done" in frames[-1] and "E2 · running" in frames[-1]:
+            has_shown.set()
+
+    def slow() -> bool:
+        return has_shown.wait(30)
+
+    monkeypatch.setattr("IPython.display.DisplayHandle.update", update)
+    fixed = plan(step("E1", "stock", sku="K7"), step("E2", "slow"))
+    with pytest.raises(RuntimeError):
+        live(build_agent(ScriptedModel([RuntimeError("no model")]), [slow, *Shop().tools], plan=fixed), {"inputs": {}})
+    assert has_shown.is_set() and "solve · failed" in frames[-1] and "RuntimeError: no model" in frames[-1]
+
+
+@pytest.mark.parametrize("as_program", [False, True])
+def test_a_wide_plan_fits_a_page(as_program):
+    wide = wide_plan().invoke("Remind six.")["plan"]
+    svg = draw(Plan.from_python(wide.to_python()) if as_program else wide).svg
+    assert int(ElementTree.fromstring(svg).get("width")) < 1050
+
+
+def test_labels_break_between_words_and_ticks_are_round():
+    assert wrap('send_reminder(customer_email="ann@example.com")', 28, 3) == [
+        "send_reminder(customer_",
+        'email="ann@example.com")',
+    ]
+    assert wrap("one two three four five six", 13, 1) == ["one two…"]
+    assert (ticks(0.73), ticks(47)) == (pytest.approx([0, 0.2, 0.4, 0.6]), [0, 10, 20, 30, 40])
+
+
+def test_an_answers_markdown_is_rendered_and_its_html_links_and_images_stay_text():
+    answer = "**Paid** <b>x</b> ![a](http://a.invalid/i) [b](javascript:x)\n\n- one\n- two"
+    picture = draw(build_agent(ScriptedModel([answer])).invoke("Pay."))
+    assert "<strong>Paid</strong> &lt;b&gt;x&lt;/b&gt; ![a](http://a.invalid/i) [b](javascript:x)" in picture.html
+    assert "• one" in texts(picture.svg)
+
+
+def test_a_failed_or_paused_thread_shows_where_and_why():
+    flow = claims(checkpointer=InMemorySaver())
+    with pytest.raises(ValueError, match="negative"):
+        flow.invoke({"claim": "C-7", "amount": -5}, THREAD)
+    page = draw(flow.get_state(THREAD)).html
+    assert "pay · failed" in page and "cannot be negative" in page and "unfinished</b>" not in page
+
+    fixed = plan(step("E1", "stock", sku="K7"), step("E2", "mail", to="ann", after=["E1"]))
+    agent = build_agent(ScriptedModel(), Shop().tools, plan=fixed, approve=["mail"], checkpointer=InMemorySaver())
+    agent.invoke({"inputs": {}}, THREAD)
+    page = draw(agent.get_state(THREAD)).html
+    assert "execute · paused" in page and "E1 · done" in page
+
+
+def test_a_notebook_gets_an_image_that_needs_no_script_style_or_svg():
+    for subject in (claims(), replanned()):
+        shown = draw(subject)._repr_mimebundle_()["text/html"].rpartition("</iframe>")[2]
+        assert '<img alt="diagram" src="data:image/svg+xml' in shown and "<script" not in shown

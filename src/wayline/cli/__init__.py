@@ -90,12 +90,26 @@ def draw(
         Path | None, Option("--out", "-o", help="An .svg, .html or .mmd file.  [default: print Mermaid]")
     ] = None,
     expand: Annotated[bool, Option(help="Draw subgraphs open.")] = True,
+    open_agents: Annotated[bool, Option("--open-agents", help="Draw a workflow's agents open too.")] = False,
     db: Database = DEFAULT_DB,
 ) -> None:
     """Draw a graph, a plan or a run, offline."""
     from wayline.cli import drawing
 
-    drawing.draw(what, out, expand, db)
+    drawing.draw(what, out, db, expand=expand, open_agents=open_agents)
+
+
+@app.command()
+def inspect(
+    thread: Annotated[str | None, Argument(help="The thread to open first.")] = None,
+    db: Database = DEFAULT_DB,
+    port: Annotated[int, Option(min=0, max=65535, help="The port on this machine.  [default: any that is free]")] = 0,
+    browser: Annotated[bool, Option(help="Open it in the browser.")] = True,
+) -> None:
+    """Open the console on the threads of `wayline run`: see why, decide, and run again from a step."""
+    from wayline.cli import inspecting
+
+    inspecting.inspect(thread, db, port, opens_browser=browser)
 
 
 @app.command()

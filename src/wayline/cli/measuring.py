@@ -104,7 +104,7 @@ def _results(name: str, agent: str | None, db: Path) -> list[dict[str, Any]]:
             raise AuthorError(f"Say whose runs to freeze, with --agent. {choices(agent or '', agents)}")
         return [from_json(entry["result"]) for entry in entries if entry["agent"] == agent and entry["score"] == 1]
     if not name.endswith((".json", ".jsonl")):
-        return [Threads(db).result(name)]
+        return [dict(Threads(db).state(name).values)]
     try:
         return [from_json(json.loads(read_text(name)))]
     except WaylineError:

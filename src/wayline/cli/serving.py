@@ -6,9 +6,10 @@ import logging
 import os
 import signal
 import socket
+from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from wayline.loading import load_function, load_graph
 from wayline.reading import read_text
@@ -19,10 +20,11 @@ from wayline.serve.service import Service
 from wayline.state.errors import AuthorError
 from wayline.state.values import digest
 
+if TYPE_CHECKING:
+    from fastapi import FastAPI
+
 
 def serve(specs: list[str], host: str, port: int, flags: dict[str, Any]) -> None:
-    import uvicorn
-
     named = graph_specs(specs)
     settings = settings_from(flags)
     if not (settings.api_keys or settings.authenticate) and not is_loopback(host):
@@ -31,6 +33,14 @@ def serve(specs: list[str], host: str, port: int, flags: dict[str, Any]) -> None
             "Set WAYLINE_API_KEYS, give --authenticate, or use --host 127.0.0.1."
         )
     app = create_app({name: load_graph(spec) for name, spec in named.items()}, settings)
+    log = logging.getLogger("wayline")
+    listen(app, host, port, lambda url: log.info("serving", extra={"url": url, "graphs": list(named)}))
+
+
+def listen(app: "FastAPI", host: str, port: int, on_start: Callable[[str], None]) -> None:
+    """Serve until a signal. `on_start` gets the URL."""
+    import uvicorn
+
     try:
         listener = socket.create_server(
             (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048
@@ -48,13 +58,11 @@ def serve(specs: list[str], host: str, port: int, flags: dict[str, Any]) -> None
 
     async def run() -> None:
         await service.start()  # here, so that a bad database is one line and not a log of uvicorn's
-        logging.getLogger("wayline").info(
-            "serving", extra={"url": f"http://{host}:{listener.getsockname()[1]}", "graphs": list(named)}
-        )
+        on_start(f"http://{host}:{listener.getsockname()[1]}")
         options: Any = {
             "log_config": None,
             "access_log": False,
-            "timeout_graceful_shutdown": settings.drain_seconds + 1,
+            "timeout_graceful_shutdown": service.settings.drain_seconds + 1,
         }
         await Server(uvicorn.Config(app, proxy_headers=False, ws="none", timeout_keep_alive=75, **options)).serve(
             [listener]

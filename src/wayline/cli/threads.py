@@ -11,14 +11,14 @@ from typing import Any
 from filelock import FileLock, Timeout
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
-from langgraph.graph import START, StateGraph
 from langgraph.pregel import Pregel
+from langgraph.types import StateSnapshot
 
 from wayline.cli.recipe import Recipe
-from wayline.nodes.runtime.packing_saver import packing
+from wayline.nodes.runtime.effects import run_blocking
+from wayline.nodes.runtime.graphless import read_state
 from wayline.sqlite_store import FileStore
 from wayline.state.errors import AuthorError, ResumeError
-from wayline.state.schema import AgentState
 from wayline.state.values import digest
 
 FORMAT = 2
@@ -67,14 +67,28 @@ class Threads:
             return recipe
         raise ResumeError(f"There is no thread {thread!r} in {self.path}. Check its id, and --db.")
 
-    def result(self, thread: str) -> dict[str, Any]:
-        """The thread's latest run, read without its graph, which may be gone or slow to build."""
-        reader = StateGraph(AgentState).add_node("read", lambda state: None).add_edge(START, "read")
+    def recipes(self) -> dict[str, Recipe]:
+        """By thread, without those of a newer Wayline."""
+        with self._database() as database:
+            rows = database.execute("SELECT thread, recipe FROM wayline_recipes WHERE format <= ?", (FORMAT,))
+            return {thread: Recipe(**json.loads(recipe)) for thread, recipe in rows}
+
+    def progress(self) -> dict[str, str]:
+        """By thread, a text that changes whenever a node ends, pauses or fails."""
+        sql = (
+            "SELECT thread_id, max(checkpoint_id), (SELECT count(*) FROM writes WHERE thread_id = own.thread_id) "
+            "FROM checkpoints AS own WHERE checkpoint_ns = '' GROUP BY thread_id"
+        )
+        with self._database() as database:
+            return {thread: f"{newest} {writes}" for thread, newest, writes in database.execute(sql)}
+
+    def state(self, thread: str) -> StateSnapshot:
+        """The thread's latest run, read without its graph."""
         with SqliteSaver.from_conn_string(str(self.path) if self.path.is_file() else ":memory:") as saver:
-            values = reader.compile(packing(saver)).get_state({"configurable": {"thread_id": thread}}).values
-        if not values.get("trace"):
+            state = run_blocking(read_state(saver, thread))
+        if not state.values.get("trace") and not ("trace" in state.values and state.next):
             raise ResumeError(f"There is no thread {thread!r} with a run in {self.path}. Check its id, and --db.")
-        return dict(values)
+        return state
 
     @contextmanager
     def claimed(self, thread: str) -> Iterator[None]:

@@ -12,7 +12,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 
 from wayline import extras
-from wayline.serve import commands, completions, runs, threads
+from wayline.serve import commands, completions, console, runs, threads
 from wayline.serve.access import Who
 from wayline.serve.errors import Refused, TooManyRuns, error_response
 from wayline.serve.guard import Guard
@@ -27,7 +27,11 @@ def create_app(graphs: Mapping[str, Served], settings: Settings | None = None) -
 
     To mount it, give the outer app its lifespan: `FastAPI(lifespan=served.router.lifespan_context)`.
     """
-    service = Service(graphs, settings := settings or Settings())
+    return app_for(Service(graphs, settings or Settings()))
+
+
+def app_for(service: Service) -> FastAPI:
+    settings = service.settings
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
@@ -40,7 +44,7 @@ def create_app(graphs: Mapping[str, Served], settings: Settings | None = None) -
     # FastAPI's documentation pages would load scripts from elsewhere.
     app = FastAPI(title="Wayline", version=version("wayline"), lifespan=lifespan, docs_url=None, redoc_url=None)
     app.state.service = service
-    for routes in (threads, runs, commands, completions):
+    for routes in (threads, runs, commands, completions, console):
         app.include_router(routes.router)
     app.add_middleware(Guard, service=service)
     if settings.origins:

@@ -66,3 +66,8 @@ def _adapter(schema: Any) -> TypeAdapter[Any] | None:
         return TypeAdapter(schema)
     except PydanticUserError:
         return None
+
+
+def sees_prompts(caller: Caller) -> bool:
+    """A reviewer does, and so does the user of a server with no login, whose owner is empty."""
+    return caller.reviewer or not caller.owner

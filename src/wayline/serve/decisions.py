@@ -91,8 +91,9 @@ def _check(question: Interrupt, decision: Any) -> None:
 
 async def _check_not_overturned(store: Store, thread: Row, decisions: dict[str, Any]) -> None:
     """A question is still listed while its decision's run goes on, or after that was cut short. That one stands."""
-    (last,) = await store.runs(thread["key"], limit=1)
-    if last["status"] == "interrupted" and not last["cancelled"]:
+    if any(
+        last["status"] == "interrupted" and not last["cancelled"] for last in await store.runs(thread["key"], limit=1)
+    ):
         return
     journal = Journal(store.database.saver, {"configurable": {"thread_id": thread["key"]}})
     await journal.load()

@@ -13,7 +13,7 @@ from wayline.serve.service import Service
 from wayline.state.errors import AuthorError
 
 MAX_DEPTH = 32
-_OPEN = ("/ok", "/health", "/openapi.json")
+_OPEN = ("/", "/ok", "/health", "/openapi.json")
 _OUTAGE = "The database cannot be reached or written to, or its disk is full. Try again."
 log = logging.getLogger("wayline")
 

@@ -15,7 +15,7 @@ from wayline.serve.requests import Config, NewRun
 from wayline.serve.schemas import input_schema, schema_of
 from wayline.serve.shapes import Served, shown_keys
 from wayline.state.errors import AuthorError
-from wayline.state.values import choices, clip
+from wayline.state.values import as_text, choices, clip
 
 _MADE_UP = "do-not-render-"
 """How the ids begin of the tool results that agent-chat-ui makes up for calls that have none."""
@@ -28,8 +28,7 @@ def checked_context(asked: NewRun, graph: Served, allowed: Sequence[str], given:
     context |= asked.context or {}
     for key in context.keys() - set(allowed):
         refuse(f"A client may not set {clip(key, 80)!r}. {choices(key, allowed)}")
-    if _overwrites([asked.input, context, asked.command and asked.command.resume]):
-        refuse("`__overwrite__` is not accepted from a client.")
+    check_no_overwrite([asked.input, context, asked.command and asked.command.resume])
     if context and graph.context_schema:
         schema = schema_of(cast("Any", graph.context_schema))
         required = [key for key in schema.get("required", ()) if key not in given]
@@ -99,6 +98,19 @@ def _is_allowed(message: BaseMessage) -> bool:
         return message.type == "human"
     calls = getattr(message, "tool_calls", None) or getattr(message, "invalid_tool_calls", None)
     return not calls and not message.additional_kwargs and isinstance(message.content, str)
+
+
+def task_in(input: dict[str, Any] | None) -> str | None:
+    """The input in a few words."""
+    if not input:
+        return None
+    said = [message.text for message in _messages(input) if message.type == "human"]
+    return as_text(input.get("task") or (said[-1] if said else input))[:200].replace("\0", "")
+
+
+def check_no_overwrite(value: object) -> None:
+    if _overwrites(value):
+        refuse("`__overwrite__` is not accepted from a client.")
 
 
 def _overwrites(value: object) -> bool:

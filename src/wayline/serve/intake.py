@@ -45,12 +45,25 @@ async def submit(
     if asked.named_checkpoint and not asked.command:
         request["checkpoint_id"] = await starting_point(service.runner, thread, asked)
     says_nothing = "multitask_strategy" not in asked.model_fields_set
-    new = Submission(request, caller.owner, context, replaces_abandoned=asked.is_from_chat and says_nothing)
+    new = Submission(
+        request, caller.owner, context, asked.is_from_chat and says_nothing, inputs.task_in(request["input"])
+    )
     run = await service.accept(thread, new)
     for id in request["command"]["resume"] if asked.command else ():
         about = {"run_id": run["id"], "thread_id": thread["id"], "owner": thread["owner"], "interrupt_id": id}
         log.info("question decided", extra={**about, "decided_by": caller.owner})
     return thread, run
+
+
+async def submit_rerun(service: Service, caller: Caller, thread: Row, rerun: dict[str, Any]) -> Row:
+    """Store a run that starts again from a step. It keeps the client's context and config of the run before."""
+    request = NewRun(assistant_id=thread["graph"]).model_dump() | {"context": {}, "stream_mode": [], "rerun": rerun}
+    request, owners = await _as_the_owner(service, thread, request)
+    context = stored_context(caller) if thread["owner"] == caller.owner else owners
+    run = await service.accept(thread, Submission(request, caller.owner, context))
+    about = {"run_id": run["id"], "thread_id": thread["id"], "owner": thread["owner"]}
+    log.info("run again from a step", extra={**about, "by": caller.owner})
+    return run
 
 
 async def _thread_to_go_on(service: Service, caller: Caller, id: str | None, asked: NewRun) -> Row:
@@ -96,6 +109,7 @@ async def _as_the_owner(service: Service, thread: Row, request: dict[str, Any]) 
     """A run that a reviewer lets go on has the context and the config that it had when it paused."""
     if request["context"]:
         refuse("A reviewer cannot set the context of another owner's run.", 403)
-    (paused,) = await service.store.runs(thread["key"], limit=1)
-    before = json.loads(paused["request"])
-    return request | {"context": before["context"], "config": before["config"]}, paused["context"]
+    for paused in await service.store.runs(thread["key"], limit=1):
+        before = json.loads(paused["request"])
+        return request | {"context": before["context"], "config": before["config"]}, paused["context"]
+    return request, None

@@ -28,6 +28,7 @@ MIGRATIONS = [
         "UPDATE wayline_runs SET caller = owner",
         "ALTER TABLE wayline_runs ADD COLUMN context TEXT",
         "ALTER TABLE wayline_runs ADD COLUMN abandoned INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE wayline_threads ADD COLUMN task TEXT",
         "CREATE INDEX wayline_threads_by_id ON wayline_threads (id)",
         "CREATE INDEX wayline_threads_waiting ON wayline_threads (created) WHERE status = 'interrupted'",
         "CREATE TABLE wayline_probe (data TEXT NOT NULL)",

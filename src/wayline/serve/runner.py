@@ -13,6 +13,8 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.types import Command, StateSnapshot
 
+from wayline.graphs.compiled import Graph
+from wayline.graphs.reruns import Rerun, is_prepared
 from wayline.nodes.runtime import internals
 from wayline.nodes.runtime.run import SERVED
 from wayline.serve import shapes
@@ -131,9 +133,18 @@ class Runner:
         graph, request = self.graphs[run["graph"]], json.loads(run["request"])
         wanted = Chunks(graph, request)
         latest: Any = {}
+        config = self._config(run, request["config"] or {}, await self._fork_point(run, request))
+        if (
+            (again := request.get("rerun"))
+            and isinstance(graph, Graph)
+            and not await is_prepared(graph, config, run["id"])
+        ):
+            await (await Rerun.of(graph, config, again["checkpoint_id"], again["record"])).prepare(
+                again["input"], run["id"]
+            )
         chunks: Any = graph.astream(
             await self._input(run, request),
-            self._config(run, request["config"] or {}, await self._fork_point(run, request)),
+            config,
             context=run_context(graph.context_schema, request["context"], run["context"]),
             stream_mode=cast("Any", wanted.modes),
             subgraphs=request["stream_subgraphs"],

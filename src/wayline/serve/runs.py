@@ -1,13 +1,12 @@
 """The routes for runs."""
 
-import asyncio
 import re
 from collections.abc import AsyncIterator
 from functools import partial
 from typing import Annotated, Any, Literal, get_args
 
 from fastapi import APIRouter, Depends, Header, Query, Request, Response
-from fastapi.responses import HTMLResponse, JSONResponse
+from fastapi.responses import JSONResponse
 
 from wayline.serve import shapes
 from wayline.serve.access import RunRow, Serving, Thread, ThreadId, Who
@@ -19,9 +18,6 @@ from wayline.serve.requests import NewRun, StreamMode
 from wayline.serve.reviewing import check_own
 from wayline.serve.service import Service
 from wayline.serve.sse import EventStream, Sent, joined
-from wayline.serve.store import UNFINISHED
-from wayline.state.trace import Record
-from wayline.view import draw
 
 router = APIRouter()
 Status = Literal["pending", "running", "success", "error", "interrupted"]
@@ -137,20 +133,3 @@ async def cancel_run(
         refuse("The run has ended already.", 409)
     if wait:
         await joined(request, service, run)
-
-
-@router.get("/threads/{thread_id}/runs/{run_id}/report", response_class=HTMLResponse)
-async def get_report(thread: Thread, run: RunRow, service: Serving) -> Response:
-    """The run as one HTML page."""
-    service.graph(run["graph"])
-    began = run["status"] == "running" or (run["checkpoint"] and run["status"] not in UNFINISHED)
-    state = await service.runner.state(run["graph"], thread["key"], run["checkpoint"]) if began else None
-    if (
-        not state
-        or not isinstance(state.values, dict)
-        or not any(isinstance(r, Record) for r in state.values.get("trace") or ())
-    ):
-        refuse("This run has no report: it has not begun, or its graph is no Wayline agent or Workflow.", 404)
-    return HTMLResponse(
-        await asyncio.to_thread(lambda: draw(state).html), headers={"X-Content-Type-Options": "nosniff"}
-    )

@@ -37,6 +37,9 @@ _EVENTS_PER_READ = 200
 class Service:
     store: Store
     runner: Runner
+    graphs: Mapping[str, shapes.Served]
+    shows_errors = False
+    """Whether a report has the text of the exception that ended its run."""
     _wake: Wake
 
     def __init__(self, graphs: Mapping[str, shapes.Served], settings: Settings) -> None:
@@ -87,21 +90,14 @@ class Service:
             self._ready.set()
 
     async def _open(self, stack: AsyncExitStack) -> None:
-        # Loading a checkpoint builds objects, so only the graphs' own types are allowed, whatever the environment says.
-        serde = JsonPlusSerializer(
-            allowed_msgpack_modules=[t for graph in self.graphs.values() for t in stored_types(graph)]
-        )
         if self.settings.temporal:
             extras.require("cluster", "Running on Temporal and PostgreSQL")
             from wayline.serve.postgres import open_postgres
             from wayline.serve.temporal import schedule_on_temporal
-        database = (open_postgres if self.settings.temporal else open_sqlite)(self.settings.db, serde)
+        database = (open_postgres if self.settings.temporal else open_sqlite)(self.settings.db, self._serde())
         self.store = Store(await stack.enter_async_context(database))
         await migrate(self.store.database)
-        graphs = {name: attached(graph, self.store.database) for name, graph in self.graphs.items()}
-        self.runner = Runner(self.store, graphs, self.metrics, self.settings.max_tries)
-        for graph in self.graphs.values():
-            input_schema(graph)
+        self.runner = self._runner()
         scheduler = (
             schedule_on_temporal(self.settings)
             if self.settings.temporal
@@ -112,6 +108,17 @@ class Service:
             await self._wake(thread)  # the scheduler may be a new one
         for companion in self.companions:
             await stack.enter_async_context(companion())
+
+    def _serde(self) -> JsonPlusSerializer:
+        """Loading a checkpoint builds objects, so only the graphs' types are allowed, whatever the environment says."""
+        types = [each for graph in self.graphs.values() for each in stored_types(graph)]
+        return JsonPlusSerializer(allowed_msgpack_modules=types)
+
+    def _runner(self) -> Runner:
+        for graph in self.graphs.values():
+            input_schema(graph)  # slow the first time
+        graphs = {name: attached(graph, self.store.database) for name, graph in self.graphs.items()}
+        return Runner(self.store, graphs, self.metrics, self.settings.max_tries)
 
     async def _sweep(self) -> None:
         while True:
@@ -126,12 +133,12 @@ class Service:
             refuse(f"There is no graph {clip(name, 80)!r}. {choices(name, self.graphs)}", 404)
         return self.graphs[name]
 
-    async def state(self, thread: Row, checkpoint: str | None = None) -> dict[str, Any]:
+    async def state(self, thread: Row, checkpoint: str | None = None, *, details: bool = False) -> dict[str, Any]:
         graph = self.graphs.get(thread["graph"])
         snapshot = await self.runner.state(thread["graph"], thread["key"], checkpoint) if graph else None
         if checkpoint and not (snapshot and snapshot.created_at):
             refuse(f"The thread has no checkpoint {checkpoint}.", 404)
-        return shapes.state(thread, graph, snapshot)
+        return shapes.state(thread, graph, snapshot, details=details)
 
     async def own_values(self, caller: Caller, id: str, graph: str) -> dict[str, Any]:
         """The state of one of the caller's threads, or nothing if that has not run this graph."""

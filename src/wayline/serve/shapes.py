@@ -15,23 +15,23 @@ from wayline.graphs.compiled import Graph
 from wayline.serve.buttons import with_buttons
 from wayline.serve.database import Row
 from wayline.state.plain_data import plain
-from wayline.state.trace import Record
+from wayline.state.trace import Record, without_details
 
 Served = Pregel[Any, Any, Any, Any]
 QUESTIONS = "questions"
 """A key of a paused state's `checkpoint_map`. Chat pages send that back, and so say what a decision is for."""
 
 
-def wire(value: Any) -> Any:
-    """Convert a value to strict JSON data."""
+def wire(value: Any, details: bool = False) -> Any:
+    """Convert a value to strict JSON data. Without `details`, its records lose their prompts and nodes' inputs."""
     if isinstance(value, Mapping):
-        return {plain(str(key)): wire(item) for key, item in value.items()}
+        return {plain(str(key)): wire(item, details) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [wire(item) for item in value]
+        return [wire(item, details) for item in value]
     if isinstance(value, Overwrite):
-        return wire(value.value)
+        return wire(value.value, details)
     if isinstance(value, Record):
-        return wire({"kind": value.kind, **_fields(value)})
+        return wire({"kind": value.kind, **_fields(value if details else without_details(value))})
     if isinstance(value, Interrupt):
         return wire({**_fields(value), "value": with_buttons(value)})
     if isinstance(value, float):
@@ -48,9 +48,9 @@ def shown_keys(graph: Served) -> str | Sequence[str] | None:
     return graph.output_channels if isinstance(graph, Graph) and graph.setup else None
 
 
-def values(graph: Served, state: Any) -> Any:
+def values(graph: Served, state: Any, details: bool) -> Any:
     keys = shown_keys(graph)
-    return wire({key: state[key] for key in keys if key in state} if keys else state)
+    return wire({key: state[key] for key in keys if key in state} if keys else state, details)
 
 
 def _time(seconds: float) -> str:
@@ -78,10 +78,14 @@ def thread_metadata(row: Row) -> dict[str, Any]:
     return {**json.loads(row["metadata"]), **({"graph_id": row["graph"]} if row["graph"] else {})}
 
 
-def thread(row: Row, current: dict[str, Any]) -> dict[str, Any]:
-    interrupts = {task["id"]: task["interrupts"] for task in current["tasks"] if task["interrupts"]}
+def thread(row: Row, current: dict[str, Any] | None) -> dict[str, Any]:
+    """Without its `current` state, it has neither values nor interrupts."""
     about = {"thread_id": row["id"], "owner": row["owner"], "metadata": thread_metadata(row), "status": row["status"]}
-    return {**about, **_times(row), "values": current["values"], "interrupts": interrupts}
+    about |= {"task": row["task"], **_times(row)}
+    if current is None:
+        return about
+    interrupts = {task["id"]: task["interrupts"] for task in current["tasks"] if task["interrupts"]}
+    return {**about, "values": current["values"], "interrupts": interrupts}
 
 
 def run(row: Row, thread_id: str) -> dict[str, Any]:
@@ -104,7 +108,7 @@ def _decisions(row: Row, request: dict[str, Any]) -> list[dict[str, Any]]:
     return [{"interrupt_id": id, "question": questions.get(id), "decision": decided[id], **made} for id in decided]
 
 
-def state(row: Row, graph: Served | None, snapshot: StateSnapshot | None) -> dict[str, Any]:
+def state(row: Row, graph: Served | None, snapshot: StateSnapshot | None, *, details: bool = False) -> dict[str, Any]:
     def checkpoint(config: RunnableConfig | None) -> dict[str, Any]:
         return {
             "thread_id": row["id"],
@@ -125,7 +129,7 @@ def state(row: Row, graph: Served | None, snapshot: StateSnapshot | None) -> dic
     ]
     asked = {"checkpoint_map": {QUESTIONS: [each.id for each in snapshot.interrupts]}} if snapshot.interrupts else {}
     return {
-        "values": values(graph, snapshot.values) if graph else {},
+        "values": values(graph, snapshot.values, details) if graph else {},
         "next": list(snapshot.next),
         "tasks": tasks,
         "interrupts": wire(snapshot.interrupts),

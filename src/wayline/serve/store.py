@@ -30,6 +30,8 @@ class Submission:
     context: str | None
     """The JSON of what `authenticate` gave for the thread's owner. It is erased once no run can need it."""
     replaces_abandoned: bool = False
+    task: str | None = None
+    """The start of its input, by which a list names the thread."""
 
 
 class Store:
@@ -69,11 +71,19 @@ class Store:
         """Create a thread, or return None if the id is taken. Ids are per owner, so none reveals another's."""
         now = time.time()
         rows = await self._query(
-            "INSERT INTO wayline_threads VALUES (?, ?, ?, NULL, ?, 'idle', ?, 0, 0, ?, ?) "
+            "INSERT INTO wayline_threads VALUES (?, ?, ?, NULL, ?, 'idle', ?, 0, 0, ?, ?, NULL) "
             "ON CONFLICT DO NOTHING RETURNING *",
             *(f"{owner}/{id}" if owner else id, owner, id, json.dumps(metadata), int(temporary), now, now),
         )
         return rows[0] if rows else None
+
+    async def adopt(self, id: str, graph: str, status: str, task: str | None, updated: float) -> None:
+        """List a thread that was run outside the server. While a run of the server's has it, it is left alone."""
+        await self._query(
+            "INSERT INTO wayline_threads VALUES (?, '', ?, ?, '{}', ?, 0, 0, 0, ?, ?, ?) ON CONFLICT (key) DO UPDATE "
+            "SET graph = excluded.graph, status = excluded.status, updated = excluded.updated WHERE status <> 'busy'",
+            *(id, id, graph, status, updated, updated, task and task[:200]),
+        )
 
     async def thread(self, owner: str, id: str) -> Row:
         if rows := await self._query(
@@ -186,8 +196,9 @@ class Store:
             if (await query(count, thread["owner"]))[0]["n"] >= max_runs:
                 raise TooManyRuns(f"{max_runs} runs are waiting already. Try again soon.")
             await query(
-                "UPDATE wayline_threads SET graph = ?, status = 'busy', runs = runs + 1, updated = ? WHERE key = ?",
-                *(graph, now, key),
+                "UPDATE wayline_threads SET graph = ?, status = 'busy', runs = runs + 1, updated = ?, "
+                "task = coalesce(task, ?) WHERE key = ?",
+                *(graph, now, new.task, key),
             )
             rows = await query(
                 "INSERT INTO wayline_runs "

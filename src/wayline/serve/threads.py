@@ -7,6 +7,7 @@ from fastapi import APIRouter
 
 from wayline.serve import shapes
 from wayline.serve.access import OwnThread, PathId, Serving, Thread, Who
+from wayline.serve.callers import sees_prompts
 from wayline.serve.chat_view import for_chat
 from wayline.serve.database import Row
 from wayline.serve.errors import refuse
@@ -74,8 +75,12 @@ async def list_threads(search: ThreadSearch, service: Serving, caller: Who) -> A
         if len(rows) < _THREADS_PER_READ:
             break
     listed = [await as_listed(service.store, caller, row) for row in found[search.offset : wanted]]
-    threads = [await get_thread(row, service) for row in listed]
+    threads = [shapes.thread(row, await service.state(row) if _needs_state(search) else None) for row in listed]
     return [{key: each[key] for key in search.select if key in each} for each in threads] if search.select else threads
+
+
+def _needs_state(search: ThreadSearch) -> bool:
+    return not search.select or "values" in search.select or "interrupts" in search.select
 
 
 def _matches(thread: Row, search: ThreadSearch) -> bool:
@@ -107,20 +112,20 @@ async def delete_thread(thread: OwnThread, service: Serving) -> None:
 
 
 @router.get("/threads/{thread_id}/state")
-async def get_state(thread: Thread, service: Serving, subgraphs: Literal["false"] = "false") -> Any:
-    return await service.state(thread)
+async def get_state(thread: Thread, service: Serving, caller: Who, subgraphs: Literal["false"] = "false") -> Any:
+    return await service.state(thread, details=sees_prompts(caller))
 
 
 @router.get("/threads/{thread_id}/state/{checkpoint_id}")
 async def get_old_state(
-    thread: Thread, checkpoint_id: PathId, service: Serving, subgraphs: Literal["false"] = "false"
+    thread: Thread, checkpoint_id: PathId, service: Serving, caller: Who, subgraphs: Literal["false"] = "false"
 ) -> Any:
-    return await service.state(thread, checkpoint_id)
+    return await service.state(thread, checkpoint_id, details=sees_prompts(caller))
 
 
 @router.post("/threads/{thread_id}/state/checkpoint")
-async def get_state_at(thread: Thread, at: StateAt, service: Serving) -> Any:
-    return await service.state(thread, at.checkpoint.checkpoint_id)
+async def get_state_at(thread: Thread, at: StateAt, service: Serving, caller: Who) -> Any:
+    return await service.state(thread, at.checkpoint.checkpoint_id, details=sees_prompts(caller))
 
 
 @router.post("/threads/{thread_id}/state", include_in_schema=False)

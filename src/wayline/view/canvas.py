@@ -29,21 +29,38 @@ _DARK = "".join(f".wl .f-{name}{{fill:{dark}}}.wl .s-{name}{{stroke:{dark}}}" fo
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff\u202a-\u202e\u2066-\u2069]")
 
 
+def printable(text: str) -> str:
+    return _UNPRINTABLE.sub("\ufffd", text)
+
+
 def escape(text: object) -> str:
-    return html.escape(_UNPRINTABLE.sub("\ufffd", str(text)))
+    return html.escape(printable(str(text)))
 
 
 def wrap(text: str, width: int, most: int) -> list[str]:
-    """Wrap text into at most `most` lines of at most `width` cells."""
+    """Wrap text into at most `most` lines of at most `width` cells. It breaks a word only if it must."""
     lines = [""]
     for word in text[: width * most * 2].split():
-        for piece in chop_cells(word, width):
-            if lines[-1] and cell_len(lines[-1]) + 1 + cell_len(piece) > width:
-                lines.append("")
-            lines[-1] = f"{lines[-1]} {piece}".strip()
+        for number, piece in enumerate(_pieces(word, width)):
+            joined = lines[-1] + piece if number else f"{lines[-1]} {piece}".strip()
+            if cell_len(joined) > width:
+                lines.append(piece)
+            else:
+                lines[-1] = joined
     if len(lines) > most:
-        lines[most - 1] = chop_cells(" ".join(lines[most - 1 :]), width - 1)[0] + "…"
+        last = lines[most - 1]
+        if cell_len(last) < width / 2:
+            last = chop_cells(f"{last} {lines[most]}", width - 1)[0]
+        elif cell_len(last) == width:
+            last = last.rpartition(" ")[0] or last[:-1]
+        lines[most - 1] = f"{last}…"
     return lines[:most]
+
+
+def _pieces(word: str, width: int) -> list[str]:
+    """A long name or call is parted after its punctuation."""
+    parts = [word] if cell_len(word) <= width else re.findall(r"[^(\[{,=_./:-]*[(\[{,=_./:-]+|.+", word)
+    return [piece for part in parts for piece in chop_cells(part, width)]
 
 
 def width_of(*lines: str) -> float:
@@ -69,9 +86,10 @@ def rect(
     return f'<rect x="{x:.1f}" y="{y:.1f}" width="{width:.1f}" height="{height:.1f}" {paint(fill, stroke)} {more}/>'
 
 
-def titled(title: str, content: str) -> str:
-    """Give the content a tooltip."""
-    return f"<g><title>{escape(title[:600])}</title>{content}</g>"
+def titled(title: str, content: str, key: str = "") -> str:
+    """Give the content a tooltip, and the key by which the inspector knows it."""
+    named = f' data-key="{escape(key)}"' if key else ""
+    return f"<g{named}><title>{escape(title[:600])}</title>{content}</g>"
 
 
 @dataclass

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 from langgraph.graph import END, START, StateGraph
-from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel
 
+from wayline.graphs.outline import Links, about_agent, kind_of, parts_of, style_of
 from wayline.nodes.agent_node import AgentNode
+from wayline.nodes.inspection import is_agent
 from wayline.nodes.node import Node
-from wayline.nodes.own_visit import PlacedNode
 from wayline.nodes.setup import Setup
 from wayline.state.plan import Plan
 from wayline.state.references import references
@@ -34,6 +35,14 @@ class Shape:
     inside: list[Shape] = field(default_factory=list)
     is_code: bool = False
     """The note is part of a program, and keeps its lines."""
+    name: str = ""
+    """What it stands for in a run, as `node:think` or `step:E1`."""
+
+    @property
+    def key(self) -> str:
+        """How the inspector knows it. A program's box is known by its first line, with which its label begins."""
+        line = re.match(r"lines? (\d+)", self.label) if self.is_code else None
+        return f"line:{line[1]}" if line else self.name
 
 
 @dataclass(eq=False)
@@ -52,11 +61,33 @@ class Diagram:
     shapes: list[Shape] = field(default_factory=list)
     edges: list[Edge] = field(default_factory=list)
     sideways: bool = False
+    rows: list[list[Shape]] = field(default_factory=list)
+    """If there are any, each stands on one level, under the one before."""
 
     def walk(self, shapes: list[Shape] | None = None) -> Iterator[Shape]:
         for shape in self.shapes if shapes is None else shapes:
             yield shape
             yield from self.walk(shape.inside)
+
+
+def in_rows(diagram: Diagram, most: int) -> Diagram:
+    """The diagram with at most so many shapes abreast. Each stands in the first free row below all that it needs."""
+    needs: dict[Shape, list[Shape]] = {shape: [] for shape in diagram.shapes}
+    for edge in diagram.edges:
+        needs[edge.end].append(edge.start)
+    rows: list[list[Shape]] = []
+    levels: dict[Shape, int] = {}
+    for shape in diagram.shapes:
+        level = max((levels.get(other, -1) for other in needs[shape]), default=-1) + 1
+        while level < len(rows) and len(rows[level]) == most:
+            level += 1
+        if level == len(rows):
+            rows.append([])
+        rows[level].append(shape)
+        levels[shape] = level
+    # A long edge from the start or to the end says nothing, and each would take a lane of its own.
+    edges = [e for e in diagram.edges if "end" not in (e.start.kind, e.end.kind) or levels[e.end] - levels[e.start] < 2]
+    return replace(diagram, edges=edges, sideways=False, rows=rows)
 
 
 def node_shape(name: str, kind: str, suffix: str = "") -> Shape:
@@ -70,7 +101,7 @@ def of_plan(plan: Plan, statuses: Mapping[str, str] | None = None, marks: Mappin
     for step in plan.steps:
         status = (statuses or {}).get(step.id, "")
         title = " · ".join(filter(None, [step.id, (marks or {}).get(step.id), status]))
-        shapes[step.id] = Shape(title, _STEP_KINDS[step.kind], str(step), status)
+        shapes[step.id] = Shape(title, _STEP_KINDS[step.kind], str(step), status, name=f"step:{step.id}")
     needs = plan.dependencies()
     edges = []
     for step in plan.steps:
@@ -92,28 +123,29 @@ def _depth(needs: dict[str, list[str]]) -> int:
     return max(levels.values(), default=0)
 
 
-def of_graph(graph: AnyGraph, opened: bool) -> Diagram:
+def of_graph(graph: AnyGraph, opened: bool, open_agents: bool = False) -> Diagram:
+    """`opened` opens subgraphs, but for the agents among them, which `open_agents` opens too."""
     diagram = Diagram()
-    _add_graph(graph, diagram.shapes, diagram.edges, opened, nested=False)
+    _add_graph(graph, diagram.shapes, diagram.edges, opened, open_agents, nested=False)
     return diagram
 
 
 def _add_graph(
-    graph: AnyGraph, shapes: list[Shape], edges: list[Edge], opened: bool, nested: bool
+    graph: AnyGraph, shapes: list[Shape], edges: list[Edge], opened: bool, open_agents: bool, nested: bool
 ) -> tuple[Shape, Shape]:
     """Add a graph's shapes and edges. Return where it is entered and left."""
     builder, setup = (
         graph if isinstance(graph, StateGraph) else getattr(graph, "builder", None),
         getattr(graph, "setup", None),
     )
-    runnables, links = _parts(builder) if builder else _drawn_parts(cast("Pregel[Any, Any, Any, Any]", graph))
+    runnables, links = parts_of(builder) if builder else _drawn_parts(cast("Pregel[Any, Any, Any, Any]", graph))
     ends = {} if nested and setup else {START: Shape("start", "end"), END: Shape("end", "end")}
     ports = {name: (shape, shape) for name, shape in ends.items()}
     react = Shape("ReAct", "agent")
     loop = _react_loop(runnables, links) if setup else []
     for name, runnable in runnables.items():
         inner = runnable.agent if isinstance(runnable, AgentNode) else getattr(graph, "agents", {}).get(name, runnable)
-        shape = (node_shape if isinstance(inner, Node) else Shape)(name, _kind(name, inner))
+        shape = (node_shape if isinstance(inner, Node) else Shape)(name, kind_of(name, inner))
         if name in loop and (opened or name in ("think", "act")):
             if react not in shapes:
                 shapes.append(react)
@@ -121,14 +153,15 @@ def _add_graph(
             continue
         shapes.append(shape)
         ports[name] = shape, shape
-        if isinstance(inner, Pregel):
-            shape.note = own.strategy.name if (own := getattr(inner, "setup", None)) else ""
-            ports[name] = _add_graph(inner, shape.inside, edges, opened, nested=True) if opened else ports[name]
+        shape.note = about_agent(inner) or shape.note
+        if isinstance(inner, Pregel) and opened and (open_agents or not is_agent(inner)):
+            shape.note = shape.note.partition(" · ")[0]
+            ports[name] = _add_graph(inner, shape.inside, edges, opened, open_agents, nested=True)
     react.inside = [ports[name][0] for name in loop] if opened else []
     shapes += ends.values()
     for start, end, label, is_choice in links:
         if start in ports and end in ports and (start == end or ports[start][1] is not ports[end][0]):
-            edge = Edge(ports[start][1], ports[end][0], label, _style(runnables.get(start), label, is_choice))
+            edge = Edge(ports[start][1], ports[end][0], label, style_of(runnables.get(start), label, is_choice))
             if not any((e.start, e.end, e.label) == (edge.start, edge.end, label) for e in edges):
                 edges.append(edge)
     if setup:
@@ -153,19 +186,6 @@ def _react_loop(runnables: Mapping[str, object], links: Links) -> list[str]:
     back, ways_in = way("act", "think"), Counter(end for _, end, *_ in links)
     entry = next((at for at, name in enumerate(back) if ways_in[name] > 1), len(back))
     return list(dict.fromkeys([*back[entry:], "think", *way("think", "act"), "act", *back[:entry]]))
-
-
-def _style(source: object, label: str, is_choice: bool) -> str:
-    """`label` lists the outcomes of `source` that take an edge."""
-    replans, stops = {"replan"}, {"stop"}
-    if isinstance(source, Node) and isinstance(source.work, PlacedNode):
-        replans, stops = replans | source.work.replans, stops | {"budget"}
-    elif isinstance(source, Node) and "." in (source.name or ""):  # a hook
-        stops = {"end"}
-    outcomes = set(label.split(", "))
-    if outcomes <= replans:
-        return "replan"
-    return "stop" if outcomes <= stops else "choice" if is_choice else "plain"
 
 
 def _add_subgraphs(
@@ -194,39 +214,6 @@ def _add_subgraphs(
         if tool.is_agent and callers:
             shapes.append(Shape(tool.name, "agent", "subagent"))
             edges += [Edge(caller, shapes[-1], style="uses") for caller in callers]
-
-
-def _kind(name: str, runnable: object) -> str:
-    if isinstance(runnable, Node):
-        return runnable.kind
-    if isinstance(runnable, Pregel | ToolNode):
-        return "agent" if isinstance(runnable, Pregel) else "tools"
-    return "model" if name in ("model", "llm", "call_model", "chatbot") else "fixed"  # all that a plain function shows
-
-
-Links = list[tuple[str, str, str, bool]]
-
-
-def _parts(builder: StateGraph[Any, Any, Any, Any]) -> tuple[dict[str, Any], Links]:
-    runnables: dict[str, Any] = {
-        name: spec.runnable for name, spec in builder.nodes.items() if not spec.is_error_handler
-    }
-    joins = {(start, end) for starts, end in builder.waiting_edges for start in starts}
-    links: Links = [(start, end, "", False) for start, end in sorted(builder.edges | joins)]
-    for name, spec in builder.nodes.items():
-        labels = spec.ends if isinstance(spec.ends, dict) else {end: end.strip("_") for end in spec.ends or ()}
-        only = len(labels) == 1 and isinstance(spec.runnable, Node)
-        links += [(name, end, "" if only else label.replace(" / ", ", "), not only) for end, label in labels.items()]
-    for start, branches in builder.branches.items():
-        for router, branch in branches.items():
-            if branch.ends is None:
-                runnables["any node"] = None
-            links += [
-                (start, end, str(label).strip("_"), True)
-                for label, end in (branch.ends or {router: "any node"}).items()
-            ]
-    leads_on = {start for start, *_ in links} | {"any node"}
-    return runnables, links + [(name, END, "", False) for name in runnables if name not in leads_on]
 
 
 def _drawn_parts(graph: Pregel[Any, Any, Any, Any]) -> tuple[dict[str, Any], Links]:

@@ -1,11 +1,12 @@
 """Draw a diagram. Graphviz only places boxes of given sizes: it never sees anyone's text."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 from wayline import extras
 from wayline.view.canvas import LINE, Drawing, lines, paint, rect, stack, text, titled, width_of, wrap
-from wayline.view.diagram import PARALLEL, Diagram, Edge, Shape
+from wayline.view.diagram import PARALLEL, Diagram, Edge, Shape, in_rows
 
 _KEY = {"fixed": "fixed code", "model": "model call", "tools": "tool calls", "agent": "subgraph"}
 _STATUS_COLOURS = {
@@ -15,9 +16,10 @@ _STATUS_COLOURS = {
     "stopped": "bad",
     "held": "bad",
     "running": "accent",
+    "paused": "replan",
     "replan": "replan",
 }
-_FAINT = 0.42
+_FAINT, _PAGE = 0.42, 1000
 _CODE_CELLS, _CODE_ROWS = 60, 6
 _EDGE_STYLES = {
     "plain": ("muted", 'stroke-width="1.3"'),
@@ -29,8 +31,9 @@ _EDGE_STYLES = {
 
 
 def drawing(diagram: Diagram, *, key: bool = True) -> Drawing:
-    extras.require("notebook", "Drawing as SVG")
-    placed, names = _place(diagram)
+    if not extras.has("pictures"):
+        extras.require("notebook", "Drawing as SVG")
+    diagram, placed, names = _fitted(diagram)
     left, bottom, right, top = map(float, placed.graph_attr["bb"].split(","))
 
     def point(written: str) -> tuple[float, float]:
@@ -40,7 +43,7 @@ def drawing(diagram: Diagram, *, key: bool = True) -> Drawing:
     boxes = {}
     frontier = placed.subgraphs()
     for cluster in frontier:
-        boxes[cluster.name] = cluster.graph_attr["bb"].split(",")
+        boxes[cluster.name] = (cluster.graph_attr.get("bb") or "").split(",")
         frontier += cluster.subgraphs()
     parts = []
     for shape, name in names.items():
@@ -65,6 +68,19 @@ def drawing(diagram: Diagram, *, key: bool = True) -> Drawing:
             parts.append(_shape(shape, *point(placed.get_node(name).attr["pos"])))
     picture = Drawing(right - left, top - bottom, "".join(parts + labels))
     return stack([picture, legend(diagram)], 14) if key else picture
+
+
+def _fitted(diagram: Diagram) -> tuple[Diagram, Any, dict[Shape, str]]:
+    """The first layout that fits a page, or else the narrowest."""
+    is_flat = not any(shape.inside for shape in diagram.shapes) and not any(edge.label for edge in diagram.edges)
+    others = [in_rows(diagram, most) for most in (4, 3, 2)] if is_flat else []
+    tried = []
+    for each in (diagram, *others, replace(diagram, sideways=not diagram.sideways)):
+        placed, names = _place(each)
+        if (width := float(placed.graph_attr["bb"].split(",")[2])) <= _PAGE:
+            return each, placed, names
+        tried.append((width, each, placed, names))
+    return min(tried, key=lambda found: found[0])[1:]
 
 
 def _place(diagram: Diagram) -> tuple[Any, dict[Shape, str]]:
@@ -101,6 +117,10 @@ def _place(diagram: Diagram) -> tuple[Any, dict[Shape, str]]:
         if edge.end.inside:
             more |= {"lhead": names[edge.end], "minlen": 1 if edge.label and not edge.start.inside else 2}
         graph.add_edge(*_anchors(edge, names), key=str(number), weight=weight, arrowsize=0.8, **more)
+    for number, row in enumerate(diagram.rows):
+        graph.add_subgraph([names[shape] for shape in row], name=f"row{number}", rank="same")
+        for above, below in zip(diagram.rows[number - 1] if number else (), row, strict=False):
+            graph.add_edge(names[above], names[below], style="invis", weight=40)
     graph.layout("dot")
     return graph, names
 
@@ -161,11 +181,11 @@ def _box_heading(shape: Shape, x: float, y: float) -> str:
     words = "".join(
         text(x + 10, y + 14 + LINE * n, row, "ink" if n else colour, bold=not n) for n, row in enumerate(rows)
     )
-    return _faded(titled(f"{shape.label} {shape.note}", words), _is_faint(shape))
+    return _faded(titled(f"{shape.label} {shape.note}", words, shape.key), _is_faint(shape))
 
 
 def _is_faint(shape: Shape) -> bool:
-    return shape.status == "not run" and (shape.is_code or shape.kind == "end")
+    return shape.status == "not run" and (shape.is_code or shape.kind == "end" or shape.name.startswith("node:"))
 
 
 def _faded(content: str, is_faint: bool, opacity: float = _FAINT) -> str:
@@ -178,7 +198,7 @@ def _edge_lines(edge: Edge) -> list[str]:
 
 def _lines(shape: Shape) -> tuple[list[str], list[str]]:
     if not shape.is_code:
-        return wrap(shape.label, 28, 2), wrap(shape.note, 28, 3) if shape.note else []
+        return wrap(shape.label, 28, 2), [row for line in shape.note.split("\n", 1) for row in wrap(line, 28, 3) if row]
     statements = shape.note.split("\n") if shape.note else []
     rows = [
         row
@@ -232,7 +252,7 @@ def _shape(shape: Shape, x: float, y: float) -> str:
     at, anchor = (x - width / 2 + 14, "start") if shape.is_code else (x, "middle")
     words = "".join(text(at, first + LINE * n, row, ink, anchor, bold) for n, (row, ink, bold) in enumerate(rows))
     outline = _outline(shape.kind, x - width / 2, y - height / 2, width, height, colour or "muted", more)
-    return _faded(titled(f"{shape.label} {shape.note}".strip(), outline + words), _is_faint(shape))
+    return _faded(titled(f"{shape.label} {shape.note}".strip(), outline + words, shape.key), _is_faint(shape))
 
 
 def _arrow(edge: Edge, points: list[tuple[float, float]]) -> str:

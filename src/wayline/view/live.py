@@ -1,5 +1,7 @@
 """A run's picture, updated in the notebook's cell while it goes on."""
 
+import contextvars
+import threading
 import time
 from typing import Any
 
@@ -7,9 +9,12 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.pregel import Pregel
 
 from wayline import extras
-from wayline.state.trace import AnswerToken, Record
+from wayline.state.trace import AnswerToken, Record, Visit
 from wayline.view.picture import Picture
+from wayline.view.results import error_of
 from wayline.view.run import RunView
+
+_FEW_RECORDS = 100
 
 
 def live(
@@ -17,13 +22,9 @@ def live(
 ) -> dict[str, Any]:
     """Like `graph.invoke`, and shows the run as it happens."""
     extras.require("notebook", "The live view")
-    from IPython.display import DisplayHandle
-
-    cell: Any = DisplayHandle()  # type: ignore[no-untyped-call]
-    records: list[Record] = []
+    cell = _Cell()
     result: dict[str, Any] = {}
-    answer, next_draw = "", 0.0
-    cell.display(Picture(RunView({"trace": []}, running=True), "run"))
+    ending: dict[str, Any] = {}
     try:
         for mode, data in graph.stream(
             input, config, stream_mode=["custom", "values"], **{"output_keys": graph.output_channels, **options}
@@ -31,19 +32,60 @@ def live(
             if mode == "values":
                 questions = [*result.get("__interrupt__", ()), *data.get("__interrupt__", ())]
                 result = {**data, **({"__interrupt__": questions} if questions else {})}
-                records = list(data.get("trace", records)) if records or not isinstance(input, dict | str) else []
+                if not questions and (cell.records or not isinstance(input, dict | str)):
+                    cell.records = list(data.get("trace", cell.records))
             elif isinstance(data, AnswerToken):
-                answer = data.text if data.reset else answer + data.text
+                cell.answer = data.text if data.reset else cell.answer + data.text
             elif isinstance(data, Record):
-                records.append(data)
-            # A node's or a call's start may be the last event for a long while, so those are always drawn.
-            if (began := time.monotonic()) >= next_draw or (
-                getattr(data, "kind", "") in ("visit", "call") and len(records) < 100
-            ):
-                run = RunView({"trace": records}, running=True)
-                run.answer = run.answer or answer
-                cell.update(Picture(run, run.title))
-                next_draw = time.monotonic() + max(0.25, 4 * (time.monotonic() - began))
+                cell.records.append(data)
+            cell.refresh(at_once=getattr(data, "kind", "") in ("visit", "call") and len(cell.records) < _FEW_RECORDS)
+    except BaseException as error:
+        ending = {"__error__": error_of(error, cell.node_under_way())}
+        raise
     finally:
-        cell.update(Picture(run := RunView({**result, "trace": records}), run.title))
+        cell.close(RunView({**result, **ending, "trace": cell.records}))
     return result
+
+
+class _Cell:
+    """Draws at a pace that leaves most of the time to the run. What it skips, it draws a moment later."""
+
+    def __init__(self) -> None:
+        from IPython.display import DisplayHandle
+
+        self.records: list[Record] = []
+        self.answer = ""
+        self._handle: Any = DisplayHandle()  # type: ignore[no-untyped-call]
+        self._lock, self._next_draw, self._is_closed = threading.Lock(), 0.0, False
+        self._later: threading.Timer | None = None
+        self._handle.display(Picture(RunView({"trace": []}, running=True), "run"))  # type: ignore[no-untyped-call]
+
+    def node_under_way(self) -> str:
+        """An agent's node is announced when it begins, and a workflow's only when it has ended."""
+        own = [record for record in self.records if not record.path]
+        is_agent = any(record.kind == "start" for record in own)
+        return next((each.node for each in reversed(own) if isinstance(each, Visit) and is_agent), "")
+
+    def refresh(self, *, at_once: bool) -> None:
+        if at_once or (wait := self._next_draw - time.monotonic()) <= 0:
+            self._draw()
+        elif self._later is None:
+            self._later = threading.Timer(wait, contextvars.copy_context().run, [self._draw])
+            self._later.daemon = True
+            self._later.start()
+
+    def _draw(self) -> None:
+        with self._lock:
+            self._later, began = None, time.monotonic()
+            if self._is_closed:
+                return
+            node = self.node_under_way()
+            run = RunView({"trace": self.records, "__next__": [node] if node else []}, running=True)
+            run.answer = run.answer or self.answer
+            self._handle.update(Picture(run, run.title))
+            self._next_draw = time.monotonic() + max(0.25, 4 * (time.monotonic() - began))
+
+    def close(self, run: RunView) -> None:
+        with self._lock:
+            self._is_closed = True
+            self._handle.update(Picture(run, run.title))

@@ -41,7 +41,7 @@ def mermaid(diagram: Diagram) -> str:
 
 
 def _note(shape: Shape) -> list[str]:
-    rows = shape.note.split("\n") if shape.is_code else [shape.note]
+    rows = shape.note.split("\n") if shape.is_code or shape.kind == "agent" else [shape.note]
     return rows if len(rows) <= _MOST_ROWS else [*rows[: _MOST_ROWS - 1], "…"]
 
 

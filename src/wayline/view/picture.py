@@ -1,22 +1,21 @@
 """`draw`, and the picture that it returns."""
 
 import os
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
-from langgraph.types import GraphOutput, StateSnapshot
 
 from wayline import extras
 from wayline.state.errors import AuthorError
 from wayline.state.plan import Plan
-from wayline.view import report
+from wayline.view import inspector, report
 from wayline.view.diagram import Diagram, of_graph, of_plan
 from wayline.view.flow import Flow
 from wayline.view.layout import drawing
 from wayline.view.mermaid import mermaid
+from wayline.view.results import run_in
 from wayline.view.run import RunView
 
 FORMATS = {".svg": "svg", ".html": "html", ".htm": "html", ".mmd": "mermaid", ".mermaid": "mermaid"}
@@ -43,12 +42,10 @@ class Picture:
 
     @property
     def html(self) -> str:
-        """One self-contained page."""
-        subject = self._subject
-        body = (
-            report.run_html(subject, str) if isinstance(subject, RunView) else report.figure(subject, self._title, str)
-        )
-        return report.page(self._title, body)
+        """One self-contained page. For a run, it is the inspector."""
+        if isinstance(self._subject, RunView):
+            return inspector.inspector_page(self._subject)
+        return report.page(self._title, report.figure(self._subject, self._title))
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write `.svg`, `.html` or `.mmd` (Mermaid), as the name ends."""
@@ -57,10 +54,12 @@ class Picture:
         return target
 
     def _repr_mimebundle_(self, **options: object) -> dict[str, str]:
-        if isinstance(self._subject, RunView):
-            return {"text/html": report.run_html(self._subject, report.as_image), "text/plain": repr(self)}
-        if extras.has("notebook"):
-            return {"image/svg+xml": self.svg, "text/plain": repr(self)}
+        if isinstance(run := self._subject, RunView):  # a frame that is replaced several times a second would flicker
+            shown = report.still_html(run) if run.status == "running" else inspector.cell(run)
+            return {"text/html": shown, "text/plain": repr(self)}
+        if extras.has("pictures"):  # a notebook that is not trusted shows no SVG output
+            svg = self.svg
+            return {"image/svg+xml": svg, "text/html": report.as_image(svg), "text/plain": repr(self)}
         return {"text/plain": f"{self.mermaid}%% For a picture: {extras.install_command('notebook')}"}
 
     def __repr__(self) -> str:
@@ -76,20 +75,17 @@ def checked_path(path: str | os.PathLike[str]) -> Path:
     return target
 
 
-def draw(subject: Any, /, *, expand: bool = True) -> Picture:
-    """Draw any LangGraph graph, a `Plan`, or a run: what `invoke` or `get_state` returned.
+def draw(subject: Any, /, *, expand: bool = True, open_agents: bool = False) -> Picture:
+    """Draw any LangGraph graph, a `Plan`, or a run: what `invoke`, `get_state` or a server returned.
 
-    With `expand=False`, a graph's subgraphs are closed boxes.
+    With `expand=False`, a graph's subgraphs are closed boxes. A workflow's agents are closed unless `open_agents`.
     """
     if isinstance(subject, Pregel | StateGraph):
-        return Picture(of_graph(subject, expand), getattr(subject, "name", "workflow"))
+        return Picture(of_graph(subject, expand, open_agents), getattr(subject, "name", "workflow"))
     if isinstance(subject, Plan):
         return Picture(of_plan(subject) if subject.program is None else Flow(subject).diagram, "plan")
-    if isinstance(subject, StateSnapshot | GraphOutput):
-        values = subject.values if isinstance(subject, StateSnapshot) else subject.value
-        subject = {**values, "__interrupt__": subject.interrupts}
-    if isinstance(subject, Mapping) and "trace" in subject:
-        return Picture(run := RunView(subject), run.title)
+    if (result := run_in(subject)) is not None:
+        return Picture(run := RunView(result), run.title)
     raise AuthorError(
         f"draw takes a graph, a Plan, or an agent's or Workflow's result, and this {type(subject).__name__} is none."
     )

@@ -1,13 +1,14 @@
-"""A run as HTML, and as one SVG. The HTML has no script: folding is the browser's own."""
+"""A run's still forms: HTML that needs no script, and one SVG."""
 
 import base64
 import itertools
-from collections.abc import Callable, Container
+from collections.abc import Container
 
 from wayline import extras
 from wayline.state import trace
 from wayline.state.calls import BY_MIDDLEWARE
 from wayline.state.values import as_text, call_text, clip
+from wayline.view import markdown
 from wayline.view.canvas import Drawing, escape, lines, stack, wrap
 from wayline.view.diagram import Diagram
 from wayline.view.layout import drawing
@@ -17,7 +18,7 @@ from wayline.view.tables import ledger_table, program_table
 from wayline.view.timeline import duration, timeline
 
 _MOST_PLANS = 12
-_LOOP_ROWS = 40
+_LOOP_ROWS = _STILL_ROWS = 40
 _ROOM = 1_000_000
 """Characters that a report's long texts share. The trace has them whole."""
 # Colours are mixed from the page's own text colour, so that they suit a notebook of any theme.
@@ -25,7 +26,7 @@ STYLE = """<style>
 .wayline{font:14px/1.5 system-ui,sans-serif;max-width:980px;overflow-wrap:anywhere;text-align:left}
 .wayline h2{font-size:18px;margin:4px 0}.wayline h3{font-size:14px;margin:18px 0 4px}.wayline p{margin:4px 0}
 .wayline pre{white-space:pre-wrap;margin:2px 0;font:12px/1.5 ui-monospace,monospace;background:none;padding:0}
-.wayline div.answer{white-space:pre-wrap;border-left:3px solid #8888;padding:2px 10px;max-height:24em;overflow:auto}
+.wayline div.answer{border-left:3px solid #8888;padding:2px 10px;max-height:24em;overflow:auto}
 .wayline .figure{overflow:auto;max-height:760px}.wayline .figure>*{max-width:none}
 .wayline .tall{max-height:1500px}
 .wayline summary{cursor:pointer}.wayline .inside{margin-left:5px;padding-left:14px;border-left:1px solid #8886}
@@ -41,11 +42,10 @@ color:color-mix(in srgb,#f0363f 78%,currentColor)}
 .wayline .lines td:first-child{text-align:right;white-space:pre;border-right:1px solid #8886;user-select:none}
 .wayline .lines .faint{opacity:.45}.wayline .lines .stop{background:#f0363f22}.wayline .lines b{white-space:pre}
 </style>"""
-Embed = Callable[[str], str]
 
 
-def page(title: str, body: str) -> str:
-    policy = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
+def page(title: str, body: str, also_allowed: str = "") -> str:
+    policy = f"default-src 'none'; base-uri 'none'; style-src 'unsafe-inline'; img-src data:{also_allowed}"
     return (
         f'<!doctype html><html><head><meta charset="utf-8">'
         f'<meta http-equiv="Content-Security-Policy" content="{policy}">'
@@ -61,42 +61,47 @@ def as_image(svg: str) -> str:
     return f'<img alt="diagram" src="data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}">'
 
 
-def figure(diagram: Diagram, title: str, embed: Embed, key: bool = True) -> str:
-    drawn = (
-        embed(drawing(diagram, key=key).svg(title))
-        if extras.has("notebook")
-        else f"<pre>{escape(mermaid(diagram))}</pre>"
-    )
+def figure(diagram: Diagram, title: str, key: bool = True) -> str:
+    drawn = drawing(diagram, key=key).svg(title) if extras.has("pictures") else f"<pre>{escape(mermaid(diagram))}</pre>"
     is_program = any(shape.is_code for shape in diagram.shapes)
     return f'<div class="figure{" tall" if is_program else ""}">{drawn}</div>'
 
 
-def run_html(run: RunView, embed: Embed) -> str:
-    room = max(300, min(20_000, _ROOM // max(1, len(run.records))))
+def _heading(run: RunView) -> list[str]:
     facts = " · ".join(filter(None, [run.strategy, str(run.usage)]))
     parts = [
         f"<h2>{escape(clip(run.title, 300))}</h2>",
-        f'<p>{_status(run.status)} <span class="muted">{escape(facts)}</span></p>',
+        f'<p>{_status(run.status)} <span class="muted facts">{escape(facts)}</span></p>',
     ]
-    asked = [
-        question.get("description", question) if isinstance(question, dict) else question for question in run.waiting
-    ]
-    parts += [f"<p>{escape(clip(as_text(line), 1000))}</p>" for line in (run.detail, *asked) if line]
+    parts += [f'<p class="detail">{escape(clip(line, 1000))}</p>' for line in (run.detail, *run.questions) if line]
     if run.answer:
-        parts.append(f'<div class="answer">{escape(clip(run.answer, 50_000))}</div>')
-    parts += ["<h3>Path taken</h3>", figure(run.path(), "Path taken", embed)]
+        parts.append(f'<div class="answer">{markdown.as_html(clip(run.answer, 50_000))}</div>')
+    return parts
+
+
+def run_html(run: RunView) -> str:
+    """The inspector takes its heading, its answer and each `section` from this."""
+    room = max(300, min(20_000, _ROOM // max(1, len(run.records))))
+    parts = [*_heading(run), f"<section><h3>Graph</h3>{figure(run.graph(), 'Graph')}</section>"]
     for plan in itertools.islice(run.plans(), _MOST_PLANS):
         parts += [
-            f"<h3>{escape(plan.heading)}</h3>",
+            f"<section><h3>{escape(plan.heading)}</h3>",
             *(f'<p class="replan">{escape(clip(note, 300))}</p>' for note in plan.notes[:8]),
             program_table(plan.progress, plan.not_run),
-            figure(plan.diagram, plan.heading, embed, key=False),
+            figure(plan.diagram, plan.heading, key=False),
+            "</section>",
         ]
     if run.ledger:
         parts += ["<h3>Ledger of writes</h3>", ledger_table(run.ledger)]
-    parts += ["<h3>Timeline</h3>", f'<div class="figure">{embed(timeline(run).svg("Timeline"))}</div>']
+    parts += ["<h3>Timeline</h3>", f'<div class="figure">{timeline(run).svg("Timeline")}</div>']
     parts += ["<h3>What happened</h3>", log(run.root, room)]
     return f'{STYLE}<div class="wayline">{"".join(parts)}</div>'
+
+
+def still_html(run: RunView) -> str:
+    """For viewers that allow neither scripts nor styles."""
+    drawn = stack(_pictures(run, _STILL_ROWS), 22) if extras.has("pictures") else timeline(run, _STILL_ROWS)
+    return f'{STYLE}<div class="wayline">{"".join(_heading(run))}{as_image(drawn.svg(run.title))}</div>'
 
 
 def run_drawing(run: RunView) -> Drawing:
@@ -105,14 +110,19 @@ def run_drawing(run: RunView) -> Drawing:
         [" · ".join(filter(None, [run.status, run.strategy, str(run.usage)]))],
         "good" if run.status == "done" else "bad",
     )
-    parts = [
-        stack([lines(wrap(run.title, 100, 2), bold=True), lines(wrap(run.answer or run.detail, 100, 4)), ending], 4)
-    ]
-    parts.append(stack([lines(["Path taken"], bold=True), drawing(run.path())]))
+    said = [row for line in markdown.as_lines(run.answer[:4000]) or [run.detail] for row in wrap(line, 100, 4)]
+    heading = stack(
+        [lines(wrap(run.title, 100, 2), bold=True), lines(said if len(said) <= 8 else [*said[:7], "…"]), ending], 4
+    )
+    return stack([heading, *_pictures(run, None)], 22)
+
+
+def _pictures(run: RunView, most_rows: int | None) -> list[Drawing]:
+    parts = [stack([lines(["Path taken"], bold=True), drawing(run.path())])]
     for plan in itertools.islice(run.plans(), _MOST_PLANS):
         said = [lines([wrap(note, 100, 1)[0] for note in plan.notes[:8]], "replan")] if plan.notes else []
         parts.append(stack([lines(wrap(plan.heading, 100, 1), bold=True), *said, drawing(plan.diagram, key=False)]))
-    return stack([*parts, stack([lines(["Timeline"], bold=True), timeline(run)])], 22)
+    return [*parts, stack([lines(["Timeline"], bold=True), timeline(run, most_rows) if most_rows else timeline(run)])]
 
 
 def _status(status: str) -> str:

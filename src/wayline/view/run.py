@@ -13,10 +13,12 @@ from wayline.state import trace
 from wayline.state.budget import Usage
 from wayline.state.calls import BY_MIDDLEWARE
 from wayline.state.plan import Plan, Step
+from wayline.state.values import as_text
 from wayline.state.writes import Write
 from wayline.view import changes
 from wayline.view.diagram import Diagram, Edge, Shape, node_shape, of_plan
 from wayline.view.flow import Flow
+from wayline.view.overlay import over_graph
 from wayline.view.progress import Progress
 
 
@@ -28,6 +30,7 @@ class Fold:
     items: list[trace.Record | Fold] = field(default_factory=list)
     step: Step | None = None
     status: str = "running"
+    began: trace.StepStarted | None = None
     result: trace.StepResult | None = None
     is_node: bool = False
     """It holds the tool calls of one visit to a user's node."""
@@ -80,10 +83,33 @@ class RunView:
         self.answer = ended.answer if ended else ""
         self.usage: Usage = result.get("usage") or self.root.usage()
         self.ledger = [write for write in result.get("ledger") or () if isinstance(write, Write)]
-        self.waiting = [getattr(question, "value", question) for question in result.get("__interrupt__", ())]
-        unended = "running" if running else "paused" if self.waiting else "unfinished" if started else "done"
-        self.status: str = ended.stop_reason if ended else unended
-        self.detail = ended.stop_detail if ended and ended.stop_reason != "done" else ""
+        self.messages = result.get("messages") or ()
+        self.questions = [_question(each) for each in result.get("__interrupt__") or ()]
+        error, next_nodes = result.get("__error__") or {}, result.get("__next__") or ()
+        self.status: str = "unfinished" if started or next_nodes else "done"
+        self.detail = ""
+        if running:
+            self.status = "running"
+        elif error:
+            self.status, self.detail = "failed", error["message"]
+        elif self.questions:
+            self.status = "paused"
+        elif ended:
+            self.status, self.detail = ended.stop_reason, "" if ended.stop_reason == "done" else ended.stop_detail
+        self.unended = dict.fromkeys(next_nodes, "unfinished" if error.get("node") else self.status)
+        """The status of each node that has begun and not returned."""
+        if error.get("node"):
+            self.unended[error["node"]] = "failed"
+
+    def graph(self) -> Diagram:
+        """The whole graph, with the path taken laid over it. A trace of 0.1.0 has only the path."""
+        visits = [r for r in self.records if isinstance(r, trace.Visit) and not r.path]
+        outline, path = next((visit.graph for visit in visits if visit.graph), None), self.path()
+        return (
+            over_graph(outline, path, self.unended, has_ended=not self.unended and self.status != "running")
+            if outline
+            else path
+        )
 
     def path(self) -> Diagram:
         """The nodes that ran and the edges that were taken, with how often."""
@@ -96,6 +122,7 @@ class RunView:
                 shapes[name] = node_shape(name, kind, f" ×{count}")
             else:
                 shapes[name] = Shape(f"{name} ×{count}", "agent" if name in agents else "fixed")
+            shapes[name].name, shapes[name].status = f"node:{name}", self.unended.get(name, "")
         waves = [list(wave) for _, wave in itertools.groupby(visits, key=lambda visit: visit.superstep)]
         taken: Counter[tuple[str, str]] = Counter()
         for number, wave in enumerate(waves[1:], 1):
@@ -171,6 +198,11 @@ class RunView:
         return found
 
 
+def _question(question: Any) -> str:
+    value = question["value"] if isinstance(question, Mapping) else getattr(question, "value", question)
+    return as_text(value.get("description", value) if isinstance(value, dict) else value)
+
+
 def _still_done(old: Progress, new: Plan) -> dict[str, str]:
     """The steps that a new plan takes over. Each program numbers its steps afresh, so there an id is not enough."""
     done = {step.id: step for step in old.plan.steps if old.status(step.id) == "done"}
@@ -229,6 +261,7 @@ def _tree(records: list[trace.Record]) -> Fold:
             inner = fold((*record.path, record.step.id), fresh=status in ("running", "skipped"))
             inner.step, inner.status = record.step, status
             inner.result = record if isinstance(record, trace.StepResult) else None
+            inner.began = record if isinstance(record, trace.StepStarted) else inner.began
             continue
         here.items.append(record)
         if here.is_node and isinstance(record, trace.Observation) and record.status != "done":

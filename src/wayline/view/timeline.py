@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import math
 import time
 from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -30,6 +31,7 @@ class Span:
     critical: bool = False
     parts: list[Span] = field(default_factory=list)
     """The calls that share this row."""
+    record: trace.Record | None = None
 
 
 def spans(fold: Fold, is_workflow: bool = False) -> list[Span]:
@@ -39,13 +41,20 @@ def spans(fold: Fold, is_workflow: bool = False) -> list[Span]:
         if isinstance(item, Fold):
             found += _fold_span(item)
         elif isinstance(item, trace.ModelCall):
-            found.append(Span(f"{item.role} model", "model", item.at, item.at + item.seconds))
+            found.append(Span(f"{item.role} model", "model", item.at, item.at + item.seconds, record=item))
         elif isinstance(item, trace.Observation) and item.tool not in agents:
             found.append(
-                Span(call_text(item.tool, item.args), "tools", item.at, item.at + item.seconds, item.status != "done")
+                Span(
+                    call_text(item.tool, item.args),
+                    "tools",
+                    item.at,
+                    item.at + item.seconds,
+                    item.status != "done",
+                    record=item,
+                )
             )
         elif isinstance(item, trace.Visit) and is_workflow and item.node not in agents:
-            found.append(Span(item.node, "fixed", item.at, item.at + item.seconds))
+            found.append(Span(item.node, "fixed", item.at, item.at + item.seconds, record=item))
     return sorted(found, key=lambda span: span.start)
 
 
@@ -73,6 +82,7 @@ def _fold_span(fold: Fold) -> list[Span]:
             fold.status not in ("done", "running"),
             fold,
             inside if kind == "agent" else [],
+            record=None if kind == "agent" else inside[0].record,
         )
     ]
 
@@ -107,6 +117,13 @@ def mark_critical(siblings: list[Span]) -> None:
         span = _waited_for(span, earlier, steps)
 
 
+def critical_calls(run: RunView) -> set[tuple[tuple[str, ...], float]]:
+    """The path and time of each call and node that the run waited for."""
+    top = spans(run.root, is_workflow=not run.strategy)
+    mark_critical(top)
+    return {(span.record.path, span.record.at) for span in _leaves(top) if span.critical and span.record}
+
+
 def _waited_for(span: Span, earlier: Iterable[Span], steps: Container[str]) -> Span | None:
     """The first of `earlier` that it could have waited for. A step waits only for the steps that it needs."""
     needed = span.fold.step.needs(steps) if span.fold and span.fold.step else None
@@ -139,15 +156,15 @@ def _stretches(span: Span, clock: Callable[[float], float], gap: float) -> list[
     return found
 
 
-def _clock(leaves: list[Span]) -> tuple[Callable[[float], float], bool]:
-    """Seconds of running time at a moment, and whether any pause was cut out."""
-    leaves = sorted(leaves, key=lambda span: span.start)
-    resumed, removed, busy_until = [leaves[0].start], [leaves[0].start], leaves[0].start
-    for span in leaves:
-        if span.start - busy_until > _PAUSE:
-            resumed.append(span.start)
-            removed.append(removed[-1] + span.start - busy_until)
-        busy_until = max(busy_until, span.end)
+def running_time(busy: list[tuple[float, float]]) -> tuple[Callable[[float], float], bool]:
+    """Given when things began and ended: seconds of running time at a moment, and whether any pause was cut out."""
+    busy_until = min(busy)[0]
+    resumed, removed = [busy_until], [busy_until]
+    for start, end in sorted(busy):
+        if start - busy_until > _PAUSE:
+            resumed.append(start)
+            removed.append(removed[-1] + start - busy_until)
+        busy_until = max(busy_until, end)
     return lambda at: at - removed[max(0, bisect.bisect(resumed, at) - 1)], len(resumed) > 1
 
 
@@ -155,19 +172,30 @@ def duration(seconds: float) -> str:
     return f"{seconds:.1f} s" if seconds >= 1 else f"{seconds * 1000:.0f} ms"
 
 
-def timeline(run: RunView) -> Drawing:
+def ticks(total: float) -> list[float]:
+    """Times at a step of 1, 2 or 5 times a power of ten."""
+    power = 10.0 ** math.floor(math.log10(total / 5))
+    step = next(factor * power for factor in (1, 2, 5, 10) if total / (factor * power) <= 5.001)
+    return [number * step for number in range(int(total / step) + 1)]
+
+
+def _tick_label(seconds: float) -> str:
+    return f"{seconds:g} s" if seconds >= 1 else f"{seconds * 1000:g} ms" if seconds else "0"
+
+
+def timeline(run: RunView, most_rows: int = _MOST_ROWS) -> Drawing:
     top = spans(run.root, is_workflow=not run.strategy)
     mark_critical(top)
     if not (rows := list(_rows(top))):
         return lines(["No calls yet."], "muted")
-    clock, paused = _clock(_leaves(top))
+    clock, paused = running_time([(span.start, span.end) for span in _leaves(top)])
     total = max(max(clock(span.end) for _, span in rows), 1e-3)
     scale = _BARS / total
-    shown = [(min(depth, 8), span) for depth, span in rows[:_MOST_ROWS]]
+    shown = [(min(depth, 8), span) for depth, span in rows[:most_rows]]
     labels = [wrap(span.label, _LABEL_CELLS - 2 * depth, 1)[0] for depth, span in shown]
     left = max(width_of(label) + 2 * CELL * depth for label, (depth, _) in zip(labels, shown, strict=True)) + 16
-    parts = [rect(left + _BARS * n / 4, _ROW, 0.6, _ROW * len(shown), "rule") for n in range(5)]
-    parts += [text(left + _BARS * n / 4, 8, duration(total * n / 4) if n else "0", "muted", "middle") for n in range(5)]
+    parts = [rect(left + at * scale, _ROW, 0.6, _ROW * len(shown), "rule") for at in ticks(total)]
+    parts += [text(left + at * scale, 8, _tick_label(at), "muted", "middle") for at in ticks(total)]
     for number, (label, (depth, span)) in enumerate(zip(labels, shown, strict=True), 1):
         y, outline = _ROW * number, "replan" if span.critical else "muted"
         weight = f'stroke-width="{2 if span.critical else 0.7}"'

@@ -1,0 +1,176 @@
+"""Run a thread's task again from one of its records, with that record's input edited, as a fork."""
+
+from dataclasses import dataclass, field
+from typing import Any, cast
+
+from langchain_core.messages import HumanMessage
+from langchain_core.runnables import RunnableConfig
+from langgraph.channels import BinaryOperatorAggregate, DeltaChannel
+from langgraph.types import Overwrite, StateSnapshot
+
+from wayline.graphs.compiled import Graph
+from wayline.nodes.runtime import branches, internals, steering
+from wayline.nodes.runtime.journal import Journal
+from wayline.nodes.runtime.unfinished import UNFINISHED
+from wayline.nodes.runtime.visits import ACCOUNTS
+from wayline.nodes.tools.reruns import RERUN, call_key
+from wayline.state.errors import ResumeError
+from wayline.state.trace import Call, Observation, Record, StepResult, StepStarted, Visit, handle
+from wayline.state.values import choices
+from wayline.state.writes import Write
+
+
+@dataclass
+class Rerun:
+    """Make one with `Rerun.of`, which changes nothing. `prepare` forks the thread, and input None then runs it."""
+
+    graph: Graph
+    config: RunnableConfig
+    start: StateSnapshot
+    """The state before the node that the record belongs to."""
+    record: Record
+    before: list[Record]
+    """What that node had finished when the record began."""
+    input: dict[str, Any] = field(default_factory=dict)
+    """What can be edited, as it was."""
+
+    @classmethod
+    async def of(cls, graph: Graph, config: RunnableConfig, checkpoint: str, record: str) -> "Rerun":
+        """`checkpoint` is that of the state that was shown, and `record` the handle of a node's visit, step or call."""
+        state = await graph.aget_state(config)
+        if checkpoint != state.config["configurable"].get("checkpoint_id"):
+            state = await graph.aget_state(internals.patched(config, {"checkpoint_id": checkpoint}))
+        records = [*state.values.get("trace", ()), *cast("dict[str, Any]", state.metadata or {}).get(UNFINISHED, ())]
+        at = next((n for n, each in enumerate(records) if isinstance(each, Record) and handle(each) == record), None)
+        if at is None or not can_start_at(records[at], is_agent=not graph.is_workflow and not graph.is_team):
+            raise ResumeError("A run can start again at one of its own nodes, or at an agent's own step or call.")
+        chosen = records[at]
+        if at >= len(state.values.get("trace", ())):
+            start, own = state, records[len(state.values.get("trace", ())) :]
+        else:
+            first = max(n for n in range(at + 1) if isinstance(records[n], Visit) and not records[n].path)
+            start, own = await _state_before(graph, state, records[first]), records[first:]
+        ended = (each for each in own if isinstance(each, Observation | StepResult))
+        before: list[Record] = [each for each in ended if each.at < chosen.at and each.at + each.seconds <= chosen.at]
+        rerun = cls(graph, config, start, chosen, before)
+        rerun.input = rerun._editable()
+        return rerun
+
+    def _editable(self) -> dict[str, Any]:
+        record, values = self.record, self.start.values
+        if isinstance(record, Call):
+            return record.args
+        if isinstance(record, StepStarted):
+            return {key: text for key in ("prompt", "goal") if (text := getattr(record.step, key))}
+        if self.graph.is_workflow:
+            return {key: value for key, value in values.items() if key not in ACCOUNTS}
+        if self.start.next == ("begin",) and not self.graph.is_team:
+            return {"task": values.get("task") or values["messages"][-1].text}
+        return {}
+
+    def check(self, edits: dict[str, Any]) -> None:
+        if isinstance(self.record, Call):  # the tool's own check says what is wrong
+            setup = self.graph.setup
+            tool = setup.tools.find(self.record.tool) if setup else None
+            if tool and (problem := tool.problems(tool.bind({**self.input, **edits}))):
+                raise ResumeError(problem)
+            return
+        for key, value in edits.items():
+            if key not in self.input:
+                raise ResumeError(f"{key!r} cannot be edited here. {choices(key, self.input)}")
+            if not self.graph.is_workflow and not (isinstance(value, str) and value.strip()):
+                raise ResumeError(f"{key} must be text, and not empty.")
+
+    async def repeats(self) -> list[Write]:
+        """The writes that were made from here on, and that the new run may come to again."""
+        kept = {(each.path, each.tool, each.at) for each in self._kept_calls()}
+        steps = self._kept_steps().keys()
+        return [
+            write
+            for write in await branches.writes_left_behind(self._journal(), self.start)
+            if not any(
+                write.path == path and write.tool == tool and at <= write.at < self.record.at for path, tool, at in kept
+            )
+            and not (write.path[:1] and write.path[0] in steps and write.at < self.record.at)
+        ]
+
+    async def prepare(self, edits: dict[str, Any], name: str) -> None:
+        """Fork the thread, under a name by which `is_prepared` knows this fork."""
+        journal = self._journal()
+        assert journal.saver
+        forked = await steering.update_unfinished(self.graph, journal.saver, self.start, self._update(edits), None)
+        await steering.fork_journal(journal, self.start, self.graph.shape(), until=self.record.at)
+        await branches.note_other_branches(journal, self.start)
+        task = (await steering.stored_state(self.graph, forked)).tasks[0]
+        record, edited = self.record, {}
+        if isinstance(record, Call):
+            edited = {call_key(record.path, record.id, record.tool): {**record.args, **edits}}
+        kept = {call_key(each.path, each.id, each.tool): each for each in self._kept_calls()}
+        await journal.write(
+            RERUN, {"value": {"name": name, "task": f"{task.name}:{task.id}", "kept": kept, "edits": edited}}
+        )
+
+    def _journal(self) -> Journal:
+        return Journal(internals.checkpointer(self.config, self.graph.checkpointer), self.config)
+
+    def _keeps_results(self) -> bool:
+        """A tool may have updated keys of the user's, and its result alone would not do that again."""
+        return not isinstance(self.record, Visit) and not (self.graph.setup and self.graph.setup.extension.hints)
+
+    def _kept_calls(self) -> list[Observation]:
+        calls = [each for each in self.before if isinstance(each, Observation) and len(each.path) < 2]
+        return calls if self._keeps_results() else []
+
+    def _kept_steps(self) -> dict[str, StepResult]:
+        """A code step must run again, since its variables are in no result. Its calls are kept."""
+        done = (
+            each for each in self.before if isinstance(each, StepResult) and not each.path and each.status == "done"
+        )
+        return {each.step.id: each for each in done if not each.step.code} if self._keeps_results() else {}
+
+    def _update(self, edits: dict[str, Any]) -> dict[str, Any]:
+        record, values = self.record, self.start.values
+        if self.graph.is_workflow:
+            reducing = (BinaryOperatorAggregate, DeltaChannel)
+            return {k: Overwrite(v) if isinstance(self.graph.channels[k], reducing) else v for k, v in edits.items()}
+        if isinstance(record, Visit):
+            if not edits or values.get("task"):
+                return edits
+            return {"messages": [HumanMessage(edits["task"], id=values["messages"][-1].id)]}
+        update: dict[str, Any] = {}
+        if kept := self._kept_steps():
+            update["results"] = {**values.get("results", {}), **kept}
+        if isinstance(record, StepStarted) and edits:
+            plan, id = values["plan"], record.step.id
+            steps = [step.model_copy(update=edits) if step.id == id else step for step in plan.steps]
+            update["plan"] = plan.model_copy(update={"steps": steps})
+        return update
+
+
+async def is_prepared(graph: Graph, config: RunnableConfig, name: str) -> bool:
+    journal = Journal(internals.checkpointer(config, graph.checkpointer), config)
+    await journal.load()
+    return RERUN in journal.entries and bool(journal.entries[RERUN]["value"]["name"] == name)
+
+
+def can_start_at(record: Record, *, is_agent: bool) -> bool:
+    if isinstance(record, Visit):
+        return not record.path
+    if isinstance(record, StepStarted):
+        return is_agent and not record.path and not record.step.tool
+    if not isinstance(record, Call) or not is_agent or len(record.path) > 1:
+        return False
+    return not record.path or record.id.partition(".")[0] == record.path[0]  # a step's own, not its agent's
+
+
+async def _state_before(graph: Graph, state: StateSnapshot, visit: Visit) -> StateSnapshot:
+    saver = graph.checkpointer
+    assert saver and not isinstance(saver, bool)
+    config: RunnableConfig | None = state.config
+    while config and (saved := await saver.aget_tuple(config)):
+        if saved.metadata["step"] < visit.superstep:
+            if visit.node in (before := await steering.stored_state(graph, saved.config)).next:
+                return before
+            break
+        config = saved.parent_config
+    raise ResumeError(f"The thread no longer has the checkpoint before {visit.node!r}.")

@@ -1,0 +1,371 @@
+
+// The console. It follows the inspector's script, and uses only the server's ordinary routes.
+
+const KEY = "wayline-key";
+const STATUSES = { interrupted: "waiting", busy: "running", error: "error", idle: "idle" };
+const LISTED = ["thread_id", "status", "owner", "metadata", "updated_at", "task"];
+
+/** JSON, with numbers that JavaScript would round kept as they were written. */
+function parse(text) {
+  const exact = (_, value, context) => (typeof value === "number" && context && String(value) !== context.source ? JSON.rawJSON(context.source) : value);
+  return JSON.parse(text, exact);
+}
+
+async function request(path, body) {
+  const key = sessionStorage.getItem(KEY);
+  const headers = { ...(key && { "X-Api-Key": key }), ...(body && { "Content-Type": "application/json" }) };
+  const url = location.pathname.replace(/\/?$/, "/") + path;
+  const response = await fetch(url, { method: body ? "POST" : "GET", headers, body: body && JSON.stringify(body) });
+  const text = await response.text();
+  const isJson = response.headers.get("content-type")?.includes("json");
+  if (!response.ok) throw Object.assign(new Error(isJson ? parse(text).detail : `The server said ${response.status}.`), { status: response.status });
+  return isJson && text ? parse(text) : text;
+}
+
+const threadPath = (id) => `threads/${encodeURIComponent(id)}`;
+const threadLink = (id) => `#thread/${encodeURIComponent(id)}`;
+const titleOf = (thread) => String(thread.metadata.title || thread.task || thread.thread_id);
+const when = (time) => new Date(time).toLocaleString(undefined, { dateStyle: "short", timeStyle: "short" });
+
+/** A field for each value. Text is edited as it is, and anything else as JSON. */
+class Fields {
+  constructor(values) {
+    this.areas = Object.entries(values).map(([key, value]) => {
+      const area = el("textarea", { rows: 1, spellcheck: "false" });
+      area.value = typeof value === "string" ? value : JSON.stringify(value, null, 2);
+      return { key, area, isText: typeof value === "string", before: area.value };
+    });
+    const label = ({ key, area, isText }) => el("label", {}, el("span", {}, key, !isText && el("span.quiet", {}, " JSON")), area);
+    this.node = el("div.fields", {}, this.areas.map(label));
+  }
+
+  changes() {
+    const read = ({ key, area, isText }) => {
+      try {
+        return [key, isText ? area.value : parse(area.value)];
+      } catch {
+        throw new Error(`${key} is not JSON. Put text in double quotes.`);
+      }
+    };
+    return Object.fromEntries(this.areas.filter(({ area, before }) => area.value !== before).map(read));
+  }
+}
+
+/** A listener that does the work once at a time, and shows what went wrong. */
+function attempt(complaint, work) {
+  return async (event) => {
+    event.preventDefault();
+    const button = event.submitter ?? event.currentTarget;
+    button.disabled = true;
+    complaint.replaceChildren();
+    try {
+      await work();
+    } catch (error) {
+      complaint.replaceChildren(el("span", {}, error.message));
+    }
+    button.disabled = false;
+  };
+}
+
+function openDialog(title, parts, action, work) {
+  const complaint = el("p.complaint", { role: "alert" });
+  const dialog = el("dialog", { onclose: () => dialog.remove() });
+  const cancel = el("button", { type: "button", onclick: () => dialog.close() }, "Close");
+  const onsubmit = attempt(complaint, () => work().then(() => dialog.close()));
+  dialog.append(el("form", { onsubmit }, el("h2", {}, title), parts, complaint, el("div.buttons", {}, el("button.primary", {}, action), cancel)));
+  document.body.append(dialog);
+  dialog.showModal();
+}
+
+/** One pending question. Its decision names its id, so it can never reach another. */
+function questionCard(thread, question, heading, onDecided) {
+  const value = question.value;
+  const complaint = el("div.complaint", { role: "alert" });
+  const button = (tag, text, answer) => {
+    const decide = async () => {
+      const command = { resume: { [question.id]: answer() } };
+      await request(`${threadPath(thread.thread_id)}/runs`, { assistant_id: thread.metadata.graph_id, command });
+      await onDecided();
+    };
+    return el(tag, { onclick: attempt(complaint, decide) }, text);
+  };
+  const actions = value?.action_requests;
+  if (!Array.isArray(actions)) {
+    const [given, asked] = [el("input", { "aria-label": "Your answer" }), typeof value === "string" ? value : JSON.stringify(value, null, 2)];
+    const answers = [button("button.primary", "Send as text", () => given.value), button("button", "Send as JSON", () => parse(given.value))];
+    return el("div.question", {}, heading, el("pre", {}, asked), el("div.buttons", {}, given, answers), complaint);
+  }
+  const allows = (type) => value.review_configs.every((review) => review.allowed_decisions.includes(type));
+  const forms = actions.map((action) => new Fields(action.args));
+  const reason = el("input", { placeholder: "Why, if you reject", "aria-label": "Why, if you reject" });
+  const approval = (action, index) => {
+    const changes = forms[index].changes();
+    const edit = { type: "edit", edited_action: { name: action.name, args: { ...action.args, ...changes } } };
+    return Object.keys(changes).length ? edit : { type: "approve" };
+  };
+  const approve = button("button.primary", "Approve", () => ({ decisions: actions.map(approval) }));
+  const reject = button("button", "Reject", () => ({ decisions: actions.map(() => ({ type: "reject", message: reason.value })) }));
+  const showFields = () => {
+    for (const form of forms) form.node.hidden = false;
+    [edit.hidden, approve.textContent] = [true, "Approve as edited"];
+  };
+  const edit = el("button", { onclick: showFields }, "Edit");
+  // A description may be the author's own, so the arguments that would run are always shown too.
+  const shown = actions.flatMap((action, index) => {
+    forms[index].node.hidden = true;
+    const call = value.type === "plan_approval" ? null : el("pre", {}, el("b", {}, action.name), ` ${JSON.stringify(action.args)}`);
+    return [call, action.description && el("pre.quiet", {}, action.description), forms[index].node];
+  });
+  const buttons = [allows("approve") && approve, allows("edit") && edit, ...(allows("reject") ? [reject, reason] : [])];
+  return el("div.question", {}, heading, shown, el("div.buttons", {}, buttons), complaint);
+}
+
+/** Cards that stay as they are while their questions do, so that a refresh never changes what is being typed. */
+class Questions {
+  constructor(app, withHeadings) {
+    Object.assign(this, { app, withHeadings, cards: new Map(), node: el("div") });
+  }
+
+  show(threads) {
+    const pending = new Set();
+    for (const thread of threads.filter((each) => each.status === "interrupted")) {
+      for (const question of Object.values(thread.interrupts).flat()) {
+        const name = `${thread.thread_id} ${question.id}`;
+        pending.add(name);
+        if (this.cards.has(name)) continue;
+        const link = el("a", { href: threadLink(thread.thread_id) }, titleOf(thread));
+        const heading = this.withHeadings && el("div", {}, link, el("span.quiet", {}, thread.owner && ` · ${thread.owner}`));
+        this.cards.set(name, this.node.appendChild(questionCard(thread, question, heading, () => this.app.refresh())));
+      }
+    }
+    for (const [name, card] of this.cards) {
+      if (!pending.has(name) && this.cards.delete(name)) card.remove();
+    }
+  }
+}
+
+class InboxView {
+  constructor(app) {
+    this.questions = new Questions(app, true);
+    this.empty = el("p.quiet", {}, "No question is waiting.");
+    this.parts = [el("div.bar", {}, el("a.back", { href: "#" }, "‹ Threads"), el("b", {}, "Inbox")), this.empty, this.questions.node];
+  }
+
+  async refresh(waiting) {
+    this.questions.show(waiting);
+    this.empty.hidden = this.questions.cards.size > 0;
+  }
+}
+
+class ThreadView {
+  constructor(app, id) {
+    Object.assign(this, { app, id, path: threadPath(id), questions: new Questions(app, false), host: el("div.host") });
+    this.runs = el("select", { "aria-label": "Run", onchange: () => this.showReport(true) });
+    this.cancel = el("button", { onclick: attempt(app.complaint, () => this.cancelRun()) }, "Cancel run");
+    this.resume = el("button", { onclick: attempt(app.complaint, () => this.goOn()) }, "Go on");
+    this.next = el("button", { onclick: () => app.newTask(this.thread) }, "Next task");
+    const back = el("a.back", { href: "#" }, "‹ Threads");
+    const bar = el("div.bar", {}, back, el("span.quiet", {}, id), this.runs, this.cancel, this.resume, this.next);
+    for (const control of [this.runs, this.cancel, this.resume, this.next]) control.hidden = true;
+    this.parts = [bar, this.questions.node, this.host];
+  }
+
+  async refresh() {
+    const [thread] = await request("threads/search", { ids: [this.id.split("~")[0]], select: [...LISTED, "interrupts"] })
+      .then((found) => found.filter((each) => each.thread_id === this.id));
+    // A reviewer's search no longer has the thread once they have decided, but they may follow that run.
+    this.thread = thread ?? (await request(this.path));
+    const { status, updated_at, owner } = this.thread;
+    this.questions.show([this.thread]);
+    if (status !== "busy" && this.seen === `${status} ${updated_at}`) return;
+    this.list = await request(`${this.path}/runs?limit=100`);
+    const option = (run, index) => {
+      const decided = run.decisions.map((each) => each.decided_by).find(Boolean);
+      const facts = [when(run.created_at), run.status, run.decisions.length && `decided${decided ? ` by ${decided}` : ""}`];
+      return el("option", { value: index ? run.run_id : "" }, facts.filter(Boolean).join(" · "));
+    };
+    const names = this.list.map((run) => run.run_id + run.status).join();
+    if (names !== this.names) this.runs.replaceChildren(...this.list.map(option));
+    const [isOwn, isNewRun] = [owner === this.app.me.owner, this.list[0]?.run_id !== this.newest];
+    Object.assign(this, { names, newest: this.list[0]?.run_id });
+    this.runs.hidden = !this.list.length;
+    this.cancel.hidden = status !== "busy";
+    this.next.hidden = !isOwn || status === "busy";
+    await this.showReport(isNewRun);
+    this.resume.hidden = !isOwn || !(status === "error" || (status !== "busy" && this.inspector?.data.status === "unfinished"));
+    this.seen = `${status} ${updated_at}`;
+  }
+
+  async showReport(isAnotherRun) {
+    const wanted = this.runs.value;
+    try {
+      const page = await request(wanted ? `${this.path}/runs/${wanted}/report` : `${this.path}/report`);
+      if (wanted !== this.runs.value) return;
+      const mayRerun = this.app.me.reviewer || !this.app.me.owner;
+      if (isAnotherRun || !this.inspector) this.inspector = new Inspector(this.host, mayRerun && ((row, data) => this.rerun(row, data)));
+      this.inspector.show(new DOMParser().parseFromString(page, "text/html"));
+    } catch (error) {
+      if (error.status !== 404) throw error;
+      this.inspector = null;
+      const { values } = await request(`${this.path}/state`);
+      this.host.replaceChildren(el("p.quiet", {}, error.message), el("pre", {}, JSON.stringify(values, null, 2)));
+    }
+  }
+
+  async cancelRun() {
+    for (const run of this.list.filter((each) => ["pending", "running"].includes(each.status))) {
+      await request(`${this.path}/runs/${run.run_id}/cancel?wait=true`, {});
+    }
+    await this.app.refresh();
+  }
+
+  async goOn() {
+    await request(`${this.path}/runs`, { assistant_id: this.thread.metadata.graph_id });
+    await this.app.refresh();
+  }
+
+  async rerun(row, data) {
+    const from = { checkpoint_id: data.checkpoint, record: row.handle };
+    const found = await request(`${this.path}/reruns`, { ...from, dry_run: true }).catch((error) => this.app.complain(error));
+    if (!found) return;
+    const fields = new Fields(found.input);
+    const writes = found.repeats.map((write) => `${write.status}: ${write.tool} ${JSON.stringify(write.args)}`);
+    const warning = "These writes were made from here on. They are not undone, and the new run asks before it repeats one.";
+    const repeats = writes.length ? el("div.repeats", {}, el("p", {}, warning), el("pre", {}, writes.join("\n"))) : el("p.quiet", {}, "No write was made from here on.");
+    openDialog(`Run again from ${row.label}`, [repeats, fields.node], "Run again", async () => {
+      await request(`${this.path}/reruns`, { ...from, input: fields.changes() });
+      await this.app.refresh();
+    });
+  }
+}
+
+class Console {
+  constructor(me) {
+    const refresh = () => this.refresh();
+    const options = Object.entries(STATUSES).map(([value, text]) => el("option", { value }, text));
+    Object.assign(this, { me, limit: 50, threads: el("div.threads"), main: el("div.main") });
+    this.complaint = el("div.complaint", { role: "alert", onclick: () => this.complaint.replaceChildren() });
+    this.status = el("select", { "aria-label": "Status", onchange: refresh }, el("option", { value: "" }, "all"), options);
+    this.inbox = el("button", { onclick: () => (location.hash = "inbox") }, "Inbox");
+    const signOut = () => {
+      sessionStorage.removeItem(KEY);
+      location.reload();
+    };
+    const top = el(
+      "div.bar.top", {},
+      el("b", {}, "Wayline"), this.inbox,
+      el("button.primary", { onclick: () => this.newTask().catch((error) => this.complain(error)) }, "New task"),
+      el("span.quiet", {}, [me.owner, me.reviewer && "reviewer"].filter(Boolean).join(" · ")),
+      sessionStorage.getItem(KEY) && el("button", { onclick: signOut }, "Sign out"),
+    );
+    const list = el("div.list", {}, el("div.bar", {}, el("b", {}, "Threads"), this.status), this.threads);
+    this.node = el("div.console", {}, top, list, this.main, this.complaint);
+    document.body.replaceChildren(this.node);
+    addEventListener("hashchange", () => this.open());
+    this.open();
+  }
+
+  open() {
+    const id = location.hash.match(/^#thread\/(.+)/)?.[1];
+    this.view = id ? new ThreadView(this, decodeURIComponent(id)) : new InboxView(this);
+    this.node.classList.toggle("is-open", location.hash.length > 1);
+    this.main.replaceChildren(...this.view.parts);
+    this.complaint.replaceChildren();
+    this.refresh();
+  }
+
+  complain(error) {
+    this.complaint.replaceChildren(el("span", {}, error.message));
+  }
+
+  /** One at a time, so that an older answer never replaces a newer one. */
+  refresh() {
+    this.queue = (this.queue ?? Promise.resolve()).then(async () => {
+      clearTimeout(this.timer);
+      try {
+        if (!document.hidden) await this.load();
+        if (this.isCutOff) this.complaint.replaceChildren();
+        this.isCutOff = false;
+      } catch (error) {
+        if (error.status === 401) return location.reload();
+        this.isCutOff = true;
+        this.complain(error);
+      }
+      this.timer = setTimeout(() => this.refresh(), this.view.thread?.status === "busy" ? 700 : 2500);
+    });
+    return this.queue;
+  }
+
+  async load() {
+    const isInbox = this.view instanceof InboxView;
+    const [threads, waiting] = await Promise.all([
+      request("threads/search", { status: this.status.value || null, limit: this.limit, sort_by: "updated_at", select: LISTED }),
+      request("threads/search", { status: "interrupted", limit: 100, sort_order: "asc", select: isInbox ? [...LISTED, "interrupts"] : LISTED }),
+    ]);
+    this.inbox.textContent = waiting.length ? `Inbox (${waiting.length}${waiting.length === 100 ? "+" : ""})` : "Inbox";
+    this.drawThreads(threads);
+    if (isInbox === this.view instanceof InboxView) await this.view.refresh(waiting);
+  }
+
+  drawThreads(threads) {
+    const shown = JSON.stringify([threads, this.view.id]);
+    if (shown === this.shown) return;
+    this.shown = shown;
+    const entry = (thread) =>
+      el(
+        "a.thread", { href: threadLink(thread.thread_id), "aria-current": thread.thread_id === this.view.id && "true" },
+        el("span", {}, titleOf(thread)),
+        pill(thread.status, STATUSES[thread.status]),
+        el("span.quiet", {}, [thread.metadata.graph_id, thread.owner, when(thread.updated_at)].filter(Boolean).join(" · ")),
+      );
+    const showMore = () => {
+      this.limit = Math.min(1000, this.limit * 2);
+      this.refresh();
+    };
+    const more = threads.length === this.limit && this.limit < 1000 && el("p", {}, el("button", { onclick: showMore }, "More"));
+    this.threads.replaceChildren(...threads.map(entry), more || "", threads.length ? "" : el("p.quiet", {}, "There are no such threads."));
+  }
+
+  async newTask(thread) {
+    const names = thread ? [thread.metadata.graph_id] : (await request("v1/models")).data.map((model) => model.id);
+    const graph = el("select", { "aria-label": "Graph" }, names.map((name) => el("option", {}, name)));
+    const text = el("textarea", { rows: 4, "aria-label": "Task", autofocus: "", placeholder: "The task, or a workflow's input as a JSON object" });
+    openDialog(thread ? "Next task" : "New task", [graph, text], "Start", async () => {
+      const keys = Object.keys((await request(`assistants/${graph.value}/schemas`)).input_schema.properties ?? {});
+      const id = thread?.thread_id ?? crypto.getRandomValues(new Uint8Array(6)).reduce((hex, byte) => hex + byte.toString(16).padStart(2, "0"), "");
+      await request(`${threadPath(id)}/runs`, { assistant_id: graph.value, input: inputFrom(text.value, keys), if_not_exists: "create" });
+      location.hash = threadLink(id);
+      await this.refresh();
+    });
+  }
+}
+
+function inputFrom(text, keys) {
+  if (text.trim().startsWith("{")) return parse(text);
+  if (keys.includes("task")) return { task: text };
+  if (keys.includes("messages")) return { messages: [{ role: "user", content: text }] };
+  if (keys.length === 1) return { [keys[0]]: text };
+  throw new Error(`This graph takes no task. Give a JSON object, with keys of ${keys.join(", ")}.`);
+}
+
+function askForKey() {
+  const key = el("input", { type: "password", "aria-label": "API key", placeholder: "API key", autofocus: "", autocomplete: "current-password" });
+  const complaint = el("p.complaint", { role: "alert" });
+  const onsubmit = attempt(complaint, async () => {
+    sessionStorage.setItem(KEY, key.value.trim());
+    try {
+      new Console(await request("info"));
+    } catch (error) {
+      sessionStorage.removeItem(KEY);
+      throw error.status === 401 ? new Error("The server does not know this key.") : error;
+    }
+  });
+  const hint = el("p.quiet", {}, "If your service has a login of its own, sign in there and reload this page.");
+  document.body.replaceChildren(el("form.sign-in", { onsubmit }, el("h2", {}, "Wayline"), key, complaint, el("button.primary", {}, "Sign in"), hint));
+}
+
+document.body.classList.add("scripted");
+request("info").then(
+  (me) => new Console(me),
+  (error) => (error.status === 401 ? askForKey() : document.body.replaceChildren(el("p.sign-in.complaint", {}, error.message))),
+);

@@ -1,0 +1,265 @@
+"""The inspector's rows: a run as a tree of nodes, steps and calls, each with what went in and what came out."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from wayline.graphs.reruns import can_start_at
+from wayline.state import trace
+from wayline.state.calls import BY_MIDDLEWARE
+from wayline.state.requests import Message
+from wayline.state.values import as_text, call_text, clip, counted
+from wayline.view.run import Fold, RunView
+
+_MOST_ALIKE = 8
+
+
+@dataclass(eq=False)
+class Row:
+    kind: str
+    """`node`, `step`, `agent`, `loop`, `model`, `call` or `note`."""
+    label: str
+    start: float
+    end: float
+    status: str = "done"
+    note: str = ""
+    sections: dict[str, str] = field(default_factory=dict)
+    """Texts by their headings."""
+    record: trace.Record | None = None
+    """A model call's has its request. Running again starts from the others."""
+    figure: int | None = None
+    """Where it is drawn: 0 for the graph, and from 1 for the plans."""
+    key: str = ""
+    line: int | None = None
+    inside: list[Row] = field(default_factory=list)
+
+    def walk(self) -> Iterator[Row]:
+        yield self
+        for row in self.inside:
+            yield from row.walk()
+
+
+def shown(value: Any) -> str:
+    """Text stays as it is, and so do the texts in a dict's values, which JSON would put on one line."""
+    if isinstance(value, dict) and any(isinstance(each, str) and "\n" in each for each in value.values()):
+        return "\n\n".join(f"{key}:\n{shown(each)}" for key, each in value.items())
+    if isinstance(value, str):
+        return value
+    text = as_text(value)
+    return (
+        text if len(text) < 70 or len(text) > 200_000 else json.dumps(value, ensure_ascii=False, indent=2, default=str)
+    )
+
+
+def message_text(message: Message) -> str:
+    content = message["content"]
+    blocks = [content] if isinstance(content, str) else content
+    parts = [each["text"] if isinstance(each, dict) and each.get("type") == "text" else shown(each) for each in blocks]
+    for call in message.get("tool_calls", ()):
+        name, args = call["name"], call["args"]
+        parts.append(f"→ {call_text(name, args) if isinstance(args, dict) else f'{name}({args})'}")
+    return "\n".join(filter(None, parts))
+
+
+class Rows:
+    def __init__(self, run: RunView) -> None:
+        self._run, self._is_agent = run, run.strategy not in ("", "team")
+        plans = [record for record in run.records if isinstance(record, trace.Planned)]
+        order = {path: number for number, path in enumerate(dict.fromkeys(plan.path for plan in plans))}
+        self._figures = {id(plan): n for n, plan in enumerate(sorted(plans, key=lambda plan: order[plan.path]), 1)}
+        self.top = self._nodes()
+        for row in self.top:
+            _span(row)
+
+    def can_start_at(self, row: Row) -> bool:
+        return row.record is not None and can_start_at(row.record, is_agent=self._is_agent)
+
+    def _nodes(self) -> list[Row]:
+        """The run's own visits, each around what happened during it."""
+        top: list[Row] = []
+        latest: dict[str, Row] = {}
+        for row in self._rows(self._run.root, None):
+            if row.kind == "node" and isinstance(row.record, trace.Visit):
+                top.append(row)
+                latest[row.label] = row
+            elif row.kind == "agent" and row.label in latest and not self._is_agent:
+                node = latest[row.label]
+                node.inside += row.inside
+                node.sections, node.status = {**row.sections, **node.sections}, row.status
+            else:
+                (top[-1].inside if top and top[-1].record and top[-1].kind == "node" else top).append(row)
+        for name, status in self._run.unended.items():
+            if name in latest:
+                latest[name].status = status
+                latest[name].sections = self._why(status) | latest[name].sections
+        return top
+
+    def _why(self, status: str) -> dict[str, str]:
+        if status == "paused":
+            return {"Waits for": "\n\n".join(self._run.questions)}
+        return {"Error": self._run.detail} if status == "failed" else {}
+
+    def _rows(self, fold: Fold, figure: int | None) -> list[Row]:
+        """`figure` is that of the plan which the fold is a step of."""
+        rows: list[Row] = []
+        calls: dict[str, Row] = {}
+        own_figure = None
+        for item in fold.items:
+            if isinstance(item, Fold):
+                row = self._fold(item, own_figure if item.step else figure)
+                caller = next((call for call in calls.values() if call.note == item.label and not call.inside), None)
+                if caller and not item.step:
+                    caller.inside = row.inside
+                else:
+                    rows.append(row)
+            elif isinstance(item, trace.Call):
+                rows.append(calls.setdefault(item.id, self._call(item, figure)))
+            elif isinstance(item, trace.Observation):
+                if item.id not in calls:
+                    rows.append(calls.setdefault(item.id, self._call(item, figure)))
+                _end_call(calls.pop(item.id), item)
+            elif isinstance(item, trace.Visit) and fold is self._run.root:
+                rows.append(_node(item))
+            elif isinstance(item, trace.ModelCall):
+                rows.append(_model(item))
+            elif said := _said(item):
+                own_figure = self._figures.get(id(item), own_figure)
+                rows.append(_note(item, *said, self._figures.get(id(item))))
+        rows = list(dict.fromkeys(rows))
+        return _in_loops(rows) if fold.step and fold.step.code else rows
+
+    def _call(self, call: trace.Call | trace.Observation, figure: int | None) -> Row:
+        line = getattr(call, "line", None)
+        row = Row("call", call_text(call.tool, call.args), call.at, call.at, self._status("running"), call.tool)
+        row.sections["Arguments"], row.record = shown(call.args), call
+        if line:
+            row.figure, row.key, row.line = figure, f"line:{line}", line
+        return row
+
+    def _status(self, status: str) -> str:
+        """What has not ended shares the state of the run."""
+        return self._run.status if status == "running" else status
+
+    def _fold(self, fold: Fold, figure: int | None) -> Row:
+        inside, result, step = self._rows(fold, figure), fold.result, fold.step
+        at = min((row.start for row in inside), default=result.at if result else fold.began.at if fold.began else 0)
+        row = Row(fold.kind, fold.label, at, at, self._status(fold.status), inside=inside)
+        if step is None:
+            ends = [item for item in fold.items if isinstance(item, trace.Started | trace.Finished)]
+            row.sections = dict(said for item in ends if (said := _said(item)))
+            return row
+        if step.tool and len(inside) == 1 and inside[0].kind == "call":
+            row = inside[0]
+            row.label = f"{step.id} = {row.label}"
+        else:
+            row.label, row.record = f"{step.id}{' =' if step.tool else ''} {fold.work}", fold.began
+            row.sections = {"Step": step.code or str(step), **(_outcome(result) if result else {})}
+        row.line = (result and result.code and result.code.error_line) or step.line
+        row.figure, row.key = figure, f"line:{row.line}" if row.line else f"step:{step.id}"
+        return row
+
+
+def _node(visit: trace.Visit) -> Row:
+    row = Row("node", visit.node, visit.at, visit.at + visit.seconds, record=visit, figure=0, key=f"node:{visit.node}")
+    if visit.input is not None:
+        row.sections["Input"] = shown(visit.input)
+    if visit.changes is not None:
+        row.sections["Changes to the state"] = shown(visit.changes) if visit.changes else "None."
+    return row
+
+
+def _model(call: trace.ModelCall) -> Row:
+    usage, about = call.usage, "about " if call.usage.estimated else ""
+    facts = [call.model, f"{about}{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out"]
+    facts += [
+        f"{usage.cached_tokens:,} cached" if usage.cached_tokens else "",
+        f"${usage.usd:.4f}" if usage.usd else "",
+    ]
+    row = Row("model", f"{call.role} model", call.at, call.at + call.seconds, "rejected" if call.rejected else "done")
+    reply = call.reply and (message_text(call.reply) or "(empty)")
+    texts = {"Why it was rejected": call.rejected, "Reasoning": call.reasoning, "Reply": reply}
+    row.note, row.record = " · ".join(filter(None, facts)), call
+    row.sections = {heading: text for heading, text in texts.items() if text}
+    return row
+
+
+def _end_call(row: Row, ended: trace.Observation) -> None:
+    row.status, row.end = ended.status, ended.at + ended.seconds
+    row.label, row.sections["Arguments"] = call_text(ended.tool, ended.args), shown(ended.args)
+    row.sections["Result" if ended.status == "done" else "Error"] = shown(ended.value)
+    if ended.artifact is not None:
+        row.sections["Artifact"] = shown(ended.artifact)
+    row.note = "read-only" if ended.read_only else ""
+    if ended.decision:
+        is_middleware = ended.decision == BY_MIDDLEWARE
+        row.note = "answered by middleware" if is_middleware else f"a person's decision: {ended.decision}"
+
+
+def _outcome(result: trace.StepResult) -> dict[str, str]:
+    heading = {"done": "Result", "skipped": "Why it was skipped"}.get(result.status, "Error")
+    found = {} if result.value is None else {heading: shown(result.value)}
+    if code := result.code:
+        texts = {"Printed": code.printed, "Replan": code.replan, "Variables": code.variables and shown(code.variables)}
+        found |= {name: text for name, text in texts.items() if text and isinstance(text, str)}
+    return found
+
+
+def _said(record: trace.Record) -> tuple[str, str] | None:
+    """The heading and text of a record that is only words."""
+    match record:
+        case trace.Planned():
+            return "Replan" if record.reason else "Plan", f"{record.reason}\n\n{record.plan}".strip()
+        case trace.Thought() | trace.Repair() | trace.Lesson() | trace.Learned() | trace.Compacted():
+            return record.kind.capitalize(), record.text
+        case trace.Routed():
+            return "Route", ": ".join(filter(None, [record.to, record.reason]))
+        case trace.Judged():
+            return "Verdict", f"{record.label}. {record.feedback}"
+        case trace.Started():
+            return "Task", record.task
+        case trace.Finished():
+            detail = "" if record.stop_reason == "done" else f"\n\n({record.stop_reason}: {record.stop_detail})"
+            return "Answer", record.answer + detail
+    return None
+
+
+def _note(record: trace.Record, heading: str, text: str, figure: int | None) -> Row:
+    label = f"{heading.lower()}: {clip(' '.join(text[:400].split()), 200)}"
+    status = getattr(record, "stop_reason", "done")
+    return Row("note", label, record.at, record.at, status, sections={heading: text}, figure=figure)
+
+
+def _in_loops(rows: list[Row]) -> list[Row]:
+    """A loop's many calls from one line, or of one model or agent, go under one row."""
+
+    def name(row: Row) -> tuple[str, int | None, str]:
+        return row.kind, row.line, row.label.partition("(" if row.kind == "call" else " ")[0]
+
+    counts, found = Counter(map(name, rows)), list[Row]()
+    loops: dict[tuple[str, int | None, str], Row] = {}
+    for row in rows:
+        if counts[own := name(row)] <= _MOST_ALIKE:
+            found.append(row)
+            continue
+        if own not in loops:
+            label = f"{f'line {row.line}: ' if row.line else ''}{own[2]} ×{counts[own]:,}"
+            loops[own] = Row("loop", label, row.start, row.end, figure=row.figure, key=row.key, line=row.line)
+            found.append(loops[own])
+        loops[own].inside.append(row)
+    for loop in loops.values():
+        setbacks = Counter(row.status for row in loop.inside if row.status != "done")
+        loop.note = ", ".join(
+            [counted(len(loop.inside), "item"), *(f"{n:,} {status}" for status, n in setbacks.items())]
+        )
+    return found
+
+
+def _span(row: Row) -> None:
+    """A row lasts as long as what is inside it."""
+    for inner in row.inside:
+        _span(inner)
+        row.start, row.end = min(row.start, inner.start), max(row.end, inner.end)
