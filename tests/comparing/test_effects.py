@@ -69,3 +69,21 @@ def test_what_is_no_call_is_refused_before_anything_runs(agents, refunded, expec
     with pytest.raises(AuthorError, match=r"Task 2: .* is not a call"):
         compare(agents, [TASKS[0], {"task": "Refund A1", "expected": expected}], scorer="writes")
     assert not refunded
+
+
+@pytest.mark.parametrize(
+    ("made", "score"),
+    [
+        ([("A1", "late"), ("A1", "broken")], 1),
+        ([("A1", "broken"), ("A1", "late")], 1),
+        ([("A1", "late"), ("B2", "broken")], 0),
+    ],
+)
+def test_a_write_that_fits_two_expected_calls_counts_for_the_one_that_needs_it(made, score):
+    def refund(order: str, note: str) -> str:
+        """Refund an order."""
+        return "ok"
+
+    model = ScriptedModel([*(call("refund", order=order, note=note) for order, note in made), "Done."])
+    tasks = [{"task": "Refund", "expected": ['refund(order="A1")', 'refund(note="late")']}]
+    assert compare({"agent": build_agent(model, [refund])}, tasks, scorer="writes").rows[0].accuracy == score

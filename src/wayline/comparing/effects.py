@@ -12,12 +12,26 @@ Wanted = tuple[str, dict[str, Any]]
 
 def same_writes(answer: str, expected: Any, *, writes: list[Write]) -> float:
     """The run made the expected calls, in any order, and no other write. An argument that is not named may be any."""
-    left = list(writes)
-    for wanted in sorted(expected_calls(expected), key=lambda wanted: -len(wanted[1])):
-        if (found := next((write for write in left if _is_call(write, *wanted)), None)) is None:
-            return 0.0
-        left.remove(found)
-    return float(not left)
+    calls = expected_calls(expected)
+    fits = [[place for place, write in enumerate(writes) if _is_call(write, *call)] for call in calls]
+    return float(len(calls) == len(writes) and _can_pair(fits))
+
+
+def _can_pair(fits: list[list[int]]) -> bool:
+    """Whether each call can have a write of its own. `fits` has, for each call, the places of those that it matches."""
+    call_of: dict[int, int] = {}
+
+    def assign(call: int, tried: set[int]) -> bool:
+        """Give the call a free write, or else one whose call can move to another."""
+        for write in sorted(fits[call], key=lambda write: write in call_of):
+            if write not in tried:
+                tried.add(write)
+                if write not in call_of or assign(call_of[write], tried):
+                    call_of[write] = call
+                    return True
+        return False
+
+    return all(assign(call, set()) for call in range(len(fits)))
 
 
 def expected_calls(expected: Any) -> list[Wanted]:
