@@ -3,6 +3,7 @@
 from langgraph.pregel import Pregel
 from langgraph.store.memory import InMemoryStore
 
+from wayline.graphs.compiled import Graph
 from wayline.nodes.runtime import internals
 from wayline.nodes.setup import Setup
 from wayline.serve import shapes
@@ -11,19 +12,21 @@ from wayline.serve.database import Database
 
 def attached(graph: shapes.Served, database: Database) -> shapes.Served:
     """The graph with the server's checkpointer, and with its store unless the graph needs one of its own."""
-    setups: list[Setup] = getattr(graph, "setups", list)()
     own = [store for store in (graph.store, *(inner.store for inner in _graphs_in(graph))) if store is not None]
-    learns = any(setup.library and setup.library.learns for setup in setups)
+    learns = any(setup.library and setup.library.learns for setup in _setups(graph))
     # `learn=True` cannot be built without a store. One in memory that holds nothing is there only for that.
     is_replaced = not own or (learns and all(map(_is_blank, own)))
     return graph.copy({"checkpointer": database.saver, "store": database.store if is_replaced else graph.store})
 
 
+def _setups(graph: shapes.Served) -> list[Setup]:
+    return graph.setups() if isinstance(graph, Graph) else []
+
+
 def _graphs_in(graph: shapes.Served) -> list[shapes.Served]:
-    """A graph's store takes the place of those of the graphs inside it."""
+    """The graphs inside a graph, at any depth. A store that it is given takes the place of theirs."""
     agents = [*getattr(graph, "agents", {}).values(), *(inner for _, inner in graph.get_subgraphs())]
-    setups: list[Setup] = getattr(graph, "setups", list)()
-    tools = [getattr(tool.runs, "graph", tool.runs) for setup in setups for tool in setup.tools.values()]
+    tools = [getattr(tool.runs, "graph", tool.runs) for setup in _setups(graph) for tool in setup.tools.values()]
     direct = [inner for inner in (*agents, *tools) if isinstance(inner, Pregel)]
     return [*direct, *(deeper for inner in direct for deeper in _graphs_in(inner))]
 
@@ -35,8 +38,7 @@ def _is_blank(store: object) -> bool:
 def stored_types(graph: shapes.Served) -> set[tuple[str, ...]]:
     """The types in a graph's state, and in those of the graphs inside it."""
     builder = getattr(graph, "builder", None)
-    setups: list[Setup] = getattr(graph, "setups", list)()
     found = internals.types_in(
-        [*(builder.schemas if builder else ()), *(setup.output for setup in setups)], graph.channels
+        [*(builder.schemas if builder else ()), *(setup.output for setup in _setups(graph))], graph.channels
     )
     return found.union(*(stored_types(inner) for _, inner in graph.get_subgraphs() if isinstance(inner, Pregel)))

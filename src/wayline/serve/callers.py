@@ -69,5 +69,5 @@ def _adapter(schema: Any) -> TypeAdapter[Any] | None:
 
 
 def sees_prompts(caller: Caller) -> bool:
-    """A reviewer does, and so does the user of a server with no login, whose owner is empty."""
+    """Whether the caller may see prompts: a reviewer may, and so may the user of a server with no login."""
     return caller.reviewer or not caller.owner

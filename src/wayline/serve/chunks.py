@@ -7,14 +7,14 @@ from wayline.serve import shapes
 from wayline.state.trace import Call, Observation
 from wayline.state.values import as_text
 
-_GRAPHS_OWN = {"messages-tuple": "messages", "tools": "custom"}
+_GRAPH_MODES = {"messages-tuple": "messages", "tools": "custom"}
 """Tool events are made from the trace: LangGraph's would hold exceptions' text, and miss what was not run."""
 
 
 class Chunks:
     def __init__(self, graph: shapes.Served, request: dict[str, Any]) -> None:
         self._wanted = {mode.removesuffix("-tuple") for mode in request["stream_mode"]}
-        self.modes = list({"values", *(_GRAPHS_OWN.get(mode, mode) for mode in request["stream_mode"])})
+        self.modes = list({"values", *(_GRAPH_MODES.get(mode, mode) for mode in request["stream_mode"])})
         if request.get("is_from_chat") and shapes.shown_keys(graph):
             self._inner = self._wanted - {"values"}  # a page would show a step's or subagent's state as the chat
         else:

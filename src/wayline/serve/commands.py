@@ -1,5 +1,6 @@
 """The routes of LangGraph's command protocol, which `@langchain/react` speaks."""
 
+import re
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Response
@@ -55,8 +56,9 @@ class _Responses(Strict):
 
     def as_run(self, graph: str) -> NewRun:
         resume = {each.interrupt_id: each.response for each in self.responses}
-        resume |= {self.interrupt_id: self.response} if self.interrupt_id else {}
-        if not resume or not all(len(id) == 32 and set(id) <= set("0123456789abcdef") for id in resume):
+        if self.interrupt_id:
+            resume[self.interrupt_id] = self.response
+        if not resume or not all(re.fullmatch("[0-9a-f]{32}", id) for id in resume):
             refuse("A response needs the `interrupt_id` of its question.")
         asked = {"assistant_id": graph, "command": {"resume": resume}, "config": self.config, "metadata": self.metadata}
         return NewRun.model_validate(asked)

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from wayline.serve.errors import refuse
 from wayline.serve.schemas import input_schema
-from wayline.serve.shapes import Served
+from wayline.serve.shapes import Served, agent_setup
 
 _OWN_TOOLS = "An agent runs its own tools, so a client cannot send tools, their calls or their results."
 
@@ -43,8 +43,8 @@ class Completion(BaseModel):
 def graph_input(asked: Completion, graph: Served) -> dict[str, Any]:
     if asked.tools or asked.functions or any(m.tool_calls or m.role in ("tool", "function") for m in asked.messages):
         refuse(_OWN_TOOLS, 400)
-    has_output = getattr(getattr(graph, "setup", None), "output", None)
-    if (asked.response_format or {}).get("type", "text") != "text" and not has_output:
+    setup = agent_setup(graph)
+    if (asked.response_format or {}).get("type", "text") != "text" and not (setup and setup.output):
         refuse("The answer's format is the agent's own. Build it with output=, or leave out response_format.", 400)
     said = [message for message in asked.messages if message.role in ("user", "assistant")]
     if not said or said[-1].role != "user":
@@ -53,11 +53,11 @@ def graph_input(asked: Completion, graph: Served) -> dict[str, Any]:
     if "messages" not in keys:
         return _as_fields(said[-1].text, keys)
     # A client's system prompt must not outrank the author's, so it counts as the user's words.
-    wishes = [
+    instructions = [
         {"role": "user", "content": m.text} for m in asked.messages if m.role in ("system", "developer") and m.text
     ]
     turns = [{"role": m.role, "content": (m.content or "") if m.role == "user" else m.text} for m in said]
-    return {"messages": [*wishes, *turns]}
+    return {"messages": [*instructions, *turns]}
 
 
 def _as_fields(text: str, keys: dict[str, Any]) -> dict[str, Any]:
@@ -65,6 +65,8 @@ def _as_fields(text: str, keys: dict[str, Any]) -> dict[str, Any]:
     with contextlib.suppress(ValueError, RecursionError):
         if isinstance(given := json.loads(text), dict) and given and given.keys() <= keys.keys():
             return given
-    if "task" in keys or len(keys) == 1:
-        return {"task" if "task" in keys else next(iter(keys)): text}
+    if "task" in keys:
+        return {"task": text}
+    if len(keys) == 1:
+        return dict.fromkeys(keys, text)
     refuse(f"This graph takes no messages. Send a JSON object as the message, with keys of {', '.join(keys)}.", 400)

@@ -16,6 +16,7 @@ from wayline.serve.errors import openai_error
 from wayline.serve.intake import submit
 from wayline.serve.requests import NewRun
 from wayline.serve.service import Service
+from wayline.serve.shapes import agent_setup
 from wayline.serve.sse import EventStream, Sent, joined
 
 router = APIRouter(prefix="/v1")
@@ -43,7 +44,7 @@ async def get_model(name: str, service: Serving) -> Any:
 async def complete(asked: Completion, request: Request, service: Serving, caller: Who) -> Response:
     """A run that pauses or stops short gives an error, never a completion."""
     graph = service.graph(asked.model)
-    setup = getattr(graph, "setup", None)
+    setup = agent_setup(graph)
     streams_early = asked.stream and setup is not None and not setup.judge and not setup.output
     new = NewRun(assistant_id=asked.model, input=graph_input(asked, graph))
     thread, run = await submit(service, caller, None, new, modes=["custom", "updates"] if streams_early else [])
@@ -106,7 +107,7 @@ class _Text:
         self._held: list[str] = []
         self._sent = ""
         self._break = ""
-        """What parts the answer from text that was sent and then taken back."""
+        """Separates the answer from text that was sent and then taken back."""
         self._has_stopped = False
 
     def read(self, name: str, data: Any) -> list[str]:

@@ -50,8 +50,8 @@ async def get_console() -> Response:
 @router.get("/threads/{thread_id}/report", response_class=HTMLResponse)
 async def get_newest_report(thread: Thread, service: Serving, caller: Who) -> Response:
     """The thread's newest run, as one HTML page."""
-    runs = await service.store.runs(thread["key"], limit=1, status="running" if thread["status"] == "busy" else None)
-    return await _report(service, caller, thread, next(iter(runs), None))
+    run = await service.store.newest_run(thread["key"], "running" if thread["status"] == "busy" else None)
+    return await _report(service, caller, thread, run)
 
 
 @router.get("/threads/{thread_id}/runs/{run_id}/report", response_class=HTMLResponse)

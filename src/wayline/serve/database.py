@@ -1,7 +1,7 @@
 """What the server needs of a database, and SQLite's way of giving it."""
 
 import sqlite3
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Any, Protocol
@@ -19,7 +19,16 @@ from wayline.state.errors import AuthorError
 Row = dict[str, Any]
 Query = Callable[..., Awaitable[list[Row]]]
 """Runs SQL with `?` for each further argument, and returns the rows."""
+ROWS_PER_QUERY = 500
 _STORAGE_ERRORS = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
+
+
+async def insert_rows(query: Query, table: str, rows: Sequence[tuple[object, ...]], on_conflict: str = "") -> None:
+    """Insert whole rows, in batches that stay under the database's limit on a query's values."""
+    for start in range(0, len(rows), ROWS_PER_QUERY):
+        batch = rows[start : start + ROWS_PER_QUERY]
+        marks = ", ".join(f"({', '.join('?' * len(row))})" for row in batch)
+        await query(f"INSERT INTO {table} VALUES {marks} {on_conflict}", *(value for row in batch for value in row))
 
 
 class Database(Protocol):

@@ -90,13 +90,13 @@ def _check(question: Interrupt, decision: Any) -> None:
 
 
 async def _check_not_overturned(store: Store, thread: Row, decisions: dict[str, Any]) -> None:
-    """A question is still listed while its decision's run goes on, or after that was cut short. That one stands."""
-    if any(
-        last["status"] == "interrupted" and not last["cancelled"] for last in await store.runs(thread["key"], limit=1)
-    ):
+    """Refuse to change a decision. Its question is still listed while its run goes on, or after that was cut short."""
+    last = await store.newest_run(thread["key"])
+    if last and last["status"] == "interrupted" and not last["cancelled"]:
         return
     journal = Journal(store.database.saver, {"configurable": {"thread_id": thread["key"]}})
     await journal.load()
     for id, decision in decisions.items():
-        if journal.entries.get(f"answer:{id}", {"value": decision})["value"] != decision:
+        earlier = journal.entries.get(f"answer:{id}")
+        if earlier is not None and earlier["value"] != decision:
             refuse(f"The question {id} was decided already. A run with no input goes on with that decision.", 409)

@@ -20,7 +20,7 @@ class Ending:
 
 
 def questions_in(output: dict[str, Any]) -> str:
-    """Without their ids, which only a person has use for."""
+    """A paused run's questions as text. Their ids are left out, since only a person may decide them."""
     asked = [question["value"] for question in output["__interrupt__"]]
     return "; ".join(as_text(each.get("description", each) if isinstance(each, dict) else each) for each in asked)
 

@@ -12,9 +12,14 @@ def refuse(message: str, status: int = 422) -> NoReturn:
     raise HTTPException(status, message)
 
 
+def route_path(scope: Scope) -> str:
+    """The request's path, without the prefix under which the app is mounted."""
+    return str(scope["path"].removeprefix(scope.get("root_path", "")))
+
+
 def error_response(scope: Scope, status: int, message: Any, headers: Mapping[str, str] | None = None) -> JSONResponse:
     """The error in the form that the route's clients read."""
-    if scope["path"].removeprefix(scope.get("root_path", "")).startswith("/v1/"):
+    if route_path(scope).startswith("/v1/"):
         kind = "server_error" if status >= 500 else "invalid_request_error"
         return JSONResponse(openai_error(str(message), code=None, kind=kind), status, headers)
     return JSONResponse({"detail": message}, status, headers)

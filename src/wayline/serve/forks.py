@@ -2,11 +2,11 @@
 
 from langgraph.types import StateSnapshot
 
-from wayline.graphs.compiled import Graph
 from wayline.serve.database import Row
 from wayline.serve.errors import refuse
 from wayline.serve.requests import NewRun
 from wayline.serve.runner import Runner
+from wayline.serve.shapes import agent_setup
 from wayline.state.values import clip
 
 
@@ -16,8 +16,7 @@ async def starting_point(runner: Runner, thread: Row, asked: NewRun) -> str:
     state = await runner.state(name, key, id) if thread["graph"] == name else None
     if not (state and state.created_at):
         refuse(f"The thread has no checkpoint {clip(id, 80)}.")
-    graph = runner.graphs[name]
-    if asked.input is not None or not (isinstance(graph, Graph) and graph.setup) or id == await runner.newest(key):
+    if asked.input is not None or not agent_setup(runner.graphs[name]) or id == await runner.newest(key):
         return id
     # A page regenerates from just before the answer's message. By then the answer is written, and would only be copied.
     while _is_answered(state) and state.parent_config:

@@ -7,7 +7,7 @@ from fastapi import Request
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from wayline.serve.errors import error_response, refuse
+from wayline.serve.errors import error_response, refuse, route_path
 from wayline.serve.login import identify
 from wayline.serve.service import Service
 from wayline.state.errors import AuthorError
@@ -47,7 +47,7 @@ class Guard:
     async def _admit(self, scope: Scope, receive: Receive) -> bytes:
         """Note who the caller is, and return the body."""
         body = await self._body(receive)
-        if scope["path"].removeprefix(scope.get("root_path", "")) not in _OPEN:
+        if route_path(scope) not in _OPEN:
             request = Request(scope, _replaying(body, receive))
             request.state.caller = await identify(request, self.settings)
         try:
@@ -97,5 +97,6 @@ def _check_json(data: object) -> None:
         level = [x for v in level if isinstance(v, dict | list) for x in (v.values() if isinstance(v, dict) else v)]
     if level:
         raise ValueError("it is deeper")
-    if "\\u0000" in json.dumps(data, allow_nan=False, ensure_ascii=False).encode().decode().replace("\\\\", ""):
+    encoded = json.dumps(data, allow_nan=False, ensure_ascii=False).encode()  # raises for NaN and lone surrogates
+    if rb"\u0000" in encoded.replace(rb"\\", b""):
         raise ValueError("text holds a NUL character")

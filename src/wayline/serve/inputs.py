@@ -8,12 +8,11 @@ import jsonschema
 from jsonschema.protocols import Validator
 from langchain_core.messages import BaseMessage, convert_to_messages
 
-from wayline.graphs.compiled import Graph
 from wayline.nodes.planning.task import checked_input
 from wayline.serve.errors import refuse
 from wayline.serve.requests import Config, NewRun
 from wayline.serve.schemas import input_schema, schema_of
-from wayline.serve.shapes import Served, shown_keys
+from wayline.serve.shapes import Served, agent_setup, shown_keys
 from wayline.state.errors import AuthorError
 from wayline.state.values import as_text, choices, clip
 
@@ -61,9 +60,9 @@ def check_input(input: dict[str, Any], graph: Served) -> None:
             "A client may send user messages and assistant text, but no system or tool message or call, "
             "except those that the thread has already."
         )
-    if isinstance(graph, Graph) and graph.setup:
+    if setup := agent_setup(graph):
         try:
-            checked_input(input, graph.setup.given_plans)
+            checked_input(input, setup.given_plans)
         except AuthorError as error:
             refuse(str(error))
 
@@ -89,7 +88,8 @@ def _messages(input: dict[str, Any]) -> list[BaseMessage]:
     try:
         return convert_to_messages(given)
     except Exception as error:  # LangChain raises errors of many kinds here
-        refuse(f"The messages cannot be read: {clip(str(error).partition(chr(10))[0], 200)}")
+        first_line = str(error).partition("\n")[0]
+        refuse(f"The messages cannot be read: {clip(first_line, 200)}")
 
 
 def _is_allowed(message: BaseMessage) -> bool:

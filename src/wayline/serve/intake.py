@@ -44,26 +44,27 @@ async def submit(
         thread, request["input"] = await _thread_for_input(service, caller, thread_id, asked)
     if asked.named_checkpoint and not asked.command:
         request["checkpoint_id"] = await starting_point(service.runner, thread, asked)
-    says_nothing = "multitask_strategy" not in asked.model_fields_set
-    new = Submission(
-        request, caller.owner, context, asked.is_from_chat and says_nothing, inputs.task_in(request["input"])
-    )
+    replaces_abandoned = asked.is_from_chat and "multitask_strategy" not in asked.model_fields_set
+    new = Submission(request, caller.owner, context, replaces_abandoned, inputs.task_in(request["input"]))
     run = await service.accept(thread, new)
-    for id in request["command"]["resume"] if asked.command else ():
-        about = {"run_id": run["id"], "thread_id": thread["id"], "owner": thread["owner"], "interrupt_id": id}
-        log.info("question decided", extra={**about, "decided_by": caller.owner})
+    if asked.command:
+        for id in request["command"]["resume"]:
+            log.info("question decided", extra={**_about(thread, run), "interrupt_id": id, "decided_by": caller.owner})
     return thread, run
 
 
 async def submit_rerun(service: Service, caller: Caller, thread: Row, rerun: dict[str, Any]) -> Row:
     """Store a run that starts again from a step. It keeps the client's context and config of the run before."""
     request = NewRun(assistant_id=thread["graph"]).model_dump() | {"context": {}, "stream_mode": [], "rerun": rerun}
-    request, owners = await _as_the_owner(service, thread, request)
-    context = stored_context(caller) if thread["owner"] == caller.owner else owners
+    request, owners_context = await _as_the_owner(service, thread, request)
+    context = stored_context(caller) if thread["owner"] == caller.owner else owners_context
     run = await service.accept(thread, Submission(request, caller.owner, context))
-    about = {"run_id": run["id"], "thread_id": thread["id"], "owner": thread["owner"]}
-    log.info("run again from a step", extra={**about, "by": caller.owner})
+    log.info("run again from a step", extra={**_about(thread, run), "by": caller.owner})
     return run
+
+
+def _about(thread: Row, run: Row) -> dict[str, str]:
+    return {"run_id": run["id"], "thread_id": thread["id"], "owner": thread["owner"]}
 
 
 async def _thread_to_go_on(service: Service, caller: Caller, id: str | None, asked: NewRun) -> Row:
@@ -109,7 +110,7 @@ async def _as_the_owner(service: Service, thread: Row, request: dict[str, Any]) 
     """A run that a reviewer lets go on has the context and the config that it had when it paused."""
     if request["context"]:
         refuse("A reviewer cannot set the context of another owner's run.", 403)
-    for paused in await service.store.runs(thread["key"], limit=1):
-        before = json.loads(paused["request"])
-        return request | {"context": before["context"], "config": before["config"]}, paused["context"]
-    return request, None
+    if (paused := await service.store.newest_run(thread["key"])) is None:
+        return request, None
+    before = json.loads(paused["request"])
+    return request | {"context": before["context"], "config": before["config"]}, paused["context"]

@@ -41,7 +41,9 @@ async def schedule_locally(runner: Runner, settings: Settings, draining: asyncio
 
     async def drain() -> None:
         await draining.wait()
-        late = (await asyncio.wait(tasks.values(), timeout=settings.drain_seconds))[1] if tasks else set()
+        if not tasks:
+            return
+        _, late = await asyncio.wait(tasks.values(), timeout=settings.drain_seconds)
         for task in late:
             task.cancel()
         await asyncio.gather(*late, return_exceptions=True)

@@ -30,11 +30,11 @@ async def identify(request: Request, settings: Settings) -> Caller:
     if settings.authenticate:
         return await _by_login(request, settings)
     if settings.api_keys:
-        _unknown("Send an API key, as X-Api-Key or as a bearer token.")
+        _unauthorized("Send an API key, as X-Api-Key or as a bearer token.")
     return _local_user(request, settings)
 
 
-def _unknown(message: str) -> NoReturn:
+def _unauthorized(message: str) -> NoReturn:
     raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
 
 
@@ -57,7 +57,7 @@ async def _by_login(request: Request, settings: Settings) -> Caller:
     found = await run_in_threadpool(settings.authenticate, request)  # an async one only makes its coroutine there
     caller = await found if inspect.isawaitable(found) else found
     if caller is None:
-        _unknown("Sign in first.")
+        _unauthorized("Sign in first.")
     if not isinstance(caller, Caller) or not isinstance(caller.owner, str) or not caller.owner:
         raise AuthorError('authenticate must return None, or a Caller whose owner is text, such as Caller("ann").')
     if not isinstance(caller.reviewer, bool):

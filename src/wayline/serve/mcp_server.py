@@ -18,6 +18,7 @@ from wayline.serve.intake import submit
 from wayline.serve.requests import Id, NewRun
 from wayline.serve.schemas import input_schema
 from wayline.serve.service import Service
+from wayline.serve.shapes import Served, agent_setup
 
 _THREAD = {
     "type": "string",
@@ -29,25 +30,13 @@ def add_mcp(app: FastAPI, service: Service) -> None:
     async def list_tools(
         context: ServerRequestContext, params: types.PaginatedRequestParams | None
     ) -> types.ListToolsResult:
-        tools = []
-        for name, graph in service.graphs.items():
-            schema = {"type": "object", **input_schema(graph), "required": []}
-            own = {"task": {"type": "string"}} if getattr(graph, "setup", None) else schema.get("properties", {})
-            description = getattr(graph, "description", None) or f"Runs the graph {name}."
-            tools.append(
-                types.Tool(
-                    name=name,
-                    description=description,
-                    input_schema={**schema, "properties": {**own, "thread_id": _THREAD}},
-                )
-            )
-        return types.ListToolsResult(tools=tools)
+        return types.ListToolsResult(tools=[_as_tool(name, graph) for name, graph in service.graphs.items()])
 
     async def call_tool(context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
+        caller = context.request.state.caller
         try:
-            return _result(
-                *await _call(service, context.request.state.caller, params.name, dict(params.arguments or {}))
-            )
+            thread, output = await _call(service, caller, params.name, dict(params.arguments or {}))
+            return _result(thread, output)
         except (Refused, HTTPException, ValidationError) as error:
             return types.CallToolResult(
                 content=[types.TextContent(text=str(getattr(error, "detail", error)))], is_error=True
@@ -60,12 +49,22 @@ def add_mcp(app: FastAPI, service: Service) -> None:
     service.companions.append(server.session_manager.run)
 
 
+def _as_tool(name: str, graph: Served) -> types.Tool:
+    schema = {"type": "object", **input_schema(graph), "required": []}
+    properties = {"task": {"type": "string"}} if agent_setup(graph) else schema.get("properties", {})
+    return types.Tool(
+        name=name,
+        description=getattr(graph, "description", None) or f"Runs the graph {name}.",
+        input_schema={**schema, "properties": {**properties, "thread_id": _THREAD}},
+    )
+
+
 async def _call(service: Service, caller: Caller, name: str, input: dict[str, Any]) -> tuple[str, Any]:
     id: str | None = TypeAdapter(Id | None).validate_python(input.pop("thread_id", None))
     if id and not input:
         thread = await service.store.thread(caller.owner, id)
-        runs = await service.store.runs(thread["key"], limit=1)
-        return id, await service.join(runs[0]) if runs else {}
+        newest = await service.store.newest_run(thread["key"])
+        return id, await service.join(newest) if newest else {}
     thread, run = await submit(
         service, caller, id, NewRun(assistant_id=name, input=input, on_completion="keep"), modes=[]
     )

@@ -43,6 +43,6 @@ class JsonLines(logging.Formatter):
             "message": record.getMessage(),
         }
         line |= {key: value for key, value in vars(record).items() if key not in _BUILT_IN}
-        return json.dumps(
-            line | ({"error": self.formatException(record.exc_info)} if record.exc_info else {}), default=str
-        )
+        if record.exc_info:
+            line["error"] = self.formatException(record.exc_info)
+        return json.dumps(line, default=str)

@@ -11,7 +11,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from wayline.serve.database import Query
+from wayline.serve.database import ROWS_PER_QUERY, Query, insert_rows
 from wayline.serve.errors import NotFound
 
 _MARK = "\x01"
@@ -21,7 +21,6 @@ _SHORTEST_PART = 512
 _BRANCHES = 4
 _DEEPEST = 8
 _SLICE = 2048
-_PER_QUERY = 500
 
 
 @dataclass(frozen=True)
@@ -75,12 +74,7 @@ class Packer:
 
 async def store_parts(query: Query, thread: str, packed: list[Packed]) -> None:
     rows = [(thread, *part) for each in packed for part in each.parts.items()]
-    for start in range(0, len(rows), _PER_QUERY):
-        batch = rows[start : start + _PER_QUERY]
-        await query(
-            f"INSERT INTO wayline_parts VALUES {', '.join(['(?, ?, ?)'] * len(batch))} ON CONFLICT DO NOTHING",
-            *(value for row in batch for value in row),
-        )
+    await insert_rows(query, "wayline_parts", rows, "ON CONFLICT DO NOTHING")
 
 
 class Unpacker:
@@ -93,8 +87,8 @@ class Unpacker:
     async def load(self, query: Query, texts: list[str]) -> None:
         """Read the parts that the texts need."""
         while wanted := list({digest for text in texts for digest in _DIGEST.findall(text)}.difference(self._parts)):
-            for start in range(0, len(wanted), _PER_QUERY):
-                batch = wanted[start : start + _PER_QUERY]
+            for start in range(0, len(wanted), ROWS_PER_QUERY):
+                batch = wanted[start : start + ROWS_PER_QUERY]
                 sql = f"SELECT * FROM wayline_parts WHERE thread = ? AND digest IN ({', '.join('?' * len(batch))})"
                 if len(rows := await query(sql, self._thread, *batch)) < len(batch):
                     raise NotFound("The thread has been deleted.")

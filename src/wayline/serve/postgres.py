@@ -116,9 +116,8 @@ class Postgres:
 @asynccontextmanager
 async def open_postgres(url: str, serde: SerializerProtocol) -> AsyncIterator[Database]:
     async def configure(connection: psycopg.AsyncConnection[DictRow]) -> None:
-        await connection.execute(
-            "SET idle_in_transaction_session_timeout = '6s'"
-        )  # a frozen process holds no lock for long
+        # So that a frozen process holds no lock for long.
+        await connection.execute("SET idle_in_transaction_session_timeout = '6s'")
 
     options: Any = {"autocommit": True, "row_factory": dict_row}
     try:

@@ -29,6 +29,7 @@ from wayline.state.errors import ResumeError, WaylineError
 
 log = logging.getLogger("wayline")
 SUSPECT_AFTER = 2
+"""A run that has died with its process this often may be the cause."""
 
 
 @dataclass
@@ -80,22 +81,18 @@ class Runner:
             )
         if run["graph"] not in self.graphs:
             return None, ResumeError(f"The graph {run['graph']} is no longer served.")
-        work, *helpers = tasks = [
-            asyncio.create_task(job)
-            for job in (
-                self._stream_counting_tries(run, events),
-                self._wait_for_cancel(run),
-                events.write_until_closed(),
-            )
-        ]
+        work = asyncio.create_task(self._stream_counting_tries(run, events))
+        watcher = asyncio.create_task(self._wait_for_cancel(run))
+        writer = asyncio.create_task(events.write_until_closed())
+        tasks = [work, watcher, writer]
         try:
             ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         finally:
             work.cancel()
-            helpers[0].cancel()
+            watcher.cancel()
             events.close()
             await asyncio.gather(*tasks, return_exceptions=True)
-        for helper in helpers:
+        for helper in (watcher, writer):
             if not helper.cancelled():
                 helper.result()  # raises what the helper raised
         if work not in ended:
@@ -134,14 +131,10 @@ class Runner:
         wanted = Chunks(graph, request)
         latest: Any = {}
         config = self._config(run, request["config"] or {}, await self._fork_point(run, request))
-        if (
-            (again := request.get("rerun"))
-            and isinstance(graph, Graph)
-            and not await is_prepared(graph, config, run["id"])
-        ):
-            await (await Rerun.of(graph, config, again["checkpoint_id"], again["record"])).prepare(
-                again["input"], run["id"]
-            )
+        again = request.get("rerun")
+        if again and isinstance(graph, Graph) and not await is_prepared(graph, config, run["id"]):
+            rerun = await Rerun.of(graph, config, again["checkpoint_id"], again["record"])
+            await rerun.prepare(again["input"], run["id"])
         chunks: Any = graph.astream(
             await self._input(run, request),
             config,
@@ -154,7 +147,8 @@ class Runner:
         async with aclosing(chunks):
             async for *nesting, mode, data in chunks:
                 namespace = nesting[0] if nesting else ()
-                latest = data if mode == "values" and not namespace else latest
+                if mode == "values" and not namespace:
+                    latest = data
                 for name, event in wanted.events(namespace, mode, data):
                     events.add(name, event)
         return latest

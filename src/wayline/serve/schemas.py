@@ -57,8 +57,6 @@ def _readable(hint: Any) -> Any:
         return Annotated[_readable(args[0]), *args[1:]]
     if origin is None or (changed := tuple(map(_readable, args))) == args:
         return hint
-    return (
-        functools.reduce(operator.or_, changed)
-        if origin is types.UnionType
-        else origin[changed if changed[1:] else changed[0]]
-    )
+    if origin is types.UnionType:
+        return functools.reduce(operator.or_, changed)
+    return origin[changed if len(changed) > 1 else changed[0]]

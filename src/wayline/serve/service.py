@@ -169,7 +169,8 @@ class Service:
             signal = self.store.signal(f"events {run['id']}")
             rows, ended = await self.store.events(run, after=after, limit=_EVENTS_PER_READ, unpacker=unpacker)
             for row in rows:
-                yield (after := row["id"]), row["name"], unpacker.unpack(row["data"])
+                after = row["id"]
+                yield row["id"], row["name"], unpacker.unpack(row["data"])
             if len(rows) < _EVENTS_PER_READ:
                 if ended:
                     break

@@ -59,8 +59,10 @@ class Settings:
             raise AuthorError("authenticate must be a function that takes the request, and returns a Caller or None.")
         if isinstance(self.reviewers, str):
             raise AuthorError(f"reviewers must be a list of names, such as [{self.reviewers!r}].")
-        for name in set(self.reviewers).difference(owners := sorted(set(self.api_keys.values()))):
-            raise AuthorError(f"The reviewer {name!r} has no API key. {choices(name, owners)}")
+        owners = sorted(set(self.api_keys.values()))
+        for name in self.reviewers:
+            if name not in owners:
+                raise AuthorError(f"The reviewer {name!r} has no API key. {choices(name, owners)}")
         if not (self.self_review or self.reviewers or self.authenticate):
             raise AuthorError("Without self-review, nobody could decide a question. Name reviewers, or authenticate.")
         if min(self.slots, self.max_runs, self.max_tries, self.max_body) < 1 or (self.retention_days or 0) < 0:

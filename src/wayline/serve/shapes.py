@@ -12,6 +12,7 @@ from langgraph.pregel import Pregel
 from langgraph.types import Interrupt, Overwrite, StateSnapshot
 
 from wayline.graphs.compiled import Graph
+from wayline.nodes.setup import Setup
 from wayline.serve.buttons import with_buttons
 from wayline.serve.database import Row
 from wayline.state.plain_data import plain
@@ -43,9 +44,14 @@ def _fields(value: Record | Interrupt) -> dict[str, Any]:
     return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
 
 
+def agent_setup(graph: Served) -> Setup | None:
+    """Return the settings of a Wayline agent, or None for any other graph."""
+    return graph.setup if isinstance(graph, Graph) else None
+
+
 def shown_keys(graph: Served) -> str | Sequence[str] | None:
     """Return the state keys that clients see, or None for all. An agent's working state is hidden."""
-    return graph.output_channels if isinstance(graph, Graph) and graph.setup else None
+    return graph.output_channels if agent_setup(graph) else None
 
 
 def values(graph: Served, state: Any, details: bool) -> Any:
@@ -62,15 +68,17 @@ def _times(row: Row) -> dict[str, str]:
 
 
 def assistant(name: str, graph: Served) -> dict[str, Any]:
-    about = {"name": name, "description": getattr(graph, "description", None), "version": 1}
     return {
         "assistant_id": name,
         "graph_id": name,
         "config": {},
         "context": {},
         "metadata": {},
-        **about,
-        **_times({"created": 0, "updated": 0}),
+        "name": name,
+        "description": getattr(graph, "description", None),
+        "version": 1,
+        "created_at": _time(0),
+        "updated_at": _time(0),
     }
 
 
@@ -90,13 +98,13 @@ def thread(row: Row, current: dict[str, Any] | None) -> dict[str, Any]:
 
 def run(row: Row, thread_id: str) -> dict[str, Any]:
     request = json.loads(row["request"])
-    asked = {"metadata": request["metadata"] or {}, "multitask_strategy": request["multitask_strategy"]}
     return {
         "run_id": row["id"],
         "thread_id": thread_id,
         "assistant_id": row["graph"],
         "status": row["status"],
-        **asked,
+        "metadata": request["metadata"] or {},
+        "multitask_strategy": request["multitask_strategy"],
         "decisions": _decisions(row, request),
         **_times(row),
     }
@@ -123,8 +131,10 @@ def state(row: Row, graph: Served | None, snapshot: StateSnapshot | None, *, det
             "name": task.name,
             "error": task.error and "It failed. The run has the cause.",
             "interrupts": wire(task.interrupts),
+            "checkpoint": None,
+            "state": None,
+            "result": None,
         }
-        | {"checkpoint": None, "state": None, "result": None}
         for task in snapshot.tasks
     ]
     asked = {"checkpoint_map": {QUESTIONS: [each.id for each in snapshot.interrupts]}} if snapshot.interrupts else {}

@@ -12,12 +12,12 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from wayline.serve.callers import Caller
-from wayline.serve.database import Database, Query, Row
+from wayline.serve.database import Database, Query, Row, insert_rows
 from wayline.serve.errors import Conflict, NotFound, TakenOver, TooManyRuns
 from wayline.serve.parts import Packed, Unpacker, store_parts
 
 UNFINISHED = ("pending", "running")
-_UNFINISHED = "status IN ('pending', 'running')"
+_IS_UNFINISHED = "status IN ('pending', 'running')"
 Event = tuple[str, Packed]
 
 
@@ -73,7 +73,7 @@ class Store:
         rows = await self._query(
             "INSERT INTO wayline_threads VALUES (?, ?, ?, NULL, ?, 'idle', ?, 0, 0, ?, ?, NULL) "
             "ON CONFLICT DO NOTHING RETURNING *",
-            *(f"{owner}/{id}" if owner else id, owner, id, json.dumps(metadata), int(temporary), now, now),
+            *(_key(owner, id), owner, id, json.dumps(metadata), int(temporary), now, now),
         )
         return rows[0] if rows else None
 
@@ -87,7 +87,7 @@ class Store:
 
     async def thread(self, owner: str, id: str) -> Row:
         if rows := await self._query(
-            "SELECT * FROM wayline_threads WHERE key = ? AND owner = ?", f"{owner}/{id}" if owner else id, owner
+            "SELECT * FROM wayline_threads WHERE key = ? AND owner = ?", _key(owner, id), owner
         ):
             return rows[0]
         raise NotFound(f"There is no thread {id}.")
@@ -130,6 +130,9 @@ class Store:
         sql = "SELECT * FROM wayline_runs WHERE thread = ? AND status LIKE ? ORDER BY number DESC LIMIT ? OFFSET ?"
         return await self._query(sql, thread, status or "%", limit, offset)
 
+    async def newest_run(self, thread: str, status: str | None = None) -> Row | None:
+        return next(iter(await self.runs(thread, limit=1, status=status)), None)
+
     async def run_after(self, thread: str, number: int) -> Row | None:
         sql = "SELECT * FROM wayline_runs WHERE thread = ? AND number > ? ORDER BY number LIMIT 1"
         return next(iter(await self._query(sql, thread, number)), None)
@@ -140,7 +143,7 @@ class Store:
         return int((await self._query(sql, thread, checkpoint or "%"))[0]["n"])
 
     async def count_unfinished(self) -> int:
-        rows = await self._query(f"SELECT count(*) AS n FROM wayline_runs WHERE {_UNFINISHED}")
+        rows = await self._query(f"SELECT count(*) AS n FROM wayline_runs WHERE {_IS_UNFINISHED}")
         return int(rows[0]["n"])
 
     async def is_cancelled(self, run: Row) -> bool:
@@ -192,7 +195,7 @@ class Store:
             if is_decision and current["runs"] != thread["runs"]:
                 raise Conflict("Another run came first, so the question may have been decided. Read the thread again.")
             replaced = await _make_way(query, key, new) if current["status"] == "busy" else []
-            count = f"SELECT count(*) AS n FROM wayline_runs WHERE owner = ? AND {_UNFINISHED}"
+            count = f"SELECT count(*) AS n FROM wayline_runs WHERE owner = ? AND {_IS_UNFINISHED}"
             if (await query(count, thread["owner"]))[0]["n"] >= max_runs:
                 raise TooManyRuns(f"{max_runs} runs are waiting already. Try again soon.")
             await query(
@@ -212,14 +215,14 @@ class Store:
 
     async def abandon(self, run: Row) -> None:
         """Note that the client which started the run has stopped listening."""
-        await self._query(f"UPDATE wayline_runs SET abandoned = 1 WHERE id = ? AND {_UNFINISHED}", run["id"])
+        await self._query(f"UPDATE wayline_runs SET abandoned = 1 WHERE id = ? AND {_IS_UNFINISHED}", run["id"])
 
     async def claim(self, thread: str) -> Row | None:
         """Take the thread's oldest unfinished run. The new `epoch` shuts out whoever had it before."""
         async with self.database.transaction() as query:
             current = await self._locked(query, thread)
             rows = await query(
-                f"SELECT * FROM wayline_runs WHERE thread = ? AND {_UNFINISHED} ORDER BY number LIMIT 1", thread
+                f"SELECT * FROM wayline_runs WHERE thread = ? AND {_IS_UNFINISHED} ORDER BY number LIMIT 1", thread
             )
             if not current or not rows:
                 return None
@@ -244,14 +247,15 @@ class Store:
             await self._locked(query, run["thread"], run["epoch"])
             await _append(query, run, events)
             await store_parts(query, run["thread"], [output])
-            values = (status, output.text, checkpoint, now := time.time(), run["id"])
+            now = time.time()
+            values = (status, output.text, checkpoint, now, run["id"])
             await query(
                 "UPDATE wayline_runs SET status = ?, output = ?, checkpoint = ?, updated = ? WHERE id = ?", *values
             )
             if run["context"] and thread_status != "interrupted":
-                ended = f"thread = ? AND context IS NOT NULL AND NOT {_UNFINISHED}"
+                ended = f"thread = ? AND context IS NOT NULL AND NOT {_IS_UNFINISHED}"
                 await query(f"UPDATE wayline_runs SET context = NULL WHERE {ended}", run["thread"])
-            more = f"EXISTS (SELECT 1 FROM wayline_runs WHERE thread = key AND wayline_runs.{_UNFINISHED})"
+            more = f"EXISTS (SELECT 1 FROM wayline_runs WHERE thread = key AND wayline_runs.{_IS_UNFINISHED})"
             await query(
                 f"UPDATE wayline_threads SET status = CASE WHEN {more} THEN 'busy' ELSE ? END, "
                 "updated = ? WHERE key = ?",
@@ -268,12 +272,8 @@ class Store:
         """
         async with self.database.transaction() as query:
             await self._locked(query, run["thread"])
-            waiting = [
-                row["id"]
-                for row in await query(
-                    f"SELECT id FROM wayline_runs WHERE thread = ? AND {_UNFINISHED} ORDER BY number", run["thread"]
-                )
-            ]
+            sql = f"SELECT id FROM wayline_runs WHERE thread = ? AND {_IS_UNFINISHED} ORDER BY number"
+            waiting = [row["id"] for row in await query(sql, run["thread"])]
             if run["id"] in waiting[1:]:
                 await query("UPDATE wayline_runs SET status = 'interrupted', output = '{}' WHERE id = ?", run["id"])
             if run["id"] in waiting:
@@ -287,13 +287,11 @@ class Store:
         It is marked first, so that no run starts meanwhile and a delete that was cut short is finished later.
         """
         async with self.database.transaction() as query:
-            current = await self._locked(query, thread)
-            if (
-                not current
-                or current["status"] == "busy"
-                or (idle_since and current["updated"] > idle_since and current["status"] != "deleting")
-            ):
-                return current is None
+            if (current := await self._locked(query, thread)) is None:
+                return True
+            was_used = idle_since is not None and current["updated"] > idle_since
+            if current["status"] == "busy" or (was_used and current["status"] != "deleting"):
+                return False
             await query("UPDATE wayline_threads SET status = 'deleting' WHERE key = ?", thread)
         await self.database.saver.adelete_thread(thread)
         async with self.database.transaction() as query:
@@ -308,7 +306,7 @@ class Store:
     async def sweep(self, retention_days: float | None) -> None:
         """Delete the threads of threadless runs after an hour, and others after the retention time."""
         for temporary, days in ((1, min(1 / 24, retention_days or 1)), (0, retention_days)):
-            since = 1.0 if days is None else time.time() - days * 86400
+            since = 0.0 if days is None else time.time() - days * 86400
             old = "SELECT key FROM wayline_threads WHERE temporary = ? AND updated < ? AND status IN ('idle', 'error')"
             for row in await self._query(
                 f"{old} UNION SELECT key FROM wayline_threads WHERE status = 'deleting'", temporary, since
@@ -316,24 +314,29 @@ class Store:
                 await self.delete(row["key"], since)
 
 
+def _key(owner: str, id: str) -> str:
+    """The name under which the checkpointer and the scheduler know a thread."""
+    return f"{owner}/{id}" if owner else id
+
+
 async def _make_way(query: Query, thread: str, new: Submission) -> list[str]:
     """On a busy thread, refuse the new run, let it wait, or cancel the others. Return the ids of those cancelled."""
     if (strategy := new.request["multitask_strategy"]) == "enqueue":
         return []
-    runs = await query(f"SELECT id, abandoned, cancelled FROM wayline_runs WHERE thread = ? AND {_UNFINISHED}", thread)
+    runs = await query(
+        f"SELECT id, abandoned, cancelled FROM wayline_runs WHERE thread = ? AND {_IS_UNFINISHED}", thread
+    )
     is_unwanted = new.replaces_abandoned and all(run["abandoned"] or run["cancelled"] for run in runs)
     if new.request["command"] or (strategy == "reject" and not is_unwanted):
         raise Conflict('The thread has a run already. Wait for it, or send multitask_strategy="enqueue".')
-    await query(f"UPDATE wayline_runs SET cancelled = 1 WHERE thread = ? AND {_UNFINISHED}", thread)
+    await query(f"UPDATE wayline_runs SET cancelled = 1 WHERE thread = ? AND {_IS_UNFINISHED}", thread)
     return [run["id"] for run in runs]
 
 
 async def _append(query: Query, run: Row, events: Sequence[Event]) -> None:
+    if not events:
+        return
     await store_parts(query, run["thread"], [data for _, data in events])
-    for start in range(0, len(events), 500):
-        last = (await query("SELECT coalesce(max(id), 0) AS id FROM wayline_events WHERE run = ?", run["id"]))[0]["id"]
-        rows = [(run["id"], last + n, name, data.text) for n, (name, data) in enumerate(events[start : start + 500], 1)]
-        await query(
-            f"INSERT INTO wayline_events VALUES {', '.join(['(?, ?, ?, ?)'] * len(rows))}",
-            *(v for row in rows for v in row),
-        )
+    last = (await query("SELECT coalesce(max(id), 0) AS id FROM wayline_events WHERE run = ?", run["id"]))[0]["id"]
+    rows = [(run["id"], id, name, data.text) for id, (name, data) in enumerate(events, last + 1)]
+    await insert_rows(query, "wayline_events", rows)

@@ -41,7 +41,8 @@ async def thread_events(
                 return
             number, seq = run["number"], first_seq(run)
             async for method, data in _events_of(service, run):
-                seq += bool(method)
+                if method:  # a heartbeat has no number
+                    seq += 1
                 is_wanted = method.partition(".")[0] in channels and seq > (since or 0)
                 yield _sent(seq, method, data) if is_wanted else {}
         except Refused:  # the thread is deleted, or no longer open to this reviewer
@@ -103,7 +104,9 @@ class _Translator:
                 yield "checkpoints", {**data, "step": self._step}
                 yield "values", self._values
             case "updates" if isinstance(data, dict):
-                yield from (("updates", {"node": node, "values": data[node]}) for node in data if node[:2] != "__")
+                for node, values in data.items():
+                    if not node.startswith("__"):
+                        yield "updates", {"node": node, "values": values}
             case "custom":
                 yield "custom", {"payload": data}
             case "tools":
