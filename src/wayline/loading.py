@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import inspect
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -35,11 +36,12 @@ def load_graph(spec: str) -> Pregel[Any, Any, Any, Any]:
     return found
 
 
-def load_function(spec: str) -> Any:
+def load_function(spec: str) -> Callable[..., Any]:
     source, _, name = spec.rpartition(":")
     if not source:
         raise AuthorError(f"{spec!r} does not name a function. Write file.py:name or module:name.")
-    if not callable(found := getattr(_module(source), name, None)):
+    found: object = getattr(_module(source), name, None)
+    if not callable(found):
         raise AuthorError(f"{source} has no function {name!r}.")
     return found
 

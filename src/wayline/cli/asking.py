@@ -73,7 +73,7 @@ def _decision(question: Any, label: str) -> str | dict[str, Any]:
         case "a" | "approve" | "y" | "yes":
             return {"type": "approve"}
         case "r" | "reject" | "n" | "no":
-            return {"type": "reject", "message": _read("Why (optional)", "")}
+            return {"type": "reject", "message": _read("Why (optional)", is_optional=True)}
         case "s" | "respond" if is_call:
             return {"type": "respond", "message": _read("The result to give the model")}
         case "e" | "edit" if is_call:
@@ -93,8 +93,8 @@ def _decision(question: Any, label: str) -> str | dict[str, Any]:
     raise ValueError("Type one of the letters in parentheses.")
 
 
-def _read(prompt: str, at_end: str | None = None) -> str:
+def _read(prompt: str, *, is_optional: bool = False) -> str:
     print(f"{prompt}: ", end="", file=sys.stderr, flush=True)
-    if not (line := sys.stdin.readline()) and at_end is None:
+    if not (line := sys.stdin.readline()) and not is_optional:
         raise EOFError
     return line.strip()

@@ -112,7 +112,7 @@ class _LocalService(Service):
         super().__init__({}, Settings(db=str(threads.path), slots=1, drain_seconds=2))
         self.graphs, self._threads = _Graphs(threads, self), threads
         self._seen: dict[str, str] = {}
-        """Each thread's newest checkpoint, when it was last taken over."""
+        """Each thread's progress when it was last adopted."""
         for recipe in threads.recipes().values():
             self.graphs.add(recipe)
         self.companions.append(self._following)
@@ -145,11 +145,11 @@ class _LocalService(Service):
             while True:
                 await asyncio.sleep(1)
                 try:
-                    await self._take_over()
+                    await self._adopt_threads()
                 except Exception:
                     log.exception("the threads could not be read")
 
-        await self._take_over()
+        await self._adopt_threads()
         task = asyncio.create_task(follow())
         try:
             yield
@@ -157,7 +157,7 @@ class _LocalService(Service):
             task.cancel()
             await asyncio.wait([task])
 
-    async def _take_over(self) -> None:
+    async def _adopt_threads(self) -> None:
         """List the threads that `wayline run` has made or changed."""
         recipes, marks = await asyncio.to_thread(lambda: (self._threads.recipes(), self._threads.progress()))
         for id, recipe in recipes.items():

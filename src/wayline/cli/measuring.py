@@ -70,11 +70,12 @@ def compare(
     print(report.to_json() if as_json else printable(str(report)))
     for target in targets:
         report.save(target)
-    if errors := [
-        trial.result["stop_detail"] for trial in report.trials if trial.result["stop_reason"] in ("error", "unscored")
-    ]:
+    results = [trial.result for trial in report.trials]
+    errors = [result["stop_detail"] for result in results if result["stop_reason"] in ("error", "unscored")]
+    if errors:
         print(f"{len(errors)} runs ended in an error. The first: {one_line(errors[0], 600)}", file=sys.stderr)
-    raise typer.Exit(len(errors) == len(report.trials))
+    if len(errors) == len(report.trials):
+        raise typer.Exit(1)
 
 
 def _scorer(name: str, model: str | None) -> str | Callable[..., float]:

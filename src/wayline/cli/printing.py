@@ -20,6 +20,11 @@ from wayline.view.listing import numbered, outcomes, taken
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _STYLES = {"plan": "magenta", "call": "cyan", "result": "green", "thought": "dim", "done": "green", "route": "magenta"}
+_RESULT_KEYS = {
+    *("answer", "output", "stop_reason", "stop_detail", "passed", "holder"),
+    *("usage", "plan", "trace", "ledger", "messages"),
+}
+"""What is shown of an agent's state."""
 
 
 def printable(text: str) -> str:
@@ -34,9 +39,8 @@ def describe(record: object, program: str | None = None) -> tuple[str, str] | No
     """A label and a text for the records that a person follows a run by. `program` is the running plan's."""
     match record:
         case trace.Planned():
-            return "replan" if record.reason else "plan", f"{record.reason}\n{numbered(record.plan)}".strip(
-                "\n"
-            ) or "(no steps)"
+            text = f"{record.reason}\n{numbered(record.plan)}".strip("\n")
+            return "replan" if record.reason else "plan", text or "(no steps)"
         case trace.Call():
             where = f"line {record.line}: " if record.line else ""
             return "call", where + one_line(call_text(record.tool, record.args))
@@ -129,20 +133,7 @@ class Printer:
 
     def result(self, thread: str, state: Mapping[str, Any]) -> None:
         is_agent = "stop_reason" in state
-        shown = (
-            "answer",
-            "output",
-            "stop_reason",
-            "stop_detail",
-            "passed",
-            "usage",
-            "plan",
-            "trace",
-            "ledger",
-            "messages",
-            "holder",
-        )
-        result = {key: value for key, value in state.items() if key in shown or not is_agent}
+        result = {key: value for key, value in state.items() if key in _RESULT_KEYS or not is_agent}
         if is_agent and "messages" in result:
             result["messages"] = [set_aside(message, {}) for message in result["messages"]]
         if self.as_json:

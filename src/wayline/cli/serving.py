@@ -9,7 +9,9 @@ import socket
 from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from fastapi import FastAPI
 
 from wayline.loading import load_function, load_graph
 from wayline.reading import read_text
@@ -19,9 +21,6 @@ from wayline.serve.metrics import JsonLines
 from wayline.serve.service import Service
 from wayline.state.errors import AuthorError
 from wayline.state.values import digest
-
-if TYPE_CHECKING:
-    from fastapi import FastAPI
 
 
 def serve(specs: list[str], host: str, port: int, flags: dict[str, Any]) -> None:
@@ -37,7 +36,7 @@ def serve(specs: list[str], host: str, port: int, flags: dict[str, Any]) -> None
     listen(app, host, port, lambda url: log.info("serving", extra={"url": url, "graphs": list(named)}))
 
 
-def listen(app: "FastAPI", host: str, port: int, on_start: Callable[[str], None]) -> None:
+def listen(app: FastAPI, host: str, port: int, on_start: Callable[[str], None]) -> None:
     """Serve until a signal. `on_start` gets the URL."""
     import uvicorn
 
@@ -59,14 +58,16 @@ def listen(app: "FastAPI", host: str, port: int, on_start: Callable[[str], None]
     async def run() -> None:
         await service.start()  # here, so that a bad database is one line and not a log of uvicorn's
         on_start(f"http://{host}:{listener.getsockname()[1]}")
-        options: Any = {
-            "log_config": None,
-            "access_log": False,
-            "timeout_graceful_shutdown": service.settings.drain_seconds + 1,
-        }
-        await Server(uvicorn.Config(app, proxy_headers=False, ws="none", timeout_keep_alive=75, **options)).serve(
-            [listener]
+        config = uvicorn.Config(
+            app,
+            proxy_headers=False,
+            ws="none",
+            timeout_keep_alive=75,
+            log_config=None,
+            access_log=False,
+            timeout_graceful_shutdown=service.settings.drain_seconds + 1,
         )
+        await Server(config).serve([listener])
 
     asyncio.run(run())
 
@@ -121,9 +122,8 @@ def graph_specs(specs: list[str]) -> dict[str, str]:
         raise AuthorError("Name a graph to serve, as file.py:name, or run this beside a langgraph.json.")
     named: dict[str, str] = {}
     for given in specs or ["langgraph.json"]:
-        for name, spec in (
-            _from_config(Path(given)) if given.endswith(".json") else {given.rpartition(":")[2]: given}
-        ).items():
+        found = _from_config(Path(given)) if given.endswith(".json") else {given.rpartition(":")[2]: given}
+        for name, spec in found.items():
             if named.setdefault(name, spec) != spec:
                 raise AuthorError(f"Two graphs are named {name!r}. Rename one, or name them in a langgraph.json.")
     return named

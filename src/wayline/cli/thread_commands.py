@@ -34,9 +34,10 @@ def list_threads(
         remote.show_threads(remote.Server(*context.obj), status, limit, as_json=json)
 
 
-def _server(context: typer.Context, url: str | None, header: list[str] | None) -> tuple[str, list[str]]:
+def _url_and_headers(context: typer.Context, url: str | None, header: list[str] | None) -> tuple[str, list[str]]:
     """Options may stand before or after the command's name."""
-    return url or context.obj[0], [*context.obj[1], *(header or ())]
+    earlier_url, earlier_headers = context.obj
+    return url or earlier_url, [*earlier_headers, *(header or ())]
 
 
 OwnUrl = Annotated[str | None, Option("--url", help="The server.")]
@@ -47,7 +48,7 @@ def decide(context: typer.Context, thread: ThreadId, url: OwnUrl = None, header:
     """Show a thread's questions, and ask for each decision."""
     from wayline.cli import remote
 
-    raise typer.Exit(remote.ask_and_decide(remote.Server(*_server(context, url, header)), thread))
+    raise typer.Exit(remote.ask_and_decide(remote.Server(*_url_and_headers(context, url, header)), thread))
 
 
 @threads_app.command()
@@ -57,7 +58,7 @@ def approve(
     """Approve one call or plan."""
     from wayline.cli import remote
 
-    server = remote.Server(*_server(context, url, header))
+    server = remote.Server(*_url_and_headers(context, url, header))
     raise typer.Exit(remote.decide_one(server, thread, question, {"type": "approve"}))
 
 
@@ -73,5 +74,5 @@ def reject(
     """Reject one call or plan."""
     from wayline.cli import remote
 
-    server = remote.Server(*_server(context, url, header))
+    server = remote.Server(*_url_and_headers(context, url, header))
     raise typer.Exit(remote.decide_one(server, thread, question, {"type": "reject", "message": message}))

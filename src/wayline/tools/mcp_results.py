@@ -36,7 +36,9 @@ def value_of(result: "CallToolResult") -> Any:
         return value
     # The structured form of a result that is made of content blocks repeats their data.
     said = text if any(block["base64"] in as_text(value) for block in blocks) else as_text(value)
-    return [{"type": "text", "text": said}, *blocks] if said else blocks[0] if len(blocks) == 1 else blocks
+    if said:
+        return [{"type": "text", "text": said}, *blocks]
+    return blocks[0] if len(blocks) == 1 else blocks
 
 
 def _with_texts(data: Any, texts: list[str]) -> Any:

@@ -43,10 +43,10 @@ def sqlite_tool(
                 raise ValueError(f"{error}. Write one SELECT over: {schema}") from None
         names = [column[0] for column in cursor.description or ()]
         names = [f"{column}_{n + 1}" if column in names[:n] else column for n, column in enumerate(names)]
-        more = (
-            {"note": f"Only the first {max_rows} rows are shown. Filter or aggregate."} if len(rows) > max_rows else {}
-        )
-        return {"rows": [dict(zip(names, row, strict=True)) for row in rows[:max_rows]], **more}
+        result: dict[str, Any] = {"rows": [dict(zip(names, row, strict=True)) for row in rows[:max_rows]]}
+        if len(rows) > max_rows:
+            result["note"] = f"Only the first {max_rows} rows are shown. Filter or aggregate."
+        return result
 
     tool = StructuredTool.from_function(run, name=name, description=f"Runs one SQLite SELECT. Tables: {schema}")
     return ToolPolicy(read_only=True, timeout=seconds + 5)(tool)
