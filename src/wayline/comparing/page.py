@@ -1,8 +1,6 @@
 """A comparison as HTML: the table, accuracy against cost, tasks by agents, and each run a click away."""
 
-from __future__ import annotations
-
-from wayline.comparing.summary import Summary, Trial, mark
+from wayline.comparing.summary import HEAD, Summary, Trial, mark
 from wayline.state.values import as_text, clip
 from wayline.view import report as html
 from wayline.view.canvas import LINE, Drawing, escape, paint, rect, text, width_of, wrap
@@ -34,11 +32,8 @@ def plot(report: Summary) -> Drawing:
     )
     label_y, right = -LINE * 1.0, _LEFT + _WIDTH + 24.0
     for row in sorted(report.rows, key=lambda row: (-row.accuracy, -report.cost(row))):
-        x, y, colour = (
-            _LEFT + _WIDTH * report.cost(row) / most,
-            y_of(row.accuracy),
-            "good" if row.name == report.choice else "accent",
-        )
+        x, y = _LEFT + _WIDTH * report.cost(row) / most, y_of(row.accuracy)
+        colour = "good" if row.name == report.choice else "accent"
         label_y, label = max(y - 12, label_y + LINE + 8), wrap(row.name, 30, 1)[0]  # never two on one line
         parts.append(rect(x - 0.7, y_of(row.high), 1.4, y_of(row.low) - y_of(row.high), colour))
         parts.append(f'<circle cx="{x:.1f}" cy="{y:.1f}" r="5" {paint(colour, "paper")}/>')
@@ -50,8 +45,8 @@ def plot(report: Summary) -> Drawing:
     return Drawing(right, max(y_of(0) + 44, label_y + LINE), "".join(parts))
 
 
-def comparison_html(report: Summary, head: list[str]) -> str:
-    rows = [("th", head), *(("td", row.cells()) for row in report.rows)]
+def comparison_html(report: Summary) -> str:
+    rows = [("th", HEAD), *(("td", row.cells()) for row in report.rows)]
     table = "".join(f"<tr>{''.join(f'<{tag}>{escape(cell)}</{tag}>' for cell in cells)}</tr>" for tag, cells in rows)
     parts = [
         f"<p><b>{escape(report.verdict)}</b></p><table>{table}</table>",
@@ -97,5 +92,5 @@ def _trial(trial: Trial, room: int) -> str:
     )
 
 
-def comparison_page(report: Summary, head: list[str]) -> str:
-    return html.page("Comparison", comparison_html(report, head))
+def comparison_page(report: Summary) -> str:
+    return html.page("Comparison", comparison_html(report))

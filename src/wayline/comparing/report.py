@@ -12,13 +12,12 @@ from typing import Any
 from rich.cells import cell_len
 
 from wayline.comparing.page import comparison_html, comparison_page
-from wayline.comparing.summary import Summary, mark
+from wayline.comparing.summary import HEAD, Summary, mark
 from wayline.state.errors import AuthorError
 from wayline.state.values import counted
 from wayline.view.canvas import wrap
 
 _GRID_ROWS = 30
-HEAD = ["agent", "accuracy", "95% interval", "model calls", "tool calls", "tokens", "usd", "median s", "p95 s", "stops"]
 
 
 class Report(Summary):
@@ -55,7 +54,7 @@ class Report(Summary):
         """Write `.json`, `.csv` or `.html`, as the name ends."""
         target = checked_path(path)
         kind = target.suffix.lower()
-        text = self.to_json() if kind == ".json" else self.to_csv() if kind == ".csv" else comparison_page(self, HEAD)
+        text = self.to_json() if kind == ".json" else self.to_csv() if kind == ".csv" else comparison_page(self)
         encoding = "utf-8-sig" if kind == ".csv" else "utf-8"  # Excel needs the mark
         target.write_text(text, encoding=encoding, newline="")
         return target
@@ -73,7 +72,7 @@ class Report(Summary):
         return [*_columns([[*(row.name for row in self.rows), "task"], *rows]), *rest]
 
     def _repr_mimebundle_(self, **options: object) -> dict[str, str]:
-        return {"text/html": comparison_html(self, HEAD), "text/plain": str(self)}
+        return {"text/html": comparison_html(self), "text/plain": str(self)}
 
 
 def _columns(table: list[list[str]]) -> list[str]:

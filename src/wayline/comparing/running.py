@@ -70,15 +70,19 @@ def compare(
         raise AuthorError("reset must be a plain function with no arguments. Call an async one with asyncio.run.")
     score = scorer_for(scorer, listed)
     path = Path(save).expanduser() if save else None
-    saved, settings = load(path) if path else {}, {name: fingerprint(agent) for name, agent in agents.items()}
+    saved = load(path) if path else {}
+    settings = {name: fingerprint(agent) for name, agent in agents.items()}
 
     def attempt(key: str, name: str, number: int) -> Trial:
         trial_of = partial(Trial, name, number, listed[number]["task"], listed[number]["expected"])
-        if key in saved:  # the world that a scorer may have looked at is gone
-            return trial_of(*saved[key]) if reset else scored(trial_of(saved[key][0]), score)
+        if key in saved:
+            result, saved_score = saved[key]
+            # With `reset`, the world that a scorer may have looked at is gone, so the run cannot be scored again.
+            return trial_of(result, saved_score) if reset else scored(trial_of(result), score)
         if reset:
             reset()
-        trial = scored(trial_of(result := _run(agents[name], listed[number])), score)
+        result = _run(agents[name], listed[number])
+        trial = scored(trial_of(result), score)
         is_final = result["stop_reason"] != "error" and not (reset and trial.result["stop_reason"] == "unscored")
         if path and is_final:
             keep(path, key, trial.score, name, result)
@@ -89,12 +93,13 @@ def compare(
         for name in agents:
             task = listed[number]
             scoring = [task["expected"], described([score, reset])] if reset else []
-            copies[same := digest(name, settings[name], task["task"], task.get("inputs"), *scoring)] += 1
+            same = digest(name, settings[name], task["task"], task.get("inputs"), *scoring)
+            copies[same] += 1
             jobs.append((f"{same}-{copies[same]}", name, number))
-    return Report(_all(attempt, jobs, 1 if reset else concurrency, progress))
+    return Report(_run_all(attempt, jobs, 1 if reset else concurrency, progress))
 
 
-def _all(
+def _run_all(
     attempt: Callable[[str, str, int], Trial], jobs: list[tuple[str, str, int]], concurrency: int, progress: bool
 ) -> list[Trial]:
     """Run the jobs on daemon threads, so that Ctrl-C does not wait for the runs under way."""
@@ -108,21 +113,23 @@ def _all(
         task = bar.add_task("Comparing", total=len(jobs))
         while running or len(started) < len(jobs):
             for job in jobs[len(started) : len(started) + concurrency - len(running)]:
-                started.append(in_thread(lambda job=job: attempt(*job)))  # type: ignore[misc]
+                started.append(in_thread(partial(attempt, *job)))
                 running.add(started[-1])
             ended, running = wait(running, return_when=FIRST_COMPLETED)
-            bar.advance(task, len([future.result() for future in ended]))
+            for future in ended:
+                future.result()  # an error stops the comparison at once
+                bar.advance(task)
     return [future.result() for future in started]
 
 
 def _run(agent: Pregel[Any, Any, Any, Any], task: dict[str, Any]) -> dict[str, Any]:
     input = {"task": task["task"]} if "task" in agent.channels else {"messages": [("user", task["task"])]}
+    if "inputs" in task:
+        input["inputs"] = task["inputs"]
     began, state = time.perf_counter(), dict[str, Any]()
     config: RunnableConfig = {"configurable": {"thread_id": f"compare-{uuid.uuid4()}"}}
     try:  # streamed, so that what a run spent before an error is known
-        for values in agent.stream(
-            {**input, **{k: task[k] for k in task if k == "inputs"}}, config, stream_mode="values"
-        ):
+        for values in agent.stream(input, config, stream_mode="values"):
             state = values
         ending = {"stop_reason": "paused" if "__interrupt__" in state else state.get("stop_reason", "done")}
     except AgentStopped as stopped:

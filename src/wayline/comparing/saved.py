@@ -8,6 +8,7 @@ from wayline.records import from_json, to_json
 from wayline.state.errors import AuthorError
 
 FORMAT = 1
+_LINE_START = b'{"format": '
 
 
 def keep(path: Path, key: str, score: float, agent: str, result: dict[str, Any]) -> None:
@@ -20,16 +21,17 @@ def saved_lines(path: Path) -> list[dict[str, Any]]:
     entries = []
     for number, line in enumerate(path.read_bytes().splitlines(), 1):
         try:
-            entries.append(json.loads(line))
+            entry = json.loads(line)
         except ValueError:
-            if line.strip() and not b'{"format": '.startswith(line[:11]):
-                entries.append(None)
-            else:
-                continue  # a kill cut it short
-        if not isinstance(entries[-1], dict) or entries[-1].get("format") != FORMAT:
+            was_cut_short = _LINE_START.startswith(line[: len(_LINE_START)])  # by a kill
+            if was_cut_short or not line.strip():
+                continue
+            entry = None
+        if not isinstance(entry, dict) or entry.get("format") != FORMAT:
             raise AuthorError(
                 f"{path}, line {number}: this is not a saved comparison of format {FORMAT}. Name another file."
             )
+        entries.append(entry)
     return entries
 
 

@@ -10,6 +10,7 @@ from wayline.comparing.effects import expected_calls, same_writes
 from wayline.comparing.summary import Trial
 from wayline.state.errors import AuthorError
 from wayline.state.values import choices
+from wayline.state.writes import Write
 
 Scorer = Callable[..., float | bool]
 _SCORERS: dict[str, Scorer] = {
@@ -62,8 +63,8 @@ def scored(trial: Trial, scorer: Scorer) -> Trial:
     return replace(trial, score=score)
 
 
-def _writes(trial: Trial) -> list[Any]:
-    """Those that took effect, or may have. Tries under one idempotency key count once."""
+def _writes(trial: Trial) -> list[Write]:
+    """The writes that took effect, or may have. Tries under one idempotency key count once."""
     if "ledger" not in trial.result:
         raise ValueError("this run kept no ledger of writes. Give reset=, and a scorer that looks at the world itself")
     made = [write for write in trial.result["ledger"] if write.status != "failed"]

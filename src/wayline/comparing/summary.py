@@ -7,11 +7,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from wayline.state.budget import Usage
+from wayline.state.values import counted
 
 Z = 1.96
 FEWEST_TASKS = 10
 MARGIN = 0.2
 """An agent is named only if the data rule out that it is this much worse than the best."""
+HEAD = ["agent", "accuracy", "95% interval", "model calls", "tool calls", "tokens", "usd", "median s", "p95 s", "stops"]
+"""The headings of `Row.cells`."""
 
 
 @dataclass(frozen=True)
@@ -101,44 +104,43 @@ class Summary:
         for trial in trials:
             by_task.setdefault(trial.number, []).append(trial.score)
         scores = self._scores[name] = [statistics.fmean(repeats) for repeats in by_task.values()]
-        mean, n, runs = statistics.fmean(scores), len(scores), len(trials)
-        centre, half = mean + Z * Z / (2 * n), Z * math.sqrt(mean * (1 - mean) / n + Z * Z / (4 * n * n))
-        low, high = (min(1.0, max(0.0, round((centre + sign * half) / (1 + Z * Z / n), 12))) for sign in (-1, 1))
+        accuracy, runs = statistics.fmean(scores), len(trials)
+        low, high = _wilson_interval(accuracy, len(scores))
         usage = sum((trial.result["usage"] for trial in trials), Usage())
         times = sorted(trial.result["seconds"] for trial in trials)
-        spent = (
-            usage.model_calls / runs,
-            usage.tool_calls / runs,
-            usage.tokens / runs,
-            None if usage.usd is None else usage.usd / runs,
+        return Row(
+            name=name,
+            accuracy=accuracy,
+            low=low,
+            high=high,
+            model_calls=usage.model_calls / runs,
+            tool_calls=usage.tool_calls / runs,
+            tokens=usage.tokens / runs,
+            usd=None if usage.usd is None else usage.usd / runs,
+            seconds=statistics.median(times),
+            p95_seconds=times[math.ceil(0.95 * runs) - 1],
+            stop_reasons=dict(Counter(trial.result["stop_reason"] for trial in trials).most_common()),
         )
-        stops = dict(Counter(trial.result["stop_reason"] for trial in trials).most_common())
-        return Row(name, mean, low, high, *spent, statistics.median(times), times[math.ceil(0.95 * runs) - 1], stops)
 
     def _choose(self) -> tuple[str | None, str]:
         best = max(self.rows, key=lambda row: (row.accuracy, -self.cost(row)))
         count = len(self._scores[best.name])
-        tasks = "task" if count == 1 else "tasks"
-        too_small = f"The sample of {count} {tasks} is too small to tell"
+        too_small = f"The sample of {counted(count, 'task')} is too small to tell"
         if best.accuracy == 0:
             return None, "No agent got anything right. Look at the runs, and at the scorer."
         if count < FEWEST_TASKS:
             return None, f"{too_small} which agent to use. Add tasks."
         for row in sorted(self.rows, key=self.cost):
-            least, most = self._shortfall(row, best)
-            if row is not best and least <= 0 and most > MARGIN:
-                return (
-                    None,
-                    f"{too_small}: {row.name} is cheaper than {best.name}, "
-                    f"and may be up to {most * 100:.0f} points worse. Add tasks.",
-                )
-            if row is not best and least <= 0:
-                return (
-                    row.name,
-                    f"Use {row.name}: it is the cheapest that is not measurably worse than the best, {best.name}.",
-                )
             if row is best:
                 break
+            least, most = self._shortfall(row, best)
+            if least > 0:  # measurably worse
+                continue
+            if most > MARGIN:
+                risk = f"{row.name} is cheaper than {best.name}, and may be up to {most * 100:.0f} points worse"
+                return None, f"{too_small}: {risk}. Add tasks."
+            reason = f"it is the cheapest that is not measurably worse than the best, {best.name}"
+            return row.name, f"Use {row.name}: {reason}."
         return best.name, f"Use {best.name}: it is the best, and any cheaper agent is measurably worse."
 
     def _shortfall(self, row: Row, best: Row) -> tuple[float, float]:
@@ -148,3 +150,9 @@ class Summary:
         mean = sum(gaps) / n
         half = Z * math.sqrt(((sum(gap * gap for gap in gaps) + 1) / n - mean * mean) / n)
         return mean - half, mean + half
+
+
+def _wilson_interval(mean: float, n: int) -> tuple[float, float]:
+    centre, half = mean + Z * Z / (2 * n), Z * math.sqrt(mean * (1 - mean) / n + Z * Z / (4 * n * n))
+    low, high = (round(edge / (1 + Z * Z / n), 12) for edge in (centre - half, centre + half))
+    return max(0.0, low), min(1.0, high)

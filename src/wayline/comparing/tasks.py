@@ -44,7 +44,7 @@ def _json(text: str) -> Located:
     while start := re.compile(r"[^\s,]").search(text, position):
         line += text.count("\n", position, start.start())
         value, position = json_at(text, start.start())
-        yield from _listed(value) if isinstance(value, list) or _wrapped(value) else [(f"line {line}", value)]
+        yield from _listed(value) if isinstance(value, list) or _under_tasks_key(value) else [(f"line {line}", value)]
         line += text.count("\n", start.start(), position)
 
 
@@ -52,14 +52,14 @@ def _yaml(text: str) -> Located:
     return _listed(read_yaml(text) or [])
 
 
-def _wrapped(data: Any) -> Any:
+def _under_tasks_key(data: Any) -> Any:
     if not isinstance(data, dict):
         return None
     return next((value for key, value in data.items() if folded(key) == "tasks"), None)
 
 
 def _listed(data: Any) -> Located:
-    entries = _wrapped(data) or data
+    entries = _under_tasks_key(data) or data
     for number, entry in enumerate(entries if isinstance(entries, list) else [entries], 1):
         if entry is not None:
             yield f"task {number}", entry
