@@ -37,8 +37,6 @@ class Merged:
     plan: Plan
     inputs: list[dict[str, Any]]
     """For each example, the inputs with which the plan is that example's program."""
-    derived: list[str]
-    """The inputs that cannot be copied from the task."""
 
 
 @dataclass(frozen=True)
@@ -50,10 +48,6 @@ class _Literal:
     @property
     def is_text(self) -> bool:
         return annotation(self.values) == "str"
-
-    @property
-    def is_prose(self) -> bool:
-        return self.role.use in ("answer", "remark")
 
 
 def generalized(examples: Sequence[Example], tools: Tools, *, only_varied: bool = False) -> Plan:
@@ -67,7 +61,7 @@ def generalized(examples: Sequence[Example], tools: Tools, *, only_varied: bool 
     return merged(examples, tools, only_varied=only_varied).plan
 
 
-def merged(examples: Sequence[Example], tools: Tools, *, only_varied: bool = False, name: str | None = None) -> Merged:
+def merged(examples: Sequence[Example], tools: Tools, *, only_varied: bool = False) -> Merged:
     outlines = _outlines(examples, tools)
     module, tasks = outlines[0].module, Tasks([example.task for example in examples])
     roles = Roles(module, tools)
@@ -87,7 +81,7 @@ def merged(examples: Sequence[Example], tools: Tools, *, only_varied: bool = Fal
     inputs = sorted(tasks.inputs, key=lambda input: min(input.places, default=(len(task), 0)))
     naming.settle_places(inputs, task)
     taken = _name_inputs(module, inputs, fillings, task, tools)
-    name = name or naming.plan_name(naming.fixed_texts(inputs, task), called, taken)
+    name = naming.plan_name(naming.fixed_texts(inputs, task), called, taken)
     notes = list(dict.fromkeys(tasks.notes))
     heading = {
         "task": naming.wording(inputs, task),
@@ -100,7 +94,6 @@ def merged(examples: Sequence[Example], tools: Tools, *, only_varied: bool = Fal
     return Merged(
         Plan.from_python(text).model_copy(update={"notes": notes}),
         [{input.name: input.values[run] for input in inputs} for run in range(len(examples))],
-        [input.name for input in inputs if input.is_derived],
     )
 
 
@@ -136,7 +129,7 @@ def _itemized(holes: Sequence[Hole]) -> Iterator[Sequence[Hole]]:
 def _fill_varied(tasks: Tasks, literals: list[_Literal]) -> dict[ast.AST, Parts | Input]:
     """Short values come first, since long texts may be made of them."""
     fillings: dict[ast.AST, Parts | Input] = {}
-    varied = [each for each in literals if varies(each.values) and not (each.is_prose and each.is_text)]
+    varied = [each for each in literals if varies(each.values) and not (each.role.is_prose and each.is_text)]
     for each in sorted(varied, key=lambda each: (each.is_text, sum(len(str(value)) for value in each.values))):
         fill = varied_text if each.is_text else varied_value
         fillings[each.node] = fill(tasks, each.values, each.role)
@@ -148,7 +141,7 @@ def _fill_prose(tasks: Tasks, literals: list[_Literal], fillings: dict[ast.AST, 
     """Fill in answers and remarks, and say whether the answer is still whole."""
     is_whole = True
     for each in literals:
-        if each.is_prose and each.is_text:
+        if each.role.is_prose and each.is_text:
             parts = template(tasks, each.values, each.role)
             fixed = " ".join(part for part in parts or () if isinstance(part, str))
             if parts is None or any(date not in tasks.texts[0] for date in DATE.findall(fixed)):
@@ -175,7 +168,7 @@ def _fill_shared(
         for each in literals:
             own = fillings.get(each.node, each.values[:1])
             if isinstance(own, list):
-                role = each.role if len(own) == 1 or each.is_prose else Role("other")
+                role = each.role if len(own) == 1 or each.role.is_prose else Role("other")
                 shared += [(part, role) for part in own if isinstance(part, str | int | float)]
         add_shared_inputs(tasks, shared, fixed)
     inputs = tasks.inputs[count:]

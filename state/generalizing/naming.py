@@ -99,10 +99,10 @@ def description(inputs: list[Input], task: str) -> str:
     """The wording in plain form, and an example of each input that a model has to work out."""
     slots = [_spaced(span, f"<{', '.join(input.name for input in own)}>") for span, own in _stretches(inputs)]
     examples = [_example(input, task) for input in inputs if input.is_derived]
-    return "\n".join([first_line(_joined(fixed_texts(inputs, task), slots)), *([""] if examples else []), *examples])
+    return "\n".join([_first_line(_joined(fixed_texts(inputs, task), slots)), *([""] if examples else []), *examples])
 
 
-def first_line(text: str) -> str:
+def _first_line(text: str) -> str:
     text = " ".join(text.split())
     return text if len(text) <= _LONGEST_LINE else f"{text[:_LONGEST_LINE]}..."
 

@@ -20,6 +20,11 @@ class Role:
     line: str = ""
     """The code around it, for messages."""
 
+    @property
+    def is_prose(self) -> bool:
+        """Whether it is only for people to read."""
+        return self.use in ("answer", "remark")
+
 
 class Roles:
     def __init__(self, module: ast.Module, tools: Mapping[str, Mapping[str, Any]]) -> None:

@@ -13,15 +13,15 @@ from wayline.state.generalizing.varied import whole_spans
 from wayline.state.values import clip
 from wayline.state.wording import as_number, mentions, numbers
 
-Literal = tuple[Any, Role]
+SharedLiteral = tuple[Any, Role]
 _OF_FORMULAS = {0, 1, -1, 2, 7, 10, 12, 24, 30, 60, 100, 365, 1000, 1024, 3600}
 """Numbers that a formula may have of its own."""
 _LONGEST = 200
 
 
-def add_shared_inputs(tasks: Tasks, literals: list[Literal], fixed_words: set[str]) -> None:
+def add_shared_inputs(tasks: Tasks, literals: list[SharedLiteral], fixed_words: set[str]) -> None:
     """Make an input of each value that stands in the tasks, unless the program could mean something else by it."""
-    code = [(value, role) for value, role in literals if role.use not in ("answer", "remark")]
+    code = [(value, role) for value, role in literals if not role.is_prose]
     found = [value for value, _ in code if not isinstance(value, bool)]
     in_texts = [number for value in found if isinstance(value, str) for _, _, number in numbers(value)]
     taken = set[Any]()
@@ -30,9 +30,8 @@ def add_shared_inputs(tasks: Tasks, literals: list[Literal], fixed_words: set[st
             continue
         places = [tasks.places(run, value) for run in range(len(tasks.texts))]
         uses = [(other, role) for other, role in code if _holds(other, value) and other not in taken]
-        is_one_variable = isinstance(value, str) and [(other, role.use) for other, role in uses] == [
-            (value, "variable")
-        ]
+        used_as = [(other, role.use) for other, role in uses]
+        is_one_variable = isinstance(value, str) and used_as == [(value, "variable")]
         if is_one_variable:  # the program itself says that this is one value, however often the task has it
             places[0] = list(filter(tasks.is_free, places[0]))
         if not all(places) or not all(map(tasks.is_free, places[0])):
@@ -59,7 +58,7 @@ def _holds(literal: Any, value: Any) -> bool:
     return not isinstance(literal, bool) and literal == as_number(value)
 
 
-def _is_clear(input: Input, value: Any, uses: list[Literal]) -> bool:
+def _is_clear(input: Input, value: Any, uses: list[SharedLiteral]) -> bool:
     if not uses:
         return False
     if (number := as_number(value)) is not None:

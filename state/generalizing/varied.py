@@ -31,13 +31,13 @@ def varied_text(tasks: Tasks, texts: list[str], role: Role) -> Parts:
 
 
 def template(tasks: Tasks, texts: list[str], role: Role) -> Parts | None:
-    """An answer or a remark may use the inputs that there are, and adds none."""
+    """The texts as fixed parts and inputs, if they can be. An answer or a remark adds no input of its own."""
     count = len(tasks.inputs)
     cuts = _at_inputs(tasks, texts)
     if cuts and (parts := _cut_up(tasks, texts, cuts, role)) and len(tasks.inputs) == count:
         return parts
     del tasks.inputs[count:]
-    is_one_value = role.use not in ("answer", "remark") and tasks.free_whole(texts)
+    is_one_value = not role.is_prose and tasks.free_whole(texts)
     by_values: list[list[list[Span]] | None] = [None if is_one_value else cuts, [], _at_moments(texts)]
     for cuts in (*by_values, differences(texts, ends_only=True), differences(texts)):
         if cuts is not None and (parts := _cut_up(tasks, texts, cuts, role)):
@@ -65,7 +65,7 @@ def _piece(tasks: Tasks, texts: list[str], role: Role, *, is_whole: bool) -> Par
         return [texts[0]]
     if known := next(filter(None, (filled(input, texts) for input in tasks.inputs)), None):
         return [known]
-    if role.use in ("answer", "remark") or any(text != text.strip() for text in texts):
+    if role.is_prose or any(text != text.strip() for text in texts):
         return None
     numbers = [as_number(text) for text in texts]
     are_numbers = [str(number) for number in numbers] == texts

@@ -237,18 +237,18 @@ def test_a_word_that_stayed_fixed_must_be_in_the_task():
 @settings(max_examples=60, deadline=None)
 @given(st.lists(st.tuples(st.text(min_size=1, max_size=8), st.integers(-5, 2000)), min_size=1, max_size=3))
 def test_a_merged_program_gives_back_each_example_or_is_refused(values):
-    def called(text, **inputs):
+    def called(text, function=None, /, **inputs):
         made = []
         names = {"pay": lambda *args: made.append(args)}
         exec(text, names)  # noqa: S102 - CPython is the reference
-        if "frozen" in names:
-            names["frozen"](**inputs)
+        if function:
+            names[function](**inputs)
         return made
 
     examples = [Example(f"Pay {amount} to {who}.", f"pay({who!r}, {amount})") for who, amount in values]
     try:
-        found = merged(examples, {"pay": {"parameters": ["to", "amount"], "read_only": False}}, name="frozen")
+        found = merged(examples, {"pay": {"parameters": ["to", "amount"], "read_only": False}})
     except AuthorError:
         return
     for example, inputs in zip(examples, found.inputs, strict=True):
-        assert called(found.plan.to_python(), **inputs) == called(example.program)
+        assert called(found.plan.to_python(), found.plan.name, **inputs) == called(example.program)

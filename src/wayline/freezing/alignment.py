@@ -35,10 +35,10 @@ class Earlier:
         return sorted({number for each in found for number in each[-_MOST_ORIGINS:]})
 
 
-def aligned(run: PastRun, model: PastRun) -> PastRun:
-    """`run` with its calls in the order of their counterparts in `model`, since parallel calls come in any order."""
-    by_rank, wanted = {rank: call for call, rank in _ranks(run).items()}, _ranks(model)
-    return replace(run, calls=[by_rank[wanted[other]] for other in model.calls])
+def aligned(run: PastRun, reference: PastRun) -> PastRun:
+    """`run` with its calls in the order of their counterparts in `reference`. Parallel calls come in any order."""
+    by_rank, wanted = {rank: call for call, rank in _ranks(run).items()}, _ranks(reference)
+    return replace(run, calls=[by_rank[wanted[other]] for other in reference.calls])
 
 
 def _ranks(run: PastRun) -> dict[PastCall, tuple[str, int]]:

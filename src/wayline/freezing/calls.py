@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -94,6 +94,11 @@ class PastRun:
         return tuple(sorted(call.tool for call in self.calls))
 
 
+def versions(names: Iterable[str], tools: Tools) -> dict[str, str]:
+    """The named tools' versions, where they are known."""
+    return {name: tools[name]["version"] for name in names if "version" in tools[name]}
+
+
 def _leaves(value: Any) -> list[Any]:
     return [part for _, part in parts(value) if type(part) in (str, int, float) and part != ""]
 
@@ -117,8 +122,9 @@ def past_run(result: Mapping[str, Any]) -> PastRun:
         call = PastCall(made.tool, made.args, made.value, made.decision is not None, made.read_only)
         if made.status == "failed":
             failures.append(call)
-        elif made.status == "done" and made.tool != READER:  # a repeated read counts once, and each write counts
-            calls.setdefault(digest(call.tool, call.args, call.value, call.may_write and number + 1), call)
+        elif made.status == "done" and made.tool != READER:
+            occasion = number if call.may_write else None  # a repeated read counts once, and each write counts
+            calls.setdefault(digest(call.tool, call.args, call.value, occasion), call)
     code = [record.step.code or "" for record in trace if isinstance(record, StepResult)]
     return PastRun(
         task,
@@ -141,7 +147,7 @@ def _as_called(calls: list[PastCall]) -> Tools:
 
 
 def _whole_program(trace: list[Record]) -> Plan | None:
-    """Not one that was replaced or repaired, or whose calls a person changed."""
+    """The run's program, unless it was replaced or repaired, or a person changed one of its calls."""
     own = [record for record in trace if not record.path]
     plans = [record.plan for record in own if isinstance(record, Planned)]
     steps = [record for record in own if isinstance(record, StepResult)]

@@ -41,7 +41,7 @@ def without_dead_ends(run: PastRun, in_all_runs: set[str]) -> PastRun:
         if later.use(call):
             useful_tools.add(call.tool)
         later.add(call)
-    motivated = _motivated(run, run.calls, useful_tools)
+    motivated = _motivated(run, useful_tools)
     later, kept, notes, writes_later = _Later(run.answer), list[PastCall](), list(run.notes), False
     for call in reversed(run.calls):
         is_stray = call not in motivated and answer_shows and bool(kept)
@@ -60,11 +60,11 @@ def without_dead_ends(run: PastRun, in_all_runs: set[str]) -> PastRun:
     return replace(run, calls=kept[::-1], notes=notes)
 
 
-def _motivated(run: PastRun, calls: list[PastCall], useful_tools: set[str]) -> set[PastCall]:
+def _motivated(run: PastRun, useful_tools: set[str]) -> set[PastCall]:
     """The calls whose arguments show that they were no guess."""
-    arguments, known, earlier = Texts(as_text(call.args) for call in calls), Texts([run.task]), Earlier()
+    arguments, known, earlier = Texts(as_text(call.args) for call in run.calls), Texts([run.task]), Earlier()
     found = set()
-    for number, call in enumerate(calls):
+    for number, call in enumerate(run.calls):
         from_task = filter(run.in_task.mention, call.given)
         has_own_input = any(all(other == number for other, _, _ in arguments.places(leaf)) for leaf in from_task)
         is_grounded = call.tool in useful_tools and all(map(known.mention, call.given))

@@ -23,9 +23,9 @@ def refusal(why: str) -> AuthorError:
 
 
 def guess_in(plan: Plan, runs: list[PastRun]) -> str:
-    """The runs have their calls in the order of the plan's tool steps."""
+    """The first guess at a write, as a sentence, or "". The runs' calls must be in the order of the tool steps."""
     calls = dict(zip((step.id for step in plan.steps if step.tool), runs[0].calls, strict=True))
-    guesses = (*_in_arguments(plan, calls), *_copied(plan, runs), *_in_whether(plan, calls))
+    guesses = (*_in_arguments(plan, calls), *_copied(plan, runs), *_in_conditions(plan, calls))
     return guesses[0] if guesses else ""
 
 
@@ -57,7 +57,7 @@ def _copied(plan: Plan, runs: list[PastRun]) -> Iterator[str]:
         found.update(call.news[0])
 
 
-def _in_whether(plan: Plan, calls: dict[str, PastCall]) -> Iterator[str]:
+def _in_conditions(plan: Plan, calls: dict[str, PastCall]) -> Iterator[str]:
     """Steps always run, so nothing that came before a write may have decided on it."""
     in_order = list(calls.items())
     last = max(number for number, (_, call) in enumerate(in_order) if call.may_write)

@@ -102,10 +102,10 @@ def _unguarded(plan: Plan) -> Plan:
 
 def _other_writes(made: list[PastCall], wanted: list[PastCall]) -> str:
     """A loop may interleave what a run did in rounds. So order counts between tools, and for each value's writes."""
-    counts = [Counter(_key(call.tool, call.args) for call in calls) for calls in (made, wanted)]
+    made_counts, wanted_counts = (Counter(_key(call.tool, call.args) for call in calls) for calls in (made, wanted))
     for calls, surplus, what in (
-        (wanted, counts[1] - counts[0], "It leaves out"),
-        (made, counts[0] - counts[1], "It repeats"),
+        (wanted, wanted_counts - made_counts, "It leaves out"),
+        (made, made_counts - wanted_counts, "It repeats"),
     ):
         if found := next((call for call in calls if _key(call.tool, call.args) in surplus), None):
             return f"{what} {found}."

@@ -18,6 +18,7 @@ from wayline.state.wording import as_number, numbers, tokens, words
 
 _FILLER = {"a", "an", "the", "of", "in", "to", "for", "and", "is", "on", "at", "by", "with"}
 _CONTINUES_REFERENCE = re.compile(r"\w|\.\w|\[", re.A)
+_ASKS_FOR_A_CHOICE = re.compile(r"\b(?:which|who|whether|or)\b|哪|还是", re.I)
 _MOST_CALLS = 8
 """Of the earlier calls whose results hold a value, only the latest few are weighed."""
 
@@ -28,7 +29,6 @@ class Sources:
     def __init__(self, runs: list[PastRun]) -> None:
         self.runs = runs
         self.varied = len({run.task for run in runs}) > 1
-        self.notes: list[str] = []
         self._ids: list[str] = []
         self._numbers: dict[str, int] = {}
         self._results = [Results() for _ in runs]
@@ -36,7 +36,7 @@ class Sources:
         self._judgements: list[Step] = []
         self._count = 0
         self._fixed = _ambiguous_numbers(runs)
-        self.notes += [
+        self.notes = [
             f"{number} stays fixed, since the calls have it more often than the task. Give runs in which it differs."
             for number in self._fixed
         ]
@@ -63,7 +63,7 @@ class Sources:
 
     def _argument(self, values: list[Any], name: str, tool: str) -> Any:
         first, where = values[0], f"{name} of {tool}"
-        constant = all(same(value, first) for value in values)
+        constant = _is_constant(values)
         in_task = all(_places(run, value) for run, value in zip(self.runs, values, strict=True))
         found = self._references(values, name)
         if constant and as_number(first) in self._fixed:
@@ -99,7 +99,7 @@ class Sources:
     def _references(self, values: list[Any], name: str) -> list[str]:
         """Best first: a field of the argument's own name, then the latest call, then the shortest path."""
         first = values[0]
-        constant = all(same(value, first) for value in values)
+        constant = _is_constant(values)
         if constant and (first in (None, "", [], {}) or isinstance(first, bool) or as_number(first) in (0, 1)):
             return []  # such values match by chance
         named, others = (islice(self._holders(values, field), _MOST_CALLS) for field in (name.lower(), None))
@@ -136,7 +136,7 @@ class Sources:
         rest = tokens(" ".join(between))
         if not self.varied and (len(rest) > 6 or any(re.search(r"\d", word) and word != "100" for word in rest)):
             return None  # with one run, prose or a figure from nowhere may be the model's own work
-        inputs, template = len(self._inputs.by_name), escaped(between[0], {TASK})
+        input_count, template = len(self._inputs.by_name), escaped(between[0], {TASK})
         for index, text in enumerate(between[1:]):
             values = [found[index] for _, found in cut]
             in_task = all(run.in_task.mention(value) for run, value in zip(self.runs, values, strict=True))
@@ -145,8 +145,7 @@ class Sources:
                 self.notes.append(
                     f"In {name}, {as_text(values[0])} is both in the task and in {found[0]}. Check which is meant."
                 )
-            is_constant = all(same(value, values[0]) for value in values)
-            if is_constant and as_number(values[0]) in self._fixed:
+            if _is_constant(values) and as_number(values[0]) in self._fixed:
                 source = as_text(values[0])
             elif found and not (in_task and self._inputs.has(values[0])):
                 source = found[0]
@@ -159,7 +158,7 @@ class Sources:
             if rest and not self.varied:
                 self.notes.append(f"The wording of {name}, {clip(template, 80)!r}, is kept as it was.")
             return str(template)
-        self._inputs.keep_first(inputs)
+        self._inputs.keep_first(input_count)
         return None
 
     def _cut(self, run: PastRun, number: int, text: str) -> tuple[list[str], list[Any]]:
@@ -182,9 +181,7 @@ class Sources:
             filled = as_text(resolve(template, known))
         except PlanError:
             return False
-        return [as_number(word) or word for word in tokens(filled)] == [
-            as_number(word) or word for word in tokens(text)
-        ]
+        return _comparable(filled) == _comparable(text)
 
     def _judgement(self, values: list[Any], name: str, tool: str) -> str:
         """The prompt shows no old value, so that a model cannot give it again."""
@@ -227,11 +224,7 @@ class Sources:
         is_plain = template and has_same_inputs and self._ids[-1] in references(template, ids) and not added
         self.notes = notes
         self._inputs.keep_first(len(inputs))
-        return (
-            template
-            if is_plain and not re.search(r"\b(?:which|who|whether|or)\b|哪|还是", self.runs[0].task, re.I)
-            else None
-        )
+        return template if is_plain and not _ASKS_FOR_A_CHOICE.search(self.runs[0].task) else None
 
 
 def worded(run: PastRun, inputs: dict[str, Any]) -> str:
@@ -246,6 +239,15 @@ def worded(run: PastRun, inputs: dict[str, Any]) -> str:
     ids = {TASK, *inputs}
     first, *rest = (escaped(text, ids) for text in between)
     return str(first + "".join(f"#{name}{text}" for name, text in zip(names, rest, strict=True)))
+
+
+def _is_constant(values: list[Any]) -> bool:
+    return all(same(value, values[0]) for value in values)
+
+
+def _comparable(text: str) -> list[str | float]:
+    """The text's words, with numbers by their value."""
+    return [as_number(word) or word for word in tokens(text)]
 
 
 def _ambiguous_numbers(runs: list[PastRun]) -> set[Any]:

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from wayline.freezing.alignment import aligned
-from wayline.freezing.calls import PastRun, Tools
+from wayline.freezing.calls import PastRun, Tools, versions
 from wayline.freezing.dead_ends import without_dead_ends
 from wayline.freezing.guesses import guess_in, refusal
 from wayline.freezing.replay import difference
@@ -38,7 +38,7 @@ def from_calls(runs: list[PastRun], tools: Tools) -> Plan:
         task=wording,
         notes=notes + sources.notes,
         name=plan_name(text_between(wording, inputs), called, inputs),
-        tools={name: tools[name]["version"] for name in called if "version" in tools[name]},
+        tools=versions(called, tools),
     )
     if runs[0].writes:
         _check_writes(plan, runs, sources, tools)

@@ -8,7 +8,7 @@ from typing import Any
 from langchain_core.language_models import LanguageModelLike
 
 from wayline.building import build_agent
-from wayline.freezing.calls import PastRun, Tools
+from wayline.freezing.calls import PastRun, Tools, versions
 from wayline.freezing.replay import difference, inputs_for
 from wayline.freezing.sources import worded
 from wayline.nodes.planning.misfits import leaves
@@ -80,7 +80,7 @@ def _accepted(reply: str, runs: list[PastRun], tools: Tools, model: LanguageMode
     used = [name for name in tools if python_name(name) in text]
     heading = {
         "task": plan.task or _wording(runs[0], inputs[0], plan),
-        "tools": {name: tools[name]["version"] for name in used if "version" in tools[name]},
+        "tools": versions(used, tools),
         "check_answer": True,
         "notes": ["A model wrote this. It makes the runs' writes, but only a reader can tell that its rule is right."],
     }
