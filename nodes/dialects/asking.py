@@ -49,7 +49,7 @@ class PlanRequest:
     accept: Callable[[dict[str, Any]], Accepted]
     """Checks what the model wrote, given as a plan file would hold it. Raises `PlanError`."""
     watcher: ReplyWatcher | None = None
-    saved_plans: Callable[[], str] = str
+    saved_plans: Callable[[], str] = lambda: ""
     """The listing of those that a program may call. It is asked for late, once middleware has chosen the tools."""
 
 

@@ -55,16 +55,16 @@ class Dialect(ABC):
             raise ReplyError(f"{error} Write the whole plan again.") from None
 
     def plan_data(self, text: str) -> dict[str, Any]:
-        """Any form is read, whichever was asked for. What is in none is taken for the one asked for, gone wrong."""
+        """Read a plan in any form. For a text in no form, the error is about the form that was asked for."""
         if program_plans.wants_programs(self.setup) and not is_steps(text) and program_in(text) is None:
-            read_program(text)
+            read_program(text)  # a syntax error says more, if there is one
             raise PlanError("The reply holds no program. Write it in a ```python block.")
         return read_plan(text)
 
     def next_step(self, text: str, start: int) -> tuple[dict[str, Any], int]:
         """The next part of a plan that is still being written, and where it ends. `ValueError` until it is whole."""
         is_json = not program_plans.wants_programs(self.setup) or text.lstrip().startswith(("{", "```json"))
-        return json_plans.next_step(text, start) if is_json else program_plans.so_far(text, start)
+        return json_plans.next_step(text, start) if is_json else program_plans.next_step(text, start)
 
     async def choose(self, scope: Scope, asked: ChoiceRequest) -> Choice:
         """Ask which of some saved plans does what the task asks. In doubt, none does."""
@@ -84,7 +84,7 @@ class Dialect(ABC):
         return True
 
     def corrections(self, failed: Observation) -> dict[str, str]:
-        """Where it should not: the arguments to try in place of those that failed, if any. Asked only for reads."""
+        """Arguments to retry a failed read with, if any. Asked only where `can_repair` says no."""
         return {}
 
 

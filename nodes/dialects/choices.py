@@ -29,12 +29,12 @@ def request(setup: Setup, asked: ChoiceRequest, examples: Examples = ()) -> Requ
     return replace(made, role="inputs" if asked.is_fixed else "chooser")
 
 
-def offered(asked: ChoiceRequest, tools: Container[str]) -> list[Plan]:
+def _offered(asked: ChoiceRequest, tools: Container[str]) -> list[Plan]:
     return [plan for plan in asked.plans if all(name in tools for name in asked.needs(plan))]
 
 
 def _listing(asked: ChoiceRequest, tools: Container[str]) -> str:
-    return "Plans:\n" + ("\n".join(f"- {summary(plan)}" for plan in offered(asked, tools)) or "none")
+    return "Plans:\n" + ("\n".join(f"- {summary(plan)}" for plan in _offered(asked, tools)) or "none")
 
 
 def read(asked: ChoiceRequest, reply: Reply) -> Choice:

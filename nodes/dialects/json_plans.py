@@ -97,10 +97,11 @@ def schema(setup: Setup, asked: PlanRequest) -> dict[str, Any]:
             options.append(closed_object(id=_ID, agent={"enum": agents}, goal=_TEXT))
     if "agent" in kinds and "plan" in kinds:
         options.append(closed_object(id=_ID, goal=_TEXT, expand={"type": "boolean"}))
-    for option in options if "tool" in kinds else ():
-        option["properties"]["after"] = {"type": "array", "items": _ID}
-        if asked.has_written and "tool" in option["properties"]:
-            option["properties"]["again"] = {"type": "boolean"}
+    if "tool" in kinds:
+        for option in options:
+            option["properties"]["after"] = {"type": "array", "items": _ID}
+            if asked.has_written and "tool" in option["properties"]:
+                option["properties"]["again"] = {"type": "boolean"}
     return closed_object(steps={"type": "array", "items": {"anyOf": options or [closed_object(id=_ID)]}})
 
 

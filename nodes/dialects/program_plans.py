@@ -34,15 +34,14 @@ def verbs_of(strategy: Strategy) -> list[str]:
 def request(setup: Setup, asked: PlanRequest) -> Request:
     """What is the same for every task comes first, so that prompt caches hit."""
     prompts = setup.prompts
-    verbs = [getattr(prompts, f"program_{verb}") for verb in verbs_of(setup.strategy)[1:] if verb not in setup.tools]
+    optional = [verb for verb in verbs_of(setup.strategy) if verb != "parallel" and verb not in setup.tools]
+    rules = " ".join([prompts.program, *(getattr(prompts, f"program_{verb}") for verb in optional)])
     text = paragraphs(briefing(asked.state), *_setback(setup, asked))
-    offer = Offer(setup.tools, lambda tools: paragraphs(listing(tools), _shapes(tools), asked.saved_plans()))
-    return setup.request(
-        "planner", " ".join([prompts.program, *verbs]), briefed(asked.state, text), watcher=asked.watcher, offer=offer
-    )
+    offer = Offer(setup.tools, lambda tools: paragraphs(_listing(tools), _shapes(tools), asked.saved_plans()))
+    return setup.request("planner", rules, briefed(asked.state, text), watcher=asked.watcher, offer=offer)
 
 
-def listing(tools: Toolbox) -> str:
+def _listing(tools: Toolbox) -> str:
     lines = [f"- {python_name(name)}{tool.signature.removeprefix(name)}" for name, tool in tools.items()]
     return "Tools:\n" + ("\n".join(lines) or "none") + tools.note_on_hosted()
 
@@ -75,7 +74,7 @@ def _setback(setup: Setup, asked: PlanRequest) -> list[str]:
     ]
 
 
-def so_far(text: str, start: int) -> tuple[dict[str, Any], int]:
+def next_step(text: str, start: int) -> tuple[dict[str, Any], int]:
     """The program up to its last whole line, and where that ends. Raises `ValueError` if no line has been added."""
     end = text.rindex("\n", start) + 1
     _, fence, rest = text[:end].partition("```")

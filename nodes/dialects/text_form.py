@@ -51,14 +51,14 @@ def _parse(text: str, cut_off: bool, tools: Collection[str]) -> Turn:
     lead, parts = _sections(text)
     thought = lead
     for index, (kind, body) in enumerate(parts):
-        following = parts[index + 1 :] if kind == "action" and body.strip("`*. ").lower() not in _NO_ACTION else None
         if kind == "thought":
             thought = body
         elif kind == "observation":
             raise ReplyError(f"Only a tool writes an observation. {_FORMAT}")
         elif kind == "answer":
             return _answer(thought, body, cut_off)
-        elif following is not None:
+        elif kind == "action" and body.strip("`*. ").lower() not in _NO_ACTION:
+            following = parts[index + 1 :]
             given = following.pop(0)[1] if following and following[0][0] == "input" else None
             if cut_off and not following:
                 raise ReplyError(CUT_OFF)
@@ -136,9 +136,8 @@ def _sections(text: str) -> tuple[str, list[tuple[str, str]]]:
         text = text[:-3].partition("\n")[2]  # the whole reply is in one fence
     marks, _ = _labels(text)
     ends = [*(mark.start() for mark in marks), len(text)]
-    return text[: ends[0]].strip(), [
-        (str(m.lastgroup), text[m.end() : e].strip()) for m, e in zip(marks, ends[1:], strict=True)
-    ]
+    parts = [(str(mark.lastgroup), text[mark.end() : end].strip()) for mark, end in zip(marks, ends[1:], strict=True)]
+    return text[: ends[0]].strip(), parts
 
 
 def _labels(text: str) -> tuple[list[re.Match[str]], bool]:

@@ -81,7 +81,9 @@ def has_other_words(plan: Plan, task: str, inputs: Mapping[str, Any]) -> bool:
 
 def refuse_near_miss(setup: Setup, state: AgentState, calls: str) -> None:
     """Left to itself after a saved plan did not fit, a small model makes that plan's write all the same."""
-    for plan in () if state.get("plan") else setup.given_plans:
+    if state.get("plan"):
+        return
+    for plan in setup.given_plans:
         if not words.shares_a_word(own_words(plan), state["goal"]):
             continue
         for name, tool in setup.tools.items():

@@ -24,7 +24,7 @@ _MOST_SHOWN = 20
 @dataclass(frozen=True)
 class Conclusion:
     thought: str
-    """The rule for it."""
+    """The GBNF rule for the thought."""
     note: str = ""
     """A line for after the results."""
     examples: Examples = CONCLUSIONS
@@ -41,14 +41,15 @@ def account(calls: list[Observation], tools: Toolbox) -> str:
     """What a program did, from its calls alone. No model words it, since one would report the branch not taken."""
     actions = [call for call in calls if call.tool in tools and acts(tools[call.tool])]
     shown = actions or [call for call in calls if call.status == "done"]
-    lines = [
-        f"{clip(call_text(call.tool, call.args), 300)} -> {'' if call.status == 'done' else f'{call.status}: '}"
-        + clip(as_text(call.value), 300)
-        for call in shown[:_MOST_SHOWN]
-    ]
+    lines = [_call_line(call) for call in shown[:_MOST_SHOWN]]
     if len(shown) > _MOST_SHOWN:
         lines.append(f"And {len(shown) - _MOST_SHOWN} more.")
     return "\n".join(["I made these calls:" if actions else "I changed nothing. I looked up:", *lines])
+
+
+def _call_line(call: Observation) -> str:
+    status = "" if call.status == "done" else f"{call.status}: "
+    return f"{clip(call_text(call.tool, call.args), 300)} -> {status}{clip(as_text(call.value), 300)}"
 
 
 def conclusion(calls: list[Observation], tools: Toolbox, task: str) -> Conclusion | None:

@@ -104,21 +104,23 @@ class GrammarDialect(JsonDialect):
         if found and leaves_out_a_test(found[1], asked.state["goal"]):
             scope.log(Repair(text="Asked for the plan again, since it left out a number of the task."))
             found = await _ask(scope, plan_request(self.setup, asked, calls, must_test=True), read)
-        if found:
-            choosing.refuse_near_miss(self.setup, asked.state, found[1])
-        return found[0] if found else None
+        if found is None:
+            return None
+        accepted, program = found
+        choosing.refuse_near_miss(self.setup, asked.state, program)
+        return accepted
 
     async def choose(self, scope: Scope, asked: ChoiceRequest) -> Choice:
-        """Its yes to a plan that may write stands only for a task that says nothing else."""
+        """A plan that may write is accepted only if the task holds nothing but the plan's words and inputs."""
         request = choices.request(self.setup, asked, choosing.EXAMPLES)
         request = replace(request, options={"grammar": choosing.grammar(asked)})
+        # In a list, to tell a choice of no plan from a refused grammar.
         found = await _ask(scope, request, lambda reply: [choices.read(asked, reply)])
         choice = found[0] if found else await super().choose(scope, asked)
-        if (
-            choice
-            and asked.may_write(choice[0])
-            and choosing.has_other_words(choice[0], asked.state["goal"], choice[1])
-        ):
+        if choice is None:
+            return None
+        plan, inputs = choice
+        if asked.may_write(plan) and choosing.has_other_words(plan, asked.state["goal"], inputs):
             return None
         return choice
 
@@ -136,7 +138,8 @@ class GrammarDialect(JsonDialect):
         if was_to_act and calls:
             text = account(calls, setup.tools)
             return text, Reply(AIMessage(text), text)
-        if drawn := NO_CHANGE if was_to_act else conclusion(calls, setup.tools, state["goal"]):
+        drawn = NO_CHANGE if was_to_act else conclusion(calls, setup.tools, state["goal"])
+        if drawn:
             text = paragraphs(f"{found}\n{drawn.note}".strip(), task)
             request = prose.solver_request(setup, state, prompts.solver, drawn.examples, text)
             request = replace(request, options={"grammar": drawn.grammar}, visible=StreamedAnswer, verbatim=False)
@@ -175,7 +178,7 @@ def _as_prose(result: str) -> str:
 
 
 def _with_passages_as_prose(prompt: str) -> str:
-    """A program's f-string puts them first, as Python writes a list."""
+    """Turn a list of passages at the start of the prompt, where a program's f-string puts it, into prose."""
     end = prompt.rfind("}]") + 2
     with suppress(ReplyError):
         if prompt.startswith("[{") and (found := passages(read_value(prompt[:end]))):

@@ -1,4 +1,4 @@
-"""What is changed in a small model's program before it runs. No line that calls one of the task's tools is."""
+"""What is changed in a small model's program before it runs. Its tool calls are left as they are."""
 
 import re
 
@@ -11,7 +11,7 @@ _SUM = re.compile(rf"^(\w+ = )(?=.* [-+*/] )((?:{_RESULT}|[-+*/(). \d])+)$", re.
 
 
 def left_to_the_solver(program: str, has_instructions: bool) -> str:
-    """A computed figure stands as the answer, unless the user has a say in its wording. Mere results do not."""
+    """Take out the `answer` if it only lists results, or if the user's instructions may bear on its wording."""
     calls, found, answer = program.rpartition("\nanswer = ")
     is_computed = re.search(rf"^{re.escape(answer)} = (abs\(|float\(|(?!\w+\())", calls, re.M)
     if found and _RESULTS.fullmatch(answer) and not is_computed:

@@ -22,6 +22,7 @@ words ::= [^\n]{3,200}
 
 
 def written(rules: dict[str, str]) -> str:
+    """A whole grammar: these rules, except the empty ones, and the common ones."""
     return "\n".join(f"{name} ::= {rule}" for name, rule in rules.items() if rule) + _COMMON
 
 

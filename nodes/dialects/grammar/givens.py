@@ -58,14 +58,17 @@ class Givens:
     def first_lines(self) -> list[FirstLine]:
         """The first tool takes the first thing given, or needs nothing. A calculator may be first after a number."""
         calculators = [tool for tool in self.tools.values() if computes(tool)]
-        counts, found = in_quotes([phrase for phrase in self.phrases if phrase[0].isdigit()]), []
+        counts = in_quotes([phrase for phrase in self.phrases if phrase[0].isdigit()])
+        found = []
         for kind, takers in self.kinds.items():
             able = [tool for tool in self.tools.values() if tool in takers or may_take(tool, kind)]
             first = [tool for tool in able if tool.name in self.mentioned]
             first = first if any(tool in takers for tool in first) else able
-            found.append(FirstLine(f"{self._one(kind, self._phrase(kind))} more", first or calculators, False))
+            found.append(
+                FirstLine(f"{self._one(kind, self._phrase(kind))} more", first or calculators, is_number=False)
+            )
             if counts and kind not in self.refused:
-                found.append(FirstLine(f"{self._one(kind, counts)} more", first + calculators, True))
+                found.append(FirstLine(f"{self._one(kind, counts)} more", first + calculators, is_number=True))
         return found
 
     def _phrase(self, kind: str) -> str:
@@ -94,9 +97,12 @@ def respelled(call: Observation, tools: Toolbox) -> dict[str, str]:
 
 
 def _takers(tools: Toolbox) -> dict[str, list[Tool]]:
+    """For each kind of value, the tools that take one."""
     found: dict[str, list[Tool]] = {}
     for tool in tools.values():
-        for parameter in () if computes(tool) else tool.parameters:
+        if computes(tool):
+            continue
+        for parameter in tool.parameters:
             found.setdefault(kind_of(tool, parameter), []).append(tool)
     return found
 

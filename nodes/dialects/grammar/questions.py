@@ -37,9 +37,8 @@ class Questions:
         values, openings = self.values, []
         has_number = any(numbers(values.task))
         for line in values.givens.first_lines():
-            if first := self._calls(
-                [t for t in line.tools if t in self.lookups], (), has_number and not line.is_number
-            ):
+            tools = [tool for tool in line.tools if tool in self.lookups]
+            if first := self._calls(tools, (), number_waits=has_number and not line.is_number):
                 openings.append(f'{line.rule} "\\nE1 = " {first}')
         first = self._calls(self.lookups, ())
         sums = values.stated and f'"answer = " {self._sum((), values.stated)}'

@@ -23,9 +23,9 @@ _TYPES: dict[type, Kind] = {int: "number", float: "number", str: "text", bool: "
 class Shape:
     kind: Kind = "unknown"
     fields: dict[str, Kind] = field(default_factory=dict)
-    """A record's, if they are known."""
+    """A record's fields, if they are known."""
     item: "Shape | None" = None
-    """A list's."""
+    """The shape of a list's items."""
 
 
 def shape_of(tool: Tool, calls: Sequence[Observation] = ()) -> Shape:

@@ -14,9 +14,9 @@ class Terms:
 
     def __init__(self, values: Values, lookups: list[Tool], over: Tool | None = None) -> None:
         self._values, self._lookups = values, lookups
-        self.key = f"{values.key(over)}" if over else "top"
+        self.key = str(values.key(over)) if over else "top"
         self._item = (values.shapes[over.name].item or Shape()) if over else None
-        self.own_text, self.own_number = self._own("text"), self._own("number")
+        self._own_text, self._own_number = self._own("text"), self._own("number")
         self.text, self.number, flag = self._any("text"), self._any("number"), self._any("boolean")
         is_name = self._item is not None and self._item.kind == "text"
         wording = self._looked_up("text") if is_name else self.text
@@ -40,7 +40,9 @@ class Terms:
         values = self._values
 
         def result(tool: Tool) -> str:
-            call = values.rule(f"look{values.key(tool)}-{self.key}", values.call(tool, self.own_text, self.own_number))
+            call = values.rule(
+                f"look{values.key(tool)}-{self.key}", values.call(tool, self._own_text, self._own_number)
+            )
             return values.part(call, values.shapes[tool.name], kind)
 
         return each(self._lookups, result)

@@ -61,7 +61,9 @@ def may_take(tool: Tool, kind: str) -> bool:
 
 def kind_of(tool: Tool, parameter: str) -> str:
     """The kind of thing that a parameter takes. For the `name` of `get_team`, that is a team."""
-    return " ".join(words.plain_words(tool.name)) or parameter if words.VAGUE.fullmatch(parameter) else parameter
+    if not words.VAGUE.fullmatch(parameter):
+        return parameter
+    return " ".join(words.plain_words(tool.name)) or parameter
 
 
 def mentioned(tools: Toolbox, task: str) -> list[str]:
