@@ -7,11 +7,16 @@ from wayline.graphs.blueprint import Blueprint
 from wayline.nodes.setup import HookNode, Setup
 
 
+def model_node(setup: Setup) -> str:
+    """The node that middleware knows as `model`."""
+    return "respond" if setup.strategy.start == "answer" else "think"
+
+
 def with_middleware(table: Blueprint, setup: Setup) -> Blueprint:
     """A step's subgraph has only the hooks before each turn."""
     hooks = setup.middleware
     opening, closing = ((), ()) if setup.depth else (hooks.opening, hooks.closing)
-    model = "respond" if setup.strategy.start == "answer" else "think"
+    model = model_node(setup)
     before_turn = hooks.before_turn if model in table.rows else ()
     end = closing[0].name if closing else "finish"
     jumps = {"end": end, "tools": "act", "model": None}

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from wayline import nodes
 from wayline.graphs.blueprint import Blueprint, MakeNode, Row
+from wayline.graphs.hooks import model_node
 from wayline.nodes.node import Node
 from wayline.nodes.own import NEXT, OUT_OF_BUDGET, STOP, OwnNode
 from wayline.nodes.own_feedback import WORKERS
@@ -35,7 +36,7 @@ def with_jumps_through_own_nodes(table: Blueprint, setup: Setup) -> Blueprint:
     """Middleware's jumps are wired last, and must not go round the nodes that stand before their targets."""
     first = {own.before: own.name for own in reversed(setup.nodes)}
     hooks = setup.middleware
-    model = "respond" if setup.strategy.start == "answer" else "think"
+    model = model_node(setup)
     rows = dict(table.rows)
     for hook in (*hooks.opening, *hooks.before_turn, *hooks.after_turn, *hooks.closing):
         if hook.name not in rows:

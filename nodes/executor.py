@@ -57,7 +57,7 @@ async def execute(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
         if not one_at_a_time:  # otherwise the planner looks at each result before more starts
             schedule.succeed(id)
 
-    with early_calls(scope, state["trace"]), closing(program) if program else nullcontext():
+    with early_calls(scope, state), closing(program) if program else nullcontext():
         await run_all(schedule, concurrency(scope.config, setup.concurrency), run, ended)
     for call in (record for record in scope.records if isinstance(record, Observation) and record.status == "done"):
         if (tool := setup.tools.get(call.tool)) and not tool.is_typed:

@@ -21,6 +21,7 @@ from wayline.nodes.runtime.ledger import in_doubt
 from wayline.nodes.runtime.live_state import update_of
 from wayline.nodes.runtime.meter import OutOfBudget
 from wayline.nodes.runtime.scope import Scope
+from wayline.nodes.runtime.visits import ACCOUNTS
 from wayline.nodes.runtime.withheld import error_text
 from wayline.nodes.setup import Setup
 from wayline.nodes.tools.policy import own_policy, rules_in
@@ -36,7 +37,6 @@ ANSWER_KEYS = ("answer", "output", "stop_reason", "stop_detail")
 """What every result has, whatever the graph returned."""
 _LIMIT_REACHED = re.compile(r"Model call limits exceeded: |(?:Tool|'.+' tool) call limit reached: ")
 """What LangChain's middleware leaves as the last reply when it ends a run."""
-_ACCOUNTS = ("usage", "trace", "ledger")
 
 
 @dataclass(frozen=True)
@@ -226,6 +226,6 @@ def _as_result(returned: Any) -> dict[str, Any]:
         if _LIMIT_REACHED.match(last.text):
             return {**result, **Ending.stopped("budget", last.text).result}
         return {**result, "answer": str(last.text)}
-    rest = {key: value for key, value in returned.items() if key not in (*_ACCOUNTS, "messages", "task")}
+    rest = {key: value for key, value in returned.items() if key not in (*ACCOUNTS, "messages", "task")}
     is_mid_turn = last is not None and last.type == "ai"
     return {**result, "answer": rest if rest and not is_mid_turn else None}

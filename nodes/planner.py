@@ -1,6 +1,7 @@
 """Write a plan, replace one that went wrong, and let a person review it."""
 
 from wayline.nodes.compaction import compacting
+from wayline.nodes.executor import replan_or_stop
 from wayline.nodes.library.available import saved_plans
 from wayline.nodes.model.briefing import paragraphs
 from wayline.nodes.model.evidence import observed_steps
@@ -70,11 +71,12 @@ def _is_new(step: Step, before: Plan, results: dict[str, StepResult]) -> bool:
 @node("fixed")
 async def approve_plan(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     """Pause for a person to approve, edit or reject the plan. Outcomes: `approved`, `replan`, `stop`."""
-    proposed, results, progress = state["plan"], state.get("results", {}), state["progress"]
+    proposed, results = state["plan"], state.get("results", {})
     assert proposed
     schema = decision_schema({"approve": {}, "edit": {"required": ["plan"]}, "reject": {}})
 
     async def review(scope: Scope) -> Plan | AgentState | str:
+        """The plan if it is approved, the state's update if it is edited, or the message if it is rejected."""
         question = {
             "type": "plan_approval",
             "plan": proposed.to_data(),
@@ -100,6 +102,4 @@ async def approve_plan(setup: Setup, state: AgentState, scope: Scope) -> AgentSt
     if not isinstance(verdict, str):
         return {**verdict, "outcome": "approved"}
     setback = f"A person rejected the plan. {verdict}".strip()
-    if not verdict or setup.strategy.replan == "never" or progress.replans >= setup.strategy.max_replans:
-        return stop("failed", setback)
-    return {"setback": setback, "progress": progress.but(replans=progress.replans + 1), "outcome": "replan"}
+    return replan_or_stop(setup, state, setback) if verdict else stop("failed", setback)

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from wayline.nodes.library.available import in_use, shelf_of
 from wayline.nodes.library.shelf import LearnedPlan, Shelf, Sighting
-from wayline.nodes.library.verdicts import failure_of, is_worth_learning, plans_in
+from wayline.nodes.library.verdicts import failure_of, is_worth_learning
+from wayline.nodes.planning.past import plans_in
 from wayline.nodes.planning.tool_use import described, tools_in
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.runtime.withheld import error_text

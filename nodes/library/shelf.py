@@ -59,7 +59,7 @@ class Shelf:
         await self._put(self._plans, learned.name, asdict(learned))
 
     async def delete(self, learned: LearnedPlan) -> None:
-        await either(self._store.delete, self._store.adelete, self._plans, learned.name)
+        await self._delete(self._plans, learned.name)
         await self.note(learned.shape, [])
 
     async def sightings(self, shape: str) -> list[Sighting]:
@@ -72,12 +72,12 @@ class Shelf:
         if runs:
             await self._put(self._seen, _slot(shape), {"shape": shape, "runs": [asdict(run) for run in runs]})
         else:
-            await either(self._store.delete, self._store.adelete, self._seen, _slot(shape))
+            await self._delete(self._seen, _slot(shape))
 
     async def clear(self) -> None:
         for namespace in (self._plans, self._seen):
             for item in await self._all(namespace):
-                await either(self._store.delete, self._store.adelete, namespace, item.key)
+                await self._delete(namespace, item.key)
 
     async def _all(self, namespace: tuple[str, ...]) -> list[Any]:
         found: list[Any] = []
@@ -89,6 +89,9 @@ class Shelf:
 
     async def _put(self, namespace: tuple[str, ...], key: str, value: dict[str, Any]) -> None:
         await either(self._store.put, self._store.aput, namespace, key, {"version": FORMAT, **value}, index=False)
+
+    async def _delete(self, namespace: tuple[str, ...], key: str) -> None:
+        await either(self._store.delete, self._store.adelete, namespace, key)
 
 
 def _slot(shape: str) -> str:

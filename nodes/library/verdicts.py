@@ -2,15 +2,12 @@
 
 import itertools
 
+from wayline.nodes.planning.past import plans_in
 from wayline.state.schema import AgentState
-from wayline.state.trace import Judged, Observation, Planned, StepResult, StopReason
+from wayline.state.trace import Judged, Observation, StepResult, StopReason
 from wayline.state.values import as_text
 
 Path = tuple[str, ...]
-
-
-def plans_in(state: AgentState, path: Path) -> list[Planned]:
-    return [record for record in state["trace"] if isinstance(record, Planned) and record.path == path]
 
 
 def is_worth_learning(state: AgentState, path: Path) -> bool:

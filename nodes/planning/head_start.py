@@ -13,6 +13,7 @@ from dataclasses import replace
 from typing import Any
 
 from wayline.nodes.dialects import Dialect
+from wayline.nodes.planning.past import plans_in
 from wayline.nodes.planning.programs.checks import outlines
 from wayline.nodes.runtime.effects import join, start
 from wayline.nodes.runtime.meter import TOOL_CALL
@@ -28,7 +29,8 @@ from wayline.state.errors import PlanError
 from wayline.state.plan import Plan, Step
 from wayline.state.programs.steps import plan_data
 from wayline.state.programs.text import read_program
-from wayline.state.trace import Planned, Record, Repair
+from wayline.state.schema import AgentState
+from wayline.state.trace import Planned, Repair
 from wayline.state.values import call_text, clip, digest
 
 _LONGEST_WATCHED = 5000
@@ -147,11 +149,11 @@ def _key(scope: Scope, planned: Planned) -> str:
 
 
 @contextmanager
-def early_calls(scope: Scope, trace: list[Record]) -> Iterator[None]:
+def early_calls(scope: Scope, state: AgentState) -> Iterator[None]:
     """Around the executor. After a crash, the calls that had ended with the plan come from the journal."""
     run = scope.run
-    planned = next((r for r in reversed(trace) if isinstance(r, Planned) and r.path == run.path), None)
-    stored = run.journal.entries.get(_key(scope, planned), {}).get("value", {}) if planned else {}
+    plans = plans_in(state, run.path)
+    stored = run.journal.entries.get(_key(scope, plans[-1]), {}).get("value", {}) if plans else {}
     for id, (tool, args, outcome, began, ended) in stored.items():
         run.early.setdefault((*run.place, id), EarlyCall(tool, args, ToolResult(*outcome), began, ended))
     yield

@@ -12,7 +12,7 @@ from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.plan import Step
 from wayline.state.references import escaped
 from wayline.state.schema import AgentState
-from wayline.state.trace import Judged, ModelCall, Observation, StepResult
+from wayline.state.trace import Judged, ModelCall, Observation, Planned, StepResult
 from wayline.state.values import digest
 from wayline.state.writes import Write
 
@@ -135,6 +135,11 @@ class Past:
             and record.path[len(path) :]
             and record.path[: len(path)] == path
         }
+
+
+def plans_in(state: AgentState, path: tuple[str, ...]) -> list[Planned]:
+    """The plans that the agent at `path` has made, oldest first."""
+    return [record for record in state["trace"] if isinstance(record, Planned) and record.path == path]
 
 
 def _waiting_only_for(ids: Container[str], result: StepResult) -> StepResult:

@@ -7,6 +7,7 @@ from typing import Any
 from pydantic_monty import MontyCrashedError, MontyError, MontyRuntimeError, MontySyntaxError
 
 from wayline.nodes.planning.outcome import Outcome
+from wayline.nodes.planning.past import plans_in
 from wayline.nodes.planning.programs.calls import Answer, Calls, Halt
 from wayline.nodes.planning.programs.checks import names_of, outlines
 from wayline.nodes.planning.programs.restarts import Held, Restart, called_from_fewer_places
@@ -24,7 +25,7 @@ from wayline.state.programs.names import bound_names
 from wayline.state.programs.text import read_program
 from wayline.state.references import TASK, resolve
 from wayline.state.schema import AgentState
-from wayline.state.trace import CodeRun, Observation, Planned, StepStatus
+from wayline.state.trace import CodeRun, Observation, StepStatus
 from wayline.state.values import as_text, clip
 
 _QUICK = 0.05
@@ -43,7 +44,7 @@ class ProgramRun:
         self.setup, self.program, self.task = setup, read_program(plan.program), state["goal"]
         self._last = [step.id for step in plan.steps if step.code][-1]
         self._given = frozenset(name for step in plan.steps if step.code for name in step.args)
-        plans = [record for record in state["trace"] if isinstance(record, Planned) and record.path == scope.run.path]
+        plans = plans_in(state, scope.run.path)
         self._sandbox = Sandbox(plans[-1].at if plans else 0.0, scope.run.meter.seconds_left())
         reads = [r for r in state["trace"] if isinstance(r, Observation) and r.read_only and r.status == "done"]
         before = self._tools_called(plans[-2].plan) if len(plans) > 1 and plans[-1].reason else []
