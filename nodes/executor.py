@@ -84,7 +84,7 @@ async def review(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
         return {"outcome": "answer", "answer": answer}
     is_saved = plan.name is not None or (setup.plan is not None and setup.plan.program == plan.program)
     try:
-        answer = own_answer(plan, results, setup, is_models=plan.check_answer or not is_saved)
+        answer = own_answer(plan, results, setup, check_answer=plan.check_answer or not is_saved)
     except PlanError as error:
         return replan_or_stop(setup, state, f"The answer cannot be filled in: {error}")
     if answer is None:
@@ -97,11 +97,8 @@ async def review(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
 def _setback(plan: Plan, result: StepResult) -> str:
     if result.step.code:
         return clip(as_text(result.value), 1500)
-    where = (
-        read_program(plan.program).at(result.step.line)
-        if plan.program and result.step.line
-        else f"Step {result.step.id}"
-    )
+    line = result.step.line
+    where = read_program(plan.program).at(line) if plan.program and line else f"Step {result.step.id}"
     return f"{where} {_SETBACKS[result.status]}: {clip(as_text(result.value), 300)}"
 
 

@@ -30,6 +30,7 @@ from wayline.state.values import as_text, clip, digest
 
 RECALLED = 5
 Verdict = tuple[bool | None, float, str]
+"""Whether the answer passed (None if that could not be read), its score, and the feedback."""
 
 
 @node("fixed")
@@ -37,12 +38,12 @@ async def recall(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     """Fetch this user's lessons from the store: the closest if it has an index, else the latest. Outcome: `start`."""
     if (store := internals.runtime(scope.config).store) is None:
         return {"outcome": "start"}
-    found = await either(store.search, store.asearch, _shelf(setup, scope), query=state["goal"], limit=200)
+    found = await either(store.search, store.asearch, _namespace(setup, scope), query=state["goal"], limit=200)
     found.sort(key=lambda item: (item.score or 0, item.value["task"] == state["goal"], item.updated_at))
     return {"outcome": "start", "lessons": [item.value["lesson"] for item in found[-RECALLED:]]}
 
 
-def _shelf(setup: Setup, scope: Scope) -> tuple[str, ...]:
+def _namespace(setup: Setup, scope: Scope) -> tuple[str, ...]:
     return "wayline", "lessons", digest(setup.name, str(scope.user))  # of one length, since stores search by prefix
 
 
@@ -90,7 +91,12 @@ def read_verdict(reply: Reply) -> Verdict:
 async def _ask_function(function: Callable[..., Any], state: AgentState, meter: Meter) -> Verdict:
     answer = state["answer"] if state.get("output") is None else state["output"]
     names = [name for name, p in inspect.signature(function).parameters.items() if p.default is p.empty]
-    given = [answer] if len(names) < 2 else [answer, state["goal"]] if names[1] == "task" else [state["goal"], answer]
+    if len(names) < 2:
+        given = [answer]
+    elif names[1] == "task":
+        given = [answer, state["goal"]]
+    else:
+        given = [state["goal"], answer]
     call, is_async = partial(function, *given), inspect.iscoroutinefunction(function)
     try:
         said = await within(meter.seconds_left(), None if is_async else call, call if is_async else None)
@@ -121,7 +127,7 @@ async def reflect(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
         return _best(setup, state, scope, "budget", str(error))
     if store is not None:
         await either(
-            store.put, store.aput, _shelf(setup, scope), digest(lesson), {"lesson": lesson, "task": state["goal"]}
+            store.put, store.aput, _namespace(setup, scope), digest(lesson), {"lesson": lesson, "task": state["goal"]}
         )
     if last:
         return _best(

@@ -32,16 +32,14 @@ ROUTES: Examples = (
 @node("model")
 async def route(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     """Outcomes: `direct`, `react`, `hybrid`, `stop`."""
+    if not setup.tools and not setup.tools.hosted:
+        return {"outcome": scope.log(Routed(to="direct", reason="There are no tools.")).to}
     messages = [*as_turns(setup.prompts.router_examples, ROUTES), *briefed(state, briefing(state))]
     offer = Offer(setup.tools, partial(_listing, setup, state["goal"]))
     request = setup.request("router", setup.prompts.router, messages, offer=offer)
     schema = closed_object(reason={"type": "string", "maxLength": 160}, route={"enum": _CHOICES})
     try:
-        choice = (
-            await ask_json(scope, request, schema, _read)
-            if setup.tools or setup.tools.hosted
-            else {"route": "direct", "reason": "There are no tools."}
-        )
+        choice = await ask_json(scope, request, schema, _read)
     except ReplyError:
         choice = {"route": "react", "reason": "The router gave no usable reply."}
     to, reason = choice["route"], as_text(choice.get("reason", ""))

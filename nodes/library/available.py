@@ -47,13 +47,13 @@ async def saved_plans(setup: Setup, scope: Scope) -> list[Plan]:
 
 def shelf_of(setup: Setup, scope: Scope) -> Shelf | None:
     store = internals.runtime(scope.config).store
-    return (
-        Shelf(store, setup.name, scope.user) if store is not None and setup.library and setup.library.learns else None
-    )
+    if store is None or setup.library is None or not setup.library.learns:
+        return None
+    return Shelf(store, setup.name, scope.user)
 
 
 def in_use(learned: LearnedPlan, setup: Setup) -> Plan | None:
-    """Checked, or None if it is retired or set aside."""
+    """The plan, checked against the agent's tools. None if it is retired or set aside."""
     assert setup.library
     if learned.retired:
         return None

@@ -29,7 +29,8 @@ async def learn_from(setup: Setup, state: AgentState, scope: Scope, reason: Stop
     first = plans[0].plan
     try:
         if first.name is not None:
-            await _retire(shelf, first, failure_of(state, scope.run.path, reason, detail), scope)
+            if failure := failure_of(state, scope.run.path, reason, detail):
+                await _retire(shelf, first, failure, scope)
         elif reason == "done" and is_worth_learning(state, scope.run.path) and tools_in(first, setup.tools):
             await _learn(setup, shelf, first, Sighting(state["goal"], first.to_python(), plans[0].at), scope)
     except Exception as error:  # the run's work is done, and its result must not be lost for this
@@ -37,7 +38,7 @@ async def learn_from(setup: Setup, state: AgentState, scope: Scope, reason: Stop
 
 
 async def _retire(shelf: Shelf, used: Plan, failure: str, scope: Scope) -> None:
-    for learned in await shelf.plans() if failure else ():
+    for learned in await shelf.plans():
         if learned.name == used.name and learned.plan.program == used.program and not learned.retired:
             await shelf.save(replace(learned, retired=clip(failure, 500)))
             await shelf.note(learned.shape, [])

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from langgraph.store.base import BaseStore
+from langgraph.store.base import BaseStore, SearchItem
 
 from wayline.nodes.runtime.effects import either
 from wayline.state.errors import ResumeError
@@ -35,7 +35,7 @@ class LearnedPlan:
     shape: str
     """What the programs that it stands for have in common."""
     instructions: str
-    """A digest of those that the agent had then."""
+    """A digest of the instructions that the agent had when it learned the plan."""
     runs: list[Sighting] = field(default_factory=list)
     retired: str | None = None
     """How it failed, if it did."""
@@ -79,8 +79,8 @@ class Shelf:
             for item in await self._all(namespace):
                 await self._delete(namespace, item.key)
 
-    async def _all(self, namespace: tuple[str, ...]) -> list[Any]:
-        found: list[Any] = []
+    async def _all(self, namespace: tuple[str, ...]) -> list[SearchItem]:
+        found: list[SearchItem] = []
         while True:
             page = await either(self._store.search, self._store.asearch, namespace, limit=_PAGE, offset=len(found))
             found += page
@@ -95,7 +95,7 @@ class Shelf:
 
 
 def _slot(shape: str) -> str:
-    """There are 4,096, so that programs which never recur cannot fill the store."""
+    """The key for a shape's runs. There are 4,096 keys, so that programs which never recur cannot fill the store."""
     return shape[:3]
 
 

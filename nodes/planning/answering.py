@@ -24,18 +24,19 @@ def direct_answer(plan: Plan, results: dict[str, StepResult], setup: Setup) -> s
     return answer if answer.strip() else None
 
 
-def own_answer(plan: Plan, results: dict[str, StepResult], setup: Setup, *, is_models: bool) -> str | None:
-    """None if the solver is to answer. Raises `PlanError` for a template that cannot be filled in."""
+def own_answer(plan: Plan, results: dict[str, StepResult], setup: Setup, *, check_answer: bool) -> str | None:
+    """None if the solver is to answer. Raises `PlanError` for a template that cannot be filled in.
+
+    With `check_answer`, the solver also answers if the program ignored a result, or went on after a failed write.
+    """
     if plan.program is None:
-        return (
-            None
-            if plan.answer is None or _misleads(plan.answer, results, setup)
-            else as_text(_filled(plan.answer, results))
-        )
+        if plan.answer is None or _misleads(plan.answer, results, setup):
+            return None
+        return as_text(_filled(plan.answer, results))
     runs = [result.code for result in results.values() if result.code]
     was_changed = any(run.changed for run in runs) or any(_is_other_work(r, results, setup) for r in results.values())
     is_unchecked = any(run.unchecked for run in runs) or _ignores_a_step(plan, results)
-    if (was_changed and runs) or (is_models and is_unchecked):
+    if (was_changed and runs) or (check_answer and is_unchecked):
         return None
     return program_answer(plan, results)
 

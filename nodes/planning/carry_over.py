@@ -17,7 +17,7 @@ from wayline.state.values import digest
 
 
 def carried_over(plan: Plan, past: Past) -> tuple[Plan, dict[str, StepResult]]:
-    """The plan behind the finished steps, and the results of all that need not run. Raises `PlanError`."""
+    """The finished steps followed by the plan's, and the results of all that need not run. Raises `PlanError`."""
     if not past.done:
         return plan, {}
     fresh: set[str] = set()
@@ -28,9 +28,8 @@ def carried_over(plan: Plan, past: Past) -> tuple[Plan, dict[str, StepResult]]:
             break
         fresh |= harmless
     refuse([reading.question(id) for id in reading.written if id in stale or id in reading.unclear])
-    return plan.model_copy(
-        update={"steps": reading.steps, "answer": rename(plan.answer, reading.moved)}
-    ), reading.results
+    joined = plan.model_copy(update={"steps": reading.steps, "answer": rename(plan.answer, reading.moved)})
+    return joined, reading.results
 
 
 class _Reading:
@@ -47,8 +46,8 @@ class _Reading:
         self.unclear: set[str] = set()
         self._ids = {*past.finished, *self.written}
         self._unfinished = list(past.unfinished)
-        for step in (self._bound(step) for step in plan.steps):
-            self._read(step.renamed(self.moved))
+        for step in plan.steps:
+            self._read(self._bound(step).renamed(self.moved))
 
     def _bound(self, step: Step) -> Step:
         tool = self.past.tools.find(step.tool) if step.tool else None

@@ -20,7 +20,8 @@ def checked(plan: Plan, tools: Toolbox, values: Mapping[str, Any] | None = None,
     A program may use the `verbs`, and after a setback the `values` that are at hand.
     """
     for name in plan.approve:
-        refuse([] if name in tools else [f"It wants approval of a tool that the agent lacks. {tools.unknown(name)}"])
+        if name not in tools:
+            refuse([f"It wants approval of a tool that the agent lacks. {tools.unknown(name)}"])
     if plan.program is not None:
         plan = _compiled(plan, tools, values, verbs)
     problems, ids = plan.problems(), {TASK, *plan.inputs, *(step.id for step in plan.steps)}
@@ -71,7 +72,8 @@ def needless_fields(plan: Plan, tools: Toolbox) -> dict[str, str]:
         id, _, field = reference.partition(".")
         if id in called and "properties" not in called[id].returns:
             words = {"value", "result", *re.split(r"[\W_]+", called[id].name.lower())}
-            needless |= {reference: id} if words >= set(field.lower().split("_")) else {}
+            if words >= set(field.lower().split("_")):
+                needless[reference] = id
     return needless
 
 

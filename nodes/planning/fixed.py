@@ -13,7 +13,7 @@ from wayline.nodes.model.messages import arrange, text_of
 from wayline.nodes.model.request import Request
 from wayline.nodes.model.structured import ask_json, closed_object
 from wayline.nodes.planning.doubts import doubt
-from wayline.nodes.planning.inputs import bound, checked_inputs, matched, typed
+from wayline.nodes.planning.inputs import bound, input_problems, matched, typed
 from wayline.nodes.planning.misfits import misfit
 from wayline.nodes.planning.tool_use import may_write, tools_in
 from wayline.nodes.runtime.scope import Scope
@@ -34,7 +34,7 @@ async def fitted(setup: Setup, fixed: Plan, state: AgentState, scope: Scope) -> 
     if given is not None or (not fixed.inputs and fixed.task is None):
         return bound(fixed, typed(fixed, given or {}), task)
     writes, in_wording = may_write(fixed, setup.tools), matched(fixed, task)
-    if in_wording is not None and not writes and not checked_inputs(fixed, in_wording):
+    if in_wording is not None and not writes and not input_problems(fixed, in_wording):
         return bound(fixed, in_wording, task)
     try:
         if writes:
@@ -66,7 +66,9 @@ def if_it_fits(setup: Setup, plan: Plan, inputs: dict[str, Any], state: AgentSta
     if problem := misfit(plan, task, inputs, said):
         return problem
     values = typed(plan, inputs)
-    return (may_write(plan, setup.tools) and doubt(plan, task, values)) or bound(plan, values, task)
+    if may_write(plan, setup.tools) and (problem := doubt(plan, task, values)):
+        return problem
+    return bound(plan, values, task)
 
 
 def given_inputs(state: AgentState) -> dict[str, Any] | None:
@@ -76,7 +78,7 @@ def given_inputs(state: AgentState) -> dict[str, Any] | None:
 def with_given_inputs(plan: Plan, state: AgentState) -> Plan:
     """A program that a person has edited, with the caller's inputs and its own defaults written in."""
     given = {name: value for name, value in (given_inputs(state) or {}).items() if name in plan.inputs}
-    refuse([f"{problem}. Give it a default." for problem in checked_inputs(plan, given)])
+    refuse([f"{problem}. Give it a default." for problem in input_problems(plan, given)])
     return bound(plan, typed(plan, given), state["goal"])
 
 

@@ -53,11 +53,18 @@ class HeadStart:
         self.on_start()
 
     def on_start(self) -> None:
+        """A new reply begins, so the calls that were started for the last one are dropped."""
         with self._lock:
             self._dropped += [call for _, call in self._started]
-            self._started, self._waiting, self._values, self._read = [], list[Step](), dict[str, Any](), 0
-            self._seen = set[str]()
-            self._text, self._may_have_step, self._next_look, self._compiled = io.StringIO(), False, 0.0, 0
+            self._started = []
+            self._waiting: list[Step] = []
+            self._values: dict[str, Any] = {}
+            self._seen: set[str] = set()
+            self._text = io.StringIO()
+            self._read_to = 0
+            self._may_have_step = False
+            self._next_look = 0.0
+            self._compiled = 0
 
     def on_text(self, piece: str) -> None:
         with self._lock, suppress(ValueError, RecursionError):  # the step is not whole yet, or will be sent back
@@ -69,7 +76,7 @@ class HeadStart:
             if len(text) > _LONGEST_WATCHED or self._compiled > _COMPILED_AT_ONCE:
                 self._next_look = len(text) * _GROWTH
             while len(self._started) < self._limit:
-                data, self._read = self._dialect.next_step(text, self._read)
+                data, self._read_to = self._dialect.next_step(text, self._read_to)
                 self._start_ready([step for step in self._new_steps(data) if step.tool in self.tools])
 
     def _new_steps(self, data: dict[str, Any]) -> list[Step]:
@@ -101,10 +108,10 @@ class HeadStart:
 
     async def _run(self, id: str, call: EarlyCall, values: dict[str, Any]) -> None:
         branch = self._scope.branch(id, label=id)
-        unheard = replace(branch.run, events=replace(branch.run.events, listener=None))
+        silent = replace(branch.run, events=replace(branch.run.events, listener=None))
         try:
             result = await run_tool(
-                Scope(branch.config, unheard, call.records), ToolCall(id, call.tool, call.args, self.tools)
+                Scope(branch.config, silent, call.records), ToolCall(id, call.tool, call.args, self.tools)
             )
         except Exception:  # such as the tool's own interrupt(). The executor will make the call, and meet it again.
             return
@@ -117,7 +124,9 @@ class HeadStart:
 
     async def hand_over(self, planned: Planned | None) -> None:
         """Leave the calls that the plan holds for the executor. Drop the others, but count them."""
-        scope, steps, kept = self._scope, planned.plan.steps if planned else [], dict[str, EarlyCall]()
+        scope = self._scope
+        steps = planned.plan.steps if planned else []
+        kept: dict[str, EarlyCall] = {}
         with self._lock:
             ids = {step.id for step in steps}
             for step, call in self._started:
@@ -139,9 +148,10 @@ class HeadStart:
         }
         if planned and ended:
             await scope.run.journal.write(_key(scope, planned), {"value": ended})
-        for call in kept.values() if len(steps) > self._limit else ():
-            assert call.job
-            await join(call.job)  # or the executor could start others beside them, and pass the limit
+        if len(steps) > self._limit:  # the executor could start others beside these, and pass the limit
+            for call in kept.values():
+                assert call.job
+                await join(call.job)
 
 
 def _key(scope: Scope, planned: Planned) -> str:

@@ -37,7 +37,7 @@ def unnamed(plan: Plan) -> Plan:
     return plan.model_copy(update={"name": None})
 
 
-def checked_inputs(plan: Plan, given: Mapping[str, Any]) -> list[str]:
+def input_problems(plan: Plan, given: Mapping[str, Any]) -> list[str]:
     """What is wrong with the inputs that a caller gave."""
     found = [f"{name!r} is missing" for name in plan.inputs if _is_missing(plan, name, given)]
     found += [f"there is no input {name!r}" for name in given if name not in plan.inputs]

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from wayline.nodes.planning.inputs import checked_inputs, typed
+from wayline.nodes.planning.inputs import input_problems, typed
 from wayline.state.generalizing.holes import Hole, Outline
 from wayline.state.library import annotations, own_words
 from wayline.state.plan import Plan
@@ -20,7 +20,7 @@ _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ][\d:.+Z-]+)?")
 
 def misfit(plan: Plan, task: str, inputs: Mapping[str, Any], said: str) -> str:
     """Why the plan could run with another task's values. `said` is all that the inputs may have been read from."""
-    if problems := checked_inputs(plan, inputs):
+    if problems := input_problems(plan, inputs):
         return f"The task gives no inputs for the plan: {'; '.join(problems)}."
     read = {name: value for name, value in typed(plan, inputs).items() if value != plan.defaults.get(name)}
     unsaid = [name for name, value in read.items() if not _is_in(said, value)]

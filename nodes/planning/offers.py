@@ -27,7 +27,7 @@ from wayline.state.values import as_text, clip
 
 MOST_SEARCHES = 3
 """For one plan."""
-_FOUND_MORE: Accepted = (Plan(steps=[]), {})
+_FOUND_MORE = Plan(steps=[])
 """The reply was a search and no plan. It is not raised, since middleware would take that for a model's failure."""
 
 
@@ -57,14 +57,15 @@ class PlannerTools:
             scope = scope.but(model_wrapper=partial(wrapper, choose=self._choose))
         while True:
             setup = self._setup.showing(self._to_send()) if self._setup.catalog else self._setup
-            if (accepted := await dialect_for(setup, "planner").plan(scope, asked))[0] is not _FOUND_MORE[0]:
-                return accepted
+            plan, results = await dialect_for(setup, "planner").plan(scope, asked)
+            if plan is not _FOUND_MORE:
+                return plan, results
 
     def noted(self) -> list[AnyMessage]:
         """The update to `messages` by which later plans are shown what this one was."""
         if (catalog := self._catalog) is None:
             return []
-        before = self._conversations(catalog).shown
+        before = self._shortlist(catalog).shown
         added = [name for name in self._shown(catalog) if name not in before]
         return [with_note(self._past.state["messages"][-1], added)] if added else []
 
@@ -75,14 +76,14 @@ class PlannerTools:
         return catalog if catalog and not catalog.is_small else None
 
     def _choose(self, allowed: Toolbox, instructions: str | None) -> Toolbox:
-        """Middleware has left these."""
+        """Called with the tools and instructions that middleware leaves. Returns the tools to list."""
         self._allowed, self._instructions = allowed, instructions
         return self._to_send()
 
     def _to_send(self) -> Toolbox:
         if (catalog := self._catalog) is None:
             return self._allowed
-        prompts, others = self._setup.prompts, self._conversations(catalog).others
+        prompts, others = self._setup.prompts, self._shortlist(catalog).others
         if "tool" not in self._setup.strategy.steps:  # its workers do the searching
             tools = self._allowed.only(self._shown(catalog))
             tools.remark = f"{prompts.other_tools} {others}"
@@ -90,18 +91,19 @@ class PlannerTools:
         search = finder(catalog, f"{prompts.planner_search_tools} {others}")
         return self._allowed.plus({search.name: search}).only([search.name, *self._shown(catalog)])
 
-    def _conversations(self, catalog: Catalog) -> Shortlist:
+    def _shortlist(self, catalog: Catalog) -> Shortlist:
+        """The tools that the conversation has been shown so far."""
         return shown_so_far(catalog, self._past.state["messages"], self._instructions, signature_size)
 
     def _shown(self, catalog: Catalog) -> list[str]:
-        state, shown = self._past.state, [*self._conversations(catalog).shown]
+        state, shown = self._past.state, [*self._shortlist(catalog).shown]
         if plan := state.get("plan"):
             shown += _named_in(catalog, plan.to_data())
         shown += for_new_subject(catalog, state.get("setback", ""), shown)
         return [name for name in dict.fromkeys([*shown, *self._added]) if name in catalog.tools]
 
     def _show(self, catalog: Catalog, names: Iterable[str]) -> list[str]:
-        """Returns those that are new."""
+        """Show the planner these tools from now on, and return those that are new to it."""
         shown = self._shown(catalog)
         new = [name for name in dict.fromkeys(names) if name not in shown]
         self._added += new
@@ -113,7 +115,7 @@ class PlannerTools:
             return accept(data)
         if queries := _queries(data, catalog.finder_name):
             self._search(scope, catalog, queries)
-            return _FOUND_MORE
+            return _FOUND_MORE, {}
         try:
             return accept(data)
         except PlanError as error:

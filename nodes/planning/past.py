@@ -42,7 +42,7 @@ class Past:
 
     @functools.cached_property
     def finished(self) -> dict[str, StepResult]:
-        """A code step is none: it means nothing outside its own program."""
+        """The steps that are done, except code steps, which mean nothing outside their own program."""
         done = {id: result for id, result in self.results.items() if result.status == "done" and not result.step.code}
         return {id: _waiting_only_for(done, result) for id, result in done.items()}
 
@@ -64,12 +64,10 @@ class Past:
     @functools.cached_property
     def unfinished(self) -> list[Step]:
         """The old plan's steps that are still wanted. One that was held as a repeat is not."""
-        plan, held = self.state.get("plan"), {id for id, result in self.results.items() if result.status == "held"}
-        return (
-            [step for step in plan.steps if step.id not in self.finished and step.id not in held and not step.code]
-            if plan
-            else []
-        )
+        if (plan := self.state.get("plan")) is None:
+            return []
+        held = {id for id, result in self.results.items() if result.status == "held"}
+        return [step for step in plan.steps if step.id not in self.finished and step.id not in held and not step.code]
 
     @property
     def had_setback(self) -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 
 from langchain_core.messages import convert_to_messages
 
-from wayline.nodes.planning.inputs import checked_inputs
+from wayline.nodes.planning.inputs import input_problems
 from wayline.state.errors import AuthorError
 from wayline.state.library import parameters
 from wayline.state.plain_data import plain
@@ -37,7 +37,7 @@ def checked_input(given: Any, plans: Sequence[Plan], added: Container[str] = ())
 
 def plan_taking(inputs: Any, plans: Sequence[Plan]) -> Plan:
     """A caller's inputs choose the plan, with no model call. So they must fit exactly one."""
-    problems = [checked_inputs(plan, inputs) if isinstance(inputs, dict) else ["they must be a dict"] for plan in plans]
+    problems = [input_problems(plan, inputs) if isinstance(inputs, dict) else ["they must be a dict"] for plan in plans]
     fitting = [plan for plan, found in zip(plans, problems, strict=True) if not found]
     if len(fitting) == 1:
         return fitting[0]

@@ -32,7 +32,7 @@ def changed_tools(plan: Plan, tools: Toolbox) -> list[str]:
 
 
 def described(names: Iterable[str], tools: Toolbox) -> dict[str, dict[str, Any]]:
-    """What `Finished.tools` holds."""
+    """Each tool's version, parameters and whether it only reads, as the trace's `Finished.tools` holds them."""
     return {
         name: {"version": tool.version, "parameters": list(tool.parameters), "read_only": tool.policy.read_only}
         for name, tool in tools.only(names).items()

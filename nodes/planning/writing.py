@@ -4,7 +4,7 @@ from collections.abc import Container
 from typing import Any
 
 from wayline.nodes.dialects import dialect_for
-from wayline.nodes.dialects.asking import PlanRequest
+from wayline.nodes.dialects.asking import Accepted, PlanRequest
 from wayline.nodes.dialects.program_plans import verbs_of
 from wayline.nodes.model.evidence import other_writes
 from wayline.nodes.planning.carry_over import carried_over
@@ -18,11 +18,11 @@ from wayline.nodes.setup import Setup
 from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.plan import Plan, StepKind, refuse
 from wayline.state.references import references
-from wayline.state.trace import Planned, Repair, StepResult
+from wayline.state.trace import Planned, Repair
 from wayline.state.values import clip
 
 
-async def write_plan(setup: Setup, scope: Scope, past: Past, tools: PlannerTools) -> tuple[Plan, dict[str, StepResult]]:
+async def write_plan(setup: Setup, scope: Scope, past: Past, tools: PlannerTools) -> Accepted:
     """A checked plan that begins with the steps that are done, and the results of all that need not run."""
     dialect = dialect_for(setup, "planner")
     head_start, planned = HeadStart(setup, scope, dialect), None
@@ -50,9 +50,7 @@ async def write_plan(setup: Setup, scope: Scope, past: Past, tools: PlannerTools
     return written, results
 
 
-def _accept(
-    setup: Setup, tools: Toolbox, scope: Scope, past: Past, data: dict[str, Any]
-) -> tuple[Plan, dict[str, StepResult]]:
+def _accept(setup: Setup, tools: Toolbox, scope: Scope, past: Past, data: dict[str, Any]) -> Accepted:
     kinds = setup.strategy.steps
     if "program" in data:
         return _accept_program(setup, tools, past, Plan.from_data({"program": data["program"]})), {}
@@ -69,13 +67,8 @@ def _accept(
 def _accept_program(setup: Setup, tools: Toolbox, past: Past, plan: Plan) -> Plan:
     if "tool" not in setup.strategy.steps:
         refuse(["Write it as JSON, and not as a program."])
-    refuse(
-        [
-            f"The function's parameter {name} has no value. Write a body with no def."
-            for name in plan.inputs
-            if name not in plan.defaults
-        ]
-    )
+    unset = [name for name in plan.inputs if name not in plan.defaults]
+    refuse([f"The function's parameter {name} has no value. Write a body with no def." for name in unset])
     plan = checked(unnamed(plan), tools, past.values, verbs_of(setup.strategy))
     return bound(plan, plan.defaults, past.state["goal"]) if plan.inputs else plan
 

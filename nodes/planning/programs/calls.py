@@ -43,12 +43,13 @@ class _Call:
     number: int
     line: int
     name: str
+    """A tool's name, or `:llm` or `:react`."""
     args: dict[str, Any]
     branch: str = ""
     is_meant: bool = False
     """Whether it is to run although the run has made it before."""
     answer: Answer | None = None
-    """If it needs no call."""
+    """Set if the answer is known without making the call."""
 
 
 class Calls:
@@ -95,7 +96,8 @@ class Calls:
             raise Halt("failed", str(error), line) from None
         except Held as error:
             raise Halt("held", str(error), line) from None
-        self._occurrences[same := digest(call.name, call.args)] += 1
+        same = digest(call.name, call.args)
+        self._occurrences[same] += 1
         return replace(call, branch=f"{same}:{self._occurrences[same]}")
 
     def _of_verb(self, line: int, name: str, given: list[Any]) -> _Call:
@@ -139,15 +141,12 @@ class Calls:
         return None, ended.value
 
     async def _of_model(self, call: _Call) -> Answer:
+        text = call.args["text"]
         try:
             if call.name == ":llm":
-                outcome = await verbs.llm(
-                    self.setup, self.scope.branch(call.branch), call.args["text"], *call.args["schema"]
-                )
+                outcome = await verbs.llm(self.setup, self.scope.branch(call.branch), text, *call.args["schema"])
             else:
-                outcome = await verbs.react(
-                    self.setup, self.scope.branch(call.branch, f"react {call.number}"), call.args["text"]
-                )
+                outcome = await verbs.react(self.setup, self.scope.branch(call.branch, f"react {call.number}"), text)
         except OutOfBudget as error:
             outcome = Outcome("stopped", str(error))
         except ReplyError as error:

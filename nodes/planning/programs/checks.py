@@ -110,25 +110,26 @@ class _Checker:
             case ast.Name(id=name, ctx=ast.Load()) if self.names.verb(node) and name != "react":
                 return f"{name} can only be called. Wrap it in a lambda."
             case ast.Name(id=name, ctx=ast.Load()) if self._is_unknown(node) and not self.names.tool_as_value(node):
-                return self._unknown(name, sorted(self.names.variables))
+                return self._unknown(name, is_called=False)
         return ""
 
     def _is_unknown(self, node: ast.expr) -> bool:
         head = (dotted(node) or "").partition(".")[0]
         return bool(head) and head not in self.names.variables and head not in language.BUILTINS and head not in VERBS
 
-    def _unknown(self, name: str, known: list[str]) -> str:
+    def _unknown(self, name: str, *, is_called: bool) -> str:
         head = name.partition(".")[0]
-        is_a_tools = any(tool.startswith(f"{head}.") for tool in self._callable)
-        if not is_a_tools and (head in language.MODULES or head in language.ADDED):
+        is_tool_prefix = any(tool.startswith(f"{head}.") for tool in self._callable)
+        if not is_tool_prefix and (head in language.MODULES or head in language.ADDED):
             return f"{head} is not imported. Add `import {head}`."
         if head in ("open", "eval", "exec", "input", "compile", "globals", "locals", "vars", "exit", "__import__"):
             return f"{head} cannot be used, since a program reaches the world only through its tools."
-        if known is self._callable:
-            if hasattr(builtins, name):
-                return f"{name} is not in the sandbox. Write it another way."
-            return f"there is no tool {name!r}. {choices(name, known)} A helper must be part of the program."
-        return f"{name} is not defined. {choices(name, known)} A constant or a helper must be part of the program."
+        if not is_called:
+            known = sorted(self.names.variables)
+            return f"{name} is not defined. {choices(name, known)} A constant or a helper must be part of the program."
+        if hasattr(builtins, name):
+            return f"{name} is not in the sandbox. Write it another way."
+        return f"there is no tool {name!r}. {choices(name, self._callable)} A helper must be part of the program."
 
     def _of_import(self, node: ast.Import | ast.ImportFrom) -> str:
         if is_for_editors(node) and isinstance(node, ast.ImportFrom):
@@ -149,7 +150,7 @@ class _Checker:
         if verb := self.names.verb(node.func):
             return _of_verb(node, verb) if verb in self.verbs else f"{verb}() cannot be used under this strategy."
         if self._is_unknown(node.func):
-            return self._unknown(dotted(node.func) or "", self._callable)
+            return self._unknown(dotted(node.func) or "", is_called=True)
         if isinstance(node.func, ast.Attribute) and node.func.attr in language.MISSING_METHODS:
             return f".{node.func.attr}() is not in the sandbox. Write it another way."
         return ""

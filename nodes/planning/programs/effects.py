@@ -10,7 +10,7 @@ _MUTATING = {
     *("add", "discard", "subtract", "appendleft", "popleft", "extendleft", "rotate", "insort", "shuffle"),
 }
 _STATEFUL = {"next", "print", "setattr", "iter", "random"}
-_LAZY = {"map", "filter", "zip", "enumerate", "reversed", "iter"}
+_LAZY = {"map", "filter", "zip", "enumerate", "reversed", "iter", "count", "cycle", "chain", "islice", "partial"}
 _FRESH = (ast.List, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.SetComp, ast.Constant, ast.JoinedStr)
 
 
@@ -23,12 +23,7 @@ class Effects:
         defined = [node for node in walk(body) if isinstance(node, ast.FunctionDef) and not node.decorator_list]
         self.defined = {node.name for node in defined}
         self._functions = {node.name: node for node in defined if bindings.count(node.name) == 1}
-        self._imported = {
-            name
-            for node in walk(body)
-            if isinstance(node, ast.Import | ast.ImportFrom)
-            for name in names_bound_by(node)
-        }
+        self._imported = bound_names(node for node in walk(body) if isinstance(node, ast.Import | ast.ImportFrom))
         self._opaque = _opaque_names(body) | _STATEFUL
         self._has_classes = any(isinstance(node, ast.ClassDef) for node in walk(body))
         from_random = (node for node in walk(body) if isinstance(node, ast.ImportFrom) and node.module == "random")
@@ -107,17 +102,16 @@ def _opaque_names(body: list[ast.stmt]) -> set[str]:
     """Variables that may hold a lambda or an iterator, which can act when it is merely used."""
     found: set[str] = set()
     for node in walk(body):
-        if isinstance(node, ast.Assign | ast.AnnAssign) and isinstance(
-            value := node.value, ast.Lambda | ast.GeneratorExp | ast.Call
-        ):
-            callee = (dotted(value.func) or "") if isinstance(value, ast.Call) else "iter"
-            if (
-                callee in _LAZY
-                or callee.startswith("itertools.")
-                or callee in ("count", "cycle", "chain", "islice", "partial")
-            ):
-                found |= bound_names(node.targets if isinstance(node, ast.Assign) else [node.target])
+        if isinstance(node, ast.Assign | ast.AnnAssign) and _is_lazy(node.value):
+            found |= bound_names(node.targets if isinstance(node, ast.Assign) else [node.target])
     return found
+
+
+def _is_lazy(value: ast.expr | None) -> bool:
+    if isinstance(value, ast.Call):
+        callee = dotted(value.func) or ""
+        return callee in _LAZY or callee.startswith("itertools.")
+    return isinstance(value, ast.Lambda | ast.GeneratorExp)
 
 
 def ignored_calls(body: list[ast.stmt]) -> Iterable[ast.AST]:

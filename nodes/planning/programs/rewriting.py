@@ -67,9 +67,8 @@ class _Calls(ast.NodeTransformer):
                 targets=[ast.Name()], value=ast.Call() as second
             ):
                 are_reads = all(self.effects.can_overlap([call], writes_too=False) for call in (first, second))
-                has_loop = any(
-                    isinstance(node, Comprehension) for node in walk([first, second])
-                )  # that overlaps by itself
+                # A comprehension overlaps its own calls.
+                has_loop = any(isinstance(node, Comprehension) for node in walk([first, second]))
                 return are_reads and not has_loop and name not in self.effects.names_used(second)
         return False
 
@@ -105,10 +104,12 @@ class _Calls(ast.NodeTransformer):
         if verb:
             return self._to_host(node, f":{verb}")
         if self._takes_all(node.func) and node.args and not isinstance(first := node.args[0], ast.Starred):
-            is_generator = isinstance(first, ast.GeneratorExp)
-            node.args[0] = ast.ListComp(first.elt, first.generators) if isinstance(first, ast.GeneratorExp) else first
-            self.generic_visit(node)
-            node.args[0] = node.args[0] if is_generator else helper("drained", node.args[0])
+            if isinstance(first, ast.GeneratorExp):
+                node.args[0] = ast.ListComp(first.elt, first.generators)
+                self.generic_visit(node)
+            else:
+                self.generic_visit(node)
+                node.args[0] = helper("drained", node.args[0])
             return node
         return cast("ast.expr", self.generic_visit(node))
 
@@ -124,9 +125,8 @@ class _Calls(ast.NodeTransformer):
         return helper("call", constant(node.lineno), constant(name), args, kwargs, constant(node in self._ignored))
 
     def _llm(self, node: ast.Call) -> ast.expr:
-        given = dict(zip(("prompt", "type"), node.args, strict=False)) | {
-            str(each.arg): each.value for each in node.keywords
-        }
+        given = dict(zip(("prompt", "type"), node.args, strict=False))
+        given |= {str(each.arg): each.value for each in node.keywords}
         schema = language.reply_schema(given["type"]) if "type" in given else {"type": "string"}
         node.args, node.keywords = [given["prompt"], ast.parse(repr(schema), mode="eval").body], []
         return self._to_host(node, ":llm")
@@ -182,9 +182,8 @@ class _Calls(ast.NodeTransformer):
     def _comprehension(self, node: ast.ListComp, *, writes_too: bool) -> ast.expr:
         first, *rest = node.generators
         inner = [node.elt, *first.ifs, *(part for each in rest for part in (each.iter, *each.ifs))]
-        overlaps = self.effects.can_overlap(inner, writes_too=writes_too) and not self.effects.may_act_lazily(
-            first.iter
-        )
+        is_lazy = self.effects.may_act_lazily(first.iter)
+        overlaps = not is_lazy and self.effects.can_overlap(inner, writes_too=writes_too)
         self.generic_visit(node)
         if not overlaps:
             return node

@@ -32,9 +32,8 @@ def prelude() -> str:
     tree = ast.parse(Path(__file__).with_name("prelude.py").read_text(encoding="utf-8"))
     tree.body = [each for each in tree.body if not isinstance(each, ast.ImportFrom)]
     own = {getattr(each, "name", "") for each in tree.body}
-    own |= bound_names(each for each in tree.body if isinstance(each, ast.Import | ast.Assign | ast.AnnAssign)) - {
-        "kind"
-    }
+    own |= bound_names(each for each in tree.body if isinstance(each, ast.Import | ast.Assign | ast.AnnAssign))
+    own.discard("kind")  # a comprehension's variable, and no global
     tree = _WithoutAnnotations().visit(tree)
     used = sorted({name for name in loaded_names([tree]) if hasattr(builtins, name)} | {"set", "str", "list", "locals"})
     tree = _Prefixed({*own, *used}).visit(tree)
