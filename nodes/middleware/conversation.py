@@ -20,7 +20,10 @@ from wayline.state.schema import AgentState
 
 
 def with_reply(messages: Sequence[AnyMessage], reply: AIMessage | None, tools: Toolbox) -> list[AnyMessage]:
-    """Calls have their tools' own names, which a guard goes by. All are copies, since hooks change them in place."""
+    """The messages, then the pending reply and any answers to its calls.
+
+    Calls have their tools' own names, which a guard goes by. All are copies, since hooks change them in place.
+    """
     shown = [message.model_copy() for message in messages]
     if reply is None:
         return shown
@@ -29,22 +32,24 @@ def with_reply(messages: Sequence[AnyMessage], reply: AIMessage | None, tools: T
     return [*shown, *cast("Any", as_messages([reply.model_copy(update={"tool_calls": calls}), *answers]))]
 
 
-def apart(messages: Sequence[AnyMessage], history: Sequence[AnyMessage]) -> tuple[list[AnyMessage], AIMessage | None]:
+def split_reply(
+    messages: Sequence[AnyMessage], history: Sequence[AnyMessage]
+) -> tuple[list[AnyMessage], AIMessage | None]:
     """The opposite of `with_reply`. There is no reply if the user has the last word, or if it is an old one."""
     at = next((at for at in range(len(messages) - 1, -1, -1) if messages[at].type != "tool"), -1)
     reply = messages[at] if messages else None
     if not isinstance(reply, AIMessage) or any(reply.id == old.id for old in history):
         return paired(messages), None
     answers = {m.tool_call_id: {"content": m.text, "status": m.status} for m in messages[at:] if m.type == "tool"}
-    notes = {
-        key: note for key, note in {**reply.response_metadata, ANSWERED: answers}.items() if key != ANSWERED or note
-    }
+    notes = {**reply.response_metadata, ANSWERED: answers}
+    if not answers:
+        del notes[ANSWERED]
     calls = [{**call, "name": wire_name(call["name"])} for call in reply.tool_calls]
     return paired(messages[:at]), reply.model_copy(update={"tool_calls": calls, "response_metadata": notes})
 
 
 def with_notes(reply: AIMessage, original: AIMessage) -> AIMessage:
-    """Middleware may build a reply anew, as redaction does. A call that was not to run must still not."""
+    """Copy the marks on calls that must not run to a reply that middleware has built anew, as redaction does."""
     names = {call["id"]: wire_name(call["name"]) for call in original.tool_calls}
     kept = {call["id"] for call in reply.tool_calls if names.get(call["id"]) == wire_name(call["name"])}
     old, notes = original.response_metadata, dict(reply.response_metadata)

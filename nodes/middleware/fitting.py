@@ -20,7 +20,7 @@ from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.errors import AuthorError
 
 
-def checked(given: Any) -> list[AnyMiddleware]:
+def checked(given: object) -> list[AnyMiddleware]:
     if not isinstance(given, Sequence):
         raise AuthorError("middleware is a list. For one, write [middleware].")
     for middleware in given:
@@ -36,8 +36,8 @@ def checked(given: Any) -> list[AnyMiddleware]:
 
 
 def fitted(setup: Setup, given: Sequence[AnyMiddleware]) -> Setup:
-    for middleware in given if setup.has_plans else ():
-        if problem := kinds.problem_under_plans(middleware):
+    for middleware in given:
+        if setup.has_plans and (problem := kinds.problem_under_plans(middleware)):
             raise AuthorError(
                 f"{middleware.name} cannot be used under {setup.strategy.name!r}: it {problem}, or use 'react'."
             )

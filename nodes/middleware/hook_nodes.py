@@ -9,7 +9,7 @@ from langgraph.graph.message import add_messages
 from pydantic import ValidationError
 
 from wayline.nodes.middleware import kinds
-from wayline.nodes.middleware.conversation import apart, changed_to, with_notes, with_reply
+from wayline.nodes.middleware.conversation import changed_to, split_reply, with_notes, with_reply
 from wayline.nodes.middleware.hooks import AnyMiddleware, Hook, having, jumps_of, run_hook
 from wayline.nodes.model.messages import text_of
 from wayline.nodes.node import node, stop
@@ -24,7 +24,7 @@ _UNDER_WAY: AgentState = {"answer": "", "output": None, "stop_reason": None, "st
 
 
 def hook_nodes(given: Sequence[AnyMiddleware], setup: Setup) -> dict[str, tuple[HookNode, ...]]:
-    """By their places in the graph.
+    """The nodes for the hooks, by their places in the graph.
 
     Under plans `before_model` also sees the conversation once, before anything is planned from it. And since a plan can
     give an answer that no model wrote, the only `after_model` nodes are those that redact it at the end.
@@ -70,13 +70,15 @@ async def _hooked(
         update = await run_hook(scope, middleware, hook, seen)
     jump, changes = update.pop("jump_to", None), update.pop("messages", [])
     await scope.run.live.update(scope.key, update, middleware.name)
-    history, reply = apart(cast("list[AnyMessage]", add_messages(cast("Any", messages), changes)), state["messages"])
+    history, reply = split_reply(
+        cast("list[AnyMessage]", add_messages(cast("Any", messages), changes)), state["messages"]
+    )
     if reply and original:
         reply = with_notes(reply, original)
     if reply and hook.startswith("before") and not (jump == "end" or (jump == "tools" and reply.tool_calls)):
         history, reply = [*history, reply], None
     elif reply and jump == "model":
-        history, reply = apart(with_reply(history, reply, setup.tools), [reply])
+        history, reply = split_reply(with_reply(history, reply, setup.tools), [reply])
     return changed_to(state, history), reply, jump
 
 
@@ -95,7 +97,7 @@ async def _after_model(
     update, reply, jump = await _hooked(middleware, hook, setup, state, scope, state["pending"])
     if jump == "end":
         return {**update, **_ended(middleware, setup, reply)}
-    answer = text_of(reply).strip() if reply and not reply.tool_calls else ""
+    answer = _answer_in(reply)
     if not answer:
         scope.run.show_answer("")
     update |= {"pending": reply, "answer": answer}
@@ -110,9 +112,13 @@ async def _after_model(
     return {**update, **stop("failed", "Middleware left no answer."), "pending": None, "outcome": "end"}
 
 
+def _answer_in(reply: AIMessage | None) -> str:
+    return text_of(reply).strip() if reply and not reply.tool_calls else ""
+
+
 def _ended(middleware: AnyMiddleware, setup: Setup, reply: AIMessage | None) -> AgentState:
     """What a hook says as it ends the run is the answer. That is `done` only if nothing more was asked for."""
-    answer = text_of(reply).strip() if reply and not reply.tool_calls else ""
+    answer = _answer_in(reply)
     detail = f"{middleware.name} ended the run."
     ended: AgentState = {"answer": answer, "pending": reply if answer else None, "stop_detail": detail}
     if isinstance(middleware, kinds.LIMITS):

@@ -10,11 +10,12 @@ from typing import Any, TypeVar, cast
 
 from langchain.agents.middleware import ModelRequest
 from langchain_core.messages import AIMessage, AnyMessage
+from langchain_core.tools import BaseTool
 from langgraph.graph.message import add_messages
 
 from wayline.nodes.middleware import kinds
 from wayline.nodes.middleware.hooks import AnyMiddleware, Hook, having, run_hook
-from wayline.nodes.middleware.model_wrappers import rewritten, spoken, through_wrappers
+from wayline.nodes.middleware.model_wrappers import rewritten, through_wrappers, without_system
 from wayline.nodes.middleware.toolboxes import all_shown, chosen
 from wayline.nodes.model.messages import text_of
 from wayline.nodes.model.reply import Reply, read_reply
@@ -46,9 +47,10 @@ class ModelCalls:
         choose: Choose | None = None,
     ) -> T:
         given = [middleware for middleware in self.given if kinds.concerns(middleware)]
+        # Without plans, the hooks around `respond` are nodes of the graph, and must not run here too.
         has_nodes = not self.has_plans and request.role == "solver" and _node(scope) == "respond"
         if not has_nodes and (before := having("before_model", given)):
-            messages = await _after_hooks(scope, before, "before_model", spoken(request))
+            messages = await _through_hooks(scope, before, "before_model", without_system(request))
             request = rewritten(request, request.instructions, messages)
         read: list[tuple[AIMessage, T]] = []
         withheld: frozenset[str] = frozenset()
@@ -73,13 +75,13 @@ class ModelCalls:
         reply = await through_wrappers(wrappers, scope, request, all_shown(every), send)
         after = [m for m in having("after_model", given) if not has_nodes and kinds.reviews(m, request)]
         if after:
-            reply = _last_reply(await _after_hooks(scope, after, "after_model", [*spoken(request), reply]))
+            reply = _last_reply(await _through_hooks(scope, after, "after_model", [*without_system(request), reply]))
         for message, value in reversed(read):
             if (message.content, message.tool_calls) == (reply.content, reply.tool_calls):
                 return value
         return parse(replace(read_reply(reply), withheld=withheld))
 
-    def _is_known(self, tool: Any) -> bool:
+    def _is_known(self, tool: BaseTool | dict[str, Any]) -> bool:
         """A plan is checked against the agent's tools, so it cannot use one that middleware adds to a request."""
         return isinstance(tool, dict) or tool.name in self.tools
 
@@ -88,7 +90,7 @@ def _node(scope: Scope) -> str:
     return str(scope.config["metadata"]["langgraph_node"])
 
 
-async def _after_hooks(
+async def _through_hooks(
     scope: Scope, given: Sequence[AnyMiddleware], hook: Hook, messages: list[AnyMessage]
 ) -> list[AnyMessage]:
     """The messages as the hooks leave them. A hook that would end the run, or ask again, makes this call fail."""
@@ -109,7 +111,7 @@ async def _after_hooks(
 
 
 def _last_reply(messages: list[AnyMessage]) -> AIMessage:
-    reply = next((message for message in messages[-1:] if isinstance(message, AIMessage)), None)
-    if reply is None:
+    reply = messages[-1] if messages else None
+    if not isinstance(reply, AIMessage):
         raise ReplyError("Middleware left no reply.")
     return reply

@@ -29,7 +29,7 @@ async def through_wrappers(
     """Middleware is shown only the user's part of the system message, so a new prompt leaves Wayline's rules alone."""
     seen = ModelRequest(
         model=cast("Any", request.model),
-        messages=spoken(request),
+        messages=without_system(request),
         system_message=SystemMessage(request.instructions) if request.instructions else None,
         tools=tools,
         state=cast("Any", scope.run.live.values()),
@@ -55,7 +55,7 @@ async def through_wrappers(
     return replies[0]
 
 
-def spoken(request: Request) -> list[AnyMessage]:
+def without_system(request: Request) -> list[AnyMessage]:
     return [message for message in request.messages if message.type != "system"]
 
 
@@ -63,7 +63,7 @@ def rewritten(request: Request, instructions: str | None, messages: Sequence[Any
     """The request with other instructions and messages, and the same rules."""
     system = "".join(text_of(message) for message in request.messages[:1] if message.type == "system")
     rules = system.removeprefix(request.instructions or "").removeprefix("\n\n")
-    places = {id(message): at for at, message in enumerate(spoken(request))}
+    places = {id(message): at for at, message in enumerate(without_system(request))}
     is_same_shape = len(places) == len(messages)
     task, opening = (
         messages[places[id(mark)]] if is_same_shape and id(mark) in places else None
@@ -124,7 +124,8 @@ async def _layer(
 
     async def handler(request: ModelRequest[Any]) -> Any:
         nonlocal has_failed
-        has_failed, tries.is_hidden = True, tries.is_hidden or _is_hidden()
+        tries.is_hidden = tries.is_hidden or _is_hidden()
+        has_failed = True  # and stays so if `inner` raises
         response = await inner(request)
         has_failed = False
         return response

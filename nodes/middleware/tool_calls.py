@@ -91,7 +91,8 @@ class _Tries:
         self.made: list[_Try] = []
 
     async def run(self, request: ToolCallRequest) -> ToolMessage | Command[Any]:
-        scope, call = self._scope.branch(f"try:{len(self.made)}") if self.made else self._scope, self._asked(request)
+        scope = self._scope.branch(f"try:{len(self.made)}") if self.made else self._scope
+        call = self._asked(request)
         if call.name not in self._call.tools and call.tools.approves_all:
             scope = scope.but(approve=scope.run.approve | {call.name})
         kept = scope.run.journal.entries.get(f"tried:{scope.key}")
@@ -106,15 +107,17 @@ class _Tries:
         if request.tool is not None and request.tool.name == name:
             tools = tools.plus(chosen([request.tool], tools))
         args, hidden = dict(request.tool_call["args"]), tools[name].injected if name in tools else {}
-        names = [own for own in args if hidden.get(own) is InjectedToolArg and not self._is_the_models(own, args[own])]
+        names = [
+            own for own in args if hidden.get(own) is InjectedToolArg and not self._came_from_model(own, args[own])
+        ]
         supplied = {own: args.pop(own) for own in names}
         return replace(self._call, name=name, args=plain(args), tools=tools, supplied=supplied)
 
-    def _is_the_models(self, name: str, value: object) -> bool:
+    def _came_from_model(self, name: str, value: object) -> bool:
         return name in self._call.args and plain(value) == plain(self._call.args[name])
 
     async def keep_over_pause(self) -> None:
-        """The wrappers run again after a pause, and what they have had made must not be."""
+        """Journal the tries so far. The wrappers run again after a pause, and must not repeat them."""
         for made in self.made:
             result = {**vars(made.result), "value": plain(made.result.value), "error": None}
             entry = {"result": result, "args": made.call.args, "raised": made.result.error is not None}

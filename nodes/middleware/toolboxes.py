@@ -1,7 +1,7 @@
 """An agent's tools as middleware sees them, and back."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -22,8 +22,8 @@ def all_shown(tools: Toolbox) -> list[BaseTool | dict[str, Any]]:
     return [*map(shown, tools.values()), *tools.hosted]
 
 
-def chosen(given: Iterable[Any], known: Toolbox) -> Toolbox:
-    """A changed copy of a known tool keeps that tool's policy."""
+def chosen(given: Sequence[BaseTool | dict[str, Any]], known: Toolbox) -> Toolbox:
+    """The tools that middleware left, as a toolbox. A changed copy of a known tool keeps that tool's policy."""
     box = copy.copy(known)
     box.clear()
     box.hosted = tuple(tool for tool in given if isinstance(tool, dict))

@@ -12,7 +12,7 @@ from langchain_core.tools import BaseTool
 from wayline.nodes.dialects.asking import TurnRequest
 from wayline.nodes.middleware.conversation import with_notes
 from wayline.nodes.middleware.hooks import AnyMiddleware
-from wayline.nodes.middleware.model_wrappers import rewritten, spoken, through_wrappers
+from wayline.nodes.middleware.model_wrappers import rewritten, through_wrappers, without_system
 from wayline.nodes.middleware.toolboxes import all_shown, chosen
 from wayline.nodes.model.request import Request, landmarks
 from wayline.nodes.offers import all_tools, tools_to_send
@@ -51,7 +51,9 @@ async def wrap_turn(wrappers: Sequence[AnyMiddleware], setup: Setup, scope: Scop
 
 def _as_conversation(request: Request, seen: ModelRequest[Any], asked: TurnRequest) -> Request:
     if not any(message.type == "human" for message in request.messages):  # trimmed away, but providers need one
-        request = rewritten(request, request.instructions, [HumanMessage(asked.state["goal"]), *spoken(request)])
+        request = rewritten(
+            request, request.instructions, [HumanMessage(asked.state["goal"]), *without_system(request)]
+        )
     extras = {wire_name(tool.name): tool.extras for tool in seen.tools if isinstance(tool, BaseTool) and tool.extras}
     return replace(request, **landmarks(request.messages), tool_extras=extras)
 
