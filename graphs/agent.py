@@ -116,19 +116,18 @@ def build_agent(
         raise AuthorError("instructions must be text. For a SystemMessage, give its .text.")
     approved, rules = _approvals(approve)
     if isinstance(judge, BaseChatModel):
-        models, judge = (
-            {"judge": judge, **(models or {})},
-            "The answer is right and complete, and the results support it.",
-        )
+        models = {"judge": judge, **(models or {})}
+        judge = "The answer is right and complete, and the results support it."
     schemas = [state_schema] if state_schema else []
+    middleware = middleware or ()
     if middleware:
         from wayline.nodes.middleware import fitting  # LangChain's agents are slow to import
 
         middleware = fitting.checked(middleware)
         schemas = [*(each.state_schema for each in middleware), *schemas]
-    added = [tool for each in middleware or () for tool in getattr(each, "tools", ())]
+    added = [tool for each in middleware for tool in getattr(each, "tools", ())]
     toolbox = Toolbox.of(tools or (), tool_policy, added)
-    reviewed = [name for each in middleware or () for name in getattr(each, "interrupt_on", None) or ()]
+    reviewed = [name for each in middleware for name in getattr(each, "interrupt_on", None) or ()]
     if not middleware:
         toolbox.check_nothing_is_left_to_middleware()
     setup = Setup(
@@ -160,7 +159,7 @@ def build_agent(
         setup = replace(setup, library=library_of(cast("list[Plan]", plans or []), setup.tools, learns=learn))
     if middleware:
         setup = fitting.fitted(setup, middleware)
-    transformers = [made for each in middleware or () for made in each.transformers]
+    transformers = [made for each in middleware for made in each.transformers]
     agent = wire(
         setup, checkpointer=checkpointer, store=store, context_schema=context_schema, transformers=transformers
     )

@@ -42,19 +42,18 @@ def _stranded(flow: Builder) -> Iterable[str]:
         stop = getattr(spec.runnable, "on_stop", None)
         if onward[name] == {stop} and (name, stop) not in flow.edges | joined_edges(flow) and name not in flow.branches:
             onward[name] = set()  # where an agent goes when it stops is no way on when it succeeds
-    reached = _reach(edges, [START])
+    reached = _reach(edges, START)
     for name in nodes:
         if name not in reached:
             yield f"{name!r} is unreachable. Add an edge to it, or list it in another node's `destinations`."
         elif not onward[name]:
             yield f"{name!r} is a dead end. Add an edge from it, to END if the flow ends there."
-        elif END not in _reach(edges, [name]) and all(onward[other] for other in _reach(edges, [name])):
+        elif END not in (later := _reach(edges, name)) and all(onward[other] for other in later):
             yield f"{name!r} is on a loop with no way to END. Add a conditional edge that leaves it."
 
 
-def _reach(edges: Edges, starts: Iterable[str]) -> set[str]:
-    seen = set(starts)
-    frontier = list(seen)
+def _reach(edges: Edges, start: str) -> set[str]:
+    seen, frontier = {start}, [start]
     while frontier:
         new = edges.get(frontier.pop(), set()) - seen
         seen |= new

@@ -120,7 +120,7 @@ class _Wiring:
         return [outcome for outcome in outcomes if own.after == f"{source}.{outcome}"]
 
     def _place_the_rest(self) -> None:
-        """A node with no place stands where the nodes do that lead to it."""
+        """A node with no place of its own takes that of the nodes whose outcomes lead to it."""
         placeless = {own.name: own for own in self.own if not own.has_place}
         sources = list(self.places.values())
         while sources:
@@ -134,8 +134,10 @@ class _Wiring:
                         f"The node {name!r} is reached both before {other!r} and before {source.precedes!r}. "
                         "Make a node for each place, with node(name=...)."
                     )
-        for name in placeless.keys() - self.places.keys():
-            raise AuthorError(f"Nothing leads to the node {name!r}. Give it before= or after=, or an outcome to it.")
+        if unreached := [name for name in placeless if name not in self.places]:
+            raise AuthorError(
+                f"Nothing leads to the node {unreached[0]!r}. Give it before= or after=, or an outcome to it."
+            )
 
     def _row(self, name: str, place: _Place) -> Row:
         routes, lands = {}, {}
@@ -165,7 +167,9 @@ class _Wiring:
             )
         if target in self.places:
             return target, self._lands(target)
-        return place.onward if place.onward and target == place.precedes else self.entries[target], target
+        if place.onward and target == place.precedes:
+            return place.onward, target
+        return self.entries[target], target
 
     def _lands(self, target: str) -> str:
         return self.places[target].precedes if target in self.places else target

@@ -40,13 +40,14 @@ class Rerun:
         state = await graph.aget_state(config)
         if checkpoint != state.config["configurable"].get("checkpoint_id"):
             state = await graph.aget_state(internals.patched(config, {"checkpoint_id": checkpoint}))
-        records = [*state.values.get("trace", ()), *cast("dict[str, Any]", state.metadata or {}).get(UNFINISHED, ())]
+        trace = state.values.get("trace", ())
+        records = [*trace, *cast("dict[str, Any]", state.metadata or {}).get(UNFINISHED, ())]
         at = next((n for n, each in enumerate(records) if isinstance(each, Record) and handle(each) == record), None)
         if at is None or not can_start_at(records[at], is_agent=not graph.is_workflow and not graph.is_team):
             raise ResumeError("A run can start again at one of its own nodes, or at an agent's own step or call.")
         chosen = records[at]
-        if at >= len(state.values.get("trace", ())):
-            start, own = state, records[len(state.values.get("trace", ())) :]
+        if at >= len(trace):  # its node has not finished
+            start, own = state, records[len(trace) :]
         else:
             first = max(n for n in range(at + 1) if isinstance(records[n], Visit) and not records[n].path)
             start, own = await _state_before(graph, state, records[first]), records[first:]

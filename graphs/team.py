@@ -135,9 +135,9 @@ def _member(agent: Graph, team: Mapping[str, Graph]) -> Graph:
         hand_off_tool(setup.name, name, str(other.description)) for name, other in team.items() if other is not agent
     ]
     transfers = Toolbox.of(others, ToolPolicy(needs_approval=setup.tools.approves_all))
-    for name in transfers.keys() & setup.tools.keys():
+    if taken := [name for name in transfers if name in setup.tools]:
         raise AuthorError(
-            f"{setup.name!r} has a tool named {name!r}, which the team gives it too. Remove or rename it."
+            f"{setup.name!r} has a tool named {taken[0]!r}, which the team gives it too. Remove or rename it."
         )
     wired = wire(_with_transfers(setup, transfers))
     builder = wired.builder

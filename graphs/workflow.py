@@ -30,7 +30,7 @@ def _latest(old: Usage, new: Usage) -> Usage:
 
 
 def _fullest(old: list[Write], new: list[Write]) -> list[Write]:
-    """Likewise. A write that has ended is later news than the same one under way."""
+    """Each node writes the whole ledger so far. A write that has ended is later news than the same one under way."""
     return max(new, old, key=lambda writes: (len(writes), len([write for write in writes if write.seconds])))
 
 

@@ -30,7 +30,7 @@ from wayline.nodes.tools.tool import Tool
 from wayline.state.calls import ToolResult
 from wayline.state.errors import AgentStopped, AuthorError, WaylineError
 from wayline.state.media import naming
-from wayline.state.trace import ModelCall, Record
+from wayline.state.trace import CallStatus, ModelCall, Record
 from wayline.state.values import clip
 
 ANSWER_KEYS = ("answer", "output", "stop_reason", "stop_detail")
@@ -63,7 +63,7 @@ class Ending:
         problem = f"{name} stopped short. {self.result['stop_detail']}"
         if may_have_acted:
             problem += " What it did before that may have taken effect."
-        status: Any = "stopped" if isinstance(self.error, OutOfBudget) else "failed"
+        status: CallStatus = "stopped" if isinstance(self.error, OutOfBudget) else "failed"
         return ToolResult(status, problem, may_have_acted=may_have_acted, error=self.error)
 
 
@@ -112,10 +112,10 @@ class Guest(Adapter):
 
     async def run(self, scope: Scope, given: Any, timeout: float | None = None) -> Ending:
         """A pause passes through, and so do Wayline's own errors. Any other is a way to stop short."""
-        calls: list[BaseException | None] = []
+        call_errors: list[BaseException | None] = []  # one for each of its model calls
         try:
-            returned = await self._metered(scope, given, timeout, calls)
-            _raise_what_it_hid(returned, calls)
+            returned = await self._metered(scope, given, timeout, call_errors)
+            _raise_what_it_hid(returned, call_errors)
         except ParentCommand as sent:
             scope.records.extend(getattr(sent.args[0].update, "trace", []))
             return Ending.handed(sent)
@@ -145,7 +145,7 @@ class Guest(Adapter):
         return result
 
     async def _metered(
-        self, scope: Scope, given: Any, timeout: float | None, endings: list[BaseException | None]
+        self, scope: Scope, given: Any, timeout: float | None, call_errors: list[BaseException | None]
     ) -> Any:
         """After a pause the graph goes on from its own checkpoint, so its calls so far come from the journal."""
         journal, prefix = scope.run.journal, f"calls:{scope.key}:"
@@ -155,7 +155,7 @@ class Guest(Adapter):
         limits = [seconds for seconds in (timeout, scope.run.meter.seconds_left()) if seconds is not None]
         runnable: Runnable[Any, Any] = self.tool or self.graph
         try:
-            async with watched(own, "executor", endings.append) as inside:
+            async with watched(own, "executor", call_errors.append) as inside:
                 if scope.run.meter.pools and getattr(self.graph, "budget", None):
                     inside = inside.but(path=scope.run.path[:-1])  # a workflow in a workflow adds its own name
                 return await within(
@@ -189,13 +189,13 @@ def _check(graph: inspection.AnyGraph, name: str) -> None:
             )
 
 
-def _raise_what_it_hid(returned: Any, calls: list[BaseException | None]) -> None:
+def _raise_what_it_hid(returned: object, call_errors: list[BaseException | None]) -> None:
     """A graph may catch the budget's refusal, or reply with a model's error as `ModelRetryMiddleware` does."""
-    if refusal := next((error for error in calls if isinstance(error, OutOfBudget)), None):
+    if refusal := next((error for error in call_errors if isinstance(error, OutOfBudget)), None):
         raise refusal
     is_conversation = isinstance(returned, dict) and "messages" in returned and "answer" not in returned
-    if is_conversation and calls and isinstance(calls[-1], Exception):
-        raise calls[-1]
+    if is_conversation and call_errors and isinstance(call_errors[-1], Exception):
+        raise call_errors[-1]
 
 
 def _is_blank(answer: object) -> bool:

@@ -34,8 +34,9 @@ class OwnNode:
             isinstance(word, str) and word for pair in self.outcomes.items() for word in pair
         ):
             raise AuthorError(f'The outcomes of {self.name!r} must name nodes, as in outcomes={{"replan": "plan"}}.')
-        for outcome in self.outcomes.keys() & {STOP, OUT_OF_BUDGET, *([NEXT] if self.has_place else [])}:
-            raise AuthorError(f"The outcome {outcome!r} of {self.name!r} is built in. Leave it out, or rename it.")
+        for outcome in self.outcomes:
+            if outcome in (STOP, OUT_OF_BUDGET) or (outcome == NEXT and self.has_place):
+                raise AuthorError(f"The outcome {outcome!r} of {self.name!r} is built in. Leave it out, or rename it.")
         if not self.has_place and NEXT not in self.outcomes:
             raise AuthorError(
                 f"The node {self.name!r} needs a place: before= or after=. "

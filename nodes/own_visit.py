@@ -91,10 +91,11 @@ class PlacedNode:
                 f'such as {{"answer": ...}} or {{"outcome": "{STOP}", "reason": ...}}.'
             )
         keys = ["outcome", "reason", *_RESULT_KEYS, "messages", *scope.run.live.added_keys()]
-        for key in returned.keys() - set(keys):
-            raise AuthorError(
-                f"{who} cannot update {key!r}. Add keys of your own with state_schema=. {choices(key, keys)}"
-            )
+        for key in returned:
+            if key not in keys:
+                raise AuthorError(
+                    f"{who} cannot update {key!r}. Add keys of your own with state_schema=. {choices(key, keys)}"
+                )
         outcomes = list(dict.fromkeys([NEXT, STOP, *self.own.outcomes]))
         if (outcome := returned.get("outcome")) is not None and outcome not in outcomes:
             raise AuthorError(
