@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from wayline.state.plan import Plan
 from wayline.state.programs.names import bound_names, is_for_editors
 from wayline.state.programs.text import read_program
+from wayline.state.programs.writing import ANNOTATIONS, parameter_list
 from wayline.state.references import TASK
 from wayline.state.search import Index, keywords
 from wayline.state.values import clip
@@ -16,7 +17,6 @@ from wayline.state.wording import words
 
 MOST_SHOWN = 8
 """Of more plans than this, a model is shown those that a search for the task finds."""
-_ANNOTATIONS = {"text": "str", "number": "float", "any": ""}
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Library:
 
 def annotations(plan: Plan) -> dict[str, str]:
     """Each input's type as Python writes it, or empty."""
-    found = {name: _ANNOTATIONS[kind] for name, kind in plan.inputs.items()}
+    found = {name: ANNOTATIONS[kind] for name, kind in plan.inputs.items()}
     if plan.program and (function := read_program(plan.program).function):
         for arg in (*function.args.posonlyargs, *function.args.args, *function.args.kwonlyargs):
             if arg.arg in found and arg.annotation:
@@ -40,13 +40,7 @@ def annotations(plan: Plan) -> dict[str, str]:
 
 
 def parameters(plan: Plan) -> str:
-    types = annotations(plan)
-    return ", ".join(
-        name + (f": {types[name]}" if types[name] else "") + (f" = {plan.defaults[name]!r}" if has_default else "")
-        for has_default in (False, True)
-        for name in plan.inputs
-        if (name in plan.defaults) == has_default
-    )
+    return parameter_list(annotations(plan), plan.defaults)
 
 
 def summary(plan: Plan, name: str | None = None) -> str:
@@ -78,9 +72,8 @@ def as_function(plan: Plan, name: str) -> str:
     body = [copy.deepcopy(statement) for statement in program.body if not is_for_editors(statement)]
     if "answer" in bound_names(body):
         body = [*ast.parse("answer = None").body, *body, ast.Return(ast.Name("answer"))]
-    names = sorted((name for name in program.inputs if name != TASK), key=lambda name: name in program.defaults)
-    taken = [f"{name}={program.defaults[name]!r}" if name in program.defaults else name for name in names]
-    [function] = ast.parse(f"def {name}({', '.join(taken)}): pass").body
+    untyped = {parameter: "" for parameter in program.inputs if parameter != TASK}
+    [function] = ast.parse(f"def {name}({parameter_list(untyped, program.defaults)}): pass").body
     assert isinstance(function, ast.FunctionDef)
     function.body = body or function.body
     return ast.unparse(function)

@@ -88,7 +88,11 @@ class Step(_Data):
     def kind(self) -> StepKind:
         if self.code:
             return "code"
-        return "tool" if self.tool else "llm" if self.prompt else "plan" if self.expand else "agent"
+        if self.tool:
+            return "tool"
+        if self.prompt:
+            return "llm"
+        return "plan" if self.expand else "agent"
 
     def needs(self, ids: Container[str]) -> list[str]:
         """The steps that this one waits for: its references, then `after`."""
@@ -199,8 +203,7 @@ class Plan(_Data):
     def to_yaml(self) -> str:
         """The text of a plan file, for a person to review and edit."""
         data = self.to_data()
-        order = [key for key in _FILE_ORDER if key in data]
-        return write_yaml({key: data[key] for key in order})
+        return write_yaml({key: data[key] for key in _FILE_ORDER if key in data})
 
     def dependencies(self) -> dict[str, list[str]]:
         """For each step, the steps that it waits for."""

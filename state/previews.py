@@ -42,7 +42,8 @@ def preview(value: Any, room: int) -> Any:
 def _shared(items: list[Any], room: int) -> list[Any]:
     """Short items leave their room to the long ones."""
     long = sum(not isinstance(item, bool | int | float | None) and not _is_short(item) for item in items)
-    return [preview(item, max((room - 2) // max(long, 1), _SMALLEST * _is_short(item))) for item in items]
+    share = (room - 2) // max(long, 1)
+    return [preview(item, _SMALLEST if _is_short(item) else share) for item in items]
 
 
 def _is_short(item: object) -> bool:

@@ -9,7 +9,7 @@ import ast
 import itertools
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from wayline.state.programs.names import (
@@ -84,9 +84,9 @@ class _Splitter:
         self.add_code(waiting)
         self.answer = self.answer or self._references.get("answer")
 
-    def _touched(self, statements: Iterable[ast.stmt]) -> set[str]:
-        statements = list(statements)
-        return loaded_names(statements) | bound_names(statements) | (self._used_later if statements else set())
+    def _touched(self, statements: list[ast.stmt]) -> set[str]:
+        """The variables that these could read or change, also through a function that was defined earlier."""
+        return loaded_names(statements) | bound_names(statements) | self._used_later
 
     def _plain_answer(self, statement: ast.stmt, usable: dict[str, str]) -> str | None:
         match statement:
@@ -138,8 +138,8 @@ class _Splitter:
         self._add(steps, is_barrier=any(not tool.read_only for _, tool, _ in calls))
         self._references |= {step["sets"]: f"#{step['id']}" for step in steps if step["sets"]}
 
-    def add_code(self, indexes: Iterable[int]) -> None:
-        if not (indexes := list(indexes)):
+    def add_code(self, indexes: Sequence[int]) -> None:
+        if not indexes:
             return
         code = self.body[indexes[0] : indexes[-1] + 1]
         self._used_later |= loaded_names(node for node in walk(code) if isinstance(node, _RUN_LATER))
@@ -154,9 +154,9 @@ class _Splitter:
             "after": self._last_code,
         }
         self._code_may_write = self._code_may_write or self.names.may_write(code)  # it may have defined a function
-        may_end = "replan" in self.names.verbs_in(self.body[: indexes[-1] + 1]) or any(
-            isinstance(node, ast.Return | ast.Raise | ast.Assert) for node in walk(self.body[: indexes[-1] + 1])
-        )
+        so_far = self.body[: indexes[-1] + 1]
+        has_exit = any(isinstance(node, ast.Return | ast.Raise | ast.Assert) for node in walk(so_far))
+        may_end = has_exit or "replan" in self.names.verbs_in(so_far)
         self._add([step], is_barrier=self._code_may_write or may_end)
         self._last_code = [step["id"]]
 
@@ -166,13 +166,17 @@ class _Splitter:
             step["after"] = list(dict.fromkeys([*waits_for, *step.get("after", [])]))
         self.steps += steps
         ids = [step["id"] for step in steps]
-        self._barrier, self._since_barrier = (ids, []) if is_barrier else (self._barrier, [*self._since_barrier, *ids])
+        if is_barrier:
+            self._barrier, self._since_barrier = ids, []
+        else:
+            self._since_barrier += ids
 
     def _new_id(self, variable: str | None) -> str:
         """The variable's name if that is free."""
         own = [variable] if variable and re.fullmatch(STEP_ID, variable) and variable != "_" else []
         numbered = (f"E{number}" for number in itertools.count(len(self.ids)))
-        self.ids.add(id := next(id for id in itertools.chain(own, numbered) if id not in self.ids))
+        id = next(id for id in itertools.chain(own, numbered) if id not in self.ids)
+        self.ids.add(id)
         return id
 
 

@@ -11,7 +11,7 @@ from wayline.state.programs.names import VERBS, python_name
 from wayline.state.programs.text import comments_for
 from wayline.state.references import TASK, Reference, is_raised, pieces, references
 
-_ANNOTATIONS = {"text": ": str", "number": ": float", "any": ""}
+ANNOTATIONS = {"text": "str", "number": "float", "any": ""}
 _AS_TEXT = """\
 import json
 
@@ -26,9 +26,8 @@ def as_program(plan: dict[str, Any], needs: dict[str, list[str]]) -> str:
     called = {python_name(step["tool"] or step["agent"] or "").partition(".")[0] for step in steps.values()}
     taken = {*called, *VERBS, "answer", "as_text", "json"}
     variables = {name: f"{name}_" if name in taken or keyword.iskeyword(name) else name for name in steps}
-    data = {id for id, step in steps.items() if step["tool"]} | {
-        n for n, kind in plan["inputs"].items() if kind == "any"
-    }
+    data = {id for id, step in steps.items() if step["tool"]}
+    data |= {name for name, kind in plan["inputs"].items() if kind == "any"}
     writer = _Writer({**{name: name for name in (TASK, *plan["inputs"])}, **variables}, data)
     lines = []
     for wave in _waves(needs):
@@ -44,7 +43,8 @@ def as_program(plan: dict[str, Any], needs: dict[str, list[str]]) -> str:
         lines = [*docstring(plan["description"]).split("\n"), *(lines or ["pass"])]
     if is_function:
         name = function_name(plan["name"] or "plan")
-        lines = [f"def {name}({_parameters(plan)}):", *(f"    {line}".rstrip() for line in lines or ["pass"])]
+        parameters = parameter_list({key: ANNOTATIONS[kind] for key, kind in plan["inputs"].items()}, plan["defaults"])
+        lines = [f"def {name}({parameters}):", *(f"    {line}".rstrip() for line in lines or ["pass"])]
     return "\n".join([*_comments(plan), *([_AS_TEXT] if writer.uses_as_text else []), *(lines or ["pass"]), ""])
 
 
@@ -64,11 +64,11 @@ def _waves(needs: dict[str, list[str]]) -> Iterator[list[str]]:
         order.done(*wave)
 
 
-def _parameters(plan: dict[str, Any]) -> str:
-    inputs, defaults = plan["inputs"], plan["defaults"]
+def parameter_list(types: dict[str, str], defaults: dict[str, Any]) -> str:
+    """What stands between a `def`'s parentheses. An empty type is left out, and those with a default come last."""
     return ", ".join(
-        name + _ANNOTATIONS[inputs[name]] + (f" = {defaults[name]!r}" if name in defaults else "")
-        for name in sorted(inputs, key=lambda name: name in defaults)
+        name + (f": {types[name]}" if types[name] else "") + (f" = {defaults[name]!r}" if name in defaults else "")
+        for name in sorted(types, key=lambda name: name in defaults)
     )
 
 
@@ -107,14 +107,13 @@ class _Writer:
             return _quoted("".join(map(str, parts)))
         if len(parts) == 1 and isinstance(parts[0], Reference):
             return self._reference(parts[0], quote='"')
-        written = (
-            _quoted(part)[1:-1].replace("{", "{{").replace("}", "}}")
-            if isinstance(part, str)
-            else f"({{{self._in_text(part)}}})"
-            if is_raised(str(before), str(after))
-            else f"{{{self._in_text(part)}}}"
-            for before, part, after in zip(["", *parts], parts, [*parts[1:], ""], strict=False)
-        )
+        written = []
+        for before, part, after in zip(["", *parts], parts, [*parts[1:], ""], strict=False):
+            if isinstance(part, str):
+                written.append(_quoted(part)[1:-1].replace("{", "{{").replace("}", "}}"))
+            else:
+                field = "{" + self._in_text(part) + "}"
+                written.append(f"({field})" if is_raised(str(before), str(after)) else field)
         return f'f"{"".join(written)}"'
 
     def _in_text(self, reference: Reference) -> str:
