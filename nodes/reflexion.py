@@ -100,6 +100,8 @@ async def _ask_function(function: Callable[..., Any], state: AgentState, meter: 
     call, is_async = partial(function, *given), inspect.iscoroutinefunction(function)
     try:
         said = await within(meter.seconds_left(), None if is_async else call, call if is_async else None)
+        if inspect.iscoroutine(pending := said):  # from a lambda, or an object with an async `__call__`
+            said = await within(meter.seconds_left(), None, lambda: pending)
     except TimeUp:
         raise meter.out_of_time() from None
     except (AssertionError, ValueError) as error:  # how tests and validators say no

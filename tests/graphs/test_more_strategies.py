@@ -116,6 +116,18 @@ def test_at_the_cap_the_best_attempt_comes_back_not_passed(run):
     assert (result["answer"], result["passed"], result["stop_reason"]) == ("b", False, "failed")
 
 
+def test_a_judge_that_returns_an_awaitable_is_awaited(run):
+    class Judge:
+        async def __call__(self, answer):
+            assert answer == "b", "not b"
+            return True
+
+    for judge in (Judge(), lambda answer: Judge()(answer)):
+        with ScriptedModel(["a", "lesson", "b"]) as model:
+            result = run(build_agent(model, strategy="direct", judge=judge), "go")
+        assert (result["answer"], result["passed"]) == ("b", True)
+
+
 @pytest.mark.parametrize(
     ("verdicts", "passed", "reason"),
     [
