@@ -25,6 +25,8 @@ class Write:
     path: tuple[str, ...] = ()
     at: float = 0.0
     seconds: float = 0.0
+    asked: dict[str, Any] | None = None
+    """The arguments that were asked for, if a person changed them."""
 
     def __post_init__(self) -> None:
         self.path = tuple(self.path)  # checkpoints give back a list

@@ -37,7 +37,8 @@ async def wrap_call(wrappers: Sequence[AnyMiddleware], inner: CallTool, scope: S
     own = scope.branch(f"middleware:{wrappers[0].name}")  # its questions are apart from those of the chain inside
     asked: Any = {"type": "tool_call", "id": call.id, "name": call.name, "args": plain(call.args)}
     runtime = tool_runtime(own, call)
-    tries = _Tries(inner, scope, call)
+    may_be_edited = any(isinstance(m, kinds.ASKS_PEOPLE) and not m.edit_notice for m in wrappers)
+    tries = _Tries(inner, scope, call, may_be_edited=may_be_edited)
     handler: Inner = tries.run
     for middleware in reversed(wrappers):
         handler = partial(_layer, own, middleware, handler)
@@ -56,7 +57,7 @@ async def wrap_call(wrappers: Sequence[AnyMiddleware], inner: CallTool, scope: S
     else:
         result = await _read(scope, call, returned, tries)
     was_edited = tries.made and (tries.made[-1].call.name, tries.made[-1].call.args) != (call.name, call.args)
-    if was_edited and any(isinstance(m, kinds.ASKS_PEOPLE) and not m.edit_notice for m in wrappers):
+    if was_edited and may_be_edited:
         result = replace(result, decision="edit")
     return await tries.settled(result)
 
@@ -86,8 +87,9 @@ class _Try:
 class _Tries:
     """The innermost handler. Each time that it is called is a call of its own in the ledger."""
 
-    def __init__(self, inner: CallTool, scope: Scope, call: ToolCall) -> None:
-        self._inner, self._scope, self._call = inner, scope, call
+    def __init__(self, inner: CallTool, scope: Scope, call: ToolCall, *, may_be_edited: bool) -> None:
+        """With `may_be_edited`, other arguments than the call's are taken to be a person's."""
+        self._inner, self._scope, self._call, self._may_be_edited = inner, scope, call, may_be_edited
         self.made: list[_Try] = []
 
     async def run(self, request: ToolCallRequest) -> ToolMessage | Command[Any]:
@@ -111,7 +113,8 @@ class _Tries:
             own for own in args if hidden.get(own) is InjectedToolArg and not self._came_from_model(own, args[own])
         ]
         supplied = {own: args.pop(own) for own in names}
-        return replace(self._call, name=name, args=plain(args), tools=tools, supplied=supplied)
+        call = self._call.edited(plain(args)) if self._may_be_edited and name == self._call.name else self._call
+        return replace(call, name=name, args=plain(args), tools=tools, supplied=supplied)
 
     def _came_from_model(self, name: str, value: object) -> bool:
         return name in self._call.args and plain(value) == plain(self._call.args[name])

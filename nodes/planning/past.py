@@ -118,6 +118,7 @@ class Past:
             if write := next((each for each in writes if each.at >= began), writes[-1] if writes else None):
                 writes.remove(write)
                 done.writes.add(write.number)
+                done.calls |= _calls_in(write)
         if not done.writes:
             done.writes = {line.write.number for line in self.lines if line.write.path[: len(place)] == place}
         return done
@@ -154,4 +155,11 @@ def _as_result(tool: str, args: dict[str, Any], value: Any, at: float) -> StepRe
 def _of_line(line: Line) -> Done:
     write = line.write
     result = _as_result(write.tool, write.args, line.value, write.at)
-    return Done(result, None, write.at, {digest(write.tool, write.args)}, {write.number}, line.has_value)
+    if write.asked is not None:
+        result.calls = [(write.tool, write.args)]
+    return Done(result, None, write.at, _calls_in(write), {write.number}, line.has_value)
+
+
+def _calls_in(write: Write) -> set[str]:
+    """A write that a person edited also counts as the call that was asked for."""
+    return {digest(write.tool, args) for args in (write.args, write.asked) if args is not None}

@@ -27,6 +27,8 @@ class Ledger:
     def __init__(self) -> None:
         self._lines: dict[str, Line] = {}
         self._by_call: dict[str, list[str]] = defaultdict(list)
+        self._by_asked: dict[str, list[str]] = defaultdict(list)
+        """The writes that a person edited, by the call that was asked for."""
         self._essences: dict[str, Callable[[dict[str, Any]], dict[str, Any]]] = {}
         self._latest: dict[str, str] = {}
         """For each idempotency key, the branch of its latest try."""
@@ -40,7 +42,7 @@ class Ledger:
         """Add a line, or replace a branch's own. New lines must come in the order of their numbers."""
         with self._lock:
             if branch not in self._lines:
-                self._by_call[self._name(line.write.tool, line.write.args)].append(branch)
+                self._index(branch, line.write)
                 self._latest[line.write.key] = branch
             self._lines[branch] = line
             self._has_setbacks |= line.has_ended and line.write.status != "done"
@@ -52,8 +54,14 @@ class Ledger:
             if tool not in self._essences:
                 self._essences[tool] = essence
                 self._by_call.clear()
+                self._by_asked.clear()
                 for branch, line in self._lines.items():
-                    self._by_call[self._name(line.write.tool, line.write.args)].append(branch)
+                    self._index(branch, line.write)
+
+    def _index(self, branch: str, write: Write) -> None:
+        self._by_call[self._name(write.tool, write.args)].append(branch)
+        if write.asked is not None:
+            self._by_asked[self._name(write.tool, write.asked)].append(branch)
 
     def behind(self, writes: Iterable[Write]) -> "Ledger":
         """This ledger's lines, after those of other nodes whose journals are not at hand."""
@@ -82,6 +90,8 @@ class Ledger:
         with self._lock:
             write = self._lines.pop(branch).write
             self._by_call[self._name(write.tool, write.args)].remove(branch)
+            if write.asked is not None:
+                self._by_asked[self._name(write.tool, write.asked)].remove(branch)
             del self._latest[write.key]
             self._latest.update((line.write.key, at) for at, line in self._lines.items() if line.write.key == write.key)
 
@@ -103,10 +113,18 @@ class Ledger:
             last = self._described[tool] = writes, describe(writes)
         return last[1]
 
-    def done(self, tool: str, args: dict[str, Any], before: int) -> list[Line]:
-        """The successes of this very call among the first writes."""
-        lines = (self._lines[branch] for branch in self._branches(tool, args))
+    def done(self, tool: str, args: dict[str, Any], before: int, *, or_edited: bool = True) -> list[Line]:
+        """The successes of this very call among the first writes, and of what a person made of it."""
+        branches = {*self._branches(tool, args), *(self._edited_branches(tool, args) if or_edited else ())}
+        lines = sorted((self._lines[branch] for branch in branches), key=lambda line: line.write.number)
         return [line for line in lines if line.write.status == "done" and line.write.number < before]
+
+    def edits_of(self, tool: str, args: dict[str, Any]) -> list[Write]:
+        """The writes that a person made of this call, each as its latest try ended."""
+        with self._lock:
+            keys = (self._lines[branch].write.key for branch in self._edited_branches(tool, args))
+            lines = (self._lines[self._latest[key]] for key in keys)
+            return [line.write for line in lines if line.has_ended]
 
     def unsettled(self, tool: str, args: dict[str, Any]) -> list[Write]:
         """The tries at this very call that did not succeed, and that nothing has taken up. Unknown ones are first."""
@@ -126,6 +144,10 @@ class Ledger:
     def _branches(self, tool: str, args: dict[str, Any]) -> list[str]:
         with self._lock:
             return list(self._by_call.get(self._name(tool, args), ()))
+
+    def _edited_branches(self, tool: str, asked: dict[str, Any]) -> list[str]:
+        with self._lock:
+            return list(self._by_asked.get(self._name(tool, asked), ())) if self._by_asked else []
 
     def _name(self, tool: str, args: dict[str, Any]) -> str:
         return digest(tool, self._essences.get(tool, dict)(args))

@@ -13,7 +13,7 @@ from wayline.nodes.tools.request import CallTool, ToolCall, announce
 from wayline.nodes.tools.summary import summary
 from wayline.state.calls import ProposedCall, ToolResult
 from wayline.state.plain_data import plain
-from wayline.state.values import call_text, digest
+from wayline.state.values import call_text, clip, digest
 
 _TEXT = {"type": "string"}
 
@@ -30,18 +30,43 @@ async def approve(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
     is_needed, remark = (True, "") if call.name in scope.run.approve else await _by_rules(scope, call)
     if call.may_write and was_made_on_another_branch(scope.run.journal, call.name, call.args):
         is_needed, remark = True, f"{remark}\nThis call was already made on another branch of the thread."
+    if earlier := _earlier_decision(scope, call):
+        is_needed, remark = True, f"{remark}\n{earlier}"
     if not is_needed:
         return await inner(scope, call)
     decision = await _decide(scope, call, remark)
     kind, message = decision["type"], decision.get("message", "")
     if kind == "edit":
-        call = replace(call, args=plain(decision["edited_action"]["args"]))
+        call = call.edited(plain(decision["edited_action"]["args"]))
     if kind in ("approve", "edit"):
         return replace(await inner(scope, call), decision=kind)
     announce(scope, call)
     if kind == "respond":
         return ToolResult("done", message, decision=kind)
     return ToolResult("rejected", f"A person rejected this call. Do not try it again. {message}", decision=kind)
+
+
+def _earlier_decision(scope: Scope, call: ToolCall) -> str:
+    """What a person did instead of approving this call. It never runs unasked after that, whatever a rule now says."""
+    entries = scope.run.journal.entries
+    if entry := entries.get(_refusal_key(call)) or entries.get(_rejection_key(call)):
+        did = "rejected it" if entry["value"]["type"] == "reject" else "answered in its place"
+        message = clip(entry["value"].get("message", ""), 300)
+        return f"This call was asked for before, and was not run: a person {did}. {message}".strip()
+    if edits := scope.run.ledger.edits_of(call.name, call.args):
+        changed = clip(call_text(edits[-1].tool, edits[-1].args), 1000)
+        return f"This call was asked for before, and a person changed it to {changed}."
+    return ""
+
+
+def _rejection_key(call: ToolCall) -> str:
+    """In the journal: the rejection of a call with exactly these arguments."""
+    return f"rejected:{digest(call.name, call.args)}"
+
+
+def _refusal_key(call: ToolCall) -> str:
+    """In the journal: a rejection of this call or an answer in its place, however its arguments are spelled."""
+    return f"refused:{digest(call.name, call.tool.essence(call.args))}"
 
 
 async def _by_rules(scope: Scope, call: ToolCall) -> tuple[bool, str]:
@@ -65,7 +90,7 @@ async def _by_rules(scope: Scope, call: ToolCall) -> tuple[bool, str]:
 async def _decide(scope: Scope, call: ToolCall, remark: str) -> dict[str, Any]:
     """A call that was rejected stays rejected for the run, so no repair or replan can wear a person down."""
     tool, args = call.tool, call.args
-    journal, rejected = scope.run.journal, f"rejected:{digest(tool.name, args)}"
+    journal, rejected = scope.run.journal, _rejection_key(call)
     if rejected in journal.entries and not journal.asked(internals.interrupt_id(scope.key, 0)):
         return dict(journal.entries[rejected]["value"])
     action = {
@@ -88,4 +113,6 @@ async def _decide(scope: Scope, call: ToolCall, remark: str) -> dict[str, Any]:
     decision = ask_person(scope, question, schema)
     if decision["type"] == "reject":
         await journal.write(rejected, {"value": decision})
+    if decision["type"] in ("reject", "respond"):
+        await journal.write(_refusal_key(call), {"value": decision})
     return decision

@@ -19,7 +19,9 @@ async def enter_in_ledger(inner: CallTool, scope: Scope, call: ToolCall) -> Tool
     run, key = scope.run, intent_key(scope.config["configurable"].get("thread_id"), scope.key)
     if not call.may_write:
         return await inner(scope, replace(call, key=key))
-    unknown = Write(number=0, tool=call.name, args=call.args, status="unknown", key=key, path=run.path)
+    unknown = Write(
+        number=0, tool=call.name, args=call.args, status="unknown", key=key, path=run.path, asked=call.asked
+    )
     write, was_in_doubt = run.ledger.begin(scope.key, unknown, run.repairing)
     entry = f"began:{uuid.uuid4().hex}"
     await run.journal.write(entry, {"branch": scope.key, "owner": run.owner, "began": write})

@@ -1,7 +1,7 @@
 """A tool call on its way down the chain."""
 
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from wayline.nodes.runtime.chain import Handler
@@ -24,6 +24,8 @@ class ToolCall:
     """In a program, the line that makes it."""
     times_held: int = 0
     """How often its caller has been told that the run has made it before."""
+    asked: dict[str, Any] | None = None
+    """The arguments that were asked for, if a person has changed them."""
     key: str | None = None
     """Its idempotency key, once the ledger has given it one."""
     supplied: dict[str, Any] = field(default_factory=dict)
@@ -37,6 +39,11 @@ class ToolCall:
     def tool(self) -> Tool:
         """Only wrappers inside `check` may ask for it."""
         return self.tools[self.name]
+
+    def edited(self, args: dict[str, Any]) -> "ToolCall":
+        """This call with a person's arguments."""
+        asked = self.args if self.asked is None else self.asked
+        return replace(self, args=args, asked=None if args == asked else asked)
 
 
 CallTool = Handler[ToolCall, ToolResult]

@@ -30,5 +30,5 @@ async def as_chosen(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult
         return ToolResult(earlier.status, earlier.value, earlier.artifact, decision=decision)
     if key not in rerun["edits"]:
         return await inner(scope, call)
-    result = await inner(scope, replace(call, args=rerun["edits"][key]))
+    result = await inner(scope, replace(call, args=tool.bind(call.args)).edited(rerun["edits"][key]))
     return replace(result, decision="edit") if result.decision in (None, "approve") else result

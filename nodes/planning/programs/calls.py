@@ -113,7 +113,9 @@ class Calls:
         call = _Call(self.made, line, name, tool.bind(named_arguments(outline(tool), args, kwargs)))
         if tool.policy.read_only:
             return call
-        if not is_meant and (earlier := self.restart.earlier(name, call.args)):
+        if not is_meant and (
+            earlier := self.restart.earlier(name, call.args) or self.restart.response(tool, call.args)
+        ):
             shown = clip(call_text(name, call.args), 200)
             self.scope.log(Repair(text=f"Kept the earlier result of {shown}, and did not run it again."))
             return replace(call, answer=(None, earlier.value))

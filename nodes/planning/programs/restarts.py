@@ -9,6 +9,7 @@ from typing import Any
 
 from wayline.nodes.runtime.ledger import Line
 from wayline.nodes.runtime.run import Run
+from wayline.nodes.tools.tool import Tool
 from wayline.state.trace import Observation
 from wayline.state.values import call_text, clip, digest
 
@@ -23,13 +24,14 @@ class Held(Exception):
 
 
 class Restart:
-    def __init__(self, run: Run, reads: list[Observation], fewer_places: set[str]) -> None:
-        """`reads` are the earlier read-only calls. The tools in `fewer_places` were called from more places before."""
+    def __init__(self, run: Run, calls: list[Observation], fewer_places: set[str]) -> None:
+        """`calls` are the earlier ones that gave a result. The tools in `fewer_places` had more places before."""
         self._run, self._fewer_places = run, fewer_places
         self._unclaimed = {
             line.write.number: line for line in run.ledger.lines(run.writes_before) if line.write.status == "done"
         }
-        self._reads = {digest(read.tool, read.args): read for read in reversed(reads)}
+        self._reads = {digest(read.tool, read.args): read for read in reversed(calls) if read.read_only}
+        self._responses = [call for call in calls if call.decision == "respond" and not call.read_only]
         self._reused: dict[str, Line] = {}
         """For each tool, the first call that got its earlier result."""
         self._written: set[str] = set()
@@ -42,12 +44,23 @@ class Restart:
         line = next((line for line in alike if line.write.number in self._unclaimed), None)
         if line is None:
             return None
-        is_out_of_place = self._written - {tool} or self._changed_since < line.write.at
-        if is_out_of_place or tool in self._fewer_places or not line.has_value:
+        if self._is_out_of_place(tool, line.write.at) or not line.has_value:
             raise Held(f"{clip(call_text(tool, args), 300)} was already made, so it was not run. {_FIX}")
         del self._unclaimed[line.write.number]
         self._reused.setdefault(tool, line)
         return line
+
+    def response(self, tool: Tool, args: dict[str, Any]) -> Observation | None:
+        """The call that this one restates, if a person answered in its place. Where in doubt, they are asked again."""
+        alike = (c for c in self._responses if c.tool == tool.name and tool.essence(c.args) == tool.essence(args))
+        call = next(alike, None)
+        if call is None or self._is_out_of_place(tool.name, call.at):
+            return None
+        self._responses.remove(call)
+        return call
+
+    def _is_out_of_place(self, tool: str, first_made: float) -> bool:
+        return bool(self._written - {tool}) or self._changed_since < first_made or tool in self._fewer_places
 
     def check_retry(self, tool: str, args: dict[str, Any]) -> None:
         """Raises `Held` if a read that came before this call's first try may now show that try's effect."""

@@ -46,10 +46,10 @@ class ProgramRun:
         self._given = frozenset(name for step in plan.steps if step.code for name in step.args)
         plans = plans_in(state, scope.run.path)
         self._sandbox = Sandbox(plans[-1].at if plans else 0.0, scope.run.meter.seconds_left())
-        reads = [r for r in state["trace"] if isinstance(r, Observation) and r.read_only and r.status == "done"]
+        calls = [r for r in state["trace"] if isinstance(r, Observation) and r.status == "done"]
         before = self._tools_called(plans[-2].plan) if len(plans) > 1 and plans[-1].reason else []
         now = self._tools_called(plan) if before else []
-        self._restart = Restart(scope.run, reads, called_from_fewer_places(before, now))
+        self._restart = Restart(scope.run, calls, called_from_fewer_places(before, now))
         self._lines: dict[str, dict[int, int]] = {}
         """For each source that the sandbox was given, the program's line by its own."""
         self._made, self._printed = 0, 0
