@@ -4,7 +4,7 @@ import time
 from contextlib import closing, nullcontext
 
 from wayline.nodes.node import node, stop
-from wayline.nodes.planning.answering import direct_answer, own_answer
+from wayline.nodes.planning.answering import direct_answer, is_overruled, own_answer
 from wayline.nodes.planning.head_start import early_calls
 from wayline.nodes.planning.outcome import Outcome
 from wayline.nodes.planning.programs.running import ProgramRun
@@ -82,6 +82,8 @@ async def review(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
         return {"outcome": "replan"}
     if answer := direct_answer(plan, results, setup):
         return {"outcome": "answer", "answer": answer}
+    if is_overruled(plan, results, state["trace"]):
+        return {"outcome": "solve"}
     is_saved = plan.name is not None or (setup.plan is not None and setup.plan.program == plan.program)
     try:
         answer = own_answer(plan, results, setup, check_answer=plan.check_answer or not is_saved)

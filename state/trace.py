@@ -152,7 +152,7 @@ class CodeRun:
     """The reason, if it called `replan`."""
     error_line: int | None = None
     changed: bool = False
-    """Whether a person edited one of its calls."""
+    """Whether one of its calls was edited, or answered in the tool's place."""
     unchecked: bool = False
     """Whether it ignored a call's result, or went on after a write had failed."""
 

@@ -1,12 +1,14 @@
 """The answer that a plan gives by itself, and whether the solver must have the last word all the same."""
 
+from collections.abc import Sequence
+
 from wayline.nodes.model.evidence import planned_call
 from wayline.nodes.setup import Setup
 from wayline.state.plan import Plan
 from wayline.state.programs.names import loaded_names
 from wayline.state.programs.text import read_program
 from wayline.state.references import references, resolve, text_between
-from wayline.state.trace import StepResult
+from wayline.state.trace import Observation, Planned, Record, StepResult
 from wayline.state.values import as_text
 from wayline.state.wording import resembles
 
@@ -39,6 +41,22 @@ def own_answer(plan: Plan, results: dict[str, StepResult], setup: Setup, *, chec
     if (was_changed and runs) or (check_answer and is_unchecked):
         return None
     return program_answer(plan, results)
+
+
+def is_overruled(plan: Plan, results: dict[str, StepResult], trace: Sequence[Record]) -> bool:
+    """Whether a person changed a call of the task or answered in its place, which the plan's answer may not reflect.
+
+    An answer that only passes on results says nothing of its own. After a replan, though, it may leave that call out.
+    """
+    if not any(map(_is_changed, trace)):
+        return False
+    has_words = bool("".join(text_between(plan.answer or "", results)).strip())
+    was_replanned = sum(isinstance(record, Planned) for record in trace) > 1
+    return has_words or was_replanned or any(result.code for result in results.values())
+
+
+def _is_changed(record: Record) -> bool:
+    return isinstance(record, Observation) and record.decision in ("edit", "respond")
 
 
 def program_answer(plan: Plan, results: dict[str, StepResult]) -> str | None:

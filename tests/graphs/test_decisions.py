@@ -129,3 +129,23 @@ def test_that_holds_for_the_same_call_in_another_spelling(desk):
 def test_a_rejection_stands_although_the_rule_would_no_longer_ask(desk):
     desk.run([FAILS, STARTS_OVER, "Solved."], REJECT, approve={"refund": lambda call: not desk.questions})
     assert desk.paid == []
+
+
+@pytest.mark.parametrize("decision", [EDIT, RESPOND], ids=["edit", "respond"])
+@pytest.mark.parametrize("second", ["answer = f'Refunded {700 + 20}: ' + refund('C', 20)", "answer = refund('C', 20)"])
+def test_the_solver_answers_after_a_change_in_an_earlier_plan(desk, decision, second):
+    assert desk.run([FAILS, second, "Solved."], decision)["answer"] == "Solved."
+
+
+@pytest.mark.parametrize("decision", [EDIT, RESPOND], ids=["edit", "respond"])
+@pytest.mark.parametrize(
+    ("fixed", "is_solved"),
+    [
+        (Plan.from_python('for i in ["A"]:\n    refund(i, 700)\nanswer = "All refunded"'), True),
+        (plan(FIRST, answer="Refunded 700: #E1"), True),
+        (plan(FIRST, answer="#E1"), False),
+        (Plan.from_python('answer = refund("A", 700)'), False),
+    ],
+)
+def test_a_fixed_plan_keeps_its_answer_only_if_that_says_nothing_of_its_own(desk, decision, fixed, is_solved):
+    assert roles(desk.run(["Solved."], decision, plan=fixed)) == (["solver"] if is_solved else [])

@@ -132,7 +132,8 @@ class Calls:
         id = f"{self.scope.run.path[-1]}.{call.number}"
         made = ToolCall(id, call.name, call.args, self.setup.tools, again=call.is_meant, line=call.line)
         ended = await call_tool(self.scope.branch(call.branch), made)
-        self.seen.changed |= ended.decision == "edit" or (ended.decision == BY_MIDDLEWARE and not ended.read_only)
+        is_stood_in_for = ended.decision == BY_MIDDLEWARE and not ended.read_only
+        self.seen.changed |= ended.decision in ("edit", "respond") or is_stood_in_for
         if ended.status in ("stopped", "held"):
             raise Halt(ended.status, ended.value, call.line)
         if ended.status != "done":
