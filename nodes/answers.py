@@ -12,7 +12,7 @@ from wayline.nodes.dialects.text_form import StreamedAnswer
 from wayline.nodes.executor import replan_or_stop
 from wayline.nodes.model.briefing import briefed, briefing, lessons_text, paragraphs
 from wayline.nodes.model.call import ask
-from wayline.nodes.model.evidence import earlier_writes, findings, loose_ends, other_writes
+from wayline.nodes.model.evidence import decided_calls, earlier_writes, findings, loose_ends, other_writes
 from wayline.nodes.model.history import stored_reply
 from wayline.nodes.model.profile import profile_of
 from wayline.nodes.model.prompts import CANNOT
@@ -66,7 +66,8 @@ def _found(setup: Setup, state: AgentState, scope: Scope) -> str:
     draft = program_answer(plan, state["results"]) if plan and plan.program else None
     if draft is None:
         return findings(state, scope.run, setup.tools, room=room)
-    calls = other_writes(scope.run, {}, setup.tools) or findings(state, scope.run, setup.tools, 500)
+    writes = other_writes(scope.run, {}, setup.tools)
+    calls = paragraphs(writes, decided_calls(state)) if writes else findings(state, scope.run, setup.tools, 500)
     return paragraphs(calls, f"{setup.prompts.draft}\n{draft}")
 
 

@@ -9,7 +9,7 @@ from wayline.nodes.model.briefing import paragraphs
 from wayline.nodes.model.prompts import CANNOT
 from wayline.nodes.runtime.run import Run
 from wayline.nodes.tools.policy import ToolPolicy
-from wayline.nodes.tools.summary import summary
+from wayline.nodes.tools.summary import as_ran, short_call, summary
 from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.errors import PlanError
 from wayline.state.media import clip_around_names
@@ -144,13 +144,34 @@ def other_writes(run: Run, results: dict[str, StepResult], tools: Toolbox) -> st
         for result in results.values()
         for tool, args in calls_of(result, results, tools)
     )
-    left = []
+    left, edits = [], []
     for write in _in_view(run, tools):
         if shown[key := digest(write.tool, write.args, write.status)]:
             shown[key] -= 1
+            if write.asked is not None:
+                edits.append(f"Of the results above: {as_ran(write)}")
         else:
             left.append(write)
-    return summary(left)
+    return paragraphs("\n".join(edits), summary(left))
+
+
+def decided_calls(state: AgentState) -> str:
+    """What people decided in any of the task's plans, and the ledger does not show."""
+    calls = (record for record in state["trace"] if isinstance(record, Observation))
+    lines = dict.fromkeys(filter(None, map(_decided, calls)))
+    return "\n".join(["Calls that did not run as they were asked for:", *lines]) if lines else ""
+
+
+def _decided(call: Observation) -> str:
+    if call.status == "rejected":
+        outcome = "NOT RUN:"
+    elif call.decision == "respond":
+        outcome = "NOT RUN: A person answered in its place:"
+    elif call.decision == "edit" and call.read_only:
+        outcome = "A person gave it these arguments. Its result:"
+    else:
+        return ""
+    return f"{short_call(call.tool, call.args)} -> {outcome} {clip(as_text(call.value), 1000).strip()}"
 
 
 def calls_of(result: StepResult, results: dict[str, StepResult], tools: Toolbox) -> list[tuple[str, dict[str, Any]]]:
@@ -199,7 +220,9 @@ def findings(state: AgentState, run: Run, tools: Toolbox, limit: int | None = No
     """The plan's results, or else ReAct's, and the rest of the ledger."""
     results = state.get("results") or observed_steps(state, run.path)
     if not any(result.step.code for result in results.values()):
-        return paragraphs(report(results, tools, limit, room=room), other_writes(run, results, tools))
+        return paragraphs(
+            report(results, tools, limit, room=room), other_writes(run, results, tools), decided_calls(state)
+        )
     calls = _as_steps([call for call in observed(state, run.path) if len(call.path) <= len(run.path) + 1])
     given = {digest(call.value) for call in calls.values()}
     variables = {
@@ -213,6 +236,7 @@ def findings(state: AgentState, run: Run, tools: Toolbox, limit: int | None = No
     return paragraphs(
         report(dict(list(shown.items())[:_MOST_CALLS]), tools, limit, room=room // 2),
         other_writes(run, shown, tools),
+        decided_calls(state),
         variables_text(
             computed if shown is calls else variables, limit or max(_USUAL_RESULT, room // 2 // max(1, len(variables)))
         ),

@@ -6,7 +6,8 @@ from typing import Any
 from wayline.nodes.dialects import dialect_for
 from wayline.nodes.dialects.asking import Accepted, PlanRequest
 from wayline.nodes.dialects.program_plans import verbs_of
-from wayline.nodes.model.evidence import other_writes
+from wayline.nodes.model.briefing import paragraphs
+from wayline.nodes.model.evidence import decided_calls, other_writes
 from wayline.nodes.planning.carry_over import carried_over
 from wayline.nodes.planning.checks import checked, needless_fields
 from wayline.nodes.planning.head_start import HeadStart
@@ -26,10 +27,11 @@ async def write_plan(setup: Setup, scope: Scope, past: Past, tools: PlannerTools
     """A checked plan that begins with the steps that are done, and the results of all that need not run."""
     dialect = dialect_for(setup, "planner")
     head_start, planned = HeadStart(setup, scope, dialect), None
+    writes = other_writes(scope.run, past.results, setup.tools) if past.lines else ""
     asked = PlanRequest(
         past.state,
         past.results,
-        writes=other_writes(scope.run, past.results, setup.tools) if past.lines else "",
+        writes=paragraphs(writes, decided_calls(past.state)),
         has_written=any(line.write.status == "done" for line in past.lines),
         values=past.values or {},
         accept=lambda data: _accept(setup, tools.usable, scope, past, data),

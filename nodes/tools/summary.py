@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 from wayline.state.values import as_text, call_text, clip, count_tokens
 from wayline.state.writes import Write
@@ -24,7 +25,8 @@ def summary(writes: Sequence[Write]) -> str:
         kinds.setdefault(write.tool, set()).add(_kind_of_result(write))
     for write in writes:  # tools also report failure as a result, so results that differ are kept apart if they are few
         kind = _kind_of_result(write) if len(kinds[write.tool]) <= _LONG else ""
-        groups.setdefault((write.tool, write.status, kind, *write.args), []).append(write)
+        alone = "" if write.asked is None else str(write.number)  # a group would not show the edit
+        groups.setdefault((write.tool, write.status, kind, alone, *write.args), []).append(write)
     return "\n".join(
         [HEADING, *(_group(group) if len(group) > 2 else "\n".join(map(_line, group)) for group in groups.values())]
     )
@@ -53,8 +55,20 @@ def _kind_of_result(write: Write) -> str:
 
 
 def _line(write: Write) -> str:
-    args = {name: clip(value, 300) if isinstance(value, str) else value for name, value in write.args.items()}
-    return f"{call_text(write.tool, args)} -> {_LABELS[write.status]}{write.result}"
+    return f"{as_ran(write)} -> {_LABELS[write.status]}{write.result}"
+
+
+def as_ran(write: Write) -> str:
+    """The call, and what was asked for if a person changed it."""
+    call = short_call(write.tool, write.args)
+    if write.asked is None:
+        return call
+    return f"{call} (a person changed it from {short_call(write.tool, write.asked)}, and that decision stands)"
+
+
+def short_call(tool: str, args: dict[str, Any]) -> str:
+    short = {name: clip(value, 300) if isinstance(value, str) else value for name, value in args.items()}
+    return call_text(tool, short)
 
 
 def _group(writes: list[Write]) -> str:

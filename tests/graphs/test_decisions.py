@@ -149,3 +149,35 @@ def test_the_solver_answers_after_a_change_in_an_earlier_plan(desk, decision, se
 )
 def test_a_fixed_plan_keeps_its_answer_only_if_that_says_nothing_of_its_own(desk, decision, fixed, is_solved):
     assert roles(desk.run(["Solved."], decision, plan=fixed)) == (["solver"] if is_solved else [])
+
+
+@pytest.mark.parametrize(
+    ("decision", "told"),
+    [
+        (EDIT, 'amount=300) (a person changed it from refund(invoice="A", amount=700)'),
+        (RESPOND, 'refund(invoice="A", amount=700) -> NOT RUN: A person answered in its place: Paid by cheque.'),
+        (REJECT, 'refund(invoice="A", amount=700) -> NOT RUN: A person rejected this call.'),
+    ],
+    ids=["edit", "respond", "reject"],
+)
+@pytest.mark.parametrize(
+    "plans",
+    [
+        [FAILS, 'refund("C", 20)\nanswer = "Done"'],
+        [plan(FIRST, BROKEN), plan(step("E3", "refund", invoice="C", amount=20))],
+    ],
+    ids=["programs", "steps"],
+)
+def test_the_planner_and_the_solver_are_told_what_a_person_decided(desk, plans, decision, told):
+    desk.run([*plans, "Solved."], decision)
+    assert [said(request).count(told) for request in desk.model.requests] == [0, 1, 1]
+
+
+def test_the_solver_is_shown_a_rejection_that_a_program_caught(desk):
+    desk.run([STARTS_OVER, "Solved."], REJECT)
+    assert "amount=700) -> NOT RUN: A person rejected this call." in said(desk.model.requests[-1])
+
+
+def test_a_long_ledger_still_shows_an_edit(desk):
+    desk.run(['for n in [*range(30), 700]:\n    refund("A", n)\nanswer = "Done"', "Solved."], EDIT)
+    assert 'a person changed it from refund(invoice="A", amount=700)' in said(desk.model.requests[-1])
