@@ -36,7 +36,7 @@ class Ledger:
         self._lock = threading.RLock()
         self.count = 0
         """The number that the next write gets."""
-        self._described: dict[str, tuple[list[Write], str]] = {}
+        self._described: dict[str, tuple[list[Line], str]] = {}
 
     def put(self, branch: str, line: Line) -> None:
         """Add a line, or replace a branch's own. New lines must come in the order of their numbers."""
@@ -105,12 +105,12 @@ class Ledger:
     def writes(self, before: int | None = None) -> list[Write]:
         return [line.write for line in self.lines(before)]
 
-    def described(self, tool: str, describe: Callable[[list[Write]], str]) -> str:
-        """One tool's writes as text. It is made again only when they change, since each waiting call shows it."""
-        writes = [write for write in self.writes() if write.tool == tool]
+    def described(self, tool: str, describe: Callable[[list[Line]], str]) -> str:
+        """One tool's lines as text. It is made again only when they change, since each waiting call shows it."""
+        lines = [line for line in self.lines() if line.write.tool == tool]
         last = self._described.get(tool)
-        if last is None or last[0] != writes:
-            last = self._described[tool] = writes, describe(writes)
+        if last is None or last[0] != lines:
+            last = self._described[tool] = lines, describe(lines)
         return last[1]
 
     def done(self, tool: str, args: dict[str, Any], before: int, *, or_edited: bool = True) -> list[Line]:

@@ -7,10 +7,11 @@ from wayline.nodes.runtime import internals
 from wayline.nodes.runtime.branches import was_made_on_another_branch
 from wayline.nodes.runtime.durable import ask_person
 from wayline.nodes.runtime.effects import call_function
+from wayline.nodes.runtime.ledger import Line
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.runtime.withheld import error_text
 from wayline.nodes.tools.request import CallTool, ToolCall, announce
-from wayline.nodes.tools.summary import summary
+from wayline.nodes.tools.summary import as_ran, summary
 from wayline.state.calls import ProposedCall, ToolResult
 from wayline.state.plain_data import plain
 from wayline.state.values import call_text, clip, digest
@@ -101,7 +102,7 @@ async def _decide(scope: Scope, call: ToolCall, remark: str) -> dict[str, Any]:
     edit = {"required": ["edited_action"], "properties": {"edited_action": action}}
     schema = decision_schema({"approve": {}, "edit": edit, "reject": {}, "respond": {"required": ["message"]}})
     description = f"Approval is needed for {call_text(tool.name, args)}{remark}"
-    if made := scope.run.ledger.described(tool.name, summary):
+    if made := scope.run.ledger.described(tool.name, _made_so_far):
         description += f"\n{made}"
     question = {
         "type": "tool_approval",
@@ -116,3 +117,12 @@ async def _decide(scope: Scope, call: ToolCall, remark: str) -> dict[str, Any]:
     if decision["type"] in ("reject", "respond"):
         await journal.write(_refusal_key(call), {"value": decision})
     return decision
+
+
+def _made_so_far(lines: list[Line]) -> str:
+    """A question is read later, and may be stored. So of a call that is under way it says only what will stay true."""
+    ended = summary([line.write for line in lines if line.has_ended])
+    under_way = [as_ran(line.write) for line in lines if not line.has_ended]
+    if not under_way:
+        return ended
+    return "\n".join([ended, "Calls that had started, and not yet ended, when this one came up:", *under_way]).strip()

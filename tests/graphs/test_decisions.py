@@ -14,6 +14,7 @@ from langgraph.types import Command
 
 from tests.kit import THREAD, plan, roles, said, step
 from wayline import Plan, Strategy, build_agent
+from wayline.nodes.runtime.durable import ask_person
 from wayline.testing import ScriptedModel, call
 
 APPROVE, REJECT = {"type": "approve"}, {"type": "reject", "message": "Fraud."}
@@ -181,3 +182,26 @@ def test_the_solver_is_shown_a_rejection_that_a_program_caught(desk):
 def test_a_long_ledger_still_shows_an_edit(desk):
     desk.run(['for n in [*range(30), 700]:\n    refund("A", n)\nanswer = "Done"', "Solved."], EDIT)
     assert 'a person changed it from refund(invoice="A", amount=700)' in said(desk.model.requests[-1])
+
+
+def test_a_question_does_not_call_the_outcome_of_a_running_sibling_unknown(desk, monkeypatch):
+    started, asked = threading.Event(), threading.Event()
+
+    def refund(invoice: str, amount: int) -> str:
+        """Refund an invoice."""
+        started.set()
+        assert asked.wait(10)
+        return "ok"
+
+    def ask_and_tell(*args):
+        asked.set()
+        return ask_person(*args)
+
+    monkeypatch.setattr("wayline.nodes.tools.approval.ask_person", ask_and_tell)
+    desk.refund = refund
+    both = Plan.from_python('answer = parallel(refund(i, a) for i, a in [("C", 40), ("A", 700)])')
+    desk.run([], APPROVE, plan=both, approve={"refund": lambda call: call.args["amount"] > 500 and started.wait(10)})
+    assert desk.questions[0]["description"].splitlines()[1:] == [
+        "Calls that had started, and not yet ended, when this one came up:",
+        'refund(invoice="C", amount=40)',
+    ]
