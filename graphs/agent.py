@@ -186,7 +186,7 @@ def _approvals(approve: Any) -> tuple[frozenset[str], tuple[tuple[str, Rule], ..
         listed = [approve] if isinstance(approve, str) or callable(approve) else list(approve or ())
         given = [("*", each) if callable(approve) else (each, True) for each in listed]
     is_tool = isinstance(approve, Runnable)
-    if is_tool or not all(isinstance(name, str) and (need is True or callable(need)) for name, need in given):
+    if is_tool or not all(isinstance(name, str) and (isinstance(need, bool) or callable(need)) for name, need in given):
         raise AuthorError(
             'approve must be a list of tools\' names, such as approve=["refund"], or say when, as in '
             'approve={"refund": lambda call: call.args["amount"] > 100}.'

@@ -205,3 +205,8 @@ def test_a_question_does_not_call_the_outcome_of_a_running_sibling_unknown(desk,
         "Calls that had started, and not yet ended, when this one came up:",
         'refund(invoice="C", amount=40)',
     ]
+
+
+def test_false_asks_for_no_approval(desk):
+    desk.run([LARGE, "ok"], strategy="react", approve={"refund": False})
+    assert desk.paid == [("A", 700)]

@@ -17,7 +17,7 @@ from wayline.tools import calculator, search_tool
         ({"tools": [search_tool]}, "Call it"),
         ({"tools": [[calculator]]}, "Unpack it"),
         ({"tools": [calculator], "approve": [calculator]}, "list of tools' names"),
-        ({"tools": [calculator], "approve": {"calculator": False}}, "list of tools' names"),
+        ({"tools": [calculator], "approve": {"calculator": "yes"}}, "list of tools' names"),
         ({"instructions": SystemMessage("Be nice.")}, "give its .text"),
     ],
 )
