@@ -9,6 +9,7 @@ from wayline.nodes.model.prompts import Prompts
 from wayline.nodes.model.request import Offer, Request
 from wayline.nodes.setup import Setup
 from wayline.nodes.tools.toolbox import Toolbox
+from wayline.state.plan import Plan
 from wayline.state.programs.names import python_name
 from wayline.state.strategy import Strategy
 
@@ -64,7 +65,7 @@ def _setback(setup: Setup, asked: PlanRequest) -> list[str]:
     others = {name: value for name, value in asked.values.items() if name not in steps or steps[name].value != value}
     is_default = prompts.replanner == Prompts.replanner
     return [
-        f"The last plan:\n```python\n{before.to_python()}```" if before else "",
+        f"The last plan:\n```python\n{_as_shown(before)}```" if before else "",
         report(steps, setup.tools, 2000, ids=True),
         variables_text(others, 2000),
         printed(asked.results),
@@ -72,6 +73,12 @@ def _setback(setup: Setup, asked: PlanRequest) -> list[str]:
         asked.state.get("setback", ""),
         f"{prompts.program_replanner if is_default else prompts.replanner} {again}".strip(),
     ]
+
+
+def _as_shown(plan: Plan) -> str:
+    """Without its steps' `again`, which Wayline also sets by itself. A planner that copied it would repeat a write."""
+    steps = [step.model_copy(update={"again": False}) for step in plan.steps]
+    return plan.model_copy(update={"steps": steps}).to_python()
 
 
 def next_step(text: str, start: int) -> tuple[dict[str, Any], int]:

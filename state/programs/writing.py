@@ -7,7 +7,8 @@ import keyword
 from collections.abc import Iterator
 from typing import Any
 
-from wayline.state.programs.names import VERBS, python_name
+from wayline.state.errors import PlanError
+from wayline.state.programs.names import AGAIN, VERBS, python_name
 from wayline.state.programs.text import comments_for
 from wayline.state.references import TASK, Reference, is_raised, pieces, references
 
@@ -86,8 +87,8 @@ class _Writer:
 
     def call(self, step: dict[str, Any]) -> str:
         if step["tool"]:
-            args = ", ".join(f"{python_name(name)}={self.value(value)}" for name, value in step["args"].items())
-            return f"{python_name(step['tool'])}({args})"
+            args = [f"{python_name(name)}={self.value(value)}" for name, value in step["args"].items()]
+            return f"{python_name(step['tool'])}({', '.join([*args, *_again(step)])})"
         text = step["prompt"] or step["goal"]
         unnamed = [id for id in step["after"] if id not in set(references(text, self.variables))]
         if unnamed:  # a step sees the results of those that it waits for
@@ -130,6 +131,16 @@ class _Writer:
             else:
                 text += f"[{key}]" if isinstance(key, int) else f"[{quote}{key}{quote}]"
         return f"[{text}{each}]" if each else text
+
+
+def _again(step: dict[str, Any]) -> list[str]:
+    """The argument that marks a tool step's call as meant once more, if it is."""
+    if step["again"] and AGAIN in step["args"]:
+        raise PlanError(
+            f"Step {step['id']} cannot be written as Python. It has again=True, and in a program that would go to "
+            f"the parameter of {step['tool']} with the same name. Keep the plan as YAML or JSON."
+        )
+    return [f"{AGAIN}=True"] if step["again"] else []
 
 
 def _quoted(text: str) -> str:

@@ -13,7 +13,8 @@ from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.types import Command
 
 from tests.kit import THREAD, plan, roles, said, step
-from wayline import Plan, Strategy, build_agent
+from wayline import Plan, Step, Strategy, build_agent
+from wayline.errors import PlanError
 from wayline.nodes.runtime.durable import ask_person
 from wayline.testing import ScriptedModel, call
 
@@ -210,3 +211,11 @@ def test_a_question_does_not_call_the_outcome_of_a_running_sibling_unknown(desk,
 def test_false_asks_for_no_approval(desk):
     desk.run([LARGE, "ok"], strategy="react", approve={"refund": False})
     assert desk.paid == [("A", 700)]
+
+
+def test_a_step_that_is_meant_again_stays_so_as_python(desk):
+    again = plan(Step(id="E1", tool="refund", args={"invoice": "A", "amount": 700}, again=True), answer="#E1")
+    desk.run([FAILS, again.to_python()], approve=())
+    assert desk.paid == [("A", 700), ("A", 700)]
+    with pytest.raises(PlanError, match="cannot be written as Python"):
+        plan(Step(id="E1", tool="play", args={"again": False}, again=True)).to_python()
