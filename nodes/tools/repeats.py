@@ -61,7 +61,7 @@ def _if_done(scope: Scope, call: ToolCall) -> ToolResult | None:
 
 
 def _ran_as(call: ToolCall, write: Write) -> bool:
-    return write.asked is None or call.tool.essence(write.args) == call.tool.essence(call.args)
+    return call.tool.essence(write.args) == call.tool.essence(call.args)
 
 
 def _changed_to(write: Write) -> str:

@@ -22,7 +22,7 @@ APPROVE, REJECT = {"type": "approve"}, {"type": "reject", "message": "Fraud."}
 RESPOND = {"type": "respond", "message": "Paid by cheque."}
 EDIT = {"type": "edit", "edited_action": {"name": "refund", "args": {"invoice": "A", "amount": 300}}}
 LARGE, BROKEN = call("refund", invoice="A", amount=700), step("E2", "refund", ["E1"], invoice="B", amount=30)
-FIRST = step("E1", "refund", invoice="A", amount=700)
+FIRST, SMALL = step("E1", "refund", invoice="A", amount=700), step("E3", "refund", invoice="C", amount=20)
 FAILS = 'for i, a in [("A", 700), ("B", 30)]:\n    refund(i, a)'
 STARTS_OVER = """
 log = []
@@ -83,10 +83,10 @@ def second_attempt(answer):
     return answer == "yes"
 
 
-@pytest.mark.parametrize("second", [STARTS_OVER, plan(FIRST)], ids=["program", "steps"])
+@pytest.mark.parametrize("second", [STARTS_OVER, plan(FIRST, SMALL)], ids=["program", "steps"])
 def test_a_plan_that_starts_over_does_not_make_an_edited_call_again(desk, second):
     result = desk.run([FAILS, second, "Solved."], EDIT)
-    assert (desk.paid, result["stop_reason"]) == ([("A", 300)], "done")
+    assert ([amount for invoice, amount in desk.paid if invoice == "A"], result["stop_reason"]) == ([300], "done")
     assert [write.asked for write in result["ledger"]][:2] == [{"invoice": "A", "amount": 700}, None]
 
 
@@ -166,7 +166,7 @@ def test_a_fixed_plan_keeps_its_answer_only_if_that_says_nothing_of_its_own(desk
     "plans",
     [
         [FAILS, 'refund("C", 20)\nanswer = "Done"'],
-        [plan(FIRST, BROKEN), plan(step("E3", "refund", invoice="C", amount=20))],
+        [plan(FIRST, BROKEN), plan(SMALL)],
     ],
     ids=["programs", "steps"],
 )
