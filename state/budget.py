@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from wayline.state.compact import Compact
 from wayline.state.errors import AuthorError
 from wayline.state.values import counted
 
@@ -30,7 +31,7 @@ class Budget:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Usage:
+class Usage(Compact):
     """What was spent. Add two with `+`."""
 
     model_calls: int = 0

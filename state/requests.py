@@ -7,8 +7,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
+from wayline.state.compact import Compact
 from wayline.state.media import standard
 from wayline.state.plain_data import plain
 from wayline.state.values import as_text
@@ -19,7 +20,7 @@ _ROLES = {"human": "user", "ai": "assistant"}
 
 
 @dataclass(kw_only=True)
-class KeptRequest:
+class KeptRequest(Compact):
     """Read one with `wayline.events.request_of`."""
 
     id: str
@@ -36,10 +37,10 @@ class KeptRequest:
 def as_data(message: BaseMessage) -> Message:
     content = message.content if isinstance(message.content, str) else [_block(each) for each in message.content]
     data: Message = {"role": _ROLES.get(message.type, message.type), "content": content}
-    if calls := [*getattr(message, "tool_calls", ()), *getattr(message, "invalid_tool_calls", ())]:
+    if isinstance(message, AIMessage) and (calls := [*message.tool_calls, *message.invalid_tool_calls]):
         data["tool_calls"] = [{key: call.get(key) for key in ("id", "name", "args")} for call in calls]
-    if answered := getattr(message, "tool_call_id", None):
-        data["tool_call_id"] = answered
+    if isinstance(message, ToolMessage) and message.tool_call_id:
+        data["tool_call_id"] = message.tool_call_id
     return dict(plain(data))
 
 

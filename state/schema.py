@@ -10,6 +10,7 @@ from langgraph.graph.message import add_messages
 from typing_extensions import TypedDict  # pydantic refuses typing's before Python 3.12
 
 from wayline.state.budget import Usage
+from wayline.state.compact import Compact
 from wayline.state.plan import Plan
 from wayline.state.trace import AnyRecord, Record, StepResult, StopReason
 from wayline.state.writes import Write
@@ -41,7 +42,7 @@ Trace = Annotated[list[Record | AnyRecord], DeltaChannel(_add_records, snapshot_
 
 
 @dataclass(frozen=True, kw_only=True)
-class Progress:
+class Progress(Compact):
     """The counters of one attempt at a task."""
 
     attempt: int = 1

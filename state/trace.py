@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal
 
 from wayline.state.budget import Usage
+from wayline.state.compact import Compact
 from wayline.state.plan import Plan, Step
 from wayline.state.requests import KeptRequest
 from wayline.state.values import digest
@@ -18,7 +19,7 @@ StepStatus = Literal["done", "failed", "rejected", "skipped", "stopped", "held"]
 
 
 @dataclass(kw_only=True)
-class Record:
+class Record(Compact):
     """Something that happened in a run. `kind` names the subclass."""
 
     kind: ClassVar[str]

@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from wayline.state.compact import Compact
 from wayline.state.values import call_text
 
 WriteStatus = Literal["done", "failed", "unknown"]
 
 
 @dataclass(kw_only=True)
-class Write:
+class Write(Compact):
     """A call of a tool that is not marked `read_only`, with the arguments that really ran."""
 
     number: int

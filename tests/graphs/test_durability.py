@@ -4,7 +4,6 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
@@ -298,9 +297,7 @@ assert stored["plan"] == fixed and stored["results"]["E2"].step.kind == "agent"
 
 def test_checkpoints_grow_linearly():
     small, large = (stored_bytes(wayline_react, turns) for turns in (25, 100))
-    assert large < 4 * small and large < 2_500_000
-    without_details = partial(build_agent, budget=Budget(model_calls=None), trace_details=False)
-    assert stored_bytes(without_details, 100) < 2_000_000
+    assert large < 4 * small and large < 2_000_000
 
 
 def test_real_kills():
