@@ -46,9 +46,12 @@ def counted(number: int, noun: str) -> str:
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
 
+_IN_ONE_ORDER = json.JSONEncoder(sort_keys=True, default=str)
+
+
 def digest(*values: Any) -> str:
     """A name for some data that is the same in every process."""
-    return hashlib.blake2b(json.dumps(values, sort_keys=True, default=str).encode(), digest_size=16).hexdigest()
+    return hashlib.blake2b(_IN_ONE_ORDER.encode(values).encode(), digest_size=16).hexdigest()
 
 
 def count_tokens(text: str) -> int:

@@ -47,11 +47,11 @@ class Tool:
     is_internal: bool = False
     """Wayline's own, to search for tools or to read on. It does none of the task's work, and needs no approval."""
 
-    @property
+    @functools.cached_property
     def is_agent(self) -> bool:
         return getattr(self.runs, "takes_task", not isinstance(self.runs, BaseTool))
 
-    @property
+    @functools.cached_property
     def may_write(self) -> bool:
         """A subagent's calls count one by one, so it is no write itself, unless they cannot be seen."""
         return not self.policy.read_only and getattr(self.runs, "is_opaque", not self.is_agent)
@@ -61,7 +61,7 @@ class Tool:
         """Whether a call may be made again when its outcome is unknown."""
         return self.policy.safe_to_repeat or self.policy.read_only or IDEMPOTENCY_KEY in self.injected
 
-    @property
+    @functools.cached_property
     def returns_direct(self) -> bool:
         """Whether its result is the answer, with no further model call."""
         return bool(getattr(self.runs, "return_direct", False))

@@ -14,15 +14,14 @@ from langchain_openai.chat_models.base import (
     OpenAIInvalidRequestError,
     _handle_openai_api_error,
 )
-from pydantic import BaseModel, PrivateAttr
+from pydantic import BaseModel, PrivateAttr, SecretStr
 
 from wayline.models import signed
+from wayline.models.posting import Post, Poster
 from wayline.models.responses import Pieces, read_response
 from wayline.models.wire import json_bytes, wire_message
 
 _ONLY_STREAMS = "stream"
-_UNREAD = {"X-Stainless-Raw-Response": "stream"}
-"""How the SDK is told to hand a response over before its body has come."""
 _REASONING = ("reasoning_content", "reasoning_details")
 _NEGOTIABLE = ("max_tokens", "temperature", "stream_options", *_REASONING)
 
@@ -44,6 +43,7 @@ class Endpoint(ChatOpenAI):
     """The temperature of 0 is ours and not the user's, so it is left out if the server refuses it."""
     _refused: frozenset[str] = PrivateAttr(default=frozenset())
     """Choices of ours that the server refused, in calls that then worked without them."""
+    _poster: Poster = PrivateAttr(default_factory=Poster)
 
     def _users_choices(self, options: dict[str, Any]) -> set[str]:
         """Anything that the user set is sent, and its refusal is an error."""
@@ -88,16 +88,16 @@ class Endpoint(ChatOpenAI):
         repairs: list[str],
         *,
         stream: bool,
-    ) -> Iterator[AbstractContextManager[Any]]:
-        """Each gives the arguments of a POST. A refusal that can be adapted to leads to the next."""
+    ) -> Iterator[AbstractContextManager[Post]]:
+        """Each gives a POST to make. A refusal that can be adapted to leads to the next."""
         insisted = self._users_choices(options)
         refused, lasting = set(self._refused - insisted), set[str]()
 
         @contextmanager
-        def attempt(body: dict[str, Any]) -> Iterator[dict[str, Any]]:
+        def attempt(body: dict[str, Any]) -> Iterator[Post]:
             with _as_langchain_errors():
                 try:
-                    yield _post(body)
+                    yield self._post(body)
                 except openai.APIStatusError as error:
                     if not (named := [name for name in _named_in(error, body) if name not in insisted | refused]):
                         raise
@@ -116,12 +116,24 @@ class Endpoint(ChatOpenAI):
         while stream or _ONLY_STREAMS not in refused:
             yield attempt(self._body(messages, stop, {**options, "stream": stream}, refused))
 
+    def _post(self, body: dict[str, Any]) -> Post:
+        sent = dict(body)
+        options = {
+            "headers": dict(sent.pop("extra_headers", None) or {}),
+            "params": dict(sent.pop("extra_query", None) or {}),
+            "security": {"bearer_auth": True},
+        }
+        if "timeout" in sent:
+            options["timeout"] = sent.pop("timeout")
+        is_plain = isinstance(self.openai_api_key, SecretStr) and not (self.http_client or self.http_async_client)
+        return Post(json_bytes(sent), options, stream=body["stream"], may_repeat=is_plain)
+
     def _generate(
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: object = None, **options: Any
     ) -> ChatResult:
         for attempt in self._tries(messages, stop, options, repairs := list[str](), stream=False):
             with attempt as post:
-                return _result(self.root_client.post(**post), repairs, self._author)
+                return _result(self._poster.send(self.root_client, post).content, repairs, self._author)
         return generate_from_stream(self._stream(messages, stop, _repairs=repairs, **options))
 
     async def _agenerate(
@@ -129,7 +141,8 @@ class Endpoint(ChatOpenAI):
     ) -> ChatResult:
         for attempt in self._tries(messages, stop, options, repairs := list[str](), stream=False):
             with attempt as post:
-                return _result(await self.root_async_client.post(**post), repairs, self._author)
+                response = await self._poster.asend(self.root_async_client, post)
+                return _result(response.content, repairs, self._author)
         return await agenerate_from_stream(self._astream(messages, stop, _repairs=repairs, **options))
 
     def _stream(
@@ -137,7 +150,7 @@ class Endpoint(ChatOpenAI):
     ) -> Iterator[ChatGenerationChunk]:
         pieces = Pieces(options.get("_repairs", []), self._author)
         for attempt in self._tries(messages, stop, options, pieces.repairs, stream=True):
-            with attempt as post, closing(self.root_client.post(**post)) as response:
+            with attempt as post, closing(self._poster.send(self.root_client, post)) as response:
                 for data in response.iter_bytes():
                     yield from pieces.feed(data)
                 break
@@ -149,7 +162,7 @@ class Endpoint(ChatOpenAI):
         pieces = Pieces(options.get("_repairs", []), self._author)
         for attempt in self._tries(messages, stop, options, pieces.repairs, stream=True):
             with attempt as post:
-                async with aclosing((await self.root_async_client.post(**post)).http_response) as response:
+                async with aclosing(await self._poster.asend(self.root_async_client, post)) as response:
                     async for data in response.aiter_bytes():
                         for chunk in pieces.feed(data):
                             yield chunk
@@ -181,14 +194,6 @@ def _as_langchain_errors() -> Iterator[None]:
         raise OpenAIInvalidRequestError(error.message, response=error.response, body=error.body) from error
     except openai.APIError as error:
         _handle_openai_api_error(error)
-
-
-def _post(body: dict[str, Any]) -> dict[str, Any]:
-    sent = dict(body)
-    headers = {**(sent.pop("extra_headers", None) or {}), **(_UNREAD if body["stream"] else {})}
-    options = {"headers": headers, "params": sent.pop("extra_query", None) or {}, "security": {"bearer_auth": True}}
-    options |= {"timeout": sent.pop("timeout")} if "timeout" in sent else {}
-    return {"path": "/chat/completions", "cast_to": bytes, "content": json_bytes(sent), "options": options}
 
 
 def _result(content: bytes, repairs: list[str], author: signed.Author) -> ChatResult:
