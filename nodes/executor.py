@@ -8,11 +8,12 @@ from wayline.nodes.planning.answering import direct_answer, is_overruled, own_an
 from wayline.nodes.planning.head_start import early_calls
 from wayline.nodes.planning.outcome import Outcome
 from wayline.nodes.planning.programs.running import ProgramRun
-from wayline.nodes.planning.steps import StepRunner
+from wayline.nodes.planning.steps import StepRunner, taken_whole
 from wayline.nodes.runtime.meter import OutOfBudget
 from wayline.nodes.runtime.schedule import Schedule, concurrency, run_all
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.setup import Setup
+from wayline.nodes.tools.shortening import is_shortened
 from wayline.state.errors import PlanError, ReplyError
 from wayline.state.plan import Plan
 from wayline.state.programs.text import read_program
@@ -29,8 +30,13 @@ async def execute(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     plan = state["plan"]
     assert plan
     steps, results = {step.id: step for step in plan.steps}, dict(state.get("results", {}))
+    whole = taken_whole(plan)
+    for id in whole & results.keys():
+        if steps[id].tool and is_shortened(results[id].value):  # it was read for a model, and a tool now needs it all
+            del results[id]
     program = ProgramRun(setup, plan, state, scope) if any(step.code for step in plan.steps) else None
-    runner, schedule = StepRunner(setup, state["goal"], results, program), Schedule(plan.dependencies(), done=results)
+    runner = StepRunner(setup, state["goal"], results, program, whole)
+    schedule = Schedule(plan.dependencies(), done=results)
     one_at_a_time = setup.strategy.replan == "always" and plan.program is None
 
     async def run(id: str) -> StepResult:

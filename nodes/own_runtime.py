@@ -189,7 +189,8 @@ class Calls:
         given = plain(dict(args))
 
         async def made(scope: Scope) -> Any:
-            call = await call_tool(scope, ToolCall(digest(scope.key)[:9], name, given, tools, again=again))
+            asked = ToolCall(digest(scope.key)[:9], name, given, tools, again=again, feeds_code=True)
+            call = await call_tool(scope, asked)
             if call.status == "stopped":
                 raise OutOfBudget(call.value)
             if call.status != "done":

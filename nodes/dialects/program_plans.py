@@ -8,6 +8,7 @@ from wayline.nodes.model.evidence import printed, report, variables_text
 from wayline.nodes.model.prompts import Prompts
 from wayline.nodes.model.request import Offer, Request
 from wayline.nodes.setup import Setup
+from wayline.nodes.tools.shortening import is_shortened
 from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.plan import Plan
 from wayline.state.programs.names import python_name
@@ -60,7 +61,7 @@ def _setback(setup: Setup, asked: PlanRequest) -> list[str]:
     steps = {
         result.step.sets or id: result
         for id, result in asked.results.items()
-        if not result.step.code and result.status != "skipped"
+        if not result.step.code and result.status != "skipped" and not is_shortened(result.value)
     }
     others = {name: value for name, value in asked.values.items() if name not in steps or steps[name].value != value}
     is_default = prompts.replanner == Prompts.replanner

@@ -23,6 +23,7 @@ from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.setup import Setup
 from wayline.nodes.tools.call import run_tool
 from wayline.nodes.tools.request import ToolCall
+from wayline.nodes.tools.shortening import is_shortened
 from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.calls import ToolResult
 from wayline.state.errors import PlanError
@@ -103,22 +104,21 @@ class HeadStart:
                 args = tool.filled(step.args, self._values)
                 if not tool.problems(args) and len(self._started) < self._limit:
                     call = EarlyCall(tool.name, args)
-                    call.job = start(self._run(step.id, call, self._values))
+                    call.job = start(self._run(step, call, self._values))
                     self._started.append((step, call))
 
-    async def _run(self, id: str, call: EarlyCall, values: dict[str, Any]) -> None:
-        branch = self._scope.branch(id, label=id)
+    async def _run(self, step: Step, call: EarlyCall, values: dict[str, Any]) -> None:
+        branch = self._scope.branch(step.id, label=step.id)
         silent = replace(branch.run, events=replace(branch.run.events, listener=None))
         try:
-            result = await run_tool(
-                Scope(branch.config, silent, call.records), ToolCall(id, call.tool, call.args, self.tools)
-            )
+            made = ToolCall(step.id, call.tool, call.args, self.tools, line=step.line)
+            result = await run_tool(Scope(branch.config, silent, call.records), made)
         except Exception:  # such as the tool's own interrupt(). The executor will make the call, and meet it again.
             return
         call.ended, call.result = time.time(), result
         with self._lock:
-            if result.status == "done" and values is self._values:
-                values[id] = result.value
+            if result.status == "done" and values is self._values and not is_shortened(result.value):
+                values[step.id] = result.value
                 waiting, self._waiting = self._waiting, []
                 self._start_ready(waiting)
 

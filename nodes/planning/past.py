@@ -8,6 +8,7 @@ from typing import Any
 from wayline.nodes.model.evidence import calls_of, planned_call, this_attempt
 from wayline.nodes.runtime.ledger import Line
 from wayline.nodes.runtime.run import Run
+from wayline.nodes.tools.shortening import is_shortened
 from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.plan import Step
 from wayline.state.references import escaped
@@ -57,7 +58,7 @@ class Past:
         for result in [*ended, *self.results.values()]:  # the last plan's once more, in the order of its text
             if result.code:
                 values |= result.code.variables
-            elif result.status == "done":
+            elif result.status == "done" and not is_shortened(result.value):
                 values[result.step.sets or result.step.id] = result.value
         return values
 

@@ -7,6 +7,7 @@ from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.setup import Setup
 from wayline.nodes.tools.call import call_tool
 from wayline.nodes.tools.request import ToolCall
+from wayline.nodes.tools.shortening import was_too_long
 from wayline.state.schema import AgentResult
 from wayline.state.trace import Observation, Repair
 from wayline.state.values import call_text, clip, digest
@@ -19,6 +20,8 @@ async def repaired(setup: Setup, scope: Scope, task: str, failed: Observation) -
     is_in_doubt = any(write.status == "unknown" for write in scope.run.ledger.unsettled(failed.tool, failed.args))
     if tool and is_in_doubt and not tool.may_try_again:
         return Outcome.of_call(failed)  # any way of trying again could do it twice
+    if was_too_long(failed.value):
+        return Outcome.of_call(failed)  # a repair would fetch a part, and the plan would take that for the whole
     planner = dialect_for(setup, "planner")
     if not planner.can_repair(failed):
         names = planner.corrections(failed) if failed.read_only else {}
@@ -39,8 +42,8 @@ def _is_search(setup: Setup, call: Observation) -> bool:
 
 async def _respelled(setup: Setup, scope: Scope, failed: Observation, names: dict[str, str]) -> Outcome:
     scope.log(Repair(text=f"Tried {failed.tool} again with the spelling in its error."))
-    call = await call_tool(scope.branch("repair"), ToolCall(failed.id, failed.tool, failed.args | names, setup.tools))
-    return Outcome.of_call(call, is_changed=True)
+    respelled = ToolCall(failed.id, failed.tool, failed.args | names, setup.tools, feeds_code=True)
+    return Outcome.of_call(await call_tool(scope.branch("repair"), respelled), is_changed=True)
 
 
 def _judged(failed: Observation, calls: list[Observation], result: AgentResult) -> Outcome:

@@ -1,5 +1,6 @@
 """Run one step of a plan, of any kind."""
 
+import re
 from collections import ChainMap
 
 from wayline.nodes.dialects import dialect_for
@@ -13,17 +14,31 @@ from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.setup import Setup
 from wayline.nodes.tools.call import call_tool
 from wayline.nodes.tools.request import ToolCall
-from wayline.state.plan import Step
+from wayline.state.plan import Plan, Step
 from wayline.state.references import paths, references, resolve
 from wayline.state.trace import Repair, StepResult
 from wayline.state.values import as_text, passages
+
+_ONE_ITEM = re.compile(r"(\.\w+)?[\[.]\d")
+"""The path of a reference such as `#E1.rows[0]`."""
+
+
+def taken_whole(plan: Plan) -> set[str]:
+    """The steps whose results must not be shortened, since nobody would read the note that says so."""
+    ids = {step.id for step in plan.steps}
+    in_arguments = list(paths([step.args for step in plan.steps], ids))
+    in_texts = paths([plan.answer, *(step.prompt or step.goal for step in plan.steps)], ids)
+    fields_in_texts = [(id, path) for id, path in in_texts if path]
+    return {id for id, path in in_arguments + fields_in_texts if not _ONE_ITEM.match(path)}
 
 
 class StepRunner:
     """Whatever a step does is journaled or checkpointed below it, so after a resume it replays for free."""
 
-    def __init__(self, setup: Setup, task: str, results: dict[str, StepResult], program: ProgramRun | None) -> None:
-        self.setup, self.task, self.results, self.program = setup, task, results, program
+    def __init__(
+        self, setup: Setup, task: str, results: dict[str, StepResult], program: ProgramRun | None, whole: set[str]
+    ) -> None:
+        self.setup, self.task, self.results, self.program, self.whole = setup, task, results, program, whole
         self.values = {id: result.value for id, result in results.items()}
 
     async def run(self, scope: Scope, step: Step) -> Outcome:
@@ -54,7 +69,10 @@ class StepRunner:
     async def _tool_step(self, scope: Scope, step: Step, name: str) -> Outcome:
         tool = self.setup.tools.get(name)
         args = tool.filled(step.args, self.values) if tool else resolve(step.args, self.values)
-        call = await call_tool(scope, ToolCall(step.id, name, args, self.setup.tools, again=step.again, line=step.line))
+        asked = ToolCall(
+            step.id, name, args, self.setup.tools, again=step.again, line=step.line, feeds_code=step.id in self.whole
+        )
+        call = await call_tool(scope, asked)
         outcome = Outcome.of_call(call)
         if outcome.status != "failed" or not self.setup.strategy.repair:
             return outcome

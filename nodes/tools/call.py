@@ -13,10 +13,11 @@ from wayline.nodes.tools.repeats import hold_repeats
 from wayline.nodes.tools.request import ToolCall
 from wayline.nodes.tools.reruns import RERUN, as_chosen
 from wayline.nodes.tools.retry import retry
+from wayline.nodes.tools.shortening import whole_for_code
 from wayline.nodes.tools.spans import in_span
 from wayline.state.trace import Observation
 
-run_tool = chain(metered, in_span, enter_in_ledger, retry, end=invoke)
+run_tool = chain(metered, in_span, enter_in_ledger, retry, whole_for_code, end=invoke)
 """The inner part of the chain, for a call that is already known to be valid and to need no approval."""
 _CHAIN = chain(check, hold_repeats, approve, hold_repeats, take_early_result, end=run_tool)
 """Repeats are held before a person is troubled with them, and again since a person may edit a call into one."""

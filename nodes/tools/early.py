@@ -6,6 +6,7 @@ from wayline.nodes.runtime.effects import join
 from wayline.nodes.runtime.meter import TOOL_CALL
 from wayline.nodes.runtime.scope import Scope
 from wayline.nodes.tools.request import CallTool, ToolCall, announce
+from wayline.nodes.tools.shortening import is_shortened
 from wayline.state.calls import ToolResult
 
 
@@ -19,7 +20,7 @@ async def take_early_result(inner: CallTool, scope: Scope, call: ToolCall) -> To
         scope.run.meter.add(TOOL_CALL)
     elif early.result is None:
         await join(early.job)
-    if early.result is None:
+    if early.result is None or (call.is_for_code and is_shortened(early.result.value)):
         return await inner(scope, call)
     for record in early.records:
         scope.log(record)

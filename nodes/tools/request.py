@@ -22,6 +22,8 @@ class ToolCall:
     """Its plan says that it is meant, even if the run has made it before."""
     line: int | None = None
     """In a program, the line that makes it."""
+    feeds_code: bool = False
+    """Another tool or a user's node takes its result."""
     times_held: int = 0
     """How often its caller has been told that the run has made it before."""
     asked: dict[str, Any] | None = None
@@ -30,6 +32,11 @@ class ToolCall:
     """Its idempotency key, once the ledger has given it one."""
     supplied: dict[str, Any] = field(default_factory=dict)
     """What middleware gives for `InjectedToolArg` parameters. It is neither shown nor stored."""
+
+    @property
+    def is_for_code(self) -> bool:
+        """Whether its result may be computed on, and not only read by a model."""
+        return self.feeds_code or self.line is not None
 
     @property
     def may_write(self) -> bool:

@@ -2,6 +2,9 @@
 
 from typing import Any
 
+KEYS_ARE = "x-keys-are"
+"""In the schema of an object whose keys differ from call to call: a word for them, such as `column`."""
+
 
 def has(schema: Any, key: str) -> bool:
     return isinstance(schema, dict) and bool(schema.get(key))
@@ -34,6 +37,8 @@ def type_text(schema: Any) -> str:
         return repr(schema["const"])
     if has(schema, "properties"):
         return f"{{{fields_text(schema)}}}"
+    if has(schema, KEYS_ARE):
+        return f"{{<{schema[KEYS_ARE]}>: {type_text(schema.get('additionalProperties'))}}}"
     if options := options_of(schema):
         return "|".join(map(type_text, options))
     if has(schema, "prefixItems"):

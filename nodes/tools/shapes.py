@@ -30,7 +30,9 @@ class Shapes:
             if len(self._seen) <= _MOST_SHAPES:
                 inner = structured(value)
                 shape = self._shape(inner, digest(args), description, 0)
-                self._seen[shape if inner is value else f"string (JSON of {shape})"] = None
+                shown = shape if inner is value else f"string (JSON of {shape})"
+                vaguer = [old for old in self._seen if old != shown and _could_stand_for(old, shown)]
+                self._seen = {old: None for old in self._seen if old not in vaguer} | {shown: None}
                 if shape != "[]" and shape.startswith("["):
                     self._seen.pop("[]", None)
 
@@ -68,3 +70,8 @@ class Shapes:
 
 def _either(shapes: Iterable[str]) -> str:
     return "|".join(list(dict.fromkeys(shapes))[:_MOST_SHAPES])
+
+
+def _could_stand_for(vague: str, exact: str) -> bool:
+    """Whether they are one shape, seen before and after a key proved to be a field."""
+    return bool(re.fullmatch(re.escape(vague).replace("<key>", r"\w+"), exact))

@@ -57,6 +57,8 @@ class _Finder:
                 self._check_field(value, key, types)
             case ast.Call(func=ast.Attribute(value=value, attr="get"), args=[ast.Constant(value=str(key))]):
                 self._check_field(value, key, types)
+            case ast.Call(func=ast.Name(id="len"), args=[value]):
+                self._check_length(value, types)
             case ast.Attribute(value=value, attr=key) if not hasattr(dict, key) and self.type_of(value, types).get(
                 "properties"
             ):
@@ -72,6 +74,12 @@ class _Finder:
             self.found.append((value.lineno, f"{text} is {what}, so it has no field {key!r}."))
         elif known and key not in known and key not in self._added:
             self.found.append((value.lineno, f"{text} has no field {key!r}. {choices(key, known)}"))
+
+    def _check_length(self, value: ast.expr, types: Types) -> None:
+        fields, text = self.type_of(value, types).get("properties", {}), ast.unparse(value)
+        if lists := [name for name, field in fields.items() if _schema(field).get("type") == "array"]:
+            problem = f"{text} is a dict, so len would count its fields. Count a list in it: len({text}[{lists[0]!r}])."
+            self.found.append((value.lineno, problem))
 
     def _inside(self, generators: list[ast.comprehension], types: Types) -> Types:
         types = dict(types)

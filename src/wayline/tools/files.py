@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from wayline.nodes.tools.policy import ToolPolicy
+from wayline.nodes.tools.shortening import FILES_NOTE, item_limit, refuse_for_code
 from wayline.state.errors import AuthorError
 
 MAX_LISTED = 500
@@ -35,8 +36,9 @@ def file_tools(
         if not (start := inside(folder)).is_dir():
             raise NotADirectoryError(f"{folder} is not a folder")
         names = [path.relative_to(root).as_posix() for path in files_in(start, root)]
-        if len(names) > MAX_LISTED:
-            return [*names[:MAX_LISTED], f"… and {len(names) - MAX_LISTED} more; list a subfolder"]
+        if len(names) > (limit := item_limit(MAX_LISTED)):
+            refuse_for_code(f"{folder} holds over {limit:,} files. List its subfolders one by one.")
+            return [*names[:limit], FILES_NOTE.format(len(names) - limit)]
         return names
 
     @ToolPolicy(read_only=True)

@@ -5,47 +5,62 @@ import sqlite3
 import time
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, NotRequired
 
 from langchain_core.tools import BaseTool, StructuredTool
+from pydantic import WithJsonSchema
+from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
 from wayline.nodes.tools.policy import ToolPolicy
+from wayline.nodes.tools.schema_text import KEYS_ARE
+from wayline.nodes.tools.shortening import ROWS_NOTE, item_limit, refuse_for_code
 from wayline.state.errors import AuthorError
 
 _READING = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
 _PREPARED = {sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE, sqlite3.SQLITE_DELETE}
 """Virtual tables, such as FTS and `json_each`, prepare these as they open. `mode=ro` keeps them from running."""
 _PRAGMAS = {"data_version", "page_size", "table_info", "table_xinfo", "index_list", "index_info", "foreign_key_list"}
+_ROW = {"type": "object", KEYS_ARE: "column", "additionalProperties": {"type": ["string", "number", "null"]}}
+
+
+class Rows(TypedDict):
+    rows: list[Annotated[dict[str, Any], WithJsonSchema(_ROW)]]
+    note: NotRequired[str]
 
 
 def sqlite_tool(
     path: str | os.PathLike[str], *, name: str = "sql", max_rows: int = 50, seconds: float = 5.0
 ) -> BaseTool:
-    """A tool that runs one SELECT and returns `{"rows": [{column: value}]}`. Its description holds the schema."""
+    """A tool that runs one SELECT and returns `{"rows": [{column: value}]}`. Its description holds the schema.
+
+    A model is shown the first `max_rows` rows and a `note`. A program, or a later tool in a plan, gets every row, or
+    an error if there are over 10,000 and over `max_rows`.
+    """
     uri = f"{Path(path).expanduser().resolve().as_uri()}?mode=ro"
     try:
         schema = _schema(uri)
     except sqlite3.Error as error:
         raise AuthorError(f"{path} cannot be read as a SQLite database: {error}. Check the path.") from None
 
-    def run(query: str) -> dict[str, Any]:
-        deadline = time.monotonic() + seconds
+    def run(query: str) -> Rows:
+        deadline, limit = time.monotonic() + seconds, item_limit(max_rows)
         with closing(sqlite3.connect(uri, uri=True, timeout=seconds)) as database:
             database.set_authorizer(_authorize)
             database.set_progress_handler(lambda: time.monotonic() > deadline, 1000)
             database.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, 10_000_000)
             try:
                 cursor = database.execute(query)
-                rows = cursor.fetchmany(max_rows + 1)
+                rows = cursor.fetchmany(limit + 1)
             except sqlite3.Error as error:
                 if time.monotonic() > deadline:
                     raise TimeoutError(f"the query took over {seconds:g} seconds; narrow it") from None
                 raise ValueError(f"{error}. Write one SELECT over: {schema}") from None
         names = [column[0] for column in cursor.description or ()]
         names = [f"{column}_{n + 1}" if column in names[:n] else column for n, column in enumerate(names)]
-        result: dict[str, Any] = {"rows": [dict(zip(names, row, strict=True)) for row in rows[:max_rows]]}
-        if len(rows) > max_rows:
-            result["note"] = f"Only the first {max_rows} rows are shown. Filter or aggregate."
+        result: Rows = {"rows": [dict(zip(names, row, strict=True)) for row in rows[:limit]]}
+        if len(rows) > limit:
+            refuse_for_code(f"the query gives over {limit:,} rows. Aggregate in SQL (sum, count, GROUP BY), or filter.")
+            result["note"] = ROWS_NOTE.format(limit)
         return result
 
     tool = StructuredTool.from_function(run, name=name, description=f"Runs one SQLite SELECT. Tables: {schema}")
