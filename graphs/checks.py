@@ -1,6 +1,7 @@
 """Wiring mistakes that LangGraph accepts, named when a `Workflow` is compiled."""
 
 import itertools
+import warnings
 from collections.abc import Iterable
 
 from langgraph.graph import END, START
@@ -19,6 +20,32 @@ def check_wiring(flow: Builder, found: list[str]) -> None:
         found = [*_stranded(flow), *_double_joins(flow)]
     if found:
         raise AuthorError("The workflow is wired wrongly.\n" + "\n".join(f"- {problem}" for problem in found))
+
+
+def warn_of_skipped_joins(skipped: dict[str, list[str]]) -> None:
+    """It is no error, since a flow may mean to leave out the join when one branch fails."""
+    for name, joins in skipped.items():
+        for join in joins:
+            warnings.warn(
+                f"If {name!r} stops, it goes to its on_stop, and the join {join!r} never runs. To run it anyway, add "
+                f"{join!r} with defer=True, and give each branch and the on_stop node a plain edge to it.",
+                stacklevel=3,
+            )
+
+
+def skipped_joins(flow: Builder, name: str, on_stop: str) -> list[str]:
+    """The joins that other branches reach, and that would wait for this agent's branch in vain after it stops."""
+    edges = _by_start(flow, edges_of(flow))
+    after_stop = _reach(edges, on_stop)
+    if any(branch.ends is None for start in after_stop for branch in flow.branches.get(start, {}).values()):
+        return []  # a router that does not list its targets may lead back
+    skipped = set()
+    for starts, join in flow.waiting_edges:
+        branch = _reach(edges | {join: set()}, name)
+        is_one_of_several = bool(branch & set(starts)) and not branch >= set(starts)
+        if is_one_of_several and join != END and join not in after_stop:
+            skipped.add(join)
+    return sorted(skipped)
 
 
 def _by_start(flow: Builder, pairs: Iterable[tuple[str, str]]) -> Edges:

@@ -12,7 +12,7 @@ from langgraph.types import Checkpointer
 from langgraph.typing import ContextT, InputT, OutputT, StateT
 from typing_extensions import TypedDict
 
-from wayline.graphs.checks import check_wiring
+from wayline.graphs.checks import check_wiring, skipped_joins, warn_of_skipped_joins
 from wayline.graphs.compiled import Graph, displayed
 from wayline.nodes.agent_node import AgentNode, Inputs, Into, Task
 from wayline.nodes.inspection import AnyGraph
@@ -102,6 +102,10 @@ class Workflow(StateGraph[StateT, ContextT, InputT, OutputT]):
         }
         agents |= {name: step.agent for name, step in steps.items()}
         check_wiring(self, [problem for step in steps.values() for problem in step.problems(self)])
+        skipped = {name: skipped_joins(self, name, step.on_stop) for name, step in steps.items() if step.on_stop}
+        warn_of_skipped_joins(skipped)
+        for name, joins in skipped.items():
+            steps[name].skipped_joins = joins
 
         builder = copy.copy(self)
         builder.channels, builder.schemas, builder.nodes = dict(self.channels), dict(self.schemas), dict(self.nodes)

@@ -3,7 +3,7 @@
 import dataclasses
 import re
 import string
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from langchain_core.messages import BaseMessage, convert_to_messages
@@ -25,7 +25,7 @@ from wayline.nodes.runtime.run import RUN
 from wayline.nodes.runtime.unfinished import keep_unfinished
 from wayline.nodes.setup import Setup
 from wayline.state.errors import AgentStopped, AuthorError
-from wayline.state.trace import Record
+from wayline.state.trace import Record, Repair
 from wayline.state.values import choices
 
 Task = str | Callable[[Any], str] | None
@@ -45,6 +45,8 @@ class AgentNode(Runnable[Any, Any]):
     name: str | None
     channels: Mapping[str, Channel]
     """The workflow's, by state key."""
+    skipped_joins: Sequence[str] = ()
+    """The joins that do not run if it goes to `on_stop`. They are known once the workflow is compiled."""
 
     def __post_init__(self) -> None:
         self.setup: Setup | None = getattr(self.agent, "setup", None)
@@ -121,7 +123,11 @@ class AgentNode(Runnable[Any, Any]):
         update.trace = trace
         if command:
             return Command(update=update, goto=command.goto)
-        return update if done else Command(update=update, goto=str(self.on_stop))
+        if done:
+            return update
+        notes = [f"{self.name!r} stopped, so the join {join!r} does not run." for join in self.skipped_joins]
+        update.trace = [*trace, *(Repair(text=note, path=config["configurable"][RUN].path) for note in notes)]
+        return Command(update=update, goto=str(self.on_stop))
 
     async def _ask(self, given: Any, config: RunnableConfig) -> tuple[Ending, list[Record]]:
         try:
