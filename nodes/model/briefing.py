@@ -2,7 +2,7 @@
 
 from langchain_core.messages import AnyMessage, HumanMessage
 
-from wayline.nodes.model.earlier import earlier_results
+from wayline.nodes.model.earlier import earlier_results, noting_results
 from wayline.nodes.model.messages import text_of
 from wayline.nodes.model.window import Window
 from wayline.nodes.runtime.attachments import user_attachments
@@ -37,7 +37,8 @@ def lessons_text(state: AgentState) -> str:
 
 def briefed(state: AgentState, text: str) -> list[AnyMessage]:
     """`text` as the user's message, with their attachments, under any system messages of the caller's."""
-    return [*(message for message in state["messages"] if message.type == "system"), with_attachments(state, text)]
+    system = [message for message in state["messages"] if message.type == "system"]
+    return [*system, noting_results(with_attachments(state, text), state)]
 
 
 def with_attachments(state: AgentState, text: str) -> HumanMessage:

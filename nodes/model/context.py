@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from langchain_core.messages import AnyMessage
 
+from wayline.nodes.model.earlier import without_oldest_results
 from wayline.nodes.model.failures import Overflow
 from wayline.nodes.model.messages import estimate, has_media, size_of, text_of
 from wayline.nodes.model.profile import profile_of
@@ -51,7 +52,7 @@ def _fitted(scope: Scope, request: Request, size: int | None) -> Request:
 
 
 def fit(messages: list[AnyMessage], limit: int, opening: AnyMessage | None) -> list[AnyMessage]:
-    """Drop the worked examples before the `opening`, then shorten the longest texts.
+    """Drop the worked examples before the `opening`, then earlier tasks' results, then shorten the longest texts.
 
     No exchange of the conversation is dropped: where there is enough of it to matter, it is compacted first.
     """
@@ -63,7 +64,8 @@ def fit(messages: list[AnyMessage], limit: int, opening: AnyMessage | None) -> l
     examples = messages[len(head) : at]
     while examples and (excess > 0 or examples[0].type != "human"):
         excess -= size_of(examples.pop(0))
-    kept = [*head, *examples, *messages[at:]]
+    kept = [*head, *examples, *(without_oldest_results(message, excess) for message in messages[at:])]
+    excess = estimate(kept) - limit
     return _shorten(kept, excess) if excess > 0 else kept
 
 

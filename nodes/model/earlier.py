@@ -7,9 +7,11 @@ from langchain_core.messages import AIMessage, AnyMessage
 from wayline.state.media import blocks_in, clip_around_names, naming
 from wayline.state.schema import AgentState
 from wayline.state.trace import Observation, StepResult
-from wayline.state.values import as_text, call_text, clip
+from wayline.state.values import as_text, call_text, clip, count_tokens
 
 _KEY = "plan_results"
+_QUOTED = "earlier_results"
+_LEFT_OUT = "[Older results are left out.]"
 _MOST_RESULT = 2000
 _ROOM = 8000
 """Characters. The latest results get them."""
@@ -24,10 +26,35 @@ def with_results(answer: AIMessage, state: AgentState) -> AIMessage:
 
 
 def earlier_results(state: AgentState) -> str:
+    return _section(_earlier_lines(state))
+
+
+def noting_results(message: AnyMessage, state: AgentState) -> AnyMessage:
+    """Note on a request's message which of its lines are earlier results, for `without_oldest_results`."""
+    lines = _earlier_lines(state)
+    return message.model_copy(update={"response_metadata": {_QUOTED: lines}}) if lines else message
+
+
+def without_oldest_results(message: AnyMessage, tokens: int) -> AnyMessage:
+    """Shorten a message by this many tokens, as far as dropping the earlier results that it quotes can do that."""
+    lines = message.response_metadata.get(_QUOTED)
+    if not lines or tokens <= 0 or not isinstance(message.content, str):
+        return message
+    whole = _section(lines)
+    for start in range(1, len(lines) + 1):
+        shorter = _section([_LEFT_OUT, *lines[start:]])
+        if count_tokens(whole) - count_tokens(shorter) > tokens:
+            break
+    return message.model_copy(update={"content": message.content.replace(whole, shorter, 1)})
+
+
+def _earlier_lines(state: AgentState) -> list[str]:
     before = state["messages"][: state["progress"].first_message + 1]  # after a hand-off, that is a result
-    if lines := _latest(_of_messages(before)):
-        return "\n".join(["Results from earlier in the conversation, which may be out of date:", *lines])
-    return ""
+    return _latest(_of_messages(before))
+
+
+def _section(lines: list[str]) -> str:
+    return "\n".join(["Results from earlier in the conversation, which may be out of date:", *lines]) if lines else ""
 
 
 def _of_record(record: object) -> str:
@@ -62,7 +89,7 @@ def _latest(lines: Iterator[str]) -> list[str]:
     for line in lines:
         room -= 0 if line in kept else len(line)
         if room < 0 and kept:
-            kept["[Older results are left out.]"] = None
+            kept[_LEFT_OUT] = None
             break
         kept[line] = None
     return list(reversed(kept))

@@ -166,3 +166,32 @@ def test_a_paused_turn_is_continued_and_kept_as_one(run):
 def test_a_providers_tool_is_refused_where_it_cannot_work(settings):
     with pytest.raises(AuthorError, match="runs web_search itself"):
         build_agent(ScriptedModel(), [{"type": "web_search"}], **settings)
+
+
+@pytest.mark.parametrize("strategy", ["rewoo", "hybrid"])
+def test_old_results_give_way_before_the_newest_turns(strategy):
+    @ToolPolicy(read_only=True)
+    def rows(page: int) -> str:
+        """A page of rows."""
+        return f"Page {page}: " + "a row, " * 260
+
+    def reply(messages):
+        if is_summary(messages[0].text):
+            return "Notes."
+        if messages[0].text.startswith(Prompts.solver):
+            return "Looked. " * 20
+        return plan(step("E1", "rows", page=turn)) if strategy == "rewoo" else f"rows(page={turn})"
+
+    model = ScriptedModel(reply)
+    model.profile = {"max_input_tokens": 4000}
+    agent, messages = build_agent(model, [rows], strategy=strategy), []
+    tasks = [f"Question {turn}: " + "please look closely, " * 20 for turn in range(9)]
+    for turn, task in enumerate(tasks):
+        model.requests.clear()
+        result = agent.invoke({"messages": messages, "task": task})
+        messages = result["messages"]
+        for text in (request[-1].text for request in model.requests):
+            assert all(earlier.strip() in text for earlier in tasks[: turn + 1])
+            assert not turn or f"Page {turn - 1}: " in text
+            assert "cut to fit" not in text
+    assert any("Trimmed" in record.text for record in records(result, "repair"))
