@@ -16,7 +16,7 @@ from langgraph.types import Command
 from wayline.nodes import inspection
 from wayline.nodes.guest import ANSWER_KEYS, Ending, Guest, answer_in
 from wayline.nodes.guest_step import run_as_step
-from wayline.nodes.into import Channel, as_reply, is_conversation, without_given
+from wayline.nodes.into import Channel, as_reply, is_conversation, needs_a_list, without_given
 from wayline.nodes.runtime import guards, internals
 from wayline.nodes.runtime.edges import Builder
 from wayline.nodes.runtime.effects import either, run_async, run_blocking
@@ -193,7 +193,10 @@ class AgentNode(Runnable[Any, Any]):
     def _answer_for(self, key: str, answer: Any, result: dict[str, Any], state: Any) -> Any:
         """As text, a conversation would take it for the user's words."""
         channel = self.channels[key]
-        if not is_conversation(key, channel) or _is_messages(answer):
+        if not is_conversation(key, channel):
+            items = [] if answer is None else [answer]
+            return items if needs_a_list(channel, answer) else answer
+        if _is_messages(answer):
             return answer
         reply = [] if answer is None else [as_reply(answer, result)]
         has_reducer = isinstance(channel, BinaryOperatorAggregate | DeltaChannel)

@@ -21,10 +21,22 @@ def is_conversation(key: str, channel: Channel) -> bool:
     hint = channel.ValueType
     hint = get_args(hint)[0] if get_origin(hint) is Annotated else hint
     classes = classes_in(hint)
-    if not classes or not issubclass(list, classes[0]) or classes[0] is object:
+    if not _is_list(classes):
         return False
     items = [item for item in classes[1:] if item not in (Any, type(None))]
     return any(issubclass(item, BaseMessage) for item in items) or (key == "messages" and not items)
+
+
+def needs_a_list(channel: Channel, answer: object) -> bool:
+    """Whether the key's reducer joins lists, as `operator.add` does. One that appends an item takes it bare."""
+    if not isinstance(channel, BinaryOperatorAggregate) or isinstance(answer, list | tuple):
+        return False
+    if not _is_list(classes_in(channel.ValueType)):
+        return False
+    try:
+        return bool(channel.operator([], [answer]) == [answer])
+    except Exception:  # the user's reducer, which takes no list
+        return False
 
 
 def as_reply(answer: object, result: Mapping[str, Any]) -> AIMessage:
@@ -48,6 +60,10 @@ def without_given(channel: Channel, given: Any, returned: Any) -> Any:
     if isinstance(given, str) and isinstance(returned, str) and channel.operator(given, returned) == given + returned:
         return returned.removeprefix(given)
     return returned
+
+
+def _is_list(classes: list[type]) -> bool:
+    return bool(classes) and issubclass(list, classes[0]) and classes[0] is not object
 
 
 def _is_same(given: list[Any], returned: list[Any]) -> bool:

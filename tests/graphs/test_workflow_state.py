@@ -151,3 +151,19 @@ def test_a_state_with_aliases_keeps_its_values(run):
     flow = flow_of(Order, script, {"output": Bill}, task="Who paid {order_id}?", into="bill")
     run(flow, {"order_id": "A7"}, THREAD)
     assert flow.get_state(THREAD).values["bill"] == Bill(**BILL)
+
+
+@pytest.mark.parametrize("into", ["votes", {"answer": "votes"}])
+@pytest.mark.parametrize(
+    "hint",
+    [
+        Annotated[list[str], operator.add],
+        Annotated[Sequence[str], lambda old, new: old + new],
+        Annotated[list, lambda old, new: [*old, *new]],
+        Annotated[list[str], lambda old, new: [*old, new]],
+        Annotated[list[str], lambda old, new: [*old, new.strip()]],
+    ],
+)
+def test_an_answer_is_one_item_of_a_list_with_a_reducer(run, hint, into):
+    graph = flow_of(TypedDict("Poll", {"votes": hint}), ["yes"], task="Vote", into=into)
+    assert run(graph, {}, THREAD)["votes"] == ["yes"]
