@@ -101,6 +101,11 @@ class PlacedNode:
             raise AuthorError(
                 f"{who} returned the outcome {outcome!r}, which is not in its outcomes=. {choices(outcome, outcomes)}"
             )
+        if returned.get("reason") and "outcome" not in returned and self.lands[NEXT] not in WORKERS:
+            raise AuthorError(
+                f"{who} returned a reason and no outcome, so the run would go on as if it had no objection. "
+                f'Return an "outcome" too: one of {", ".join(outcomes)}.'
+            )
         if not isinstance(returned.get("answer", ""), str):
             raise AuthorError(
                 f"{who} gave an answer that is not text: {clip(repr(returned['answer']), 100)}. Use str()."

@@ -7,12 +7,14 @@ from typing import Annotated
 import pytest
 from langchain.agents.middleware import PIIMiddleware, after_agent, before_agent, before_model
 from langchain_core.messages import AIMessage, HumanMessage
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Overwrite
 from pydantic import BaseModel
 from typing_extensions import TypedDict
 
 import wayline
 from tests.conftest import ROOT
-from tests.kit import Shop, assert_sendable, plan, records, roles, said, statuses, step, visits
+from tests.kit import THREAD, Shop, assert_sendable, plan, records, roles, said, statuses, step, visits
 from wayline import Strategy, ToolPolicy, build_agent, node
 from wayline.errors import AuthorError
 from wayline.state.strategy import STRATEGIES
@@ -367,3 +369,25 @@ def test_a_wrong_return_value_names_its_fix(place, returned, message):
     agent = build_agent(ScriptedModel(["2"]), nodes=[node(after=place, name="mine")(lambda s: returned)], output=Count)
     with pytest.raises(AuthorError, match=message):
         agent.invoke({"task": "Count"})
+
+
+def test_a_reason_that_nobody_would_read_needs_an_outcome(run):
+    def criticised(**returned):
+        critic = node(name="critic", after="answer", outcomes={"again": "think"})(lambda state: returned)
+        return run(build_agent(ScriptedModel(["41"]), nodes=[critic]), "Count")
+
+    with pytest.raises(AuthorError, match=r"'critic' returned a reason and no outcome.*next, stop, again"):
+        criticised(reason="It is 40.")
+    assert criticised(outcome="next", reason="It is right.")["stop_reason"] == "done"
+    assert criticised(reason="")["stop_reason"] == "done"
+
+
+def test_an_added_key_outlives_the_task_unless_a_node_resets_it():
+    class Rounds(TypedDict, total=False):
+        rounds: Annotated[int, add]
+
+    count = node(name="count", after="answer")(lambda state: {"rounds": 1})
+    reset = node(name="reset", after="begin")(lambda state: {"rounds": Overwrite(0)})
+    for nodes, expected in ([count], [1, 2]), ([reset, count], [1, 1]):
+        agent = build_agent(ScriptedModel(["a", "b"]), nodes=nodes, state_schema=Rounds, checkpointer=InMemorySaver())
+        assert [agent.invoke(task, THREAD)["rounds"] for task in ("One", "Two")] == expected
