@@ -230,6 +230,12 @@ def test_settings_that_cannot_work_are_refused(settings, said):
         Settings(**settings)
 
 
+def test_a_bare_string_is_one_context_key_or_one_origin():
+    settings = Settings(context="locale", origins="https://app.example")
+    assert (settings.context, settings.origins) == (("locale",), ("https://app.example",))
+    assert Settings(origins="").origins == ()
+
+
 def test_a_full_disk_is_said_and_shows_in_the_health_check(app):
     with app(api_keys={ANN: "ann"}) as client:
         query, body = client.app.state.service.store._query, {"assistant_id": "agent", "input": {"task": "x" * 200_000}}

@@ -49,6 +49,9 @@ class Settings:
     """How long runs may go on after SIGTERM. The rest go on after the next start."""
 
     def __post_init__(self) -> None:
+        for name in ("context", "origins"):
+            if isinstance(given := getattr(self, name), str):  # it would be read as a list of its characters
+                object.__setattr__(self, name, (given,) if given else ())
         if self.db.startswith(("postgresql://", "postgres://")) != bool(self.temporal):
             raise AuthorError(
                 "PostgreSQL and Temporal go together. Give both --db postgresql://... and --temporal, or neither."
