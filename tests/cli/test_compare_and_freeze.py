@@ -20,3 +20,5 @@ def test_compare_then_freeze_then_run(wayline, server, tmp_path):
         result = json.loads(wayline("run", "Double 8", "--plan", file, "--json", "--thread", file).stdout)
         assert (result["answer"], result["usage"]["model_calls"]) == ("16", 0)
     assert "calculator" in wayline("freeze", "plan.yaml").stdout
+    assert wayline("freeze", "runs.jsonl", "--agent", "rewoo", "-o", "upper.PY").returncode == 0
+    assert (tmp_path / "upper.PY").read_text() == (tmp_path / "plan.py").read_text()

@@ -93,7 +93,7 @@ def freeze(runs: list[str], agent: str | None, out: Path | None, db: Path, model
     if out is None:
         print(plan.to_yaml(), end="")
         return
-    out.write_text(plan.to_python() if out.suffix == ".py" else plan.to_yaml(), encoding="utf-8")
+    out.write_text(plan.to_python() if out.suffix.lower() == ".py" else plan.to_yaml(), encoding="utf-8")
     print(printable("\n".join([str(plan), *(f"Check: {note}" for note in plan.notes), f"Wrote {out}"])))
 
 
