@@ -12,6 +12,8 @@ from wayline.state.values import choices
 Start = Literal["react", "plan", "answer", "route"]
 Replan = Literal["always", "on_failure", "never"]
 Reasoning = Literal["none", "steps", "plan_first"]
+PlannedKind = Literal["tool", "llm", "agent", "plan"]
+"""No planner is offered a `code` step: those come from reading a program."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +54,7 @@ class Strategy:
             ("replan", self.replan, Replan),
             ("reasoning", self.reasoning, Reasoning),
         ]
-        for field, value, allowed in [*given, *(("steps", kind, StepKind) for kind in self.steps or [""])]:
+        for field, value, allowed in [*given, *(("steps", kind, PlannedKind) for kind in self.steps or [""])]:
             if value not in get_args(allowed):
                 raise AuthorError(f"Strategy({field}={value!r}) is unknown. {choices(value, get_args(allowed))}")
         for field in ("max_depth", "step_turns", "escalate_after", "max_repeats", "max_attempts"):

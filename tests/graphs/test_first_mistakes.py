@@ -5,7 +5,7 @@ from langchain_core.messages import SystemMessage
 from langchain_core.tools import tool
 
 from tests.kit import records
-from wayline import build_agent
+from wayline import Strategy, build_agent
 from wayline.errors import AuthorError
 from wayline.testing import ScriptedModel, call
 from wayline.tools import calculator, search_tool
@@ -38,3 +38,8 @@ def test_an_artifact_is_kept_and_no_model_can_read_it(run, artifact):
     )
     found, read = records(result, "observation")
     assert result["messages"][2].artifact == found.artifact == artifact and read.status == "invalid"
+
+
+def test_code_is_no_kind_of_step_for_a_strategy():
+    with pytest.raises(AuthorError, match=r"steps='code'.*Choose from: tool, llm, agent, plan\."):
+        Strategy(steps=("code",))
