@@ -57,7 +57,7 @@ def forward(url: str, key: str) -> Callable[[Json], Json]:
 
 
 def scripted(replies: list[Any]) -> Callable[[Json], Json]:
-    """A mock. Each reply is text, or a list of (tool, arguments). All that is sent counts, at 4 characters a token."""
+    """A mock. Each reply is text, or a list of (tool, arguments)."""
     left = iter(enumerate(replies))
 
     def answer(body: Json) -> Json:
@@ -74,16 +74,21 @@ def scripted(replies: list[Any]) -> Callable[[Json], Json]:
                 }
                 for n, (name, args) in enumerate(reply)
             ]
-        *sent, written = (
-            count_tokens(json.dumps(part)) if part else 0
-            for part in (body["messages"], body.get("tools"), body.get("response_format"), message)
-        )
-        usage = {"prompt_tokens": sum(sent), "completion_tokens": written, "total_tokens": sum(sent) + written}
-        choice = {"index": 0, "message": message, "finish_reason": "stop" if isinstance(reply, str) else "tool_calls"}
-        about = {"id": f"reply-{turn}", "object": "chat.completion", "created": 1, "model": "mock"}
-        return {**about, "choices": [choice], "usage": {**usage, "schema_tokens": sent[2]}}
+        return completion(f"reply-{turn}", body, message)
 
     return answer
+
+
+def completion(id: str, body: Json, message: Json) -> Json:
+    """The response that gives this message. All that is sent and written counts, at 4 characters a token."""
+    *sent, written = (
+        count_tokens(json.dumps(part)) if part else 0
+        for part in (body["messages"], body.get("tools"), body.get("response_format"), message)
+    )
+    usage = {"prompt_tokens": sum(sent), "completion_tokens": written, "total_tokens": sum(sent) + written}
+    choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if "tool_calls" in message else "stop"}
+    about = {"id": id, "object": "chat.completion", "created": 1, "model": "mock"}
+    return {**about, "choices": [choice], "usage": {**usage, "schema_tokens": sent[2]}}
 
 
 class _Handler(BaseHTTPRequestHandler):

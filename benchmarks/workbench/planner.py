@@ -1,4 +1,4 @@
-"""An outside model plays Wayline's model, for one task of each WorkBench template.
+"""An outside model plays the model of Wayline or of create_agent, for one task of each WorkBench template.
 
 Each invocation runs every task from its start, as far as the stored replies reach, and writes the requests that are
 still open to pending.md. Repeat until none is left, then add --score, whose output is not for the player.
@@ -14,9 +14,15 @@ import time
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+from langchain.agents import create_agent
+from langchain.agents.middleware import ToolRetryMiddleware
+from langchain_openai import ChatOpenAI
+from pydantic import SecretStr
 
 from benchmarks.common import table
-from benchmarks.peers.wire import Json, Wire
+from benchmarks.peers.wire import Json, Wire, completion
 from benchmarks.workbench import exchange
 from benchmarks.workbench.checkout import Call, Checkout, Task
 from wayline import build_agent, chat_model
@@ -38,10 +44,7 @@ class Replay:
         with self._lock:
             id = None if self._closed else self._id_of(body)
             if id and id in self._replies:
-                message = exchange.as_message(id, self._replies[id])
-                choice = {"index": 0, "message": message}
-                choice["finish_reason"] = "tool_calls" if "tool_calls" in message else "stop"
-                return {"id": id, "object": "chat.completion", "created": 1, "model": "player", "choices": [choice]}
+                return completion(id, body, exchange.as_message(id, self._replies[id]))
             if id:
                 self.pending[id] = body
         if id:
@@ -67,6 +70,7 @@ class Played:
     calls: list[Call]
     stop_reason: str
     model_calls: int
+    tokens: int
     pending: dict[str, Json]
 
 
@@ -78,7 +82,25 @@ def chosen(tasks: list[Task], seed: int) -> list[Task]:
     return [chance.choice([task for task in tasks if task.digest == digest]) for digest in digests]
 
 
-def play(checkout: Checkout, tasks: list[Task], folder: Path) -> list[Played]:
+def _hybrid(checkout: Checkout, url: str, task: str) -> str:
+    model = chat_model("player", base_url=url, api_key="unused")
+    agent = build_agent(model, checkout.tools(), strategy="hybrid", instructions=checkout.instructions)
+    return str(agent.invoke({"task": task})["stop_reason"])
+
+
+def _create_agent(checkout: Checkout, url: str, task: str) -> str:
+    """As under Wayline, a tool's error goes to the model, and calls run in order, as the tools share tables."""
+    model = ChatOpenAI(model="player", base_url=url, api_key=SecretStr("unused"), max_retries=0)
+    errors_to_model: list[Any] = [ToolRetryMiddleware(max_retries=0, on_failure="continue")]
+    agent = create_agent(model, checkout.tools(), system_prompt=checkout.instructions, middleware=errors_to_model)
+    agent.invoke({"messages": [{"role": "user", "content": task}]}, {"max_concurrency": 1})
+    return "done"
+
+
+AGENTS = {"hybrid": _hybrid, "create_agent": _create_agent}
+
+
+def play(checkout: Checkout, tasks: list[Task], folder: Path, agent: str) -> list[Played]:
     replies, numbers_file = exchange.read_replies(folder), folder / ".numbers.json"
     numbers = json.loads(numbers_file.read_text()) if numbers_file.exists() else {}
     played = []
@@ -87,14 +109,14 @@ def play(checkout: Checkout, tasks: list[Task], folder: Path) -> list[Played]:
             name = f"{place:02d}"
             wire.answer = replay = Replay(name, replies, numbers)
             checkout.reset()
-            model = chat_model("player", base_url=wire.url, api_key="unused")
-            agent = build_agent(model, checkout.tools(), strategy="hybrid", instructions=checkout.instructions)
             try:
-                stop_reason = agent.invoke({"task": task.text})["stop_reason"]
+                stop_reason = AGENTS[agent](checkout, wire.url, task.text)
             except Exception as error:
                 stop_reason = f"raised {error!r:.200}"
             stop_reason = "waits for a reply" if replay.pending else stop_reason
-            played.append(Played(name, task, checkout.calls, stop_reason, len(replay.used), replay.pending))
+            spent = wire.spent()
+            tokens = spent["read"] + spent["written"]
+            played.append(Played(name, task, checkout.calls, stop_reason, len(replay.used), tokens, replay.pending))
     numbers_file.write_text(json.dumps(numbers))
     return played
 
@@ -108,7 +130,8 @@ def report(checkout: Checkout, played: list[Played]) -> None:
         if not score.right or each.pending or each.stop_reason.startswith("raised"):
             misses.append([each.name, each.task.id, each.stop_reason, "yes" if score.side_effects else "no"])
     print(f"Right: {len(played) - len(misses)} of {len(played)}. Wrong side effects: {side_effects}.")
-    print(f"Model calls: {sum(each.model_calls for each in played)}.\n")
+    print(f"Model calls: {sum(each.model_calls for each in played)}.")
+    print(f"Tokens a task: {sum(each.tokens for each in played) // len(played):,}.\n")
     table(["Stop reason", "Tasks"], Counter(each.stop_reason for each in played).most_common())
     print()
     table(["Miss", "Task", "Stop reason", "Side effects"], misses)
@@ -118,12 +141,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workbench", type=Path, default=Path("WorkBench"))
     parser.add_argument("--exchange", type=Path, required=True)
+    parser.add_argument("--agent", choices=AGENTS, default="hybrid")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--score", action="store_true")
     given = parser.parse_args()
     given.exchange.mkdir(parents=True, exist_ok=True)
     checkout = Checkout(given.workbench)
-    played = play(checkout, chosen(checkout.tasks, given.seed), given.exchange)
+    played = play(checkout, chosen(checkout.tasks, given.seed), given.exchange, given.agent)
     if given.score:
         report(checkout, played)
     else:
