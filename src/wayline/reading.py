@@ -3,19 +3,28 @@
 import json
 import os
 import re
+import sys
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
+import chardet
+
 from wayline.state.errors import AuthorError
 from wayline.state.plan import Plan
 
+_READ = ("ascii", "utf-8", "utf-8-sig", "utf-16", "gb18030")
+"""Encodings of one byte a character are left out, since a guess among them can change letters without a sign."""
+
 
 def decode(data: bytes) -> str | None:
-    """Decode UTF-8 or UTF-16. Other encodings could only be guessed at, so they give None, as binary data does."""
+    """UTF-8, UTF-16 or GBK, as Chinese Windows saves. None for anything else."""
+    found = chardet.detect(data, max_bytes=sys.maxsize, exclude_encodings=["hz", "utf-7"], compat_names=False)
+    if found["encoding"] not in _READ:
+        return None
     try:
-        text = data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError:
+        text = data.decode(found["encoding"])
+    except UnicodeDecodeError:  # as when it was cut short
         return None
     return None if "\0" in text else text.replace("\r\n", "\n").replace("\r", "\n")
 
@@ -27,7 +36,7 @@ def read_text(path: str | os.PathLike[str]) -> str:
         raise AuthorError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
     if text is None:
         raise AuthorError(
-            f"{path} is not text in UTF-8 or UTF-16, or it holds a NUL character. "
+            f"{path} is not text in UTF-8, UTF-16 or GBK, or it holds control characters. "
             "Save it as UTF-8 (in Excel, as CSV UTF-8)."
         )
     return text

@@ -119,6 +119,7 @@ CSV = 'task,expected\n"北京, 温度?",3.5\nTwo,no\n'
     ("name", "content"),
     [
         ("a.csv", CSV.encode("utf-8-sig")),
+        ("a.csv", CSV.encode("gbk")),
         ("a.CSV", CSV.replace("\n", "\r\n").encode("utf-16")),
         ("a.csv", "My tasks;;\n\n Question ;EXPECTED;\n北京, 温度?;3,5;\n;;\nTwo;no;\n".encode()),
         ("a.jsonl", "\n\n".join(map(json.dumps, CLEAN)).encode()),

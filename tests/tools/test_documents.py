@@ -16,7 +16,7 @@ def folder(tmp_path):
     (tmp_path / "secret.txt").write_text("refunds secret")
     (root / "refunds.md").write_text("Filler words. " * 200 + "\n\nRefunds are paid within five days.")
     (root.parent / "shipping.txt").write_text("Parcels ship in two days.")
-    (root.parent / "退货.txt").write_bytes("退货需要在七天内申请。".encode("utf-16"))
+    (root.parent / "退货.txt").write_bytes("退货需要在七天内申请。".encode("gbk"))
     (root.parent / "link.txt").symlink_to(tmp_path / "secret.txt")
     (root.parent / "up").symlink_to(tmp_path)
     (root.parent / "dangling").symlink_to(tmp_path / "new.txt")

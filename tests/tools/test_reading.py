@@ -7,12 +7,23 @@ from hypothesis import strategies as st
 from wayline.reading import decode, read_plan_file, read_text
 from wayline.state.errors import AuthorError
 
-ANY_TEXT = st.text(st.characters(codec="utf-8", exclude_characters="\0\r\ufeff"))
+ANY_TEXT = st.text(
+    st.characters(codec="utf-8", exclude_categories=["Cc"], exclude_characters="\ufeff", include_characters="\n\t")
+)
 
 
 @given(ANY_TEXT, st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]))
 def test_any_unicode_file_is_read_as_it_was_saved(text, encoding):
     assert decode(text.encode(encoding)) == text
+
+
+@pytest.mark.parametrize("text", ['task,expected\n"北京, 温度?",3.5\n', "退货需要在七天内申请。", "朱镕基是谁？"])
+def test_gbk_is_read(text):
+    assert decode(text.encode("gbk")) == text
+
+
+def test_ascii_that_looks_like_an_escaped_encoding_is_read_as_it_is():
+    assert decode(b"~{ab~} +AGE-") == "~{ab~} +AGE-"
 
 
 def test_line_ends_become_newlines():
@@ -24,7 +35,10 @@ def test_line_ends_become_newlines():
     [
         *(text.encode("cp1252") for text in ("café", "Müller", "São Paulo", "it’s a résumés list")),
         "東京の天気はどうですか".encode("shift_jis"),
-        "task,expected\n天气,3\n".encode("gbk"),
+        "task,expected\n台北的天氣怎麼樣,3\n".encode("big5"),
+        "Какая погода в Москве".encode("cp1251"),
+        "cut short: 天".encode()[:-1],
+        "天气".encode("utf-16")[:-1],
         b"padded\0\0",
         b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR",
     ],
