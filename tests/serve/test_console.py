@@ -127,6 +127,8 @@ def test_wayline_inspect_serves_the_command_lines_threads(tmp_path):
 def test_wayline_inspect_in_a_browser(tmp_path):
     with inspecting(tmp_path) as url, watched_page(f"{url}#thread/done") as page:
         page.get_by_role("treeitem").filter(has_text="executor model").first.click()
+        threads, picture, timeline = (page.locator(part).bounding_box() for part in (".list", ".stage", ".rows"))
+        assert threads["x"] < picture["x"] < timeline["x"]
         page.locator(".details summary", has_text="system").wait_for()
         page.get_by_role("treeitem").filter(has_text='note(text="a")').click()
         page.get_by_role("button", name="Run again from here").click()

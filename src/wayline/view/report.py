@@ -44,7 +44,7 @@ color:color-mix(in srgb,#f0363f 78%,currentColor)}
 </style>"""
 
 
-def page(title: str, body: str, also_allowed: str = "") -> str:
+def page(title: str, body: str, also_allowed: str = "", style: str = "") -> str:
     policy = f"default-src 'none'; base-uri 'none'; style-src 'unsafe-inline'; img-src data:{also_allowed}"
     return (
         f'<!doctype html><html><head><meta charset="utf-8">'
@@ -52,7 +52,7 @@ def page(title: str, body: str, also_allowed: str = "") -> str:
         f'<meta name="viewport" content="width=device-width"><link rel="icon" href="data:,">'
         f"<title>{escape(title[:80])}</title>"
         "<style>body{margin:24px;color:#1f2328}@media (prefers-color-scheme:dark){:root{color-scheme:dark}"
-        f"body{{color:#e6edf3;background:#0d1117}}}}</style></head><body>{body}</body></html>"
+        f"body{{color:#e6edf3;background:#0d1117}}}}{style}</style></head><body>{body}</body></html>"
     )
 
 
