@@ -57,11 +57,11 @@ def test_an_owner_starts_watches_and_cancels_and_a_reviewer_decides(tmp_path):
         sign_in(page, BO)
         page.get_by_role("button", name="Inbox (1)").click()
         page.locator(".question", has_text="onerror").get_by_role("button", name="Approve").click()
-        card = page.locator(".question", has_text='mail {"text":"two"}')
+        card = page.locator(".question", has_text='mail(text="two")')
         card.get_by_role("button", name="Edit").click()
         card.get_by_role("textbox", name="text").fill("2")
         card.get_by_role("button", name="Approve as edited").click()
-        page.locator(".question", has_text='mail {"text":"three"}').get_by_role("link").click()
+        page.locator(".question", has_text='mail(text="three")').get_by_role("link").click()
         page.locator(".question").get_by_role("button", name="Reject").click()
         has_status(page, "done")
         assert [line for line in noted(server) if line.startswith("mailed")] == [f"mailed {nasty}", "mailed 2"]
@@ -72,7 +72,7 @@ def test_an_owner_starts_watches_and_cancels_and_a_reviewer_decides(tmp_path):
         has_status(page, "done")
         page.locator('.canvas [data-key="node:do"]').click()
         page.get_by_role("button", name="Run again from here").click()
-        page.locator("dialog", has_text='done: note {"text":"mine"}').get_by_label("chore").fill("note:other")
+        page.locator("dialog", has_text='done: note(text="mine")').get_by_label("chore").fill("note:other")
         page.get_by_role("button", name="Run again", exact=True).click()
         page.get_by_role("treeitem").filter(has_text='note(text="other")').wait_for()
 

@@ -24,8 +24,14 @@ async function request(path, body) {
 
 const threadPath = (id) => `threads/${encodeURIComponent(id)}`;
 const threadLink = (id) => `#thread/${encodeURIComponent(id)}`;
-const titleOf = (thread) => String(thread.metadata.title || thread.task || thread.thread_id);
 const when = (time) => new Date(time).toLocaleString(undefined, { dateStyle: "short", timeStyle: "short" });
+const callText = (name, args) => `${name}(${Object.entries(args).map(([key, value]) => `${key}=${JSON.stringify(value)}`).join(", ")})`;
+
+/** A workflow's task is its input as JSON, which reads better in a narrow list without the braces and quotes. */
+function titleOf(thread) {
+  const title = String(thread.metadata.title || thread.task || thread.thread_id);
+  return title.startsWith('{"') ? title.replace(/^\{|\}$|"/g, "") : title;
+}
 
 /** A field for each value. Text is edited as it is, and anything else as JSON. */
 class Fields {
@@ -113,8 +119,10 @@ function questionCard(thread, question, heading, onDecided) {
   // A description may be the author's own, so the arguments that would run are always shown too.
   const shown = actions.flatMap((action, index) => {
     forms[index].node.hidden = true;
-    const call = value.type === "plan_approval" ? null : el("pre", {}, el("b", {}, action.name), ` ${JSON.stringify(action.args)}`);
-    return [call, action.description && el("pre.quiet", {}, action.description), forms[index].node];
+    if (value.type === "plan_approval") return [el("pre", {}, action.description), forms[index].node];
+    const call = callText(action.name, action.args);
+    const more = String(action.description ?? "").replace(`Approval is needed for ${call}`, "").trim();
+    return [el("pre", {}, el("b", {}, action.name), call.slice(action.name.length)), more && el("pre.quiet", {}, more), forms[index].node];
   });
   const buttons = [allows("approve") && approve, allows("edit") && edit, ...(allows("reject") ? [reject, reason] : [])];
   return el("div.question", {}, heading, shown, el("div.buttons", {}, buttons), complaint);
@@ -165,7 +173,7 @@ class ThreadView {
     this.resume = el("button", { onclick: attempt(app.complaint, () => this.goOn()) }, "Go on");
     this.next = el("button", { onclick: () => app.newTask(this.thread) }, "Next task");
     const back = el("a.back", { href: "#" }, "‹ Threads");
-    const bar = el("div.bar", {}, back, el("span.quiet", {}, id), this.runs, this.cancel, this.resume, this.next);
+    const bar = el("div.bar", {}, back, el("span.quiet", {}, `thread ${id}`), this.runs, this.cancel, this.resume, this.next);
     for (const control of [this.runs, this.cancel, this.resume, this.next]) control.hidden = true;
     this.parts = [bar, this.questions.node, this.host];
   }
@@ -229,7 +237,7 @@ class ThreadView {
     const found = await request(`${this.path}/reruns`, { ...from, dry_run: true }).catch((error) => this.app.complain(error));
     if (!found) return;
     const fields = new Fields(found.input);
-    const writes = found.repeats.map((write) => `${write.status}: ${write.tool} ${JSON.stringify(write.args)}`);
+    const writes = found.repeats.map((write) => `${write.status}: ${callText(write.tool, write.args)}`);
     const warning = "These writes were made from here on. They are not undone, and the new run asks before it repeats one.";
     const repeats = writes.length ? el("div.repeats", {}, el("p", {}, warning), el("pre", {}, writes.join("\n"))) : el("p.quiet", {}, "No write was made from here on.");
     openDialog(`Run again from ${row.label}`, [repeats, fields.node], "Run again", async () => {
