@@ -56,6 +56,16 @@ def test_pan_zoom_fold_search_and_dark(tmp_path):
         assert page.evaluate("getComputedStyle(document.querySelector('.canvas rect')).fill") == "rgb(13, 17, 23)"
 
 
+def test_on_a_phone_a_tapped_box_shows_its_details_on_the_screen(tmp_path):
+    result = scenes.claims().invoke({"claim": "Hail", "amount": 40})
+    with opened(result, tmp_path, viewport={"width": 390, "height": 800}) as page:
+        details = page.locator(".details")
+        page.locator('.canvas [data-key="node:intake"]').click()
+        assert "intake done" in details.inner_text() and details.bounding_box()["y"] < 700
+        page.get_by_label("Close the details").click()
+        assert details.inner_text().startswith("Click a box")  # a workflow has no answer of its own
+
+
 def test_text_stays_text_in_a_report_and_in_a_cell(tmp_path):
     def echo(text: str) -> dict:
         return {text: text}

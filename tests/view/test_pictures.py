@@ -14,12 +14,13 @@ from tests.kit import THREAD, Shop, plan, step
 from tests.view.scenes import claims, wide_plan
 from wayline import Plan, Step, build_agent, draw, extras
 from wayline.errors import AuthorError
+from wayline.events import ModelCall, Usage
 from wayline.state.strategy import STRATEGIES
 from wayline.testing import ScriptedModel, call
 from wayline.view import live
 from wayline.view.canvas import wrap
-from wayline.view.run import RunView
-from wayline.view.timeline import mark_critical, spans, ticks
+from wayline.view.run import Fold, RunView
+from wayline.view.timeline import Span, mark_critical, spans, ticks
 
 NASTY = '"]) <script>alert(1)</script> 规划😀 \\N &amp; \x1b'
 
@@ -113,6 +114,13 @@ def test_the_critical_path_follows_what_was_waited_for():
     assert [span.label.split()[0] for span in found if span.critical] == ["E1", "E3", "solver"]
 
 
+def test_a_step_that_starts_while_its_plan_is_written_waited_for_the_planner():
+    planner = ModelCall(role="planner", usage=Usage(), at=0, seconds=2)
+    found = [Span("planner", "model", 0, 2, record=planner), Span("E1", "tools", 1, 3, fold=Fold("E1"))]
+    mark_critical(found)
+    assert all(span.critical for span in found)
+
+
 def test_a_workflows_path_has_only_the_edges_that_were_taken():
     flow = flow_of(
         (START, "a"), (START, "b"), ("a", "c"), ("b", "d"), ("d", "x"), (["c", "x"], "j"), ("j", END), x=AGENT
@@ -163,6 +171,14 @@ def test_the_live_view_catches_up_while_a_step_is_slow_and_shows_a_failure(monke
     with pytest.raises(RuntimeError):
         live(build_agent(ScriptedModel([RuntimeError("no model")]), [slow, *Shop().tools], plan=fixed), {"inputs": {}})
     assert has_shown.is_set() and "solve · failed" in frames[-1] and "RuntimeError: no model" in frames[-1]
+
+
+def test_the_live_view_shows_which_node_of_a_workflow_failed(monkeypatch):
+    frames = []
+    monkeypatch.setattr("IPython.display.DisplayHandle.update", lambda self, picture: frames.append(picture.html))
+    with pytest.raises(ValueError, match="negative"):
+        live(claims(), {"claim": "Hail", "amount": -40})
+    assert "pay · failed" in frames[-1]
 
 
 @pytest.mark.parametrize("as_program", [False, True])

@@ -38,7 +38,7 @@ def scripted_page(title: str, style: str, body: str, script: str, *, connects: b
     """No script but this one can run in it, whatever its texts hold."""
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     allowed = f"; script-src 'sha256-{digest}'" + ("; connect-src 'self'" if connects else "")
-    return report.page(title, f"{body}<script>{script}</script>", allowed, style)
+    return report.page(title, f"<script>{script}</script>{body}", allowed, style)
 
 
 def inspector_page(run: RunView, about: Mapping[str, Any] | None = None) -> str:

@@ -20,6 +20,7 @@ _STATUS_COLOURS = {
     "replan": "replan",
 }
 _FAINT, _PAGE = 0.42, 1000
+_MANY_EDGES, _MANY_SHAPES = 150, 60
 _CODE_CELLS, _CODE_ROWS = 60, 6
 _EDGE_STYLES = {
     "plain": ("muted", 'stroke-width="1.3"'),
@@ -30,10 +31,11 @@ _EDGE_STYLES = {
 }
 
 
-def drawing(diagram: Diagram, *, key: bool = True) -> Drawing:
+def drawing(diagram: Diagram, *, key: bool = True, row_width: int = _PAGE) -> Drawing:
+    """A diagram that can be wrapped into rows is wrapped to `row_width` pixels."""
     if not extras.has("pictures"):
         extras.require("notebook", "Drawing as SVG")
-    diagram, placed, names = _fitted(diagram)
+    diagram, placed, names = _fitted(diagram, row_width)
     left, bottom, right, top = map(float, placed.graph_attr["bb"].split(","))
 
     def point(written: str) -> tuple[float, float]:
@@ -70,14 +72,16 @@ def drawing(diagram: Diagram, *, key: bool = True) -> Drawing:
     return stack([picture, legend(diagram)], 14) if key else picture
 
 
-def _fitted(diagram: Diagram) -> tuple[Diagram, Any, dict[Shape, str]]:
+def _fitted(diagram: Diagram, row_width: int) -> tuple[Diagram, Any, dict[Shape, str]]:
     """The first layout that fits a page, or else the narrowest."""
     is_flat = not any(shape.inside for shape in diagram.shapes) and not any(edge.label for edge in diagram.edges)
-    others = [in_rows(diagram, most) for most in (4, 3, 2)] if is_flat else []
-    tried = []
+    is_huge = len(diagram.edges) > _MANY_EDGES and len(diagram.shapes) > _MANY_SHAPES
+    can_wrap = is_flat and not is_huge  # in rows, a huge one takes seconds to lay out and still fits no page
+    others = [in_rows(diagram, most) for most in (4, 3, 2)] if can_wrap else []
+    room, tried = row_width if can_wrap else _PAGE, []
     for each in (diagram, *others, replace(diagram, sideways=not diagram.sideways)):
         placed, names = _place(each)
-        if (width := float(placed.graph_attr["bb"].split(",")[2])) <= _PAGE:
+        if (width := float(placed.graph_attr["bb"].split(",")[2])) <= room:
             return each, placed, names
         tried.append((width, each, placed, names))
     return min(tried, key=lambda found: found[0])[1:]
@@ -87,7 +91,7 @@ def _place(diagram: Diagram) -> tuple[Any, dict[Shape, str]]:
     import pygraphviz  # type: ignore[import-untyped]
 
     names = {shape: f"cluster{n}" if shape.inside else f"n{n}" for n, shape in enumerate(diagram.walk())}
-    effort = {"nslimit": 1, "mclimit": 0.1, "splines": "line"} if len(diagram.edges) > 150 else {}
+    effort = {"nslimit": 1, "mclimit": 0.1, "splines": "line"} if len(diagram.edges) > _MANY_EDGES else {}
     direction = "LR" if diagram.sideways else "TB"
     graph = pygraphviz.AGraph(directed=True, strict=False, rankdir=direction, nodesep=0.25, ranksep=0.3, **effort)
     if any(shape.is_code for shape in names):
@@ -144,7 +148,7 @@ def _add_doors(cluster: Any, box: Shape, edges: list[Edge], names: dict[Shape, s
     """Put an unseen point below all that a block holds, for edges to leave from, and above a `parallel` too."""
     flow = [edge for edge in edges if edge.style != "uses"]
     starts, ends = {edge.start for edge in flow}, {edge.end for edge in flow}
-    point = {"shape": "point", "width": 0.01}
+    point = {"shape": "point", "width": 0.01, "label": ""}
     cluster.add_node(_way_out(box, names), **point)
     if box.note == PARALLEL:
         cluster.add_node(_way_in(box, names), **point)

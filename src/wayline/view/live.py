@@ -1,6 +1,7 @@
 """A run's picture, updated in the notebook's cell while it goes on."""
 
 import contextvars
+import re
 import threading
 import time
 from typing import Any
@@ -15,6 +16,8 @@ from wayline.view.results import error_of
 from wayline.view.run import RunView
 
 _FEW_RECORDS = 100
+_RAISED_IN = re.compile(r"During task with name '(.+)' and id")
+"""The note that LangGraph adds to an exception at each depth, the outermost last."""
 
 
 def live(
@@ -40,7 +43,7 @@ def live(
                 cell.records.append(data)
             cell.refresh(at_once=getattr(data, "kind", "") in ("visit", "call") and len(cell.records) < _FEW_RECORDS)
     except BaseException as error:
-        ending = {"__error__": error_of(error, cell.node_under_way())}
+        ending = {"__error__": error_of(error, cell.node_under_way() or cell.add_failed_visit(error))}
         raise
     finally:
         cell.close(RunView({**result, **ending, "trace": cell.records}))
@@ -54,7 +57,7 @@ class _Cell:
         from IPython.display import DisplayHandle
 
         self.records: list[Record] = []
-        self.answer = ""
+        self.answer, self._began = "", time.time()
         self._handle: Any = DisplayHandle()  # type: ignore[no-untyped-call]
         self._lock, self._next_draw, self._is_closed = threading.Lock(), 0.0, False
         self._later: threading.Timer | None = None
@@ -65,6 +68,16 @@ class _Cell:
         own = [record for record in self.records if not record.path]
         is_agent = any(record.kind == "start" for record in own)
         return next((each.node for each in reversed(own) if isinstance(each, Visit) and is_agent), "")
+
+    def add_failed_visit(self, error: BaseException) -> str:
+        """Record the workflow's node that raised, and return its name. It is empty if the error does not say."""
+        if not (names := _RAISED_IN.findall("\n".join(getattr(error, "__notes__", ())))):
+            return ""
+        visits = [each for each in self.records if isinstance(each, Visit) and not each.path]
+        superstep = max((each.superstep for each in visits), default=0) + 1
+        began = max((each.at + each.seconds for each in visits), default=self._began)
+        self.records.append(Visit(node=names[-1], superstep=superstep, at=began, seconds=time.time() - began))
+        return str(names[-1])
 
     def refresh(self, *, at_once: bool) -> None:
         if at_once or (wait := self._next_draw - time.monotonic()) <= 0:

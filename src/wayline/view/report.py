@@ -2,7 +2,7 @@
 
 import base64
 import itertools
-from collections.abc import Container
+from collections.abc import Callable, Container
 
 from wayline import extras
 from wayline.state import trace
@@ -18,6 +18,8 @@ from wayline.view.tables import ledger_table, program_table
 from wayline.view.timeline import duration, timeline
 
 _MOST_PLANS = 12
+_PANE = 800
+"""The width in pixels of a plan that is still readable in the inspector's pane."""
 _LOOP_ROWS = _STILL_ROWS = 40
 _ROOM = 1_000_000
 """Characters that a report's long texts share. The trace has them whole."""
@@ -61,8 +63,8 @@ def as_image(svg: str) -> str:
     return f'<img alt="diagram" src="data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}">'
 
 
-def figure(diagram: Diagram, title: str, key: bool = True) -> str:
-    drawn = drawing(diagram, key=key).svg(title) if extras.has("pictures") else f"<pre>{escape(mermaid(diagram))}</pre>"
+def figure(diagram: Diagram, title: str, draw: Callable[[Diagram], Drawing] = drawing) -> str:
+    drawn = draw(diagram).svg(title) if extras.has("pictures") else f"<pre>{escape(mermaid(diagram))}</pre>"
     is_program = any(shape.is_code for shape in diagram.shapes)
     return f'<div class="figure{" tall" if is_program else ""}">{drawn}</div>'
 
@@ -88,7 +90,7 @@ def run_html(run: RunView) -> str:
             f"<section><h3>{escape(plan.heading)}</h3>",
             *(f'<p class="replan">{escape(clip(note, 300))}</p>' for note in plan.notes[:8]),
             program_table(plan.progress, plan.not_run),
-            figure(plan.diagram, plan.heading, key=False),
+            figure(plan.diagram, plan.heading, lambda diagram: drawing(diagram, key=False, row_width=_PANE)),
             "</section>",
         ]
     if run.ledger:

@@ -220,7 +220,8 @@ def _plan_view(heading: str, progress: Progress, old: Progress | None) -> PlanVi
     if old:
         notes += changes.dropped(old, plan)
     if plan.program is not None:
-        flow = Flow(plan, progress, changes.calls_in(old.plan) if old else None)
+        # A program that has not begun, as while it waits for approval, would be faint all over.
+        flow = Flow(plan, progress if progress.statuses else None, changes.calls_in(old.plan) if old else None)
         return PlanView(heading, notes, flow.diagram, progress, flow.not_run)
     statuses = {step.id: progress.status(step.id) for step in plan.steps}
     marks = changes.marks(old.plan, plan) if old and old.plan.steps else {}

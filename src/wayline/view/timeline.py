@@ -109,12 +109,17 @@ def mark_critical(siblings: list[Span]) -> None:
     by_end = sorted(siblings, key=lambda span: span.end)
     ends = [span.end for span in by_end]
     steps = {span.fold.step.id: span for span in by_end if span.fold and span.fold.step}
+    planners = [span for span in by_end if isinstance(span.record, trace.ModelCall) and span.record.role == "planner"]
     span = by_end[-1] if by_end else None
     while span and not span.critical:
         span.critical = True
         mark_critical(span.inside)
         earlier = (by_end[n] for n in reversed(range(bisect.bisect(ends, span.start))))
+        # A step may start while its plan is still being written.
+        writing = next((each for each in planners if span.fold and each.start < span.start < each.end), None)
         span = _waited_for(span, earlier, steps)
+        if writing and (span is None or span.end <= writing.start):
+            span = writing
 
 
 def critical_calls(run: RunView) -> set[tuple[tuple[str, ...], float]]:

@@ -3,6 +3,7 @@
 
 const UNPRINTABLE = /[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
 const FINE = ["done", "running", "paused", "unfinished", "skipped"];
+const BLOCK = 50; // The browser lays out only the blocks of rows that are in view.
 
 /** Make an element. `tag` may end in classes, as in "div.bar". Attributes that begin with "on" are listeners. */
 function el(tag, attributes, ...children) {
@@ -31,6 +32,13 @@ function ticks(total, most) {
   const power = 10 ** Math.floor(Math.log10(total / most));
   const step = [1, 2, 5, 10].map((factor) => factor * power).find((size) => total / size <= most);
   return Array.from({ length: Math.floor(total / step) + 1 }, (_, number) => Number((number * step).toPrecision(3)));
+}
+
+/** A loop's calls often differ only at their end, so theirs are cut in the middle. */
+function label(row) {
+  const letters = [...row.label];
+  if (row.kind !== "call" || letters.length < 24) return el("span.text", {}, row.label);
+  return el("span.ends", {}, el("span.text", {}, letters.slice(0, -10).join("")), el("span", {}, letters.slice(-10).join("")));
 }
 
 function themeSwitch() {
@@ -130,6 +138,7 @@ class Inspector {
     );
     const parts = [this.head, el("div.stage", {}, this.tabs, this.panel), el("div.rows", {}, tools, this.tree), this.details];
     host.replaceChildren(el("div.inspector", {}, el("div", {}, parts)));
+    new ResizeObserver(() => this.revealChosen()).observe(this.tree); // a notebook's frame has no size at first
   }
 
   /** Show the run that a report's page holds. Called again as the run goes on, it keeps the reader's place. */
@@ -256,7 +265,11 @@ class Inspector {
 
   choose(row, tab) {
     Object.assign(this, { chosen: row, hasChosen: true });
-    for (let above = row.parent; above; above = above.parent) this.folds.set(above.number, true);
+    let needsDrawing = this.visible?.includes(row) !== true;
+    for (let above = row.parent; above; above = above.parent) {
+      needsDrawing ||= !this.isOpen(above);
+      this.folds.set(above.number, true);
+    }
     const isDrawn = (each) => each && (each.figure === this.tab.figure || isDrawn(each.parent));
     const stays = this.tab.isLedger || (row.figure == null ? isDrawn(row) : row.figure === this.tab.figure);
     let own = row;
@@ -266,10 +279,23 @@ class Inspector {
       this.tab = next;
       this.drawStage();
     } else this.markChosen();
-    this.drawTree();
+    if (needsDrawing) this.drawTree();
+    this.tree.querySelector('[aria-selected="true"]')?.setAttribute("aria-selected", "false");
+    this.entries[this.visible.indexOf(row)]?.setAttribute("aria-selected", "true");
     this.drawDetails();
+    this.revealChosen();
+  }
+
+  revealChosen() {
     const entry = this.tree.querySelector('[aria-selected="true"]');
     if (entry) scrollWithin(this.tree, entry);
+  }
+
+  unchoose() {
+    this.chosen = null;
+    this.markChosen();
+    this.drawTree();
+    this.drawDetails();
   }
 
   // The timeline
@@ -295,8 +321,8 @@ class Inspector {
     const hits = this.query ? this.rows.filter((row) => this.matches(row)) : [];
     for (let row of hits) for (; row && !kept.has(row); row = row.parent) kept.add(row);
     this.found.textContent = this.query ? `${hits.length.toLocaleString()} found` : "";
-    this.visible = [];
     const entries = [];
+    Object.assign(this, { entries, visible: [] });
     const add = (row, depth) => {
       if (this.query && !kept.has(row)) return;
       const isOpen = Boolean(this.query) || this.isOpen(row);
@@ -306,10 +332,15 @@ class Inspector {
     };
     for (const row of this.top) add(row, 0);
     const mark = (at) => el("span", { style: `left:${(100 * at) / this.total}%` }, at >= 1 ? `${at} s` : at ? `${Number((at * 1000).toPrecision(3))} ms` : "0");
-    const marks = ticks(this.total, this.host.clientWidth > 720 ? 4 : 1.9).map(mark);
+    const marks = ticks(this.total, 4).map(mark);
     const axis = el("div.axis", {}, el("span", {}, this.data.hasPauses && " Pauses are cut out"), el("div.track", {}, marks));
     const scrolled = this.tree.scrollTop;
-    this.tree.replaceChildren(el("div", {}, axis, entries));
+    const blocks = [];
+    for (let at = 0; at < entries.length; at += BLOCK) {
+      const some = entries.slice(at, at + BLOCK);
+      blocks.push(el("div.block", { style: `--entries:${some.length}` }, some));
+    }
+    this.tree.replaceChildren(el("div", {}, axis, blocks));
     this.tree.scrollTop = scrolled;
   }
 
@@ -321,14 +352,14 @@ class Inspector {
     };
     const twist = el("span.twist", row.inside.length ? { onclick: toggle } : {}, row.inside.length ? (isOpen ? "▾" : "▸") : "");
     const status = row.status !== "done" && pill(row.status);
-    const name = el("span.name", { style: `padding-left:${depth * 12}px`, title: row.label }, twist, el("span.text", {}, row.label), status);
+    const name = el("span.name", { style: `padding-left:${depth * 12}px`, title: row.label }, twist, label(row), status);
     const place = `left:${(100 * row.start) / this.total}%;width:${(100 * (row.end - row.start)) / this.total}%`;
     const isTimed = row.kind !== "note" && row.status !== "skipped";
     const bar = isTimed && el(row.critical ? "i.critical" : "i", { style: place, title: row.critical && "On the critical path" });
     const state = { "aria-selected": String(row === this.chosen), "aria-level": depth + 1, "aria-expanded": row.inside.length > 0 && String(isOpen) };
     return el(
       `div.entry.${row.kind}.${row.isBad ? "bad" : ""}`, { role: "treeitem", ...state, onclick: () => this.choose(row) },
-      name, el("span.track", {}, bar), el("span.took", {}, isTimed && duration(row.end - row.start)),
+      name, isTimed && [el("span.track", {}, bar), el("span.took", {}, duration(row.end - row.start))],
     );
   }
 
@@ -338,7 +369,10 @@ class Inspector {
     const row = by ? this.visible[this.visible.indexOf(this.chosen) + by] : opens != null && this.chosen;
     if (!row) return;
     event.preventDefault();
-    if (!by) this.folds.set(row.number, opens);
+    if (!by) {
+      this.folds.set(row.number, opens);
+      this.drawTree();
+    }
     this.choose(row);
   }
 
@@ -347,9 +381,10 @@ class Inspector {
   drawDetails() {
     const row = this.chosen;
     this.details.dataset.status = row?.status;
+    this.details.classList.toggle("has-row", Boolean(row));
     this.details.scrollTop = 0;
     if (!row) {
-      const answer = this.still.querySelector(".answer");
+      const answer = this.still.querySelector("div.answer");
       const hint = el("p.quiet", {}, "Click a box or a row to see what went in and came out.");
       const shown = answer ? [el("h2", {}, "Answer"), el("div.markdown", {}, [...document.importNode(answer, true).childNodes])] : [];
       return this.details.replaceChildren(...shown, hint);
@@ -359,8 +394,9 @@ class Inspector {
     const facts = [place, row.line && `line ${row.line}`, row.note, row.kind !== "note" && duration(row.end - row.start)];
     const link = (inner) => el("button.link", { onclick: () => this.choose(inner) }, inner.label);
     const inside = row.inside.length > 0 && el("details", { open: "" }, el("summary", {}, "Inside"), row.inside.slice(0, 30).map(link));
+    const close = el("button", { onclick: () => this.unchoose(), title: "Close", "aria-label": "Close the details" }, "×");
     const parts = [
-      el("header", {}, el("h2", { title: row.label }, row.label), pill(row.status), rerun),
+      el("header", {}, el("h2", { title: row.label }, row.label), pill(row.status), rerun, close),
       el("p.quiet", {}, facts.filter(Boolean).join(" · ")),
       ...row.sections.map(([heading, text]) => this.section(heading, text, true)),
       ...(row.kind === "model" ? this.request(row.request) : [inside]),
@@ -391,7 +427,7 @@ class Inspector {
     const shown = messages.map(({ role, text }, index) => this.section(role, text, messages.length <= 2 || index === messages.length - 1));
     const { schema } = chain.at(-1);
     return [
-      el("details", { open: "" }, el("summary", {}, "Request", el("span.quiet", {}, `${messages.length} messages`)), shown),
+      el("details", { open: "" }, el("summary", {}, "Request", el("span.quiet", {}, `${messages.length} ${messages.length === 1 ? "message" : "messages"}`)), shown),
       tools && this.section("Tools", tools, false),
       schema && this.section("Schema of the reply", schema, false),
     ];
@@ -404,19 +440,18 @@ function scrollWithin(pane, node) {
   if (box.top < own.top + 24 || box.bottom > own.bottom) pane.scrollTop += box.top - own.top - own.height / 2;
 }
 
+/** It is called before the page is read, so that the browser never lays out the still report. */
 function inspectThisPage() {
-  const host = el("div", { style: "height:100%" });
-  const still = document.getElementById("still");
   document.body.classList.add("scripted");
-  document.body.append(host);
-  still.hidden = true;
-  try {
-    new Inspector(host).show(document);
-  } catch (error) {
-    // An old browser still gets the report.
-    document.body.classList.remove("scripted");
-    host.remove();
-    still.hidden = false;
-    throw error;
-  }
+  addEventListener("DOMContentLoaded", () => {
+    const host = document.body.appendChild(el("div", { style: "height:100%" }));
+    try {
+      new Inspector(host).show(document);
+    } catch (error) {
+      // An old browser still gets the report.
+      document.body.classList.remove("scripted");
+      host.remove();
+      throw error;
+    }
+  });
 }
