@@ -56,6 +56,16 @@ def test_pan_zoom_fold_search_and_dark(tmp_path):
         assert page.evaluate("getComputedStyle(document.querySelector('.canvas rect')).fill") == "rgb(13, 17, 23)"
 
 
+def test_a_long_timeline_fills_in_where_it_is_scrolled_or_chosen(tmp_path):
+    with opened(scenes.loop(800).invoke("Remind."), tmp_path) as page:
+        page.get_by_role("tab", name="Ledger").click()
+        page.locator(".panel tr").nth(400).click()
+        assert '"N-400"' in page.locator('.entry[aria-selected="true"]').text_content()
+        assert not row(page, '"N-799"').count()
+        page.get_by_role("tree").evaluate("tree => tree.scrollTop = tree.scrollHeight")
+        row(page, '"N-799"').wait_for()
+
+
 def test_on_a_phone_a_tapped_box_shows_its_details_on_the_screen(tmp_path):
     result = scenes.claims().invoke({"claim": "Hail", "amount": 40})
     with opened(result, tmp_path, viewport={"width": 390, "height": 800}) as page:

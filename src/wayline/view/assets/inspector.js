@@ -3,7 +3,8 @@
 
 const UNPRINTABLE = /[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
 const FINE = ["done", "running", "paused", "unfinished", "skipped"];
-const BLOCK = 50; // The browser lays out only the blocks of rows that are in view.
+const BLOCK = 50; // rows of the timeline that are made together
+const FEW_BLOCKS = 12;
 
 /** Make an element. `tag` may end in classes, as in "div.bar". Attributes that begin with "on" are listeners. */
 function el(tag, attributes, ...children) {
@@ -281,7 +282,8 @@ class Inspector {
     } else this.markChosen();
     if (needsDrawing) this.drawTree();
     this.tree.querySelector('[aria-selected="true"]')?.setAttribute("aria-selected", "false");
-    this.entries[this.visible.indexOf(row)]?.setAttribute("aria-selected", "true");
+    const at = this.visible.indexOf(row);
+    this.fill(Math.floor(at / BLOCK))?.children[at % BLOCK].setAttribute("aria-selected", "true");
     this.drawDetails();
     this.revealChosen();
   }
@@ -322,12 +324,12 @@ class Inspector {
     for (let row of hits) for (; row && !kept.has(row); row = row.parent) kept.add(row);
     this.found.textContent = this.query ? `${hits.length.toLocaleString()} found` : "";
     const entries = [];
-    Object.assign(this, { entries, visible: [] });
+    this.visible = [];
     const add = (row, depth) => {
       if (this.query && !kept.has(row)) return;
       const isOpen = Boolean(this.query) || this.isOpen(row);
       this.visible.push(row);
-      entries.push(this.entry(row, depth, isOpen));
+      entries.push(() => this.entry(row, depth, isOpen));
       for (const inner of isOpen ? row.inside : row.inside.filter((each) => each.isBad).slice(0, 3)) add(inner, depth + 1);
     };
     for (const row of this.top) add(row, 0);
@@ -335,13 +337,28 @@ class Inspector {
     const marks = ticks(this.total, 4).map(mark);
     const axis = el("div.axis", {}, el("span", {}, this.data.hasPauses && " Pauses are cut out"), el("div.track", {}, marks));
     const scrolled = this.tree.scrollTop;
-    const blocks = [];
-    for (let at = 0; at < entries.length; at += BLOCK) {
-      const some = entries.slice(at, at + BLOCK);
-      blocks.push(el("div.block", { style: `--entries:${some.length}` }, some));
-    }
-    this.tree.replaceChildren(el("div", {}, axis, blocks));
+    this.tree.replaceChildren(el("div", {}, axis, this.inBlocks(entries)));
     this.tree.scrollTop = scrolled;
+    this.fill(Math.floor(scrolled / this.blocks[0]?.node.offsetHeight) || 0);
+  }
+
+  /** A long timeline's blocks stay empty until they come near the view. */
+  inBlocks(entries) {
+    const fillNear = (changes) => changes.forEach((each) => each.isIntersecting && this.fill(Number(each.target.dataset.block)));
+    this.watcher?.disconnect();
+    this.watcher = new IntersectionObserver(fillNear, { root: this.tree, rootMargin: "600px" });
+    this.blocks = Array.from({ length: Math.ceil(entries.length / BLOCK) }, (_, number) => {
+      const own = entries.slice(number * BLOCK, (number + 1) * BLOCK);
+      return { entries: own, node: el("div.block", { style: `--entries:${own.length}`, "data-block": number }) };
+    });
+    this.blocks.forEach(({ node }, number) => (this.blocks.length <= FEW_BLOCKS ? this.fill(number) : this.watcher.observe(node)));
+    return this.blocks.map(({ node }) => node);
+  }
+
+  fill(number) {
+    const { node, entries } = this.blocks[number] ?? {};
+    if (node && !node.firstChild) node.append(...entries.map((make) => make()));
+    return node;
   }
 
   entry(row, depth, isOpen) {
