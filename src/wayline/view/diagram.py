@@ -85,8 +85,13 @@ def in_rows(diagram: Diagram, most: int) -> Diagram:
             rows.append([])
         rows[level].append(shape)
         levels[shape] = level
-    # A long edge from the start or to the end says nothing, and each would take a lane of its own.
-    edges = [e for e in diagram.edges if "end" not in (e.start.kind, e.end.kind) or levels[e.end] - levels[e.start] < 2]
+
+    def only_says_order(edge: Edge) -> bool:
+        """It is from the start, to the end, or one of many by which a program waits for a whole group of calls."""
+        return "end" in (edge.start.kind, edge.end.kind) or (edge.end.is_code and len(needs[edge.end]) > most)
+
+    # The rows show the order already, and each long edge would take a lane of its own.
+    edges = [edge for edge in diagram.edges if levels[edge.end] - levels[edge.start] < 2 or not only_says_order(edge)]
     return replace(diagram, edges=edges, sideways=False, rows=rows)
 
 
