@@ -192,7 +192,8 @@ def test_the_solver_and_the_ledger_get_the_arguments_that_a_person_gave(run):
     edit = {"type": "edit", "edited_action": {"name": "deposit", "args": {"amount": 10}}}
     result = run(agent, Command(resume={question.id: edit}), THREAD)
     assert (result["answer"], ledger(result)) == ("Paid 10.", ["done: deposit(amount=10)"])
-    assert "deposit(amount=10)" in said(model.requests[0]) and "1000" not in said(model.requests[0])
+    told = said(model.requests[0])
+    assert "deposit(amount=10) (a person changed it from deposit(amount=1000)" in told and told.count("1000") == 1
 
 
 @pytest.mark.parametrize("in_workflow", [False, True])
