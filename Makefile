@@ -6,14 +6,18 @@ BIN := $(VENV)/bin
 HOSTED := $(OPENAI_BASE_URL)$(OPENAI_API_BASE)$(OPENAI_API_KEY)$(ANTHROPIC_API_KEY)$(GOOGLE_API_KEY)$(GEMINI_API_KEY)
 MODEL := $(if $(HOSTED),test,local)
 
-.PHONY: demo test test-latest lint notebook cluster bench
+.PHONY: demo test test-slow test-latest lint notebook cluster bench
 .PRECIOUS: $(VENV)/.%
 
 demo: $(VENV)/.$(MODEL)
 	$(BIN)/wayline run examples/falling_sales.py:build "Why did sales fall?"
 
+# Many tests start a process, and without cached bytecode each would compile Wayline again.
 test: $(VENV)/.test
-	$(BIN)/pytest -q -n 2
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n 2 --dist worksteal
+
+test-slow: $(VENV)/.test
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n 2 -m 'slow and not outside'
 
 # The tests on the newest release of every dependency, past our upper bounds too. CI does not run this.
 LATEST := .venv-latest

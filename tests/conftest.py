@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import os
 from pathlib import Path
 
@@ -12,6 +13,12 @@ settings.load_profile("seeded")
 
 ROOT = Path(__file__).parent.parent
 PROVIDERS = ("OPENAI_", "ANTHROPIC_", "GOOGLE_", "GEMINI_", "OLLAMA_")
+
+
+def pytest_collection_finish():
+    """Modules and collected tests live to the end, and the collector would go through them again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)

@@ -2,6 +2,8 @@ import ast
 import graphlib
 import itertools
 import re
+import subprocess
+import sys
 import tomllib
 
 import pytest
@@ -66,6 +68,11 @@ def test_every_package_is_listed_for_the_wheel():
     found = {".".join(path.parent.relative_to(ROOT / "src").parts) for path in (ROOT / "src").rglob("__init__.py")}
     found |= {"wayline." + ".".join(p.parent.relative_to(ROOT).parts) for d in LAYERS for p in (ROOT / d).rglob("*.py")}
     assert set(listed) == found
+
+
+def test_an_agent_is_built_without_the_slow_imports():
+    program = "import sys; from wayline import build_agent; print({'jsonschema', 'openai'} & sys.modules.keys())"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "set()"
 
 
 def test_the_scripted_model_fails_on_an_extra_or_an_unused_reply():

@@ -15,6 +15,8 @@ from wayline.errors import PlanError
 from wayline.state.plan_text import unquote
 from wayline.testing import ScriptedModel
 
+pytestmark = pytest.mark.slow
+
 
 def any_arguments(name, function=lambda **args: "ok"):
     return StructuredTool(

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from wayline.nodes.planning.programs.language import reply_schema
-from wayline.nodes.tools.validation import Validator
 from wayline.state.library import annotations
 from wayline.state.plan import Plan
 from wayline.state.references import TASK, fill_in, references, text_between
@@ -56,6 +55,8 @@ def _is_of_type(value: Any, annotation: str) -> bool:
         schema = reply_schema(ast.parse(annotation.replace("typing.", ""), mode="eval").body)
     except (ValueError, SyntaxError):
         return True
+    from wayline.nodes.tools.validation import Validator  # jsonschema is slow to import
+
     return not Validator(schema).errors(value)
 
 

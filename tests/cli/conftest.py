@@ -1,7 +1,6 @@
-import subprocess
-import sys
-
 import pytest
+
+from tests import forked
 
 TOOLS = '''
 import pathlib, time
@@ -30,10 +29,4 @@ def wayline(server, tmp_path, monkeypatch):
     (tmp_path / "tools.py").write_text(TOOLS)
     for name in ("state", "nodes"):
         (tmp_path / f"{name}.py").write_text("raise SystemExit('the wrong module')")
-
-    def run(*args, typed=""):
-        return subprocess.run(
-            [sys.executable, "-m", "wayline", *args], input=typed, capture_output=True, text=True, timeout=120
-        )
-
-    return run
+    return forked.wayline

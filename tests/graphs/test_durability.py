@@ -300,5 +300,6 @@ def test_checkpoints_grow_linearly():
     assert large < 4 * small and large < 2_000_000
 
 
+@pytest.mark.slow
 def test_real_kills():
     assert "0 faults" in python(["-m", "benchmarks.kill_trials", "--kills", "8"]).stdout

@@ -44,6 +44,7 @@ def clerk(body):
 @pytest.mark.parametrize(
     ("settings", "protocol"), [({"context_tokens": 16_000}, "auto"), ({}, "auto"), ({"context_tokens": 16_000}, "json")]
 )
+@pytest.mark.slow
 def test_two_hundred_turns_keep_the_first_rule_and_mostly_extend(settings, protocol):
     def limited(body):
         too_long = len(json.dumps(body["messages"])) > 80_000

@@ -51,7 +51,7 @@ def ledger(result):
     return [str(write) for write in result["ledger"]]
 
 
-@pytest.mark.parametrize("first", range(0, 300, 50))
+@pytest.mark.parametrize("first", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(50, 300, 50))])
 def test_random_tasks_match_a_serial_run_or_are_not_done(first):
     ended = {seed: bank.trial(seed) for seed in range(first, first + 50)}
     assert {seed: faults for seed, (_, faults) in ended.items() if faults} == {}

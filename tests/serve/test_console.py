@@ -11,6 +11,7 @@ import httpx
 import pytest
 
 from benchmarks.processes import Server, until
+from tests import forked
 from tests.browser import NASTY, watched_page
 from tests.serve.conftest import ANN, BO, GRAPHS, noted
 
@@ -93,7 +94,7 @@ def inspecting(folder):
         ("waits", GRAPHS[0], "mail:b"),
         ("fails", f"{gone}:agent", "crash"),
     ]:
-        subprocess.run([*wayline, "run", graph, task, "--thread", thread], env=env, input=b"", capture_output=True)
+        forked.wayline("run", graph, task, "--thread", thread, env=env)
     gone.unlink()
     with subprocess.Popen([*wayline, "inspect", "--no-browser"], env=env, stdout=subprocess.PIPE, text=True) as process:
         try:

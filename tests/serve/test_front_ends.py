@@ -164,6 +164,7 @@ def test_a_graph_gets_the_servers_store(ann):
     assert ann.say("remember:x")["answer"] == f"Turn 2 is done: {ann.name}"
 
 
+@pytest.mark.slow
 def test_the_store_and_learned_plans_outlast_a_restart(tmp_path):
     server = Server(tmp_path, f"{DESK}:agent", f"{DESK}:learner", "--authenticate", f"{DESK}:login")
     with server, User(server, "ann") as ann:

@@ -1,9 +1,6 @@
 """A service's own login, reviewers, and what clients are not shown."""
 
 import json
-import os
-import subprocess
-import sys
 from datetime import UTC, datetime
 
 import pytest
@@ -11,6 +8,7 @@ from fastapi import HTTPException
 from fastapi.testclient import TestClient
 from pydantic import BaseModel, SecretStr
 
+from tests import forked
 from tests.kit import Shop
 from tests.serve.conftest import ANN, BO, PAGE, User, approving
 from wayline import build_agent
@@ -133,9 +131,7 @@ def test_a_tools_exception_reaches_the_model_and_no_client(desk, ann, graph, tas
 
 def test_the_command_line_lists_and_decides(desk, ann, rev):
     def threads(*words, typed="", user=rev.name):
-        command = [sys.executable, "-m", "wayline", "threads", "-H", f"x-user: {user}", *words]
-        env = {**os.environ, "WAYLINE_URL": desk.url}
-        return subprocess.run(command, input=typed, capture_output=True, text=True, env=env, timeout=90)
+        return forked.wayline("threads", "-H", f"x-user: {user}", *words, typed=typed, env={"WAYLINE_URL": desk.url})
 
     question = ann.say("pay:1 pay:2 \x1b[2J")["__interrupt__"][0]["id"][:8]
     listed = threads("--status", "interrupted").stdout

@@ -23,6 +23,7 @@ from wayline.serve.errors import TakenOver
 from wayline.testing import ScriptedModel, call
 
 
+@pytest.mark.slow
 def test_a_run_goes_on_after_a_kill_and_after_a_drain(tmp_path):
     (tmp_path / "langgraph.json").write_text(json.dumps({"graphs": {"chores": GRAPHS[0]}}))
     with Server(tmp_path, "--drain-seconds", "3") as server, get_sync_client(url=server.url, api_key=None) as sdk:
@@ -193,6 +194,7 @@ def test_a_death_just_after_an_approved_call_loses_nothing(mounted):
     assert (result["answer"], result["usage"]["tool_calls"]) == ("hello", 1)
 
 
+@pytest.mark.slow
 def test_a_run_that_kills_the_server_fails_in_the_end_and_takes_no_other_along(tmp_path):
     server = Server(tmp_path, GRAPHS[0], "--max-tries", "3")
     with server, get_sync_client(url=server.url, api_key=None) as sdk:

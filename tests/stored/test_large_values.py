@@ -222,6 +222,7 @@ def test_any_bytes_join_as_they_were_split(seed):
 
 
 @pytest.mark.parametrize("kind", ["sqlite", pytest.param("cluster", marks=pytest.mark.outside)])
+@pytest.mark.slow
 def test_a_server_that_was_killed_gives_whole_values(kind, tmp_path):
     spec = f"{bulky.__file__}:agent"
     with ExitStack() as stack:

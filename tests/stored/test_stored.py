@@ -2,8 +2,6 @@
 
 import shutil
 import sqlite3
-import subprocess
-import sys
 from contextlib import closing
 
 import pytest
@@ -13,6 +11,7 @@ from langgraph_sdk import get_sync_client
 
 from benchmarks.cluster import Cluster
 from benchmarks.processes import Server
+from tests import forked
 from tests.stored import graphs, looping, nested
 from tests.stored.write import HERE, LARGE, NAMES, SPECS, TASK
 from wayline import Plan, build_agent, draw
@@ -38,9 +37,7 @@ def restored(dump, database):
 
 
 def wayline(folder, *args, typed=""):
-    ended = subprocess.run(
-        [sys.executable, "-m", "wayline", *args], cwd=folder, input=typed, capture_output=True, text=True
-    )
+    ended = forked.wayline(*args, cwd=folder, typed=typed)
     assert ended.returncode == 0, ended.stderr
     return ended.stdout
 
