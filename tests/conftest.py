@@ -3,6 +3,7 @@ import gc
 import os
 from pathlib import Path
 
+import certifi
 import pytest
 from hypothesis import settings
 
@@ -21,12 +22,22 @@ def pytest_collection_finish():
     gc.set_threshold(20_000)
 
 
+@pytest.fixture(scope="session")
+def one_certificate(tmp_path_factory):
+    """Each HTTP client loads its trusted roots, which takes 30 ms for the usual bundle. The mocks use no TLS."""
+    first, end, _ = certifi.contents().partition("-----END CERTIFICATE-----\n")
+    (path := tmp_path_factory.mktemp("tls") / "root.pem").write_text(first + end, encoding="utf-8")
+    return path
+
+
 @pytest.fixture(autouse=True)
-def no_real_provider(monkeypatch, tmp_path):
+def no_real_provider(request, monkeypatch, tmp_path, one_certificate):
     """No test can reach a provider, a tracer, the hub or the user's own threads by accident."""
     for name in list(os.environ):
         if name.startswith((*PROVIDERS, "LANGSMITH_", "LANGCHAIN_", "WAYLINE_")):
             monkeypatch.delenv(name)
+    if not request.node.get_closest_marker("outside"):
+        monkeypatch.setenv("SSL_CERT_FILE", str(one_certificate))
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("WAYLINE_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("WAYLINE_DB", str(tmp_path / "threads.db"))

@@ -21,6 +21,11 @@ THINGS = "invoice parcel ticket badge lease permit voucher shift recipe sensor d
 VERBS = "get list create delete archive rename export share lock audit"
 IN_JSON = Strategy.named("hybrid", replan="always")
 TASK = "Show me invoice 7."
+SCHEMA = {
+    "type": "object",
+    "properties": {"number": {"type": "integer"}, "reason": {"type": "string", "default": ""}},
+    "required": ["number"],
+}
 
 
 class Office:
@@ -36,7 +41,7 @@ class Office:
             return f"{verb} {thing} {number}: ok"
 
         about = f"{verb.title()} one {thing}. " + "It works in the current workspace, under the caller's rights. " * 4
-        return StructuredTool.from_function(work, name=f"{verb}_{thing}", description=about)
+        return StructuredTool(func=work, name=f"{verb}_{thing}", description=about, args_schema=SCHEMA)
 
 
 @pytest.fixture(scope="module")

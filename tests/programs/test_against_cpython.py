@@ -52,7 +52,7 @@ def check(seed, is_async, is_troubled):
     return resumes
 
 
-@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("is_async", [False, pytest.param(True, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("is_troubled", [False, True])
 @settings(max_examples=30)
 @given(seed=st.integers(0, 2**32))
