@@ -13,6 +13,8 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 
+from wayline.comparing.summary import wilson_interval
+
 THREAD: RunnableConfig = {"configurable": {"thread_id": "1"}}
 
 
@@ -27,6 +29,12 @@ def read(folder: Path, name: str) -> list[Any]:
     if not (path := folder / f"{name}.jsonl").exists():
         raise SystemExit(f"There is no {path}. Give the folder of the public data sets with --data.")
     return [json.loads(line) for line in path.read_bytes().splitlines()]
+
+
+def share(right: int, count: int) -> str:
+    """With its 95% interval."""
+    low, high = wilson_interval(right / count, count)
+    return f"{right} of {count} ({low:.0%} to {high:.0%})"
 
 
 def table(head: list[str], rows: Sequence[Sequence[object]]) -> None:

@@ -78,7 +78,7 @@ def measure(nodes: Nodes, scheduler: str, mode: str, stored: bool) -> float:
 
 
 def main() -> None:
-    given = options(__doc__, data=Path("../shared/data"), graphs=100, workers=10)
+    given = options(__doc__, data=Path("data"), graphs=100, workers=10)
     parallel = [graph for graph in read(given.data, "dag_asynchow_timed") if graph["valid"] and graph["width"] > 1]
     sample = [scaled(graph) for graph in random.Random(0).sample(parallel, given.graphs)]
     cases = [("Wayline", mode, stored) for stored in (False, True) for mode in ("sync", "async")]

@@ -1,4 +1,4 @@
-"""Right answers on a real model: tool and everyday tasks beside the peers, and multi-hop questions. A rerun goes on."""
+"""Right answers on a real model: tool and everyday tasks, and multi-hop questions. A rerun goes on."""
 
 import json
 import random
@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks.common import options, read, table
+from benchmarks.common import options, read, share, table
 from benchmarks.peers.everyday_tasks import EVERYDAY, Task
 from benchmarks.peers.everyday_tuning import TUNING
 from benchmarks.peers.process import Contender
@@ -66,7 +66,7 @@ def tool_tasks(wire: Wire, names: list[str], domains: list[str], first: int, sav
                     rows.append(kept(save, wire, [name, task], partial(contender.run, task, domain)))
                     if is_right(rows[-1]["answer"], *expected):
                         right += 1
-        lines.append([name, f"{right} of {len(rows)}", *costs(rows)])
+        lines.append([name, share(right, len(rows)), *costs(rows)])
     table(["Contender", "Right", "Model calls", "Tokens", "Prompt tokens cached"], lines)
 
 
@@ -93,7 +93,7 @@ def everyday_tasks(wire: Wire, names: list[str], domains: list[str], save: Path)
         right = Counter(task.kind for (_, task), (passed, _) in zip(tasks, marks, strict=True) if passed)
         by_kind = [f"{right[kind]} of {count}" for kind, count in kinds.items()]
         unrequested = sum(count for _, count in marks)
-        lines.append([name, f"{right.total()} of {len(rows)}", *by_kind, unrequested, *costs(rows)[:2]])
+        lines.append([name, share(right.total(), len(rows)), *by_kind, unrequested, *costs(rows)[:2]])
     table(["Contender", "Right", *map(str.title, kinds), "Unrequested writes", "Model calls", "Tokens"], lines)
 
 
@@ -141,7 +141,7 @@ def multi_hop(wire: Wire, names: list[str], data: Path, questions: list[dict[str
 def main() -> None:
     given = options(
         __doc__,
-        contenders=",".join(CONTENDERS),
+        contenders="hybrid,react",
         domains=",".join(UNSEEN),
         first=12,
         everyday=",".join(EVERYDAY),

@@ -21,7 +21,7 @@ from langchain.agents.middleware import ToolRetryMiddleware
 from langchain_openai import ChatOpenAI
 from pydantic import SecretStr
 
-from benchmarks.common import table
+from benchmarks.common import share, table
 from benchmarks.peers.wire import Json, Wire, completion
 from benchmarks.workbench import exchange
 from benchmarks.workbench.checkout import Call, Checkout, Task
@@ -129,7 +129,7 @@ def report(checkout: Checkout, played: list[Played]) -> None:
         side_effects += score.side_effects
         if not score.right or each.pending or each.stop_reason.startswith("raised"):
             misses.append([each.name, each.task.id, each.stop_reason, "yes" if score.side_effects else "no"])
-    print(f"Right: {len(played) - len(misses)} of {len(played)}. Wrong side effects: {side_effects}.")
+    print(f"Right: {share(len(played) - len(misses), len(played))}. Wrong side effects: {side_effects}.")
     print(f"Model calls: {sum(each.model_calls for each in played)}.")
     print(f"Tokens a task: {sum(each.tokens for each in played) // len(played):,}.\n")
     table(["Stop reason", "Tasks"], Counter(each.stop_reason for each in played).most_common())

@@ -105,7 +105,7 @@ class Summary:
             by_task.setdefault(trial.number, []).append(trial.score)
         scores = self._scores[name] = [statistics.fmean(repeats) for repeats in by_task.values()]
         accuracy, runs = statistics.fmean(scores), len(trials)
-        low, high = _wilson_interval(accuracy, len(scores))
+        low, high = wilson_interval(accuracy, len(scores))
         usage = sum((trial.result["usage"] for trial in trials), Usage())
         times = sorted(trial.result["seconds"] for trial in trials)
         return Row(
@@ -152,7 +152,7 @@ class Summary:
         return mean - half, mean + half
 
 
-def _wilson_interval(mean: float, n: int) -> tuple[float, float]:
+def wilson_interval(mean: float, n: int) -> tuple[float, float]:
     centre, half = mean + Z * Z / (2 * n), Z * math.sqrt(mean * (1 - mean) / n + Z * Z / (4 * n * n))
     low, high = (round(edge / (1 + Z * Z / n), 12) for edge in (centre - half, centre + half))
     return max(0.0, low), min(1.0, high)
