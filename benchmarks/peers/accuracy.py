@@ -141,7 +141,7 @@ def multi_hop(wire: Wire, names: list[str], data: Path, questions: list[dict[str
 def main() -> None:
     given = options(
         __doc__,
-        contenders="hybrid,react",
+        contenders="hybrid",
         domains=",".join(UNSEEN),
         first=12,
         everyday=",".join(EVERYDAY),

@@ -87,7 +87,7 @@ def cpu(rounds: int) -> None:
 
         for way in ("sync", "async", "streamed"):
             able = {name: each for name, each in all_.items() if (name, way) != ("smolagents", "async")}
-            for turns, repeats in ((2, 1), (10, 15 * rounds), (200, rounds)):
+            for turns, repeats in ((2, 1), (10, 7 * rounds), (200, rounds)):
                 runs = [{name: per_turn(each, turns, way) for name, each in able.items()} for _ in range(repeats)]
                 ms = {name: statistics.median(run[name] for run in runs) for name in able}
                 cells = [f"{ms[name]:.1f}" if name in ms else "" for name in all_]
@@ -113,7 +113,7 @@ def start() -> None:
 
 
 def main() -> None:
-    given = options(__doc__, parts="tokens,latency,cpu,start", data=Path("data"), graphs=100, timed=8, rounds=1)
+    given = options(__doc__, parts="tokens,latency,cpu,start", data=Path("data"), graphs=100, timed=8, rounds=3)
     parts = {
         "tokens": lambda: tokens(cases(given.data)[: given.graphs]),
         "latency": lambda: latency(cases(given.data)[: given.timed]),
