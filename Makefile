@@ -43,7 +43,7 @@ notebook: $(VENV)/.jupyter $(VENV)/.$(MODEL)
 DATA ?= data
 bench: $(VENV)/.local
 	$(BIN)/python -m benchmarks.peers.overhead --data $(DATA)
-	$(BIN)/python -m benchmarks.peers.accuracy --data $(DATA)
+	$(BIN)/python -m benchmarks.peers.accuracy
 
 cluster: $(VENV)/.cluster $(VENV)/.$(MODEL)
 	$(BIN)/python -m benchmarks.cluster examples/sales.py:build

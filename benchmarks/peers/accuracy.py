@@ -1,4 +1,4 @@
-"""Right answers on a real model: tool and everyday tasks, and multi-hop questions. A rerun goes on."""
+"""Right answers on a real model: everyday and tool tasks, and with --strategies multi-hop questions."""
 
 import json
 import random
@@ -145,7 +145,7 @@ def main() -> None:
         domains=",".join(UNSEEN),
         first=12,
         everyday=",".join(EVERYDAY),
-        strategies="direct,one_search,rewoo",
+        strategies="",
         questions=40,
         data=Path("data"),
         url="",
