@@ -10,9 +10,10 @@ class Compact:
 
     def _asdict(self) -> dict[str, Any]:
         """LangGraph's serializer stores what this gives as the arguments of the class."""
+        kind: type = type(self)
         return {
             name: value
-            for name, default in _defaults(type(self))
+            for name, default in _defaults(kind)
             if type(value := getattr(self, name)) is not type(default) or value != default
         }
 
