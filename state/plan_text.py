@@ -138,13 +138,22 @@ def read_yaml(text: str) -> Any:
         raise ReplyError(f"The YAML is wrong: {error}") from None
 
 
+_OPENING = (
+    yaml.FlowSequenceStartToken,
+    yaml.FlowMappingStartToken,
+    yaml.BlockSequenceStartToken,
+    yaml.BlockMappingStartToken,
+)
+_CLOSING = (yaml.FlowSequenceEndToken, yaml.FlowMappingEndToken, yaml.BlockEndToken)
+
+
 def _check_tokens(text: str) -> None:
     """Refuse what YAML would silently drop, and what could make a small file huge or slow."""
     depth, read_to = 0, 0
     for token in yaml.scan(text, _Loader):
-        if isinstance(token, yaml.FlowSequenceStartToken | yaml.FlowMappingStartToken):
+        if isinstance(token, _OPENING):
             depth += 1
-        elif isinstance(token, yaml.FlowSequenceEndToken | yaml.FlowMappingEndToken):
+        elif isinstance(token, _CLOSING):
             depth -= 1
         if isinstance(token, yaml.AliasToken | yaml.TagToken) or depth > 64:
             problem = "aliases, tags and deep nesting are not supported"

@@ -115,3 +115,8 @@ def test_the_schedule_starts_exactly_the_steps_whose_inputs_succeeded(data):
                 ended[skipped] = "skipped"
     assert ended.keys() == needs.keys()
     assert all((ended[id] == "skipped") == any(ended[n] != "done" for n in needs[id]) for id in needs)
+
+
+def test_deeply_nested_blocks_are_refused_before_they_are_all_scanned():
+    with pytest.raises(PlanError, match="deep nesting"):
+        Plan.parse("steps:\n" + "- " * 100)
