@@ -34,6 +34,7 @@ def remind(invoice: str, amount: float) -> str:
     return f"Sent a reminder of {amount:g} for {invoice}."
 
 
+# wayline task: Chase the overdue invoices in the #region.
 def chase(region: str, limit: float = 500) -> str:
     sent = []
     for invoice in overdue(region):
