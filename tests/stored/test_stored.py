@@ -12,7 +12,7 @@ from langgraph_sdk import get_sync_client
 from benchmarks.cluster import Cluster
 from benchmarks.processes import Server
 from tests import forked
-from tests.stored import graphs, looping, nested
+from tests.stored import graphs, looping, nested, paused
 from tests.stored.write import HERE, LARGE, NAMES, SPECS, TASK
 from wayline import Plan, build_agent, draw
 from wayline.sqlite_store import FileStore
@@ -72,6 +72,34 @@ def test_a_thread_paused_in_a_programs_loop_goes_on_and_repeats_nothing(dump, tm
         (question,) = agent.get_state(looping.CONFIG).interrupts
         result = agent.invoke(Command(resume={question.id: APPROVE}), looping.CONFIG)
     assert (result["answer"], graphs.calls) == ("Made 2 refunds.", ["refund B2 40"])
+
+
+LOOP_CALLS = ["refund C3 40", "check D4", "llm", "refund D4 40"]
+AFTER_RESUMING = {
+    "loop": (LOOP_CALLS, {"answer": "3 refunds, a note"}, "failed done failed failed done failed done"),
+    "team": (["refund A7 40"], {"answer": "Refunded 40.", "holder": "billing"}, "done done"),
+    "sent": (["refund B2 40", "refund C3 40"], {"answers": ["A7 done", "B2 done", "C3 done"]}, "done " * 6),
+    "replanned": (["refund B2 40"], {"answer": "Both."}, "done done"),
+    "wrapped": ([], {"answer": "refunded 40", "notes": ["one", "two"]}, "done done done"),
+    "guest": (["refund A7 40"], {"answers": ["refunded 40"]}, "done"),
+    "killed": ([], {"stop_reason": "failed"}, "done unknown"),
+}
+"""The calls that are still to be made, a part of the result, and the statuses in the whole ledger."""
+
+
+@pytest.mark.parametrize("name", paused.DECISIONS)
+@pytest.mark.parametrize("dump", sorted(HERE.glob("v*/paused.sql")), ids=lambda path: path.parent.name)
+def test_a_run_that_stopped_halfway_makes_only_the_calls_that_are_left(dump, name, tmp_path):
+    graphs.calls.clear()
+    calls, values, statuses = AFTER_RESUMING[name]
+    with SqliteSaver.from_conn_string(restored(dump, tmp_path / "db")) as saver:
+        graph, config = getattr(paused, name).copy({"checkpointer": saver}), {"configurable": {"thread_id": name}}
+        while (state := graph.get_state(config)).next:
+            decisions = {question.id: APPROVE for question in state.interrupts}
+            result = graph.invoke(Command(resume=decisions) if decisions else None, config)
+    assert sorted(graphs.calls) == sorted(calls)
+    assert {key: result[key] for key in values} == values
+    assert [write.status for write in result["ledger"]] == statuses.split()
 
 
 @pytest.mark.parametrize("dump", sorted(HERE.glob("v*/learned.sql")), ids=lambda path: path.parent.name)

@@ -9,7 +9,7 @@ import sqlite3
 import subprocess
 import sys
 import tempfile
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from langgraph.checkpoint.sqlite import SqliteSaver
@@ -18,7 +18,7 @@ from langgraph_sdk import get_sync_client
 
 from benchmarks.cluster import Cluster, program
 from benchmarks.processes import Server
-from tests.stored import graphs, looping, nested
+from tests.stored import graphs, looping, nested, paused
 from wayline import Plan, build_agent, compare, freeze
 from wayline.sqlite_store import FileStore
 from wayline.testing import ScriptedModel
@@ -59,6 +59,18 @@ def write_loop(target, scratch):
     (target / "program.yaml").write_text(Plan.parse(looping.PROGRAM).to_yaml(), encoding="utf-8")
 
 
+def write_paused(target, scratch):
+    with SqliteSaver.from_conn_string(str(scratch / "paused.db")) as saver:
+        for name, decisions in paused.DECISIONS.items():
+            graph, config = getattr(paused, name).copy({"checkpointer": saver}), {"configurable": {"thread_id": name}}
+            with suppress(KeyboardInterrupt):
+                result = graph.invoke(paused.TASK, config)
+            for decision in decisions:
+                result = graph.invoke(Command(resume={result["__interrupt__"][0].id: decision}), config)
+            assert graph.get_state(config).next
+    dump(scratch / "paused.db", target / "paused.sql")
+
+
 def write_learned(target, scratch):
     model = ScriptedModel(['answer = total("A7")', 'answer = total("B2")'])
     agent = build_agent(model, [graphs.total], learn=True, store=FileStore(scratch / "learned.db"))
@@ -79,6 +91,7 @@ def write(target, scratch):
     write_large(target, scratch)
     write_loop(target, scratch)
     write_nested(target, scratch)
+    write_paused(target, scratch)
     shutil.copy(HERE / "graphs.py", scratch)
     for name, spec in zip(NAMES, SPECS, strict=True):
         command = [sys.executable, "-m", "wayline", "run", spec, TASK, "--thread", name, "--db", "threads.db"]
