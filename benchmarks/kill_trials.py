@@ -17,7 +17,7 @@ from langgraph.types import Command
 
 from benchmarks.common import options, runner
 from wayline import Budget, Plan, Step, ToolPolicy, build_agent
-from wayline.nodes.model.prices import price
+from wayline.engine.model.usage import price
 from wayline.testing import ScriptedModel, call
 
 MARGIN = 0.1

@@ -12,17 +12,16 @@ from langgraph.store.base import BaseStore
 from langgraph.types import Checkpointer
 from pydantic import BaseModel
 
+from wayline.engine.model.prompts import Prompts
+from wayline.engine.model.setup import Protocol, Setup
+from wayline.engine.plans.checks import changed_tools, checked
+from wayline.engine.plans.library import about_changes, library_of
+from wayline.engine.run.live_state import Extension
+from wayline.engine.tools.policy import ToolPolicy
+from wayline.engine.tools.toolbox import Toolbox
 from wayline.graphs.compiled import Graph
 from wayline.graphs.guests import with_guests
 from wayline.graphs.wiring import wire
-from wayline.nodes.library.available import about_changes, library_of
-from wayline.nodes.model.prompts import Prompts
-from wayline.nodes.planning.checks import checked
-from wayline.nodes.planning.tool_use import changed_tools
-from wayline.nodes.runtime.extension import Extension
-from wayline.nodes.setup import Protocol, Setup
-from wayline.nodes.tools.policy import ToolPolicy
-from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.budget import Budget
 from wayline.state.calls import Rule
 from wayline.state.errors import AuthorError
@@ -121,7 +120,7 @@ def build_agent(
     schemas = [state_schema] if state_schema else []
     middleware = middleware or ()
     if middleware:
-        from wayline.nodes.middleware import fitting  # LangChain's agents are slow to import
+        from wayline.nodes.middleware import fitting
 
         middleware = fitting.checked(middleware)
         schemas = [*(each.state_schema for each in middleware), *schemas]

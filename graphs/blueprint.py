@@ -8,8 +8,8 @@ from typing import Any
 
 from langgraph.graph import END, START, StateGraph
 
+from wayline.engine.model.setup import Setup
 from wayline.nodes.node import Node
-from wayline.nodes.setup import Setup
 from wayline.state.errors import AuthorError
 from wayline.state.values import choices
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from langgraph.graph import END, START
 
-from wayline.nodes.runtime.edges import Builder, edges_of, joined_edges
+from wayline.nodes.inspection import Builder, edges_of, joined_edges
 from wayline.state.errors import AuthorError
 
 Edges = dict[str, set[str]]

@@ -11,18 +11,17 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command, StateSnapshot, StateUpdate
 
+from wayline.engine.model.setup import Setup
+from wayline.engine.plans.inputs import checked_input
+from wayline.engine.run import internals, snapshots
+from wayline.engine.run.packing_saver import packing
+from wayline.engine.run.snapshots import paused_values, streamed_values
+from wayline.engine.run.start import Opening
+from wayline.engine.run.stored_types import accept_field_names, allow_stored_types
+from wayline.engine.run.sync_async import run_async, run_blocking
 from wayline.graphs.outline import cached_outline
 from wayline.nodes.guest import Guest
-from wayline.nodes.inspection import AnyGraph, setups_in
-from wayline.nodes.planning.task import checked_input
-from wayline.nodes.runtime import internals, threads
-from wayline.nodes.runtime.edges import edges_of
-from wayline.nodes.runtime.effects import run_async, run_blocking
-from wayline.nodes.runtime.opening import Opening
-from wayline.nodes.runtime.packing_saver import packing
-from wayline.nodes.runtime.stored_types import accept_field_names, allow_stored_types
-from wayline.nodes.runtime.threads import paused_values, streamed_values
-from wayline.nodes.setup import Setup
+from wayline.nodes.inspection import AnyGraph, edges_of, setups_in
 from wayline.state.budget import Budget
 
 
@@ -144,28 +143,30 @@ class Graph(internals.WrappingGraph):
         return chunk
 
     def get_state(self, config: RunnableConfig, *, subgraphs: bool = False) -> StateSnapshot:
-        state = run_blocking(threads.with_media(self, config, super().get_state(config, subgraphs=subgraphs)))
-        return run_blocking(threads.with_ledger(self, config, state))
+        state = run_blocking(snapshots.with_media(self, config, super().get_state(config, subgraphs=subgraphs)))
+        return run_blocking(snapshots.with_ledger(self, config, state))
 
     async def aget_state(self, config: RunnableConfig, *, subgraphs: bool = False) -> StateSnapshot:
-        state = await run_async(threads.with_media(self, config, await super().aget_state(config, subgraphs=subgraphs)))
-        return await run_async(threads.with_ledger(self, config, state))
+        state = await run_async(
+            snapshots.with_media(self, config, await super().aget_state(config, subgraphs=subgraphs))
+        )
+        return await run_async(snapshots.with_ledger(self, config, state))
 
     def get_state_history(self, config: RunnableConfig, **kwargs: Any) -> Iterator[StateSnapshot]:
         for state in super().get_state_history(config, **kwargs):
-            yield run_blocking(threads.with_media(self, config, state))
+            yield run_blocking(snapshots.with_media(self, config, state))
 
     async def aget_state_history(self, config: RunnableConfig, **kwargs: Any) -> AsyncIterator[StateSnapshot]:
         async for state in super().aget_state_history(config, **kwargs):
-            yield await run_async(threads.with_media(self, config, state))
+            yield await run_async(snapshots.with_media(self, config, state))
 
     def bulk_update_state(self, config: RunnableConfig, supersteps: Sequence[Sequence[StateUpdate]]) -> RunnableConfig:
-        return run_blocking(threads.update(self, config, supersteps))
+        return run_blocking(snapshots.update(self, config, supersteps))
 
     async def abulk_update_state(
         self, config: RunnableConfig, supersteps: Sequence[Sequence[StateUpdate]]
     ) -> RunnableConfig:
-        return await run_async(threads.update(self, config, supersteps))
+        return await run_async(snapshots.update(self, config, supersteps))
 
     def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, Any]:
         return displayed(self)  # LangGraph's own display calls a web service

@@ -8,11 +8,11 @@ from langchain_core.tools import BaseTool
 from langgraph.pregel import Pregel
 from pydantic import BaseModel, PydanticUserError, create_model
 
+from wayline.engine.tools.arguments import ModelArguments
+from wayline.engine.tools.tool import Tool
+from wayline.engine.tools.toolbox import Toolbox
 from wayline.nodes import inspection
 from wayline.nodes.guest import Guest
-from wayline.nodes.tools.arguments import ModelArguments
-from wayline.nodes.tools.tool import Tool
-from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.errors import AuthorError
 
 

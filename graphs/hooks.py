@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from wayline.engine.model.setup import HookNode, Setup
 from wayline.graphs.blueprint import Blueprint
-from wayline.nodes.setup import HookNode, Setup
 
 
 def model_node(setup: Setup) -> str:

@@ -7,9 +7,8 @@ from langgraph.graph import END, StateGraph
 from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel
 
+from wayline.engine.model.profile import name_of, unbound
 from wayline.nodes.agent_node import AgentNode
-from wayline.nodes.model.clients import unbound
-from wayline.nodes.model.profile import name_of
 from wayline.nodes.node import Node
 from wayline.nodes.own_visit import PlacedNode
 

@@ -5,13 +5,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from wayline import nodes
+from wayline.engine.model.setup import Setup
 from wayline.graphs.blueprint import Blueprint, MakeNode, Row
 from wayline.graphs.hooks import model_node
 from wayline.nodes.node import Node
 from wayline.nodes.own import NEXT, OUT_OF_BUDGET, STOP, OwnNode
-from wayline.nodes.own_feedback import WORKERS
-from wayline.nodes.own_visit import ANSWER, ANSWERED, PlacedNode
-from wayline.nodes.setup import Setup
+from wayline.nodes.own_visit import ANSWER, ANSWERED, WORKERS, PlacedNode
 from wayline.state.errors import AuthorError
 from wayline.state.values import choices
 

@@ -8,13 +8,13 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.channels import BinaryOperatorAggregate, DeltaChannel
 from langgraph.types import Overwrite, StateSnapshot
 
+from wayline.engine.calls.reruns import RERUN, call_key
+from wayline.engine.run import branches, internals, update_state
+from wayline.engine.run.journal import Journal
+from wayline.engine.run.unfinished import UNFINISHED
 from wayline.graphs.compiled import Graph
-from wayline.nodes.runtime import branches, internals, steering
-from wayline.nodes.runtime.journal import Journal
-from wayline.nodes.runtime.unfinished import UNFINISHED
-from wayline.nodes.runtime.visits import ACCOUNTS
-from wayline.nodes.tools.reruns import RERUN, call_key
 from wayline.state.errors import ResumeError
+from wayline.state.schema import ACCOUNTS
 from wayline.state.trace import Call, Observation, Record, StepResult, StepStarted, Visit, handle
 from wayline.state.values import choices
 from wayline.state.writes import Write
@@ -99,10 +99,10 @@ class Rerun:
         """Fork the thread, under a name by which `is_prepared` knows this fork."""
         journal = self._journal()
         assert journal.saver
-        forked = await steering.update_unfinished(self.graph, journal.saver, self.start, self._update(edits), None)
-        await steering.fork_journal(journal, self.start, self.graph.shape(), until=self.record.at)
+        forked = await update_state.update_unfinished(self.graph, journal.saver, self.start, self._update(edits), None)
+        await update_state.fork_journal(journal, self.start, self.graph.shape(), until=self.record.at)
         await branches.note_other_branches(journal, self.start)
-        task = (await steering.stored_state(self.graph, forked)).tasks[0]
+        task = (await update_state.stored_state(self.graph, forked)).tasks[0]
         record, edited = self.record, {}
         if isinstance(record, Call):
             edited = {call_key(record.path, record.id, record.tool): {**record.args, **edits}}
@@ -170,7 +170,7 @@ async def _state_before(graph: Graph, state: StateSnapshot, visit: Visit) -> Sta
     config: RunnableConfig | None = state.config
     while config and (saved := await saver.aget_tuple(config)):
         if saved.metadata["step"] < visit.superstep:
-            if visit.node in (before := await steering.stored_state(graph, saved.config)).next:
+            if visit.node in (before := await update_state.stored_state(graph, saved.config)).next:
                 return before
             break
         config = saved.parent_config

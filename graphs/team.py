@@ -10,19 +10,18 @@ from langgraph.store.base import BaseStore
 from langgraph.types import Checkpointer
 
 from wayline import nodes
+from wayline.engine.model.briefing import paragraphs
+from wayline.engine.model.setup import Setup
+from wayline.engine.run.live_state import Extension
+from wayline.engine.run.start import Opening
+from wayline.engine.tools.policy import ToolPolicy
+from wayline.engine.tools.tool import wire_name
+from wayline.engine.tools.toolbox import Toolbox
 from wayline.graphs.compiled import Graph
 from wayline.graphs.wiring import wire
 from wayline.graphs.workflow import pooled
-from wayline.nodes.hand_offs import HOLDER, hand_off, hand_off_tool, unless_handed
-from wayline.nodes.model.briefing import paragraphs
 from wayline.nodes.node import Node
-from wayline.nodes.runtime.extension import Extension
-from wayline.nodes.runtime.opening import Opening
-from wayline.nodes.setup import Setup
-from wayline.nodes.team import checked_holder, member_node, opening_node
-from wayline.nodes.tools.policy import ToolPolicy
-from wayline.nodes.tools.tool import wire_name
-from wayline.nodes.tools.toolbox import Toolbox
+from wayline.nodes.team import HOLDER, checked_holder, hand_off, hand_off_tool, member_node, opening_node, unless_handed
 from wayline.state.budget import Budget
 from wayline.state.errors import AuthorError
 from wayline.state.strategy import Strategy
@@ -160,7 +159,7 @@ def _with_transfers(setup: Setup, transfers: Toolbox) -> Setup:
         named = f"To hand the conversation over, use {' or '.join(transfers)}."
         setup = replace(setup, instructions=paragraphs(setup.instructions or "", named))
     if setup.middleware.given:
-        from wayline.nodes.middleware import fitting  # LangChain's agents are slow to import
+        from wayline.nodes.middleware import fitting
 
         setup = fitting.fitted(setup, setup.middleware.given)
     return setup

@@ -6,11 +6,11 @@ from typing import Any
 from langgraph.graph import END
 
 from wayline import nodes
+from wayline.engine.model.setup import Setup
 from wayline.graphs.blueprint import Blueprint
 from wayline.graphs.compiled import Graph
 from wayline.graphs.hooks import with_middleware
 from wayline.graphs.own_nodes import with_jumps_through_own_nodes, with_own_nodes
-from wayline.nodes.setup import Setup
 
 
 def wire(setup: Setup, **compile_options: Any) -> Graph:

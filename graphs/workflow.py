@@ -12,12 +12,13 @@ from langgraph.types import Checkpointer
 from langgraph.typing import ContextT, InputT, OutputT, StateT
 from typing_extensions import TypedDict
 
+from wayline.engine.run.stored_types import accept_field_names
+from wayline.graphs import state_defaults
 from wayline.graphs.checks import check_wiring, skipped_joins, warn_of_skipped_joins
 from wayline.graphs.compiled import Graph, displayed
+from wayline.nodes import watchers
 from wayline.nodes.agent_node import AgentNode, Inputs, Into, Task
 from wayline.nodes.inspection import AnyGraph
-from wayline.nodes.runtime import defaults, guards
-from wayline.nodes.runtime.stored_types import accept_field_names
 from wayline.state.budget import Budget, Usage
 from wayline.state.errors import AuthorError
 from wayline.state.schema import Trace
@@ -109,10 +110,10 @@ class Workflow(StateGraph[StateT, ContextT, InputT, OutputT]):
 
         builder = copy.copy(self)
         builder.channels, builder.schemas, builder.nodes = dict(self.channels), dict(self.schemas), dict(self.nodes)
-        builder.branches = guards.checked_branches(self)
+        builder.branches = watchers.checked_branches(self)
         accounts = [key for key in _Accounts.__annotations__ if key not in self.channels]
         builder.channels |= {key: channel for key, channel in StateGraph(_Accounts).channels.items() if key in accounts}
-        defaulted = defaults.with_defaults(self)
+        defaulted = state_defaults.with_defaults(self)
         builder.channels |= defaulted
         accept_field_names(self.schemas)
         compiled = StateGraph.compile(builder, checkpointer, **{"name": "workflow", **options})
@@ -124,9 +125,9 @@ class Workflow(StateGraph[StateT, ContextT, InputT, OutputT]):
             trace_details=trace_details,
             keeps_ledger="ledger" in accounts,
         )
-        guards.install(graph, accounts, list(steps))
+        watchers.install(graph, accounts, list(steps))
         if defaulted:
-            graph.nodes[START].writers.insert(0, defaults.FirstInput(defaulted, self))
+            graph.nodes[START].writers.insert(0, state_defaults.FirstInput(defaulted, self))
         for setup in graph.setups():
             setup.check_prices(graph.budget or Budget())
         return graph

@@ -3,16 +3,15 @@
 Each is made from a `Setup`, as in `think(setup)`, and writes an `outcome` for edges to route on.
 """
 
+from wayline.engine.model.setup import Setup
+from wayline.engine.tools.toolbox import Toolbox
 from wayline.nodes.answers import respond, shape, solve
-from wayline.nodes.chooser import choose
 from wayline.nodes.conversation import begin, finish
 from wayline.nodes.executor import execute, review
 from wayline.nodes.planner import approve_plan, plan
 from wayline.nodes.react import act, think
 from wayline.nodes.reflexion import judge, recall, reflect
-from wayline.nodes.router import route
-from wayline.nodes.setup import Setup
-from wayline.nodes.tools.toolbox import Toolbox
+from wayline.nodes.routing import choose, route
 from wayline.state.schema import AgentState
 
 __all__ = [

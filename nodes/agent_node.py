@@ -13,17 +13,18 @@ from langgraph.errors import ParentCommand
 from langgraph.graph import END
 from langgraph.types import Command
 
+from wayline.engine.model.setup import Setup
+from wayline.engine.run import internals
+from wayline.engine.run.live_state import fields_of
+from wayline.engine.run.scope import RUN
+from wayline.engine.run.sync_async import either, run_async, run_blocking
+from wayline.engine.run.unfinished import keep_unfinished
 from wayline.nodes import inspection
 from wayline.nodes.guest import ANSWER_KEYS, Ending, Guest, answer_in
 from wayline.nodes.guest_step import run_as_step
+from wayline.nodes.inspection import Builder
 from wayline.nodes.into import Channel, as_reply, is_conversation, needs_a_list, without_given
-from wayline.nodes.runtime import guards, internals
-from wayline.nodes.runtime.edges import Builder
-from wayline.nodes.runtime.effects import either, run_async, run_blocking
-from wayline.nodes.runtime.live_state import fields_of
-from wayline.nodes.runtime.run import RUN
-from wayline.nodes.runtime.unfinished import keep_unfinished
-from wayline.nodes.setup import Setup
+from wayline.nodes.to_parent import AgentUpdate
 from wayline.state.errors import AgentStopped, AuthorError
 from wayline.state.trace import Record, Repair
 from wayline.state.values import choices
@@ -119,7 +120,7 @@ class AgentNode(Runnable[Any, Any]):
             advice = "To handle this, give add_agent an on_stop node."
             await keep_unfinished(config["configurable"][RUN].journal, internals.namespace(config), trace)
             raise AgentStopped(f"{said} {advice}", {**result, "trace": trace}) from ending.error
-        update = guards.AgentUpdate(command.update or {} if command else self._kept(result, state, given, done=done))
+        update = AgentUpdate(command.update or {} if command else self._kept(result, state, given, done=done))
         update.trace = trace
         if command:
             return Command(update=update, goto=command.goto)

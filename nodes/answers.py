@@ -5,24 +5,23 @@ from dataclasses import replace
 
 from pydantic import BaseModel, ValidationError
 
+from wayline.engine.model.briefing import briefed, briefing, lessons_text, paragraphs
+from wayline.engine.model.chain import ask
+from wayline.engine.model.dialects import dialect_for, prose
+from wayline.engine.model.dialects.asking import Turn
+from wayline.engine.model.dialects.text_form import StreamedAnswer
+from wayline.engine.model.evidence import decided_calls, earlier_writes, findings, loose_ends, other_writes
+from wayline.engine.model.profile import profile_of
+from wayline.engine.model.prompts import CANNOT
+from wayline.engine.model.reply import REFUSED, Reply, stored_reply
+from wayline.engine.model.setup import Setup
+from wayline.engine.model.structured import ask_json
+from wayline.engine.plans.answering import program_answer
+from wayline.engine.run.meter import OutOfBudget
+from wayline.engine.run.scope import Scope
 from wayline.nodes.compaction import compacting
-from wayline.nodes.dialects import dialect_for, prose
-from wayline.nodes.dialects.asking import Turn
-from wayline.nodes.dialects.text_form import StreamedAnswer
 from wayline.nodes.executor import replan_or_stop
-from wayline.nodes.model.briefing import briefed, briefing, lessons_text, paragraphs
-from wayline.nodes.model.call import ask
-from wayline.nodes.model.evidence import decided_calls, earlier_writes, findings, loose_ends, other_writes
-from wayline.nodes.model.history import stored_reply
-from wayline.nodes.model.profile import profile_of
-from wayline.nodes.model.prompts import CANNOT
-from wayline.nodes.model.reply import REFUSED, Reply
-from wayline.nodes.model.structured import ask_json
 from wayline.nodes.node import node
-from wayline.nodes.planning.answering import program_answer
-from wayline.nodes.runtime.meter import OutOfBudget
-from wayline.nodes.runtime.scope import Scope
-from wayline.nodes.setup import Setup
 from wayline.state.errors import ReplyError
 from wayline.state.literals import find_object
 from wayline.state.plan import explain

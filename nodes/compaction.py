@@ -6,21 +6,19 @@ from dataclasses import replace
 
 from langchain_core.messages import AnyMessage, HumanMessage
 
-from wayline.nodes.model.briefing import paragraphs
-from wayline.nodes.model.call import ask
-from wayline.nodes.model.failures import Overflow
-from wayline.nodes.model.messages import arrange, estimate, size_of, text_of
-from wayline.nodes.model.profile import profile_of
-from wayline.nodes.model.reply import Reply
-from wayline.nodes.model.request import Request
-from wayline.nodes.model.window import SUMMARY, Window
+from wayline.engine.calls.ledger_text import summary_within, writes_in
+from wayline.engine.model.briefing import paragraphs
+from wayline.engine.model.chain import ask
+from wayline.engine.model.messages import SUMMARY, Window, arrange, estimate, size_of, text_of
+from wayline.engine.model.profile import profile_of
+from wayline.engine.model.provider_errors import Overflow
+from wayline.engine.model.reply import Reply
+from wayline.engine.model.request import Request
+from wayline.engine.model.setup import Setup
+from wayline.engine.run.durable import once
+from wayline.engine.run.meter import OutOfBudget
+from wayline.engine.run.scope import Scope
 from wayline.nodes.node import Work
-from wayline.nodes.runtime.durable import once
-from wayline.nodes.runtime.meter import OutOfBudget
-from wayline.nodes.runtime.scope import Scope
-from wayline.nodes.setup import Setup
-from wayline.nodes.tools.past_writes import writes_in
-from wayline.nodes.tools.summary import summary_within
 from wayline.state.errors import ReplyError
 from wayline.state.schema import AgentState
 from wayline.state.trace import Compacted, Repair

@@ -6,18 +6,18 @@ from typing import Any, TypeVar, cast
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, RemoveMessage, ToolMessage
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
-from wayline.nodes.library.learning import learn_from
-from wayline.nodes.model.earlier import with_results
-from wayline.nodes.model.messages import paired, text_of
+from wayline.engine.calls.ledger_text import WRITES, as_notes
+from wayline.engine.model.briefing import with_results
+from wayline.engine.model.messages import paired, text_of
+from wayline.engine.model.setup import Setup
+from wayline.engine.plans.checks import described, tools_in
+from wayline.engine.plans.inputs import NO_TASK
+from wayline.engine.plans.learning import learn_from
+from wayline.engine.run import telemetry
+from wayline.engine.run.ledger import in_doubt
+from wayline.engine.run.scope import Scope
+from wayline.engine.tools.results import tool_message
 from wayline.nodes.node import node
-from wayline.nodes.planning.task import NO_TASK
-from wayline.nodes.planning.tool_use import described, tools_in
-from wayline.nodes.runtime import telemetry
-from wayline.nodes.runtime.ledger import in_doubt
-from wayline.nodes.runtime.scope import Scope
-from wayline.nodes.setup import Setup
-from wayline.nodes.tools.past_writes import WRITES, as_notes
-from wayline.nodes.tools.results import tool_message
 from wayline.state.errors import AuthorError
 from wayline.state.plain_data import plain
 from wayline.state.schema import AgentState, Progress

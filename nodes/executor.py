@@ -3,17 +3,17 @@
 import time
 from contextlib import closing, nullcontext
 
+from wayline.engine.calls.outcome import Outcome
+from wayline.engine.calls.shortening import is_shortened
+from wayline.engine.model.setup import Setup
+from wayline.engine.plans.answering import direct_answer, is_overruled, own_answer
+from wayline.engine.plans.early_reads import early_calls
+from wayline.engine.plans.steps import StepRunner, taken_whole
+from wayline.engine.programs.running import ProgramRun
+from wayline.engine.run.meter import OutOfBudget
+from wayline.engine.run.schedule import Schedule, concurrency, run_all
+from wayline.engine.run.scope import Scope
 from wayline.nodes.node import node, stop
-from wayline.nodes.planning.answering import direct_answer, is_overruled, own_answer
-from wayline.nodes.planning.head_start import early_calls
-from wayline.nodes.planning.outcome import Outcome
-from wayline.nodes.planning.programs.running import ProgramRun
-from wayline.nodes.planning.steps import StepRunner, taken_whole
-from wayline.nodes.runtime.meter import OutOfBudget
-from wayline.nodes.runtime.schedule import Schedule, concurrency, run_all
-from wayline.nodes.runtime.scope import Scope
-from wayline.nodes.setup import Setup
-from wayline.nodes.tools.shortening import is_shortened
 from wayline.state.errors import PlanError, ReplyError
 from wayline.state.plan import Plan
 from wayline.state.programs.text import read_program

@@ -13,23 +13,23 @@ from langchain_core.tools import BaseTool
 from langgraph.errors import GraphBubbleUp, ParentCommand
 from langgraph.types import Command
 
+from wayline.engine.calls.subagents import Adapter
+from wayline.engine.model.foreign_calls import watched
+from wayline.engine.model.setup import Setup
+from wayline.engine.run import internals
+from wayline.engine.run.ledger import in_doubt
+from wayline.engine.run.live_state import update_of
+from wayline.engine.run.meter import OutOfBudget
+from wayline.engine.run.scope import Scope
+from wayline.engine.run.sync_async import TimeUp, within
+from wayline.engine.run.withheld import error_text
+from wayline.engine.tools.policy import own_policy, rules_in
+from wayline.engine.tools.tool import Tool
 from wayline.nodes import inspection
-from wayline.nodes.model.foreign import watched
-from wayline.nodes.runtime import internals
-from wayline.nodes.runtime.effects import TimeUp, within
-from wayline.nodes.runtime.ledger import in_doubt
-from wayline.nodes.runtime.live_state import update_of
-from wayline.nodes.runtime.meter import OutOfBudget
-from wayline.nodes.runtime.scope import Scope
-from wayline.nodes.runtime.visits import ACCOUNTS
-from wayline.nodes.runtime.withheld import error_text
-from wayline.nodes.setup import Setup
-from wayline.nodes.tools.policy import own_policy, rules_in
-from wayline.nodes.tools.subagents import Adapter
-from wayline.nodes.tools.tool import Tool
 from wayline.state.calls import ToolResult
 from wayline.state.errors import AgentStopped, AuthorError, WaylineError
 from wayline.state.media import naming
+from wayline.state.schema import ACCOUNTS
 from wayline.state.trace import CallStatus, ModelCall, Record
 from wayline.state.values import clip
 

@@ -5,18 +5,15 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 
+from wayline.engine.calls.chain import enter_in_ledger, journaled
+from wayline.engine.calls.repeats import hold_repeats
+from wayline.engine.calls.request import CallTool, ToolCall, announce
+from wayline.engine.run.scope import RUN, Run, Scope, chain
+from wayline.engine.tools.arguments import Arguments
+from wayline.engine.tools.policy import POLICY, ToolPolicy
+from wayline.engine.tools.tool import Tool
+from wayline.engine.tools.toolbox import Toolbox
 from wayline.nodes.guest import Ending, Guest
-from wayline.nodes.runtime.chain import chain
-from wayline.nodes.runtime.run import RUN, Run
-from wayline.nodes.runtime.scope import Scope
-from wayline.nodes.tools.arguments import Arguments
-from wayline.nodes.tools.journaled import journaled
-from wayline.nodes.tools.ledger import enter_in_ledger
-from wayline.nodes.tools.policy import POLICY, ToolPolicy
-from wayline.nodes.tools.repeats import hold_repeats
-from wayline.nodes.tools.request import CallTool, ToolCall, announce
-from wayline.nodes.tools.tool import Tool
-from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.calls import ToolResult
 from wayline.state.plain_data import plain
 from wayline.state.trace import Record

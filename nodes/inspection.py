@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from langchain_core.tools import BaseTool
+from langgraph.graph import StateGraph
 from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel
 
+from wayline.engine.model.setup import Setup
 from wayline.nodes.node import Node
-from wayline.nodes.setup import Setup
 
 AnyGraph = Pregel[Any, Any, Any, Any]
 
@@ -67,3 +68,20 @@ def graph_behind(tool: object) -> AnyGraph | None:
     runnable = inspect.getclosurevars(function).nonlocals.get("runnable")
     runnable = getattr(runnable, "bound", runnable)  # as it is with an `args_schema`
     return runnable if isinstance(runnable, Pregel) else None
+
+
+Builder = StateGraph[Any, Any, Any, Any]
+
+
+def joined_edges(builder: Builder) -> set[tuple[str, str]]:
+    """The edges that wait for each other."""
+    return {(start, end) for starts, end in builder.waiting_edges for start in starts}
+
+
+def edges_of(builder: Builder, *, joined: bool = True) -> set[tuple[str, str]]:
+    """Every edge: plain, conditional, by `Command`, and unless `joined` is off those that wait for each other."""
+    edges = builder.edges | joined_edges(builder) if joined else set(builder.edges)
+    edges |= {(name, end) for name, spec in builder.nodes.items() for end in spec.ends or ()}
+    for name, branches in builder.branches.items():
+        edges |= {(name, end) for branch in branches.values() for end in (branch.ends or {}).values()}
+    return edges

@@ -7,7 +7,7 @@ from typing import Annotated, Any, get_args, get_origin
 from langchain_core.messages import AIMessage, BaseMessage, convert_to_messages
 from langgraph.channels import BaseChannel, BinaryOperatorAggregate
 
-from wayline.nodes.runtime.stored_types import classes_in
+from wayline.engine.run.stored_types import classes_in
 from wayline.state.plain_data import plain
 from wayline.state.values import as_text
 

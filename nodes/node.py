@@ -12,17 +12,16 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.errors import GraphBubbleUp
 from langgraph.types import Command, Overwrite
 
-from wayline.nodes.runtime import internals
-from wayline.nodes.runtime.attachments import given_in
-from wayline.nodes.runtime.effects import run_async, run_blocking
-from wayline.nodes.runtime.journal import Journal
-from wayline.nodes.runtime.ledger import in_doubt
-from wayline.nodes.runtime.live_state import LiveState
-from wayline.nodes.runtime.meter import Meter, OutOfBudget
-from wayline.nodes.runtime.run import RUN, SERVED, EventSink, Run
-from wayline.nodes.runtime.scope import Scope
-from wayline.nodes.runtime.unfinished import keep_unfinished
-from wayline.nodes.setup import Setup
+from wayline.engine.model.setup import Setup
+from wayline.engine.run import internals
+from wayline.engine.run.attachments import given_in
+from wayline.engine.run.journal import Journal
+from wayline.engine.run.ledger import in_doubt
+from wayline.engine.run.live_state import LiveState
+from wayline.engine.run.meter import Meter, OutOfBudget
+from wayline.engine.run.scope import RUN, SERVED, EventSink, Run, Scope
+from wayline.engine.run.sync_async import run_async, run_blocking
+from wayline.engine.run.unfinished import keep_unfinished
 from wayline.nodes.to_parent import completed
 from wayline.state.budget import Usage
 from wayline.state.errors import AuthorError, ReplyError

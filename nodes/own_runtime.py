@@ -17,24 +17,23 @@ from langgraph.errors import GraphBubbleUp
 from langgraph.store.base import BaseStore
 from pydantic import BaseModel, ValidationError
 
-from wayline.nodes.model.call import ask
-from wayline.nodes.model.evidence import findings
-from wayline.nodes.model.messages import arrange
-from wayline.nodes.model.profile import name_of
-from wayline.nodes.model.reply import Reply
-from wayline.nodes.model.request import Request
-from wayline.nodes.model.structured import ask_json
+from wayline.engine.calls.chain import call_tool
+from wayline.engine.calls.request import ToolCall
+from wayline.engine.model.chain import ask
+from wayline.engine.model.evidence import findings
+from wayline.engine.model.messages import arrange
+from wayline.engine.model.profile import name_of
+from wayline.engine.model.reply import Reply
+from wayline.engine.model.request import Request
+from wayline.engine.model.setup import ROLES, Setup
+from wayline.engine.model.structured import ask_json
+from wayline.engine.run import internals
+from wayline.engine.run.durable import once
+from wayline.engine.run.ledger import Ledger
+from wayline.engine.run.meter import OutOfBudget
+from wayline.engine.run.scope import Abandoned, Scope
+from wayline.engine.run.sync_async import Bridge, sleep
 from wayline.nodes.own import OwnNode
-from wayline.nodes.runtime import internals
-from wayline.nodes.runtime.durable import once
-from wayline.nodes.runtime.effects import Bridge, sleep
-from wayline.nodes.runtime.ledger import Ledger
-from wayline.nodes.runtime.meter import OutOfBudget
-from wayline.nodes.runtime.run import Abandoned
-from wayline.nodes.runtime.scope import Scope
-from wayline.nodes.setup import ROLES, Setup
-from wayline.nodes.tools.call import call_tool
-from wayline.nodes.tools.request import ToolCall
 from wayline.state.errors import AuthorError, ReplyError, ToolError
 from wayline.state.literals import find_object
 from wayline.state.plain_data import plain

@@ -1,23 +1,23 @@
 """Write a plan, replace one that went wrong, and let a person review it."""
 
+from wayline.engine.calls.approval import decision_schema
+from wayline.engine.calls.ledger_text import summary
+from wayline.engine.model.briefing import paragraphs
+from wayline.engine.model.evidence import observed_steps
+from wayline.engine.model.setup import Setup
+from wayline.engine.plans.carry_over import carried_over
+from wayline.engine.plans.checks import checked, same_work
+from wayline.engine.plans.fixed import fitted, with_given_inputs
+from wayline.engine.plans.inputs import unnamed
+from wayline.engine.plans.library import saved_plans
+from wayline.engine.plans.past import Past
+from wayline.engine.plans.planner_tools import PlannerTools
+from wayline.engine.plans.writing import write_plan
+from wayline.engine.run.durable import ask_person, once
+from wayline.engine.run.scope import Scope
 from wayline.nodes.compaction import compacting
 from wayline.nodes.executor import replan_or_stop
-from wayline.nodes.library.available import saved_plans
-from wayline.nodes.model.briefing import paragraphs
-from wayline.nodes.model.evidence import observed_steps
 from wayline.nodes.node import node, stop
-from wayline.nodes.planning.carry_over import carried_over
-from wayline.nodes.planning.checks import checked, same_work
-from wayline.nodes.planning.fixed import fitted, with_given_inputs
-from wayline.nodes.planning.inputs import unnamed
-from wayline.nodes.planning.offers import PlannerTools
-from wayline.nodes.planning.past import Past
-from wayline.nodes.planning.writing import write_plan
-from wayline.nodes.runtime.durable import ask_person, once
-from wayline.nodes.runtime.scope import Scope
-from wayline.nodes.setup import Setup
-from wayline.nodes.tools.approval import decision_schema
-from wayline.nodes.tools.summary import summary
 from wayline.state.errors import PlanError
 from wayline.state.plan import Plan, Step
 from wayline.state.plan_text import read_plan

@@ -5,23 +5,22 @@ from typing import cast
 
 from langchain_core.messages import AIMessage, ToolMessage
 
+from wayline.engine.calls.chain import call_tool
+from wayline.engine.calls.ledger_text import note_outcome
+from wayline.engine.calls.request import ToolCall
+from wayline.engine.model.briefing import lessons_text, paragraphs
+from wayline.engine.model.dialects.asking import TurnRequest
+from wayline.engine.model.evidence import earlier_writes
+from wayline.engine.model.messages import text_of
+from wayline.engine.model.prompts import CANNOT
+from wayline.engine.model.setup import Setup
+from wayline.engine.run.schedule import Schedule, concurrency, run_all
+from wayline.engine.run.scope import Scope
+from wayline.engine.tools.results import direct_answer, tool_message
+from wayline.engine.tools.toolbox import Toolbox
 from wayline.nodes.compaction import compacting
-from wayline.nodes.dialects.asking import TurnRequest
-from wayline.nodes.model.briefing import lessons_text, paragraphs
-from wayline.nodes.model.evidence import earlier_writes
-from wayline.nodes.model.messages import text_of
-from wayline.nodes.model.prompts import CANNOT
 from wayline.nodes.node import node, stop
-from wayline.nodes.offers import tools_for_turn, tools_to_run
-from wayline.nodes.runtime.schedule import Schedule, concurrency, run_all
-from wayline.nodes.runtime.scope import Scope
-from wayline.nodes.setup import Setup
-from wayline.nodes.tools.call import call_tool
-from wayline.nodes.tools.past_writes import note_outcome
-from wayline.nodes.tools.request import ToolCall
-from wayline.nodes.tools.results import direct_answer, tool_message
-from wayline.nodes.tools.toolbox import Toolbox
-from wayline.nodes.turns import ANSWERED, PROBLEMS, take_turn
+from wayline.nodes.turns import ANSWERED, PROBLEMS, take_turn, tools_for_turn, tools_to_run
 from wayline.state.calls import BY_MIDDLEWARE
 from wayline.state.schema import AgentState
 from wayline.state.trace import CallStatus, Observation, Repair

@@ -7,20 +7,20 @@ from typing import Any, cast
 
 from langchain_core.messages import RemoveMessage
 
+from wayline.engine.model.briefing import paragraphs, with_attachments
+from wayline.engine.model.chain import ask
+from wayline.engine.model.evidence import findings
+from wayline.engine.model.messages import arrange
+from wayline.engine.model.reply import Reply
+from wayline.engine.model.request import Request
+from wayline.engine.model.setup import Setup
+from wayline.engine.model.structured import ask_json, closed_object
+from wayline.engine.run import internals
+from wayline.engine.run.meter import Meter, OutOfBudget
+from wayline.engine.run.scope import Scope
+from wayline.engine.run.sync_async import TimeUp, either, within
 from wayline.nodes.conversation import clean_slate
-from wayline.nodes.model.briefing import paragraphs, with_attachments
-from wayline.nodes.model.call import ask
-from wayline.nodes.model.evidence import findings
-from wayline.nodes.model.messages import arrange
-from wayline.nodes.model.reply import Reply
-from wayline.nodes.model.request import Request
-from wayline.nodes.model.structured import ask_json, closed_object
 from wayline.nodes.node import node, stop
-from wayline.nodes.runtime import internals
-from wayline.nodes.runtime.effects import TimeUp, either, within
-from wayline.nodes.runtime.meter import Meter, OutOfBudget
-from wayline.nodes.runtime.scope import Scope
-from wayline.nodes.setup import Setup
 from wayline.state.errors import AuthorError, ReplyError
 from wayline.state.literals import find_object
 from wayline.state.plain_data import plain

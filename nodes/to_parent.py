@@ -6,15 +6,14 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langgraph.types import Command
 
-from wayline.nodes.model.briefing import paragraphs
-from wayline.nodes.model.evidence import findings
-from wayline.nodes.runtime.guards import AgentUpdate
-from wayline.nodes.runtime.live_state import as_messages, update_of
-from wayline.nodes.runtime.scope import Scope
-from wayline.nodes.tools.tool import wire_name
-from wayline.nodes.tools.toolbox import Toolbox
+from wayline.engine.model.briefing import paragraphs
+from wayline.engine.model.evidence import findings
+from wayline.engine.run.live_state import as_messages, update_of
+from wayline.engine.run.scope import Scope
+from wayline.engine.tools.tool import wire_name
+from wayline.engine.tools.toolbox import Toolbox
 from wayline.state.schema import AgentState
-from wayline.state.trace import Observation
+from wayline.state.trace import Observation, Record
 
 
 def completed(command: Command[Any], state: AgentState, last: AgentState, scope: Scope, tools: Toolbox) -> Command[Any]:
@@ -62,3 +61,9 @@ def _with_plan(sent: list[BaseMessage], scope: Scope, found: str) -> list[BaseMe
     asked = AIMessage("", tool_calls=[{"id": id, "name": wire_name(call.tool), "args": call.args}])
     told = result.model_copy(update={"content": paragraphs(result.text, found), "tool_call_id": id})
     return [*sent[:-1], *as_messages([asked, told])]
+
+
+class AgentUpdate(dict[str, Any]):
+    """What an agent's node writes, with the agent's trace on the side."""
+
+    trace: list[Record]

@@ -1,20 +1,24 @@
-"""One turn of ReAct, as the message that the conversation will keep."""
+"""One turn of ReAct: which tools it has, and the message that the conversation will keep."""
 
 import uuid
 from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage
 
+from wayline.engine.model.dialects import dialect_for_turns
+from wayline.engine.model.dialects.asking import Turn, TurnRequest
+from wayline.engine.model.reply import Reply, ToolRequest, stored_reply
+from wayline.engine.model.setup import Setup
+from wayline.engine.model.thinking import binds_thinking
+from wayline.engine.run.scope import Scope
+from wayline.engine.tools.catalog import declaration_size, signature_size
+from wayline.engine.tools.results import READER, with_reader
+from wayline.engine.tools.search import finder, shown_so_far
+from wayline.engine.tools.tool import wire_name
+from wayline.engine.tools.toolbox import Toolbox
 from wayline.nodes.conversation import identified
-from wayline.nodes.dialects import dialect_for_turns
-from wayline.nodes.dialects.asking import Turn, TurnRequest
-from wayline.nodes.model.history import stored_reply
-from wayline.nodes.model.reply import Reply, ToolRequest
-from wayline.nodes.runtime.scope import Scope
-from wayline.nodes.setup import Setup
-from wayline.nodes.tools.tool import wire_name
-from wayline.nodes.tools.toolbox import Toolbox
 from wayline.state.plan_text import SOLE_INPUT
+from wayline.state.schema import AgentState
 from wayline.state.trace import Repair, Thought
 
 PROBLEMS, ANSWERED = "problems", "answered"
@@ -64,3 +68,34 @@ def _named_arguments(call: ToolRequest, tools: Toolbox) -> tuple[str, dict[str, 
     if len(names) < len(call.positional) or set(names) & set(call.args):
         call.problem = f"The call was not run: it has too many arguments for {tool.signature}"
     return tool.name, {**dict(zip(names, call.positional, strict=False)), **call.args}
+
+
+def all_tools(setup: Setup, state: AgentState) -> Toolbox:
+    """With the reader. A tool that is added later would cost a model that binds its thinking all of it."""
+    return with_reader(setup.tools, state["messages"], from_the_start=binds_thinking(setup.model_for("executor")))
+
+
+def tools_for_turn(setup: Setup, state: AgentState) -> Toolbox:
+    return tools_to_send(setup, state, all_tools(setup, state), setup.instructions)
+
+
+def tools_to_send(setup: Setup, state: AgentState, allowed: Toolbox, instructions: str | None) -> Toolbox:
+    """Of many, that is a tool to search with, those that were found, and any that are not the agent's own."""
+    if setup.catalog is None or (catalog := setup.catalog.among(allowed)).is_small:
+        return allowed
+    size = signature_size if setup.protocol == "text" else declaration_size
+    found = shown_so_far(catalog, state["messages"], instructions, size)
+    search = finder(catalog, f"{setup.prompts.search_tools} {found.others}".strip())
+    from_the_start = [READER] if binds_thinking(setup.model_for("executor")) else []
+    added = [name for name in allowed if name not in catalog.tools and name != READER]
+    return allowed.plus({search.name: search}).only([search.name, *from_the_start, *added, *found.shown])
+
+
+def tools_to_run(setup: Setup, state: AgentState) -> Toolbox:
+    """A tool that was not sent runs all the same. A search does not find what middleware withheld from the turn."""
+    tools, pending = all_tools(setup, state), state.get("pending")
+    if setup.catalog is None:
+        return tools
+    withheld = pending.response_metadata.get(WITHHELD, ()) if pending else ()
+    search = finder(setup.catalog.among(setup.tools.keys() - set(withheld)))
+    return tools.plus({search.name: search})

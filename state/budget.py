@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from wayline.state.compact import Compact
 from wayline.state.errors import AuthorError
-from wayline.state.values import counted
+from wayline.state.values import Compact, counted
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -60,3 +60,7 @@ def _fields(value: Any) -> Mapping[Any, Any] | None:
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
     return None
+
+
+INPUT_ROOM, _CHANGES_ROOM = 3_000, 20_000
+"""In characters. A state that grows would otherwise be stored again at each visit."""

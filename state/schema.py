@@ -10,9 +10,9 @@ from langgraph.graph.message import add_messages
 from typing_extensions import TypedDict  # pydantic refuses typing's before Python 3.12
 
 from wayline.state.budget import Usage
-from wayline.state.compact import Compact
 from wayline.state.plan import Plan
 from wayline.state.trace import AnyRecord, Record, StepResult, StopReason
+from wayline.state.values import Compact
 from wayline.state.writes import Write
 
 
@@ -103,3 +103,7 @@ class AgentState(AgentInput, AgentResult, total=False):
     setback: str
     """Why the plan needs another look."""
     lessons: list[str]
+
+
+ACCOUNTS = ("usage", "trace", "ledger")
+"""The keys that Wayline adds to a workflow's state."""

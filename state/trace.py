@@ -8,10 +8,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal
 
 from wayline.state.budget import Usage
-from wayline.state.compact import Compact
 from wayline.state.plan import Plan, Step
 from wayline.state.requests import KeptRequest
-from wayline.state.values import digest
+from wayline.state.values import Compact, digest
 
 StopReason = Literal["done", "budget", "loop", "failed"]
 CallStatus = Literal["done", "failed", "invalid", "rejected", "stopped", "held"]

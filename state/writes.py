@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from wayline.state.compact import Compact
-from wayline.state.values import call_text
+from wayline.state.values import Compact, call_text
 
 WriteStatus = Literal["done", "failed", "unknown"]
 

@@ -12,7 +12,7 @@ import typer
 from pydantic import BaseModel
 
 from wayline.cli import app
-from wayline.nodes.model.prompts import Prompts
+from wayline.engine.model.prompts import Prompts
 from wayline.serve import create_app
 from wayline.serve.requests import NewRun
 from wayline.state.schema import AgentInput, AgentResult, AgentState

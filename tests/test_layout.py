@@ -14,10 +14,12 @@ from packaging.version import Version
 from tests.conftest import ROOT
 from wayline.testing import ScriptedModel
 
-LAYERS = ["state", "nodes", "graphs"]
+FOLDERS = ["state", "nodes", "graphs"]
+ENGINE = ["run", "tools", "calls", "model", "programs", "plans"]
+LAYERS = ["state", *(f"engine.{name}" for name in ENGINE), "nodes", "graphs"]
 SOURCE = {
     ".".join(["wayline", *path.relative_to(base).with_suffix("").parts]).removesuffix(".__init__"): path
-    for base, folder in [(ROOT / "src/wayline", "."), *((ROOT, layer) for layer in LAYERS)]
+    for base, folder in [(ROOT / "src/wayline", "."), *((ROOT, name) for name in FOLDERS)]
     for path in (base / folder).rglob("*.py")
 }
 DISPLAY = {("wayline.state.plan", "wayline.view"), ("wayline.graphs.compiled", "wayline.view")}
@@ -38,12 +40,12 @@ def uses(module):
 
 @pytest.mark.parametrize("layer", LAYERS)
 def test_imports_run_one_way(layer):
-    allowed = LAYERS[: LAYERS.index(layer) + 1]
+    allowed = tuple(f"wayline.{name}" for name in LAYERS[: LAYERS.index(layer) + 1])
     for module in (name for name in SOURCE if name.startswith(f"wayline.{layer}")):
-        assert [other for other in uses(module) if other.split(".")[1] not in allowed] == [], module
+        assert [other for other in uses(module) if not other.startswith(allowed)] == [], module
 
 
-@pytest.mark.parametrize("depth", [2, 3, 9], ids=["packages", "their parts", "modules"])
+@pytest.mark.parametrize("depth", [2, 3, 4, 9], ids=["packages", "their parts", "parts of those", "modules"])
 def test_there_is_no_import_circle(depth):
     needs = {}
     for module in SOURCE.keys() - {"wayline"}:  # the root only names what is public, and imports it on first use
@@ -54,19 +56,21 @@ def test_there_is_no_import_circle(depth):
 
 def test_only_one_file_imports_a_private_name_of_langgraph():
     users = {m for m in SOURCE for name in imported(m) if name.startswith("langgraph") and "._" in name}
-    assert users == {"wayline.nodes.runtime.internals"}
+    assert users == {"wayline.engine.run.internals"}
 
 
 def test_only_the_dialects_and_the_profile_know_of_grammars():
-    core = (module for module in SOURCE if module.split(".")[1:2] in [[layer] for layer in LAYERS])
+    core = (module for module in SOURCE if module.startswith(tuple(f"wayline.{layer}" for layer in LAYERS)))
     knowing = {module for module in core if re.search("grammar|small model", SOURCE[module].read_text("utf-8"), re.I)}
-    assert {module for module in knowing if ".dialects" not in module} == {"wayline.nodes.model.profile"}
+    assert {module for module in knowing if ".dialects" not in module} == {"wayline.engine.model.profile"}
 
 
 def test_every_package_is_listed_for_the_wheel():
     listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
     found = {".".join(path.parent.relative_to(ROOT / "src").parts) for path in (ROOT / "src").rglob("__init__.py")}
-    found |= {"wayline." + ".".join(p.parent.relative_to(ROOT).parts) for d in LAYERS for p in (ROOT / d).rglob("*.py")}
+    found |= {
+        "wayline." + ".".join(p.parent.relative_to(ROOT).parts) for d in FOLDERS for p in (ROOT / d).rglob("*.py")
+    }
     assert set(listed) == found
 
 

@@ -10,11 +10,10 @@ from typing import Any, cast
 from langchain_core.messages import AIMessage, AnyMessage, RemoveMessage, ToolMessage
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
-from wayline.nodes.model.messages import paired, text_of
-from wayline.nodes.model.window import SUMMARY
-from wayline.nodes.runtime.live_state import as_messages
-from wayline.nodes.tools.tool import wire_name
-from wayline.nodes.tools.toolbox import Toolbox
+from wayline.engine.model.messages import SUMMARY, paired, text_of
+from wayline.engine.run.live_state import as_messages
+from wayline.engine.tools.tool import wire_name
+from wayline.engine.tools.toolbox import Toolbox
 from wayline.nodes.turns import ANSWERED, PROBLEMS, WITHHELD
 from wayline.state.schema import AgentState
 

@@ -8,15 +8,15 @@ from langchain_core.messages import AIMessage, AnyMessage
 from langgraph.graph.message import add_messages
 from pydantic import ValidationError
 
-from wayline.nodes.middleware import kinds
+from wayline.engine.model.messages import text_of
+from wayline.engine.model.setup import HookNode, Setup
+from wayline.engine.run.durable import attempt
+from wayline.engine.run.meter import OutOfBudget
+from wayline.engine.run.scope import Scope
+from wayline.nodes.middleware import hooks
 from wayline.nodes.middleware.conversation import changed_to, split_reply, with_notes, with_reply
 from wayline.nodes.middleware.hooks import AnyMiddleware, Hook, having, jumps_of, run_hook
-from wayline.nodes.model.messages import text_of
 from wayline.nodes.node import node, stop
-from wayline.nodes.runtime.durable import attempt
-from wayline.nodes.runtime.meter import OutOfBudget
-from wayline.nodes.runtime.scope import Scope
-from wayline.nodes.setup import HookNode, Setup
 from wayline.state.schema import AgentState
 
 HookWork = Callable[[AnyMiddleware, Hook, Setup, AgentState, Scope], Awaitable[AgentState]]
@@ -34,7 +34,7 @@ def hook_nodes(given: Sequence[AnyMiddleware], setup: Setup) -> dict[str, tuple[
     before, after = having("before_model", given), having("after_model", given)
     after_turn = [_node(m, "after_model", partial(_after_model, m is after[-1])) for m in after]
     before_turn = [_node(m, "before_model", _before) for m in before]
-    redactions = [m for m in after if isinstance(m, kinds.REDACTS) and m.apply_to_output]
+    redactions = [m for m in after if isinstance(m, hooks.REDACTS) and m.apply_to_output]
     if setup.has_plans:
         opening, after_turn = [*opening, *before_turn], []
         before_turn = [_node(m, "before_model", _before, "before_turn") for m in before]
@@ -121,7 +121,7 @@ def _ended(middleware: AnyMiddleware, setup: Setup, reply: AIMessage | None) -> 
     answer = _answer_in(reply)
     detail = f"{middleware.name} ended the run."
     ended: AgentState = {"answer": answer, "pending": reply if answer else None, "stop_detail": detail}
-    if isinstance(middleware, kinds.LIMITS):
+    if isinstance(middleware, hooks.LIMITS):
         return {**ended, **stop("budget", f"{detail} {answer}"), "outcome": "end"}
     if setup.depth or setup.output or not answer:
         return {**ended, **stop("failed", f"{detail} {answer}".strip()), "outcome": "end"}

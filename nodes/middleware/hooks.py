@@ -1,20 +1,27 @@
-"""Call a middleware's hooks: in whichever of the sync and async forms it has, and with its own model calls metered."""
+"""Call a middleware's hooks, show it an agent's tools, and know how the middleware that LangChain ships fits a plan."""
 
+import copy
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
+from langchain.agents import middleware as shipped
 from langchain.agents.middleware import AgentMiddleware
+from langchain_core.tools import BaseTool, StructuredTool
 from langgraph.types import Command
 
-from wayline.nodes.model.foreign import watched
-from wayline.nodes.runtime import internals
-from wayline.nodes.runtime.channel_access import with_channels
-from wayline.nodes.runtime.effects import Bridge, within
-from wayline.nodes.runtime.live_state import update_of
-from wayline.nodes.runtime.meter import OutOfBudget
-from wayline.nodes.runtime.scope import Scope
+from wayline.engine.calls.invoke import with_channels
+from wayline.engine.model.foreign_calls import watched
+from wayline.engine.model.request import Request
+from wayline.engine.run import internals
+from wayline.engine.run.live_state import update_of
+from wayline.engine.run.meter import OutOfBudget
+from wayline.engine.run.scope import Scope
+from wayline.engine.run.sync_async import Bridge, within
+from wayline.engine.tools.tool import Tool
+from wayline.engine.tools.toolbox import Toolbox
 from wayline.state.errors import AuthorError
 
 AnyMiddleware = AgentMiddleware[Any, Any, Any]
@@ -90,3 +97,70 @@ def _uncatchable() -> Iterator[None]:
         yield
     except OutOfBudget as error:
         raise _Spent(*error.args) from None
+
+
+REDACTS = shipped.PIIMiddleware
+ASKS_PEOPLE = shipped.HumanInTheLoopMiddleware
+LIMITS = (shipped.ModelCallLimitMiddleware, shipped.ToolCallLimitMiddleware)
+SEARCHES_TOOLS = (shipped.ToolSearchMiddleware, shipped.ProviderToolSearchMiddleware)
+_FOR_TURNS = (*SEARCHES_TOOLS, shipped.TodoListMiddleware, shipped.SummarizationMiddleware)
+
+
+def concerns(middleware: AnyMiddleware) -> bool:
+    """Whether it has anything to do with a call that is no turn of ReAct."""
+    return not isinstance(middleware, _FOR_TURNS)
+
+
+def reviews(middleware: AnyMiddleware, request: Request) -> bool:
+    """Whether its `after_model` is shown the reply to such a call. Only the solver's is meant for the user."""
+    return request.role == "solver" or isinstance(middleware, shipped.ModelCallLimitMiddleware)
+
+
+def wraps(middleware: AnyMiddleware, request: Request) -> bool:
+    """Redaction leaves a call's arguments alone, so it must leave a plan alone too."""
+    return request.role == "solver" or not isinstance(middleware, REDACTS)
+
+
+def problem_under_plans(middleware: AnyMiddleware) -> str:
+    """Why it cannot hold where a plan makes the calls, and what to do. Empty if it holds."""
+    if isinstance(middleware, LIMITS):
+        return "counts turns, which a plan does not have. Use Budget(model_calls=..., tool_calls=...)"
+    if isinstance(middleware, SEARCHES_TOOLS):
+        return "loads tools between turns, which a plan does not have. Use max_tools=, or LLMToolSelectorMiddleware"
+    if isinstance(middleware, shipped.TodoListMiddleware):
+        return "keeps a plan of its own. Leave it out"
+    if having("after_model", [middleware]) and not isinstance(middleware, (REDACTS, ASKS_PEOPLE)):
+        return (
+            "has an after_model hook, which would not see the calls that a plan makes. Check calls in wrap_tool_call, "
+            "and the answer in after_agent"
+        )
+    jumps = jumps_of(middleware, "before_agent") | jumps_of(middleware, "before_model")
+    if "tools" in jumps or jumps_of(middleware, "after_agent") - {"end"}:
+        return "jumps into the ReAct loop. Add a node with a replan edge instead"
+    return ""
+
+
+def shown(tool: Tool) -> BaseTool:
+    """A subagent is shown as a tool that has only its description."""
+    if isinstance(tool.runs, BaseTool):
+        return tool.runs
+    return StructuredTool(name=tool.name, description=tool.description, args_schema=tool.schema)
+
+
+def all_shown(tools: Toolbox) -> list[BaseTool | dict[str, Any]]:
+    return [*map(shown, tools.values()), *tools.hosted]
+
+
+def chosen(given: Sequence[BaseTool | dict[str, Any]], known: Toolbox) -> Toolbox:
+    """The tools that middleware left, as a toolbox. A changed copy of a known tool keeps that tool's policy."""
+    box = copy.copy(known)
+    box.clear()
+    box.hosted = tuple(tool for tool in given if isinstance(tool, dict))
+    for tool in (tool for tool in given if not isinstance(tool, dict)):
+        old = known.get(getattr(tool, "name", ""))
+        if old and (old.runs is tool or old.is_agent):
+            box[old.name] = old
+        else:
+            [new] = Toolbox.of([tool]).values()
+            box[new.name] = replace(new, policy=old.policy, shapes=old.shapes) if old else new
+    return box

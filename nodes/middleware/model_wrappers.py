@@ -10,13 +10,13 @@ from langchain_core.messages import AIMessage, AnyMessage, SystemMessage
 from langchain_core.runnables import ensure_config
 from langgraph.constants import TAG_NOSTREAM
 
+from wayline.engine.model.messages import arrange, text_of
+from wayline.engine.model.reply import Refusal
+from wayline.engine.model.request import Request
+from wayline.engine.run import internals
+from wayline.engine.run.live_state import update_of
+from wayline.engine.run.scope import Scope
 from wayline.nodes.middleware.hooks import AnyMiddleware, Inner, run_wrapper
-from wayline.nodes.model.messages import arrange, text_of
-from wayline.nodes.model.reply import Refusal
-from wayline.nodes.model.request import Request
-from wayline.nodes.runtime import internals
-from wayline.nodes.runtime.live_state import update_of
-from wayline.nodes.runtime.scope import Scope
 from wayline.state.errors import AuthorError, ProviderError, ReplyError
 
 Send = Callable[[Request, ModelRequest[Any]], Awaitable[AIMessage]]

@@ -11,18 +11,17 @@ from langchain_core.tools import InjectedToolArg
 from langgraph.errors import GraphInterrupt
 from langgraph.types import Command
 
-from wayline.nodes.middleware import kinds
-from wayline.nodes.middleware.hooks import AnyMiddleware, Inner, run_wrapper
-from wayline.nodes.middleware.toolboxes import chosen, shown
-from wayline.nodes.model.foreign import watched
-from wayline.nodes.runtime.ledger import Line
-from wayline.nodes.runtime.meter import OutOfBudget
-from wayline.nodes.runtime.scope import Scope
-from wayline.nodes.runtime.stored_writes import RESULT_SHOWN
-from wayline.nodes.tools.commands import messages_of, split, with_messages
-from wayline.nodes.tools.invoke import result_of, tool_runtime
-from wayline.nodes.tools.journaled import as_made, observation_of
-from wayline.nodes.tools.request import CallTool, ToolCall, announce
+from wayline.engine.calls.chain import as_made, observation_of
+from wayline.engine.calls.commands import messages_of, split, with_messages
+from wayline.engine.calls.invoke import result_of, tool_runtime
+from wayline.engine.calls.request import CallTool, ToolCall, announce
+from wayline.engine.model.foreign_calls import watched
+from wayline.engine.run.ledger import Line
+from wayline.engine.run.meter import OutOfBudget
+from wayline.engine.run.scope import Scope
+from wayline.engine.run.stored_writes import RESULT_SHOWN
+from wayline.nodes.middleware import hooks
+from wayline.nodes.middleware.hooks import AnyMiddleware, Inner, chosen, run_wrapper, shown
 from wayline.state.budget import Usage
 from wayline.state.calls import BY_MIDDLEWARE, ToolResult
 from wayline.state.errors import AuthorError
@@ -37,7 +36,7 @@ async def wrap_call(wrappers: Sequence[AnyMiddleware], inner: CallTool, scope: S
     own = scope.branch(f"middleware:{wrappers[0].name}")  # its questions are apart from those of the chain inside
     asked: Any = {"type": "tool_call", "id": call.id, "name": call.name, "args": plain(call.args)}
     runtime = tool_runtime(own, call)
-    may_be_edited = any(isinstance(m, kinds.ASKS_PEOPLE) and not m.edit_notice for m in wrappers)
+    may_be_edited = any(isinstance(m, hooks.ASKS_PEOPLE) and not m.edit_notice for m in wrappers)
     tries = _Tries(inner, scope, call, may_be_edited=may_be_edited)
     handler: Inner = tries.run
     for middleware in reversed(wrappers):

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from wayline.building import build_agent
     from wayline.comparing import compare
+    from wayline.engine.tools.policy import ToolPolicy
     from wayline.freezing import freeze
     from wayline.graphs.team import build_team
     from wayline.graphs.workflow import Workflow
@@ -13,7 +14,6 @@ if TYPE_CHECKING:
     from wayline.models import chat_model
     from wayline.nodes.own import node
     from wayline.nodes.own_runtime import NodeRuntime
-    from wayline.nodes.tools.policy import ToolPolicy
     from wayline.state.budget import Budget
     from wayline.state.errors import WaylineError
     from wayline.state.plan import Plan, Step
@@ -52,7 +52,7 @@ _HOMES = {
     "Plan": "state.plan",
     "Step": "state.plan",
     "Strategy": "state.strategy",
-    "ToolPolicy": "nodes.tools.policy",
+    "ToolPolicy": "engine.tools.policy",
     "WaylineError": "state.errors",
     "Workflow": "graphs.workflow",
     "build_agent": "building",

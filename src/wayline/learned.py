@@ -5,8 +5,8 @@ from pathlib import Path
 
 from langgraph.store.base import BaseStore
 
-from wayline.nodes.library.shelf import LearnedPlan, Shelf
-from wayline.nodes.runtime.effects import run_blocking
+from wayline.engine.plans.learned_store import LearnedPlan, Shelf
+from wayline.engine.run.sync_async import run_blocking
 from wayline.state.errors import AuthorError
 from wayline.state.plan import Plan
 from wayline.state.values import choices

@@ -6,7 +6,7 @@ from langgraph.store.memory import InMemoryStore
 from pydantic import BaseModel
 
 from examples import by_hand
-from tests.graphs.test_budget import tireless
+from tests.engine.run.test_budget import tireless
 from tests.graphs.test_strategies import goals
 from tests.kit import THREAD, Shop, assert_sendable, plan, records, roles, said, step, visits
 from wayline import Budget, Step, Strategy, build_agent

@@ -7,7 +7,7 @@ from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.types import Command, Send, interrupt
 from pydantic import BaseModel
 
-from tests.graphs.test_budget import tireless
+from tests.engine.run.test_budget import tireless
 from tests.kit import THREAD, Shop, records, visits
 from wayline import Budget, Workflow, build_agent
 from wayline.errors import AgentStopped, AuthorError

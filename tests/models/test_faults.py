@@ -36,7 +36,7 @@ def go(request, monkeypatch):
         return [value for mode, value in chunks if mode == "values"][-1]
 
     go.waits, go.streams = [], "streamed" in request.param
-    monkeypatch.setattr("wayline.nodes.model.retry.sleep", wait)
+    monkeypatch.setattr("wayline.engine.model.chain.sleep", wait)
     with asyncio.Runner() as loop:
         yield go
 

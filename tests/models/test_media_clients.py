@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from tests.engine.model.test_media import FORMS, PHOTO, SHOT, asking, block, png
 from tests.mock_server import Handler
-from tests.nodes.test_media import FORMS, PHOTO, SHOT, asking, block, png
 from wayline import Plan, build_agent
 
 REPORT = png(4)

@@ -14,10 +14,10 @@ from pydantic import BaseModel
 from tests.kit import THREAD, Shop
 from tests.mock_server import Handler, Status, calls, tool_call
 from wayline import build_agent, chat_model
+from wayline.engine.model.profile import name_of, profile_of
+from wayline.engine.model.usage import price
 from wayline.errors import AuthorError, ProviderError
 from wayline.models.endpoint import Endpoint
-from wayline.nodes.model.prices import price
-from wayline.nodes.model.profile import name_of, profile_of
 from wayline.testing import ScriptedModel
 
 KEY = "sk-test-secret"
@@ -81,7 +81,7 @@ def waits(monkeypatch):
         waited.append(seconds)
 
     waited = []
-    monkeypatch.setattr("wayline.nodes.model.retry.sleep", sleep)
+    monkeypatch.setattr("wayline.engine.model.chain.sleep", sleep)
     return waited
 
 

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from tests.kit import plan, step
 from wayline import Plan, Step
+from wayline.engine.run.schedule import Schedule
 from wayline.errors import PlanError
-from wayline.nodes.runtime.schedule import Schedule
 from wayline.state.references import resolve
 
 RESULTS = {"E1": 5, "E2": 'a "b" #E1', "E10": {"rows": [{"qty": 3}], "a b": 1, "温度": 7}, "E3": '{"x": [1]}'}

@@ -8,7 +8,7 @@ from typing import Any
 from langgraph.types import Interrupt
 
 from wayline.cli.printing import Printer
-from wayline.nodes.runtime.journal import check_answer
+from wayline.engine.run.journal import check_answer
 from wayline.reading import read_text
 from wayline.state.errors import ResumeError
 from wayline.state.plan import Plan

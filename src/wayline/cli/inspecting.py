@@ -18,8 +18,8 @@ from langgraph.types import StateSnapshot
 from wayline.cli import serving
 from wayline.cli.recipe import Recipe
 from wayline.cli.threads import Threads
-from wayline.nodes.runtime.effects import run_async
-from wayline.nodes.runtime.graphless import read_state
+from wayline.engine.run.snapshots import read_state
+from wayline.engine.run.sync_async import run_async
 from wayline.serve import Settings, shapes
 from wayline.serve.app import app_for
 from wayline.serve.database import Row

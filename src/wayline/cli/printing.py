@@ -9,7 +9,7 @@ from langgraph.types import Interrupt
 from rich.console import Console
 from rich.text import Text
 
-from wayline.nodes.tools.summary import summary
+from wayline.engine.calls.ledger_text import summary
 from wayline.records import to_json
 from wayline.state import trace
 from wayline.state.media import set_aside

@@ -8,9 +8,9 @@ from typing import Any, cast
 from langgraph.pregel import Pregel
 from langgraph.store.base import BaseStore
 
+from wayline.engine.tools.toolbox import Toolbox
 from wayline.graphs.agent import build_agent
 from wayline.loading import load_graph, load_tools
-from wayline.nodes.tools.toolbox import Toolbox
 from wayline.plan_files import plans_from
 from wayline.reading import read_plan_file
 from wayline.state.budget import Budget

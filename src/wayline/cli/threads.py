@@ -15,8 +15,8 @@ from langgraph.pregel import Pregel
 from langgraph.types import StateSnapshot
 
 from wayline.cli.recipe import Recipe
-from wayline.nodes.runtime.effects import run_blocking
-from wayline.nodes.runtime.graphless import read_state
+from wayline.engine.run.snapshots import read_state
+from wayline.engine.run.sync_async import run_blocking
 from wayline.sqlite_store import FileStore
 from wayline.state.errors import AuthorError, ResumeError
 from wayline.state.values import digest

@@ -13,9 +13,9 @@ from langchain_core.runnables.configurable import DynamicRunnable
 from langchain_core.tools import BaseTool
 from langgraph.pregel import Pregel
 
+from wayline.engine.model.profile import name_of
+from wayline.engine.model.setup import Setup
 from wayline.graphs.compiled import Graph
-from wayline.nodes.model.profile import name_of
-from wayline.nodes.setup import Setup
 from wayline.state.values import digest
 
 _DEPTH = 8

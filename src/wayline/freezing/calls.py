@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from wayline.engine.tools.results import READER
 from wayline.freezing.lookup import Texts, Values
-from wayline.nodes.tools.results import READER
 from wayline.state.plan import Plan
 from wayline.state.references import parts
 from wayline.state.trace import Finished, Judged, Observation, Planned, Record, Started, StepResult

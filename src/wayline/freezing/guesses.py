@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
+from wayline.engine.plans.doubts import CONDITION
+from wayline.engine.plans.misfits import leaves
 from wayline.freezing.calls import PastCall, PastRun
-from wayline.nodes.planning.doubts import CONDITION
-from wayline.nodes.planning.misfits import leaves
 from wayline.state.errors import AuthorError
 from wayline.state.plan import Plan
 from wayline.state.references import paths, references, text_between

@@ -9,10 +9,10 @@ from langchain_core.language_models import LanguageModelLike
 from langchain_core.tools import StructuredTool
 
 from wayline.building import build_agent
+from wayline.engine.plans.inputs import matched
+from wayline.engine.tools.policy import ToolPolicy
 from wayline.freezing.calls import PastCall, PastRun, Tools
 from wayline.freezing.lookup import Values
-from wayline.nodes.planning.inputs import matched
-from wayline.nodes.tools.policy import ToolPolicy
 from wayline.state.budget import Budget
 from wayline.state.errors import ReplyError, WaylineError
 from wayline.state.plan import Plan

@@ -8,10 +8,10 @@ from typing import Any
 from langchain_core.language_models import LanguageModelLike
 
 from wayline.building import build_agent
+from wayline.engine.plans.misfits import leaves
 from wayline.freezing.calls import PastRun, Tools, versions
 from wayline.freezing.replay import difference, inputs_for
 from wayline.freezing.sources import worded
-from wayline.nodes.planning.misfits import leaves
 from wayline.state.errors import AuthorError, PlanError, ReplyError
 from wayline.state.literals import find_object
 from wayline.state.plan import Plan

@@ -9,11 +9,11 @@ import openai
 from langchain_core.language_models import BaseChatModel
 
 from wayline import extras
+from wayline.engine.model.profile import NATIVE_TOOLS, RETRIES
+from wayline.engine.model.usage import PRICES
 from wayline.models import embedded
 from wayline.models.endpoint import Endpoint
 from wayline.models.providers import default_name, provider_model, split_name
-from wayline.nodes.model.prices import PRICES
-from wayline.nodes.model.profile import NATIVE_TOOLS, RETRIES
 from wayline.state.errors import AuthorError
 
 __all__ = ["chat_model"]

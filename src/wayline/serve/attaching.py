@@ -3,9 +3,9 @@
 from langgraph.pregel import Pregel
 from langgraph.store.memory import InMemoryStore
 
+from wayline.engine.model.setup import Setup
+from wayline.engine.run import internals
 from wayline.graphs.compiled import Graph
-from wayline.nodes.runtime import internals
-from wayline.nodes.setup import Setup
 from wayline.serve import shapes
 from wayline.serve.database import Database
 

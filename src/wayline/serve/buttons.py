@@ -7,7 +7,7 @@ from typing import Any
 
 from langgraph.types import Interrupt
 
-from wayline.nodes.runtime.journal import check_answer
+from wayline.engine.run.journal import check_answer
 from wayline.serve.errors import refuse
 from wayline.state.errors import AuthorError
 from wayline.state.plan import Plan

@@ -4,10 +4,10 @@ from typing import Any
 
 from langgraph.types import Interrupt, StateSnapshot
 
+from wayline.engine.run.journal import Journal, check_answer
+from wayline.engine.run.start import decisions_by_id
+from wayline.engine.run.update_state import is_approval
 from wayline.graphs.compiled import Graph
-from wayline.nodes.runtime.journal import Journal, check_answer
-from wayline.nodes.runtime.opening import decisions_by_id
-from wayline.nodes.runtime.steering import is_approval
 from wayline.serve import buttons
 from wayline.serve.database import Row
 from wayline.serve.errors import refuse

@@ -8,7 +8,7 @@ import jsonschema
 from jsonschema.protocols import Validator
 from langchain_core.messages import BaseMessage, convert_to_messages
 
-from wayline.nodes.planning.task import checked_input
+from wayline.engine.plans.inputs import checked_input
 from wayline.serve.errors import refuse
 from wayline.serve.requests import Config, NewRun
 from wayline.serve.schemas import input_schema, schema_of

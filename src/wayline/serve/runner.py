@@ -13,10 +13,10 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.types import Command, StateSnapshot
 
+from wayline.engine.run import internals
+from wayline.engine.run.scope import SERVED
 from wayline.graphs.compiled import Graph
 from wayline.graphs.reruns import Rerun, is_prepared
-from wayline.nodes.runtime import internals
-from wayline.nodes.runtime.run import SERVED
 from wayline.serve import shapes
 from wayline.serve.callers import run_context
 from wayline.serve.chunks import Chunks

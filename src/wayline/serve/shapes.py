@@ -11,8 +11,8 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.pregel import Pregel
 from langgraph.types import Interrupt, Overwrite, StateSnapshot
 
+from wayline.engine.model.setup import Setup
 from wayline.graphs.compiled import Graph
-from wayline.nodes.setup import Setup
 from wayline.serve.buttons import with_buttons
 from wayline.serve.database import Row
 from wayline.state.plain_data import plain

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from wayline.nodes.tools.policy import ToolPolicy
-from wayline.nodes.tools.shortening import FILES_NOTE, item_limit, refuse_for_code
+from wayline.engine.calls.shortening import FILES_NOTE, item_limit, refuse_for_code
+from wayline.engine.tools.policy import ToolPolicy
 from wayline.state.errors import AuthorError
 
 MAX_LISTED = 500

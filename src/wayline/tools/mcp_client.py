@@ -10,7 +10,7 @@ from typing import Any, Self
 from langchain_core.tools import BaseTool
 
 from wayline import extras
-from wayline.nodes.runtime.effects import in_background
+from wayline.engine.run.sync_async import in_background
 from wayline.reading import read_json
 from wayline.state.errors import AuthorError
 from wayline.tools.mcp_session import Session

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from langchain_core.tools import BaseTool
 
-from wayline.nodes.runtime.effects import in_background
-from wayline.nodes.tools.functions import FunctionTool
-from wayline.nodes.tools.policy import ToolPolicy
+from wayline.engine.run.sync_async import in_background
+from wayline.engine.tools.functions import FunctionTool
+from wayline.engine.tools.policy import ToolPolicy
 from wayline.state.errors import WaylineError
 from wayline.tools.mcp_results import result_schema, value_of
 

@@ -2,7 +2,7 @@
 
 import ast
 
-from wayline.nodes.planning.checks import same_work
+from wayline.engine.plans.checks import same_work
 from wayline.state.plan import Plan, Step
 from wayline.view.progress import Progress
 from wayline.view.sites import Sites

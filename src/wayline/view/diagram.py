@@ -11,11 +11,11 @@ from typing import Any, cast
 from langgraph.graph import END, START, StateGraph
 from langgraph.pregel import Pregel
 
+from wayline.engine.model.setup import Setup
 from wayline.graphs.outline import Links, about_agent, kind_of, parts_of, style_of
 from wayline.nodes.agent_node import AgentNode
 from wayline.nodes.inspection import is_agent
 from wayline.nodes.node import Node
-from wayline.nodes.setup import Setup
 from wayline.state.plan import Plan
 from wayline.state.references import references
 

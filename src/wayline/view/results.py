@@ -5,7 +5,7 @@ from typing import Any
 
 from langgraph.types import GraphOutput, StateSnapshot
 
-from wayline.nodes.runtime.unfinished import UNFINISHED
+from wayline.engine.run.unfinished import UNFINISHED
 from wayline.records import from_json
 from wayline.state.errors import AuthorError
 

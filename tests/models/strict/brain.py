@@ -8,7 +8,7 @@ import json
 import re
 from dataclasses import dataclass, field
 
-from wayline.nodes.model.prompts import CANNOT, Prompts
+from wayline.engine.model.prompts import CANNOT, Prompts
 
 LESSON = "End with the word Checked."
 CALLS = {"code": ("manual", {}), "receipt": ("order", {"item": "lamp"})}

@@ -5,7 +5,7 @@ from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, Tool
 
 from tests.models.strict.claude import Claude
 from tests.models.strict.providers import PROVIDERS, serving
-from wayline.nodes.model.prompts import Prompts
+from wayline.engine.model.prompts import Prompts
 
 SCHEMA = {"type": "object", "properties": {"name": {"type": "string"}}}
 TOOL = {"name": "look_up", "description": "Look a thing up.", "parameters": SCHEMA}

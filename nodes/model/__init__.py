@@ -1,1 +1,0 @@
-"""The one path of a model call, and what goes into prompts. `call.py` holds the chain."""

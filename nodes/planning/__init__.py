@@ -1,1 +1,0 @@
-"""Plans: where one comes from, how it is checked, and how its steps run."""

@@ -1,0 +1,165 @@
+"""Mistakes that LangGraph lets pass while a graph runs, and a workflow's own usage and trace.
+
+These hang on the compiled nodes' writers, so the user's nodes, edges and step counts stay as written.
+"""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
+from langchain_core.runnables.config import set_config_context
+from langgraph.channels import UntrackedValue
+from langgraph.graph import END, START
+from langgraph.graph.state import CompiledStateGraph
+from langgraph.pregel.protocol import PregelProtocol
+from langgraph.types import Command, Overwrite, Send
+
+from wayline.engine.run import internals
+from wayline.engine.run.live_state import fields_of
+from wayline.engine.run.scope import RUN, Run
+from wayline.nodes.inspection import Builder, edges_of, joined_edges
+from wayline.nodes.to_parent import AgentUpdate
+from wayline.state.budget import Usage
+from wayline.state.errors import AuthorError
+from wayline.state.previews import _CHANGES_ROOM, INPUT_ROOM, preview
+from wayline.state.trace import Record, Visit
+from wayline.state.values import choices
+
+
+def checked_branches(flow: Builder) -> Any:
+    """The conditional edges, made to raise on a target that is not a node."""
+
+    def checker(start: str) -> Runnable[Any, Any]:
+        return RunnableLambda(lambda targets: _check_targets(flow, start, targets), name="check")
+
+    return defaultdict(dict) | {
+        start: {name: b if b.ends else b._replace(path=b.path | checker(start)) for name, b in branches.items()}
+        for start, branches in flow.branches.items()
+    }
+
+
+def _check_targets(flow: Builder, start: str, targets: Any) -> Any:
+    for target in targets if isinstance(targets, list | tuple) else [targets]:
+        if (name := target.node if isinstance(target, Send) else target) not in (END, *flow.nodes):
+            raise AuthorError(f"{start!r} goes to {name!r}, which is not a node. {choices(name, flow.nodes)}")
+    return targets
+
+
+def install(graph: CompiledStateGraph[Any, Any, Any, Any], accounts: list[str], agents: list[str]) -> None:
+    """`accounts` are the keys that Wayline adds to the state. `agents` are the nodes from `add_agent`."""
+
+    def reset(input: object) -> list[tuple[str, Any]]:
+        fresh = {"usage": Usage(), "trace": [], "ledger": []}
+        return [(key, Overwrite(fresh[key])) for key in accounts if input is not None]  # None: LangGraph is drawing
+
+    graph.nodes[START].writers.insert(0, internals.channel_writer(reset))
+    if isinstance(graph.output_channels, list):
+        graph.output_channels = [*graph.output_channels, *accounts]
+    declared, joined = edges_of(graph.builder), joined_edges(graph.builder)
+    for name in graph.builder.nodes:
+        follows, joins = (sorted(start for start, end in pairs if end == name) for pairs in (declared, joined))
+        update, *edges = graph.nodes[name].writers
+        if name in agents:
+            edges = [internals.drawn_as(edge, _UnlessDiverted(edge)) for edge in edges]
+        graph.nodes[name].writers = [_Watcher(graph.builder, name, follows, joins, accounts), update, *edges]
+
+
+@dataclass(eq=False)
+class _Watcher(Runnable[Any, Any]):
+    """Sees what a node returned before it is written: checks it, and accounts for the visit."""
+
+    flow: Builder
+    node: str
+    follows: list[str]
+    joins: list[str]
+    accounts: list[str]
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        assert config
+        run: Run | None = config["configurable"].get(RUN)
+        if run is None:  # `update_state` is acting as this node
+            return input
+        updates = list(self._updates(input))
+        records: list[Record] = [self._visit(run, config, updates)]
+        for update in updates:
+            self._check_keys(update)
+            if isinstance(update, AgentUpdate):
+                records += update.trace
+        written = {"usage": run.meter.usage, "trace": records, "ledger": run.journal.all_writes()}
+        internals.write_channels(config, {key: written[key] for key in self.accounts})
+        return input
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        return self.invoke(input, config)
+
+    def _visit(self, run: Run, config: RunnableConfig, updates: list[object]) -> Visit:
+        info = internals.runtime(config).execution_info
+        began = (info and info.node_first_attempt_time) or time.time()
+        visit = Visit(node=self.node, path=run.path, at=began, follows=self.follows, joins=self.joins)
+        visit.seconds, visit.superstep = time.time() - began, config["metadata"]["langgraph_step"]
+        if "trace" in self.accounts:
+            describe_visit(visit, run, config, self.flow, updates)
+        if listener := run.events.listener or internals.listener(config):
+            with set_config_context(config) as context:
+                context.run(listener, visit)
+        return visit
+
+    def _updates(self, returned: object) -> Iterator[object]:
+        for update in returned if isinstance(returned, list | tuple) else [returned]:
+            if not isinstance(update, Command):
+                yield update
+            elif update.graph != Command.PARENT:
+                _check_targets(self.flow, self.node, update.goto)
+                yield update.update
+
+    def _check_keys(self, update: object) -> None:
+        is_subgraph = isinstance(self.flow.nodes[self.node].runnable, PregelProtocol)  # it may have keys of its own
+        if is_subgraph or not isinstance(update, dict):
+            return
+        keys = [key for key in (*self.flow.channels, *self.flow.managed) if key not in self.accounts]
+        for key in update:
+            if key not in keys:
+                raise AuthorError(
+                    f"{self.node!r} returned {key!r}, which is not a key of the state. {choices(key, keys)}"
+                )
+
+
+@dataclass(eq=False)
+class _UnlessDiverted(Runnable[Any, Any]):
+    """An edge out of an agent's node, which is not taken when it goes to its `on_stop` node or a tool hands over."""
+
+    edge: Runnable[Any, Any]
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        return input if isinstance(input, Command) and input.goto else self.edge.invoke(input, config)
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        return input if isinstance(input, Command) and input.goto else await self.edge.ainvoke(input, config)
+
+
+def describe_visit(visit: Visit, run: Run, config: RunnableConfig, flow: Builder, updates: list[object]) -> None:
+    read, _ = internals.channel_access(config)
+    number, sent = internals.sent_to_task(config)
+    if not number and not read("trace"):
+        visit.graph = run.outline
+    if not run.keeps_details:
+        return
+    given = (
+        read(list(flow.schemas[flow.nodes[visit.node].input_schema].keys() & flow.channels)) if number is None else sent
+    )
+    visit.input = _kept(flow, fields_of(given) or {"input": given} if number is not None else given, INPUT_ROOM)
+    changes = {key: value for update in updates for key, value in fields_of(update).items() if key in flow.channels}
+    visit.changes = _kept(flow, changes, _CHANGES_ROOM)
+
+
+def _kept(flow: Builder, values: Any, room: int) -> dict[str, Any]:
+    """What the author keeps out of checkpoints is kept out of the trace."""
+    order = {key: place for place, key in enumerate(flow.channels)}
+    keys = sorted(
+        (key for key in values if not isinstance(flow.channels.get(key), UntrackedValue)),
+        key=lambda key: order.get(key, 0),
+    )
+    return dict(preview({key: values[key] for key in keys}, room))

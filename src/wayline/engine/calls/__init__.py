@@ -1,0 +1,1 @@
+"""One tool call, as a chain of links. Start at `chain.py`."""

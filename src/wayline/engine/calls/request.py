@@ -1,0 +1,60 @@
+"""A tool call on its way down the chain."""
+
+import time
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from wayline.engine.run.scope import Handler, Scope
+from wayline.engine.tools.tool import Tool
+from wayline.engine.tools.toolbox import Toolbox
+from wayline.state.calls import ToolResult
+from wayline.state.trace import Call
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    id: str
+    name: str
+    args: dict[str, Any]
+    tools: Toolbox
+    again: bool = False
+    """Its plan says that it is meant, even if the run has made it before."""
+    line: int | None = None
+    """In a program, the line that makes it."""
+    feeds_code: bool = False
+    """Another tool or a user's node takes its result."""
+    times_held: int = 0
+    """How often its caller has been told that the run has made it before."""
+    asked: dict[str, Any] | None = None
+    """The arguments that were asked for, if a person has changed them."""
+    key: str | None = None
+    """Its idempotency key, once the ledger has given it one."""
+    supplied: dict[str, Any] = field(default_factory=dict)
+    """What middleware gives for `InjectedToolArg` parameters. It is neither shown nor stored."""
+
+    @property
+    def is_for_code(self) -> bool:
+        """Whether its result may be computed on, and not only read by a model."""
+        return self.feeds_code or self.line is not None
+
+    @property
+    def may_write(self) -> bool:
+        return self.tool.may_write
+
+    @property
+    def tool(self) -> Tool:
+        """Only wrappers inside `check` may ask for it."""
+        return self.tools[self.name]
+
+    def edited(self, args: dict[str, Any]) -> "ToolCall":
+        """This call with a person's arguments."""
+        asked = self.args if self.asked is None else self.asked
+        return replace(self, args=args, asked=None if args == asked else asked)
+
+
+CallTool = Handler[ToolCall, ToolResult]
+
+
+def announce(scope: Scope, call: ToolCall, began: float | None = None) -> None:
+    """Log the call as it finally stands. The wrapper that ends it or starts it does this, once."""
+    scope.log(Call(id=call.id, tool=call.name, args=call.args, line=call.line, at=began or time.time()))

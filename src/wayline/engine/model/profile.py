@@ -1,0 +1,123 @@
+"""What a model is and can do: its API, address and keys, and abilities that are declared or learned from replies."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, cast
+
+from langchain_core.language_models import LanguageModelInput, LanguageModelLike
+from langchain_core.runnables import Runnable, RunnableBinding
+from pydantic import SecretStr
+
+from wayline.engine.model.reply import Reply
+
+Api = Literal["openai", "anthropic", "google", "ollama", "other"]
+_KNOWN_BY: dict[Api, str] = {
+    "openai": "openai_api_base",
+    "anthropic": "anthropic_api_url",
+    "google": "google_api_key",
+    "ollama": "num_predict",
+}
+"""A setting that only that API's client has."""
+
+
+def api_of(model: LanguageModelLike) -> Api:
+    return next((api for api, setting in _KNOWN_BY.items() if hasattr(model, setting)), "other")
+
+
+def unbound(model: LanguageModelLike) -> LanguageModelLike:
+    """The model inside `.bind(...)` and `.with_config(...)`."""
+    return unbound(model.bound) if isinstance(model, RunnableBinding) else model
+
+
+def url_of(model: LanguageModelLike) -> str:
+    """Empty if the client goes by its own default."""
+    urls = (getattr(model, setting, None) for setting in ("openai_api_base", "anthropic_api_url", "base_url"))
+    return next((url for url in urls if url and isinstance(url, str)), "")
+
+
+def key_variable(model: LanguageModelLike) -> str:
+    """The environment variable that the client reads its key from, if that is known."""
+    if api_of(model) == "ollama":
+        return "OLLAMA_API_KEY"
+    variables = getattr(unbound(model), "lc_secrets", {}).values()
+    return next((variable for variable in variables if variable.endswith("_API_KEY")), "")
+
+
+def keys_of(model: LanguageModelLike) -> list[str]:
+    """Every secret that the client may send, but for those too short to be one, as `EMPTY` is."""
+    client = unbound(getattr(model, "runnable", model))
+    keys = [value.get_secret_value() for value in vars(client).values() if isinstance(value, SecretStr)]
+    keys.append(os.environ.get(key_variable(client), ""))
+    for headers in (
+        getattr(client, "default_headers", None),
+        getattr(client, "additional_headers", None),
+        (getattr(client, "client_kwargs", None) or {}).get("headers"),
+    ):
+        for name, value in (headers or {}).items():
+            if name.lower().endswith(("authorization", "key")):
+                keys.append(str(value).removeprefix("Bearer "))
+    keys += [key for fallback in getattr(model, "fallbacks", ()) for key in keys_of(fallback)]
+    return [key for key in keys if len(key) > 5]
+
+
+_SLOT = "_wayline_profile"
+RETRIES, NATIVE_TOOLS = "wayline_retries", "wayline_native_tools"
+"""Keys in the `metadata` of a provider's own client, which has no field for these settings of `chat_model`."""
+Bound = tuple[Runnable[LanguageModelInput, Any], Mapping[str, Any]]
+"""A model, and the options to invoke it with."""
+
+
+@dataclass(eq=False)
+class ModelProfile:
+    model: LanguageModelLike = field(repr=False)
+    native_tools: bool | None = None
+    """Whether native tool calls work. `None` until it has shown."""
+    grammar: bool | None = None
+    """Whether it is a small model on llama.cpp, which does best under a grammar. `None` until it has shown."""
+    json_forms: dict[str, int] = field(default_factory=dict, repr=False)
+    """For each schema, by its digest, the first way of asking for JSON that the endpoint accepted."""
+    context_tokens: int | None = None
+    is_context_declared: bool = False
+    token_ratio: float = 1.0
+    """Reported prompt tokens over our estimate."""
+    retries: int = 3
+    bindings: dict[tuple[object, ...], tuple[Bound, object]] = field(default_factory=dict, repr=False)
+    """Binding tools is slow, so each set of them is bound once. An entry keeps its tools alive, for their ids."""
+
+    def learn_from(self, reply: Reply) -> None:
+        about = reply.message.response_metadata
+        if self.grammar is None and about.get("llama_cpp"):
+            self.grammar = is_small(about.get("model_name", "")) and not reply.reasoning
+
+    def __reduce__(self) -> tuple[type[None], tuple[()]]:
+        return type(None), ()  # a deep copy of the model starts with no profile
+
+
+def profile_of(model: LanguageModelLike) -> ModelProfile:
+    """It is kept on the model, so all agents that share the model learn together, and it goes when the model does."""
+    profile = vars(model).get(_SLOT)
+    if profile is None or profile.model is not model:  # a shallow copy may differ in any setting
+        profile = vars(model)[_SLOT] = _declared(model)
+    return cast("ModelProfile", profile)
+
+
+def _declared(model: LanguageModelLike) -> ModelProfile:
+    given = getattr(model, "metadata", None) or {}
+    profile = ModelProfile(model, given.get(NATIVE_TOOLS), retries=getattr(model, "retries", given.get(RETRIES, 3)))
+    profile.context_tokens = (getattr(model, "profile", None) or {}).get("max_input_tokens")
+    profile.is_context_declared = profile.context_tokens is not None
+    if hasattr(model, "native_tools"):  # made by `chat_model`
+        profile.native_tools, profile.grammar = model.native_tools, getattr(model, "grammar", None)
+    return profile
+
+
+def is_small(name: str) -> bool:
+    """Whether a model's name says that it has at most 3 billion weights, as `SmolLM2-1.7B` does."""
+    size = re.search(r"[-_](\d+(?:\.\d+)?)([bm])(?![a-z0-9])", name.rpartition("/")[2], re.I)
+    return bool(size and (size[2] in "mM" or float(size[1]) <= 3))
+
+
+def name_of(model: LanguageModelLike) -> str:
+    return str(getattr(model, "model_name", None) or getattr(model, "model", None) or type(model).__name__)

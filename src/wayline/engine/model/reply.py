@@ -1,0 +1,224 @@
+"""A model's reply, with its reasoning set apart and its tool calls read strictly."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from langchain_core.messages import AIMessage, ToolCallChunk
+
+from wayline.engine.model.messages import text_of
+from wayline.state.errors import ReplyError
+from wayline.state.literals import find_object, read_value
+from wayline.state.plain_data import plain
+from wayline.state.values import as_text, clip
+
+CUT_OFF = "Your reply was cut off. Write a shorter one."
+REFUSED = "The model refused"
+THINK_END = re.compile(r"(?<!`)</think(?:ing)?>")
+THINK_START = re.compile(r"\s*<think(?:ing)?>")
+_NAME_KEYS = ("tool", "name", "action", "tool_name", "function")
+_ARGS_KEYS = ("args", "arguments", "action_input", "parameters", "input", "tool_input")
+
+
+class Refusal(ReplyError):
+    def __init__(self, reason: str, message: AIMessage | None = None) -> None:
+        super().__init__(reason)
+        self.message = message
+
+
+@dataclass
+class ToolRequest:
+    """A call as the model asked for it."""
+
+    name: str
+    args: dict[str, Any] = field(default_factory=dict)
+    id: str | None = None
+    positional: list[Any] = field(default_factory=list)
+    problem: str = ""
+    """Why the arguments cannot be read. Such a call is never run."""
+
+
+@dataclass
+class Reply:
+    message: AIMessage
+    text: str
+    reasoning: str = ""
+    calls: list[ToolRequest] = field(default_factory=list)
+    cut_off: bool = False
+    refusal: str = ""
+    repairs: list[str] = field(default_factory=list)
+    dropped_tools: bool = False
+    withheld: frozenset[str] = frozenset()
+    """The tools that middleware took out of the request."""
+
+    def answer(self) -> str:
+        """The text, if it can stand as an answer."""
+        if self.cut_off:
+            raise ReplyError(CUT_OFF)
+        if not self.text:
+            raise ReplyError("Your reply was empty. Write the answer.")
+        return self.text
+
+
+def read_reply(message: AIMessage, streamed_calls: Sequence[ToolCallChunk] = ()) -> Reply:
+    """`streamed_calls` holds raw arguments, since LangChain completes cut-off ones by guesswork."""
+    about, extra = message.response_metadata, message.additional_kwargs
+    inline, text = split_reasoning(plain(text_of(message)))
+    blocks = [] if isinstance(message.content, str) else message.content_blocks
+    given = [extra.get("reasoning_content"), *(block.get("reasoning") for block in blocks), inline]
+    reply = Reply(
+        message, text, plain("\n".join(dict.fromkeys(part for part in given if isinstance(part, str) and part)))
+    )
+    ending, name = ending_of(message)
+    reply.cut_off = ending != "good"
+    if ending == "refused":
+        reply.refusal = f"{REFUSED} ({name}). {clip(plain(refusal_text(message)), 500)}".strip()
+    reply.repairs = list(about.get("repairs", []))
+    if inline:
+        reply.repairs.append("Took the model's reasoning out of its reply.")
+    written: Sequence[Mapping[str, Any]] = streamed_calls or [*message.tool_calls, *message.invalid_tool_calls]
+    for raw in written:
+        call = ToolRequest(plain(raw.get("name") or "unnamed"), id=raw.get("id"))
+        try:
+            call.args = _read_arguments(raw.get("args"), reply)
+        except ReplyError as error:
+            call.problem = f"The call was not run. {error} Send the arguments as one whole JSON object."
+        reply.calls.append(call)
+    return reply
+
+
+def _read_arguments(given: Any, reply: Reply) -> dict[str, Any]:
+    if reply.cut_off:  # some clients complete the arguments by guesswork, so they may look whole
+        raise ReplyError("The reply was cut off, and its arguments may have been.")
+    value = given
+    for depth in range(3):
+        if isinstance(value, str):
+            if depth or value.lstrip("{ ").startswith("'"):
+                reply.repairs.append(
+                    "Read tool arguments that were " + ("encoded twice." if depth else "Python, not JSON.")
+                )
+            value = read_value(value) if value.strip() else {}
+    if value is not None and not isinstance(value, dict):
+        raise ReplyError(f"Its arguments are not an object: {clip(as_text(given), 200)}")
+    return dict(plain(value or {}))
+
+
+def split_reasoning(text: str) -> tuple[str, str]:
+    """Return (reasoning, reply). The opening tag may be missing, since some chat templates write it."""
+    opened = THINK_START.match(text)
+    start = opened.end() if opened else 0
+    if (closed := THINK_END.search(text)) and (opened or "<think" not in text[: closed.start()]):
+        return text[start : closed.start()].strip(), text[closed.end() :].strip()
+    return (text[start:].strip(), "") if opened else ("", text.strip())
+
+
+def call_in(data: dict[str, Any]) -> ToolRequest | None:
+    """The call that a JSON object stands for, in any of the spellings that models use."""
+    data = next((data[key] for key in ("action", "function") if isinstance(data.get(key), dict)), data)
+    name = next((data[key] for key in _NAME_KEYS if isinstance(data.get(key), str)), None)
+    if name is None:
+        return None
+    args = next((data[key] for key in _ARGS_KEYS if key in data), None)
+    if args is None:  # they may stand beside the name
+        args = {key: value for key, value in data.items() if key not in (*_NAME_KEYS, *_ARGS_KEYS, "thought", "type")}
+    if isinstance(args, str) and re.match(r"""\s*\{\s*["'}]""", args):
+        args = read_value(args)
+    return ToolRequest(name, args) if isinstance(args, dict) else ToolRequest(name, positional=[args])
+
+
+def stray_calls(text: str) -> list[ToolRequest]:
+    """Calls that a server left in the text, if they are all that the text holds."""
+    lead, tag, rest = text.partition("<tool_call>")
+    if tag and lead.count("`") % 2 == 0:
+        bodies = [body.partition("</tool_call>") for body in rest.split("<tool_call>")]
+        calls = [_tagged_call(body) for body, _, _ in bodies]
+        return [] if bodies[-1][2].strip() else calls
+    body = text.removeprefix("```json").removeprefix("```").removesuffix("```").strip()
+    if body.startswith("{") and body.endswith("}"):
+        try:
+            data = find_object(body)
+        except ReplyError:
+            return []
+        if any(key in data for key in _ARGS_KEYS) and (call := call_in(data)):
+            return [call]
+    return []
+
+
+def _tagged_call(body: str) -> ToolRequest:
+    if named := re.match(r"\s*<function=([^>\n]{1,100})>", body):  # Qwen's XML form
+        fields = [part.partition(">") for part in body.split("<parameter=")[1:]]
+        if "</function>" not in body or any("</parameter>" not in value for _, _, value in fields):
+            raise ReplyError("The tool call is cut off. Send it whole.")
+        return ToolRequest(named[1], {key: value.partition("</parameter>")[0].strip("\n") for key, _, value in fields})
+    if call := call_in(find_object(body)):
+        return call
+    raise ReplyError("The tool call names no tool.")
+
+
+_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
+_GOOD = re.compile(r"(stop|stop_sequence|end_turn|eos|eos_token|completed?|tool_calls?|tool_use|function_call)*")
+"""Repeated, because LangChain joins the endings of a stream that sends its own twice. Many servers send none."""
+_REFUSED = re.compile("refusal|content_filter|safety|recitation|prohibited|blocklist|spii|model_armor|guardrail")
+
+
+def ending_of(message: AIMessage) -> tuple[Literal["good", "cut", "refused"], str]:
+    """The kind of ending, and the provider's own name for it."""
+    about = message.response_metadata
+    if blocked := (about.get("prompt_feedback") or {}).get("block_reason"):  # Gemini then gives no ending
+        return "refused", str(getattr(blocked, "name", blocked))
+    given = (about.get("incomplete_details") or {}).get("reason") or next(filter(None, map(about.get, _KEYS)), "")
+    name = "refusal" if about.get("refused") or _refusal_parts(message) else str(given)
+    return "good" if _GOOD.fullmatch(name.lower()) else "refused" if _REFUSED.search(name.lower()) else "cut", name
+
+
+def refusal_text(message: AIMessage) -> str:
+    """The provider's account of a refusal, or else what the model wrote."""
+    about = message.response_metadata
+    accounts = [
+        about.get("finish_message"),
+        (about.get("prompt_feedback") or {}).get("block_reason_message"),
+        (about.get("stop_details") or {}).get("explanation"),
+    ]
+    return " ".join([*_refusal_parts(message), *filter(None, accounts)]) or str(message.text)
+
+
+def _refusal_parts(message: AIMessage) -> list[str]:
+    """OpenAI ends a refusal like an answer, and gives its text in a place of its own."""
+    blocks = [block for block in message.content if isinstance(block, dict)] if type(message.content) is list else []
+    parts = [message.additional_kwargs.get("refusal"), *(block.get("refusal") for block in blocks)]
+    return [part for part in parts if part and isinstance(part, str)]
+
+
+_RAW_CALLS = ("tool_calls", "function_call")
+"""Second copies of the calls, which may be malformed."""
+
+
+def stored_reply(reply: Reply, text: str, calls: Sequence[dict[str, Any]] = (), **notes: object) -> AIMessage:
+    """`text` and `calls` are what was read from it. If they had to be parsed out, they replace its scaffolding."""
+    original = reply.message
+    content, extra = original.content, {k: v for k, v in original.additional_kwargs.items() if k not in _RAW_CALLS}
+    if isinstance(content, str) or text != text_of(original).strip() or len(calls) != len(reply.calls):
+        content = text
+    if len(calls) == len(reply.calls):
+        ids = {old.id: new["id"] for old, new in zip(reply.calls, calls, strict=True) if old.id and old.id != new["id"]}
+        content, extra = _renamed([content, extra], ids) if ids else (content, extra)
+    about = {key: value for key, value in original.response_metadata.items() if key != "repairs"}
+    return AIMessage(
+        content,
+        id=original.id,
+        tool_calls=list(calls),
+        additional_kwargs=extra,
+        response_metadata={**plain(about), **{key: note for key, note in notes.items() if note}},
+        usage_metadata=original.usage_metadata,
+    )
+
+
+def _renamed(value: Any, ids: Mapping[str, str]) -> Any:
+    """Providers also name a call in their own blocks, and key its signature by that name."""
+    if isinstance(value, list):
+        return [_renamed(item, ids) for item in value]
+    if not isinstance(value, dict):
+        return value
+    named = {key: ids[id] for key in ("id", "call_id") if isinstance(id := value.get(key), str) and id in ids}
+    return {ids.get(key, key): _renamed(item, ids) for key, item in value.items()} | named

@@ -1,0 +1,174 @@
+"""Hold a model call to the budget, and count its tokens and cost."""
+
+from __future__ import annotations
+
+import functools
+import ipaddress
+import re
+import time
+import warnings
+from dataclasses import replace
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+from langchain_core.language_models import LanguageModelLike
+from langchain_core.messages import AIMessage, AnyMessage, UsageMetadata
+
+from wayline.engine.model.messages import estimate, has_media, size_of
+from wayline.engine.model.profile import api_of, name_of, profile_of, unbound, url_of
+from wayline.engine.model.recording import kept_request
+from wayline.engine.model.reply import Reply
+from wayline.engine.model.request import CallModel, Request
+from wayline.engine.run.meter import Tallies
+from wayline.engine.run.scope import Scope
+from wayline.state.budget import Usage
+from wayline.state.requests import as_data
+from wayline.state.trace import ModelCall, Repair
+from wayline.state.values import as_text, count_tokens
+
+if TYPE_CHECKING:
+    from genai_prices.types import PriceCalculation
+
+
+PRICES = "usd_per_million_tokens"
+"""The key, in a model's `metadata`, of the user's own (input, output) prices."""
+_ONLY_HOSTED = re.compile(r"gpt-\d|o\d|claude|gemini|grok", re.I)
+"""Nobody runs these at home, so a local address that serves one is a proxy."""
+_OLLAMA = re.compile(r":(11434|latest|[\d.x]+[bm])\b", re.I)
+"""Its port, or one of its tags."""
+
+
+def price(
+    model: LanguageModelLike,
+    input_tokens: int,
+    output_tokens: int,
+    cached_tokens: int = 0,
+    *,
+    cache_writes: int = 0,
+    hour_cache_writes: int = 0,
+) -> float | None:
+    """Dollars for one call, or None if the price is unknown. Each count of cached tokens is part of the input."""
+    if own := (getattr(model, "metadata", None) or {}).get(PRICES):
+        return float(input_tokens * own[0] + output_tokens * own[1]) / 1e6
+    if api_of(model) == "ollama" or not (listed := _listed(name_of(model).removeprefix("models/"), url_of(model))):
+        return None
+    import genai_prices
+
+    cached = min(cached_tokens, input_tokens)
+    written = min(cache_writes + hour_cache_writes, input_tokens - cached)
+    usage = genai_prices.Usage(
+        input_tokens=input_tokens,
+        output_tokens=output_tokens,
+        cache_read_tokens=cached or None,
+        cache_write_tokens=written or None,
+        cache_write_1h_tokens=min(hour_cache_writes, written) or None,
+    )
+    return float(listed.model.calc_price(usage, listed.provider).total_price)
+
+
+def _is_self_hosted(name: str, url: str) -> bool:
+    if _OLLAMA.search(f"{name} {url}") or name.endswith(".gguf"):
+        return True
+    if not url or _ONLY_HOSTED.match(name):
+        return False
+    host = urlsplit(url).hostname or ""
+    try:
+        return not ipaddress.ip_address(host).is_global
+    except ValueError:
+        return "." not in host or host.endswith((".local", ".localhost", ".internal", ".lan", ".svc"))
+
+
+@functools.cache
+def _listed(name: str, url: str) -> PriceCalculation | None:
+    """The model's entry in the price list that ships with genai-prices: by its host, else by its name."""
+    if _is_self_hosted(name, url):
+        return None
+    import genai_prices  # slow to import
+
+    probe = genai_prices.Usage(input_tokens=1000, output_tokens=1000)
+    for host in dict.fromkeys([url or None, None]):
+        try:
+            found = genai_prices.calc_price(probe, name, provider_api_url=host)
+        except LookupError:
+            continue
+        return found if found.total_price else None  # an entry without prices is not a free model
+    return None
+
+
+async def metered(inner: CallModel, scope: Scope, request: Request) -> Reply:
+    scope.run.raise_if_abandoned()
+    meter, began = scope.run.meter, time.time()
+    with meter.model_call(may_use_reserve=request.reserve):
+        reply = await inner(scope, request)
+    if reply.message.usage_metadata and (read := reply.message.usage_metadata["input_tokens"]):
+        usage = _reported(request, reply.message.usage_metadata)
+        reply = _checked_against(read, request, reply, scope.run.journal.tallies)
+    else:
+        usage = _estimated(request, reply)
+    meter.add(replace(usage, model_calls=0))
+    await scope.run.journal.write(None, {}, (meter, usage))
+    seconds = time.time() - began
+    call = ModelCall(role=request.role, usage=usage, reasoning=reply.reasoning, at=began, seconds=seconds)
+    call.model = name_of(unbound(request.model))
+    if scope.run.keeps_details:
+        call.request = kept_request(scope, request.role, request.messages, request.tools, request.schema)
+        call.reply = as_data(reply.message)
+    scope.log(call)
+    for text in dict.fromkeys(reply.repairs):
+        scope.log(Repair(text=text))
+    return reply
+
+
+def usage_of(model: LanguageModelLike, sent: list[AnyMessage], message: AIMessage) -> Usage:
+    """For a call that did not come down the chain."""
+    request, counts = Request(model, "", sent), message.usage_metadata
+    return _reported(request, counts) if counts and counts["input_tokens"] else _estimated(request, Reply(message, ""))
+
+
+def _reported(request: Request, counts: UsageMetadata) -> Usage:
+    read, written = counts["input_tokens"], counts["output_tokens"]
+    if api_of(request.model) != "google":  # its client has counted them, and its total holds its own tools' results
+        written = max(written, counts.get("total_tokens", 0) - read)  # some count thinking only in the total
+    details = counts.get("input_token_details", {})
+
+    def tokens(*kinds: str) -> int:
+        """OpenAI's client puts the service tier before each name."""
+        return sum(count for kind, count in details.items() if kind.endswith(kinds) and isinstance(count, int))
+
+    cached, for_an_hour = tokens("cache_read"), tokens("ephemeral_1h_input_tokens")
+    stored = max(tokens("ephemeral_5m_input_tokens"), tokens("cache_creation") - for_an_hour)
+    usd = price(request.model, read, written, cached, cache_writes=stored, hour_cache_writes=for_an_hour)
+    return Usage(model_calls=1, input_tokens=read, output_tokens=written, cached_tokens=cached, usd=usd)
+
+
+def _estimated(request: Request, reply: Reply) -> Usage:
+    read = estimate(request.messages) + _tool_tokens(request)
+    written = estimate([reply.message]) + count_tokens(reply.reasoning)
+    usd = price(request.model, read, written)
+    return Usage(model_calls=1, input_tokens=read, output_tokens=written, usd=usd, estimated=True)
+
+
+def _tool_tokens(request: Request) -> int:
+    return count_tokens(as_text(request.tools)) if request.tools else 0
+
+
+def _checked_against(read: int, request: Request, reply: Reply, tallies: Tallies) -> Reply:
+    """The prompt size that a server reports shows what it has silently left out, and how good our estimates are."""
+    profile, expected = profile_of(request.model), tallies.sum("tokens", size_of, request.messages)
+    if (
+        expected > 500
+        and read > expected / 2
+        and not tallies.sum("media", lambda one: has_media([one]), request.messages)
+    ):
+        profile.token_ratio = min(read / expected, 3.0)
+    if expected > 2000 and 1000 < read < expected / 2:
+        warning = (
+            f"The server read {read:,} tokens of a prompt of about {expected:,}, so it has cut the prompt. "
+            "Raise its context size (Ollama: OLLAMA_CONTEXT_LENGTH or num_ctx; llama.cpp: --ctx-size)."
+        )
+        warnings.warn(warning, stacklevel=2)
+        return replace(reply, repairs=[*reply.repairs, warning])
+    if profile.native_tools or reply.calls or (tools := _tool_tokens(request)) <= max(40, 0.3 * expected):
+        return reply
+    least = expected + min(0.4 * tools, 100 + 0.3 * expected)  # OpenAI bills tools at a third of their JSON
+    return replace(reply, dropped_tools=(0.6 * expected <= read or tools > 400) and read < least)

@@ -1,0 +1,94 @@
+"""The answer that a plan gives by itself, and whether the solver must have the last word all the same."""
+
+from collections.abc import Sequence
+
+from wayline.engine.model.evidence import planned_call
+from wayline.engine.model.setup import Setup
+from wayline.state.plan import Plan
+from wayline.state.programs.names import loaded_names
+from wayline.state.programs.text import read_program
+from wayline.state.references import references, resolve, text_between
+from wayline.state.trace import Observation, Planned, Record, StepResult
+from wayline.state.values import as_text
+from wayline.state.wording import resembles
+
+
+def direct_answer(plan: Plan, results: dict[str, StepResult], setup: Setup) -> str | None:
+    """For a plan that gives no answer: the results that no step uses, if all of them are of `return_direct` tools."""
+    if plan.answer is not None or any(step.code for step in plan.steps):
+        return None
+    used = set(references([[step.args, step.prompt, step.goal] for step in plan.steps], results))
+    ends = [result for id, result in results.items() if id not in used]
+    names = {name for end in ends for name in (end.step.tool, *(tool for tool, _ in end.calls))}
+    if not all(name and name in setup.tools and setup.tools[name].returns_direct for name in names):
+        return None
+    answer = "\n".join(as_text(end.value) for end in ends)
+    return answer if answer.strip() else None
+
+
+def own_answer(plan: Plan, results: dict[str, StepResult], setup: Setup, *, check_answer: bool) -> str | None:
+    """None if the solver is to answer. Raises `PlanError` for a template that cannot be filled in.
+
+    With `check_answer`, the solver also answers if the program ignored a result, or went on after a failed write.
+    """
+    if plan.program is None:
+        if plan.answer is None or _misleads(plan.answer, results, setup):
+            return None
+        return as_text(_filled(plan.answer, results))
+    runs = [result.code for result in results.values() if result.code]
+    was_changed = any(run.changed for run in runs) or any(_is_other_work(r, results, setup) for r in results.values())
+    is_unchecked = any(run.unchecked for run in runs) or _ignores_a_step(plan, results)
+    if (was_changed and runs) or (check_answer and is_unchecked):
+        return None
+    return program_answer(plan, results)
+
+
+def is_overruled(plan: Plan, results: dict[str, StepResult], trace: Sequence[Record]) -> bool:
+    """Whether a person changed a call of the task or answered in its place, which the plan's answer may not reflect.
+
+    An answer that only passes on results says nothing of its own. After a replan, though, it may leave that call out.
+    """
+    if not any(map(_is_changed, trace)):
+        return False
+    has_words = bool("".join(text_between(plan.answer or "", results)).strip())
+    was_replanned = sum(isinstance(record, Planned) for record in trace) > 1
+    return has_words or was_replanned or any(result.code for result in results.values())
+
+
+def _is_changed(record: Record) -> bool:
+    return isinstance(record, Observation) and record.decision in ("edit", "respond")
+
+
+def program_answer(plan: Plan, results: dict[str, StepResult]) -> str | None:
+    code = [result for result in results.values() if result.code and result.status == "done"]
+    has_returned = any(result.code and result.code.returned for result in code)
+    if plan.answer is not None and not has_returned:
+        answer = _filled(plan.answer, results)
+    else:
+        answer = code[-1].value if code else None
+    return None if answer is None or not as_text(answer).strip() else as_text(answer)
+
+
+def _filled(template: str, results: dict[str, StepResult]) -> object:
+    return resolve(template, {id: results[id].value for id in references(template, results)})
+
+
+def _ignores_a_step(plan: Plan, results: dict[str, StepResult]) -> bool:
+    used = {"answer", *loaded_names(read_program(plan.program or "").body)}
+    return any(
+        result.step.tool and result.status == "done" and result.step.sets not in used for result in results.values()
+    )
+
+
+def _misleads(template: str, results: dict[str, StepResult], setup: Setup) -> bool:
+    """Whether an answer that was worded for the plan could misstate what a repair or a person made of it.
+
+    One that is only references says nothing of its own.
+    """
+    has_words = bool("".join(text_between(template, results)).strip())
+    return has_words and any(_is_other_work(result, results, setup) for result in results.values())
+
+
+def _is_other_work(result: StepResult, results: dict[str, StepResult], setup: Setup) -> bool:
+    planned = planned_call(result.step, results, setup.tools) if result.calls else None
+    return any(not planned or tool != planned[0] or not resembles(args, planned[1]) for tool, args in result.calls)

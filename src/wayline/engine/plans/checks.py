@@ -1,0 +1,114 @@
+"""Check a whole plan against the tools before any of them runs, and say which tools it may call."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from wayline.engine.programs import checks as program_checks
+from wayline.engine.programs.checks import names_of
+from wayline.engine.tools.toolbox import Toolbox
+from wayline.state.plan import Plan, Step, refuse
+from wayline.state.programs.names import VERBS
+from wayline.state.programs.steps import plan_data
+from wayline.state.programs.text import read_program
+from wayline.state.references import TASK, file_extension, paths
+from wayline.state.values import choices
+
+
+def checked(plan: Plan, tools: Toolbox, values: Mapping[str, Any] | None = None, verbs: Iterable[str] = VERBS) -> Plan:
+    """The plan with its tools' own names and parameters. Raises `PlanError` with all that is wrong.
+
+    A program may use the `verbs`, and after a setback the `values` that are at hand.
+    """
+    for name in plan.approve:
+        if name not in tools:
+            refuse([f"It wants approval of a tool that the agent lacks. {tools.unknown(name)}"])
+    if plan.program is not None:
+        plan = _compiled(plan, tools, values, verbs)
+    problems, ids = plan.problems(), {TASK, *plan.inputs, *(step.id for step in plan.steps)}
+    steps = []
+    for step in plan.steps:
+        if step.tool and (tool := tools.find(step.tool)):
+            step = step.model_copy(update={"tool": tool.name, "args": tool.bind(step.args)})
+            problem = tool.problems(step.args, ids)
+        elif step.agent and step.agent not in tools.specialists:
+            problem = f"There is no specialist {step.agent!r}. {choices(step.agent, tools.specialists)}"
+        else:
+            problem = tools.unknown(step.tool) if step.tool else ""
+        if problem:
+            problems.append(f"Step {step.id}: {problem}")
+        steps.append(step)
+    refuse([*problems, *_missing_fields(plan, tools).values()])
+    return plan.model_copy(update={"steps": steps})
+
+
+def _compiled(plan: Plan, tools: Toolbox, values: Mapping[str, Any] | None, verbs: Iterable[str]) -> Plan:
+    program = read_program(plan.program or "")
+    refuse(program_checks.problems(program, tools, values or (), verbs))
+    compiled = Plan.model_validate(plan_data(program, program_checks.outlines(tools), values))
+    return plan.model_copy(update={"steps": compiled.steps, "answer": compiled.answer})
+
+
+def _missing_fields(plan: Plan, tools: Toolbox) -> dict[str, str]:
+    """References to fields that a tool's return type rules out, each with its error."""
+    returns = {step.id: tool.returns for step in plan.steps if (tool := tools.find(step.tool or ""))}
+    found = {}
+    for id, path in paths([plan.answer, *([step.args, step.prompt, step.goal] for step in plan.steps)], returns):
+        schema, field = returns.get(id, {}), re.match(r"\.(\w+)", path, re.A)
+        if path == file_extension(path) and "properties" not in schema:
+            continue
+        known = None if schema.get("additionalProperties") else schema.get("properties")
+        if path and schema.get("type") in ("number", "integer", "boolean"):
+            found[id + path] = f"#{id}{path} does not exist: #{id} is one {schema['type']}, so write #{id}."
+        elif field and known and field[1] not in known and all(map(str.isascii, known)):
+            found[id + path] = f"#{id}{path} does not exist. {choices(field[1], known)}"
+    return found
+
+
+def needless_fields(plan: Plan, tools: Toolbox) -> dict[str, str]:
+    """References such as `#E1.price`, where E1 calls `price` and that returns one number. They can only mean `#E1`."""
+    called = {step.id: tool for step in plan.steps if (tool := tools.find(step.tool or ""))}
+    needless: dict[str, str] = {}
+    for reference in _missing_fields(plan, tools):
+        id, _, field = reference.partition(".")
+        if id in called and "properties" not in called[id].returns:
+            words = {"value", "result", *re.split(r"[\W_]+", called[id].name.lower())}
+            if words >= set(field.lower().split("_")):
+                needless[reference] = id
+    return needless
+
+
+def same_work(one: Step, other: Step) -> bool:
+    return all(
+        getattr(one, field) == getattr(other, field) for field in ("tool", "args", "prompt", "goal", "agent", "code")
+    )
+
+
+def tools_in(plan: Plan, tools: Toolbox) -> list[str]:
+    """Each once, also from branches that a run does not take."""
+    named = [name for step in plan.steps if (name := step.tool or step.agent)]
+    if plan.program is not None:
+        program = read_program(plan.program)
+        named += [tool.name for tool in names_of(program, tools).tools_in(program.body)]
+    return list(dict.fromkeys(named))
+
+
+def may_write(plan: Plan, tools: Toolbox) -> bool:
+    """A goal for an agent may lead to a call of any tool."""
+    has_goal = any(step.goal and not step.agent for step in plan.steps)
+    if plan.program is not None:
+        program = read_program(plan.program)
+        has_goal = "react" in names_of(program, tools).verbs_in(program.body)
+    return any(not tools[name].policy.read_only for name in (tools if has_goal else tools_in(plan, tools)))
+
+
+def changed_tools(plan: Plan, tools: Toolbox) -> list[str]:
+    return [name for name, version in plan.tools.items() if name not in tools or tools[name].version != version]
+
+
+def described(names: Iterable[str], tools: Toolbox) -> dict[str, dict[str, Any]]:
+    """Each tool's version, parameters and whether it only reads, as the trace's `Finished.tools` holds them."""
+    return {
+        name: {"version": tool.version, "parameters": list(tool.parameters), "read_only": tool.policy.read_only}
+        for name, tool in tools.only(names).items()
+    }

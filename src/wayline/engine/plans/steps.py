@@ -1,0 +1,90 @@
+"""Run one step of a plan, of any kind."""
+
+import re
+from collections import ChainMap
+
+from wayline.engine.calls.chain import call_tool
+from wayline.engine.calls.outcome import Outcome
+from wayline.engine.calls.request import ToolCall
+from wayline.engine.model.briefing import paragraphs
+from wayline.engine.model.dialects import dialect_for
+from wayline.engine.model.evidence import report
+from wayline.engine.model.setup import Setup
+from wayline.engine.plans.repair import repaired
+from wayline.engine.programs.running import ProgramRun
+from wayline.engine.run.durable import after_setback, once, run_agent
+from wayline.engine.run.scope import Scope
+from wayline.state.plan import Plan, Step
+from wayline.state.references import paths, references, resolve
+from wayline.state.trace import Repair, StepResult
+from wayline.state.values import as_text, passages
+
+_ONE_ITEM = re.compile(r"(\.\w+)?[\[.]\d")
+"""The path of a reference such as `#E1.rows[0]`."""
+
+
+def taken_whole(plan: Plan) -> set[str]:
+    """The steps whose results must not be shortened, since nobody would read the note that says so."""
+    ids = {step.id for step in plan.steps}
+    in_arguments = list(paths([step.args for step in plan.steps], ids))
+    in_texts = paths([plan.answer, *(step.prompt or step.goal for step in plan.steps)], ids)
+    fields_in_texts = [(id, path) for id, path in in_texts if path]
+    return {id for id, path in in_arguments + fields_in_texts if not _ONE_ITEM.match(path)}
+
+
+class StepRunner:
+    """Whatever a step does is journaled or checkpointed below it, so after a resume it replays for free."""
+
+    def __init__(
+        self, setup: Setup, task: str, results: dict[str, StepResult], program: ProgramRun | None, whole: set[str]
+    ) -> None:
+        self.setup, self.task, self.results, self.program, self.whole = setup, task, results, program, whole
+        self.values = {id: result.value for id, result in results.items()}
+
+    async def run(self, scope: Scope, step: Step) -> Outcome:
+        if step.code and self.program:
+            return await self.program.run(scope, step, self.values)
+        if step.tool:
+            return await self._tool_step(scope, step, step.tool)
+        text = self._with_inputs(step)
+        if step.prompt:
+            dialect = dialect_for(self.setup, "executor")
+            return Outcome("done", await once(scope, lambda own: dialect.llm_step(own, text)))
+        if step.agent:
+            return Outcome.of_call(
+                await call_tool(scope, ToolCall(step.id, step.agent, {"task": text}, self.setup.tools))
+            )
+        return await self._goal_step(scope, step, text)
+
+    def _with_inputs(self, step: Step) -> str:
+        """A step's own text with references filled in, and the results of the other steps that it waits for."""
+        text = step.prompt or step.goal
+        named = set(references(text, self.values))
+        others = report({id: self.results[id] for id in step.after if id not in named}, self.setup.tools)
+        whole = () if any(path for _, path in paths(text, self.values)) else named
+        prose = {id: "\n".join([*found, "\n"]) for id in whole if (found := passages(self.values.get(id)))}
+        values = ChainMap(prose, self.values)
+        return paragraphs(as_text(resolve(text, values)).strip() or "(empty)", others)
+
+    async def _tool_step(self, scope: Scope, step: Step, name: str) -> Outcome:
+        tool = self.setup.tools.get(name)
+        args = tool.filled(step.args, self.values) if tool else resolve(step.args, self.values)
+        asked = ToolCall(
+            step.id, name, args, self.setup.tools, again=step.again, line=step.line, feeds_code=step.id in self.whole
+        )
+        call = await call_tool(scope, asked)
+        outcome = Outcome.of_call(call)
+        if outcome.status != "failed" or not self.setup.strategy.repair:
+            return outcome
+        return await repaired(self.setup, scope, self.task, call)
+
+    async def _goal_step(self, scope: Scope, step: Step, goal: str) -> Outcome:
+        agents, splits = self.setup.step_agents, self.setup.strategy.split_on_failure
+        planner = agents.planner if step.expand or splits else None
+        first = planner if planner and not splits else agents.worker
+        outcome = Outcome.of_agent(await run_agent(scope.branch("agent"), first, goal))
+        if outcome.status != "failed" or not (planner and splits):
+            return outcome
+        scope.log(Repair(text=f"Split the goal, because ReAct failed at it: {outcome.value}"))
+        again = await after_setback(scope.branch("split"))
+        return Outcome.of_agent(await run_agent(again, planner, f"{goal}\n\nA first try failed: {outcome.value}"))

@@ -1,0 +1,1 @@
+"""Programs: their checks, the table of verbs, and the sandbox that runs them."""

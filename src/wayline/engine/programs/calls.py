@@ -1,0 +1,175 @@
+"""Make the calls that a code step waits for, through the one tool path, and say what the program gets back."""
+
+import ast
+import re
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from wayline.engine.calls.chain import call_tool
+from wayline.engine.calls.outcome import Outcome
+from wayline.engine.calls.request import ToolCall
+from wayline.engine.model.setup import Setup
+from wayline.engine.programs import language, verbs
+from wayline.engine.programs.checks import outline
+from wayline.engine.programs.restarts import Held, Restart
+from wayline.engine.programs.sandbox import MOST_CALLS, brought_out
+from wayline.engine.run.meter import OutOfBudget
+from wayline.engine.run.schedule import Schedule, concurrency, run_all
+from wayline.engine.run.scope import Scope
+from wayline.engine.run.withheld import revealed
+from wayline.state.calls import BY_MIDDLEWARE
+from wayline.state.errors import PlanError, ReplyError
+from wayline.state.programs.names import AGAIN, named_arguments
+from wayline.state.trace import CodeRun, Observation, Repair, StepStatus
+from wayline.state.values import as_text, call_text, clip, digest
+
+Answer = tuple[str | None, Any]
+"""The kind of error to raise in the program, if any, and its message or the result."""
+
+
+class Halt(Exception):
+    """The program cannot go on, and no `except` of its own may say otherwise."""
+
+    def __init__(self, status: StepStatus, message: str, line: int) -> None:
+        super().__init__(message)
+        self.status, self.line = status, line
+
+
+@dataclass(frozen=True)
+class _Call:
+    number: int
+    line: int
+    name: str
+    """A tool's name, or `:llm` or `:react`."""
+    args: dict[str, Any]
+    branch: str = ""
+    is_meant: bool = False
+    """Whether it is to run although the run has made it before."""
+    answer: Answer | None = None
+    """Set if the answer is known without making the call."""
+
+
+class Calls:
+    """The calls of one code step. `seen` gathers what they say about it."""
+
+    def __init__(self, setup: Setup, scope: Scope, restart: Restart, made_before: int) -> None:
+        self.setup, self.scope, self.restart, self.made = setup, scope, restart, made_before
+        self.seen = CodeRun()
+        self.rejection: str | None = None
+        self._occurrences = Counter[str]()
+
+    async def answer(self, requests: list[Any]) -> list[Answer]:
+        calls = {str(number): self._read(*request) for number, request in enumerate(requests)}
+        if len(calls) == 1:
+            return [await self._make(calls["0"])]
+        answers: dict[str, Answer] = {}
+        limit = concurrency(self.scope.config, self.setup.concurrency)
+        await run_all(
+            Schedule({key: [] for key in calls}), limit, lambda key: self._make(calls[key]), answers.__setitem__
+        )
+        return [answers[key] for key in calls]
+
+    def _read(self, line: int, name: str, args: list[Any], kwargs: dict[str, Any], is_ignored: bool) -> _Call:
+        """In the program's own order, so that each call has the same name after a resume."""
+        self.made += 1
+        if self.made > MOST_CALLS:
+            raise Halt(
+                "failed",
+                f"the program has passed the limit of {MOST_CALLS:,} calls. Do less, or use a tool that takes a batch.",
+                line,
+            )
+        self.seen.counts[str(line)] = self.seen.counts.get(str(line), 0) + 1
+        self.seen.unchecked |= is_ignored
+        try:
+            args, kwargs = brought_out([args, kwargs], "a call's arguments")
+            call = (
+                self._of_verb(line, name, [*args, *kwargs.values()])
+                if name.startswith(":")
+                else self._of_tool(line, name, args, kwargs)
+            )
+        except TypeError as error:
+            return _Call(self.made, line, name, {}, answer=("TypeError", str(error)))
+        except PlanError as error:
+            raise Halt("failed", str(error), line) from None
+        except Held as error:
+            raise Halt("held", str(error), line) from None
+        same = digest(call.name, call.args)
+        self._occurrences[same] += 1
+        return replace(call, branch=f"{same}:{self._occurrences[same]}")
+
+    def _of_verb(self, line: int, name: str, given: list[Any]) -> _Call:
+        if not given or not as_text(given[0]).strip():
+            raise TypeError(f"{name[1:]}() needs a text that is not empty")
+        if name == ":react":
+            self.restart.note_write(name)
+        return _Call(self.made, line, name, {"text": as_text(given[0]), "schema": given[1:]})
+
+    def _of_tool(self, line: int, name: str, args: list[Any], kwargs: dict[str, Any]) -> _Call:
+        tool = self.setup.tools[name]
+        is_meant = AGAIN not in tool.parameters and bool(kwargs.pop(AGAIN, False))
+        call = _Call(self.made, line, name, tool.bind(named_arguments(outline(tool), args, kwargs)))
+        if tool.policy.read_only:
+            return call
+        if not is_meant and (
+            earlier := self.restart.earlier(name, call.args) or self.restart.response(tool, call.args)
+        ):
+            shown = clip(call_text(name, call.args), 200)
+            self.scope.log(Repair(text=f"Kept the earlier result of {shown}, and did not run it again."))
+            return replace(call, answer=(None, earlier.value))
+        if not is_meant and tool.may_try_again:
+            self.restart.check_retry(name, call.args)
+        self.restart.note_write(name)
+        return replace(call, is_meant=is_meant or self.restart.has_caught_up_with(name, call.args))
+
+    async def _make(self, call: _Call) -> Answer:
+        if call.answer:
+            return call.answer
+        if call.name.startswith(":"):
+            return await self._of_model(call)
+        id = f"{self.scope.run.path[-1]}.{call.number}"
+        made = ToolCall(id, call.name, call.args, self.setup.tools, again=call.is_meant, line=call.line)
+        ended = await call_tool(self.scope.branch(call.branch), made)
+        is_stood_in_for = ended.decision == BY_MIDDLEWARE and not ended.read_only
+        self.seen.changed |= ended.decision in ("edit", "respond") or is_stood_in_for
+        if ended.status in ("stopped", "held"):
+            raise Halt(ended.status, ended.value, call.line)
+        if ended.status != "done":
+            self.seen.unchecked |= not ended.read_only
+            return self._error(ended)
+        if ended.read_only:
+            self.restart.note_read(ended)
+        return None, ended.value
+
+    async def _of_model(self, call: _Call) -> Answer:
+        text = call.args["text"]
+        try:
+            if call.name == ":llm":
+                outcome = await verbs.llm(self.setup, self.scope.branch(call.branch), text, *call.args["schema"])
+            else:
+                outcome = await verbs.react(self.setup, self.scope.branch(call.branch, f"react {call.number}"), text)
+        except OutOfBudget as error:
+            outcome = Outcome("stopped", str(error))
+        except ReplyError as error:
+            outcome = Outcome("failed", str(error))
+        if outcome.status == "stopped":
+            raise Halt("stopped", outcome.value, call.line)
+        self.seen.unchecked |= outcome.status != "done" and call.name == ":react"
+        return (None, outcome.value) if outcome.status == "done" else ("RuntimeError", outcome.value)
+
+    def _error(self, ended: Observation) -> Answer:
+        """What the tool raised, as nearly as its text tells."""
+        text = revealed(self.scope.run, as_text(ended.value))
+        if ended.status == "rejected":
+            self.rejection = text
+            return "PermissionError", text
+        if ended.status == "invalid":
+            return "TypeError", text
+        if not (raised := re.match(r"(\w+): ", text)):
+            return "TimeoutError" if text.startswith(f"{ended.tool} gave no result") else "RuntimeError", text
+        message = text[raised.end() :]
+        if raised[1] == "KeyError":  # its text is the key's repr
+            with suppress(ValueError, SyntaxError):
+                message = str(ast.literal_eval(message))
+        return language.error_kind(raised[1]), message

@@ -1,0 +1,263 @@
+"""Rewrite a program's statements for the sandbox: its calls go to the host, and Monty's differences are closed."""
+
+import ast
+import copy
+import functools
+from collections.abc import Iterable
+from typing import TypeVar, cast
+
+from wayline.engine.programs import language
+from wayline.engine.programs.compatibility import Compatibility, made_hideable
+from wayline.engine.programs.overlap import Effects, ignored_calls
+from wayline.engine.programs.syntax import ITEM, constant, function, helper
+from wayline.state.programs.names import Names, ToolOutline, bound_names, dotted, is_for_editors, loaded_names, walk
+from wayline.state.programs.text import read_program
+from wayline.state.references import TASK
+
+Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
+Block = TypeVar("Block", ast.For, ast.While, ast.If, ast.ExceptHandler)
+_TAKE_ALL = {"list", "tuple", "set", "frozenset", "dict", "sum", "sorted", "min", "max", "Counter", "deque"}
+_METHODS_TAKE_ALL = {"join", "extend", "update", "union", "Counter", "deque", "mean", "median", "fsum", "prod"}
+
+
+@functools.lru_cache(maxsize=256)
+def rewritten(
+    text: str, start: int, end: int, given: frozenset[str], tools: tuple[ToolOutline, ...]
+) -> tuple[str, dict[int, int]]:
+    """Some of a program's statements as the sandbox's source, and for each of its lines the program's line."""
+    program = read_program(text)
+    names = Names(program.body, [TASK, *program.inputs, *given], {tool.name: tool for tool in tools})
+    body = copy.deepcopy(program.body)
+    calls, compatibility = _Calls(body, names), Compatibility(body)
+    statements = calls.block([statement for statement in body[start:end] if not is_for_editors(statement)])
+    module = compatibility.visit(ast.Module(statements or [ast.Pass()], []))
+    module.body[:0] = made_hideable(body)
+    source = ast.unparse(ast.fix_missing_locations(module))
+    pairs = zip(_statements(ast.parse(source)), _statements(module), strict=True)
+    return source, {new.lineno: old.lineno for new, old in pairs}
+
+
+def _statements(tree: ast.AST) -> list[ast.stmt]:
+    return [node for node in ast.walk(tree) if isinstance(node, ast.stmt)]
+
+
+class _Calls(ast.NodeTransformer):
+    """Tools and verbs, what may overlap, generators, the program's end, and counts for pictures."""
+
+    def __init__(self, body: list[ast.stmt], names: Names) -> None:
+        self.names, self.effects = names, Effects(copy.deepcopy(body), names)
+        self._ignored = set(ignored_calls(body))
+        self._scopes: list[set[str]] = []
+        """The variables of each function that the current node is in."""
+        self._tries = 0
+
+    def block(self, statements: list[ast.stmt]) -> list[ast.stmt]:
+        """Reads in a row that do not use each other's results are made side by side."""
+        groups: list[list[ast.stmt]] = []
+        for statement in statements:
+            if groups and not self._tries and all(self._is_independent(statement, other) for other in groups[-1]):
+                groups[-1].append(statement)
+            else:
+                groups.append([statement])
+        return [self.visit(group[0]) if len(group) == 1 else self._assigned_together(group) for group in groups]
+
+    def _is_independent(self, statement: ast.stmt, earlier: ast.stmt) -> bool:
+        match earlier, statement:
+            case ast.Assign(targets=[ast.Name(id=name)], value=ast.Call() as first), ast.Assign(
+                targets=[ast.Name()], value=ast.Call() as second
+            ):
+                are_reads = all(self.effects.can_overlap([call], writes_too=False) for call in (first, second))
+                # A comprehension overlaps its own calls.
+                has_loop = any(isinstance(node, Comprehension) for node in walk([first, second]))
+                return are_reads and not has_loop and name not in self.effects.names_used(second)
+        return False
+
+    def _assigned_together(self, group: list[ast.stmt]) -> ast.stmt:
+        assignments = cast("list[ast.Assign]", group)
+        targets = ast.Tuple([each.targets[0] for each in assignments], ast.Store())
+        return ast.copy_location(ast.Assign([targets], self._together(each.value for each in assignments)), group[0])
+
+    def _together(self, expressions: Iterable[ast.expr]) -> ast.expr:
+        return helper("together", ast.List([function([], self.visit(each)) for each in expressions], ast.Load()))
+
+    def generic_visit(self, node: ast.AST) -> ast.AST:
+        for name, value in ast.iter_fields(node):
+            if isinstance(value, list) and value and isinstance(value[0], ast.stmt):
+                setattr(node, name, self.block([each for each in value if not is_for_editors(each)] or [ast.Pass()]))
+            elif isinstance(value, list):
+                setattr(node, name, [self.visit(each) if isinstance(each, ast.AST) else each for each in value])
+            elif isinstance(value, ast.AST):
+                setattr(node, name, self.visit(value))
+        return node
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        verb = self.names.verb(node.func)
+        if tool := self.names.tool(node.func):
+            return self._to_host(node, tool.name)
+        if verb == "parallel":
+            return self._parallel(node)
+        if verb == "replan":
+            why = [*node.args, *(each.value for each in node.keywords)]
+            return helper("end", constant("replan"), *map(self.visit, why))
+        if verb == "llm":
+            return self._llm(node)
+        if verb:
+            return self._to_host(node, f":{verb}")
+        if self._takes_all(node.func) and node.args and not isinstance(first := node.args[0], ast.Starred):
+            if isinstance(first, ast.GeneratorExp):
+                node.args[0] = ast.ListComp(first.elt, first.generators)
+                self.generic_visit(node)
+            else:
+                self.generic_visit(node)
+                node.args[0] = helper("drained", node.args[0])
+            return node
+        return cast("ast.expr", self.generic_visit(node))
+
+    def _takes_all(self, callee: ast.expr) -> bool:
+        if isinstance(callee, ast.Attribute):
+            return callee.attr in _METHODS_TAKE_ALL
+        return dotted(callee) in _TAKE_ALL and dotted(callee) not in self.effects.defined
+
+    def _to_host(self, node: ast.Call, name: str) -> ast.expr:
+        args = ast.List([self.visit(arg) for arg in node.args], ast.Load())
+        keys: list[ast.expr | None] = [constant(each.arg) if each.arg else None for each in node.keywords]
+        kwargs = ast.Dict(keys, [self.visit(each.value) for each in node.keywords])
+        return helper("call", constant(node.lineno), constant(name), args, kwargs, constant(node in self._ignored))
+
+    def _llm(self, node: ast.Call) -> ast.expr:
+        given = dict(zip(("prompt", "type"), node.args, strict=False))
+        given |= {str(each.arg): each.value for each in node.keywords}
+        schema = language.reply_schema(given["type"]) if "type" in given else {"type": "string"}
+        node.args, node.keywords = [given["prompt"], ast.parse(repr(schema), mode="eval").body], []
+        return self._to_host(node, ":llm")
+
+    def _parallel(self, node: ast.Call) -> ast.expr:
+        match node.args:
+            case [ast.GeneratorExp() | ast.ListComp() as each] | [
+                ast.Starred(value=ast.GeneratorExp() | ast.ListComp() as each)
+            ]:
+                return self._comprehension(ast.ListComp(each.elt, each.generators), writes_too=True)
+        items = node.args[0].elts if len(node.args) == 1 and isinstance(node.args[0], ast.List) else node.args
+        is_spread = any(isinstance(item, ast.Starred) for item in items)
+        if len(items) > 1 and not is_spread and self.effects.can_overlap(items, writes_too=True):
+            return self._together(items)
+        is_lone_call = len(items) == 1 and isinstance(items[0], ast.Call) and self.names.tool(items[0].func)
+        results = ast.List([self.visit(item) for item in items], ast.Load())
+        return results if is_spread or is_lone_call or items is not node.args else helper("parallel", results)
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        return self._as_value(node) or node
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        return self._as_value(node) or self.generic_visit(node)
+
+    def _as_value(self, node: ast.expr) -> ast.expr | None:
+        tool = self.names.tool_as_value(node)
+        name = tool.name if tool else ":react" if self.names.verb(node) == "react" else None
+        if name is None:
+            return None
+        call = ast.unparse(helper("call", constant(node.lineno), constant(name))).removesuffix(")")
+        return ast.parse(f"lambda *args, **kwargs: {call}, args, kwargs, False)", mode="eval").body
+
+    def visit_Starred(self, node: ast.Starred) -> ast.Starred:
+        self.generic_visit(node)
+        return ast.Starred(helper("drained", node.value), node.ctx) if isinstance(node.ctx, ast.Load) else node
+
+    def visit_Assign(self, node: ast.Assign) -> ast.Assign:
+        self.generic_visit(node)
+        if isinstance(node.targets[0], ast.Tuple | ast.List) and len(node.targets) == 1:
+            node.value = helper("drained", node.value)
+        return node
+
+    def visit_ListComp(self, node: ast.ListComp) -> ast.expr:
+        return self._comprehension(node, writes_too=False)
+
+    def visit_SetComp(self, node: ast.SetComp) -> ast.expr:
+        return helper("set", self._comprehension(ast.ListComp(node.elt, node.generators), writes_too=False))
+
+    def visit_DictComp(self, node: ast.DictComp) -> ast.expr:
+        pairs = ast.ListComp(ast.Tuple([node.key, node.value], ast.Load()), node.generators)
+        return helper("dict", self._comprehension(pairs, writes_too=False))
+
+    def _comprehension(self, node: ast.ListComp, *, writes_too: bool) -> ast.expr:
+        first, *rest = node.generators
+        inner = [node.elt, *first.ifs, *(part for each in rest for part in (each.iter, *each.ifs))]
+        is_lazy = self.effects.may_act_lazily(first.iter)
+        overlaps = not is_lazy and self.effects.can_overlap(inner, writes_too=writes_too)
+        self.generic_visit(node)
+        if not overlaps:
+            return node
+        items, first.iter = first.iter, ast.List([ast.Name(ITEM, ast.Load())], ast.Load())
+        return helper("for_each", items, function([ITEM], node))
+
+    def visit_GeneratorExp(self, node: ast.GeneratorExp) -> ast.expr:
+        self.generic_visit(node)
+        return _lazy(node.elt, node.generators)
+
+    def visit_Return(self, node: ast.Return) -> ast.stmt:
+        self.generic_visit(node)
+        if self._scopes:
+            return node
+        value = helper("drained", node.value or constant(None))
+        return ast.copy_location(ast.Expr(helper("end", constant("return"), value)), node)
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        shared = {name for each in ast.walk(node) if isinstance(each, ast.Nonlocal) for name in each.names}
+        self._scopes.append(bound_names([node.args, *node.body]) - shared)
+        node.returns = None
+        self.generic_visit(node)
+        self._scopes.pop()
+        return node
+
+    def visit_arg(self, node: ast.arg) -> ast.arg:
+        return ast.arg(node.arg)
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AnnAssign:
+        node.target, node.value = self.visit(node.target), node.value and self.visit(node.value)
+        node.annotation = ast.Name("object", ast.Load())
+        return node
+
+    def visit_Nonlocal(self, node: ast.Nonlocal) -> ast.stmt:
+        """The variables of the plan's own `def` are the sandbox's globals."""
+        is_inner = any(name in scope for scope in self._scopes[:-1] for name in node.names)
+        return node if is_inner else ast.copy_location(ast.Global(node.names), node)
+
+    def visit_Try(self, node: ast.Try) -> ast.AST:
+        self._tries += 1
+        self.generic_visit(node)
+        self._tries -= 1
+        return node
+
+    def visit_ExceptHandler(self, node: ast.ExceptHandler) -> ast.ExceptHandler:
+        if node.type is None or "BaseException" in loaded_names([node.type]):
+            node.type = ast.Name("Exception", ast.Load())
+        return self._counted(node)
+
+    def visit_If(self, node: ast.If) -> ast.If:
+        self._counted(node).orelse.insert(0, _count(node, "else"))
+        return node
+
+    def visit_For(self, node: ast.For) -> ast.For:
+        return self._counted(node)
+
+    def visit_While(self, node: ast.While) -> ast.While:
+        return self._counted(node)
+
+    def _counted(self, node: Block) -> Block:
+        self.generic_visit(node)
+        node.body.insert(0, _count(node, "body"))
+        return node
+
+
+def _count(node: Block, side: str) -> ast.stmt:
+    return ast.copy_location(ast.Expr(helper("tally", constant(f"{node.lineno}:{side}"))), node)
+
+
+def _lazy(value: ast.expr, generators: list[ast.comprehension]) -> ast.expr:
+    """`(v for x in xs if c)` is `Lazy(xs, lambda item: [v for x in [item] if c])`, and so on for inner loops."""
+    first, *rest = generators
+    one = ast.comprehension(first.target, ast.List([ast.Name(ITEM, ast.Load())], ast.Load()), first.ifs, 0)
+    step: ast.expr = ast.ListComp(_lazy(value, rest) if rest else value, [one])
+    if rest:
+        step = helper("Lazy", step, function([ITEM], ast.Name(ITEM, ast.Load())))
+    return helper("Lazy", first.iter, function([ITEM], step))

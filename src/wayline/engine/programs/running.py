@@ -1,0 +1,153 @@
+"""Run a program's code steps. They share one sandbox, and after a resume they run again on the journal's results."""
+
+import time
+from contextlib import suppress
+from typing import Any
+
+from pydantic_monty import MontyCrashedError, MontyError, MontyRuntimeError, MontySyntaxError
+
+from wayline.engine.calls.outcome import Outcome
+from wayline.engine.model.evidence import plans_in
+from wayline.engine.model.setup import Setup
+from wayline.engine.programs.calls import Answer, Calls, Halt
+from wayline.engine.programs.checks import names_of, outlines
+from wayline.engine.programs.restarts import Held, Restart, called_from_fewer_places
+from wayline.engine.programs.rewriting import rewritten
+from wayline.engine.programs.sandbox import MEMORY, MOST_PRINTED, SECONDS, Sandbox, brought_out, survives
+from wayline.engine.programs.syntax import PREFIX
+from wayline.engine.run.scope import Run, Scope
+from wayline.engine.run.withheld import concealed
+from wayline.state.errors import PlanError
+from wayline.state.plan import Plan, Step
+from wayline.state.programs.names import bound_names
+from wayline.state.programs.text import read_program
+from wayline.state.references import TASK, resolve
+from wayline.state.schema import AgentState
+from wayline.state.trace import CodeRun, Observation, StepStatus
+from wayline.state.values import as_text, clip
+
+_QUICK = 0.05
+"""After calls that took less than this many seconds, the next are waited for without giving the worker back."""
+_KEPT = 1_000_000
+"""A variable of more characters is not kept for the solver or a later program."""
+_LIMITS = {
+    "TimeoutError": f"the program has computed for over {SECONDS:g} seconds. Look for a loop that never ends.",
+    "MemoryError": f"the program has held over {MEMORY // 2**20} MB, or printed over {MOST_PRINTED // 2**20} MB.",
+}
+
+
+class ProgramRun:
+    def __init__(self, setup: Setup, plan: Plan, state: AgentState, scope: Scope) -> None:
+        assert plan.program is not None
+        self.setup, self.program, self.task = setup, read_program(plan.program), state["goal"]
+        self._last = [step.id for step in plan.steps if step.code][-1]
+        self._given = frozenset(name for step in plan.steps if step.code for name in step.args)
+        plans = plans_in(state, scope.run.path)
+        self._sandbox = Sandbox(plans[-1].at if plans else 0.0, scope.run.meter.seconds_left())
+        calls = [r for r in state["trace"] if isinstance(r, Observation) and r.status == "done"]
+        before = self._tools_called(plans[-2].plan) if len(plans) > 1 and plans[-1].reason else []
+        now = self._tools_called(plan) if before else []
+        self._restart = Restart(scope.run, calls, called_from_fewer_places(before, now))
+        self._lines: dict[str, dict[int, int]] = {}
+        """For each source that the sandbox was given, the program's line by its own."""
+        self._made, self._printed = 0, 0
+
+    def _tools_called(self, plan: Plan) -> list[str]:
+        if plan.program is None:
+            return [step.tool for step in plan.steps if step.tool]
+        program = read_program(plan.program)
+        return [tool.name for tool in names_of(program, self.setup.tools).tools_in(program.body)]
+
+    def close(self) -> None:
+        self._sandbox.close()
+
+    async def run(self, scope: Scope, step: Step, results: dict[str, Any]) -> Outcome:
+        calls = Calls(self.setup, scope, self._restart, self._made)
+        seen, problem = calls.seen, ""
+        status: StepStatus = "done"
+        try:
+            await self._execute(step, calls, resolve(step.args, results))
+        except Halt as halt:
+            status, problem, seen.error_line = halt.status, str(halt), halt.line
+        except MontyError as error:
+            status, problem, seen.error_line = "failed", _problem(scope.run, error), self._line_of(error) or step.line
+            if calls.rejection and calls.rejection in problem:
+                status = "rejected"
+            if problem in _LIMITS.values() or not isinstance(error, MontyRuntimeError):  # the session cannot be trusted
+                scope.run.meter.check_time()
+                return self._ended(status, problem, seen)
+        self._made = calls.made
+        try:
+            answer = await self._collect(seen, is_over=status != "done" or step.id == self._last)
+            if status == "done" and seen.replan is None and (seen.returned or step.id == self._last):
+                self._restart.check_caught_up()
+        except (Held, PlanError, MontyError) as error:
+            if status == "done":
+                return Outcome("held" if isinstance(error, Held) else "failed", str(error), code=seen)
+        return Outcome(status, answer, code=seen) if status == "done" else self._ended(status, problem, seen)
+
+    def _ended(self, status: StepStatus, problem: str, seen: CodeRun) -> Outcome:
+        where = "" if status == "stopped" else f"{self.program.at(seen.error_line or 0)}: "
+        return Outcome(status, where + problem, code=seen)
+
+    async def _execute(self, step: Step, calls: Calls, variables: dict[str, Any]) -> None:
+        tools = tuple(outlines(self.setup.tools).values())
+        source, lines = rewritten(self.program.source, step.statements[0], step.statements[1], self._given, tools)
+        if not self._lines:
+            variables = {TASK: self.task, "answer": None, **variables}
+        self._lines[self._sandbox.next_file] = lines
+        try:
+            requests = await self._sandbox.start(source, variables)
+            while requests is not None:
+                requests = await self._sandbox.resume(await self._answers(calls, requests))
+        except Halt:
+            await self._sandbox.abandon()
+            raise
+        except MontyRuntimeError as error:
+            if not isinstance(error.exception(), SystemExit):  # that is how `return` and `replan` end a program
+                raise
+
+    async def _answers(self, calls: Calls, requests: list[Any]) -> list[Answer]:
+        began = time.monotonic()
+        answers = await calls.answer(requests)
+        self._sandbox.keeps_worker = time.monotonic() - began < _QUICK
+        return answers
+
+    def _line_of(self, error: MontyError) -> int | None:
+        """The innermost place that is the program's own, and not the prelude's."""
+        frames = error.traceback() if isinstance(error, MontyRuntimeError | MontySyntaxError) else []
+        own = [(self._lines[frame.filename], frame.line) for frame in frames if frame.filename in self._lines]
+        return next((lines[line] for lines, line in reversed(own) if line in lines), None)
+
+    async def _collect(self, seen: CodeRun, *, is_over: bool) -> Any:
+        """Fill in what the sandbox knows of the step, and return the answer so far."""
+        self._sandbox.keeps_worker = False
+        report = f"{PREFIX}report(answer, {PREFIX}locals(), {is_over})"
+        counts, ending, answer, variables = await self._sandbox.evaluate(report)
+        seen.counts |= counts
+        seen.returned, seen.printed = bool(ending), self._sandbox.printed.output[self._printed :]
+        self._printed += len(seen.printed)
+        if "replan" in ending:
+            seen.replan = clip(as_text(brought_out(ending["replan"] or "", "The reason")), 2000)
+        seen.variables = self._kept(variables)
+        return brought_out(ending.get("return", answer), "The answer")
+
+    def _kept(self, variables: dict[str, Any]) -> dict[str, Any]:
+        kept, own = {}, bound_names(self.program.body) | self._given
+        for name in (name for name in variables if name in own and name != "answer"):
+            with suppress(PlanError):
+                value = brought_out(variables[name], name, _KEPT)
+                if survives(variables[name]):
+                    kept[name] = value
+        return kept
+
+
+def _problem(run: Run, error: MontyError) -> str:
+    if isinstance(error, MontyCrashedError):
+        return _LIMITS["TimeoutError" if error.timed_out else "MemoryError"]
+    said = error.display("type-msg") if isinstance(error, MontyRuntimeError | MontySyntaxError) else str(error)
+    kind, _, message = said.partition(": ")
+    if "cannot suspend" in message:
+        return "a tool cannot be called from a function that the standard library calls. Call it first, in a loop."
+    is_limit = kind == "MemoryError" or (kind == "TimeoutError" and "limit exceeded" in message)
+    return _LIMITS[kind] if is_limit else clip(concealed(run, said).replace(PREFIX, ""), 1000)

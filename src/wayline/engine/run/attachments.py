@@ -1,0 +1,84 @@
+"""Images and files on their way into a run, where names stand for them, and out of it again."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from langchain_core.messages import AnyMessage
+
+from wayline.engine.run.journal import Journal
+from wayline.engine.run.large_values import StoredValues
+from wayline.state import media
+from wayline.state.values import as_text
+
+_RECENT_TASKS = 10
+_MADE = "attachment:"
+
+
+@dataclass(frozen=True)
+class Given:
+    """What the caller gave besides the task's words, for the steps that do not get the conversation."""
+
+    system: tuple[AnyMessage, ...] = ()
+    names: tuple[str, ...] = ()
+    """Of the user's images and files."""
+
+
+def user_attachments(messages: Sequence[AnyMessage]) -> dict[str, media.Block | None]:
+    """Those of the latest tasks. A step's task only names them."""
+    found: dict[str, media.Block | None] = {}
+    for message in [message for message in messages if message.type == "human"][-_RECENT_TASKS:]:
+        if isinstance(message.content, str):
+            found |= dict.fromkeys(media.names_in(message.content))
+        else:
+            found |= media.blocks_in(message) | media.unknown_blocks_in(message)
+    return found
+
+
+async def given_in(messages: Sequence[AnyMessage], stored: StoredValues) -> Given:
+    """This also stores what `taken_in` has not: links, and whatever came by `update_state` or a plain `StateGraph`."""
+    found = user_attachments(messages)
+    await stored.keep({name: block for name, block in found.items() if block and media.data_of(block) != name})
+    return Given(tuple(message for message in messages if message.type == "system"), tuple(found))
+
+
+async def taken_in(messages: Sequence[AnyMessage], stored: StoredValues) -> list[AnyMessage]:
+    found: media.Attachments = {}
+    named = [media.set_aside(message, found) for message in messages]
+    await stored.keep(found)
+    return named
+
+
+async def keep_from_tool(journal: Journal, found: media.Attachments) -> None:
+    await journal.stored.keep(found)
+    for name in found:
+        if _MADE + name not in journal.entries:
+            await journal.write(_MADE + name, {"value": name})
+
+
+async def made_by_tools(journal: Journal) -> media.Attachments:
+    return await journal.stored.read(
+        [key.removeprefix(_MADE) for key in list(journal.entries) if key.startswith(_MADE)]
+    )
+
+
+async def make_whole(values: dict[str, Any], journal: Journal) -> None:
+    """Give a state's `messages` their data back, so that the caller can show them or send them to any model."""
+    messages = values.get("messages")
+    if isinstance(messages, list) and journal.tallies.sum("media in the state", may_hold_media, messages):
+        values["messages"] = [await _whole(m, journal.stored) if may_hold_media(m) else m for m in messages]
+
+
+def may_hold_media(message: AnyMessage) -> bool:
+    is_given = getattr(message, "type", None) in ("human", "tool")  # a tool may stream `messages` of any kind
+    return is_given and (type(message.content) is list or media.PREFIX in message.content)
+
+
+async def _whole(message: AnyMessage, stored: StoredValues) -> AnyMessage:
+    content: Any = message.content
+    found = await stored.read(name for name in media.names_in(as_text(content)) if media.is_for_models(name))
+    if found and isinstance(content, list):
+        content = [media.put_back(block, found) if media.standard(block) else block for block in content]
+    elif found and message.type == "tool":
+        content = [{"type": "text", "text": content}, *map(dict, found.values())]
+    return message.model_copy(update={"content": content})

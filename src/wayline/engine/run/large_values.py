@@ -1,0 +1,166 @@
+"""Put a reference in place of a large value on its way into a checkpointer, and the value back on its way out.
+
+A value here is a whole channel or write. It is serialised as the checkpointer would, and the bytes are stored as
+ranges of packs. So a result is stored once, whichever records, messages or longer texts hold it.
+"""
+
+import dataclasses
+import json
+import re
+import uuid
+import zlib
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import BaseCheckpointSaver, empty_checkpoint
+from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
+from langgraph.types import Send
+from pydantic import BaseModel
+
+from wayline.engine.run import internals
+from wayline.engine.run.packs import Packs
+from wayline.engine.run.sync_async import either
+from wayline.state.errors import ResumeError
+
+LARGE = 65_536
+"""In bytes, roughly."""
+_MARK = "wayline:packed:"
+"""A reference starts with this if the value is text, and otherwise has it as its key.
+
+PostgreSQL's checkpointer keeps text in another table than the rest, so a reference must be of the same sort.
+"""
+_SCALARS = frozenset({type(None), bool, int, float})
+
+
+def is_reference(value: object) -> bool:
+    if type(value) is internals.DeltaSnapshot:
+        value = value.value
+    return value.startswith(_MARK) if isinstance(value, str) else isinstance(value, dict) and _MARK in value
+
+
+def needs_packing(value: object) -> bool:
+    """Besides what is large: text with a NUL, which PostgreSQL refuses, and what would be taken for a reference."""
+    if type(value) in _SCALARS:
+        return False
+    if is_reference(value) or (isinstance(value, str) and "\0" in value):
+        return True
+    return _is_large(value.value if type(value) is internals.DeltaSnapshot else value)
+
+
+def _is_large(value: object) -> bool:
+    """An estimate, which costs far less than serialising. A named tuple, as LangGraph's own markers are, is small."""
+    room = LARGE
+    parts: list[Any] = [value]
+    for part in parts:
+        kind = type(part)
+        if kind in _SCALARS:
+            continue
+        if kind is str or kind is bytes:
+            room -= len(part)
+        else:
+            inner = part if kind is list or kind is tuple else part.values() if kind is dict else _fields(part)
+            room -= 8 * len(inner)
+            if room > 0:
+                parts += inner
+        if room <= 0:
+            return True
+    return False
+
+
+def _fields(value: Any) -> Any:
+    if hasattr(value, "__dataclass_fields__") and not isinstance(value, type):
+        if own := getattr(value, "__dict__", None):
+            return own.values()
+        return [getattr(value, field.name, None) for field in dataclasses.fields(value)]
+    if hasattr(type(value), "__pydantic_validator__") and isinstance(value, BaseModel):
+        return vars(value).values()
+    return [value.arg] if type(value) is Send else ()
+
+
+class LargeValues:
+    """One thread's, for one run or one reading. Nothing is remembered for longer, since threads can be deleted."""
+
+    def __init__(self, saver: BaseCheckpointSaver[Any], thread: object) -> None:
+        self._stored, self._packs = StoredValues(saver, thread), Packs()
+        self._compressed: dict[str, bytes] = {}
+
+    async def packed(self, value: Any, serde: SerializerProtocol) -> Any:
+        """Store the value, and return its reference."""
+        if type(value) is internals.DeltaSnapshot:
+            return internals.DeltaSnapshot(await self.packed(value.value, serde))
+        kind, data = _in_the_clear(serde).dumps_typed(value)
+        ranges = self._packs.split(data)
+        for name in dict.fromkeys(name for name, _, _ in ranges):  # another step's pack may not be stored yet
+            if name not in self._compressed:
+                self._compressed[name] = zlib.compress(self._packs[name], 1)
+            await self._stored.keep({name: self._compressed[name]})
+        reference = json.dumps([kind, ranges], separators=(",", ":"))
+        return _MARK + reference if isinstance(value, str) else {_MARK: reference}
+
+    async def whole(self, reference: Any, serde: SerializerProtocol) -> Any:
+        if type(reference) is internals.DeltaSnapshot:
+            return internals.DeltaSnapshot(await self.whole(reference.value, serde))
+        kind, ranges = json.loads(reference.removeprefix(_MARK) if isinstance(reference, str) else reference[_MARK])
+        needed = {name for name, _, _ in ranges if name not in self._packs}
+        found = await self._stored.read(needed)
+        if missing := needed - found.keys():
+            raise ResumeError(
+                f"A large value of this thread is gone: the checkpoint namespace wayline:{min(missing)} is empty. "
+                "Copy or prune a thread with all its namespaces."
+            )
+        self._compressed |= found
+        self._packs.add({name: zlib.decompress(data) for name, data in found.items()})
+        return _in_the_clear(serde).loads_typed((kind, self._packs.join(ranges)))
+
+
+def _in_the_clear(serde: SerializerProtocol) -> SerializerProtocol:
+    """Encrypted bytes never match. A pack is encrypted when the checkpointer stores it."""
+    return serde.serde if isinstance(serde, EncryptedSerializer) else serde
+
+
+_ONLY_CHECKPOINT = str(uuid.UUID(int=0))
+"""With one id, two steps that store the same value at once make one row."""
+
+
+class StoredValues:
+    """Large values, each stored once for a thread, under a name made from its content.
+
+    Each is a checkpoint in a namespace of its own. So it is read only when it is needed, lasts from turn to turn, is
+    out of other threads' reach, and is deleted with its thread. Without a checkpointer, it lasts as long as the run.
+    """
+
+    def __init__(self, saver: BaseCheckpointSaver[Any] | None, thread: object) -> None:
+        self._saver, self._thread = saver, str(thread)
+        self._held: dict[str, Any] = {}
+
+    async def keep(self, values: Mapping[str, Any]) -> None:
+        """Call this before anything that holds their names is stored."""
+        for name, value in values.items():
+            if self._saver and not await self.read([name]):
+                checkpoint, versions = empty_checkpoint(), {"value": _first_version(self._saver)}
+                checkpoint["id"] = _ONLY_CHECKPOINT
+                checkpoint["channel_values"], checkpoint["channel_versions"] = {"value": value}, versions
+                metadata = {"source": "update", "step": -1, "parents": {}}
+                await either(self._saver.put, self._saver.aput, self._where(name), checkpoint, metadata, versions)
+            self._held.setdefault(name, value)
+
+    async def read(self, names: Iterable[str]) -> dict[str, Any]:
+        """Names that the thread does not have are left out."""
+        found, saver = {}, self._saver
+        for name in names:
+            if saver and name not in self._held and (stored := await either(saver.get, saver.aget, self._where(name))):
+                self._held[name] = stored["channel_values"]["value"]
+            if name in self._held:
+                found[name] = self._held[name]
+        return found
+
+    def _where(self, name: str) -> RunnableConfig:
+        return {"configurable": {"thread_id": self._thread, "checkpoint_ns": f"wayline:{name}"}}
+
+
+def _first_version(saver: BaseCheckpointSaver[Any]) -> str | int | float:
+    """Without its random part, since some checkpointers keep a row for each version."""
+    version: str | int | float = saver.get_next_version(None, None)
+    return re.sub(r"(?<=\.)[\d.e-]+$", "0", version) if isinstance(version, str) else version

@@ -1,0 +1,244 @@
+"""The state as tools and middleware see it: what a node began with, and what they have written since.
+
+LangGraph applies a node's writes when it returns, and one of ours may run a whole plan. So each update is journaled,
+shown at once to the steps that follow, and handed to LangGraph when the node ends.
+"""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import functools
+import threading
+import time
+import uuid
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NotRequired, Required, cast, get_args, get_origin, get_type_hints
+
+from langchain_core.messages import BaseMessage, convert_to_messages
+from langgraph.channels import AnyValue, BaseChannel, EphemeralValue, LastValue, UntrackedValue
+from langgraph.graph import StateGraph
+from langgraph.graph.message import add_messages
+from langgraph.types import Command
+from typing_extensions import TypedDict, is_typeddict
+
+from wayline.engine.run import internals
+from wayline.engine.run.journal import Journal
+from wayline.state.errors import AuthorError
+from wayline.state.schema import AgentInput, AgentResult, AgentState
+from wayline.state.values import choices
+
+_LAST_WINS = (LastValue, UntrackedValue, EphemeralValue, AnyValue)
+_TO_PARENT = "__parent__"
+
+
+class BadUpdate(AuthorError):
+    """The author's mistake, which no model could mend by trying again."""
+
+
+class LiveState:
+    """One node's. A step or a subagent also sees the keys that were added to the state of the agents above it."""
+
+    def __init__(
+        self, began: Mapping[str, Any], extension: Extension, journal: Journal, node: str, outer: LiveState | None
+    ) -> None:
+        self._began, self._extension, self._journal, self._node, self._outer = began, extension, journal, node, outer
+        self._lock = threading.Lock()
+        self._counts: Counter[str] = Counter()
+        self._updates: dict[str, dict[str, Any]] = dict(journal.updates.get(node, {}))
+        self._now = self._replayed()
+
+    @property
+    def began(self) -> Mapping[str, Any]:
+        """The state as the node was given it."""
+        return self._began
+
+    def values(self) -> dict[str, Any]:
+        """While calls run, `messages` ends with the reply that made them, as under `create_agent`."""
+        values = {**self._added(), **self._now}
+        if (pending := values.get("pending")) and pending.tool_calls:
+            values["messages"] = [*values["messages"], pending]
+        return values
+
+    def _added(self) -> dict[str, Any]:
+        own = {key: self._now[key] for key in self._extension.hints if key in self._now}
+        return {**self._outer._added(), **own} if self._outer else own  # noqa: SLF001
+
+    def added_keys(self) -> list[str]:
+        return [*self._extension.channels, *(self._outer.added_keys() if self._outer else [])]
+
+    def value_after(self, key: str, writes: list[Any]) -> Any:
+        """What one of the added keys would hold after these writes, which are not kept."""
+        if key not in self._extension.channels and self._outer:
+            return self._outer.value_after(key, writes)
+        values = self._now
+        for value in writes:
+            values = self._applied(values, {key: value})
+        return values.get(key)
+
+    async def update(self, place: str, update: Mapping[str, Any], author: str) -> None:
+        """If the work at `place` runs again after a resume, its updates replace those of its first run."""
+        for key in update.keys() - {"messages", *self.added_keys()}:
+            raise BadUpdate(
+                f"{author} updates {key!r}, which is not a key that was added to the state. Add it with state_schema=. "
+                f"{choices(key, ['messages', *self.added_keys()])}"
+            )
+        own = {key: value for key, value in update.items() if key == "messages" or key in self._extension.channels}
+        if "messages" in own:
+            own["messages"] = as_messages(own["messages"])
+        if own:
+            await self._keep(place, own)
+        if self._outer and (others := {key: value for key, value in update.items() if key not in own}):
+            await self._outer.update(place, others, author)
+
+    async def send_to_parent(self, place: str, command: Command[Any]) -> None:
+        """From a step, the parent is the graph around the agent whose step it is."""
+        if self._outer:
+            await self._outer.send_to_parent(place, command)
+        else:
+            await self._keep(place, {_TO_PARENT: {"goto": command.goto, "update": command.update}})
+
+    async def _keep(self, place: str, update: dict[str, Any]) -> None:
+        with self._lock:
+            self._counts[place] += 1
+            name = f"{place}:{self._counts[place]}"
+            is_again, self._updates[name] = name in self._updates, update
+            self._now = self._replayed() if is_again else self._applied(self._now, update)
+            order = time.time_ns()
+        channels = self._extension.channels
+        stored = {key: value for key, value in update.items() if not isinstance(channels.get(key), UntrackedValue)}
+        await self._journal.write(f"update:{self._node}:{name}", {"update": (order, self._node, name, stored)})
+
+    def _replayed(self) -> Mapping[str, Any]:
+        values = self._began
+        for update in self._updates.values():
+            values = self._applied(values, update)
+        return values
+
+    def _applied(self, values: Mapping[str, Any], update: Mapping[str, Any]) -> dict[str, Any]:
+        values = dict(values)
+        for key, value in update.items():
+            if key == "messages":
+                values[key] = add_messages(values.get(key, []), value)
+            elif key in self._extension.channels:
+                values[key] = _reduced(self._extension.channels[key], values, key, value)
+        return values
+
+    def writes(self) -> list[tuple[str, Any]]:
+        """What LangGraph is to apply. It takes only one write in a step for a key that has no reducer."""
+        found: dict[tuple[str, str], Any] = {}
+        for name, update in self._updates.items():
+            for key, value in update.items():
+                found[key, "" if isinstance(self._extension.channels.get(key), _LAST_WINS) else name] = value
+        return [(key, value) for (key, _), value in found.items() if key != _TO_PARENT]
+
+    def outer_is_leaving(self) -> bool:
+        """Whether the node that runs this agent holds a tool's command for its parent graph."""
+        return self._outer is not None and self._outer.for_parent() is not None
+
+    def for_parent(self) -> Command[Any] | None:
+        """The first command that a tool sent to the graph around this agent."""
+        sent = next((update[_TO_PARENT] for update in self._updates.values() if _TO_PARENT in update), None)
+        return Command(graph=Command.PARENT, **sent) if sent else None
+
+
+def _reduced(channel: BaseChannel[Any, Any, Any], values: Mapping[str, Any], key: str, value: Any) -> Any:
+    if isinstance(channel, _LAST_WINS):
+        return value
+    # Copies, since a reducer may change its value in place, and LangGraph is still to apply the same update.
+    channel = channel.from_checkpoint(copy.copy(values[key])) if key in values else internals.fresh(channel)
+    channel.update([copy.copy(value)])
+    return channel.get()
+
+
+def as_messages(given: Any) -> list[BaseMessage]:
+    """With ids, which a reducer would otherwise make anew each time that it reads them."""
+    messages = convert_to_messages(given if isinstance(given, list) else [given])
+    for message in messages:
+        message.id = message.id or str(uuid.uuid4())
+    return messages
+
+
+def writes_of(command: Command[Any]) -> list[tuple[str, Any]]:
+    """Its update as pairs, in which a key may recur."""
+    update = command.update or {}
+    if isinstance(update, list | tuple):
+        return list(update)
+    return list(fields_of(update).items())
+
+
+def fields_of(state: Any) -> Mapping[str, Any]:
+    """A state's values by key, whether it is a dict, a pydantic model or a dataclass, which may have slots."""
+    if isinstance(state, Mapping):
+        return state
+    if dataclasses.is_dataclass(state):
+        names = [field.name for field in dataclasses.fields(state)]
+        return {name: getattr(state, name) for name in names if hasattr(state, name)} | getattr(state, "__dict__", {})
+    return getattr(state, "__dict__", {})
+
+
+def update_of(command: Command[Any]) -> dict[str, Any]:
+    return dict(writes_of(command))
+
+
+_LANGCHAINS = ("messages", "jump_to", "structured_response")
+"""The keys of LangChain's own `AgentState`, which the schemas of middleware extend."""
+
+
+@dataclass(frozen=True)
+class Extension:
+    hints: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, schemas: Iterable[type[Any]]) -> Extension:
+        ours, hints = _hints(AgentState), dict[str, Any]()
+        for schema in schemas:
+            if not is_typeddict(schema):
+                raise AuthorError(f"The state schema {schema!r} is not a TypedDict. Write it as one.")
+            for key, hint in _hints(schema).items():
+                if key in ours and key not in _LANGCHAINS and hint != ours[key]:
+                    raise AuthorError(f"{schema.__name__} has the key {key!r}, which an agent uses itself. Rename it.")
+                if key not in ours and key not in _LANGCHAINS:
+                    hints[key] = hint
+        return cls(hints)
+
+    @functools.cached_property
+    def channels(self) -> Mapping[str, BaseChannel[Any, Any, Any]]:
+        """By key, how updates combine. A value that LangGraph manages, such as `RemainingSteps`, has none."""
+        return StateGraph(_typed_dict("Extension", self.hints)).channels if self.hints else {}
+
+    @functools.cached_property
+    def inputs(self) -> dict[str, Any]:
+        return self._shown_in("input")
+
+    def schemas(self) -> tuple[type[Any], type[Any], type[Any]]:
+        """The types of the state, the input and the result."""
+        if not self.hints:
+            return AgentState, AgentInput, AgentResult
+        return (
+            _typed_dict("AgentState", {**_hints(AgentState), **self.hints}),
+            _typed_dict("AgentInput", {**_hints(AgentInput), **self.inputs}),
+            _typed_dict("AgentResult", {**_hints(AgentResult), **self._shown_in("output")}),
+        )
+
+    def _shown_in(self, side: str) -> dict[str, Any]:
+        """LangChain's `OmitFromSchema` marks a key as left out of the `input`, the `output` or both."""
+        return {
+            key: hint
+            for key, hint in self.hints.items()
+            if key in self.channels
+            and not any(getattr(mark, side, None) is True for mark in getattr(hint, "__metadata__", ()))
+        }
+
+
+def _hints(schema: type[Any]) -> dict[str, Any]:
+    hints = get_type_hints(schema, include_extras=True)
+    return {
+        key: get_args(hint)[0] if get_origin(hint) in (Required, NotRequired) else hint for key, hint in hints.items()
+    }
+
+
+def _typed_dict(name: str, hints: Mapping[str, Any]) -> type[Any]:
+    return cast("type[Any]", cast("Any", TypedDict)(name, dict(hints), total=False))

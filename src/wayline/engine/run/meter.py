@@ -1,0 +1,137 @@
+"""The meter that holds a run to its budget, across nested and parallel graphs, and running sums over messages."""
+
+from __future__ import annotations
+
+import operator
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from langchain_core.messages import AnyMessage
+
+from wayline.state.budget import Budget, Usage
+
+MODEL_CALL = Usage(model_calls=1)
+TOOL_CALL = Usage(tool_calls=1)
+
+
+class OutOfBudget(Exception):
+    """A call was refused. The node that catches this stops with `budget`."""
+
+
+class Meter:
+    """Counts for one agent or workflow. What it counts is counted by the meters around it too."""
+
+    def __init__(
+        self, key: str, budget: Budget, spent: tuple[Usage, float], outer: Meter | None = None, *, pools: bool = False
+    ) -> None:
+        self.key, self.budget, self.outer = key, budget, outer
+        self.usage, seconds = spent
+        self.pools = pools  # a workflow writes no answer, so its reserve goes to the agents inside it
+        self._began = time.monotonic() - seconds
+        self.overdrawn = False
+        self.lock: threading.Lock = outer.lock if outer else threading.Lock()
+
+    def chain(self) -> Iterator[Meter]:
+        meter: Meter | None = self
+        while meter:
+            yield meter
+            meter = meter.outer
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._began
+
+    def seconds_left(self) -> float | None:
+        limits = [m.budget.seconds - m.seconds for m in self.chain() if m.budget.seconds is not None]
+        return max(0.0, min(limits)) if limits else None
+
+    @contextmanager
+    def model_call(self, *, may_use_reserve: bool) -> Iterator[None]:
+        """Count a call before it is made, so that two steps cannot both take the last. One that fails is free."""
+        with self.lock:
+            overdrawing = self._check_model_call(may_use_reserve)
+            self._add(MODEL_CALL)
+            for meter in overdrawing:
+                meter.overdrawn = True
+        try:
+            yield
+        except Exception:
+            self.add(Usage(model_calls=-1))
+            for meter in overdrawing:
+                meter.overdrawn = False
+            raise
+
+    def _check_model_call(self, may_use_reserve: bool) -> list[Meter]:
+        """Raise if the call is refused. Return the meters that allow it only as their one call past a limit."""
+        overdrawing = []
+        for meter in self.chain():
+            may_use_reserve = may_use_reserve and (meter is self or meter.pools)
+            held_back = 0 if may_use_reserve else 1
+            limit = meter.budget.model_calls
+            if limit is not None and meter.usage.model_calls >= limit - held_back:
+                raise _out(f"{limit} model calls")
+            if passed := meter.passed_limit():
+                if not may_use_reserve or meter.overdrawn:
+                    raise _out(passed)
+                overdrawing.append(meter)
+        return overdrawing
+
+    def take_tool_call(self) -> None:
+        with self.lock:
+            for meter in self.chain():
+                if (limit := meter.budget.tool_calls) is not None and meter.usage.tool_calls >= limit:
+                    raise _out(f"{limit} tool calls")
+            self.check_time()
+            self._add(TOOL_CALL)
+
+    def check_time(self, needed: float = 0.0) -> None:
+        for meter in self.chain():
+            if (limit := meter.budget.seconds) is not None and meter.seconds + needed >= limit:
+                raise _out(f"{limit:g} seconds")
+
+    def out_of_time(self) -> OutOfBudget:
+        """The error for work that was cut off at `seconds_left`."""
+        limited = [
+            (m.budget.seconds - m.seconds, m.budget.seconds) for m in self.chain() if m.budget.seconds is not None
+        ]
+        return _out(f"{min(limited)[1]:g} seconds")
+
+    def add(self, usage: Usage) -> None:
+        with self.lock:
+            self._add(usage)
+
+    def _add(self, usage: Usage) -> None:
+        for meter in self.chain():
+            meter.usage += usage
+
+    def passed_limit(self) -> str | None:
+        budget, usage = self.budget, self.usage
+        if budget.tokens is not None and usage.tokens >= budget.tokens:
+            return f"{budget.tokens:,} tokens"
+        if budget.usd is not None and (usage.usd is None or usage.usd >= budget.usd):
+            return f"${budget.usd:g}"
+        if budget.seconds is not None and self.seconds >= budget.seconds:
+            return f"{budget.seconds:g} seconds"
+        return None
+
+
+def _out(limit: str) -> OutOfBudget:
+    return OutOfBudget(f"The budget of {limit} ran out.")
+
+
+class Tallies:
+    """One run's. Each remembers the last messages that it was given, and measures only those added since."""
+
+    def __init__(self) -> None:
+        self._last: dict[str, tuple[list[AnyMessage], int]] = {}
+
+    def sum(self, name: str, measure: Callable[[AnyMessage], int], messages: list[AnyMessage]) -> int:
+        """The first message is measured each time, since a request's system message is made anew."""
+        (seen, total), rest = self._last.get(name, ([], 0)), messages[1:]
+        if len(seen) > len(rest) or not all(map(operator.is_, seen, rest)):
+            seen, total = [], 0
+        total += sum(map(measure, rest[len(seen) :]))
+        self._last[name] = rest, total
+        return total + sum(map(measure, messages[:1]))

@@ -1,0 +1,203 @@
+"""A run, a place in it, and the chains of wrappers that calls from that place go through."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from langchain_core.runnables import RunnableConfig
+
+from wayline.engine.run import internals
+from wayline.engine.run.attachments import Given
+from wayline.engine.run.journal import Journal
+from wayline.engine.run.ledger import Ledger
+from wayline.engine.run.live_state import LiveState
+from wayline.engine.run.meter import Meter
+from wayline.engine.run.sync_async import Job
+from wayline.state.calls import Rule, ToolResult
+from wayline.state.trace import AnswerToken, Record
+from wayline.state.values import digest
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import Span
+
+
+RUN = "__wayline_run"
+"""The config key of the `Run`. With this prefix, LangGraph keeps it out of stored metadata."""
+SERVED = "__wayline_served"
+"""The config key with which the server marks its runs."""
+
+
+class Abandoned(BaseException):
+    """The caller has gone (Ctrl-C, or a closed stream), so threads that it left behind start nothing new."""
+
+
+@dataclass
+class EventSink:
+    """Where a run's events go. Shared by all its graphs, so that events come from any depth."""
+
+    listener: Callable[[Record], None] | None = None
+    closed: threading.Event = field(default_factory=threading.Event)
+    """Set once the caller has gone."""
+    shown: dict[str, list[str]] = field(default_factory=dict)
+    """The pieces of each agent's answer that have been streamed."""
+
+
+@dataclass
+class EarlyCall:
+    """A read that began while its plan was still being written."""
+
+    tool: str
+    args: dict[str, Any]
+    result: ToolResult | None = None
+    began: float = field(default_factory=time.time)
+    ended: float | None = None
+    job: Job[None] | None = None
+    """None if an earlier process made the call."""
+    records: list[Record] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Run:
+    """Handed down from graph to graph, in the config."""
+
+    journal: Journal
+    meter: Meter
+    events: EventSink
+    path: tuple[str, ...] = ()
+    approve: frozenset[str] = frozenset()
+    """The tools that wait for a person, here and in every agent below."""
+    rules: tuple[tuple[str, Rule], ...] = ()
+    """The tools that wait for a person if a rule says so, likewise. `*` stands for every tool."""
+    is_top_level: bool = True
+    """Whether this agent's answer goes to the user, rather than to another agent."""
+    keeps_details: bool = True
+    """Whether the trace gets requests, replies and nodes' changes."""
+    outline: dict[str, Any] | None = None
+    """Of the graph that was invoked. None inside any other."""
+    span: Span | None = None
+    """The OpenTelemetry span that this work is under. None if there is no provider."""
+    is_served: bool = False
+    """Whether the state goes to a server's clients, who are not shown the text of exceptions."""
+    early: dict[tuple[str, ...], EarlyCall] = field(default_factory=dict)
+    """By `place`, until the executor takes them."""
+
+    owner: str = ""
+    """Whose ledger this is: in a workflow, the agent's that the work belongs to."""
+    writes_before: int = 0
+    """How many writes had been made when whoever decides here took over, after a setback."""
+    repairing: str | None = None
+    """In a repair, the branch of the call that failed."""
+    given: Given = field(default_factory=Given)
+    state: LiveState | None = None
+    """That of the agent's node which is running. None outside any agent."""
+    tool_wrappers: tuple[Callable[..., Any], ...] = ()
+    """Middleware, as wrappers for the tool chain: this agent's, inside that of the agents above it."""
+    wrappers_below: tuple[Callable[..., Any], ...] = ()
+    """The same, in the form that subagents inherit."""
+    model_wrapper: Callable[..., Any] | None = None
+    """Middleware, around this agent's model calls."""
+
+    @property
+    def ledger(self) -> Ledger:
+        return self.journal.ledgers[self.owner]
+
+    @property
+    def live(self) -> LiveState:
+        assert self.state
+        return self.state
+
+    def rules_for(self, tool: str) -> list[Rule]:
+        return [rule for name, rule in self.rules if name in (tool, "*")]
+
+    @property
+    def place(self) -> tuple[str, ...]:
+        return self.meter.key, *self.path
+
+    @property
+    def streams_answer(self) -> bool:
+        return self.is_top_level and self.events.listener is not None
+
+    def show_answer(self, text: str) -> None:
+        """Stream whatever it takes for the listener to hold `text` as the answer so far."""
+        listener, shown = self.events.listener, "".join(self.events.shown.get(self.meter.key, ()))
+        if listener is None or not self.is_top_level or text == shown:
+            return
+        self.events.shown[self.meter.key] = [text]
+        if text.startswith(shown):
+            listener(AnswerToken(path=self.path, text=text[len(shown) :]))
+        else:
+            listener(AnswerToken(path=self.path, text=text, reset=True))
+
+    def add_to_answer(self, piece: str) -> None:
+        if piece and self.is_top_level and (listener := self.events.listener):
+            self.events.shown.setdefault(self.meter.key, []).append(piece)
+            listener(AnswerToken(path=self.path, text=piece))
+
+    def raise_if_abandoned(self) -> None:
+        if self.events.closed.is_set():
+            raise Abandoned
+
+
+R = TypeVar("R", bound=Record)
+
+
+@dataclass(frozen=True)
+class Scope:
+    """A node, or one branch inside a node, with the records of what has happened there."""
+
+    config: RunnableConfig
+    run: Run
+    records: list[Record] = field(default_factory=list)
+    can_compact: Callable[[], bool] | None = None
+    """Whether the node would compact the conversation after an overflow, which is better than trimming it."""
+
+    @property
+    def key(self) -> str:
+        """This place's name, which is the same after a resume."""
+        return internals.namespace(self.config)
+
+    @property
+    def user(self) -> object:
+        """Whose run this is: `user_id` from `configurable` or the runtime context, or None."""
+        context = internals.runtime(self.config).context
+        user = context.get("user_id") if isinstance(context, dict) else getattr(context, "user_id", None)
+        return self.config["configurable"].get("user_id", user)
+
+    def log(self, record: R) -> R:
+        record.path = self.run.path
+        self.records.append(record)
+        if self.run.events.listener:
+            self.run.events.listener(record)
+        return record
+
+    def but(self, **changes: Any) -> Scope:
+        """This place, with changes to the run that it hands down."""
+        run = replace(self.run, **changes)
+        return Scope(internals.patched(self.config, {RUN: run}), run, self.records, self.can_compact)
+
+    def branch(self, key: str, label: str | None = None) -> Scope:
+        """A part of this work, known by `key` whatever order the parts start in. `label` extends the path."""
+        name = f"{self.key}|branch:{digest(key)[:16]}"
+        config = internals.branch(self.config, name, self.run.journal.answers(name))
+        path = (*self.run.path, label) if label else self.run.path
+        return Scope(config, self.run, self.records).but(is_top_level=False, path=path)
+
+
+In = TypeVar("In")
+Out = TypeVar("Out")
+Handler = Callable[[Scope, In], Awaitable[Out]]
+Wrapper = Callable[[Handler[In, Out], Scope, In], Awaitable[Out]]
+"""Gets the rest of the chain first. It may change the request, call the rest any number of times, or answer itself."""
+
+
+def chain(*wrappers: Wrapper[In, Out], end: Handler[In, Out]) -> Handler[In, Out]:
+    """The wrappers around `end`, outermost first."""
+    handler = end
+    for wrapper in reversed(wrappers):
+        handler = partial(wrapper, handler)
+    return handler

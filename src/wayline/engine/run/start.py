@@ -1,0 +1,291 @@
+"""What happens before a graph runs. Whatever is refused here leaves the thread as it was."""
+
+from __future__ import annotations
+
+import re
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Protocol, Self, cast
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.types import Checkpointer, Command, Interrupt
+
+from wayline.engine.run import attachments, branches, internals, telemetry, update_state
+from wayline.engine.run.journal import Journal
+from wayline.engine.run.meter import Meter
+from wayline.engine.run.scope import RUN, SERVED, EventSink, Run
+from wayline.engine.run.sync_async import either, sleep
+from wayline.state.budget import Budget, Usage
+from wayline.state.errors import AuthorError, ResumeError, WaylineError
+from wayline.state.trace import Finished
+from wayline.state.writes import Write
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import Span
+
+
+class Openable(Protocol):
+    """What a run needs to know of its graph."""
+
+    config: RunnableConfig | None
+    checkpointer: Checkpointer
+    budget: Budget | None
+    """None for a subgraph that spends its owner's."""
+    keeps_ledger: bool
+    is_member: bool
+    trace_details: bool
+    name: str | None
+
+    @property
+    def is_workflow(self) -> bool: ...
+    @property
+    def is_team(self) -> bool: ...
+    def shape(self) -> list[str]: ...
+    def outline(self) -> dict[str, Any]: ...
+    def approvals(self) -> list[str]: ...
+
+
+_running: dict[tuple[int, str], Opening] = {}
+_running_lock = threading.Lock()
+
+
+class Opening:
+    """Gives a graph its `Run`: a new one, a stored one, or a part of the one that it is nested in."""
+
+    def __init__(self, graph: Openable, input: Any, config: RunnableConfig | None) -> None:
+        self.graph, self.input = graph, input
+        self._given, self._full = config or {}, internals.full_config(graph.config, config)
+        self._thread: tuple[int, str] | None = None
+        self._own: EventSink | None = None
+        self._span: Span | None = None
+        self.run: Run | None = None
+
+    @property
+    def config(self) -> RunnableConfig:
+        return {**self._given, "configurable": self._full["configurable"]}
+
+    async def open(self) -> None:
+        graph, nested = self.graph, internals.is_nested(self._full)
+        run: Run | None = self._full["configurable"].get(RUN) if nested else None
+        self._full = internals.claim_namespace(run.journal.resolved(self._full) if run else self._full)
+        saver = internals.checkpointer(self._full, graph.checkpointer) if graph.checkpointer is not False else None
+        saver = saver if isinstance(saver, BaseCheckpointSaver) else None
+        if saver:
+            self._full = internals.durable_by_default(self._full)
+        self.run = self._part_of(run) if run else await self._outermost(saver, nested)
+        self.run = self._observed(self.run, is_outermost=run is None)
+        self._full = internals.patched(internals.sharing_listener(self._full), {RUN: self.run})
+        if saver and not run:  # LangGraph and the journal must know of the same large values
+            self._full = internals.with_checkpointer(self._full, self.run.journal.saver)
+        if not graph.is_workflow and isinstance(self.input, dict):
+            messages = await attachments.taken_in(self.input["messages"], self.run.journal.stored)
+            self.input = {**self.input, "messages": messages}
+
+    def _observed(self, run: Run, *, is_outermost: bool) -> Run:
+        """The run with what the trace and OpenTelemetry are to get of this graph."""
+        graph = self.graph
+        if graph.budget is not None and (telemetry.is_on() if is_outermost else run.span):
+            operation, thread = (
+                "invoke_workflow" if graph.is_workflow else "invoke_agent",
+                self._full["configurable"].get("thread_id"),
+            )
+            about = {"gen_ai.agent.name": graph.name, "gen_ai.conversation.id": None if thread is None else str(thread)}
+            self._span = telemetry.start(operation, graph.name or "", about, run.span)
+        outline = graph.outline() if is_outermost else None
+        return replace(
+            run, keeps_details=run.keeps_details and graph.trace_details, outline=outline, span=self._span or run.span
+        )
+
+    async def hand_out(self, values: dict[str, Any] | None) -> None:
+        """Give an agent's state back the images and files that names stand for."""
+        if values is None or self.run is None or self.graph.is_workflow or self.graph.is_member:
+            return
+        await attachments.make_whole(values, self.run.journal)
+        has_ended = (
+            self._own
+            and values.get("stop_reason")
+            and values.get("trace")
+            and isinstance(values["trace"][-1], Finished)
+        )
+        if has_ended and (made := await attachments.made_by_tools(self.run.journal)):
+            values["attachments"] = made
+
+    def _meter(self, journal: Journal, outer: Meter | None, carried: Usage | None = None) -> Meter:
+        assert self.graph.budget
+        key = internals.meter_key(self._full)
+        usage, seconds = journal.spent(key)
+        pools = self.graph.is_workflow or self.graph.is_team
+        return Meter(key, self.graph.budget, (usage + (carried or Usage()), seconds), outer, pools=pools)
+
+    def _part_of(self, run: Run) -> Run:
+        if self.graph.budget is None:
+            return run
+        path = (*run.path, self._full["metadata"]["langgraph_node"]) if run.meter.pools else run.path
+        run.events.listener = run.events.listener or internals.listener(self._full)
+        meter = self._meter(run.journal, run.meter)
+        owner = meter.key if run.meter.pools and run.is_top_level and not self.graph.is_member else run.owner
+        return replace(run, meter=meter, path=path, owner=owner)
+
+    def writes(self) -> list[Write]:
+        """The ledger of the graph that was opened, as it is now."""
+        if self.run is None:
+            return []
+        return self.run.journal.all_writes() if self.graph.is_workflow else self.run.ledger.writes()
+
+    async def _outermost(self, saver: BaseCheckpointSaver[Any] | None, nested: bool) -> Run:
+        journal, is_served = Journal(saver, self._full), SERVED in self._full["configurable"]
+        if saver is None:
+            self._check_nothing_pauses()
+        elif nested:
+            await self._continue(journal)
+            await journal.note_answers(internals.decisions(self._full))
+        else:
+            await self._claim_thread(saver)
+            await self._open_thread(journal)
+        if journal.header is None:
+            await journal.begin(shape=self.graph.shape() if saver else [], run_id=self._run_id, carried=None)
+        if is_served and not nested and self._full["configurable"].get("checkpoint_id"):
+            await branches.note_other_branches(journal, await update_state.stored_state(self.graph, self.config))
+        self._own = EventSink(internals.listener(self._full) if nested else None)
+        meter = self._meter(journal, None, (journal.header or {}).get("carried"))
+        return Run(journal, meter, self._own, is_served=is_served)
+
+    @property
+    def _run_id(self) -> str | None:
+        run_id = self._full["metadata"].get("run_id")
+        return str(run_id) if run_id else None
+
+    async def _open_thread(self, journal: Journal) -> None:
+        """Load the stored run if this goes on with it, or fork it if this starts from an older checkpoint."""
+        if self.input is not None and not isinstance(self.input, Command):
+            if self._run_id:  # LangGraph takes the same input under the same run id as a retry
+                await journal.load()
+                if journal.header and journal.header["run_id"] == self._run_id:
+                    await self._continue(journal)
+                else:
+                    journal.header = None
+            return
+        await self._continue(journal)
+        command: Command[Any] = self.input or Command()
+        addressed = self._full["configurable"].get("checkpoint_id")
+        if self.input is None and not addressed:
+            return
+        if not addressed and await self._only_answers_pending(journal, command):
+            self._full = update_state.at_newest(self._full)
+            await journal.note_answers(cast("dict[str, Any]", command.resume))
+            return
+        newest = await update_state.stored_state(self.graph, update_state.at_newest(self.config))
+        if addressed and addressed != newest.config["configurable"].get("checkpoint_id"):
+            await self._fork(journal, command)
+            return
+        self._full = update_state.at_newest(self._full)  # or LangGraph would replay what has finished since
+        if not self.graph.is_workflow and newest.next:
+            update_state.check_update(command.update, command.goto, is_team=self.graph.is_team)
+        # A bare value for a node of the user's own is LangGraph's business.
+        is_ours = _is_by_id(command.resume) or any(journal.asked(question.id) for question in newest.interrupts)
+        if command.resume is not None and is_ours:
+            answers = decisions_by_id(command.resume, newest.interrupts)
+            await journal.note_answers(answers)
+            self.input = replace(command, resume=answers)
+
+    async def _only_answers_pending(self, journal: Journal, command: Command[Any]) -> bool:
+        """The usual resume. The newest checkpoint shows this, whereas the state is built from the whole thread."""
+        if not (saver := journal.saver) or command.update or command.goto or not _is_by_id(command.resume):
+            return False
+        where = {"thread_id": str(self._full["configurable"]["thread_id"]), "checkpoint_ns": ""}
+        newest = await either(saver.get_tuple, saver.aget_tuple, {"configurable": where})
+        return newest is not None and internals.pending_ids(newest).issuperset(command.resume or ())
+
+    async def _fork(self, journal: Journal, command: Command[Any]) -> None:
+        old = await update_state.stored_state(self.graph, self.config)
+        if not old.created_at:
+            raise ResumeError("The thread has no such checkpoint. Take its config from get_state_history.")
+        if command.resume is not None and (not self.graph.is_workflow or update_state.asks_for_us(old, journal)):
+            raise ResumeError(
+                "A decision cannot be sent to an older checkpoint, since the thread has moved on. It is untouched. "
+                "To decide afresh, go on from there with invoke(None, config), which asks again."
+            )
+        await update_state.fork_journal(journal, old, self.graph.shape())
+
+    async def _continue(self, journal: Journal) -> None:
+        await journal.load()
+        if journal.header is None:
+            return
+        then, now = set(journal.header["shape"]), set(self.graph.shape())
+        changes = [f"{fact} is gone" for fact in sorted(then - now, key=lambda fact: fact.startswith("edge"))]
+        new = sorted(fact for fact in now - then if not fact.startswith("edge act "))  # 0.1.0 had no `return_direct`
+        changes += [f"{fact} is new" for fact in new if fact.startswith(("node", "edge"))]
+        if changes:
+            raise ResumeError(
+                f"The graph has changed since this run began: {'; '.join(changes[:4])}. "
+                "The thread is untouched. Resume it with the graph that began it, or give it a new task."
+            )
+
+    def _check_nothing_pauses(self) -> None:
+        if waits := self.graph.approvals():
+            raise AuthorError(
+                f"Waiting for approval of {', '.join(waits)} needs a checkpointer. "
+                "Pass checkpointer=InMemorySaver(), or a durable one, and invoke with a thread_id."
+            )
+
+    async def _claim_thread(self, saver: BaseCheckpointSaver[Any]) -> None:
+        """Two runs on one thread would lose a turn. The short wait lets a stream that was just dropped close."""
+        thread = self._full["configurable"].get("thread_id")
+        if thread is None:
+            raise AuthorError(
+                'With a checkpointer, invoke needs a thread: config={"configurable": {"thread_id": "1"}}.'
+            )
+        key = (id(saver), str(thread))
+        for _ in range(50):
+            with _running_lock:
+                if _running.setdefault(key, self) is self:
+                    self._thread = key
+                    return
+            await sleep(0.02)
+        raise ResumeError(f"Thread {thread!r} is busy with another run. Wait for that to end, or use another thread.")
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """Tell worker threads when the caller leaves. Under asyncio, cancellation does that."""
+        try:
+            yield
+        except (KeyboardInterrupt, GeneratorExit):
+            if self._own:
+                self._own.closed.set()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, *_: object) -> None:
+        if isinstance(error, WaylineError):
+            error.ledger = self.writes()
+        if self._span:
+            telemetry.end(self._span, error)
+        if self._thread:
+            del _running[self._thread]
+
+
+def _is_by_id(resume: Any) -> bool:
+    return isinstance(resume, dict) and bool(resume) and all(re.fullmatch(r"[0-9a-f]{32}", str(id)) for id in resume)
+
+
+def decisions_by_id(resume: Any, pending: Sequence[Interrupt]) -> dict[str, Any]:
+    """A bare value is taken only for a lone question that is no approval."""
+    ids = [question.id for question in pending]
+    if _is_by_id(resume):
+        if stale := ", ".join(sorted(resume.keys() - ids)):
+            others = f"These are: {', '.join(ids)}." if ids else "The thread waits for no decision."
+            raise ResumeError(f"The interrupt {stale} is not pending: it is unknown, or was decided already. {others}")
+        return dict(resume)
+    if not pending:
+        raise ResumeError("The thread has no question to decide: an interrupt is not pending, or was decided already.")
+    if len(pending) == 1 and not update_state.is_approval(pending[0]):
+        return {ids[0]: resume}
+    raise ResumeError(
+        "A decision must name its interrupt, so that a retry cannot approve another call: "
+        f'resume with {{"{ids[0]}": {{"type": "approve"}}}}.'
+    )

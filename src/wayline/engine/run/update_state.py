@@ -1,0 +1,167 @@
+"""`update_state` and forks, on a thread whose work in progress is in the journal.
+
+LangGraph's update makes a new checkpoint with new tasks, and forgets where a `Command` was going. So for unfinished
+work, the checkpoint is copied with its tasks, the update is stored on the copy, and each task keeps its old name.
+"""
+
+import copy
+import uuid
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+from langchain_core.messages import convert_to_messages
+from langchain_core.runnables import RunnableConfig
+from langgraph.channels import BaseChannel, LastValue
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.pregel import Pregel
+from langgraph.types import Interrupt, Overwrite, PregelTask, StateSnapshot, StateUpdate
+
+from wayline.engine.run import internals
+from wayline.engine.run.journal import Journal
+from wayline.engine.run.sync_async import either
+from wayline.state.budget import Usage
+from wayline.state.errors import ResumeError
+from wayline.state.values import choices
+
+AnyGraph = Pregel[Any, Any, Any, Any]
+_IN_USE = ("pending", "plan", "results", "progress", "trace", "usage", "ledger", "outcome")
+"""What an agent's unfinished node works from. Its journal and its questions would no longer fit them."""
+
+
+def at_newest(config: RunnableConfig) -> RunnableConfig:
+    kept = {
+        key: value for key, value in config["configurable"].items() if key not in ("checkpoint_id", "checkpoint_map")
+    }
+    return {**config, "configurable": kept}
+
+
+async def stored_state(graph: object, config: RunnableConfig) -> StateSnapshot:
+    """LangGraph's own `get_state`, which does not read the journal."""
+    return await either(Pregel.get_state, Pregel.aget_state, graph, config)
+
+
+def check_update(values: object, goto: object = None, *, is_team: bool = False) -> None:
+    """Refuse what would take an agent's unfinished work, or a pending question, from under it."""
+    keys = dict(values) if isinstance(values, Mapping | list | tuple) else {}
+    if is_team and keys:
+        raise ResumeError(
+            "A team's unfinished turn cannot be updated, since the agent that has it would not see the change. "
+            "The thread is untouched. Answer its question, or give the thread a new task."
+        )
+    if what := "its next node" if goto else ", ".join(key for key in keys if key in _IN_USE):
+        raise ResumeError(
+            f"An unfinished run cannot have {what} changed, so the thread is untouched. "
+            "To change a call or a plan, answer its question with an edit. To drop the run, give the thread a new task."
+        )
+
+
+def asks_for_us(state: StateSnapshot, journal: Journal) -> bool:
+    """Whether any of its questions is an agent's, as opposed to one from a node of the user's own."""
+    return any(journal.asked(question.id) or is_approval(question) for question in state.interrupts)
+
+
+def is_approval(question: Interrupt) -> bool:
+    return isinstance(question.value, dict) and str(question.value.get("type")).endswith("_approval")
+
+
+async def fork_journal(journal: Journal, old: StateSnapshot, shape: list[str], until: float = 0.0) -> None:
+    """The fork's ledger has the writes that began before the checkpoint, or before `until` if that is later."""
+    usage = old.values.get("usage") if isinstance(old.values, dict) else None
+    await journal.fork(
+        old.config["configurable"]["checkpoint_id"],
+        max(until, datetime.fromisoformat(str(old.created_at)).timestamp()),
+        shape=shape,
+        run_id=None,
+        carried=usage if isinstance(usage, Usage) else None,
+    )
+
+
+def has_work_under_way(state: StateSnapshot, journal: Journal) -> bool:
+    names = task_places(state, journal)
+    return bool(state.interrupts) or any(key.startswith(names) and "|unfinished:" not in key for key in journal.entries)
+
+
+def task_places(state: StateSnapshot, journal: Journal) -> tuple[str, ...]:
+    """How the journal's keys begin for the work of the state's tasks."""
+    return tuple(_name(task, journal) for task in state.tasks)
+
+
+async def update_unfinished(
+    graph: AnyGraph, saver: BaseCheckpointSaver[Any], state: StateSnapshot, values: object, journal: Journal | None
+) -> RunnableConfig:
+    """With the `journal`, the tasks' questions and finished work move along. Without it, this is a fork."""
+    writes = _as_writes(graph, state, values)
+    stored = await either(saver.get_tuple, saver.aget_tuple, state.config)
+    pending = (stored.pending_writes if stored else None) or []
+    if journal:
+        _check_movable(state, journal)
+    as_copy = [[StateUpdate(None, "__copy__")]]
+    config = await either(Pregel.bulk_update_state, Pregel.abulk_update_state, graph, state.config, as_copy)
+
+    replaced = {key for key, _ in writes if isinstance(graph.channels[key], LastValue)}
+    earlier = [(key, value) for task, key, value in pending if task == internals.NO_TASK and key not in replaced]
+    await either(saver.put_writes, saver.aput_writes, config, [*earlier, *writes], internals.NO_TASK)
+    if journal is None:
+        return config
+    new = {task.path: task for task in (await stored_state(graph, config)).tasks}
+    for task in state.tasks:
+        moved = new[task.path]
+        await journal.write(f"moved:{moved.name}:{moved.id}", {"value": _name(task, journal)})
+        own = [(key, _rekeyed(value, task, moved)) for id, key, value in pending if id == task.id]
+        if own:
+            await either(saver.put_writes, saver.aput_writes, config, own, moved.id)
+    return config
+
+
+def _as_writes(graph: AnyGraph, state: StateSnapshot, values: object) -> list[tuple[str, Any]]:
+    if values is not None and not isinstance(values, Mapping):
+        raise ResumeError(
+            "While a run is unfinished, update_state takes a dict of state keys. The thread is untouched."
+        )
+    keys = graph.stream_channels_list
+    for key in (values or {}).keys() - set(keys):
+        raise ResumeError(f"{key!r} is not a key of the state. {choices(key, keys)}")
+    writes = [(key, _with_ids(value) if key == "messages" else value) for key, value in (values or {}).items()]
+    for key, value in writes:  # a value that its reducer refuses must raise now, and not on every later read
+        if isinstance(spec := graph.channels[key], BaseChannel) and not isinstance(spec, LastValue):
+            channel = spec.copy()
+            channel.update([Overwrite(copy.copy(state.values[key]))] if key in state.values else [])
+            channel.update([value])
+    return writes
+
+
+def _with_ids(given: Any) -> Any:
+    """Without ids, each reading of the checkpoint would give the messages others."""
+    if isinstance(given, Overwrite):
+        return Overwrite(_with_ids(given.value))
+    messages = convert_to_messages(given if isinstance(given, list) else [given])
+    return [message.model_copy(update={"id": message.id or str(uuid.uuid4())}) for message in messages]
+
+
+def _name(task: PregelTask, journal: Journal) -> str:
+    """The namespace that the task began in."""
+    return internals.namespace(journal.resolved({"configurable": {"checkpoint_ns": f"{task.name}:{task.id}"}}))
+
+
+def _own_ids(task: PregelTask) -> list[str]:
+    """The ids of the `interrupt()` calls that a node makes itself."""
+    return [internals.interrupt_id(f"{task.name}:{task.id}", number) for number in range(100)]
+
+
+def _check_movable(state: StateSnapshot, journal: Journal) -> None:
+    for task in state.tasks:
+        if any(not journal.asked(question.id) and question.id not in _own_ids(task) for question in task.interrupts):
+            raise ResumeError(
+                f"{task.name!r} is paused inside a subgraph that an update would start again. The thread is untouched. "
+                "Send the update with the answer: Command(resume=..., update=...)."
+            )
+
+
+def _rekeyed(value: Any, task: PregelTask, moved: PregelTask) -> Any:
+    """LangGraph knows a node's own question by its task, so that gets a new id. An agent's question keeps its id."""
+    if not isinstance(value, list | tuple) or not value or not all(isinstance(each, Interrupt) for each in value):
+        return value
+    ids = dict(zip(_own_ids(task), _own_ids(moved), strict=True))
+    return [replace(question, id=ids.get(question.id, question.id)) for question in value]

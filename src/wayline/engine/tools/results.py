@@ -1,0 +1,91 @@
+"""What a model is shown of a result: its head and its tail, and a way to read on."""
+
+import uuid
+from collections.abc import Sequence
+from dataclasses import replace
+
+from langchain_core.messages import AnyMessage, ToolMessage
+
+from wayline.engine.tools.policy import ToolPolicy
+from wayline.engine.tools.tool import wire_name
+from wayline.engine.tools.toolbox import Toolbox
+from wayline.state.media import names_in, naming
+from wayline.state.trace import Observation
+from wayline.state.values import as_text, call_text, digest
+
+READER = "read_result"
+_READ_ON = "To read on, call"
+_HELD = (
+    "That result may be out of date. If the task needs a fresh one, or needs this done once more, make the call again."
+)
+_PAGE = 6000
+_MOST_TAIL = 500
+_BATCH = 4
+"""The results of one round share the room of this many."""
+
+
+def tool_message(tools: Toolbox, observation: Observation, among: int = 1) -> ToolMessage:
+    """A long result is kept whole as the message's artifact, which is never sent. The tool's own is in the trace."""
+    tool = tools.get(observation.tool)
+    room = (tool.policy if tool else ToolPolicy()).max_result
+    room = min(room, max(200, room * _BATCH // among))
+    whole, worked = as_text(observation.value), observation.status == "done"
+    text = whole if len(whole) <= room else naming(_head_and_tail(observation.id, whole, room), names_in(whole))
+    if observation.decision == "edit":
+        text = f"A person changed the call to {call_text(observation.tool, observation.args)}. Its result: {text}"
+    notes: dict[str, object] = {"fingerprint": digest(observation.tool, observation.args, whole)}
+    if observation.status == "held":
+        worked, text = True, f"{text}\n[{_HELD}]"
+        notes["held"] = digest(observation.tool, observation.args)
+    elif worked and observation.read_only:
+        notes["read_only"] = True
+    return ToolMessage(
+        (text or "(empty)") if worked else f"Error: {text}",  # `status` does not reach the provider
+        id=str(uuid.uuid4()),
+        tool_call_id=observation.id,
+        name=wire_name(observation.tool),
+        status="success" if worked else "error",
+        artifact=whole if len(whole) > room else observation.artifact,
+        response_metadata=notes,
+    )
+
+
+def direct_answer(tools: Toolbox, observations: Sequence[Observation]) -> str | None:
+    """The results, if every call worked and was of a `return_direct` tool. Nothing at all is no answer."""
+    if observations and all(
+        o.status == "done" and o.tool in tools and tools[o.tool].returns_direct for o in observations
+    ):
+        answer = "\n".join(as_text(observation.value) for observation in observations)
+        return answer if answer.strip() else None
+    return None
+
+
+def _head_and_tail(id: str, whole: str, room: int) -> str:
+    """A log's verdict, or a table's total, comes last."""
+    tail = min(room // 5, _MOST_TAIL, len(whole) - room)
+    return f"{whole[:room]}{_read_on(id, room, len(whole))}\n[It ends:] …{whole[len(whole) - tail :]}"
+
+
+def _read_on(id: str, start: int, length: int) -> str:
+    return f"\n[{length - start:,} more characters. {_READ_ON} {call_text(READER, {'id': id, 'start': start})}.]"
+
+
+def is_cut(message: ToolMessage) -> bool:
+    return isinstance(message.artifact, str) and _READ_ON in message.text
+
+
+def with_reader(tools: Toolbox, messages: Sequence[AnyMessage], *, from_the_start: bool = False) -> Toolbox:
+    """Offer the reader once there is something to read, or else from the start."""
+    stored: dict[str, str] = {m.tool_call_id: m.artifact for m in messages if m.type == "tool" and is_cut(m)}
+    if not (stored or (from_the_start and tools)) or READER in tools:
+        return tools
+
+    @ToolPolicy(read_only=True)
+    def read_result(id: str, start: int) -> str:
+        """Read on in a long result."""
+        if id not in stored:
+            raise ValueError(f"no long result has the id {id!r}; these have: {', '.join(stored)}")
+        end, whole = max(0, start) + _PAGE, stored[id]
+        return whole[max(0, start) : end] + (_read_on(id, end, len(whole)) if end < len(whole) else "")
+
+    return tools.plus({READER: replace(Toolbox.of([read_result])[READER], is_internal=True)})

@@ -1,8 +1,0 @@
-import pytest
-
-from tests.library.books import Books
-
-
-@pytest.fixture
-def books():
-    return Books()
