@@ -59,10 +59,11 @@ def test_only_one_file_imports_a_private_name_of_langgraph():
     assert users == {"wayline.engine.run.internals"}
 
 
-def test_only_the_dialects_and_the_profile_know_of_grammars():
+def test_the_core_knows_of_no_grammar():
     core = (module for module in SOURCE if module.startswith(tuple(f"wayline.{layer}" for layer in LAYERS)))
-    knowing = {module for module in core if re.search("grammar|small model", SOURCE[module].read_text("utf-8"), re.I)}
-    assert {module for module in knowing if ".dialects" not in module} == {"wayline.engine.model.profile"}
+    for module in core:
+        unknown = "grammar" if ".dialects" in module else "grammar|small model"
+        assert not re.search(unknown, SOURCE[module].read_text("utf-8"), re.I), module
 
 
 def test_every_package_is_listed_for_the_wheel():

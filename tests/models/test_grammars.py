@@ -13,12 +13,12 @@ from pydantic import create_model
 from tests.kit import records
 from tests.mock_server import Raw, Status
 from wayline import Plan, Step, Strategy, ToolPolicy, build_agent, freeze
-from wayline.engine.model.dialects.grammar.planning import plan_grammar
-from wayline.engine.model.dialects.grammar.questions import MOST_STEPS
-from wayline.engine.model.dialects.grammar.traits import acts, computes
-from wayline.engine.model.dialects.grammar.turns import turn_grammar
-from wayline.engine.model.profile import is_small
 from wayline.events import Observation
+from wayline.models.grammar.dialect import is_small
+from wayline.models.grammar.planning import plan_grammar
+from wayline.models.grammar.questions import MOST_STEPS
+from wayline.models.grammar.traits import acts, computes
+from wayline.models.grammar.turns import turn_grammar
 from wayline.nodes import Toolbox
 from wayline.state.plain_data import plain
 from wayline.tools import calculator, search_tool

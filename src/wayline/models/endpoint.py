@@ -16,7 +16,10 @@ from langchain_openai.chat_models.base import (
 )
 from pydantic import BaseModel, PrivateAttr, SecretStr
 
+from wayline.engine.model.profile import ModelProfile
+from wayline.engine.model.reply import Reply
 from wayline.models import signed
+from wayline.models.grammar.dialect import choose_dialect
 from wayline.models.posting import Post, Poster
 from wayline.models.responses import Pieces, read_response
 from wayline.models.wire import json_bytes, wire_message
@@ -44,6 +47,10 @@ class Endpoint(ChatOpenAI):
     _refused: frozenset[str] = PrivateAttr(default=frozenset())
     """Choices of ours that the server refused, in calls that then worked without them."""
     _poster: Poster = PrivateAttr(default_factory=Poster)
+
+    def update_profile(self, profile: ModelProfile, reply: Reply | None) -> None:
+        """Tell the engine which dialect suits this model. It asks at the start, and after each reply."""
+        choose_dialect(profile, self.grammar, reply)
 
     def _users_choices(self, options: dict[str, Any]) -> set[str]:
         """Anything that the user set is sent, and its refusal is an error."""

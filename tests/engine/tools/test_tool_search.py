@@ -15,6 +15,7 @@ from tests.nodes.middleware.kit import Model, program
 from wayline import Plan, Step, Strategy, build_agent
 from wayline.engine.model.profile import profile_of
 from wayline.errors import AuthorError
+from wayline.models.grammar.dialect import GrammarDialect
 from wayline.testing import call
 
 THINGS = "invoice parcel ticket badge lease permit voucher shift recipe sensor domain poster kennel ferry violin"
@@ -313,7 +314,7 @@ def test_a_planner_is_never_told_of_a_withheld_tool(form, most, office, run):
 
     searches = [calls("search_tools", query=query) for query in ("delete kennel", "zzz") if most]
     model = Model([*searches, calls("delet_invoice", number=1), calls("get_invoice", number=1), "Ok.", "Ok."])
-    profile_of(model).grammar = form == "grammar"
+    profile_of(model).dialect = GrammarDialect if form == "grammar" else None
     strategy = IN_JSON if form == "steps" else "rewoo"
     run(build_agent(model, office.tools, strategy=strategy, middleware=[NO_DELETES], max_tools=most), "Delete invoice.")
     assert office.log == ["get_invoice"]

@@ -1,8 +1,7 @@
 """What a model is and can do: its API, address and keys, and abilities that are declared or learned from replies."""
 
 import os
-import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, cast
 
@@ -65,6 +64,8 @@ def keys_of(model: LanguageModelLike) -> list[str]:
 _SLOT = "_wayline_profile"
 RETRIES, NATIVE_TOOLS = "wayline_retries", "wayline_native_tools"
 """Keys in the `metadata` of a provider's own client, which has no field for these settings of `chat_model`."""
+WEAK = "wayline_weak"
+"""A key in a client's `metadata`, which callbacks are given however the client is wrapped. See `is_weak`."""
 Bound = tuple[Runnable[LanguageModelInput, Any], Mapping[str, Any]]
 """A model, and the options to invoke it with."""
 
@@ -74,8 +75,10 @@ class ModelProfile:
     model: LanguageModelLike = field(repr=False)
     native_tools: bool | None = None
     """Whether native tool calls work. `None` until it has shown."""
-    grammar: bool | None = None
-    """Whether it is a small model on llama.cpp, which does best under a grammar. `None` until it has shown."""
+    dialect: Callable[..., Any] | None = None
+    """Makes the `Dialect` that the model brings for itself, from a `Setup`. `None` if it brings none, or none yet."""
+    is_weak: bool = False
+    """Whether the model is too weak to be trusted with a write. Read it after a reply, which may be what shows it."""
     json_forms: dict[str, int] = field(default_factory=dict, repr=False)
     """For each schema, by its digest, the first way of asking for JSON that the endpoint accepted."""
     context_tokens: int | None = None
@@ -86,10 +89,10 @@ class ModelProfile:
     bindings: dict[tuple[object, ...], tuple[Bound, object]] = field(default_factory=dict, repr=False)
     """Binding tools is slow, so each set of them is bound once. An entry keeps its tools alive, for their ids."""
 
-    def learn_from(self, reply: Reply) -> None:
-        about = reply.message.response_metadata
-        if self.grammar is None and about.get("llama_cpp"):
-            self.grammar = is_small(about.get("model_name", "")) and not reply.reasoning
+    def learn_from(self, reply: Reply | None) -> None:
+        """Let a client that has `update_profile` say what it is. With no reply, it says what it was told."""
+        if update := getattr(_first_client(self.model), "update_profile", None):
+            update(self, reply)
 
     def __reduce__(self) -> tuple[type[None], tuple[()]]:
         return type(None), ()  # a deep copy of the model starts with no profile
@@ -109,14 +112,16 @@ def _declared(model: LanguageModelLike) -> ModelProfile:
     profile.context_tokens = (getattr(model, "profile", None) or {}).get("max_input_tokens")
     profile.is_context_declared = profile.context_tokens is not None
     if hasattr(model, "native_tools"):  # made by `chat_model`
-        profile.native_tools, profile.grammar = model.native_tools, getattr(model, "grammar", None)
+        profile.native_tools = model.native_tools
+    profile.is_weak = bool((getattr(_first_client(model), "metadata", None) or {}).get(WEAK))
+    profile.learn_from(None)
     return profile
 
 
-def is_small(name: str) -> bool:
-    """Whether a model's name says that it has at most 3 billion weights, as `SmolLM2-1.7B` does."""
-    size = re.search(r"[-_](\d+(?:\.\d+)?)([bm])(?![a-z0-9])", name.rpartition("/")[2], re.I)
-    return bool(size and (size[2] in "mM" or float(size[1]) <= 3))
+def _first_client(model: LanguageModelLike) -> LanguageModelLike:
+    """Return the client that is tried first, inside any bindings, retries and fallbacks."""
+    inner = vars(model).get("bound") or vars(model).get("runnable")
+    return _first_client(inner) if isinstance(inner, Runnable) else model
 
 
 def name_of(model: LanguageModelLike) -> str:

@@ -15,7 +15,7 @@ from langchain_core.tools import BaseTool, StructuredTool
 from langgraph.constants import TAG_NOSTREAM
 
 from wayline.engine.model.pieces import Filter, WithoutReasoning
-from wayline.engine.model.profile import Bound, api_of, name_of, profile_of, unbound, url_of
+from wayline.engine.model.profile import WEAK, Bound, api_of, name_of, profile_of, unbound, url_of
 from wayline.engine.model.provider_errors import Refused
 from wayline.engine.model.reply import Reply, read_reply
 from wayline.engine.model.request import ReplyWatcher, Request
@@ -26,16 +26,17 @@ T = TypeVar("T")
 
 
 class Tap(BaseCallbackHandler):
-    """Keeps the raw pieces of tool calls, if anything makes the model stream."""
+    """Keeps the raw pieces of tool calls, if anything makes the model stream. Notes whether a weak client ran."""
 
     run_inline = True
 
     def __init__(self) -> None:
         self.pieces: list[AIMessageChunk] = []
-        self.closed = False
+        self.closed = self.saw_weak_model = False
 
-    def on_chat_model_start(self, *args: Any, **kwargs: Any) -> None:
+    def on_chat_model_start(self, *args: Any, metadata: dict[str, Any] | None = None, **kwargs: Any) -> None:
         """Without this, LangChain would render the whole history as text for `on_llm_start`."""
+        self.saw_weak_model |= bool(metadata and metadata.get(WEAK))
 
     def on_llm_new_token(self, token: Any, *, chunk: Any = None, **kwargs: Any) -> None:
         if getattr(getattr(chunk, "message", None), "tool_call_chunks", None):
@@ -196,7 +197,9 @@ async def send(scope: Scope, request: Request) -> Reply:
         tap.closed = True
         raise scope.run.meter.out_of_time() from None
     reply = read_reply(message if isinstance(message, AIMessage) else AIMessage(message), tap.calls())
-    profile_of(request.model).learn_from(reply)
+    profile = profile_of(request.model)
+    profile.is_weak |= tap.saw_weak_model
+    profile.learn_from(reply)
     return reply
 
 

@@ -2,7 +2,6 @@
 
 from wayline.engine.model.dialects.asking import Turn, TurnRequest
 from wayline.engine.model.dialects.base import Dialect
-from wayline.engine.model.dialects.grammar.dialect import GrammarDialect
 from wayline.engine.model.dialects.json import JsonDialect
 from wayline.engine.model.dialects.native import NativeDialect
 from wayline.engine.model.profile import profile_of
@@ -15,7 +14,7 @@ from wayline.state.trace import Repair
 
 def dialect_for(setup: Setup, role: str) -> Dialect:
     """The dialect of a role's model, where native tool calls play no part."""
-    return GrammarDialect(setup) if profile_of(setup.model_for(role)).grammar else JsonDialect(setup)
+    return (profile_of(setup.model_for(role)).dialect or JsonDialect)(setup)
 
 
 class AutoDialect(NativeDialect):

@@ -1,6 +1,7 @@
 """The dialect of a small model on llama.cpp. Wherever a grammar does not fit or is refused, it is the JSON dialect."""
 
 import itertools
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -12,14 +13,6 @@ from wayline.engine.model.briefing import briefing, paragraphs
 from wayline.engine.model.chain import ask
 from wayline.engine.model.dialects import choices, prose
 from wayline.engine.model.dialects.asking import Accepted, Choice, ChoiceRequest, PlanRequest, Turn, TurnRequest
-from wayline.engine.model.dialects.grammar import choosing, traits
-from wayline.engine.model.dialects.grammar.conclusions import NO_CHANGE, account, conclusion
-from wayline.engine.model.dialects.grammar.examples import LINE_TURNS, QUESTIONS, READINGS
-from wayline.engine.model.dialects.grammar.finishing import left_to_the_solver, with_calculator
-from wayline.engine.model.dialects.grammar.givens import respelled, turned_down
-from wayline.engine.model.dialects.grammar.permits import permits
-from wayline.engine.model.dialects.grammar.planning import can_plan, leaves_out_a_test, plan_request, was_asked_to_act
-from wayline.engine.model.dialects.grammar.turns import hidden, turn_grammar
 from wayline.engine.model.dialects.json import JsonDialect
 from wayline.engine.model.dialects.program_plans import wants_programs
 from wayline.engine.model.dialects.text import labelled, read_text
@@ -27,12 +20,20 @@ from wayline.engine.model.dialects.text_form import StreamedAnswer
 from wayline.engine.model.dialects.transcript import Notation, Said, transcribed
 from wayline.engine.model.evidence import observed
 from wayline.engine.model.messages import text_of
-from wayline.engine.model.profile import profile_of
+from wayline.engine.model.profile import ModelProfile, profile_of
 from wayline.engine.model.prompts import Examples, Prompts, as_turns
 from wayline.engine.model.provider_errors import Refused
 from wayline.engine.model.reply import Reply
 from wayline.engine.model.request import Request
 from wayline.engine.run.scope import Scope
+from wayline.models.grammar import choosing, traits
+from wayline.models.grammar.conclusions import NO_CHANGE, account, conclusion
+from wayline.models.grammar.examples import LINE_TURNS, QUESTIONS, READINGS
+from wayline.models.grammar.finishing import left_to_the_solver, with_calculator
+from wayline.models.grammar.givens import respelled, turned_down
+from wayline.models.grammar.permits import permits
+from wayline.models.grammar.planning import can_plan, leaves_out_a_test, plan_request, was_asked_to_act
+from wayline.models.grammar.turns import hidden, turn_grammar
 from wayline.state.errors import ReplyError
 from wayline.state.literals import read_value
 from wayline.state.references import structured
@@ -41,6 +42,21 @@ from wayline.state.trace import Observation, Repair
 from wayline.state.values import call_text, passages
 
 T = TypeVar("T")
+
+
+def choose_dialect(profile: ModelProfile, wants_grammar: bool | None, reply: Reply | None) -> None:
+    """Give a small model on llama.cpp the grammar, and mark it weak. If the user has not said, a reply may show it."""
+    if wants_grammar is None and reply and (about := reply.message.response_metadata).get("llama_cpp"):
+        wants_grammar = is_small(about.get("model_name", "")) and not reply.reasoning
+    if profile.dialect is None and wants_grammar is not None:
+        profile.dialect = GrammarDialect if wants_grammar else JsonDialect
+        profile.is_weak |= wants_grammar
+
+
+def is_small(name: str) -> bool:
+    """Return whether a model's name says that it has at most 3 billion weights, as `SmolLM2-1.7B` does."""
+    size = re.search(r"[-_](\d+(?:\.\d+)?)([bm])(?![a-z0-9])", name.rpartition("/")[2], re.I)
+    return bool(size and (size[2] in "mM" or float(size[1]) <= 3))
 
 
 class GrammarDialect(JsonDialect):
@@ -158,7 +174,7 @@ async def _ask(scope: Scope, request: Request, parse: Callable[[Reply], T]) -> T
     try:
         return await ask(scope, request, parse)
     except Refused as error:
-        profile_of(request.model).grammar = False
+        profile_of(request.model).dialect = JsonDialect
         scope.log(Repair(text=f"Switched from a grammar to JSON. {error}"))
         return None
 

@@ -1,9 +1,9 @@
 """What can be looked up and tested at one place in a program: at its top, or inside a loop."""
 
-from wayline.engine.model.dialects.grammar.gbnf import either
-from wayline.engine.model.dialects.grammar.shapes import Kind, Shape
-from wayline.engine.model.dialects.grammar.values import Values, each
 from wayline.engine.tools.tool import Tool
+from wayline.models.grammar.gbnf import either
+from wayline.models.grammar.shapes import Kind, Shape
+from wayline.models.grammar.values import Values, each
 
 ITEM = '"item"'
 _COMPARED = '(" > " | " < " | " >= " | " <= " | " == " | " != ")'

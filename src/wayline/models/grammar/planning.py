@@ -6,18 +6,18 @@ from dataclasses import replace
 
 from wayline.engine.model.briefing import briefed, briefing, paragraphs
 from wayline.engine.model.dialects.asking import PlanRequest
-from wayline.engine.model.dialects.grammar import gbnf, traits, words
-from wayline.engine.model.dialects.grammar.actions import Actions
-from wayline.engine.model.dialects.grammar.examples import ACTIONS, FOLLOW_UPS, LISTS, LOOKUPS, SEARCHES
-from wayline.engine.model.dialects.grammar.givens import turned_down
-from wayline.engine.model.dialects.grammar.permits import permits
-from wayline.engine.model.dialects.grammar.questions import Questions
-from wayline.engine.model.dialects.grammar.shapes import shape_of
-from wayline.engine.model.dialects.grammar.values import Values
 from wayline.engine.model.prompts import Examples, as_turns
 from wayline.engine.model.request import Offer, Request
 from wayline.engine.model.setup import Setup
 from wayline.engine.tools.toolbox import Toolbox
+from wayline.models.grammar import gbnf, traits, words
+from wayline.models.grammar.actions import Actions
+from wayline.models.grammar.examples import ACTIONS, FOLLOW_UPS, LISTS, LOOKUPS, SEARCHES
+from wayline.models.grammar.givens import turned_down
+from wayline.models.grammar.permits import permits
+from wayline.models.grammar.questions import Questions
+from wayline.models.grammar.shapes import shape_of
+from wayline.models.grammar.values import Values
 from wayline.state.plan import Plan
 from wayline.state.trace import Observation
 from wayline.state.values import as_text, call_text, clip

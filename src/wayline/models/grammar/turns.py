@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import partial
 
-from wayline.engine.model.dialects.grammar import gbnf, words
-from wayline.engine.model.dialects.grammar.gbnf import arithmetic, either, quoted
-from wayline.engine.model.dialects.grammar.givens import Givens, respelled, turned_down
-from wayline.engine.model.dialects.grammar.traits import acts, computes, is_prose, kind_of
 from wayline.engine.tools.tool import Tool
 from wayline.engine.tools.toolbox import Toolbox
+from wayline.models.grammar import gbnf, words
+from wayline.models.grammar.gbnf import arithmetic, either, quoted
+from wayline.models.grammar.givens import Givens, respelled, turned_down
+from wayline.models.grammar.traits import acts, computes, is_prose, kind_of
 from wayline.state.trace import Observation
 from wayline.state.values import as_text, digest
 from wayline.state.wording import as_number

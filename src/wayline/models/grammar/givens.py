@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from wayline.engine.model.dialects.grammar import words
-from wayline.engine.model.dialects.grammar.gbnf import either, in_quotes, phrases, quoted
-from wayline.engine.model.dialects.grammar.traits import computes, is_prose, kind_of, may_take, mentioned
 from wayline.engine.tools.tool import Tool
 from wayline.engine.tools.toolbox import Toolbox
+from wayline.models.grammar import words
+from wayline.models.grammar.gbnf import either, in_quotes, phrases, quoted
+from wayline.models.grammar.traits import computes, is_prose, kind_of, may_take, mentioned
 from wayline.state.trace import Observation
 from wayline.state.values import as_text
 

@@ -8,11 +8,11 @@ for item in shelf():
 
 from collections.abc import Callable
 
-from wayline.engine.model.dialects.grammar.gbnf import either, quoted
-from wayline.engine.model.dialects.grammar.permits import Permits
-from wayline.engine.model.dialects.grammar.terms import Terms
-from wayline.engine.model.dialects.grammar.values import Values, each
 from wayline.engine.tools.tool import Tool
+from wayline.models.grammar.gbnf import either, quoted
+from wayline.models.grammar.permits import Permits
+from wayline.models.grammar.terms import Terms
+from wayline.models.grammar.values import Values, each
 
 NOTHING = quoted("none\npass")
 

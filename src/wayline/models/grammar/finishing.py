@@ -2,8 +2,8 @@
 
 import re
 
-from wayline.engine.model.dialects.grammar.traits import computes
 from wayline.engine.tools.toolbox import Toolbox
+from wayline.models.grammar.traits import computes
 
 _RESULT = r'E\d+(?:\[(?:\d|"[\w -]+")\])*'
 _RESULTS = re.compile(rf"((float\()?{_RESULT}\)?(, )?)+")

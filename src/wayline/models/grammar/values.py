@@ -3,12 +3,12 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 
-from wayline.engine.model.dialects.grammar import gbnf, traits, words
-from wayline.engine.model.dialects.grammar.gbnf import any_of, either, in_quotes, quoted
-from wayline.engine.model.dialects.grammar.givens import Givens
-from wayline.engine.model.dialects.grammar.shapes import Kind, Shape, shape_of
 from wayline.engine.tools.tool import Tool
 from wayline.engine.tools.toolbox import Toolbox
+from wayline.models.grammar import gbnf, traits, words
+from wayline.models.grammar.gbnf import any_of, either, in_quotes, quoted
+from wayline.models.grammar.givens import Givens
+from wayline.models.grammar.shapes import Kind, Shape, shape_of
 from wayline.state.trace import Observation
 
 _OFFERED = re.compile(r"""['"`]([\w -]{1,40})['"`]""")

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from wayline.engine.model.dialects.asking import ChoiceRequest
-from wayline.engine.model.dialects.grammar import gbnf, traits, words
 from wayline.engine.model.prompts import Examples
 from wayline.engine.model.setup import Setup
+from wayline.models.grammar import gbnf, traits, words
 from wayline.state.errors import ReplyError
 from wayline.state.library import own_words
 from wayline.state.plan import Plan

@@ -4,8 +4,8 @@ import json
 import re
 from collections.abc import Callable, Iterable
 
-from wayline.engine.model.dialects.grammar import words
 from wayline.engine.tools.tool import Tool
+from wayline.models.grammar import words
 from wayline.state.wording import numbers
 
 _COMMON = r"""

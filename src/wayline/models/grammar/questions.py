@@ -9,12 +9,12 @@ answer = E3
 
 from typing import Literal
 
-from wayline.engine.model.dialects.grammar import traits
-from wayline.engine.model.dialects.grammar.gbnf import arithmetic, either
-from wayline.engine.model.dialects.grammar.shapes import Shape
-from wayline.engine.model.dialects.grammar.terms import Terms
-from wayline.engine.model.dialects.grammar.values import Values, each
 from wayline.engine.tools.tool import Tool
+from wayline.models.grammar import traits
+from wayline.models.grammar.gbnf import arithmetic, either
+from wayline.models.grammar.shapes import Shape
+from wayline.models.grammar.terms import Terms
+from wayline.models.grammar.values import Values, each
 from wayline.state.wording import numbers
 
 MOST_STEPS = 12

@@ -5,10 +5,10 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from wayline.engine.model.dialects.grammar import words
-from wayline.engine.model.dialects.grammar.shapes import shape_of
 from wayline.engine.tools.tool import Tool
 from wayline.engine.tools.toolbox import Toolbox
+from wayline.models.grammar import words
+from wayline.models.grammar.shapes import shape_of
 from wayline.state.trace import Observation
 
 

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from wayline.engine.model.dialects.grammar import words
-from wayline.engine.model.dialects.grammar.traits import acts
 from wayline.engine.tools.tool import Tool
 from wayline.engine.tools.toolbox import Toolbox
+from wayline.models.grammar import words
+from wayline.models.grammar.traits import acts
 
 
 @dataclass(frozen=True)

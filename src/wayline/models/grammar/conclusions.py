@@ -7,12 +7,12 @@ says that it did whatever the task spoke of.
 from dataclasses import dataclass
 from typing import Any
 
-from wayline.engine.model.dialects.grammar import words
-from wayline.engine.model.dialects.grammar.examples import CONCLUSIONS, REPORTS
-from wayline.engine.model.dialects.grammar.gbnf import any_of, quoted, written
-from wayline.engine.model.dialects.grammar.traits import acts, computes, mentioned
 from wayline.engine.model.prompts import Examples
 from wayline.engine.tools.toolbox import Toolbox
+from wayline.models.grammar import words
+from wayline.models.grammar.examples import CONCLUSIONS, REPORTS
+from wayline.models.grammar.gbnf import any_of, quoted, written
+from wayline.models.grammar.traits import acts, computes, mentioned
 from wayline.state.references import structured
 from wayline.state.trace import Observation
 from wayline.state.values import as_text, call_text, clip
