@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from wayline.building import build_agent
     from wayline.comparing import compare
+    from wayline.engine.programs.verbs import llm, parallel, react, replan
     from wayline.engine.tools.policy import ToolPolicy
     from wayline.freezing import freeze
     from wayline.graphs.team import build_team
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
     from wayline.state.errors import WaylineError
     from wayline.state.plan import Plan, Step
     from wayline.state.strategy import Strategy
-    from wayline.verbs import llm, parallel, react, replan
     from wayline.view import draw
 
 __all__ = [
@@ -61,11 +61,11 @@ _HOMES = {
     "compare": "comparing",
     "draw": "view",
     "freeze": "freezing",
-    "llm": "verbs",
+    "llm": "engine.programs.verbs",
     "node": "nodes.own",
-    "parallel": "verbs",
-    "react": "verbs",
-    "replan": "verbs",
+    "parallel": "engine.programs.verbs",
+    "react": "engine.programs.verbs",
+    "replan": "engine.programs.verbs",
 }
 
 if not TYPE_CHECKING:

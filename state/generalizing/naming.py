@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from wayline.state.generalizing.alignment import DATE, Span, overlap
 from wayline.state.generalizing.inputs import Input
-from wayline.state.programs.names import VERBS
+from wayline.state.programs.names import VERB_EFFECTS
 from wayline.state.references import TASK, escaped
 from wayline.state.values import clip
 
@@ -23,7 +23,7 @@ _LONGEST_LINE = 240
 
 
 def is_reserved(name: str) -> bool:
-    return keyword.iskeyword(name) or hasattr(builtins, name) or name in (TASK, "answer", *VERBS)
+    return keyword.iskeyword(name) or hasattr(builtins, name) or name in (TASK, "answer", *VERB_EFFECTS)
 
 
 def plan_name(texts: Iterable[str], tools: Iterable[str], taken: Iterable[str] = ()) -> str:

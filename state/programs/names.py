@@ -7,8 +7,12 @@ import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Literal
 
-VERBS = ("llm", "react", "replan", "parallel")
+Effect = Literal["reads", "writes", "ends", "groups"]
+"""What a verb can do: make a call that changes nothing, call any tool, end the program, or overlap its arguments."""
+VERB_EFFECTS: dict[str, Effect] = {"llm": "reads", "react": "writes", "replan": "ends", "parallel": "groups"}
+"""All that splitting a program needs to know of the verbs. The rest is in `engine/programs/verbs.py`."""
 AGAIN = "again"
 """The keyword that marks a call as meant, although the run has made it before."""
 
@@ -87,7 +91,7 @@ class Names:
         if self._tools is not None:
             return self._tools.get(name)
         head = name.partition(".")[0]
-        return None if head in self.variables or head in VERBS or hasattr(builtins, head) else ToolOutline(name)
+        return None if head in self.variables or head in VERB_EFFECTS or hasattr(builtins, head) else ToolOutline(name)
 
     def tool_as_value(self, node: ast.AST) -> ToolOutline | None:
         """A tool that is passed on, as in `map(price, items)`."""
@@ -96,8 +100,12 @@ class Names:
         return None if (dotted(node) or "").partition(".")[0] in self.variables else self.tool(node)
 
     def verb(self, callee: ast.expr) -> str | None:
-        is_verb = isinstance(callee, ast.Name) and callee.id in VERBS and callee.id not in self.variables
+        is_verb = isinstance(callee, ast.Name) and callee.id in VERB_EFFECTS and callee.id not in self.variables
         return dotted(callee) if is_verb and not self.tool(callee) else None
+
+    def effect(self, callee: ast.expr) -> Effect | None:
+        """Return the effect of the verb that is called, or None if `callee` is no verb."""
+        return VERB_EFFECTS.get(self.verb(callee) or "")
 
     def tools_in(self, nodes: Iterable[ast.AST]) -> list[ToolOutline]:
         found = (self.tool(n.func) if isinstance(n, ast.Call) else self.tool_as_value(n) for n in walk(nodes))
@@ -106,8 +114,11 @@ class Names:
     def verbs_in(self, nodes: Iterable[ast.AST]) -> set[str]:
         return {verb for node in walk(nodes) if isinstance(node, ast.Name) and (verb := self.verb(node))}
 
+    def effects_in(self, nodes: Iterable[ast.AST]) -> set[Effect]:
+        return {VERB_EFFECTS[verb] for verb in self.verbs_in(nodes)}
+
     def may_write(self, nodes: list[ast.AST] | list[ast.stmt]) -> bool:
-        return "react" in self.verbs_in(nodes) or any(not tool.read_only for tool in self.tools_in(nodes))
+        return "writes" in self.effects_in(nodes) or any(not tool.read_only for tool in self.tools_in(nodes))
 
 
 def named_arguments(tool: ToolOutline, args: list[object], named: dict[str, object]) -> dict[str, object]:

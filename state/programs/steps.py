@@ -106,13 +106,13 @@ class _Splitter:
                 pairs = [(name, value)]
             case ast.Return(value=ast.Call() as value) if is_last:
                 pairs = [("answer", value)]
-            case ast.Expr(value=ast.Call() as call) if self.names.verb(call.func) == "parallel" and not call.keywords:
+            case ast.Expr(value=ast.Call() as call) if self.names.effect(call.func) == "groups" and not call.keywords:
                 pairs = [(None, arg) for arg in call.args]
             case ast.Expr(value=value):
                 pairs = [(None, value)]
             case ast.Assign(targets=[ast.Tuple(elts=targets) | ast.List(elts=targets)], value=ast.Call() as call):
                 variables = [target.id for target in targets if isinstance(target, ast.Name)]
-                is_parallel = self.names.verb(call.func) == "parallel" and not call.keywords
+                is_parallel = self.names.effect(call.func) == "groups" and not call.keywords
                 if is_parallel and len(variables) == len(targets) == len(call.args) > 1:
                     pairs = list(zip(variables, call.args, strict=True))
         try:
@@ -156,7 +156,7 @@ class _Splitter:
         self._code_may_write = self._code_may_write or self.names.may_write(code)  # it may have defined a function
         so_far = self.body[: indexes[-1] + 1]
         has_exit = any(isinstance(node, ast.Return | ast.Raise | ast.Assert) for node in walk(so_far))
-        may_end = has_exit or "replan" in self.names.verbs_in(so_far)
+        may_end = has_exit or "ends" in self.names.effects_in(so_far)
         self._add([step], is_barrier=self._code_may_write or may_end)
         self._last_code = [step["id"]]
 

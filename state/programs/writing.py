@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from wayline.state.errors import PlanError
-from wayline.state.programs.names import AGAIN, VERBS, python_name
+from wayline.state.programs.names import AGAIN, VERB_EFFECTS, python_name
 from wayline.state.programs.text import comments_for
 from wayline.state.references import TASK, Reference, is_raised, pieces, references
 
@@ -25,7 +25,7 @@ def as_program(plan: dict[str, Any], needs: dict[str, list[str]]) -> str:
     """`plan` is a plan's fields. Steps that could start together are written inside `parallel`."""
     steps = {step["id"]: step for step in plan["steps"]}
     called = {python_name(step["tool"] or step["agent"] or "").partition(".")[0] for step in steps.values()}
-    taken = {*called, *VERBS, "answer", "as_text", "json"}
+    taken = {*called, *VERB_EFFECTS, "answer", "as_text", "json"}
     variables = {name: f"{name}_" if name in taken or keyword.iskeyword(name) else name for name in steps}
     data = {id for id, step in steps.items() if step["tool"]}
     data |= {name for name, kind in plan["inputs"].items() if kind == "any"}

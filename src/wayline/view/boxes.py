@@ -4,6 +4,7 @@ import ast
 from collections import Counter
 from collections.abc import Container
 
+from wayline.engine.programs.verbs import VERBS
 from wayline.state.plan import Step
 from wayline.view.diagram import Shape
 from wayline.view.exits import Times
@@ -69,7 +70,7 @@ class Boxes:
         names, count = self.sites.on_line.get(site.line, Counter()), self.progress.calls_on(site.line)
         sharing = sum(names.values())
         if len(names) > 1:
-            by_tool = {name: self.progress.calls[site.line, name] for name in names if name not in ("llm", "react")}
+            by_tool = {name: self.progress.calls[site.line, name] for name in names if name not in VERBS}
             if site.name in by_tool:
                 count, sharing = by_tool[site.name], names[site.name]
             else:

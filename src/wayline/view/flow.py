@@ -8,6 +8,7 @@ import itertools
 from collections.abc import Container, Iterable
 from dataclasses import dataclass, field, replace
 
+from wayline.engine.programs.verbs import VERBS
 from wayline.state.plan import Plan, Step
 from wayline.state.programs.names import bound_names, is_for_editors, loaded_names
 from wayline.view.boxes import NOT_RUN, Boxes, lines_of, status_of, title
@@ -388,9 +389,9 @@ def _functions_that_ended(sites: Sites, progress: Progress) -> set[str]:
         name
         for name, function in sites.functions.items()
         if any(line in line_range(function) for line in progress.stopped_at)
-        or (replanned and "replan" in sites.names.verbs_in(function.body))
+        or (replanned and "ends" in sites.names.effects_in(function.body))
     )
-    return {*functions, "replan"} if replanned else functions
+    return functions | {name for name, verb in VERBS.items() if replanned and verb.effect == "ends"}
 
 
 def _end_of_run(statements: list[ast.stmt], error_line: int | None) -> int:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 
 from wayline.state.plan import Plan
-from wayline.state.programs.names import walk
+from wayline.state.programs.names import VERB_EFFECTS, walk
 from wayline.state.programs.text import read_program
 from wayline.state.trace import CodeRun
 
@@ -89,6 +89,7 @@ def _may_have_left(statement: ast.stmt, counts: Mapping[str, int]) -> bool:
             inner = [*inner, *statement.orelse]
         return any(_may_have_left(each, counts) for each in inner)
     return any(
-        isinstance(node, ast.Return | ast.Break | ast.Continue | ast.Raise) or getattr(node, "id", "") == "replan"
+        isinstance(node, ast.Return | ast.Break | ast.Continue | ast.Raise)
+        or VERB_EFFECTS.get(getattr(node, "id", "")) == "ends"
         for node in ast.walk(statement)
     )

@@ -6,12 +6,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from wayline.engine.programs.verbs import VERBS
 from wayline.state.plan import Plan
-from wayline.state.programs.names import VERBS, Names, ToolOutline, dotted, loaded_names, walk
+from wayline.state.programs.names import Names, ToolOutline, dotted, loaded_names, walk
 from wayline.state.programs.text import read_program
 from wayline.state.references import TASK
-
-_VERB_KINDS = {"llm": "model", "react": "agent"}
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ class Sites:
 
     def within(self, node: ast.AST) -> list[Site | SideBySide]:
         """The calls in a simple statement or an expression, in the order in which Python makes them."""
-        if isinstance(node, ast.Call) and self.names.verb(node.func) == "parallel":
+        if isinstance(node, ast.Call) and self.names.effect(node.func) == "groups":
             lanes = [lane for arg in node.args if (lane := self.within(arg))]
             return [SideBySide(node, lanes)] if lanes else []
         found = [each for child in _in_order(node) for each in self.within(child)]
@@ -64,7 +63,7 @@ class Sites:
 
     def is_replan(self, statement: ast.stmt) -> bool:
         call = statement.value if isinstance(statement, ast.Expr | ast.Return | ast.Assign) else None
-        return isinstance(call, ast.Call) and self.names.verb(call.func) == "replan"
+        return isinstance(call, ast.Call) and self.names.effect(call.func) == "ends"
 
     def _site(self, node: ast.AST) -> Site | None:
         if isinstance(node, ast.Call):
@@ -77,7 +76,7 @@ class Sites:
             return Site(node, name, "helper")
         if tool := (self.names.tool_as_value(callee) if node is callee else self.names.tool(callee)):
             return Site(node, tool.name, "tools")
-        kind = _VERB_KINDS.get(self.names.verb(callee) or "")
+        kind = VERBS[name].drawn_as if self.names.verb(callee) else None
         return Site(node, name, kind) if kind else None
 
     def with_callers(self, names: Iterable[str]) -> set[str]:
@@ -92,7 +91,7 @@ class Sites:
         calling = self.with_callers(
             name
             for name, function in self.functions.items()
-            if self.names.tools_in(function.body) or self.names.verbs_in(function.body) - {"parallel"}
+            if self.names.tools_in(function.body) or self.names.effects_in(function.body) - {"groups"}
         )
         return {name: function for name, function in self.functions.items() if name in calling}
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from wayline.engine.programs import checks as program_checks
 from wayline.engine.programs.checks import names_of
+from wayline.engine.programs.verbs import VERBS
 from wayline.engine.tools.toolbox import Toolbox
 from wayline.state.plan import Plan, Step, refuse
-from wayline.state.programs.names import VERBS
 from wayline.state.programs.steps import plan_data
 from wayline.state.programs.text import read_program
 from wayline.state.references import TASK, file_extension, paths
@@ -98,7 +98,7 @@ def may_write(plan: Plan, tools: Toolbox) -> bool:
     has_goal = any(step.goal and not step.agent for step in plan.steps)
     if plan.program is not None:
         program = read_program(plan.program)
-        has_goal = "react" in names_of(program, tools).verbs_in(program.body)
+        has_goal = "writes" in names_of(program, tools).effects_in(program.body)
     return any(not tools[name].policy.read_only for name in (tools if has_goal else tools_in(plan, tools)))
 
 

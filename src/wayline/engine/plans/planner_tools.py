@@ -10,11 +10,11 @@ from langchain_core.messages import AnyMessage
 
 from wayline.engine.model.dialects import dialect_for
 from wayline.engine.model.dialects.asking import Accepted, PlanRequest
-from wayline.engine.model.dialects.program_plans import verbs_of
 from wayline.engine.model.setup import Setup
 from wayline.engine.plans.checks import tools_in
 from wayline.engine.plans.past import Past
 from wayline.engine.programs.checks import names_of
+from wayline.engine.programs.verbs import VERBS, allowed_verbs
 from wayline.engine.run.scope import Scope
 from wayline.engine.tools.catalog import Catalog, Shortlist, signature_size
 from wayline.engine.tools.search import finder, for_new_subject, shown_so_far, with_note
@@ -22,7 +22,7 @@ from wayline.engine.tools.toolbox import Toolbox
 from wayline.state.errors import PlanError
 from wayline.state.library import as_function, shortlist, summary
 from wayline.state.plan import Plan
-from wayline.state.programs.names import VERBS, bound_names, dotted, loaded_names, python_name, walk
+from wayline.state.programs.names import bound_names, dotted, loaded_names, python_name, walk
 from wayline.state.programs.text import read_program
 from wayline.state.programs.writing import function_name
 from wayline.state.trace import Repair
@@ -180,4 +180,4 @@ class SavedCalls:
 
     def _suits_the_strategy(self, plan: Plan) -> bool:
         program = read_program(plan.to_python())
-        return names_of(program, self._setup.tools).verbs_in(program.body) <= set(verbs_of(self._setup.strategy))
+        return names_of(program, self._setup.tools).verbs_in(program.body) <= allowed_verbs(self._setup).keys()

@@ -6,7 +6,6 @@ from typing import Any
 from wayline.engine.model.briefing import paragraphs
 from wayline.engine.model.dialects import dialect_for
 from wayline.engine.model.dialects.asking import Accepted, PlanRequest
-from wayline.engine.model.dialects.program_plans import verbs_of
 from wayline.engine.model.evidence import decided_calls, other_writes
 from wayline.engine.model.setup import Setup
 from wayline.engine.plans.carry_over import carried_over
@@ -15,6 +14,7 @@ from wayline.engine.plans.early_reads import HeadStart
 from wayline.engine.plans.inputs import bound, unnamed
 from wayline.engine.plans.past import Past
 from wayline.engine.plans.planner_tools import PlannerTools
+from wayline.engine.programs.verbs import allowed_verbs
 from wayline.engine.run.scope import Scope
 from wayline.engine.tools.toolbox import Toolbox
 from wayline.state.plan import Plan, StepKind, refuse
@@ -34,6 +34,7 @@ async def write_plan(setup: Setup, scope: Scope, past: Past, tools: PlannerTools
         writes=paragraphs(writes, decided_calls(past.state)),
         has_written=any(line.write.status == "done" for line in past.lines),
         values=past.values or {},
+        verbs=allowed_verbs(setup),
         accept=lambda data: _accept(setup, tools.usable, scope, past, data),
         watcher=head_start if head_start.tools and not past.done else None,
     )
@@ -71,7 +72,7 @@ def _accept_program(setup: Setup, tools: Toolbox, past: Past, plan: Plan) -> Pla
         refuse(["Write it as JSON, and not as a program."])
     unset = [name for name in plan.inputs if name not in plan.defaults]
     refuse([f"The function's parameter {name} has no value. Write a body with no def." for name in unset])
-    plan = checked(unnamed(plan), tools, past.values, verbs_of(setup.strategy))
+    plan = checked(unnamed(plan), tools, past.values, allowed_verbs(setup))
     return bound(plan, plan.defaults, past.state["goal"]) if plan.inputs else plan
 
 

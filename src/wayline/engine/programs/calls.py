@@ -11,10 +11,11 @@ from wayline.engine.calls.chain import call_tool
 from wayline.engine.calls.outcome import Outcome
 from wayline.engine.calls.request import ToolCall
 from wayline.engine.model.setup import Setup
-from wayline.engine.programs import language, verbs
+from wayline.engine.programs import language
 from wayline.engine.programs.checks import outline
 from wayline.engine.programs.restarts import Held, Restart
 from wayline.engine.programs.sandbox import MOST_CALLS, brought_out
+from wayline.engine.programs.verbs import VERBS
 from wayline.engine.run.meter import OutOfBudget
 from wayline.engine.run.schedule import Schedule, concurrency, run_all
 from wayline.engine.run.scope import Scope
@@ -42,7 +43,7 @@ class _Call:
     number: int
     line: int
     name: str
-    """A tool's name, or `:llm` or `:react`."""
+    """A tool's name, or a verb's after a colon."""
     args: dict[str, Any]
     branch: str = ""
     is_meant: bool = False
@@ -85,7 +86,7 @@ class Calls:
         try:
             args, kwargs = brought_out([args, kwargs], "a call's arguments")
             call = (
-                self._of_verb(line, name, [*args, *kwargs.values()])
+                self._of_verb(line, name, args, kwargs)
                 if name.startswith(":")
                 else self._of_tool(line, name, args, kwargs)
             )
@@ -99,12 +100,12 @@ class Calls:
         self._occurrences[same] += 1
         return replace(call, branch=f"{same}:{self._occurrences[same]}")
 
-    def _of_verb(self, line: int, name: str, given: list[Any]) -> _Call:
-        if not given or not as_text(given[0]).strip():
-            raise TypeError(f"{name[1:]}() needs a text that is not empty")
-        if name == ":react":
+    def _of_verb(self, line: int, name: str, args: list[Any], kwargs: dict[str, Any]) -> _Call:
+        verb = VERBS[name[1:]]
+        arguments = verb.arguments(**verb.bind(args, kwargs))
+        if verb.effect == "writes":
             self.restart.note_write(name)
-        return _Call(self.made, line, name, {"text": as_text(given[0]), "schema": given[1:]})
+        return _Call(self.made, line, name, arguments)
 
     def _of_tool(self, line: int, name: str, args: list[Any], kwargs: dict[str, Any]) -> _Call:
         tool = self.setup.tools[name]
@@ -127,7 +128,7 @@ class Calls:
         if call.answer:
             return call.answer
         if call.name.startswith(":"):
-            return await self._of_model(call)
+            return await self._run_verb(call)
         id = f"{self.scope.run.path[-1]}.{call.number}"
         made = ToolCall(id, call.name, call.args, self.setup.tools, again=call.is_meant, line=call.line)
         ended = await call_tool(self.scope.branch(call.branch), made)
@@ -142,20 +143,19 @@ class Calls:
             self.restart.note_read(ended)
         return None, ended.value
 
-    async def _of_model(self, call: _Call) -> Answer:
-        text = call.args["text"]
+    async def _run_verb(self, call: _Call) -> Answer:
+        verb = VERBS[call.name[1:]]
+        assert verb.run is not None
+        path = [f"{verb.name} {call.number}"] if verb.effect == "writes" else []  # its own calls are traced under it
         try:
-            if call.name == ":llm":
-                outcome = await verbs.llm(self.setup, self.scope.branch(call.branch), text, *call.args["schema"])
-            else:
-                outcome = await verbs.react(self.setup, self.scope.branch(call.branch, f"react {call.number}"), text)
+            outcome = await verb.run(self.setup, self.scope.branch(call.branch, *path), **call.args)
         except OutOfBudget as error:
             outcome = Outcome("stopped", str(error))
         except ReplyError as error:
             outcome = Outcome("failed", str(error))
         if outcome.status == "stopped":
             raise Halt("stopped", outcome.value, call.line)
-        self.seen.unchecked |= outcome.status != "done" and call.name == ":react"
+        self.seen.unchecked |= outcome.status != "done" and verb.effect == "writes"
         return (None, outcome.value) if outcome.status == "done" else ("RuntimeError", outcome.value)
 
     def _error(self, ended: Observation) -> Answer:

@@ -10,12 +10,12 @@ from wayline.engine.programs import language
 from wayline.engine.programs.compatibility import imported_names
 from wayline.engine.programs.fields import wrong_fields
 from wayline.engine.programs.syntax import PREFIX
+from wayline.engine.programs.verbs import VERBS
 from wayline.engine.tools.tool import Tool
 from wayline.engine.tools.toolbox import Toolbox
 from wayline.state.plain_data import plain
 from wayline.state.programs.names import (
     AGAIN,
-    VERBS,
     Names,
     ToolOutline,
     dotted,
@@ -72,11 +72,11 @@ class _Checker:
 
     def _parts(self, node: ast.AST) -> Iterable[ast.AST]:
         """What else is evaluated: no annotation, and nothing of a name that was already understood or refused."""
-        if isinstance(node, ast.Call) and self.names.verb(node.func) == "llm":
-            return [*node.args[:1], *(each for each in node.keywords if each.arg != "type")]
-        if isinstance(node, ast.Call) and (
-            self.names.tool(node.func) or self.names.verb(node.func) or self._is_unknown(node.func)
-        ):
+        if isinstance(node, ast.Call) and (verb := VERBS.get(self.names.verb(node.func) or "")):
+            given = {} if verb.check(node) else verb.written(node)
+            evaluated = (value for name, value in given.items() if name not in verb.unevaluated)
+            return [part for value in evaluated for part in (value if isinstance(value, tuple) else [value])]
+        if isinstance(node, ast.Call) and (self.names.tool(node.func) or self._is_unknown(node.func)):
             return [*node.args, *node.keywords]
         if isinstance(node, ast.arg) or self.names.tool_as_value(node):
             return []
@@ -107,7 +107,7 @@ class _Checker:
                 node
             ):
                 return _of_member(self._imported[head], member) if "." not in self._imported[head] else ""
-            case ast.Name(id=name, ctx=ast.Load()) if self.names.verb(node) and name != "react":
+            case ast.Name(id=name, ctx=ast.Load()) if self.names.verb(node) and not VERBS[name].can_be_passed:
                 return f"{name} can only be called. Wrap it in a lambda."
             case ast.Name(id=name, ctx=ast.Load()) if self._is_unknown(node) and not self.names.tool_as_value(node):
                 return self._unknown(name, is_called=False)
@@ -148,7 +148,7 @@ class _Checker:
         if tool := self.names.tool(node.func):
             return _of_arguments(node, self.tools[tool.name])
         if verb := self.names.verb(node.func):
-            return _of_verb(node, verb) if verb in self.verbs else f"{verb}() cannot be used under this strategy."
+            return VERBS[verb].check(node) if verb in self.verbs else f"{verb}() cannot be used under this strategy."
         if self._is_unknown(node.func):
             return self._unknown(dotted(node.func) or "", is_called=True)
         if isinstance(node.func, ast.Attribute) and node.func.attr in language.MISSING_METHODS:
@@ -188,26 +188,6 @@ def _literal(node: object) -> object:
         return plain(ast.literal_eval(node)) if isinstance(node, ast.expr) else _LATER
     except (ValueError, TypeError):
         return _LATER
-
-
-def _of_verb(node: ast.Call, verb: str) -> str:
-    parameters = {"llm": ("prompt", "type"), "react": ("goal",), "replan": ("why",)}.get(verb)
-    if parameters is None:
-        return "parallel() takes no keywords." if node.keywords else ""
-    try:
-        given = named_arguments(
-            ToolOutline(verb, parameters), list(node.args), {str(each.arg): each.value for each in node.keywords}
-        )
-    except TypeError:
-        given = {}
-    if parameters[0] not in given or not given.keys() <= set(parameters):
-        return f"write it as {verb}({', '.join(parameters)})."
-    try:
-        if isinstance(kind := given.get("type"), ast.expr):
-            language.reply_schema(kind)
-    except (ValueError, TypeError):
-        return 'the type of llm() is str, bool, int, float, a list or dict of those, or choices such as ["a", "b"].'
-    return ""
 
 
 def _misplaced(body: list[ast.stmt]) -> Iterator[tuple[int, str]]:

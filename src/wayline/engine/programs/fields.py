@@ -107,7 +107,9 @@ class _Finder:
                 return types.get(name, {})
             case ast.Call(func=callee) if tool := self.names.tool(callee):
                 return _schema(self.tools[tool.name].returns)
-            case ast.Call(func=ast.Name(id="sorted" | "list" | "reversed" | "parallel"), args=[source]):
+            case ast.Call(func=ast.Name(id="sorted" | "list" | "reversed"), args=[source]):
+                return self.type_of(source, types)
+            case ast.Call(func=callee, args=[source]) if self.names.effect(callee) == "groups":
                 return self.type_of(source, types)
             case ast.Call(func=ast.Name(id="min" | "max" | "next"), args=[source]):
                 return self._item_of(source, types)

@@ -34,9 +34,9 @@ class Effects:
         reached = self._reached(nodes)
         if self._has_classes or not all(self._is_pure(node) for node in reached):
             return False
-        verbs = self.names.verbs_in(reached)
-        makes_calls = bool(self.names.tools_in(reached) or verbs & {"llm", "react"})
-        return makes_calls and "replan" not in verbs and (writes_too or not self.names.may_write(reached))
+        effects = self.names.effects_in(reached) - {"groups"}
+        makes_calls = bool(self.names.tools_in(reached) or effects)
+        return makes_calls and effects <= {"reads", "writes"} and (writes_too or not self.names.may_write(reached))
 
     def may_act_lazily(self, source: ast.expr) -> bool:
         """Whether taking the next item from it could do something."""
@@ -114,7 +114,7 @@ def _is_lazy(value: ast.expr | None) -> bool:
     return isinstance(value, ast.Lambda | ast.GeneratorExp)
 
 
-def ignored_calls(body: list[ast.stmt]) -> Iterable[ast.AST]:
+def ignored_calls(body: list[ast.stmt], names: Names) -> Iterable[ast.AST]:
     """The calls whose result nothing looks at."""
     used = {*loaded_names(body), "answer"}
     for node in walk(body):
@@ -122,17 +122,19 @@ def ignored_calls(body: list[ast.stmt]) -> Iterable[ast.AST]:
             isinstance(node, ast.Assign)
             and not {each.id for each in walk(node.targets) if isinstance(each, ast.Name)} & used
         ):
-            yield from _results(node.value)
+            yield from _results(node.value, names)
 
 
-def _results(value: ast.expr) -> Iterable[ast.AST]:
+def _results(value: ast.expr, names: Names) -> Iterable[ast.AST]:
     """The calls whose results make up a value."""
     match value:
-        case ast.Call(func=ast.Name(id="parallel" | "list"), args=parts) | ast.List(elts=parts) | ast.Tuple(elts=parts):
-            yield from (call for part in parts for call in _results(part))
+        case ast.Call(func=callee, args=parts) if dotted(callee) == "list" or names.effect(callee) == "groups":
+            yield from _results(ast.List(parts), names)
+        case ast.List(elts=parts) | ast.Tuple(elts=parts):
+            yield from (call for part in parts for call in _results(part, names))
         case ast.ListComp(elt=part) | ast.GeneratorExp(elt=part) | ast.Starred(value=part):
-            yield from _results(part)
+            yield from _results(part, names)
         case ast.IfExp(body=one, orelse=other) | ast.BoolOp(values=[one, *_, other]):
-            yield from (*_results(one), *_results(other))
+            yield from (*_results(one, names), *_results(other, names))
         case ast.Call():
             yield value

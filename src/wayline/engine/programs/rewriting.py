@@ -6,10 +6,10 @@ import functools
 from collections.abc import Iterable
 from typing import TypeVar, cast
 
-from wayline.engine.programs import language
 from wayline.engine.programs.compatibility import Compatibility, made_hideable
 from wayline.engine.programs.overlap import Effects, ignored_calls
 from wayline.engine.programs.syntax import ITEM, constant, function, helper
+from wayline.engine.programs.verbs import VERBS, Verb
 from wayline.state.programs.names import Names, ToolOutline, bound_names, dotted, is_for_editors, loaded_names, walk
 from wayline.state.programs.text import read_program
 from wayline.state.references import TASK
@@ -46,7 +46,7 @@ class _Calls(ast.NodeTransformer):
 
     def __init__(self, body: list[ast.stmt], names: Names) -> None:
         self.names, self.effects = names, Effects(copy.deepcopy(body), names)
-        self._ignored = set(ignored_calls(body))
+        self._ignored = set(ignored_calls(body, names))
         self._scopes: list[set[str]] = []
         """The variables of each function that the current node is in."""
         self._tries = 0
@@ -91,18 +91,10 @@ class _Calls(ast.NodeTransformer):
         return node
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
-        verb = self.names.verb(node.func)
         if tool := self.names.tool(node.func):
             return self._to_host(node, tool.name)
-        if verb == "parallel":
-            return self._parallel(node)
-        if verb == "replan":
-            why = [*node.args, *(each.value for each in node.keywords)]
-            return helper("end", constant("replan"), *map(self.visit, why))
-        if verb == "llm":
-            return self._llm(node)
-        if verb:
-            return self._to_host(node, f":{verb}")
+        if verb := self.names.verb(node.func):
+            return self._verb(node, VERBS[verb])
         if self._takes_all(node.func) and node.args and not isinstance(first := node.args[0], ast.Starred):
             if isinstance(first, ast.GeneratorExp):
                 node.args[0] = ast.ListComp(first.elt, first.generators)
@@ -124,12 +116,17 @@ class _Calls(ast.NodeTransformer):
         kwargs = ast.Dict(keys, [self.visit(each.value) for each in node.keywords])
         return helper("call", constant(node.lineno), constant(name), args, kwargs, constant(node in self._ignored))
 
-    def _llm(self, node: ast.Call) -> ast.expr:
-        given = dict(zip(("prompt", "type"), node.args, strict=False))
-        given |= {str(each.arg): each.value for each in node.keywords}
-        schema = language.reply_schema(given["type"]) if "type" in given else {"type": "string"}
-        node.args, node.keywords = [given["prompt"], ast.parse(repr(schema), mode="eval").body], []
-        return self._to_host(node, ":llm")
+    def _verb(self, node: ast.Call, verb: Verb) -> ast.expr:
+        if verb.effect == "groups":
+            return self._parallel(node)
+        given = verb.written(node)
+        if verb.effect == "ends":
+            return helper("end", constant(verb.name), *map(self.visit, given.values()))
+        read = {given[name]: reader(given[name]) for name, reader in verb.unevaluated.items() if name in given}
+        literals = {written: ast.parse(repr(value), mode="eval").body for written, value in read.items()}
+        node.args = [literals.get(arg, arg) for arg in node.args]
+        node.keywords = [ast.keyword(each.arg, literals.get(each.value, each.value)) for each in node.keywords]
+        return self._to_host(node, f":{verb.name}")
 
     def _parallel(self, node: ast.Call) -> ast.expr:
         match node.args:
@@ -152,8 +149,8 @@ class _Calls(ast.NodeTransformer):
         return self._as_value(node) or self.generic_visit(node)
 
     def _as_value(self, node: ast.expr) -> ast.expr | None:
-        tool = self.names.tool_as_value(node)
-        name = tool.name if tool else ":react" if self.names.verb(node) == "react" else None
+        tool, verb = self.names.tool_as_value(node), self.names.verb(node)
+        name = tool.name if tool else f":{verb}" if verb and VERBS[verb].can_be_passed else None
         if name is None:
             return None
         call = ast.unparse(helper("call", constant(node.lineno), constant(name))).removesuffix(")")

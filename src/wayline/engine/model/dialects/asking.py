@@ -46,6 +46,8 @@ class PlanRequest:
     has_written: bool
     values: dict[str, Any]
     """The variables that a program would start with."""
+    verbs: dict[str, str]
+    """The verbs that a program may use, each with its line for the prompt."""
     accept: Callable[[dict[str, Any]], Accepted]
     """Checks what the model wrote, given as a plan file would hold it. Raises `PlanError`."""
     watcher: ReplyWatcher | None = None

@@ -12,7 +12,6 @@ from wayline.engine.model.setup import Setup
 from wayline.engine.tools.toolbox import Toolbox
 from wayline.state.plan import Plan
 from wayline.state.programs.names import python_name
-from wayline.state.strategy import Strategy
 
 _FOR_JSON = ("planner", "planner_llm_step", "planner_agent_step")
 
@@ -24,20 +23,10 @@ def wants_programs(setup: Setup) -> bool:
     return "tool" in strategy.steps and "plan" not in strategy.steps and strategy.replan != "always" and not has_own
 
 
-def verbs_of(strategy: Strategy) -> list[str]:
-    allowed = {
-        "llm": "llm" in strategy.steps,
-        "react": "agent" in strategy.steps or "plan" in strategy.steps,
-        "replan": strategy.replan != "never",
-    }
-    return ["parallel", *(verb for verb, is_allowed in allowed.items() if is_allowed)]
-
-
 def request(setup: Setup, asked: PlanRequest) -> Request:
     """What is the same for every task comes first, so that prompt caches hit."""
-    prompts = setup.prompts
-    optional = [verb for verb in verbs_of(setup.strategy) if verb != "parallel" and verb not in setup.tools]
-    rules = " ".join([prompts.program, *(getattr(prompts, f"program_{verb}") for verb in optional)])
+    verb_lines = [line for verb, line in asked.verbs.items() if line and verb not in setup.tools]
+    rules = " ".join([setup.prompts.program, *verb_lines])
     text = paragraphs(briefing(asked.state), *_setback(setup, asked))
     offer = Offer(setup.tools, lambda tools: paragraphs(_listing(tools), _shapes(tools), asked.saved_plans()))
     return setup.request("planner", rules, briefed(asked.state, text), watcher=asked.watcher, offer=offer)
