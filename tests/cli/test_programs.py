@@ -1,5 +1,5 @@
 from wayline import Step
-from wayline.cli.printing import describe
+from wayline.cli.terminal import describe
 from wayline.state.trace import CodeRun, StepResult
 
 PROGRAM = """\

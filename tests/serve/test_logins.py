@@ -14,7 +14,7 @@ from tests.serve.conftest import ANN, BO, PAGE, User, approving
 from wayline import build_agent
 from wayline.errors import AuthorError
 from wayline.serve import Caller, Settings, create_app
-from wayline.serve.callers import run_context, stored_context
+from wayline.serve.settings import run_context, stored_context
 from wayline.testing import ScriptedModel, call
 
 READ, OWNERS = (200, 200), (200, 403)

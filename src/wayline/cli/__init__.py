@@ -9,9 +9,6 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from wayline.cli.defaults import DEFAULT_DB
-from wayline.cli.thread_commands import threads_app
-
 app = typer.Typer(
     help="Run agents that are LangGraph state graphs.",
     no_args_is_help=True,
@@ -21,6 +18,7 @@ app = typer.Typer(
 )
 
 EXIT_CODES = "Exit codes: 0 done, 1 error, 2 bad usage, 3 stopped short, 4 waiting for a decision, 130 interrupted."
+DEFAULT_DB = Path("~/.wayline/threads.db")
 Database = Annotated[Path, Option("--db", envvar="WAYLINE_DB", help="The SQLite file that keeps threads.")]
 Report = Annotated[Path | None, Option(help="Save a picture of the run, as .html, .svg or .mmd.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON, and nothing else, on standard output.")]
@@ -63,11 +61,12 @@ def run(
     """Run a task, and show each step as it happens."""
     given = locals()
     from wayline.cli import running
-    from wayline.cli.recipe import Recipe
+    from wayline.cli.threads import Recipe
 
     graph, task = running.graph_and_task(graph, words or [])
     recipe = Recipe.of({**given, "graph": graph})
-    raise typer.Exit(running.start(recipe, running.read_input(task, input, graph), thread, db, json, report))
+    first = running.read_input(task, input, graph)
+    raise typer.Exit(running.Driver(db, DEFAULT_DB, json, report).start(recipe, first, thread))
 
 
 @app.command(epilog=EXIT_CODES)
@@ -80,7 +79,7 @@ def resume(
     """Go on with a run that was interrupted, failed, or waits for a decision."""
     from wayline.cli import running
 
-    raise typer.Exit(running.resume(thread, db, json, report))
+    raise typer.Exit(running.Driver(db, DEFAULT_DB, json, report).resume(thread))
 
 
 @app.command()
@@ -94,9 +93,9 @@ def draw(
     db: Database = DEFAULT_DB,
 ) -> None:
     """Draw a graph, a plan or a run, offline."""
-    from wayline.cli import drawing
+    from wayline.cli import running
 
-    drawing.draw(what, out, db, expand=expand, open_agents=open_agents)
+    running.draw(what, out, db, expand=expand, open_agents=open_agents)
 
 
 @app.command()
@@ -137,11 +136,11 @@ def compare(
     json: Json = False,
 ) -> None:
     """Measure strategies, plans or graphs on your own tasks. Run it again to go on after a kill."""
-    from wayline.cli import measuring
+    from wayline.cli import comparing
 
-    measuring.compare(
+    comparing.compare(
         tasks,
-        measuring.Contenders(graphs, strategy, plan, model, tools),
+        comparing.Contenders(graphs, strategy, plan, model, tools),
         scorer,
         reset,
         repeats,
@@ -164,9 +163,9 @@ def freeze(
     db: Database = DEFAULT_DB,
 ) -> None:
     """Turn successful runs into a plan file, for `run --plan`."""
-    from wayline.cli import measuring
+    from wayline.cli import plans
 
-    measuring.freeze(runs, agent, out, db, model, name)
+    plans.freeze(runs, agent, out, db, model, name)
 
 
 plans_app = typer.Typer(
@@ -273,7 +272,78 @@ def worker(
     serving.worker(graphs or [], given)
 
 
+threads_app = typer.Typer(
+    help="List a server's threads and pending questions, and decide them. The API key comes from WAYLINE_API_KEY.",
+    rich_markup_mode=None,
+)
 app.add_typer(threads_app, name="threads")
+DEFAULT_URL = "http://127.0.0.1:2024"
+Url = Annotated[str, Option(envvar="WAYLINE_URL", help="The server.")]
+Headers = Annotated[
+    list[str] | None, Option("--header", "-H", help="`Name: value`, for the server's own login. May be repeated.")
+]
+ThreadId = Annotated[str, Argument(help="The thread's id.")]
+QuestionId = Annotated[str, Argument(help="The question's id, as listed. Its first eight characters are enough.")]
+
+
+@threads_app.callback(invoke_without_command=True)
+def list_threads(
+    context: typer.Context,
+    url: Url = DEFAULT_URL,
+    header: Headers = None,
+    status: Annotated[str | None, Option(help="Only those that are idle, busy, interrupted or error.")] = None,
+    limit: Annotated[int, Option(min=1, max=1000, help="How many to list, newest first.")] = 50,
+    json: Annotated[bool, Option("--json", help="Print the server's JSON.")] = False,
+) -> None:
+    context.obj = url, header or []
+    if context.invoked_subcommand is None:
+        from wayline.cli import remote
+
+        remote.show_threads(remote.Server(*context.obj), status, limit, as_json=json)
+
+
+def _url_and_headers(context: typer.Context, url: str | None, header: list[str] | None) -> tuple[str, list[str]]:
+    """Options may stand before or after the command's name."""
+    earlier_url, earlier_headers = context.obj
+    return url or earlier_url, [*earlier_headers, *(header or ())]
+
+
+OwnUrl = Annotated[str | None, Option("--url", help="The server.")]
+
+
+@threads_app.command()
+def decide(context: typer.Context, thread: ThreadId, url: OwnUrl = None, header: Headers = None) -> None:
+    """Show a thread's questions, and ask for each decision."""
+    from wayline.cli import remote
+
+    raise typer.Exit(remote.ask_and_decide(remote.Server(*_url_and_headers(context, url, header)), thread))
+
+
+@threads_app.command()
+def approve(
+    context: typer.Context, thread: ThreadId, question: QuestionId, url: OwnUrl = None, header: Headers = None
+) -> None:
+    """Approve one call or plan."""
+    from wayline.cli import remote
+
+    server = remote.Server(*_url_and_headers(context, url, header))
+    raise typer.Exit(remote.decide_one(server, thread, question, {"type": "approve"}))
+
+
+@threads_app.command()
+def reject(
+    context: typer.Context,
+    thread: ThreadId,
+    question: QuestionId,
+    message: Annotated[str, Option(help="Why, for the model.")] = "",
+    url: OwnUrl = None,
+    header: Headers = None,
+) -> None:
+    """Reject one call or plan."""
+    from wayline.cli import remote
+
+    server = remote.Server(*_url_and_headers(context, url, header))
+    raise typer.Exit(remote.decide_one(server, thread, question, {"type": "reject", "message": message}))
 
 
 def main() -> None:
@@ -282,7 +352,7 @@ def main() -> None:
     try:
         app(prog_name="wayline")
     except Exception as error:
-        from wayline.cli.printing import one_line
+        from wayline.cli.terminal import one_line
         from wayline.state.errors import WaylineError
 
         if os.environ.get("WAYLINE_DEBUG"):

@@ -16,14 +16,14 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.types import StateSnapshot
 
 from wayline.cli import serving
-from wayline.cli.recipe import Recipe
-from wayline.cli.threads import Threads
+from wayline.cli.threads import Recipe, Threads
 from wayline.engine.run.snapshots import read_state
 from wayline.engine.run.sync_async import run_async
 from wayline.serve import Settings, shapes
 from wayline.serve.app import app_for
 from wayline.serve.database import Row
 from wayline.serve.errors import refuse
+from wayline.serve.graphs import Served
 from wayline.serve.requests import ID
 from wayline.serve.runner import Runner
 from wayline.serve.service import Service
@@ -53,12 +53,12 @@ def inspect(thread: str | None, db: Path, port: int, *, opens_browser: bool) -> 
         serving.listen(app_for(_LocalService(threads)), "127.0.0.1", port, announce)
 
 
-class _Graphs(Mapping[str, shapes.Served]):
+class _Graphs(Mapping[str, Served]):
     """A graph for each recipe. It is built only to run, since that imports the user's code and may load a model."""
 
     def __init__(self, threads: Threads, service: Service) -> None:
         self.recipes: dict[str, Recipe] = {}
-        self.built: dict[str, shapes.Served] = {}
+        self.built: dict[str, Served] = {}
         self._threads, self._service = threads, service
 
     def add(self, recipe: Recipe) -> str:
@@ -66,7 +66,7 @@ class _Graphs(Mapping[str, shapes.Served]):
         self.recipes[name := f"{label[:60] or 'graph'}-{digest(asdict(recipe))[:6]}"] = recipe
         return name
 
-    def __getitem__(self, name: str) -> shapes.Served:
+    def __getitem__(self, name: str) -> Served:
         recipe = self.recipes[name]
         if name not in self.built:
             try:

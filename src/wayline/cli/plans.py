@@ -1,14 +1,21 @@
 """`wayline plans`."""
 
+import json
 from pathlib import Path
+from typing import Any
 
-from wayline.cli.printing import one_line, printable
+from wayline import freezing
+from wayline.cli.terminal import one_line, printable
 from wayline.cli.threads import Threads
+from wayline.comparing.running import saved_lines
 from wayline.graphs.compiled import Graph
 from wayline.learned import LearnedPlans
 from wayline.loading import load_graph
-from wayline.state.errors import AuthorError
+from wayline.reading import read_text
+from wayline.records import from_json
+from wayline.state.errors import AuthorError, WaylineError
 from wayline.state.library import summary
+from wayline.state.values import choices
 
 
 def learned(graph: str | None, user: str | None, db: Path) -> LearnedPlans:
@@ -45,3 +52,31 @@ def delete(plans: LearnedPlans, names: list[str], *, everything: bool) -> None:
     if everything:
         plans.clear()
     print(one_line(f"Deleted {', '.join(names) or 'everything that was learned'}.", 300))
+
+
+def freeze(runs: list[str], agent: str | None, out: Path | None, db: Path, model: str | None, name: str | None) -> None:
+    if out and (out.exists() or not out.parent.is_dir()):
+        raise AuthorError(f"{out} exists, and may hold a person's edits, or its folder does not. Name another file.")
+    plan = freezing.freeze([result for run in runs for result in _results(run, agent, db)], model=model, name=name)
+    if out is None:
+        print(plan.to_yaml(), end="")
+        return
+    out.write_text(plan.to_python() if out.suffix.lower() == ".py" else plan.to_yaml(), encoding="utf-8")
+    print(printable("\n".join([str(plan), *(f"Check: {note}" for note in plan.notes), f"Wrote {out}"])))
+
+
+def _results(name: str, agent: str | None, db: Path) -> list[dict[str, Any]]:
+    if name.endswith(".jsonl") and Path(name).is_file():
+        entries = saved_lines(Path(name))
+        agents = list(dict.fromkeys(entry["agent"] for entry in entries))
+        if (agent := agent or (agents[0] if len(agents) == 1 else None)) not in agents:
+            raise AuthorError(f"Say whose runs to freeze, with --agent. {choices(agent or '', agents)}")
+        return [from_json(entry["result"]) for entry in entries if entry["agent"] == agent and entry["score"] == 1]
+    if not name.endswith((".json", ".jsonl")):
+        return [dict(Threads(db).state(name).values)]
+    try:
+        return [from_json(json.loads(read_text(name)))]
+    except WaylineError:
+        raise
+    except (ValueError, LookupError, TypeError):
+        raise AuthorError(f"{name} is not what `wayline run --json` printed for a finished run.") from None

@@ -12,9 +12,8 @@ from langgraph.types import Interrupt
 from langgraph_sdk import get_sync_client
 from langgraph_sdk.client import SyncLangGraphClient
 
-from wayline.cli.asking import ask_person
-from wayline.cli.printing import Printer, one_line, printable
 from wayline.cli.running import DONE, PAUSED, STOPPED
+from wayline.cli.terminal import Printer, ask_person, one_line, printable
 from wayline.state.errors import AuthorError, WaylineError
 from wayline.state.values import as_text
 

@@ -1,4 +1,4 @@
-"""`wayline run` and `wayline resume`."""
+"""`wayline run`, `wayline resume` and `wayline draw`."""
 
 import asyncio
 import json
@@ -10,16 +10,21 @@ from pathlib import Path
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.pregel import Pregel
 from langgraph.types import Command, StateSnapshot
 
-from wayline.cli.asking import ask_person
-from wayline.cli.defaults import DEFAULT_DB
-from wayline.cli.printing import Printer
-from wayline.cli.recipe import Recipe
-from wayline.cli.threads import Threads
+from wayline import view
+from wayline.cli.terminal import Printer, ask_person
+from wayline.cli.threads import Recipe, Threads
+from wayline.graphs.agent import build_agent
+from wayline.loading import load_graph
+from wayline.reading import read_plan_file
 from wayline.state.errors import AgentStopped, AuthorError, ProviderError, ResumeError
-from wayline.view.picture import checked_path, draw
+from wayline.state.plan import Plan
+from wayline.state.strategy import STRATEGIES
+from wayline.testing import ScriptedModel
+from wayline.view.picture import checked_path
 
 DONE, STOPPED, PAUSED, INTERRUPTED = 0, 3, 4, 130
 
@@ -45,66 +50,80 @@ def read_input(task: str | None, given: str | None, graph: str | None) -> dict[s
     return input if task is None else {**input, "task": task}
 
 
-def start(
-    recipe: Recipe, input: dict[str, Any], thread: str | None, db: Path, as_json: bool, report: Path | None
-) -> int:
-    threads, report = Threads(db), report and checked_path(report).resolve()
-    if thread and recipe == Recipe():  # with no flags, a conversation keeps its agent
-        recipe = threads.find(thread) or recipe
-    graph, thread = recipe.build(threads.store), thread or uuid.uuid4().hex[:12]
-    if "task" in input and "task" not in graph.channels:
-        if "messages" not in graph.channels:
-            raise AuthorError(f"{recipe.graph} takes no task. Give its input as JSON, with --input.")
-        input["messages"] = [("user", input.pop("task"))]
-    threads.save(thread, recipe)
-    return _drive(graph, input, threads, thread, Printer(as_json), report)
+class Driver:
+    """Runs a thread at the terminal, until it ends or waits for a decision. Its methods return the exit code."""
+
+    def __init__(self, db: Path, default_db: Path, as_json: bool, report: Path | None) -> None:
+        self._threads, self._printer = Threads(db), Printer(as_json)
+        self._report = report and checked_path(report).resolve()
+        self._db_flag = [] if self._threads.path == Threads(default_db).path else ["--db", str(self._threads.path)]
+
+    def start(self, recipe: Recipe, input: dict[str, Any], thread: str | None) -> int:
+        if thread and recipe == Recipe():  # with no flags, a conversation keeps its agent
+            recipe = self._threads.find(thread) or recipe
+        graph, thread = recipe.build(self._threads.store), thread or uuid.uuid4().hex[:12]
+        if "task" in input and "task" not in graph.channels:
+            if "messages" not in graph.channels:
+                raise AuthorError(f"{recipe.graph} takes no task. Give its input as JSON, with --input.")
+            input["messages"] = [("user", input.pop("task"))]
+        self._threads.save(thread, recipe)
+        return self._drive(graph, input, thread)
+
+    def resume(self, thread: str) -> int:
+        return self._drive(self._threads.recipe(thread).build(self._threads.store), None, thread)
+
+    def _drive(self, graph: Pregel[Any, Any, Any, Any], input: Any, thread: str) -> int:
+        """Run the graph under asyncio, so that Ctrl-C cancels calls under way. Questions are asked outside the loop."""
+        threads, printer = self._threads, self._printer
+        advice = f"To go on: {shlex.join(['wayline', 'resume', thread, *self._db_flag])}"
+        config: RunnableConfig = {"configurable": {"thread_id": thread}}
+
+        async def advance(input: Any) -> StateSnapshot:
+            async with AsyncSqliteSaver.from_conn_string(str(threads.path)) as saver:
+                attached = graph.copy({"checkpointer": saver})
+                if input is None and not (await attached.aget_state(config)).created_at:
+                    raise ResumeError(f"Thread {thread} was stopped before its task was stored. Run the task again.")
+                async for event in attached.astream(input, config, stream_mode="custom"):
+                    printer.event(event)
+                return await attached.aget_state(config)
+
+        async def save_report(path: Path) -> None:
+            async with AsyncSqliteSaver.from_conn_string(str(threads.path)) as saver:
+                if "trace" in (state := await graph.copy({"checkpointer": saver}).aget_state(config)).values:
+                    print(f"Wrote {view.draw(state).save(path)}", file=sys.stderr)
+
+        try:
+            with threads.claimed(thread), asyncio.Runner() as runner:
+                while (state := runner.run(advance(input))).interrupts:
+                    decisions = ask_person(state.interrupts, printer)
+                    if not decisions:
+                        printer.paused(thread, state.interrupts, advice)
+                        return PAUSED
+                    input = Command(resume=decisions)
+        except KeyboardInterrupt:
+            print(f"\nInterrupted. {advice}", file=sys.stderr)
+            return INTERRUPTED
+        except AgentStopped as stopped:
+            printer.result(thread, stopped.result)
+            return STOPPED
+        except ProviderError as error:
+            vars(error)["advice"] = [advice]
+            raise
+        finally:
+            if self._report:  # however it ended
+                asyncio.run(save_report(self._report))
+        printer.result(thread, state.values)
+        return DONE if state.values.get("stop_reason", "done") == "done" else STOPPED
 
 
-def resume(thread: str, db: Path, as_json: bool, report: Path | None) -> int:
-    threads, report = Threads(db), report and checked_path(report).resolve()
-    return _drive(threads.recipe(thread).build(threads.store), None, threads, thread, Printer(as_json), report)
+def draw(what: str, out: Path | None, db: Path, *, expand: bool, open_agents: bool) -> None:
+    picture = view.draw(_subject(what, db), expand=expand, open_agents=open_agents)
+    print(picture.mermaid if out is None else f"Wrote {picture.save(out)}")
 
 
-def _drive(
-    graph: Pregel[Any, Any, Any, Any], input: Any, threads: Threads, thread: str, printer: Printer, report: Path | None
-) -> int:
-    """Runs under asyncio, so that Ctrl-C cancels calls under way. Questions are asked outside the loop."""
-    where = [] if threads.path == DEFAULT_DB.expanduser().resolve() else ["--db", str(threads.path)]
-    advice = f"To go on: {shlex.join(['wayline', 'resume', thread, *where])}"
-    config: RunnableConfig = {"configurable": {"thread_id": thread}}
-
-    async def advance(input: Any) -> StateSnapshot:
-        async with threads.attached(graph) as attached:
-            if input is None and not (await attached.aget_state(config)).created_at:
-                raise ResumeError(f"Thread {thread} was stopped before its task was stored. Run the task again.")
-            async for event in attached.astream(input, config, stream_mode="custom"):
-                printer.event(event)
-            return await attached.aget_state(config)
-
-    async def save_report(path: Path) -> None:
-        async with threads.attached(graph) as attached:
-            if "trace" in (state := await attached.aget_state(config)).values:
-                print(f"Wrote {draw(state).save(path)}", file=sys.stderr)
-
-    try:
-        with threads.claimed(thread), asyncio.Runner() as runner:
-            while (state := runner.run(advance(input))).interrupts:
-                decisions = ask_person(state.interrupts, printer)
-                if not decisions:
-                    printer.paused(thread, state.interrupts, advice)
-                    return PAUSED
-                input = Command(resume=decisions)
-    except KeyboardInterrupt:
-        print(f"\nInterrupted. {advice}", file=sys.stderr)
-        return INTERRUPTED
-    except AgentStopped as stopped:
-        printer.result(thread, stopped.result)
-        return STOPPED
-    except ProviderError as error:
-        vars(error)["advice"] = [advice]
-        raise
-    finally:
-        if report:  # however it ended
-            asyncio.run(save_report(report))
-    printer.result(thread, state.values)
-    return DONE if state.values.get("stop_reason", "done") == "done" else STOPPED
+def _subject(what: str, db: Path) -> Pregel[Any, Any, Any, Any] | Plan | StateSnapshot:
+    if what in STRATEGIES:
+        return build_agent(ScriptedModel(), strategy=what)
+    if Path(what).is_file() or what.endswith((".yaml", ".yml", ".json", ".py")):
+        return read_plan_file(what)
+    return load_graph(what) if ":" in what else Threads(db).state(what)

@@ -8,6 +8,7 @@ import signal
 import socket
 from collections.abc import Callable
 from dataclasses import fields
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,7 @@ from fastapi import FastAPI
 from wayline.loading import load_function, load_graph
 from wayline.reading import read_text
 from wayline.serve import Settings, create_app
-from wayline.serve.login import is_loopback
-from wayline.serve.metrics import JsonLines
+from wayline.serve.access import is_loopback
 from wayline.serve.service import Service
 from wayline.state.errors import AuthorError
 from wayline.state.values import digest
@@ -147,3 +147,19 @@ def _from_config(path: Path) -> dict[str, str]:
         env = dotenv_values(path.parent / env)
     os.environ.update({key: str(value) for key, value in env.items() if value is not None and key not in os.environ})
     return {name: str(path.parent / spec) if ".py:" in spec else spec for name, spec in specs.items()}
+
+
+_BUILT_IN = {*vars(logging.makeLogRecord({})), "message", "color_message"}
+
+
+class JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(),
+            "level": record.levelname.lower(),
+            "message": record.getMessage(),
+        }
+        line |= {key: value for key, value in vars(record).items() if key not in _BUILT_IN}
+        if record.exc_info:
+            line["error"] = self.formatException(record.exc_info)
+        return json.dumps(line, default=str)

@@ -1,25 +1,90 @@
-"""The SQLite file in which the command line keeps its threads."""
+"""The command line's threads in their SQLite file, each with the recipe from which `resume` builds its graph again."""
 
 import json
+import os
 import sqlite3
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, closing, contextmanager
-from dataclasses import asdict
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from filelock import FileLock, Timeout
 from langgraph.checkpoint.sqlite import SqliteSaver
-from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.pregel import Pregel
+from langgraph.store.base import BaseStore
 from langgraph.types import StateSnapshot
 
-from wayline.cli.recipe import Recipe
 from wayline.engine.run.snapshots import read_state
 from wayline.engine.run.sync_async import run_blocking
+from wayline.engine.tools.toolbox import Toolbox
+from wayline.graphs.agent import build_agent
+from wayline.loading import load_graph, load_tools
+from wayline.plan_files import plans_from
+from wayline.reading import read_plan_file
 from wayline.sqlite_store import FileStore
+from wayline.state.budget import Budget
 from wayline.state.errors import AuthorError, ResumeError
+from wayline.state.strategy import Strategy
 from wayline.state.values import digest
+from wayline.tools import calculator, mcp_tools
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """It holds no key: those come from the environment each time."""
+
+    folder: str = field(default_factory=os.getcwd)
+    graph: str | None = None
+    strategy: str | None = None
+    model: str | None = None
+    tools: list[str] | None = None
+    mcp: str | None = None
+    plan: str | None = None
+    protocol: str | None = None
+    instructions: str | None = None
+    approve: list[str] | None = None
+    approve_plan: bool = False
+    max_calls: int | None = None
+    plans: list[str] | None = None
+    learn: bool = False
+
+    @classmethod
+    def of(cls, flags: dict[str, Any]) -> "Recipe":
+        given = {f.name: flags[f.name] for f in fields(cls) if flags.get(f.name)}
+        if "graph" in given and (others := [f"--{name.replace('_', '-')}" for name in given if name != "graph"]):
+            raise AuthorError(f"A named graph has its own settings, so it cannot take {', '.join(others)}.")
+        return cls(**given)
+
+    def build(self, store: Callable[[], BaseStore] | None = None) -> Pregel[Any, Any, Any, Any]:
+        """`store` opens the one to learn in."""
+        os.chdir(self.folder)
+        if self.graph:
+            return load_graph(self.graph)
+        # What is quick to check comes first, since the model may take minutes to download.
+        strategy = Strategy.named(self.strategy) if self.strategy else None
+        tools = [tool for source in self.tools or () for tool in load_tools(source)]
+        tools = [*tools, *(mcp_tools(self.mcp) if self.mcp else ())] or [calculator]
+        Toolbox.of(tools)
+        plan = read_plan_file(self.plan) if self.plan else None
+        plans = plans_from(self.plans) if self.plans else None
+        from wayline.models import chat_model
+
+        return build_agent(
+            chat_model(self.model),
+            tools,
+            strategy=strategy,
+            plan=plan,
+            plans=plans,
+            learn=self.learn,
+            store=store() if store and self.learn else None,
+            protocol=cast("Any", self.protocol or "auto"),
+            instructions=self.instructions,
+            approve=self.approve or (),
+            approve_plan=self.approve_plan,
+            budget=Budget(model_calls=self.max_calls) if self.max_calls else None,
+        )
+
 
 FORMAT = 2
 """The version of the stored recipes. One of version 1 lacks `plans` and `learn`, which have defaults."""
@@ -100,8 +165,3 @@ class Threads:
             raise ResumeError(f"Thread {thread} is being run by another process. Wait for that to end.") from None
         with lock:
             yield
-
-    @asynccontextmanager
-    async def attached(self, graph: Pregel[Any, Any, Any, Any]) -> AsyncIterator[Pregel[Any, Any, Any, Any]]:
-        async with AsyncSqliteSaver.from_conn_string(str(self.path)) as saver:
-            yield graph.copy({"checkpointer": saver})

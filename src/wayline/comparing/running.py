@@ -1,6 +1,7 @@
 """`compare`: run every agent on every task, and keep each result as it comes."""
 
 import inspect
+import json
 import os
 import time
 import uuid
@@ -17,15 +18,14 @@ from langgraph.pregel import Pregel
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from wayline.comparing.fields import checked_task
 from wayline.comparing.fingerprint import described, fingerprint
 from wayline.comparing.report import Report
-from wayline.comparing.saved import keep, load
 from wayline.comparing.scoring import scored, scorer_for
 from wayline.comparing.summary import Trial
-from wayline.comparing.tasks import read_tasks
+from wayline.comparing.tasks import checked_task, read_tasks
 from wayline.engine.run.sync_async import in_thread
 from wayline.graphs.compiled import Graph
+from wayline.records import from_json, to_json
 from wayline.state.budget import Usage
 from wayline.state.errors import AgentStopped, AuthorError
 from wayline.state.plain_data import plain
@@ -161,3 +161,43 @@ def _usage(messages: list[AnyMessage]) -> Usage:
     written = sum(count.get("output_tokens", 0) for count in counts)
     tools = sum(1 for message in messages if message.type == "tool")
     return Usage(model_calls=len(replies), tool_calls=tools, input_tokens=read, output_tokens=written, usd=None)
+
+
+FORMAT = 1
+_LINE_START = b'{"format": '
+
+
+def keep(path: Path, key: str, score: float, agent: str, result: dict[str, Any]) -> None:
+    entry = {"format": FORMAT, "key": key, "agent": agent, "score": score, "result": to_json(result)}
+    with path.open("ab", buffering=0) as file:  # one write, so that lines do not mix
+        file.write(json.dumps(entry).encode() + b"\n")
+
+
+def saved_lines(path: Path) -> list[dict[str, Any]]:
+    entries = []
+    for number, line in enumerate(path.read_bytes().splitlines(), 1):
+        try:
+            entry = json.loads(line)
+        except ValueError:
+            was_cut_short = _LINE_START.startswith(line[: len(_LINE_START)])  # by a kill
+            if was_cut_short or not line.strip():
+                continue
+            entry = None
+        if not isinstance(entry, dict) or entry.get("format") != FORMAT:
+            raise AuthorError(
+                f"{path}, line {number}: this is not a saved comparison of format {FORMAT}. Name another file."
+            )
+        entries.append(entry)
+    return entries
+
+
+def load(path: Path) -> dict[str, tuple[dict[str, Any], float]]:
+    """Return the saved results and scores by their keys. The file is made, or left ready for its next line."""
+    try:
+        with path.open("ab+") as file:
+            entries = saved_lines(path)
+            if file.tell() and not path.read_bytes().endswith(b"\n"):
+                file.write(b"\n")
+    except OSError as error:
+        raise AuthorError(f"Results cannot be saved in {path}: {error.strerror}.") from None
+    return {entry["key"]: (from_json(entry["result"]), entry["score"]) for entry in entries}

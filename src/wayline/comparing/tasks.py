@@ -1,16 +1,19 @@
 """Read task files: JSONL, JSON, YAML and CSV, as people save them."""
 
+import csv
+import io
 import os
 import re
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from wayline.comparing.fields import checked_task, folded
-from wayline.comparing.tables import read_table
 from wayline.reading import json_at, read_text, unfenced
 from wayline.state.errors import AuthorError, ReplyError
 from wayline.state.plan_text import read_yaml
+from wayline.state.wording import NUMBER
 
 Located = Iterator[tuple[str, Any]]
 
@@ -63,3 +66,166 @@ def _listed(data: Any) -> Located:
     for number, entry in enumerate(entries if isinstance(entries, list) else [entries], 1):
         if entry is not None:
             yield f"task {number}", entry
+
+
+_NAMES = {
+    "task": ("task", "question", "prompt", "input", "任务", "问题"),
+    "expected": ("expected", "expectedanswer", "answer", "gold", "答案", "期望", "期望答案"),
+}
+_DEEPEST = 32
+
+
+def folded(name: Any) -> str:
+    return re.sub(r"[\s_-]+", "", str(name)).casefold()
+
+
+def has_both_fields(names: list[str]) -> bool:
+    found = set(map(folded, names))
+    return all(found.intersection(usual) for usual in _NAMES.values())
+
+
+def place_of(field: str, names: list[Any], where: str) -> int | None:
+    """Which of the names stands for the field, if any does."""
+    keys = [folded(name) for name in names]
+    places = [n for n, key in enumerate(keys) if key == field] or [
+        n for n, key in enumerate(keys) if key in _NAMES[field]
+    ]
+    if len(places) > 1:
+        one, other = (names[n] for n in places[:2])
+        if folded(one) == folded(other):
+            raise AuthorError(f"{where}: {one!r} is named twice. Remove one.")
+        raise AuthorError(f"{where}: both {one!r} and {other!r} could be the {field}. Name one of them {field!r}.")
+    return places[0] if places else None
+
+
+def checked_task(entry: Any, where: str) -> dict[str, Any]:
+    if not isinstance(entry, Mapping):
+        raise AuthorError(f'{where}: a task is an object, such as {{"task": "...", "expected": "..."}}.')
+    task = {"inputs": entry["inputs"]} if isinstance(entry.get("inputs"), Mapping) else {}
+    names = list(entry)
+    for field in _NAMES:
+        value = None if (place := place_of(field, names, where)) is None else entry[names[place]]
+        task[field] = value.strip() if isinstance(value, str) else value
+        if task[field] in (None, ""):
+            raise AuthorError(f"{where}: {field!r} is missing or empty. Each task needs a 'task' and an 'expected'.")
+    if not isinstance(task["task"], str):
+        raise AuthorError(f"{where}: the task must be text. Put it in quotes.")
+    if _is_too_deep(task):
+        raise AuthorError(f"{where}: this is nested too deeply. A task may have {_DEEPEST} levels.")
+    return task
+
+
+def _is_too_deep(value: Any, room: int = _DEEPEST) -> bool:
+    if not isinstance(value, Mapping | list | tuple):
+        return False
+    items = value.values() if isinstance(value, Mapping) else value
+    return room == 0 or any(_is_too_deep(item, room - 1) for item in items)
+
+
+_TITLE_ROWS = 30
+_TOTAL = re.compile(r"(?:(?:grand|sub)?totals?|sum|summe|gesamt|average|合计|总计|小计|总和|平均值?)[:：]?")
+
+
+def read_table(text: str) -> Iterator[tuple[str, dict[str, str]]]:
+    """Each task, with its line."""
+    start, header, delimiter = _header(text)
+    task_at, expected_at = (place_of(field, header, f"line {start}") for field in ("task", "expected"))
+    width, has_warned = max(n for n, name in enumerate(header, 1) if name.strip()), False
+    for line, row in _rows("\n".join(text.split("\n")[start:]), delimiter, start):
+        if any(cell.strip() for cell in row[width:]):
+            raise AuthorError(
+                f"line {line}: there are more cells than columns. Put quotes around text that holds {delimiter!r}."
+            )
+        if row == header or not (first := next((cell.strip() for cell in row if cell.strip()), "")):
+            continue
+        task, expected = (row[n].strip() if n is not None and n < len(row) else "" for n in (task_at, expected_at))
+        if _TOTAL.fullmatch(folded(first)) and (task in (first, "") or task.isdigit()):
+            warnings.warn(f"Line {line} of the tasks is a total row ({first!r}), so it is left out.", stacklevel=2)
+            continue
+        if is_local_date(expected) and not has_warned:
+            has_warned = True
+            warnings.warn(
+                f"Line {line} of the tasks expects the date {expected}, which is compared as text. "
+                "Spreadsheets rewrite dates: check that the answers will have this form.",
+                stacklevel=2,
+            )
+        try:
+            expected = expected_in(expected, delimiter)
+        except AuthorError as error:
+            raise AuthorError(f"line {line}: {error}") from None
+        yield f"line {line}", {"task": task, "expected": expected}
+
+
+def _header(text: str) -> tuple[int, list[str], str]:
+    """The first line that names a task and an answer: its number, its cells, and the delimiter that makes it so."""
+    problem = "line 1: there is no header row with the columns 'task' and 'expected'. Add one."
+    for number, line in enumerate(islice(io.StringIO(text), _TITLE_ROWS), 1):
+        for delimiter in ",;\t|":
+            try:
+                header = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            except csv.Error as error:  # with the wrong delimiter, a wide row is one long cell
+                problem = f"line {number}: {_cause(error)} No header row with 'task' and 'expected' was found."
+                continue
+            if has_both_fields(header):
+                return number, header, delimiter
+    raise AuthorError(problem)
+
+
+def _rows(text: str, delimiter: str, offset: int) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+    line = offset + 1
+    try:
+        for row in reader:
+            yield line, row
+            line = offset + reader.line_num + 1
+    except csv.Error as error:
+        raise AuthorError(f"line {line}: {_cause(error)}") from None
+
+
+def _cause(error: csv.Error) -> str:
+    if "field limit" in str(error):
+        return f"a cell has over {csv.field_size_limit():,} characters. Check the quotes, or use a JSONL file."
+    return f"{error}. Check the quotes."
+
+
+_ERROR = re.compile(r"#(?:DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!|SPILL!|CALC!)")
+_ONE_GROUP = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
+_DECIMAL_COMMA = re.compile(r"-?(?:\d+|\d{1,3}(?:[. \u00a0\u202f]\d{3})+),\d+(?:[eE][-+]?\d+)?")
+_PLAINLY_GROUPED = re.compile(r"-?[1-9]\d{0,2}(?:[\u00a0\u202f'’]\d{3})+(?:\.\d+)?|-?[1-9]\d{0,2}(?: \d{3})+\.\d+")
+_PERHAPS_GROUPED = re.compile(r"-?[1-9]\d{0,2}(?:(?: \d{3})+|(?:\.\d{3}){2,})")
+_IP_ADDRESS = re.compile(r"(?:[12]?\d?\d\.){3}[12]?\d?\d")
+_LOCAL_DATE = re.compile(
+    r"\d\d?([/.-])\d\d?\1\d{4}|\d\d?/\d\d?/\d\d|\d{4}/\d\d?/\d\d?|\d\d?[ -][A-Z][a-z]{2}[ -]\d{2,4}"
+)
+_AS_TEXT = "If it is meant as text, use a JSONL or YAML file."
+
+
+def expected_in(cell: str, delimiter: str) -> str:
+    """A number in the form that the scorers read, or else the text. What could be read in two ways is refused."""
+    cell = cell.strip()
+    signed = cell.replace("−", "-")
+    if _ERROR.fullmatch(cell):
+        raise AuthorError(f"{cell} is a spreadsheet's error. Correct the formula. {_AS_TEXT}")
+    if _is_accountants_negative(cell, delimiter):
+        raise AuthorError(f"{cell} could be a negative number. Write it with a minus in front. {_AS_TEXT}")
+    if _ONE_GROUP.fullmatch(signed):
+        if delimiter == ";":  # spreadsheets that separate with semicolons write 3,5 for 3.5
+            raise AuthorError(
+                f"{cell} could be thousands or a decimal. Write it with no separator, or add a decimal place."
+            )
+        return signed
+    if _PERHAPS_GROUPED.fullmatch(signed) and not _IP_ADDRESS.fullmatch(cell):
+        raise AuthorError(f"{cell} could be one number. Write it with no separators. {_AS_TEXT}")
+    if _DECIMAL_COMMA.fullmatch(signed):
+        return re.sub(r"[.\s]", "", signed).replace(",", ".")
+    return re.sub(r"[\s'’]", "", signed) if _PLAINLY_GROUPED.fullmatch(signed) else cell
+
+
+def is_local_date(cell: str) -> bool:
+    """Whether it is a date in one of the forms into which a spreadsheet turns what was typed."""
+    return bool(_LOCAL_DATE.fullmatch(cell))
+
+
+def _is_accountants_negative(cell: str, delimiter: str) -> bool:
+    amount = r"\d[\d.,\s]*" if delimiter == ";" else NUMBER
+    return bool(re.fullmatch(rf"\((?:{amount})\)|(?:{amount})-", cell))

@@ -5,7 +5,6 @@ from wayline import extras
 extras.require("serve", "Serving")
 
 from wayline.serve.app import create_app  # noqa: E402
-from wayline.serve.callers import Caller  # noqa: E402
-from wayline.serve.settings import Settings  # noqa: E402
+from wayline.serve.settings import Caller, Settings  # noqa: E402
 
 __all__ = ["Caller", "Settings", "create_app"]

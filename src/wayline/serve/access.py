@@ -1,14 +1,133 @@
-"""Which threads a caller reaches, and the dependencies through which every route reaches them."""
+"""Who a request is from, which threads that caller may reach, and the dependencies that give routes both."""
 
-from typing import Annotated, cast
+import hmac
+import inspect
+import ipaddress
+from typing import Annotated, NoReturn, cast
+from urllib.parse import urlsplit
 
-from fastapi import Depends, Path, Request
+from fastapi import Depends, HTTPException, Path, Request
+from fastapi.concurrency import run_in_threadpool
 
-from wayline.serve.callers import Caller
 from wayline.serve.database import Row
+from wayline.serve.errors import Conflict, NotFound, refuse
 from wayline.serve.requests import ID, THREAD_ID
-from wayline.serve.reviewing import check_own, find_thread
 from wayline.serve.service import Service
+from wayline.serve.settings import Caller, Settings
+from wayline.serve.store import Store
+from wayline.state.errors import AuthorError
+from wayline.state.values import digest
+
+_OTHER_ORIGIN = "Pages of this origin may not call the server. List it with --origin."
+
+
+def is_loopback(host: str | None) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return False
+
+
+async def identify(request: Request, settings: Settings) -> Caller:
+    if caller := _by_key(request, settings):
+        return caller
+    if settings.authenticate:
+        return await _by_login(request, settings)
+    if settings.api_keys:
+        _unauthorized("Send an API key, as X-Api-Key or as a bearer token.")
+    return _local_user(request, settings)
+
+
+def _unauthorized(message: str) -> NoReturn:
+    raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
+
+
+def _by_key(request: Request, settings: Settings) -> Caller | None:
+    headers = request.headers
+    given = (headers.get("x-api-key") or headers.get("authorization", "").removeprefix("Bearer ")).encode()
+    for key, owner in settings.api_keys.items():
+        if hmac.compare_digest(given, key.encode()):
+            return Caller(owner, reviewer=owner in settings.reviewers)
+    return None
+
+
+async def _by_login(request: Request, settings: Settings) -> Caller:
+    assert settings.authenticate
+    headers = request.headers
+    # A browser adds these by itself, also to a request that another site's page makes.
+    is_ambient = "cookie" in headers or headers.get("authorization", "").lower().startswith("basic ")
+    if is_ambient and not _is_own_page(request, settings):
+        refuse(_OTHER_ORIGIN, 403)
+    found = await run_in_threadpool(settings.authenticate, request)  # an async one only makes its coroutine there
+    caller = await found if inspect.isawaitable(found) else found
+    if caller is None:
+        _unauthorized("Sign in first.")
+    if not isinstance(caller, Caller) or not isinstance(caller.owner, str) or not caller.owner:
+        raise AuthorError('authenticate must return None, or a Caller whose owner is text, such as Caller("ann").')
+    if not isinstance(caller.reviewer, bool):
+        raise AuthorError("A Caller's reviewer must be True or False.")
+    return caller
+
+
+def _is_own_page(request: Request, settings: Settings) -> bool:
+    """Behind a proxy the Host may not be the page's, so the browser's own word counts too."""
+    origin, host = request.headers.get("origin"), request.headers.get("host", "")
+    is_listed = origin in (None, f"http://{host}", f"https://{host}", *settings.origins)
+    return is_listed or request.headers.get("sec-fetch-site") == "same-origin"
+
+
+def _local_user(request: Request, settings: Settings) -> Caller:
+    """Without a login, a web page could reach this machine through the user's browser, or through a name of its own."""
+    host, client = request.headers.get("host", ""), request.client
+    try:
+        is_local = is_loopback(urlsplit(f"//{host}").hostname) and (not client or is_loopback(client.host))
+    except ValueError:
+        is_local = False
+    if not is_local:
+        refuse(
+            "Without API keys or `authenticate`, a server answers only this machine, as localhost or 127.0.0.1.", 403
+        )
+    if request.headers.get("origin") not in (None, f"http://{host}", *settings.origins):
+        refuse(_OTHER_ORIGIN, 403)
+    return Caller("")
+
+
+async def find_thread(store: Store, caller: Caller, id: str) -> Row:
+    """Return the thread that the caller knows by this id. Their own comes first."""
+    if not caller.reviewer:
+        return await store.thread(caller.owner, id)
+    threads = await store.threads_open_to(caller.owner, id.partition("~")[0])
+    if "~" in id:
+        found = [thread for thread in threads if _long_id(thread) == id]
+    else:
+        found = [thread for thread in threads if thread["owner"] == caller.owner] or threads
+    if not found:
+        raise NotFound(f"There is no thread {id}.")
+    if len(found) > 1:
+        raise Conflict(f"Several owners have a thread {id}. Use one of these ids: {', '.join(map(_long_id, found))}.")
+    return {**found[0], "id": id}
+
+
+async def as_listed(store: Store, caller: Caller, thread: Row) -> Row:
+    """Return the thread under an id by which the caller finds it."""
+    if thread["owner"] == caller.owner or len(await store.threads_open_to(caller.owner, thread["id"])) == 1:
+        return thread
+    return {**thread, "id": _long_id(thread)}
+
+
+def _long_id(thread: Row) -> str:
+    return f"{thread['id']}~{digest(thread['owner'])[:16]}"
+
+
+def check_own(thread: Row, caller: Caller) -> None:
+    if thread["owner"] != caller.owner:
+        refuse("The thread is another owner's. A reviewer can only read it, and decide its questions.", 403)
+
+
+def check_may_decide(thread: Row, caller: Caller, settings: Settings) -> None:
+    if thread["owner"] == caller.owner and not settings.self_review:
+        refuse("You may not decide your own thread's questions. They wait for another reviewer.", 403)
+
 
 PathId = Annotated[str, Path(pattern=ID)]
 ThreadId = Annotated[str, Path(pattern=THREAD_ID)]

@@ -1,19 +1,23 @@
-"""The routes of LangGraph's command protocol, which `@langchain/react` speaks."""
+"""LangGraph's command protocol, which `@langchain/react` speaks: its routes, and a thread's events in its form."""
 
+import json
 import re
+import time
+from collections.abc import AsyncIterator, Iterator, Sequence
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, Field, ValidationError
 
-from wayline.serve.access import Serving, Thread, ThreadId, Who
-from wayline.serve.errors import refuse
+from wayline.serve.access import Serving, Thread, ThreadId, Who, find_thread
+from wayline.serve.database import Row
+from wayline.serve.errors import Refused, refuse
 from wayline.serve.intake import submit
 from wayline.serve.requests import NewRun, Strict
-from wayline.serve.reviewing import find_thread
-from wayline.serve.sse import EventStream
-from wayline.serve.thread_events import MODES, first_seq, thread_events
+from wayline.serve.service import Service
+from wayline.serve.settings import Caller
+from wayline.serve.sse import EventStream, Sent
 from wayline.state.values import clip
 
 router = APIRouter()
@@ -90,3 +94,135 @@ async def follow_thread(thread: Thread, wanted: Subscription, service: Serving, 
     """The events of the thread's newest run, or those after `since`, and then of each later run."""
     is_root_wanted = not wanted.namespaces or [] in wanted.namespaces
     return EventStream(thread_events(service, caller, thread, wanted.channels if is_root_wanted else [], wanted.since))
+
+
+MODES = ["values", "updates", "messages-tuple", "custom", "tools", "checkpoints"]
+"""What a run that a command starts must store."""
+_PER_RUN = 10**8
+_Event = tuple[str, Any]
+"""A method, and its data."""
+
+
+def first_seq(run: Row) -> int:
+    """Events are numbered through the thread. Each reading of a run makes the same ones, so they need no storing."""
+    return int(run["number"]) * _PER_RUN
+
+
+async def thread_events(
+    service: Service, caller: Caller, thread: Row, channels: Sequence[str], since: int | None
+) -> AsyncIterator[Sent]:
+    yield {"comment": "connected"}
+    number = thread["runs"] - 1 if since is None else since // _PER_RUN - 1
+    while not service.is_draining:
+        signal = service.store.signal(f"runs {thread['key']}")
+        run = await service.store.run_after(thread["key"], number)
+        try:
+            if run is None:
+                yield {}
+                await service.store.wait(signal, at_least=0.5, at_most=2)
+                continue
+            if (await find_thread(service.store, caller, thread["id"]))["key"] != thread["key"]:
+                return
+            number, seq = run["number"], first_seq(run)
+            async for method, data in _events_of(service, run):
+                if method:  # a heartbeat has no number
+                    seq += 1
+                is_wanted = method.partition(".")[0] in channels and seq > (since or 0)
+                yield _sent(seq, method, data) if is_wanted else {}
+        except Refused:  # the thread is deleted, or no longer open to this reviewer
+            return
+
+
+def _sent(seq: int, method: str, data: Any) -> Sent:
+    params = {"namespace": [], "timestamp": int(time.time() * 1000), "data": data}
+    event = {"type": "event", "event_id": str(seq), "seq": seq, "method": method, "params": params}
+    return {"event": method, "id": str(seq), "data_str": json.dumps(event)}
+
+
+async def _events_of(service: Service, run: Row) -> AsyncIterator[_Event]:
+    """An empty method is a heartbeat."""
+    yield "lifecycle", {"event": "running", "graph_name": run["graph"]}
+    translator = _Translator(first_seq(run))
+    async for _, name, text in service.events(run, after=0):
+        for event in translator.read(name, json.loads(text)) if name else [("", None)]:
+            yield event
+    for event in translator.end_message():
+        yield event
+    ended = await service.store.run(run["thread"], run["id"])
+    for event in _ending(ended, await service.store.output(ended)):
+        yield event
+
+
+def _ending(run: Row, output: Any) -> Iterator[_Event]:
+    """Made from the output, which a run has even if it stored no events."""
+    values = dict(output) if isinstance(output, dict) else {}
+    error, questions = values.pop("__error__", None), values.pop("__interrupt__", [])
+    if values:
+        yield "values", values
+    for question in questions:
+        yield "input.requested", {"interrupt_id": question["id"], "payload": question["value"]}
+    if error:
+        yield "lifecycle", {"event": "failed", "error": error["message"]}
+    else:
+        yield "lifecycle", {"event": "completed" if run["status"] == "success" else "interrupted"}
+
+
+class _Translator:
+    def __init__(self, step: int) -> None:
+        self._step = step
+        self._message: str | None = None
+        self._pieces: list[str] = []
+        self._values: Any = None
+
+    def read(self, name: str, data: Any) -> Iterator[_Event]:
+        match name:
+            case "messages":
+                yield from self._token(data[0])
+            case "values" if isinstance(data, dict) and "__interrupt__" not in data:
+                yield from self.end_message()
+                self._values = data
+                yield "values", data
+            case "checkpoints" if self._values is not None:
+                # A client ignores removals from a state with a lower step, as a fork's are. So this one only rises.
+                self._step += 1
+                yield "checkpoints", {**data, "step": self._step}
+                yield "values", self._values
+            case "updates" if isinstance(data, dict):
+                for node, values in data.items():
+                    if not node.startswith("__"):
+                        yield "updates", {"node": node, "values": values}
+            case "custom":
+                yield "custom", {"payload": data}
+            case "tools":
+                yield "tools", _tool_event(data)
+
+    def _token(self, chunk: dict[str, Any]) -> Iterator[_Event]:
+        """Only text is streamed. Whole messages, with their calls, come with the values."""
+        content = chunk.get("content", "")
+        blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
+        text = "".join(each["text"] for each in blocks if isinstance(each, dict) and each.get("type") == "text")
+        if chunk.get("type") != "AIMessageChunk" or not text:
+            return
+        if chunk["id"] != self._message:
+            yield from self.end_message()
+            self._message = chunk["id"]
+            yield "messages", {"event": "message-start", "role": "ai", "id": chunk["id"]}
+            yield "messages", {"event": "content-block-start", "index": 0, "content": {"type": "text", "text": ""}}
+        self._pieces.append(text)
+        yield "messages", {"event": "content-block-delta", "index": 0, "delta": {"type": "text-delta", "text": text}}
+
+    def end_message(self) -> Iterator[_Event]:
+        if self._message:
+            whole = {"type": "text", "text": "".join(self._pieces)}
+            self._message, self._pieces = None, []
+            yield "messages", {"event": "content-block-finish", "index": 0, "content": whole}
+            yield "messages", {"event": "message-finish"}
+
+
+def _tool_event(data: dict[str, Any]) -> dict[str, Any]:
+    call = {"tool_call_id": data["toolCallId"]}
+    if data["event"] == "on_tool_start":
+        return {"event": "tool-started", **call, "tool_name": data["name"], "input": data["input"]}
+    if data["event"] == "on_tool_end":
+        return {"event": "tool-finished", **call, "output": data["output"]}
+    return {"event": "tool-error", **call, "message": data["error"]}

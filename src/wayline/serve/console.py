@@ -12,19 +12,19 @@ from wayline.graphs.compiled import Graph
 from wayline.graphs.reruns import Rerun
 from wayline.serve import shapes
 from wayline.serve.access import RunRow, Serving, Thread, Who
-from wayline.serve.callers import Caller, sees_prompts
 from wayline.serve.database import Row
 from wayline.serve.errors import refuse
 from wayline.serve.inputs import check_no_overwrite
 from wayline.serve.intake import submit_rerun
 from wayline.serve.requests import Id, Strict
 from wayline.serve.service import Service
+from wayline.serve.settings import Caller, sees_prompts
 from wayline.serve.store import UNFINISHED
 from wayline.state.errors import AuthorError
 from wayline.state.previews import preview
 from wayline.state.trace import Record, without_details
 from wayline.view import inspector
-from wayline.view.results import run_in
+from wayline.view.picture import run_in
 from wayline.view.run import RunView
 
 router = APIRouter()

@@ -10,9 +10,8 @@ from langchain_core.messages import BaseMessage, convert_to_messages
 
 from wayline.engine.plans.inputs import checked_input
 from wayline.serve.errors import refuse
+from wayline.serve.graphs import Served, agent_setup, input_schema, schema_of, shown_keys
 from wayline.serve.requests import Config, NewRun
-from wayline.serve.schemas import input_schema, schema_of
-from wayline.serve.shapes import Served, agent_setup, shown_keys
 from wayline.state.errors import AuthorError
 from wayline.state.values import as_text, choices, clip
 

@@ -5,16 +5,20 @@ import logging
 import uuid
 from typing import Any
 
+from langgraph.types import StateSnapshot
+
 from wayline.serve import inputs, shapes
-from wayline.serve.callers import Caller, stored_context
+from wayline.serve.access import check_may_decide, check_own, find_thread
 from wayline.serve.database import Row
 from wayline.serve.decisions import bound_decisions
 from wayline.serve.errors import refuse
-from wayline.serve.forks import starting_point
+from wayline.serve.graphs import agent_setup
 from wayline.serve.requests import NewRun
-from wayline.serve.reviewing import check_may_decide, check_own, find_thread
+from wayline.serve.runner import Runner
 from wayline.serve.service import Service
+from wayline.serve.settings import Caller, stored_context
 from wayline.serve.store import Submission
+from wayline.state.values import clip
 
 log = logging.getLogger("wayline")
 
@@ -114,3 +118,24 @@ async def _as_the_owner(service: Service, thread: Row, request: dict[str, Any]) 
         return request, None
     before = json.loads(paused["request"])
     return request | {"context": before["context"], "config": before["config"]}, paused["context"]
+
+
+async def starting_point(runner: Runner, thread: Row, asked: NewRun) -> str:
+    """Return the checkpoint's id. If it is still the newest when the run begins, the run is no fork."""
+    name, key, id = asked.assistant_id, thread["key"], str(asked.named_checkpoint)
+    state = await runner.state(name, key, id) if thread["graph"] == name else None
+    if not (state and state.created_at):
+        refuse(f"The thread has no checkpoint {clip(id, 80)}.")
+    if asked.input is not None or not agent_setup(runner.graphs[name]) or id == await runner.newest(key):
+        return id
+    # A page regenerates from just before the answer's message. By then the answer is written, and would only be copied.
+    while _is_answered(state) and state.parent_config:
+        before = await runner.state(name, key, state.parent_config["configurable"]["checkpoint_id"])
+        if before.values["usage"].tool_calls != state.values["usage"].tool_calls:
+            break
+        state = before
+    return str(state.config["configurable"]["checkpoint_id"])
+
+
+def _is_answered(state: StateSnapshot) -> bool:
+    return bool(state.values.get("goal") and state.values.get("answer"))

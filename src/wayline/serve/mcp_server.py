@@ -11,14 +11,13 @@ from mcp.server.transport_security import TransportSecuritySettings
 from pydantic import TypeAdapter, ValidationError
 from starlette.routing import Route
 
-from wayline.serve.callers import Caller
 from wayline.serve.endings import BOOKKEEPING, questions_in
 from wayline.serve.errors import Refused
+from wayline.serve.graphs import Served, agent_setup, input_schema
 from wayline.serve.intake import submit
 from wayline.serve.requests import Id, NewRun
-from wayline.serve.schemas import input_schema
 from wayline.serve.service import Service
-from wayline.serve.shapes import Served, agent_setup
+from wayline.serve.settings import Caller
 
 _THREAD = {
     "type": "string",

@@ -4,7 +4,7 @@ import asyncio
 import json
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import aclosing, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, cast
@@ -12,20 +12,48 @@ from typing import Any, cast
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.types import Command, StateSnapshot
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from wayline.engine.run import internals
 from wayline.engine.run.scope import SERVED
 from wayline.graphs.compiled import Graph
 from wayline.graphs.reruns import Rerun, is_prepared
 from wayline.serve import shapes
-from wayline.serve.callers import run_context
-from wayline.serve.chunks import Chunks
 from wayline.serve.database import Row
 from wayline.serve.errors import TakenOver
-from wayline.serve.metrics import Metrics
+from wayline.serve.graphs import Served, shown_keys
 from wayline.serve.parts import Packer
+from wayline.serve.settings import run_context
 from wayline.serve.store import Event, Store
+from wayline.state.budget import Usage
 from wayline.state.errors import ResumeError, WaylineError
+from wayline.state.trace import Call, Observation
+from wayline.state.values import as_text
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        self.running = Gauge("wayline_runs_running", "Runs under way in this process", registry=registry)
+        self.unfinished = Gauge(
+            "wayline_runs_unfinished", "Runs that are pending or running anywhere", registry=registry
+        )
+        self.requests = Counter("wayline_requests", "HTTP requests", ["status"], registry=registry)
+        self._runs = Counter("wayline_runs", "Runs that ended", ["graph", "status"], registry=registry)
+        buckets = (0.1, 0.5, 1, 2, 5, 10, 30, 60, 120, 300, 1800)
+        self._seconds = Histogram("wayline_run_seconds", "A run's time", ["graph"], registry=registry, buckets=buckets)
+        self._tokens = Counter("wayline_tokens", "Tokens of tasks that ended", ["graph", "kind"], registry=registry)
+
+    def ended(self, graph: str, status: str, seconds: float) -> None:
+        self._runs.labels(graph, status).inc()
+        self._seconds.labels(graph).observe(seconds)
+
+    def spent(self, graph: str, usage: object) -> None:
+        if isinstance(usage, Usage):
+            self._tokens.labels(graph, "input").inc(usage.input_tokens)
+            self._tokens.labels(graph, "output").inc(usage.output_tokens)
+
 
 log = logging.getLogger("wayline")
 SUSPECT_AFTER = 2
@@ -35,7 +63,7 @@ SUSPECT_AFTER = 2
 @dataclass
 class Runner:
     store: Store
-    graphs: Mapping[str, shapes.Served]
+    graphs: Mapping[str, Served]
     metrics: Metrics
     max_tries: int
     _suspects: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -141,7 +169,7 @@ class Runner:
             context=run_context(graph.context_schema, request["context"], run["context"]),
             stream_mode=cast("Any", wanted.modes),
             subgraphs=request["stream_subgraphs"],
-            output_keys=shapes.shown_keys(graph),
+            output_keys=shown_keys(graph),
             durability="sync",
         )
         async with aclosing(chunks):
@@ -224,3 +252,38 @@ class _EventWriter:
             self._more.clear()
             batch, self.unwritten = self.unwritten, []
             await self._store.add_events(self._run, batch)
+
+
+_GRAPH_MODES = {"messages-tuple": "messages", "tools": "custom"}
+"""Tool events are made from the trace: LangGraph's would hold exceptions' text, and miss what was not run."""
+
+
+class Chunks:
+    def __init__(self, graph: Served, request: dict[str, Any]) -> None:
+        self._wanted = {mode.removesuffix("-tuple") for mode in request["stream_mode"]}
+        self.modes = list({"values", *(_GRAPH_MODES.get(mode, mode) for mode in request["stream_mode"])})
+        if request.get("is_from_chat") and shown_keys(graph):
+            self._inner = self._wanted - {"values"}  # a page would show a step's or subagent's state as the chat
+        else:
+            self._inner = self._wanted
+
+    def events(self, namespace: tuple[str, ...], mode: str, data: Any) -> Iterator[tuple[str, Any]]:
+        if "tools" in self._wanted and isinstance(data, Call | Observation):
+            yield "tools", _tool_event(data)
+        if mode in (self._inner if namespace else self._wanted):
+            yield "|".join([mode, *namespace]), _checkpoint(data) if mode == "checkpoints" else data
+
+
+def _tool_event(record: Call | Observation) -> dict[str, Any]:
+    call = {"toolCallId": record.id, "name": record.tool}
+    if isinstance(record, Call):
+        return {"event": "on_tool_start", **call, "input": record.args}
+    if record.status == "done":
+        return {"event": "on_tool_end", **call, "output": record.value}
+    return {"event": "on_tool_error", **call, "error": as_text(record.value)}
+
+
+def _checkpoint(data: dict[str, Any]) -> dict[str, Any]:
+    ids = {"id": data["config"], "parent_id": data["parent_config"]}
+    found = {key: config["configurable"]["checkpoint_id"] for key, config in ids.items() if config}
+    return {**found, "source": data["metadata"]["source"]}

@@ -9,14 +9,13 @@ from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from fastapi.responses import JSONResponse
 
 from wayline.serve import shapes
-from wayline.serve.access import RunRow, Serving, Thread, ThreadId, Who
-from wayline.serve.callers import Caller
+from wayline.serve.access import RunRow, Serving, Thread, ThreadId, Who, check_own
 from wayline.serve.database import Row
 from wayline.serve.errors import refuse
 from wayline.serve.intake import submit
 from wayline.serve.requests import NewRun, StreamMode
-from wayline.serve.reviewing import check_own
 from wayline.serve.service import Service
+from wayline.serve.settings import Caller
 from wayline.serve.sse import EventStream, Sent, joined
 
 router = APIRouter()

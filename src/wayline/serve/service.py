@@ -6,7 +6,7 @@ import json
 import logging
 import re
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from typing import Any
 
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
@@ -14,19 +14,14 @@ from langgraph.pregel import Pregel
 
 from wayline import extras
 from wayline.serve import shapes
-from wayline.serve.attaching import attached, stored_types
-from wayline.serve.callers import Caller
-from wayline.serve.database import Row, open_sqlite
+from wayline.serve.database import Row, migrate, open_sqlite
 from wayline.serve.errors import NotFound, refuse
-from wayline.serve.local import Wake, schedule_locally
-from wayline.serve.metrics import Metrics
-from wayline.serve.migrations import migrate
+from wayline.serve.graphs import Served, attached, input_schema, stored_types
 from wayline.serve.parts import Unpacker
 from wayline.serve.requests import ID
-from wayline.serve.runner import Runner
-from wayline.serve.schemas import input_schema
-from wayline.serve.settings import Settings
-from wayline.serve.store import UNFINISHED, Store, Submission
+from wayline.serve.runner import Metrics, Runner
+from wayline.serve.settings import Caller, Settings
+from wayline.serve.store import UNFINISHED, Store, Submission, Wake
 from wayline.state.errors import AuthorError
 from wayline.state.values import choices, clip
 
@@ -37,12 +32,12 @@ _EVENTS_PER_READ = 200
 class Service:
     store: Store
     runner: Runner
-    graphs: Mapping[str, shapes.Served]
+    graphs: Mapping[str, Served]
     shows_errors = False
     """Whether a report has the text of the exception that ended its run."""
     _wake: Wake
 
-    def __init__(self, graphs: Mapping[str, shapes.Served], settings: Settings) -> None:
+    def __init__(self, graphs: Mapping[str, Served], settings: Settings) -> None:
         for name, graph in graphs.items():
             if not re.match(ID, name) or not isinstance(graph, Pregel):
                 raise AuthorError(
@@ -128,7 +123,7 @@ class Service:
                 log.exception("old threads could not be deleted")
             await asyncio.sleep(300)
 
-    def graph(self, name: str) -> shapes.Served:
+    def graph(self, name: str) -> Served:
         if name not in self.graphs:
             refuse(f"There is no graph {clip(name, 80)!r}. {choices(name, self.graphs)}", 404)
         return self.graphs[name]
@@ -177,3 +172,45 @@ class Service:
                 yield None, "", ""
                 await self.store.wait(signal)
         yield None, "end", "null"
+
+
+@asynccontextmanager
+async def schedule_locally(runner: Runner, settings: Settings, draining: asyncio.Event) -> AsyncIterator[Wake]:
+    slots = asyncio.Semaphore(settings.slots)
+    tasks: dict[str, asyncio.Task[None]] = {}
+    woken: set[str] = set()
+
+    async def serve_thread(thread: str) -> None:
+        while thread in woken and not draining.is_set():
+            try:
+                async with slots:
+                    woken.discard(thread)
+                    if not draining.is_set() and await runner.run_next(thread):
+                        woken.add(thread)
+            except Exception:
+                log.exception("the database failed; trying again")
+                runner.store.has_failed = True
+                woken.add(thread)
+                await asyncio.sleep(2)
+        del tasks[thread]
+
+    async def wake(thread: str) -> None:
+        woken.add(thread)
+        if thread not in tasks:
+            tasks[thread] = asyncio.create_task(serve_thread(thread), context=contextvars.Context())
+
+    async def drain() -> None:
+        await draining.wait()
+        if not tasks:
+            return
+        _, late = await asyncio.wait(tasks.values(), timeout=settings.drain_seconds)
+        for task in late:
+            task.cancel()
+        await asyncio.gather(*late, return_exceptions=True)
+
+    drained = asyncio.create_task(drain())
+    try:
+        yield wake
+    finally:
+        draining.set()
+        await drained

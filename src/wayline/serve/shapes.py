@@ -3,24 +3,18 @@
 import dataclasses
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.pregel import Pregel
 from langgraph.types import Interrupt, Overwrite, StateSnapshot
 
-from wayline.engine.model.setup import Setup
-from wayline.graphs.compiled import Graph
-from wayline.serve.buttons import with_buttons
 from wayline.serve.database import Row
+from wayline.serve.decisions import QUESTIONS, with_buttons
+from wayline.serve.graphs import Served, shown_keys
 from wayline.state.plain_data import plain
 from wayline.state.trace import Record, without_details
-
-Served = Pregel[Any, Any, Any, Any]
-QUESTIONS = "questions"
-"""A key of a paused state's `checkpoint_map`. Chat pages send that back, and so say what a decision is for."""
 
 
 def wire(value: Any, details: bool = False) -> Any:
@@ -42,16 +36,6 @@ def wire(value: Any, details: bool = False) -> Any:
 
 def _fields(value: Record | Interrupt) -> dict[str, Any]:
     return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-
-
-def agent_setup(graph: Served) -> Setup | None:
-    """Return the settings of a Wayline agent, or None for any other graph."""
-    return graph.setup if isinstance(graph, Graph) else None
-
-
-def shown_keys(graph: Served) -> str | Sequence[str] | None:
-    """Return the state keys that clients see, or None for all. An agent's working state is hidden."""
-    return graph.output_channels if agent_setup(graph) else None
 
 
 def values(graph: Served, state: Any, details: bool) -> Any:

@@ -11,10 +11,10 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from wayline.serve.callers import Caller
 from wayline.serve.database import Database, Query, Row, insert_rows
 from wayline.serve.errors import Conflict, NotFound, TakenOver, TooManyRuns
 from wayline.serve.parts import Packed, Unpacker, store_parts
+from wayline.serve.settings import Caller
 
 UNFINISHED = ("pending", "running")
 _IS_UNFINISHED = "status IN ('pending', 'running')"
@@ -340,3 +340,7 @@ async def _append(query: Query, run: Row, events: Sequence[Event]) -> None:
     last = (await query("SELECT coalesce(max(id), 0) AS id FROM wayline_events WHERE run = ?", run["id"]))[0]["id"]
     rows = [(run["id"], id, name, data.text) for id, (name, data) in enumerate(events, last + 1)]
     await insert_rows(query, "wayline_events", rows)
+
+
+Wake = Callable[[str], Awaitable[None]]
+"""All that a scheduler offers: see to it that this thread's unfinished runs are run, one at a time."""

@@ -4,6 +4,7 @@ Temporal carries only the thread's key. Its settings come from the usual `TEMPOR
 """
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from datetime import timedelta
@@ -19,11 +20,12 @@ from temporalio.service import RPCError
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from wayline.serve.errors import SchedulerUnavailable
-from wayline.serve.local import Wake, log
 from wayline.serve.runner import Runner
 from wayline.serve.settings import Settings
+from wayline.serve.store import Wake
 from wayline.state.errors import AuthorError
 
+log = logging.getLogger("wayline")
 HEARTBEAT_TIMEOUT = timedelta(seconds=8)
 _SECOND = timedelta(seconds=1)
 

@@ -4,16 +4,16 @@ import uuid
 from typing import Any, Literal
 
 from fastapi import APIRouter
+from langchain_core.messages import AIMessage
+from langgraph.types import StateSnapshot
 
-from wayline.serve import shapes
-from wayline.serve.access import OwnThread, PathId, Serving, Thread, Who
-from wayline.serve.callers import sees_prompts
-from wayline.serve.chat_view import for_chat
+from wayline.serve import decisions, shapes
+from wayline.serve.access import OwnThread, PathId, Serving, Thread, Who, as_listed
 from wayline.serve.database import Row
 from wayline.serve.errors import refuse
+from wayline.serve.graphs import input_schema, schema_of
 from wayline.serve.requests import Checkpoint, GraphSearch, History, NewThread, StateAt, ThreadChange, ThreadSearch
-from wayline.serve.reviewing import as_listed
-from wayline.serve.schemas import input_schema, schema_of
+from wayline.serve.settings import sees_prompts
 
 router = APIRouter()
 _THREADS_PER_READ = 500
@@ -155,3 +155,22 @@ async def get_history(thread: Thread, asked: History, service: Serving) -> Any:
     if states and thread["status"] == "interrupted" and not before and not where["checkpoint_id"]:
         for_chat(states[0], snapshots[0])
     return states
+
+
+def for_chat(state: dict[str, Any], snapshot: StateSnapshot) -> None:
+    """Change a state that is in the protocol's shape already."""
+    if len(batch := decisions.batch_of(snapshot.interrupts)) > 1:
+        _show_together(state, batch[0].id, shapes.wire(decisions.buttons_of(batch)))
+    messages = state["values"].get("messages") if isinstance(state["values"], dict) else None
+    if snapshot.interrupts and messages and isinstance(messages[-1], dict) and messages[-1].get("type") == "human":
+        # The page shows a question only under an assistant's message, and ours joins the others with its results.
+        waiting = AIMessage("", id=f"waiting-{state['checkpoint']['checkpoint_id']}")
+        messages.append(shapes.wire(snapshot.values.get("pending") or waiting))
+
+
+def _show_together(state: dict[str, Any], first: str, together: dict[str, Any]) -> None:
+    """The first card gets every call. Each card still begins with its own, for pages that show only that."""
+    for task in state["tasks"]:
+        for question in task["interrupts"]:
+            if question["id"] == first:
+                question["value"] |= together

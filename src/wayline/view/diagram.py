@@ -1,4 +1,4 @@
-"""A diagram as data, and how graphs and plans become one."""
+"""A diagram as data, how graphs and plans become one, and its Mermaid text."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ from wayline.nodes.inspection import is_agent
 from wayline.nodes.node import Node
 from wayline.state.plan import Plan
 from wayline.state.references import references
+from wayline.view.progress import ENDED_BADLY
 
 AnyGraph = Pregel[Any, Any, Any, Any] | StateGraph[Any, Any, Any, Any]
 PARALLEL = "parallel"
@@ -228,3 +229,59 @@ def _drawn_parts(graph: Pregel[Any, Any, Any, Any]) -> tuple[dict[str, Any], Lin
     links = [(edge.source, edge.target, str(edge.data or ""), edge.conditional) for edge in drawn.edges]
     alone = [(*pair, "", False) for name in runnables for pair in ((START, name), (name, END))]
     return runnables, links or alone
+
+
+_BRACKETS = {"end": "([{}])", "fixed": "[{}]", "model": "({})", "tools": "{{{{{}}}}}", "agent": "[[{}]]"}
+_ARROWS = {"plain": "-->", "replan": "==>"}
+_STYLES = {
+    "not run": "opacity:0.4,stroke-dasharray:3 3",
+    **dict.fromkeys(ENDED_BADLY, "stroke:#cf222e,stroke-width:3px"),
+}
+_MOST_ROWS = 6
+
+
+def mermaid(diagram: Diagram) -> str:
+    ids = {shape: f"n{number}" for number, shape in enumerate(diagram.walk())}
+    rows = [f"flowchart {'LR' if diagram.sideways else 'TD'}"]
+
+    def add(shapes: list[Shape], indent: str) -> None:
+        for shape in shapes:
+            label = _quoted(shape.label, *_note(shape))
+            if shape.inside:
+                if shape.is_code:  # Mermaid leaves room for one line above a subgraph
+                    label = _quoted(f"{shape.label} · {shape.note}")
+                rows.append(f"{indent}subgraph {ids[shape]}[{label}]")
+                if shape.is_code:
+                    rows.append(f"{indent}  direction TB")
+                add(shape.inside, indent + "  ")
+                rows.append(f"{indent}end")
+            else:
+                rows.append(indent + ids[shape] + _BRACKETS[shape.kind].format(label))
+
+    add(diagram.shapes, "  ")
+    for edge in diagram.edges:
+        label = f"|{_quoted(edge.label)}|" if edge.label else ""
+        rows.append(f"  {ids[edge.start]} {_ARROWS.get(edge.style, '-.->')}{label} {ids[edge.end]}")
+    return "\n".join([*rows, *_styles(diagram, ids)]) + "\n"
+
+
+def _note(shape: Shape) -> list[str]:
+    rows = shape.note.split("\n") if shape.is_code or shape.kind == "agent" else [shape.note]
+    return rows if len(rows) <= _MOST_ROWS else [*rows[: _MOST_ROWS - 1], "…"]
+
+
+def _styles(diagram: Diagram, ids: dict[Shape, str]) -> Iterator[str]:
+    """In a program's run, what did not run is faint and what failed is red."""
+    for shape, id in ids.items():
+        if (shape.is_code or shape.kind == "end") and shape.status in _STYLES:
+            yield f"  style {id} {_STYLES[shape.status]}"
+    if faint := [str(number) for number, edge in enumerate(diagram.edges) if edge.is_faint]:
+        yield f"  linkStyle {','.join(faint)} opacity:0.35"
+
+
+def _quoted(*parts: str) -> str:
+    shown = (" ".join(part.split())[:120] for part in parts if part)
+    escaped = (
+        re.sub(r"""[#"<>&`%\\|$*:;\[\]{}\x00-\x1f\x7f]""", lambda char: f"#{ord(char[0])};", part) for part in shown
+    )
+    return f'"{"<br/>".join(escaped) or " "}"'

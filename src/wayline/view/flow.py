@@ -11,9 +11,20 @@ from dataclasses import dataclass, field, replace
 from wayline.engine.programs.verbs import VERBS
 from wayline.state.plan import Plan, Step
 from wayline.state.programs.names import bound_names, is_for_editors, loaded_names
-from wayline.view.boxes import NOT_RUN, Boxes, lines_of, status_of, title
+from wayline.view.boxes import (
+    NOT_RUN,
+    Boxes,
+    Exit,
+    Times,
+    less,
+    lines_of,
+    status_of,
+    times_of,
+    title,
+    total,
+    with_times,
+)
 from wayline.view.diagram import PARALLEL, Diagram, Edge, Shape
-from wayline.view.exits import Exit, Times, less, times_of, total, with_times
 from wayline.view.listing import has_lost_counts, heading, line_range, taken
 from wayline.view.progress import ENDED_BADLY, Progress
 from wayline.view.sites import SideBySide, Site, Sites

@@ -11,8 +11,7 @@ from langgraph.pregel import Pregel
 
 from wayline import extras
 from wayline.state.trace import AnswerToken, Record, Visit
-from wayline.view.picture import Picture
-from wayline.view.results import error_of
+from wayline.view.picture import Picture, error_of
 from wayline.view.run import RunView
 
 _FEW_RECORDS = 100

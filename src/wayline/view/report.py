@@ -1,20 +1,25 @@
 """A run's still forms: HTML that needs no script, and one SVG."""
 
 import base64
+import functools
 import itertools
-from collections.abc import Callable, Container
+from collections import Counter
+from collections.abc import Callable, Container, Sequence
+
+from markdown_it import MarkdownIt
 
 from wayline import extras
 from wayline.state import trace
 from wayline.state.calls import BY_MIDDLEWARE
-from wayline.state.values import as_text, call_text, clip
-from wayline.view import markdown
-from wayline.view.canvas import Drawing, escape, lines, stack, wrap
-from wayline.view.diagram import Diagram
+from wayline.state.trace import CodeRun
+from wayline.state.values import as_text, call_text, clip, counted
+from wayline.state.writes import Write
+from wayline.view.canvas import Drawing, escape, lines, printable, stack, wrap
+from wayline.view.diagram import Diagram, mermaid
 from wayline.view.layout import drawing
-from wayline.view.mermaid import mermaid
+from wayline.view.listing import outcomes
+from wayline.view.progress import Progress
 from wayline.view.run import Fold, RunView
-from wayline.view.tables import ledger_table, program_table
 from wayline.view.timeline import duration, timeline
 
 _MOST_PLANS = 12
@@ -77,7 +82,7 @@ def _heading(run: RunView) -> list[str]:
     ]
     parts += [f'<p class="detail">{escape(clip(line, 1000))}</p>' for line in (run.detail, *run.questions) if line]
     if run.answer:
-        parts.append(f'<div class="answer">{markdown.as_html(clip(run.answer, 50_000))}</div>')
+        parts.append(f'<div class="answer">{as_html(clip(run.answer, 50_000))}</div>')
     return parts
 
 
@@ -112,7 +117,7 @@ def run_drawing(run: RunView) -> Drawing:
         [" · ".join(filter(None, [run.status, run.strategy, str(run.usage)]))],
         "good" if run.status == "done" else "bad",
     )
-    said = [row for line in markdown.as_lines(run.answer[:4000]) or [run.detail] for row in wrap(line, 100, 4)]
+    said = [row for line in as_lines(run.answer[:4000]) or [run.detail] for row in wrap(line, 100, 4)]
     heading = stack(
         [lines(wrap(run.title, 100, 2), bold=True), lines(said if len(said) <= 8 else [*said[:7], "…"]), ending], 4
     )
@@ -204,3 +209,87 @@ def _line(label: str, text: str, room: int, style: str = "") -> str:
         head = f'{escape(" ".join(text[:100].split()))}… <span class="muted">{len(text):,} characters</span>'
         body = f"<details><summary>{head}</summary><pre>{escape(clip(text, room))}</pre></details>"
     return f'<div class="row {style}"><b class="{escape(label)}">{escape(label)}</b>{body}</div>'
+
+
+_MOST_LINES, _MOST_WRITES = 1000, 100
+
+
+def program_table(progress: Progress, not_run: Container[int]) -> str:
+    """Each line with its number and what happened there. Empty for a plan that is no program."""
+    if (program := progress.plan.program) is None:
+        return ""
+    decided = {line: said for line, _, said in outcomes(program, CodeRun(counts=progress.counts), slice(0))}
+    source = program.split("\n")
+    rows = []
+    for number, text in enumerate(source[:_MOST_LINES], 1):
+        calls, stop = progress.calls_on(number), progress.stopped_at.get(number)
+        facts = ", ".join(filter(None, [counted(calls, "call") if calls else "", decided.get(number)]))
+        said = f'<b class="done">{facts}</b>' if facts else ""
+        if stop:
+            said += f'{" " if said else ""}<b class="{escape(stop)}">{escape(stop)}</b>'
+        rows.append(
+            _table_row("stop" if stop else "faint" if number in not_run else "", number, escape(clip(text, 600)), said)
+        )
+    if len(source) > _MOST_LINES:
+        rows.append(_table_row("faint", "…", f"{len(source) - _MOST_LINES:,} more lines", ""))
+    return f'<table class="lines">{"".join(rows)}</table>'
+
+
+def ledger_table(writes: Sequence[Write]) -> str:
+    """A long ledger keeps the writes that did not succeed before any others, and counts the rest."""
+    shown = {write.number for write in sorted(writes, key=lambda write: write.status == "done")[:_MOST_WRITES]}
+    rows = [
+        _table_row(
+            "",
+            write.number + 1,
+            f'<b class="{escape(write.status)}">{escape(write.status)}</b>',
+            escape(clip(call_text(write.tool, write.args), 300)),
+            f'<span class="muted">{escape(clip(write.result, 200))}</span>',
+        )
+        for write in writes
+        if write.number in shown
+    ]
+    others = Counter((write.status, write.tool) for write in writes if write.number not in shown)
+    rows += [
+        _table_row(
+            "", "…", f'<b class="{escape(status)}">{escape(status)}</b>', f"{count:,} more of {escape(tool)}", ""
+        )
+        for (status, tool), count in others.items()
+    ]
+    return f'<table class="lines">{"".join(rows)}</table>'
+
+
+def _table_row(style: str, number: int | str, *cells: str) -> str:
+    """The cells are HTML already."""
+    first = f'<td class="muted">{number}</td>'
+    return f'<tr class="{style}">{first}{"".join(f"<td>{cell}</td>" for cell in cells)}</tr>'
+
+
+@functools.cache
+def _reader() -> MarkdownIt:
+    reader = MarkdownIt("commonmark", {"html": False, "breaks": True}).enable(["table", "strikethrough"])
+    return reader.disable(["link", "image", "autolink", "reference", "entity"])
+
+
+def as_html(text: str) -> str:
+    return str(_reader().render(printable(text)))
+
+
+def as_lines(text: str) -> list[str]:
+    """Without the marks, for SVG: a line for each paragraph, item and row."""
+    found, lead = [""], ""
+    for token in _reader().parse(text):
+        if token.type == "list_item_open":
+            lead = f"{token.info}. " if token.info else "• "
+        elif token.type == "inline":
+            found[-1] += lead + "".join(
+                part.content or " " * part.type.endswith("break") for part in token.children or ()
+            )
+            lead = ""
+        elif token.type in ("td_open", "th_open") and found[-1]:
+            found[-1] += " · "
+        elif token.type in ("fence", "code_block"):
+            found += [*token.content.splitlines(), ""]
+        elif token.type in ("paragraph_close", "heading_close", "tr_close"):
+            found.append("")
+    return [line for line in found if line.strip()]

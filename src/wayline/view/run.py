@@ -8,6 +8,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from langgraph.graph import END, START
+
 from wayline import nodes
 from wayline.state import trace
 from wayline.state.budget import Usage
@@ -15,11 +17,9 @@ from wayline.state.calls import BY_MIDDLEWARE
 from wayline.state.plan import Plan, Step
 from wayline.state.values import as_text
 from wayline.state.writes import Write
-from wayline.view import changes
 from wayline.view.diagram import Diagram, Edge, Shape, node_shape, of_plan
 from wayline.view.flow import Flow
-from wayline.view.overlay import over_graph
-from wayline.view.progress import Progress
+from wayline.view.progress import Progress, calls_in, dropped, is_same, step_marks
 
 
 @dataclass(eq=False)
@@ -210,7 +210,7 @@ def _still_done(old: Progress, new: Plan) -> dict[str, str]:
     return {
         step.id: "done"
         for step in new.steps
-        if step.id in done and (ids_hold or (step.tool and changes.is_same(step, done[step.id])))
+        if step.id in done and (ids_hold or (step.tool and is_same(step, done[step.id])))
     }
 
 
@@ -218,13 +218,13 @@ def _plan_view(heading: str, progress: Progress, old: Progress | None) -> PlanVi
     plan = progress.plan
     notes = [progress.reason] if progress.reason else []
     if old:
-        notes += changes.dropped(old, plan)
+        notes += dropped(old, plan)
     if plan.program is not None:
         # A program that has not begun, as while it waits for approval, would be faint all over.
-        flow = Flow(plan, progress if progress.statuses else None, changes.calls_in(old.plan) if old else None)
+        flow = Flow(plan, progress if progress.statuses else None, calls_in(old.plan) if old else None)
         return PlanView(heading, notes, flow.diagram, progress, flow.not_run)
     statuses = {step.id: progress.status(step.id) for step in plan.steps}
-    marks = changes.marks(old.plan, plan) if old and old.plan.steps else {}
+    marks = step_marks(old.plan, plan) if old and old.plan.steps else {}
     return PlanView(heading, notes, of_plan(plan, statuses, marks), progress)
 
 
@@ -270,3 +270,38 @@ def _tree(records: list[trace.Record]) -> Fold:
         if isinstance(record, trace.Finished) and not here.step:
             here.status = record.stop_reason
     return root
+
+
+def over_graph(outline: Mapping[str, Any], path: Diagram, unended: Mapping[str, str], *, has_ended: bool) -> Diagram:
+    """`outline` is from `graphs/outline.py`, and `path` has the nodes that ran and the edges that were taken."""
+    ran = {shape.name.removeprefix("node:"): shape for shape in path.shapes if shape.name}
+    shapes = {START: Shape("start", "end")}
+    for name, (kind, note) in outline["nodes"].items():
+        shape = shapes[name] = node_shape(name, kind) if not note else Shape(name, kind, note)
+        shape.name, shape.status = f"node:{name}", unended.get(name, "done" if name in ran else "not run")
+        if name in ran and (count := ran[name].label.rpartition(" ")[2]) != "×1":
+            shape.label += f" {count}"
+        if name in unended:
+            shape.label += f" · {shape.status}"
+    shapes[END] = Shape("end", "end", status="" if has_ended else "not run")
+
+    names = {shape: name for name, shape in ran.items()}
+    taken = {(names[edge.start], names[edge.end]): edge.label.rpartition(" ")[2] for edge in path.edges}
+    left, entered = {start for start, _ in taken}, {end for _, end in taken}
+    first = next(iter(ran), None)
+    taken |= {(START, name): "" for name in ran if name == first or name not in entered}
+    taken |= {(name, END): "" for name in ran if has_ended and name not in left}
+    edges = []
+    for start, end, label, style in outline["edges"]:
+        is_taken = (start, end) in taken
+        if start in shapes and end in shapes and (is_taken or style != "stop"):
+            count = taken.get((start, end), "")
+            words = " ".join(filter(None, [label, count if count.startswith("×") else ""]))
+            edges.append(Edge(shapes[start], shapes[end], words, style, is_faint=not is_taken))
+    declared = {(start, end) for start, end, *_ in outline["edges"]}
+    edges += [
+        Edge(shapes[a], shapes[b])
+        for a, b in taken
+        if (a, b) not in declared and a in shapes and b in shapes and b != END
+    ]
+    return Diagram(list(shapes.values()), edges)

@@ -1,6 +1,5 @@
-"""`wayline compare` and `wayline freeze`."""
+"""`wayline compare`."""
 
-import json
 import re
 import sys
 from collections.abc import Callable
@@ -10,19 +9,14 @@ from typing import Any
 
 import typer
 
-from wayline import comparing, freezing, scorers
-from wayline.cli.printing import one_line, printable
-from wayline.cli.recipe import Recipe
-from wayline.cli.threads import Threads
+from wayline import comparing, scorers
+from wayline.cli.terminal import one_line, printable
+from wayline.cli.threads import Recipe
 from wayline.comparing.report import checked_path
-from wayline.comparing.saved import saved_lines
 from wayline.comparing.tasks import read_tasks
 from wayline.loading import load_function, load_graph
 from wayline.models import chat_model
-from wayline.reading import read_text
-from wayline.records import from_json
-from wayline.state.errors import AuthorError, WaylineError
-from wayline.state.values import choices
+from wayline.state.errors import AuthorError
 
 
 @dataclass
@@ -84,31 +78,3 @@ def _scorer(name: str, model: str | None) -> str | Callable[..., float]:
     if name == "judge":
         return scorers.judge(chat_model(model))
     return load_function(name) if ":" in name else name
-
-
-def freeze(runs: list[str], agent: str | None, out: Path | None, db: Path, model: str | None, name: str | None) -> None:
-    if out and (out.exists() or not out.parent.is_dir()):
-        raise AuthorError(f"{out} exists, and may hold a person's edits, or its folder does not. Name another file.")
-    plan = freezing.freeze([result for run in runs for result in _results(run, agent, db)], model=model, name=name)
-    if out is None:
-        print(plan.to_yaml(), end="")
-        return
-    out.write_text(plan.to_python() if out.suffix.lower() == ".py" else plan.to_yaml(), encoding="utf-8")
-    print(printable("\n".join([str(plan), *(f"Check: {note}" for note in plan.notes), f"Wrote {out}"])))
-
-
-def _results(name: str, agent: str | None, db: Path) -> list[dict[str, Any]]:
-    if name.endswith(".jsonl") and Path(name).is_file():
-        entries = saved_lines(Path(name))
-        agents = list(dict.fromkeys(entry["agent"] for entry in entries))
-        if (agent := agent or (agents[0] if len(agents) == 1 else None)) not in agents:
-            raise AuthorError(f"Say whose runs to freeze, with --agent. {choices(agent or '', agents)}")
-        return [from_json(entry["result"]) for entry in entries if entry["agent"] == agent and entry["score"] == 1]
-    if not name.endswith((".json", ".jsonl")):
-        return [dict(Threads(db).state(name).values)]
-    try:
-        return [from_json(json.loads(read_text(name)))]
-    except WaylineError:
-        raise
-    except (ValueError, LookupError, TypeError):
-        raise AuthorError(f"{name} is not what `wayline run --json` printed for a finished run.") from None

@@ -1,7 +1,8 @@
-"""Show a run at the terminal. Text from models and tools is never markup or a control sequence."""
+"""Show a run at the terminal, and ask for approvals. Text from models and tools is never a control sequence."""
 
 import json
 import re
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -10,13 +11,18 @@ from rich.console import Console
 from rich.text import Text
 
 from wayline.engine.calls.ledger_text import summary
+from wayline.engine.run.journal import check_answer
+from wayline.reading import read_text
 from wayline.records import to_json
 from wayline.state import trace
+from wayline.state.errors import ResumeError
 from wayline.state.media import set_aside
 from wayline.state.plain_data import plain
+from wayline.state.plan import Plan
 from wayline.state.values import as_text, call_text, clip
 from wayline.state.writes import Write
 from wayline.view.listing import numbered, outcomes, taken
+from wayline.view.sites import Sites
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _STYLES = {"plan": "magenta", "call": "cyan", "result": "green", "thought": "dim", "done": "green", "route": "magenta"}
@@ -152,3 +158,86 @@ class Printer:
         holder = is_agent and result.get("holder") and f"with {printable(str(result['holder']))}"
         facts = " | ".join(str(fact) for fact in (holder, result.get("usage"), f"thread {printable(thread)}") if fact)
         self.out.print(Text.assemble((ending, "green" if reason == "done" else "red"), (f" | {facts}", "dim")))
+
+
+def ask_person(questions: Sequence[Interrupt], printer: Printer) -> dict[str, Any]:
+    """Ask each question, and return the decisions by interrupt id. When input ends, the rest stay pending."""
+    decisions: dict[str, Any] = {}
+    for number, question in enumerate(questions, 1):
+        _show(question.value, f"[{number}/{len(questions)}]", printer)
+    try:
+        for number, question in enumerate(questions, 1):
+            while question.id not in decisions:
+                try:
+                    decision = _decision(question.value, f"[{number}/{len(questions)}]")
+                    check_answer(question.id, decision, question.response_schema)
+                    decisions[question.id] = decision
+                except (ValueError, OSError, ResumeError) as error:
+                    printer.question(str(error))
+    except EOFError:
+        print(file=sys.stderr)
+    return decisions
+
+
+def _show(question: Any, label: str, printer: Printer) -> None:
+    """A program that waits for approval gets line numbers, and a list of what it can call."""
+    value = question if isinstance(question, dict) else {}
+    text = "\n".join(filter(None, [value.get("error"), value.get("description") or as_text(question)]))
+    data = value.get("plan") if value.get("type") == "plan_approval" else None
+    program = data.get("program") if isinstance(data, dict) else None
+    if not isinstance(program, str) or f"\n{program}" not in text:
+        printer.question(f"{label} {text}")
+        return
+    before, _, after = text.partition(f"\n{program}")
+    plan = Plan.from_data({"program": program})
+    printer.question(f"{label} {before}")
+    printer.program(numbered(plan))
+    if rest := "\n".join(filter(None, [_calls(plan), after.strip()])):
+        printer.question(rest)
+
+
+def _calls(plan: Plan) -> str:
+    lines: dict[str, set[int]] = {}
+    for site in sorted(Sites(plan).all, key=lambda site: site.line):
+        lines.setdefault(site.name, set()).add(site.line)
+    named = [
+        f"{name} (line{'s' if len(at) > 1 else ''} {', '.join(map(str, sorted(at)))})" for name, at in lines.items()
+    ]
+    return f"Its calls include {', '.join(named)}." if named else ""
+
+
+def _decision(question: Any, label: str) -> str | dict[str, Any]:
+    kind = question.get("type") if isinstance(question, dict) else None
+    if kind not in ("tool_approval", "plan_approval"):
+        return _read(f"{label} Your answer")
+    is_call = kind == "tool_approval"
+    respond = ", re(s)pond" if is_call else ""
+    match _read(f"{label} (a)pprove, (e)dit, (r)eject{respond}").lower():
+        case "a" | "approve" | "y" | "yes":
+            return {"type": "approve"}
+        case "r" | "reject" | "n" | "no":
+            return {"type": "reject", "message": _read("Why (optional)", is_optional=True)}
+        case "s" | "respond" if is_call:
+            return {"type": "respond", "message": _read("The result to give the model")}
+        case "e" | "edit" if is_call:
+            changes = json.loads(_read("Arguments to change, as JSON"))
+            if isinstance(changes, dict):
+                return {
+                    "type": "edit",
+                    "edited_action": {"name": question["name"], "args": {**question["args"], **changes}},
+                }
+            raise ValueError('Give an object, such as {"amount": 5}.')
+        case "e" | "edit":
+            plan = _read("The new plan, as JSON or the name of a .py, .yaml or .json file")
+            return {
+                "type": "edit",
+                "plan": plan if plan.startswith(("{", "#")) else read_text(plan),
+            }
+    raise ValueError("Type one of the letters in parentheses.")
+
+
+def _read(prompt: str, *, is_optional: bool = False) -> str:
+    print(f"{prompt}: ", end="", file=sys.stderr, flush=True)
+    if not (line := sys.stdin.readline()) and not is_optional:
+        raise EOFError
+    return line.strip()
