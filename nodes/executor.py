@@ -18,7 +18,7 @@ from wayline.state.errors import PlanError, ReplyError
 from wayline.state.plan import Plan
 from wayline.state.programs.text import read_program
 from wayline.state.schema import AgentState
-from wayline.state.trace import Observation, StepResult, StepStarted
+from wayline.state.trace import StepResult, StepStarted
 from wayline.state.values import as_text, clip
 
 _SETBACKS = {"failed": "failed", "rejected": "was rejected", "held": "was held"}
@@ -65,9 +65,6 @@ async def execute(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
 
     with early_calls(scope, state), closing(program) if program else nullcontext():
         await run_all(schedule, concurrency(scope.config, setup.concurrency), run, ended)
-    for call in (record for record in scope.records if isinstance(record, Observation) and record.status == "done"):
-        if (tool := setup.tools.get(call.tool)) and not tool.is_typed:
-            tool.shapes.note(call.args, call.value, tool.description)
     return {"results": {id: results[id] for id in steps if id in results}, "outcome": "executed"}
 
 

@@ -162,5 +162,5 @@ def chosen(given: Sequence[BaseTool | dict[str, Any]], known: Toolbox) -> Toolbo
             box[old.name] = old
         else:
             [new] = Toolbox.of([tool]).values()
-            box[new.name] = replace(new, policy=old.policy, shapes=old.shapes) if old else new
+            box[new.name] = replace(new, policy=old.policy) if old else new
     return box

@@ -159,11 +159,11 @@ def test_the_next_program_starts_with_the_variables_of_the_last(run):
     assert (result["answer"], office.sent) == ("sent to Bo", ["Bo"]) and "Ada" in said(office.model.requests[1])
 
 
-def test_the_planner_sees_return_types_and_the_shapes_of_results_but_no_values(run):
+def test_the_planner_sees_return_types_and_nothing_of_another_runs_results(run):
     office = Office()
     agent = office.planning(fenced("answer = len(people())"), fenced("answer = 1"))
     run(agent, "one")
     run(agent, "two")
     before, after = map(said, office.model.requests)
     assert "amount: integer" in before and "age" not in before.partition("Tools:")[2]
-    assert "people -> [{name: string, age: integer}]" in after and "Ada" not in after
+    assert after == before.replace("Task: one", "Task: two")

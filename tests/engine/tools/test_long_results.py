@@ -7,7 +7,6 @@ import pytest
 
 from tests.kit import plan, records, step
 from wayline import Strategy, ToolPolicy, build_agent, node
-from wayline.engine.tools.shapes import Shapes
 from wayline.testing import ScriptedModel, call
 from wayline.tools import file_tools, sqlite_tool
 
@@ -101,14 +100,7 @@ def test_the_planner_is_told_the_shape_and_cannot_count_its_fields(run, sql):
     assert [run(agent, "Count")["answer"] for _ in range(2)] == ["200", "200"]
     assert "len(found['rows'])" in model.requests[1][-1].text
     listing = model.requests[2][-1].text
-    assert "-> {rows: [{<column>: string|number|null}], note?: string}" in listing and "really returned" not in listing
-
-
-def test_a_key_that_proves_to_be_a_field_leaves_one_shape():
-    shapes = Shapes()
-    for page in (1, 2):
-        shapes.note({"page": page}, {"items": [page]}, "")
-    assert str(shapes) == "{items: [integer]}"
+    assert "-> {rows: [{<column>: string|number|null}], note?: string}" in listing
 
 
 def test_a_program_gets_every_file(run, tmp_path):

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import re
 from collections.abc import Container, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from langchain_core.runnables import Runnable
@@ -17,7 +17,6 @@ from wayline.engine.tools.functions import exact
 from wayline.engine.tools.hints import IDEMPOTENCY_KEY, return_schema
 from wayline.engine.tools.policy import ToolPolicy
 from wayline.engine.tools.schemas import has, kinds_of, parameters_text, type_text, without_defaults
-from wayline.engine.tools.shapes import Shapes
 from wayline.engine.tools.shown_schemas import DanglingReference, inlined
 from wayline.state.errors import ReplyError
 from wayline.state.literals import read_value
@@ -41,7 +40,6 @@ class Tool:
     policy: ToolPolicy
     runs: Runnable[Any, Any]
     """A LangChain tool, or an agent."""
-    shapes: Shapes = field(default_factory=Shapes, compare=False, repr=False)
     is_internal: bool = False
     """Wayline's own, to search for tools or to read on. It does none of the task's work, and needs no approval."""
 
@@ -110,11 +108,6 @@ class Tool:
             )
         except DanglingReference:
             return {}
-
-    @functools.cached_property
-    def is_typed(self) -> bool:
-        """Whether its return type says what a result holds, as `dict` and `list[dict]` do not."""
-        return self.is_agent or not re.search(r"\b(any|object|array)\b", type_text(self.returns))
 
     def bind(self, args: dict[str, Any]) -> dict[str, Any]:
         """Give an unnamed argument to the main parameter, and each value the form that its parameter takes."""

@@ -28,18 +28,13 @@ def request(setup: Setup, asked: PlanRequest) -> Request:
     verb_lines = [line for verb, line in asked.verbs.items() if line and verb not in setup.tools]
     rules = " ".join([setup.prompts.program, *verb_lines])
     text = paragraphs(briefing(asked.state), *_setback(setup, asked))
-    offer = Offer(setup.tools, lambda tools: paragraphs(_listing(tools), _shapes(tools), asked.saved_plans()))
+    offer = Offer(setup.tools, lambda tools: paragraphs(_listing(tools), asked.saved_plans()))
     return setup.request("planner", rules, briefed(asked.state, text), watcher=asked.watcher, offer=offer)
 
 
 def _listing(tools: Toolbox) -> str:
     lines = [f"- {python_name(name)}{tool.signature.removeprefix(name)}" for name, tool in tools.items()]
     return "Tools:\n" + ("\n".join(lines) or "none") + tools.note_on_hosted()
-
-
-def _shapes(tools: Toolbox) -> str:
-    seen = [f"- {python_name(name)} -> {shapes}" for name, tool in tools.items() if (shapes := str(tool.shapes))]
-    return "\n".join(["What tools have really returned, whatever their docs say:", *seen]) if seen else ""
 
 
 def _setback(setup: Setup, asked: PlanRequest) -> list[str]:
