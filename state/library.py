@@ -11,9 +11,8 @@ from wayline.state.programs.names import bound_names, is_for_editors
 from wayline.state.programs.text import read_program
 from wayline.state.programs.writing import ANNOTATIONS, parameter_list
 from wayline.state.references import TASK
-from wayline.state.search import Index, keywords
 from wayline.state.values import clip
-from wayline.state.wording import words
+from wayline.state.wording import Index, keywords, words
 
 MOST_SHOWN = 8
 """Of more plans than this, a model is shown those that a search for the task finds."""

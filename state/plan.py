@@ -14,9 +14,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 from wayline.state.errors import PlanError
 from wayline.state.plain_data import plain
 from wayline.state.plan_text import read_plan, write_yaml
-from wayline.state.programs.functions import source_of
 from wayline.state.programs.steps import plan_data
-from wayline.state.programs.text import comments_for, read_program
+from wayline.state.programs.text import comments_for, read_program, source_of
 from wayline.state.programs.writing import as_program, function_name
 from wayline.state.references import STEP_ID, TASK, references, rename
 from wayline.state.values import call_text, choices

@@ -14,8 +14,8 @@ from benchmarks.common import options, table
 from benchmarks.workbench import programs, reference
 from benchmarks.workbench.checkout import Checkout, Task
 from wayline import Plan, WaylineError, build_agent, freeze
+from wayline.engine.plans.generalizing import Example, merged
 from wayline.events import Repair
-from wayline.state.generalizing.merging import Example, merged
 from wayline.state.wording import as_number
 from wayline.testing import ScriptedModel
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from langgraph.store.base import BaseStore
 
-from wayline.engine.plans.learned_store import LearnedPlan, Shelf
+from wayline.engine.plans.library import LearnedPlan, Shelf
 from wayline.engine.run.sync_async import run_blocking
 from wayline.state.errors import AuthorError
 from wayline.state.plan import Plan

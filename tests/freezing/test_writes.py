@@ -8,8 +8,8 @@ from langgraph.types import Command
 
 from tests.kit import THREAD, said
 from wayline import Plan, ToolPolicy, build_agent, freeze
+from wayline.engine.plans.generalizing import Example, merged
 from wayline.errors import AuthorError
-from wayline.state.generalizing.merging import Example, merged
 from wayline.testing import ScriptedModel, call
 from wayline.tools import calculator
 

@@ -5,12 +5,12 @@ from typing import Any
 
 from langchain_core.language_models import LanguageModelLike
 
+from wayline.engine.plans.generalizing.naming import is_reserved
 from wayline.freezing.calls import PastRun, Tools, past_run
 from wayline.freezing.programs import from_programs
 from wayline.freezing.steps import from_calls
 from wayline.freezing.writing import written_by
 from wayline.state.errors import AuthorError
-from wayline.state.generalizing.naming import is_reserved
 from wayline.state.plan import Plan
 from wayline.state.values import counted
 

@@ -4,12 +4,11 @@ import re
 from collections.abc import Iterator
 
 from wayline.engine.plans.doubts import CONDITION
-from wayline.engine.plans.misfits import leaves
 from wayline.freezing.calls import PastCall, PastRun
 from wayline.state.errors import AuthorError
 from wayline.state.plan import Plan
 from wayline.state.references import paths, references, text_between
-from wayline.state.values import as_text
+from wayline.state.values import as_text, leaves
 from wayline.state.wording import numbers
 
 _EACH = r"\b(?:all|every|each)\b|所有|每个|全部"

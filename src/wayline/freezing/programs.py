@@ -3,10 +3,11 @@
 import ast
 from contextlib import suppress
 
+from wayline.engine.plans.generalizing import Example, generalized
+from wayline.engine.plans.generalizing.literals import shape_of
 from wayline.freezing.calls import PastRun, Tools
 from wayline.freezing.replay import inputs_for
 from wayline.state.errors import AuthorError, ReplyError
-from wayline.state.generalizing import Example, generalized, shape_of
 from wayline.state.plan import Plan
 from wayline.state.programs.names import dotted, python_name
 from wayline.state.values import as_text, counted

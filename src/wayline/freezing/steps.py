@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from wayline.engine.plans.generalizing.naming import plan_name
 from wayline.freezing.alignment import aligned
 from wayline.freezing.calls import PastRun, Tools, versions
 from wayline.freezing.dead_ends import without_dead_ends
@@ -9,7 +10,6 @@ from wayline.freezing.guesses import guess_in, refusal
 from wayline.freezing.replay import difference
 from wayline.freezing.sources import Sources
 from wayline.state.errors import AuthorError
-from wayline.state.generalizing.naming import plan_name
 from wayline.state.plan import Plan, Step
 from wayline.state.references import TASK, parsing_once, references, text_between
 

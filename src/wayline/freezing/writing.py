@@ -8,7 +8,6 @@ from typing import Any
 from langchain_core.language_models import LanguageModelLike
 
 from wayline.building import build_agent
-from wayline.engine.plans.misfits import leaves
 from wayline.freezing.calls import PastRun, Tools, versions
 from wayline.freezing.replay import difference, inputs_for
 from wayline.freezing.sources import worded
@@ -18,7 +17,7 @@ from wayline.state.plan import Plan
 from wayline.state.programs.names import python_name
 from wayline.state.programs.text import program_in, read_program
 from wayline.state.references import structured
-from wayline.state.values import as_text, call_text, clip, head_and_tail
+from wayline.state.values import as_text, call_text, clip, head_and_tail, leaves
 
 _TRIES = 3
 _RESULTS_SHOWN = 60_000

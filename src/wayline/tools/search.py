@@ -12,7 +12,7 @@ from typing_extensions import TypedDict  # pydantic needs this one before Python
 from wayline.engine.tools.policy import ToolPolicy
 from wayline.reading import decode, read_text
 from wayline.state.errors import AuthorError
-from wayline.state.search import Index, keywords
+from wayline.state.wording import Index, keywords
 from wayline.tools.files import files_in
 
 PASSAGE = 1200

@@ -8,9 +8,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from wayline.engine.plans.misfits import leaves
 from wayline.state.library import own_words
 from wayline.state.plan import Plan
+from wayline.state.values import leaves
 from wayline.state.wording import as_number, spans
 
 CONDITION = r"\b(?:if|unless|except|only|provided|until|when|once|as long as)\b|如果|若|除非|除了|只有|的话"

@@ -6,12 +6,12 @@ from dataclasses import replace
 from wayline.engine.model.evidence import plans_in
 from wayline.engine.model.setup import Setup
 from wayline.engine.plans.checks import described, tools_in
-from wayline.engine.plans.learned_store import LearnedPlan, Shelf, Sighting
-from wayline.engine.plans.library import in_use, shelf_of
+from wayline.engine.plans.generalizing import Example, generalized
+from wayline.engine.plans.generalizing.literals import shape_of
+from wayline.engine.plans.library import LearnedPlan, Shelf, Sighting, in_use, shelf_of
 from wayline.engine.run.scope import Scope
 from wayline.engine.run.withheld import error_text
 from wayline.state.errors import AuthorError, PlanError
-from wayline.state.generalizing import Example, generalized, shape_of
 from wayline.state.plan import Plan
 from wayline.state.schema import AgentState
 from wayline.state.trace import Judged, Learned, Observation, Repair, StepResult, StopReason

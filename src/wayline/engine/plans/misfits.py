@@ -2,17 +2,17 @@
 
 import ast
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
+from wayline.engine.plans.generalizing.literals import Hole, Outline
 from wayline.engine.plans.inputs import input_problems, typed
-from wayline.state.generalizing.holes import Hole, Outline
 from wayline.state.library import annotations, own_words
 from wayline.state.plan import Plan
 from wayline.state.programs.names import loaded_names
 from wayline.state.programs.text import read_program
 from wayline.state.references import TASK, references, text_between
-from wayline.state.values import as_text
+from wayline.state.values import as_text, leaves
 from wayline.state.wording import mentions, numbers, salient, words
 
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ][\d:.+Z-]+)?")
@@ -31,14 +31,6 @@ def misfit(plan: Plan, task: str, inputs: Mapping[str, Any], said: str) -> str:
     is_reworded = unsaid or "…" in (plan.task or "")  # some of the task's words have gone into other values
     extra = set() if is_reworded or _reads_task(plan) else _without_a_place(plan, task, typed(plan, inputs))
     return f"The plan has no place for {', '.join(sorted(extra))}." if extra else ""
-
-
-def leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, list | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from leaves(item)
-    else:
-        yield value
 
 
 def _is_in(text: str, value: Any) -> bool:

@@ -6,9 +6,8 @@ import functools
 from collections.abc import Iterable
 from typing import TypeVar, cast
 
-from wayline.engine.programs.compatibility import Compatibility, made_hideable
+from wayline.engine.programs.compatibility import ITEM, Compatibility, constant, function, helper, made_hideable
 from wayline.engine.programs.overlap import Effects, ignored_calls
-from wayline.engine.programs.syntax import ITEM, constant, function, helper
 from wayline.engine.programs.verbs import VERBS, Verb
 from wayline.state.programs.names import Names, ToolOutline, bound_names, dotted, is_for_editors, loaded_names, walk
 from wayline.state.programs.text import read_program

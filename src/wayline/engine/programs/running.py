@@ -11,10 +11,10 @@ from wayline.engine.model.evidence import plans_in
 from wayline.engine.model.setup import Setup
 from wayline.engine.programs.calls import Answer, Calls, Halt
 from wayline.engine.programs.checks import names_of, outlines
+from wayline.engine.programs.compatibility import PREFIX
 from wayline.engine.programs.restarts import Held, Restart, called_from_fewer_places
 from wayline.engine.programs.rewriting import rewritten
 from wayline.engine.programs.sandbox import MEMORY, MOST_PRINTED, SECONDS, Sandbox, brought_out, survives
-from wayline.engine.programs.syntax import PREFIX
 from wayline.engine.run.scope import Run, Scope
 from wayline.engine.run.withheld import concealed
 from wayline.state.errors import PlanError

@@ -23,7 +23,7 @@ from pydantic_monty import (
     SyncSnapshot,
 )
 
-from wayline.engine.programs.syntax import HOST, prelude
+from wayline.engine.programs.compatibility import HOST, prelude
 from wayline.engine.run.sync_async import in_thread, within
 from wayline.state.errors import PlanError
 from wayline.state.plain_data import plain

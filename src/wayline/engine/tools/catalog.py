@@ -12,8 +12,8 @@ from wayline.engine.tools.tool import Tool, wire_name
 from wayline.engine.tools.toolbox import Toolbox
 from wayline.state.plain_data import plain
 from wayline.state.programs.names import python_name
-from wayline.state.search import Index, keywords
 from wayline.state.values import as_text
+from wayline.state.wording import Index, keywords
 
 Size = Callable[[Tool], int]
 """How many characters a tool takes in one kind of request."""

@@ -6,8 +6,7 @@ import keyword
 import re
 from collections.abc import Iterable
 
-from wayline.state.generalizing.alignment import DATE, Span, overlap
-from wayline.state.generalizing.inputs import Input
+from wayline.engine.plans.generalizing.tasks import DATE, Input, Span, overlap
 from wayline.state.programs.names import VERB_EFFECTS
 from wayline.state.references import TASK, escaped
 from wayline.state.values import clip
