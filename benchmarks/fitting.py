@@ -128,7 +128,8 @@ def main() -> None:
     given = options(__doc__, tuning=0)
     made, counts = list[Call](), Counter[str]()
     plans = [Plan.from_python(text) for text in _PLANS]
-    agent = build_agent(chat_model(), tools_for(made), plans=plans, budget=Budget(model_calls=5))
+    unasked = dict.fromkeys(["refund", "transfer", "book", "block"], False)  # to score what the model proposes
+    agent = build_agent(chat_model(), tools_for(made), plans=plans, approve=unasked, budget=Budget(model_calls=5))
     for task, wanted in TUNING if given.tuning else TASKS:
         made.clear()
         result = agent.invoke(task)

@@ -4,12 +4,13 @@ python examples/margins.py
 wayline run "Which has the higher profit margin, Norvik or Tessaly?" --tools examples/margins.py --strategy hybrid
 """
 
-from wayline import build_agent, chat_model
+from wayline import ToolPolicy, build_agent, chat_model
 from wayline.tools import calculator
 
 ACCOUNTS = {"norvik": {"revenue": 840, "profit": 126}, "tessaly": {"revenue": 410, "profit": 82}}
 
 
+@ToolPolicy(read_only=True)
 def profit_margin(company: str) -> float:
     """A company's profit margin, in percent."""
     if (accounts := ACCOUNTS.get(company.lower())) is None:

@@ -13,7 +13,7 @@ from typing import Any, TypedDict
 from langchain_core.language_models import BaseChatModel
 from langgraph.graph import END, START
 
-from wayline import Budget, Workflow, build_agent, chat_model
+from wayline import Budget, ToolPolicy, Workflow, build_agent, chat_model
 
 DATA = Path(__file__).with_suffix(".sql")
 CHANGES = """
@@ -38,12 +38,14 @@ def build(model: BaseChatModel | None = None, data: Path = DATA) -> Any:
             database.executescript(data.read_text(encoding="utf-8"))
             return database.execute(sql, values).fetchall()
 
+    @ToolPolicy(read_only=True)
     def worst_product(region: str) -> str:
         """The product whose sales fell most in a region."""
         if rows := query(f"SELECT product FROM ({CHANGES}) WHERE region LIKE ? ORDER BY now - before", region):
             return str(rows[0][0])
         raise ValueError(f"there is no region {region!r}")
 
+    @ToolPolicy(read_only=True)
     def what_happened(region: str, product: str) -> str:
         """Why a product's sales changed in a region."""
         if rows := query("SELECT note FROM events WHERE region LIKE ? AND product LIKE ?", region, product):

@@ -4,12 +4,13 @@ python examples/temperatures.py
 wayline run "How much warmer is Cairo than Oslo?" --tools examples/temperatures.py --strategy rewoo
 """
 
-from wayline import build_agent, chat_model
+from wayline import ToolPolicy, build_agent, chat_model
 from wayline.tools import calculator
 
 READINGS = {"oslo": 4, "cairo": 27, "lima": 19, "beijing": 11, "北京": 11, "shanghai": 18, "上海": 18}
 
 
+@ToolPolicy(read_only=True)
 def temperature(city: str) -> float:
     """The temperature in a city now, in degrees Celsius."""
     if city.lower() not in READINGS:

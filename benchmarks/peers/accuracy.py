@@ -26,8 +26,8 @@ SHORT = "Answer with only a name, a date, a number or a few words."
 _EMBEDDED = {"native_tools": False, "grammar": True, "max_tokens": 512}
 """What `chat_model()` sets for the embedded model, which is behind a counting endpoint here."""
 CONTENDERS: dict[str, tuple[str, dict[str, Any]]] = {
-    "hybrid": ("wayline", {"strategy": "hybrid", **_EMBEDDED}),
-    "react": ("wayline", {"strategy": "react", **_EMBEDDED}),
+    "hybrid": ("wayline", {"strategy": "hybrid", "read_only": True, **_EMBEDDED}),
+    "react": ("wayline", {"strategy": "react", "read_only": True, **_EMBEDDED}),
     "create_agent": ("create_agent", {}),
     "pydantic_ai": ("pydantic_ai", {}),
     "openai_agents": ("openai_agents", {}),

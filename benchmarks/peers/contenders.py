@@ -28,12 +28,14 @@ def _langchain_tools(tools: list[Any]) -> list[Any]:
 def wayline(url: str, tools: list[Any], turns: int, strategy: str, read_only: bool = False, **model: Any) -> Ways:
     from wayline import Budget, ToolPolicy, build_agent, chat_model
 
+    writers = [tool.__name__ for tool in tools if hasattr(tool, "writes")]
     agent = build_agent(
         chat_model("model", base_url=url, **model),
         _langchain_tools(tools),
         strategy=strategy,
         budget=Budget(model_calls=turns),
-        tool_policy=ToolPolicy(read_only=read_only),
+        tool_policy={t.__name__: ToolPolicy(read_only=read_only and t.__name__ not in writers) for t in tools},
+        approve=dict.fromkeys(writers, False),
     )
 
     async def run(task: str) -> Any:

@@ -1,7 +1,7 @@
 """Everyday tasks over tools that write: lists, conditions, several parameters, nothing to do, and Chinese.
 
-A model wrote them, before any prompt or grammar for programs was tuned. No tool is marked `read_only`, as most users'
-are not. A run is right if it makes exactly the writes that are wanted, and its answer has what is expected.
+A model wrote them, before any prompt or grammar for programs was tuned. The writes run unasked, so that what the model
+proposes is scored. A run is right if it makes exactly the writes that are wanted, and its answer has what is expected.
 """
 
 from dataclasses import dataclass
@@ -20,6 +20,12 @@ class Task:
     writes: tuple[tuple[Any, ...], ...] = ()
     answer: tuple[Any, ...] = ()
     """What the answer must contain."""
+
+
+def writer(tool: Any) -> Any:
+    """Mark a tool as one that writes. The peers' environments have no `ToolPolicy` to do that with."""
+    tool.writes = True
+    return tool
 
 
 def wrote(*call: Any) -> str:
@@ -49,11 +55,13 @@ def balance_due(patient: str) -> float:
     return look_up({"Ruiz": 0, "Novak": 180, "Osei": 65, "Lindt": 240, "Tanaka": 30}, patient)
 
 
+@writer
 def send_reminder(patient: str) -> str:
     """Sends a patient a reminder."""
     return wrote("send_reminder", patient)
 
 
+@writer
 def book_visit(patient: str, doctor: str, day: str) -> str:
     """Books a visit for a patient with a doctor."""
     return wrote("book_visit", patient, doctor, day)
@@ -81,11 +89,13 @@ def humidity(room: str) -> int:
     return look_up({"kitchen": 71, "study": 44, "attic": 83}, room)
 
 
+@writer
 def start_fan(room: str) -> str:
     """Starts the fan in a room."""
     return wrote("start_fan", room)
 
 
+@writer
 def set_heating(room: str, degrees: int) -> str:
     """Sets the heating in a room."""
     return wrote("set_heating", room, degrees)
@@ -114,16 +124,19 @@ def workload(person: str) -> int:
     return look_up({"Priya": 3, "Jonas": 8, "Wen": 5}, person)
 
 
+@writer
 def assign_ticket(ticket_id: str, person: str) -> str:
     """Assigns a ticket to a person."""
     return wrote("assign_ticket", ticket_id, person)
 
 
+@writer
 def escalate(ticket_id: str) -> str:
     """Escalates a ticket."""
     return wrote("escalate", ticket_id)
 
 
+@writer
 def log_time(ticket_id: str, person: str, hours: float) -> str:
     """Records the hours that a person spent on a ticket."""
     return wrote("log_time", ticket_id, person, hours)
@@ -150,6 +163,7 @@ def 查库存(商品: str) -> int:
     return look_up({"大米": 42, "面粉": 6, "白糖": 17}, 商品)
 
 
+@writer
 def 补货(商品: str, 数量: int) -> str:
     """为一种商品下单补货。"""
     return wrote("补货", 商品, 数量)

@@ -2,7 +2,7 @@
 
 from typing import Any, TypedDict
 
-from benchmarks.peers.everyday_tasks import Task, wrote
+from benchmarks.peers.everyday_tasks import Task, writer, wrote
 from benchmarks.peers.tools import look_up
 
 
@@ -22,11 +22,13 @@ def weight(parcel: str) -> float:
     return look_up({"P7": 32, "P8": 74, "P9": 51}, parcel)
 
 
+@writer
 def book_van(parcel: str) -> str:
     """Book a van for a parcel."""
     return wrote("book_van", parcel)
 
 
+@writer
 def redirect(parcel: str, city: str, days: int) -> str:
     """Redirect a parcel to a city, to arrive within some days."""
     return wrote("redirect", parcel, city, days)
@@ -54,11 +56,13 @@ def plant_status(plant: str) -> dict[str, Any]:
     return dict(zip(("moisture", "height"), look_up(known, plant), strict=True))
 
 
+@writer
 def water(plant: str, litres: float) -> str:
     """Waters a plant."""
     return wrote("water", plant, litres)
 
 
+@writer
 def prune(plant: str) -> str:
     """Prunes a plant."""
     return wrote("prune", plant)
@@ -87,6 +91,7 @@ def 查成绩(学生: str) -> int:
     return look_up({"小明": 52, "小红": 91}, 学生)
 
 
+@writer
 def 通知家长(学生: str) -> str:
     """给学生的家长发通知。"""
     return wrote("通知家长", 学生)

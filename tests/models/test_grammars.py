@@ -14,24 +14,28 @@ from tests.kit import records
 from tests.mock_server import Raw, Status
 from wayline import Plan, Step, Strategy, ToolPolicy, build_agent, freeze
 from wayline.events import Observation
-from wayline.models.grammar.dialect import is_small
-from wayline.models.grammar.planning import plan_grammar
-from wayline.models.grammar.questions import MOST_STEPS
-from wayline.models.grammar.traits import acts, computes
+from wayline.models.grammar import is_small
+from wayline.models.grammar.programs import MOST_STEPS, plan_grammar
+from wayline.models.grammar.traits import computes, writes
 from wayline.models.grammar.turns import turn_grammar
 from wayline.nodes import Toolbox
 from wayline.state.plain_data import plain
 from wayline.tools import calculator, search_tool
 
+READS = ToolPolicy(read_only=True)
 
+
+@READS
 def price(item: str) -> float:
     return {"lamp": 34, "rug": 115}[item]
 
 
+@READS
 def order(id: str) -> dict:
     return {"item": "lamp", "count": 3}
 
 
+@READS
 def buyer(id: str) -> str:
     return "Mira"
 
@@ -89,6 +93,7 @@ def test_a_questions_grammar_allows_only_what_could_run(text, allowed):
 
 
 def test_text_is_made_a_number_before_it_is_computed_with():
+    @READS
     def fee(city: str) -> str: ...
 
     grammar = plan_grammar(Toolbox.of([fee]), ("tool",), "The fee for Oslo, plus five?")
@@ -97,6 +102,7 @@ def test_text_is_made_a_number_before_it_is_computed_with():
 
 
 def test_declared_fields_are_the_only_ones():
+    @READS
     def typed(id: str) -> create_model("Order", item=str): ...
 
     grammar = plan_grammar(Toolbox.of([typed, price]), ("tool",), TASK)
@@ -121,11 +127,13 @@ class Parcel(TypedDict):
     value: int
 
 
+@READS
 def parcels() -> list[Parcel]:
     """The parcels in the depot."""
     return [{"code": "P7", "value": 90}, {"code": "P8", "value": 20}]
 
 
+@READS
 def weight(parcel: str) -> float:
     """A parcel's weight."""
     return 32
@@ -146,6 +154,7 @@ ONCE = '# Goal: book_van, once\nbook_van(parcel="P7")'
 IF = '# Goal: book_van, if\nif weight(parcel="P7") > 50:\n    book_van(parcel="P7")'
 ELSE = IF + '\nelse:\n    label(parcel="P7")'
 LABEL = '# Goal: label, once\nlabel(parcel="P7", speed="it\'s urgent", copies=2)'
+BOTH = LABEL + IF.removeprefix("# Goal: book_van, if")
 ALL = '# Goal: book_van, for all\nfor item in parcels():\n    book_van(parcel=item["code"])'
 SOME = '# Goal: book_van, for some\nfor item in parcels():\n    if item["value"] > 50:\n'
 SOME += '        book_van(parcel=item["code"])'
@@ -157,33 +166,37 @@ TOTAL = '# Goal: parcels\n# Given: nothing\nE1 = parcels()\nanswer = sum(item["v
     ("task", "open", "closed"),
     [
         ("Book a van for P7.", [ONCE, ALL, TOTAL], [ONCE.replace("P7", "P8"), IF.replace("50", "'50'")]),
-        ("If P7 is over 50 kg, book a van.", [IF, SOME], [ONCE, ALL, ELSE, IF.replace("50", "40")]),
-        ("如果P7超过50公斤，就订车。", [IF], [ONCE]),
-        ("If P7 is over 50 kg, book a van. Otherwise label it.", [IF, ELSE], [ONCE]),
-        ("Print 2 labels for P7. If it is over 50 kg, book a van.", [LABEL, IF], [ONCE]),
-        ("Don't book the van for P7, which is over 50 kg.", [], [ONCE, IF, ALL, SOME, LABEL]),
-        ("Do not book a van. Print 2 labels for P7.", [LABEL], [ONCE, ALL, LABEL.replace("2", "3")]),
+        ("If P7 is over 50 kg, book a van.", [IF, ELSE, SOME], [IF.replace("50", "40")]),
+        ("如果P7超过50公斤，就订车。", [IF], [ONCE.replace("P7", "P8")]),
+        ("Print 2 labels for P7. If it is over 50 kg, book a van.", [LABEL, BOTH], [LABEL.replace("2", "3")]),
         ("Vans for parcels worth over 50.", [SOME], [SOME.replace("value", "worth"), SOME.replace("code", "value")]),
         ("What does P7 weigh?", [], ['# Goal: weight\n# Given: nothing\nE1 = book_van(parcel="P7")\nanswer = E1']),
     ],
 )
-def test_an_action_can_be_written_only_as_far_as_the_task_leaves_it_open(task, open, closed):
+def test_a_write_takes_only_real_fields_and_values_of_the_task(task, open, closed):
     grammar = plan_grammar(Toolbox.of(DEPOT), ("tool", "llm", "agent"), task)
     assert [text for text in [NONE, *open, *closed] if allows(grammar, text)] == [NONE, *open]
     assert all(map(Plan.from_python, [NONE, *open]))
 
 
-def test_which_tools_are_taken_for_actions():
-    def archive(name: str) -> None: ...
+def test_a_tool_is_a_write_unless_it_is_marked_whatever_its_words():
+    def get_next(queue: str) -> str:
+        """Returns the next job."""
 
-    def 发货(订单: str) -> str:
-        """为订单发货。"""
-
-    @ToolPolicy(read_only=True)
+    @READS
     def book_list() -> list: ...
 
-    tools = Toolbox.of([*DEPOT, archive, 发货, book_list, buyer])
-    assert [name for name, tool in tools.items() if acts(tool)] == ["book_van", "label", "archive", "发货"]
+    tools = Toolbox.of([*DEPOT, get_next, book_list, buyer])
+    assert [name for name, tool in tools.items() if writes(tool)] == ["book_van", "label", "get_next"]
+
+
+def test_where_no_tool_is_marked_a_question_can_still_chain_their_results():
+    def carrier(order: str) -> str: ...
+
+    def delay(carrier: str) -> str: ...
+
+    program = lines('carrier(order="A7")', "delay(carrier=E1)", given='"A7" is an order', answer="E2")
+    assert allows(plan_grammar(Toolbox.of([carrier, delay]), ("tool",), "Why is A7 late?"), f"# Goal: delay\n{program}")
 
 
 @pytest.mark.parametrize(
@@ -194,7 +207,8 @@ def test_which_tools_are_taken_for_actions():
     ],
 )
 def test_the_answer_tells_of_the_branch_that_was_taken(server, run, program, answer):
-    result = run(small_hybrid(server, obeying(program), DEPOT), "If P7 is over 50 kg, book a van, or else label it.")
+    agent = small_hybrid(server, obeying(program), DEPOT, approve={"label": False})
+    result = run(agent, "If P7 is over 50 kg, book a van, or else label it.")
     assert (result["answer"], result["stop_reason"]) == (answer, "done")
 
 
@@ -204,19 +218,9 @@ def test_a_task_with_nothing_to_do_is_done(server):
     assert (result["stop_reason"], result["ledger"]) == ("done", [])
 
 
-def test_a_loop_that_leaves_out_the_tasks_number_is_written_again_with_a_test(server):
-    script = obeying(ALL, SOME)
-    result = small_hybrid(server, script, DEPOT).invoke("Book a van for the parcels worth over 50.")
-    assert [write.args for write in result["ledger"] if write.tool == "book_van"] == [{"parcel": "P7"}]
-    assert not allows(server.requests[1]["grammar"], ALL)
-
-
-@pytest.mark.parametrize("task", ["Don't book the van for P7.", "If P7 is over 50 kg, book a van."])
-def test_react_cannot_open_with_an_action_that_is_forbidden_or_waits_for_a_condition(server, task):
-    model = server.model("Thought: Given: nothing. Fine.\nFinal Answer: No.", grammar=True, native_tools=False)
-    build_agent(model, DEPOT).invoke(task)
-    turns = [f'Thought: Given: "P7" is a parcel. Go.\nAction: {tool}(parcel="P7")' for tool in ("weight", "book_van")]
-    assert [allows(server.requests[0]["grammar"], turn) for turn in turns] == [True, False]
+def test_react_can_propose_a_write():
+    turn = 'Thought: Given: "P7" is a parcel. Go.\nAction: book_van(parcel="P7")'
+    assert allows(turn_grammar(Toolbox.of(DEPOT), "Book a van for P7."), turn)
 
 
 @given(st.text(max_size=30))
@@ -263,6 +267,7 @@ def small_hybrid(server, script, tools, **settings):
 
 
 def test_a_small_model_plans_and_repairs_under_grammars(server, run):
+    @READS
     def price(item: str) -> float:
         if item.endswith("s"):
             raise ValueError("write the singular")
@@ -312,7 +317,8 @@ def test_a_write_is_never_given_arguments_that_no_model_wrote(server):
 
     plan = '# Goal: delete_user, once\ndelete_user(name="Jones")'
     model = server.model(obeying(plan, "Unknown."), grammar=True, native_tools=False)
-    result = build_agent(model, [delete_user], strategy=Strategy.named("hybrid", max_replans=0)).invoke("Drop Jones.")
+    strategy = Strategy.named("hybrid", max_replans=0)
+    result = build_agent(model, [delete_user], strategy=strategy, approve={"delete_user": False}).invoke("Drop Jones.")
     assert ([write.args for write in result["ledger"]], result["stop_reason"]) == ([{"name": "Jones"}], "failed")
 
 
@@ -333,6 +339,7 @@ def test_a_replan_knows_the_fields_that_were_returned(server):
 
 
 def test_a_failure_that_no_grammar_explains_is_shown_to_the_planner(server):
+    @READS
     def quote(item: str) -> float:
         raise RuntimeError("the service is down")
 
@@ -397,6 +404,7 @@ def test_a_turn_starts_from_what_is_given_and_adds_only_what_it_has_seen(result,
 
 
 def test_react_takes_its_turn_again_after_an_unknown_name_and_answers_only_after_seeing_the_error(server):
+    @READS
     def stock(item: str) -> int:
         raise ValueError(f"{item} is unknown. Try Rug")
 
@@ -420,6 +428,7 @@ def test_figures_are_combined_by_the_calculator_and_not_in_the_models_head(task,
 
 
 def test_a_small_model_reads_search_results_as_prose_and_each_once(server):
+    @READS
     def search(query: str) -> list:
         return [{"title": "Tower", "text": "Built by Lund."}, {"title": query, "text": "Born in Varde."}]
 

@@ -19,7 +19,7 @@ from pydantic import BaseModel, PrivateAttr, SecretStr
 from wayline.engine.model.profile import ModelProfile
 from wayline.engine.model.reply import Reply
 from wayline.models import signed
-from wayline.models.grammar.dialect import choose_dialect
+from wayline.models.grammar import choose_dialect
 from wayline.models.posting import Post, Poster
 from wayline.models.responses import Pieces, read_response
 from wayline.models.wire import json_bytes, wire_message

@@ -15,7 +15,7 @@ from tests.nodes.middleware.kit import Model, program
 from wayline import Plan, Step, Strategy, build_agent
 from wayline.engine.model.profile import profile_of
 from wayline.errors import AuthorError
-from wayline.models.grammar.dialect import GrammarDialect
+from wayline.models.grammar import GrammarDialect
 from wayline.testing import call
 
 THINGS = "invoice parcel ticket badge lease permit voucher shift recipe sensor domain poster kennel ferry violin"

@@ -53,9 +53,7 @@ async def fitted(setup: Setup, fixed: Plan, state: AgentState, scope: Scope) -> 
 async def chosen(
     setup: Setup, plans: Sequence[Plan], state: AgentState, scope: Scope, *, is_fixed: bool = False
 ) -> Choice:
-    asked = ChoiceRequest(
-        state, plans, partial(tools_in, tools=setup.tools), partial(may_write, tools=setup.tools), is_fixed
-    )
+    asked = ChoiceRequest(state, plans, partial(tools_in, tools=setup.tools), is_fixed)
     return await dialect_for(setup, asked.model_role).choose(scope, asked)
 
 

@@ -1,5 +1,7 @@
 """Worked examples for a small model."""
 
+import json
+
 from wayline.engine.model.prompts import Examples
 
 # No plan uses every tool, or takes them in the order listed, since a model would copy that too.
@@ -274,4 +276,24 @@ LINE_TURNS: Examples = (
         'Thought: Given: "K9" is a loan_id. First I need the details of K9.\nAction: get_loan(loan_id="K9")',
     ),
     ('Observation: {"reader": "Ames", "book": "Ivanhoe", "days": 21}', f"Thought: The days are 21. {_ASKED} 21 days"),
+)
+
+_PLANS = """Plans:
+- renew_loan(loan: str, days: int): Renew a loan for some days.
+- move_book(book: str, source: str, target: str): Move a book from one branch to another.
+- fine_reader(reader: str, amount: float): Fine a reader an amount.
+
+Task: """
+
+
+def chose(plan: str | None, **inputs: object) -> str:
+    return json.dumps({"plan": plan, "inputs": inputs}, ensure_ascii=False)
+
+
+CHOICES: Examples = (
+    (_PLANS + "Please renew loan L4 for 14 days.", chose("renew_loan", loan="L4", days=14)),
+    ("Task: Move Emma to Leeds from York", chose("move_book", book="Emma", source="York", target="Leeds")),
+    ("Task: Who wrote Dracula?", chose(None)),
+    ("Task: Could you give Okafor a fine of 2.50?", chose("fine_reader", reader="Okafor", amount=2.5)),
+    ("Task: 请把借阅P6续借7天", chose("renew_loan", loan="P6", days=7)),
 )

@@ -6,24 +6,19 @@ from functools import partial
 
 from wayline.engine.tools.tool import Tool
 from wayline.engine.tools.toolbox import Toolbox
-from wayline.models.grammar import gbnf, words
-from wayline.models.grammar.gbnf import arithmetic, either, quoted
-from wayline.models.grammar.givens import Givens, respelled, turned_down
-from wayline.models.grammar.traits import acts, computes, is_prose, kind_of
+from wayline.models.grammar import gbnf, traits
+from wayline.models.grammar.gbnf import Givens, arithmetic, either, quoted, respelled, turned_down
+from wayline.models.grammar.traits import computes, is_prose, kind_of
 from wayline.state.trace import Observation
 from wayline.state.values import as_text, digest
 from wayline.state.wording import as_number
 
 
-def turn_grammar(
-    tools: Toolbox,
-    task: str,
-    calls: Sequence[Observation] = (),
-    *,
-    opens: bool = True,
-    offered: Sequence[Tool] | None = None,
-) -> str:
-    """The turn that `opens` says what is given. Once a name is turned down, names come from the task or results."""
+def turn_grammar(tools: Toolbox, task: str, calls: Sequence[Observation] = (), *, opens: bool = True) -> str:
+    """Return the grammar of a turn. One that `opens` says what is given.
+
+    Once a tool has turned a name down, names must come from the task or from results.
+    """
     seen = " ".join(as_text(call.value) for call in calls if call.status == "done")
     givens, figures = Givens(tools, task, calls), gbnf.figures(task, seen)
     names = [*givens.phrases, *gbnf.phrases(seen), *(name for c in calls for name in respelled(c, tools).values())]
@@ -38,11 +33,8 @@ def turn_grammar(
         return f'"\\"" {_other_than(["", *spent])}' if (spent := _spent(tool, calls)) else "text"
 
     def then(fitting: Iterable[Tool]) -> str:
-        able = [tool for tool in fitting if offered is None or tool in offered]
-        able = [tool for tool in able if tool.name != not_next and (figures or seen or not computes(tool))]
-        lookups, answer = [tool for tool in able if not acts(tool)], "answer"
-        if lookups and _needs_a_sum(tools, task, calls):
-            able, answer = lookups, ""
+        able = [tool for tool in fitting if tool.name != not_next and (figures or seen or not computes(tool))]
+        answer = "" if able and _needs_a_sum(tools, task, calls) else "answer"
         actions = (f'"Action: " {gbnf.call(tool, partial(text, tool))}' for tool in able)
         return f'words "\\n" {either(*actions, answer)}'
 
@@ -59,7 +51,7 @@ def turn_grammar(
 
 
 def hidden(calls: Sequence[Observation], tools: Toolbox) -> set[str]:
-    """The ids of the first two calls with a name that was turned down, as long as there are no more.
+    """Return the ids of the first two calls with a name that was turned down, as long as there are no more.
 
     Shown such an error, a small model goes on with any name that the error lists. So it takes the turn again.
     """
@@ -68,14 +60,14 @@ def hidden(calls: Sequence[Observation], tools: Toolbox) -> set[str]:
 
 
 def _needs_a_sum(tools: Toolbox, task: str, calls: Sequence[Observation]) -> bool:
-    """Whether the task asks to combine figures, two have been looked up, and a calculator has not been tried."""
+    """Return whether the task asks to combine figures, two were looked up, and no calculator has been tried."""
     unused = any(map(computes, tools.values())) and not any(computes(tools[c.tool]) for c in calls if c.tool in tools)
     figures = [call for call in calls if call.status == "done" and as_number(call.value) is not None]
-    return unused and len(figures) > 1 and bool(words.COMBINES.search(task))
+    return unused and len(figures) > 1 and bool(traits.COMBINES.search(task))
 
 
 def _spent(tool: Tool, calls: Sequence[Observation]) -> list[str]:
-    """The short texts that have failed as a tool's one argument, or have given the same result twice."""
+    """Return the short texts that have failed as a tool's one argument, or have given the same result twice."""
     own = [call for call in calls if call.tool == tool.name and len(call.args) == 1]
     counts = Counter(digest(call.args, call.value) for call in own)
     used = [
@@ -85,7 +77,7 @@ def _spent(tool: Tool, calls: Sequence[Observation]) -> list[str]:
 
 
 def _other_than(texts: list[str]) -> str:
-    """The rest of a quoted text that is none of these."""
+    """Return the rule for the rest of a quoted text that is none of these."""
     heads = sorted({text[0] for text in texts if text} - set('"\\\n'))
     options = [f"{quoted(head)} {_other_than([text[1:] for text in texts if text[:1] == head])}" for head in heads]
     others = "".join(f"\\U{ord(head):08x}" for head in heads)

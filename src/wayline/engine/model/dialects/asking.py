@@ -61,7 +61,6 @@ class ChoiceRequest:
     plans: Sequence[Plan]
     needs: Callable[[Plan], Collection[str]]
     """The tools that a plan calls. It is not offered if middleware withholds one."""
-    may_write: Callable[[Plan], bool]
     is_fixed: bool = False
     """Whether this is the agent's one fixed plan, and no library."""
 
