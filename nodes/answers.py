@@ -7,8 +7,9 @@ from pydantic import BaseModel, ValidationError
 
 from wayline.engine.model.briefing import briefed, briefing, lessons_text, paragraphs
 from wayline.engine.model.chain import ask
-from wayline.engine.model.dialects import dialect_for, prose
+from wayline.engine.model.dialects import dialect_for
 from wayline.engine.model.dialects.asking import Turn
+from wayline.engine.model.dialects.base import read_answer, streamed_prose
 from wayline.engine.model.dialects.text_form import StreamedAnswer
 from wayline.engine.model.evidence import decided_calls, earlier_writes, findings, loose_ends, other_writes
 from wayline.engine.model.profile import profile_of
@@ -79,7 +80,7 @@ async def respond(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     prompt = paragraphs(f"{prompts[reasoning]} {lessons_text(state)}".strip(), earlier_writes(scope.run, setup.tools))
     request = setup.conversation_request("solver", prompt, state["messages"], reserve=True)
     if reasoning == "none":
-        answer, reply = await ask(scope, replace(request, visible=prose.shown, verbatim=True), prose.read_answer)
+        answer, reply = await ask(scope, replace(request, visible=streamed_prose, verbatim=True), read_answer)
     else:
         turn, reply = await ask(scope, replace(request, visible=StreamedAnswer), lambda r: (_concluded(r), r))
         answer = turn.answer

@@ -5,15 +5,14 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage
 
+from wayline.engine.model.claude import binds_thinking
 from wayline.engine.model.dialects import dialect_for_turns
 from wayline.engine.model.dialects.asking import Turn, TurnRequest
 from wayline.engine.model.reply import Reply, ToolRequest, stored_reply
 from wayline.engine.model.setup import Setup
-from wayline.engine.model.thinking import binds_thinking
 from wayline.engine.run.scope import Scope
-from wayline.engine.tools.catalog import declaration_size, signature_size
+from wayline.engine.tools.catalog import declaration_size, finder, shown_so_far, signature_size
 from wayline.engine.tools.results import READER, with_reader
-from wayline.engine.tools.search import finder, shown_so_far
 from wayline.engine.tools.tool import wire_name
 from wayline.engine.tools.toolbox import Toolbox
 from wayline.nodes.conversation import identified

@@ -29,7 +29,7 @@ def _taking_names(build: Callable[P, Graph]) -> Callable[P, Graph]:
         if settings.get("models"):
             settings["models"] = {role: model_for(given) for role, given in settings["models"].items()}
         if settings.get("plans") is not None:
-            from wayline.plan_files import plans_from
+            from wayline.reading import plans_from
 
             settings["plans"] = plans_from(settings["plans"])
         given: Any = (*map(model_for, args[:1]), *args[1:])

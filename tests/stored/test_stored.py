@@ -15,7 +15,7 @@ from tests import forked
 from tests.stored import graphs, looping, nested, paused
 from tests.stored.write import HERE, LARGE, NAMES, SPECS, TASK
 from wayline import Plan, build_agent, draw
-from wayline.sqlite_store import FileStore
+from wayline.cli.threads import FileStore
 from wayline.testing import ScriptedModel
 
 APPROVE = {"type": "approve"}

@@ -20,7 +20,7 @@ from benchmarks.cluster import Cluster, program
 from benchmarks.processes import Server
 from tests.stored import graphs, looping, nested, paused
 from wayline import Plan, build_agent, compare, freeze
-from wayline.sqlite_store import FileStore
+from wayline.cli.threads import FileStore
 from wayline.testing import ScriptedModel
 
 HERE = Path(__file__).parent

@@ -8,11 +8,11 @@ from wayline import freezing
 from wayline.cli.terminal import one_line, printable
 from wayline.cli.threads import Threads
 from wayline.comparing.running import saved_lines
+from wayline.events import from_json
 from wayline.graphs.compiled import Graph
 from wayline.learned import LearnedPlans
 from wayline.loading import load_graph
 from wayline.reading import read_text
-from wayline.records import from_json
 from wayline.state.errors import AuthorError, WaylineError
 from wayline.state.library import summary
 from wayline.state.values import choices

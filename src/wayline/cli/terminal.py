@@ -12,8 +12,8 @@ from rich.text import Text
 
 from wayline.engine.calls.ledger_text import summary
 from wayline.engine.run.journal import check_answer
+from wayline.events import to_json
 from wayline.reading import read_text
-from wayline.records import to_json
 from wayline.state import trace
 from wayline.state.errors import ResumeError
 from wayline.state.media import set_aside

@@ -1,9 +1,11 @@
 """The command line's threads in their SQLite file, each with the recipe from which `resume` builds its graph again."""
 
+import asyncio
 import json
 import os
 import sqlite3
-from collections.abc import Callable, Iterator
+import weakref
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
@@ -12,7 +14,8 @@ from typing import Any, cast
 from filelock import FileLock, Timeout
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.pregel import Pregel
-from langgraph.store.base import BaseStore
+from langgraph.store.base import BaseStore, Op, Result
+from langgraph.store.sqlite import SqliteStore
 from langgraph.types import StateSnapshot
 
 from wayline.engine.run.snapshots import read_state
@@ -20,9 +23,7 @@ from wayline.engine.run.sync_async import run_blocking
 from wayline.engine.tools.toolbox import Toolbox
 from wayline.graphs.agent import build_agent
 from wayline.loading import load_graph, load_tools
-from wayline.plan_files import plans_from
-from wayline.reading import read_plan_file
-from wayline.sqlite_store import FileStore
+from wayline.reading import plans_from, read_plan_file
 from wayline.state.budget import Budget
 from wayline.state.errors import AuthorError, ResumeError
 from wayline.state.strategy import Strategy
@@ -88,6 +89,19 @@ class Recipe:
 
 FORMAT = 2
 """The version of the stored recipes. One of version 1 lacks `plans` and `learn`, which have defaults."""
+
+
+class FileStore(SqliteStore):
+    """LangGraph's async store belongs to one event loop, and cannot be made before that runs."""
+
+    def __init__(self, path: Path) -> None:
+        connection = sqlite3.connect(path, timeout=30, check_same_thread=False, isolation_level=None)
+        weakref.finalize(self, connection.close)
+        super().__init__(connection)
+        self.setup()
+
+    async def abatch(self, ops: Iterable[Op]) -> list[Result]:
+        return await asyncio.to_thread(self.batch, list(ops))
 
 
 class Threads:

@@ -24,8 +24,8 @@ from wayline.comparing.scoring import scored, scorer_for
 from wayline.comparing.summary import Trial
 from wayline.comparing.tasks import checked_task, read_tasks
 from wayline.engine.run.sync_async import in_thread
+from wayline.events import from_json, to_json
 from wayline.graphs.compiled import Graph
-from wayline.records import from_json, to_json
 from wayline.state.budget import Usage
 from wayline.state.errors import AgentStopped, AuthorError
 from wayline.state.plain_data import plain

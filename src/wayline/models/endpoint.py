@@ -18,7 +18,7 @@ from pydantic import BaseModel, PrivateAttr, SecretStr
 
 from wayline.engine.model.profile import ModelProfile
 from wayline.engine.model.reply import Reply
-from wayline.models import signed
+from wayline.models import wire
 from wayline.models.grammar import choose_dialect
 from wayline.models.posting import Post, Poster
 from wayline.models.responses import Pieces, read_response
@@ -58,13 +58,13 @@ class Endpoint(ChatOpenAI):
         if not self.is_temperature_default or self.temperature != 0:
             given.add("temperature")
         if self.send_reasoning and "send_reasoning" in self.model_fields_set:
-            given.update(signed.REASONING)
+            given.update(wire.REASONING)
         return given - {"max_tokens", _ONLY_STREAMS}  # these only change their form
 
     def _body(
         self, messages: list[BaseMessage], stop: list[str] | None, options: dict[str, Any], refused: set[str]
     ) -> dict[str, Any]:
-        author, unwanted = self._author, refused if self.send_reasoning else {*refused, *signed.REASONING}
+        author, unwanted = self._author, refused if self.send_reasoning else {*refused, *wire.REASONING}
         body = {**self._default_params, **options, "messages": [wire_message(m, author, unwanted) for m in messages]}
         body = {**(body.pop("extra_body", None) or {}), **body, **({"stop": stop} if stop else {})}
         body.pop("stream_usage", None)
@@ -84,8 +84,8 @@ class Endpoint(ChatOpenAI):
         return {key: value for key, value in body.items() if not key.startswith(("_", "ls_"))}
 
     @property
-    def _author(self) -> signed.Author:
-        return signed.Author(urlsplit(self.openai_api_base or "").hostname or "", self.model_name)
+    def _author(self) -> wire.Author:
+        return wire.Author(urlsplit(self.openai_api_base or "").hostname or "", self.model_name)
 
     def _tries(
         self,
@@ -110,7 +110,7 @@ class Endpoint(ChatOpenAI):
                         raise
                     refused.update(named)
                     # Reasoning may be refused for its content, such as a stale signature. Other threads need theirs.
-                    not_taken = signed.refused_in(str(error), body["messages"])
+                    not_taken = wire.refused_in(str(error), body["messages"])
                     lasting.update(name for name in named if name in not_taken or name not in _REASONING)
                     if _ONLY_STREAMS in named:
                         self._refused |= {_ONLY_STREAMS}
@@ -189,7 +189,7 @@ def _named_in(error: openai.APIStatusError, body: dict[str, Any]) -> list[str]:
         named.remove("max_tokens")  # the value is wrong, not the name
     if not body["stream"] and any(words in said for words in ("only support stream", "non-streaming")):
         named.append(_ONLY_STREAMS)
-    return list(dict.fromkeys([*named, *signed.refused_in(str(error), body["messages"])]))
+    return list(dict.fromkeys([*named, *wire.refused_in(str(error), body["messages"])]))
 
 
 @contextmanager
@@ -203,5 +203,5 @@ def _as_langchain_errors() -> Iterator[None]:
         _handle_openai_api_error(error)
 
 
-def _result(content: bytes, repairs: list[str], author: signed.Author) -> ChatResult:
+def _result(content: bytes, repairs: list[str], author: wire.Author) -> ChatResult:
     return ChatResult(generations=[ChatGeneration(message=read_response(content, repairs, author))])

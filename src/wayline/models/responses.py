@@ -10,7 +10,7 @@ from langchain_core.messages import AIMessage, AIMessageChunk, UsageMetadata
 from langchain_core.messages.tool import tool_call_chunk
 from langchain_core.outputs import ChatGenerationChunk
 
-from wayline.models.signed import Author, Signed, is_blank
+from wayline.models.wire import Author, Signed, is_blank
 from wayline.state.values import as_text, clip
 
 _CACHE_READS = ("cached_tokens", "prompt_cache_hit_tokens", "num_cached_tokens", "cache_read_input_tokens")

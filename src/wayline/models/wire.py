@@ -1,17 +1,177 @@
-"""Write a LangChain message as chat completions take it."""
+"""Write a LangChain message as chat completions take it, with the extra fields that the server sent with it.
+
+Signatures, reasoning and other such fields are kept whether or not they are known here. They go back only to the model
+that wrote them, since another would refuse the field or its signature.
+"""
 
 import json
-from collections.abc import Container
-from typing import Any
+import re
+from collections.abc import Container, Iterable
+from typing import Any, NamedTuple
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 from langchain_openai.chat_models.base import _convert_message_to_dict
 from pydantic_core import to_json
 
-from wayline.models import signed
+KEY = "send_back"
+"""Where an `AIMessage` keeps it, among its `additional_kwargs`."""
+REASONING = ("reasoning_content", "reasoning", "reasoning_details")
+_OF_A_MESSAGE = ("role", "content", "name", "tool_calls", "function_call", "refusal", "index")
+_OF_A_CALL = ("id", "type", "function", "index")
+_PIECEWISE = ("text", "summary")
+_NOT_TAKEN = re.compile(
+    r"unsupported|not supported|unknown|unrecogni[sz]ed|unexpected|not (allowed|permitted)|extra_forbidden"
+)
 
 
-def wire_message(message: BaseMessage, reader: signed.Author, unwanted: Container[str]) -> dict[str, Any]:
+class Author(NamedTuple):
+    """Who wrote a reply, or is to read it."""
+
+    host: str
+    model: str
+
+
+class Fields:
+    """Gathers the fields of one object, which a stream may send in pieces."""
+
+    def __init__(self, but: Container[str]) -> None:
+        self._but = but
+        self._pieces: dict[str, list[Any]] = {}
+
+    def read(self, piece: dict[str, Any]) -> None:
+        for name, value in piece.items():
+            if name not in self._but and value is not None:
+                self._pieces.setdefault(name, []).append(value)
+
+    def has(self, name: str) -> bool:
+        return name in self._pieces
+
+    def whole(self) -> dict[str, Any]:
+        joined = {name: _joined(name, pieces) for name, pieces in self._pieces.items()}
+        return {name: value for name, value in joined.items() if not is_blank(value)}
+
+
+class Signed:
+    """Gathers it from a whole message, or from the pieces of a stream."""
+
+    def __init__(self, author: Author) -> None:
+        self._author = author
+        self._fields = Fields(but=_OF_A_MESSAGE)
+        self._calls: dict[int, Fields] = {}
+        self._parts: list[dict[str, Any]] = []
+
+    def read(self, said: dict[str, Any], *, whole: bool) -> None:
+        self._fields.read(said)
+        content = said.get("content") or []
+        if isinstance(content, str):
+            content = [{"type": "text", "text": content}] if self._parts else []
+        for part in content:
+            if whole or not self._parts or not _extend_part(self._parts[-1], part):
+                self._parts.append(dict(part))
+
+    def read_call(self, place: int, piece: dict[str, Any]) -> None:
+        """A call's own fields are kept by its place, since its id may be replaced."""
+        self._calls.setdefault(place, Fields(but=_OF_A_CALL)).read(piece)
+
+    def kept(self) -> dict[str, Any]:
+        """The message's `additional_kwargs`."""
+        fields, calls = self._fields.whole(), [call.whole() for call in self._calls.values()]
+        if calls and self._fields.has("reasoning_content"):
+            fields.setdefault("reasoning_content", "")  # DeepSeek wants the field back even so
+        if isinstance(audio := fields.get("audio"), dict):
+            fields["audio"] = {"id": audio.get("id")}  # OpenAI takes nothing else back
+        parts = self._parts if any(part.get("type") != "text" for part in self._parts) else []
+        if not (fields or any(calls) or parts):
+            return {}
+        kept = {KEY: {**self._author._asdict(), "fields": fields, "calls": calls, "parts": parts}}
+        return {**kept, "annotations": fields["annotations"]} if "annotations" in fields else kept
+
+
+def is_blank(value: Any) -> bool:
+    """Some servers send every field of their schema, filled with zeros."""
+    return all(map(is_blank, value.values())) if isinstance(value, dict) else not value
+
+
+def _joined(name: str, pieces: list[Any]) -> Any:
+    """Text and lists grow. A value that every piece repeats is a label, and counts once."""
+    pieces = [piece for piece in pieces if not is_blank(piece)] or pieces
+    first = pieces[0]
+    if len(pieces) == 1 or any(type(piece) is not type(first) for piece in pieces):
+        return pieces[-1]
+    if name not in REASONING and all(piece == first for piece in pieces):
+        return first
+    if isinstance(first, str):
+        return "".join(pieces)
+    if isinstance(first, list):
+        items = [item for piece in pieces for item in piece]
+        return _joined_details(items) if name == "reasoning_details" else items
+    if isinstance(first, dict):
+        keys = dict.fromkeys(key for piece in pieces for key in piece)
+        return {key: _joined(key, [piece[key] for piece in pieces if key in piece]) for key in keys}
+    return pieces[-1]
+
+
+def _joined_details(pieces: list[Any]) -> list[Any]:
+    details: list[Any] = []
+    for piece in pieces:
+        if details and isinstance(piece, dict) and isinstance(details[-1], dict) and _continues(piece, details[-1]):
+            texts = {key: (details[-1].get(key) or "") + piece[key] for key in _PIECEWISE if piece.get(key)}
+            details[-1] = details[-1] | {key: value for key, value in piece.items() if value} | texts
+        else:
+            details.append(piece)
+    return details
+
+
+def _continues(piece: dict[str, Any], last: dict[str, Any]) -> bool:
+    is_text = piece.get("type") in ("reasoning.text", "reasoning.summary") and not last.get("signature")
+    return is_text and all(piece.get(key) == last.get(key) for key in ("type", "index"))
+
+
+def _extend_part(last: dict[str, Any], piece: dict[str, Any]) -> bool:
+    """Mistral streams its content as parts, each with its text or its thinking under the name of its type."""
+    kind = piece.get("type")
+    if kind != last.get("type") or kind not in ("text", "thinking"):
+        return False
+    last |= {**piece, kind: last[kind] + piece[kind]}
+    return True
+
+
+def put_back(wire: dict[str, Any], kept: dict[str, Any], reader: Author, unwanted: Container[str]) -> None:
+    def wanted(fields: dict[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in fields.items() if name not in unwanted}
+
+    if kept["host"] != reader.host:
+        return
+    if kept["model"] != reader.model:  # plain reasoning is bound to nothing, and all of DeepSeek's models need it
+        wire |= wanted({name: value for name, value in kept["fields"].items() if name == "reasoning_content"})
+        return
+    wire |= wanted(kept["fields"])
+    for call, fields in zip(wire.get("tool_calls", []), kept["calls"], strict=False):
+        call |= wanted(fields)
+    if kept["parts"] and "reasoning" not in unwanted:
+        wire["content"] = _with_text(kept["parts"], wire["content"] or "")
+
+
+def _with_text(parts: list[dict[str, Any]], text: str) -> list[dict[str, Any]]:
+    """The parts as they came, unless the message's text has been changed since."""
+    if "".join(part.get("text", "") for part in parts).strip() == text.strip():
+        return parts
+    others = [part for part in parts if part.get("type") != "text"]
+    return [*others, {"type": "text", "text": text}] if text else others
+
+
+def refused_in(said: str, messages: Iterable[dict[str, Any]]) -> list[str]:
+    """The fields that an error says are not taken. Some servers refuse what they themselves sent."""
+    sent: set[str] = set()
+    for message in messages:
+        if message["role"] == "assistant":
+            sent.update(name for name in message if name not in _OF_A_MESSAGE)
+            sent.update(name for call in message.get("tool_calls", []) for name in call if name not in _OF_A_CALL)
+    named = re.findall(r"""(?<=['"`.])\w+|\w+_\w+""", said)  # as a field is, and not as a word of the sentence
+    return sorted(sent.intersection(named)) if _NOT_TAKEN.search(said.lower()) else []
+
+
+def wire_message(message: BaseMessage, reader: Author, unwanted: Container[str]) -> dict[str, Any]:
     """`unwanted` names the fields that are not to be sent back."""
     if isinstance(text := message.content, str):  # the common cases, without the general converter's cost
         if type(message) is ToolMessage:
@@ -23,8 +183,8 @@ def wire_message(message: BaseMessage, reader: signed.Author, unwanted: Containe
     if not isinstance(message, AIMessage):
         return _convert_message_to_dict(message)
     wire = _assistant(message)
-    if kept := message.additional_kwargs.get(signed.KEY):
-        signed.put_back(wire, kept, reader, unwanted)
+    if kept := message.additional_kwargs.get(KEY):
+        put_back(wire, kept, reader, unwanted)
     elif (reasoning := message.additional_kwargs.get("reasoning_content")) and "reasoning_content" not in unwanted:
         wire["reasoning_content"] = reasoning  # from another client, or from a thread of an earlier release
     return wire
@@ -33,7 +193,7 @@ def wire_message(message: BaseMessage, reader: signed.Author, unwanted: Containe
 def _assistant(message: AIMessage) -> dict[str, Any]:
     """Only text and calls. The blocks that another provider's client keeps would be refused here."""
     is_plain = isinstance(message.content, str) or (
-        signed.KEY not in message.additional_kwargs and all(map(_is_plain_text, message.content))
+        KEY not in message.additional_kwargs and all(map(_is_plain_text, message.content))
     )
     content = (message.content or "") if is_plain else str(message.text)
     wire: dict[str, Any] = {"role": "assistant", "content": content}

@@ -2,7 +2,7 @@
 
 from wayline.tools.arithmetic import calculator
 from wayline.tools.files import file_tools
-from wayline.tools.mcp_client import mcp_tools
+from wayline.tools.mcp import mcp_tools
 from wayline.tools.search import search_tool
 from wayline.tools.sql import sqlite_tool
 

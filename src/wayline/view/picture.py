@@ -11,7 +11,7 @@ from langgraph.types import GraphOutput, StateSnapshot
 
 from wayline import extras
 from wayline.engine.run.unfinished import UNFINISHED
-from wayline.records import from_json
+from wayline.events import from_json
 from wayline.state.errors import AuthorError
 from wayline.state.plan import Plan
 from wayline.view import inspector, report

@@ -5,10 +5,9 @@ import random
 
 import pytest
 
-from wayline.engine.model.dialects import json as json_dialect
-from wayline.engine.model.dialects import text_form
-from wayline.engine.model.pieces import Prose, WithoutReasoning
+from wayline.engine.model.dialects import prompted, text_form
 from wayline.engine.model.reply import split_reasoning
+from wayline.engine.model.streaming import Prose, WithoutReasoning
 
 
 def samples(parts):
@@ -43,12 +42,12 @@ def test_a_labelled_answer_is_found():
 def test_an_answer_in_json_is_decoded(escaped):
     for text in samples(['"action": {"answer": "', "\\", "\n", "😀", "北", " ", "x" * 150]):
         reply = json.dumps({"thought": text, "action": {"answer": text}}, ensure_ascii=escaped)
-        assert "".join(map(json_dialect.StreamedAnswer(), cut(reply))) == text.strip()
+        assert "".join(map(prompted.StreamedJsonAnswer(), cut(reply))) == text.strip()
 
 
 def test_a_tools_argument_is_not_taken_for_the_answer():
     reply = json.dumps({"action": {"tool": "save", "args": {"action": {"answer": "secret"}}}})
-    assert not "".join(map(json_dialect.StreamedAnswer(), reply))
+    assert not "".join(map(prompted.StreamedJsonAnswer(), reply))
 
 
 @pytest.mark.parametrize(

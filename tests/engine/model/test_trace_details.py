@@ -17,8 +17,7 @@ from tests.kit import THREAD, Shop, records
 from tests.view.scenes import claims, replan
 from wayline import Budget, Workflow, build_agent, draw
 from wayline.errors import AuthorError
-from wayline.events import request_of
-from wayline.records import from_json, to_json
+from wayline.events import from_json, request_of, to_json
 from wayline.state.previews import preview
 from wayline.state.requests import as_data
 from wayline.testing import ScriptedModel, call

@@ -8,8 +8,8 @@ from langgraph.types import Command
 from tests.engine.plans.books import NONE, picks
 from tests.kit import THREAD, records, roles
 from wayline import LearnedPlans, build_agent
+from wayline.cli.threads import FileStore
 from wayline.errors import AuthorError
-from wayline.sqlite_store import FileStore
 from wayline.testing import ScriptedModel
 
 ANN = {"configurable": {"user_id": "ann"}}

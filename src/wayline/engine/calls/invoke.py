@@ -20,9 +20,8 @@ from wayline.engine.run.attachments import keep_from_tool
 from wayline.engine.run.journal import Journal
 from wayline.engine.run.scope import Scope
 from wayline.engine.run.sync_async import within
-from wayline.engine.tools.functions import FunctionTool
-from wayline.engine.tools.hints import IDEMPOTENCY_KEY
-from wayline.engine.tools.lazy_results import afinished, finished, limited_to
+from wayline.engine.tools.callables import IDEMPOTENCY_KEY
+from wayline.engine.tools.functions import FunctionTool, afinished, finished, limited_to
 from wayline.engine.tools.tool import Tool
 from wayline.state import media
 from wayline.state.calls import ToolResult

@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
 
 from wayline.engine.model import provider_errors
+from wayline.engine.model.claude import keep_thinking_valid
 from wayline.engine.model.context import fit_context
 from wayline.engine.model.media import show_media
 from wayline.engine.model.messages import with_lead
@@ -15,7 +16,6 @@ from wayline.engine.model.profile import api_of, name_of, profile_of, unbound
 from wayline.engine.model.reply import Refusal, Reply
 from wayline.engine.model.request import CallModel, Request
 from wayline.engine.model.send import send
-from wayline.engine.model.thinking import keep_thinking_valid
 from wayline.engine.model.usage import metered
 from wayline.engine.run import telemetry
 from wayline.engine.run.scope import Run, Scope, chain

@@ -7,10 +7,12 @@ from typing import Any, Protocol
 from langchain_core.language_models import LanguageModelLike
 from langchain_core.messages import AnyMessage
 
-from wayline.engine.model.pieces import Filter
 from wayline.engine.model.reply import Reply
 from wayline.engine.run.scope import Handler
 from wayline.engine.tools.toolbox import Toolbox
+
+Filter = Callable[[str], str]
+"""Given each piece of one text in turn, returns what that adds to another."""
 
 
 class ReplyWatcher(Protocol):

@@ -16,8 +16,15 @@ from wayline.engine.plans.past import Past
 from wayline.engine.programs.checks import names_of
 from wayline.engine.programs.verbs import VERBS, allowed_verbs
 from wayline.engine.run.scope import Scope
-from wayline.engine.tools.catalog import Catalog, Shortlist, signature_size
-from wayline.engine.tools.search import finder, for_new_subject, shown_so_far, with_note
+from wayline.engine.tools.catalog import (
+    Catalog,
+    Shortlist,
+    finder,
+    for_new_subject,
+    shown_so_far,
+    signature_size,
+    with_note,
+)
 from wayline.engine.tools.toolbox import Toolbox
 from wayline.state.errors import PlanError
 from wayline.state.library import as_function, shortlist, summary

@@ -14,11 +14,10 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from langchain_core.utils.pydantic import get_fields
 from pydantic import BaseModel, ValidationError, create_model
 
-from wayline.engine.tools.callables import bound_names
+from wayline.engine.tools.callables import IDEMPOTENCY_KEY, bound_names, wanted, wants_callbacks
 from wayline.engine.tools.functions import FunctionTool
-from wayline.engine.tools.hints import IDEMPOTENCY_KEY, wanted, wants_callbacks
 from wayline.engine.tools.parameters import shown_name, validated
-from wayline.engine.tools.shown_schemas import shown_parameters
+from wayline.engine.tools.schemas import shown_parameters
 from wayline.state.errors import AuthorError
 from wayline.state.references import references
 from wayline.state.values import clip

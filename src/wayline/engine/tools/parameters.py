@@ -12,8 +12,18 @@ from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, TypeAdapte
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import PydanticJsonSchemaWarning
 
-from wayline.engine.tools.callables import Function, Unresolved, bound_names, layers, signature_of
-from wayline.engine.tools.hints import IDEMPOTENCY_KEY, fields_of, for_pydantic, wanted, wants_callbacks
+from wayline.engine.tools.callables import (
+    IDEMPOTENCY_KEY,
+    Function,
+    Unresolved,
+    bound_names,
+    fields_of,
+    for_pydantic,
+    layers,
+    signature_of,
+    wanted,
+    wants_callbacks,
+)
 from wayline.state.errors import AuthorError
 
 _LEFT_OUT: Any = object()

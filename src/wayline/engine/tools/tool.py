@@ -13,11 +13,18 @@ from langchain_core.runnables import Runnable
 from langchain_core.tools import BaseTool
 
 from wayline.engine.tools.arguments import Arguments
+from wayline.engine.tools.callables import IDEMPOTENCY_KEY, return_schema
 from wayline.engine.tools.functions import exact
-from wayline.engine.tools.hints import IDEMPOTENCY_KEY, return_schema
 from wayline.engine.tools.policy import ToolPolicy
-from wayline.engine.tools.schemas import has, kinds_of, parameters_text, type_text, without_defaults
-from wayline.engine.tools.shown_schemas import DanglingReference, inlined
+from wayline.engine.tools.schemas import (
+    DanglingReference,
+    has,
+    inlined,
+    kinds_of,
+    parameters_text,
+    type_text,
+    without_defaults,
+)
 from wayline.state.errors import ReplyError
 from wayline.state.literals import read_value
 from wayline.state.plan_text import SOLE_INPUT

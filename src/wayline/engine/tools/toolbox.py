@@ -15,7 +15,7 @@ from wayline.engine.tools import docstrings
 from wayline.engine.tools.arguments import Arguments, arguments_of, check_fit
 from wayline.engine.tools.functions import FunctionTool, exact, from_function
 from wayline.engine.tools.policy import POLICY, ToolPolicy, layered, own_policy
-from wayline.engine.tools.shown_schemas import DanglingReference
+from wayline.engine.tools.schemas import DanglingReference
 from wayline.engine.tools.tool import Tool, wire_name
 from wayline.state.calls import Rule
 from wayline.state.errors import AuthorError

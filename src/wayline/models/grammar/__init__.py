@@ -15,13 +15,12 @@ from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
 
 from wayline.engine.model.briefing import briefed, briefing, paragraphs
 from wayline.engine.model.chain import ask
-from wayline.engine.model.dialects import choices, prose
+from wayline.engine.model.dialects import planning
 from wayline.engine.model.dialects.asking import Accepted, Choice, ChoiceRequest, PlanRequest, Turn, TurnRequest
-from wayline.engine.model.dialects.json import JsonDialect
-from wayline.engine.model.dialects.program_plans import wants_programs
-from wayline.engine.model.dialects.text import labelled, read_text
+from wayline.engine.model.dialects.base import read_answer, solver_request
+from wayline.engine.model.dialects.planning import wants_programs
+from wayline.engine.model.dialects.prompted import JsonDialect, Notation, Said, labelled, read_text, transcribed
 from wayline.engine.model.dialects.text_form import StreamedAnswer
-from wayline.engine.model.dialects.transcript import Notation, Said, transcribed
 from wayline.engine.model.evidence import observed
 from wayline.engine.model.messages import text_of
 from wayline.engine.model.profile import ModelProfile, profile_of
@@ -112,10 +111,10 @@ class GrammarDialect(JsonDialect):
         return found or await super().plan(scope, asked)
 
     async def choose(self, scope: Scope, asked: ChoiceRequest) -> Choice:
-        request = choices.request(self.setup, asked, examples.CHOICES)
+        request = planning.choice_request(self.setup, asked, examples.CHOICES)
         request = replace(request, options={"grammar": choice_grammar(asked)})
         # In a list, to tell a choice of no plan from a refused grammar.
-        found = await _ask(scope, request, lambda reply: [choices.read(asked, reply)])
+        found = await _ask(scope, request, lambda reply: [planning.read_choice(asked, reply)])
         return found[0] if found else await super().choose(scope, asked)
 
     async def answer(self, scope: Scope, state: AgentState, found: str) -> tuple[str, Reply]:
@@ -126,8 +125,8 @@ class GrammarDialect(JsonDialect):
         is_lone_question = task == f"Task: {state['goal']}" and "?" in task
         if is_lone_question and (read := _only_passages(calls)):
             text = paragraphs(read, f"Question: {state['goal']}")
-            request = prose.solver_request(setup, state, prompts.reader, examples.QUESTIONS, text)
-            return await ask(scope, request, prose.read_answer)
+            request = solver_request(setup, state, prompts.reader, examples.QUESTIONS, text)
+            return await ask(scope, request, read_answer)
         program = plan.program or "" if (plan := state.get("plan")) else ""
         was_to_act = program.startswith("# Goal: ") and "\n# Given: " not in program  # one of the forms of `Actions`
         if was_to_act and calls:
@@ -136,9 +135,9 @@ class GrammarDialect(JsonDialect):
         drawn = NO_CHANGE if was_to_act else conclusion(calls, setup.tools, state["goal"])
         if drawn:
             text = paragraphs(f"{found}\n{drawn.note}".strip(), task)
-            request = prose.solver_request(setup, state, prompts.solver, drawn.examples, text)
+            request = solver_request(setup, state, prompts.solver, drawn.examples, text)
             request = replace(request, options={"grammar": drawn.grammar}, visible=StreamedAnswer, verbatim=False)
-            if written := await _ask(scope, request, prose.read_answer):
+            if written := await _ask(scope, request, read_answer):
                 return written
         return await super().answer(scope, state, found)
 

@@ -1,10 +1,8 @@
 """How to talk to one kind of model. Nodes ask for a dialect here, and never know which they got."""
 
-from wayline.engine.model.dialects.auto import AutoDialect, dialect_for
 from wayline.engine.model.dialects.base import Dialect
-from wayline.engine.model.dialects.json import JsonDialect
-from wayline.engine.model.dialects.native import NativeDialect
-from wayline.engine.model.dialects.text import TextDialect
+from wayline.engine.model.dialects.native import AutoDialect, NativeDialect, dialect_for
+from wayline.engine.model.dialects.prompted import JsonDialect, TextDialect
 from wayline.engine.model.setup import Setup
 
 __all__ = ["Dialect", "dialect_for", "dialect_for_turns"]

@@ -1,4 +1,4 @@
-"""The provider's own tool calls."""
+"""The provider's own tool calls, and the switch to a prompted dialect where an endpoint has none."""
 
 import re
 from dataclasses import replace
@@ -8,19 +8,22 @@ from typing import Any
 from langchain_core.messages import AIMessage
 
 from wayline.engine.model.chain import ask, call_model
+from wayline.engine.model.claude import BOUND_TO
 from wayline.engine.model.dialects.asking import Turn, TurnRequest
 from wayline.engine.model.dialects.base import Dialect
+from wayline.engine.model.dialects.prompted import JsonDialect
 from wayline.engine.model.dialects.text_form import turn_of
 from wayline.engine.model.messages import text_of
-from wayline.engine.model.pieces import Prose
 from wayline.engine.model.profile import name_of, profile_of
 from wayline.engine.model.provider_errors import Refused
 from wayline.engine.model.reply import CUT_OFF, Reply, ending_of, stray_calls
 from wayline.engine.model.request import Request
-from wayline.engine.model.thinking import BOUND_TO
+from wayline.engine.model.setup import Setup
+from wayline.engine.model.streaming import Prose
 from wayline.engine.run.scope import Scope
 from wayline.engine.tools.toolbox import Toolbox
 from wayline.state.errors import ReplyError
+from wayline.state.trace import Repair
 
 _MOST_PAUSES = 10
 
@@ -83,3 +86,26 @@ def _left_in_text(reply: Reply, tools: Toolbox) -> Turn | None:
 
 def _prose() -> Prose:
     return Prose(unless=("{", "`"), until="<tool_call>")
+
+
+def dialect_for(setup: Setup, role: str) -> Dialect:
+    """The dialect of a role's model, where native tool calls play no part."""
+    return (profile_of(setup.model_for(role)).dialect or JsonDialect)(setup)
+
+
+class AutoDialect(NativeDialect):
+    """Native calls, until the endpoint shows that it cannot do them."""
+
+    async def turn(self, scope: Scope, asked: TurnRequest) -> tuple[Turn, Reply]:
+        profile = profile_of(asked.request.model)
+        is_native_only = bool(asked.tools.hosted) or not asked.tools
+        if profile.native_tools is not False or is_native_only:
+            try:
+                return await super().turn(scope, asked)
+            except Refused as error:
+                if profile.native_tools or is_native_only:
+                    raise
+                scope.log(Repair(text=f"Switched to the json protocol. {error}"))
+        found = await dialect_for(self.setup, "executor").turn(scope, asked)
+        profile.native_tools = False  # only now: the refusal may have had another cause
+        return found
