@@ -3,6 +3,7 @@
 
 const KEY = "wayline-key";
 const STATUSES = { interrupted: "waiting", busy: "running", error: "error", idle: "idle" };
+const STILL_MS = 700; // longer than a double click, and than it takes to notice that a card has moved
 const LISTED = ["thread_id", "status", "owner", "metadata", "updated_at", "task"];
 
 /** JSON, with numbers that JavaScript would round kept as they were written. */
@@ -83,72 +84,126 @@ function openDialog(title, parts, action, work) {
   dialog.showModal();
 }
 
-/** One pending question. Its decision names its id, so it can never reach another. */
-function questionCard(thread, question, heading, onDecided) {
-  const value = question.value;
-  const complaint = el("div.complaint", { role: "alert" });
-  const button = (tag, text, answer) => {
-    const decide = async () => {
-      const command = { resume: { [question.id]: answer() } };
-      await request(`${threadPath(thread.thread_id)}/runs`, { assistant_id: thread.metadata.graph_id, command });
-      await onDecided();
-    };
-    return el(tag, { onclick: attempt(complaint, decide) }, text);
-  };
-  const actions = value?.action_requests;
-  if (!Array.isArray(actions)) {
-    const [given, asked] = [el("input", { "aria-label": "Your answer" }), typeof value === "string" ? value : JSON.stringify(value, null, 2)];
-    const answers = [button("button.primary", "Send as text", () => given.value), button("button", "Send as JSON", () => parse(given.value))];
-    return el("div.question", {}, heading, el("pre", {}, asked), el("div.buttons", {}, given, answers), complaint);
+/** One question. Its decision names its id, and its buttons take a click only once they have stood still. */
+class QuestionCard {
+  constructor(thread, question, heading, onDecided) {
+    Object.assign(this, { thread, question, onDecided, buttons: [], isSending: false, isDecided: false });
+    this.complaint = el("div.complaint", { role: "alert" });
+    this.outcome = el("b.outcome", { role: "status" });
+    const [shown, controls] = Array.isArray(question.value?.action_requests) ? this.approval(question.value) : this.freeAnswer(question.value);
+    this.node = el("div.question", {}, heading, shown, el("div.buttons", {}, controls, this.outcome), this.complaint);
   }
-  const allows = (type) => value.review_configs.every((review) => review.allowed_decisions.includes(type));
-  const forms = actions.map((action) => new Fields(action.args));
-  const reason = el("input", { placeholder: "Why, if you reject", "aria-label": "Why, if you reject" });
-  const approval = (action, index) => {
-    const changes = forms[index].changes();
-    const edit = { type: "edit", edited_action: { name: action.name, args: { ...action.args, ...changes } } };
-    return Object.keys(changes).length ? edit : { type: "approve" };
-  };
-  const approve = button("button.primary", "Approve", () => ({ decisions: actions.map(approval) }));
-  const reject = button("button", "Reject", () => ({ decisions: actions.map(() => ({ type: "reject", message: reason.value })) }));
-  const showFields = () => {
-    for (const form of forms) form.node.hidden = false;
-    [edit.hidden, approve.textContent] = [true, "Approve as edited"];
-  };
-  const edit = el("button", { onclick: showFields }, "Edit");
-  // A description may be the author's own, so the arguments that would run are always shown too.
-  const shown = actions.flatMap((action, index) => {
-    forms[index].node.hidden = true;
-    if (value.type === "plan_approval") return [el("pre", {}, action.description), forms[index].node];
-    const call = callText(action.name, action.args);
-    const more = String(action.description ?? "").replace(`Approval is needed for ${call}`, "").trim();
-    return [el("pre", {}, el("b", {}, action.name), call.slice(action.name.length)), more && el("pre.quiet", {}, more), forms[index].node];
-  });
-  const buttons = [allows("approve") && approve, allows("edit") && edit, ...(allows("reject") ? [reject, reason] : [])];
-  return el("div.question", {}, heading, shown, el("div.buttons", {}, buttons), complaint);
+
+  freeAnswer(value) {
+    const given = el("input", { "aria-label": "Your answer" });
+    const asText = this.button("button.primary", "Send as text", "Answered", () => given.value);
+    const asJson = this.button("button", "Send as JSON", "Answered", () => parse(given.value));
+    return [el("pre", {}, typeof value === "string" ? value : JSON.stringify(value, null, 2)), [given, asText, asJson]];
+  }
+
+  approval(value) {
+    const actions = value.action_requests;
+    const allows = (type) => value.review_configs.every((review) => review.allowed_decisions.includes(type));
+    const forms = actions.map((action) => new Fields(action.args));
+    const reason = el("input", { placeholder: "Why, if you reject", "aria-label": "Why, if you reject" });
+    const approval = (action, index) => {
+      const changes = forms[index].changes();
+      const edit = { type: "edit", edited_action: { name: action.name, args: { ...action.args, ...changes } } };
+      return Object.keys(changes).length ? edit : { type: "approve" };
+    };
+    const approve = this.button("button.primary", "Approve", "Approved", () => ({ decisions: actions.map(approval) }));
+    const reject = this.button("button", "Reject", "Rejected", () => ({ decisions: actions.map(() => ({ type: "reject", message: reason.value })) }));
+    const showFields = () => {
+      for (const form of forms) form.node.hidden = false;
+      [edit.hidden, approve.textContent] = [true, "Approve as edited"];
+    };
+    const edit = el("button", { onclick: showFields }, "Edit");
+    // A description may be the author's own, so the arguments that would run are always shown too.
+    const shown = actions.flatMap((action, index) => {
+      forms[index].node.hidden = true;
+      if (value.type === "plan_approval") return [el("pre", {}, action.description), forms[index].node];
+      const call = callText(action.name, action.args);
+      const more = String(action.description ?? "").replace(`Approval is needed for ${call}`, "").trim();
+      return [el("pre", {}, el("b", {}, action.name), call.slice(action.name.length)), more && el("pre.quiet", {}, more), forms[index].node];
+    });
+    return [shown, [allows("approve") && approve, allows("edit") && edit, ...(allows("reject") ? [reject, reason] : [])]];
+  }
+
+  button(tag, text, outcome, answer) {
+    const decide = attempt(this.complaint, async () => {
+      const command = { resume: { [this.question.id]: answer() } };
+      this.isSending = true;
+      await request(`${threadPath(this.thread.thread_id)}/runs`, { assistant_id: this.thread.metadata.graph_id, command }).finally(() => (this.isSending = false));
+      this.close(outcome);
+      this.isDecided = true;
+      await this.onDecided();
+    });
+    const button = el(tag, { "aria-disabled": "true", onclick: (event) => this.isReady() && decide(event) }, text);
+    this.buttons.push(button);
+    return button;
+  }
+
+  /** Return whether the buttons take a click, and dim them if not. Whatever moves them on the screen restarts the wait. */
+  isReady() {
+    const place = this.isClosed || this.isSending ? null : JSON.stringify(this.buttons.map((button) => button.getBoundingClientRect()));
+    if (place !== this.place) Object.assign(this, { place, movedAt: performance.now() });
+    const isReady = place !== null && performance.now() - this.movedAt >= STILL_MS;
+    for (const button of this.buttons) if (button.ariaDisabled !== String(!isReady)) button.ariaDisabled = String(!isReady);
+    return isReady;
+  }
+
+  get isClosed() {
+    return this.node.classList.contains("is-closed");
+  }
+
+  /** Show an outcome over the buttons, so that the card keeps its size. An empty one opens the card again. */
+  close(outcome) {
+    if (this.isDecided || this.isSending || outcome === this.outcome.textContent) return;
+    this.outcome.textContent = outcome;
+    this.node.classList.toggle("is-closed", Boolean(outcome));
+    for (const area of this.node.querySelectorAll("textarea")) area.readOnly = Boolean(outcome);
+  }
 }
 
-/** Cards that stay as they are while their questions do, so that a refresh never changes what is being typed. */
+/** The cards of a view. A refresh only adds cards at the end and closes others, so none moves and nothing typed is lost. */
 class Questions {
   constructor(app, withHeadings) {
-    Object.assign(this, { app, withHeadings, cards: new Map(), node: el("div") });
+    Object.assign(this, { app, withHeadings, cards: [], byName: new Map(), node: el("div") });
+    this.clear = el("button.clear", { onclick: () => this.removeClosed() }, "Clear decided");
+    this.clear.disabled = true;
   }
 
   show(threads) {
     const pending = new Set();
     for (const thread of threads.filter((each) => each.status === "interrupted")) {
       for (const question of Object.values(thread.interrupts).flat()) {
-        const name = `${thread.thread_id} ${question.id}`;
-        pending.add(name);
-        if (this.cards.has(name)) continue;
-        const link = el("a", { href: threadLink(thread.thread_id) }, titleOf(thread));
-        const heading = this.withHeadings && el("div", {}, link, el("span.quiet", {}, thread.owner && ` · ${thread.owner}`));
-        this.cards.set(name, this.node.appendChild(questionCard(thread, question, heading, () => this.app.refresh())));
+        const name = JSON.stringify([thread.thread_id, question.id, question.value]); // a node's own questions share an id
+        pending.add(this.byName.get(name) ?? this.add(name, thread, question));
       }
     }
-    for (const [name, card] of this.cards) {
-      if (!pending.has(name) && this.cards.delete(name)) card.remove();
-    }
+    for (const card of this.cards) card.close(pending.has(card) ? "" : "Not waiting now");
+    this.clear.disabled = !this.cards.some((card) => card.isClosed);
+  }
+
+  add(name, thread, question) {
+    const link = el("a", { href: threadLink(thread.thread_id) }, titleOf(thread));
+    const heading = this.withHeadings && el("div", {}, link, el("span.quiet", {}, thread.owner && ` · ${thread.owner}`));
+    const card = new QuestionCard(thread, question, heading, async () => {
+      await this.app.queue; // a refresh under way may still list the question. After that, it is being asked anew
+      this.byName.delete(name);
+      await this.app.refresh();
+    });
+    this.cards.push(card);
+    this.byName.set(name, card);
+    this.node.append(card.node);
+    return card;
+  }
+
+  removeClosed() {
+    for (const [name, card] of this.byName) if (card.isClosed && !card.isDecided) this.byName.delete(name);
+    for (const card of this.cards) if (card.isClosed) card.node.remove();
+    this.cards = this.cards.filter((card) => !card.isClosed);
+    this.clear.disabled = true;
   }
 }
 
@@ -156,12 +211,13 @@ class InboxView {
   constructor(app) {
     this.questions = new Questions(app, true);
     this.empty = el("p.quiet", {}, "No question is waiting.");
-    this.parts = [el("div.bar", {}, el("a.back", { href: "#" }, "‹ Threads"), el("b", {}, "Inbox")), this.empty, this.questions.node];
+    const bar = el("div.bar", {}, el("a.back", { href: "#" }, "‹ Threads"), el("b", {}, "Inbox"), this.questions.clear);
+    this.parts = [bar, this.questions.node, this.empty];
   }
 
   async refresh(waiting) {
     this.questions.show(waiting);
-    this.empty.hidden = this.questions.cards.size > 0;
+    this.empty.hidden = waiting.length > 0;
   }
 }
 
@@ -173,7 +229,7 @@ class ThreadView {
     this.resume = el("button", { onclick: attempt(app.complaint, () => this.goOn()) }, "Go on");
     this.next = el("button", { onclick: () => app.newTask(this.thread) }, "Next task");
     const back = el("a.back", { href: "#" }, "‹ Threads");
-    const bar = el("div.bar", {}, back, el("span.quiet", {}, `thread ${id}`), this.runs, this.cancel, this.resume, this.next);
+    const bar = el("div.bar", {}, back, el("span.quiet", {}, `thread ${id}`), this.runs, this.cancel, this.resume, this.next, this.questions.clear);
     for (const control of [this.runs, this.cancel, this.resume, this.next]) control.hidden = true;
     this.parts = [bar, this.questions.node, this.host];
   }
@@ -270,6 +326,7 @@ class Console {
     this.node = el("div.console", {}, top, list, this.main, this.complaint);
     document.body.replaceChildren(this.node);
     addEventListener("hashchange", () => this.open());
+    setInterval(() => this.view.questions.cards.forEach((card) => card.isReady()), 100);
     this.open();
   }
 
