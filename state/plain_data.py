@@ -189,23 +189,23 @@ def _rows(frame: Any) -> list[Any]:
     if not _counts_rows(frame.index):
         frame = frame.reset_index(allow_duplicates=True)
     columns = list(frame.columns)
-    return [_Row(columns, row) for row in frame.itertuples(index=False, name=None)]
+    return [Row(columns, row) for row in frame.itertuples(index=False, name=None)]
 
 
 def _labelled(series: Any) -> Any:
-    return list(series) if _counts_rows(series.index) else _Row(list(series.index), tuple(series))
+    return list(series) if _counts_rows(series.index) else Row(list(series.index), tuple(series))
 
 
 def _counts_rows(index: Any) -> bool:
     return index.name is None and index.dtype.kind in "iu" and list(index) == list(range(len(index)))
 
 
-class _Row(tuple[Any, ...]):
+class Row(tuple[Any, ...]):
     """As a database's row: unlike a dict, it can have a label twice."""
 
     labels: list[Any]
 
-    def __new__(cls, labels: list[Any], values: tuple[Any, ...]) -> "_Row":
+    def __new__(cls, labels: list[Any], values: tuple[Any, ...]) -> "Row":
         row = super().__new__(cls, values)
         row.labels = labels
         return row

@@ -34,13 +34,18 @@ class KeptRequest(Compact):
 
 
 def as_data(message: BaseMessage) -> Message:
+    return dict(plain(message_fields(message)))
+
+
+def message_fields(message: BaseMessage) -> Message:
+    """Return the parts of a message that the trace keeps, with their values not yet converted."""
     content = message.content if isinstance(message.content, str) else [_block(each) for each in message.content]
     data: Message = {"role": _ROLES.get(message.type, message.type), "content": content}
     if isinstance(message, AIMessage) and (calls := [*message.tool_calls, *message.invalid_tool_calls]):
         data["tool_calls"] = [{key: call.get(key) for key in ("id", "name", "args")} for call in calls]
     if isinstance(message, ToolMessage) and message.tool_call_id:
         data["tool_call_id"] = message.tool_call_id
-    return dict(plain(data))
+    return data
 
 
 def _block(block: Any) -> Any:

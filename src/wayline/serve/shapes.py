@@ -14,7 +14,11 @@ from wayline.serve.database import Row
 from wayline.serve.decisions import QUESTIONS, with_buttons
 from wayline.serve.graphs import Served, shown_keys
 from wayline.state.plain_data import plain
+from wayline.state.previews import holds_iterator, preview
 from wayline.state.trace import Record, without_details
+
+_PREVIEW_ROOM = 100_000
+"""For a value that holds an iterator. The run may still need its items, so a client gets only a preview."""
 
 
 def wire(value: Any, details: bool = False) -> Any:
@@ -31,7 +35,9 @@ def wire(value: Any, details: bool = False) -> Any:
         return wire({**_fields(value), "value": with_buttons(value)})
     if isinstance(value, float):
         return value if math.isfinite(value) else None
-    return plain(value) if value is None or isinstance(value, str | int) else wire(plain(value))
+    if value is None or isinstance(value, str | int):
+        return plain(value)
+    return wire(preview(value, _PREVIEW_ROOM) if holds_iterator(value) else plain(value))
 
 
 def _fields(value: Record | Interrupt) -> dict[str, Any]:

@@ -81,9 +81,11 @@ class RunView:
         ended = next((r for r in own if isinstance(r, trace.Finished)), None)
         self.title, self.strategy = (started.task, started.strategy) if started else ("Workflow", "")
         self.answer = ended.answer if ended else ""
-        self.usage: Usage = result.get("usage") or self.root.usage()
-        self.ledger = [write for write in result.get("ledger") or () if isinstance(write, Write)]
-        self.messages = result.get("messages") or ()
+        self.usage: Usage = usage if isinstance(usage := result.get("usage"), Usage) else self.root.usage()
+        # A workflow's state may have anything of its own under these keys, even a generator.
+        lists = {key: value for key, value in result.items() if type(value) is list}
+        self.ledger = [write for write in lists.get("ledger", ()) if isinstance(write, Write)]
+        self.messages = lists.get("messages", [])
         self.questions = [_question(each) for each in result.get("__interrupt__") or ()]
         error, next_nodes = result.get("__error__") or {}, result.get("__next__") or ()
         self.status: str = "unfinished" if started or next_nodes else "done"
