@@ -89,6 +89,11 @@ class _Writer:
         if step["tool"]:
             args = [f"{python_name(name)}={self.value(value)}" for name, value in step["args"].items()]
             return f"{python_name(step['tool'])}({', '.join([*args, *_again(step)])})"
+        if step["expand"] and not step["agent"]:
+            raise PlanError(
+                f"Step {step['id']} cannot be written as Python. It has expand=True, and a program has no way to "
+                "give a goal a plan of its own. Keep the plan as YAML or JSON."
+            )
         text = step["prompt"] or step["goal"]
         unnamed = [id for id in step["after"] if id not in set(references(text, self.variables))]
         if unnamed:  # a step sees the results of those that it waits for

@@ -4,11 +4,13 @@ import pytest
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
+from langgraph.types import Interrupt
 
 from tests.kit import plan, step
 from wayline import Plan, Step
 from wayline.engine.run.schedule import Schedule
 from wayline.errors import PlanError
+from wayline.serve.decisions import with_buttons
 from wayline.state.references import resolve
 
 RESULTS = {"E1": 5, "E2": 'a "b" #E1', "E10": {"rows": [{"qty": 3}], "a b": 1, "温度": 7}, "E3": '{"x": [1]}'}
@@ -120,3 +122,29 @@ def test_the_schedule_starts_exactly_the_steps_whose_inputs_succeeded(data):
 def test_deeply_nested_blocks_are_refused_before_they_are_all_scanned():
     with pytest.raises(PlanError, match="deep nesting"):
         Plan.parse("steps:\n" + "- " * 100)
+
+
+def test_a_step_that_python_cannot_say_is_refused_and_not_changed():
+    split = Plan(steps=[Step(id="E1", goal="Count the stock.", expand=True)])
+    with pytest.raises(PlanError, match=r"E1 cannot be written as Python\. It has expand=True.*YAML"):
+        split.to_python()
+    question = Interrupt({"type": "plan_approval", "plan": split.to_data()})
+    assert Plan.parse(with_buttons(question)["action_requests"][0]["args"]["plan"]) == split
+
+
+def test_every_other_field_of_a_step_shows_in_its_python():
+    steps = {
+        "tool": {"tool": "pay"},
+        "args": {"tool": "pay", "args": {"amount": 1}},
+        "again": {"tool": "pay", "again": True},
+        "approve": {"tool": "pay", "approve": True},
+        "after": {"tool": "pay", "after": ["E1"]},
+        "id": {"tool": "pay", "id": "paid"},
+        "prompt": {"prompt": "Pay."},
+        "goal": {"goal": "Pay."},
+        "agent": {"goal": "Pay.", "agent": "clerk"},
+    }
+    only_of_programs = {"code", "statements", "line", "sets"}
+    assert {*steps, "expand", *only_of_programs} == set(Step.model_fields)
+    plans = [Plan(steps=[Step(id="E1", tool="look"), Step(**{"id": "E2", **fields})]) for fields in steps.values()]
+    assert len({each.to_python() for each in plans}) == len(steps)

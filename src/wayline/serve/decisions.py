@@ -16,7 +16,7 @@ from wayline.serve.errors import refuse
 from wayline.serve.graphs import Served
 from wayline.serve.requests import NewRun
 from wayline.serve.store import Store
-from wayline.state.errors import AuthorError
+from wayline.state.errors import AuthorError, PlanError
 from wayline.state.plan import Plan
 from wayline.state.values import counted
 
@@ -31,11 +31,18 @@ def with_buttons(question: Interrupt) -> Any:
     if value["type"] == "tool_approval":
         action = {"name": value["name"], "args": value["args"]}
     else:
-        action = {"name": _PLAN, "args": {_PLAN: Plan.from_data(value["plan"]).to_python()}}
+        action = {"name": _PLAN, "args": {_PLAN: _editable(Plan.from_data(value["plan"]))}}
     action["description"] = "\n".join(filter(None, [value.get("error"), value.get("description")]))
     allowed = [kind for kind in ("approve", "edit", "reject") if f'"{kind}"' in _schema_text(question)]
     review = {"action_name": action["name"], "allowed_decisions": allowed}
     return {**value, "action_requests": [action], "review_configs": [review]}
+
+
+def _editable(plan: Plan) -> str:
+    try:
+        return plan.to_python()
+    except PlanError:
+        return plan.to_yaml()
 
 
 def _is_ours(question: Interrupt) -> bool:

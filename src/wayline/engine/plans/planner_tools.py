@@ -186,5 +186,8 @@ class SavedCalls:
         return f"{name}_plan" if name in taken else name
 
     def _suits_the_strategy(self, plan: Plan) -> bool:
-        program = read_program(plan.to_python())
+        try:
+            program = read_program(plan.to_python())
+        except PlanError:  # it has no form as a function
+            return False
         return names_of(program, self._setup.tools).verbs_in(program.body) <= allowed_verbs(self._setup).keys()

@@ -73,8 +73,11 @@ def _setback(setup: Setup, asked: PlanRequest) -> list[str]:
 
 
 def _as_shown(plan: Plan) -> str:
-    """Without its steps' `again`, which Wayline also sets by itself. A planner that copied it would repeat a write."""
-    steps = [step.model_copy(update={"again": False}) for step in plan.steps]
+    """Without its steps' `again`, which Wayline also sets by itself. A planner that copied it would repeat a write.
+
+    A program cannot say `expand`, so such a goal is shown as any other.
+    """
+    steps = [step.model_copy(update={"again": False, "expand": False}) for step in plan.steps]
     return plan.model_copy(update={"steps": steps}).to_python()
 
 
