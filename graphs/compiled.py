@@ -23,9 +23,10 @@ from wayline.graphs.outline import cached_outline
 from wayline.nodes.guest import Guest
 from wayline.nodes.inspection import AnyGraph, edges_of, setups_in
 from wayline.state.budget import Budget
+from wayline.state.display import Displayed
 
 
-class Graph(internals.WrappingGraph):
+class Graph(Displayed, internals.WrappingGraph):
     """What `build_agent` and `Workflow.compile` return. Use it as any compiled LangGraph graph."""
 
     is_member = False
@@ -168,18 +169,9 @@ class Graph(internals.WrappingGraph):
     ) -> RunnableConfig:
         return await run_async(snapshots.update(self, config, supersteps))
 
-    def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, Any]:
-        return displayed(self)  # LangGraph's own display calls a web service
-
 
 def _shape_of(graph: object) -> list[str]:
     """LangGraph would resume a graph that has lost its paused node as one that has ended."""
     if isinstance(graph, Graph):
         return graph.shape()
     return [f"inner node {name}" for name in graph.builder.nodes] if isinstance(graph, CompiledStateGraph) else []
-
-
-def displayed(graph: Any) -> dict[str, Any]:
-    from wayline.view import draw
-
-    return draw(graph)._repr_mimebundle_()

@@ -15,11 +15,12 @@ from typing_extensions import TypedDict
 from wayline.engine.run.stored_types import accept_field_names
 from wayline.graphs import state_defaults
 from wayline.graphs.checks import check_wiring, skipped_joins, warn_of_skipped_joins
-from wayline.graphs.compiled import Graph, displayed
+from wayline.graphs.compiled import Graph
 from wayline.nodes import watchers
 from wayline.nodes.agent_node import AgentNode, Inputs, Into, Task
 from wayline.nodes.inspection import AnyGraph
 from wayline.state.budget import Budget, Usage
+from wayline.state.display import Displayed
 from wayline.state.errors import AuthorError
 from wayline.state.schema import Trace
 from wayline.state.writes import Write
@@ -41,7 +42,7 @@ class _Accounts(TypedDict):
     ledger: Annotated[list[Write], _fullest]
 
 
-class Workflow(StateGraph[StateT, ContextT, InputT, OutputT]):
+class Workflow(StateGraph[StateT, ContextT, InputT, OutputT], Displayed):
     """A `StateGraph` with `add_agent`, one budget, and checks that LangGraph leaves out.
 
     Its result also holds `usage`, `trace` and `ledger`, unless the state has keys of those names.
@@ -131,9 +132,6 @@ class Workflow(StateGraph[StateT, ContextT, InputT, OutputT]):
         for setup in graph.setups():
             setup.check_prices(graph.budget or Budget())
         return graph
-
-    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
-        return displayed(self)
 
 
 def pooled(agents: Mapping[str, AnyGraph]) -> Budget:

@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
+from wayline.state.display import Displayed
 from wayline.state.errors import PlanError
 from wayline.state.plain_data import plain
 from wayline.state.plan_text import read_plan, write_yaml
@@ -108,7 +109,7 @@ class Step(_Data):
         return f"{self.agent or self.kind}: {self.prompt or self.goal or self.code}"
 
 
-class Plan(_Data):
+class Plan(_Data, Displayed):
     """Steps that run as soon as their inputs are ready."""
 
     steps: list[Step]
@@ -234,11 +235,6 @@ class Plan(_Data):
 
     def __str__(self) -> str:
         return self.program or "\n".join(f"{step.id} = {step}" for step in self.steps)
-
-    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
-        from wayline.view import draw
-
-        return draw(self)._repr_mimebundle_()
 
 
 def refuse(problems: list[str]) -> None:

@@ -22,8 +22,6 @@ SOURCE = {
     for base, folder in [(ROOT / "src/wayline", "."), *((ROOT, name) for name in FOLDERS)]
     for path in (base / folder).rglob("*.py")
 }
-DISPLAY = {("wayline.state.plan", "wayline.view"), ("wayline.graphs.compiled", "wayline.view")}
-"""A notebook asks a plan or a graph for its own picture."""
 
 
 def imported(module):
@@ -35,7 +33,7 @@ def imported(module):
 
 def uses(module):
     found = {name if name in SOURCE else name.rpartition(".")[0] for name in imported(module)}
-    return {other for other in found & SOURCE.keys() if (module, other) not in DISPLAY}
+    return found & SOURCE.keys()
 
 
 @pytest.mark.parametrize("layer", LAYERS)

@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from wayline.state.display import Displayed
+
 if TYPE_CHECKING:
     from wayline.building import build_agent
     from wayline.comparing import compare
@@ -67,6 +69,15 @@ _HOMES = {
     "react": "engine.programs.verbs",
     "replan": "engine.programs.verbs",
 }
+
+
+def _mimebundle(subject: Any) -> dict[str, str]:
+    from wayline.view import draw
+
+    return draw(subject)._repr_mimebundle_()
+
+
+Displayed.mimebundle_of = _mimebundle
 
 if not TYPE_CHECKING:
 

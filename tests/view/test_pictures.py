@@ -1,5 +1,7 @@
 import re
 import socket
+import subprocess
+import sys
 import threading
 from xml.etree import ElementTree
 
@@ -222,3 +224,21 @@ def test_a_notebook_gets_an_image_that_needs_no_script_style_or_svg():
     for subject in (claims(), replanned()):
         shown = draw(subject)._repr_mimebundle_()["text/html"].rpartition("</iframe>")[2]
         assert '<img alt="diagram" src="data:image/svg+xml' in shown and "<script" not in shown
+
+
+@pytest.mark.parametrize(
+    "subject",
+    ["Plan.from_python('answer = 1')", "build_agent(ScriptedModel())", "Workflow(TypedDict('State', {'n': int}))"],
+)
+def test_a_notebook_gets_the_picture_without_importing_the_view(subject):
+    program = f"""
+import sys, wayline
+assert "pydantic" not in sys.modules
+from typing import TypedDict
+from wayline import {subject.partition("(")[0].partition(".")[0]}
+from wayline.testing import ScriptedModel
+subject = {subject}
+assert "wayline.view" not in sys.modules
+print(subject._repr_mimebundle_(include=None, exclude=None)["image/svg+xml"])
+"""
+    assert subprocess.check_output([sys.executable, "-c", program]).startswith(b"<svg")
