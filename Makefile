@@ -9,8 +9,10 @@ MODEL := $(if $(HOSTED),test,local)
 .PHONY: demo test test-slow test-latest lint notebook cluster bench
 .PRECIOUS: $(VENV)/.%
 
-demo: $(VENV)/.$(MODEL)
-	$(BIN)/wayline run examples/falling_sales.py:build "Why did sales fall?"
+# The README's graph. The notebook extra draws its report.
+demo: $(VENV)/.$(MODEL) $(VENV)/.notebook
+	$(BIN)/wayline run examples/late_order.py:build --input '{"order": "A7"}' --report demo.html
+	@echo "Open the report in a browser: file://$(CURDIR)/demo.html"
 
 # Many tests start a process, and without cached bytecode each would compile Wayline again.
 test: $(VENV)/.test

@@ -9,23 +9,24 @@ from typing import Any
 from langchain_core.language_models import BaseChatModel
 from typing_extensions import TypedDict
 
-from wayline import Plan, ToolPolicy, build_agent, chat_model, llm
+from wayline import Plan, ToolPolicy, build_agent, chat_model
 
 
 class Invoice(TypedDict):
     id: str
     amount: float
     note: str
+    disputed: bool
 
 
 @ToolPolicy(read_only=True)
 def overdue(region: str) -> list[Invoice]:
     """The overdue invoices of a region."""
     return [
-        {"id": "A1", "amount": 900, "note": "Sorry, we will pay next week."},
-        {"id": "A2", "amount": 40, "note": "We forgot."},
-        {"id": "A3", "amount": 700, "note": "We dispute this invoice: the goods never came."},
-        {"id": "A4", "amount": 2500, "note": "The payment is planned for Friday."},
+        {"id": "A1", "amount": 900, "note": "Sorry, we will pay next week.", "disputed": False},
+        {"id": "A2", "amount": 40, "note": "We forgot.", "disputed": False},
+        {"id": "A3", "amount": 700, "note": "We dispute this invoice: the goods never came.", "disputed": True},
+        {"id": "A4", "amount": 2500, "note": "The payment is planned for Friday.", "disputed": False},
     ]
 
 
@@ -38,7 +39,7 @@ def remind(invoice: str, amount: float) -> str:
 def chase(region: str, limit: float = 500) -> str:
     sent = []
     for invoice in overdue(region):
-        if invoice["amount"] > limit and not llm(f"Is this note a dispute? {invoice['note']}", bool):
+        if invoice["amount"] > limit and not invoice["disputed"]:
             remind(invoice["id"], invoice["amount"])
             sent.append(invoice["id"])
     return f"Reminded: {', '.join(sent)}"

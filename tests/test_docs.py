@@ -49,6 +49,9 @@ def test_a_pages_blocks_run_and_its_links_hold(page, tmp_path, monkeypatch):
     blocks = [(kind, code) for needs, kind, code in found if not needs]
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    for name, code in re.findall(r"^Save this as `(\w+\.py)`.*\n\n```python\n((?s:.*?))^```", text, re.M):
+        (tmp_path / name).write_text(code, encoding="utf-8")
     for module in (wayline, wayline.models):
         monkeypatch.setattr(module, "chat_model", any_model)
     (program := tmp_path / "program.py").write_text("\n".join(c for k, c in blocks if k == "python"), encoding="utf-8")
@@ -65,3 +68,9 @@ def test_a_pages_blocks_run_and_its_links_hold(page, tmp_path, monkeypatch):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_demo_runs_the_readmes_first_example():
+    first = re.search(r"^```python\n(.*?)^```", PAGES[0].read_text(encoding="utf-8"), re.M | re.S)[1]
+    assert (ROOT / "examples/late_order.py").read_text(encoding="utf-8").endswith(first)
+    assert "wayline run examples/late_order.py:build" in (ROOT / "Makefile").read_text()
