@@ -3,11 +3,13 @@
 Every call is taken as read-only, so that nothing is refused as a guess at a write.
 """
 
+import ast
 import itertools
 import json
 import random
 import re
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,8 @@ from benchmarks.common import options, read, table
 from benchmarks.datasets import nestful_plan
 from wayline import Plan, WaylineError, freeze
 from wayline.events import Observation, Started
+from wayline.state.programs.names import python_name
+from wayline.state.programs.text import read_program
 from wayline.state.references import paths, resolve
 
 
@@ -40,8 +44,36 @@ def _links(plan: Plan) -> set[tuple[Any, ...]]:
         (step.id, name, paths(value, place)) for step in plan.steps if step.tool for name, value in step.args.items()
     )
     return {
-        (place[user], name, place[id], _keys(path)) for user, name, used in found for id, path in used if id in place
+        (place[user], python_name(name), place[id], _keys(path))
+        for user, name, used in found
+        for id, path in used
+        if id in place
     }
+
+
+def _calls(frozen: Plan) -> list[ast.Call]:
+    lines = read_program(frozen.to_python()).body
+    return [line.value for line in lines if isinstance(line, ast.Assign) and isinstance(line.value, ast.Call)]
+
+
+def _uses(node: ast.AST, keys: tuple[Any, ...] = ()) -> Iterator[tuple[int, tuple[Any, ...]]]:
+    """Each earlier result in an expression, with the path into it. What `llm` is shown does not count."""
+    match node:
+        case ast.Name(id=name) if name.startswith("result_"):
+            yield int(name.removeprefix("result_")) - 1, keys
+        case ast.Subscript(value=value, slice=ast.Constant(value=key)):
+            yield from _uses(value, (key, *keys))
+        case ast.Call(func=ast.Name(id="llm")):
+            return
+        case _:
+            for child in ast.iter_child_nodes(node):
+                yield from _uses(child, keys)
+
+
+def _frozen_links(frozen: Plan) -> set[tuple[Any, ...]]:
+    """What `_links` gives, for a straight program."""
+    arguments = ((n, each) for n, call in enumerate(_calls(frozen)) for each in call.keywords)
+    return {(n, each.arg, *use) for n, each in arguments for use in _uses(each.value)}
 
 
 def _made_up(gold: Plan, chance: random.Random) -> dict[str, Any]:
@@ -72,7 +104,7 @@ def nestful_recovery(graphs: list[Any]) -> tuple[int, int, int]:
         results = _made_up(gold, chance)
         calls = [(str(step.tool), resolve(step.args, results), results[step.id]) for step in gold.steps]
         shown = [results.get(f"E{n}") for n in re.findall(r"\$var(\d+)", json.dumps(graph["result"]))]
-        wanted, found = _links(gold), _links(freeze(result_of(graph["request"], calls, json.dumps(shown))))
+        wanted, found = _links(gold), _frozen_links(freeze(result_of(graph["request"], calls, json.dumps(shown))))
         counts.update(gold=len(wanted), recovered=len(wanted & found), invented=len(found - wanted))
     return counts["gold"], counts["recovered"], counts["invented"]
 
@@ -95,18 +127,20 @@ def airline(conversations: list[Any]) -> list[list[Any]]:
         by_task.setdefault(conversation["id"].rpartition("-")[0], []).append(
             result := result_of(said["user"], calls, said["assistant"])
         )
-        plan = freeze(result)
-        tools = [step for step in plan.steps if step.tool]
-        counts.update(
-            {"runs frozen": 1, "calls": len(calls), "tool steps": len(tools), "references": len(_links(plan))}
-        )
-        counts.update({"inputs": len(plan.inputs), "llm steps": len(plan.steps) - len(tools)})
+        try:
+            plan = freeze(result)
+        except WaylineError:
+            counts["runs refused"] += 1
+            continue
+        counts.update({"runs frozen": 1, "calls": len(calls), "calls in the programs": len(_calls(plan))})
+        counts.update({"references": len(_frozen_links(plan)), "inputs": len(plan.inputs)})
+        counts["arguments left to llm()"] += plan.to_python().count("llm(f")
     for pair in (pair for results in by_task.values() for pair in itertools.combinations(results, 2)):
         try:
             freeze(pair)
             counts["pairs of runs of one task that froze"] += 1
         except WaylineError:
-            counts["pairs that shared no shape"] += 1
+            counts["pairs refused"] += 1
     return [list(item) for item in counts.items()]
 
 

@@ -241,7 +241,7 @@ def freezing(shape: str, size: int) -> float:
     results = [result(10_000), result(50_000)]
 
     def work() -> None:
-        assert len(freeze(results).steps) == size
+        assert f"result_{size} = " in freeze(results).to_python()
 
     return cpu(work)
 

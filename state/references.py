@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from wayline.state.errors import PlanError
-from wayline.state.values import as_text, clip, map_text
+from wayline.state.values import as_text, between, clip, map_text
 
 STEP_ID = r"[A-Za-z_][A-Za-z0-9_]*"
 TASK = "task"
@@ -72,21 +72,6 @@ def parsing_once() -> Iterator[None]:
         parsed.clear()  # a thread that was started inside may outlive this
 
 
-def parts(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    """A result and each of its parts, with the path that a reference takes to it."""
-    yield path, value
-    value = structured(value)
-    if isinstance(value, dict):
-        for key, item in value.items():
-            if re.fullmatch(r"[^\W\d]\w*", key):
-                yield from parts(item, f"{path}.{key}")
-            elif not re.search(r"[\"'\n]", key) and len(key) <= 200:
-                yield from parts(item, f"{path}[{json.dumps(key, ensure_ascii=False)}]")
-    elif isinstance(value, list):
-        for index, item in enumerate(value[:200]):
-            yield from parts(item, f"{path}[{index}]")
-
-
 def rename(value: Any, new_ids: Mapping[str, str]) -> Any:
     """Point references elsewhere. A key is a step's id, or a whole reference such as `E1.name`."""
 
@@ -124,8 +109,7 @@ def text_between(value: Any, ids: Container[str]) -> list[str]:
             text for item in (value.values() if isinstance(value, dict) else value) for text in text_between(item, ids)
         ]
     text = as_text(value)
-    edges = [edge for m in _REFERENCE.finditer(text) if _names_step(m, ids) and not m["escape"] for edge in m.span()]
-    return [text[start:end] for start, end in zip([0, *edges[1::2]], [*edges[::2], len(text)], strict=True)]
+    return between(text, (m.span() for m in _REFERENCE.finditer(text) if _names_step(m, ids) and not m["escape"]))
 
 
 def pieces(text: str, ids: Container[str]) -> list[str | Reference]:

@@ -34,6 +34,12 @@ def call_text(tool: str, args: dict[str, Any]) -> str:
     return f"{tool}({', '.join(shown)})"
 
 
+def between(text: str, spans: Iterable[tuple[int, int]]) -> list[str]:
+    """Return the text before, between and after some spans, which are in order and do not overlap."""
+    edges = [0, *(edge for span in spans for edge in span), len(text)]
+    return [text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)]
+
+
 def clip(text: str, limit: int) -> str:
     return text if len(text) <= limit else f"{text[:limit]}… [{len(text) - limit} more characters]"
 

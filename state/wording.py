@@ -18,9 +18,6 @@ _NUMBERS = re.compile(rf"(?<!{_SPACED})(?<![.)])(?>{NUMBER})(?!\.\d)")
 _WORDS = re.compile(rf"{NUMBER[2:]}(?!{_SPACED})|{_SPACED}+|[{_HAN}]")
 PIECES = re.compile(rf"{_SPACED}+|\S")
 """Words, and each other character. A text that stands whole in another has the same pieces there."""
-_MID_WORD = re.compile(rf"(?<={_SPACED}){_SPACED}")
-_LATE_IN_NUMBER = re.compile(r"(?<=\d[.,])\d")
-_EARLY_IN_NUMBER = re.compile(r"(?<=\d)[.,]\d")
 
 
 def as_number(value: Any) -> int | float | None:
@@ -40,6 +37,8 @@ def spans(text: str, value: Any) -> list[tuple[int, int]]:
         return [(start, end) for start, end, number in numbers(text) if number == value]
     if not isinstance(value, str) or not (value := value.strip()) or len(value) > len(text):
         return []
+    if value.isascii() and value.lower() not in text.casefold():  # spares compiling a pattern
+        return []
     before = rf"(?<!{_SPACED})" if re.match(_SPACED, value[0]) else ""
     after = rf"(?!{_SPACED})" if re.match(_SPACED, value[-1]) else ""
     if value[0].isdigit():
@@ -47,15 +46,6 @@ def spans(text: str, value: Any) -> list[tuple[int, int]]:
     if value[-1].isdigit():
         after += r"(?![.,]\d)"
     return [match.span() for match in re.finditer(before + re.escape(value) + after, text, re.I)]
-
-
-def stands_at(text: str, value: str, start: int) -> bool:
-    """Whether `spans` would find a text at this place."""
-    end = start + len(value)
-    if start < 0 or text[start:end].casefold() != value.casefold():
-        return False
-    is_in_word = _MID_WORD.match(text, start) or _MID_WORD.match(text, end)
-    return not (is_in_word or _LATE_IN_NUMBER.match(text, start) or _EARLY_IN_NUMBER.match(text, end))
 
 
 def mentions(text: str, value: Any) -> bool:

@@ -14,7 +14,7 @@ from benchmarks.common import options, table
 from benchmarks.workbench import programs, reference
 from benchmarks.workbench.checkout import Checkout, Task
 from wayline import Plan, WaylineError, build_agent, freeze
-from wayline.engine.plans.generalizing import Example, merged
+from wayline.engine.plans.generalizing import Example, generalized
 from wayline.events import Repair
 from wayline.state.wording import as_number
 from wayline.testing import ScriptedModel
@@ -52,7 +52,7 @@ def frozen_from(checkout: Checkout, tasks: list[Task]) -> Frozen:
         examples.append(Example(task.text, reference.as_planned(task, checkout.today)))
         model = ScriptedModel([f"```python\n{examples[-1].program}\n```", "Done."])
         results.append(build_agent(model, checkout.tools(), strategy="hybrid").invoke(task.text))
-    plan, taken = freeze(results), merged(examples, results[0]["trace"][-1].tools).inputs
+    plan, taken = freeze(results), generalized(examples, results[0]["trace"][-1].tools).inputs
     known = [_values(task, checkout.today) for task in tasks]
 
     def slot_for(name: str) -> str | None:

@@ -8,7 +8,7 @@ from langgraph.types import Command
 
 from tests.kit import THREAD, said
 from wayline import Plan, ToolPolicy, build_agent, freeze
-from wayline.engine.plans.generalizing import Example, merged
+from wayline.engine.plans.generalizing import Example, generalized
 from wayline.errors import AuthorError
 from wayline.testing import ScriptedModel, call
 from wayline.tools import calculator
@@ -148,7 +148,7 @@ def test_a_call_that_needed_approval_still_does():
             lambda: [
                 ran("If Ann has a room, remind N1", call("room", guest="Ann"), call("remind", invoice="N1"), "Ok")
             ],
-            "The task has 'If'",
+            "No argument comes from room",
         ),
         (
             lambda: [
@@ -164,23 +164,71 @@ def test_without_a_model_a_guess_at_a_write_is_refused(runs, why):
         freeze(runs())
 
 
+def notifying(task, found, answer="Done."):
+    @ToolPolicy(read_only=True)
+    def parcel(order: str) -> dict:
+        return {"email": "ann@example.org", **found}
+
+    def notify(email: str) -> str:
+        return "sent"
+
+    script = [call("parcel", order="A7"), call("notify", email="ann@example.org"), answer]
+    return build_agent(ScriptedModel(script), [parcel, notify]).invoke(task)
+
+
+@pytest.mark.parametrize(
+    ("task", "found"),
+    [
+        ("Notify the buyer of A7 if it is overdue.", {"late": True}),
+        ("Notify the buyer of A7, should it be stuck.", {"state": "stuck"}),
+        ("Benachrichtige zu A7, falls das Gewicht zu hoch ist.", {"gewicht": 31}),
+        ("Notify the buyer of A7 from 30 kg up.", {"weight": 31}),
+    ],
+)
+def test_a_result_that_may_have_decided_on_a_write_is_found_in_any_wording(task, found):
+    with pytest.raises(AuthorError, match="may have decided whether to make notify"):
+        freeze(notifying(task, found))
+
+
+def test_a_figure_that_both_runs_happened_to_read_is_not_frozen_into_a_write():
+    @ToolPolicy(read_only=True)
+    def bill(who: str) -> dict:
+        return {"id": f"{who[0]}-7", "text": "Owes 40 dollars."}
+
+    def pay(id: str, amount: int) -> str:
+        return "paid"
+
+    def paid(who):
+        script = [call("bill", who=who), call("pay", id=f"{who[0]}-7", amount=40), "Paid."]
+        return build_agent(ScriptedModel(script), [bill, pay]).invoke(f"Pay {who}")
+
+    with pytest.raises(AuthorError, match=r"40 in pay.* came from a result"):
+        freeze([paid("Ann"), paid("Bo")])
+
+
+def test_no_word_is_taken_for_a_condition_and_the_plan_says_that_it_tests_none():
+    plan = freeze(notifying("Notify the buyer of A7. How many days until it arrives?", {"days": 3}, "In 3 days."))
+    assert plan.inputs == {"order": "text"} and "notify(email=result_1['email'])" in plan.program
+    assert all("tests no condition" in text for text in (plan.description, " ".join(plan.notes)))
+
+
 def test_an_unmarked_call_is_kept_in_its_place_whatever_its_name():
     runs = [
         ran(f"Welcome {who}", call("check_in", guest=who), call("room", guest=who), f"Room {100 + len(who)}")
         for who in ("Ann", "Bo")
     ]
-    assert [(step.tool, step.after) for step in freeze(runs).steps] == [("check_in", []), ("room", ["E1"])]
+    assert [(step.tool, step.after) for step in freeze(runs).steps] == [("check_in", []), ("room", ["result_1"])]
 
 
 @pytest.mark.parametrize(
-    ("wholes", "expression"), [((100, 100), "#number * 100 / 100"), ((100, 250), "#number * #number2 / 100")]
+    ("wholes", "expression"), [((100, 100), "{number} * 100 / 100"), ((100, 250), "{number} * {number_2} / 100")]
 )
 def test_a_formula_keeps_its_own_number(wholes, expression):
     runs = [
         ran(f"What is {part} percent of {whole}?", call("calculator", expression=f"{part} * {whole} / 100"), "So.")
         for part, whole in zip((15, 20), wholes, strict=True)
     ]
-    assert [step.args for step in freeze(runs).steps] == [{"expression": expression}]
+    assert f"calculator(expression=f'{expression}')" in freeze(runs).program
 
 
 @pytest.mark.parametrize(
@@ -247,7 +295,7 @@ def test_a_merged_program_gives_back_each_example_or_is_refused(values):
 
     examples = [Example(f"Pay {amount} to {who}.", f"pay({who!r}, {amount})") for who, amount in values]
     try:
-        found = merged(examples, {"pay": {"parameters": ["to", "amount"], "read_only": False}})
+        found = generalized(examples, {"pay": {"parameters": ["to", "amount"], "read_only": False}})
     except AuthorError:
         return
     for example, inputs in zip(examples, found.inputs, strict=True):

@@ -88,7 +88,7 @@ def lines(*calls, given=None, answer="E1"):
     ],
 )
 def test_a_questions_grammar_allows_only_what_could_run(text, allowed):
-    assert allows(plan_grammar(TOOLS, ("tool", "llm"), TASK), text) == allowed
+    assert allows(plan_grammar(TOOLS, ["llm"], TASK), text) == allowed
     assert not allowed or Plan.from_python(text)
 
 
@@ -96,7 +96,7 @@ def test_text_is_made_a_number_before_it_is_computed_with():
     @READS
     def fee(city: str) -> str: ...
 
-    grammar = plan_grammar(Toolbox.of([fee]), ("tool",), "The fee for Oslo, plus five?")
+    grammar = plan_grammar(Toolbox.of([fee]), [], "The fee for Oslo, plus five?")
     plans = [lines('fee(city="Oslo")', given='"Oslo" is a city', answer=f"{e} + 5") for e in ("float(E1)", "E1")]
     assert [allows(grammar, plan) for plan in plans] == [True, False]
 
@@ -105,7 +105,7 @@ def test_declared_fields_are_the_only_ones():
     @READS
     def typed(id: str) -> create_model("Order", item=str): ...
 
-    grammar = plan_grammar(Toolbox.of([typed, price]), ("tool",), TASK)
+    grammar = plan_grammar(Toolbox.of([typed, price]), [], TASK)
     plans = [lines('typed(id="A7")', f'price(item=E1["{f}"])', given='"A7" is a typed') for f in ("item", "name")]
     assert [allows(grammar, plan) for plan in plans] == [True, False]
 
@@ -174,7 +174,7 @@ TOTAL = '# Goal: parcels\n# Given: nothing\nE1 = parcels()\nanswer = sum(item["v
     ],
 )
 def test_a_write_takes_only_real_fields_and_values_of_the_task(task, open, closed):
-    grammar = plan_grammar(Toolbox.of(DEPOT), ("tool", "llm", "agent"), task)
+    grammar = plan_grammar(Toolbox.of(DEPOT), ["llm", "react"], task)
     assert [text for text in [NONE, *open, *closed] if allows(grammar, text)] == [NONE, *open]
     assert all(map(Plan.from_python, [NONE, *open]))
 
@@ -196,7 +196,7 @@ def test_where_no_tool_is_marked_a_question_can_still_chain_their_results():
     def delay(carrier: str) -> str: ...
 
     program = lines('carrier(order="A7")', "delay(carrier=E1)", given='"A7" is an order', answer="E2")
-    assert allows(plan_grammar(Toolbox.of([carrier, delay]), ("tool",), "Why is A7 late?"), f"# Goal: delay\n{program}")
+    assert allows(plan_grammar(Toolbox.of([carrier, delay]), [], "Why is A7 late?"), f"# Goal: delay\n{program}")
 
 
 @pytest.mark.parametrize(

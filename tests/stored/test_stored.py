@@ -122,12 +122,14 @@ def test_the_command_line_resumes_from_its_recipe(stored, tmp_path):
     assert "Refunded 40." in wayline(tmp_path, "resume", "hybrid", "--db", database, typed="a\n")
 
 
-def test_a_plan_file_runs_and_saved_runs_freeze_into_it(stored, tmp_path):
+def test_a_plan_file_runs_and_saved_runs_freeze_into_a_plan_that_runs_alike(stored, tmp_path):
     plan = Plan.parse((stored / "plan.yaml").read_text(encoding="utf-8"))
-    agent = build_agent(ScriptedModel([{"order": "B2"}, "Refunded."]), [graphs.total, graphs.refund], plan=plan)
-    assert agent.invoke({"task": "Refund order B2."})["stop_reason"] == "done"
-    assert graphs.calls == ["total B2", "refund B2 40"]
-    assert Plan.parse(wayline(tmp_path, "freeze", stored / "runs.jsonl")).steps == plan.steps
+    for each in (plan, Plan.parse(wayline(tmp_path, "freeze", stored / "runs.jsonl"))):
+        graphs.calls.clear()
+        model = ScriptedModel([{"plan": each.name or "plan", "inputs": {"order": "B2"}}, "Refunded."])
+        agent = build_agent(model, [graphs.total, graphs.refund], plan=each)
+        assert agent.invoke({"task": "Refund order B2."})["stop_reason"] == "done"
+        assert graphs.calls == ["total B2", "refund B2 40"]
 
 
 def assert_threads_go_on(server):

@@ -11,14 +11,13 @@ from langchain_core.tools import StructuredTool
 from wayline.building import build_agent
 from wayline.engine.plans.inputs import matched
 from wayline.engine.tools.policy import ToolPolicy
-from wayline.freezing.calls import PastCall, PastRun, Tools
-from wayline.freezing.lookup import Values
+from wayline.freezing.runs import PastCall, PastRun, Tools, comparable
 from wayline.state.budget import Budget
 from wayline.state.errors import ReplyError, WaylineError
 from wayline.state.plan import Plan
 from wayline.state.programs.text import without_approvals
 from wayline.state.values import as_text, clip
-from wayline.state.wording import as_number, salient
+from wayline.state.wording import mentions, numbers, salient, spans
 from wayline.testing import ScriptedModel
 
 Model = LanguageModelLike | str | None
@@ -32,16 +31,16 @@ class _Recording:
         self._failures = set(run.failures)
         self._results: dict[Hashable, deque[PastCall]] = {}
         for call in run.calls:
-            self._results.setdefault(_key(call.tool, call.args), deque()).append(call)
+            self._results.setdefault(call.key, deque()).append(call)
         for call in run.failures:
-            self._results.setdefault(_key(call.tool, call.args), deque([call]))
+            self._results.setdefault(call.key, deque([call]))
         self.tools = [self._tool(name, about["parameters"]) for name, about in tools.items()]
         self.made: list[PastCall] = []
         self.unknown: list[PastCall] = []
 
     def _tool(self, name: str, parameters: list[str]) -> StructuredTool:
         async def give(**args: Any) -> Any:
-            results = self._results.get(_key(name, args))
+            results = self._results.get((name, comparable(args)))
             if not results:
                 self.unknown.append(PastCall(name, args, None, approved=False, read_only=False))
                 raise LookupError("The run made no such call.")
@@ -53,20 +52,6 @@ class _Recording:
 
         schema = {"type": "object", "properties": {parameter: {} for parameter in parameters}}
         return StructuredTool(name=name, description=name, args_schema=schema, coroutine=give)
-
-
-def _key(tool: str, args: Mapping[str, Any]) -> Hashable:
-    """Nothing here knows the parameters' types, so 5, 5.0 and "5" are one value."""
-
-    def form(value: Any) -> Hashable:
-        if isinstance(value, Mapping):
-            return frozenset((name, form(item)) for name, item in value.items())
-        if isinstance(value, list | tuple):
-            return tuple(map(form, value))
-        number = as_number(value)
-        return number if number is not None and (not isinstance(value, str) or str(number) == value) else repr(value)
-
-    return tool, form(args)
 
 
 def difference(plan: Plan, inputs: Mapping[str, Any], run: PastRun, tools: Tools, model: Model = None) -> str:
@@ -95,19 +80,17 @@ def difference(plan: Plan, inputs: Mapping[str, Any], run: PastRun, tools: Tools
 
 
 def _unguarded(plan: Plan) -> Plan:
-    steps = [step.model_copy(update={"approve": False}) for step in plan.steps]
-    program = plan.program and without_approvals(plan.program)
-    return plan.model_copy(update={"steps": steps, "program": program, "approve": [], "tools": {}})
+    return plan.model_copy(update={"program": without_approvals(plan.program or ""), "approve": [], "tools": {}})
 
 
 def _other_writes(made: list[PastCall], wanted: list[PastCall]) -> str:
     """A loop may interleave what a run did in rounds. So order counts between tools, and for each value's writes."""
-    made_counts, wanted_counts = (Counter(_key(call.tool, call.args) for call in calls) for calls in (made, wanted))
+    made_counts, wanted_counts = (Counter(call.key for call in calls) for calls in (made, wanted))
     for calls, surplus, what in (
         (wanted, wanted_counts - made_counts, "It leaves out"),
         (made, made_counts - wanted_counts, "It repeats"),
     ):
-        if found := next((call for call in calls if _key(call.tool, call.args) in surplus), None):
+        if found := next((call for call in calls if call.key in surplus), None):
             return f"{what} {found}."
     return "" if _order(made) == _order(wanted) else "It makes the run's writes in another order."
 
@@ -139,11 +122,11 @@ def _guesses(plan: Plan, run: PastRun) -> Iterator[dict[str, Any]]:
     if (in_wording := matched(plan, run.task)) is not None:
         yield in_wording
         return
-    given = Values(value for call in run.calls for value in call.given).within(run.task)
-    named = [run.task[start:end] for word in sorted(salient(run.task)) for start, end in run.in_task.spans(word)]
+    given = [value for call in run.calls for value in call.given if mentions(run.task, value)]
+    named = [run.task[start:end] for word in sorted(salient(run.task)) for start, end in spans(run.task, word)]
     texts = [value for value in dict.fromkeys([*given, *named]) if isinstance(value, str)]
-    numbers = run.task_numbers.within(run.task)
-    of_kind = {"text": texts, "number": numbers, "any": [*numbers, *texts]}
+    figures = list(dict.fromkeys(value for _, _, value in numbers(run.task)))
+    of_kind = {"text": texts, "number": figures, "any": [*figures, *texts]}
     options = [
         [*of_kind[kind], *([plan.defaults[name]] if name in plan.defaults else [])]
         for name, kind in plan.inputs.items()

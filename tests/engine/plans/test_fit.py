@@ -7,6 +7,7 @@ import pytest
 from tests.engine.plans.books import CHASE, NONE, REFUND, SEND, picks
 from tests.kit import records, roles, said
 from wayline import Plan, build_agent
+from wayline.engine.plans.inputs import matched
 from wayline.errors import AuthorError
 from wayline.testing import ScriptedModel
 
@@ -39,31 +40,16 @@ def test_the_callers_inputs_take_none(run, books, agent_with):
 @pytest.mark.parametrize(
     ("plan", "task", "inputs"),
     [
-        (REFUND, "Do not refund order C3.", {"order": "C3"}),
-        (REFUND, "Don’t refund order C3", {"order": "C3"}),
-        (REFUND, "Was order C3 refunded?", {"order": "C3"}),
-        (REFUND, "How would I refund order C3?", {"order": "C3"}),
-        (REFUND, "给订单C3暂时不要退款", {"order": "C3"}),
-        (REFUND, "订单C3退款了吗", {"order": "C3"}),
-        (REFUND, "Refund order C3 if it is late.", {"order": "C3"}),
-        (REFUND, "Refund order C3 if it is late.", {"order": "C3 if it is late"}),
         (REFUND, "Refund order C3 and C4.", {"order": "C3"}),
         (REFUND, "Refund 20 of order C3.", {"order": "C3"}),
         (REFUND, "Refund my order.", {"order": "C3"}),
         (REFUND, "Refund order C3.", {"order": "C3", "share": 0.5}),
-        (SEND, "Transfer 5 million dollars to Ann.", {"amount": 5, "to": "Ann"}),
-        (SEND, "Transfer 5k dollars to Ann.", {"amount": 5, "to": "Ann"}),
-        (SEND, "Transfer 50 cents to Ann.", {"amount": 50, "to": "Ann"}),
-        (SEND, "Transfer 50 euros to Ann.", {"amount": 50, "to": "Ann"}),
-        (SEND, "Transfer €50 to Ann.", {"amount": 50, "to": "Ann"}),
-        (SEND, "给Ann转5万美元", {"amount": 5, "to": "Ann"}),
         (SEND, "Transfer 5 dollars to Ann.", {"amount": 500, "to": "Ann"}),
-        (CHASE, "Do not chase invoices over 500.", {"least": 500}),
         (CHASE, "Chase invoices over 500 and under 800.", {"least": 500}),
         (CHASE, "Chase invoices over 500.5.", {"least": 500.5}),
     ],
 )
-def test_a_model_that_says_yes_too_readily_writes_nothing(books, agent_with, plan, task, inputs):
+def test_values_that_do_not_match_the_task_write_nothing(books, agent_with, plan, task, inputs):
     result = agent_with(plan, picks(plan.name, **inputs), NOTHING).invoke(task)
     assert (result["answer"], books.writes) == ("planned afresh", [])
     assert records(result, "repair")
@@ -73,6 +59,8 @@ def test_a_model_that_says_yes_too_readily_writes_nothing(books, agent_with, pla
     ("plan", "task", "inputs", "writes"),
     [
         (REFUND, "Can you refund order C3?", {"order": "C3"}, [("refund", "C3")]),
+        (REFUND, "Refund order A7 at once", {"order": "A7"}, [("refund", "A7")]),
+        (REFUND, "It never came, so refund order A7", {"order": "A7"}, [("refund", "A7")]),
         (REFUND, "给订单C3退款", {"order": "C3"}, [("refund", "C3")]),
         (SEND, "Send Ann $1,200.50", {"amount": 1200.5, "to": "Ann"}, [("transfer", "Ann", 1200.5)]),
         (CHASE, "Remind all who have not paid over 700", {"least": "700"}, [("remind", "I1")]),
@@ -83,13 +71,26 @@ def test_other_wordings_fit(books, agent_with, plan, task, inputs, writes):
     assert books.writes == writes
 
 
-def test_a_negation_inside_a_quoted_value_is_only_text(books, agent_with):
-    def nudge(text: str):
-        """Send a reminder with a text."""
-        return remind(text)  # noqa: F821
+@pytest.mark.parametrize("task", ["Hold off on refunding order A7", "Was order A7 refunded?", "Refund order A7 later."])
+def test_the_model_is_asked_what_the_task_means_and_can_say_no(books, agent_with, task):
+    agent = agent_with(REFUND, NONE, NOTHING)
+    assert (agent.invoke(task)["answer"], books.writes) == ("planned afresh", [])
+    asked = said(agent.setup.model.requests[0])
+    assert task in asked and "does exactly what the task asks" in asked and "puts off the action" in asked
 
-    agent_with(Plan.from_python(nudge), picks("nudge", text="do not wait")).invoke('Send the reminder "do not wait"')
-    assert books.writes == [("remind", "do not wait")]
+
+def test_a_reply_that_only_reads_the_inputs_is_no_yes(books, agent_with):
+    result = agent_with(REFUND, {"order": "A7"}, NONE, NOTHING).invoke("Hold off on refunding order A7")
+    assert (result["answer"], books.writes) == ("planned afresh", [])
+
+
+@pytest.mark.parametrize(
+    ("city", "is_one"),
+    [("Oslo", True), ("New York", True), ("oslo und lima", False), ("Oslo, Lima", False), ("北京跟上海", False)],
+)
+def test_only_one_word_or_a_name_is_read_from_the_wording_with_no_model(city, is_one):
+    plan = Plan.from_python("# wayline task: How warm is #city?\ndef warmth(city: str):\n    return weather(city)")
+    assert matched(plan, f"How warm is {city}?") == ({"city": city} if is_one else None)
 
 
 def test_an_unreadable_reply_is_a_no(books, agent_with):

@@ -89,10 +89,10 @@ class Prompts:
         "Copy each input's value from the user's task into a JSON object. Use null for one that is absent."
     )
     choose: str = (
-        "Say which saved plan does exactly what the task asks, no more and no less. None does if the task forbids the "
-        "action, only asks about it, adds a condition or a step, leaves out an input or has another unit, or if the "
-        'plan could break an instruction. In doubt, choose none. Reply in JSON: {"plan": its name or null, "inputs": '
-        "{name: value}}."
+        "Say which saved plan does exactly what the task asks, no more and no less. None does if the task forbids or "
+        "puts off the action, only asks about it, adds a condition or a step, leaves out an input or has another unit, "
+        'or if the plan could break an instruction. In doubt, choose none. Reply in JSON: {"plan": its name or null, '
+        '"inputs": {name: value}}.'
     )
     saved_plans: str = "Saved plans, which a program can call as functions where one does just what is needed:"
     llm_step: str = "Reply with only what is asked for, since a program reads your reply."

@@ -29,7 +29,8 @@ def direct_answer(plan: Plan, results: dict[str, StepResult], setup: Setup) -> s
 def own_answer(plan: Plan, results: dict[str, StepResult], setup: Setup, *, check_answer: bool) -> str | None:
     """None if the solver is to answer. Raises `PlanError` for a template that cannot be filled in.
 
-    With `check_answer`, the solver also answers if the program ignored a result, or went on after a failed write.
+    With `check_answer`, the solver also answers if the program ignored a result, or went on after a failed write, or
+    if the plan still has its `task` wording, which marks a run whose task no model has held against the plan.
     """
     if plan.program is None:
         if plan.answer is None or _misleads(plan.answer, results, setup):
@@ -37,7 +38,7 @@ def own_answer(plan: Plan, results: dict[str, StepResult], setup: Setup, *, chec
         return as_text(_filled(plan.answer, results))
     runs = [result.code for result in results.values() if result.code]
     was_changed = any(run.changed for run in runs) or any(_is_other_work(r, results, setup) for r in results.values())
-    is_unchecked = any(run.unchecked for run in runs) or _ignores_a_step(plan, results)
+    is_unchecked = any(run.unchecked for run in runs) or _ignores_a_step(plan, results) or plan.task is not None
     if (was_changed and runs) or (check_answer and is_unchecked):
         return None
     return program_answer(plan, results)

@@ -1,5 +1,10 @@
-"""Decide whether a saved plan fits the task at hand, and write its inputs in."""
+"""Decide whether a saved plan fits the task at hand, and write its inputs in.
 
+What a task means is for the choosing model to judge. The checks here look only at values, and can only say no.
+"""
+
+import ast
+import re
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -14,21 +19,28 @@ from wayline.engine.model.request import Request
 from wayline.engine.model.setup import Setup
 from wayline.engine.model.structured import ask_json, closed_object
 from wayline.engine.plans.checks import may_write, tools_in
-from wayline.engine.plans.doubts import doubt
+from wayline.engine.plans.generalizing.literals import Outline
+from wayline.engine.plans.generalizing.naming import GAP
 from wayline.engine.plans.inputs import bound, input_problems, matched, typed
-from wayline.engine.plans.misfits import misfit
 from wayline.engine.run.scope import Scope
 from wayline.state.errors import ReplyError
+from wayline.state.library import annotations, own_words
 from wayline.state.literals import find_object
 from wayline.state.plan import Plan, refuse
+from wayline.state.programs.names import loaded_names
+from wayline.state.programs.text import read_program
+from wayline.state.references import TASK, references, text_between
 from wayline.state.schema import AgentState
 from wayline.state.trace import Started
+from wayline.state.values import as_text, leaves
+from wayline.state.wording import mentions, numbers, salient, words
 
 _SCHEMAS = {"text": {"type": "string"}, "number": {"type": "number"}, "any": {}}
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ][\d:.+Z-]+)?")
 
 
 async def fitted(setup: Setup, fixed: Plan, state: AgentState, scope: Scope) -> Plan | str:
-    """The agent's one fixed plan with its inputs written in, or why it does not fit."""
+    """Return the agent's one fixed plan with its inputs written in, or why it does not fit."""
     task = state["goal"]
     given = given_inputs(state)
     if given is not None or (not fixed.inputs and fixed.task is None):
@@ -47,7 +59,10 @@ async def fitted(setup: Setup, fixed: Plan, state: AgentState, scope: Scope) -> 
         return "The task is not of the kind that the plan was made for."
     if fixed.task and in_wording is None:  # it may be another question: the solver can say that the results fall short
         fixed = fixed.model_copy(update={"answer": None})
-    return if_it_fits(setup, fixed, choice[1], state)
+    ready = if_it_fits(setup, fixed, choice[1], state)
+    if isinstance(ready, Plan) and ready.check_answer and in_wording is None and not writes:
+        return ready.model_copy(update={"task": fixed.task})  # so that `own_answer` leaves it to the solver
+    return ready
 
 
 async def chosen(
@@ -58,15 +73,54 @@ async def chosen(
 
 
 def if_it_fits(setup: Setup, plan: Plan, inputs: dict[str, Any], state: AgentState) -> Plan | str:
-    """A plan that a model chose, with the inputs that it read written in. Or else why that cannot be trusted."""
-    task = state["goal"]
+    """Return a plan that a model chose with the inputs that it read written in, or why those cannot be trusted."""
+    if problems := input_problems(plan, inputs):
+        return f"The task gives no inputs for the plan: {'; '.join(problems)}."
+    task, values = state["goal"], typed(plan, inputs)
     said = paragraphs(setup.instructions, *map(text_of, briefed(state, briefing(state))))
-    if problem := misfit(plan, task, inputs, said):
-        return problem
-    values = typed(plan, inputs)
-    if may_write(plan, setup.tools) and (problem := doubt(plan, task, values)):
-        return problem
+    read = {name: value for name, value in values.items() if value != plan.defaults.get(name)}
+    unsaid = [name for name in read if not all(type(v) is bool or mentions(said, v) for v in leaves(read[name]))]
+    if invented := [name for name in unsaid if not _may_be_worked_out(plan, name, read[name])]:
+        return f"The task does not hold the value that was read for {', '.join(invented)}."
+    if lost := _built_in(plan) - words(task):
+        return f"The plan was made for {', '.join(sorted(lost))}, which this task does not mention."
+    is_reworded = unsaid or GAP in (plan.task or "")  # some of the task's words have gone into other values
+    if not (is_reworded or _reads_task(plan)) and (extra := _without_a_place(plan, task, list(leaves(values)))):
+        return f"The plan has no place for {', '.join(sorted(extra))}."
     return bound(plan, values, task)
+
+
+def _may_be_worked_out(plan: Plan, name: str, value: Any) -> bool:
+    """Whether an input is a date, one of a few choices, or one for which the plan's wording has only `…`."""
+    if "Literal[" in annotations(plan)[name] or (isinstance(value, str) and _ISO_DATE.fullmatch(value)):
+        return True
+    return GAP in (plan.task or "") and name not in references(plan.task, plan.inputs)
+
+
+def _reads_task(plan: Plan) -> bool:
+    if plan.program is not None:
+        return TASK in loaded_names(read_program(plan.program).body)
+    return TASK in references([[step.prompt, step.goal] for step in plan.steps], [TASK])
+
+
+def _built_in(plan: Plan) -> set[str]:
+    """Return the words of a plan's wording that stand for values which the plan cannot change."""
+    ids = {TASK, *plan.inputs, *(step.id for step in plan.steps)}
+    wording = " ".join(text_between(plan.task or "", ids))
+    constants = " ".join(part for step in plan.steps for part in text_between(list(step.args.values()), ids))
+    named = salient(wording) if constants.strip() or plan.program or not _reads_task(plan) else set()
+    holes = Outline(plan.program).holes if plan.program else []
+    held = leaves([hole.value for hole in holes if not isinstance(hole.around[0], ast.JoinedStr)])  # those are prose
+    in_program = words(" ".join(value for value in held if isinstance(value, str) and mentions(wording, value)))
+    return words(wording) & words(constants) | named | in_program
+
+
+def _without_a_place(plan: Plan, task: str, values: list[Any]) -> set[str]:
+    """Return the task's names and numbers that went into no input. Without a wording to go by, only its numbers."""
+    known = f"{own_words(plan)} {' '.join(map(as_text, values))}"
+    if plan.task is None:
+        return {task[start:end] for start, end, number in numbers(task) if not mentions(known, number)}
+    return {word for word in salient(task) - words(known) if not any(mentions(word, value) for value in values)}
 
 
 def given_inputs(state: AgentState) -> dict[str, Any] | None:

@@ -16,8 +16,6 @@ from wayline.state.references import TASK, fill_in, references, text_between
 from wayline.state.values import as_text
 from wayline.state.wording import NUMBER, as_number
 
-_LIST_MARKS = re.compile(r"\b(?:and|or|but|not|than)\b|[,;?，、；？和或与]", re.I)
-
 
 def bound(plan: Plan, inputs: Mapping[str, Any], task: str) -> Plan:
     """An ordinary plan, with the inputs written in as values."""
@@ -106,8 +104,13 @@ def matched(plan: Plan, task: str) -> dict[str, Any] | None:
 
 
 def _is_one_value(text: str) -> bool:
-    """`New York` is, but `Oslo and Lima` or `Oslo in winter` asks for something that the plan does not do."""
-    return not _LIST_MARKS.search(text) and len({word[0].isupper() for word in text.split() if word[0].isalpha()}) < 2
+    """Whether the text is one word or a name such as `New York`. Of any other text, only a model can tell.
+
+    `Oslo and Lima` asks for something that the plan does not do. Chinese has no spaces to show where a value ends.
+    """
+    parts = text.split()
+    is_name = len(parts) == 1 or not any(part[0].islower() for part in parts)
+    return is_name and not any(re.search(r"[,;?&\u3000-\u9fff\uff00-\uffef]", part) for part in parts)
 
 
 NO_TASK = (

@@ -53,7 +53,7 @@ async def _learn(setup: Setup, shelf: Shelf, plan: Plan, run: Sighting, scope: S
     for known, others in [*widened, *((None, [other]) for other in reversed(waiting))]:
         runs = [*others, run]
         try:
-            agreed = generalized([Example(each.task, each.program) for each in runs], tools, only_varied=True)
+            agreed = generalized([Example(each.task, each.program) for each in runs], tools, only_varied=True).plan
         except (AuthorError, PlanError):
             continue
         if known is None or not agreed.inputs.keys() <= known.plan.inputs.keys():

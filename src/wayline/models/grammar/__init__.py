@@ -205,7 +205,7 @@ def _plan_request(setup: Setup, asked: PlanRequest, calls: list[Observation]) ->
     context = " ".join([setup.instructions or "", "" if calls else setback, before])
 
     def grammar(offered: Toolbox) -> str:
-        return plan_grammar(offered, setup.strategy.steps, state["goal"], calls, context)
+        return plan_grammar(offered, asked.verbs, state["goal"], calls, context)
 
     def refit(request: Request, offered: Toolbox) -> Request:
         has_grammar = "grammar" in request.options and _can_plan(offered)

@@ -15,6 +15,7 @@ from wayline.engine.tools.toolbox import Toolbox
 from wayline.models.grammar import gbnf, traits
 from wayline.models.grammar.gbnf import Givens, any_of, arithmetic, either, in_quotes, quoted
 from wayline.models.grammar.traits import Kind, Shape, shape_of
+from wayline.state.programs.names import VERB_EFFECTS
 from wayline.state.trace import Observation
 from wayline.state.wording import numbers
 
@@ -326,12 +327,12 @@ def _line(depth: int) -> str:
 
 
 def plan_grammar(
-    tools: Toolbox, kinds: tuple[str, ...], task: str, calls: Sequence[Observation] = (), context: str = ""
+    tools: Toolbox, verbs: Iterable[str], task: str, calls: Sequence[Observation] = (), context: str = ""
 ) -> str:
     """Return the grammar of a program. Values may also come from the `context`, and a replan knows the `calls`."""
     values = Values(traits.without_calculators(tools), f"{context} {task}".strip(), calls)
-    verbs = [verb for kind, verb in (("llm", "llm"), ("agent", "react")) if kind in kinds and verb not in tools]
-    root = Questions(values, verbs).rule()
+    calling = [verb for verb in verbs if VERB_EFFECTS[verb] in ("reads", "writes") and verb not in tools]
+    root = Questions(values, calling).rule()
     if any(map(traits.writes, tools.values())):
         question = f'{gbnf.any_of(tool.name for tool in values.lookups)} "\\n" {root}'
         root = f'"# Goal: " {gbnf.either(question, Actions(values).rule())}'

@@ -219,8 +219,6 @@ def read_choice(asked: ChoiceRequest, reply: Reply) -> Choice:
         raise ReplyError(CUT_OFF)
     said = find_object(reply.text)
     plans = {plan.name or "plan": plan for plan in asked.plans if reply.withheld.isdisjoint(asked.needs(plan))}
-    if asked.is_fixed and plans and said and said.keys() <= asked.plans[0].inputs.keys() and "inputs" not in said:
-        return asked.plans[0], said  # the inputs alone, as they are given for a plan that only reads
     if "plan" not in said:
         raise ReplyError('Reply with {"plan": a name or null, "inputs": {...}}.')
     name, inputs = said["plan"], said.get("inputs") or {}

@@ -5,7 +5,7 @@ import itertools
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from wayline.engine.plans.generalizing import naming
 from wayline.engine.plans.generalizing.inputs import (
@@ -46,8 +46,7 @@ class Example:
     program: str
 
 
-@dataclass(frozen=True)
-class Merged:
+class Generalized(NamedTuple):
     plan: Plan
     inputs: list[dict[str, Any]]
     """For each example, the inputs with which the plan is that example's program."""
@@ -64,18 +63,17 @@ class _Literal:
         return annotation(self.values) == "str"
 
 
-def generalized(examples: Sequence[Example], tools: Tools, *, only_varied: bool = False) -> Plan:
-    """One function that does what each example's program did, with the tasks' values as its inputs.
+def generalized(
+    examples: Sequence[Example], tools: Tools, *, only_varied: bool = False, caveat: str = ""
+) -> Generalized:
+    """Write one function that does what each example's program did, with the tasks' values as its inputs.
 
     `tools` is as in `Finished.tools`. With `only_varied`, a value that was the same in all examples stays fixed.
+    A `caveat` goes into the notes, and into the description that the choosing model reads.
 
     Raises:
         AuthorError: If the programs differ in shape, or in a value that the tasks do not account for.
     """
-    return merged(examples, tools, only_varied=only_varied).plan
-
-
-def merged(examples: Sequence[Example], tools: Tools, *, only_varied: bool = False) -> Merged:
     outlines = _outlines(examples, tools)
     module, tasks = outlines[0].module, Tasks([example.task for example in examples])
     roles = Roles(module, tools)
@@ -94,26 +92,24 @@ def merged(examples: Sequence[Example], tools: Tools, *, only_varied: bool = Fal
     task, called = tasks.texts[0], _called(module, tools)
     inputs = sorted(tasks.inputs, key=lambda input: min(input.places, default=(len(task), 0)))
     naming.settle_places(inputs, task)
-    taken = _name_inputs(module, inputs, fillings, task, tools)
+    taken = _name_inputs(module, inputs, fillings, tools)
     name = naming.plan_name(naming.fixed_texts(inputs, task), called, taken)
-    notes = list(dict.fromkeys(tasks.notes))
+    notes = list(dict.fromkeys(filter(None, [*tasks.notes, caveat])))
     heading = {
         "task": naming.wording(inputs, task),
         "approve": dict.fromkeys(tool for outline in outlines for tool in outline.program.directives()["approve"]),
         "tools": {tool: tools[tool]["version"] for tool in called if tools[tool].get("version")},
         "check_answer": True,
     }
-    function = function_text(module, fillings, name, inputs, naming.description(inputs, task))
+    function = function_text(module, fillings, name, inputs, naming.description(inputs, task, caveat))
     text = "\n".join([*(f"# Note: {' '.join(note.split())}" for note in notes), *comments_for(heading), function])
-    return Merged(
+    return Generalized(
         Plan.from_python(text).model_copy(update={"notes": notes}),
         [{input.name: input.values[run] for input in inputs} for run in range(len(examples))],
     )
 
 
 def _outlines(examples: Sequence[Example], tools: Tools) -> list[Outline]:
-    if not examples:
-        raise AuthorError("There is nothing to generalise. Give at least one example.")
     try:
         outlines = [Outline(example.program) for example in examples]
     except PlanError as error:
@@ -204,7 +200,7 @@ def _fill_shared(
 
 
 def _name_inputs(
-    module: ast.Module, inputs: list[Input], fillings: dict[ast.AST, Parts | Input], task: str, tools: Tools
+    module: ast.Module, inputs: list[Input], fillings: dict[ast.AST, Parts | Input], tools: Tools
 ) -> set[str]:
     """Name the inputs, and give all names that are then in use."""
     of_tools = {python_name(tool).partition(".")[0] for tool in tools}
@@ -216,7 +212,7 @@ def _name_inputs(
             module.body.remove(statement)
             named.add(input)
     taken = bound_names([module]) | loaded_names([module]) | of_tools | {input.name for input in named}
-    naming.name_inputs([input for input in inputs if input not in named], task, taken)
+    naming.name_inputs([input for input in inputs if input not in named], taken)
     return taken | {input.name for input in inputs}
 
 
@@ -270,24 +266,11 @@ def function_text(module: ast.Module, fillings: Fillings, name: str, inputs: lis
 
 
 def _returning(body: list[ast.stmt]) -> list[ast.stmt]:
+    """Return the statements with a `return` in place of a last line that sets `answer`."""
     match body:
         case [*before, ast.Assign(targets=[ast.Name(id="answer")], value=value)]:
             return [*before, ast.Return(value)]
-        case [*_, ast.Return()]:
-            return body
-    if "answer" not in bound_names(body):
-        return body
-    start = [] if _sets_answer(body) else ast.parse("answer = None").body
-    return [*start, *body, ast.Return(ast.Name("answer", ast.Load()))]
-
-
-def _sets_answer(body: list[ast.stmt]) -> bool:
-    return any(
-        _sets_answer(each.body) and _sets_answer(each.orelse)
-        if isinstance(each, ast.If)
-        else isinstance(each, ast.Assign) and "answer" in bound_names(each.targets)
-        for each in body
-    )
+    return body
 
 
 def leave_answer_to_solver(module: ast.Module) -> None:

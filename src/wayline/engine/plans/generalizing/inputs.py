@@ -1,7 +1,5 @@
 """Decide which literals of the runs' programs become inputs, and which words of the task give each one."""
 
-import calendar
-import difflib
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -23,8 +21,8 @@ from wayline.engine.plans.generalizing.tasks import (
     varies,
 )
 from wayline.state.errors import AuthorError
-from wayline.state.values import as_text, clip
-from wayline.state.wording import as_number, mentions, numbers, spans, tokens
+from wayline.state.values import between, clip, leaves
+from wayline.state.wording import as_number, mentions, numbers, salient, spans, tokens, words
 
 
 def varied_value(tasks: Tasks, values: list[Any], role: Role) -> Input:
@@ -134,44 +132,26 @@ def whole_spans(text: str, value: str) -> list[Span]:
 
 
 ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
-_MONTH = "(?:{})".format("|".join(f"{name[:3]}(?:{name[3:]})?" for name in calendar.month_name[1:]))
-_DAY = r"\d\d?(?:st|nd|rd|th)?"
-_SPOKEN_DATE = re.compile(
-    rf"\b(?:{_MONTH}\.? {_DAY}|{_DAY} (?:of )?{_MONTH})(?:,? \d{{4}})?\b|(?:\d{{4}}年)?\d\d?月\d\d?[日号]", re.I
-)
-_WHEN = re.compile(rf"\d|\b{_MONTH}\b|day|tomorrow|week|month|year|quarter|noon|night|morning|[天日周月年点]", re.I)
-_HOW_MANY = re.compile(
-    r"\d|\b(?:an?|no|zero|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|\w+teen|twenty|thirty|forty"
-    r"|fifty|sixty|seventy|eighty|ninety|hundred|thousand|dozen|half|twice|double|first|second|third)\b"
-    rf"|\b{_MONTH}\b|day|hour|week|fortnight|month|year|quarter|[一二两三四五六七八九十百千万半]",
-    re.I,
-)
 _CODE = re.compile(r"\S*[\d@]\S*")
 
 
 def find_sources(tasks: Tasks) -> None:
-    """Give each derived input the stretch of the task that it was worked out from."""
-    derived = [input for input in tasks.inputs if input.is_derived and varies(input.values)]
-    ranked = {input: _ranked(tasks, input) for input in derived}
-    for input in sorted(derived, key=lambda input: -max(ranked[input].values())):
-        scores = {span: (score, tasks.is_free(span)) for span, score in ranked[input].items()}
-        input.places = [span for span in scores if scores[span] == max(scores.values())]
-        if _is_moment(input.values[0]):
-            dates = [found.span() for found in _SPOKEN_DATE.finditer(tasks.texts[0])]
-            input.places = [_widened(span, dates) for span in input.places]
+    """Give each derived input the stretches of the task that it could have been worked out from."""
+    copied = [place for input in tasks.inputs if not input.is_derived for place in input.places]
+    for input in (input for input in tasks.inputs if input.is_derived and varies(input.values)):
+        found = _sources(tasks, input)
+        unused = [span for span in found if not any(overlap(span, place) for place in copied)]
+        input.places = [tasks.with_month(span) if _is_moment(input.values[0]) else span for span in unused or found]
         if len(input.places) > 1:
             tasks.notes.append(f"It is not clear which words of the task give {clip(repr(input.values[0]), 60)}.")
 
 
-def _ranked(tasks: Tasks, input: Input) -> dict[Span, float]:
-    """The stretches that could have given the input its values, with how likely each is."""
-    found = {}
+def _sources(tasks: Tasks, input: Input) -> list[Span]:
+    found = []
     for stretch in tasks.stretches:
         said = [text[a:b].casefold() for text, (a, b) in zip(tasks.texts, stretch, strict=True)]
-        if _decides(said, input.values) and all(map(_can_give, said, input.values, tasks.texts)):
-            likeness = sum(map(_likeness, said, input.values)) / len(said)
-            is_copied = any(overlap(stretch[0], p) for each in tasks.inputs if not each.is_derived for p in each.places)
-            found[stretch[0]] = round(likeness, 1) - (0.5 if is_copied else 0)
+        if _decides(said, input.values) and _can_give(said, input.values, tasks.texts):
+            found.append(stretch[0])
     if not found:
         shown = " and ".join(clip(text, 60) for text in list(dict.fromkeys(map(repr, input.values)))[:3])
         raise AuthorError(
@@ -184,56 +164,35 @@ def _ranked(tasks: Tasks, input: Input) -> dict[Span, float]:
 def _decides(said: list[str], values: list[Any]) -> bool:
     """Whether the same words always gave the same value."""
     seen: dict[str, Any] = {}
-    return all(seen.setdefault(words, value) == value for words, value in zip(said, values, strict=True))
+    return all(seen.setdefault(text, value) == value for text, value in zip(said, values, strict=True))
 
 
-def _can_give(said: str, value: Any, task: str) -> bool:
-    """A name gives no id, address or figure. Only a lookup does."""
-    if isinstance(value, list):
-        return all(_can_give(said, item, task) for item in value)
-    if isinstance(value, bool):
-        return True
-    if _is_moment(value):
-        return bool(_WHEN.search(said))
-    if not isinstance(value, str) or re.fullmatch(r"-?(?:0|[1-9]\d*)(?:\.\d+)?", value):
-        return bool(_HOW_MANY.search(said))
-    codes = _CODE.findall(TIME.sub(" ", DATE.sub(" ", value)))
-    return all("".join(tokens(code)) in "".join(tokens(task)) for code in codes)
+def _can_give(said: list[str], values: list[Any], tasks: list[str]) -> bool:
+    """Whether a model could work the values out from these words. A name gives no id or figure: only a lookup does."""
+    has_figure = any(character.isnumeric() for character in "".join(said))
+
+    def can_give(value: Any, task: str) -> bool:
+        if isinstance(value, bool) or _is_moment(value):
+            return True
+        if not isinstance(value, str) or re.fullmatch(r"-?(?:0|[1-9]\d*)(?:\.\d+)?", value):
+            return has_figure
+        codes = _CODE.findall(TIME.sub(" ", DATE.sub(" ", value)))
+        return all("".join(tokens(code)) in "".join(tokens(task)) for code in codes)
+
+    return all(can_give(leaf, task) for value, task in zip(values, tasks, strict=True) for leaf in leaves(value))
 
 
 def _is_moment(value: Any) -> bool:
     return isinstance(value, str) and value.strip() != "" and not TIME.sub("", DATE.sub("", value)).strip("TZ +-")
 
 
-def _likeness(said: str, value: Any) -> float:
-    text = as_text(value).casefold()
-    is_clock = bool(TIME.search(said) or re.search(r"\d ?[ap]m|noon|点", said))
-    if _is_moment(value):
-        own, given = ({int(digits[:9]) for digits in re.findall(r"\d+", each)} for each in (text, said))
-        return (len(own & given) / len(given) if given else 0.5) + (is_clock == bool(TIME.search(text))) / 2
-    if as_number(value) is not None:
-        return -1.0 if is_clock else 0.0  # digits that are alike say nothing, as "2 hours" gives 120
-    likeness = difflib.SequenceMatcher(None, said[:200], text[:200]).ratio()
-    return likeness if likeness > 0.3 else 0.0
-
-
-def _widened(span: Span, dates: list[Span]) -> Span:
-    """The tasks may differ only in the day, and the month belongs to the date all the same."""
-    touched = [span, *(date for date in dates if overlap(span, date))]
-    return min(start for start, _ in touched), max(end for _, end in touched)
-
-
 def dated(tasks: Tasks, date: str, name: str, line: str, *, only_varied: bool) -> Input:
     """The input for a date that was the same in all runs and is in no task, as today's date would be."""
     if known := tasks.known([date] * len(tasks.texts)):
         return known
-    day = date[-2:].lstrip("0")
-    spoken = [
-        found.span()
-        for found in _SPOKEN_DATE.finditer(tasks.texts[0])
-        if re.search(rf"(?<!\d)0?{day}(?!\d)", found[0]) and tasks.is_free(found.span())
-    ]
-    if only_varied or not (spoken or ISO_DATE.fullmatch(date)):
+    days = tasks.places(0, int(date[-2:])) if ISO_DATE.fullmatch(date) else []
+    spoken = [tasks.with_month(span) for span in days if tasks.is_free(span) and tasks.with_month(span) != span]
+    if only_varied or not ISO_DATE.fullmatch(date):
         raise AuthorError(
             f"In `{clip(line, 100)}`, the date {date} is not in the task, and would go stale in a plan. "
             "Have the program work it out from date.today(), or give runs in which it differs."
@@ -247,6 +206,7 @@ SharedLiteral = tuple[Any, Role]
 _OF_FORMULAS = {0, 1, -1, 2, 7, 10, 12, 24, 30, 60, 100, 365, 1000, 1024, 3600}
 """Numbers that a formula may have of its own."""
 _LONGEST = 200
+_NAME = re.compile(r"[A-Z][\w-]*(?: [A-Z][\w-]*)*")
 
 
 def add_shared_inputs(tasks: Tasks, literals: list[SharedLiteral], fixed_words: set[str]) -> None:
@@ -254,14 +214,15 @@ def add_shared_inputs(tasks: Tasks, literals: list[SharedLiteral], fixed_words: 
     code = [(value, role) for value, role in literals if not role.is_prose]
     found = [value for value, _ in code if not isinstance(value, bool)]
     in_texts = [number for value in found if isinstance(value, str) for _, _, number in numbers(value)]
+    names = (name for value, role in code if role.use == "argument" for name in _NAME.findall(str(value)))
+    in_texts += [name for name in names if words(name) <= salient(tasks.texts[0])]
     taken = set[Any]()
     for value in dict.fromkeys([*sorted(found, key=lambda value: -len(str(value))), *in_texts]):
         if isinstance(value, str) and (not re.search(r"\w", value) or value != value.strip() or len(value) > _LONGEST):
             continue
         places = [tasks.places(run, value) for run in range(len(tasks.texts))]
         uses = [(other, role) for other, role in code if _holds(other, value) and other not in taken]
-        used_as = [(other, role.use) for other, role in uses]
-        is_one_variable = isinstance(value, str) and used_as == [(value, "variable")]
+        is_one_variable = isinstance(value, str) and _is_one_value(value, uses)
         if is_one_variable:  # the program itself says that this is one value, however often the task has it
             places[0] = list(filter(tasks.is_free, places[0]))
         if not all(places) or not all(map(tasks.is_free, places[0])):
@@ -288,17 +249,24 @@ def _holds(literal: Any, value: Any) -> bool:
     return not isinstance(literal, bool) and literal == as_number(value)
 
 
+def _is_one_value(value: Any, uses: list[SharedLiteral]) -> bool:
+    """Whether the program has the value only as one variable, or only as the argument for parameters of one name."""
+    ways = {(literal, role.use, role.name) for literal, role in uses}
+    return len(ways) == 1 and uses[0][0] == value and uses[0][1].use in ("variable", "argument")
+
+
 def _is_clear(input: Input, value: Any, uses: list[SharedLiteral]) -> bool:
     if not uses:
         return False
     if (number := as_number(value)) is not None:
         (literal, role), *others = uses
         is_whole = as_number(literal) == number
-        if others or (isinstance(literal, str) and len(whole_spans(literal, str(value))) != 1):
+        if others and not _is_one_value(value, uses):
             return False
-        if is_whole and role.use in ("argument", "variable", "field"):
-            return role.use == "argument" or number not in (0, 1, -1)
-        return number not in _OF_FORMULAS
+        if isinstance(literal, str) and len(whole_spans(literal, str(value))) != 1:
+            return False
+        is_plain = is_whole and role.use in ("variable", "field")
+        return role.use == "argument" or number not in ((0, 1, -1) if is_plain else _OF_FORMULAS)
     whole = [role.use for literal, role in uses if literal.casefold() == value.casefold()]
     if not (set(whole) <= {"argument", "field"} or whole == ["variable"]):
         return False
@@ -324,9 +292,5 @@ def shared_text(tasks: Tasks, text: str, role: Role, shared: Iterable[Input], *,
         if not (is_taken or role.use == "remark" or all(date[0] in task for task in tasks.texts)):
             name = role.name if date[0] == text and role.use != "answer" else "date"
             ways[date.span()] = Filled(dated(tasks, date[0], name, role.line, only_varied=only_varied))
-    parts: Parts = []
-    at = 0
-    for (start, end), way in sorted(ways.items(), key=lambda item: item[0]):
-        parts += [text[at:start], way]
-        at = end
-    return [*parts, text[at:]]
+    first, *rest = between(text, places := sorted(ways))
+    return [first, *(part for place, after in zip(places, rest, strict=True) for part in (ways[place], after))]

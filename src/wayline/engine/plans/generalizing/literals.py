@@ -7,7 +7,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from wayline.state.programs.names import bound_names, dotted, is_for_editors, python_name, walk
+from wayline.engine.programs.verbs import VERBS
+from wayline.state.programs.names import VERB_EFFECTS, bound_names, dotted, is_for_editors, python_name, walk
 from wayline.state.programs.text import read_program
 from wayline.state.values import digest
 
@@ -103,8 +104,9 @@ def _is_structure(node: ast.AST, parent: ast.AST) -> bool:
             return _is_scalar(node) and any(node is key for key in keys)
         case ast.FormattedValue(format_spec=fixed) | ast.AnnAssign(annotation=fixed):
             return node is fixed
-        case ast.Call(func=ast.Name(id="llm"), args=args):
-            return any(node is arg for arg in args[1:])
+        case ast.Call(func=ast.Name(id=name)) if name in VERBS and not VERBS[name].check(parent):
+            given, written = VERBS[name].written(parent), node.value if isinstance(node, ast.keyword) else node
+            return any(given.get(parameter) is written for parameter in VERBS[name].unevaluated)
     return isinstance(parent, ast.pattern | ast.arg)
 
 
@@ -231,7 +233,7 @@ class Roles:
                     return None if self._answer_is_read else "answer"
                 case ast.Return() if not any(isinstance(outer, ast.FunctionDef) for outer in hole.around):
                     return "answer"
-                case ast.Call(func=ast.Name(id="print" | "replan")):
+                case ast.Call(func=ast.Name(id=name)) if name == "print" or VERB_EFFECTS.get(name) == "ends":
                     return "remark"
                 case ast.Call() if any(isinstance(outer, ast.Raise) for outer in hole.around):
                     return None if dotted(parent.func) in self._parameters else "remark"

@@ -9,14 +9,10 @@ from collections.abc import Iterable
 from wayline.engine.plans.generalizing.tasks import DATE, Input, Span, overlap
 from wayline.state.programs.names import VERB_EFFECTS
 from wayline.state.references import TASK, escaped
-from wayline.state.values import clip
+from wayline.state.values import between, clip
 
 GAP = "…"
 """In a plan's wording, the words from which a model works out an input."""
-_FILLER = re.compile(
-    r"an?|the|of|in|to|for|and|is|are|was|on|at|by|with|from|please|can|could|you|i|me|my|we|our|it|that|this|all|if"
-    r"|what|how|do|does|has|have|need|want|be|s|t|m|ve|there|any|so|them"
-)
 _CONTINUES_REFERENCE = re.compile(r"[A-Za-z0-9_\[]|\.\w")
 _LONGEST_LINE = 240
 
@@ -26,20 +22,18 @@ def is_reserved(name: str) -> bool:
 
 
 def plan_name(texts: Iterable[str], tools: Iterable[str], taken: Iterable[str] = ()) -> str:
-    """From the fixed words of the wording, or else from the tools."""
+    """Make a name from the wording's first few long words, or else from the tools."""
     tools = [re.sub(r"\W", "_", tool, flags=re.A).strip("_").lower() for tool in tools]
-    words = [
-        word for word in re.findall(r"\b[a-z]+\b(?!['’]t)", " ".join(texts).lower()) if not _FILLER.fullmatch(word)
-    ]
+    words = re.findall(r"\b[a-z]{4,}\b(?!['’]t)", " ".join(texts).lower())
     name = "_".join(words[:4] or [tool for tool in tools if tool.isidentifier()][-2:]) or "frozen"
     return f"{name}_plan" if is_reserved(name) or name in (*tools, *taken) else name
 
 
-def name_inputs(inputs: list[Input], task: str, taken: set[str]) -> None:
+def name_inputs(inputs: list[Input], taken: set[str]) -> None:
     used = set(taken)
     for input in inputs:
         own = re.sub(r"\W+", "_", input.name, flags=re.A).strip("_").lower()
-        stem = own if len(own) > 1 and own.isidentifier() and not re.fullmatch(r"e\d+", own) else _guess(input, task)
+        stem = own if len(own) > 1 and own.isidentifier() and not re.fullmatch(r"e\d+", own) else _guess(input)
         if input.annotation.startswith("list") and not stem.endswith("s"):
             stem += "_list"
         is_second = any(other.name == stem for other in inputs if other is not input and other.name in used - taken)
@@ -50,14 +44,10 @@ def name_inputs(inputs: list[Input], task: str, taken: set[str]) -> None:
         used.add(input.name)
 
 
-def _guess(input: Input, task: str) -> str:
+def _guess(input: Input) -> str:
     if isinstance(input.values[0], str) and DATE.match(input.values[0]):
         return "date"
-    if input.annotation in ("int", "float"):
-        return "number"
-    before = re.search(r"([a-z]{3,})\W*$", task[: input.places[0][0]].lower()[-40:]) if input.places else None
-    is_noun = before and before.start() > 0 and not _FILLER.fullmatch(before[1])
-    return before[1] if before and is_noun else "value"
+    return "number" if input.annotation in ("int", "float") else "value"
 
 
 def settle_places(inputs: list[Input], task: str) -> None:
@@ -84,8 +74,7 @@ def _stretches(inputs: list[Input]) -> list[tuple[Span, list[Input]]]:
 
 
 def fixed_texts(inputs: list[Input], task: str) -> list[str]:
-    edges = [0, *(edge for span, _ in _stretches(inputs) for edge in span), len(task)]
-    return [task[a:b].replace(GAP, "...") for a, b in zip(edges[::2], edges[1::2], strict=True)]
+    return [text.replace(GAP, "...") for text in between(task, (span for span, _ in _stretches(inputs)))]
 
 
 def wording(inputs: list[Input], task: str) -> str:
@@ -94,15 +83,14 @@ def wording(inputs: list[Input], task: str) -> str:
     return _joined([escaped(text, ids) for text in fixed_texts(inputs, task)], slots)
 
 
-def description(inputs: list[Input], task: str) -> str:
+def description(inputs: list[Input], task: str, caveat: str) -> str:
     """The wording in plain form, and an example of each input that a model has to work out."""
     slots = [_spaced(span, f"<{', '.join(input.name for input in own)}>") for span, own in _stretches(inputs)]
-    examples = [_example(input, task) for input in inputs if input.is_derived]
+    examples = [*filter(None, [caveat]), *(_example(input, task) for input in inputs if input.is_derived)]
     return "\n".join([_first_line(_joined(fixed_texts(inputs, task), slots)), *([""] if examples else []), *examples])
 
 
 def _first_line(text: str) -> str:
-    text = " ".join(text.split())
     return text if len(text) <= _LONGEST_LINE else f"{text[:_LONGEST_LINE]}..."
 
 

@@ -165,6 +165,14 @@ class Tasks:
     def is_free(self, span: Span) -> bool:
         return not any(overlap(span, place) for input in self.inputs for place in input.places)
 
+    def with_month(self, span: Span) -> Span:
+        """Widen a day of the first task by a capitalised word beside it: `May 3` and `May 9` differ only in the day."""
+        text, (start, end) = self.texts[0], span
+        before, after = re.search(r"(?<= )[A-Z][a-z]+\.? $", text[:start]), re.match(r" [A-Z][a-z]+", text[end:])
+        wider = (before.start(), end) if before else (start, end + after.end()) if after else span
+        is_free = self.is_free((wider[0], start)) and self.is_free((end, wider[1]))
+        return wider if is_free and text[start:end][:1].isdigit() else span
+
     def known(self, values: Sequence[Any]) -> Input | None:
         return next(
             (input for input in self.inputs if not any(map(varies, zip(input.values, values, strict=True)))), None

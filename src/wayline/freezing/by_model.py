@@ -8,9 +8,10 @@ from typing import Any
 from langchain_core.language_models import LanguageModelLike
 
 from wayline.building import build_agent
-from wayline.freezing.calls import PastRun, Tools, versions
+from wayline.engine.plans.generalizing.naming import settle_places, wording
+from wayline.engine.plans.generalizing.tasks import Input
 from wayline.freezing.replay import difference, inputs_for
-from wayline.freezing.sources import worded
+from wayline.freezing.runs import PastRun, Tools
 from wayline.state.errors import AuthorError, PlanError, ReplyError
 from wayline.state.literals import find_object
 from wayline.state.plan import Plan
@@ -18,6 +19,7 @@ from wayline.state.programs.names import python_name
 from wayline.state.programs.text import program_in, read_program
 from wayline.state.references import structured
 from wayline.state.values import as_text, call_text, clip, head_and_tail, leaves
+from wayline.state.wording import mentions, spans
 
 _TRIES = 3
 _RESULTS_SHOWN = 60_000
@@ -76,10 +78,10 @@ def _accepted(reply: str, runs: list[PastRun], tools: Tools, model: LanguageMode
         except ReplyError as error:
             raise ReplyError(f"The program does not repeat run {number}. {error}") from None
     _refuse_what_fits_only_these(plan, inputs, runs, tools, model)
-    used = [name for name in tools if python_name(name) in text]
+    used = [name for name in tools if python_name(name) in text and "version" in tools[name]]
     heading = {
         "task": plan.task or _wording(runs[0], inputs[0], plan),
-        "tools": versions(used, tools),
+        "tools": {name: tools[name]["version"] for name in used},
         "check_answer": True,
         "notes": ["A model wrote this. It makes the runs' writes, but only a reader can tell that its rule is right."],
     }
@@ -94,9 +96,10 @@ def _stated_inputs(reply: str, count: int) -> list[object]:
 
 def _wording(run: PastRun, inputs: dict[str, Any], plan: Plan) -> str | None:
     """None if an input is not in the task as it is. The description then says what the plan is for."""
-    said = {name: value for name, value in inputs.items() if run.in_task.mention(value)}
-    is_whole = all(name in said or plan.defaults.get(name) == value for name, value in inputs.items())
-    return worded(run, said) if is_whole else None
+    said = [Input([value], name, spans(run.task, value)) for name, value in inputs.items()]
+    is_whole = all(each.places or plan.defaults.get(each.name) == each.values[0] for each in said)
+    settle_places(said, run.task)
+    return wording(said, run.task) if is_whole else None
 
 
 def _refuse_what_fits_only_these(
@@ -107,10 +110,10 @@ def _refuse_what_fits_only_these(
     constants = {node.value for node in nodes if isinstance(node, ast.Constant)}
     written = [{value for call in run.writes for value in call.given} for run in runs]
     for run, values, given in zip(runs, written, inputs, strict=True):
-        from_results = {value for call in run.calls for value in call.news[0]} & values
+        from_results = {value for call in run.calls for value in call.news} & values
         for value in from_results & {*constants, *leaves(given)} - {0, 1}:
             is_shared = all(value in other for other in written) and not re.search(r"[\d@]", as_text(value))
-            if not is_shared and not run.in_task.mention(value):
+            if not is_shared and not mentions(run.task, value):
                 raise ReplyError(f"{value!r} came from a tool's result. Have the program work it out.")
     if any(map(_picks_by_position, nodes)):
         for run, given in zip(runs, inputs, strict=True):
