@@ -72,7 +72,7 @@ def build_agent(
         protocol: How ReAct calls tools. `auto` is `native`, or `json` where the endpoint cannot do that.
         budget: Limits on the whole run. By default, 30 model calls.
         approve: Which calls wait for a person: tools' names, a function of the call, or such functions by tools'
-            names. Needs a checkpointer.
+            names. Needs a checkpointer. `{name: False}` lets the embedded model make that write unasked.
         approve_plan: Let a person approve, edit or reject each plan before it runs.
         judge: Adds Reflexion. A function of the answer (or of the task and the answer), a rubric, or a model.
         output: A pydantic type for the answer, returned as the result's `output`.
@@ -113,7 +113,7 @@ def build_agent(
         raise AuthorError("budget must be a Budget, such as Budget(model_calls=10).")
     if instructions is not None and not isinstance(instructions, str):
         raise AuthorError("instructions must be text. For a SystemMessage, give its .text.")
-    approved, rules = _approvals(approve)
+    approved, trusted, rules = _approvals(approve)
     if isinstance(judge, BaseChatModel):
         models = {"judge": judge, **(models or {})}
         judge = "The answer is right and complete, and the results support it."
@@ -138,6 +138,7 @@ def build_agent(
         budget=budget or Budget(),
         approve=approved,
         rules=rules,
+        trusted=trusted,
         approve_plan=approve_plan,
         judge=judge,
         output=output,
@@ -177,8 +178,8 @@ def _check_library_settings(strategy: Strategy, plan: Plan | None, *, learn: boo
         raise AuthorError("learn=True needs a store to keep the plans in, such as store=InMemoryStore().")
 
 
-def _approvals(approve: Any) -> tuple[frozenset[str], tuple[tuple[str, Rule], ...]]:
-    """The tools whose every call waits, and the rules."""
+def _approvals(approve: Any) -> tuple[frozenset[str], frozenset[str], tuple[tuple[str, Rule], ...]]:
+    """Return the tools that are given as True, those that are given as False, and the rules."""
     if isinstance(approve, Mapping):
         given = list(approve.items())
     else:
@@ -190,5 +191,5 @@ def _approvals(approve: Any) -> tuple[frozenset[str], tuple[tuple[str, Rule], ..
             'approve must be a list of tools\' names, such as approve=["refund"], or say when, as in '
             'approve={"refund": lambda call: call.args["amount"] > 100}.'
         )
-    always = frozenset(name for name, need in given if need is True)
-    return always, tuple((name, need) for name, need in given if callable(need))
+    always, never = (frozenset(name for name, need in given if need is flag) for flag in (True, False))
+    return always, never, tuple((name, need) for name, need in given if callable(need))

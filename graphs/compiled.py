@@ -123,7 +123,7 @@ class Graph(Displayed, internals.WrappingGraph):
         with self._opening(input, config) as opening:
             run_blocking(opening.open())
             chunks = cast("Generator[Any]", super().stream(opening.input, opening.config, **kwargs))
-            with closing(chunks), opening.watching():
+            with closing(chunks), opening.stopped_if_left():
                 for chunk in chunks:
                     run_blocking(opening.hand_out(streamed_values(chunk)))
                     yield self._with_ledger(chunk, opening)
@@ -133,9 +133,10 @@ class Graph(Displayed, internals.WrappingGraph):
             await run_async(opening.open())
             chunks = cast("AsyncGenerator[Any]", super().astream(opening.input, opening.config, **kwargs))
             async with aclosing(chunks):
-                async for chunk in chunks:
-                    await run_async(opening.hand_out(streamed_values(chunk)))
-                    yield self._with_ledger(chunk, opening)
+                with opening.stopped_if_left():
+                    async for chunk in chunks:
+                        await run_async(opening.hand_out(streamed_values(chunk)))
+                        yield self._with_ledger(chunk, opening)
 
     def _with_ledger(self, chunk: Any, opening: Opening) -> Any:
         """A node that pauses stores nothing in the state, so what it has written is added from the run."""

@@ -1,5 +1,6 @@
 """Run a thread's task again from one of its records, with that record's input edited, as a fork."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, cast
 
@@ -8,8 +9,9 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.channels import BinaryOperatorAggregate, DeltaChannel
 from langgraph.types import Overwrite, StateSnapshot
 
-from wayline.engine.calls.reruns import RERUN, call_key
-from wayline.engine.run import branches, internals, update_state
+from wayline.engine.calls.repeats import call_key
+from wayline.engine.run import internals, update_state
+from wayline.engine.run.entries import Restarted
 from wayline.engine.run.journal import Journal
 from wayline.engine.run.unfinished import UNFINISHED
 from wayline.graphs.compiled import Graph
@@ -29,8 +31,8 @@ class Rerun:
     start: StateSnapshot
     """The state before the node that the record belongs to."""
     record: Record
-    before: list[Record]
-    """What that node had finished when the record began."""
+    before: Sequence[Record]
+    """The calls and steps of that node that stand before the record in the trace."""
     input: dict[str, Any] = field(default_factory=dict)
     """What can be edited, as it was."""
 
@@ -47,12 +49,11 @@ class Rerun:
             raise ResumeError("A run can start again at one of its own nodes, or at an agent's own step or call.")
         chosen = records[at]
         if at >= len(trace):  # its node has not finished
-            start, own = state, records[len(trace) :]
+            start, first = state, len(trace)
         else:
             first = max(n for n in range(at + 1) if isinstance(records[n], Visit) and not records[n].path)
-            start, own = await _state_before(graph, state, records[first]), records[first:]
-        ended = (each for each in own if isinstance(each, Observation | StepResult))
-        before: list[Record] = [each for each in ended if each.at < chosen.at and each.at + each.seconds <= chosen.at]
+            start = await _state_before(graph, state, records[first])
+        before = [each for each in records[first:at] if isinstance(each, Observation | StepResult)]
         rerun = cls(graph, config, start, chosen, before)
         rerun.input = rerun._editable()
         return rerun
@@ -84,32 +85,25 @@ class Rerun:
 
     async def repeats(self) -> list[Write]:
         """The writes that were made from here on, and that the new run may come to again."""
-        kept = {(each.path, each.tool, each.at) for each in self._kept_calls()}
-        steps = self._kept_steps().keys()
-        return [
-            write
-            for write in await branches.writes_left_behind(self._journal(), self.start)
-            if not any(
-                write.path == path and write.tool == tool and at <= write.at < self.record.at for path, tool, at in kept
-            )
-            and not (write.path[:1] and write.path[0] in steps and write.at < self.record.at)
-        ]
+        steps = self._kept_steps()
+        in_steps = (each for each in self.before if each.path and each.path[0] in steps)
+        kept = {handle(each) for each in (*self._kept_calls(), *in_steps)}
+        lines = await self._journal().writes_after(update_state.checkpoint_of(self.start))
+        return [line.write for line in lines if not (line.call and handle(line.call) in kept)]
 
     async def prepare(self, edits: dict[str, Any], name: str) -> None:
         """Fork the thread, under a name by which `is_prepared` knows this fork."""
         journal = self._journal()
         assert journal.saver
         forked = await update_state.update_unfinished(self.graph, journal.saver, self.start, self._update(edits), None)
-        await update_state.fork_journal(journal, self.start, self.graph.shape(), until=self.record.at)
-        await branches.note_other_branches(journal, self.start)
+        await update_state.fork_journal(journal, self.start, self.graph.shape(), set(map(handle, self.before)))
+        await update_state.note_other_branches(journal, self.start)
         task = (await update_state.stored_state(self.graph, forked)).tasks[0]
         record, edited = self.record, {}
         if isinstance(record, Call):
             edited = {call_key(record.path, record.id, record.tool): {**record.args, **edits}}
         kept = {call_key(each.path, each.id, each.tool): each for each in self._kept_calls()}
-        await journal.write(
-            RERUN, {"value": {"name": name, "task": f"{task.name}:{task.id}", "kept": kept, "edits": edited}}
-        )
+        await journal.append(Restarted(key=name, task=f"{task.name}:{task.id}", kept=kept, edits=edited))
 
     def _journal(self) -> Journal:
         return Journal(internals.checkpointer(self.config, self.graph.checkpointer), self.config)
@@ -151,7 +145,7 @@ class Rerun:
 async def is_prepared(graph: Graph, config: RunnableConfig, name: str) -> bool:
     journal = Journal(internals.checkpointer(config, graph.checkpointer), config)
     await journal.load()
-    return RERUN in journal.entries and bool(journal.entries[RERUN]["value"]["name"] == name)
+    return journal.get(Restarted, name) is not None
 
 
 def can_start_at(record: Record, *, is_agent: bool) -> bool:

@@ -9,24 +9,22 @@ from typing import Any
 from langchain_core.messages import BaseMessage, convert_to_messages
 from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.channels import BinaryOperatorAggregate, DeltaChannel
-from langgraph.errors import ParentCommand
 from langgraph.graph import END
 from langgraph.types import Command
 
 from wayline.engine.model.setup import Setup
-from wayline.engine.run import internals
+from wayline.engine.run.child import answer_in, run_child
 from wayline.engine.run.live_state import fields_of
-from wayline.engine.run.scope import RUN
-from wayline.engine.run.sync_async import either, run_async, run_blocking
+from wayline.engine.run.scope import RUN, Scope
+from wayline.engine.run.sync_async import run_async, run_blocking
 from wayline.engine.run.unfinished import keep_unfinished
 from wayline.nodes import inspection
-from wayline.nodes.guest import ANSWER_KEYS, Ending, Guest, answer_in
-from wayline.nodes.guest_step import run_as_step
+from wayline.nodes.guest import ANSWER_KEYS, Guest
 from wayline.nodes.inspection import Builder
 from wayline.nodes.into import Channel, as_reply, is_conversation, needs_a_list, without_given
 from wayline.nodes.to_parent import AgentUpdate
 from wayline.state.errors import AgentStopped, AuthorError
-from wayline.state.trace import Record, Repair
+from wayline.state.trace import Repair
 from wayline.state.values import choices
 
 Task = str | Callable[[Any], str] | None
@@ -111,15 +109,16 @@ class AgentNode(Runnable[Any, Any]):
         return await run_async(self._run(input, config or {}))
 
     async def _run(self, state: Any, config: RunnableConfig) -> Any:
-        given = self._given(state)
-        ending, trace = await (run_as_step(self.guest, given, config) if self.guest else self._ask(given, config))
-        result, command = ending.result, ending.command
+        given, run = self._given(state), config["configurable"][RUN]
+        scope = Scope(run.journal.resolved(config), run)
+        ending = await (self.guest.run_as_step(scope, given) if self.guest else run_child(scope, self.agent, given))
+        result, command, trace = ending.result, ending.command, scope.records
         done = result["stop_reason"] == "done"
         if not done and self.on_stop is None:
             said = f"{self.name!r} stopped with {result['stop_reason']!r}. {result['stop_detail']}"
             advice = "To handle this, give add_agent an on_stop node."
-            await keep_unfinished(config["configurable"][RUN].journal, internals.namespace(config), trace)
-            raise AgentStopped(f"{said} {advice}", {**result, "trace": trace}) from ending.error
+            await keep_unfinished(run.journal, scope.key, trace)
+            raise AgentStopped(said, {**result, "trace": trace}, advice) from ending.error
         update = AgentUpdate(command.update or {} if command else self._kept(result, state, given, done=done))
         update.trace = trace
         if command:
@@ -127,15 +126,8 @@ class AgentNode(Runnable[Any, Any]):
         if done:
             return update
         notes = [f"{self.name!r} stopped, so the join {join!r} does not run." for join in self.skipped_joins]
-        update.trace = [*trace, *(Repair(text=note, path=config["configurable"][RUN].path) for note in notes)]
+        update.trace = [*trace, *(Repair(text=note, path=run.path) for note in notes)]
         return Command(update=update, goto=str(self.on_stop))
-
-    async def _ask(self, given: Any, config: RunnableConfig) -> tuple[Ending, list[Record]]:
-        try:
-            returned: Any = await either(self.agent.invoke, self.agent.ainvoke, given, config)
-        except ParentCommand as sent:
-            return Ending.handed(sent), getattr(sent.args[0].update, "trace", [])
-        return Ending(returned), returned["trace"]
 
     def _given(self, state: Any) -> Any:
         inputs = self._inputs(state)

@@ -5,16 +5,17 @@ from dataclasses import replace
 
 from pydantic import BaseModel, ValidationError
 
+from wayline.engine.calls.approval import refusal_in
 from wayline.engine.model.briefing import briefed, briefing, lessons_text, paragraphs
 from wayline.engine.model.chain import ask
-from wayline.engine.model.dialects import dialect_for
 from wayline.engine.model.dialects.asking import Turn
 from wayline.engine.model.dialects.base import read_answer, streamed_prose
+from wayline.engine.model.dialects.native import dialect_for
 from wayline.engine.model.dialects.text_form import StreamedAnswer
 from wayline.engine.model.evidence import decided_calls, earlier_writes, findings, loose_ends, other_writes
 from wayline.engine.model.profile import profile_of
 from wayline.engine.model.prompts import CANNOT
-from wayline.engine.model.reply import REFUSED, Reply, stored_reply
+from wayline.engine.model.reply import Reply, stored_reply
 from wayline.engine.model.setup import Setup
 from wayline.engine.model.structured import ask_json
 from wayline.engine.plans.answering import program_answer
@@ -27,7 +28,7 @@ from wayline.state.errors import ReplyError
 from wayline.state.literals import find_object
 from wayline.state.plan import explain
 from wayline.state.schema import AgentState
-from wayline.state.trace import Thought
+from wayline.state.trace import ModelCall, Thought
 from wayline.state.values import as_text
 
 _SOLVER_ROOM = 200_000
@@ -41,8 +42,11 @@ async def solve(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     if stopped and setup.depth:
         return {"outcome": "stop"}  # the plan above decides what to do, and the reserve is not ours to spend
     found = _found(setup, state, scope)
-    if stopped and REFUSED in state["stop_detail"]:  # asking for a best answer would only ask the same again
+    last_call = next((record for record in reversed(state["trace"]) if isinstance(record, ModelCall)), None)
+    if stopped and last_call and last_call.refused:  # asking for a best answer would only ask the same again
         return {"outcome": "stop", "answer": f"There is no answer. {state['stop_detail']}\n{found}".strip()}
+    if stopped and refusal_in(state["trace"]):  # a weak model might say that the write was made
+        return {"outcome": "stop"}
     try:
         answer, reply = await dialect_for(setup, "solver").answer(scope, state, found)
     except (OutOfBudget, ReplyError) as error:

@@ -6,6 +6,7 @@ from typing import Any, TypeVar, cast
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, RemoveMessage, ToolMessage
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
+from wayline.engine.calls.approval import refusal_in
 from wayline.engine.calls.ledger_text import WRITES, as_notes
 from wayline.engine.model.briefing import with_results
 from wayline.engine.model.messages import paired, text_of
@@ -14,6 +15,7 @@ from wayline.engine.plans.checks import described, tools_in
 from wayline.engine.plans.inputs import NO_TASK
 from wayline.engine.plans.learning import learn_from
 from wayline.engine.run import telemetry
+from wayline.engine.run.entries import WeakModel
 from wayline.engine.run.ledger import in_doubt
 from wayline.engine.run.scope import Scope
 from wayline.engine.tools.results import tool_message
@@ -82,7 +84,7 @@ async def _closed(setup: Setup, state: AgentState, scope: Scope) -> list[AnyMess
     messages = state["messages"]
     later = range(state["progress"].first_message + 1, len(messages))
     end = next((i for i in later if messages[i].type not in ("ai", "tool")), len(messages))
-    ended = {r.id: r for r in await scope.run.journal.records_of_run_before() if isinstance(r, Observation)}
+    ended = {call.id: call for call in await scope.run.journal.calls_of_run_before()}
     closing: list[AnyMessage] = []
     note = "This task was interrupted before it was answered."
     if (pending := state.get("pending")) and pending.tool_calls:
@@ -101,6 +103,8 @@ async def finish(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     reason = state.get("stop_reason") or "done"
     detail = state.get("stop_detail") or "The task was answered."
     writes = scope.run.ledger.writes() if scope.run.is_top_level else []
+    if reason == "done" and scope.run.journal.get(WeakModel) and (refusal := refusal_in(state["trace"])):
+        reason, detail = "failed", refusal
     if doubts := in_doubt(writes):
         calls = "; ".join(clip(call_text(write.tool, write.args), 200) for write in doubts[:5])
         doubt = f"Check whether this took effect: {calls}. (If a tool changes nothing, mark it read_only.)"

@@ -3,17 +3,18 @@
 import time
 from contextlib import closing, nullcontext
 
-from wayline.engine.calls.outcome import Outcome
-from wayline.engine.calls.shortening import is_shortened
+from wayline.engine.calls.approval import refusal_in
 from wayline.engine.model.setup import Setup
 from wayline.engine.plans.answering import direct_answer, is_overruled, own_answer
-from wayline.engine.plans.early_reads import early_calls
+from wayline.engine.plans.early_reads import early_reads
 from wayline.engine.plans.steps import StepRunner, taken_whole
 from wayline.engine.programs.running import ProgramRun
+from wayline.engine.run.entries import CallEnded
 from wayline.engine.run.meter import OutOfBudget
 from wayline.engine.run.schedule import Schedule, concurrency, run_all
 from wayline.engine.run.scope import Scope
 from wayline.nodes.node import node, stop
+from wayline.state.calls import Outcome
 from wayline.state.errors import PlanError, ReplyError
 from wayline.state.plan import Plan
 from wayline.state.programs.text import read_program
@@ -32,23 +33,25 @@ async def execute(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     steps, results = {step.id: step for step in plan.steps}, dict(state.get("results", {}))
     whole = taken_whole(plan)
     for id in whole & results.keys():
-        if steps[id].tool and is_shortened(results[id].value):  # it was read for a model, and a tool now needs it all
+        if steps[id].tool and results[id].shortened:  # it was read for a model, and a tool now needs it all
             del results[id]
     program = ProgramRun(setup, plan, state, scope) if any(step.code for step in plan.steps) else None
-    runner = StepRunner(setup, state["goal"], results, program, whole)
+    early = early_reads(state, scope.run)
+    runner = StepRunner(setup, state["goal"], results, program, whole, early)
     schedule = Schedule(plan.dependencies(), done=results)
     one_at_a_time = setup.strategy.replan == "always" and plan.program is None
 
     async def run(id: str) -> StepResult:
-        early = scope.run.early.get((*scope.run.place, id))
-        began = scope.log(StepStarted(step=steps[id], at=early.began if early else time.time())).at
+        began = scope.log(StepStarted(step=steps[id], at=early[id][1] if id in early else time.time())).at
+        branch = scope.branch(id, label=id)
         try:
-            outcome = await runner.run(scope.branch(id, label=id), steps[id])
+            outcome = await runner.run(branch, steps[id])
         except OutOfBudget as error:
             outcome = Outcome("stopped", str(error))
         except (PlanError, ReplyError) as error:
             outcome = Outcome("failed", str(error))
-        ended = early.ended if early and early.ended and outcome.status == "done" else time.time()
+        read = scope.run.journal.get(CallEnded, branch.key) if id in early else None
+        ended = read.observation.at + read.observation.seconds if read and not read.observation.failure else time.time()
         return scope.log(StepResult(step=steps[id], **vars(outcome), at=began, seconds=ended - began))
 
     def ended(id: str, result: StepResult) -> None:
@@ -63,7 +66,7 @@ async def execute(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
         if not one_at_a_time:  # otherwise the planner looks at each result before more starts
             schedule.succeed(id)
 
-    with early_calls(scope, state), closing(program) if program else nullcontext():
+    with closing(program) if program else nullcontext():
         await run_all(schedule, concurrency(scope.config, setup.concurrency), run, ended)
     return {"results": {id: results[id] for id in steps if id in results}, "outcome": "executed"}
 
@@ -110,6 +113,8 @@ def _setback(plan: Plan, result: StepResult) -> str:
 def replan_or_stop(setup: Setup, state: AgentState, setback: str) -> AgentState:
     """A replan is counted before it is tried, so one that fails counts too."""
     progress = state["progress"]
+    if refusal := refusal_in(state["trace"]):
+        return stop("failed", refusal)
     if setup.strategy.replan == "never" or progress.replans >= setup.strategy.max_replans:
         return stop("failed", setback)
     return {"outcome": "replan", "setback": setback, "progress": progress.but(replans=progress.replans + 1)}

@@ -1,74 +1,45 @@
 """Run a graph that is not an agent of ours inside a run: under its budget, in its trace, and with an agent's result."""
 
 import re
-import uuid
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, Self, cast
+from dataclasses import replace
+from typing import Any, cast
 
 from langchain_core.messages import HumanMessage, convert_to_messages
-from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
-from langgraph.errors import GraphBubbleUp, ParentCommand
-from langgraph.types import Command
+from langgraph.errors import GraphBubbleUp
 
+from wayline.engine.calls.chain import enter_in_ledger, journaled
+from wayline.engine.calls.repeats import judge_repeat
+from wayline.engine.calls.request import CallTool, ToolCall, announce
 from wayline.engine.calls.subagents import Adapter
 from wayline.engine.model.foreign_calls import watched
 from wayline.engine.model.setup import Setup
 from wayline.engine.run import internals
+from wayline.engine.run.child import Ending, answer_in, run_child
+from wayline.engine.run.entries import Result, Traced
 from wayline.engine.run.ledger import in_doubt
-from wayline.engine.run.live_state import update_of
 from wayline.engine.run.meter import OutOfBudget
-from wayline.engine.run.scope import Scope
-from wayline.engine.run.sync_async import TimeUp, within
+from wayline.engine.run.scope import Scope, chain
+from wayline.engine.run.sync_async import TimeUp
 from wayline.engine.run.withheld import error_text
-from wayline.engine.tools.policy import own_policy, rules_in
+from wayline.engine.tools.arguments import Arguments
+from wayline.engine.tools.policy import POLICY, ToolPolicy, own_policy, rules_in
 from wayline.engine.tools.tool import Tool
+from wayline.engine.tools.toolbox import Toolbox
 from wayline.nodes import inspection
 from wayline.state.calls import ToolResult
-from wayline.state.errors import AgentStopped, AuthorError, WaylineError
+from wayline.state.errors import AuthorError, WaylineError
 from wayline.state.media import naming
+from wayline.state.plain_data import plain
 from wayline.state.schema import ACCOUNTS
-from wayline.state.trace import CallStatus, ModelCall, Record
+from wayline.state.trace import Record
 from wayline.state.values import clip
 
 ANSWER_KEYS = ("answer", "output", "stop_reason", "stop_detail")
 """What every result has, whatever the graph returned."""
 _LIMIT_REACHED = re.compile(r"Model call limits exceeded: |(?:Tool|'.+' tool) call limit reached: ")
 """What LangChain's middleware leaves as the last reply when it ends a run."""
-
-
-@dataclass(frozen=True)
-class Ending:
-    result: dict[str, Any]
-    command: Command[Any] | None = None
-    """What it sent to the graph around it, instead of a result."""
-    error: Exception | None = None
-
-    @classmethod
-    def stopped(cls, reason: str, detail: str, error: Exception | None = None) -> Self:
-        answer = f"There is no answer. {detail}"
-        return cls({"answer": answer, "output": None, "stop_reason": reason, "stop_detail": detail}, error=error)
-
-    @classmethod
-    def handed(cls, sent: ParentCommand) -> Self:
-        return cls({"stop_reason": "done"}, replace(sent.args[0], graph=Command.PARENT, update=update_of(sent.args[0])))
-
-    def as_tool_result(self, name: str, *, may_have_acted: bool) -> ToolResult:
-        if self.command:
-            return ToolResult("done", "Done.", command=self.command)
-        if self.result["stop_reason"] == "done":
-            return ToolResult("done", answer_in(self.result))
-        problem = f"{name} stopped short. {self.result['stop_detail']}"
-        if may_have_acted:
-            problem += " What it did before that may have taken effect."
-        status: CallStatus = "stopped" if isinstance(self.error, OutOfBudget) else "failed"
-        return ToolResult(status, problem, may_have_acted=may_have_acted, error=self.error)
-
-
-def answer_in(result: Mapping[str, Any]) -> Any:
-    return result["answer"] if result.get("output") is None else result["output"]
 
 
 class Guest(Adapter):
@@ -110,20 +81,36 @@ class Guest(Adapter):
             raise ending.error  # for the tool chain to try again, as with any function
         return ending.as_tool_result(tool.name, may_have_acted=tool.may_write)
 
+    async def run_as_step(self, scope: Scope, given: Any) -> Ending:
+        """Run the graph as a workflow's node. If it may write unseen, that is one call of a tool to the ledger."""
+        name, journal = str(self.name), scope.run.journal
+        scope = scope.but(path=(*scope.run.path, name))
+        if not self.is_opaque:
+            return await self.run(_with_own_ledger(scope), given)
+        tool = Tool(name, "", Arguments({}), getattr(self.graph, POLICY, None) or ToolPolicy(), self)
+        place, errors = f"{scope.key}|result", list[Exception | None]()
+
+        async def run_graph(own: Scope, call: ToolCall) -> ToolResult:
+            ending = await self.run(_with_own_ledger(own), given)
+            errors.append(ending.error)
+            await journal.append(Result(key=place, value=[ending.result, ending.command]))
+            return replace(ending.as_tool_result(name, may_have_acted=tool.may_write), command=None)
+
+        call = ToolCall(name, name, _shown(given), Toolbox({name: tool}))
+        observation = await journaled(chain(judge_repeat, _announced, enter_in_ledger, end=run_graph), scope, call)
+        entry = journal.get(Result, place)
+        if entry is None or (observation.status == "done") != (entry.value[0]["stop_reason"] == "done"):
+            return Ending.stopped("failed", observation.value)  # the repeat decision held it
+        return Ending(entry.value[0], entry.value[1], next(iter(errors), None))
+
     async def run(self, scope: Scope, given: Any, timeout: float | None = None) -> Ending:
         """A pause passes through, and so do Wayline's own errors. Any other is a way to stop short."""
         call_errors: list[BaseException | None] = []  # one for each of its model calls
         try:
-            returned = await self._metered(scope, given, timeout, call_errors)
-            _raise_what_it_hid(returned, call_errors)
-        except ParentCommand as sent:
-            scope.records.extend(getattr(sent.args[0].update, "trace", []))
-            return Ending.handed(sent)
-        except AgentStopped as error:
-            scope.records.extend(_records(error.result))
-            return Ending.stopped(
-                str(error.result.get("stop_reason")), str(error).partition(" To handle this")[0], error
-            )
+            ending = await self._metered(scope, given, timeout, call_errors)
+            if ending.command or ending.error:
+                return ending
+            _raise_what_it_hid(ending.result, call_errors)
         except (GraphBubbleUp, WaylineError):
             raise
         except OutOfBudget as error:
@@ -135,8 +122,7 @@ class Guest(Adapter):
             return Ending.stopped("budget", str(late), late)
         except Exception as error:
             return Ending.stopped("failed", f"It raised {await error_text(scope.run, error, 2000)}", error)
-        scope.records.extend(_records(returned))
-        return Ending({"stop_reason": "done", "answer": returned} if self.tool else self._result(returned))
+        return Ending({"stop_reason": "done", "answer": ending.result} if self.tool else self._result(ending.result))
 
     def _result(self, returned: Any) -> dict[str, Any]:
         result = _as_result(returned)
@@ -146,27 +132,40 @@ class Guest(Adapter):
 
     async def _metered(
         self, scope: Scope, given: Any, timeout: float | None, call_errors: list[BaseException | None]
-    ) -> Any:
-        """After a pause the graph goes on from its own checkpoint, so its calls so far come from the journal."""
-        journal, prefix = scope.run.journal, f"calls:{scope.key}:"
-        earlier = [entry["value"] for key, entry in list(journal.entries.items()) if key.startswith(prefix)]
-        scope.records.extend(sorted((call for calls in earlier for call in calls), key=lambda call: call.at))
-        own = Scope(internals.sharing_listener(scope.config), scope.run)
+    ) -> Ending:
+        """Run the graph with its model calls counted. Those from before a pause come from the journal."""
+        journal, place = scope.run.journal, f"{scope.key}|calls"
+        scope.records.extend(call for each in journal.entries(Traced, place) for call in cast("Any", each.records))
+        own, trace = Scope(internals.sharing_listener(scope.config), scope.run), list[Record]()
         limits = [seconds for seconds in (timeout, scope.run.meter.seconds_left()) if seconds is not None]
-        runnable: Runnable[Any, Any] = self.tool or self.graph
         try:
             async with watched(own, "executor", call_errors.append) as inside:
                 if scope.run.meter.pools and getattr(self.graph, "budget", None):
                     inside = inside.but(path=scope.run.path[:-1])  # a workflow in a workflow adds its own name
-                return await within(
-                    min(limits, default=None) if self.is_opaque else None,  # our own agents watch the time
-                    partial(runnable.invoke, given, inside.config),
-                    partial(runnable.ainvoke, given, inside.config),
-                )
+                seconds = min(limits, default=None) if self.is_opaque else None  # our own agents watch the time
+                return await run_child(replace(inside, records=trace), self.tool or self.graph, given, seconds)
         finally:
-            scope.records.extend(own.records)
-            if calls := [record for record in own.records if isinstance(record, ModelCall)]:
-                await journal.write(f"{prefix}{uuid.uuid4().hex}", {"value": calls})
+            scope.records.extend([*own.records, *trace])
+            if own.records:
+                await journal.append(Traced(key=place, records=[*own.records]))
+
+
+def _with_own_ledger(scope: Scope) -> Scope:
+    """Give a step its own ledger, as an agent has. A `finish` node would take the running step for an unknown write."""
+    return scope.but(owner=scope.key) if scope.run.is_top_level else scope
+
+
+async def _announced(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
+    announce(scope, call)
+    return await inner(scope, call)
+
+
+def _shown(given: Any) -> dict[str, Any]:
+    """The input as the ledger shows it. A conversation stands there by its last message."""
+    args = dict(given) if isinstance(given, dict) else {"input": given}
+    if isinstance(messages := args.get("messages"), list) and messages:
+        args["messages"] = getattr(messages[-1], "text", messages[-1])
+    return {name: plain(str(value) if isinstance(value, str) else value) for name, value in args.items()}
 
 
 def _check(graph: inspection.AnyGraph, name: str) -> None:
@@ -200,11 +199,6 @@ def _raise_what_it_hid(returned: object, call_errors: list[BaseException | None]
 
 def _is_blank(answer: object) -> bool:
     return answer is None or (isinstance(answer, str) and not answer.strip())
-
-
-def _records(result: object) -> list[Record]:
-    trace = result.get("trace") if isinstance(result, dict) else None
-    return [record for record in trace if isinstance(record, Record)] if isinstance(trace, list) else []
 
 
 def _as_result(returned: Any) -> dict[str, Any]:

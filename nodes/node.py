@@ -13,9 +13,10 @@ from langgraph.errors import GraphBubbleUp
 from langgraph.types import Command, Overwrite
 
 from wayline.engine.model.setup import Setup
-from wayline.engine.run import internals
+from wayline.engine.run import internals, old_formats
 from wayline.engine.run.attachments import given_in
-from wayline.engine.run.journal import Journal
+from wayline.engine.run.entries import WeakModel
+from wayline.engine.run.journal import FORMAT, Journal
 from wayline.engine.run.ledger import in_doubt
 from wayline.engine.run.live_state import LiveState
 from wayline.engine.run.meter import Meter, OutOfBudget
@@ -27,7 +28,7 @@ from wayline.state.budget import Usage
 from wayline.state.errors import AuthorError, ReplyError
 from wayline.state.references import parsing_once
 from wayline.state.schema import AgentState
-from wayline.state.trace import StopReason, Visit
+from wayline.state.trace import ModelCall, StopReason, Visit
 
 Kind = Literal["fixed", "model", "tools"]
 Work = Callable[[Setup, AgentState, Scope], Awaitable[AgentState]]
@@ -80,6 +81,8 @@ class Node(Runnable[AgentState, AgentState | Command[str]]):
         config = run.journal.resolved(config)
         run = await self._inside(run, state, config)
         run.events.listener = run.events.listener or internals.listener(config)
+        if run.journal.header and run.journal.header.format < FORMAT:
+            old_formats.complete_results(state)
         scope = Scope(config, run)
         about, outline = config["metadata"], run.outline if self.opens else None
         visit = scope.log(Visit(node=about["langgraph_node"], superstep=about["langgraph_step"], graph=outline))
@@ -131,6 +134,7 @@ class Node(Runnable[AgentState, AgentState | Command[str]]):
             changes["keeps_details"] = False
         if not setup.depth:
             changes["approve"] = run.approve | setup.needs_approval
+            changes["trusted"] = run.trusted | setup.trusted
             changes["rules"] = run.rules + setup.approval_rules
             changes["tool_wrappers"] = run.wrappers_below + setup.middleware.tool_wrappers
             changes["wrappers_below"] = run.wrappers_below + setup.middleware.wrappers_below
@@ -148,12 +152,14 @@ class Node(Runnable[AgentState, AgentState | Command[str]]):
         journal = Journal(internals.checkpointer(config), config)
         await journal.load()
         if journal.header is None:
-            await journal.begin()
+            await journal.start()
         await journal.note_answers(internals.decisions(config))
         usage, seconds = journal.spent("node")
         if not self.opens:
             usage += state.get("usage", Usage())
             seconds = max(seconds, sum(r.seconds for r in state["trace"] if isinstance(r, Visit) and not r.path))
+            if any(isinstance(record, ModelCall) and record.weak for record in state["trace"]):
+                await journal.append(WeakModel())
             journal.ledgers[""] = journal.ledgers[""].behind(state.get("ledger", []))
         meter = Meter("node", self.setup.budget, (usage, seconds))
         return Run(journal, meter, EventSink(), is_served=SERVED in config["configurable"])

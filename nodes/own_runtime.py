@@ -31,7 +31,7 @@ from wayline.engine.run import internals
 from wayline.engine.run.durable import once
 from wayline.engine.run.ledger import Ledger
 from wayline.engine.run.meter import OutOfBudget
-from wayline.engine.run.scope import Abandoned, Scope
+from wayline.engine.run.scope import Scope, StopSignal
 from wayline.engine.run.sync_async import Bridge, sleep
 from wayline.nodes.own import OwnNode
 from wayline.state.errors import AuthorError, ReplyError, ToolError
@@ -52,7 +52,7 @@ _IF_HELD = "If the tool changes nothing, mark it read_only. If it is meant once 
 class NodeRuntime:
     """A node's second argument. Its calls are under the run's budget, approvals and trace, and outlast a resume."""
 
-    def __init__(self, calls: Calls) -> None:
+    def __init__(self, calls: NodeCalls) -> None:
         self._calls = calls
 
     @property
@@ -97,7 +97,7 @@ class NodeRuntime:
         return await self._calls.bridge.wait_async(self._calls.call(tool, args or {}, again))
 
 
-class Calls:
+class NodeCalls:
     """The calls of one visit to a node. Each is a branch, named by what it asks and its count among equal calls."""
 
     def __init__(self, own: OwnNode, setup: Setup, state: AgentState, scope: Scope, *, may_use_reserve: bool) -> None:
@@ -107,7 +107,7 @@ class Calls:
         self._lock = threading.Lock()
         self._counts: Counter[str] = Counter()
         self._under_way = 0
-        self._is_over = False
+        self._stop = StopSignal(scope.run.stop)
         self._halt: Exception | None = None
         """A pause, or the end of the budget. It holds even if the function catches it."""
 
@@ -122,12 +122,12 @@ class Calls:
         else:
             await self._settle()
         finally:
-            self._is_over = True
+            self._stop.set()
 
     async def _settle(self) -> None:
         """Let calls end that ran beside one which raised, so that a pause cuts no write short."""
         with self._lock:
-            self._is_over = True
+            self._stop.set()
         while self._under_way:
             await sleep(0.005)
         if self._halt:
@@ -201,8 +201,7 @@ class Calls:
 
     async def _in_branch(self, key: str, label: str | None, work: Callable[[Scope], Awaitable[T]]) -> T:
         with self._lock:
-            if self._is_over:
-                raise Abandoned
+            self._stop.check()
             if self._halt:
                 raise self._halt
             self._under_way += 1

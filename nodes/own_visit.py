@@ -15,7 +15,7 @@ from wayline.engine.run.scope import Scope
 from wayline.engine.run.sync_async import call_function
 from wayline.nodes.node import stop
 from wayline.nodes.own import NEXT, OUT_OF_BUDGET, STOP, OwnNode
-from wayline.nodes.own_runtime import Calls
+from wayline.nodes.own_runtime import NodeCalls
 from wayline.state.errors import AuthorError, ReplyError, ToolError
 from wayline.state.schema import AgentState
 from wayline.state.trace import Routed, StopReason, Visit
@@ -78,7 +78,7 @@ class PlacedNode:
 
     async def _returned(self, setup: Setup, state: AgentState, scope: Scope) -> object:
         shown = {"answer": "", "plan": None, "results": {}, **scope.run.live.values(), "task": state["goal"]}
-        calls = Calls(self.own, setup, state, scope, may_use_reserve=self.has_answer)
+        calls = NodeCalls(self.own, setup, state, scope, may_use_reserve=self.has_answer)
         async with watched(scope, self.own.name, calls.halt_if_refused), calls.opened() as runtime:
             return await call_function(self.own.function, shown, *([runtime] if self.own.takes_runtime else []))
 

@@ -5,13 +5,12 @@ from wayline.engine.calls.ledger_text import summary
 from wayline.engine.model.briefing import paragraphs
 from wayline.engine.model.evidence import observed_steps
 from wayline.engine.model.setup import Setup
-from wayline.engine.plans.carry_over import carried_over
-from wayline.engine.plans.checks import checked, same_work
+from wayline.engine.plans.checks import checked
 from wayline.engine.plans.fixed import fitted, with_given_inputs
 from wayline.engine.plans.inputs import unnamed
 from wayline.engine.plans.library import saved_plans
-from wayline.engine.plans.past import Past
 from wayline.engine.plans.planner_tools import PlannerTools
+from wayline.engine.plans.replanning import PriorWork, carried_over, work_of
 from wayline.engine.plans.writing import write_plan
 from wayline.engine.run.durable import ask_person, once
 from wayline.engine.run.scope import Scope
@@ -49,9 +48,9 @@ async def plan(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
         progress = progress.but(writes_before=scope.run.ledger.count)
         scope = scope.but(writes_before=progress.writes_before)
 
-    past = Past(state, scope.run, setup.tools, results)
-    tools = PlannerTools(setup, past, await saved_plans(setup, scope))
-    new, kept = await write_plan(setup, scope, past, tools)
+    prior = PriorWork(state, scope.run, setup.tools, results)
+    tools = PlannerTools(setup, prior, await saved_plans(setup, scope))
+    new, kept = await write_plan(setup, scope, prior, tools)
 
     if before and setback and not any(_is_new(step, before, results) for step in new.steps if step.id not in kept):
         return stop("failed", f"The planner found nothing new to try. {setback}")
@@ -64,7 +63,7 @@ async def plan(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
 def _is_new(step: Step, before: Plan, results: dict[str, StepResult]) -> bool:
     """A step that was held as a repeat is new once it says that it is meant."""
     statuses = {id: result.status for id, result in results.items()}
-    tried = [old for old in before.steps if statuses.get(old.id) != "done" and same_work(step, old)]
+    tried = [old for old in before.steps if statuses.get(old.id) != "done" and work_of(step) == work_of(old)]
     return not tried or (step.again and any(statuses.get(old.id) == "held" for old in tried))
 
 
@@ -86,9 +85,9 @@ async def approve_plan(setup: Setup, state: AgentState, scope: Scope) -> AgentSt
             given = decision["plan"]
             try:
                 edited = unnamed(Plan.from_data(given if isinstance(given, dict) else read_plan(as_text(given))))
-                past = Past(state, scope.run, setup.tools, results)
-                edited, kept = (edited, {}) if edited.program else carried_over(edited, past)
-                edited = checked(edited, setup.tools, past.values)
+                prior = PriorWork(state, scope.run, setup.tools, results)
+                edited, kept = (edited, {}) if edited.program else carried_over(edited, prior)
+                edited = checked(edited, setup.tools, prior.values)
                 edited = with_given_inputs(edited, state) if edited.program else edited
                 scope.log(Planned(plan=edited, reason="A person edited the plan."))
                 return {"plan": edited, "results": kept}

@@ -5,6 +5,7 @@ from typing import cast
 
 from langchain_core.messages import AIMessage, ToolMessage
 
+from wayline.engine.calls.approval import refusal_in
 from wayline.engine.calls.chain import call_tool
 from wayline.engine.calls.ledger_text import note_outcome
 from wayline.engine.calls.request import ToolCall
@@ -62,7 +63,7 @@ async def act(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     observations = await _run_calls(setup, scope, message, tools_to_run(setup, state), held)
     results = [tool_message(setup.tools, observation, len(observations)) for observation in observations]
     for result, observation in zip(results, observations, strict=True):
-        note_outcome(result, observation, scope.run.ledger)
+        note_outcome(result, observation)
 
     fingerprints = {result.response_metadata["fingerprint"] for result in results}
     nothing_new = fingerprints <= {result.response_metadata.get("fingerprint") for result in earlier}
@@ -79,6 +80,8 @@ async def act(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     update: AgentState = {"messages": [message, *results], "pending": None, "progress": progress, "outcome": "observe"}
     if stopped := next((o for o in observations if o.status == "stopped"), None):
         return {**update, **stop("budget", stopped.value)}
+    if refusal := refusal_in(scope.records):
+        return {**update, **stop("failed", refusal)}
     if (answer := direct_answer(setup.tools, observations)) is not None:
         return {**update, "outcome": "answer", "answer": answer}
     if limit and progress.repeats >= limit and fingerprints <= _since_last_change(earlier):

@@ -16,9 +16,9 @@ from wayline.engine.calls.ledger_text import WRITES, as_notes
 from wayline.engine.model.briefing import paragraphs
 from wayline.engine.model.evidence import findings
 from wayline.engine.model.setup import Setup
+from wayline.engine.run.child import run_child
 from wayline.engine.run.live_state import Extension
 from wayline.engine.run.scope import Scope
-from wayline.engine.run.sync_async import either
 from wayline.engine.tools.policy import ToolPolicy
 from wayline.engine.tools.tool import wire_name
 from wayline.nodes import conversation
@@ -119,9 +119,7 @@ def member_node(setup: Setup, agent: Runnable[Any, Any], own: Setup, names: list
     async def take_turn(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
         before = cast("dict[str, Any]", state)
         given = {key: _whole(own.extension, key, before[key], {}) for key in own.extension.channels if key in before}
-        config = scope.but().config  # with the run as this node sees it
-        result: Any = await either(agent.invoke, agent.ainvoke, {**given, "messages": state["messages"]}, config)
-        scope.records.extend(result["trace"])
+        result = (await run_child(scope, agent, {**given, "messages": state["messages"]})).result
         holder = checked_holder(result[HOLDER], names)
         shared = [key for key in own.extension.channels if key in result]
         update: Any = {key: _whole(own.extension, key, result[key], before) for key in shared}

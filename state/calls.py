@@ -1,17 +1,24 @@
-"""A tool call as a rule sees it, and how one ended."""
+"""A tool call as a rule sees it, and how a call or a step ended."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from langgraph.types import Command
 
 from wayline.state.budget import Usage
-from wayline.state.trace import CallStatus
+from wayline.state.errors import Failure
+from wayline.state.trace import CallStatus, CodeRun, Observation, StepStatus
+from wayline.state.values import as_text
 from wayline.state.writes import Write
 
 BY_MIDDLEWARE = "middleware"
 """The `decision` on a call that middleware answered, and that never ran."""
+ERROR_BY_STATUS: Mapping[str, type[Exception]] = defaultdict(
+    lambda: RuntimeError, rejected=PermissionError, invalid=TypeError
+)
+"""The class of a failure in which the tool raised nothing."""
 
 
 @dataclass(frozen=True)
@@ -36,21 +43,53 @@ Rule = Callable[[ProposedCall], Any]
 
 @dataclass(frozen=True)
 class ToolResult:
+    """How a call ended, on its way back up the tool chain."""
+
     status: CallStatus
     value: Any
-    """The result as plain data, or else what went wrong."""
+    """The result as plain data, or else what went wrong, in the words that a model is told."""
     artifact: Any = None
     decision: str | None = None
     """What a person decided, for a call that needed approval."""
     usage: Usage | None = None
     """What the call cost, to be stored with its result."""
-    may_have_acted: bool = False
-    """It did not end well, but may have taken effect."""
+    failure: Failure | None = None
+    """Needed only if the status and the value do not say it all. Read it through `why`."""
+    shortened: bool = False
+    restated: bool = False
+    """Whether this is an earlier call's result, which the trace and the journal have already."""
     write: Write | None = None
     """Its line in the ledger, to be stored with its result."""
-    ended: float | None = None
-    """When it ended, if that was before its result was asked for."""
     command: Command[Any] | None = None
     """What the tool wants changed in the state, beside its result."""
     error: BaseException | None = None
     """What the tool raised, for middleware that acts on it."""
+
+    def why(self) -> Failure:
+        """Return why a call that is not `done` gave no result."""
+        return self.failure or Failure.of(ERROR_BY_STATUS[self.status], as_text(self.value))
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a step or a verb ended. Its fields are those of `StepResult`."""
+
+    status: StepStatus
+    value: Any
+    calls: list[tuple[str, dict[str, Any]]] = field(default_factory=list)
+    code: CodeRun | None = None
+    shortened: bool = False
+    writes_seen: int = 0
+
+    @classmethod
+    def of_call(cls, call: Observation, *, is_changed: bool = False) -> "Outcome":
+        calls = [(call.tool, call.args)] if is_changed or call.decision == "edit" else []
+        status = "failed" if call.status == "invalid" else call.status
+        return cls(status, call.value, calls, shortened=call.shortened, writes_seen=call.writes_seen)
+
+    @classmethod
+    def of_agent(cls, result: Mapping[str, Any]) -> "Outcome":
+        if result["stop_reason"] != "done":
+            return cls("stopped" if result["stop_reason"] == "budget" else "failed", result["stop_detail"])
+        seen = (record.writes_seen for record in result["trace"] if isinstance(record, Observation))
+        return cls("done", result["answer"], writes_seen=max(seen, default=0))

@@ -1,7 +1,9 @@
-"""Errors, classed by who can act on them."""
+"""Errors, classed by who can act on them, and a failed call as stored data."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
+from wayline.state.values import Compact
 from wayline.state.writes import Write
 
 
@@ -43,6 +45,29 @@ class ToolError(WaylineError):
 class AgentStopped(WaylineError):
     """An agent in a `Workflow` stopped short of an answer. `result` holds the work that it did."""
 
-    def __init__(self, message: str, result: dict[str, object] | None = None) -> None:
-        super().__init__(message)
-        self.result = result or {}
+    def __init__(self, message: str, result: dict[str, object] | None = None, advice: str = "") -> None:
+        super().__init__(f"{message} {advice}".strip())
+        self.reason, self.result = message, result or {}
+
+
+@dataclass(frozen=True)
+class Failure(Compact):
+    """Why a call gave no result. Checkpoints store the class by module and name, so neither may change."""
+
+    classes: list[str]
+    """The error's class and its bases, most specific first. Each has its module, as in `builtins.KeyError`."""
+    message: str
+    """The error's own text, without its class."""
+    may_have_acted: bool = False
+    """Whether the call may have taken effect all the same."""
+
+    @classmethod
+    def of(cls, kind: type, message: str, may_have_acted: bool = False) -> "Failure":
+        return cls([_full_name(each) for each in kind.__mro__[:-1]], message, may_have_acted)
+
+    def is_a(self, kind: type) -> bool:
+        return _full_name(kind) in self.classes
+
+
+def _full_name(kind: type) -> str:
+    return f"{kind.__module__}.{kind.__qualname__}"

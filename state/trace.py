@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal
 
 from wayline.state.budget import Usage
+from wayline.state.errors import Failure
 from wayline.state.plan import Plan, Step
 from wayline.state.requests import KeptRequest
 from wayline.state.values import Compact, digest
@@ -78,6 +79,10 @@ class ModelCall(Record):
     """Its `content` and `tool_calls`, as they came."""
     rejected: str = ""
     """Why the reply could not be used."""
+    refused: bool = False
+    """Whether the model or its provider refused to reply."""
+    weak: bool = False
+    """Whether the model is too weak to be trusted with a write."""
 
 
 @dataclass(kw_only=True)
@@ -117,6 +122,12 @@ class Observation(Record):
     read_only: bool = False
     artifact: Any = None
     """What a LangChain tool gave beside its content. No model sees it."""
+    failure: Failure | None = None
+    """Why it gave no result, unless it is `done`."""
+    shortened: bool = False
+    """Whether a built-in tool left out part of the result, which only a model may then be given."""
+    writes_seen: int = 0
+    """How many of the ledger's writes had ended when it began, counted from the first."""
 
 
 @dataclass(kw_only=True)
@@ -171,6 +182,9 @@ class StepResult(Record):
     """Whether it was written again after a setback, and given its earlier result instead of a second run."""
     code: CodeRun | None = None
     """For a code step, whose `value` is the program's answer so far."""
+    shortened: bool = False
+    writes_seen: int = 0
+    """This and `shortened` are those of its last call's `Observation`."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

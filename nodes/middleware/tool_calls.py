@@ -16,10 +16,10 @@ from wayline.engine.calls.commands import messages_of, split, with_messages
 from wayline.engine.calls.invoke import result_of, tool_runtime
 from wayline.engine.calls.request import CallTool, ToolCall, announce
 from wayline.engine.model.foreign_calls import watched
-from wayline.engine.run.ledger import Line
+from wayline.engine.run.entries import CallEnded, TryEnded
+from wayline.engine.run.ledger import Line, start_of
 from wayline.engine.run.meter import OutOfBudget
 from wayline.engine.run.scope import Scope
-from wayline.engine.run.stored_writes import RESULT_SHOWN
 from wayline.nodes.middleware import hooks
 from wayline.nodes.middleware.hooks import AnyMiddleware, Inner, chosen, run_wrapper, shown
 from wayline.state.budget import Usage
@@ -27,7 +27,7 @@ from wayline.state.calls import BY_MIDDLEWARE, ToolResult
 from wayline.state.errors import AuthorError
 from wayline.state.plain_data import plain
 from wayline.state.references import structured
-from wayline.state.values import as_text, clip
+from wayline.state.values import as_text
 
 
 async def wrap_call(wrappers: Sequence[AnyMiddleware], inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
@@ -82,6 +82,11 @@ class _Try:
     call: ToolCall
     result: ToolResult
 
+    def ending(self) -> dict[str, Any]:
+        """Return the fields of the journal's entry for this try."""
+        records = [observation_of(self.scope, self.call, self.result)]
+        return {"key": self.scope.key, "records": records, "write": self.result.write, "owner": self.scope.run.owner}
+
 
 class _Tries:
     """The innermost handler. Each time that it is called is a call of its own in the ledger."""
@@ -96,7 +101,7 @@ class _Tries:
         call = self._asked(request)
         if call.name not in self._call.tools and call.tools.approves_all:
             scope = scope.but(approve=scope.run.approve | {call.name})
-        kept = scope.run.journal.entries.get(f"tried:{scope.key}")
+        kept = scope.run.journal.get(TryEnded, scope.key)
         result = _replayed(scope, call, kept) if kept else await self._inner(scope, call)
         self.made.append(_Try(scope, replace(call, args=as_made(scope).args), result))
         if result.error:
@@ -121,9 +126,9 @@ class _Tries:
     async def keep_over_pause(self) -> None:
         """Journal the tries so far. The wrappers run again after a pause, and must not repeat them."""
         for made in self.made:
-            result = {**vars(made.result), "value": plain(made.result.value), "error": None}
-            entry = {"result": result, "args": made.call.args, "raised": made.result.error is not None}
-            await made.scope.run.journal.write(f"tried:{made.scope.key}", entry)
+            result = made.result
+            entry = TryEnded(**made.ending(), usage=result.usage, command=result.command, has_raised=bool(result.error))
+            await made.scope.run.journal.append(entry)
 
     async def settled(self, result: ToolResult) -> ToolResult:
         """The ledger is read by models and people, so it too gets the result as middleware left it."""
@@ -132,25 +137,25 @@ class _Tries:
             return result
         run, last = self._scope.run, self.made[-1]
         if write := last.result.write:
-            write = replace(write, result=clip(as_text(result.value), RESULT_SHOWN))
-            last.result = replace(last.result, value=result.value, write=write)
-            run.ledger.put(last.scope.key, Line(write, True, result.value, has_value=True))
+            write = replace(write, result=start_of(result.value))
+            last.result = replace(last.result, value=result.value, failure=result.failure, write=write)
+            run.ledger.put(last.scope.key, Line(write, has_ended=True))
         for made in self.made[1:]:  # the first is stored as the call itself
-            records = [observation_of(made.scope, made.call, made.result)]
-            await run.journal.write(
-                made.scope.key, {"records": records, "write": made.result.write, "owner": run.owner}
-            )
+            await run.journal.append(CallEnded(**made.ending()))
         usage = sum((made.result.usage or Usage() for made in self.made), Usage())
         return replace(result, write=self.made[0].result.write, usage=usage)
 
 
-def _replayed(scope: Scope, call: ToolCall, kept: dict[str, Any]) -> ToolResult:
-    result = ToolResult(**kept["result"])
-    announce(scope, replace(call, args=kept["args"]))
-    scope.run.meter.add(result.usage or Usage())
-    if result.write:
-        scope.run.ledger.put(scope.key, Line(result.write, True, result.value, has_value=True))
-    return replace(result, error=RuntimeError(result.value) if kept["raised"] else None)
+def _replayed(scope: Scope, call: ToolCall, kept: TryEnded) -> ToolResult:
+    """Return how a try had ended before a pause."""
+    ended, line = kept.observation, scope.run.ledger.line(scope.key)
+    announce(scope, replace(call, args=ended.args))
+    scope.run.meter.add(kept.usage or Usage())
+    result = ToolResult(ended.status, ended.value, ended.artifact, ended.decision, kept.usage, ended.failure)
+    error = RuntimeError(ended.value) if kept.has_raised else None
+    return replace(
+        result, shortened=ended.shortened, write=line.write if line else None, command=kept.command, error=error
+    )
 
 
 def _as_returned(call: ToolCall, result: ToolResult) -> ToolMessage | Command[Any]:
@@ -180,11 +185,12 @@ async def _read(scope: Scope, call: ToolCall, returned: ToolMessage | Command[An
     real = tries.made[-1].result
     message = split(returned, call)[0] if isinstance(returned, Command) else returned
     if message.content == as_text(plain(real.value)):
-        value = real.value
+        value, failure = real.value, real.failure
     else:
         value = given.value if isinstance(real.value, str) else _data_in(given.value)
+        failure = real.failure and replace(real.failure, message=as_text(value))  # it may have been redacted
     status = given.status if real.status == "done" else real.status
-    return replace(real, status=status, value=value, artifact=given.artifact, command=given.command)
+    return replace(real, status=status, value=value, failure=failure, artifact=given.artifact, command=given.command)
 
 
 def _data_in(text: Any) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 
 from langgraph.types import Interrupt, StateSnapshot
 
+from wayline.engine.run.entries import Answer
 from wayline.engine.run.journal import Journal, check_answer
 from wayline.engine.run.start import decisions_by_id
 from wayline.engine.run.update_state import is_approval
@@ -210,8 +211,8 @@ async def _check_not_overturned(store: Store, thread: Row, decisions: dict[str, 
     journal = Journal(store.database.saver, {"configurable": {"thread_id": thread["key"]}})
     await journal.load()
     for id, decision in decisions.items():
-        earlier = journal.entries.get(f"answer:{id}")
-        if earlier is not None and earlier["value"] != decision:
+        earlier = journal.get(Answer, id)
+        if earlier is not None and earlier.value != decision:
             refuse(f"The question {id} was decided already. A run with no input goes on with that decision.", 409)
 
 

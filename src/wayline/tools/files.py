@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from wayline.engine.calls.shortening import FILES_NOTE, item_limit, refuse_for_code
+from wayline.engine.calls.shortening import item_limit, shorten
 from wayline.engine.tools.policy import ToolPolicy
 from wayline.state.errors import AuthorError
 
@@ -37,8 +37,8 @@ def file_tools(
             raise NotADirectoryError(f"{folder} is not a folder")
         names = [path.relative_to(root).as_posix() for path in files_in(start, root)]
         if len(names) > (limit := item_limit(MAX_LISTED)):
-            refuse_for_code(f"{folder} holds over {limit:,} files. List its subfolders one by one.")
-            return [*names[:limit], FILES_NOTE.format(len(names) - limit)]
+            shorten(f"{folder} holds over {limit:,} files. List its subfolders one by one.")
+            return [*names[:limit], f"… and {len(names) - limit} more; list a subfolder"]
         return names
 
     @ToolPolicy(read_only=True)

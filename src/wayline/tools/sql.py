@@ -11,7 +11,7 @@ from langchain_core.tools import BaseTool, StructuredTool
 from pydantic import WithJsonSchema
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
-from wayline.engine.calls.shortening import ROWS_NOTE, item_limit, refuse_for_code
+from wayline.engine.calls.shortening import item_limit, shorten
 from wayline.engine.tools.policy import ToolPolicy
 from wayline.engine.tools.schemas import KEYS_ARE
 from wayline.state.errors import AuthorError
@@ -59,8 +59,8 @@ def sqlite_tool(
         names = [f"{column}_{n + 1}" if column in names[:n] else column for n, column in enumerate(names)]
         result: Rows = {"rows": [dict(zip(names, row, strict=True)) for row in rows[:limit]]}
         if len(rows) > limit:
-            refuse_for_code(f"the query gives over {limit:,} rows. Aggregate in SQL (sum, count, GROUP BY), or filter.")
-            result["note"] = ROWS_NOTE.format(limit)
+            shorten(f"the query gives over {limit:,} rows. Aggregate in SQL (sum, count, GROUP BY), or filter.")
+            result["note"] = f"Only the first {limit} rows are shown. Filter or aggregate."
         return result
 
     tool = StructuredTool.from_function(run, name=name, description=f"Runs one SQLite SELECT. Tables: {schema}")

@@ -4,7 +4,7 @@ import ast
 from collections import Counter
 from dataclasses import dataclass, field
 
-from wayline.engine.plans.checks import same_work
+from wayline.engine.plans.replanning import work_of
 from wayline.state import trace
 from wayline.state.plan import Plan, Step
 from wayline.view.sites import Sites
@@ -59,7 +59,7 @@ class Progress:
 
 
 def is_same(one: Step, other: Step) -> bool:
-    return one.code == other.code and same_work(one, other)
+    return work_of(one) == work_of(other)
 
 
 def step_marks(old: Plan, new: Plan) -> dict[str, str]:

@@ -4,9 +4,9 @@ import pytest
 
 from tests.kit import said
 from wayline import Plan, build_agent
-from wayline.engine.calls.outcome import Outcome
 from wayline.engine.programs.verbs import VERBS, Verb
 from wayline.errors import AuthorError
+from wayline.state.calls import Outcome
 from wayline.state.programs.names import VERB_EFFECTS
 from wayline.testing import ScriptedModel
 from wayline.view import draw

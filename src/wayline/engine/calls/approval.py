@@ -1,22 +1,27 @@
 """Ask a person about one call, in the shapes of LangChain's human-in-the-loop middleware (`per_call`)."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 from wayline.engine.calls.ledger_text import as_ran, summary
+from wayline.engine.calls.repeats import declined, judge_repeat
 from wayline.engine.calls.request import CallTool, ToolCall, announce
 from wayline.engine.run import internals
-from wayline.engine.run.branches import was_made_on_another_branch
 from wayline.engine.run.durable import ask_person
+from wayline.engine.run.entries import Declined, WeakModel
 from wayline.engine.run.ledger import Line
 from wayline.engine.run.scope import Scope
 from wayline.engine.run.sync_async import call_function
 from wayline.engine.run.withheld import error_text
 from wayline.state.calls import ProposedCall, ToolResult
+from wayline.state.errors import Failure
 from wayline.state.plain_data import plain
-from wayline.state.values import call_text, clip, digest
+from wayline.state.trace import Observation, Record
+from wayline.state.values import call_text
 
 _TEXT = {"type": "string"}
+_WEAK = "A model that is too small to be trusted with a write has had a say in this run."
 
 
 def decision_schema(forms: dict[str, dict[str, Any]]) -> dict[str, Any]:
@@ -26,55 +31,51 @@ def decision_schema(forms: dict[str, dict[str, Any]]) -> dict[str, Any]:
     return {"type": "object", "required": ["type"], "properties": properties, "allOf": rules}
 
 
+class NoApprover(PermissionError):
+    """The class of the failure of a write that needed a person, in a run that cannot pause for one."""
+
+
 async def approve(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
-    """A person approves the arguments that run."""
-    is_needed, remark = (True, "") if call.name in scope.run.approve else await _by_rules(scope, call)
-    if call.may_write and was_made_on_another_branch(scope.run.journal, call.name, call.args):
-        is_needed, remark = True, f"{remark}\nThis call was already made on another branch of the thread."
-    if earlier := _earlier_decision(scope, call):
-        is_needed, remark = True, f"{remark}\n{earlier}"
-    if not is_needed:
+    """Pause for a person if the call needs one. What they approve is the arguments that run."""
+    run = scope.run
+    is_needed, remark = (True, "") if call.name in run.approve else await _by_rules(scope, call)
+    is_doubted = call.may_write and call.name not in run.trusted and run.journal.get(WeakModel) is not None
+    if not (is_needed or is_doubted or call.must_ask):
         return await inner(scope, call)
-    decision = await _decide(scope, call, remark)
-    kind, message = decision["type"], decision.get("message", "")
-    if kind == "edit":
-        call = call.edited(plain(decision["edited_action"]["args"]))
-    if kind in ("approve", "edit"):
-        return replace(await inner(scope, call), decision=kind)
+    if is_doubted and run.journal.saver is None:
+        announce(scope, call)
+        return _refused(call.name)
+    why = [remark, call.must_ask, _WEAK if is_doubted and not is_needed else ""]
+    decision = _ask(scope, call, "".join(f"\n{reason}" for reason in why if reason))
+    if decision["type"] == "approve":
+        return replace(await inner(scope, call), decision="approve")
+    if decision["type"] == "edit":
+        edited = call.edited(plain(decision["edited_action"]["args"]))
+        return replace(await judge_repeat(inner, scope, edited), decision="edit")
+    await run.journal.append(Declined(key=call.tool.identity(call.args), decision=decision))
     announce(scope, call)
-    if kind == "respond":
-        return ToolResult("done", message, decision=kind)
-    return ToolResult("rejected", f"A person rejected this call. Do not try it again. {message}", decision=kind)
+    return declined(decision)
 
 
-def _earlier_decision(scope: Scope, call: ToolCall) -> str:
-    """What a person did instead of approving this call. It never runs unasked after that, whatever a rule now says."""
-    entries = scope.run.journal.entries
-    if entry := entries.get(_refusal_key(call)) or entries.get(_rejection_key(call)):
-        did = "rejected it" if entry["value"]["type"] == "reject" else "answered in its place"
-        message = clip(entry["value"].get("message", ""), 300)
-        return f"This call was asked for before, and was not run: a person {did}. {message}".strip()
-    if edits := scope.run.ledger.edits_of(call.name, call.args):
-        changed = clip(call_text(edits[-1].tool, edits[-1].args), 1000)
-        return f"This call was asked for before, and a person changed it to {changed}."
-    return ""
+def _refused(tool: str) -> ToolResult:
+    problem = (
+        f"{tool} was not run. {_WEAK} Without a checkpointer, nobody can be asked. If the tool changes nothing, mark "
+        f"it ToolPolicy(read_only=True). Otherwise add a checkpointer, or pass approve={{{tool!r}: False}}."
+    )
+    return ToolResult("rejected", problem, failure=Failure.of(NoApprover, problem))
 
 
-def _rejection_key(call: ToolCall) -> str:
-    """In the journal: the rejection of a call with exactly these arguments."""
-    return f"rejected:{digest(call.name, call.args)}"
-
-
-def _refusal_key(call: ToolCall) -> str:
-    """In the journal: a rejection of this call or an answer in its place, however its arguments are spelled."""
-    return f"refused:{digest(call.name, call.tool.essence(call.args))}"
+def refusal_in(records: Iterable[Record]) -> str:
+    """Return why a write was refused for want of a person to ask, if one was. No further try could change that."""
+    failures = (record.failure for record in records if isinstance(record, Observation) and record.failure)
+    return next((failure.message for failure in failures if failure.is_a(NoApprover)), "")
 
 
 async def _by_rules(scope: Scope, call: ToolCall) -> tuple[bool, str]:
     """A rule that fails asks a person. So does one that asked before, whatever it says after the pause."""
     if call.tool.is_internal or not (rules := scope.run.rules_for(call.name)):
         return False, ""
-    if scope.run.journal.asked(internals.interrupt_id(scope.key, 0)):
+    if scope.has_asked:
         return True, ""
     context, state = internals.runtime(scope.config).context, scope.run.live.values()
     for rule in rules:
@@ -84,16 +85,13 @@ async def _by_rules(scope: Scope, call: ToolCall) -> tuple[bool, str]:
             ):
                 return True, ""
         except Exception as error:
-            return True, f"\nThe rule for approval raised {await error_text(scope.run, error, 200)}"
+            return True, f"The rule for approval raised {await error_text(scope.run, error, 200)}"
     return False, ""
 
 
-async def _decide(scope: Scope, call: ToolCall, remark: str) -> dict[str, Any]:
-    """A call that was rejected stays rejected for the run, so no repair or replan can wear a person down."""
+def _ask(scope: Scope, call: ToolCall, remark: str) -> dict[str, Any]:
+    """Pause until a person has decided on the call, and return the decision."""
     tool, args = call.tool, call.args
-    journal, rejected = scope.run.journal, _rejection_key(call)
-    if rejected in journal.entries and not journal.asked(internals.interrupt_id(scope.key, 0)):
-        return dict(journal.entries[rejected]["value"])
     action = {
         "type": "object",
         "required": ["name", "args"],
@@ -111,12 +109,7 @@ async def _decide(scope: Scope, call: ToolCall, remark: str) -> dict[str, Any]:
         "args": args,
         "description": description,
     }
-    decision = ask_person(scope, question, schema)
-    if decision["type"] == "reject":
-        await journal.write(rejected, {"value": decision})
-    if decision["type"] in ("reject", "respond"):
-        await journal.write(_refusal_key(call), {"value": decision})
-    return decision
+    return ask_person(scope, question, schema)
 
 
 def _made_so_far(lines: list[Line]) -> str:

@@ -1,35 +1,31 @@
 """One tool call, as a chain of links. ReAct, plans, programs and nodes all call tools through `call_tool`."""
 
 import time
-import uuid
 from dataclasses import replace
-from typing import cast
 
 from langgraph.errors import GraphBubbleUp
 
 from wayline.engine.calls.approval import approve
 from wayline.engine.calls.commands import apply
-from wayline.engine.calls.early import take_early_result
 from wayline.engine.calls.invoke import invoke
-from wayline.engine.calls.repeats import hold_repeats
+from wayline.engine.calls.repeats import edit_for_fork, judge_repeat, open_intents
 from wayline.engine.calls.request import CallTool, ToolCall, announce
-from wayline.engine.calls.reruns import RERUN, as_chosen
 from wayline.engine.calls.retry import retry
-from wayline.engine.calls.shortening import whole_for_code
 from wayline.engine.run import telemetry
 from wayline.engine.run.durable import attempt
-from wayline.engine.run.ledger import Line
+from wayline.engine.run.entries import CallEnded, WriteBegan, WriteWithdrawn
+from wayline.engine.run.internals import root_checkpoint
+from wayline.engine.run.ledger import Line, intent_key, start_of
 from wayline.engine.run.meter import TOOL_CALL, OutOfBudget
 from wayline.engine.run.scope import Scope, chain
-from wayline.engine.run.stored_writes import RESULT_SHOWN, intent_key, stored_beside
 from wayline.state.calls import ToolResult
 from wayline.state.plain_data import plain
 from wayline.state.trace import Call, Observation
-from wayline.state.values import as_text, clip
 from wayline.state.writes import Write, WriteStatus
 
 
 async def check(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
+    """Let through only a call of a real tool, with arguments that it takes."""
     if tool := call.tools.find(call.name):
         call = replace(call, name=tool.name, args=tool.bind(call.args))
     if problem := tool.problems(call.args) if tool else call.tools.unknown(call.name):
@@ -39,7 +35,9 @@ async def check(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
 
 
 async def metered(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
-    scope.run.raise_if_abandoned()
+    """Start the call, unless the run has been stopped or has no budget left. It counts once for all its tries."""
+    scope.run.stop.check()
+    announce(scope, call)
     try:
         scope.run.meter.take_tool_call()
     except OutOfBudget as error:
@@ -48,8 +46,7 @@ async def metered(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
 
 
 async def in_span(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
-    if (parent := scope.run.span) is None:
-        return await inner(scope, call)
+    """Wrap the call in an OpenTelemetry span."""
     has_content = telemetry.wants_content()
     about = {
         "gen_ai.tool.name": call.name,
@@ -57,7 +54,7 @@ async def in_span(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
         "gen_ai.tool.type": "function",
         "gen_ai.tool.call.arguments": telemetry.as_content(call.args) if has_content else None,
     }
-    with telemetry.current(telemetry.start("execute_tool", call.name, about, parent)) as span:
+    with telemetry.current(telemetry.start("execute_tool", call.name, about, scope.run.span)) as span:
         result = await inner(scope.but(span=span), call)
         if result.status != "done":
             telemetry.fail(span, type(result.error).__name__ if result.error else result.status)
@@ -67,48 +64,57 @@ async def in_span(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
 
 
 async def enter_in_ledger(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
+    """Give the call its idempotency key. Enter a write in the ledger: durably before it starts, and as it ends."""
     run, key = scope.run, intent_key(scope.config["configurable"].get("thread_id"), scope.key)
     if not call.may_write:
         return await inner(scope, replace(call, key=key))
-    unknown = Write(
-        number=0, tool=call.name, args=call.args, status="unknown", key=key, path=run.path, asked=call.asked
-    )
-    write, was_in_doubt = run.ledger.begin(scope.key, unknown, run.repairing)
-    entry = f"began:{uuid.uuid4().hex}"
-    await run.journal.write(entry, {"branch": scope.key, "owner": run.owner, "began": write})
+    if cut_short := run.ledger.line(scope.key):
+        write, was_in_doubt = cut_short.write, True
+    else:
+        write = Write(number=0, tool=call.name, args=call.args, status="unknown", key=key, asked=call.asked)
+        write.path, write.at = run.path, time.time()
+        entry = WriteBegan(key=scope.key, owner=run.owner, write=write, checkpoint=root_checkpoint(scope.config))
+        write = await run.journal.begin_write(entry, earlier := open_intents(run, call))
+        was_in_doubt = any(each.key == write.key and each.status == "unknown" for each in earlier)
     try:
         result = await inner(scope, replace(call, key=write.key))
     except GraphBubbleUp:
-        run.ledger.withdraw(scope.key)
-        await run.journal.write(f"paused:{entry}", {})
+        if not cut_short:
+            await run.journal.append(WriteWithdrawn(key=scope.key))
         raise
-    status: WriteStatus = "unknown" if result.may_have_acted or was_in_doubt else "failed"
-    write = replace(
-        write,
-        status="done" if result.status == "done" else status,
-        result=clip(as_text(result.value), RESULT_SHOWN),
-        seconds=time.time() - write.at,
-    )
-    run.ledger.put(scope.key, Line(write, True, result.value, has_value=True))
+    status: WriteStatus = "done"
+    if result.status != "done":
+        status = "unknown" if was_in_doubt or result.why().may_have_acted else "failed"
+        result = replace(result, failure=replace(result.why(), may_have_acted=status == "unknown"))
+    write = replace(write, status=status, result=start_of(result.value), seconds=time.time() - write.at)
+    run.ledger.put(scope.key, Line(write, has_ended=True))
     return replace(result, write=write)
 
 
 async def journaled(inner: CallTool, scope: Scope, call: ToolCall) -> Observation:
-    """The journal's entry is the call's records, of which the observation is the last, and its line in the ledger."""
-    journal = scope.run.journal
-    if entry := journal.entries.get(scope.key):
-        scope.records.extend(entry["records"])
-        return cast("Observation", entry["records"][-1])
-    async with attempt(scope) as own:
-        result = await inner(own, call)
-    if result.command:
-        await apply(own, call, result.command)
-    observation = own.log(observation_of(own, call, result))
-    charge = (scope.run.meter, result.usage) if result.usage else None
-    entry = {"records": own.records, **stored_beside(result.write, observation), "owner": scope.run.owner}
-    await journal.write(scope.key, entry, charge)
-    scope.records.extend(own.records)
-    return observation
+    """Store how the call ends, with its records and its line in the ledger. After a resume, give that back."""
+    run = scope.run
+    if (entry := run.journal.get(CallEnded, scope.key)) is None:
+        writes_seen = run.ledger.settled
+        async with attempt(scope) as own:
+            result = await inner(own, call)
+        if result.restated:
+            scope.records.extend(own.records)
+            return Observation(id=call.id, tool=call.name, args=call.args, value=result.value)
+        if result.command:
+            await apply(own, call, result.command)
+        observation = own.log(observation_of(own, call, result, writes_seen))
+        write = result.write
+        if write and write.result == start_of(observation.value):
+            write = replace(write, result="")
+        entry = CallEnded(key=scope.key, records=own.records, write=write, owner=run.owner, usage=result.usage)
+        await run.journal.append(entry, run.meter)
+    scope.records.extend(entry.records)
+    if call.history and not entry.observation.read_only:
+        call.history.note_write(call.name)
+    elif call.history and entry.observation.status == "done":
+        call.history.note_read(entry.observation)
+    return entry.observation
 
 
 def as_made(scope: Scope) -> Call:
@@ -116,7 +122,7 @@ def as_made(scope: Scope) -> Call:
     return next(r for r in reversed(scope.records) if isinstance(r, Call) and r.path == scope.run.path)
 
 
-def observation_of(scope: Scope, call: ToolCall, result: ToolResult) -> Observation:
+def observation_of(scope: Scope, call: ToolCall, result: ToolResult, writes_seen: int = 0) -> Observation:
     made = as_made(scope)
     tool = call.tools.get(made.tool)
     return Observation(
@@ -128,18 +134,22 @@ def observation_of(scope: Scope, call: ToolCall, result: ToolResult) -> Observat
         artifact=result.artifact,
         decision=result.decision,
         read_only=tool is not None and tool.policy.read_only,
+        failure=None if result.status == "done" else result.why(),
+        shortened=result.shortened,
+        writes_seen=writes_seen,
         at=made.at,
-        seconds=(result.ended or time.time()) - made.at,
+        seconds=time.time() - made.at,
     )
 
 
-run_tool = chain(metered, in_span, enter_in_ledger, retry, whole_for_code, end=invoke)
-"""The inner part of the chain, for a call that is already known to be valid and to need no approval."""
-_CHAIN = chain(check, hold_repeats, approve, hold_repeats, take_early_result, end=run_tool)
-"""Repeats are held before a person is troubled with them, and again since a person may edit a call into one."""
+_PLAIN = chain(check, judge_repeat, approve, metered, enter_in_ledger, retry, end=invoke)
+_TRACED = chain(check, judge_repeat, approve, metered, in_span, enter_in_ledger, retry, end=invoke)
 
 
 async def call_tool(scope: Scope, call: ToolCall) -> Observation:
     """Make the call once, in a branch of its own. Whatever the tool does wrong becomes the observation."""
-    first = [as_chosen] if RERUN in scope.run.journal.entries else []
-    return await journaled(chain(*first, *scope.run.tool_wrappers, end=_CHAIN), scope, call)
+    run = scope.run
+    first = [edit_for_fork] if run.restarted else []
+    if run.tool_wrappers and (call.history or run.restarted):  # middleware must not ask about a call that is reused
+        first.append(judge_repeat)
+    return await journaled(chain(*first, *run.tool_wrappers, end=_TRACED if run.span else _PLAIN), scope, call)

@@ -14,6 +14,7 @@ from langgraph.types import Command
 
 from wayline.engine.calls.commands import joined, split
 from wayline.engine.calls.request import ToolCall
+from wayline.engine.calls.shortening import read_by
 from wayline.engine.calls.subagents import ask_agent
 from wayline.engine.run import internals
 from wayline.engine.run.attachments import keep_from_tool
@@ -45,14 +46,16 @@ async def invoke(scope: Scope, call: ToolCall) -> ToolResult:
         given = {"type": "tool_call", "id": call.id, "name": tool.name, "args": given}  # the reply then has a status
     has_sync, has_async = _forms(tool)
     limits = [seconds for seconds in (call.tool.policy.timeout, scope.run.meter.seconds_left()) if seconds is not None]
+    is_for_code = call.is_for_code or scope.run.repairing is not None  # a repair's result takes a step's place
     async with with_channels(scope, f"The tool {call.name}") as own:
-        with limited_to(seconds := min(limits, default=None)):
+        with limited_to(seconds := min(limits, default=None)), read_by(code=is_for_code) as reader:
             returned = await within(
                 seconds,
                 (lambda: finished(tool.invoke(given, own.config))) if has_sync else None,
                 (lambda: afinished(tool.ainvoke(given, own.config))) if has_async else None,
             )
-    return await result_of(scope, call, joined(returned), attached)
+    result = await result_of(scope, call, joined(returned), attached)
+    return replace(result, shortened=True) if reader.got_a_part else result
 
 
 async def result_of(scope: Scope, call: ToolCall, returned: Any, attached: dict[str, Any]) -> ToolResult:

@@ -7,7 +7,6 @@ from typing import Any
 
 from langchain_core.messages import AnyMessage, ToolMessage
 
-from wayline.engine.run.ledger import Ledger
 from wayline.state.trace import Observation
 from wayline.state.values import as_text, call_text, clip, count_tokens
 from wayline.state.writes import Write
@@ -106,14 +105,14 @@ WRITES = "writes"
 """The key, in an answer's `response_metadata`, of the writes that steps and subagents made for it."""
 
 
-def note_outcome(result: ToolMessage, call: Observation, ledger: Ledger) -> None:
-    """Add to a result's notes what the ledger knows of its call, and the messages would not show."""
+def note_outcome(result: ToolMessage, call: Observation) -> None:
+    """Add to a result's notes how its call ended, where the messages would not show that."""
     notes = result.response_metadata
     if call.decision == "edit":
         notes["edited_to"] = _short(call.args)
     if call.status != "done" and call.read_only:
         notes["read_only"] = True
-    elif call.status != "done" and any(w.status == "unknown" for w in ledger.unsettled(call.tool, call.args)):
+    elif call.failure and call.failure.may_have_acted:
         notes["outcome"] = "unknown"
 
 

@@ -1,68 +1,256 @@
-"""Keep a write from happening twice by accident: after a setback, or while its first outcome is unknown."""
+"""The repeat decision: whether a call runs, gets an earlier result, is held, or waits for a person.
+
+`decide` is the one place that judges this, for replans, repairs, new attempts, resumes and forks. It changes nothing,
+so the tool chain asks it again wherever middleware or a person may have changed the arguments.
+"""
 
 import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
+from wayline.engine.calls.history import AGAIN_FIX, Earlier
 from wayline.engine.calls.request import CallTool, ToolCall, announce
-from wayline.engine.run.ledger import Line
-from wayline.engine.run.scope import Scope
+from wayline.engine.run.entries import Declined, Forked, Restarted
+from wayline.engine.run.ledger import Ledger, Line
+from wayline.engine.run.scope import Run, Scope
 from wayline.state.calls import ToolResult
-from wayline.state.values import as_text, call_text, clip, counted
+from wayline.state.errors import Failure
+from wayline.state.trace import Repair
+from wayline.state.values import as_text, call_text, clip, counted, digest
 from wayline.state.writes import Write
 
-NOT_AGAIN = "It is not tried again, since that could do it twice."
+_NOT_AGAIN = "It is not tried again, since that could do it twice."
 
 
-async def hold_repeats(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
-    if not call.may_write:
-        return await inner(scope, call)
-    scope.run.ledger.compare_by(call.name, call.tool.essence)
-    if not call.tool.may_try_again and (line := scope.run.ledger.line(scope.key)):
-        return _cut_short(scope, call, line.write)
-    if refusal := _if_unknown(scope, call) or _if_done(scope, call):
-        announce(scope, call)
-        return refusal
-    return await inner(scope, call)
+@dataclass(frozen=True)
+class Proceed:
+    """The call goes on down the chain."""
+
+    is_meant: bool = False
+    """Whether it is known to be a deliberate repeat."""
 
 
-def _cut_short(scope: Scope, call: ToolCall, began: Write) -> ToolResult:
-    """This very call was under way when the run was killed or cancelled."""
-    announce(scope, replace(call, args=began.args), began.at)
-    problem = f"The run was cut short during this call, so it may have taken effect. {NOT_AGAIN}"
-    write = replace(began, result=problem, seconds=time.time() - began.at)
-    scope.run.ledger.put(scope.key, Line(write, has_ended=True))
-    return ToolResult("failed", problem, write=write, decision=None if began.args == call.args else "edit")
+@dataclass(frozen=True)
+class Reuse:
+    """The call does not run, and ends as an earlier one did."""
+
+    result: ToolResult
+    args: dict[str, Any] | None = None
+    """The arguments that the earlier call ran with."""
+    restates: Earlier | None = None
 
 
-def _if_unknown(scope: Scope, call: ToolCall) -> ToolResult | None:
-    tries = [] if call.tool.may_try_again else scope.run.ledger.unsettled(call.name, call.args)
-    if any(write.status == "unknown" for write in tries):
-        return ToolResult("failed", f"This call was made before, and may have taken effect. {NOT_AGAIN}")
-    edits = scope.run.ledger.edits_of(call.name, call.args) if call.asked is None else []
-    for write in edits:  # not even an idempotency key makes it safe to try again with other arguments
-        if write.status == "unknown" and not _ran_as(call, write):
-            return ToolResult("failed", f"Not run. {_changed_to(write)}, which may have taken effect.")
-    return None
+@dataclass(frozen=True)
+class Hold:
+    """The call does not run, since it could make a write twice. The result tells its caller why."""
+
+    result: ToolResult
 
 
-def _if_done(scope: Scope, call: ToolCall) -> ToolResult | None:
-    if call.again or not scope.run.writes_before:
-        return None
-    earlier = scope.run.ledger.done(call.name, call.args, scope.run.writes_before, or_edited=call.asked is None)
-    if len(earlier) <= call.times_held:
-        return None
-    last = earlier[-1]
-    result = clip(as_text(last.value), call.tool.policy.max_result) if last.has_value else last.write.result
-    if not _ran_as(call, last.write):
-        return ToolResult("held", f"Not run. {_changed_to(last.write)}, which was already made. It gave: {result}")
-    return ToolResult(
-        "held", f"Not run, since this very call was already made ({counted(len(earlier), 'time')}). It gave: {result}"
+@dataclass(frozen=True)
+class Ask:
+    """The call runs only if a person approves it, whatever the rules for approval say."""
+
+    reason: str
+    is_meant: bool = False
+
+
+def decide(scope: Scope, call: ToolCall) -> Proceed | Reuse | Hold | Ask:
+    """Judge a call by what its thread has done so far. The first rule that applies decides."""
+    if call.name not in call.tools:
+        return Proceed()
+    run = scope.run
+    has_reason_to_look = call.may_write and (run.writes_before or not run.ledger.all_went_as_asked)
+    same = run.ledger.same_call(call.name, call.tool.identity, call.args) if has_reason_to_look else []
+    made = [line for line in same if line.write.status == "done" and line.write.number < run.writes_before]
+    is_meant = call.history is not None and bool(made)  # a program that has restated them all wants one more
+    return (
+        _kept_by_fork(scope, call)
+        or _cut_short(scope, call)
+        or _restated(run.ledger, call, same)
+        or _still_unknown(run.ledger, call, same)
+        or (None if call.again or is_meant else _already_made(call, made))
+        or _needs_a_person(scope, call, same, is_meant)
+        or Proceed(is_meant)
     )
 
 
+async def judge_repeat(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
+    """The chain's link that acts on `decide`."""
+    match decision := decide(scope, call):
+        case Proceed() | Ask():
+            reason = decision.reason if isinstance(decision, Ask) else ""
+            if call.history or reason:
+                call = replace(call, history=None, again=call.again or decision.is_meant, must_ask=reason)
+            return await inner(scope, call)
+        case Reuse(restates=Earlier() as earlier) if call.history:
+            call.history.claim(earlier)
+            shown = clip(call_text(call.name, call.args), 200)
+            scope.log(Repair(text=f"Kept the earlier result of {shown}, and did not run it again."))
+        case Reuse(args=dict() as args):
+            scope.log(Repair(text=f"Kept the earlier result of {call.name}, and did not run it again."))
+            announce(scope, replace(call, args=args))
+        case Hold(result=ToolResult(write=Write() as write)):
+            scope.run.ledger.put(scope.key, Line(write, has_ended=True))
+            announce(scope, replace(call, args=write.args), write.at)
+        case _:
+            announce(scope, call)
+    return decision.result
+
+
+async def edit_for_fork(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
+    """The first link in a fork that a person started from one call: that call gets the person's arguments."""
+    if tool := call.tools.find(call.name):
+        call = replace(call, name=tool.name, args=tool.bind(call.args))
+    fork = _fork_around(scope)
+    if (args := fork.edits.get(call_key(scope.run.path, call.id, call.name)) if fork else None) is None:
+        return await inner(scope, call)
+    result = await inner(scope, call.edited(args))
+    return replace(result, decision="edit") if result.decision in (None, "approve") else result
+
+
+def call_key(path: tuple[str, ...], id: str, tool: str) -> str:
+    """Return the name by which a fork knows a call of the run that it was started from."""
+    return digest(path, id, tool)
+
+
+def declined(decision: dict[str, Any]) -> ToolResult:
+    """Return the result of a call that a person rejected, or answered in the tool's place."""
+    kind, message = decision["type"], decision.get("message", "")
+    if kind == "respond":
+        return ToolResult("done", message, decision=kind)
+    return ToolResult("rejected", f"A person rejected this call. Do not try it again. {message}", decision=kind)
+
+
+def open_intents(run: Run, call: ToolCall) -> list[Write]:
+    """Return the failed writes whose idempotency key this call may take over, the best first.
+
+    Those are the write that it repairs, and earlier tries at this very call, of which unknown ones come first.
+    """
+    ledger = run.ledger
+    if ledger.all_went_as_asked:
+        return []
+    repaired = ledger.line(run.repairing or "")
+    own = [repaired] if repaired and repaired.write.tool == call.name else []
+    same = [line for line in ledger.same_call(call.name, call.tool.identity, call.args) if _ran_as(call, line.write)]
+    return _failed_tries(ledger, own) + sorted(_failed_tries(ledger, same), key=lambda write: write.status != "unknown")
+
+
+# The rules
+
+
+def _kept_by_fork(scope: Scope, call: ToolCall) -> Reuse | None:
+    """In a fork from one record, the calls that came before that record keep their results."""
+    fork = _fork_around(scope)
+    earlier = fork.kept.get(call_key(scope.run.path, call.id, call.name)) if fork else None
+    if earlier is None or not (earlier.decision or earlier.args == call.args):
+        return None
+    decision = None if earlier.decision == "approve" else earlier.decision
+    ended = ToolResult(earlier.status, earlier.value, earlier.artifact, decision=decision, failure=earlier.failure)
+    return Reuse(replace(ended, shortened=earlier.shortened), earlier.args)
+
+
+def _cut_short(scope: Scope, call: ToolCall) -> Proceed | Hold | None:
+    """A write that was under way at a crash or a cancel is made again only if its tool makes that safe."""
+    if (line := scope.run.ledger.line(scope.key)) is None:
+        return None
+    if line.has_ended:  # middleware paused after the call, and is about to replay it
+        return Proceed()
+    if call.tool.may_try_again:
+        return None
+    problem = f"The run was cut short during this call, so it may have taken effect. {_NOT_AGAIN}"
+    write = replace(line.write, result=problem, seconds=time.time() - line.write.at)
+    return Hold(replace(_in_doubt(problem), write=write, decision=None if write.args == call.args else "edit"))
+
+
+def _restated(ledger: Ledger, call: ToolCall, same: list[Line]) -> Reuse | Hold | None:
+    """A program that starts over after a setback gets the results of the writes that it makes again in order."""
+    if (history := call.history) is None or call.tool.policy.read_only:
+        return None
+    shown = clip(call_text(call.name, call.args), 300)
+    if not call.again and (earlier := history.twin({call.tool.identity(call.args)})):
+        if history.may_reuse(earlier):
+            return Reuse(ToolResult("done", earlier.value, restated=True), restates=earlier)
+        if earlier.writes:
+            return _held(f"{shown} was already made, so it was not run. {AGAIN_FIX}")
+    unknown = [write for write in _failed_tries(ledger, same) if write.status == "unknown" and _ran_as(call, write)]
+    if not call.again and call.tool.may_try_again and any(map(history.may_have_changed_a_read, unknown)):
+        return _held(
+            f"{shown} was not tried again. It may have taken effect, and a read before it now gives something else. "
+            "Use that read's earlier result, or add again=True to the call."
+        )
+    return _held(problem) if (problem := history.outdated()) else None
+
+
+def _still_unknown(ledger: Ledger, call: ToolCall, same: list[Line]) -> Hold | None:
+    """A write whose outcome is unknown is tried again only if its tool makes that safe, and only as it ran."""
+    for line in same:
+        write = next(iter(_failed_tries(ledger, [line])), None)
+        if write is None or write.status != "unknown":
+            continue
+        if _ran_as(call, line.write) and not call.tool.may_try_again:
+            return Hold(_in_doubt(f"This call was made before, and may have taken effect. {_NOT_AGAIN}"))
+        if call.asked is None and not _ran_as(call, line.write) and not _ran_as(call, write):
+            return Hold(ToolResult("failed", f"Not run. {_changed_to(write)}, which may have taken effect."))
+    return None
+
+
+def _already_made(call: ToolCall, made: list[Line]) -> Hold | None:
+    """Whoever takes over after a setback is told of each earlier success once, and may then make the call again."""
+    made = [line for line in made if call.asked is None or _ran_as(call, line.write)]
+    if len(made) <= call.times_held:
+        return None
+    last = made[-1]
+    result = clip(as_text(last.call.value), call.tool.policy.max_result) if last.call else last.write.result
+    if not _ran_as(call, last.write):
+        return _held(f"Not run. {_changed_to(last.write)}, which was already made. It gave: {result}")
+    return _held(f"Not run, since this very call was already made ({counted(len(made), 'time')}). It gave: {result}")
+
+
+def _needs_a_person(scope: Scope, call: ToolCall, same: list[Line], is_meant: bool) -> Reuse | Ask | None:
+    """A call that a person did not let through, or that another branch of the thread made, never runs unasked.
+
+    A rejection stands for the rest of the run, so that no repair or replan can wear a person down.
+    """
+    journal, reasons = scope.run.journal, []
+    if call.may_write and (fork := journal.get(Forked)) and digest(call.name, call.args) in fork.calls:
+        reasons.append("This call was already made on another branch of the thread.")
+    if earlier := journal.get(Declined, call.tool.identity(call.args)):
+        is_rejected = earlier.decision["type"] == "reject"
+        if is_rejected and not scope.has_asked:
+            return Reuse(declined(earlier.decision))
+        did = "rejected it" if is_rejected else "answered in its place"
+        message = clip(earlier.decision.get("message", ""), 300)
+        reasons.append(f"This call was asked for before, and was not run: a person {did}. {message}".strip())
+    elif edited := [line.write for line in same if line.has_ended and not _ran_as(call, line.write)]:
+        changed = clip(call_text(edited[-1].tool, edited[-1].args), 1000)
+        reasons.append(f"This call was asked for before, and a person changed it to {changed}.")
+    return Ask("\n".join(reasons), is_meant) if reasons else None
+
+
+def _fork_around(scope: Scope) -> Restarted | None:
+    fork = scope.run.restarted
+    return fork if fork and scope.key.startswith(fork.task) else None
+
+
+def _failed_tries(ledger: Ledger, lines: list[Line]) -> list[Write]:
+    """Return the latest try at each line's intent, where that try is over and did not succeed."""
+    latest = (ledger.latest_try(line.write) for line in lines)
+    return [line.write for line in latest if line.has_ended and line.write.status != "done"]
+
+
 def _ran_as(call: ToolCall, write: Write) -> bool:
-    return call.tool.essence(write.args) == call.tool.essence(call.args)
+    """Whether a write that the ledger found for this call really ran with its arguments."""
+    return write.args == call.args or call.tool.identity(write.args) == call.tool.identity(call.args)
 
 
 def _changed_to(write: Write) -> str:
     return f"A person changed this call to {clip(call_text(write.tool, write.args), 1000)}"
+
+
+def _held(why: str) -> Hold:
+    return Hold(ToolResult("held", why))
+
+
+def _in_doubt(why: str) -> ToolResult:
+    return ToolResult("failed", why, failure=Failure.of(RuntimeError, why, may_have_acted=True))

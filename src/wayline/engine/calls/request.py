@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from wayline.engine.calls.history import History
 from wayline.engine.run.scope import Handler, Scope
 from wayline.engine.tools.tool import Tool
 from wayline.engine.tools.toolbox import Toolbox
@@ -25,6 +26,10 @@ class ToolCall:
     """Another tool or a user's node takes its result."""
     times_held: int = 0
     """How often its caller has been told that the run has made it before."""
+    history: History | None = None
+    """For a program after a setback: the earlier calls that it may restate."""
+    must_ask: str = ""
+    """Why a person must approve it, whatever the rules say."""
     asked: dict[str, Any] | None = None
     """The arguments that were asked for, if a person has changed them."""
     key: str | None = None

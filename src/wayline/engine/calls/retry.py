@@ -8,9 +8,9 @@ from wayline.engine.calls.request import CallTool, ToolCall
 from wayline.engine.run.meter import OutOfBudget
 from wayline.engine.run.scope import Scope
 from wayline.engine.run.sync_async import TimeUp, sleep
-from wayline.engine.run.withheld import error_text
+from wayline.engine.run.withheld import error_message
 from wayline.state.calls import ToolResult
-from wayline.state.errors import ProviderError
+from wayline.state.errors import Failure, ProviderError
 from wayline.state.trace import Repair
 from wayline.state.values import clip
 
@@ -19,6 +19,7 @@ _LOST_REPLY = ("Timeout", "ConnectionReset", "ConnectionAborted", "ReadError", "
 
 
 async def retry(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
+    """Make a tool's exception or timeout a result with a `Failure`, after any further tries that its policy allows."""
     if call.tool.is_agent:  # its own calls have their policies, and its errors are not a tool's
         return await inner(scope, call)
     policy, may_have_acted = call.tool.policy, False
@@ -26,27 +27,29 @@ async def retry(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
     while True:
         try:
             result = await inner(scope, call)
-            return replace(result, may_have_acted=may_have_acted or result.may_have_acted)
+            return replace(result, failure=replace(result.why(), may_have_acted=True)) if may_have_acted else result
         except (GraphBubbleUp, ProviderError):
             raise
         except TimeUp:
             may_have_acted = True
             limit = "the time budget" if policy.timeout is None else f"{policy.timeout:g} seconds"
-            problem = f"{call.name} gave no result within {limit}. It may still take effect."
+            problem = message = f"{call.name} gave no result within {limit}. It may still take effect."
             raised: BaseException = TimeoutError(problem)
         except (Exception, SystemExit) as error:
-            raised, problem = error, await error_text(scope.run, error, policy.max_result)
+            raised, message = error, await error_message(scope.run, error, policy.max_result)
+            problem = f"{type(error).__name__}: {message}"
             if _lost_its_reply(error) and call.may_write:
                 may_have_acted, problem = True, f"{problem} (It may still take effect.)"
         try:
             scope.run.meter.check_time(waits[0] if waits else 0.01)
         except OutOfBudget as error:
-            return ToolResult("stopped", str(error), may_have_acted=may_have_acted)
+            return ToolResult("stopped", str(error), failure=Failure.of(OutOfBudget, str(error), may_have_acted))
         if not waits:
-            return ToolResult("failed", problem, may_have_acted=may_have_acted, error=raised)
+            failure = Failure.of(type(raised), message, may_have_acted)
+            return ToolResult("failed", problem, failure=failure, error=raised)
         scope.log(Repair(text=f"Trying {call.name} again in {waits[0]:g} s, after: {clip(problem, 200)}"))
         await sleep(waits.pop(0))
-        scope.run.raise_if_abandoned()
+        scope.run.stop.check()
 
 
 def _lost_its_reply(error: BaseException) -> bool:

@@ -1,6 +1,5 @@
 """An agent as another's tool."""
 
-import uuid
 from abc import abstractmethod
 from dataclasses import replace
 from typing import Any
@@ -8,7 +7,8 @@ from typing import Any
 from langchain_core.runnables import Runnable
 
 from wayline.engine.calls.ledger_text import summary
-from wayline.engine.run.durable import run_agent
+from wayline.engine.run.child import run_agent
+from wayline.engine.run.entries import Setback
 from wayline.engine.run.scope import Scope
 from wayline.engine.tools.tool import Tool
 from wayline.state.calls import ToolResult
@@ -32,20 +32,15 @@ async def ask_agent(scope: Scope, tool: Tool, args: dict[str, Any]) -> ToolResul
     if tool.is_agent and not args["task"].strip():
         return ToolResult("invalid", "The task is empty. Say what the agent should do.")
     own, journal = scope.branch("agent", tool.name).but(repairing=None), scope.run.journal
-    setback = f"stopped short:{digest(own.run.place)}"
-    counts = [entry["value"] for key, entry in list(journal.entries.items()) if key.startswith(setback)]
-    own = own.but(writes_before=max([own.run.writes_before, *counts]))
-    result = await (tool.runs.ask(own, tool, args) if isinstance(tool.runs, Adapter) else _ask(own, tool, args["task"]))
+    place = digest(own.run.place)
+    own = own.but(writes_before=max([own.run.writes_before, *(s.writes for s in journal.entries(Setback, place))]))
+    if isinstance(tool.runs, Adapter):
+        result = await tool.runs.ask(own, tool, args)
+    else:
+        ending = await run_agent(own, tool.runs, args["task"], is_step=False)
+        result = ending.as_tool_result(tool.name, note=f" Its best answer: {ending.result.get('answer')}")
     if result.status == "done":
         return result
-    await journal.write(f"{setback}:{uuid.uuid4().hex}", {"value": scope.run.ledger.count})
+    await journal.append(Setback(key=place, writes=scope.run.ledger.count))
     made = [write for write in scope.run.ledger.writes() if write.path[: len(own.run.path)] == own.run.path]
     return replace(result, value=f"{result.value}\n{summary(made)}".strip())
-
-
-async def _ask(scope: Scope, tool: Tool, task: str) -> ToolResult:
-    result = await run_agent(scope, tool.runs, task, is_step=False)
-    if result["stop_reason"] != "done":
-        problem = f"{tool.name} stopped short. {result['stop_detail']} Its best answer: {result['answer']}"
-        return ToolResult("failed", problem)
-    return ToolResult("done", result["answer"] if result.get("output") is None else result["output"])

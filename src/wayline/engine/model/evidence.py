@@ -53,6 +53,8 @@ def _as_steps(calls: list[Observation]) -> dict[str, StepResult]:
             value=call.value,
             at=call.at,
             seconds=call.seconds,
+            shortened=call.shortened,
+            writes_seen=call.writes_seen,
         )
         for n, call in enumerate(calls, 1)
     }

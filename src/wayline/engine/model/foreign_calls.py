@@ -13,8 +13,10 @@ from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
 from langchain_core.outputs import LLMResult
 from langchain_core.runnables.config import RunnableConfig, merge_configs, var_child_runnable_config
 
+from wayline.engine.model.profile import WEAK
 from wayline.engine.model.recording import kept_request
 from wayline.engine.model.usage import usage_of
+from wayline.engine.run.entries import Spent, WeakModel
 from wayline.engine.run.meter import OutOfBudget
 from wayline.engine.run.scope import Scope
 from wayline.state.budget import Usage
@@ -41,8 +43,10 @@ async def watched(scope: Scope, role: str, on_end: OnEnd = lambda error: None) -
         yield replace(scope, config=config)
     finally:
         var_child_runnable_config.reset(token)
-        if watcher.spent:  # a callback cannot wait, so the journal learns of them here
-            await scope.run.journal.write(None, {}, (scope.run.meter, sum(watcher.spent, Usage())))
+        if watcher.weak:  # a callback cannot wait, so what it found is stored here
+            await scope.run.journal.store(watcher.weak)
+        if watcher.spent:
+            await scope.run.journal.append(Spent(usage=sum(watcher.spent, Usage())), scope.run.meter)
 
 
 @dataclass(frozen=True)
@@ -69,6 +73,7 @@ class _Watcher(BaseCallbackHandler):
         self.scope, self.role, self.id = scope, role, uuid.uuid4().hex
         self._on_end = on_end
         self.spent: list[Usage] = []
+        self.weak: WeakModel | None = None
         self._begun: dict[uuid.UUID, _Begun] = {}
 
     def on_chat_model_start(self, serialized: Any, messages: Any, *, run_id: uuid.UUID, **kwargs: Any) -> None:
@@ -98,7 +103,7 @@ class _Watcher(BaseCallbackHandler):
         """Wayline's own calls are metered by their chain, and another's by the innermost watcher alone."""
         if "wayline_role" in about or about.get(_WATCHER, self.id) != self.id:
             return
-        self.scope.run.raise_if_abandoned()
+        self.scope.run.stop.check()
         counted = self.scope.run.meter.model_call(may_use_reserve=False)
         try:
             counted.__enter__()
@@ -117,7 +122,11 @@ class _Watcher(BaseCallbackHandler):
         self.scope.run.meter.add(replace(usage, model_calls=0))
         self.spent.append(usage)
         call = ModelCall(role=self.role, usage=usage, at=begun.at, seconds=time.time() - begun.at)
-        call.model = getattr(begun.model, "model_name", "")
+        described = cast("_Described", begun.model)
+        call.model, call.weak = described.model_name, bool(described.metadata.get(WEAK))
+        if call.weak and not self.scope.run.journal.get(WeakModel):
+            self.weak = WeakModel()
+            self.scope.run.journal.add(self.weak)
         if self.scope.run.keeps_details and begun.messages:
             call.request, call.reply = kept_request(self.scope, self.role, begun.messages), as_data(reply)
         self.scope.log(call)

@@ -29,7 +29,7 @@ _ABOUT_FORM = re.compile(r"tool|function|response_format|schema", re.I)
 
 
 async def show_media(inner: CallModel, scope: Scope, request: Request) -> Reply:
-    if not scope.run.journal.tallies.sum("media in the request", may_hold_media, request.messages):
+    if not scope.run.tallies.sum("media in the request", may_hold_media, request.messages):
         return await inner(scope, request)
     showing = _Showing(request, scope.run.journal.stored)
     messages = await showing.messages()

@@ -35,7 +35,7 @@ def kept_request(
     schema: dict[str, Any] | None = None,
 ) -> KeptRequest:
     state = scope.run.state.began if scope.run.state else {}
-    base, memory = _base(scope, role, state), scope.run.journal.last_requests
+    base, memory = _base(scope, role, state), scope.run.last_requests
     same = _same_objects(base.objects, messages)
     data = [as_data(messages[0]), *base.messages[1:same], *map(as_data, messages[same:])]
     parts: list[Any] = [[0, same] if data[:1] == base.messages[:1] else data[0]]
@@ -59,7 +59,7 @@ def _base(scope: Scope, role: str, state: Any) -> _Sent:
     request = next((call.request for call in nearby if (call.path, call.role) == (path, role) and call.request), None)
     if request is None:
         return _Sent(None, (), [], ())
-    if (last := scope.run.journal.last_requests.get((path, role))) and last.id == request.id:
+    if (last := scope.run.last_requests.get((path, role))) and last.id == request.id:
         assert isinstance(last, _Sent)
         return last
     return _Sent(request.id, (), *Requests([*stored, *scope.records], state.get("messages", ())).whole(request))

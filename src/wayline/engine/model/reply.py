@@ -14,7 +14,6 @@ from wayline.state.plain_data import plain
 from wayline.state.values import as_text, clip
 
 CUT_OFF = "Your reply was cut off. Write a shorter one."
-REFUSED = "The model refused"
 THINK_END = re.compile(r"(?<!`)</think(?:ing)?>")
 THINK_START = re.compile(r"\s*<think(?:ing)?>")
 _NAME_KEYS = ("tool", "name", "action", "tool_name", "function")
@@ -73,7 +72,7 @@ def read_reply(message: AIMessage, streamed_calls: Sequence[ToolCallChunk] = ())
     ending, name = ending_of(message)
     reply.cut_off = ending != "good"
     if ending == "refused":
-        reply.refusal = f"{REFUSED} ({name}). {clip(plain(refusal_text(message)), 500)}".strip()
+        reply.refusal = f"The model refused ({name}). {clip(plain(refusal_text(message)), 500)}".strip()
     reply.repairs = list(about.get("repairs", []))
     if inline:
         reply.repairs.append("Took the model's reasoning out of its reply.")

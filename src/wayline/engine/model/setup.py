@@ -83,6 +83,8 @@ class Setup:
     approve: frozenset[str] = frozenset()
     rules: tuple[tuple[str, Rule], ...] = ()
     """Those of `approve=`, each with its tool's name or `*`."""
+    trusted: frozenset[str] = frozenset()
+    """The tools that `approve=` gives as False. Their writes need no approval after a weak model has had a say."""
     approve_plan: bool = False
     judge: Callable[..., Any] | str | None = None
     output: type[BaseModel] | None = None

@@ -19,6 +19,7 @@ from wayline.engine.model.profile import api_of, name_of, profile_of, unbound, u
 from wayline.engine.model.recording import kept_request
 from wayline.engine.model.reply import Reply
 from wayline.engine.model.request import CallModel, Request
+from wayline.engine.run.entries import Spent, WeakModel
 from wayline.engine.run.meter import Tallies
 from wayline.engine.run.scope import Scope
 from wayline.state.budget import Usage
@@ -96,20 +97,23 @@ def _listed(name: str, url: str) -> PriceCalculation | None:
 
 
 async def metered(inner: CallModel, scope: Scope, request: Request) -> Reply:
-    scope.run.raise_if_abandoned()
+    scope.run.stop.check()
     meter, began = scope.run.meter, time.time()
     with meter.model_call(may_use_reserve=request.reserve):
         reply = await inner(scope, request)
     if reply.message.usage_metadata and (read := reply.message.usage_metadata["input_tokens"]):
         usage = _reported(request, reply.message.usage_metadata)
-        reply = _checked_against(read, request, reply, scope.run.journal.tallies)
+        reply = _checked_against(read, request, reply, scope.run.tallies)
     else:
         usage = _estimated(request, reply)
     meter.add(replace(usage, model_calls=0))
-    await scope.run.journal.write(None, {}, (meter, usage))
+    is_weak = profile_of(request.model).is_weak
+    if is_weak and not scope.run.journal.get(WeakModel):
+        await scope.run.journal.append(WeakModel())
+    await scope.run.journal.append(Spent(usage=usage), meter)
     seconds = time.time() - began
     call = ModelCall(role=request.role, usage=usage, reasoning=reply.reasoning, at=began, seconds=seconds)
-    call.model = name_of(unbound(request.model))
+    call.model, call.refused, call.weak = name_of(unbound(request.model)), bool(reply.refusal), is_weak
     if scope.run.keeps_details:
         call.request = kept_request(scope, request.role, request.messages, request.tools, request.schema)
         call.reply = as_data(reply.message)

@@ -8,7 +8,7 @@ from wayline.engine.programs import checks as program_checks
 from wayline.engine.programs.checks import names_of
 from wayline.engine.programs.verbs import VERBS
 from wayline.engine.tools.toolbox import Toolbox
-from wayline.state.plan import Plan, Step, refuse
+from wayline.state.plan import Plan, refuse
 from wayline.state.programs.steps import plan_data
 from wayline.state.programs.text import read_program
 from wayline.state.references import TASK, file_extension, paths
@@ -76,12 +76,6 @@ def needless_fields(plan: Plan, tools: Toolbox) -> dict[str, str]:
             if words >= set(field.lower().split("_")):
                 needless[reference] = id
     return needless
-
-
-def same_work(one: Step, other: Step) -> bool:
-    return all(
-        getattr(one, field) == getattr(other, field) for field in ("tool", "args", "prompt", "goal", "agent", "code")
-    )
 
 
 def tools_in(plan: Plan, tools: Toolbox) -> list[str]:

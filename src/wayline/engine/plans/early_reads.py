@@ -1,28 +1,29 @@
 """Start a plan's read-only steps while the planner is still writing it, as LLMCompiler does.
 
-Nothing is stored or shown until the whole plan has been checked. A crash before then only repeats calls that change
-nothing.
+Each is an ordinary call through the whole tool chain, in a branch of the planner's. Nothing is shown until the plan has
+been checked. A step then takes over its read's entry in the journal, and so replays the call as it would after a crash.
 """
 
 import io
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import replace
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from wayline.engine.calls.chain import run_tool
-from wayline.engine.calls.request import ToolCall
-from wayline.engine.calls.shortening import is_shortened
-from wayline.engine.model.dialects import Dialect
+from langchain_core.tools import BaseTool
+
+from wayline.engine.calls.chain import call_tool
+from wayline.engine.calls.request import CallTool, ToolCall
+from wayline.engine.model.dialects.base import Dialect
 from wayline.engine.model.evidence import plans_in
 from wayline.engine.model.setup import Setup
 from wayline.engine.programs.checks import outlines
-from wayline.engine.run.meter import TOOL_CALL
+from wayline.engine.run.entries import CallEnded, EarlyReads
 from wayline.engine.run.schedule import concurrency
-from wayline.engine.run.scope import RUN, EarlyCall, Scope
-from wayline.engine.run.sync_async import join, start
+from wayline.engine.run.scope import RUN, Run, Scope
+from wayline.engine.run.sync_async import Job, join, start
 from wayline.engine.tools.toolbox import Toolbox
 from wayline.state.calls import ToolResult
 from wayline.state.errors import PlanError
@@ -30,8 +31,8 @@ from wayline.state.plan import Plan, Step
 from wayline.state.programs.steps import plan_data
 from wayline.state.programs.text import read_program
 from wayline.state.schema import AgentState
-from wayline.state.trace import Planned, Repair
-from wayline.state.values import call_text, clip, digest
+from wayline.state.trace import Planned, Repair, handle
+from wayline.state.values import call_text, clip
 
 _LONGEST_WATCHED = 5000
 """A program is compiled again for each line, so only this much of it is."""
@@ -40,7 +41,16 @@ _GROWTH = 1.25
 """Past that length, or that many lines of a program, the reply is read again only when it has grown by this factor."""
 
 
-class HeadStart:
+@dataclass(eq=False)
+class _Read:
+    step: Step
+    call: ToolCall
+    scope: Scope
+    job: Job[None] = field(init=False)
+    began: float = field(default_factory=time.time)
+
+
+class EarlyReader:
     """Watches the planner's reply as it grows. Afterwards, `hand_over` the plan that came of it."""
 
     def __init__(self, setup: Setup, scope: Scope, dialect: Dialect) -> None:
@@ -48,14 +58,14 @@ class HeadStart:
         self.tools = _eligible(setup, scope)
         self._outlines = outlines(setup.tools)
         self._lock = threading.RLock()
-        self._started: list[tuple[Step, EarlyCall]] = []
-        self._dropped: list[EarlyCall] = []
+        self._started: list[_Read] = []
+        self._dropped: list[_Read] = []
         self.on_start()
 
     def on_start(self) -> None:
         """A new reply begins, so the calls that were started for the last one are dropped."""
         with self._lock:
-            self._dropped += [call for _, call in self._started]
+            self._dropped += self._started
             self._started = []
             self._waiting: list[Step] = []
             self._values: dict[str, Any] = {}
@@ -102,72 +112,77 @@ class HeadStart:
                 step = step.model_copy(update={"args": tool.bind(step.args)})
                 args = tool.filled(step.args, self._values)
                 if not tool.problems(args) and len(self._started) < self._limit:
-                    call = EarlyCall(tool.name, args)
-                    call.job = start(self._run(step, call, self._values))
-                    self._started.append((step, call))
+                    call = ToolCall(step.id, tool.name, args, self.tools, line=step.line)
+                    read = _Read(step, call, self._silent_branch(step.id))
+                    read.job = start(self._run(read, self._values))
+                    self._started.append(read)
 
-    async def _run(self, step: Step, call: EarlyCall, values: dict[str, Any]) -> None:
-        branch = self._scope.branch(step.id, label=step.id)
-        silent = replace(branch.run, events=replace(branch.run.events, listener=None))
+    def _silent_branch(self, step: str) -> Scope:
+        branch = self._scope.branch(f"early:{uuid.uuid4().hex}", label=step)
+        events = replace(branch.run.events, listener=None)
+        return replace(branch, records=[]).but(events=events, tool_wrappers=(_without_commands,))
+
+    async def _run(self, read: _Read, values: dict[str, Any]) -> None:
         try:
-            made = ToolCall(step.id, call.tool, call.args, self.tools, line=step.line)
-            result = await run_tool(Scope(branch.config, silent, call.records), made)
+            ended = await call_tool(read.scope, read.call)
         except Exception:  # such as the tool's own interrupt(). The executor will make the call, and meet it again.
             return
-        call.ended, call.result = time.time(), result
         with self._lock:
-            if result.status == "done" and values is self._values and not is_shortened(result.value):
-                values[step.id] = result.value
+            if ended.status == "done" and values is self._values and not ended.shortened:
+                values[read.step.id] = ended.value
                 waiting, self._waiting = self._waiting, []
                 self._start_ready(waiting)
 
     async def hand_over(self, planned: Planned | None) -> None:
-        """Leave the calls that the plan holds for the executor. Drop the others, but count them."""
-        scope = self._scope
-        steps = planned.plan.steps if planned else []
-        kept: dict[str, EarlyCall] = {}
+        """Leave the reads that the plan holds for the executor, and drop the others."""
+        scope, steps = self._scope, planned.plan.steps if planned else []
+        ids, kept = {step.id for step in steps}, dict[str, _Read]()
         with self._lock:
-            ids = {step.id for step in steps}
-            for step, call in self._started:
-                if step in steps and step.id not in kept and all(id in kept for id in step.needs(ids)):
-                    kept[step.id] = call
-            self._started = [(step, call) for step, call in self._started if kept.get(step.id) is not call]
+            for read in self._started:
+                if read.step in steps and read.step.id not in kept and all(id in kept for id in read.step.needs(ids)):
+                    kept[read.step.id] = read
+            self._started = [read for read in self._started if kept.get(read.step.id) is not read]
             self.on_start()
-        scope.run.early.update({(*scope.run.place, id): call for id, call in kept.items()})
-        for call in self._dropped:
-            assert call.job
-            call.job.cancel()
-        for call in self._dropped:
-            scope.log(Repair(text=f"Dropped the early call {clip(call_text(call.tool, call.args), 200)}."))
-            await scope.run.journal.write(None, {}, (scope.run.meter, TOOL_CALL))
-        ended = {
-            id: [c.tool, c.args, [c.result.status, c.result.value], c.began, c.ended]
-            for id, c in kept.items()
-            if c.result
-        }
-        if planned and ended:
-            await scope.run.journal.write(_key(scope, planned), {"value": ended})
+        for read in self._dropped:
+            read.job.cancel()
+            scope.log(Repair(text=f"Dropped the early call {clip(call_text(read.call.name, read.call.args), 200)}."))
+        if planned and kept:
+            scope.run.early.update({read.scope.key: read.job for read in kept.values()})
+            reads = {id: (read.scope.key, read.began) for id, read in kept.items()}
+            await scope.run.journal.append(EarlyReads(key=handle(planned), reads=reads))
         if len(steps) > self._limit:  # the executor could start others beside these, and pass the limit
-            for call in kept.values():
-                assert call.job
-                await join(call.job)
+            for read in kept.values():
+                await join(read.job)
 
 
-def _key(scope: Scope, planned: Planned) -> str:
-    return f"early:{digest(scope.run.place, planned.at)}"
+async def _without_commands(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
+    """Give up a read that returns a `Command`, which must take effect only from its step."""
+    result = await inner(scope, call)
+    if result.command:
+        raise PlanError("The plan has not been accepted yet.")
+    return result
 
 
-@contextmanager
-def early_calls(scope: Scope, state: AgentState) -> Iterator[None]:
-    """Around the executor. After a crash, the calls that had ended with the plan come from the journal."""
-    run = scope.run
+def early_reads(state: AgentState, run: Run) -> dict[str, tuple[str, float]]:
+    """Return the branch and the start of each read that began before the current plan was whole, by step."""
     plans = plans_in(state, run.path)
-    stored = run.journal.entries.get(_key(scope, plans[-1]), {}).get("value", {}) if plans else {}
-    for id, (tool, args, outcome, began, ended) in stored.items():
-        run.early.setdefault((*run.place, id), EarlyCall(tool, args, ToolResult(*outcome), began, ended))
-    yield
-    for id in stored:
-        run.early.pop((*run.place, id), None)
+    entry = run.journal.get(EarlyReads, handle(plans[-1])) if plans else None
+    return entry.reads if entry else {}
+
+
+async def take_over(scope: Scope, call: ToolCall, branch: str) -> None:
+    """Wait for an early read, and journal its ending as that of this step's call, if it can stand for that call."""
+    journal = scope.run.journal
+    if job := scope.run.early.pop(branch, None):
+        await join(job)
+    if journal.get(CallEnded, scope.key) or (entry := journal.get(CallEnded, branch)) is None:
+        return
+    read = entry.observation
+    if (read.tool, read.args) == (call.name, call.tool.bind(call.args)) and not (call.is_for_code and read.shortened):
+        await journal.append(CallEnded(key=scope.key, records=entry.records))
+        if listener := scope.run.events.listener:
+            for record in entry.records:
+                listener(record)
 
 
 def _eligible(setup: Setup, scope: Scope) -> Toolbox:
@@ -182,7 +197,7 @@ def _eligible(setup: Setup, scope: Scope) -> Toolbox:
         or any(meter.budget.tool_calls is not None for meter in scope.run.meter.chain())  # no call may be wasted
         or scope.run.tool_wrappers
         or scope.run.model_wrapper  # either may hold a call back
-        or setup.extension.hints  # the journal would not keep an early update
+        or setup.extension.hints  # a tool could update them through its config
     ):
         return Toolbox()
     return Toolbox(
@@ -190,7 +205,7 @@ def _eligible(setup: Setup, scope: Scope) -> Toolbox:
             name: tool
             for name, tool in setup.tools.items()
             if tool.policy.read_only
-            and getattr(tool.runs, "response_format", "") == "content"  # the journal would not keep an early artifact
+            and isinstance(tool.runs, BaseTool)
             and not (name in scope.run.approve or scope.run.rules_for(name) or tool.injected)
         }
     )

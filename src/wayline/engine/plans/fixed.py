@@ -12,8 +12,8 @@ from typing import Any
 from langchain_core.messages import HumanMessage
 
 from wayline.engine.model.briefing import briefed, briefing, paragraphs
-from wayline.engine.model.dialects import dialect_for
 from wayline.engine.model.dialects.asking import Choice, ChoiceRequest
+from wayline.engine.model.dialects.native import dialect_for
 from wayline.engine.model.messages import arrange, text_of
 from wayline.engine.model.request import Request
 from wayline.engine.model.setup import Setup

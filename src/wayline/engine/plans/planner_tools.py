@@ -8,11 +8,11 @@ from typing import Any
 
 from langchain_core.messages import AnyMessage
 
-from wayline.engine.model.dialects import dialect_for
 from wayline.engine.model.dialects.asking import Accepted, PlanRequest
+from wayline.engine.model.dialects.native import dialect_for
 from wayline.engine.model.setup import Setup
 from wayline.engine.plans.checks import tools_in
-from wayline.engine.plans.past import Past
+from wayline.engine.plans.replanning import PriorWork
 from wayline.engine.programs.checks import names_of
 from wayline.engine.programs.verbs import VERBS, allowed_verbs
 from wayline.engine.run.scope import Scope
@@ -44,9 +44,9 @@ _FOUND_MORE = Plan(steps=[])
 class PlannerTools:
     """The tools for one plan. A plan may use any that is allowed, whichever its writer was shown."""
 
-    def __init__(self, setup: Setup, past: Past, saved: Iterable[Plan] = ()) -> None:
-        self._setup, self._past = setup, past
-        self._saved = SavedCalls(setup, saved, past.state["goal"])
+    def __init__(self, setup: Setup, prior: PriorWork, saved: Iterable[Plan] = ()) -> None:
+        self._setup, self._prior = setup, prior
+        self._saved = SavedCalls(setup, saved, prior.state["goal"])
         self._allowed, self._instructions = setup.tools, setup.instructions
         self._added: list[str] = []
         """What this planner has come to be shown, beyond the conversation's tools."""
@@ -57,7 +57,7 @@ class PlannerTools:
         """What a plan is checked against, so that no error names a withheld tool. Work that is done may be restated."""
         if self._allowed is self._setup.tools:
             return self._allowed
-        used = {name for done in self._past.done for name in (done.result.step.tool, done.result.step.agent)}
+        used = {name for done in self._prior.done.values() for name in (done.step.tool, done.step.agent)}
         return self._setup.tools.only(name for name in self._setup.tools if name in self._allowed or name in used)
 
     async def plan(self, scope: Scope, asked: PlanRequest) -> Accepted:
@@ -77,7 +77,7 @@ class PlannerTools:
             return []
         before = self._shortlist(catalog).shown
         added = [name for name in self._shown(catalog) if name not in before]
-        return [with_note(self._past.state["messages"][-1], added)] if added else []
+        return [with_note(self._prior.state["messages"][-1], added)] if added else []
 
     @property
     def _catalog(self) -> Catalog | None:
@@ -103,10 +103,10 @@ class PlannerTools:
 
     def _shortlist(self, catalog: Catalog) -> Shortlist:
         """The tools that the conversation has been shown so far."""
-        return shown_so_far(catalog, self._past.state["messages"], self._instructions, signature_size)
+        return shown_so_far(catalog, self._prior.state["messages"], self._instructions, signature_size)
 
     def _shown(self, catalog: Catalog) -> list[str]:
-        state, shown = self._past.state, [*self._shortlist(catalog).shown]
+        state, shown = self._prior.state, [*self._shortlist(catalog).shown]
         if plan := state.get("plan"):
             shown += _named_in(catalog, plan.to_data())
         shown += for_new_subject(catalog, state.get("setback", ""), shown)

@@ -1,13 +1,16 @@
 """Hand a failed tool step to ReAct, and count what comes of it only if that did the step's own job."""
 
+from dataclasses import replace
+
 from wayline.engine.calls.chain import call_tool
-from wayline.engine.calls.outcome import Outcome
 from wayline.engine.calls.request import ToolCall
-from wayline.engine.calls.shortening import was_too_long
-from wayline.engine.model.dialects import dialect_for
+from wayline.engine.calls.shortening import ResultTooLong
+from wayline.engine.model.dialects.native import dialect_for
 from wayline.engine.model.setup import Setup
-from wayline.engine.run.durable import after_setback, run_agent
+from wayline.engine.run.child import run_agent
+from wayline.engine.run.durable import after_setback
 from wayline.engine.run.scope import Scope
+from wayline.state.calls import Outcome
 from wayline.state.schema import AgentResult
 from wayline.state.trace import Observation, Repair
 from wayline.state.values import call_text, clip, digest
@@ -17,10 +20,10 @@ from wayline.state.wording import mentions, resembles
 async def repaired(setup: Setup, scope: Scope, task: str, failed: Observation) -> Outcome:
     """`scope` is the branch of the call that failed."""
     tool = setup.tools.get(failed.tool)
-    is_in_doubt = any(write.status == "unknown" for write in scope.run.ledger.unsettled(failed.tool, failed.args))
-    if tool and is_in_doubt and not tool.may_try_again:
+    assert failed.failure
+    if tool and failed.failure.may_have_acted and not tool.may_try_again:
         return Outcome.of_call(failed)  # any way of trying again could do it twice
-    if was_too_long(failed.value):
+    if failed.failure.is_a(ResultTooLong):
         return Outcome.of_call(failed)  # a repair would fetch a part, and the plan would take that for the whole
     planner = dialect_for(setup, "planner")
     if not planner.can_repair(failed):
@@ -30,7 +33,7 @@ async def repaired(setup: Setup, scope: Scope, task: str, failed: Observation) -
     call = clip(call_text(failed.tool, failed.args), 4000)
     brief = f"{setup.prompts.repair}\nThe larger job: {clip(task, 2000)}\nCall: {call}\nError: {failed.value}"
     own = (await after_setback(scope.branch("repair"))).but(repairing=scope.key)
-    result = await run_agent(own, setup.step_agents.worker, brief)
+    result = (await run_agent(own, setup.step_agents.worker, brief)).result
     calls = [record for record in result["trace"] if isinstance(record, Observation) and record.path == scope.run.path]
     return _judged(failed, [call for call in calls if not _is_search(setup, call)], result)
 
@@ -65,4 +68,4 @@ def _judged(failed: Observation, calls: list[Observation], result: AgentResult) 
     only_looked = not failed.read_only and all(call.read_only for call in worked)
     if only_looked or calls[-1].status != "done":
         return no_help
-    return Outcome("done", result["answer"], [(call.tool, call.args) for call in worked])
+    return replace(Outcome.of_agent(result), calls=[(call.tool, call.args) for call in worked])

@@ -4,16 +4,18 @@ import re
 from collections import ChainMap
 
 from wayline.engine.calls.chain import call_tool
-from wayline.engine.calls.outcome import Outcome
 from wayline.engine.calls.request import ToolCall
 from wayline.engine.model.briefing import paragraphs
-from wayline.engine.model.dialects import dialect_for
+from wayline.engine.model.dialects.native import dialect_for
 from wayline.engine.model.evidence import report
 from wayline.engine.model.setup import Setup
+from wayline.engine.plans.early_reads import take_over
 from wayline.engine.plans.repair import repaired
 from wayline.engine.programs.running import ProgramRun
-from wayline.engine.run.durable import after_setback, once, run_agent
+from wayline.engine.run.child import run_agent
+from wayline.engine.run.durable import after_setback, once
 from wayline.engine.run.scope import Scope
+from wayline.state.calls import Outcome
 from wayline.state.plan import Plan, Step
 from wayline.state.references import paths, references, resolve
 from wayline.state.trace import Repair, StepResult
@@ -36,8 +38,15 @@ class StepRunner:
     """Whatever a step does is journaled or checkpointed below it, so after a resume it replays for free."""
 
     def __init__(
-        self, setup: Setup, task: str, results: dict[str, StepResult], program: ProgramRun | None, whole: set[str]
+        self,
+        setup: Setup,
+        task: str,
+        results: dict[str, StepResult],
+        program: ProgramRun | None,
+        whole: set[str],
+        early: dict[str, tuple[str, float]],
     ) -> None:
+        self.early = early
         self.setup, self.task, self.results, self.program, self.whole = setup, task, results, program, whole
         self.values = {id: result.value for id, result in results.items()}
 
@@ -72,6 +81,8 @@ class StepRunner:
         asked = ToolCall(
             step.id, name, args, self.setup.tools, again=step.again, line=step.line, feeds_code=step.id in self.whole
         )
+        if step.id in self.early:
+            await take_over(scope, asked, self.early[step.id][0])
         call = await call_tool(scope, asked)
         outcome = Outcome.of_call(call)
         if outcome.status != "failed" or not self.setup.strategy.repair:
@@ -82,9 +93,10 @@ class StepRunner:
         agents, splits = self.setup.step_agents, self.setup.strategy.split_on_failure
         planner = agents.planner if step.expand or splits else None
         first = planner if planner and not splits else agents.worker
-        outcome = Outcome.of_agent(await run_agent(scope.branch("agent"), first, goal))
+        outcome = Outcome.of_agent((await run_agent(scope.branch("agent"), first, goal)).result)
         if outcome.status != "failed" or not (planner and splits):
             return outcome
         scope.log(Repair(text=f"Split the goal, because ReAct failed at it: {outcome.value}"))
         again = await after_setback(scope.branch("split"))
-        return Outcome.of_agent(await run_agent(again, planner, f"{goal}\n\nA first try failed: {outcome.value}"))
+        ending = await run_agent(again, planner, f"{goal}\n\nA first try failed: {outcome.value}")
+        return Outcome.of_agent(ending.result)

@@ -1,30 +1,28 @@
 """Make the calls that a code step waits for, through the one tool path, and say what the program gets back."""
 
 import ast
-import re
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 from wayline.engine.calls.chain import call_tool
-from wayline.engine.calls.outcome import Outcome
+from wayline.engine.calls.history import History
 from wayline.engine.calls.request import ToolCall
 from wayline.engine.model.setup import Setup
 from wayline.engine.programs import language
 from wayline.engine.programs.checks import outline
-from wayline.engine.programs.restarts import Held, Restart
 from wayline.engine.programs.sandbox import MOST_CALLS, brought_out
 from wayline.engine.programs.verbs import VERBS
 from wayline.engine.run.meter import OutOfBudget
 from wayline.engine.run.schedule import Schedule, concurrency, run_all
 from wayline.engine.run.scope import Scope
 from wayline.engine.run.withheld import revealed
-from wayline.state.calls import BY_MIDDLEWARE
-from wayline.state.errors import PlanError, ReplyError
+from wayline.state.calls import BY_MIDDLEWARE, Outcome
+from wayline.state.errors import Failure, PlanError, ReplyError
 from wayline.state.programs.names import AGAIN, named_arguments
-from wayline.state.trace import CodeRun, Observation, Repair, StepStatus
-from wayline.state.values import as_text, call_text, clip, digest
+from wayline.state.trace import CodeRun, Observation, StepStatus
+from wayline.state.values import digest
 
 Answer = tuple[str | None, Any]
 """The kind of error to raise in the program, if any, and its message or the result."""
@@ -52,25 +50,30 @@ class _Call:
     """Set if the answer is known without making the call."""
 
 
-class Calls:
+class ProgramCalls:
     """The calls of one code step. `seen` gathers what they say about it."""
 
-    def __init__(self, setup: Setup, scope: Scope, restart: Restart, made_before: int) -> None:
-        self.setup, self.scope, self.restart, self.made = setup, scope, restart, made_before
+    def __init__(self, setup: Setup, scope: Scope, history: History | None, made_before: int) -> None:
+        self.setup, self.scope, self.history, self.made = setup, scope, history, made_before
         self.seen = CodeRun()
-        self.rejection: str | None = None
+        self.rejections: set[str] = set()
+        """The messages of the errors that the program got for calls that were rejected."""
         self._occurrences = Counter[str]()
 
     async def answer(self, requests: list[Any]) -> list[Answer]:
         calls = {str(number): self._read(*request) for number, request in enumerate(requests)}
         if len(calls) == 1:
             return [await self._make(calls["0"])]
-        answers: dict[str, Answer] = {}
+        answers = {key: await self._make(call) for key, call in calls.items() if self._may_restate(call)}
+        rest = Schedule({key: [] for key in calls if key not in answers})
         limit = concurrency(self.scope.config, self.setup.concurrency)
-        await run_all(
-            Schedule({key: [] for key in calls}), limit, lambda key: self._make(calls[key]), answers.__setitem__
-        )
+        await run_all(rest, limit, lambda key: self._make(calls[key]), answers.__setitem__)
         return [answers[key] for key in calls]
+
+    def _may_restate(self, call: _Call) -> bool:
+        """Such calls go first and one by one, so that no race with the others decides whether they are held."""
+        tool = self.setup.tools.get(call.name)
+        return bool(self.history and tool and not call.is_meant and self.history.twin({tool.identity(call.args)}))
 
     def _read(self, line: int, name: str, args: list[Any], kwargs: dict[str, Any], is_ignored: bool) -> _Call:
         """In the program's own order, so that each call has the same name after a resume."""
@@ -94,35 +97,18 @@ class Calls:
             return _Call(self.made, line, name, {}, answer=("TypeError", str(error)))
         except PlanError as error:
             raise Halt("failed", str(error), line) from None
-        except Held as error:
-            raise Halt("held", str(error), line) from None
         same = digest(call.name, call.args)
         self._occurrences[same] += 1
         return replace(call, branch=f"{same}:{self._occurrences[same]}")
 
     def _of_verb(self, line: int, name: str, args: list[Any], kwargs: dict[str, Any]) -> _Call:
         verb = VERBS[name[1:]]
-        arguments = verb.arguments(**verb.bind(args, kwargs))
-        if verb.effect == "writes":
-            self.restart.note_write(name)
-        return _Call(self.made, line, name, arguments)
+        return _Call(self.made, line, name, verb.arguments(**verb.bind(args, kwargs)))
 
     def _of_tool(self, line: int, name: str, args: list[Any], kwargs: dict[str, Any]) -> _Call:
         tool = self.setup.tools[name]
         is_meant = AGAIN not in tool.parameters and bool(kwargs.pop(AGAIN, False))
-        call = _Call(self.made, line, name, tool.bind(named_arguments(outline(tool), args, kwargs)))
-        if tool.policy.read_only:
-            return call
-        if not is_meant and (
-            earlier := self.restart.earlier(name, call.args) or self.restart.response(tool, call.args)
-        ):
-            shown = clip(call_text(name, call.args), 200)
-            self.scope.log(Repair(text=f"Kept the earlier result of {shown}, and did not run it again."))
-            return replace(call, answer=(None, earlier.value))
-        if not is_meant and tool.may_try_again:
-            self.restart.check_retry(name, call.args)
-        self.restart.note_write(name)
-        return replace(call, is_meant=is_meant or self.restart.has_caught_up_with(name, call.args))
+        return _Call(self.made, line, name, tool.bind(named_arguments(outline(tool), args, kwargs)), is_meant=is_meant)
 
     async def _make(self, call: _Call) -> Answer:
         if call.answer:
@@ -130,22 +116,24 @@ class Calls:
         if call.name.startswith(":"):
             return await self._run_verb(call)
         id = f"{self.scope.run.path[-1]}.{call.number}"
-        made = ToolCall(id, call.name, call.args, self.setup.tools, again=call.is_meant, line=call.line)
+        made = ToolCall(id, call.name, call.args, self.setup.tools, call.is_meant, call.line, history=self.history)
         ended = await call_tool(self.scope.branch(call.branch), made)
         is_stood_in_for = ended.decision == BY_MIDDLEWARE and not ended.read_only
         self.seen.changed |= ended.decision in ("edit", "respond") or is_stood_in_for
         if ended.status in ("stopped", "held"):
             raise Halt(ended.status, ended.value, call.line)
-        if ended.status != "done":
+        if ended.failure:
             self.seen.unchecked |= not ended.read_only
-            return self._error(ended)
-        if ended.read_only:
-            self.restart.note_read(ended)
+            return self._error(ended, ended.failure)
         return None, ended.value
 
     async def _run_verb(self, call: _Call) -> Answer:
         verb = VERBS[call.name[1:]]
         assert verb.run is not None
+        if verb.effect == "writes" and self.history:
+            if problem := self.history.outdated():
+                raise Halt("held", problem, call.line)
+            self.history.note_write(call.name)
         path = [f"{verb.name} {call.number}"] if verb.effect == "writes" else []  # its own calls are traced under it
         try:
             outcome = await verb.run(self.setup, self.scope.branch(call.branch, *path), **call.args)
@@ -158,18 +146,12 @@ class Calls:
         self.seen.unchecked |= outcome.status != "done" and verb.effect == "writes"
         return (None, outcome.value) if outcome.status == "done" else ("RuntimeError", outcome.value)
 
-    def _error(self, ended: Observation) -> Answer:
-        """What the tool raised, as nearly as its text tells."""
-        text = revealed(self.scope.run, as_text(ended.value))
+    def _error(self, ended: Observation, failure: Failure) -> Answer:
+        """Return the exception that the program gets: of the nearest class that the sandbox has."""
+        kind, message = language.error_kind(failure.classes), revealed(self.scope.run, failure.message)
         if ended.status == "rejected":
-            self.rejection = text
-            return "PermissionError", text
-        if ended.status == "invalid":
-            return "TypeError", text
-        if not (raised := re.match(r"(\w+): ", text)):
-            return "TimeoutError" if text.startswith(f"{ended.tool} gave no result") else "RuntimeError", text
-        message = text[raised.end() :]
-        if raised[1] == "KeyError":  # its text is the key's repr
+            self.rejections.add(message)
+        if kind == "KeyError":  # its text is the key's repr
             with suppress(ValueError, SyntaxError):
                 message = str(ast.literal_eval(message))
-        return language.error_kind(raised[1]), message
+        return kind, message

@@ -1,7 +1,6 @@
 """The part of Python that a program may use."""
 
 import ast
-import builtins
 from typing import Any
 
 MODULES = {
@@ -93,11 +92,10 @@ _SIMPLE: dict[str, dict[str, Any]] = {
 }
 
 
-def error_kind(name: str) -> str:
-    """The nearest of `ERRORS` to a tool's exception, of which only the name is known."""
-    kind = getattr(builtins, name, None)
-    names = [each.__name__ for each in kind.__mro__] if isinstance(kind, type) else []
-    return next((each for each in names if each in ERRORS), "Exception")
+def error_kind(classes: list[str]) -> str:
+    """Return the nearest of `ERRORS` to a tool's exception, given the classes of its `Failure`."""
+    built_in = (name for module, _, name in (each.rpartition(".") for each in classes) if module == "builtins")
+    return next((name for name in built_in if name in ERRORS), "Exception")
 
 
 def reply_schema(kind: ast.expr) -> dict[str, Any]:

@@ -1,22 +1,23 @@
 """Run a program's code steps. They share one sandbox, and after a resume they run again on the journal's results."""
 
 import time
+from collections import Counter
 from contextlib import suppress
 from typing import Any
 
 from pydantic_monty import MontyCrashedError, MontyError, MontyRuntimeError, MontySyntaxError
 
-from wayline.engine.calls.outcome import Outcome
+from wayline.engine.calls.history import Earlier, History
 from wayline.engine.model.evidence import plans_in
 from wayline.engine.model.setup import Setup
-from wayline.engine.programs.calls import Answer, Calls, Halt
+from wayline.engine.programs.calls import Answer, Halt, ProgramCalls
 from wayline.engine.programs.checks import names_of, outlines
 from wayline.engine.programs.compatibility import PREFIX
-from wayline.engine.programs.restarts import Held, Restart, called_from_fewer_places
 from wayline.engine.programs.rewriting import rewritten
 from wayline.engine.programs.sandbox import MEMORY, MOST_PRINTED, SECONDS, Sandbox, brought_out, survives
 from wayline.engine.run.scope import Run, Scope
 from wayline.engine.run.withheld import concealed
+from wayline.state.calls import Outcome
 from wayline.state.errors import PlanError
 from wayline.state.plan import Plan, Step
 from wayline.state.programs.names import bound_names
@@ -44,13 +45,23 @@ class ProgramRun:
         self._given = frozenset(name for step in plan.steps if step.code for name in step.args)
         plans = plans_in(state, scope.run.path)
         self._sandbox = Sandbox(plans[-1].at if plans else 0.0, scope.run.meter.seconds_left())
-        calls = [r for r in state["trace"] if isinstance(r, Observation) and r.status == "done"]
-        before = self._tools_called(plans[-2].plan) if len(plans) > 1 and plans[-1].reason else []
-        now = self._tools_called(plan) if before else []
-        self._restart = Restart(scope.run, calls, called_from_fewer_places(before, now))
+        replaced = plans[-2].plan if len(plans) > 1 and plans[-1].reason else None
+        self._history = self._history_for(plan, replaced, state, scope.run)
         self._lines: dict[str, dict[int, int]] = {}
         """For each source that the sandbox was given, the program's line by its own."""
         self._made, self._printed = 0, 0
+
+    def _history_for(self, plan: Plan, replaced: Plan | None, state: AgentState, run: Run) -> History | None:
+        """Return what this program may restate: earlier writes, and calls that a person answered in their place."""
+        calls = [r for r in state["trace"] if isinstance(r, Observation) and r.status == "done"]
+        responses = [call for call in calls if call.decision == "respond" and not call.read_only]
+        if not run.writes_before and not responses:
+            return None
+        tools, lines = self.setup.tools, [x for x in run.ledger.lines(run.writes_before) if x.write.status == "done"]
+        earlier = [*(Earlier.of_write(line, tools) for line in lines), *(Earlier.of_call(c, tools) for c in responses)]
+        # If a tool is called from fewer places than before, a call that is left could be any of the old ones.
+        fewer = Counter(self._tools_called(replaced)) - Counter(self._tools_called(plan)) if replaced else ()
+        return History((line.write for line in lines), earlier, (call for call in calls if call.read_only), fewer)
 
     def _tools_called(self, plan: Plan) -> list[str]:
         if plan.program is None:
@@ -62,7 +73,7 @@ class ProgramRun:
         self._sandbox.close()
 
     async def run(self, scope: Scope, step: Step, results: dict[str, Any]) -> Outcome:
-        calls = Calls(self.setup, scope, self._restart, self._made)
+        calls = ProgramCalls(self.setup, scope, self._history, self._made)
         seen, problem = calls.seen, ""
         status: StepStatus = "done"
         try:
@@ -71,7 +82,7 @@ class ProgramRun:
             status, problem, seen.error_line = halt.status, str(halt), halt.line
         except MontyError as error:
             status, problem, seen.error_line = "failed", _problem(scope.run, error), self._line_of(error) or step.line
-            if calls.rejection and calls.rejection in problem:
+            if isinstance(error, MontyRuntimeError) and str(error.exception()) in calls.rejections:
                 status = "rejected"
             if problem in _LIMITS.values() or not isinstance(error, MontyRuntimeError):  # the session cannot be trusted
                 scope.run.meter.check_time()
@@ -79,18 +90,20 @@ class ProgramRun:
         self._made = calls.made
         try:
             answer = await self._collect(seen, is_over=status != "done" or step.id == self._last)
-            if status == "done" and seen.replan is None and (seen.returned or step.id == self._last):
-                self._restart.check_caught_up()
-        except (Held, PlanError, MontyError) as error:
+        except (PlanError, MontyError) as error:
             if status == "done":
-                return Outcome("held" if isinstance(error, Held) else "failed", str(error), code=seen)
-        return Outcome(status, answer, code=seen) if status == "done" else self._ended(status, problem, seen)
+                return Outcome("failed", str(error), code=seen)
+        if status != "done":
+            return self._ended(status, problem, seen)
+        has_answered = seen.replan is None and (seen.returned or step.id == self._last)
+        outdated = self._history.outdated() if self._history and has_answered else ""
+        return Outcome("held", outdated, code=seen) if outdated else Outcome("done", answer, code=seen)
 
     def _ended(self, status: StepStatus, problem: str, seen: CodeRun) -> Outcome:
         where = "" if status == "stopped" else f"{self.program.at(seen.error_line or 0)}: "
         return Outcome(status, where + problem, code=seen)
 
-    async def _execute(self, step: Step, calls: Calls, variables: dict[str, Any]) -> None:
+    async def _execute(self, step: Step, calls: ProgramCalls, variables: dict[str, Any]) -> None:
         tools = tuple(outlines(self.setup.tools).values())
         source, lines = rewritten(self.program.source, step.statements[0], step.statements[1], self._given, tools)
         if not self._lines:
@@ -107,7 +120,7 @@ class ProgramRun:
             if not isinstance(error.exception(), SystemExit):  # that is how `return` and `replan` end a program
                 raise
 
-    async def _answers(self, calls: Calls, requests: list[Any]) -> list[Answer]:
+    async def _answers(self, calls: ProgramCalls, requests: list[Any]) -> list[Answer]:
         began = time.monotonic()
         answers = await calls.answer(requests)
         self._sandbox.keeps_worker = time.monotonic() - began < _QUICK
@@ -150,4 +163,5 @@ def _problem(run: Run, error: MontyError) -> str:
     if "cannot suspend" in message:
         return "a tool cannot be called from a function that the standard library calls. Call it first, in a loop."
     is_limit = kind == "MemoryError" or (kind == "TimeoutError" and "limit exceeded" in message)
-    return _LIMITS[kind] if is_limit else clip(concealed(run, said).replace(PREFIX, ""), 1000)
+    said = f"{kind}: {concealed(run, message)}" if message else said
+    return _LIMITS[kind] if is_limit else clip(said.replace(PREFIX, ""), 1000)

@@ -12,16 +12,17 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NoReturn, TypeVar, overload
 
-from wayline.engine.calls.outcome import Outcome
 from wayline.engine.model.briefing import for_step
-from wayline.engine.model.dialects import dialect_for
+from wayline.engine.model.dialects.native import dialect_for
 from wayline.engine.model.prompts import Prompts
 from wayline.engine.model.reply import Reply
 from wayline.engine.model.setup import Setup
 from wayline.engine.model.structured import ask_json, closed_object
 from wayline.engine.programs.language import reply_schema
-from wayline.engine.run.durable import once, run_agent
+from wayline.engine.run.child import run_agent
+from wayline.engine.run.durable import once
 from wayline.engine.run.scope import Scope
+from wayline.state.calls import Outcome
 from wayline.state.errors import AuthorError, ReplyError
 from wayline.state.literals import find_object, read_value
 from wayline.state.programs.names import VERB_EFFECTS, Effect
@@ -188,7 +189,7 @@ def _readings(text: str) -> Iterator[Any]:
 
 
 async def _hand_to_agent(setup: Setup, scope: Scope, text: str, schema: list[dict[str, Any]]) -> Outcome:
-    return Outcome.of_agent(await run_agent(scope, setup.step_agents.worker, text))
+    return Outcome.of_agent((await run_agent(scope, setup.step_agents.worker, text)).result)
 
 
 VERBS = {

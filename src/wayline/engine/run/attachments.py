@@ -6,13 +6,14 @@ from typing import Any
 
 from langchain_core.messages import AnyMessage
 
+from wayline.engine.run.entries import Attachment
 from wayline.engine.run.journal import Journal
 from wayline.engine.run.large_values import StoredValues
+from wayline.engine.run.meter import Tallies
 from wayline.state import media
 from wayline.state.values import as_text
 
 _RECENT_TASKS = 10
-_MADE = "attachment:"
 
 
 @dataclass(frozen=True)
@@ -52,21 +53,19 @@ async def taken_in(messages: Sequence[AnyMessage], stored: StoredValues) -> list
 async def keep_from_tool(journal: Journal, found: media.Attachments) -> None:
     await journal.stored.keep(found)
     for name in found:
-        if _MADE + name not in journal.entries:
-            await journal.write(_MADE + name, {"value": name})
+        if not journal.get(Attachment, name):
+            await journal.append(Attachment(key=name))
 
 
 async def made_by_tools(journal: Journal) -> media.Attachments:
-    return await journal.stored.read(
-        [key.removeprefix(_MADE) for key in list(journal.entries) if key.startswith(_MADE)]
-    )
+    return await journal.stored.read(entry.key for entry in journal.entries(Attachment))
 
 
-async def make_whole(values: dict[str, Any], journal: Journal) -> None:
+async def make_whole(values: dict[str, Any], stored: StoredValues, tallies: Tallies) -> None:
     """Give a state's `messages` their data back, so that the caller can show them or send them to any model."""
     messages = values.get("messages")
-    if isinstance(messages, list) and journal.tallies.sum("media in the state", may_hold_media, messages):
-        values["messages"] = [await _whole(m, journal.stored) if may_hold_media(m) else m for m in messages]
+    if isinstance(messages, list) and tallies.sum("media in the state", may_hold_media, messages):
+        values["messages"] = [await _whole(m, stored) if may_hold_media(m) else m for m in messages]
 
 
 def may_hold_media(message: AnyMessage) -> bool:

@@ -1,18 +1,15 @@
-"""Work in a branch that outlasts a crash or a pause: done once, asked once, or checkpointed by an agent of its own."""
+"""Work in a branch that outlasts a crash or a pause: it is done once, and a person is asked once."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar, cast
 
-from langchain_core.runnables import Runnable
 from langchain_core.runnables.config import set_config_context
 from langgraph.errors import GraphInterrupt
 from langgraph.types import interrupt
 
+from wayline.engine.run.entries import Result
 from wayline.engine.run.scope import Scope
-from wayline.engine.run.sync_async import either
-from wayline.state.media import naming
-from wayline.state.schema import AgentResult
 
 T = TypeVar("T")
 
@@ -20,12 +17,12 @@ T = TypeVar("T")
 async def once(scope: Scope, work: Callable[[Scope], Awaitable[T]]) -> T:
     """Do this branch's work once. After a resume, its result and records come from the journal."""
     journal = scope.run.journal
-    if (entry := journal.entries.get(scope.key)) is None:
+    if (entry := journal.get(Result, scope.key)) is None:
         async with attempt(scope) as own:
-            entry = {"value": await work(own), "records": own.records}
-        await journal.write(scope.key, entry)
-    scope.records.extend(entry["records"])
-    return cast("T", entry["value"])
+            entry = Result(key=scope.key, value=await work(own), records=own.records)
+        await journal.append(entry)
+    scope.records.extend(entry.records)
+    return cast("T", entry.value)
 
 
 @asynccontextmanager
@@ -46,18 +43,6 @@ def ask_person(scope: Scope, question: dict[str, Any], schema: dict[str, Any]) -
     """Pause until the question is answered by its id. Call this inside an `attempt`."""
     with set_config_context(scope.config) as context:
         return cast("dict[str, Any]", context.run(interrupt, question, response_schema=schema))
-
-
-async def run_agent(scope: Scope, agent: Runnable[Any, Any], task: str, *, is_step: bool = True) -> AgentResult:
-    """Run another agent with a context of its own, under this run's budget, checkpoints and trace.
-
-    It is shown the user's images and files. A step, unlike a subagent, also follows the caller's system messages.
-    """
-    given = scope.run.given
-    asked = {"task": naming(task, given.names), "messages": list(given.system) if is_step else []}
-    result: AgentResult = await either(agent.invoke, agent.ainvoke, asked, scope.config)
-    scope.records.extend(result["trace"])
-    return result
 
 
 async def after_setback(scope: Scope) -> Scope:

@@ -205,3 +205,8 @@ def questions_and_error(saved: CheckpointTuple) -> tuple[list[Interrupt], object
     writes, ids = saved.pending_writes or [], pending_ids(saved)
     asked = {each.id: each for _, key, value in writes if key == keys.INTERRUPT for each in value if each.id in ids}
     return list(asked.values()), next((value for _, key, value in writes if key == keys.ERROR), None)
+
+
+def root_checkpoint(config: RunnableConfig) -> str:
+    """The id of the outermost graph's checkpoint that the running task started from."""
+    return cast("str", config["configurable"].get("checkpoint_map", {}).get("", ""))

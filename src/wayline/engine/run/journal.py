@@ -1,40 +1,62 @@
-"""What a run has finished inside its nodes: calls, spending and people's decisions.
+"""The journal: what a run has finished inside its nodes, as typed entries in the order in which they were made.
 
-LangGraph stores a node's work when the node returns, and one of ours may run a whole plan. So each piece is
-written as it ends, under a name that says what it is rather than when it started. The journal lives in the
-thread's own checkpointer, as one checkpoint in a namespace of its own, with a write for each entry.
+LangGraph stores a node's work when the node returns, and one of ours may run a whole plan. So each piece is written as
+it ends, under a key that says what it is rather than when it started. A journal is one checkpoint in a namespace of its
+own in the thread's checkpointer, with a write for each entry. Only this module reads or writes it.
 """
 
 from __future__ import annotations
 
+import threading
 import uuid
 from collections import defaultdict
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Container, Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar, cast
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple, empty_checkpoint
 from langgraph.types import Interrupt
 
-from wayline.engine.run import internals
+from wayline.engine.run import internals, old_formats
+from wayline.engine.run.entries import (
+    Answer,
+    CallEnded,
+    CallEntry,
+    Entry,
+    Moved,
+    Question,
+    WeakModel,
+    WriteBegan,
+    WriteWithdrawn,
+)
 from wayline.engine.run.large_values import StoredValues
-from wayline.engine.run.ledger import Ledger
-from wayline.engine.run.meter import Meter, Tallies
+from wayline.engine.run.ledger import Ledger, Line
+from wayline.engine.run.meter import Meter
 from wayline.engine.run.packing_saver import packing
 from wayline.engine.run.stored_types import allow_stored_types
-from wayline.engine.run.stored_writes import finished_writes, unfinished_writes
 from wayline.engine.run.sync_async import either
 from wayline.state.budget import Usage
 from wayline.state.errors import ResumeError
-from wayline.state.trace import Record
+from wayline.state.trace import Observation, handle
 from wayline.state.values import clip
 from wayline.state.writes import Write
 
-FORMAT = 2
-"""The version of stored threads: the journal, the state keys and the classes that they hold.
+FORMAT = 3
+"""The version of stored threads: the journal, the state keys and the classes that they hold."""
+E = TypeVar("E", bound=Entry)
 
-Version 1 had no ledger. It is made from the calls' records when such a journal is loaded.
-"""
+
+@dataclass(frozen=True)
+class Header:
+    """What a run began with."""
+
+    format: int
+    shape: list[str] = field(default_factory=list)
+    """The nodes, edges, state keys, tools and approvals of its graph."""
+    run_id: str | None = None
+    carried: Usage | None = None
+    """In a fork, what had been spent before it."""
 
 
 class Journal:
@@ -43,109 +65,164 @@ class Journal:
     def __init__(self, saver: BaseCheckpointSaver[Any] | None, config: RunnableConfig) -> None:
         allow_stored_types(saver)
         self.saver = packing(saver) if saver else None
-        self.header: dict[str, Any] | None = None
-        self.entries: dict[str, Any] = {}
-        self.ledgers: dict[str, Ledger] = defaultdict(Ledger)
-        """By owner: each agent of a workflow has its own, and a lone agent's owner is empty."""
-        self.updates: dict[str, dict[str, dict[str, Any]]] = {}
-        """By node and by name, the updates to the state that were made before the run last stopped."""
-        self.tallies = Tallies()
-        self.last_requests: dict[tuple[tuple[str, ...], str], Any] = {}
-        """By path and role, for `model/recording.py`. They are not stored."""
-        self._spent: dict[str, tuple[Usage, float]] = {}
-        name = "|".join(filter(None, [internals.namespace(config), "wayline:journal"]))
         self._thread = config["configurable"].get("thread_id")
         self.stored = StoredValues(self.saver.inner if self.saver else None, self._thread)
+        name = "|".join(filter(None, [internals.namespace(config), "wayline:journal"]))
         self._where: RunnableConfig = {"configurable": {"thread_id": str(self._thread), "checkpoint_ns": name}}
+        self._lock = threading.RLock()
+        self._reset(None)
 
-    async def load(self) -> None:
-        """Read the latest run, if there is one."""
-        stored = await either(self.saver.get_tuple, self.saver.aget_tuple, self._where) if self.saver else None
-        if not stored:
-            return
-        self.header = stored.checkpoint["channel_values"]["header"]
-        if (version := stored.checkpoint["channel_values"]["header"]["format"]) > FORMAT:
-            raise ResumeError(f"The thread has format version {version}, and this Wayline reads {FORMAT}. Upgrade it.")
-        self._where, self.entries = stored.config, _entries(stored)
-        self._fill_ledgers()
-        updates = [entry["update"] for entry in self.entries.values() if "update" in entry]
-        for _, node, name, update in sorted(updates, key=lambda made: made[0]):
-            self.updates.setdefault(node, {})[name] = update
-        for entry in self.entries.values():
-            for key, seconds in entry.get("meters", {}).items():
-                usage, latest = self.spent(key)
-                self._spent[key] = usage + entry["usage"], max(latest, seconds)
+    def _reset(self, header: Header | None) -> None:
+        self.header = header
+        self.ledgers: dict[str, Ledger] = defaultdict(Ledger)
+        """By owner. They are views of the entries."""
+        self._seq = 0
+        self._by_class: dict[type, list[Entry]] = {}
+        self._by_key: dict[tuple[type[Entry], str], list[Entry]] = {}
+        self._writes: dict[str, CallEntry] = {}
+        """By branch, the first entry of each write."""
+        self._spent: dict[str, tuple[Usage, float]] = {}
 
-    def _fill_ledgers(self) -> None:
-        self.ledgers.clear()
-        found = unfinished_writes(self.entries) | finished_writes(self.entries, self._thread)
-        for branch, (owner, line) in sorted(found.items(), key=lambda item: item[1][1].write.number):
-            self.ledgers[owner].put(branch, line)
+    # Reading
+
+    def get(self, kind: type[E], key: str = "") -> E | None:
+        """Return the latest entry of this class with this key."""
+        found = self._by_key.get((kind, key))
+        return cast("E", found[-1]) if found else None
+
+    def entries(self, kind: type[E], key: str | None = None) -> list[E]:
+        """Return the entries of this class and its subclasses, or of the class with one key, oldest first."""
+        return cast("list[E]", list(self._by_class.get(kind, ()) if key is None else self._by_key.get((kind, key), ())))
+
+    def lines(self) -> dict[str, Line]:
+        """Return the lines of all ledgers by branch, in the order in which their writes began."""
+        with self._lock:
+            return {key: line for key, entry in self._writes.items() if (line := self.ledgers[entry.owner].line(key))}
 
     def all_writes(self) -> list[Write]:
-        writes = [write for ledger in list(self.ledgers.values()) for write in ledger.writes()]
-        return writes if len(self.ledgers) < 2 else sorted(writes, key=lambda write: write.at)
+        return [line.write for line in self.lines().values()]
 
-    async def begin(self, **header: Any) -> None:
-        """Start a new run."""
-        self.header, self.entries, self._spent = {"format": FORMAT, **header}, {}, {}
-        self.ledgers.clear()
-        self.updates.clear()
+    def spent(self, meter: str) -> tuple[Usage, float]:
+        """Return a meter's usage and running time as they were when the journal was loaded."""
+        return self._spent.get(meter, (Usage(), 0.0))
+
+    def answers(self, branch: str) -> list[Any]:
+        """Return the answers so far to the `interrupt()` calls of one branch."""
+        found: list[Any] = []
+        while answer := self.get(Answer, internals.interrupt_id(branch, len(found))):
+            found.append(answer.value)
+        return found
+
+    def resolved(self, config: RunnableConfig) -> RunnableConfig:
+        """Return a task's config with the place where the task began, if `update_state` has moved it since."""
+        moved = self.get(Moved, internals.namespace(config))
+        return internals.patched(config, {"checkpoint_ns": moved.origin}) if moved else config
+
+    # Writing
+
+    async def append(self, entry: Entry, meter: Meter | None = None) -> None:
+        """Give an entry its sequence number, and store it. Its `usage` counts on `meter` and on those around that."""
+        if meter and entry.usage:
+            entry.meters = {each.key: each.seconds for each in meter.chain()}
+        self.add(entry)
+        await self.store(entry)
+
+    async def begin_write(self, entry: WriteBegan, open_intents: Iterable[Write]) -> Write:
+        """Store a write before it starts, and return it with its number in its owner's ledger.
+
+        It takes over the idempotency key of the first of `open_intents` that no other write has taken meanwhile.
+        """
+        assert entry.write
+        with self._lock:
+            ledger = self.ledgers[entry.owner]
+            keys = (each.key for each in open_intents if ledger.latest_try(each).write.number == each.number)
+            entry.write = replace(entry.write, number=ledger.count, key=next(keys, entry.write.key))
+            entry.checkpoint = max(entry.checkpoint, self._where["configurable"].get("checkpoint_id", ""))
+            self.add(entry)
+        await self.store(entry)
+        return entry.write
+
+    async def note_questions(self, interrupts: Iterable[Interrupt]) -> None:
+        for question in interrupts:
+            if not self.get(Question, question.id):
+                await self.append(Question(key=question.id, schema=question.response_schema))
+
+    async def note_answers(self, answers: dict[str, Any]) -> None:
+        """Store decisions before anything acts on them. The first valid answer to a question stands."""
+        new = [question for id in answers if (question := self.get(Question, id)) and not self.get(Answer, id)]
+        for question in new:
+            check_answer(question.key, answers[question.key], question.schema)
+        for question in new:
+            await self.append(Answer(key=question.key, value=answers[question.key]))
+
+    def add(self, entry: Entry) -> None:
+        """The first half of `append`, for a callback that cannot wait. Its caller must `store` the entry later."""
+        with self._lock:
+            self._seq = entry.seq = entry.seq or self._seq + 1
+            for kind in type(entry).__mro__[:-2]:  # up to `Entry`
+                self._by_class.setdefault(kind, []).append(entry)
+            self._by_key.setdefault((type(entry), entry.key), []).append(entry)
+            if isinstance(entry, WriteWithdrawn):
+                self.ledgers[self._writes.pop(entry.key).owner].withdraw(entry.key)
+            elif isinstance(entry, CallEntry) and entry.write:
+                self.ledgers[self._writes.setdefault(entry.key, entry).owner].put(entry.key, Line.of(entry))
+
+    async def store(self, entry: Entry) -> None:
+        """Write an entry under a random task id, since a checkpointer silently drops a second write under one id."""
+        if self.saver:
+            writes = [("entry", entry.as_row())]
+            await either(self.saver.put_writes, self.saver.aput_writes, self._where, writes, str(uuid.uuid4()))
+
+    # The thread's runs
+
+    async def start(self, **header: Any) -> None:
+        """Begin a new run, with no entries."""
+        self._reset(Header(FORMAT, **header))
         if self.saver:
             checkpoint = empty_checkpoint()
             versions = {"header": self.saver.get_next_version(None, None)}
-            checkpoint["channel_values"], checkpoint["channel_versions"] = {"header": self.header}, versions
+            checkpoint["channel_values"], checkpoint["channel_versions"] = {"header": vars(self.header)}, versions
             where = internals.patched(self._where, {"checkpoint_id": None})
             metadata = {"source": "update", "step": -1, "parents": {}}
             self._where = await either(self.saver.put, self.saver.aput, where, checkpoint, metadata, versions)
 
-    async def fork(self, checkpoint: str, made_at: float, **header: Any) -> None:
-        """Start a new run from an old checkpoint. It keeps the writes that had ended by then, and nothing else."""
-        runs = await self._runs_before(checkpoint)
-        kept = finished_writes(entries := _entries(runs[0]), self._thread) if runs else {}
-        await self.begin(**header)
-        for branch, (owner, line) in kept.items():
-            if line.write.at < made_at:
-                entry = {"records": entries[branch]["records"][-1:], "write": line.write, "owner": owner}
-                await self.write(f"inherited:{branch}", entry)
-        self._fill_ledgers()
+    async def load(self) -> None:
+        """Read the thread's latest run, if it has one."""
+        if self.saver and (stored := await either(self.saver.get_tuple, self.saver.aget_tuple, self._where)):
+            self._read(stored)
 
-    def resolved(self, config: RunnableConfig) -> RunnableConfig:
-        """A task that `update_state` moved to a new checkpoint goes on under the name that it began with."""
-        moved = self.entries.get(f"moved:{internals.namespace(config)}")
-        return internals.patched(config, {"checkpoint_ns": moved["value"]}) if moved else config
+    async def fork(self, checkpoint: str, kept: Container[str] = (), **header: Any) -> None:
+        """Begin a new run from an old checkpoint.
 
-    async def write(self, key: str | None, entry: dict[str, Any], charge: tuple[Meter, Usage] | None = None) -> None:
-        """Store an entry, and in the same write what it cost."""
-        if charge:
-            entry = {**entry, "usage": charge[1], "meters": {meter.key: meter.seconds for meter in charge[0].chain()}}
-        if key:
-            self.entries[key] = entry
-        if self.saver:
-            id = str(uuid.uuid4())
-            await either(
-                self.saver.put_writes, self.saver.aput_writes, self._where, [("entry", [key or id, entry])], id
-            )
+        The run inherits the writes that had ended by then, and those whose observations' handles are `kept`.
+        """
+        earlier = await self._runs_before(checkpoint)
+        await self.start(**header)
+        for run in earlier:
+            for branch, line in run.lines().items():
+                began = run._writes[branch]
+                if line.call and (began.checkpoint < checkpoint or handle(line.call) in kept):
+                    inherited = CallEnded(key=f"inherited:{branch}", records=[line.call], write=line.write)
+                    await self.append(replace(inherited, owner=began.owner, checkpoint=began.checkpoint))
+            if run.get(WeakModel):
+                await self.append(WeakModel())
 
-    def spent(self, meter: str) -> tuple[Usage, float]:
-        """A meter's usage and running time when the run was last stopped."""
-        return self._spent.get(meter, (Usage(), 0.0))
-
-    async def records_of_run_before(self) -> list[Record]:
-        """What the thread's previous run finished, for when a new task cuts it short."""
+    async def calls_of_run_before(self) -> list[Observation]:
+        """Return the calls that the thread's previous run finished, for when a new task cuts that run short."""
         runs = await self._runs_before(self._where["configurable"].get("checkpoint_id"))
-        return [record for run in runs for entry in _entries(run).values() for record in entry.get("records", [])]
+        return [entry.observation for run in runs for entry in run.entries(CallEnded)]
 
-    async def writes_since(self, at: float) -> list[Write]:
-        """What any of the thread's runs began to write after a time, oldest first."""
-        found: dict[tuple[str, float], Write] = {}
-        for entries in map(_entries, await self._runs_before(None, limit=None)):
-            for _, line in (unfinished_writes(entries) | finished_writes(entries, self._thread)).values():
-                found[line.write.key, line.write.at] = line.write
-        return sorted((write for write in found.values() if write.at > at), key=lambda write: write.at)
+    async def writes_after(self, checkpoint: str) -> list[Line]:
+        """Return the writes of all runs that may have taken effect, and that a fork from here would not know of."""
+        found: dict[tuple[str, float], Line] = {}
+        for run in reversed(await self._runs_before(None, limit=None)):
+            for branch, line in run.lines().items():
+                if run._writes[branch].checkpoint >= checkpoint and line.write.status != "failed":
+                    found[line.write.key, line.write.at] = line  # a fork's copy of a write is that same write
+        return list(found.values())
 
-    async def _runs_before(self, checkpoint: str | None, limit: int | None = 1) -> list[CheckpointTuple]:
-        """The latest runs that began before a checkpoint. Ids rise with time, in any namespace."""
+    async def _runs_before(self, checkpoint: str | None, limit: int | None = 1) -> list[Journal]:
+        """Return the runs that began before a checkpoint, latest first. LangGraph's ids rise, in any namespace."""
         if not (saver := self.saver):
             return []
         where = {"configurable": {k: v for k, v in self._where["configurable"].items() if k != "checkpoint_id"}}
@@ -154,37 +231,31 @@ class Journal:
             return [found async for found in saver.alist(*args, **kwargs)]
 
         before = {"configurable": {"checkpoint_id": checkpoint}} if checkpoint else None
-        return list(await either(saver.list, alist, where, before=before, limit=limit))
+        runs = []
+        for stored in await either(saver.list, alist, where, before=before, limit=limit):
+            runs.append(Journal(None, self._where))
+            runs[-1]._read(stored)
+        return runs
 
-    async def note_questions(self, interrupts: Iterable[Interrupt]) -> None:
-        for question in interrupts:
-            if not self.asked(question.id):
-                await self.write(f"question:{question.id}", {"schema": question.response_schema})
-
-    def asked(self, id: str) -> bool:
-        return f"question:{id}" in self.entries
-
-    async def note_answers(self, answers: dict[str, Any]) -> None:
-        """Store decisions before anything acts on them. The first valid answer to a question stands."""
-        new = {id: answer for id, answer in answers.items() if self.asked(id) and f"answer:{id}" not in self.entries}
-        for id, answer in new.items():
-            check_answer(id, answer, self.entries[f"question:{id}"]["schema"])
-        for id, answer in new.items():
-            await self.write(f"answer:{id}", {"value": answer})
-
-    def answers(self, namespace: str) -> list[Any]:
-        """The answers so far to the `interrupt()` calls of one branch."""
-        found: list[Any] = []
-        while entry := self.entries.get(f"answer:{internals.interrupt_id(namespace, len(found))}"):
-            found.append(entry["value"])
-        return found
-
-
-def _entries(stored: CheckpointTuple) -> dict[str, Any]:
-    return dict(value for _, _, value in stored.pending_writes or [])
+    def _read(self, stored: CheckpointTuple) -> None:
+        """A run that an earlier release began has rows of two values, and then longer ones from its resumption."""
+        header = stored.checkpoint["channel_values"]["header"]
+        if (version := header["format"]) > FORMAT:
+            raise ResumeError(f"The thread has format version {version}, and this Wayline reads {FORMAT}. Upgrade it.")
+        rows = [row for _, _, row in sorted(stored.pending_writes or [], key=lambda write: write[0])]
+        entries = old_formats.entries_of(dict(row for row in rows if len(row) == 2), self._thread)
+        entries += sorted((Entry.of_row(row) for row in rows if len(row) > 2), key=lambda entry: entry.seq)
+        self._where = stored.config
+        self._reset(Header(**header))
+        for entry in entries:
+            self.add(entry)
+            for meter, seconds in entry.meters.items():
+                usage, latest = self.spent(meter)
+                self._spent[meter] = usage + (entry.usage or Usage()), max(latest, seconds)
 
 
 def check_answer(id: str, answer: object, schema: object) -> None:
+    """Raise `ResumeError` if an answer does not fit its question's JSON schema."""
     import jsonschema  # slow to import, and most runs never pause
 
     if isinstance(schema, dict) and (

@@ -10,7 +10,6 @@ import copy
 import dataclasses
 import functools
 import threading
-import time
 import uuid
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -25,6 +24,7 @@ from langgraph.types import Command
 from typing_extensions import TypedDict, is_typeddict
 
 from wayline.engine.run import internals
+from wayline.engine.run.entries import StateChange
 from wayline.engine.run.journal import Journal
 from wayline.state.errors import AuthorError
 from wayline.state.schema import AgentInput, AgentResult, AgentState
@@ -47,7 +47,9 @@ class LiveState:
         self._began, self._extension, self._journal, self._node, self._outer = began, extension, journal, node, outer
         self._lock = threading.Lock()
         self._counts: Counter[str] = Counter()
-        self._updates: dict[str, dict[str, Any]] = dict(journal.updates.get(node, {}))
+        self._updates: dict[str, dict[str, Any]] = {
+            each.name: each.update for each in journal.entries(StateChange, node)
+        }
         self._now = self._replayed()
 
     @property
@@ -101,15 +103,15 @@ class LiveState:
             await self._keep(place, {_TO_PARENT: {"goto": command.goto, "update": command.update}})
 
     async def _keep(self, place: str, update: dict[str, Any]) -> None:
-        with self._lock:
+        channels = self._extension.channels
+        stored = {key: value for key, value in update.items() if not isinstance(channels.get(key), UntrackedValue)}
+        with self._lock:  # so that the journal has the updates in the order in which they were applied
             self._counts[place] += 1
             name = f"{place}:{self._counts[place]}"
             is_again, self._updates[name] = name in self._updates, update
             self._now = self._replayed() if is_again else self._applied(self._now, update)
-            order = time.time_ns()
-        channels = self._extension.channels
-        stored = {key: value for key, value in update.items() if not isinstance(channels.get(key), UntrackedValue)}
-        await self._journal.write(f"update:{self._node}:{name}", {"update": (order, self._node, name, stored)})
+            self._journal.add(entry := StateChange(key=self._node, name=name, update=stored))
+        await self._journal.store(entry)
 
     def _replayed(self) -> Mapping[str, Any]:
         values = self._began

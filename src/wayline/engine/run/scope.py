@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import threading
-import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -13,12 +11,13 @@ from langchain_core.runnables import RunnableConfig
 
 from wayline.engine.run import internals
 from wayline.engine.run.attachments import Given
+from wayline.engine.run.entries import Question, Restarted
 from wayline.engine.run.journal import Journal
 from wayline.engine.run.ledger import Ledger
 from wayline.engine.run.live_state import LiveState
-from wayline.engine.run.meter import Meter
+from wayline.engine.run.meter import Meter, Tallies
 from wayline.engine.run.sync_async import Job
-from wayline.state.calls import Rule, ToolResult
+from wayline.state.calls import Rule
 from wayline.state.trace import AnswerToken, Record
 from wayline.state.values import digest
 
@@ -32,8 +31,25 @@ SERVED = "__wayline_served"
 """The config key with which the server marks its runs."""
 
 
-class Abandoned(BaseException):
-    """The caller has gone (Ctrl-C, or a closed stream), so threads that it left behind start nothing new."""
+class RunStopped(BaseException):
+    """The run's stop signal is set. This is no `Exception`, so that no tool, node or program takes it for a failure."""
+
+
+class StopSignal:
+    """Tells a run, and all that it started, to begin no further call. A part of a run may have one of its own."""
+
+    def __init__(self, outer: StopSignal | None = None) -> None:
+        self._outer, self._is_set = outer, False
+
+    def set(self) -> None:
+        self._is_set = True
+
+    def check(self) -> None:
+        """Raise `RunStopped` if this signal or one around it is set. Every model call and tool call does this first."""
+        if self._is_set:
+            raise RunStopped
+        if self._outer:
+            self._outer.check()
 
 
 @dataclass
@@ -41,24 +57,8 @@ class EventSink:
     """Where a run's events go. Shared by all its graphs, so that events come from any depth."""
 
     listener: Callable[[Record], None] | None = None
-    closed: threading.Event = field(default_factory=threading.Event)
-    """Set once the caller has gone."""
     shown: dict[str, list[str]] = field(default_factory=dict)
     """The pieces of each agent's answer that have been streamed."""
-
-
-@dataclass
-class EarlyCall:
-    """A read that began while its plan was still being written."""
-
-    tool: str
-    args: dict[str, Any]
-    result: ToolResult | None = None
-    began: float = field(default_factory=time.time)
-    ended: float | None = None
-    job: Job[None] | None = None
-    """None if an earlier process made the call."""
-    records: list[Record] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -68,11 +68,14 @@ class Run:
     journal: Journal
     meter: Meter
     events: EventSink
+    stop: StopSignal = field(default_factory=StopSignal)
     path: tuple[str, ...] = ()
     approve: frozenset[str] = frozenset()
     """The tools that wait for a person, here and in every agent below."""
     rules: tuple[tuple[str, Rule], ...] = ()
     """The tools that wait for a person if a rule says so, likewise. `*` stands for every tool."""
+    trusted: frozenset[str] = frozenset()
+    """The tools whose writes need no approval even after a weak model has had a say, likewise."""
     is_top_level: bool = True
     """Whether this agent's answer goes to the user, rather than to another agent."""
     keeps_details: bool = True
@@ -83,8 +86,13 @@ class Run:
     """The OpenTelemetry span that this work is under. None if there is no provider."""
     is_served: bool = False
     """Whether the state goes to a server's clients, who are not shown the text of exceptions."""
-    early: dict[tuple[str, ...], EarlyCall] = field(default_factory=dict)
-    """By `place`, until the executor takes them."""
+    restarted: Restarted | None = None
+    """Set if this is a fork that a person started from one record."""
+    early: dict[str, Job[None]] = field(default_factory=dict)
+    """The reads that began while their plan was being written, by branch."""
+    tallies: Tallies = field(default_factory=Tallies)
+    last_requests: dict[tuple[tuple[str, ...], str], Any] = field(default_factory=dict)
+    """By path and role, for `model/recording.py`."""
 
     owner: str = ""
     """Whose ledger this is: in a workflow, the agent's that the work belongs to."""
@@ -138,10 +146,6 @@ class Run:
             self.events.shown.setdefault(self.meter.key, []).append(piece)
             listener(AnswerToken(path=self.path, text=piece))
 
-    def raise_if_abandoned(self) -> None:
-        if self.events.closed.is_set():
-            raise Abandoned
-
 
 R = TypeVar("R", bound=Record)
 
@@ -160,6 +164,11 @@ class Scope:
     def key(self) -> str:
         """This place's name, which is the same after a resume."""
         return internals.namespace(self.config)
+
+    @property
+    def has_asked(self) -> bool:
+        """Whether this branch has paused for a person before."""
+        return self.run.journal.get(Question, internals.interrupt_id(self.key, 0)) is not None
 
     @property
     def user(self) -> object:

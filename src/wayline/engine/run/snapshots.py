@@ -12,6 +12,7 @@ from langgraph.types import PregelTask, StateSnapshot, StateUpdate
 from wayline.engine.run import internals, update_state
 from wayline.engine.run.attachments import make_whole
 from wayline.engine.run.journal import Journal
+from wayline.engine.run.meter import Tallies
 from wayline.engine.run.packing_saver import packing
 from wayline.engine.run.start import Openable
 from wayline.engine.run.sync_async import either
@@ -53,7 +54,7 @@ def _journal(graph: Openable, config: RunnableConfig) -> Journal | None:
 
 async def with_media(graph: Openable, config: RunnableConfig, state: StateSnapshot) -> StateSnapshot:
     if not graph.is_workflow and (journal := _journal(graph, config)):
-        await make_whole(state.values, journal)
+        await make_whole(state.values, journal.stored, Tallies())
     return state
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import re
 import threading
 from collections.abc import Iterator, Sequence
@@ -13,10 +14,11 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.types import Checkpointer, Command, Interrupt
 
-from wayline.engine.run import attachments, branches, internals, telemetry, update_state
+from wayline.engine.run import attachments, internals, telemetry, update_state
+from wayline.engine.run.entries import Question, Restarted
 from wayline.engine.run.journal import Journal
 from wayline.engine.run.meter import Meter
-from wayline.engine.run.scope import RUN, SERVED, EventSink, Run
+from wayline.engine.run.scope import RUN, SERVED, EventSink, Run, StopSignal
 from wayline.engine.run.sync_async import either, sleep
 from wayline.state.budget import Budget, Usage
 from wayline.state.errors import AuthorError, ResumeError, WaylineError
@@ -59,7 +61,8 @@ class Opening:
         self.graph, self.input = graph, input
         self._given, self._full = config or {}, internals.full_config(graph.config, config)
         self._thread: tuple[int, str] | None = None
-        self._own: EventSink | None = None
+        self._stop: StopSignal | None = None
+        """Set if this graph is the outermost."""
         self._span: Span | None = None
         self.run: Run | None = None
 
@@ -103,9 +106,9 @@ class Opening:
         """Give an agent's state back the images and files that names stand for."""
         if values is None or self.run is None or self.graph.is_workflow or self.graph.is_member:
             return
-        await attachments.make_whole(values, self.run.journal)
+        await attachments.make_whole(values, self.run.journal.stored, self.run.tallies)
         has_ended = (
-            self._own
+            self._stop
             and values.get("stop_reason")
             and values.get("trace")
             and isinstance(values["trace"][-1], Finished)
@@ -146,12 +149,13 @@ class Opening:
             await self._claim_thread(saver)
             await self._open_thread(journal)
         if journal.header is None:
-            await journal.begin(shape=self.graph.shape() if saver else [], run_id=self._run_id, carried=None)
+            await journal.start(shape=self.graph.shape() if saver else [], run_id=self._run_id)
         if is_served and not nested and self._full["configurable"].get("checkpoint_id"):
-            await branches.note_other_branches(journal, await update_state.stored_state(self.graph, self.config))
-        self._own = EventSink(internals.listener(self._full) if nested else None)
-        meter = self._meter(journal, None, (journal.header or {}).get("carried"))
-        return Run(journal, meter, self._own, is_served=is_served)
+            await update_state.note_other_branches(journal, await update_state.stored_state(self.graph, self.config))
+        self._stop, events = StopSignal(), EventSink(internals.listener(self._full) if nested else None)
+        meter = self._meter(journal, None, journal.header.carried if journal.header else None)
+        restarted = next(iter(journal.entries(Restarted)), None)
+        return Run(journal, meter, events, self._stop, is_served=is_served, restarted=restarted)
 
     @property
     def _run_id(self) -> str | None:
@@ -163,7 +167,7 @@ class Opening:
         if self.input is not None and not isinstance(self.input, Command):
             if self._run_id:  # LangGraph takes the same input under the same run id as a retry
                 await journal.load()
-                if journal.header and journal.header["run_id"] == self._run_id:
+                if journal.header and journal.header.run_id == self._run_id:
                     await self._continue(journal)
                 else:
                     journal.header = None
@@ -185,7 +189,7 @@ class Opening:
         if not self.graph.is_workflow and newest.next:
             update_state.check_update(command.update, command.goto, is_team=self.graph.is_team)
         # A bare value for a node of the user's own is LangGraph's business.
-        is_ours = _is_by_id(command.resume) or any(journal.asked(question.id) for question in newest.interrupts)
+        is_ours = _is_by_id(command.resume) or any(journal.get(Question, question.id) for question in newest.interrupts)
         if command.resume is not None and is_ours:
             answers = decisions_by_id(command.resume, newest.interrupts)
             await journal.note_answers(answers)
@@ -214,7 +218,7 @@ class Opening:
         await journal.load()
         if journal.header is None:
             return
-        then, now = set(journal.header["shape"]), set(self.graph.shape())
+        then, now = set(journal.header.shape), set(self.graph.shape())
         changes = [f"{fact} is gone" for fact in sorted(then - now, key=lambda fact: fact.startswith("edge"))]
         new = sorted(fact for fact in now - then if not fact.startswith("edge act "))  # 0.1.0 had no `return_direct`
         changes += [f"{fact} is new" for fact in new if fact.startswith(("node", "edge"))]
@@ -248,13 +252,13 @@ class Opening:
         raise ResumeError(f"Thread {thread!r} is busy with another run. Wait for that to end, or use another thread.")
 
     @contextmanager
-    def watching(self) -> Iterator[None]:
-        """Tell worker threads when the caller leaves. Under asyncio, cancellation does that."""
+    def stopped_if_left(self) -> Iterator[None]:
+        """Set the run's stop signal if its caller leaves: by Ctrl-C, a cancel, or closing the stream."""
         try:
             yield
-        except (KeyboardInterrupt, GeneratorExit):
-            if self._own:
-                self._own.closed.set()
+        except (KeyboardInterrupt, GeneratorExit, asyncio.CancelledError):
+            if self._stop:
+                self._stop.set()
             raise
 
     def __enter__(self) -> Self:

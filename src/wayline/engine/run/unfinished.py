@@ -1,34 +1,47 @@
-"""The records of a node that has not returned. LangGraph stores nothing of it, so they come from the journal."""
+"""A view of the journal: the records of a node that has not returned, of which LangGraph has stored nothing."""
 
-import uuid
-from collections.abc import Iterable, Iterator
+import itertools
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
 from langgraph.graph import START
 from langgraph.types import StateSnapshot
 
+from wayline.engine.run.entries import Entry, Traced, TryEnded
 from wayline.engine.run.journal import Journal
 from wayline.state.plan import Plan
 from wayline.state.previews import INPUT_ROOM, preview
 from wayline.state.schema import ACCOUNTS
-from wayline.state.trace import Observation, Record, StepResult, StepStarted, Visit, identity
+from wayline.state.trace import Observation, Record, StepResult, StepStarted, Visit, handle, identity
 
 UNFINISHED = "wayline_unfinished"
 """The key under which the newest state's metadata has them."""
 
 
 async def keep_unfinished(journal: Journal, place: str, records: Iterable[Record]) -> None:
-    """Store those that the journal does not have yet."""
+    """Store the records of a node that has paused or failed, from the first that the journal does not have yet."""
     if journal.saver and (records := list(records)):
-        known = {identity(record) for _, record in _stored(journal)}
-        if new := [record for record in records if identity(record) not in known]:
-            await journal.write(f"{place}|unfinished:{uuid.uuid4().hex}", {"unfinished": new})
+        known = _journaled(journal, ("",))
+        if rest := list(itertools.dropwhile(lambda record: identity(record) in known, records)):
+            kept = [handle(record) if identity(record) in known else record for record in rest]
+            await journal.append(Traced(key=place, records=kept))
 
 
-def _stored(journal: Journal) -> Iterator[tuple[str, Record]]:
-    for key, entry in list(journal.entries.items()):
-        yield from ((key, record) for record in entry.get("records") or entry.get("unfinished") or ())
+def _journaled(journal: Journal, places: tuple[str, ...]) -> dict[object, Record]:
+    """Return the records made below these places, by identity. Each stands where the latest entry with it has it."""
+    found: dict[object, Record] = {}
+    by_handle: dict[str, Record] = {}
+    for entry in journal.entries(Entry):
+        if not entry.key.startswith(places) or isinstance(entry, TryEnded):
+            continue
+        for each in getattr(entry, "records", ()):
+            if isinstance(each, str) and each not in by_handle:
+                by_handle = {handle(record): record for record in found.values()}
+            if record := by_handle.get(each) if isinstance(each, str) else each:
+                found.pop(identity(record), None)
+                found[identity(record)] = record
+    return found
 
 
 def with_unfinished(
@@ -43,8 +56,7 @@ def with_unfinished(
 
 def _records(journal: Journal, state: StateSnapshot, places: tuple[str, ...]) -> list[Record]:
     known = {identity(record) for record in state.values.get("trace") or () if isinstance(record, Record)}
-    found = {identity(record): record for key, record in _stored(journal) if key.startswith(places)}
-    records = sorted((record for key, record in found.items() if key not in known), key=_when)
+    records = [record for key, record in _journaled(journal, places).items() if key not in known]
     return _with_steps(records, state.values) if state.next == ("execute",) else records
 
 
@@ -64,11 +76,6 @@ def _visits(
                 {key: value for key, value in state.values.items() if key not in ACCOUNTS}, INPUT_ROOM
             )
     return visits
-
-
-def _when(record: Record) -> float:
-    """What tells how something ended comes after all that happened inside it."""
-    return record.at + record.seconds if isinstance(record, Observation | StepResult) else record.at
 
 
 def _with_steps(records: list[Record], values: dict[str, Any]) -> list[Record]:

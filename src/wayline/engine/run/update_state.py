@@ -6,9 +6,8 @@ work, the checkpoint is copied with its tasks, the update is stored on the copy,
 
 import copy
 import uuid
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import replace
-from datetime import datetime
 from typing import Any
 
 from langchain_core.messages import convert_to_messages
@@ -19,11 +18,12 @@ from langgraph.pregel import Pregel
 from langgraph.types import Interrupt, Overwrite, PregelTask, StateSnapshot, StateUpdate
 
 from wayline.engine.run import internals
+from wayline.engine.run.entries import CallEntry, Forked, Moved, Question, Result
 from wayline.engine.run.journal import Journal
 from wayline.engine.run.sync_async import either
 from wayline.state.budget import Usage
 from wayline.state.errors import ResumeError
-from wayline.state.values import choices
+from wayline.state.values import choices, digest
 
 AnyGraph = Pregel[Any, Any, Any, Any]
 _IN_USE = ("pending", "plan", "results", "progress", "trace", "usage", "ledger", "outcome")
@@ -59,28 +59,32 @@ def check_update(values: object, goto: object = None, *, is_team: bool = False) 
 
 def asks_for_us(state: StateSnapshot, journal: Journal) -> bool:
     """Whether any of its questions is an agent's, as opposed to one from a node of the user's own."""
-    return any(journal.asked(question.id) or is_approval(question) for question in state.interrupts)
+    return any(journal.get(Question, question.id) or is_approval(question) for question in state.interrupts)
 
 
 def is_approval(question: Interrupt) -> bool:
     return isinstance(question.value, dict) and str(question.value.get("type")).endswith("_approval")
 
 
-async def fork_journal(journal: Journal, old: StateSnapshot, shape: list[str], until: float = 0.0) -> None:
-    """The fork's ledger has the writes that began before the checkpoint, or before `until` if that is later."""
+async def fork_journal(journal: Journal, old: StateSnapshot, shape: list[str], kept: Container[str] = ()) -> None:
+    """Begin the journal of a fork. Its ledger has the writes from before the checkpoint, and those that are `kept`."""
     usage = old.values.get("usage") if isinstance(old.values, dict) else None
-    await journal.fork(
-        old.config["configurable"]["checkpoint_id"],
-        max(until, datetime.fromisoformat(str(old.created_at)).timestamp()),
-        shape=shape,
-        run_id=None,
-        carried=usage if isinstance(usage, Usage) else None,
-    )
+    await journal.fork(checkpoint_of(old), kept, shape=shape, carried=usage if isinstance(usage, Usage) else None)
+
+
+async def note_other_branches(journal: Journal, start: StateSnapshot) -> None:
+    """Tell a fork's journal of the writes that the thread has made since, so that none is repeated unasked."""
+    lines = await journal.writes_after(checkpoint_of(start))
+    await journal.append(Forked(calls={digest(line.write.tool, line.write.args): True for line in lines}))
+
+
+def checkpoint_of(state: StateSnapshot) -> str:
+    return str(state.config["configurable"].get("checkpoint_id", ""))
 
 
 def has_work_under_way(state: StateSnapshot, journal: Journal) -> bool:
-    names = task_places(state, journal)
-    return bool(state.interrupts) or any(key.startswith(names) and "|unfinished:" not in key for key in journal.entries)
+    places, work = task_places(state, journal), (*journal.entries(Result), *journal.entries(CallEntry))
+    return bool(state.interrupts) or any(entry.key.startswith(places) for entry in work)
 
 
 def task_places(state: StateSnapshot, journal: Journal) -> tuple[str, ...]:
@@ -108,7 +112,7 @@ async def update_unfinished(
     new = {task.path: task for task in (await stored_state(graph, config)).tasks}
     for task in state.tasks:
         moved = new[task.path]
-        await journal.write(f"moved:{moved.name}:{moved.id}", {"value": _name(task, journal)})
+        await journal.append(Moved(key=f"{moved.name}:{moved.id}", origin=_name(task, journal)))
         own = [(key, _rekeyed(value, task, moved)) for id, key, value in pending if id == task.id]
         if own:
             await either(saver.put_writes, saver.aput_writes, config, own, moved.id)
@@ -152,7 +156,9 @@ def _own_ids(task: PregelTask) -> list[str]:
 
 def _check_movable(state: StateSnapshot, journal: Journal) -> None:
     for task in state.tasks:
-        if any(not journal.asked(question.id) and question.id not in _own_ids(task) for question in task.interrupts):
+        if any(
+            not journal.get(Question, question.id) and question.id not in _own_ids(task) for question in task.interrupts
+        ):
             raise ResumeError(
                 f"{task.name!r} is paused inside a subgraph that an update would start again. The thread is untouched. "
                 "Send the update with the answer: Command(resume=..., update=...)."

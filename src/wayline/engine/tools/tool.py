@@ -127,6 +127,10 @@ class Tool:
             return args
         return fewer if len(self.arguments.problems(fewer)) < len(problems) else args
 
+    def identity(self, args: dict[str, Any]) -> str:
+        """Return a name that two calls share if they are the same call."""
+        return digest(self.name, self.essence(args))
+
     def essence(self, args: dict[str, Any]) -> dict[str, Any]:
         """What tells one call from another: not a default that is spelled out, or whether 50 is `50.0` or `"50"`."""
         amounts = {name: self._as_amount(name, value) for name, value in args.items()}

@@ -7,7 +7,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from wayline.engine.calls.shortening import is_shortened
 from wayline.engine.model.briefing import briefed, briefing, paragraphs
 from wayline.engine.model.dialects.asking import Choice, ChoiceRequest, PlanRequest
 from wayline.engine.model.dialects.examples import GOAL_PLANS, TOOL_PLANS
@@ -57,7 +56,7 @@ def _setback(setup: Setup, asked: PlanRequest) -> list[str]:
     steps = {
         result.step.sets or id: result
         for id, result in asked.results.items()
-        if not result.step.code and result.status != "skipped" and not is_shortened(result.value)
+        if not result.step.code and result.status != "skipped" and not result.shortened
     }
     others = {name: value for name, value in asked.values.items() if name not in steps or steps[name].value != value}
     is_default = prompts.replanner == Prompts.replanner

@@ -1,0 +1,150 @@
+"""What a run had done at its last setback, as a plan that starts over meets it again.
+
+Such a plan may restate an earlier call, and then gets the earlier result. That is right only while the plan keeps to
+the order of what happened. Programs and plans of steps are both followed with a `History`.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from wayline.engine.run.ledger import Line
+from wayline.engine.tools.toolbox import Toolbox
+from wayline.state.trace import Observation
+from wayline.state.values import call_text, clip, digest
+from wayline.state.writes import Write
+
+AGAIN_FIX = (
+    "If you need a fresh result, or the task needs it done once more, add again=True to the call. "
+    "Otherwise leave it out."
+)
+
+
+@dataclass(eq=False)
+class Earlier:
+    """A call or a step that gave a result before the setback."""
+
+    tool: str | None
+    names: set[str]
+    """The identities that it is known by: of the call as it was asked for, and as it ran."""
+    value: Any
+    writes_seen: int
+    """How many of the ledger's writes had ended when it began. Any other may have changed what it would give."""
+    writes: set[int] = field(default_factory=set)
+    """The numbers of its own lines in the ledger."""
+    has_value: bool = True
+    step: str | None = None
+    """Its id, if it is a step of the plan that is being replaced."""
+
+    @classmethod
+    def of_call(cls, call: Observation, tools: Toolbox) -> Earlier:
+        return cls(call.tool, {identity_in(tools, call.tool, call.args)}, call.value, call.writes_seen)
+
+    @classmethod
+    def of_write(cls, line: Line, tools: Toolbox) -> Earlier:
+        write, call = line.write, line.call
+        names = {identity_in(tools, write.tool, args) for args in (write.args, write.asked) if args is not None}
+        if call is None:  # another node of a plain `StateGraph` made it, and the state has only its line
+            return cls(write.tool, names, None, write.number, {write.number}, has_value=False)
+        return cls(write.tool, names, call.value, call.writes_seen, {write.number})
+
+
+def identity_in(tools: Toolbox, tool: str, args: dict[str, Any]) -> str:
+    """Return a call's identity. A subagent's write may be of a tool that is not among these."""
+    return tools[tool].identity(args) if tool in tools else digest(tool, args)
+
+
+class History:
+    """Follows one new plan. Calls of one tool are all reads or all writes, so they never make each other stale."""
+
+    def __init__(
+        self,
+        writes: Iterable[Write],
+        earlier: Iterable[Earlier],
+        reads: Iterable[Observation] = (),
+        unclear: Collection[str] = (),
+    ) -> None:
+        """`writes` are those that can make a result stale, and `reads` those that the new plan makes afresh.
+
+        For the `unclear` tools it cannot be told whether a call restates an earlier one, or is a further one.
+        """
+        self._writes = {write.number: write for write in writes}
+        self._skipped = dict(self._writes)
+        self._by_name: dict[str, list[Earlier]] = defaultdict(list)
+        for each in earlier:
+            for name in each.names:
+                self._by_name[name].append(each)
+        self._reads = {digest(read.tool, read.args): read for read in reversed(list(reads))}
+        self._unclear = unclear
+        self._claimed: set[Earlier] = set()
+        self._reused: dict[str | None, Earlier] = {}
+        """For each tool, the first write that has been restated since the last new one."""
+        self._new: set[str] = set()
+        """The tools of the new writes."""
+        self._changed_from = float("inf")
+        """The first write that came after a read which now gives something else."""
+
+    def alike(self, names: Iterable[str]) -> list[Earlier]:
+        return list(dict.fromkeys(each for name in sorted(names) for each in self._by_name.get(name, ())))
+
+    def is_free(self, earlier: Earlier) -> bool:
+        """Whether the new plan has not restated it yet."""
+        return earlier not in self._claimed
+
+    def twin(self, names: Iterable[str], step: str | None = None) -> Earlier | None:
+        """Return what a call with one of these identities would restate. One with the same `step` id is preferred."""
+        free = list(filter(self.is_free, self.alike(names)))
+        return next((each for each in free if step and each.step == step), free[0] if free else None)
+
+    def may_reuse(self, twin: Earlier, after: Iterable[Earlier | str | None] | None = None) -> bool:
+        """Whether nothing that the new plan does first could have changed the result.
+
+        `after` is what it does first: earlier work that it restates, and the tools of new work. By default, that is
+        the new writes so far.
+        """
+        for other in self._new if after is None else after:
+            if not isinstance(other, Earlier):
+                if other != twin.tool:
+                    return False
+            elif other.tool != twin.tool and any(number >= twin.writes_seen for number in other.writes):
+                return False
+        place = min(twin.writes, default=twin.writes_seen)
+        return twin.has_value and twin.tool not in self._unclear and place < self._changed_from
+
+    def claim(self, twin: Earlier) -> None:
+        """Note that the new plan has been given this result."""
+        self._claimed.add(twin)
+        for number in twin.writes:
+            self._skipped.pop(number, None)
+            self._reused.setdefault(twin.tool, twin)
+
+    def skipped_after(self, twin: Earlier) -> Write | None:
+        """Return a write that came after this result, and that the new plan has not restated."""
+        later = (write for number, write in self._skipped.items() if number >= twin.writes_seen)
+        return next((write for write in later if write.tool != twin.tool), None)
+
+    def outdated(self) -> str:
+        """Say why a program may neither write nor end: it holds a result that a write which it skipped came after."""
+        for twin in list(self._reused.values()):
+            if skipped := self.skipped_after(twin):
+                used = self._writes[min(twin.writes)]
+                made, since = (clip(call_text(write.tool, write.args), 300) for write in (used, skipped))
+                return f"{made} was already made, and its result may be out of date after {since}. {AGAIN_FIX}"
+        return ""
+
+    def may_have_changed_a_read(self, write: Write) -> bool:
+        return write.number >= self._changed_from
+
+    def note_write(self, tool: str) -> None:
+        """Note that the new plan has made a write of its own."""
+        self._reused.clear()
+        self._new.add(tool)
+
+    def note_read(self, read: Observation) -> None:
+        """Compare a read with the first time that it was made."""
+        first = self._reads.pop(digest(read.tool, read.args), None)
+        if first and first.value != read.value:
+            self._changed_from = min(self._changed_from, first.writes_seen)

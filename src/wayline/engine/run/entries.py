@@ -1,0 +1,217 @@
+"""The kinds of entry that a journal holds. `docs/architecture.md` describes how they are stored.
+
+A kind's name, its fields' names and their defaults are all part of the stored format.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, cast
+
+from wayline.state.budget import Usage
+from wayline.state.errors import ResumeError
+from wayline.state.trace import Observation, Record
+from wayline.state.values import Compact
+from wayline.state.writes import Write
+
+_KINDS: dict[str, type["Entry"]] = {}
+"""Each class of entry, by the name that it is stored under."""
+
+
+@dataclass(kw_only=True)
+class Entry(Compact):
+    """Something that a run has done or been told. The journal finds it by its class and its `key`."""
+
+    kind: ClassVar[str]
+    key: str = ""
+    seq: int = 0
+    """Its place in the journal, from 1. The journal assigns it."""
+    usage: Usage | None = None
+    """What the work cost. It is in the same entry as the result, so a crash keeps both or neither."""
+    meters: dict[str, float] = field(default_factory=dict)
+    """The meters that `usage` counts on, each with the seconds that it had been running."""
+
+    def __init_subclass__(cls) -> None:
+        if "kind" in vars(cls):
+            _KINDS[cls.kind] = cls
+
+    def as_row(self) -> list[Any]:
+        """Return the stored form: what every entry has, then the fields of its kind that differ from their defaults."""
+        own = {name: value for name, value in self._asdict().items() if name not in ("seq", "key", "usage", "meters")}
+        return [self.seq, self.kind, self.key, self.usage, self.meters, own]
+
+    @staticmethod
+    def of_row(row: list[Any]) -> "Entry":
+        seq, kind, key, usage, meters, own = row
+        if kind not in _KINDS:
+            raise ResumeError(f"The thread has a journal entry of the unknown kind {kind!r}. Upgrade Wayline.")
+        return _KINDS[kind](seq=seq, key=key, usage=usage, meters=meters, **own)
+
+
+class Spent(Entry):
+    """The cost of work that has no entry of its own, such as a model call."""
+
+    kind = "spent"
+
+
+@dataclass(kw_only=True)
+class Result(Entry):
+    """What a branch's work gave, if that was no tool call. The key is the branch."""
+
+    kind = "result"
+    value: Any
+    records: list[Record] = field(default_factory=list)
+
+
+@dataclass(kw_only=True)
+class CallEntry(Entry):
+    """News of a tool call. The key is the call's branch. The ledger is made from these entries."""
+
+    write: Write | None = None
+    owner: str = ""
+    """Whose ledger the write is in. Each agent of a workflow has its own, and a lone agent's name is empty."""
+    checkpoint: str = ""
+    """The id of the thread's newest checkpoint when the write began. A fork from a later one keeps the write."""
+
+
+class WriteBegan(CallEntry):
+    """A write is about to start. If nothing follows for its branch, the write's outcome is unknown."""
+
+    kind = "began"
+
+
+class WriteWithdrawn(CallEntry):
+    """A write's tool has paused for a person. The write leaves the ledger, and starts afresh after the answer."""
+
+    kind = "withdrawn"
+
+
+@dataclass(kw_only=True)
+class CallEnded(CallEntry):
+    """How a call ended. Its `write` has no `result` if the observation has that."""
+
+    kind = "ended"
+    records: list[Record]
+
+    @property
+    def observation(self) -> Observation:
+        return cast("Observation", self.records[-1])
+
+
+@dataclass(kw_only=True)
+class TryEnded(CallEnded):
+    """How one of middleware's tries at a call ended, where the middleware paused before the call itself had ended."""
+
+    kind = "tried"
+    command: Any = None
+    has_raised: bool = False
+
+
+@dataclass(kw_only=True)
+class Question(Entry):
+    """A branch has paused for a person. The key is the interrupt's id."""
+
+    kind = "question"
+    schema: Any = None
+
+
+@dataclass(kw_only=True)
+class Answer(Entry):
+    """A person's answer to the question with the same key."""
+
+    kind = "answer"
+    value: Any
+
+
+@dataclass(kw_only=True)
+class Declined(Entry):
+    """A person rejected a call, or answered in its place. The key is the call's identity."""
+
+    kind = "declined"
+    decision: dict[str, Any]
+
+
+@dataclass(kw_only=True)
+class StateChange(Entry):
+    """A tool or a hook updated the state while a node was running. The key is that node's place."""
+
+    kind = "change"
+    name: str
+    """Which of the node's updates it is. After a resume, an update replaces the earlier one of its name."""
+    update: dict[str, Any]
+
+
+@dataclass(kw_only=True)
+class Traced(Entry):
+    """Records of a node that paused or failed, which LangGraph does not store. The key is where they were made."""
+
+    kind = "traced"
+    records: list[Record | str]
+    """A record that an earlier entry holds is given by its handle."""
+
+
+@dataclass(kw_only=True)
+class Setback(Entry):
+    """A subagent stopped short. The key is its place in the trace."""
+
+    kind = "setback"
+    writes: int
+    """How many writes had been made. If the subagent is asked again, it repeats none of them by accident."""
+
+
+@dataclass(kw_only=True)
+class EarlyReads(Entry):
+    """The reads that began while a plan was being written. The key is the plan's handle."""
+
+    kind = "early"
+    reads: dict[str, tuple[str, float]]
+    """By step, the read's branch and when it began."""
+
+
+class WeakModel(Entry):
+    """A model that is too weak to be trusted with a write has replied."""
+
+    kind = "weak"
+
+
+class Attachment(Entry):
+    """A tool made an image or a file. The key is the name that it is stored under."""
+
+    kind = "attachment"
+
+
+@dataclass(kw_only=True)
+class Withheld(Entry):
+    """An error's text that a server's clients may not see. The key is the mark that stands for it."""
+
+    kind = "withheld"
+    text: str
+
+
+@dataclass(kw_only=True)
+class Moved(Entry):
+    """`update_state` gave an unfinished task a new place, which is the key."""
+
+    kind = "moved"
+    origin: str
+    """The place where the task began, under which its branches go on."""
+
+
+@dataclass(kw_only=True)
+class Forked(Entry):
+    """This run is a fork on a server, and other branches of its thread have made writes that it does not know of."""
+
+    kind = "forked"
+    calls: dict[str, bool]
+    """The digests of those writes' calls."""
+
+
+@dataclass(kw_only=True)
+class Restarted(Entry):
+    """A person started this fork from one record of an earlier run. The key is the name that they gave the fork."""
+
+    kind = "restarted"
+    task: str
+    """The place of the node that the record belongs to."""
+    kept: dict[str, Observation]
+    """The calls of that node that had ended before the record."""
+    edits: dict[str, dict[str, Any]]
+    """New arguments for the call that the person chose."""
