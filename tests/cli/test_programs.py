@@ -47,6 +47,7 @@ def test_a_plan_file_is_drawn_and_never_run(wayline, tmp_path):
 def test_a_summary_needs_no_program_and_stays_short():
     code = CodeRun(counts={"2:body": 500, "3": 500}, printed="row\n" * 500, error_line=3)
     step = Step(id="E1", code="pass", line=1, statements=[0, 1])
-    label, text = describe(StepResult(step=step, status="held", value="It was sent before.", code=code))
-    assert label == "held" and text.startswith("E1: line 3: It was sent before.\nline 2: entered ×500\nprinted: row")
+    label, text = describe(StepResult(step=step, status="stopped", value="The budget is spent.", code=code))
+    assert label == "stopped"
+    assert text.startswith("E1: line 3: The budget is spent.\nline 2: entered ×500\nprinted: row")
     assert text.endswith("… and 489 more lines")

@@ -3,11 +3,15 @@
 import io
 import os
 import sys
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from wayline.cli.remote import Server
 
 app = typer.Typer(
     help="Run agents that are LangGraph state graphs.",
@@ -138,17 +142,8 @@ def compare(
     """Measure strategies, plans or graphs on your own tasks. Run it again to go on after a kill."""
     from wayline.cli import comparing
 
-    comparing.compare(
-        tasks,
-        comparing.Contenders(graphs, strategy, plan, model, tools),
-        scorer,
-        reset,
-        repeats,
-        concurrency,
-        save,
-        out or [],
-        json,
-    )
+    agents = partial(comparing.contenders, graphs or [], strategy or [], plan or [], model, tools)
+    comparing.compare(tasks, agents, model, scorer, reset, repeats, concurrency, save, out or [], json)
 
 
 @app.command()
@@ -297,15 +292,15 @@ def list_threads(
 ) -> None:
     context.obj = url, header or []
     if context.invoked_subcommand is None:
-        from wayline.cli import remote
-
-        remote.show_threads(remote.Server(*context.obj), status, limit, as_json=json)
+        _server(context, None, None).show_threads(status, limit, as_json=json)
 
 
-def _url_and_headers(context: typer.Context, url: str | None, header: list[str] | None) -> tuple[str, list[str]]:
-    """Options may stand before or after the command's name."""
+def _server(context: typer.Context, url: str | None, header: list[str] | None) -> "Server":
+    """Return the client for a command of `wayline threads`. Its options may stand before or after its name."""
+    from wayline.cli.remote import Server
+
     earlier_url, earlier_headers = context.obj
-    return url or earlier_url, [*earlier_headers, *(header or ())]
+    return Server(url or earlier_url, [*earlier_headers, *(header or ())])
 
 
 OwnUrl = Annotated[str | None, Option("--url", help="The server.")]
@@ -314,9 +309,7 @@ OwnUrl = Annotated[str | None, Option("--url", help="The server.")]
 @threads_app.command()
 def decide(context: typer.Context, thread: ThreadId, url: OwnUrl = None, header: Headers = None) -> None:
     """Show a thread's questions, and ask for each decision."""
-    from wayline.cli import remote
-
-    raise typer.Exit(remote.ask_and_decide(remote.Server(*_url_and_headers(context, url, header)), thread))
+    raise typer.Exit(_server(context, url, header).ask_and_decide(thread))
 
 
 @threads_app.command()
@@ -324,10 +317,7 @@ def approve(
     context: typer.Context, thread: ThreadId, question: QuestionId, url: OwnUrl = None, header: Headers = None
 ) -> None:
     """Approve one call or plan."""
-    from wayline.cli import remote
-
-    server = remote.Server(*_url_and_headers(context, url, header))
-    raise typer.Exit(remote.decide_one(server, thread, question, {"type": "approve"}))
+    raise typer.Exit(_server(context, url, header).decide_one(thread, question, {"type": "approve"}))
 
 
 @threads_app.command()
@@ -340,10 +330,7 @@ def reject(
     header: Headers = None,
 ) -> None:
     """Reject one call or plan."""
-    from wayline.cli import remote
-
-    server = remote.Server(*_url_and_headers(context, url, header))
-    raise typer.Exit(remote.decide_one(server, thread, question, {"type": "reject", "message": message}))
+    raise typer.Exit(_server(context, url, header).decide_one(thread, question, {"type": "reject", "message": message}))
 
 
 def main() -> None:

@@ -3,7 +3,6 @@
 import re
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -19,25 +18,21 @@ from wayline.models import chat_model
 from wayline.state.errors import AuthorError
 
 
-@dataclass
-class Contenders:
-    graphs: list[str] | None
-    strategies: list[str] | None
-    plans: list[str] | None
-    model: str | None
-    tools: list[str] | None
-
-    def build(self) -> dict[str, Any]:
-        given = self.strategies or ([] if self.graphs or self.plans else ["react,rewoo,hybrid"])
-        names = [name.strip() for each in given for name in each.split(",")]
-        agents = {name: Recipe(strategy=name, model=self.model, tools=self.tools).build() for name in names}
-        agents |= {plan: Recipe(plan=plan, model=self.model, tools=self.tools).build() for plan in self.plans or ()}
-        return agents | {spec: load_graph(spec) for spec in self.graphs or ()}
+def contenders(
+    graphs: list[str], strategies: list[str], plans: list[str], model: str | None, tools: list[str] | None
+) -> dict[str, Any]:
+    """Build the agents that the flags name."""
+    given = strategies or ([] if graphs or plans else ["react,rewoo,hybrid"])
+    names = [name.strip() for each in given for name in each.split(",")]
+    agents = {name: Recipe(strategy=name, model=model, tools=tools).build() for name in names}
+    agents |= {plan: Recipe(plan=plan, model=model, tools=tools).build() for plan in plans}
+    return agents | {spec: load_graph(spec) for spec in graphs}
 
 
 def compare(
     tasks: Path,
-    contenders: Contenders,
+    build_agents: Callable[[], dict[str, Any]],
+    model: str | None,
     scorer: str,
     reset: str | None,
     repeats: int,
@@ -51,9 +46,9 @@ def compare(
         raise AuthorError(f"The report would overwrite {tasks}. Name another file.")
     save = save or tasks.with_name(f"{tasks.name}.runs.jsonl")
     print(f"Runs are kept in {save}, and those that are there are not run again.", file=sys.stderr)
-    score = _scorer(scorer, contenders.model)
+    score = _scorer(scorer, model)
     report = comparing.compare(
-        contenders.build(),
+        build_agents(),
         listed,
         scorer=score,
         repeats=repeats,

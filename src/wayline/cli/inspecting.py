@@ -26,7 +26,7 @@ from wayline.serve.errors import refuse
 from wayline.serve.graphs import Served
 from wayline.serve.requests import ID
 from wayline.serve.runner import Runner
-from wayline.serve.service import Service
+from wayline.serve.service import Service, repeating
 from wayline.serve.store import Submission
 from wayline.state.errors import AuthorError, ResumeError
 from wayline.state.trace import Started
@@ -141,21 +141,9 @@ class _LocalService(Service):
 
     @contextlib.asynccontextmanager
     async def _following(self) -> AsyncIterator[None]:
-        async def follow() -> None:
-            while True:
-                await asyncio.sleep(1)
-                try:
-                    await self._adopt_threads()
-                except Exception:
-                    log.exception("the threads could not be read")
-
-        await self._adopt_threads()
-        task = asyncio.create_task(follow())
-        try:
+        await self._adopt_threads()  # before the first request
+        async with repeating(self._adopt_threads, 1, "the threads could not be read"):
             yield
-        finally:
-            task.cancel()
-            await asyncio.wait([task])
 
     async def _adopt_threads(self) -> None:
         """List the threads that `wayline run` has made or changed."""

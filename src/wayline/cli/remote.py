@@ -16,6 +16,7 @@ from wayline.cli.running import DONE, PAUSED, STOPPED
 from wayline.cli.terminal import Printer, ask_person, one_line, printable
 from wayline.state.errors import AuthorError, WaylineError
 from wayline.state.values import as_text
+from wayline.view.listing import question_text
 
 _SHORTEST_ID = 8
 
@@ -41,34 +42,54 @@ class Server:
         except httpx.TransportError as error:
             raise WaylineError(f"No server answers at {self.url}: {error}. Start one, or give --url.") from None
 
+    def show_threads(self, status: Any, limit: int, *, as_json: bool) -> None:
+        with self.client() as client:
+            threads: list[Any] = client.threads.search(status=status, limit=limit, sort_by="updated_at")
+        if as_json:
+            print(json.dumps(threads))
+            return
+        for thread in threads:
+            when = str(thread["updated_at"])[:16].replace("T", " ")
+            title = one_line(str(thread["metadata"].get("title") or thread.get("task") or ""), 60)
+            facts = [thread["thread_id"], f"{thread['status']:<11}", when, thread["metadata"].get("graph_id")]
+            print(printable("  ".join(str(fact) for fact in (*facts, thread.get("owner"), title) if fact)))
+            for question in _questions(thread):
+                _show(question)
+        if not threads:
+            print("There are no such threads." if status else "There are no threads.")
+
+    def ask_and_decide(self, id: str) -> int:
+        with self.client() as client:
+            thread, printer = client.threads.get(id), Printer()
+            questions = _waiting(thread)
+            while decisions := ask_person(questions, printer):
+                output = _resume(client, thread, decisions)
+                if not (questions := [_interrupt(each) for each in output.get("__interrupt__", ())]):
+                    return _ended(output)
+        printer.question(f"Still waiting. To go on: {shlex.join(['wayline', 'threads', 'decide', id])}")
+        return PAUSED
+
+    def decide_one(self, id: str, question: str, decision: dict[str, Any]) -> int:
+        with self.client() as client:
+            thread = client.threads.get(id)
+            ids = [each.id for each in _waiting(thread)]
+            found = [each for each in ids if each.startswith(question)]
+            if len(question) < _SHORTEST_ID or len(found) != 1:
+                raise AuthorError(f"The thread has no pending question {question!r}. It has: {', '.join(ids)}.")
+            output = _resume(client, thread, {found[0]: decision})
+        if "__interrupt__" not in output:
+            return _ended(output)
+        print("Decided. The thread now waits for:")
+        for each in output["__interrupt__"]:
+            _show(_interrupt(each))
+        return PAUSED
+
 
 def _cause(error: httpx.HTTPStatusError) -> str:
     try:
         return str(error.response.json()["detail"])
     except (ValueError, LookupError, TypeError):
         return error.response.text[:200]
-
-
-def show_threads(server: Server, status: Any, limit: int, *, as_json: bool) -> None:
-    with server.client() as client:
-        threads: list[Any] = client.threads.search(status=status, limit=limit, sort_by="updated_at")
-    if as_json:
-        print(json.dumps(threads))
-        return
-    for thread in threads:
-        when = str(thread["updated_at"])[:16].replace("T", " ")
-        facts = [thread["thread_id"], f"{thread['status']:<11}", when, thread["metadata"].get("graph_id")]
-        print(printable("  ".join(str(fact) for fact in (*facts, thread.get("owner"), _title(thread)) if fact)))
-        for question in _questions(thread):
-            _show(question)
-    if not threads:
-        print("There are no such threads." if status else "There are no threads.")
-
-
-def _title(thread: dict[str, Any]) -> str:
-    trace = (thread["values"] or {}).get("trace") or ()
-    task = next((record["task"] for record in trace if isinstance(record, dict) and "task" in record), "")
-    return one_line(str(thread["metadata"].get("title") or task), 60)
 
 
 def _questions(thread: Any) -> list[Interrupt]:
@@ -81,37 +102,8 @@ def _interrupt(data: dict[str, Any]) -> Interrupt:
 
 
 def _show(question: Interrupt) -> None:
-    value = question.value
-    text = as_text(value.get("description", value) if isinstance(value, dict) else value)
+    text = question_text(question.value)
     print(f"    {printable(question.id[:_SHORTEST_ID])}  " + printable(text).replace("\n", "\n" + " " * 14))
-
-
-def ask_and_decide(server: Server, id: str) -> int:
-    with server.client() as client:
-        thread, printer = client.threads.get(id), Printer()
-        questions = _waiting(thread)
-        while decisions := ask_person(questions, printer):
-            output = _resume(client, thread, decisions)
-            if not (questions := [_interrupt(each) for each in output.get("__interrupt__", ())]):
-                return _ended(output)
-    printer.question(f"Still waiting. To go on: {shlex.join(['wayline', 'threads', 'decide', id])}")
-    return PAUSED
-
-
-def decide_one(server: Server, id: str, question: str, decision: dict[str, Any]) -> int:
-    with server.client() as client:
-        thread = client.threads.get(id)
-        ids = [each.id for each in _waiting(thread)]
-        found = [each for each in ids if each.startswith(question)]
-        if len(question) < _SHORTEST_ID or len(found) != 1:
-            raise AuthorError(f"The thread has no pending question {question!r}. It has: {', '.join(ids)}.")
-        output = _resume(client, thread, {found[0]: decision})
-    if "__interrupt__" not in output:
-        return _ended(output)
-    print("Decided. The thread now waits for:")
-    for each in output["__interrupt__"]:
-        _show(_interrupt(each))
-    return PAUSED
 
 
 def _waiting(thread: Any) -> list[Interrupt]:

@@ -52,7 +52,7 @@ def listen(app: FastAPI, host: str, port: int, on_start: Callable[[str], None]) 
 
     class Server(uvicorn.Server):
         async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-            service.drain()  # from the signal on, not from when the last client has left
+            service.draining.set()  # from the signal on, not from when the last client has left
             await super().shutdown(sockets)
 
     async def run() -> None:

@@ -21,7 +21,8 @@ from wayline.state.plain_data import plain
 from wayline.state.plan import Plan
 from wayline.state.values import as_text, call_text, clip
 from wayline.state.writes import Write
-from wayline.view.listing import numbered, outcomes, taken
+from wayline.view.canvas import wrap
+from wayline.view.listing import numbered, outcomes, question_text, record_text, taken
 from wayline.view.sites import Sites
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -58,17 +59,14 @@ def describe(record: object, program: str | None = None) -> tuple[str, str] | No
             return None if is_quiet else (record.status, "\n".join(rows))
         case trace.StepResult() if not record.step.tool or record.status == "skipped":
             return record.status, f"{record.step.id}: {one_line(as_text(record.value))}"
-        case trace.Thought() | trace.Repair() | trace.Lesson() | trace.Learned():
-            return record.kind, one_line(record.text)
         case trace.Compacted():
             return "summary", f"The first {record.messages} messages are now sent as a summary."
         case trace.ModelCall() if record.reasoning:
             return "thought", one_line(record.reasoning)
-        case trace.Routed():
-            return "route", f"{record.to}: {one_line(record.reason)}"
-        case trace.Judged():
-            return "verdict", one_line(f"{record.label}. {record.feedback}")
-    return None
+        case trace.Started() | trace.Finished():
+            return None
+    said = record_text(record)
+    return said and (said[0], one_line(said[1]))
 
 
 def _code_summary(result: trace.StepResult, code: trace.CodeRun, program: str | None) -> Iterator[str]:
@@ -77,12 +75,12 @@ def _code_summary(result: trace.StepResult, code: trace.CodeRun, program: str | 
         ending = f"asks for a new plan: {code.replan}"
     else:
         ending = f"code from line {result.step.line}" if result.value is None else as_text(result.value)
-    if code.error_line and not re.search(rf"\b[Ll]ine {code.error_line}\b", ending):
+    if code.error_line and result.status == "stopped":  # any other ending names its line itself
         ending = f"line {code.error_line}: {ending}"
     yield f"{result.step.id}: {one_line(ending)}"
     if program:
         found = outcomes(program, code, slice(*result.step.statements))
-        rows = [f"line {line}: {outcome}  ({_cut(one_line(heading))})" for line, heading, outcome in found]
+        rows = [f"line {line}: {outcome}  ({printable(wrap(heading, 60, 1)[0])})" for line, heading, outcome in found]
     else:  # after `wayline resume`, the plan was made in another process
         counts = sorted((int(key.partition(":")[0]), key.partition(":")[2], n) for key, n in code.counts.items())
         rows = [
@@ -92,10 +90,6 @@ def _code_summary(result: trace.StepResult, code: trace.CodeRun, program: str | 
         ]
     yield from _at_most(rows)
     yield from _at_most([f"printed: {clip(row, 300)}" for row in code.printed.splitlines()])
-
-
-def _cut(text: str) -> str:
-    return text if len(text) <= 60 else f"{text[:59]}…"
 
 
 def _at_most(rows: list[str], limit: int = 12) -> list[str]:
@@ -117,8 +111,6 @@ class Printer:
             self._programs[record.path] = record.plan.program
         if not (line := describe(record, self._programs.get(record.path))):
             return
-        if isinstance(record, trace.Repair) and record.text.startswith("Trying again"):
-            line = "retry", record.text.partition(". ")[0]  # if the retries fail, the error comes once, in full
         label, text = line
         where = f"[{printable('/'.join(record.path))}] " if record.path else ""
         if where and isinstance(record, trace.Planned) and record.plan.program and not record.reason:
@@ -128,9 +120,6 @@ class Printer:
 
     def question(self, text: str) -> None:
         Console(stderr=True, soft_wrap=True).print(Text(printable(text), "bold yellow"))
-
-    def program(self, listing: str) -> None:
-        Console(stderr=True, soft_wrap=True).print(Text(printable(listing)))
 
     def paused(self, thread: str, questions: Sequence[Interrupt], advice: str) -> None:
         self.question(f"Waiting for a decision. {advice}")
@@ -164,7 +153,7 @@ def ask_person(questions: Sequence[Interrupt], printer: Printer) -> dict[str, An
     """Ask each question, and return the decisions by interrupt id. When input ends, the rest stay pending."""
     decisions: dict[str, Any] = {}
     for number, question in enumerate(questions, 1):
-        _show(question.value, f"[{number}/{len(questions)}]", printer)
+        printer.question(f"[{number}/{len(questions)}] {_question_shown(question.value)}")
     try:
         for number, question in enumerate(questions, 1):
             while question.id not in decisions:
@@ -179,21 +168,14 @@ def ask_person(questions: Sequence[Interrupt], printer: Printer) -> dict[str, An
     return decisions
 
 
-def _show(question: Any, label: str, printer: Printer) -> None:
-    """A program that waits for approval gets line numbers, and a list of what it can call."""
-    value = question if isinstance(question, dict) else {}
-    text = "\n".join(filter(None, [value.get("error"), value.get("description") or as_text(question)]))
-    data = value.get("plan") if value.get("type") == "plan_approval" else None
-    program = data.get("program") if isinstance(data, dict) else None
-    if not isinstance(program, str) or f"\n{program}" not in text:
-        printer.question(f"{label} {text}")
-        return
-    before, _, after = text.partition(f"\n{program}")
-    plan = Plan.from_data({"program": program})
-    printer.question(f"{label} {before}")
-    printer.program(numbered(plan))
-    if rest := "\n".join(filter(None, [_calls(plan), after.strip()])):
-        printer.question(rest)
+def _question_shown(question: Any) -> str:
+    """Return a question's text. A program that waits for approval gets line numbers, and a list of what it calls."""
+    text = question_text(question)
+    match question:
+        case {"type": "plan_approval", "plan": {"program": str(program)}}:
+            plan = Plan.from_data({"program": program})
+            text = text.replace(f"\n{program}", f"\n{numbered(plan)}\n{_calls(plan)}".rstrip(), 1)
+    return f"{question['error']}\n{text}" if isinstance(question, dict) and question.get("error") else text
 
 
 def _calls(plan: Plan) -> str:

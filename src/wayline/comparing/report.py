@@ -16,6 +16,7 @@ from wayline.state.errors import AuthorError
 from wayline.state.values import as_text, clip, counted
 from wayline.view import report as html
 from wayline.view.canvas import LINE, Drawing, escape, paint, rect, text, width_of, wrap
+from wayline.view.rows import Rows
 from wayline.view.run import RunView
 
 _GRID_ROWS = 30
@@ -55,10 +56,13 @@ class Report(Summary):
         """Write `.json`, `.csv` or `.html`, as the name ends."""
         target = checked_path(path)
         kind = target.suffix.lower()
-        text = self.to_json() if kind == ".json" else self.to_csv() if kind == ".csv" else comparison_page(self)
+        text = self.to_json() if kind == ".json" else self.to_csv() if kind == ".csv" else self._page()
         encoding = "utf-8-sig" if kind == ".csv" else "utf-8"  # Excel needs the mark
         target.write_text(text, encoding=encoding, newline="")
         return target
+
+    def _page(self) -> str:
+        return html.page("Comparison", _html(self))
 
     def __str__(self) -> str:
         table = _columns([HEAD, *(row.cells() for row in self.rows)])
@@ -73,7 +77,7 @@ class Report(Summary):
         return [*_columns([[*(row.name for row in self.rows), "task"], *rows]), *rest]
 
     def _repr_mimebundle_(self, **options: object) -> dict[str, str]:
-        return {"text/html": comparison_html(self), "text/plain": str(self)}
+        return {"text/html": _html(self), "text/plain": str(self)}
 
 
 def _columns(table: list[list[str]]) -> list[str]:
@@ -140,7 +144,7 @@ def plot(report: Summary) -> Drawing:
     return Drawing(right, max(y_of(0) + 44, label_y + LINE), "".join(parts))
 
 
-def comparison_html(report: Summary) -> str:
+def _html(report: Summary) -> str:
     rows = [("th", HEAD), *(("td", row.cells()) for row in report.rows)]
     table = "".join(f"<tr>{''.join(f'<{tag}>{escape(cell)}</{tag}>' for cell in cells)}</tr>" for tag, cells in rows)
     parts = [
@@ -177,7 +181,7 @@ def _mark(score: float) -> str:
 def _trial(trial: Trial, room: int) -> str:
     result = trial.result
     facts = f"{result['stop_reason']}, {result['usage'].tokens:,} tokens"
-    log = html.log(RunView(result).root, room) or f"<p>{escape(clip(result['answer'], room))}</p>"
+    log = html.log(Rows(RunView(result)), room) or f"<p>{escape(clip(result['answer'], room))}</p>"
     detail = "" if result["stop_reason"] == "done" else result.get("stop_detail", "")
     return (
         f"<details><summary>{_mark(trial.score)} {escape(clip(trial.task, 120))} "
@@ -185,7 +189,3 @@ def _trial(trial: Trial, room: int) -> str:
         f'<div class="inside">{log}<p>Expected: {escape(clip(as_text(trial.expected), 500))}</p>'
         f"<p>{escape(clip(detail, 500))}</p></div></details>"
     )
-
-
-def comparison_page(report: Summary) -> str:
-    return html.page("Comparison", comparison_html(report))

@@ -79,11 +79,6 @@ def folded(name: Any) -> str:
     return re.sub(r"[\s_-]+", "", str(name)).casefold()
 
 
-def has_both_fields(names: list[str]) -> bool:
-    found = set(map(folded, names))
-    return all(found.intersection(usual) for usual in _NAMES.values())
-
-
 def place_of(field: str, names: list[Any], where: str) -> int | None:
     """Which of the names stands for the field, if any does."""
     keys = [folded(name) for name in names]
@@ -142,7 +137,7 @@ def read_table(text: str) -> Iterator[tuple[str, dict[str, str]]]:
         if _TOTAL.fullmatch(folded(first)) and (task in (first, "") or task.isdigit()):
             warnings.warn(f"Line {line} of the tasks is a total row ({first!r}), so it is left out.", stacklevel=2)
             continue
-        if is_local_date(expected) and not has_warned:
+        if _LOCAL_DATE.fullmatch(expected) and not has_warned:
             has_warned = True
             warnings.warn(
                 f"Line {line} of the tasks expects the date {expected}, which is compared as text. "
@@ -166,7 +161,7 @@ def _header(text: str) -> tuple[int, list[str], str]:
             except csv.Error as error:  # with the wrong delimiter, a wide row is one long cell
                 problem = f"line {number}: {_cause(error)} No header row with 'task' and 'expected' was found."
                 continue
-            if has_both_fields(header):
+            if all(set(map(folded, header)).intersection(usual) for usual in _NAMES.values()):
                 return number, header, delimiter
     raise AuthorError(problem)
 
@@ -219,11 +214,6 @@ def expected_in(cell: str, delimiter: str) -> str:
     if _DECIMAL_COMMA.fullmatch(signed):
         return re.sub(r"[.\s]", "", signed).replace(",", ".")
     return re.sub(r"[\s'’]", "", signed) if _PLAINLY_GROUPED.fullmatch(signed) else cell
-
-
-def is_local_date(cell: str) -> bool:
-    """Whether it is a date in one of the forms into which a spreadsheet turns what was typed."""
-    return bool(_LOCAL_DATE.fullmatch(cell))
 
 
 def _is_accountants_negative(cell: str, delimiter: str) -> bool:

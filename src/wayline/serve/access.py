@@ -3,14 +3,14 @@
 import hmac
 import inspect
 import ipaddress
-from typing import Annotated, NoReturn, cast
+from typing import Annotated, cast
 from urllib.parse import urlsplit
 
-from fastapi import Depends, HTTPException, Path, Request
+from fastapi import Depends, Path, Request
 from fastapi.concurrency import run_in_threadpool
 
 from wayline.serve.database import Row
-from wayline.serve.errors import Conflict, NotFound, refuse
+from wayline.serve.errors import NotFound, refuse
 from wayline.serve.requests import ID, THREAD_ID
 from wayline.serve.service import Service
 from wayline.serve.settings import Caller, Settings
@@ -18,6 +18,7 @@ from wayline.serve.store import Store
 from wayline.state.errors import AuthorError
 from wayline.state.values import digest
 
+_CHALLENGE = {"WWW-Authenticate": "Bearer"}
 _OTHER_ORIGIN = "Pages of this origin may not call the server. List it with --origin."
 
 
@@ -34,12 +35,8 @@ async def identify(request: Request, settings: Settings) -> Caller:
     if settings.authenticate:
         return await _by_login(request, settings)
     if settings.api_keys:
-        _unauthorized("Send an API key, as X-Api-Key or as a bearer token.")
+        refuse("Send an API key, as X-Api-Key or as a bearer token.", 401, _CHALLENGE)
     return _local_user(request, settings)
-
-
-def _unauthorized(message: str) -> NoReturn:
-    raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
 
 
 def _by_key(request: Request, settings: Settings) -> Caller | None:
@@ -61,7 +58,7 @@ async def _by_login(request: Request, settings: Settings) -> Caller:
     found = await run_in_threadpool(settings.authenticate, request)  # an async one only makes its coroutine there
     caller = await found if inspect.isawaitable(found) else found
     if caller is None:
-        _unauthorized("Sign in first.")
+        refuse("Sign in first.", 401, _CHALLENGE)
     if not isinstance(caller, Caller) or not isinstance(caller.owner, str) or not caller.owner:
         raise AuthorError('authenticate must return None, or a Caller whose owner is text, such as Caller("ann").')
     if not isinstance(caller.reviewer, bool):
@@ -104,7 +101,7 @@ async def find_thread(store: Store, caller: Caller, id: str) -> Row:
     if not found:
         raise NotFound(f"There is no thread {id}.")
     if len(found) > 1:
-        raise Conflict(f"Several owners have a thread {id}. Use one of these ids: {', '.join(map(_long_id, found))}.")
+        refuse(f"Several owners have a thread {id}. Use one of these ids: {', '.join(map(_long_id, found))}.", 409)
     return {**found[0], "id": id}
 
 
@@ -122,11 +119,6 @@ def _long_id(thread: Row) -> str:
 def check_own(thread: Row, caller: Caller) -> None:
     if thread["owner"] != caller.owner:
         refuse("The thread is another owner's. A reviewer can only read it, and decide its questions.", 403)
-
-
-def check_may_decide(thread: Row, caller: Caller, settings: Settings) -> None:
-    if thread["owner"] == caller.owner and not settings.self_review:
-        refuse("You may not decide your own thread's questions. They wait for another reviewer.", 403)
 
 
 PathId = Annotated[str, Path(pattern=ID)]

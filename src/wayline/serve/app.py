@@ -17,7 +17,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from wayline import extras
 from wayline.serve import commands, completions, console, runs, threads
 from wayline.serve.access import Who, identify
-from wayline.serve.errors import Refused, TooManyRuns, error_response, refuse, route_path
+from wayline.serve.errors import error_response, refuse, route_path
 from wayline.serve.graphs import Served
 from wayline.serve.service import Service
 from wayline.serve.settings import Settings
@@ -85,7 +85,6 @@ def app_for(service: Service) -> FastAPI:
 
     app.exception_handler(RequestValidationError)(_invalid)
     app.exception_handler(HTTPException)(_http_error)
-    app.exception_handler(Refused)(_refused)
     return app
 
 
@@ -99,18 +98,13 @@ async def _invalid(request: Request, error: RequestValidationError) -> Response:
     return error_response(request.scope, 422, message)
 
 
-async def _refused(request: Request, error: Refused) -> Response:
-    headers = {"Retry-After": "5"} if isinstance(error, TooManyRuns) else None
-    return error_response(request.scope, error.status, str(error), headers)
-
-
 async def _http_error(request: Request, error: HTTPException) -> Response:
-    unknown = error.detail in ("Not Found", "Method Not Allowed")
-    detail = (
-        f"{request.method} {clip(request.url.path, 200)} is not supported. /openapi.json lists what is."
-        if unknown
-        else error.detail
-    )
+    detail = error.detail
+    if type(error) is HTTPException and error.status_code in (
+        404,
+        405,
+    ):  # the router's own. Ours are FastAPI's subclass
+        detail = f"{request.method} {clip(request.url.path, 200)} is not supported. /openapi.json lists what is."
     return error_response(request.scope, error.status_code, detail, error.headers)
 
 

@@ -6,17 +6,18 @@ import time
 from collections.abc import AsyncIterator, Iterator, Sequence
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, HTTPException, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, Field, ValidationError
 
 from wayline.serve.access import Serving, Thread, ThreadId, Who, find_thread
 from wayline.serve.database import Row
-from wayline.serve.errors import Refused, refuse
+from wayline.serve.errors import refuse
 from wayline.serve.intake import submit
 from wayline.serve.requests import NewRun, Strict
 from wayline.serve.service import Service
 from wayline.serve.settings import Caller
+from wayline.serve.shapes import text_in
 from wayline.serve.sse import EventStream, Sent
 from wayline.state.values import clip
 
@@ -113,7 +114,7 @@ async def thread_events(
 ) -> AsyncIterator[Sent]:
     yield {"comment": "connected"}
     number = thread["runs"] - 1 if since is None else since // _PER_RUN - 1
-    while not service.is_draining:
+    while not service.draining.is_set():
         signal = service.store.signal(f"runs {thread['key']}")
         run = await service.store.run_after(thread["key"], number)
         try:
@@ -129,7 +130,7 @@ async def thread_events(
                     seq += 1
                 is_wanted = method.partition(".")[0] in channels and seq > (since or 0)
                 yield _sent(seq, method, data) if is_wanted else {}
-        except Refused:  # the thread is deleted, or no longer open to this reviewer
+        except HTTPException:  # the thread is deleted, or no longer open to this reviewer
             return
 
 
@@ -198,9 +199,7 @@ class _Translator:
 
     def _token(self, chunk: dict[str, Any]) -> Iterator[_Event]:
         """Only text is streamed. Whole messages, with their calls, come with the values."""
-        content = chunk.get("content", "")
-        blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
-        text = "".join(each["text"] for each in blocks if isinstance(each, dict) and each.get("type") == "text")
+        text = text_in(chunk.get("content", ""))
         if chunk.get("type") != "AIMessageChunk" or not text:
             return
         if chunk["id"] != self._message:

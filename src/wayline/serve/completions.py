@@ -130,7 +130,8 @@ def _reply(run: Row, kind: str, choices: list[Any]) -> dict[str, Any]:
 
 
 def _usage(ending: Ending) -> dict[str, int]:
-    read, written = ending.usage.get("input_tokens", 0), ending.usage.get("output_tokens", 0)
+    usage = own if isinstance(own := ending.output.get("usage"), dict) else {}
+    read, written = usage.get("input_tokens", 0), usage.get("output_tokens", 0)
     return {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
 
 

@@ -13,18 +13,17 @@ from wayline.graphs.reruns import Rerun
 from wayline.serve import shapes
 from wayline.serve.access import RunRow, Serving, Thread, Who
 from wayline.serve.database import Row
-from wayline.serve.errors import refuse
+from wayline.serve.errors import refuse, refusing
 from wayline.serve.inputs import check_no_overwrite
 from wayline.serve.intake import submit_rerun
 from wayline.serve.requests import Id, Strict
 from wayline.serve.service import Service
 from wayline.serve.settings import Caller, sees_prompts
 from wayline.serve.store import UNFINISHED
-from wayline.state.errors import AuthorError
 from wayline.state.previews import preview
 from wayline.state.trace import Record, without_details
 from wayline.view import inspector
-from wayline.view.picture import run_in
+from wayline.view.picture import error_of, run_in
 from wayline.view.run import RunView
 
 router = APIRouter()
@@ -75,18 +74,13 @@ async def _report(service: Service, caller: Caller, thread: Row, run: Row | None
     if not sees_prompts(caller):
         result["trace"] = list(map(without_details, result["trace"]))
     if not service.shows_errors:
-        result["__error__"] = await _error_for_clients(service, run, result["__error__"])
+        raised, result["__error__"] = result["__error__"], None  # the state has the exception's own text
+        if run and run["status"] == "error":
+            said = (await service.store.output(run))["__error__"]
+            result["__error__"] = error_of(f"{said['error']}: {said['message']}", raised["node"] if raised else "")
     view = RunView(result, running=bool(run and run["status"] == "running"))
     about = {"checkpoint": state.config["configurable"]["checkpoint_id"]}
     return HTMLResponse(await asyncio.to_thread(inspector.inspector_page, view, about), headers=_HEADERS)
-
-
-async def _error_for_clients(service: Service, run: Row | None, raised: Any) -> dict[str, str] | None:
-    """The state has the exception's own text, and the run what may be said of it."""
-    if not run or run["status"] != "error":
-        return None
-    said = (await service.store.output(run))["__error__"]
-    return {"message": f"{said['error']}: {said['message']}", "node": raised["node"] if raised else ""}
 
 
 class NewRerun(Strict):
@@ -108,11 +102,9 @@ async def rerun(thread: Thread, asked: NewRerun, service: Serving, caller: Who) 
     if not isinstance(graph := service.runner.graphs.get(thread["graph"]), Graph):
         refuse("Only a Wayline agent or Workflow that has run can be run again from a step.", 409)
     check_no_overwrite(asked.input)
-    try:
+    with refusing():
         found = await Rerun.of(graph, {"configurable": {"thread_id": thread["key"]}}, asked.checkpoint_id, asked.record)
         found.check(asked.input)
-    except AuthorError as error:
-        refuse(str(error))
     repeats = shapes.wire(await found.repeats())
     if asked.dry_run:
         editable = {key: value for key, value in found.input.items() if preview(value, 10**6) == value}

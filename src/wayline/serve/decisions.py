@@ -13,7 +13,7 @@ from wayline.engine.run.start import decisions_by_id
 from wayline.engine.run.update_state import is_approval
 from wayline.graphs.compiled import Graph
 from wayline.serve.database import Row
-from wayline.serve.errors import refuse
+from wayline.serve.errors import refuse, refusing
 from wayline.serve.graphs import Served
 from wayline.serve.requests import NewRun
 from wayline.serve.store import Store
@@ -22,6 +22,7 @@ from wayline.state.plan import Plan
 from wayline.state.values import counted
 
 _PLAN = "plan"
+_BUTTONS = ("approve", "edit", "reject")
 
 
 def with_buttons(question: Interrupt) -> Any:
@@ -34,8 +35,7 @@ def with_buttons(question: Interrupt) -> Any:
     else:
         action = {"name": _PLAN, "args": {_PLAN: _editable(Plan.from_data(value["plan"]))}}
     action["description"] = "\n".join(filter(None, [value.get("error"), value.get("description")]))
-    allowed = [kind for kind in ("approve", "edit", "reject") if f'"{kind}"' in _schema_text(question)]
-    review = {"action_name": action["name"], "allowed_decisions": allowed}
+    review = {"action_name": action["name"], "allowed_decisions": _allowed_decisions(question)}
     return {**value, "action_requests": [action], "review_configs": [review]}
 
 
@@ -57,8 +57,11 @@ def _is_ours(question: Interrupt) -> bool:
     )
 
 
-def _schema_text(question: Interrupt) -> str:
-    return json.dumps(question.response_schema or ["approve", "edit", "reject"], default=str)
+def _allowed_decisions(question: Interrupt) -> list[str]:
+    match question.response_schema:
+        case {"properties": {"type": {"enum": list(kinds)}}}:
+            return [kind for kind in _BUTTONS if kind in kinds]
+    return list(_BUTTONS)
 
 
 def has_buttons(question: Interrupt) -> bool:
@@ -106,10 +109,8 @@ def _read(decision: Any, action: dict[str, Any], allowed: Sequence[str]) -> tupl
     if not isinstance(edited, dict) or not isinstance(edited.get("args"), dict):
         refuse("An edit must have an `edited_action`, with `name` and `args`.")
     typed = {key: _typed(value, action["args"].get(key, "")) for key, value in edited["args"].items()}
-    return (
-        {"type": "edit", "edited_action": {"name": edited.get("name"), "args": typed}},
-        {"type": "edit", "edited_action": {"name": edited.get("name"), "args": edited["args"]}},
-    )
+    own = {"type": "edit", "edited_action": {"name": edited.get("name"), "args": edited["args"]}}
+    return {**own, "edited_action": {"name": edited.get("name"), "args": typed}}, own
 
 
 def _typed(value: Any, before: Any) -> Any:
@@ -155,7 +156,8 @@ async def bound_decisions(
         decisions = _by_id(resume, state, asked)
     for question in pending:
         if question.id in decisions:
-            _check(question, decisions[question.id])
+            with refusing():
+                check_answer(question.id, decisions[question.id], question.response_schema)
     await _check_not_overturned(store, thread, decisions)
     return decisions
 
@@ -178,10 +180,8 @@ async def _check_shown(store: Store, thread: Row, state: StateSnapshot, asked: N
 
 
 def _by_id(resume: Any, state: StateSnapshot, asked: NewRun) -> dict[str, Any]:
-    try:
+    with refusing(409):
         given = decisions_by_id(resume, state.interrupts)
-    except AuthorError as error:
-        refuse(str(error), 409)
     if given != resume and QUESTIONS in _shown(asked):  # a bare value
         _check_same_questions(state, asked)
     questions, batch = {question.id: question for question in state.interrupts}, batch_of(state.interrupts)
@@ -194,13 +194,6 @@ def _by_id(resume: Any, state: StateSnapshot, asked: NewRun) -> dict[str, Any]:
                 _check_same_questions(state, asked)
             decisions |= answers_from(answer["decisions"], batch if is_for_all else [questions[id]])
     return decisions
-
-
-def _check(question: Interrupt, decision: Any) -> None:
-    try:
-        check_answer(question.id, decision, question.response_schema)
-    except AuthorError as error:
-        refuse(str(error))
 
 
 async def _check_not_overturned(store: Store, thread: Row, decisions: dict[str, Any]) -> None:

@@ -1,15 +1,28 @@
 """How a request is refused."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 from fastapi import HTTPException
 from fastapi.responses import JSONResponse
 from starlette.types import Scope
 
+from wayline.state.errors import AuthorError
 
-def refuse(message: str, status: int = 422) -> NoReturn:
-    raise HTTPException(status, message)
+
+def refuse(message: str, status: int = 422, headers: dict[str, str] | None = None) -> NoReturn:
+    """End the request with an error. The message is written for the client."""
+    raise HTTPException(status, message, headers) from None
+
+
+@contextmanager
+def refusing(status: int = 422) -> Iterator[None]:
+    """Turn an `AuthorError`, whose cause is then the request, into a refusal."""
+    try:
+        yield
+    except AuthorError as error:
+        refuse(str(error), status)
 
 
 def route_path(scope: Scope) -> str:
@@ -29,34 +42,11 @@ def openai_error(message: str, *, code: str | None, kind: str) -> dict[str, Any]
     return {"error": {"message": message, "type": kind, "param": None, "code": code}}
 
 
-class Refused(Exception):
-    """A request cannot be carried out. The message is written for the client."""
-
-    status: int
-
-
-class NotFound(Refused):
+class NotFound(HTTPException):
     """The thread or run does not exist, or is another owner's."""
 
-    status = 404
-
-
-class Conflict(Refused):
-    """The thread cannot take this run."""
-
-    status = 409
-
-
-class TooManyRuns(Refused):
-    """The owner has as many unfinished runs as are allowed."""
-
-    status = 429
-
-
-class SchedulerUnavailable(Refused):
-    """The scheduler cannot be reached, so the run was not stored."""
-
-    status = 503
+    def __init__(self, message: str) -> None:
+        super().__init__(404, message)
 
 
 class TakenOver(Exception):

@@ -2,18 +2,17 @@
 
 import contextlib
 import functools
-import operator
-import types
 from collections.abc import Sequence
-from typing import Annotated, Any, get_args, get_origin, get_type_hints
+from typing import Any, get_type_hints
 
 from langgraph.pregel import Pregel
 from langgraph.store.memory import InMemoryStore
 from pydantic import BaseModel, TypeAdapter
-from typing_extensions import TypedDict, is_typeddict
+from typing_extensions import TypedDict
 
 from wayline.engine.model.setup import Setup
 from wayline.engine.run import internals
+from wayline.engine.tools.callables import for_pydantic
 from wayline.graphs.compiled import Graph
 from wayline.serve.database import Database
 
@@ -45,29 +44,14 @@ def schema_of(kind: Any) -> dict[str, Any]:
     fields = {}
     for name, hint in hints.items():
         with contextlib.suppress(Exception):  # pydantic has several errors for a type with no schema
-            TypeAdapter(_typed_dict("Field", {name: _readable(hint)})).json_schema()
-            fields[name] = _readable(hint)
+            TypeAdapter(_typed_dict("Field", {name: for_pydantic(hint)})).json_schema()
+            fields[name] = for_pydantic(hint)
     whole = TypeAdapter(_typed_dict(kind.__name__, fields)).json_schema()
     return {**whole, "required": [], "additionalProperties": False}
 
 
-def _typed_dict(name: str, fields: dict[str, Any], total: bool = False) -> Any:
-    return TypedDict(name, fields, total=total)  # type: ignore[operator]
-
-
-def _readable(hint: Any) -> Any:
-    """Rebuild each `typing.TypedDict` in a hint as typing_extensions', which pydantic needs before Python 3.12."""
-    if is_typeddict(hint):
-        fields = get_type_hints(hint, include_extras=True)
-        return _typed_dict(hint.__name__, {name: _readable(each) for name, each in fields.items()}, hint.__total__)
-    origin, args = get_origin(hint), get_args(hint)
-    if origin is Annotated:
-        return Annotated[_readable(args[0]), *args[1:]]
-    if origin is None or (changed := tuple(map(_readable, args))) == args:
-        return hint
-    if origin is types.UnionType:
-        return functools.reduce(operator.or_, changed)
-    return origin[changed if len(changed) > 1 else changed[0]]
+def _typed_dict(name: str, fields: dict[str, Any]) -> Any:
+    return TypedDict(name, fields, total=False)  # type: ignore[operator]
 
 
 def attached(graph: Served, database: Database) -> Served:

@@ -9,10 +9,9 @@ from jsonschema.protocols import Validator
 from langchain_core.messages import BaseMessage, convert_to_messages
 
 from wayline.engine.plans.inputs import checked_input
-from wayline.serve.errors import refuse
+from wayline.serve.errors import refuse, refusing
 from wayline.serve.graphs import Served, agent_setup, input_schema, schema_of, shown_keys
 from wayline.serve.requests import Config, NewRun
-from wayline.state.errors import AuthorError
 from wayline.state.values import as_text, choices, clip
 
 _MADE_UP = "do-not-render-"
@@ -60,10 +59,8 @@ def check_input(input: dict[str, Any], graph: Served) -> None:
             "except those that the thread has already."
         )
     if setup := agent_setup(graph):
-        try:
+        with refusing():
             checked_input(input, setup.given_plans)
-        except AuthorError as error:
-            refuse(str(error))
 
 
 @functools.cache

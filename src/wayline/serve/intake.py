@@ -3,15 +3,14 @@
 import json
 import logging
 import uuid
+from contextlib import suppress
 from typing import Any
 
-from langgraph.types import StateSnapshot
-
 from wayline.serve import inputs, shapes
-from wayline.serve.access import check_may_decide, check_own, find_thread
+from wayline.serve.access import check_own, find_thread
 from wayline.serve.database import Row
 from wayline.serve.decisions import bound_decisions
-from wayline.serve.errors import refuse
+from wayline.serve.errors import NotFound, refuse
 from wayline.serve.graphs import agent_setup
 from wayline.serve.requests import NewRun
 from wayline.serve.runner import Runner
@@ -89,7 +88,11 @@ async def _thread_for_input(
     assert asked.input is not None
     graph, input, store = service.graph(asked.assistant_id), asked.input, service.store
     if id and inputs.has_echoes(input, graph):
-        input = inputs.without_echoes(input, graph, await service.own_values(caller, id, asked.assistant_id))
+        state: Any = {}
+        with suppress(NotFound):
+            if (own := await store.thread(caller.owner, id))["graph"] == asked.assistant_id:
+                state = (await service.runner.state(own["graph"], own["key"])).values
+        input = inputs.without_echoes(input, graph, state if isinstance(state, dict) else {})
     inputs.check_input(input, graph)
     thread = None
     if id is None:
@@ -103,7 +106,8 @@ async def _thread_for_input(
 
 async def _decisions(service: Service, caller: Caller, thread: Row, asked: NewRun) -> dict[str, Any]:
     """The part of a request that holds its decisions, and the questions, for the record."""
-    check_may_decide(thread, caller, service.settings)
+    if thread["owner"] == caller.owner and not service.settings.self_review:
+        refuse("You may not decide your own thread's questions. They wait for another reviewer.", 403)
     state = await service.runner.state(thread["graph"], thread["key"])
     decisions = await bound_decisions(service.store, thread, service.graph(thread["graph"]), state, asked)
     questions = {each.id: shapes.wire(each.value) for each in state.interrupts if each.id in decisions}
@@ -126,16 +130,14 @@ async def starting_point(runner: Runner, thread: Row, asked: NewRun) -> str:
     state = await runner.state(name, key, id) if thread["graph"] == name else None
     if not (state and state.created_at):
         refuse(f"The thread has no checkpoint {clip(id, 80)}.")
-    if asked.input is not None or not agent_setup(runner.graphs[name]) or id == await runner.newest(key):
+    if asked.input is not None or not agent_setup(runner.graphs[name]):
+        return id
+    if (newest := await runner.newest(key)) and newest.checkpoint["id"] == id:
         return id
     # A page regenerates from just before the answer's message. By then the answer is written, and would only be copied.
-    while _is_answered(state) and state.parent_config:
+    while state.values.get("goal") and state.values.get("answer") and state.parent_config:
         before = await runner.state(name, key, state.parent_config["configurable"]["checkpoint_id"])
         if before.values["usage"].tool_calls != state.values["usage"].tool_calls:
             break
         state = before
     return str(state.config["configurable"]["checkpoint_id"])
-
-
-def _is_answered(state: StateSnapshot) -> bool:
-    return bool(state.values.get("goal") and state.values.get("answer"))

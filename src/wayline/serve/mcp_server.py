@@ -11,14 +11,14 @@ from mcp.server.transport_security import TransportSecuritySettings
 from pydantic import TypeAdapter, ValidationError
 from starlette.routing import Route
 
-from wayline.serve.endings import BOOKKEEPING, questions_in
-from wayline.serve.errors import Refused
+from wayline.serve.endings import BOOKKEEPING, Ending, ending_of
 from wayline.serve.graphs import Served, agent_setup, input_schema
 from wayline.serve.intake import submit
 from wayline.serve.requests import Id, NewRun
 from wayline.serve.service import Service
 from wayline.serve.settings import Caller
 
+_AGENT_KEYS = ("answer", "output", "stop_reason", "stop_detail", "holder")
 _THREAD = {
     "type": "string",
     "description": "To go on with an earlier call's thread. Give it alone to get the latest result.",
@@ -34,9 +34,8 @@ def add_mcp(app: FastAPI, service: Service) -> None:
     async def call_tool(context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
         caller = context.request.state.caller
         try:
-            thread, output = await _call(service, caller, params.name, dict(params.arguments or {}))
-            return _result(thread, output)
-        except (Refused, HTTPException, ValidationError) as error:
+            return await _call(service, caller, params.name, dict(params.arguments or {}))
+        except (HTTPException, ValidationError) as error:
             return types.CallToolResult(
                 content=[types.TextContent(text=str(getattr(error, "detail", error)))], is_error=True
             )
@@ -58,37 +57,24 @@ def _as_tool(name: str, graph: Served) -> types.Tool:
     )
 
 
-async def _call(service: Service, caller: Caller, name: str, input: dict[str, Any]) -> tuple[str, Any]:
+async def _call(service: Service, caller: Caller, name: str, input: dict[str, Any]) -> types.CallToolResult:
     id: str | None = TypeAdapter(Id | None).validate_python(input.pop("thread_id", None))
     if id and not input:
         thread = await service.store.thread(caller.owner, id)
-        newest = await service.store.newest_run(thread["key"])
-        return id, await service.join(newest) if newest else {}
-    thread, run = await submit(
-        service, caller, id, NewRun(assistant_id=name, input=input, on_completion="keep"), modes=[]
-    )
-    return thread["id"], await service.join(run)
-
-
-def _result(thread: str, output: Any) -> types.CallToolResult:
-    output = output if isinstance(output, dict) else {"answer": output}
-    if "__interrupt__" in output:
-        said = questions_in(output)
-        shown = {"stop_reason": "paused", "answer": f"Waiting for a person, since you cannot decide this: {said}"}
-    elif "__error__" in output:
-        shown = {"stop_reason": "error", "answer": output["__error__"]["message"]}
-    elif "stop_reason" in output:
-        shown = {
-            key: output[key]
-            for key in ("answer", "output", "stop_reason", "stop_detail", "holder")
-            if output.get(key) is not None
-        }
+        run = await service.store.newest_run(thread["key"])
     else:
-        shown = {key: value for key, value in output.items() if key not in BOOKKEEPING}
-    shown["thread_id"] = thread
-    failed = shown.get("stop_reason", "done") not in ("done", "paused")
+        asked = NewRun(assistant_id=name, input=input, on_completion="keep")
+        thread, run = await submit(service, caller, id, asked, modes=[])
+    ending = await ending_of(service, run) if run else Ending("done", "")
+    if "stop_reason" in ending.output:
+        shown = {key: ending.output[key] for key in _AGENT_KEYS if ending.output.get(key) is not None}
+    elif ending.reason == "done":
+        shown = {key: value for key, value in ending.output.items() if key not in BOOKKEEPING}
+    else:
+        shown = {"stop_reason": ending.reason, "answer": ending.text}
+    shown["thread_id"] = thread["id"]
     return types.CallToolResult(
         content=[types.TextContent(text=json.dumps(shown, ensure_ascii=False))],
         structured_content=shown,
-        is_error=failed,
+        is_error=ending.reason not in ("done", "paused"),
     )

@@ -73,12 +73,7 @@ class Runner:
         where = {"thread_id": thread, **({"checkpoint_id": checkpoint} if checkpoint else {})}
         return await self.graphs[graph].aget_state({"configurable": where})
 
-    async def newest(self, thread: str) -> str | None:
-        """Return the id of the thread's newest checkpoint."""
-        saved = await self._newest_saved(thread)
-        return saved.checkpoint["id"] if saved else None
-
-    async def _newest_saved(self, thread: str) -> CheckpointTuple | None:
+    async def newest(self, thread: str) -> CheckpointTuple | None:
         return await self.store.database.saver.aget_tuple({"configurable": {"thread_id": thread, "checkpoint_ns": ""}})
 
     async def run_next(self, thread: str) -> bool:
@@ -183,7 +178,7 @@ class Runner:
 
     async def _fork_point(self, run: Row, request: dict[str, Any]) -> str | None:
         """Return the older checkpoint that the run starts from. A run that has forked already just goes on."""
-        if not (named := request.get("checkpoint_id")) or not (newest := await self._newest_saved(run["thread"])):
+        if not (named := request.get("checkpoint_id")) or not (newest := await self.newest(run["thread"])):
             return None
         return None if newest.checkpoint["id"] == named or newest.metadata.get("run_id") == run["id"] else str(named)
 
@@ -208,7 +203,7 @@ class Runner:
 
     async def _finish(self, run: Row, latest: Any, error: Exception | None, events: "_EventWriter") -> str:
         graph = self.graphs.get(run["graph"])
-        saved = await self._newest_saved(run["thread"])
+        saved = await self.newest(run["thread"])
         may_wait = (
             graph and saved and (saved.pending_writes or graph.interrupt_before_nodes or graph.interrupt_after_nodes)
         )

@@ -13,7 +13,7 @@ from wayline.serve.access import RunRow, Serving, Thread, ThreadId, Who, check_o
 from wayline.serve.database import Row
 from wayline.serve.errors import refuse
 from wayline.serve.intake import submit
-from wayline.serve.requests import NewRun, StreamMode
+from wayline.serve.requests import Limit, NewRun, Offset, StreamMode
 from wayline.serve.service import Service
 from wayline.serve.settings import Caller
 from wayline.serve.sse import EventStream, Sent, joined
@@ -79,8 +79,8 @@ def _check_may_cancel(thread: Row, run: Row, caller: Caller) -> None:
 async def list_runs(
     thread: Thread,
     service: Serving,
-    limit: Annotated[int, Query(ge=1, le=1000)] = 10,
-    offset: Annotated[int, Query(ge=0, le=10**9)] = 0,
+    limit: Limit = 10,
+    offset: Offset = 0,
     status: Status | None = None,
 ) -> Any:
     runs = await service.store.runs(thread["key"], limit=limit, offset=offset, status=status)

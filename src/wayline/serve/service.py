@@ -5,8 +5,9 @@ import contextvars
 import json
 import logging
 import re
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from functools import partial
 from typing import Any
 
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
@@ -15,12 +16,12 @@ from langgraph.pregel import Pregel
 from wayline import extras
 from wayline.serve import shapes
 from wayline.serve.database import Row, migrate, open_sqlite
-from wayline.serve.errors import NotFound, refuse
+from wayline.serve.errors import refuse
 from wayline.serve.graphs import Served, attached, input_schema, stored_types
 from wayline.serve.parts import Unpacker
 from wayline.serve.requests import ID
 from wayline.serve.runner import Metrics, Runner
-from wayline.serve.settings import Caller, Settings
+from wayline.serve.settings import Settings
 from wayline.serve.store import UNFINISHED, Store, Submission, Wake
 from wayline.state.errors import AuthorError
 from wayline.state.values import choices, clip
@@ -47,7 +48,8 @@ class Service:
         self.companions: list[Callable[[], AbstractAsyncContextManager[object]]] = []
         """More things that run for as long as the service does."""
         self._life: asyncio.Task[None] | None = None
-        self._ready, self._draining, self._stopping = (asyncio.Event() for _ in range(3))
+        self._ready, self.draining, self._stopping = (asyncio.Event() for _ in range(3))
+        """Once `draining` is set, no more runs start, and those under way get their time to end."""
 
     async def start(self) -> None:
         """Start the service, unless it is running. One task holds it all: some contexts must exit where they began."""
@@ -56,31 +58,22 @@ class Service:
         if self._life.done():
             self._life.result()
 
-    def drain(self) -> None:
-        """Start no more runs, and give those under way their time to end."""
-        self._draining.set()
-
-    @property
-    def is_draining(self) -> bool:
-        return self._draining.is_set()
-
     async def stop(self) -> None:
-        self.drain()
+        self.draining.set()
         self._stopping.set()
         if life := self._life:
             await life
         self._life = None
-        self._ready, self._draining, self._stopping = (asyncio.Event() for _ in range(3))
+        self._ready, self.draining, self._stopping = (asyncio.Event() for _ in range(3))
 
     async def _live(self) -> None:
         try:
             async with AsyncExitStack() as stack:
                 await self._open(stack)
                 self._ready.set()
-                sweeper = asyncio.create_task(self._sweep())
-                await self._stopping.wait()
-                sweeper.cancel()
-                await asyncio.wait([sweeper])
+                sweep = partial(self.store.sweep, self.settings.retention_days)
+                async with repeating(sweep, 300, "old threads could not be deleted"):
+                    await self._stopping.wait()
         finally:
             self._ready.set()
 
@@ -96,7 +89,7 @@ class Service:
         scheduler = (
             schedule_on_temporal(self.settings)
             if self.settings.temporal
-            else schedule_locally(self.runner, self.settings, self._draining)
+            else schedule_locally(self.runner, self.settings, self.draining)
         )
         self._wake = await stack.enter_async_context(scheduler)
         for thread in await self.store.busy_threads():
@@ -115,14 +108,6 @@ class Service:
         graphs = {name: attached(graph, self.store.database) for name, graph in self.graphs.items()}
         return Runner(self.store, graphs, self.metrics, self.settings.max_tries)
 
-    async def _sweep(self) -> None:
-        while True:
-            try:
-                await self.store.sweep(self.settings.retention_days)
-            except Exception:
-                log.exception("old threads could not be deleted")
-            await asyncio.sleep(300)
-
     def graph(self, name: str) -> Served:
         if name not in self.graphs:
             refuse(f"There is no graph {clip(name, 80)!r}. {choices(name, self.graphs)}", 404)
@@ -134,15 +119,6 @@ class Service:
         if checkpoint and not (snapshot and snapshot.created_at):
             refuse(f"The thread has no checkpoint {checkpoint}.", 404)
         return shapes.state(thread, graph, snapshot, details=details)
-
-    async def own_values(self, caller: Caller, id: str, graph: str) -> dict[str, Any]:
-        """The state of one of the caller's threads, or nothing if that has not run this graph."""
-        try:
-            thread = await self.store.thread(caller.owner, id)
-        except NotFound:
-            return {}
-        values = (await self.runner.state(graph, thread["key"])).values if thread["graph"] == graph else {}
-        return values if isinstance(values, dict) else {}
 
     async def accept(self, thread: Row, new: Submission) -> Row:
         return await self.store.accept(thread, new, self.settings.max_runs, self._wake)
@@ -172,6 +148,26 @@ class Service:
                 yield None, "", ""
                 await self.store.wait(signal)
         yield None, "end", "null"
+
+
+@asynccontextmanager
+async def repeating(work: Callable[[], Awaitable[None]], seconds: float, complaint: str) -> AsyncIterator[None]:
+    """Do the work again and again in the background. A failure is logged with the complaint."""
+
+    async def repeat() -> None:
+        while True:
+            try:
+                await work()
+            except Exception:
+                log.exception(complaint)
+            await asyncio.sleep(seconds)
+
+    task = asyncio.create_task(repeat())
+    try:
+        yield
+    finally:
+        task.cancel()
+        await asyncio.wait([task])
 
 
 @asynccontextmanager

@@ -40,6 +40,13 @@ def wire(value: Any, details: bool = False) -> Any:
     return wire(preview(value, _PREVIEW_ROOM) if holds_iterator(value) else plain(value))
 
 
+def text_in(content: str | list[Any]) -> str:
+    """Return the text of a message's content, which is text or a list of blocks."""
+    blocks = [content] if isinstance(content, str) else content
+    texts = (each for each in blocks if isinstance(each, str) or each.get("type") == "text")
+    return "".join(each if isinstance(each, str) else each["text"] for each in texts)
+
+
 def _fields(value: Record | Interrupt) -> dict[str, Any]:
     return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
 

@@ -7,17 +7,19 @@ import secrets
 import time
 import uuid
 import weakref
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from wayline.serve.database import Database, Query, Row, insert_rows
-from wayline.serve.errors import Conflict, NotFound, TakenOver, TooManyRuns
+from wayline.serve.errors import NotFound, TakenOver, refuse
 from wayline.serve.parts import Packed, Unpacker, store_parts
 from wayline.serve.settings import Caller
 
 UNFINISHED = ("pending", "running")
 _IS_UNFINISHED = "status IN ('pending', 'running')"
+_UNFINISHED_RUNS = f"FROM wayline_runs WHERE thread = ? AND {_IS_UNFINISHED} ORDER BY number"
 Event = tuple[str, Packed]
 
 
@@ -61,11 +63,9 @@ class Store:
                 signal.set()
 
     async def wait(self, signal: asyncio.Event, at_least: float = 0.0, at_most: float = math.inf) -> None:
-        try:
+        with suppress(TimeoutError):
             async with asyncio.timeout(min(at_most, max(at_least, self.database.poll))):
                 await signal.wait()
-        except TimeoutError:
-            return
 
     async def add_thread(self, owner: str, id: str, metadata: dict[str, Any], temporary: bool = False) -> Row | None:
         """Create a thread, or return None if the id is taken. Ids are per owner, so none reveals another's."""
@@ -113,8 +113,8 @@ class Store:
         return await self._query(f"SELECT * FROM wayline_threads WHERE id = ? AND ({is_open})", id, reviewer, reviewer)
 
     async def update_metadata(self, thread: Row, changes: dict[str, Any]) -> Row:
-        async with self.database.transaction() as query:
-            if (current := await self._locked(query, thread["key"])) is None:
+        async with self._locked(thread["key"]) as (query, current):
+            if current is None:
                 raise NotFound(f"There is no thread {thread['id']}.")
             metadata = json.dumps({**json.loads(current["metadata"]), **changes})
             sql = "UPDATE wayline_threads SET metadata = ?, updated = ? WHERE key = ? RETURNING *"
@@ -176,28 +176,30 @@ class Store:
         await unpacker.load(self._query, [run["output"]])
         return json.loads(unpacker.unpack(run["output"]))
 
-    async def _locked(self, query: Query, thread: str, epoch: int | None = None) -> Row | None:
-        """Lock the thread's row and return it. Whatever changes a thread or its runs does this first."""
-        rows = await query(f"SELECT * FROM wayline_threads WHERE key = ?{self.database.lock_row}", thread)
-        if epoch is not None and (not rows or rows[0]["epoch"] != epoch):
-            raise TakenOver
-        return rows[0] if rows else None
+    @asynccontextmanager
+    async def _locked(self, thread: str, epoch: int | None = None) -> AsyncIterator[tuple[Query, Row | None]]:
+        """Open a transaction, and lock and yield the thread's row. Whatever changes a thread or its runs does this."""
+        async with self.database.transaction() as query:
+            rows = await query(f"SELECT * FROM wayline_threads WHERE key = ?{self.database.lock_row}", thread)
+            if epoch is not None and (not rows or rows[0]["epoch"] != epoch):
+                raise TakenOver
+            yield query, rows[0] if rows else None
 
     async def accept(self, thread: Row, new: Submission, max_runs: int, wake: Callable[[str], Awaitable[None]]) -> Row:
         """Store a run. The scheduler is woken first, under the lock, so a death here cannot strand the run."""
         key, graph, now = thread["key"], new.request["assistant_id"], time.time()
-        async with self.database.transaction() as query:
-            if (current := await self._locked(query, key)) is None or current["status"] == "deleting":
+        async with self._locked(key) as (query, current):
+            if current is None or current["status"] == "deleting":
                 raise NotFound(f"There is no thread {thread['id']}.")
             if current["graph"] not in (None, graph):
-                raise Conflict(f"The thread belongs to the graph {current['graph']}. Use a new thread.")
+                refuse(f"The thread belongs to the graph {current['graph']}. Use a new thread.", 409)
             is_decision = new.request["command"] and new.request["multitask_strategy"] != "enqueue"
             if is_decision and current["runs"] != thread["runs"]:
-                raise Conflict("Another run came first, so the question may have been decided. Read the thread again.")
+                refuse("Another run came first, so the question may have been decided. Read the thread again.", 409)
             replaced = await _make_way(query, key, new) if current["status"] == "busy" else []
             count = f"SELECT count(*) AS n FROM wayline_runs WHERE owner = ? AND {_IS_UNFINISHED}"
             if (await query(count, thread["owner"]))[0]["n"] >= max_runs:
-                raise TooManyRuns(f"{max_runs} runs are waiting already. Try again soon.")
+                refuse(f"{max_runs} runs are waiting already. Try again soon.", 429, {"Retry-After": "5"})
             await query(
                 "UPDATE wayline_threads SET graph = ?, status = 'busy', runs = runs + 1, updated = ?, "
                 "task = coalesce(task, ?) WHERE key = ?",
@@ -219,11 +221,8 @@ class Store:
 
     async def claim(self, thread: str) -> Row | None:
         """Take the thread's oldest unfinished run. The new `epoch` shuts out whoever had it before."""
-        async with self.database.transaction() as query:
-            current = await self._locked(query, thread)
-            rows = await query(
-                f"SELECT * FROM wayline_runs WHERE thread = ? AND {_IS_UNFINISHED} ORDER BY number LIMIT 1", thread
-            )
+        async with self._locked(thread) as (query, current):
+            rows = await query(f"SELECT * {_UNFINISHED_RUNS} LIMIT 1", thread)
             if not current or not rows:
                 return None
             await query("UPDATE wayline_threads SET epoch = epoch + 1 WHERE key = ?", thread)
@@ -235,16 +234,14 @@ class Store:
         return {**rows[0], "epoch": current["epoch"] + 1, "thread_id": current["id"]}
 
     async def add_events(self, run: Row, events: Sequence[Event]) -> None:
-        async with self.database.transaction() as query:
-            await self._locked(query, run["thread"], run["epoch"])
+        async with self._locked(run["thread"], run["epoch"]) as (query, _):
             await _append(query, run, events)
         self._notify(f"events {run['id']}")
 
     async def finish(
         self, run: Row, status: str, thread_status: str, output: Packed, checkpoint: str | None, events: Sequence[Event]
     ) -> None:
-        async with self.database.transaction() as query:
-            await self._locked(query, run["thread"], run["epoch"])
+        async with self._locked(run["thread"], run["epoch"]) as (query, _):
             await _append(query, run, events)
             await store_parts(query, run["thread"], [output])
             now = time.time()
@@ -270,10 +267,8 @@ class Store:
 
         A run that waits behind another ends at once. Any other is ended by whoever runs it.
         """
-        async with self.database.transaction() as query:
-            await self._locked(query, run["thread"])
-            sql = f"SELECT id FROM wayline_runs WHERE thread = ? AND {_IS_UNFINISHED} ORDER BY number"
-            waiting = [row["id"] for row in await query(sql, run["thread"])]
+        async with self._locked(run["thread"]) as (query, _):
+            waiting = [row["id"] for row in await query(f"SELECT id {_UNFINISHED_RUNS}", run["thread"])]
             if run["id"] in waiting[1:]:
                 await query("UPDATE wayline_runs SET status = 'interrupted', output = '{}' WHERE id = ?", run["id"])
             if run["id"] in waiting:
@@ -286,8 +281,8 @@ class Store:
 
         It is marked first, so that no run starts meanwhile and a delete that was cut short is finished later.
         """
-        async with self.database.transaction() as query:
-            if (current := await self._locked(query, thread)) is None:
+        async with self._locked(thread) as (query, current):
+            if current is None:
                 return True
             was_used = idle_since is not None and current["updated"] > idle_since
             if current["status"] == "busy" or (was_used and current["status"] != "deleting"):
@@ -323,12 +318,10 @@ async def _make_way(query: Query, thread: str, new: Submission) -> list[str]:
     """On a busy thread, refuse the new run, let it wait, or cancel the others. Return the ids of those cancelled."""
     if (strategy := new.request["multitask_strategy"]) == "enqueue":
         return []
-    runs = await query(
-        f"SELECT id, abandoned, cancelled FROM wayline_runs WHERE thread = ? AND {_IS_UNFINISHED}", thread
-    )
+    runs = await query(f"SELECT id, abandoned, cancelled {_UNFINISHED_RUNS}", thread)
     is_unwanted = new.replaces_abandoned and all(run["abandoned"] or run["cancelled"] for run in runs)
     if new.request["command"] or (strategy == "reject" and not is_unwanted):
-        raise Conflict('The thread has a run already. Wait for it, or send multitask_strategy="enqueue".')
+        refuse('The thread has a run already. Wait for it, or send multitask_strategy="enqueue".', 409)
     await query(f"UPDATE wayline_runs SET cancelled = 1 WHERE thread = ? AND {_IS_UNFINISHED}", thread)
     return [run["id"] for run in runs]
 

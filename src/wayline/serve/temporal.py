@@ -19,7 +19,7 @@ from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
-from wayline.serve.errors import SchedulerUnavailable
+from wayline.serve.errors import refuse
 from wayline.serve.runner import Runner
 from wayline.serve.settings import Settings
 from wayline.serve.store import Wake
@@ -82,7 +82,7 @@ async def schedule_on_temporal(settings: Settings) -> AsyncIterator[Wake]:
                 await client.start_workflow(ThreadRuns.run, thread, id=id, task_queue=queue, start_signal="wake")
         except (RPCError, TimeoutError) as error:
             log.warning("Temporal did not take the run", extra={"cause": repr(error)})
-            raise SchedulerUnavailable("Temporal cannot be reached, so the run was not accepted. Try again.") from None
+            refuse("Temporal cannot be reached, so the run was not accepted. Try again.", 503)
 
     yield wake
 

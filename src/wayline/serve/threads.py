@@ -75,12 +75,9 @@ async def list_threads(search: ThreadSearch, service: Serving, caller: Who) -> A
         if len(rows) < _THREADS_PER_READ:
             break
     listed = [await as_listed(service.store, caller, row) for row in found[search.offset : wanted]]
-    threads = [shapes.thread(row, await service.state(row) if _needs_state(search) else None) for row in listed]
+    needs_state = not search.select or "values" in search.select or "interrupts" in search.select
+    threads = [shapes.thread(row, await service.state(row) if needs_state else None) for row in listed]
     return [{key: each[key] for key in search.select if key in each} for each in threads] if search.select else threads
-
-
-def _needs_state(search: ThreadSearch) -> bool:
-    return not search.select or "values" in search.select or "interrupts" in search.select
 
 
 def _matches(thread: Row, search: ThreadSearch) -> bool:
@@ -153,24 +150,18 @@ async def get_history(thread: Thread, asked: History, service: Serving) -> Any:
     snapshots = [snapshot async for snapshot in history]
     states = [shapes.state(thread, graph, snapshot) for snapshot in snapshots]
     if states and thread["status"] == "interrupted" and not before and not where["checkpoint_id"]:
-        for_chat(states[0], snapshots[0])
+        _adapt_for_chat(states[0], snapshots[0])
     return states
 
 
-def for_chat(state: dict[str, Any], snapshot: StateSnapshot) -> None:
-    """Change a state that is in the protocol's shape already."""
+def _adapt_for_chat(state: dict[str, Any], snapshot: StateSnapshot) -> None:
+    """Change a paused thread's newest state, in the protocol's shape already, to what a chat page needs."""
     if len(batch := decisions.batch_of(snapshot.interrupts)) > 1:
-        _show_together(state, batch[0].id, shapes.wire(decisions.buttons_of(batch)))
+        # The first card gets every call. Each card still begins with its own, for pages that show only that.
+        for question in (each for task in state["tasks"] for each in task["interrupts"] if each["id"] == batch[0].id):
+            question["value"] |= shapes.wire(decisions.buttons_of(batch))
     messages = state["values"].get("messages") if isinstance(state["values"], dict) else None
     if snapshot.interrupts and messages and isinstance(messages[-1], dict) and messages[-1].get("type") == "human":
         # The page shows a question only under an assistant's message, and ours joins the others with its results.
         waiting = AIMessage("", id=f"waiting-{state['checkpoint']['checkpoint_id']}")
         messages.append(shapes.wire(snapshot.values.get("pending") or waiting))
-
-
-def _show_together(state: dict[str, Any], first: str, together: dict[str, Any]) -> None:
-    """The first card gets every call. Each card still begins with its own, for pages that show only that."""
-    for task in state["tasks"]:
-        for question in task["interrupts"]:
-            if question["id"] == first:
-                question["value"] |= together

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 
 from wayline.engine.programs.verbs import VERBS
 from wayline.state.plan import Step
-from wayline.view.diagram import Shape
-from wayline.view.progress import Progress
+from wayline.view.diagram import Shape, title
+from wayline.view.progress import NOT_RUN, Progress
 from wayline.view.sites import Site, Sites
 
 Times = int | None
@@ -51,11 +51,9 @@ def with_times(exits: list[Exit], times: Times) -> list[Exit]:
     ]
 
 
-NOT_RUN = "not run"
-
-
-def title(*parts: str) -> str:
-    return " · ".join(filter(None, parts))
+def line_box(line: int, kind: str, code: str, status: str, *said: str, last: int | None = None) -> Shape:
+    """Make the box for a line of a program, or for those up to `last`. `said` follows the line's number."""
+    return Shape(title(lines_of(line, last or line), *said), kind, code, status, is_code=True, name=f"line:{line}")
 
 
 def status_of(times: Times) -> str:
@@ -81,19 +79,19 @@ class Boxes:
         return self._rows[node.lineno - 1][node.col_offset : node.end_col_offset].decode()
 
     def fixed(self, statements: list[ast.stmt], times: Times) -> Shape:
-        lines = lines_of(statements[0].lineno, statements[-1].end_lineno or statements[-1].lineno)
-        return Shape(lines, "fixed", "\n".join(map(self.source, statements)), status_of(times), is_code=True)
+        code = "\n".join(map(self.source, statements))
+        return line_box(statements[0].lineno, "fixed", code, status_of(times), last=statements[-1].end_lineno)
 
     def step(self, step: Step, site: Site, text: str) -> Shape:
         status = self.progress.status(step.id) if self.progress else ""
         said = "" if status in ("done", NOT_RUN) else status
-        label = title(f"line {site.line}", site.name, self._mark(site), said)
-        return Shape(label, "tools", text, NOT_RUN if status == "skipped" else status, is_code=True)
+        status = NOT_RUN if status == "skipped" else status
+        return line_box(site.line, "tools", text, status, site.name, self._mark(site), said)
 
     def call(self, site: Site, text: str, times: Times, is_counted: bool) -> Shape:
         """`is_counted` says that the step has ended, so that no count means no call."""
         if site.kind == "helper":
-            return Shape(title(f"line {site.line}", site.name), "agent", text, status_of(times), is_code=True)
+            return line_box(site.line, "agent", text, status_of(times), site.name)
         count, is_own = self._count(site, times)
         name = f"{site.name} ×{count:,}{'' if is_own else ' on this line'}" if count else site.name
         setbacks = self.progress.setbacks.get((site.line, site.name), Counter()) if self.progress else Counter()
@@ -101,7 +99,7 @@ class Boxes:
         status = status_of(count if count or is_counted or times == 0 else None)
         if count and is_own and sum(setbacks.values()) >= count:
             status, said = "failed", list(setbacks) if len(setbacks) == 1 else said
-        return Shape(title(f"line {site.line}", name, self._mark(site), *said), site.kind, text, status, is_code=True)
+        return line_box(site.line, site.kind, text, status, name, self._mark(site), *said)
 
     def _count(self, site: Site, times: Times) -> tuple[int, bool]:
         """A site's calls, and whether they are its own or are shared with others on its line."""

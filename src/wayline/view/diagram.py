@@ -18,7 +18,7 @@ from wayline.nodes.inspection import is_agent
 from wayline.nodes.node import Node
 from wayline.state.plan import Plan
 from wayline.state.references import references
-from wayline.view.progress import ENDED_BADLY
+from wayline.view.progress import ENDED_BADLY, NOT_RUN
 
 AnyGraph = Pregel[Any, Any, Any, Any] | StateGraph[Any, Any, Any, Any]
 PARALLEL = "parallel"
@@ -37,13 +37,7 @@ class Shape:
     is_code: bool = False
     """The note is part of a program, and keeps its lines."""
     name: str = ""
-    """What it stands for in a run, as `node:think` or `step:E1`."""
-
-    @property
-    def key(self) -> str:
-        """How the inspector knows it. A program's box is known by its first line, with which its label begins."""
-        line = re.match(r"lines? (\d+)", self.label) if self.is_code else None
-        return f"line:{line[1]}" if line else self.name
+    """What it stands for in a run, as `node:think`, `step:E1` or `line:3`. The inspector knows it by this."""
 
 
 @dataclass(eq=False)
@@ -69,6 +63,10 @@ class Diagram:
         for shape in self.shapes if shapes is None else shapes:
             yield shape
             yield from self.walk(shape.inside)
+
+
+def title(*parts: str | None) -> str:
+    return " · ".join(filter(None, parts))
 
 
 def in_rows(diagram: Diagram, most: int) -> Diagram:
@@ -106,8 +104,8 @@ def of_plan(plan: Plan, statuses: Mapping[str, str] | None = None, marks: Mappin
     shapes = {}
     for step in plan.steps:
         status = (statuses or {}).get(step.id, "")
-        title = " · ".join(filter(None, [step.id, (marks or {}).get(step.id), status]))
-        shapes[step.id] = Shape(title, _STEP_KINDS[step.kind], str(step), status, name=f"step:{step.id}")
+        label = title(step.id, (marks or {}).get(step.id), status)
+        shapes[step.id] = Shape(label, _STEP_KINDS[step.kind], str(step), status, name=f"step:{step.id}")
     needs = plan.dependencies()
     edges = []
     for step in plan.steps:
@@ -140,10 +138,8 @@ def _add_graph(
     graph: AnyGraph, shapes: list[Shape], edges: list[Edge], opened: bool, open_agents: bool, nested: bool
 ) -> tuple[Shape, Shape]:
     """Add a graph's shapes and edges. Return where it is entered and left."""
-    builder, setup = (
-        graph if isinstance(graph, StateGraph) else getattr(graph, "builder", None),
-        getattr(graph, "setup", None),
-    )
+    builder = graph if isinstance(graph, StateGraph) else getattr(graph, "builder", None)
+    setup = getattr(graph, "setup", None)
     runnables, links = parts_of(builder) if builder else _drawn_parts(cast("Pregel[Any, Any, Any, Any]", graph))
     ends = {} if nested and setup else {START: Shape("start", "end"), END: Shape("end", "end")}
     ports = {name: (shape, shape) for name, shape in ends.items()}
@@ -234,7 +230,7 @@ def _drawn_parts(graph: Pregel[Any, Any, Any, Any]) -> tuple[dict[str, Any], Lin
 _BRACKETS = {"end": "([{}])", "fixed": "[{}]", "model": "({})", "tools": "{{{{{}}}}}", "agent": "[[{}]]"}
 _ARROWS = {"plain": "-->", "replan": "==>"}
 _STYLES = {
-    "not run": "opacity:0.4,stroke-dasharray:3 3",
+    NOT_RUN: "opacity:0.4,stroke-dasharray:3 3",
     **dict.fromkeys(ENDED_BADLY, "stroke:#cf222e,stroke-width:3px"),
 }
 _MOST_ROWS = 6

@@ -7,26 +7,26 @@ import ast
 import itertools
 from collections.abc import Container, Iterable
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from wayline.engine.programs.verbs import VERBS
 from wayline.state.plan import Plan, Step
 from wayline.state.programs.names import bound_names, is_for_editors, loaded_names
 from wayline.view.boxes import (
-    NOT_RUN,
     Boxes,
     Exit,
     Times,
     less,
+    line_box,
     lines_of,
     status_of,
     times_of,
-    title,
     total,
     with_times,
 )
-from wayline.view.diagram import PARALLEL, Diagram, Edge, Shape
+from wayline.view.diagram import PARALLEL, Diagram, Edge, Shape, title
 from wayline.view.listing import has_lost_counts, heading, line_range, taken
-from wayline.view.progress import ENDED_BADLY, Progress
+from wayline.view.progress import ENDED_BADLY, NOT_RUN, Progress
 from wayline.view.sites import SideBySide, Site, Sites
 
 _MOST_BOXES = 120
@@ -49,6 +49,7 @@ class Flow:
         self._plan, self._progress = plan, progress
         self._sites = Sites(plan, (tool for _, tool in progress.calls) if progress else ())
         self._boxes = Boxes(self._sites, progress, earlier)
+        self._heading = partial(heading, written=self._boxes.source)
         self._into = self.diagram.shapes
         self._drawn = 0
         self._is_counted = False
@@ -134,7 +135,7 @@ class Flow:
         while waiting := [name for name in self._callers if name not in boxes]:
             function = self._sites.helpers[waiting[0]]
             times = 0 if all(caller.status == NOT_RUN for caller in self._callers[function.name]) else None
-            box = Shape(f"line {function.lineno}", "agent", heading(function), status_of(times), is_code=True)
+            box = line_box(function.lineno, "agent", heading(function), status_of(times))
             boxes[function.name] = box
             self._add(box, [], times)
             self._close(box, self._inside(box, function.body, times), "return")
@@ -214,7 +215,7 @@ class Flow:
         for call in calls:
             text = whole if whole and call is calls[-1] else self._boxes.source(call.node)
             if isinstance(call, SideBySide):
-                box = Shape(f"line {call.node.lineno}", "block", PARALLEL, status_of(times), is_code=True)
+                box = line_box(call.node.lineno, "block", PARALLEL, status_of(times))
                 exits = self._add(box, exits, times)
                 outer, self._into = self._into, box.inside
                 for lane in call.lanes:
@@ -233,12 +234,12 @@ class Flow:
 
     def _head(self, statement: ast.stmt, parts: list[ast.expr], exits: list[Exit]) -> list[Exit]:
         """The first line of an `if`, `match` or `with`. If it makes a call, that call's box stands for it."""
-        times, before, text = times_of(exits), len(self._into), heading(statement, self._boxes.source)
+        times, before, text = times_of(exits), len(self._into), self._heading(statement)
         calls = [call for part in parts for call in self._sites.within(part)]
         if len(calls) == 1 and isinstance(calls[0], Site):
             exits = self._calls(calls, exits, text)
         else:
-            shape = Shape(f"line {statement.lineno}", "fixed", text, status_of(times), is_code=True)
+            shape = line_box(statement.lineno, "fixed", text, status_of(times))
             exits = self._add(shape, self._calls(calls, exits), times)
         return self._failing(range(statement.lineno, line_range(parts[-1]).stop), self._into[before:], exits)
 
@@ -255,11 +256,9 @@ class Flow:
     def _match(self, statement: ast.Match, exits: list[Exit]) -> list[Exit]:
         (head,) = self._head(statement, [statement.subject], exits)
         times = 0 if head.times == 0 else None
-        found = [
-            e
-            for case in statement.cases
-            for e in self._block(case.body, [Exit(head.start, times, heading(case, self._boxes.source))])
-        ]
+        found = []
+        for case in statement.cases:
+            found += self._block(case.body, [Exit(head.start, times, self._heading(case))])
         last = statement.cases[-1]
         catches_all = isinstance(last.pattern, ast.MatchAs) and not last.pattern.pattern and not last.guard
         return found if catches_all else [*found, Exit(head.start, times, "no case")]
@@ -270,10 +269,7 @@ class Flow:
         times = times_of(exits)
         rounds = self._count(statement, "body", times)
         name = "loop" if rounds is None or times == 0 else f"loop ×{rounds:,}"
-        box = Shape(
-            title(f"line {statement.lineno}", name), "block", heading(statement, self._boxes.source), is_code=True
-        )
-        box.status = status_of(rounds or times)
+        box = line_box(statement.lineno, "block", self._heading(statement), status_of(rounds or times), name)
         exits = self._add(box, self._calls(calls, exits) if isinstance(statement, ast.For) else exits, times)
         left = len(self._left)
         self._failing(range(statement.lineno, line_range(head).stop), [box], exits)
@@ -290,7 +286,7 @@ class Flow:
     def _try(self, statement: ast.Try, exits: list[Exit]) -> list[Exit]:
         times = times_of(exits)
         caught = [self._count(handler, "body", times) for handler in statement.handlers]
-        box = Shape(f"line {statement.lineno}", "block", "try", status_of(times), is_code=True)
+        box = line_box(statement.lineno, "block", "try", status_of(times))
         self._add(box, exits, times)
         outer, self._caught = self._caught, self._caught + (total(caught) or 0)
         ends = self._inside(box, statement.body, times)
@@ -303,11 +299,8 @@ class Flow:
             self._block(statement.orelse, [Exit(box, passed, "no error" if statement.handlers else "")]) if ends else []
         )
         for handler, count in zip(statement.handlers, caught, strict=True):
-            label = (
-                taken(heading(handler, self._boxes.source), count)
-                if count is not None and times != 0
-                else heading(handler, self._boxes.source)
-            )
+            label = self._heading(handler)
+            label = taken(label, count) if count is not None and times != 0 else label
             exits += self._block(handler.body, [Exit(box, count, label)])
         if not statement.finalbody:
             return exits
@@ -326,7 +319,7 @@ class Flow:
             times = 0
             self.not_run.update(line for line in line_range(statement) if not self._calls_on(line))
         word, _, rest = self._boxes.source(statement).partition(" ")
-        shape = Shape(title(f"line {statement.lineno}", word), "end", rest, status_of(times), is_code=True)
+        shape = line_box(statement.lineno, "end", rest, status_of(times), word)
         if is_replan:
             shape.label, shape.note = f"line {statement.lineno}", self._boxes.source(statement)
             shape.status = "replan" if times else shape.status

@@ -43,8 +43,11 @@ def scripted_page(title: str, style: str, body: str, script: str, *, connects: b
 
 def inspector_page(run: RunView, about: Mapping[str, Any] | None = None) -> str:
     """`about` is added to the data, for the console."""
-    data = json.dumps({**_data(run), **(about or {})}, separators=(",", ":")).replace("<", "\\u003c")
-    body = f'<main id="still">{report.run_html(run)}</main><script type="application/json" id="data">{data}</script>'
+    tree = Rows(run)
+    data = json.dumps({**_data(run, tree), **(about or {})}, separators=(",", ":")).replace("<", "\\u003c")
+    body = (
+        f'<main id="still">{report.run_html(run, tree)}</main><script type="application/json" id="data">{data}</script>'
+    )
     return scripted_page(run.title, styles(), body, asset("wayline.view", "inspector.js") + "inspectThisPage();")
 
 
@@ -58,8 +61,7 @@ def cell(run: RunView) -> str:
     return f"<style>iframe.wayline-inspector+div{{display:none}}</style>{frame}<div>{report.still_html(run)}</div>"
 
 
-def _data(run: RunView) -> dict[str, Any]:
-    tree = Rows(run)
+def _data(run: RunView, tree: Rows) -> dict[str, Any]:
     rows = [row for top in tree.top for row in top.walk()]
     room = max(_LEAST_ROOM, min(_MOST_ROOM, _ROOM // max(1, len(run.records))))
     busy = [(row.start, row.end) for row in rows if not row.inside and row.start]

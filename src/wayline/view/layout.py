@@ -6,15 +6,13 @@ from typing import Any
 
 from wayline import extras
 from wayline.view.canvas import LINE, Drawing, lines, paint, rect, stack, text, titled, width_of, wrap
-from wayline.view.diagram import PARALLEL, Diagram, Edge, Shape, in_rows
+from wayline.view.diagram import PARALLEL, Diagram, Edge, Shape, in_rows, title
+from wayline.view.progress import ENDED_BADLY, NOT_RUN
 
 _KEY = {"fixed": "fixed code", "model": "model call", "tools": "tool calls", "agent": "subgraph"}
 _STATUS_COLOURS = {
     "done": "good",
-    "failed": "bad",
-    "rejected": "bad",
-    "stopped": "bad",
-    "held": "bad",
+    **dict.fromkeys(ENDED_BADLY, "bad"),
     "running": "accent",
     "paused": "replan",
     "replan": "replan",
@@ -57,11 +55,9 @@ def drawing(diagram: Diagram, *, key: bool = True, row_width: int = _PAGE) -> Dr
         route = placed.get_edge(*_anchors(edge, names), key=str(number)).attr
         parts.append(_faded(_arrow(edge, [point(each) for each in route["pos"].split()]), edge.is_faint))
         if edge.label:
-            colour = _EDGE_STYLES[edge.style][0]
-            label = _label(*point(route["lp"]), _edge_lines(edge), colour, edge.style == "replan")
             if edge.start.is_code:  # a slanting edge may run through its own label
-                labels.append(_halo(*point(route["lp"]), _edge_lines(edge), _background(edge, diagram)))
-            labels.append(_faded(label, edge.is_faint, 0.7))
+                labels.append(_halo(*point(route["lp"]), edge, diagram))
+            labels.append(_faded(_label(*point(route["lp"]), edge), edge.is_faint, 0.7))
     for shape, name in names.items():
         if shape.inside:
             x, y = point(f"{boxes[name][0]},{boxes[name][3]}")
@@ -113,9 +109,8 @@ def _place(diagram: Diagram) -> tuple[Any, dict[Shape, str]]:
 
     add(graph, diagram.shapes)
     for number, edge in enumerate(diagram.edges):
-        label = {"label": _room(_edge_lines(edge))} if edge.label else {}
         weight = 0 if edge.style == "stop" else 1 if edge.style in ("replan", "uses") else 4
-        more: dict[str, object] = {**label}
+        more: dict[str, object] = {"label": _room(_edge_lines(edge))} if edge.label else {}
         if edge.start.inside:
             more |= {"ltail": names[edge.start], "minlen": 2}
         if edge.end.inside:
@@ -167,13 +162,13 @@ def _room(rows: list[str]) -> str:
 def _box_title(shape: Shape) -> list[str]:
     if shape.is_code and " " in shape.note:
         return [shape.label, *wrap(shape.note, _CODE_CELLS + 8, 2)]
-    return wrap(" · ".join(filter(None, [shape.label, shape.note])), 40, 1)
+    return wrap(title(shape.label, shape.note), 40, 1)
 
 
 def _open_box(shape: Shape, x: float, y: float, width: float, height: float) -> str:
     if shape.kind != "block":
         return _faded(rect(x, y, width, height, "agent", "rule", 'rx="8"'), _is_faint(shape))
-    colour = "bad" if _STATUS_COLOURS.get(shape.status) == "bad" else "muted"
+    colour = "bad" if shape.status in ENDED_BADLY else "muted"
     return _faded(rect(x, y, width, height, "block", colour, 'rx="8" stroke-width="0.8"'), _is_faint(shape))
 
 
@@ -185,11 +180,11 @@ def _box_heading(shape: Shape, x: float, y: float) -> str:
     words = "".join(
         text(x + 10, y + 14 + LINE * n, row, "ink" if n else colour, bold=not n) for n, row in enumerate(rows)
     )
-    return _faded(titled(f"{shape.label} {shape.note}", words, shape.key), _is_faint(shape))
+    return _faded(titled(f"{shape.label} {shape.note}", words, shape.name), _is_faint(shape))
 
 
 def _is_faint(shape: Shape) -> bool:
-    return shape.status == "not run" and (shape.is_code or shape.kind == "end" or shape.name.startswith("node:"))
+    return shape.status == NOT_RUN and (shape.is_code or shape.kind == "end" or shape.name.startswith("node:"))
 
 
 def _faded(content: str, is_faint: bool, opacity: float = _FAINT) -> str:
@@ -222,14 +217,8 @@ def _outline(kind: str, x: float, y: float, width: float, height: float, stroke:
     """Draw a node's outline. The kinds differ in shape as well as in colour."""
     if kind == "tools":
         cut = min(9, height / 3)
-        corners = [
-            (0, height / 2),
-            (cut, 0),
-            (width - cut, 0),
-            (width, height / 2),
-            (width - cut, height),
-            (cut, height),
-        ]
+        edge = [(0, height / 2), (cut, 0), (width - cut, 0)]
+        corners = [*edge, *((width - a, height - b) for a, b in edge)]
         points = " ".join(f"{x + a:.1f},{y + b:.1f}" for a, b in corners)
         return f'<polygon points="{points}" {paint(kind, stroke)} {more}/>'
     radius = {"fixed": 0, "agent": 3}.get(kind, 13)
@@ -242,11 +231,7 @@ def _outline(kind: str, x: float, y: float, width: float, height: float, stroke:
 def _shape(shape: Shape, x: float, y: float) -> str:
     (width, height), (label, note) = _size(shape), _lines(shape)
     colour = _STATUS_COLOURS.get(shape.status)
-    more = ""
-    if colour:
-        more = 'stroke-width="2"'
-    elif shape.status:
-        more = 'stroke-dasharray="3 3"'
+    more = 'stroke-width="2"' if colour else 'stroke-dasharray="3 3"' if shape.status else ""
     first = y - LINE * (len(label) + len(note) - 1) / 2
     rows = [
         (row, colour or ("muted" if shape.kind == "end" else "ink"), shape.kind != "end" or shape.is_code)
@@ -256,7 +241,7 @@ def _shape(shape: Shape, x: float, y: float) -> str:
     at, anchor = (x - width / 2 + 14, "start") if shape.is_code else (x, "middle")
     words = "".join(text(at, first + LINE * n, row, ink, anchor, bold) for n, (row, ink, bold) in enumerate(rows))
     outline = _outline(shape.kind, x - width / 2, y - height / 2, width, height, colour or "muted", more)
-    return _faded(titled(f"{shape.label} {shape.note}".strip(), outline + words, shape.key), _is_faint(shape))
+    return _faded(titled(f"{shape.label} {shape.note}".strip(), outline + words, shape.name), _is_faint(shape))
 
 
 def _arrow(edge: Edge, points: list[tuple[float, float]]) -> str:
@@ -271,19 +256,17 @@ def _arrow(edge: Edge, points: list[tuple[float, float]]) -> str:
     return f'<path d="{path}" {paint(None, colour)} {style}/><polygon points="{head}" {paint(colour)}/>'
 
 
-def _background(edge: Edge, diagram: Diagram) -> str:
-    return next((shape.kind for shape in diagram.walk() if edge.start in shape.inside), "paper")
-
-
-def _halo(x: float, y: float, rows: list[str], colour: str) -> str:
-    width, height = width_of(*rows) + 4, LINE * len(rows) - 4
+def _halo(x: float, y: float, edge: Edge, diagram: Diagram) -> str:
+    """Draw a patch of the background behind an edge's label."""
+    width, height = width_of(*_edge_lines(edge)) + 4, LINE * len(_edge_lines(edge)) - 4
+    colour = next((shape.kind for shape in diagram.walk() if edge.start in shape.inside), "paper")
     return rect(x - width / 2, y - height / 2, width, height, colour)
 
 
-def _label(x: float, y: float, rows: list[str], colour: str, bold: bool) -> str:
-    return "".join(
-        text(x, y + LINE * (n - (len(rows) - 1) / 2), row, colour, "middle", bold) for n, row in enumerate(rows)
-    )
+def _label(x: float, y: float, edge: Edge) -> str:
+    rows, colour, bold = _edge_lines(edge), _EDGE_STYLES[edge.style][0], edge.style == "replan"
+    top = y - LINE * (len(rows) - 1) / 2
+    return "".join(text(x, top + LINE * n, row, colour, "middle", bold) for n, row in enumerate(rows))
 
 
 def legend(diagram: Diagram) -> Drawing:

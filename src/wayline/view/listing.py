@@ -1,13 +1,15 @@
-"""A program as text: with line numbers, and what its loops and branches did."""
+"""A run in words, for the terminal and the pages: its records, its programs, and what their loops and branches did."""
 
 import ast
 import math
 from collections.abc import Callable, Iterator, Mapping
 
+from wayline.state import trace
 from wayline.state.plan import Plan
 from wayline.state.programs.names import VERB_EFFECTS, walk
 from wayline.state.programs.text import read_program
 from wayline.state.trace import CodeRun
+from wayline.state.values import as_text
 
 
 def numbered(plan: Plan) -> str:
@@ -93,3 +95,27 @@ def _may_have_left(statement: ast.stmt, counts: Mapping[str, int]) -> bool:
         or VERB_EFFECTS.get(getattr(node, "id", "")) == "ends"
         for node in ast.walk(statement)
     )
+
+
+def question_text(value: object) -> str:
+    """Return what an interrupt's value asks."""
+    return as_text(value.get("description", value) if isinstance(value, dict) else value)
+
+
+def record_text(record: object) -> tuple[str, str] | None:
+    """Return the label and text of a record that is only words, and None for any other."""
+    match record:
+        case trace.Planned():
+            return "replan" if record.reason else "plan", f"{record.reason}\n{record.plan}".strip()
+        case trace.Thought() | trace.Repair() | trace.Lesson() | trace.Learned() | trace.Compacted():
+            return record.kind, record.text
+        case trace.Routed():
+            return "route", ": ".join(filter(None, [record.to, record.reason]))
+        case trace.Judged():
+            return "verdict", f"{record.label}. {record.feedback}"
+        case trace.Started():
+            return "task", record.task
+        case trace.Finished():
+            detail = "" if record.stop_reason == "done" else f"\n\n({record.stop_reason}: {record.stop_detail})"
+            return "answer", record.answer + detail
+    return None

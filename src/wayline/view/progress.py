@@ -9,6 +9,7 @@ from wayline.state import trace
 from wayline.state.plan import Plan, Step
 from wayline.view.sites import Sites
 
+NOT_RUN = "not run"
 ENDED_BADLY = ("failed", "rejected", "stopped", "held")
 
 
@@ -51,7 +52,7 @@ class Progress:
             self.setbacks.setdefault((line, record.tool), Counter())[record.status] += 1
 
     def status(self, id: str) -> str:
-        return self.statuses.get(id, "not run")
+        return self.statuses.get(id, NOT_RUN)
 
     def calls_on(self, line: int) -> int:
         """Calls of tools, `llm` and `react`."""

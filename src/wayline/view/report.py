@@ -1,7 +1,6 @@
 """A run's still forms: HTML that needs no script, and one SVG."""
 
 import base64
-import functools
 import itertools
 from collections import Counter
 from collections.abc import Callable, Container, Sequence
@@ -9,25 +8,28 @@ from collections.abc import Callable, Container, Sequence
 from markdown_it import MarkdownIt
 
 from wayline import extras
-from wayline.state import trace
-from wayline.state.calls import BY_MIDDLEWARE
 from wayline.state.trace import CodeRun
-from wayline.state.values import as_text, call_text, clip, counted
+from wayline.state.values import call_text, clip, counted
 from wayline.state.writes import Write
 from wayline.view.canvas import Drawing, escape, lines, printable, stack, wrap
-from wayline.view.diagram import Diagram, mermaid
+from wayline.view.diagram import Diagram, mermaid, title
 from wayline.view.layout import drawing
 from wayline.view.listing import outcomes
 from wayline.view.progress import Progress
-from wayline.view.run import Fold, RunView
-from wayline.view.timeline import duration, timeline
+from wayline.view.rows import Row, Rows
+from wayline.view.run import RunView
+from wayline.view.timeline import MOST_ROWS, duration, timeline
 
 _MOST_PLANS = 12
 _PANE = 800
 """The width in pixels of a plan that is still readable in the inspector's pane."""
-_LOOP_ROWS = _STILL_ROWS = 40
+_LOOP_ROWS, _STILL_ROWS = 20, 40
+_ONLY_IN_INSPECTOR = ("Arguments", "Reply", "Artifact", "Step", "Variables", "Input", "Changes to the state")
 _ROOM = 1_000_000
 """Characters that a report's long texts share. The trace has them whole."""
+_MARKDOWN = MarkdownIt("commonmark", {"html": False, "breaks": True}).enable(["table", "strikethrough"])
+_MARKDOWN.disable(["link", "image", "autolink", "reference", "entity"])  # they stay text, since they could call out
+_MOST_LINES, _MOST_WRITES = 1000, 100
 # Colours are mixed from the page's own text colour, so that they suit a notebook of any theme.
 STYLE = """<style>
 .wayline{font:14px/1.5 system-ui,sans-serif;max-width:980px;overflow-wrap:anywhere;text-align:left}
@@ -75,18 +77,18 @@ def figure(diagram: Diagram, title: str, draw: Callable[[Diagram], Drawing] = dr
 
 
 def _heading(run: RunView) -> list[str]:
-    facts = " · ".join(filter(None, [run.strategy, str(run.usage)]))
+    facts = title(run.strategy, str(run.usage))
     parts = [
         f"<h2>{escape(clip(run.title, 300))}</h2>",
         f'<p>{_status(run.status)} <span class="muted facts">{escape(facts)}</span></p>',
     ]
     parts += [f'<p class="detail">{escape(clip(line, 1000))}</p>' for line in (run.detail, *run.questions) if line]
     if run.answer:
-        parts.append(f'<div class="answer">{as_html(clip(run.answer, 50_000))}</div>')
+        parts.append(f'<div class="answer">{_MARKDOWN.render(printable(clip(run.answer, 50_000)))}</div>')
     return parts
 
 
-def run_html(run: RunView) -> str:
+def run_html(run: RunView, tree: Rows) -> str:
     """The inspector takes its heading, its answer and each `section` from this."""
     room = max(300, min(20_000, _ROOM // max(1, len(run.records))))
     parts = [*_heading(run), f"<section><h3>Graph</h3>{figure(run.graph(), 'Graph')}</section>"]
@@ -101,7 +103,7 @@ def run_html(run: RunView) -> str:
     if run.ledger:
         parts += ["<h3>Ledger of writes</h3>", ledger_table(run.ledger)]
     parts += ["<h3>Timeline</h3>", f'<div class="figure">{timeline(run).svg("Timeline")}</div>']
-    parts += ["<h3>What happened</h3>", log(run.root, room)]
+    parts += ["<h3>What happened</h3>", log(tree, room)]
     return f'{STYLE}<div class="wayline">{"".join(parts)}</div>'
 
 
@@ -114,93 +116,53 @@ def still_html(run: RunView) -> str:
 def run_drawing(run: RunView) -> Drawing:
     """Draw everything about a run but its log."""
     ending = lines(
-        [" · ".join(filter(None, [run.status, run.strategy, str(run.usage)]))],
+        [title(run.status, run.strategy, str(run.usage))],
         "good" if run.status == "done" else "bad",
     )
-    said = [row for line in as_lines(run.answer[:4000]) or [run.detail] for row in wrap(line, 100, 4)]
+    said = [row for line in _markdown_lines(run.answer[:4000]) or [run.detail] for row in wrap(line, 100, 4)]
     heading = stack(
         [lines(wrap(run.title, 100, 2), bold=True), lines(said if len(said) <= 8 else [*said[:7], "…"]), ending], 4
     )
-    return stack([heading, *_pictures(run, None)], 22)
+    return stack([heading, *_pictures(run)], 22)
 
 
-def _pictures(run: RunView, most_rows: int | None) -> list[Drawing]:
+def _pictures(run: RunView, most_rows: int = MOST_ROWS) -> list[Drawing]:
     parts = [stack([lines(["Path taken"], bold=True), drawing(run.path())])]
     for plan in itertools.islice(run.plans(), _MOST_PLANS):
         said = [lines([wrap(note, 100, 1)[0] for note in plan.notes[:8]], "replan")] if plan.notes else []
         parts.append(stack([lines(wrap(plan.heading, 100, 1), bold=True), *said, drawing(plan.diagram, key=False)]))
-    return [*parts, stack([lines(["Timeline"], bold=True), timeline(run, most_rows) if most_rows else timeline(run)])]
+    return [*parts, stack([lines(["Timeline"], bold=True), timeline(run, most_rows)])]
 
 
 def _status(status: str) -> str:
     return f'<b class="{escape(status)}">{escape(status)}</b>'
 
 
-def log(fold: Fold, room: int) -> str:
-    rows = []
-    shown = _worth_showing(fold)
-    for is_shown, group in itertools.groupby(enumerate(fold.items), lambda pair: pair[0] in shown):
-        items = [item for _, item in group]
-        if is_shown:
-            rows += [_fold(item, room) if isinstance(item, Fold) else _row(item, room) for item in items]
-        else:
-            rows.append(_line("…", f"{len(items):,} more records are in the trace.", room, "muted"))
-    if code := fold.result and fold.result.code:
-        said_by_code = {"printed": code.printed.rstrip("\n"), "replan": code.replan}
-        rows += [_line(label, text, room) for label, text in said_by_code.items() if text]
-    said = [item.value for item in fold.items if isinstance(item, trace.Observation)]
-    if fold.result and fold.result.value not in said[-1:] and not (code and fold.result.value is None):
-        rows.append(_line(fold.status, as_text(fold.result.value), room))
-    return "".join(rows)
+def log(tree: Rows, room: int) -> str:
+    """Write the inspector's rows as HTML that folds without a script. A long text is cut to `room` characters."""
+
+    def entry(row: Row) -> str:
+        texts = [(heading, text) for heading, text in row.sections.items() if heading not in _ONLY_IN_INSPECTOR]
+        after = "".join(_line(row.status if name == "Error" else name.lower(), text, room) for name, text in texts)
+        inside = "".join(map(entry, row.inside if row.kind != "loop" else _worth_showing(row.inside)))
+        if row.kind in ("call", "model"):
+            about = title(row.label, row.note, duration(row.end - row.start))
+            return _line(row.kind, about, room, "muted" if row.kind == "model" else "") + inside + after
+        if row.kind == "note" or (row.kind == "node" and (tree.is_agent or not inside)):
+            return inside + after
+        cost = str(row.usage) if row.usage and row.usage.model_calls else row.note
+        head = f'<b>{escape(clip(row.label, 120))}</b> {_status(row.status)} <span class="muted">{escape(cost)}</span>'
+        body = f'<div class="inside">{inside}{after if row.kind == "step" else ""}</div>'
+        return f'<div class="row"><b>{row.kind}</b><details><summary>{head}</summary>{body}</details></div>'
+
+    return "".join(map(entry, tree.top))
 
 
-def _worth_showing(fold: Fold) -> Container[int]:
-    """Of a code step's many records: the first, the last, and the first calls that did not succeed."""
-    count = len(fold.items)
-    if not (fold.step and fold.step.code) or count <= 3 * _LOOP_ROWS:
-        return range(count)
-    setbacks = [i.id for i in fold.items if isinstance(i, trace.Observation) and i.status != "done"][:_LOOP_ROWS]
-    of_setbacks = (number for number, item in enumerate(fold.items) if getattr(item, "id", None) in setbacks)
-    return {*range(_LOOP_ROWS), *of_setbacks, *range(count - _LOOP_ROWS, count)}
-
-
-def _fold(fold: Fold, room: int) -> str:
-    usage = fold.usage()
-    cost = f' <span class="muted">{escape(usage)}</span>' if usage.model_calls else ""
-    title = f"<b>{escape(fold.label)}</b> {escape(clip(fold.work, 100))} {_status(fold.status)}{cost}"
-    inside = f'<details><summary>{title}</summary><div class="inside">{log(fold, room)}</div></details>'
-    return f'<div class="row"><b>{fold.kind}</b>{inside}</div>'
-
-
-def _row(record: trace.Record, room: int) -> str:
-    match record:
-        case trace.ModelCall(usage=usage):
-            cost = "" if usage.usd is None else f", ${usage.usd:.4f}"
-            about = "about " if usage.estimated else ""
-            tokens = f"{about}{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out{cost}"
-            call = _line("model", f"{record.role}: {tokens}, {duration(record.seconds)}", room, "muted")
-            return call + _line("reasoning", record.reasoning, room) if record.reasoning else call
-        case trace.Call():
-            where = f"line {record.line}: " if record.line else ""
-            return _line("call", where + call_text(record.tool, record.args), room)
-        case trace.Observation():
-            decided = f"(a person's decision: {record.decision}) " if record.decision else ""
-            if record.decision == BY_MIDDLEWARE:
-                decided = "(middleware answered, and the tool did not run) "
-            return _line("result" if record.status == "done" else record.status, decided + as_text(record.value), room)
-        case trace.Planned():
-            return _line("replan" if record.reason else "plan", f"{record.reason}\n{record.plan}".strip(), room)
-        case trace.Thought() | trace.Repair() | trace.Lesson() | trace.Learned() | trace.Compacted():
-            return _line(record.kind, record.text, room)
-        case trace.Routed():
-            return _line("route", ": ".join(filter(None, [record.to, record.reason])), room)
-        case trace.Judged():
-            return _line("verdict", f"{record.label}. {record.feedback}", room)
-        case trace.Started() if record.path:
-            return _line("task", record.task, room)
-        case trace.Finished():
-            return _line("answer", record.answer, room)
-    return ""
+def _worth_showing(rows: list[Row]) -> list[Row]:
+    """Return the first and the last of a loop's many rows, and the first that did not succeed."""
+    kept = {*rows[:_LOOP_ROWS], *[row for row in rows if row.status != "done"][:_LOOP_ROWS], *rows[-_LOOP_ROWS:]}
+    rest = Row("note", "", 0, 0, sections={"…": f"{len(rows) - len(kept):,} more of these are in the trace."})
+    return [row for row in rows if row in kept] + ([rest] if len(kept) < len(rows) else [])
 
 
 def _line(label: str, text: str, room: int, style: str = "") -> str:
@@ -208,10 +170,7 @@ def _line(label: str, text: str, room: int, style: str = "") -> str:
     if len(text) > 240 or text.count("\n") > 5:
         head = f'{escape(" ".join(text[:100].split()))}… <span class="muted">{len(text):,} characters</span>'
         body = f"<details><summary>{head}</summary><pre>{escape(clip(text, room))}</pre></details>"
-    return f'<div class="row {style}"><b class="{escape(label)}">{escape(label)}</b>{body}</div>'
-
-
-_MOST_LINES, _MOST_WRITES = 1000, 100
+    return f'<div class="row {style}">{_status(label)}{body}</div>'
 
 
 def program_table(progress: Progress, not_run: Container[int]) -> str:
@@ -224,9 +183,7 @@ def program_table(progress: Progress, not_run: Container[int]) -> str:
     for number, text in enumerate(source[:_MOST_LINES], 1):
         calls, stop = progress.calls_on(number), progress.stopped_at.get(number)
         facts = ", ".join(filter(None, [counted(calls, "call") if calls else "", decided.get(number)]))
-        said = f'<b class="done">{facts}</b>' if facts else ""
-        if stop:
-            said += f'{" " if said else ""}<b class="{escape(stop)}">{escape(stop)}</b>'
+        said = " ".join(filter(None, [facts and f'<b class="done">{facts}</b>', stop and _status(stop)]))
         rows.append(
             _table_row("stop" if stop else "faint" if number in not_run else "", number, escape(clip(text, 600)), said)
         )
@@ -242,7 +199,7 @@ def ledger_table(writes: Sequence[Write]) -> str:
         _table_row(
             "",
             write.number + 1,
-            f'<b class="{escape(write.status)}">{escape(write.status)}</b>',
+            _status(write.status),
             escape(clip(call_text(write.tool, write.args), 300)),
             f'<span class="muted">{escape(clip(write.result, 200))}</span>',
         )
@@ -251,9 +208,7 @@ def ledger_table(writes: Sequence[Write]) -> str:
     ]
     others = Counter((write.status, write.tool) for write in writes if write.number not in shown)
     rows += [
-        _table_row(
-            "", "…", f'<b class="{escape(status)}">{escape(status)}</b>', f"{count:,} more of {escape(tool)}", ""
-        )
+        _table_row("", "…", _status(status), f"{count:,} more of {escape(tool)}", "")
         for (status, tool), count in others.items()
     ]
     return f'<table class="lines">{"".join(rows)}</table>'
@@ -265,20 +220,10 @@ def _table_row(style: str, number: int | str, *cells: str) -> str:
     return f'<tr class="{style}">{first}{"".join(f"<td>{cell}</td>" for cell in cells)}</tr>'
 
 
-@functools.cache
-def _reader() -> MarkdownIt:
-    reader = MarkdownIt("commonmark", {"html": False, "breaks": True}).enable(["table", "strikethrough"])
-    return reader.disable(["link", "image", "autolink", "reference", "entity"])
-
-
-def as_html(text: str) -> str:
-    return str(_reader().render(printable(text)))
-
-
-def as_lines(text: str) -> list[str]:
+def _markdown_lines(text: str) -> list[str]:
     """Without the marks, for SVG: a line for each paragraph, item and row."""
     found, lead = [""], ""
-    for token in _reader().parse(text):
+    for token in _MARKDOWN.parse(text):
         if token.type == "list_item_open":
             lead = f"{token.info}. " if token.info else "• "
         elif token.type == "inline":

@@ -10,9 +10,12 @@ from typing import Any
 
 from wayline.graphs.reruns import can_start_at
 from wayline.state import trace
+from wayline.state.budget import Usage
 from wayline.state.calls import BY_MIDDLEWARE
 from wayline.state.requests import Message
 from wayline.state.values import as_text, call_text, clip, counted
+from wayline.view.diagram import title
+from wayline.view.listing import record_text
 from wayline.view.run import Fold, RunView
 
 _MOST_ALIKE = 8
@@ -36,6 +39,9 @@ class Row:
     key: str = ""
     line: int | None = None
     inside: list[Row] = field(default_factory=list)
+    name: str = ""
+    """The tool, model or agent. A loop's rows are grouped by it."""
+    usage: Usage | None = None
 
     def walk(self) -> Iterator[Row]:
         yield self
@@ -66,8 +72,10 @@ def message_text(message: Message) -> str:
 
 
 class Rows:
+    """A run's tree of rows, which begins at `top`."""
+
     def __init__(self, run: RunView) -> None:
-        self._run, self._is_agent = run, run.strategy not in ("", "team")
+        self._run, self.is_agent = run, run.strategy not in ("", "team")
         plans = [record for record in run.records if isinstance(record, trace.Planned)]
         order = {path: number for number, path in enumerate(dict.fromkeys(plan.path for plan in plans))}
         self._figures = {id(plan): n for n, plan in enumerate(sorted(plans, key=lambda plan: order[plan.path]), 1)}
@@ -76,7 +84,7 @@ class Rows:
             _span(row)
 
     def can_start_at(self, row: Row) -> bool:
-        return row.record is not None and can_start_at(row.record, is_agent=self._is_agent)
+        return row.record is not None and can_start_at(row.record, is_agent=self.is_agent)
 
     def _nodes(self) -> list[Row]:
         """The run's own visits, each around what happened during it."""
@@ -86,7 +94,7 @@ class Rows:
             if row.kind == "node" and isinstance(row.record, trace.Visit):
                 top.append(row)
                 latest[row.label] = row
-            elif row.kind == "agent" and row.label in latest and not self._is_agent:
+            elif row.kind == "agent" and row.label in latest and not self.is_agent:
                 node = latest[row.label]
                 node.inside += row.inside
                 node.sections, node.status = {**row.sections, **node.sections}, row.status
@@ -111,7 +119,7 @@ class Rows:
         for item in fold.items:
             if isinstance(item, Fold):
                 row = self._fold(item, own_figure if item.step else figure)
-                caller = next((call for call in calls.values() if call.note == item.label and not call.inside), None)
+                caller = next((call for call in calls.values() if call.name == item.label and not call.inside), None)
                 if caller and not item.step:
                     caller.inside = row.inside
                 else:
@@ -126,7 +134,7 @@ class Rows:
                 rows.append(_node(item))
             elif isinstance(item, trace.ModelCall):
                 rows.append(_model(item))
-            elif said := _said(item):
+            elif said := record_text(item):
                 own_figure = self._figures.get(id(item), own_figure)
                 rows.append(_note(item, *said, self._figures.get(id(item))))
         rows = list(dict.fromkeys(rows))
@@ -134,7 +142,7 @@ class Rows:
 
     def _call(self, call: trace.Call | trace.Observation, figure: int | None) -> Row:
         line = getattr(call, "line", None)
-        row = Row("call", call_text(call.tool, call.args), call.at, call.at, self._status("running"), call.tool)
+        row = Row("call", call_text(call.tool, call.args), call.at, call.at, self._status("running"), name=call.tool)
         row.sections["Arguments"], row.record = shown(call.args), call
         if line:
             row.figure, row.key, row.line = figure, f"line:{line}", line
@@ -147,10 +155,12 @@ class Rows:
     def _fold(self, fold: Fold, figure: int | None) -> Row:
         inside, result, step = self._rows(fold, figure), fold.result, fold.step
         at = min((row.start for row in inside), default=result.at if result else fold.began.at if fold.began else 0)
-        row = Row(fold.kind, fold.label, at, at, self._status(fold.status), inside=inside)
+        row = Row(
+            fold.kind, fold.label, at, at, self._status(fold.status), inside=inside, name=fold.name, usage=fold.usage()
+        )
         if step is None:
             ends = [item for item in fold.items if isinstance(item, trace.Started | trace.Finished)]
-            row.sections = dict(said for item in ends if (said := _said(item)))
+            row.sections = {said[0].capitalize(): said[1] for said in map(record_text, ends) if said}
             return row
         if step.tool and len(inside) == 1 and inside[0].kind == "call":
             row = inside[0]
@@ -182,7 +192,7 @@ def _model(call: trace.ModelCall) -> Row:
     row = Row("model", f"{call.role} model", call.at, call.at + call.seconds, "rejected" if call.rejected else "done")
     reply = call.reply and (message_text(call.reply) or "(empty)")
     texts = {"Why it was rejected": call.rejected, "Reasoning": call.reasoning, "Reply": reply}
-    row.note, row.record = " · ".join(filter(None, facts)), call
+    row.note, row.record, row.name = title(*facts), call, call.role
     row.sections = {heading: text for heading, text in texts.items() if text}
     return row
 
@@ -196,7 +206,7 @@ def _end_call(row: Row, ended: trace.Observation) -> None:
     row.note = "read-only" if ended.read_only else ""
     if ended.decision:
         is_middleware = ended.decision == BY_MIDDLEWARE
-        row.note = "answered by middleware" if is_middleware else f"a person's decision: {ended.decision}"
+        row.note = "middleware answered" if is_middleware else f"a person's decision: {ended.decision}"
 
 
 def _outcome(result: trace.StepResult) -> dict[str, str]:
@@ -208,36 +218,18 @@ def _outcome(result: trace.StepResult) -> dict[str, str]:
     return found
 
 
-def _said(record: trace.Record) -> tuple[str, str] | None:
-    """The heading and text of a record that is only words."""
-    match record:
-        case trace.Planned():
-            return "Replan" if record.reason else "Plan", f"{record.reason}\n\n{record.plan}".strip()
-        case trace.Thought() | trace.Repair() | trace.Lesson() | trace.Learned() | trace.Compacted():
-            return record.kind.capitalize(), record.text
-        case trace.Routed():
-            return "Route", ": ".join(filter(None, [record.to, record.reason]))
-        case trace.Judged():
-            return "Verdict", f"{record.label}. {record.feedback}"
-        case trace.Started():
-            return "Task", record.task
-        case trace.Finished():
-            detail = "" if record.stop_reason == "done" else f"\n\n({record.stop_reason}: {record.stop_detail})"
-            return "Answer", record.answer + detail
-    return None
-
-
 def _note(record: trace.Record, heading: str, text: str, figure: int | None) -> Row:
-    label = f"{heading.lower()}: {clip(' '.join(text[:400].split()), 200)}"
+    label = f"{heading}: {clip(' '.join(text[:400].split()), 200)}"
     status = getattr(record, "stop_reason", "done")
-    return Row("note", label, record.at, record.at, status, sections={heading: text}, figure=figure)
+    sections = {heading.capitalize(): text}
+    return Row("note", label, record.at, record.at, status, sections=sections, figure=figure, name=heading)
 
 
 def _in_loops(rows: list[Row]) -> list[Row]:
     """A loop's many calls from one line, or of one model or agent, go under one row."""
 
     def name(row: Row) -> tuple[str, int | None, str]:
-        return row.kind, row.line, row.label.partition("(" if row.kind == "call" else " ")[0]
+        return row.kind, row.line, row.name
 
     counts, found = Counter(map(name, rows)), list[Row]()
     loops: dict[tuple[str, int | None, str], Row] = {}

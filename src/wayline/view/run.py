@@ -15,11 +15,11 @@ from wayline.state import trace
 from wayline.state.budget import Usage
 from wayline.state.calls import BY_MIDDLEWARE
 from wayline.state.plan import Plan, Step
-from wayline.state.values import as_text
 from wayline.state.writes import Write
-from wayline.view.diagram import Diagram, Edge, Shape, node_shape, of_plan
+from wayline.view.diagram import Diagram, Edge, Shape, node_shape, of_plan, title
 from wayline.view.flow import Flow
-from wayline.view.progress import Progress, calls_in, dropped, is_same, step_marks
+from wayline.view.listing import question_text
+from wayline.view.progress import NOT_RUN, Progress, calls_in, dropped, is_same, step_marks
 
 
 @dataclass(eq=False)
@@ -38,6 +38,11 @@ class Fold:
     @property
     def kind(self) -> str:
         return "step" if self.step else "node" if self.is_node else "agent"
+
+    @property
+    def name(self) -> str:
+        """The label without the number that tells one call of an agent from the next."""
+        return self.label.partition(" ")[0]
 
     @property
     def work(self) -> str:
@@ -77,6 +82,7 @@ class RunView:
         self.records: list[trace.Record] = list(result["trace"])
         self.root = _tree(self.records)
         own = [record for record in self.records if not record.path]
+        self._visits = [record for record in own if isinstance(record, trace.Visit)]
         started = next((r for r in own if isinstance(r, trace.Started)), None)
         ended = next((r for r in own if isinstance(r, trace.Finished)), None)
         self.title, self.strategy = (started.task, started.strategy) if started else ("Workflow", "")
@@ -86,7 +92,8 @@ class RunView:
         lists = {key: value for key, value in result.items() if type(value) is list}
         self.ledger = [write for write in lists.get("ledger", ()) if isinstance(write, Write)]
         self.messages = lists.get("messages", [])
-        self.questions = [_question(each) for each in result.get("__interrupt__") or ()]
+        asked = result.get("__interrupt__") or ()
+        self.questions = [question_text(each["value"] if isinstance(each, Mapping) else each.value) for each in asked]
         error, next_nodes = result.get("__error__") or {}, result.get("__next__") or ()
         self.status: str = "unfinished" if started or next_nodes else "done"
         self.detail = ""
@@ -104,45 +111,57 @@ class RunView:
             self.unended[error["node"]] = "failed"
 
     def graph(self) -> Diagram:
-        """The whole graph, with the path taken laid over it. A trace of 0.1.0 has only the path."""
-        visits = [r for r in self.records if isinstance(r, trace.Visit) and not r.path]
-        outline, path = next((visit.graph for visit in visits if visit.graph), None), self.path()
-        return (
-            over_graph(outline, path, self.unended, has_ended=not self.unended and self.status != "running")
-            if outline
-            else path
-        )
+        """Draw the whole graph with the run laid over it, and the rest faint. A trace of 0.1.0 has only the path."""
+        if not (outline := next((visit.graph for visit in self._visits if visit.graph), None)):
+            return self.path()
+        ran, taken = Counter(visit.node for visit in self._visits), dict(self._edges_taken())
+        has_ended = not self.unended and self.status != "running"
+        shapes = {START: Shape("start", "end")}
+        for name, (kind, note) in outline["nodes"].items():
+            shape = shapes[name] = node_shape(name, kind) if not note else Shape(name, kind, note)
+            shape.name, shape.status = f"node:{name}", self.unended.get(name, "done" if name in ran else NOT_RUN)
+            shape.label = title(_with_count(shape.label, ran[name]), self.unended.get(name, ""))
+        shapes[END] = Shape("end", "end", status="" if has_ended else NOT_RUN)
+        left, entered = {start for start, _ in taken}, {end for _, end in taken}
+        taken |= {(START, name): 1 for name in ran if name == self._visits[0].node or name not in entered}
+        taken |= {(name, END): 1 for name in ran if has_ended and name not in left}
+        declared = {(start, end) for start, end, *_ in outline["edges"]}
+        edges = [
+            Edge(shapes[a], shapes[b], _with_count(label, taken.get((a, b), 0)), style, is_faint=(a, b) not in taken)
+            for a, b, label, style in outline["edges"]
+            if {a, b} <= shapes.keys() and ((a, b) in taken or style != "stop")
+        ]
+        others = [(a, b) for a, b in taken if (a, b) not in declared and {a, b} <= shapes.keys() and b != END]
+        return Diagram(list(shapes.values()), [*edges, *(Edge(shapes[a], shapes[b]) for a, b in others)])
 
     def path(self) -> Diagram:
-        """The nodes that ran and the edges that were taken, with how often."""
-        visits = [r for r in self.records if isinstance(r, trace.Visit) and not r.path]
+        """Draw the nodes that ran and the edges that were taken, with how often."""
         agents = {record.path[0] for record in self.records if record.path}
         shapes, kinds, replan_edges = {}, self._kinds(), self._replan_edges() if self.strategy else set()
-        for name, count in Counter(visit.node for visit in visits).items():
+        for name, count in Counter(visit.node for visit in self._visits).items():
             if self.strategy:
                 kind = getattr(getattr(nodes, name, None), "kind", kinds.get(name, "fixed"))
                 shapes[name] = node_shape(name, kind, f" ×{count}")
             else:
                 shapes[name] = Shape(f"{name} ×{count}", "agent" if name in agents else "fixed")
             shapes[name].name, shapes[name].status = f"node:{name}", self.unended.get(name, "")
-        waves = [list(wave) for _, wave in itertools.groupby(visits, key=lambda visit: visit.superstep)]
+        edges = []
+        for (start, end), count in self._edges_taken().items():
+            label = "replan" if (start, end) in replan_edges else ""
+            edges.append(Edge(shapes[start], shapes[end], _with_count(label, count), label or "plain"))
+        return Diagram(list(shapes.values()) or [Shape("nothing has run", "end")], edges, sideways=len(shapes) <= 7)
+
+    def _edges_taken(self) -> Counter[tuple[str, str]]:
         taken: Counter[tuple[str, str]] = Counter()
-        for number, wave in enumerate(waves[1:], 1):
-            last, earlier = (
-                {v.node for w in some for v in w}
-                for some in (waves[number - 1 : number], waves[:number] if wave[0].joins else ())
-            )
+        last, earlier = set[str](), set[str]()
+        for _, group in itertools.groupby(self._visits, key=lambda visit: visit.superstep):
+            wave = list(group)
             for visit in wave:
                 sources = (last & set(visit.follows) or last) | earlier & set(visit.joins)
                 taken.update((source, visit.node) for source in sorted(sources))
-        edges = []
-        for (start, end), count in taken.items():
-            replans = (start, end) in replan_edges
-            words = ["replan"] if replans else []
-            if count > 1:
-                words.append(f"×{count}")
-            edges.append(Edge(shapes[start], shapes[end], " ".join(words), "replan" if replans else "plain"))
-        return Diagram(list(shapes.values()) or [Shape("nothing has run", "end")], edges, sideways=len(shapes) <= 7)
+            last = {visit.node for visit in wave}
+            earlier |= last
+        return taken
 
     def _kinds(self) -> dict[str, str]:
         """What each node was seen to call, which is all that a trace tells of a hook or a user's node."""
@@ -198,11 +217,6 @@ class RunView:
             elif isinstance(record, trace.Call | trace.Observation) and record.path and record.path[:-1] in found:
                 found[record.path[:-1]][-1].add_call(record)
         return found
-
-
-def _question(question: Any) -> str:
-    value = question["value"] if isinstance(question, Mapping) else getattr(question, "value", question)
-    return as_text(value.get("description", value) if isinstance(value, dict) else value)
 
 
 def _still_done(old: Progress, new: Plan) -> dict[str, str]:
@@ -274,36 +288,5 @@ def _tree(records: list[trace.Record]) -> Fold:
     return root
 
 
-def over_graph(outline: Mapping[str, Any], path: Diagram, unended: Mapping[str, str], *, has_ended: bool) -> Diagram:
-    """`outline` is from `graphs/outline.py`, and `path` has the nodes that ran and the edges that were taken."""
-    ran = {shape.name.removeprefix("node:"): shape for shape in path.shapes if shape.name}
-    shapes = {START: Shape("start", "end")}
-    for name, (kind, note) in outline["nodes"].items():
-        shape = shapes[name] = node_shape(name, kind) if not note else Shape(name, kind, note)
-        shape.name, shape.status = f"node:{name}", unended.get(name, "done" if name in ran else "not run")
-        if name in ran and (count := ran[name].label.rpartition(" ")[2]) != "×1":
-            shape.label += f" {count}"
-        if name in unended:
-            shape.label += f" · {shape.status}"
-    shapes[END] = Shape("end", "end", status="" if has_ended else "not run")
-
-    names = {shape: name for name, shape in ran.items()}
-    taken = {(names[edge.start], names[edge.end]): edge.label.rpartition(" ")[2] for edge in path.edges}
-    left, entered = {start for start, _ in taken}, {end for _, end in taken}
-    first = next(iter(ran), None)
-    taken |= {(START, name): "" for name in ran if name == first or name not in entered}
-    taken |= {(name, END): "" for name in ran if has_ended and name not in left}
-    edges = []
-    for start, end, label, style in outline["edges"]:
-        is_taken = (start, end) in taken
-        if start in shapes and end in shapes and (is_taken or style != "stop"):
-            count = taken.get((start, end), "")
-            words = " ".join(filter(None, [label, count if count.startswith("×") else ""]))
-            edges.append(Edge(shapes[start], shapes[end], words, style, is_faint=not is_taken))
-    declared = {(start, end) for start, end, *_ in outline["edges"]}
-    edges += [
-        Edge(shapes[a], shapes[b])
-        for a, b in taken
-        if (a, b) not in declared and a in shapes and b in shapes and b != END
-    ]
-    return Diagram(list(shapes.values()), edges)
+def _with_count(label: str, count: int) -> str:
+    return f"{label} ×{count}".strip() if count > 1 else label

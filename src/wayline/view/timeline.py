@@ -13,7 +13,7 @@ from wayline.state.values import call_text
 from wayline.view.canvas import CELL, Drawing, lines, rect, stack, text, titled, width_of, wrap
 from wayline.view.run import Fold, RunView
 
-_ROW, _BARS, _LABEL_CELLS, _MOST_ROWS = 19, 440, 40, 600
+_ROW, _BARS, _LABEL_CELLS, MOST_ROWS = 19, 440, 40, 600
 _MOST_ALIKE, _NARROWEST_GAP = 8, 6
 _PAUSE = 1.0
 """A gap of more seconds than this, in which nothing ran, is a pause or a crash, and is cut out."""
@@ -32,6 +32,8 @@ class Span:
     parts: list[Span] = field(default_factory=list)
     """The calls that share this row."""
     record: trace.Record | None = None
+    name: str = ""
+    """The tool, model or agent. A loop's calls are grouped by it."""
 
 
 def spans(fold: Fold, is_workflow: bool = False) -> list[Span]:
@@ -41,18 +43,11 @@ def spans(fold: Fold, is_workflow: bool = False) -> list[Span]:
         if isinstance(item, Fold):
             found += _fold_span(item)
         elif isinstance(item, trace.ModelCall):
-            found.append(Span(f"{item.role} model", "model", item.at, item.at + item.seconds, record=item))
+            label = f"{item.role} model"
+            found.append(Span(label, "model", item.at, item.at + item.seconds, record=item, name=label))
         elif isinstance(item, trace.Observation) and item.tool not in agents:
-            found.append(
-                Span(
-                    call_text(item.tool, item.args),
-                    "tools",
-                    item.at,
-                    item.at + item.seconds,
-                    item.status != "done",
-                    record=item,
-                )
-            )
+            label, end = call_text(item.tool, item.args), item.at + item.seconds
+            found.append(Span(label, "tools", item.at, end, item.status != "done", record=item, name=item.tool))
         elif isinstance(item, trace.Visit) and is_workflow and item.node not in agents:
             found.append(Span(item.node, "fixed", item.at, item.at + item.seconds, record=item))
     return sorted(found, key=lambda span: span.start)
@@ -70,29 +65,19 @@ def _fold_span(fold: Fold) -> list[Span]:
     if not starts:
         return []
     end = time.time() if running else max(span.end for span in inside)
+    span = Span(label, "agent", min(starts), end, fold.status not in ("done", "running"), fold, inside, name=fold.name)
     if fold.step and fold.step.code:
-        return [Span(label, "fixed", min(starts), end, fold.status not in ("done", "running"), fold, inside)]
-    kind = inside[0].kind if len(inside) == 1 and fold.step else "agent"
-    return [
-        Span(
-            label,
-            kind,
-            min(starts),
-            end,
-            fold.status not in ("done", "running"),
-            fold,
-            inside if kind == "agent" else [],
-            record=None if kind == "agent" else inside[0].record,
-        )
-    ]
+        span.kind = "fixed"
+    elif fold.step and len(inside) == 1 and inside[0].kind != "agent":  # the step is that one call
+        span.kind, span.record, span.inside = inside[0].kind, inside[0].record, []
+    return [span]
 
 
 def _merged(inside: list[Span]) -> list[Span]:
     """A loop's many calls of one tool, model or agent share a row."""
     groups: dict[tuple[str, str], list[Span]] = {}
     for span in inside:
-        name = span.fold.label.partition(" ")[0] if span.fold else span.label.partition("(")[0]
-        groups.setdefault((span.kind, name), []).append(span)
+        groups.setdefault((span.kind, span.name), []).append(span)
     found = []
     for (kind, name), group in groups.items():
         if len(group) <= _MOST_ALIKE:
@@ -188,7 +173,7 @@ def _tick_label(seconds: float) -> str:
     return f"{seconds:g} s" if seconds >= 1 else f"{seconds * 1000:g} ms" if seconds else "0"
 
 
-def timeline(run: RunView, most_rows: int = _MOST_ROWS) -> Drawing:
+def timeline(run: RunView, most_rows: int = MOST_ROWS) -> Drawing:
     top = spans(run.root, is_workflow=not run.strategy)
     mark_critical(top)
     if not (rows := list(_rows(top))):
@@ -212,13 +197,9 @@ def timeline(run: RunView, most_rows: int = _MOST_ROWS) -> Drawing:
         words = text(2 * CELL * depth, y + _ROW / 2, label, "bad" if span.failed else "ink")
         took = text(left + _BARS + 70, y + _ROW / 2, duration(busy), "muted", "end")
         parts.append(titled(span.label, bars + words + took))
-    notes = []
-    if any(span.failed for _, span in shown):
-        notes.append("Failures are red.")
-    if paused:
-        notes.append("Pauses are cut out.")
-    if len(rows) > len(shown):
-        notes.append(f"{len(rows) - len(shown)} more rows are left out.")
+    notes = ["Failures are red."] if any(span.failed for _, span in shown) else []
+    notes += ["Pauses are cut out."] if paused else []
+    notes += [f"{len(rows) - len(shown)} more rows are left out."] if len(rows) > len(shown) else []
     sample = Drawing(24, 16, rect(0, 2, 24, 12, None, "replan", 'stroke-width="2"'))
     key = stack(
         [sample, lines([" ".join(["The critical path: what the run waited for.", *notes])], "muted")], 6, across=True
