@@ -20,8 +20,8 @@ from wayline.engine.run.live_state import Extension
 from wayline.engine.tools.policy import ToolPolicy
 from wayline.engine.tools.toolbox import Toolbox
 from wayline.graphs.compiled import Graph
-from wayline.graphs.guests import with_guests
 from wayline.graphs.wiring import wire
+from wayline.nodes.guest import with_guests
 from wayline.state.budget import Budget
 from wayline.state.calls import Rule
 from wayline.state.errors import AuthorError

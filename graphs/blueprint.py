@@ -34,6 +34,10 @@ class Blueprint:
         routes = {outcome: target for outcome, target in outcomes.items() if target}
         return Blueprint({**self.rows, make.__name__: Row(make, routes)})
 
+    def with_made(self, node: Node, routes: Mapping[str, str]) -> Blueprint:
+        """Add a node that has its settings already."""
+        return Blueprint({**self.rows, str(node.name): Row(lambda setup: node, routes)})
+
     def before(self, target: str, make: MakeNode, /, **outcomes: str | None) -> Blueprint:
         """Add a node that takes over every edge into `target`. Its own outcomes say how to go on."""
         rows = {

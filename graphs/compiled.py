@@ -15,8 +15,8 @@ from wayline.engine.model.setup import Setup
 from wayline.engine.plans.inputs import checked_input
 from wayline.engine.run import internals, snapshots
 from wayline.engine.run.packing_saver import packing
-from wayline.engine.run.snapshots import paused_values, streamed_values
-from wayline.engine.run.start import Opening
+from wayline.engine.run.snapshots import streamed_values
+from wayline.engine.run.start import Invocation
 from wayline.engine.run.stored_types import accept_field_names, allow_stored_types
 from wayline.engine.run.sync_async import run_async, run_blocking
 from wayline.graphs.outline import cached_outline
@@ -111,38 +111,32 @@ class Graph(Displayed, internals.WrappingGraph):
     def _wrapped(self, saver: BaseCheckpointSaver[Any]) -> BaseCheckpointSaver[Any]:
         return packing(saver)
 
-    def _opening(self, input: Any, config: RunnableConfig | None) -> Opening:
+    def _invocation(self, input: Any, config: RunnableConfig | None) -> Invocation:
         if self.setup and input is not None and not isinstance(input, Command):
             input = checked_input(input, self.setup.given_plans, self.setup.extension.inputs)
         allow_stored_types(
             internals.checkpointer(internals.patched(config or {}, {}), self.checkpointer), self._outputs
         )
-        return Opening(self, input, config)
+        return Invocation(self, input, config)
 
     def stream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Iterator[Any]:
-        with self._opening(input, config) as opening:
-            run_blocking(opening.open())
-            chunks = cast("Generator[Any]", super().stream(opening.input, opening.config, **kwargs))
-            with closing(chunks), opening.stopped_if_left():
+        with self._invocation(input, config) as invocation:
+            run_blocking(invocation.start_run())
+            chunks = cast("Generator[Any]", super().stream(invocation.input, invocation.config, **kwargs))
+            with closing(chunks), invocation.stopped_if_left():
                 for chunk in chunks:
-                    run_blocking(opening.hand_out(streamed_values(chunk)))
-                    yield self._with_ledger(chunk, opening)
+                    run_blocking(invocation.complete(*streamed_values(chunk)))
+                    yield chunk
 
     async def astream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> AsyncIterator[Any]:
-        with self._opening(input, config) as opening:
-            await run_async(opening.open())
-            chunks = cast("AsyncGenerator[Any]", super().astream(opening.input, opening.config, **kwargs))
+        with self._invocation(input, config) as invocation:
+            await run_async(invocation.start_run())
+            chunks = cast("AsyncGenerator[Any]", super().astream(invocation.input, invocation.config, **kwargs))
             async with aclosing(chunks):
-                with opening.stopped_if_left():
+                with invocation.stopped_if_left():
                     async for chunk in chunks:
-                        await run_async(opening.hand_out(streamed_values(chunk)))
-                        yield self._with_ledger(chunk, opening)
-
-    def _with_ledger(self, chunk: Any, opening: Opening) -> Any:
-        """A node that pauses stores nothing in the state, so what it has written is added from the run."""
-        if self.keeps_ledger and (values := paused_values(chunk)) is not None:
-            values["ledger"] = opening.writes()
-        return chunk
+                        await run_async(invocation.complete(*streamed_values(chunk)))
+                        yield chunk
 
     def get_state(self, config: RunnableConfig, *, subgraphs: bool = False) -> StateSnapshot:
         state = run_blocking(snapshots.with_media(self, config, super().get_state(config, subgraphs=subgraphs)))

@@ -9,6 +9,7 @@ from langgraph.pregel import Pregel
 
 from wayline.engine.model.profile import name_of, unbound
 from wayline.nodes.agent_node import AgentNode
+from wayline.nodes.inspection import joined_edges
 from wayline.nodes.node import Node
 from wayline.nodes.own_visit import PlacedNode
 
@@ -64,8 +65,7 @@ def parts_of(builder: StateGraph[Any, Any, Any, Any]) -> tuple[dict[str, Any], L
     runnables: dict[str, Any] = {
         name: spec.runnable for name, spec in builder.nodes.items() if not spec.is_error_handler
     }
-    joins = {(start, end) for starts, end in builder.waiting_edges for start in starts}
-    links: Links = [(start, end, "", False) for start, end in sorted(builder.edges | joins)]
+    links: Links = [(start, end, "", False) for start, end in sorted(builder.edges | joined_edges(builder))]
     for name, spec in builder.nodes.items():
         labels = spec.ends if isinstance(spec.ends, dict) else {end: end.strip("_") for end in spec.ends or ()}
         only = len(labels) == 1 and isinstance(spec.runnable, Node)

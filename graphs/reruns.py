@@ -13,7 +13,7 @@ from wayline.engine.calls.repeats import call_key
 from wayline.engine.run import internals, update_state
 from wayline.engine.run.entries import Restarted
 from wayline.engine.run.journal import Journal
-from wayline.engine.run.unfinished import UNFINISHED
+from wayline.engine.run.snapshots import UNFINISHED
 from wayline.graphs.compiled import Graph
 from wayline.state.errors import ResumeError
 from wayline.state.schema import ACCOUNTS

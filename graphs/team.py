@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.graph import END, START, StateGraph
+from langgraph.graph import END, START
 from langgraph.store.base import BaseStore
 from langgraph.types import Checkpointer
 
@@ -13,14 +13,14 @@ from wayline import nodes
 from wayline.engine.model.briefing import paragraphs
 from wayline.engine.model.setup import Setup
 from wayline.engine.run.live_state import Extension
-from wayline.engine.run.start import Opening
+from wayline.engine.run.start import Invocation
 from wayline.engine.tools.policy import ToolPolicy
 from wayline.engine.tools.tool import wire_name
 from wayline.engine.tools.toolbox import Toolbox
+from wayline.graphs.blueprint import Blueprint
 from wayline.graphs.compiled import Graph
-from wayline.graphs.wiring import wire
+from wayline.graphs.wiring import wiring
 from wayline.graphs.workflow import pooled
-from wayline.nodes.node import Node
 from wayline.nodes.team import HOLDER, checked_holder, hand_off, hand_off_tool, member_node, opening_node, unless_handed
 from wayline.state.budget import Budget
 from wayline.state.errors import AuthorError
@@ -68,7 +68,7 @@ def build_team(
     )
     transformers = list(dict.fromkeys(made for agent in agents for made in agent.stream_transformers))
     options: dict[str, Any] = {"transformers": transformers} if transformers else {}
-    builder = _builder(setup, members, _context_schema(agents))
+    builder = _blueprint(setup, members).builder(setup, _context_schema(agents))
     compiled = builder.compile(checkpointer, store=store, name=name, **options)
     team = _Team.of(compiled, setup=setup, budget=setup.budget, agents=members, description=description)
     for own in setups:
@@ -77,10 +77,10 @@ def build_team(
 
 
 class _Team(Graph):
-    def _opening(self, input: Any, config: RunnableConfig | None) -> Opening:
+    def _invocation(self, input: Any, config: RunnableConfig | None) -> Invocation:
         if isinstance(input, Mapping) and input.get(HOLDER) is not None:
             checked_holder(input[HOLDER], self.agents)
-        return super()._opening(input, config)
+        return super()._invocation(input, config)
 
 
 class _Member(Graph):
@@ -138,18 +138,14 @@ def _member(agent: Graph, team: Mapping[str, Graph]) -> Graph:
         raise AuthorError(
             f"{setup.name!r} has a tool named {taken[0]!r}, which the team gives it too. Remove or rename it."
         )
-    wired = wire(_with_transfers(setup, transfers))
-    builder = wired.builder
-    builder.compiled = False
-    for name in builder.nodes.keys() & set(_CALLERS):
-        spec = builder.nodes[name]
-        caller = cast("Node", spec.runnable)
-        routes = {**(caller.routes or {}), "hand_off": "hand_off"}
-        leaving = replace(caller, work=unless_handed(caller.work), routes=routes)
-        builder.nodes[name] = replace(spec, runnable=leaving, ends={**cast("Any", spec.ends), "hand_off": "hand_off"})
-    _add(builder, "hand_off", hand_off(_setup(wired)), {"end": END})
+    setup, table = wiring(_with_transfers(setup, transfers))
+    for name in table.rows.keys() & set(_CALLERS):
+        caller = table.rows[name].make(setup)
+        routes = {**table.rows[name].routes, "hand_off": "hand_off"}
+        table = table.with_made(replace(caller, work=unless_handed(caller.work)), routes)
+    builder = table.with_node(hand_off, end=END).builder(setup)
     compiled = builder.compile(name=setup.name, store=agent.store).with_config(agent.config)
-    return _Member.of(compiled, setup=wired.setup, budget=agent.budget, description=agent.description)
+    return _Member.of(compiled, setup=setup, budget=agent.budget, description=agent.description)
 
 
 def _with_transfers(setup: Setup, transfers: Toolbox) -> Setup:
@@ -165,22 +161,14 @@ def _with_transfers(setup: Setup, transfers: Toolbox) -> Setup:
     return setup
 
 
-def _builder(setup: Setup, members: Mapping[str, Graph], context: type[Any] | None) -> StateGraph[Any, Any, Any, Any]:
-    state, given, result = setup.extension.schemas()
-    builder = StateGraph(state, context, input_schema=given, output_schema=result)
+def _blueprint(setup: Setup, members: Mapping[str, Graph]) -> Blueprint:
     names = list(members)
-    _add(builder, "begin", opening_node(setup, names), {f"to {name}": name for name in names})
+    table = Blueprint().with_made(opening_node(setup, names), {f"to {name}": name for name in names})
     for name, member in members.items():
         onward = {f"to {other}": other for other in names if other != name}
         node = member_node(setup, member, _setup(member), names)
-        _add(builder, name, node, {**onward, "answer": END, "stop": "finish"})
-    _add(builder, "finish", nodes.finish(setup), {"end": END})
-    return builder.add_edge(START, "begin")
-
-
-def _add(builder: StateGraph[Any, Any, Any, Any], name: str, node: Node, routes: dict[str, str]) -> None:
-    labels = {target: outcome for outcome, target in routes.items()}
-    builder.add_node(name, replace(node, routes=routes), input_schema=builder.state_schema, destinations=labels)
+        table = table.with_made(node, {**onward, "answer": END, "stop": "finish"})
+    return table.with_node(nodes.finish, end=END)
 
 
 def _shared_keys(setups: list[Setup]) -> Extension:

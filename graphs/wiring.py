@@ -7,21 +7,26 @@ from langgraph.graph import END
 
 from wayline import nodes
 from wayline.engine.model.setup import Setup
+from wayline.graphs.additions import with_jumps_through_own_nodes, with_middleware, with_own_nodes
 from wayline.graphs.blueprint import Blueprint
 from wayline.graphs.compiled import Graph
-from wayline.graphs.hooks import with_middleware
-from wayline.graphs.own_nodes import with_jumps_through_own_nodes, with_own_nodes
 
 
 def wire(setup: Setup, **compile_options: Any) -> Graph:
-    """Compile the graph that `setup` describes, and before it the subgraphs that its steps run."""
+    """Compile the graph that `setup` describes."""
+    setup, table = wiring(setup)
+    builder = table.builder(setup, compile_options.pop("context_schema", None))
+    compiled = builder.compile(name=setup.name, **compile_options)
+    return Graph.of(compiled, setup=setup, budget=None if setup.depth else setup.budget)
+
+
+def wiring(setup: Setup) -> tuple[Setup, Blueprint]:
+    """Return the settings with the subgraphs that steps run, and the blueprint with users' nodes and hooks."""
     table = with_middleware(with_own_nodes(blueprint(setup), setup), setup)
     table = with_jumps_through_own_nodes(table, setup)
     if "execute" in table.rows:
         setup = replace(setup, subgraphs=setup.compile_subgraphs(setup.wire or wire))
-    builder = table.builder(setup, compile_options.pop("context_schema", None))
-    compiled = builder.compile(name=setup.name, **compile_options)
-    return Graph.of(compiled, setup=setup, budget=None if setup.depth else setup.budget)
+    return setup, table
 
 
 def blueprint(setup: Setup) -> Blueprint:

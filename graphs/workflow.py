@@ -3,22 +3,28 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping, Sequence
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Annotated, Any, Self
 
+from langchain_core.runnables import Runnable, RunnableConfig
+from langgraph.channels import BaseChannel, BinaryOperatorAggregate
 from langgraph.graph import START, StateGraph
 from langgraph.pregel import Pregel
-from langgraph.types import Checkpointer
+from langgraph.types import Checkpointer, Overwrite
 from langgraph.typing import ContextT, InputT, OutputT, StateT
+from pydantic.fields import FieldInfo
 from typing_extensions import TypedDict
 
+from wayline.engine.run import internals
+from wayline.engine.run.live_state import fields_of
 from wayline.engine.run.stored_types import accept_field_names
-from wayline.graphs import state_defaults
 from wayline.graphs.checks import check_wiring, skipped_joins, warn_of_skipped_joins
 from wayline.graphs.compiled import Graph
 from wayline.nodes import watchers
 from wayline.nodes.agent_node import AgentNode, Inputs, Into, Task
-from wayline.nodes.inspection import AnyGraph
+from wayline.nodes.inspection import AnyGraph, Builder
 from wayline.state.budget import Budget, Usage
 from wayline.state.display import Displayed
 from wayline.state.errors import AuthorError
@@ -114,7 +120,7 @@ class Workflow(StateGraph[StateT, ContextT, InputT, OutputT], Displayed):
         builder.branches = watchers.checked_branches(self)
         accounts = [key for key in _Accounts.__annotations__ if key not in self.channels]
         builder.channels |= {key: channel for key, channel in StateGraph(_Accounts).channels.items() if key in accounts}
-        defaulted = state_defaults.with_defaults(self)
+        defaulted = with_defaults(self)
         builder.channels |= defaulted
         accept_field_names(self.schemas)
         compiled = StateGraph.compile(builder, checkpointer, **{"name": "workflow", **options})
@@ -128,7 +134,7 @@ class Workflow(StateGraph[StateT, ContextT, InputT, OutputT], Displayed):
         )
         watchers.install(graph, accounts, list(steps))
         if defaulted:
-            graph.nodes[START].writers.insert(0, state_defaults.FirstInput(defaulted, self))
+            graph.nodes[START].writers.insert(0, FirstInput(defaulted, self))
         for setup in graph.setups():
             setup.check_prices(graph.budget or Budget())
         return graph
@@ -138,3 +144,67 @@ def pooled(agents: Mapping[str, AnyGraph]) -> Budget:
     """The sum of their model calls. A graph that has no budget counts with an agent's default."""
     limits = [(getattr(agent, "budget", None) or Budget()).model_calls for agent in agents.values()]
     return Budget(model_calls=None if None in limits else max(sum(filter(None, limits)), Budget().model_calls or 0))
+
+
+def with_defaults(flow: Builder) -> dict[str, BaseChannel[Any, Any, Any]]:
+    """Channels that start from their key's default. `None` says that there is no value, so it is not reduced."""
+    found = {}
+    for key, default in _defaults(flow.state_schema).items():
+        channel = flow.channels.get(key)
+        if isinstance(channel, BinaryOperatorAggregate) and default() is not None:
+            found[key] = _starting_from(default, channel)
+    return found
+
+
+def _defaults(schema: type[Any]) -> dict[str, Callable[[], Any]]:
+    found: dict[str, Callable[[], Any]] = {}
+    if dataclasses.is_dataclass(schema):
+        for field in dataclasses.fields(schema):
+            if field.default_factory is not dataclasses.MISSING:
+                found[field.name] = field.default_factory
+            elif field.default is not dataclasses.MISSING and not isinstance(field.default, FieldInfo):
+                found[field.name] = partial(copy.deepcopy, field.default)
+    for key, info in getattr(schema, "__pydantic_fields__", {}).items():
+        if not info.is_required() and not info.default_factory_takes_validated_data:
+            found[key] = partial(info.get_default, call_default_factory=True)
+    return found
+
+
+def _starting_from(default: Callable[[], Any], channel: BinaryOperatorAggregate[Any]) -> BaseChannel[Any, Any, Any]:
+    class Defaulted(BinaryOperatorAggregate[Any]):  # a class, since LangGraph makes each run's channel from that alone
+        def __init__(self, typ: Any, operator: Callable[[Any, Any], Any]) -> None:
+            super().__init__(typ, operator)
+            self.value = default()
+
+    made = Defaulted(channel.typ, channel.operator)
+    made.key = channel.key
+    return made
+
+
+@dataclasses.dataclass(eq=False)
+class FirstInput(Runnable[Any, Any]):
+    """A thread's first input takes the place of a default, as an argument would. Other defaults are stored then."""
+
+    defaulted: Mapping[str, BaseChannel[Any, Any, Any]]
+    flow: Builder
+    """As it was written, with channels that start empty."""
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        assert config
+        if config.get("metadata", {}).get("langgraph_step") != 0:
+            return input
+        taken = self.flow.schemas[self.flow.input_schema]
+        given = {key: value for key, value in fields_of(input).items() if key in taken}
+        first = {}
+        for key, channel in self.defaulted.items():
+            if key not in given:
+                first[key] = Overwrite(internals.fresh(channel).get())
+            elif not internals.is_overwrite(given[key]):
+                empty = internals.fresh(self.flow.channels[key])
+                empty.update([given[key]])
+                first[key] = Overwrite(empty.get())
+        internals.write_channels(config, first)
+        return input
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        return self.invoke(input, config)

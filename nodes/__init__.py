@@ -7,8 +7,7 @@ from wayline.engine.model.setup import Setup
 from wayline.engine.tools.toolbox import Toolbox
 from wayline.nodes.answers import respond, shape, solve
 from wayline.nodes.conversation import begin, finish
-from wayline.nodes.executor import execute, review
-from wayline.nodes.planner import approve_plan, plan
+from wayline.nodes.planning import approve_plan, execute, plan, review
 from wayline.nodes.react import act, think
 from wayline.nodes.reflexion import judge, recall, reflect
 from wayline.nodes.routing import choose, route

@@ -1,14 +1,15 @@
-"""The node that `Workflow.add_agent` adds."""
+"""The node that `Workflow.add_agent` adds: it gives an agent its task, and fits the result to the workflow's state."""
 
+import copy
 import dataclasses
 import re
 import string
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Annotated, Any, get_args, get_origin
 
-from langchain_core.messages import BaseMessage, convert_to_messages
+from langchain_core.messages import AIMessage, BaseMessage, convert_to_messages
 from langchain_core.runnables import Runnable, RunnableConfig
-from langgraph.channels import BinaryOperatorAggregate, DeltaChannel
+from langgraph.channels import BaseChannel, BinaryOperatorAggregate, DeltaChannel
 from langgraph.graph import END
 from langgraph.types import Command
 
@@ -16,17 +17,19 @@ from wayline.engine.model.setup import Setup
 from wayline.engine.run.child import answer_in, run_child
 from wayline.engine.run.live_state import fields_of
 from wayline.engine.run.scope import RUN, Scope
+from wayline.engine.run.snapshots import keep_unfinished
+from wayline.engine.run.stored_types import classes_in
 from wayline.engine.run.sync_async import run_async, run_blocking
-from wayline.engine.run.unfinished import keep_unfinished
 from wayline.nodes import inspection
 from wayline.nodes.guest import ANSWER_KEYS, Guest
 from wayline.nodes.inspection import Builder
-from wayline.nodes.into import Channel, as_reply, is_conversation, needs_a_list, without_given
-from wayline.nodes.to_parent import AgentUpdate
+from wayline.nodes.node import AgentUpdate
 from wayline.state.errors import AgentStopped, AuthorError
+from wayline.state.plain_data import plain
 from wayline.state.trace import Repair
-from wayline.state.values import choices
+from wayline.state.values import as_text, choices
 
+Channel = BaseChannel[Any, Any, Any]
 Task = str | Callable[[Any], str] | None
 Inputs = Mapping[str, str] | Callable[[Any], Any] | None
 Into = str | Mapping[str, str] | Callable[[dict[str, Any]], Mapping[str, Any]]
@@ -208,3 +211,62 @@ def _template_keys(template: str) -> list[str]:
         raise AuthorError(
             f"The task {template!r} is not a template: {error}. Write {{{{ and }}}} for braces."
         ) from None
+
+
+def is_conversation(key: str, channel: Channel) -> bool:
+    reducer = getattr(channel, "operator", None)
+    if getattr(getattr(reducer, "func", reducer), "__name__", None) in ("add_messages", "_add_messages"):
+        return True
+    hint = channel.ValueType
+    hint = get_args(hint)[0] if get_origin(hint) is Annotated else hint
+    classes = classes_in(hint)
+    if not _is_list(classes):
+        return False
+    items = [item for item in classes[1:] if item not in (Any, type(None))]
+    return any(issubclass(item, BaseMessage) for item in items) or (key == "messages" and not items)
+
+
+def needs_a_list(channel: Channel, answer: object) -> bool:
+    """Whether the key's reducer joins lists, as `operator.add` does. One that appends an item takes it bare."""
+    if not isinstance(channel, BinaryOperatorAggregate) or isinstance(answer, list | tuple):
+        return False
+    if not _is_list(classes_in(channel.ValueType)):
+        return False
+    try:
+        return bool(channel.operator([], [answer]) == [answer])
+    except Exception:  # the user's reducer, which takes no list
+        return False
+
+
+def as_reply(answer: object, result: Mapping[str, Any]) -> AIMessage:
+    """The agent's own last message if that is the answer, so that the `messages` stream does not show it twice."""
+    text, messages = as_text(plain(answer)), result.get("messages")
+    last = messages[-1] if isinstance(messages, list) and messages else None
+    return last if isinstance(last, AIMessage) and not last.tool_calls and last.text == text else AIMessage(text)
+
+
+def without_given(channel: Channel, given: Any, returned: Any) -> Any:
+    """A value that went in and comes back has grown. A reducer that adds must get only the growth."""
+    if not isinstance(channel, BinaryOperatorAggregate):
+        return returned
+    if isinstance(given, list) and isinstance(returned, list) and _is_same(given, returned[: len(given)]):
+        kept, growth = returned[: len(given)], returned[len(given) :]
+        adds = channel.operator(copy.copy(kept), copy.copy(returned)) == kept + returned
+        return growth if adds else returned
+    if type(given) in (int, float) and type(returned) in (int, float):
+        adds = channel.operator(given, given) == given + given  # `max` and the like leave it as it is
+        return returned - given if adds and channel.operator(given, returned) == given + returned else returned
+    if isinstance(given, str) and isinstance(returned, str) and channel.operator(given, returned) == given + returned:
+        return returned.removeprefix(given)
+    return returned
+
+
+def _is_list(classes: list[type]) -> bool:
+    return bool(classes) and issubclass(list, classes[0]) and classes[0] is not object
+
+
+def _is_same(given: list[Any], returned: list[Any]) -> bool:
+    """An agent turns text and tuples into messages, and gives them ids."""
+    if returned and all(isinstance(item, BaseMessage) for item in returned):
+        return [(m.type, m.content) for m in convert_to_messages(given)] == [(m.type, m.content) for m in returned]
+    return given == returned

@@ -22,8 +22,8 @@ from wayline.engine.plans.answering import program_answer
 from wayline.engine.run.meter import OutOfBudget
 from wayline.engine.run.scope import Scope
 from wayline.nodes.compaction import compacting
-from wayline.nodes.executor import replan_or_stop
 from wayline.nodes.node import node
+from wayline.nodes.planning import replan_or_stop
 from wayline.state.errors import ReplyError
 from wayline.state.literals import find_object
 from wayline.state.plan import explain

@@ -15,7 +15,7 @@ from wayline.engine.model.provider_errors import Overflow
 from wayline.engine.model.reply import Reply
 from wayline.engine.model.request import Request
 from wayline.engine.model.setup import Setup
-from wayline.engine.run.durable import once
+from wayline.engine.run.branches import once
 from wayline.engine.run.meter import OutOfBudget
 from wayline.engine.run.scope import Scope
 from wayline.nodes.node import Work

@@ -1,18 +1,21 @@
 """Run a graph that is not an agent of ours inside a run: under its budget, in its trace, and with an agent's result."""
 
 import re
+from collections.abc import Collection
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any, cast, get_type_hints
 
 from langchain_core.messages import HumanMessage, convert_to_messages
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
 from langgraph.errors import GraphBubbleUp
+from langgraph.pregel import Pregel
+from pydantic import BaseModel, PydanticUserError, create_model
 
 from wayline.engine.calls.chain import enter_in_ledger, journaled
+from wayline.engine.calls.invoke import Adapter
 from wayline.engine.calls.repeats import judge_repeat
 from wayline.engine.calls.request import CallTool, ToolCall, announce
-from wayline.engine.calls.subagents import Adapter
 from wayline.engine.model.foreign_calls import watched
 from wayline.engine.model.setup import Setup
 from wayline.engine.run import internals
@@ -23,7 +26,7 @@ from wayline.engine.run.meter import OutOfBudget
 from wayline.engine.run.scope import Scope, chain
 from wayline.engine.run.sync_async import TimeUp
 from wayline.engine.run.withheld import error_text
-from wayline.engine.tools.arguments import Arguments
+from wayline.engine.tools.arguments import Arguments, ModelArguments
 from wayline.engine.tools.policy import POLICY, ToolPolicy, own_policy, rules_in
 from wayline.engine.tools.tool import Tool
 from wayline.engine.tools.toolbox import Toolbox
@@ -223,3 +226,60 @@ def _as_result(returned: Any) -> dict[str, Any]:
     rest = {key: value for key, value in returned.items() if key not in (*ACCOUNTS, "messages", "task")}
     is_mid_turn = last is not None and last.type == "ai"
     return {**result, "answer": rest if rest and not is_mid_turn else None}
+
+
+def with_guests(tools: Toolbox, approved: Collection[str]) -> Toolbox:
+    """`approved` are the names in `approve=` and `interrupt_on`, with `*` for a rule that is asked about every call."""
+    tools = tools.plus({name: _adapted(tool) for name, tool in tools.items()})
+    below = [setup for tool in tools.values() for setup in getattr(tool.runs, "setups", list)()]
+    for tool in (*tools.values(), *(tool for setup in below for tool in setup.tools.values())):
+        if isinstance(tool.runs, Guest) and tool.runs.tool is None and tool.name not in approved:
+            _check_reach(tool, tool.runs, approved, covers_all="*" in approved or bool(tools.approves_all))
+    return tools
+
+
+def _adapted(tool: Tool) -> Tool:
+    if isinstance(tool.runs, BaseTool):
+        graph = inspection.graph_behind(tool.runs)
+        return replace(tool, runs=Guest(graph, tool.name, tool.runs)) if graph else tool
+    if not isinstance(tool.runs, Pregel) or inspection.is_agent(tool.runs):
+        return tool
+    guest = Guest(tool.runs, tool.name)
+    if guest.takes_task:
+        return replace(tool, runs=guest)
+    try:
+        model = _arguments(tool.runs)
+        names = {name: name for name in model.model_fields}
+        return replace(tool, runs=guest, arguments=ModelArguments(model, model.model_json_schema(), names, None))
+    except (PydanticUserError, TypeError) as error:
+        raise AuthorError(
+            f"The input of {tool.name!r} has no `task` and no `messages`, and cannot be shown to a model as it is. "
+            "Give its StateGraph an input_schema of plain types, or use graph.as_tool(name=..., arg_types=...)."
+        ) from error
+
+
+def _arguments(graph: inspection.AnyGraph) -> type[BaseModel]:
+    """A state that is also the input lists its results as required too, so then no key is."""
+    if (builder := getattr(graph, "builder", None)) is None:
+        raise TypeError("it is not a StateGraph")
+    schema: type = builder.input_schema
+    if issubclass(schema, BaseModel):
+        return schema
+    required = () if schema is builder.state_schema else getattr(schema, "__required_keys__", ())
+    fields: Any = {key: (hint, ... if key in required else None) for key, hint in get_type_hints(schema).items()}
+    return create_model("Input", **fields)
+
+
+def _check_reach(tool: Tool, guest: Guest, approved: Collection[str], *, covers_all: bool) -> None:
+    fix = (
+        f"To approve each call of the graph as a whole, add {tool.name!r} to approve. "
+        "To approve its tools, give them to an agent from build_agent, or use HumanInTheLoopMiddleware in that graph."
+    )
+    for unseen in inspection.unseen_tools(guest.graph):
+        if unseen.name in approved:
+            raise AuthorError(f"{unseen.name!r} needs approval, which cannot reach it inside {tool.name!r}. {fix}")
+    if covers_all and tool.may_write:
+        raise AuthorError(
+            f"An approval for every tool cannot reach what {tool.name!r} runs inside itself. {fix} "
+            "If it changes nothing, give it ToolPolicy(read_only=True)."
+        )

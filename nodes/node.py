@@ -8,27 +8,31 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal, cast
 
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.errors import GraphBubbleUp
 from langgraph.types import Command, Overwrite
 
+from wayline.engine.model.briefing import paragraphs
+from wayline.engine.model.evidence import findings
 from wayline.engine.model.setup import Setup
 from wayline.engine.run import internals, old_formats
 from wayline.engine.run.attachments import given_in
 from wayline.engine.run.entries import WeakModel
 from wayline.engine.run.journal import FORMAT, Journal
 from wayline.engine.run.ledger import in_doubt
-from wayline.engine.run.live_state import LiveState
+from wayline.engine.run.live_state import LiveState, as_messages, update_of
 from wayline.engine.run.meter import Meter, OutOfBudget
 from wayline.engine.run.scope import RUN, SERVED, EventSink, Run, Scope
+from wayline.engine.run.snapshots import keep_unfinished
 from wayline.engine.run.sync_async import run_async, run_blocking
-from wayline.engine.run.unfinished import keep_unfinished
-from wayline.nodes.to_parent import completed
+from wayline.engine.tools.tool import wire_name
+from wayline.engine.tools.toolbox import Toolbox
 from wayline.state.budget import Usage
 from wayline.state.errors import AuthorError, ReplyError
 from wayline.state.references import parsing_once
 from wayline.state.schema import AgentState
-from wayline.state.trace import ModelCall, StopReason, Visit
+from wayline.state.trace import ModelCall, Observation, Record, StopReason, Visit
 
 Kind = Literal["fixed", "model", "tools"]
 Work = Callable[[Setup, AgentState, Scope], Awaitable[AgentState]]
@@ -163,3 +167,56 @@ class Node(Runnable[AgentState, AgentState | Command[str]]):
             journal.ledgers[""] = journal.ledgers[""].behind(state.get("ledger", []))
         meter = Meter("node", self.setup.budget, (usage, seconds))
         return Run(journal, meter, EventSink(), is_served=SERVED in config["configurable"])
+
+
+def completed(command: Command[Any], state: AgentState, last: AgentState, scope: Scope, tools: Toolbox) -> Command[Any]:
+    """`last` is the update that the agent's node would have made."""
+    update = AgentUpdate(update_of(command))
+    update.trace = [*state.get("trace", []), *scope.records]
+    if isinstance(update.get("messages"), list):
+        sent = as_messages(update["messages"])
+        if last.get("results"):
+            update["messages"] = _with_plan(sent, scope, findings({**state, **last}, scope.run, tools, 2000))
+        elif reply := state.get("pending"):
+            update["messages"] = _with_round(sent, reply, list(last.get("messages", [])))
+    return replace(command, update=update)
+
+
+def _with_round(sent: list[BaseMessage], reply: AIMessage, made: list[BaseMessage]) -> list[BaseMessage]:
+    """If the tool passes on its own call or result, the whole reply goes along, with the results of its other calls."""
+    results = {message.tool_call_id: message for message in made if isinstance(message, ToolMessage)}
+    before, after = list(sent), list[BaseMessage]()
+    while before and not _is_of_round(before[-1], reply):
+        after.insert(0, before.pop())
+    if not before or not results:
+        return sent
+    while before and isinstance(own := before[-1], ToolMessage) and _is_of_round(own, reply):
+        results[own.tool_call_id] = own
+        before.pop()
+    if not before or before[-1].id != reply.id:
+        before.append(reply)
+    return [*before, *results.values(), *after]
+
+
+def _is_of_round(message: BaseMessage, reply: AIMessage) -> bool:
+    if isinstance(message, ToolMessage):
+        return any(call["id"] == message.tool_call_id for call in reply.tool_calls)
+    return message.id == reply.id
+
+
+def _with_plan(sent: list[BaseMessage], scope: Scope, found: str) -> list[BaseMessage]:
+    """A plan's calls are not in `messages`. So the tool's result gets a call before it, and tells of the others."""
+    calls = {record.id: record for record in scope.records if isinstance(record, Observation)}
+    result = sent[-1] if sent else None
+    if not isinstance(result, ToolMessage) or (call := calls.get(result.tool_call_id)) is None:
+        return sent
+    id = wire_name(call.id)
+    asked = AIMessage("", tool_calls=[{"id": id, "name": wire_name(call.tool), "args": call.args}])
+    told = result.model_copy(update={"content": paragraphs(result.text, found), "tool_call_id": id})
+    return [*sent[:-1], *as_messages([asked, told])]
+
+
+class AgentUpdate(dict[str, Any]):
+    """What an agent's node writes, with the agent's trace on the side."""
+
+    trace: list[Record]

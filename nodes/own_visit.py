@@ -14,8 +14,7 @@ from wayline.engine.run.meter import OutOfBudget
 from wayline.engine.run.scope import Scope
 from wayline.engine.run.sync_async import call_function
 from wayline.nodes.node import stop
-from wayline.nodes.own import NEXT, OUT_OF_BUDGET, STOP, OwnNode
-from wayline.nodes.own_runtime import NodeCalls
+from wayline.nodes.own import NEXT, OUT_OF_BUDGET, STOP, NodeCalls, OwnNode
 from wayline.state.errors import AuthorError, ReplyError, ToolError
 from wayline.state.schema import AgentState
 from wayline.state.trace import Routed, StopReason, Visit

@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable
-from functools import partial
 from typing import Any, cast
 
 from langchain_core.messages import RemoveMessage
@@ -18,7 +17,7 @@ from wayline.engine.model.structured import ask_json, closed_object
 from wayline.engine.run import internals
 from wayline.engine.run.meter import Meter, OutOfBudget
 from wayline.engine.run.scope import Scope
-from wayline.engine.run.sync_async import TimeUp, either, within
+from wayline.engine.run.sync_async import TimeUp, call_function, either
 from wayline.nodes.conversation import clean_slate
 from wayline.nodes.node import node, stop
 from wayline.state.errors import AuthorError, ReplyError
@@ -97,11 +96,8 @@ async def _ask_function(function: Callable[..., Any], state: AgentState, meter: 
         given = [answer, state["goal"]]
     else:
         given = [state["goal"], answer]
-    call, is_async = partial(function, *given), inspect.iscoroutinefunction(function)
     try:
-        said = await within(meter.seconds_left(), None if is_async else call, call if is_async else None)
-        if inspect.iscoroutine(pending := said):  # from a lambda, or an object with an async `__call__`
-            said = await within(meter.seconds_left(), None, lambda: pending)
+        said = await call_function(function, *given, seconds=meter.seconds_left())
     except TimeUp:
         raise meter.out_of_time() from None
     except (AssertionError, ValueError) as error:  # how tests and validators say no

@@ -21,7 +21,7 @@ from wayline.engine.run import internals
 from wayline.engine.run.live_state import fields_of
 from wayline.engine.run.scope import RUN, Run
 from wayline.nodes.inspection import Builder, edges_of, joined_edges
-from wayline.nodes.to_parent import AgentUpdate
+from wayline.nodes.node import AgentUpdate
 from wayline.state.budget import Usage
 from wayline.state.errors import AuthorError
 from wayline.state.previews import _CHANGES_ROOM, INPUT_ROOM, preview

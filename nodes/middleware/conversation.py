@@ -14,7 +14,7 @@ from wayline.engine.model.messages import SUMMARY, paired, text_of
 from wayline.engine.run.live_state import as_messages
 from wayline.engine.tools.tool import wire_name
 from wayline.engine.tools.toolbox import Toolbox
-from wayline.nodes.turns import ANSWERED, PROBLEMS, WITHHELD
+from wayline.nodes.react import ANSWERED, PROBLEMS, WITHHELD
 from wayline.state.schema import AgentState
 
 

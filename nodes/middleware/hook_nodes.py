@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from wayline.engine.model.messages import text_of
 from wayline.engine.model.setup import HookNode, Setup
-from wayline.engine.run.durable import attempt
+from wayline.engine.run.branches import attempt
 from wayline.engine.run.meter import OutOfBudget
 from wayline.engine.run.scope import Scope
 from wayline.nodes.middleware import hooks

@@ -12,8 +12,7 @@ from langgraph.errors import GraphInterrupt
 from langgraph.types import Command
 
 from wayline.engine.calls.chain import as_made, observation_of
-from wayline.engine.calls.commands import messages_of, split, with_messages
-from wayline.engine.calls.invoke import result_of, tool_runtime
+from wayline.engine.calls.invoke import messages_of, result_of, split, tool_runtime, with_messages
 from wayline.engine.calls.request import CallTool, ToolCall, announce
 from wayline.engine.model.foreign_calls import watched
 from wayline.engine.run.entries import CallEnded, TryEnded

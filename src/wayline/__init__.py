@@ -15,8 +15,7 @@ if TYPE_CHECKING:
     from wayline.graphs.workflow import Workflow
     from wayline.learned import LearnedPlans
     from wayline.models import chat_model
-    from wayline.nodes.own import node
-    from wayline.nodes.own_runtime import NodeRuntime
+    from wayline.nodes.own import NodeRuntime, node
     from wayline.state.budget import Budget
     from wayline.state.errors import WaylineError
     from wayline.state.plan import Plan, Step
@@ -50,7 +49,7 @@ __all__ = [
 _HOMES = {
     "Budget": "state.budget",
     "LearnedPlans": "learned",
-    "NodeRuntime": "nodes.own_runtime",
+    "NodeRuntime": "nodes.own",
     "Plan": "state.plan",
     "Step": "state.plan",
     "Strategy": "state.strategy",

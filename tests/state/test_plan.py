@@ -8,7 +8,7 @@ from langgraph.types import Interrupt
 
 from tests.kit import plan, step
 from wayline import Plan, Step
-from wayline.engine.run.schedule import Schedule
+from wayline.engine.run.branches import Schedule
 from wayline.errors import PlanError
 from wayline.serve.decisions import with_buttons
 from wayline.state.references import resolve

@@ -22,7 +22,7 @@ from benchmarks.stored_growth import bytes_in_memory, bytes_in_postgres, large, 
 from tests.kit import THREAD, records
 from tests.stored import bulky
 from wayline import Workflow, build_agent
-from wayline.engine.run.packs import Packs
+from wayline.engine.run.large_values import Packs
 from wayline.errors import ResumeError
 from wayline.testing import ScriptedModel
 

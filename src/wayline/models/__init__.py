@@ -9,7 +9,8 @@ import openai
 from langchain_core.language_models import BaseChatModel
 
 from wayline import extras
-from wayline.engine.model.profile import NATIVE_TOOLS, RETRIES, WEAK
+from wayline.engine.model.foreign_calls import as_weak
+from wayline.engine.model.profile import NATIVE_TOOLS, RETRIES
 from wayline.engine.model.usage import PRICES
 from wayline.models import embedded
 from wayline.models.endpoint import Endpoint
@@ -137,7 +138,7 @@ def _endpoint(
     if "temperature" not in {*options, *(options.get("extra_body") or ()), *options.get("model_kwargs", ())}:
         options = {**options, "temperature": 0, "is_temperature_default": True}
     if options.get("grammar") or name == embedded.DEFAULT:
-        options = {**options, "metadata": {**options.get("metadata", {}), WEAK: True}}
+        options = as_weak(options)
     settings = {"timeout": 600, **options, "model": name, "base_url": url, "api_key": key}
     return Endpoint(**settings, retries=retries, max_retries=0, use_responses_api=False)
 

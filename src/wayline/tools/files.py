@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from wayline.engine.calls.shortening import item_limit, shorten
 from wayline.engine.tools.policy import ToolPolicy
+from wayline.engine.tools.results import item_limit, shorten
 from wayline.state.errors import AuthorError
 
 MAX_LISTED = 500

@@ -11,8 +11,8 @@ from langchain_core.tools import BaseTool, StructuredTool
 from pydantic import WithJsonSchema
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
-from wayline.engine.calls.shortening import item_limit, shorten
 from wayline.engine.tools.policy import ToolPolicy
+from wayline.engine.tools.results import item_limit, shorten
 from wayline.engine.tools.schemas import KEYS_ARE
 from wayline.state.errors import AuthorError
 

@@ -10,7 +10,7 @@ from langgraph.pregel import Pregel
 from langgraph.types import GraphOutput, StateSnapshot
 
 from wayline import extras
-from wayline.engine.run.unfinished import UNFINISHED
+from wayline.engine.run.snapshots import UNFINISHED
 from wayline.events import from_json
 from wayline.state.errors import AuthorError
 from wayline.state.plan import Plan

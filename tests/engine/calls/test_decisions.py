@@ -14,7 +14,7 @@ from langgraph.types import Command
 
 from tests.kit import THREAD, plan, roles, said, step
 from wayline import Plan, Step, Strategy, build_agent
-from wayline.engine.run.durable import ask_person
+from wayline.engine.run.branches import ask_person
 from wayline.errors import PlanError
 from wayline.testing import ScriptedModel, call
 

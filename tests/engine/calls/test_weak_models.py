@@ -8,7 +8,7 @@ from langgraph.types import Command
 from tests.graphs.test_workflow import flow_of
 from tests.kit import THREAD, Shop, plan, step
 from wayline import Plan, ToolPolicy, build_agent, build_team, node, nodes
-from wayline.engine.model.profile import WEAK
+from wayline.engine.model.foreign_calls import as_weak
 from wayline.testing import ScriptedModel, call
 
 APPROVE = {"type": "approve"}
@@ -16,7 +16,7 @@ MAIL = call("mail", to="a")
 
 
 def weak(*replies):
-    return ScriptedModel(replies, metadata={WEAK: True})
+    return ScriptedModel(replies, **as_weak({}))
 
 
 def as_react(tools, **settings):
@@ -50,6 +50,14 @@ def as_a_nodes_own_call(tools, **settings):
     return build_agent(ScriptedModel(["ok"]), tools, nodes=[notify], **settings)
 
 
+def as_a_tools_own_call(tools, **settings):
+    @ToolPolicy(read_only=True)
+    async def guess() -> str:
+        return (await weak("a").ainvoke("Who?")).text
+
+    return build_agent(ScriptedModel([call("guess"), MAIL, "ok"]), [guess, *tools], **settings)
+
+
 def as_a_teammate(tools, checkpointer=None, **settings):
     desk = build_agent(weak(call("transfer_to_post")), name="desk", description="Greets.")
     post = build_agent(ScriptedModel([MAIL, "ok"]), tools, name="post", description="Mails.", **settings)
@@ -63,6 +71,7 @@ ROLES = [
     as_the_caller_of_a_strong_subagent,
     as_the_subagent_of_a_strong_caller,
     as_a_nodes_own_call,
+    as_a_tools_own_call,
     as_a_teammate,
 ]
 
@@ -111,6 +120,14 @@ def test_a_later_agent_of_a_workflow_asks(run):
     second = {"agent": build_agent(ScriptedModel([MAIL]), (shop := Shop()).tools), "task": "Mail {a}", "into": "b"}
     flow = flow_of((START, "x"), ("x", "y"), ("y", END), x=first, y=second).compile(InMemorySaver())
     assert run(flow, {"q": "go"}, THREAD)["__interrupt__"] and shop.log == []
+
+
+def test_so_does_one_after_a_plain_node_has_called_it_and_the_run_has_paused(run):
+    agent = build_agent(ScriptedModel([MAIL]), (shop := Shop()).tools)
+    steps = {"x": lambda state: {"a": weak("a").invoke("Who?").text}, "y": {"agent": agent, "task": "{a}", "into": "b"}}
+    flow = flow_of((START, "x"), ("x", "y"), ("y", END), **steps).compile(InMemorySaver(), interrupt_before=["y"])
+    run(flow, {"q": "go"}, THREAD)
+    assert run(flow, None, THREAD)["__interrupt__"] and shop.log == []
 
 
 def test_a_fork_from_after_its_say_asks_again(run):

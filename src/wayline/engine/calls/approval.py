@@ -8,7 +8,7 @@ from wayline.engine.calls.ledger_text import as_ran, summary
 from wayline.engine.calls.repeats import declined, judge_repeat
 from wayline.engine.calls.request import CallTool, ToolCall, announce
 from wayline.engine.run import internals
-from wayline.engine.run.durable import ask_person
+from wayline.engine.run.branches import ask_person
 from wayline.engine.run.entries import Declined, WeakModel
 from wayline.engine.run.ledger import Line
 from wayline.engine.run.scope import Scope

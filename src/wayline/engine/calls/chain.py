@@ -6,13 +6,11 @@ from dataclasses import replace
 from langgraph.errors import GraphBubbleUp
 
 from wayline.engine.calls.approval import approve
-from wayline.engine.calls.commands import apply
-from wayline.engine.calls.invoke import invoke
+from wayline.engine.calls.invoke import apply, invoke, retry
 from wayline.engine.calls.repeats import edit_for_fork, judge_repeat, open_intents
 from wayline.engine.calls.request import CallTool, ToolCall, announce
-from wayline.engine.calls.retry import retry
 from wayline.engine.run import telemetry
-from wayline.engine.run.durable import attempt
+from wayline.engine.run.branches import attempt
 from wayline.engine.run.entries import CallEnded, WriteBegan, WriteWithdrawn
 from wayline.engine.run.internals import root_checkpoint
 from wayline.engine.run.ledger import Line, intent_key, start_of

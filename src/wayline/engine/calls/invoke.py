@@ -1,35 +1,85 @@
-"""The end of the tool chain: run the user's function or agent, once, within its time."""
+"""The end of the tool chain: run the user's function or agent within its time, and read what it returns."""
 
 import base64
+from abc import abstractmethod
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import Any
 
-from langchain_core.messages import ToolMessage
+from langchain_core.messages import BaseMessage, ToolMessage
+from langchain_core.runnables import Runnable
 from langchain_core.tools import BaseTool, InjectedToolCallId, StructuredTool
 from langchain_core.tools import Tool as SimpleTool
+from langgraph.errors import GraphBubbleUp
 from langgraph.prebuilt import InjectedState, InjectedStore, ToolRuntime
 from langgraph.types import Command
 
-from wayline.engine.calls.commands import joined, split
-from wayline.engine.calls.request import ToolCall
-from wayline.engine.calls.shortening import read_by
-from wayline.engine.calls.subagents import ask_agent
+from wayline.engine.calls.ledger_text import summary
+from wayline.engine.calls.request import CallTool, ToolCall
 from wayline.engine.run import internals
 from wayline.engine.run.attachments import keep_from_tool
+from wayline.engine.run.child import run_agent
+from wayline.engine.run.entries import Setback
 from wayline.engine.run.journal import Journal
+from wayline.engine.run.live_state import BadUpdate, as_messages, writes_of
+from wayline.engine.run.meter import OutOfBudget
 from wayline.engine.run.scope import Scope
-from wayline.engine.run.sync_async import within
+from wayline.engine.run.sync_async import TimeUp, sleep, within
+from wayline.engine.run.withheld import error_message
 from wayline.engine.tools.callables import IDEMPOTENCY_KEY
 from wayline.engine.tools.functions import FunctionTool, afinished, finished, limited_to
+from wayline.engine.tools.results import read_by
 from wayline.engine.tools.tool import Tool
 from wayline.state import media
 from wayline.state.calls import ToolResult
+from wayline.state.errors import Failure, ProviderError
 from wayline.state.media import names_in, standard
 from wayline.state.plain_data import plain
 from wayline.state.references import structured
-from wayline.state.values import as_text, map_text
+from wayline.state.trace import Repair
+from wayline.state.values import as_text, clip, digest, map_text
+
+_LOST_REPLY = ("Timeout", "ConnectionReset", "ConnectionAborted", "ReadError", "RemoteProtocol", "ServerDisconnected")
+"""Parts of the names of errors that clients raise when a request may have arrived and its reply has not."""
+
+
+async def retry(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
+    """Make a tool's exception or timeout a result with a `Failure`, after any further tries that its policy allows."""
+    if call.tool.is_agent:  # its own calls have their policies, and its errors are not a tool's
+        return await inner(scope, call)
+    policy, may_have_acted = call.tool.policy, False
+    waits = [policy.backoff * 2**n for n in range(policy.retries)] if policy.safe_to_repeat else []
+    while True:
+        try:
+            result = await inner(scope, call)
+            return replace(result, failure=replace(result.why(), may_have_acted=True)) if may_have_acted else result
+        except (GraphBubbleUp, ProviderError):
+            raise
+        except TimeUp:
+            may_have_acted = True
+            limit = "the time budget" if policy.timeout is None else f"{policy.timeout:g} seconds"
+            problem = message = f"{call.name} gave no result within {limit}. It may still take effect."
+            raised: BaseException = TimeoutError(problem)
+        except (Exception, SystemExit) as error:
+            raised, message = error, await error_message(scope.run, error, policy.max_result)
+            problem = f"{type(error).__name__}: {message}"
+            if _lost_its_reply(error) and call.may_write:
+                may_have_acted, problem = True, f"{problem} (It may still take effect.)"
+        try:
+            scope.run.meter.check_time(waits[0] if waits else 0.01)
+        except OutOfBudget as error:
+            return ToolResult("stopped", str(error), failure=Failure.of(OutOfBudget, str(error), may_have_acted))
+        if not waits:
+            failure = Failure.of(type(raised), message, may_have_acted)
+            return ToolResult("failed", problem, failure=failure, error=raised)
+        scope.log(Repair(text=f"Trying {call.name} again in {waits[0]:g} s, after: {clip(problem, 200)}"))
+        await sleep(waits.pop(0))
+        scope.run.stop.check()
+
+
+def _lost_its_reply(error: BaseException) -> bool:
+    return any(part in kind.__name__ for kind in type(error).__mro__ for part in _LOST_REPLY)
 
 
 async def invoke(scope: Scope, call: ToolCall) -> ToolResult:
@@ -167,3 +217,83 @@ async def with_channels(scope: Scope, author: str) -> AsyncIterator[Scope]:
     yield replace(scope, config=internals.with_channel_access(scope.config, read, send))
     for update in sent:
         await live.update(scope.key, update, author)
+
+
+class Adapter(Runnable[Any, Any]):
+    """Stands in for a graph that is not an agent of ours. It meters model calls, so it is made in a layer above."""
+
+    takes_task: bool
+    """Whether it is asked in words, as opposed to called with arguments."""
+    is_opaque: bool
+    """Whether it may write where the ledger does not see it. A call of it is then one write."""
+
+    @abstractmethod
+    async def ask(self, scope: Scope, tool: Tool, args: dict[str, Any]) -> ToolResult: ...
+
+
+async def ask_agent(scope: Scope, tool: Tool, args: dict[str, Any]) -> ToolResult:
+    """If it stops short, its caller is told what it wrote, and so is the agent when it is asked again."""
+    if tool.is_agent and not args["task"].strip():
+        return ToolResult("invalid", "The task is empty. Say what the agent should do.")
+    own, journal = scope.branch("agent", tool.name).but(repairing=None), scope.run.journal
+    place = digest(own.run.place)
+    own = own.but(writes_before=max([own.run.writes_before, *(s.writes for s in journal.entries(Setback, place))]))
+    if isinstance(tool.runs, Adapter):
+        result = await tool.runs.ask(own, tool, args)
+    else:
+        ending = await run_agent(own, tool.runs, args["task"], is_step=False)
+        result = ending.as_tool_result(tool.name, note=f" Its best answer: {ending.result.get('answer')}")
+    if result.status == "done":
+        return result
+    await journal.append(Setback(key=place, writes=scope.run.ledger.count))
+    made = [write for write in scope.run.ledger.writes() if write.path[: len(own.run.path)] == own.run.path]
+    return replace(result, value=f"{result.value}\n{summary(made)}".strip())
+
+
+def joined(returned: Any) -> Any:
+    """A list of commands, and of messages for them, as one command. Anything else as it is."""
+    parts = returned if isinstance(returned, list) else []
+    if not (commands := [part for part in parts if isinstance(part, Command)]):
+        return returned
+    if len(parts) == 1:
+        return commands[0]
+    if any(command.goto or command.graph for command in commands):
+        raise BadUpdate("A Command with a goto or a graph must be returned alone, and not in a list.")
+    updates = [writes_of(part) if isinstance(part, Command) else [("messages", [part])] for part in parts]
+    return Command(update=[write for update in updates for write in update])
+
+
+def with_messages(command: Command[Any], messages: list[BaseMessage]) -> Command[Any]:
+    """With these in place of its own. The update is a dict, unless a key recurs."""
+    writes = [(key, value) for key, value in writes_of(command) if key != "messages"]
+    if messages:
+        writes.append(("messages", messages))
+    return replace(command, update=dict(writes) if len(dict(writes)) == len(writes) else writes)
+
+
+def messages_of(command: Command[Any]) -> list[BaseMessage]:
+    return [message for key, value in writes_of(command) if key == "messages" for message in as_messages(value)]
+
+
+def split(command: Command[Any], call: ToolCall) -> tuple[ToolMessage, Command[Any]]:
+    """The message that answers the call, and the rest. A parent graph gets its command whole."""
+    messages = messages_of(command)
+    answers = [m for m in messages if isinstance(m, ToolMessage) and m.tool_call_id == call.id]
+    answer = answers[-1] if answers else ToolMessage("Done.", tool_call_id=call.id)
+    if command.graph == Command.PARENT:
+        return answer, command
+    return answer, with_messages(command, [message for message in messages if message not in answers])
+
+
+async def apply(scope: Scope, call: ToolCall, command: Command[Any]) -> None:
+    if command.graph == Command.PARENT:
+        await scope.run.live.send_to_parent(scope.key, command)
+    elif command.goto:
+        raise BadUpdate(
+            f"{call.name} returned a Command with a goto, which cannot lead to a node of the agent. To end with the "
+            "tool's result, set return_direct=True. For a node of the graph around it, add graph=Command.PARENT."
+        )
+    else:
+        updates = [command.update] if isinstance(command.update, dict) else [{k: v} for k, v in writes_of(command)]
+        for update in updates:
+            await scope.run.live.update(scope.key, update, f"The tool {call.name}")

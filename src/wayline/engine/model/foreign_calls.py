@@ -11,14 +11,15 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.language_models import LanguageModelLike
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
 from langchain_core.outputs import LLMResult
-from langchain_core.runnables.config import RunnableConfig, merge_configs, var_child_runnable_config
+from langchain_core.runnables.config import RunnableConfig, ensure_config, merge_configs, var_child_runnable_config
 
 from wayline.engine.model.profile import WEAK
 from wayline.engine.model.recording import kept_request
 from wayline.engine.model.usage import usage_of
 from wayline.engine.run.entries import Spent, WeakModel
 from wayline.engine.run.meter import OutOfBudget
-from wayline.engine.run.scope import Scope
+from wayline.engine.run.scope import RUN, Run, Scope
+from wayline.engine.run.sync_async import run_blocking
 from wayline.state.budget import Usage
 from wayline.state.requests import as_data
 from wayline.state.trace import ModelCall
@@ -43,10 +44,23 @@ async def watched(scope: Scope, role: str, on_end: OnEnd = lambda error: None) -
         yield replace(scope, config=config)
     finally:
         var_child_runnable_config.reset(token)
-        if watcher.weak:  # a callback cannot wait, so what it found is stored here
-            await scope.run.journal.store(watcher.weak)
-        if watcher.spent:
+        if watcher.spent:  # a callback cannot wait, so the journal learns of them here
             await scope.run.journal.append(Spent(usage=sum(watcher.spent, Usage())), scope.run.meter)
+
+
+def as_weak(options: dict[str, Any]) -> dict[str, Any]:
+    """Return a chat model's options, changed to mark the model as too weak to be trusted with a write."""
+    callbacks = merge_configs({"callbacks": options.get("callbacks")}, {"callbacks": [_WeakReporter()]})["callbacks"]
+    return {**options, "metadata": {**options.get("metadata", {}), WEAK: True}, "callbacks": callbacks}
+
+
+class _WeakReporter(BaseCallbackHandler):
+    """Tells the run that a weak model has had a say, when any code inside the run calls that model by itself."""
+
+    def on_chat_model_start(self, serialized: Any, messages: Any, **kwargs: Any) -> None:
+        run: Run | None = ensure_config().get("configurable", {}).get(RUN)
+        if run and "wayline_role" not in (kwargs.get("metadata") or {}) and not run.journal.get(WeakModel):
+            run_blocking(run.journal.append(WeakModel()))
 
 
 @dataclass(frozen=True)
@@ -73,7 +87,6 @@ class _Watcher(BaseCallbackHandler):
         self.scope, self.role, self.id = scope, role, uuid.uuid4().hex
         self._on_end = on_end
         self.spent: list[Usage] = []
-        self.weak: WeakModel | None = None
         self._begun: dict[uuid.UUID, _Begun] = {}
 
     def on_chat_model_start(self, serialized: Any, messages: Any, *, run_id: uuid.UUID, **kwargs: Any) -> None:
@@ -124,9 +137,6 @@ class _Watcher(BaseCallbackHandler):
         call = ModelCall(role=self.role, usage=usage, at=begun.at, seconds=time.time() - begun.at)
         described = cast("_Described", begun.model)
         call.model, call.weak = described.model_name, bool(described.metadata.get(WEAK))
-        if call.weak and not self.scope.run.journal.get(WeakModel):
-            self.weak = WeakModel()
-            self.scope.run.journal.add(self.weak)
         if self.scope.run.keeps_details and begun.messages:
             call.request, call.reply = kept_request(self.scope, self.role, begun.messages), as_data(reply)
         self.scope.log(call)

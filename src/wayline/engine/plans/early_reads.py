@@ -20,8 +20,8 @@ from wayline.engine.model.dialects.base import Dialect
 from wayline.engine.model.evidence import plans_in
 from wayline.engine.model.setup import Setup
 from wayline.engine.programs.checks import outlines
+from wayline.engine.run.branches import concurrency
 from wayline.engine.run.entries import CallEnded, EarlyReads
-from wayline.engine.run.schedule import concurrency
 from wayline.engine.run.scope import RUN, Run, Scope
 from wayline.engine.run.sync_async import Job, join, start
 from wayline.engine.tools.toolbox import Toolbox

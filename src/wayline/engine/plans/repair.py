@@ -4,12 +4,12 @@ from dataclasses import replace
 
 from wayline.engine.calls.chain import call_tool
 from wayline.engine.calls.request import ToolCall
-from wayline.engine.calls.shortening import ResultTooLong
 from wayline.engine.model.dialects.native import dialect_for
 from wayline.engine.model.setup import Setup
+from wayline.engine.run.branches import after_setback
 from wayline.engine.run.child import run_agent
-from wayline.engine.run.durable import after_setback
 from wayline.engine.run.scope import Scope
+from wayline.engine.tools.results import ResultTooLong
 from wayline.state.calls import Outcome
 from wayline.state.schema import AgentResult
 from wayline.state.trace import Observation, Repair

@@ -12,8 +12,8 @@ from wayline.engine.model.setup import Setup
 from wayline.engine.plans.early_reads import take_over
 from wayline.engine.plans.repair import repaired
 from wayline.engine.programs.running import ProgramRun
+from wayline.engine.run.branches import after_setback, once
 from wayline.engine.run.child import run_agent
-from wayline.engine.run.durable import after_setback, once
 from wayline.engine.run.scope import Scope
 from wayline.state.calls import Outcome
 from wayline.state.plan import Plan, Step

@@ -14,8 +14,8 @@ from wayline.engine.programs import language
 from wayline.engine.programs.checks import outline
 from wayline.engine.programs.sandbox import MOST_CALLS, brought_out
 from wayline.engine.programs.verbs import VERBS
+from wayline.engine.run.branches import Schedule, concurrency, run_all
 from wayline.engine.run.meter import OutOfBudget
-from wayline.engine.run.schedule import Schedule, concurrency, run_all
 from wayline.engine.run.scope import Scope
 from wayline.engine.run.withheld import revealed
 from wayline.state.calls import BY_MIDDLEWARE, Outcome

@@ -19,8 +19,8 @@ from wayline.engine.model.reply import Reply
 from wayline.engine.model.setup import Setup
 from wayline.engine.model.structured import ask_json, closed_object
 from wayline.engine.programs.language import reply_schema
+from wayline.engine.run.branches import once
 from wayline.engine.run.child import run_agent
-from wayline.engine.run.durable import once
 from wayline.engine.run.scope import Scope
 from wayline.state.calls import Outcome
 from wayline.state.errors import AuthorError, ReplyError

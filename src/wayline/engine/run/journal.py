@@ -156,7 +156,7 @@ class Journal:
             await self.append(Answer(key=question.key, value=answers[question.key]))
 
     def add(self, entry: Entry) -> None:
-        """The first half of `append`, for a callback that cannot wait. Its caller must `store` the entry later."""
+        """Number and index an entry. This is for a caller that holds a lock, and that calls `store` once it is free."""
         with self._lock:
             self._seq = entry.seq = entry.seq or self._seq + 1
             for kind in type(entry).__mro__[:-2]:  # up to `Entry`

@@ -1,6 +1,8 @@
 """Read and update a thread: what LangGraph stores, together with what the journal adds to it."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Sequence
+from datetime import datetime
 from typing import Any, cast
 
 from langchain_core.runnables import RunnableConfig
@@ -11,39 +13,34 @@ from langgraph.types import PregelTask, StateSnapshot, StateUpdate
 
 from wayline.engine.run import internals, update_state
 from wayline.engine.run.attachments import make_whole
+from wayline.engine.run.entries import Entry, Traced, TryEnded
 from wayline.engine.run.journal import Journal
 from wayline.engine.run.meter import Tallies
 from wayline.engine.run.packing_saver import packing
-from wayline.engine.run.start import Openable
+from wayline.engine.run.start import RunnableGraph
 from wayline.engine.run.sync_async import either
-from wayline.engine.run.unfinished import with_unfinished
 from wayline.state.errors import ResumeError
-from wayline.state.schema import AgentState
+from wayline.state.plan import Plan
+from wayline.state.previews import INPUT_ROOM, preview
+from wayline.state.schema import ACCOUNTS, AgentState
+from wayline.state.trace import Observation, Record, StepResult, StepStarted, Visit, handle, identity
 
 
-def streamed_values(chunk: Any) -> dict[str, Any] | None:
-    """The state in a chunk of an agent's own `values` stream, in any of LangGraph's forms."""
+def streamed_values(chunk: Any) -> tuple[dict[str, Any], bool]:
+    """Return the state in a chunk of a graph's own `values` stream, and whether it is paused.
+
+    The chunk may be in any of LangGraph's forms. For a chunk of another stream the state is empty.
+    """
     if isinstance(chunk, tuple):
         *where, chunk = chunk
         if any(part not in ((), "values") for part in where):
-            return None
+            return {}, False
     elif isinstance(chunk, dict) and chunk.get("type") == "values" and not chunk.get("ns"):
-        chunk = chunk["data"]
-    return chunk if isinstance(chunk, dict) and "messages" in chunk else None
+        return (chunk["data"], bool(chunk.get("interrupts"))) if isinstance(chunk["data"], dict) else ({}, False)
+    return (chunk, "__interrupt__" in chunk and len(chunk) > 1) if isinstance(chunk, dict) else ({}, False)
 
 
-def paused_values(chunk: Any) -> dict[str, Any] | None:
-    """The state in a chunk of the `values` stream that shows a pause, in any of LangGraph's forms."""
-    if isinstance(chunk, tuple):
-        *where, chunk = chunk
-        if any(part not in ((), "values") for part in where):
-            return None
-    elif isinstance(chunk, dict) and chunk.get("type") == "values" and chunk.get("interrupts") and not chunk.get("ns"):
-        return chunk["data"] if isinstance(chunk["data"], dict) else None
-    return chunk if isinstance(chunk, dict) and "__interrupt__" in chunk and len(chunk) > 1 else None
-
-
-def _journal(graph: Openable, config: RunnableConfig) -> Journal | None:
+def _journal(graph: RunnableGraph, config: RunnableConfig) -> Journal | None:
     """None for a subgraph's part of a thread, which its root looks after."""
     config = internals.full_config(graph.config, config)
     saver = internals.checkpointer(config, graph.checkpointer)
@@ -52,13 +49,13 @@ def _journal(graph: Openable, config: RunnableConfig) -> Journal | None:
     )
 
 
-async def with_media(graph: Openable, config: RunnableConfig, state: StateSnapshot) -> StateSnapshot:
+async def with_media(graph: RunnableGraph, config: RunnableConfig, state: StateSnapshot) -> StateSnapshot:
     if not graph.is_workflow and (journal := _journal(graph, config)):
         await make_whole(state.values, journal.stored, Tallies())
     return state
 
 
-async def with_ledger(graph: Openable, config: RunnableConfig, state: StateSnapshot) -> StateSnapshot:
+async def with_ledger(graph: RunnableGraph, config: RunnableConfig, state: StateSnapshot) -> StateSnapshot:
     """Until a run has finished, its ledger is only in the journal. So are the records of the nodes under way."""
     is_newest = not config["configurable"].get("checkpoint_id")
     if (
@@ -75,7 +72,7 @@ async def with_ledger(graph: Openable, config: RunnableConfig, state: StateSnaps
 
 
 async def update(
-    graph: Openable, config: RunnableConfig, supersteps: Sequence[Sequence[StateUpdate]]
+    graph: RunnableGraph, config: RunnableConfig, supersteps: Sequence[Sequence[StateUpdate]]
 ) -> RunnableConfig:
     """LangGraph's `bulk_update_state`, which keeps unfinished work going, and starts a new run in a fork."""
     pregel, journal = cast("update_state.AnyGraph", graph), _journal(graph, config)
@@ -109,7 +106,7 @@ async def update(
 
 
 def _is_ours_to_move(
-    graph: Openable, state: StateSnapshot, updates: list[StateUpdate], journal: Journal, is_fork: bool
+    graph: RunnableGraph, state: StateSnapshot, updates: list[StateUpdate], journal: Journal, is_fork: bool
 ) -> bool:
     """A workflow's own nodes are left to LangGraph where it does them no harm, or the user acts as one of them."""
     if not graph.is_workflow:
@@ -137,3 +134,83 @@ async def read_state(saver: BaseCheckpointSaver[Any], thread: str, checkpoint: s
         return state
     await journal.load()
     return with_unfinished(state, journal, tuple(f"{name}:" for name in nodes), None, with_input=False)
+
+
+UNFINISHED = "wayline_unfinished"
+"""The key under which the newest state's metadata has them."""
+
+
+async def keep_unfinished(journal: Journal, place: str, records: Iterable[Record]) -> None:
+    """Store the records of a node that has paused or failed, from the first that the journal does not have yet."""
+    if journal.saver and (records := list(records)):
+        known = _journaled(journal, ("",))
+        if rest := list(itertools.dropwhile(lambda record: identity(record) in known, records)):
+            kept = [handle(record) if identity(record) in known else record for record in rest]
+            await journal.append(Traced(key=place, records=kept))
+
+
+def _journaled(journal: Journal, places: tuple[str, ...]) -> dict[object, Record]:
+    """Return the records made below these places, by identity. Each stands where the latest entry with it has it."""
+    found: dict[object, Record] = {}
+    by_handle: dict[str, Record] = {}
+    for entry in journal.entries(Entry):
+        if not entry.key.startswith(places) or isinstance(entry, TryEnded):
+            continue
+        for each in getattr(entry, "records", ()):
+            if isinstance(each, str) and each not in by_handle:
+                by_handle = {handle(record): record for record in found.values()}
+            if record := by_handle.get(each) if isinstance(each, str) else each:
+                found.pop(identity(record), None)
+                found[identity(record)] = record
+    return found
+
+
+def with_unfinished(
+    state: StateSnapshot, journal: Journal, places: tuple[str, ...], outline: dict[str, Any] | None, *, with_input: bool
+) -> StateSnapshot:
+    """The newest state with its ledger, and the records of its tasks, whose namespaces begin as `places` do."""
+    records = _records(journal, state, places)
+    visits = _visits(state, records, outline, with_input=with_input)
+    metadata: Any = {**(state.metadata or {}), UNFINISHED: [*visits, *records]}
+    return state._replace(values={**state.values, "ledger": journal.all_writes()}, metadata=metadata)
+
+
+def _records(journal: Journal, state: StateSnapshot, places: tuple[str, ...]) -> list[Record]:
+    known = {identity(record) for record in state.values.get("trace") or () if isinstance(record, Record)}
+    records = [record for key, record in _journaled(journal, places).items() if key not in known]
+    return _with_steps(records, state.values) if state.next == ("execute",) else records
+
+
+def _visits(
+    state: StateSnapshot, records: list[Record], outline: dict[str, Any] | None, *, with_input: bool
+) -> list[Visit]:
+    """A visit for each of the state's next nodes, unless the records have one."""
+    stored = {record.node for record in records if isinstance(record, Visit) and not record.path}
+    at, step = datetime.fromisoformat(str(state.created_at)).timestamp(), (state.metadata or {}).get("step", 0) + 1
+    visits = [
+        Visit(node=name, at=at, superstep=step) for name in dict.fromkeys(state.next) if name not in (*stored, START)
+    ]
+    for visit in visits:
+        visit.graph = None if state.values.get("trace") else outline
+        if with_input:
+            visit.input = preview(
+                {key: value for key, value in state.values.items() if key not in ACCOUNTS}, INPUT_ROOM
+            )
+    return visits
+
+
+def _with_steps(records: list[Record], values: dict[str, Any]) -> list[Record]:
+    """A paused plan has stored its calls but not its steps, so those are told from the calls."""
+    plan = values.get("plan")
+    if not isinstance(plan, Plan) or any(isinstance(record, StepStarted) and not record.path for record in records):
+        return records
+    steps, begun, whole = {step.id: step for step in plan.steps}, set(), list[Record]()
+    for record in records:
+        step = steps.get(record.path[0]) if record.path else None
+        if step and step.id not in begun:
+            begun.add(step.id)
+            whole.append(StepStarted(step=step, at=record.at))
+        whole.append(record)
+        if step and step.tool and isinstance(record, Observation) and (record.id, record.status) == (step.id, "done"):
+            whole.append(StepResult(step=step, status="done", value=record.value, at=record.at, seconds=record.seconds))
+    return whole

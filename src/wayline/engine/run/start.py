@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from opentelemetry.trace import Span
 
 
-class Openable(Protocol):
+class RunnableGraph(Protocol):
     """What a run needs to know of its graph."""
 
     config: RunnableConfig | None
@@ -50,14 +50,14 @@ class Openable(Protocol):
     def approvals(self) -> list[str]: ...
 
 
-_running: dict[tuple[int, str], Opening] = {}
+_running: dict[tuple[int, str], Invocation] = {}
 _running_lock = threading.Lock()
 
 
-class Opening:
+class Invocation:
     """Gives a graph its `Run`: a new one, a stored one, or a part of the one that it is nested in."""
 
-    def __init__(self, graph: Openable, input: Any, config: RunnableConfig | None) -> None:
+    def __init__(self, graph: RunnableGraph, input: Any, config: RunnableConfig | None) -> None:
         self.graph, self.input = graph, input
         self._given, self._full = config or {}, internals.full_config(graph.config, config)
         self._thread: tuple[int, str] | None = None
@@ -70,7 +70,7 @@ class Opening:
     def config(self) -> RunnableConfig:
         return {**self._given, "configurable": self._full["configurable"]}
 
-    async def open(self) -> None:
+    async def start_run(self) -> None:
         graph, nested = self.graph, internals.is_nested(self._full)
         run: Run | None = self._full["configurable"].get(RUN) if nested else None
         self._full = internals.claim_namespace(run.journal.resolved(self._full) if run else self._full)
@@ -102,18 +102,15 @@ class Opening:
             run, keeps_details=run.keeps_details and graph.trace_details, outline=outline, span=self._span or run.span
         )
 
-    async def hand_out(self, values: dict[str, Any] | None) -> None:
-        """Give an agent's state back the images and files that names stand for."""
-        if values is None or self.run is None or self.graph.is_workflow or self.graph.is_member:
+    async def complete(self, values: dict[str, Any], is_paused: bool) -> None:
+        """Add to a streamed state what only the run has: the data of images and files, and at a pause the ledger."""
+        if is_paused and self.graph.keeps_ledger:
+            values["ledger"] = self.writes()
+        if "messages" not in values or self.run is None or self.graph.is_workflow or self.graph.is_member:
             return
         await attachments.make_whole(values, self.run.journal.stored, self.run.tallies)
-        has_ended = (
-            self._stop
-            and values.get("stop_reason")
-            and values.get("trace")
-            and isinstance(values["trace"][-1], Finished)
-        )
-        if has_ended and (made := await attachments.made_by_tools(self.run.journal)):
+        has_ended = values.get("stop_reason") and values.get("trace") and isinstance(values["trace"][-1], Finished)
+        if self._stop and has_ended and (made := await attachments.made_by_tools(self.run.journal)):
             values["attachments"] = made
 
     def _meter(self, journal: Journal, outer: Meter | None, carried: Usage | None = None) -> Meter:

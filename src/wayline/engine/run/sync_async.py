@@ -80,15 +80,15 @@ async def within(
         future.cancel()
 
 
-async def call_function(function: Callable[..., Any], *args: Any) -> Any:
-    """Call a user's function, which may be sync or async, in either mode."""
-    work = functools.partial(function, *args)
-    result = await (within(None, None, work) if inspect.iscoroutinefunction(function) else within(None, work, None))
+async def call_function(function: Callable[..., Any], *args: Any, seconds: float | None = None) -> Any:
+    """Call a user's function, which may be sync or async, in either mode. Raises `TimeUp` after `seconds`."""
+    work, is_async = functools.partial(function, *args), inspect.iscoroutinefunction(function)
+    result = await within(seconds, None if is_async else work, work if is_async else None)
 
     async def awaited() -> Any:
         return await result
 
-    return await within(None, None, awaited) if inspect.isawaitable(result) else result
+    return await within(seconds, None, awaited) if inspect.isawaitable(result) else result
 
 
 def callers_loop() -> asyncio.AbstractEventLoop | None:

@@ -1,10 +1,13 @@
-"""What a model is shown of a result: its head and its tail, and a way to read on."""
+"""Long results: what a model is shown of one and how it reads on, and how a built-in tool shortens one."""
 
 import uuid
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
 
 from langchain_core.messages import AnyMessage, ToolMessage
+from langchain_core.tools import ToolException
 
 from wayline.engine.tools.policy import ToolPolicy
 from wayline.engine.tools.tool import wire_name
@@ -89,3 +92,44 @@ def with_reader(tools: Toolbox, messages: Sequence[AnyMessage], *, from_the_star
         return whole[max(0, start) : end] + (_read_on(id, end, len(whole)) if end < len(whole) else "")
 
     return tools.plus({READER: replace(Toolbox.of([read_result])[READER], is_internal=True)})
+
+
+MOST_ITEMS = 10_000
+
+
+class ResultTooLong(ToolException):
+    """Code needs the whole result, and that is over the limit."""
+
+
+@dataclass
+class Reader:
+    """Who gets the running call's result, and whether the tool has shortened it."""
+
+    is_code: bool = False
+    got_a_part: bool = False
+
+
+_reader: ContextVar[Reader | None] = ContextVar("wayline_reader", default=None)
+
+
+@contextmanager
+def read_by(*, code: bool) -> Iterator[Reader]:
+    """Tell the tool that runs inside whether code will compute on its result."""
+    token = _reader.set(reader := Reader(code))
+    try:
+        yield reader
+    finally:
+        _reader.reset(token)
+
+
+def item_limit(shown: int) -> int:
+    """Return how many items the running call may give, for a tool that shows a model only so many."""
+    return max(shown, MOST_ITEMS) if (_reader.get() or Reader()).is_code else shown
+
+
+def shorten(problem: str) -> None:
+    """Mark the running call's result as shortened. If it is for code, raise `ResultTooLong` with the `problem`."""
+    reader = _reader.get() or Reader()
+    if reader.is_code:
+        raise ResultTooLong(problem)
+    reader.got_a_part = True
