@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from wayline.state.budget import Usage
-from wayline.state.errors import AuthorError
+from wayline.state.errors import AuthorError, Failure
 from wayline.state.plain_data import plain
 from wayline.state.requests import Requests
 from wayline.state.trace import (
@@ -36,6 +36,7 @@ __all__ = [
     "AnswerToken",
     "Call",
     "Compacted",
+    "Failure",
     "Finished",
     "Judged",
     "Learned",

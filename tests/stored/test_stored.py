@@ -23,7 +23,7 @@ ADD_EVENTS = f"""INSERT INTO wayline_events SELECT id, 1, 'values', '{{"task": "
 """The stored runs were not streamed. This gives each an event, in the form that version 1 wrote."""
 
 
-@pytest.fixture(params=sorted(HERE.glob("v*")), ids=lambda folder: folder.name)
+@pytest.fixture(params=sorted(path.parent for path in HERE.glob("v*/threads.sql")), ids=lambda folder: folder.name)
 def stored(request, tmp_path):
     shutil.copy(HERE / "graphs.py", tmp_path)
     graphs.calls.clear()
