@@ -97,7 +97,7 @@ class _LocalRunner(Runner):
         return await run_async(read_state(self.store.database.saver, thread, checkpoint))
 
     async def run_next(self, thread: str) -> bool:
-        """As `wayline resume` would: in the thread's folder, and never beside another process."""
+        """Run as `wayline resume` would: in the thread's folder, and never beside another process."""
         with self.threads.claimed(thread):
             with contextlib.suppress(OSError):
                 os.chdir(self.threads.recipe(thread).folder)

@@ -1,4 +1,4 @@
-"""`wayline plans`."""
+"""`wayline plans` and `wayline freeze`."""
 
 import json
 from pathlib import Path

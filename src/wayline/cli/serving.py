@@ -117,7 +117,7 @@ def settings_from(flags: dict[str, Any]) -> Settings:
 
 
 def graph_specs(specs: list[str]) -> dict[str, str]:
-    """Each graph's name, and where it is."""
+    """Return where each graph is, by its name."""
     if not specs and not Path("langgraph.json").exists():
         raise AuthorError("Name a graph to serve, as file.py:name, or run this beside a langgraph.json.")
     named: dict[str, str] = {}
@@ -130,7 +130,7 @@ def graph_specs(specs: list[str]) -> dict[str, str]:
 
 
 def _from_config(path: Path) -> dict[str, str]:
-    """A `langgraph.json`: its graphs, and its `env`, which does not override the environment."""
+    """Return the graphs of a `langgraph.json`, and set those variables of its `env` that are not set yet."""
     try:
         config = json.loads(read_text(path))
         specs = {name: entry if isinstance(entry, str) else entry["path"] for name, entry in config["graphs"].items()}

@@ -43,7 +43,7 @@ def one_line(text: str, limit: int = 300) -> str:
 
 
 def describe(record: object, program: str | None = None) -> tuple[str, str] | None:
-    """A label and a text for the records that a person follows a run by. `program` is the running plan's."""
+    """Return a label and a text, if a person follows a run by this record. `program` is the running plan's."""
     match record:
         case trace.Planned():
             text = f"{record.reason}\n{numbered(record.plan)}".strip("\n")
@@ -70,7 +70,7 @@ def describe(record: object, program: str | None = None) -> tuple[str, str] | No
 
 
 def _code_summary(result: trace.StepResult, code: trace.CodeRun, program: str | None) -> Iterator[str]:
-    """How a code step ended, what its loops and branches did, and what it printed."""
+    """Yield how a code step ended, what its loops and branches did, and what it printed."""
     if code.replan is not None:
         ending = f"asks for a new plan: {code.replan}"
     else:

@@ -58,7 +58,7 @@ class Recipe:
         return cls(**given)
 
     def build(self, store: Callable[[], BaseStore] | None = None) -> Pregel[Any, Any, Any, Any]:
-        """`store` opens the one to learn in."""
+        """Build the graph. `store` opens the store for learned plans."""
         os.chdir(self.folder)
         if self.graph:
             return load_graph(self.graph)
@@ -122,7 +122,7 @@ class Threads:
             raise AuthorError(f"Threads cannot be kept in {self.path}: {error}. Give another file with --db.") from None
 
     def store(self) -> FileStore:
-        """For learned plans, in the same file."""
+        """Open the store for learned plans, which is in the same file."""
         with self._database():
             return FileStore(self.path)
 
@@ -147,13 +147,13 @@ class Threads:
         raise ResumeError(f"There is no thread {thread!r} in {self.path}. Check its id, and --db.")
 
     def recipes(self) -> dict[str, Recipe]:
-        """By thread, without those of a newer Wayline."""
+        """Return each thread's recipe, without those that a newer Wayline wrote."""
         with self._database() as database:
             rows = database.execute("SELECT thread, recipe FROM wayline_recipes WHERE format <= ?", (FORMAT,))
             return {thread: Recipe(**json.loads(recipe)) for thread, recipe in rows}
 
     def progress(self) -> dict[str, str]:
-        """By thread, a text that changes whenever a node ends, pauses or fails."""
+        """Return for each thread a text that changes whenever a node ends, pauses or fails."""
         sql = (
             "SELECT thread_id, max(checkpoint_id), (SELECT count(*) FROM writes WHERE thread_id = own.thread_id) "
             "FROM checkpoints AS own WHERE checkpoint_ns = '' GROUP BY thread_id"
@@ -162,7 +162,7 @@ class Threads:
             return {thread: f"{newest} {writes}" for thread, newest, writes in database.execute(sql)}
 
     def state(self, thread: str) -> StateSnapshot:
-        """The thread's latest run, read without its graph."""
+        """Read the thread's latest run, without building its graph."""
         with SqliteSaver.from_conn_string(str(self.path) if self.path.is_file() else ":memory:") as saver:
             state = run_blocking(read_state(saver, thread))
         if not state.values.get("trace") and not ("trace" in state.values and state.next):
@@ -171,7 +171,7 @@ class Threads:
 
     @contextmanager
     def claimed(self, thread: str) -> Iterator[None]:
-        """The system frees the lock if this process dies."""
+        """Lock the thread against other processes. The system frees the lock if this process dies."""
         folder = self.path.with_name(f"{self.path.name}-locks")
         try:
             lock = FileLock(folder / digest(thread), timeout=0).acquire()

@@ -38,31 +38,31 @@ def fingerprint(agent: Pregel[Any, Any, Any, Any]) -> list[list[object]]:
 def _settings(setup: Setup) -> list[object]:
     usual = [setup.strategy, setup.instructions, setup.plan, setup.protocol, setup.budget, setup.prompts]
     approval = [setup.needs_approval, setup.approval_rules, setup.approve_plan]
-    output = [setup.output.model_json_schema(), described(setup.output)] if setup.output else None
+    output = [setup.output.model_json_schema(), describe(setup.output)] if setup.output else None
     models = [setup.model, dict(sorted(setup.models.items()))]
-    added = [[described(vars(each)), described(type(each))] for each in (*setup.nodes, *setup.middleware.given)]
+    added = [[describe(vars(each)), describe(type(each))] for each in (*setup.nodes, *setup.middleware.given)]
     if setup.library:
         added.append([[plan.to_data() for plan in setup.library.plans], setup.library.learns])
-    others = map(described, (models, approval, setup.judge, setup.max_tools))
+    others = map(describe, (models, approval, setup.judge, setup.max_tools))
     return [*usual, setup.tools.listing(), output, *others, *added]
 
 
 def _options(model: BaseLanguageModel[Any]) -> dict[str, object]:
-    """What shapes a model's replies. Not its address or its key, and nothing that changes as it is called."""
+    """Return the options that shape a model's replies, and not its address, its key or its counters."""
     named = {name: getattr(model, name, None) for name in _MODEL_OPTIONS}
     return {name: value for name, value in named.items() if value not in (None, {}, [])}
 
 
-def described(value: object, depth: int = _DEPTH) -> object:
-    """Data by its content, code by what it does, and any other object by its type, since its state may change."""
+def describe(value: object, depth: int = _DEPTH) -> object:
+    """Describe data by its content, code by what it does, and any other object by its type, as its state may change."""
     if isinstance(value, _CONSTANTS):
         return value
     if depth == 0:
         return None
-    inner = functools.partial(described, depth=depth - 1)
+    inner = functools.partial(describe, depth=depth - 1)
     match value:
         case BaseLanguageModel():
-            return [name_of(value), described(_options(value))]
+            return [name_of(value), describe(_options(value))]
         case RunnableBindingBase():
             return inner([value.bound, value.kwargs, value.config.get("configurable")])
         case RunnableWithFallbacks():
@@ -102,7 +102,7 @@ def described(value: object, depth: int = _DEPTH) -> object:
 
 
 def _parts(function: FunctionType) -> Iterator[object]:
-    """Its code, and the constants and functions that it uses. A list or a dict outside it may be a log or a cache."""
+    """Yield a function's code, and the constants and functions that it uses. A list or a dict may be a log or cache."""
     yield from (function.__code__, function.__defaults__, function.__kwdefaults__)
     for cell in function.__closure__ or ():
         try:

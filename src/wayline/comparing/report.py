@@ -43,7 +43,7 @@ class Report(Summary):
         return json.dumps(found, ensure_ascii=False, indent=2, default=str)
 
     def to_csv(self) -> str:
-        """A line for each run."""
+        """Return CSV with a line for each run."""
         trials, text = self._flat_trials(), io.StringIO()
         rows: list[Sequence[object]] = [
             list(trials[0]),
@@ -69,7 +69,7 @@ class Report(Summary):
         return "\n".join([*table, "", *self._grid_lines(), "", self.verdict])
 
     def _grid_lines(self) -> list[str]:
-        """Of many tasks, those that some agent missed."""
+        """Return the table of tasks by agents. Of many tasks, it has those that some agent missed."""
         grid = self.grid
         shown = grid if len(grid) <= _GRID_ROWS else [row for row in grid if min(row[1].values()) < 1][:_GRID_ROWS]
         rows = [[*map(mark, scores.values()), wrap(task, 70, 1)[0]] for task, scores in shown]

@@ -18,7 +18,7 @@ from langgraph.pregel import Pregel
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from wayline.comparing.fingerprint import described, fingerprint
+from wayline.comparing.fingerprint import describe, fingerprint
 from wayline.comparing.report import Report
 from wayline.comparing.scoring import scored, scorer_for
 from wayline.comparing.summary import Trial
@@ -70,7 +70,7 @@ def compare(
         raise AuthorError("reset must be a plain function with no arguments. Call an async one with asyncio.run.")
     score = scorer_for(scorer, listed)
     path = Path(save).expanduser() if save else None
-    saved = load(path) if path else {}
+    saved = load_results(path) if path else {}
     settings = {name: fingerprint(agent) for name, agent in agents.items()}
 
     def attempt(key: str, name: str, number: int) -> Trial:
@@ -85,14 +85,14 @@ def compare(
         trial = scored(trial_of(result), score)
         is_final = result["stop_reason"] != "error" and not (reset and trial.result["stop_reason"] == "unscored")
         if path and is_final:
-            keep(path, key, trial.score, name, result)
+            save_result(path, key, trial.score, name, result)
         return trial
 
     jobs, copies = [], Counter[str]()
     for number in [*range(len(listed))] * repeats:  # agents take turns, so that a provider's slow spell hits all alike
         for name in agents:
             task = listed[number]
-            scoring = [task["expected"], described([score, reset])] if reset else []
+            scoring = [task["expected"], describe([score, reset])] if reset else []
             same = digest(name, settings[name], task["task"], task.get("inputs"), *scoring)
             copies[same] += 1
             jobs.append((f"{same}-{copies[same]}", name, number))
@@ -167,7 +167,7 @@ FORMAT = 1
 _LINE_START = b'{"format": '
 
 
-def keep(path: Path, key: str, score: float, agent: str, result: dict[str, Any]) -> None:
+def save_result(path: Path, key: str, score: float, agent: str, result: dict[str, Any]) -> None:
     entry = {"format": FORMAT, "key": key, "agent": agent, "score": score, "result": to_json(result)}
     with path.open("ab", buffering=0) as file:  # one write, so that lines do not mix
         file.write(json.dumps(entry).encode() + b"\n")
@@ -191,7 +191,7 @@ def saved_lines(path: Path) -> list[dict[str, Any]]:
     return entries
 
 
-def load(path: Path) -> dict[str, tuple[dict[str, Any], float]]:
+def load_results(path: Path) -> dict[str, tuple[dict[str, Any], float]]:
     """Return the saved results and scores by their keys. The file is made, or left ready for its next line."""
     try:
         with path.open("ab+") as file:

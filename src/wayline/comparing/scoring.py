@@ -18,14 +18,14 @@ Wanted = tuple[str, dict[str, Any]]
 
 
 def same_writes(answer: str, expected: Any, *, writes: list[Write]) -> float:
-    """The run made the expected calls, in any order, and no other write. An argument that is not named may be any."""
+    """Score 1 if the run made the expected writes, in any order, and no other. Only named arguments are compared."""
     calls = expected_calls(expected)
     fits = [[place for place, write in enumerate(writes) if _is_call(write, *call)] for call in calls]
     return float(len(calls) == len(writes) and _can_pair(fits))
 
 
 def _can_pair(fits: list[list[int]]) -> bool:
-    """Whether each call can have a write of its own. `fits` has, for each call, the places of those that it matches."""
+    """Return whether each call can have a write of its own. `fits` lists the matching writes' places for each call."""
     call_of: dict[int, int] = {}
 
     def assign(call: int, tried: set[int]) -> bool:
@@ -42,7 +42,7 @@ def _can_pair(fits: list[list[int]]) -> bool:
 
 
 def expected_calls(expected: Any) -> list[Wanted]:
-    """Raises `ValueError` for what is no call."""
+    """Read the calls that a task expects. Raise `ValueError` for what is no call."""
     match expected:
         case list():
             return [call for each in expected for call in expected_calls(each)]
@@ -71,7 +71,7 @@ def _is_call(write: Write, tool: str, args: dict[str, Any]) -> bool:
 
 
 def _same(made: Any, wanted: Any) -> bool:
-    """A tool that takes text gets the number 5 as "5"."""
+    """Return whether two arguments are equal. A tool that takes text gets the number 5 as "5"."""
     is_one_text = isinstance(made, str) != isinstance(wanted, str)
     return bool(
         made == wanted or (is_one_text and as_number(made) is not None and as_number(made) == as_number(wanted))
@@ -89,7 +89,7 @@ _SCORERS: dict[str, Scorer] = {
 
 
 def scorer_for(given: str | Scorer, tasks: list[dict[str, Any]]) -> Scorer:
-    """What a built-in scorer cannot read is refused here, before any run is paid for."""
+    """Return the scorer. Tasks that a built-in one cannot read are refused here, before any run is paid for."""
     if isinstance(given, str) and given not in _SCORERS:
         raise AuthorError(f"There is no scorer {given!r}. {choices(given, _SCORERS)}")
     scorer = _SCORERS[given] if isinstance(given, str) else given
@@ -109,7 +109,7 @@ def _reads_answers(scorer: Scorer) -> bool:
 
 
 def scored(trial: Trial, scorer: Scorer) -> Trial:
-    """A run with no answer of its own scores 0, whatever its text happens to hold."""
+    """Return the trial with its score. A run with no answer of its own scores 0, whatever its text happens to hold."""
     answer = trial.result["answer"]
     if trial.result["stop_reason"] in ("error", "paused") or answer.startswith("There is no answer."):
         return trial
@@ -130,7 +130,7 @@ def scored(trial: Trial, scorer: Scorer) -> Trial:
 
 
 def _writes(trial: Trial) -> list[Write]:
-    """The writes that took effect, or may have. Tries under one idempotency key count once."""
+    """Return the writes that took effect, or may have. Tries under one idempotency key count once."""
     if "ledger" not in trial.result:
         raise ValueError("this run kept no ledger of writes. Give reset=, and a scorer that looks at the world itself")
     made = [write for write in trial.result["ledger"] if write.status != "failed"]

@@ -78,7 +78,7 @@ class Summary:
         self.choice, self.verdict = self._choose()
 
     def results(self, agent: str) -> list[dict[str, Any]]:
-        """An agent's results that were scored as right, for `freeze`."""
+        """Return an agent's results that were scored as right, for `freeze`."""
         return [trial.result for trial in self.trials if trial.agent == agent and trial.score == 1]
 
     @property
@@ -144,7 +144,7 @@ class Summary:
         return best.name, f"Use {best.name}: it is the best, and any cheaper agent is measurably worse."
 
     def _shortfall(self, row: Row, best: Row) -> tuple[float, float]:
-        """A 95% interval for the paired difference. Two made-up tasks keep a run of ties from looking certain."""
+        """Return a 95% interval for the paired difference. Two made-up tasks keep ties from looking certain."""
         gaps = [a - b for a, b in zip(self._scores[best.name], self._scores[row.name], strict=True)]
         n = len(gaps) + 2
         mean = sum(gaps) / n

@@ -19,7 +19,7 @@ Located = Iterator[tuple[str, Any]]
 
 
 def read_tasks(path: str | os.PathLike[str]) -> list[dict[str, Any]]:
-    """The tasks in a file, each as `{"task": ..., "expected": ...}`."""
+    """Read the tasks in a file, each as `{"task": ..., "expected": ...}`."""
     readers: dict[str, Callable[[str], Located]] = {
         ".jsonl": _json,
         ".ndjson": _json,
@@ -42,7 +42,7 @@ def read_tasks(path: str | os.PathLike[str]) -> list[dict[str, Any]]:
 
 
 def _json(text: str) -> Located:
-    """One value after another, however they are laid out."""
+    """Read one JSON value after another, however they are laid out."""
     position, line = 0, 1
     while start := re.compile(r"[^\s,]").search(text, position):
         line += text.count("\n", position, start.start())
@@ -80,7 +80,7 @@ def folded(name: Any) -> str:
 
 
 def place_of(field: str, names: list[Any], where: str) -> int | None:
-    """Which of the names stands for the field, if any does."""
+    """Return the index of the name that stands for the field, if any does."""
     keys = [folded(name) for name in names]
     places = [n for n, key in enumerate(keys) if key == field] or [
         n for n, key in enumerate(keys) if key in _NAMES[field]
@@ -122,7 +122,7 @@ _TOTAL = re.compile(r"(?:(?:grand|sub)?totals?|sum|summe|gesamt|average|合计|�
 
 
 def read_table(text: str) -> Iterator[tuple[str, dict[str, str]]]:
-    """Each task, with its line."""
+    """Yield each task of a CSV or TSV file, with its line."""
     start, header, delimiter = _header(text)
     task_at, expected_at = (place_of(field, header, f"line {start}") for field in ("task", "expected"))
     width, has_warned = max(n for n, name in enumerate(header, 1) if name.strip()), False
@@ -152,7 +152,7 @@ def read_table(text: str) -> Iterator[tuple[str, dict[str, str]]]:
 
 
 def _header(text: str) -> tuple[int, list[str], str]:
-    """The first line that names a task and an answer: its number, its cells, and the delimiter that makes it so."""
+    """Return the number, cells and delimiter of the first line that names a task and an answer."""
     problem = "line 1: there is no header row with the columns 'task' and 'expected'. Add one."
     for number, line in enumerate(islice(io.StringIO(text), _TITLE_ROWS), 1):
         for delimiter in ",;\t|":
@@ -196,7 +196,7 @@ _AS_TEXT = "If it is meant as text, use a JSONL or YAML file."
 
 
 def expected_in(cell: str, delimiter: str) -> str:
-    """A number in the form that the scorers read, or else the text. What could be read in two ways is refused."""
+    """Return a cell's number as the scorers read it, or else its text. What could be read in two ways is refused."""
     cell = cell.strip()
     signed = cell.replace("−", "-")
     if _ERROR.fullmatch(cell):

@@ -67,14 +67,14 @@ async def _by_login(request: Request, settings: Settings) -> Caller:
 
 
 def _is_own_page(request: Request, settings: Settings) -> bool:
-    """Behind a proxy the Host may not be the page's, so the browser's own word counts too."""
+    """Return whether an allowed page sent the request. A proxy may change Host, so the browser's word counts too."""
     origin, host = request.headers.get("origin"), request.headers.get("host", "")
     is_listed = origin in (None, f"http://{host}", f"https://{host}", *settings.origins)
     return is_listed or request.headers.get("sec-fetch-site") == "same-origin"
 
 
 def _local_user(request: Request, settings: Settings) -> Caller:
-    """Without a login, a web page could reach this machine through the user's browser, or through a name of its own."""
+    """Admit only this machine's own requests. A web page could reach it through the browser, or by DNS rebinding."""
     host, client = request.headers.get("host", ""), request.client
     try:
         is_local = is_loopback(urlsplit(f"//{host}").hostname) and (not client or is_loopback(client.host))

@@ -26,7 +26,7 @@ from wayline.state.values import clip
 
 
 def create_app(graphs: Mapping[str, Served], settings: Settings | None = None) -> FastAPI:
-    """An app that serves the graphs under their names, with checkpoints in its own database.
+    """Return an app that serves the graphs under their names, with checkpoints in its own database.
 
     To mount it, give the outer app its lifespan: `FastAPI(lifespan=served.router.lifespan_context)`.
     """
@@ -74,7 +74,7 @@ def app_for(service: Service) -> FastAPI:
 
     @app.get("/info")
     async def info(caller: Who) -> Any:
-        """The server's version, and who it takes the caller for."""
+        """Return the server's version, and who it takes the caller for."""
         about = {"owner": caller.owner, "reviewer": caller.reviewer, "self_review": settings.self_review}
         return {"version": app.version, "flags": {"assistants": True, "crons": False}, **about}
 

@@ -92,7 +92,7 @@ async def run_command(thread_id: ThreadId, command: Command, service: Serving, c
 # It never ends, so a tool that tries every route in the schema would wait for ever.
 @router.post("/threads/{thread_id}/stream/events", include_in_schema=False)
 async def follow_thread(thread: Thread, wanted: Subscription, service: Serving, caller: Who) -> Response:
-    """The events of the thread's newest run, or those after `since`, and then of each later run."""
+    """Stream the events of the thread's newest run, or those after `since`, and then of each later run."""
     is_root_wanted = not wanted.namespaces or [] in wanted.namespaces
     return EventStream(thread_events(service, caller, thread, wanted.channels if is_root_wanted else [], wanted.since))
 
@@ -105,7 +105,7 @@ _Event = tuple[str, Any]
 
 
 def first_seq(run: Row) -> int:
-    """Events are numbered through the thread. Each reading of a run makes the same ones, so they need no storing."""
+    """Return the number after which a run's events begin. Each reading gives the same numbers, so none is stored."""
     return int(run["number"]) * _PER_RUN
 
 
@@ -141,7 +141,7 @@ def _sent(seq: int, method: str, data: Any) -> Sent:
 
 
 async def _events_of(service: Service, run: Row) -> AsyncIterator[_Event]:
-    """An empty method is a heartbeat."""
+    """Yield a run's events in the command protocol's form. An empty method is a heartbeat."""
     yield "lifecycle", {"event": "running", "graph_name": run["graph"]}
     translator = _Translator(first_seq(run))
     async for _, name, text in service.events(run, after=0):
@@ -155,7 +155,7 @@ async def _events_of(service: Service, run: Row) -> AsyncIterator[_Event]:
 
 
 def _ending(run: Row, output: Any) -> Iterator[_Event]:
-    """Made from the output, which a run has even if it stored no events."""
+    """Yield a run's last events. They are made from its output, which a run has even if it stored no events."""
     values = dict(output) if isinstance(output, dict) else {}
     error, questions = values.pop("__error__", None), values.pop("__interrupt__", [])
     if values:
@@ -198,7 +198,7 @@ class _Translator:
                 yield "tools", _tool_event(data)
 
     def _token(self, chunk: dict[str, Any]) -> Iterator[_Event]:
-        """Only text is streamed. Whole messages, with their calls, come with the values."""
+        """Yield the events for a piece of a message's text. Whole messages, with their calls, come with the values."""
         text = text_in(chunk.get("content", ""))
         if chunk.get("type") != "AIMessageChunk" or not text:
             return

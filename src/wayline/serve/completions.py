@@ -18,7 +18,7 @@ from wayline.serve.graphs import Served, agent_setup, input_schema
 from wayline.serve.intake import submit
 from wayline.serve.requests import NewRun
 from wayline.serve.service import Service
-from wayline.serve.sse import EventStream, Sent, joined
+from wayline.serve.sse import EventStream, Sent, wait_for_output
 
 _OWN_TOOLS = "An agent runs its own tools, so a client cannot send tools, their calls or their results."
 
@@ -71,7 +71,7 @@ def graph_input(asked: Completion, graph: Served) -> dict[str, Any]:
 
 
 def _as_fields(text: str, keys: dict[str, Any]) -> dict[str, Any]:
-    """For a graph that takes no conversation, the last message is its input as JSON, or its one field."""
+    """Read the last message as the input of a graph that takes no conversation: as JSON, or as its one field."""
     with contextlib.suppress(ValueError, RecursionError):
         if isinstance(given := json.loads(text), dict) and given and given.keys() <= keys.keys():
             return given
@@ -105,7 +105,7 @@ async def get_model(name: str, service: Serving) -> Any:
 
 @router.post("/chat/completions")
 async def complete(asked: Completion, request: Request, service: Serving, caller: Who) -> Response:
-    """A run that pauses or stops short gives an error, never a completion."""
+    """Run the graph as a chat model. A run that pauses or stops short gives an error, never a completion."""
     graph = service.graph(asked.model)
     setup = agent_setup(graph)
     streams_early = asked.stream and setup is not None and not setup.judge and not setup.output
@@ -114,7 +114,7 @@ async def complete(asked: Completion, request: Request, service: Serving, caller
     headers = {"X-Thread-Id": thread["id"], "X-Should-Retry": "false"}  # a client's retry would repeat the writes
     if asked.stream:
         return EventStream(_chunks(service, thread, run, asked), headers, partial(service.store.cancel, run))
-    if await joined(request, service, run, cancel=True) is None:
+    if await wait_for_output(request, service, run, cancel=True) is None:
         return Response()
     ending = await ending_of(service, run)
     if ending.reason != "done":

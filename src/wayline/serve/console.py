@@ -42,20 +42,20 @@ def _page() -> str:
 
 @router.get("/", include_in_schema=False)
 async def get_console() -> Response:
-    """The page holds no data, so it needs no login. No other page may frame its Approve button."""
+    """Serve the console. It holds no data, so it needs no login. No other page may frame its Approve button."""
     return HTMLResponse(_page(), headers={**_HEADERS, "Content-Security-Policy": "frame-ancestors 'none'"})
 
 
 @router.get("/threads/{thread_id}/report", response_class=HTMLResponse)
 async def get_newest_report(thread: Thread, service: Serving, caller: Who) -> Response:
-    """The thread's newest run, as one HTML page."""
+    """Return the thread's newest run as one HTML page."""
     run = await service.store.newest_run(thread["key"], "running" if thread["status"] == "busy" else None)
     return await _report(service, caller, thread, run)
 
 
 @router.get("/threads/{thread_id}/runs/{run_id}/report", response_class=HTMLResponse)
 async def get_report(thread: Thread, run: RunRow, service: Serving, caller: Who) -> Response:
-    """The run as one HTML page."""
+    """Return the run as one HTML page."""
     if run["status"] != "running" and (run["status"] in UNFINISHED or not run["checkpoint"]):
         refuse("This run has no report, since it has not begun.", 404)
     is_newest = run["status"] == "running" or run["number"] == thread["runs"]

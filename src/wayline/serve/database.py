@@ -43,13 +43,13 @@ class Database(Protocol):
     def transaction(self, *, exclusive: bool = False) -> AbstractAsyncContextManager[Query]: ...
 
     def is_outage(self, error: BaseException) -> bool:
-        """Whether the error may be this database's own, and so no fault of the run's."""
+        """Return whether the error may be this database's own, and so no fault of the run's."""
 
     async def evict(self, thread: str) -> None:
         """Abort any write to the thread that a frozen worker has left half done."""
 
     def saver_for(self, thread: str, epoch: int) -> BaseCheckpointSaver[str]:
-        """A checkpointer that can write only while the thread's epoch is this one."""
+        """Return a checkpointer that can write only while the thread's epoch is this one."""
 
 
 class SQLite:

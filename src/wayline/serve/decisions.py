@@ -70,7 +70,7 @@ def has_buttons(question: Interrupt) -> bool:
 
 
 def batch_of(pending: Sequence[Interrupt]) -> list[Interrupt]:
-    """The questions that a chat page decides together. It does not say which of several a click was for."""
+    """Return the questions that a chat page decides together, since it does not say which a click was for."""
     return [question for question in pending if has_buttons(question)]
 
 
@@ -114,7 +114,7 @@ def _read(decision: Any, action: dict[str, Any], allowed: Sequence[str]) -> tupl
 
 
 def _typed(value: Any, before: Any) -> Any:
-    """A form gives back every field that was touched as text."""
+    """Read an edited value back into its type. A form gives back every field that was touched as text."""
     if isinstance(value, str) and not isinstance(before, str):
         with contextlib.suppress(ValueError, RecursionError):
             return json.loads(json.dumps(json.loads(value), allow_nan=False))
@@ -172,7 +172,7 @@ def _check_same_questions(state: StateSnapshot, asked: NewRun) -> None:
 
 
 async def _check_shown(store: Store, thread: Row, state: StateSnapshot, asked: NewRun) -> None:
-    """A plan asks one question after another at one checkpoint, so its id alone binds only the first."""
+    """Refuse decisions that may be for an earlier question. A plan asks several at one checkpoint."""
     if QUESTIONS in _shown(asked):
         _check_same_questions(state, asked)
     elif await store.count_pauses(thread["key"], asked.named_checkpoint) != 1:

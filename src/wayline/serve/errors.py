@@ -26,12 +26,12 @@ def refusing(status: int = 422) -> Iterator[None]:
 
 
 def route_path(scope: Scope) -> str:
-    """The request's path, without the prefix under which the app is mounted."""
+    """Return the request's path, without the prefix under which the app is mounted."""
     return str(scope["path"].removeprefix(scope.get("root_path", "")))
 
 
 def error_response(scope: Scope, status: int, message: Any, headers: Mapping[str, str] | None = None) -> JSONResponse:
-    """The error in the form that the route's clients read."""
+    """Return the error in the form that the route's clients read."""
     if route_path(scope).startswith("/v1/"):
         kind = "server_error" if status >= 500 else "invalid_request_error"
         return JSONResponse(openai_error(str(message), code=None, kind=kind), status, headers)

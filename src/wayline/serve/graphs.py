@@ -55,7 +55,7 @@ def _typed_dict(name: str, fields: dict[str, Any]) -> Any:
 
 
 def attached(graph: Served, database: Database) -> Served:
-    """The graph with the server's checkpointer, and with its store unless the graph needs one of its own."""
+    """Return the graph with the server's checkpointer, and with its store unless the graph needs one of its own."""
     own = [store for store in (graph.store, *(inner.store for inner in _graphs_in(graph))) if store is not None]
     learns = any(setup.library and setup.library.learns for setup in _setups(graph))
     # `learn=True` cannot be built without a store. One in memory that holds nothing is there only for that.
@@ -68,7 +68,7 @@ def _setups(graph: Served) -> list[Setup]:
 
 
 def _graphs_in(graph: Served) -> list[Served]:
-    """The graphs inside a graph, at any depth. A store that it is given takes the place of theirs."""
+    """Return the graphs inside a graph, at any depth. A store that it is given takes the place of theirs."""
     agents = [*getattr(graph, "agents", {}).values(), *(inner for _, inner in graph.get_subgraphs())]
     tools = [getattr(tool.runs, "graph", tool.runs) for setup in _setups(graph) for tool in setup.tools.values()]
     direct = [inner for inner in (*agents, *tools) if isinstance(inner, Pregel)]
@@ -80,7 +80,7 @@ def _is_blank(store: object) -> bool:
 
 
 def stored_types(graph: Served) -> set[tuple[str, ...]]:
-    """The types in a graph's state, and in those of the graphs inside it."""
+    """Return the types in a graph's state, and in those of the graphs inside it."""
     builder = getattr(graph, "builder", None)
     found = internals.types_in(
         [*(builder.schemas if builder else ()), *(setup.output for setup in _setups(graph))], graph.channels

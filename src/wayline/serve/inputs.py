@@ -34,7 +34,7 @@ def checked_context(asked: NewRun, graph: Served, allowed: Sequence[str], given:
 
 
 def has_echoes(input: dict[str, Any], graph: Served) -> bool:
-    """Whether the input holds what only the server may write. `RemoteGraph`, as a node, sends all of that back."""
+    """Return whether the input holds what only the server may write, which `RemoteGraph` as a node sends back."""
     return bool(_result_keys(graph) & input.keys()) or not all(map(_is_allowed, _messages(input)))
 
 
@@ -89,7 +89,7 @@ def _messages(input: dict[str, Any]) -> list[BaseMessage]:
 
 
 def _is_allowed(message: BaseMessage) -> bool:
-    """Some graphs would run a tool call, and a system message would outrank the author's."""
+    """Return whether a client may send it. A tool call might run, and a system message would outrank the author's."""
     if message.type != "ai":
         return message.type == "human"
     calls = getattr(message, "tool_calls", None) or getattr(message, "invalid_tool_calls", None)
@@ -97,7 +97,7 @@ def _is_allowed(message: BaseMessage) -> bool:
 
 
 def task_in(input: dict[str, Any] | None) -> str | None:
-    """The input in a few words."""
+    """Return the input in a few words, by which a list names its thread."""
     if not input:
         return None
     said = [message.text for message in _messages(input) if message.type == "human"]

@@ -105,7 +105,7 @@ async def _thread_for_input(
 
 
 async def _decisions(service: Service, caller: Caller, thread: Row, asked: NewRun) -> dict[str, Any]:
-    """The part of a request that holds its decisions, and the questions, for the record."""
+    """Return the part of a request that holds its decisions, and the questions, for the record."""
     if thread["owner"] == caller.owner and not service.settings.self_review:
         refuse("You may not decide your own thread's questions. They wait for another reviewer.", 403)
     state = await service.runner.state(thread["graph"], thread["key"])
@@ -115,7 +115,7 @@ async def _decisions(service: Service, caller: Caller, thread: Row, asked: NewRu
 
 
 async def _as_the_owner(service: Service, thread: Row, request: dict[str, Any]) -> tuple[dict[str, Any], str | None]:
-    """A run that a reviewer lets go on has the context and the config that it had when it paused."""
+    """Return the request and the login's context for a reviewer's run, as they were when the thread paused."""
     if request["context"]:
         refuse("A reviewer cannot set the context of another owner's run.", 403)
     if (paused := await service.store.newest_run(thread["key"])) is None:

@@ -16,7 +16,7 @@ from wayline.serve.intake import submit
 from wayline.serve.requests import Limit, NewRun, Offset, StreamMode
 from wayline.serve.service import Service
 from wayline.serve.settings import Caller
-from wayline.serve.sse import EventStream, Sent, joined
+from wayline.serve.sse import EventStream, Sent, wait_for_output
 
 router = APIRouter()
 Status = Literal["pending", "running", "success", "error", "interrupted"]
@@ -39,7 +39,7 @@ def _add_start_routes(prefix: str, thread_id: Any) -> None:
     @router.post(f"{prefix}/wait")
     async def run_and_wait(id: thread_id, asked: NewRun, request: Request, service: Serving, caller: Who) -> Response:
         thread, run = await submit(service, caller, id, asked, modes=[])
-        output = await joined(request, service, run, cancel=asked.on_disconnect == "cancel")
+        output = await wait_for_output(request, service, run, cancel=asked.on_disconnect == "cancel")
         return JSONResponse(output, headers=_location_headers(thread, run, "/join"))
 
     @router.post(f"{prefix}/stream")
@@ -94,7 +94,7 @@ async def get_run(thread: Thread, run: RunRow) -> Any:
 
 @router.get("/threads/{thread_id}/runs/{run_id}/join")
 async def join_run(run: RunRow, request: Request, service: Serving) -> Response:
-    return JSONResponse(await joined(request, service, run))
+    return JSONResponse(await wait_for_output(request, service, run))
 
 
 @router.get("/threads/{thread_id}/runs/{run_id}/stream")
@@ -107,7 +107,7 @@ async def join_stream(
     stream_mode: Annotated[list[str] | None, Query()] = None,
     cancel_on_disconnect: bool = False,
 ) -> Response:
-    """From the run's first event, or from the one after `Last-Event-ID`."""
+    """Stream the run from its first event, or from the one after `Last-Event-ID`."""
     modes = re.findall(r"[\w-]+", " ".join(stream_mode or ()))  # the JavaScript SDK sends a list as JSON
     if not set(modes) <= set(get_args(StreamMode)):
         refuse(f"stream_mode: the modes are {', '.join(get_args(StreamMode))}")
@@ -131,4 +131,4 @@ async def cancel_run(
     if not await service.store.cancel(run):
         refuse("The run has ended already.", 409)
     if wait:
-        await joined(request, service, run)
+        await wait_for_output(request, service, run)

@@ -98,7 +98,7 @@ class Service:
             await stack.enter_async_context(companion())
 
     def _serde(self) -> JsonPlusSerializer:
-        """Loading a checkpoint builds objects, so only the graphs' types are allowed, whatever the environment says."""
+        """Return a serializer that loads only the graphs' types, since loading a checkpoint builds objects."""
         types = [each for graph in self.graphs.values() for each in stored_types(graph)]
         return JsonPlusSerializer(allowed_msgpack_modules=types)
 

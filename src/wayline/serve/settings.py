@@ -28,7 +28,7 @@ class Caller:
 
 
 def stored_context(caller: Caller) -> str | None:
-    """The caller's context as JSON, in which form it reaches workers and outlasts a restart."""
+    """Return the caller's context as JSON, in which form it reaches workers and outlasts a restart."""
     if caller.context is None:
         return None
     try:
@@ -48,7 +48,7 @@ def _as_data(value: object) -> Any:
 
 
 def run_context(schema: Any, from_client: dict[str, Any], stored: str | None) -> Any:
-    """The context that a run gets. Where both set a key, the login's value stands."""
+    """Return the context that a run gets. Where both set a key, the login's value stands."""
     if stored is None:
         return from_client or None
     values = {**from_client, **json.loads(stored)}
@@ -64,7 +64,7 @@ def run_context(schema: Any, from_client: dict[str, Any], stored: str | None) ->
 
 @functools.cache
 def _adapter(schema: Any) -> TypeAdapter[Any] | None:
-    """None for a dataclass that pydantic cannot read. LangGraph builds that from the values as they are."""
+    """Return a dataclass's validator, or None if pydantic cannot read it. LangGraph then builds it unchecked."""
     try:
         return TypeAdapter(schema)
     except PydanticUserError:
@@ -72,7 +72,7 @@ def _adapter(schema: Any) -> TypeAdapter[Any] | None:
 
 
 def sees_prompts(caller: Caller) -> bool:
-    """Whether the caller may see prompts: a reviewer may, and so may the user of a server with no login."""
+    """Return whether the caller may see prompts: a reviewer may, and so may the user of a server with no login."""
     return caller.reviewer or not caller.owner
 
 

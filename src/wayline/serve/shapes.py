@@ -84,7 +84,7 @@ def thread_metadata(row: Row) -> dict[str, Any]:
 
 
 def thread(row: Row, current: dict[str, Any] | None) -> dict[str, Any]:
-    """Without its `current` state, it has neither values nor interrupts."""
+    """Return a thread in the protocol's shape. Without its `current` state, it has neither values nor interrupts."""
     about = {"thread_id": row["id"], "owner": row["owner"], "metadata": thread_metadata(row), "status": row["status"]}
     about |= {"task": row["task"], **_times(row)}
     if current is None:

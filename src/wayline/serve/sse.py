@@ -48,7 +48,7 @@ class EventStream(EventSourceResponse):
                 await self._on_leave()
 
 
-async def joined(request: Request, service: Service, run: Row, *, cancel: bool = False) -> Any:
+async def wait_for_output(request: Request, service: Service, run: Row, *, cancel: bool = False) -> Any:
     """Return the run's output, or None if the client leaves first. With `cancel`, it takes the run along."""
     ended, gone = asyncio.create_task(service.join(run)), asyncio.create_task(_disconnected(request))
     try:

@@ -310,7 +310,7 @@ class Store:
 
 
 def _key(owner: str, id: str) -> str:
-    """The name under which the checkpointer and the scheduler know a thread."""
+    """Return the name under which the checkpointer and the scheduler know a thread."""
     return f"{owner}/{id}" if owner else id
 
 

@@ -62,7 +62,7 @@ async def create_thread(new: NewThread, service: Serving, caller: Who) -> Any:
 
 @router.post("/threads/search")
 async def list_threads(search: ThreadSearch, service: Serving, caller: Who) -> Any:
-    """A client's filters are applied here, and never reach SQL or the checkpointer."""
+    """List the caller's threads. A client's filters are applied here, and never reach SQL or the checkpointer."""
     wanted = search.offset + search.limit
     found: list[Row] = []
     read = 0
@@ -81,7 +81,7 @@ async def list_threads(search: ThreadSearch, service: Serving, caller: Who) -> A
 
 
 def _matches(thread: Row, search: ThreadSearch) -> bool:
-    """Whether the search lists the thread. A temporary thread is listed only while it is interrupted."""
+    """Return whether the search lists the thread. A temporary thread is listed only while it is interrupted."""
     if thread["temporary"] and thread["status"] != "interrupted":
         return False
     return (

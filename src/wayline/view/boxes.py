@@ -22,10 +22,12 @@ class Exit:
     start: Shape | None
     times: Times
     label: str = ""
+    is_ruled_out: bool = False
+    """The run's own count of this branch is 0."""
 
 
 def total(counts: Iterable[Times]) -> Times:
-    """At least so often, if only some of them are known."""
+    """Add up counts. If only some are known, the sum is a lower bound."""
     counts = list(counts)
     return sum(filter(None, counts)) or (None if None in counts else 0)
 
@@ -41,7 +43,7 @@ def less(times: Times, fewer: Times) -> Times:
 
 
 def with_times(exits: list[Exit], times: Times) -> list[Exit]:
-    """The same exits, which together are now known to have been taken so often."""
+    """Return the same exits, which together are now known to have been taken so often."""
     if times_of(exits) == times:
         return exits
     first, *others = sorted(exits, key=lambda exit: exit.times == 0) or [Exit(None, None)]
@@ -71,7 +73,7 @@ class Boxes:
         self._rows = [row.encode() for row in sites.program.source.split("\n")]
 
     def source(self, node: ast.stmt | ast.expr) -> str:
-        """A statement or an expression as it was written, on one line."""
+        """Return a statement or an expression as it was written, on one line."""
         if isinstance(node, ast.FunctionDef | ast.ClassDef):
             return f"def {node.name}(…)" if isinstance(node, ast.FunctionDef) else f"class {node.name}"
         if node.end_lineno != node.lineno:
@@ -89,20 +91,20 @@ class Boxes:
         return line_box(site.line, "tools", text, status, site.name, self._mark(site), said)
 
     def call(self, site: Site, text: str, times: Times, is_counted: bool) -> Shape:
-        """`is_counted` says that the step has ended, so that no count means no call."""
+        """Make a call's box. `is_counted` says that the step has ended, so that no count means no call."""
         if site.kind == "helper":
             return line_box(site.line, "agent", text, status_of(times), site.name)
         count, is_own = self._count(site, times)
         name = f"{site.name} ×{count:,}{'' if is_own else ' on this line'}" if count else site.name
-        setbacks = self.progress.setbacks.get((site.line, site.name), Counter()) if self.progress else Counter()
-        said = [f"{number:,} {status}" for status, number in setbacks.items()]
+        failures = self.progress.failures.get((site.line, site.name), Counter()) if self.progress else Counter()
+        said = [f"{number:,} {status}" for status, number in failures.items()]
         status = status_of(count if count or is_counted or times == 0 else None)
-        if count and is_own and sum(setbacks.values()) >= count:
-            status, said = "failed", list(setbacks) if len(setbacks) == 1 else said
+        if count and is_own and sum(failures.values()) >= count:
+            status, said = "failed", list(failures) if len(failures) == 1 else said
         return line_box(site.line, site.kind, text, status, name, self._mark(site), *said)
 
     def _count(self, site: Site, times: Times) -> tuple[int, bool]:
-        """A site's calls, and whether they are its own or are shared with others on its line."""
+        """Return the number of a site's calls, and whether they are its own or are shared with others on its line."""
         if not self.progress:
             return 0, True
         names, count = self.sites.on_line.get(site.line, Counter()), self.progress.calls_on(site.line)

@@ -58,7 +58,7 @@ def wrap(text: str, width: int, most: int) -> list[str]:
 
 
 def _pieces(word: str, width: int) -> list[str]:
-    """A long name or call is parted after its punctuation."""
+    """Split a long name or call after its punctuation."""
     parts = [word] if cell_len(word) <= width else re.findall(r"[^(\[{,=_./:-]*[(\[{,=_./:-]+|.+", word)
     return [piece for part in parts for piece in chop_cells(part, width)]
 
@@ -99,7 +99,7 @@ class Drawing:
     content: str
 
     def svg(self, title: str, margin: int = 14) -> str:
-        """A whole picture on its own paper, so that it reads on a page of any colour."""
+        """Return a whole picture with its own background, so that it reads on a page of any colour."""
         width, height = round(self.width) + 2 * margin, round(self.height) + 2 * margin
         return (
             f'<svg xmlns="http://www.w3.org/2000/svg" class="wl" role="img" aria-label="{escape(title)}" '

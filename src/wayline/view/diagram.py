@@ -70,7 +70,7 @@ def title(*parts: str | None) -> str:
 
 
 def in_rows(diagram: Diagram, most: int) -> Diagram:
-    """The diagram with at most so many shapes abreast. Each stands in the first free row below all that it needs."""
+    """Return the diagram with at most `most` shapes abreast, each in the first free row below all that it needs."""
     needs: dict[Shape, list[Shape]] = {shape: [] for shape in diagram.shapes}
     for edge in diagram.edges:
         needs[edge.end].append(edge.start)
@@ -86,7 +86,7 @@ def in_rows(diagram: Diagram, most: int) -> Diagram:
         levels[shape] = level
 
     def only_says_order(edge: Edge) -> bool:
-        """It is from the start, to the end, or one of many by which a program waits for a whole group of calls."""
+        """Return whether the edge touches the start or the end, or is one of many that wait for a group of calls."""
         return "end" in (edge.start.kind, edge.end.kind) or (edge.end.is_code and len(needs[edge.end]) > most)
 
     # The rows show the order already, and each long edge would take a lane of its own.
@@ -95,7 +95,7 @@ def in_rows(diagram: Diagram, most: int) -> Diagram:
 
 
 def node_shape(name: str, kind: str, suffix: str = "") -> Shape:
-    """A node of an agent. What follows a dot is its second line: a hook, or the outcome that it comes after."""
+    """Make the shape of an agent's node. What follows a dot, a hook or an outcome, is its second line."""
     owner, _, detail = name.rpartition(".")
     return Shape(owner + suffix, kind, detail) if owner else Shape(name + suffix, kind)
 
@@ -128,7 +128,7 @@ def _depth(needs: dict[str, list[str]]) -> int:
 
 
 def of_graph(graph: AnyGraph, opened: bool, open_agents: bool = False) -> Diagram:
-    """`opened` opens subgraphs, but for the agents among them, which `open_agents` opens too."""
+    """Make a graph's diagram. `opened` opens its subgraphs, and `open_agents` the agents among them too."""
     diagram = Diagram()
     _add_graph(graph, diagram.shapes, diagram.edges, opened, open_agents, nested=False)
     return diagram
@@ -173,7 +173,7 @@ def _add_graph(
 
 
 def _react_loop(runnables: Mapping[str, object], links: Links) -> list[str]:
-    """`think` and `act`, with the hooks and the user's nodes that a turn passes, in the order in which it does."""
+    """Return `think`, `act`, and the hooks and the user's nodes between them, in the order of a turn."""
     if "think" not in runnables:
         return []
     onward = {start: end for start, end, label, _ in links if {"", "next", "call", "observe"} & set(label.split(", "))}
@@ -267,7 +267,7 @@ def _note(shape: Shape) -> list[str]:
 
 
 def _styles(diagram: Diagram, ids: dict[Shape, str]) -> Iterator[str]:
-    """In a program's run, what did not run is faint and what failed is red."""
+    """Yield the lines that make faint what a program did not run, and red what failed."""
     for shape, id in ids.items():
         if (shape.is_code or shape.kind == "end") and shape.status in _STYLES:
             yield f"  style {id} {_STYLES[shape.status]}"

@@ -61,6 +61,7 @@ class Flow:
         """How often each return, replan or failure so far left the program or the helper."""
         self._caught = 0
         """How many errors the `try`s around here caught. The counts do not say which statements raised them."""
+        self._ruled_out: set[Edge] = set()
         self._loops: list[_Loop] = []
         self._callers: dict[str, list[Shape]] = {}
         self._program()
@@ -90,7 +91,7 @@ class Flow:
         return progress is not None and any(progress.status(step.id) != "done" for step in self._plan.steps)
 
     def _tool_steps(self, statements: list[ast.stmt], exits: list[Exit]) -> list[Exit]:
-        """Steps that do not wait for each other stand side by side."""
+        """Draw the tool steps. Those that do not wait for each other stand side by side."""
         shapes: dict[str, Shape] = {}
         waits: dict[str, set[str]] = {}
         for statement in statements:
@@ -128,7 +129,7 @@ class Flow:
         return with_times(exits, 0)
 
     def _helpers(self) -> None:
-        """Each helper is drawn once, beside the program, with a dotted edge from each box that calls it."""
+        """Draw each helper once, beside the program, with a dotted edge from each box that calls it."""
         self._may_return = True
         self._is_counted = self._progress is not None and "running" not in self._progress.statuses.values()
         boxes: dict[str, Shape] = {}
@@ -166,7 +167,7 @@ class Flow:
         return exits
 
     def _may_end_in(self, statements: list[ast.stmt]) -> bool:
-        """Whether these call a function in which the step ended. The counts do not say in which call of it."""
+        """Return whether the statements call a function in which the step ended. No count says in which call."""
         own = [statement for statement in statements if not isinstance(statement, ast.FunctionDef)]
         return bool(self._fatal) and not self._fatal.isdisjoint(loaded_names(own))
 
@@ -210,7 +211,7 @@ class Flow:
         return self._failing(line_range(statement), self._into[before:], exits)
 
     def _calls(self, calls: list[Site | SideBySide], exits: list[Exit], whole: str = "") -> list[Exit]:
-        """The last box shows the `whole` statement, and any other its own call."""
+        """Draw a box for each call. The last shows the `whole` statement, and any other its own call."""
         times = times_of(exits)
         for call in calls:
             text = whole if whole and call is calls[-1] else self._boxes.source(call.node)
@@ -233,7 +234,7 @@ class Flow:
         return exits
 
     def _head(self, statement: ast.stmt, parts: list[ast.expr], exits: list[Exit]) -> list[Exit]:
-        """The first line of an `if`, `match` or `with`. If it makes a call, that call's box stands for it."""
+        """Draw the first line of an `if`, `match` or `with`. If it makes a call, that call's box stands for it."""
         times, before, text = times_of(exits), len(self._into), self._heading(statement)
         calls = [call for part in parts for call in self._sites.within(part)]
         if len(calls) == 1 and isinstance(calls[0], Site):
@@ -250,7 +251,8 @@ class Flow:
         test = self._head(statement, [statement.test], exits)[0].start
         found = []
         for side, count, block in zip(("yes", "no"), counts, (statement.body, statement.orelse), strict=True):
-            found += self._block(block, [Exit(test, count, taken(side, count or 0) if any(counts) else side)])
+            label = taken(side, count or 0) if any(counts) else side
+            found += self._block(block, [Exit(test, count, label, any(counts) and not count)])
         return found
 
     def _match(self, statement: ast.Match, exits: list[Exit]) -> list[Exit]:
@@ -301,7 +303,7 @@ class Flow:
         for handler, count in zip(statement.handlers, caught, strict=True):
             label = self._heading(handler)
             label = taken(label, count) if count is not None and times != 0 else label
-            exits += self._block(handler.body, [Exit(box, count, label)])
+            exits += self._block(handler.body, [Exit(box, count, label, count == 0 and times != 0)])
         if not statement.finalbody:
             return exits
         after = self._block(statement.finalbody, with_times(exits or [Exit(box, times)], times))
@@ -342,7 +344,7 @@ class Flow:
         if not shape.label.endswith(status):
             shape.label = title(shape.label, status)
         for edge in self.diagram.edges:
-            if edge.end is shape and edge.start.status != NOT_RUN and not edge.label.endswith("not taken"):
+            if edge.end is shape and edge.start.status != NOT_RUN and edge not in self._ruled_out:
                 edge.is_faint = False
         self.not_run.difference_update(lines)
         self._left.append(1)
@@ -375,6 +377,7 @@ class Flow:
                 is_faint = exit.times == 0 or times == 0 or (shape.status == NOT_RUN and not exit.label)
                 style = "choice" if exit.label else "plain"
                 self.diagram.edges.append(Edge(exit.start, shape, exit.label, style, is_faint))
+                self._ruled_out.update(self.diagram.edges[-1:] if exit.is_ruled_out else ())
         return [Exit(shape, times)]
 
     def _count(self, node: ast.stmt | ast.ExceptHandler, side: str, times: Times) -> Times:
@@ -387,7 +390,7 @@ class Flow:
 
 
 def _functions_that_ended(sites: Sites, progress: Progress) -> set[str]:
-    """The functions in which a step may have failed or asked for a new plan, and those that call them."""
+    """Return the functions in which a step may have failed or asked for a new plan, and those that call them."""
     replanned = any(code.replan is not None for code in progress.code.values())
     functions = sites.with_callers(
         name
@@ -399,7 +402,7 @@ def _functions_that_ended(sites: Sites, progress: Progress) -> set[str]:
 
 
 def _end_of_run(statements: list[ast.stmt], error_line: int | None) -> int:
-    """The index of the first statement that the error certainly kept from running."""
+    """Return the index of the first statement that the error certainly kept from running."""
     own = ((n, each) for n, each in enumerate(statements, 1) if not isinstance(each, ast.FunctionDef))
     return max((n for n, each in own if error_line in line_range(each)), default=len(statements))
 

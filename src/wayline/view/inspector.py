@@ -14,7 +14,7 @@ from wayline.state.requests import KeptRequest, Requests
 from wayline.state.values import call_text, clip
 from wayline.view import report
 from wayline.view.canvas import COLOURS, escape
-from wayline.view.rows import Row, Rows, message_text, shown
+from wayline.view.rows import Row, Rows, message_text, value_text
 from wayline.view.run import RunView
 from wayline.view.timeline import critical_calls, running_time
 
@@ -28,21 +28,21 @@ def asset(package: str, name: str) -> str:
 
 
 def styles() -> str:
-    """The pictures' own colours follow the system's setting. These follow the page's switch too."""
+    """Return the inspector's CSS, under which the pictures' colours follow the page's switch too."""
     variables = "".join(f"--{name}:light-dark({light},{dark});" for name, (light, dark) in COLOURS.items())
     paints = "".join(f":root .wl .f-{c}{{fill:var(--{c})}}:root .wl .s-{c}{{stroke:var(--{c})}}" for c in COLOURS)
     return f":root{{{variables}}}{paints}{asset('wayline.view', 'inspector.css')}"
 
 
 def scripted_page(title: str, style: str, body: str, script: str, *, connects: bool = False) -> str:
-    """No script but this one can run in it, whatever its texts hold."""
+    """Return a page in which no script but this one can run, whatever its texts hold."""
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     allowed = f"; script-src 'sha256-{digest}'" + ("; connect-src 'self'" if connects else "")
     return report.page(title, f"<script>{script}</script>{body}", allowed, style)
 
 
 def inspector_page(run: RunView, about: Mapping[str, Any] | None = None) -> str:
-    """`about` is added to the data, for the console."""
+    """Return the inspector as one page. `about` is added to the data, for the console."""
     tree = Rows(run)
     data = json.dumps({**_data(run, tree), **(about or {})}, separators=(",", ":")).replace("<", "\\u003c")
     body = (
@@ -52,7 +52,7 @@ def inspector_page(run: RunView, about: Mapping[str, Any] | None = None) -> str:
 
 
 def cell(run: RunView) -> str:
-    """A notebook that is not trusted drops the frame and the style, and so shows the still picture."""
+    """Return the inspector for a notebook. An untrusted one drops the frame, and so shows the still picture."""
     frame = (
         f'<iframe class="wayline-inspector" title="{escape(run.title[:80])}" sandbox="allow-scripts" '
         f'style="width:100%;height:700px;border:1px solid #8885;border-radius:6px;resize:vertical" '
@@ -100,7 +100,7 @@ def _data(run: RunView, tree: Rows) -> dict[str, Any]:
 
 
 def _requests(run: RunView, room: int) -> dict[str, Any]:
-    """They stay as compact as in the trace, and the page puts one together when it is shown."""
+    """Return the model requests, as compact as in the trace. The page puts one together when it is shown."""
     reader = Requests(run.records, run.messages)
 
     def parts(request: KeptRequest) -> Iterable[Any]:
@@ -113,7 +113,7 @@ def _requests(run: RunView, room: int) -> dict[str, Any]:
                 yield part
 
     def text(value: Any) -> str | None:
-        return None if value is None else clip(shown(value), _MOST_ROOM) if value else ""
+        return None if value is None else clip(value_text(value), _MOST_ROOM) if value else ""
 
     return {
         each.id: {"base": each.base, "parts": list(parts(each)), "tools": text(each.tools), "schema": text(each.schema)}
@@ -122,7 +122,7 @@ def _requests(run: RunView, room: int) -> dict[str, Any]:
 
 
 def _ledger(run: RunView, rows: list[Row]) -> list[dict[str, Any]]:
-    """Each write, with the row of its call."""
+    """Return each write, with the row of its call."""
     calls: dict[tuple[tuple[str, ...], str], list[int]] = {}
     for number, row in enumerate(rows):
         if isinstance(call := row.record, trace.Call):

@@ -30,7 +30,7 @@ _EDGE_STYLES = {
 
 
 def drawing(diagram: Diagram, *, key: bool = True, row_width: int = _PAGE) -> Drawing:
-    """A diagram that can be wrapped into rows is wrapped to `row_width` pixels."""
+    """Draw a diagram. One that can be wrapped into rows is wrapped to `row_width` pixels."""
     if not extras.has("pictures"):
         extras.require("notebook", "Drawing as SVG")
     diagram, placed, names = _fitted(diagram, row_width)
@@ -69,7 +69,7 @@ def drawing(diagram: Diagram, *, key: bool = True, row_width: int = _PAGE) -> Dr
 
 
 def _fitted(diagram: Diagram, row_width: int) -> tuple[Diagram, Any, dict[Shape, str]]:
-    """The first layout that fits a page, or else the narrowest."""
+    """Return the first layout that fits a page, or else the narrowest."""
     is_flat = not any(shape.inside for shape in diagram.shapes) and not any(edge.label for edge in diagram.edges)
     is_huge = len(diagram.edges) > _MANY_EDGES and len(diagram.shapes) > _MANY_SHAPES
     can_wrap = is_flat and not is_huge  # in rows, a huge one takes seconds to lay out and still fits no page
@@ -129,7 +129,7 @@ def _anchors(edge: Edge, names: dict[Shape, str]) -> tuple[str, str]:
 
 
 def _way_in(shape: Shape, names: dict[Shape, str]) -> str:
-    """Graphviz joins only closed boxes, and then cuts the edge at the open box around them."""
+    """Return the node at which an edge enters a shape. Graphviz joins only nodes, and cuts at the box around them."""
     if not shape.inside:
         return names[shape]
     return f"in_{names[shape]}" if shape.note == PARALLEL else _way_in(shape.inside[0], names)

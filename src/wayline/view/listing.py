@@ -13,7 +13,7 @@ from wayline.state.values import as_text
 
 
 def numbered(plan: Plan) -> str:
-    """A program with its line numbers. Any other plan is its steps."""
+    """Return a program with its line numbers, and any other plan as its steps."""
     if plan.program is None:
         return str(plan)
     rows = plan.program.split("\n")
@@ -21,7 +21,7 @@ def numbered(plan: Plan) -> str:
 
 
 def heading(node: ast.AST, written: Callable[[ast.expr], str] = ast.unparse) -> str:
-    """A compound statement without its body."""
+    """Return a compound statement without its body."""
     match node:
         case ast.For():
             target = ast.unparse(node.target)
@@ -42,7 +42,7 @@ def line_range(node: ast.stmt | ast.expr) -> range:
 
 
 def has_lost_counts(statements: list[ast.stmt], code: CodeRun) -> bool:
-    """A sandbox that is stopped at a limit cannot report its loops and branches, though the run was inside one."""
+    """Return whether the run was inside a loop or branch that has no count, as when a limit stops the sandbox."""
     if any(":" in key for key in code.counts):
         return False
     blocks = (node for node in walk(statements) if isinstance(node, ast.For | ast.While | ast.If))
@@ -55,7 +55,7 @@ def taken(side: str, count: int) -> str:
 
 
 def outcomes(program: str, code: CodeRun, statements: slice) -> Iterator[tuple[int, str, str]]:
-    """The line, heading and outcome of each loop and branch that those statements came to, in helpers too."""
+    """Yield the line, heading and outcome of each loop and branch that the statements came to, in helpers too."""
     body, counts = read_program(program).body, code.counts
     if has_lost_counts(body[statements], code):
         return
@@ -72,7 +72,7 @@ def outcomes(program: str, code: CodeRun, statements: slice) -> Iterator[tuple[i
 
 
 def _reached(statements: list[ast.stmt], counts: Mapping[str, int]) -> Iterator[ast.stmt]:
-    """The loops that the program certainly came to, which their counts do not tell if they had no round."""
+    """Yield the loops that the program certainly came to. The count of a loop with no round does not tell."""
     for statement in statements:
         if isinstance(statement, ast.For | ast.While):
             yield statement

@@ -22,7 +22,7 @@ _RAISED_IN = re.compile(r"During task with name '(.+)' and id")
 def live(
     graph: Pregel[Any, Any, Any, Any], input: Any, config: RunnableConfig | None = None, **options: Any
 ) -> dict[str, Any]:
-    """Like `graph.invoke`, and shows the run as it happens."""
+    """Invoke the graph, and show the run as it happens."""
     extras.require("notebook", "The live view")
     cell = _Cell()
     result: dict[str, Any] = {}
@@ -63,7 +63,7 @@ class _Cell:
         self._handle.display(Picture(RunView({"trace": []}, running=True), "run"))  # type: ignore[no-untyped-call]
 
     def node_under_way(self) -> str:
-        """An agent's node is announced when it begins, and a workflow's only when it has ended."""
+        """Return the name of the agent's node that is running. A workflow's is announced only when it has ended."""
         own = [record for record in self.records if not record.path]
         is_agent = any(record.kind == "start" for record in own)
         return next((each.node for each in reversed(own) if isinstance(each, Visit) and is_agent), "")

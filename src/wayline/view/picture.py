@@ -94,7 +94,7 @@ def draw(subject: Any, /, *, expand: bool = True, open_agents: bool = False) -> 
 
 
 def run_in(subject: object) -> Mapping[str, Any] | None:
-    """A result with a typed trace. It may also have `__interrupt__`, `__error__`, and the `__next__` nodes."""
+    """Return the subject as a result with a typed trace, and perhaps `__interrupt__`, `__error__` and `__next__`."""
     if isinstance(subject, StateSnapshot):
         return _of_state(subject)
     if isinstance(subject, GraphOutput):
@@ -114,7 +114,7 @@ def run_in(subject: object) -> Mapping[str, Any] | None:
 
 
 def error_of(error: object, node: str = "") -> dict[str, str]:
-    """In the form that a server gives."""
+    """Return an error in the form that a server gives."""
     message = f"{type(error).__name__}: {error}" if isinstance(error, BaseException) else str(error)
     return {"message": message, "node": node}
 

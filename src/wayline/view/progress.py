@@ -22,7 +22,7 @@ class Progress:
     """What each code step left behind, once it has ended."""
     calls: Counter[tuple[int, str]] = field(default_factory=Counter)
     """The calls that code steps made, by line and tool. Unlike `counts`, they are known while a step runs."""
-    setbacks: dict[tuple[int, str], Counter[str]] = field(default_factory=dict)
+    failures: dict[tuple[int, str], Counter[str]] = field(default_factory=dict)
     """The statuses of those that did not succeed."""
     counts: Counter[str] = field(default_factory=Counter)
     """The counts of all code steps together, since a helper may be defined in one and called in another."""
@@ -49,13 +49,13 @@ class Progress:
                 self._lines[key] = record.line
                 self.calls[record.line, record.tool] += 1
         elif record.status != "done" and (line := self._lines.get(key)):
-            self.setbacks.setdefault((line, record.tool), Counter())[record.status] += 1
+            self.failures.setdefault((line, record.tool), Counter())[record.status] += 1
 
     def status(self, id: str) -> str:
         return self.statuses.get(id, NOT_RUN)
 
     def calls_on(self, line: int) -> int:
-        """Calls of tools, `llm` and `react`."""
+        """Count a line's calls of tools, `llm` and `react`."""
         return self.counts[str(line)] or sum(count for (at, _), count in self.calls.items() if at == line)
 
 
@@ -68,7 +68,7 @@ def step_marks(old: Plan, new: Plan) -> dict[str, str]:
 
 
 def calls_in(plan: Plan) -> set[str]:
-    """Each call as Python, written the same way whatever its spacing and quotes."""
+    """Return each call as Python, written the same way whatever its spacing and quotes."""
     if plan.program is not None:
         return {ast.unparse(site.node) for site in Sites(plan).all}
     return {
@@ -77,7 +77,7 @@ def calls_in(plan: Plan) -> set[str]:
 
 
 def dropped(old: Progress, new: Plan) -> list[str]:
-    """What the old plan had and the new one has not. A program goes on from the last, so calls that ran are no loss."""
+    """List what the old plan had and the new one lacks. A program goes on from the last, so calls that ran are kept."""
     if old.plan.program is None:
         return [f"Dropped {s.id} = {s}" for s in old.plan.steps if not any(is_same(s, other) for other in new.steps)]
     kept = calls_in(new)

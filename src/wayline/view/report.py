@@ -89,7 +89,7 @@ def _heading(run: RunView) -> list[str]:
 
 
 def run_html(run: RunView, tree: Rows) -> str:
-    """The inspector takes its heading, its answer and each `section` from this."""
+    """Return a run as still HTML. The inspector takes its heading, its answer and each `section` from this."""
     room = max(300, min(20_000, _ROOM // max(1, len(run.records))))
     parts = [*_heading(run), f"<section><h3>Graph</h3>{figure(run.graph(), 'Graph')}</section>"]
     for plan in itertools.islice(run.plans(), _MOST_PLANS):
@@ -108,7 +108,7 @@ def run_html(run: RunView, tree: Rows) -> str:
 
 
 def still_html(run: RunView) -> str:
-    """For viewers that allow neither scripts nor styles."""
+    """Return a run as one image, for viewers that allow neither scripts nor styles."""
     drawn = stack(_pictures(run, _STILL_ROWS), 22) if extras.has("pictures") else timeline(run, _STILL_ROWS)
     return f'{STYLE}<div class="wayline">{"".join(_heading(run))}{as_image(drawn.svg(run.title))}</div>'
 
@@ -174,7 +174,7 @@ def _line(label: str, text: str, room: int, style: str = "") -> str:
 
 
 def program_table(progress: Progress, not_run: Container[int]) -> str:
-    """Each line with its number and what happened there. Empty for a plan that is no program."""
+    """Return a table of a program's lines and what happened on each, or nothing for a plan of steps."""
     if (program := progress.plan.program) is None:
         return ""
     decided = {line: said for line, _, said in outcomes(program, CodeRun(counts=progress.counts), slice(0))}
@@ -193,7 +193,7 @@ def program_table(progress: Progress, not_run: Container[int]) -> str:
 
 
 def ledger_table(writes: Sequence[Write]) -> str:
-    """A long ledger keeps the writes that did not succeed before any others, and counts the rest."""
+    """Return a table of writes. A long one keeps those that did not succeed first, and counts the rest."""
     shown = {write.number for write in sorted(writes, key=lambda write: write.status == "done")[:_MOST_WRITES]}
     rows = [
         _table_row(
@@ -215,13 +215,13 @@ def ledger_table(writes: Sequence[Write]) -> str:
 
 
 def _table_row(style: str, number: int | str, *cells: str) -> str:
-    """The cells are HTML already."""
+    """Return a numbered row of cells that are HTML already."""
     first = f'<td class="muted">{number}</td>'
     return f'<tr class="{style}">{first}{"".join(f"<td>{cell}</td>" for cell in cells)}</tr>'
 
 
 def _markdown_lines(text: str) -> list[str]:
-    """Without the marks, for SVG: a line for each paragraph, item and row."""
+    """Return Markdown without its marks, for SVG: a line for each paragraph, item and row."""
     found, lead = [""], ""
     for token in _MARKDOWN.parse(text):
         if token.type == "list_item_open":

@@ -49,10 +49,10 @@ class Row:
             yield from row.walk()
 
 
-def shown(value: Any) -> str:
-    """Text stays as it is, and so do the texts in a dict's values, which JSON would put on one line."""
+def value_text(value: Any) -> str:
+    """Return a value as text to read. A dict's texts keep their line breaks, which JSON would escape."""
     if isinstance(value, dict) and any(isinstance(each, str) and "\n" in each for each in value.values()):
-        return "\n\n".join(f"{key}:\n{shown(each)}" for key, each in value.items())
+        return "\n\n".join(f"{key}:\n{value_text(each)}" for key, each in value.items())
     if isinstance(value, str):
         return value
     text = as_text(value)
@@ -64,7 +64,9 @@ def shown(value: Any) -> str:
 def message_text(message: Message) -> str:
     content = message["content"]
     blocks = [content] if isinstance(content, str) else content
-    parts = [each["text"] if isinstance(each, dict) and each.get("type") == "text" else shown(each) for each in blocks]
+    parts = [
+        each["text"] if isinstance(each, dict) and each.get("type") == "text" else value_text(each) for each in blocks
+    ]
     for call in message.get("tool_calls", ()):
         name, args = call["name"], call["args"]
         parts.append(f"→ {call_text(name, args) if isinstance(args, dict) else f'{name}({args})'}")
@@ -87,7 +89,7 @@ class Rows:
         return row.record is not None and can_start_at(row.record, is_agent=self.is_agent)
 
     def _nodes(self) -> list[Row]:
-        """The run's own visits, each around what happened during it."""
+        """Return a row for each of the run's own visits, each around what happened during it."""
         top: list[Row] = []
         latest: dict[str, Row] = {}
         for row in self._rows(self._run.root, None):
@@ -112,7 +114,7 @@ class Rows:
         return {"Error": self._run.detail} if status == "failed" else {}
 
     def _rows(self, fold: Fold, figure: int | None) -> list[Row]:
-        """`figure` is that of the plan which the fold is a step of."""
+        """Return a fold's rows. `figure` is that of the plan which the fold is a step of."""
         rows: list[Row] = []
         calls: dict[str, Row] = {}
         own_figure = None
@@ -143,13 +145,13 @@ class Rows:
     def _call(self, call: trace.Call | trace.Observation, figure: int | None) -> Row:
         line = getattr(call, "line", None)
         row = Row("call", call_text(call.tool, call.args), call.at, call.at, self._status("running"), name=call.tool)
-        row.sections["Arguments"], row.record = shown(call.args), call
+        row.sections["Arguments"], row.record = value_text(call.args), call
         if line:
             row.figure, row.key, row.line = figure, f"line:{line}", line
         return row
 
     def _status(self, status: str) -> str:
-        """What has not ended shares the state of the run."""
+        """Return a row's status. What has not ended shares the state of the run."""
         return self._run.status if status == "running" else status
 
     def _fold(self, fold: Fold, figure: int | None) -> Row:
@@ -176,9 +178,9 @@ class Rows:
 def _node(visit: trace.Visit) -> Row:
     row = Row("node", visit.node, visit.at, visit.at + visit.seconds, record=visit, figure=0, key=f"node:{visit.node}")
     if visit.input is not None:
-        row.sections["Input"] = shown(visit.input)
+        row.sections["Input"] = value_text(visit.input)
     if visit.changes is not None:
-        row.sections["Changes to the state"] = shown(visit.changes) if visit.changes else "None."
+        row.sections["Changes to the state"] = value_text(visit.changes) if visit.changes else "None."
     return row
 
 
@@ -199,10 +201,10 @@ def _model(call: trace.ModelCall) -> Row:
 
 def _end_call(row: Row, ended: trace.Observation) -> None:
     row.status, row.end = ended.status, ended.at + ended.seconds
-    row.label, row.sections["Arguments"] = call_text(ended.tool, ended.args), shown(ended.args)
-    row.sections["Result" if ended.status == "done" else "Error"] = shown(ended.value)
+    row.label, row.sections["Arguments"] = call_text(ended.tool, ended.args), value_text(ended.args)
+    row.sections["Result" if ended.status == "done" else "Error"] = value_text(ended.value)
     if ended.artifact is not None:
-        row.sections["Artifact"] = shown(ended.artifact)
+        row.sections["Artifact"] = value_text(ended.artifact)
     row.note = "read-only" if ended.read_only else ""
     if ended.decision:
         is_middleware = ended.decision == BY_MIDDLEWARE
@@ -211,9 +213,13 @@ def _end_call(row: Row, ended: trace.Observation) -> None:
 
 def _outcome(result: trace.StepResult) -> dict[str, str]:
     heading = {"done": "Result", "skipped": "Why it was skipped"}.get(result.status, "Error")
-    found = {} if result.value is None else {heading: shown(result.value)}
+    found = {} if result.value is None else {heading: value_text(result.value)}
     if code := result.code:
-        texts = {"Printed": code.printed, "Replan": code.replan, "Variables": code.variables and shown(code.variables)}
+        texts = {
+            "Printed": code.printed,
+            "Replan": code.replan,
+            "Variables": code.variables and value_text(code.variables),
+        }
         found |= {name: text for name, text in texts.items() if text and isinstance(text, str)}
     return found
 
@@ -226,7 +232,7 @@ def _note(record: trace.Record, heading: str, text: str, figure: int | None) -> 
 
 
 def _in_loops(rows: list[Row]) -> list[Row]:
-    """A loop's many calls from one line, or of one model or agent, go under one row."""
+    """Put a loop's many calls from one line, or of one model or agent, under one row."""
 
     def name(row: Row) -> tuple[str, int | None, str]:
         return row.kind, row.line, row.name
@@ -243,15 +249,15 @@ def _in_loops(rows: list[Row]) -> list[Row]:
             found.append(loops[own])
         loops[own].inside.append(row)
     for loop in loops.values():
-        setbacks = Counter(row.status for row in loop.inside if row.status != "done")
+        failures = Counter(row.status for row in loop.inside if row.status != "done")
         loop.note = ", ".join(
-            [counted(len(loop.inside), "item"), *(f"{n:,} {status}" for status, n in setbacks.items())]
+            [counted(len(loop.inside), "item"), *(f"{n:,} {status}" for status, n in failures.items())]
         )
     return found
 
 
 def _span(row: Row) -> None:
-    """A row lasts as long as what is inside it."""
+    """Stretch a row's times to cover what is inside it."""
     for inner in row.inside:
         _span(inner)
         row.start, row.end = min(row.start, inner.start), max(row.end, inner.end)

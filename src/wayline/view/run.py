@@ -164,7 +164,7 @@ class RunView:
         return taken
 
     def _kinds(self) -> dict[str, str]:
-        """What each node was seen to call, which is all that a trace tells of a hook or a user's node."""
+        """Return what each node was seen to call, which is all that a trace tells of a hook or a user's node."""
         kinds, name = {}, ""
         for record in self.records:
             if isinstance(record, trace.Visit) and not record.path:
@@ -176,7 +176,7 @@ class RunView:
         return kinds
 
     def _replan_edges(self) -> set[tuple[str, str]]:
-        """The edges out of the nodes that asked for a new plan. A user's nodes may stand on the way to `plan`."""
+        """Return the edges out of the nodes that asked for a new plan. A user's nodes may stand before `plan`."""
         found: set[tuple[str, str]] = set()
         last, asker, edge, has_plan = "", "", None, False
         for record in (record for record in self.records if not record.path):
@@ -200,12 +200,12 @@ class RunView:
                 yield _plan_view(heading, progress, versions[number - 1] if number and progress.reason else None)
 
     def last_program(self) -> Diagram | None:
-        """The run's own last plan, if that is a program."""
+        """Draw the run's own last plan, if that is a program."""
         versions = self._progress().get(())
         return Flow(versions[-1].plan, versions[-1]).diagram if versions and versions[-1].plan.program else None
 
     def _progress(self) -> dict[tuple[str, ...], list[Progress]]:
-        """The plans that were made at each depth, in order."""
+        """Return the plans that were made at each depth, in order."""
         found: dict[tuple[str, ...], list[Progress]] = {}
         for record in self.records:
             if isinstance(record, trace.Planned):
@@ -220,7 +220,7 @@ class RunView:
 
 
 def _still_done(old: Progress, new: Plan) -> dict[str, str]:
-    """The steps that a new plan takes over. Each program numbers its steps afresh, so there an id is not enough."""
+    """Return the done steps that a new plan takes over. A program numbers its steps afresh, so an id is not enough."""
     done = {step.id: step for step in old.plan.steps if old.status(step.id) == "done"}
     ids_hold = old.plan.program is None and new.program is None
     return {

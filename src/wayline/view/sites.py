@@ -51,7 +51,7 @@ class Sites:
             self.on_line.setdefault(site.line, Counter())[site.name] += 1
 
     def within(self, node: ast.AST) -> list[Site | SideBySide]:
-        """The calls in a simple statement or an expression, in the order in which Python makes them."""
+        """Return the calls in a simple statement or an expression, in the order in which Python makes them."""
         if isinstance(node, ast.Call) and self.names.effect(node.func) == "groups":
             lanes = [lane for arg in node.args if (lane := self.within(arg))]
             return [SideBySide(node, lanes)] if lanes else []
@@ -80,7 +80,7 @@ class Sites:
         return Site(node, name, kind) if kind else None
 
     def with_callers(self, names: Iterable[str]) -> set[str]:
-        """These functions of the program, and those that call them, themselves or through others."""
+        """Return the named functions of the program, and those that call them, directly or through others."""
         found = set(names)
         uses = {name: loaded_names(function.body) for name, function in self.functions.items()} if found else {}
         while more := {name for name in uses.keys() - found if uses[name] & found}:

@@ -74,7 +74,7 @@ def _fold_span(fold: Fold) -> list[Span]:
 
 
 def _merged(inside: list[Span]) -> list[Span]:
-    """A loop's many calls of one tool, model or agent share a row."""
+    """Merge a loop's many calls of one tool, model or agent into one row."""
     groups: dict[tuple[str, str], list[Span]] = {}
     for span in inside:
         groups.setdefault((span.kind, span.name), []).append(span)
@@ -108,14 +108,14 @@ def mark_critical(siblings: list[Span]) -> None:
 
 
 def critical_calls(run: RunView) -> set[tuple[tuple[str, ...], float]]:
-    """The path and time of each call and node that the run waited for."""
+    """Return the path and time of each call and node that the run waited for."""
     top = spans(run.root, is_workflow=not run.strategy)
     mark_critical(top)
     return {(span.record.path, span.record.at) for span in _leaves(top) if span.critical and span.record}
 
 
 def _waited_for(span: Span, earlier: Iterable[Span], steps: Container[str]) -> Span | None:
-    """The first of `earlier` that it could have waited for. A step waits only for the steps that it needs."""
+    """Return the first of `earlier` that the span could have waited for. A step waits only for those it needs."""
     needed = span.fold.step.needs(steps) if span.fold and span.fold.step else None
     for other in earlier:
         step = other.fold.step if other.fold else None
@@ -136,7 +136,7 @@ def _leaves(siblings: list[Span]) -> list[Span]:
 
 
 def _stretches(span: Span, clock: Callable[[float], float], gap: float) -> list[tuple[float, float]]:
-    """When a row was busy. Calls that overlap, or are no more than `gap` apart, are one stretch."""
+    """Return when a row was busy. Calls that overlap, or are no more than `gap` apart, are one stretch."""
     found: list[tuple[float, float]] = []
     for part in span.parts or [span]:
         start, end = clock(part.start), clock(part.end)
@@ -147,7 +147,7 @@ def _stretches(span: Span, clock: Callable[[float], float], gap: float) -> list[
 
 
 def running_time(busy: list[tuple[float, float]]) -> tuple[Callable[[float], float], bool]:
-    """Given when things began and ended: seconds of running time at a moment, and whether any pause was cut out."""
+    """Return a function from a moment to the seconds run until then, and whether it cuts out any pause."""
     busy_until = min(busy)[0]
     resumed, removed = [busy_until], [busy_until]
     for start, end in sorted(busy):
@@ -163,7 +163,7 @@ def duration(seconds: float) -> str:
 
 
 def ticks(total: float) -> list[float]:
-    """Times at a step of 1, 2 or 5 times a power of ten."""
+    """Return times at a step of 1, 2 or 5 times a power of ten."""
     power = 10.0 ** math.floor(math.log10(total / 5))
     step = next(factor * power for factor in (1, 2, 5, 10) if total / (factor * power) <= 5.001)
     return [number * step for number in range(int(total / step) + 1)]
