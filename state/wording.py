@@ -17,7 +17,9 @@ _SPACED = rf"[^\W{_HAN}]"
 _NUMBERS = re.compile(rf"(?<!{_SPACED})(?<![.)])(?>{NUMBER})(?!\.\d)")
 _WORDS = re.compile(rf"{NUMBER[2:]}(?!{_SPACED})|{_SPACED}+|[{_HAN}]")
 PIECES = re.compile(rf"{_SPACED}+|\S")
-"""Words, and each other character. A text that stands whole in another has the same pieces there."""
+"""Words, and each other character."""
+_STARTS_INSIDE = re.compile(rf"(?<={_SPACED}){_SPACED}|(?<=\d[.,])\d")
+_ENDS_INSIDE = re.compile(rf"(?<={_SPACED}){_SPACED}|(?<=\d)[.,]\d")
 
 
 def as_number(value: Any) -> int | float | None:
@@ -27,25 +29,24 @@ def as_number(value: Any) -> int | float | None:
 
 
 def numbers(text: str) -> Iterator[tuple[int, int, Any]]:
-    """Each number with where it starts and ends. 83 is not in 830, 8.3 or A83."""
+    """Yield each number with where it starts and ends. 83 is not in 830, 8.3 or A83."""
     return ((match.start(), match.end(), as_number(match[0])) for match in _NUMBERS.finditer(text))
 
 
 def spans(text: str, value: Any) -> list[tuple[int, int]]:
-    """Where a number, or a text in any letter case, stands whole."""
+    """Return the places where a number, or a text in any letter case, stands whole."""
     if type(value) in (int, float):
         return [(start, end) for start, end, number in numbers(text) if number == value]
     if not isinstance(value, str) or not (value := value.strip()) or len(value) > len(text):
         return []
     if value.isascii() and value.lower() not in text.casefold():  # spares compiling a pattern
         return []
-    before = rf"(?<!{_SPACED})" if re.match(_SPACED, value[0]) else ""
-    after = rf"(?!{_SPACED})" if re.match(_SPACED, value[-1]) else ""
-    if value[0].isdigit():
-        before += r"(?<!\d[.,])"
-    if value[-1].isdigit():
-        after += r"(?![.,]\d)"
-    return [match.span() for match in re.finditer(before + re.escape(value) + after, text, re.I)]
+    pattern, found, at = re.compile(re.escape(value), re.I), [], 0
+    while match := pattern.search(text, at):
+        is_whole = not (_STARTS_INSIDE.match(text, match.start()) or _ENDS_INSIDE.match(text, match.end()))
+        found += [match.span()] if is_whole else []
+        at = match.end() if is_whole else match.start() + 1
+    return found
 
 
 def mentions(text: str, value: Any) -> bool:
