@@ -28,7 +28,7 @@ class Library:
 
 
 def annotations(plan: Plan) -> dict[str, str]:
-    """Each input's type as Python writes it, or empty."""
+    """Return each input's type as Python writes it, or empty."""
     found = {name: ANNOTATIONS[kind] for name, kind in plan.inputs.items()}
     if plan.program and (function := read_program(plan.program).function):
         for arg in (*function.args.posonlyargs, *function.args.args, *function.args.kwonlyargs):
@@ -53,12 +53,12 @@ def summary(plan: Plan, name: str | None = None) -> str:
 
 
 def own_words(plan: Plan) -> str:
-    """All that a plan says of itself, with names split into words."""
+    """Return all that a plan says of itself, with names split into words."""
     return re.sub(r"[_#]", " ", summary(plan))
 
 
 def shortlist(plans: Sequence[Plan], task: str) -> list[Plan]:
-    """In the library's order, so that similar tasks send the same list."""
+    """Return the plans to show for a task. They keep the library's order, so that similar tasks send the same list."""
     if len(plans) <= MOST_SHOWN:
         return list(plans)
     found = Index((plan.name or "", own_words(plan)) for plan in plans).search(keywords(task), MOST_SHOWN)

@@ -63,7 +63,7 @@ def words(text: str) -> set[str]:
 
 
 def salient(text: str) -> set[str]:
-    """The words that look like values: those with a digit, and capitalised ones inside a sentence."""
+    """Return the words that look like values: those with a digit, and capitalised ones inside a sentence."""
     inner = re.sub(rf"(?:^\s*|[.?!:]\s+){_SPACED}+", lambda match: match[0].lower(), text)
     return {
         word.casefold()
@@ -103,7 +103,7 @@ class Index:
         self._rows.executemany("INSERT INTO found (rowid, title, text) VALUES (?, ?, ?)", rows)
 
     def search(self, words: Sequence[str], limit: int) -> list[int]:
-        """The numbers of the documents that hold any of these `keywords`, best first."""
+        """Return the numbers of the documents that hold any of these `keywords`, best first."""
         if not words:
             return []
         with self._lock:  # each word is quoted, so that nothing in a query is syntax
@@ -115,7 +115,7 @@ class Index:
 
 
 def keywords(query: str) -> list[str]:
-    """Its words, without the commonest unless it has no others."""
+    """Return a query's words, without the commonest unless it has no others."""
     words = list(dict.fromkeys(re.findall(r"[^\W_]+", _spaced(query))))[:_MOST_WORDS]
     return [word for word in words if not _COMMON.fullmatch(word)] or words
 

@@ -46,7 +46,7 @@ def walk(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
 
 
 def is_for_editors(statement: ast.AST) -> bool:
-    """An import of the verbs or the tools, which a file needs only to pass an editor's checks."""
+    """Return whether a statement imports verbs or tools, which a file needs only to pass an editor's checks."""
     if not isinstance(statement, ast.ImportFrom):
         return False
     return statement.module == "__future__" or (statement.module or "").partition(".")[0] not in sys.stdlib_module_names
@@ -85,7 +85,7 @@ class Names:
         self._tools = None if tools is None else {python_name(name): tool for name, tool in tools.items()}
 
     def tool(self, callee: ast.expr) -> ToolOutline | None:
-        """A call by a tool's name is the tool's, even if a variable has that name too: `price = price("lamp")`."""
+        """Return the tool that is called. Its name counts even if a variable has it too: `price = price("lamp")`."""
         if (name := dotted(callee)) is None:
             return None
         if self._tools is not None:
@@ -94,7 +94,7 @@ class Names:
         return None if head in self.variables or head in VERB_EFFECTS or hasattr(builtins, head) else ToolOutline(name)
 
     def tool_as_value(self, node: ast.AST) -> ToolOutline | None:
-        """A tool that is passed on, as in `map(price, items)`."""
+        """Return the tool that is passed on as a value, as in `map(price, items)`."""
         if not isinstance(node, ast.Name | ast.Attribute) or not isinstance(node.ctx, ast.Load) or self._tools is None:
             return None
         return None if (dotted(node) or "").partition(".")[0] in self.variables else self.tool(node)
@@ -122,7 +122,7 @@ class Names:
 
 
 def named_arguments(tool: ToolOutline, args: list[object], named: dict[str, object]) -> dict[str, object]:
-    """A call's arguments by the tool's own parameter names. Raises `TypeError` as Python would."""
+    """Return a call's arguments by the tool's own parameter names. Raises `TypeError` as Python would."""
     if tool.parameters is None:
         return {**{str(number): value for number, value in enumerate(args)}, **named}
     if len(args) > len(tool.parameters):

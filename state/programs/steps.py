@@ -38,7 +38,7 @@ class _NotPlain(Exception):
 def plan_data(
     program: Program, tools: Mapping[str, ToolOutline] | None, values: Mapping[str, Any] | None = None
 ) -> Data:
-    """What a plan file would hold. With `values` from before a setback, the whole program is one code step."""
+    """Return what a plan file would hold. With `values` from before a setback, the whole program is one code step."""
     splitter = _Splitter(program, Names(program.body, [TASK, *program.inputs, *(values or ())], tools))
     if values is None:
         splitter.split()
@@ -85,7 +85,7 @@ class _Splitter:
         self.answer = self.answer or self._references.get("answer")
 
     def _touched(self, statements: list[ast.stmt]) -> set[str]:
-        """The variables that these could read or change, also through a function that was defined earlier."""
+        """Return the variables that these could read or change, also through a function that was defined earlier."""
         return loaded_names(statements) | bound_names(statements) | self._used_later
 
     def _plain_answer(self, statement: ast.stmt, usable: dict[str, str]) -> str | None:
@@ -172,7 +172,7 @@ class _Splitter:
             self._since_barrier += ids
 
     def _new_id(self, variable: str | None) -> str:
-        """The variable's name if that is free."""
+        """Return the variable's name if that is free."""
         own = [variable] if variable and re.fullmatch(STEP_ID, variable) and variable != "_" else []
         numbered = (f"E{number}" for number in itertools.count(len(self.ids)))
         id = next(id for id in itertools.chain(own, numbered) if id not in self.ids)
@@ -181,7 +181,7 @@ class _Splitter:
 
 
 def _value(node: ast.expr, usable: dict[str, str]) -> Any:
-    """An argument as a step holds it."""
+    """Return an argument as a step holds it."""
     match node:
         case ast.Constant(value=str(text)) if "#" not in text:
             return text

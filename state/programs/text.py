@@ -44,7 +44,7 @@ class Program:
         return f"Line {line}, `{clip(lines[line - 1].strip(), 120)}`" if 0 < line <= len(lines) else f"Line {line}"
 
     def directives(self) -> dict[str, Any]:
-        """What Python cannot say is in comments: `# wayline approve: refund, pay` and `# wayline task: Refund #id.`."""
+        """Read the comments that say what Python cannot, such as `# wayline approve: refund, pay`."""
         tokens = tokenize.generate_tokens(io.StringIO(self.source).readline)
         comments = (_DIRECTIVE.fullmatch(token.string) for token in tokens if token.type == tokenize.COMMENT)
         found = [(comment[1].lower(), comment[2].replace("\u00a0", " ")) for comment in comments if comment]
@@ -68,7 +68,7 @@ class Program:
         }
 
     def named(self, name: str) -> str:
-        """Its text, with this name for its `def`."""
+        """Return the program's text, with this name for its `def`."""
         lines = self.source.split("\n")
         if self.function:
             line = self.function.lineno - 1
@@ -76,13 +76,13 @@ class Program:
         return "\n".join(lines)
 
     def heading(self) -> dict[str, Any]:
-        """All that the text says about the plan, apart from its steps."""
+        """Return all that the text says about the plan, apart from its steps."""
         name = self.function.name if self.function else None
         return {"name": name, "description": self.docstring, **self.directives()}
 
 
 def comments_for(heading: dict[str, Any]) -> list[str]:
-    """The lines that `directives` reads."""
+    """Return the lines that `directives` reads."""
     said = {
         "task": " ".join((heading.get("task") or "").split()),
         "approve": ", ".join(heading.get("approve", ())),
@@ -98,7 +98,7 @@ def without_approvals(text: str) -> str:
 
 
 def program_in(text: str) -> str | None:
-    """The program in a reply or a file, or None if that holds a plan in another form, or no plan."""
+    """Return the program in a reply or a file, or None if that holds a plan in another form, or no plan."""
     text = _normal(text)
     blocks = _FENCED.findall(text)
     python = [code for language, code in blocks if language.lower() in ("python", "py", "python3")]
@@ -193,7 +193,7 @@ def _read_inputs(function: ast.FunctionDef, program: Program) -> None:
 
 
 def source_of(function: Callable[..., Any]) -> str:
-    """Its source, after lines that bring in the constants and the parts of the standard library that it uses."""
+    """Return a function's source, after lines that bring in the constants and standard modules that it uses."""
     try:
         source = textwrap.dedent(inspect.getsource(function))
         source = textwrap.dedent(inspect.getcomments(function) or "") + source
@@ -217,7 +217,7 @@ def _closure(function: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _brought_in(name: str, value: object) -> str:
-    """Empty for a tool, a verb, or something that the checks will name."""
+    """Return the line that defines a name. It is empty for a tool, a verb, or something that the checks will name."""
     if isinstance(value, ModuleType):
         return f"import {value.__name__}" if value.__name__ == name else f"import {value.__name__} as {name}"
     module = str(getattr(value, "__module__", "")).lstrip("_")

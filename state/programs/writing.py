@@ -66,7 +66,10 @@ def _waves(needs: dict[str, list[str]]) -> Iterator[list[str]]:
 
 
 def parameter_list(types: dict[str, str], defaults: dict[str, Any]) -> str:
-    """What stands between a `def`'s parentheses. An empty type is left out, and those with a default come last."""
+    """Return what stands between a `def`'s parentheses.
+
+    An empty type is left out, and those with a default come last.
+    """
     return ", ".join(
         name + (f": {types[name]}" if types[name] else "") + (f" = {defaults[name]!r}" if name in defaults else "")
         for name in sorted(types, key=lambda name: name in defaults)
@@ -139,7 +142,7 @@ class _Writer:
 
 
 def _again(step: dict[str, Any]) -> list[str]:
-    """The argument that marks a tool step's call as meant once more, if it is."""
+    """Return the argument that marks a tool step's call as meant once more, if it is."""
     if step["again"] and AGAIN in step["args"]:
         raise PlanError(
             f"Step {step['id']} cannot be written as Python. It has again=True, and in a program that would go to "

@@ -95,7 +95,7 @@ def _stated_inputs(reply: str, count: int) -> list[object]:
 
 
 def _wording(run: PastRun, inputs: dict[str, Any], plan: Plan) -> str | None:
-    """None if an input is not in the task as it is. The description then says what the plan is for."""
+    """Return the run's task with the inputs' names in it, or None if an input is not in the task as it is."""
     said = [Input([value], name, spans(run.task, value)) for name, value in inputs.items()]
     is_whole = all(each.places or plan.defaults.get(each.name) == each.values[0] for each in said)
     settle_places(said, run.task)
@@ -105,7 +105,7 @@ def _wording(run: PastRun, inputs: dict[str, Any], plan: Plan) -> str | None:
 def _refuse_what_fits_only_these(
     plan: Plan, inputs: list[dict[str, Any]], runs: list[PastRun], tools: Tools, model: LanguageModelLike | str
 ) -> None:
-    """A program can pass the replay by copying from the runs."""
+    """Raise `ReplyError` if the program passes the replay only by copying values or positions from the runs."""
     nodes = [node for statement in read_program(plan.program or "").body for node in ast.walk(statement)]
     constants = {node.value for node in nodes if isinstance(node, ast.Constant)}
     written = [{value for call in run.writes for value in call.given} for run in runs]
@@ -130,7 +130,7 @@ def _picks_by_position(node: ast.AST) -> bool:
 
 
 def _reordered(run: PastRun) -> PastRun:
-    """The run as if each list of records had its first one last."""
+    """Return the run as if each list of records had its first one last."""
 
     def rotated(value: Any) -> Any:
         value = structured(value)

@@ -84,7 +84,7 @@ def _unguarded(plan: Plan) -> Plan:
 
 
 def _other_writes(made: list[PastCall], wanted: list[PastCall]) -> str:
-    """A loop may interleave what a run did in rounds. So order counts between tools, and for each value's writes."""
+    """Say how the writes differ. A loop may interleave them, so order counts only between tools and for each value."""
     made_counts, wanted_counts = (Counter(call.key for call in calls) for calls in (made, wanted))
     for calls, surplus, what in (
         (wanted, wanted_counts - made_counts, "It leaves out"),
@@ -104,7 +104,7 @@ def _order(calls: list[PastCall]) -> tuple[list[str], dict[str, list[str]]]:
 
 
 def inputs_for(plan: Plan, run: PastRun, tools: Tools, model: Model = None, stated: object = None) -> dict[str, Any]:
-    """The inputs with which the plan repeats the run: those that are `stated`, or else values of its task.
+    """Return the inputs with which the plan repeats the run: those that are `stated`, or else values of its task.
 
     Raises:
         ReplyError: If there are none. It says how the plan departs from the run.

@@ -156,7 +156,7 @@ def _as_called(calls: list[PastCall]) -> Tools:
 
 
 def _whole_program(trace: list[Record]) -> Plan | None:
-    """The run's program, unless it was replaced or repaired, or a person changed one of its calls."""
+    """Return the run's program, unless it was replaced or repaired, or a person changed one of its calls."""
     own = [record for record in trace if not record.path]
     plans = [record.plan for record in own if isinstance(record, Planned)]
     steps = [record for record in own if isinstance(record, StepResult)]

@@ -14,7 +14,7 @@ from wayline.state.wording import resembles
 
 
 def direct_answer(plan: Plan, results: dict[str, StepResult], setup: Setup) -> str | None:
-    """For a plan that gives no answer: the results that no step uses, if all of them are of `return_direct` tools."""
+    """Return the results that no step uses, if the plan gives no answer and all are of `return_direct` tools."""
     if plan.answer is not None or any(step.code for step in plan.steps):
         return None
     used = set(references([[step.args, step.prompt, step.goal] for step in plan.steps], results))
@@ -27,7 +27,7 @@ def direct_answer(plan: Plan, results: dict[str, StepResult], setup: Setup) -> s
 
 
 def own_answer(plan: Plan, results: dict[str, StepResult], setup: Setup, *, check_answer: bool) -> str | None:
-    """None if the solver is to answer. Raises `PlanError` for a template that cannot be filled in.
+    """Return the plan's answer, or None if the solver is to answer. Raises `PlanError` for a broken template.
 
     With `check_answer`, the solver also answers if the program ignored a result, or went on after a failed write, or
     if the plan still has its `task` wording, which marks a run whose task no model has held against the plan.

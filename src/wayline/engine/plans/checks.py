@@ -16,7 +16,7 @@ from wayline.state.values import choices
 
 
 def checked(plan: Plan, tools: Toolbox, values: Mapping[str, Any] | None = None, verbs: Iterable[str] = VERBS) -> Plan:
-    """The plan with its tools' own names and parameters. Raises `PlanError` with all that is wrong.
+    """Return the plan with its tools' own names and parameters. Raises `PlanError` with all that is wrong.
 
     A program may use the `verbs`, and after a setback the `values` that are at hand.
     """
@@ -79,7 +79,7 @@ def needless_fields(plan: Plan, tools: Toolbox) -> dict[str, str]:
 
 
 def tools_in(plan: Plan, tools: Toolbox) -> list[str]:
-    """Each once, also from branches that a run does not take."""
+    """Return each tool that the plan may call, also in branches that a run does not take."""
     named = [name for step in plan.steps if (name := step.tool or step.agent)]
     if plan.program is not None:
         program = read_program(plan.program)
@@ -88,7 +88,7 @@ def tools_in(plan: Plan, tools: Toolbox) -> list[str]:
 
 
 def may_write(plan: Plan, tools: Toolbox) -> bool:
-    """A goal for an agent may lead to a call of any tool."""
+    """Return whether the plan may call a tool that writes. A goal for an agent may lead to a call of any tool."""
     has_goal = any(step.goal and not step.agent for step in plan.steps)
     if plan.program is not None:
         program = read_program(plan.program)
@@ -101,7 +101,7 @@ def changed_tools(plan: Plan, tools: Toolbox) -> list[str]:
 
 
 def described(names: Iterable[str], tools: Toolbox) -> dict[str, dict[str, Any]]:
-    """Each tool's version, parameters and whether it only reads, as the trace's `Finished.tools` holds them."""
+    """Return each tool's version, parameters and whether it only reads, as the trace's `Finished.tools` holds them."""
     return {
         name: {"version": tool.version, "parameters": list(tool.parameters), "read_only": tool.policy.read_only}
         for name, tool in tools.only(names).items()

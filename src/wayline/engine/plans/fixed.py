@@ -128,14 +128,14 @@ def given_inputs(state: AgentState) -> dict[str, Any] | None:
 
 
 def with_given_inputs(plan: Plan, state: AgentState) -> Plan:
-    """A program that a person has edited, with the caller's inputs and its own defaults written in."""
+    """Return a program that a person has edited, with the caller's inputs and its own defaults written in."""
     given = {name: value for name, value in (given_inputs(state) or {}).items() if name in plan.inputs}
     refuse([f"{problem}. Give it a default." for problem in input_problems(plan, given)])
     return bound(plan, typed(plan, given), state["goal"])
 
 
 async def _read_inputs(setup: Setup, fixed: Plan, task: str, scope: Scope) -> Choice:
-    """For a plan that only reads, where a wrong fit costs some lookups."""
+    """Have a model read the inputs of a plan that only reads. A wrong fit then costs only some lookups."""
     if not fixed.inputs:
         return fixed, {}
     fields = {name: _SCHEMAS[kind] for name, kind in fixed.inputs.items()}

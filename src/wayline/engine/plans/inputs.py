@@ -18,7 +18,7 @@ from wayline.state.wording import NUMBER, as_number
 
 
 def bound(plan: Plan, inputs: Mapping[str, Any], task: str) -> Plan:
-    """An ordinary plan, with the inputs written in as values."""
+    """Return an ordinary plan, with the inputs written in as values."""
     given, ids = {TASK: task, **inputs}, {step.id for step in plan.steps}
     steps = [
         step.model_copy(
@@ -34,12 +34,12 @@ def bound(plan: Plan, inputs: Mapping[str, Any], task: str) -> Plan:
 
 
 def unnamed(plan: Plan) -> Plan:
-    """In a run, only a saved plan has a name. A model or a reviewer may have written a `def` too."""
+    """Drop the plan's name. In a run only a saved plan has one, though a model or a reviewer may write a `def`."""
     return plan.model_copy(update={"name": None})
 
 
 def input_problems(plan: Plan, given: Mapping[str, Any]) -> list[str]:
-    """What is wrong with the inputs that a caller gave."""
+    """Return what is wrong with the inputs that a caller gave."""
     found = [f"{name!r} is missing" for name in plan.inputs if _is_missing(plan, name, given)]
     found += [f"there is no input {name!r}" for name in given if name not in plan.inputs]
     numbers = [name for name, kind in plan.inputs.items() if kind == "number" and given.get(name) not in (None, "")]
@@ -52,7 +52,7 @@ def input_problems(plan: Plan, given: Mapping[str, Any]) -> list[str]:
 
 
 def _is_of_type(value: Any, annotation: str) -> bool:
-    """A type that JSON has no schema for takes anything."""
+    """Return whether a value fits an annotation. A type that JSON has no schema for takes anything."""
     try:
         schema = reply_schema(ast.parse(annotation.replace("typing.", ""), mode="eval").body)
     except (ValueError, SyntaxError):
@@ -82,7 +82,7 @@ def _as_taken(plan: Plan, name: str, value: Any) -> Any:
 
 
 def matched(plan: Plan, task: str) -> dict[str, Any] | None:
-    """The inputs, if the task is the plan's own wording with other values. That needs no model."""
+    """Return the inputs, if the task is the plan's own wording with other values. That needs no model."""
     if plan.task is None or len(task) > len(plan.task) + 200 * len(plan.inputs):
         return None
     names, between = list(references(plan.task, plan.inputs)), text_between(plan.task, plan.inputs)
@@ -136,7 +136,7 @@ def checked_input(given: Any, plans: Sequence[Plan], added: Container[str] = ())
 
 
 def plan_taking(inputs: Any, plans: Sequence[Plan]) -> Plan:
-    """A caller's inputs choose the plan, with no model call. So they must fit exactly one."""
+    """Return the one plan that a caller's inputs fit. They choose it with no model call, so they must fit one only."""
     problems = [input_problems(plan, inputs) if isinstance(inputs, dict) else ["they must be a dict"] for plan in plans]
     fitting = [plan for plan, found in zip(plans, problems, strict=True) if not found]
     if len(fitting) == 1:

@@ -66,7 +66,7 @@ async def _learn(setup: Setup, shelf: Shelf, plan: Plan, run: Sighting, scope: S
 
 
 def _free_name(name: str, setup: Setup, active: list[LearnedPlan]) -> str:
-    """A plan that is retired or set aside gives way to its successor."""
+    """Return a name that no plan in use has. A plan that is retired or set aside gives way to its successor."""
     taken = {*(plan.name for plan in setup.given_plans), *(learned.name for learned in active)}
     numbered = (f"{name}_{number}" for number in itertools.count(2))
     return next(each for each in itertools.chain([name], numbered) if each not in taken)

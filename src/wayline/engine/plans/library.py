@@ -106,7 +106,10 @@ class Shelf:
 
 
 def _slot(shape: str) -> str:
-    """The key for a shape's runs. There are 4,096 keys, so that programs which never recur cannot fill the store."""
+    """Return the key for a shape's runs.
+
+    There are 4,096 keys, so that programs which never recur cannot fill the store.
+    """
     return shape[:3]
 
 
@@ -130,7 +133,7 @@ def library_of(plans: Iterable[Plan], tools: Toolbox, *, learns: bool) -> Librar
 
 
 async def saved_plans(setup: Setup, scope: Scope) -> list[Plan]:
-    """Those that the agent was given, and those that it has learned for this run's user."""
+    """Return the plans that the agent was given, and those that it has learned for this run's user."""
     if setup.library is None:
         return []
     plans = {plan.name: plan for plan in setup.library.plans}
@@ -153,7 +156,7 @@ def shelf_of(setup: Setup, scope: Scope) -> Shelf | None:
 
 
 def in_use(learned: LearnedPlan, setup: Setup) -> Plan | None:
-    """The plan, checked against the agent's tools. None if it is retired or set aside."""
+    """Return the plan, checked against the agent's tools. None if it is retired or set aside."""
     assert setup.library
     if learned.retired:
         return None

@@ -72,7 +72,7 @@ class PlannerTools:
                 return plan, results
 
     def noted(self) -> list[AnyMessage]:
-        """The update to `messages` by which later plans are shown what this one was."""
+        """Return the update to `messages` by which later plans are shown what this one was."""
         if (catalog := self._catalog) is None:
             return []
         before = self._shortlist(catalog).shown
@@ -102,7 +102,7 @@ class PlannerTools:
         return self._allowed.plus({search.name: search}).only([search.name, *self._shown(catalog)])
 
     def _shortlist(self, catalog: Catalog) -> Shortlist:
-        """The tools that the conversation has been shown so far."""
+        """Return the tools that the conversation has been shown so far."""
         return shown_so_far(catalog, self._prior.state["messages"], self._instructions, signature_size)
 
     def _shown(self, catalog: Catalog) -> list[str]:
@@ -147,7 +147,7 @@ def _named_in(catalog: Catalog, data: dict[str, Any]) -> tuple[str, ...]:
 
 
 def _queries(data: dict[str, Any], finder: str) -> list[str]:
-    """What a plan searches for, in any of its calls."""
+    """Return what a plan searches for, in any of its calls."""
     if "program" in data:
         calls = [node for node in walk(read_program(as_text(data["program"])).body) if isinstance(node, ast.Call)]
         return [_texts_in(call) for call in calls if dotted(call.func) == finder]
@@ -169,7 +169,7 @@ class SavedCalls:
         return "\n".join([self._setup.prompts.saved_plans, *lines]) if lines else ""
 
     def written_in(self, data: dict[str, Any], allowed: Toolbox) -> dict[str, Any]:
-        """What a planner wrote, after the `def` of each saved plan that it calls."""
+        """Return what a planner wrote, after the `def` of each saved plan that it calls."""
         if "program" not in data or not self._plans:
             return data
         program = read_program(as_text(data["program"]))

@@ -72,7 +72,7 @@ class _Checker:
             yield from self._within(child, line)
 
     def _parts(self, node: ast.AST) -> Iterable[ast.AST]:
-        """What else is evaluated: no annotation, and nothing of a name that was already understood or refused."""
+        """Return the children to check: no annotation, and no name that was already understood or refused."""
         if isinstance(node, ast.Call) and (verb := VERBS.get(self.names.verb(node.func) or "")):
             given = {} if verb.check(node) else verb.written(node)
             evaluated = (value for name, value in given.items() if name not in verb.unevaluated)
@@ -158,7 +158,7 @@ class _Checker:
 
 
 def _of_member(module: str, member: str) -> str:
-    """Only modules of our own list are imported here, and nothing in them is called."""
+    """Say why a module's member cannot be used. Only modules of our own list are imported, and nothing is called."""
     if member in language.ADDED.get(module, ()):
         return ""
     if module not in language.MODULES:
@@ -192,7 +192,7 @@ def _literal(node: object) -> object:
 
 
 def _misplaced(body: list[ast.stmt]) -> Iterator[tuple[int, str]]:
-    """What Python's parser lets through, and its compiler does not. The result is thrown away, and never run."""
+    """Yield what Python's parser lets through, and its compiler does not. The result is thrown away, and never run."""
     function = ast.FunctionDef(
         "plan",
         ast.arguments([], [], None, [], [], None, []),
@@ -214,7 +214,10 @@ _SCALARS = ("string", "number", "integer", "boolean")
 
 
 def wrong_fields(body: list[ast.stmt], names: Names, tools: Toolbox) -> list[tuple[int, str]]:
-    """Each with its line. Nothing is said of a variable that is bound twice, or of a value that may have changed."""
+    """Return the fields that a program reads and a return type rules out, each with its line.
+
+    Nothing is said of a variable that is bound twice, or of a value that may have changed.
+    """
     finder = _Finder(body, names, tools)
     for statement in body:
         finder.check(statement, finder.variables)
@@ -329,7 +332,7 @@ class _Finder:
 
 
 def _schema(given: object) -> Schema:
-    """Of an optional value, the schema that it has when it is there."""
+    """Return a schema, or for an optional value the schema that it has when it is there."""
     if not isinstance(given, dict):
         return {}
     options = [option for option in given.get("anyOf", []) if _schema(option).get("type") != "null"]

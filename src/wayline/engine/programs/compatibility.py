@@ -16,7 +16,7 @@ HOST = f"{PREFIX}host"
 
 
 def helper(name: str, *args: ast.expr) -> ast.Call:
-    """A call of one of the prelude's functions, or of a builtin as it was before the program could hide it."""
+    """Return a call of one of the prelude's functions, or of a builtin as it was before the program could hide it."""
     return ast.Call(ast.Name(PREFIX + name, ast.Load()), list(args), [])
 
 
@@ -151,7 +151,7 @@ class Compatibility(ast.NodeTransformer):
 
 
 def _owners(attribute: str, kinds: tuple[type, ...]) -> ast.Tuple:
-    """Those of the types that have the attribute."""
+    """Return a tuple of the types that have the attribute."""
     names = (PREFIX + kind.__name__ for kind in kinds if hasattr(kind, attribute))
     return ast.Tuple([ast.Name(name, ast.Load()) for name in names], ast.Load())
 
@@ -163,13 +163,16 @@ def _mend_pattern(pattern: ast.expr) -> None:
 
 
 def made_hideable(body: list[ast.stmt]) -> list[ast.stmt]:
-    """In Monty, `[id for id in ids]` gives the builtin, unless `id` is a global already."""
+    """Declare each builtin's name that the program binds.
+
+    In Monty, `[id for id in ids]` otherwise gives the builtin.
+    """
     names = sorted({name for node in walk(body) for name in names_bound_by(node) if hasattr(builtins, name)})
     return ast.parse("".join(f"try: {name} = {name}\nexcept NameError: pass\n" for name in names)).body
 
 
 def imported_names(body: list[ast.stmt]) -> dict[str, str]:
-    """Each name that an import binds, with the full name of what it stands for."""
+    """Return each name that an import binds, with the full name of what it stands for."""
     found: dict[str, str] = {}
     for node in walk(body):
         if isinstance(node, ast.Import | ast.ImportFrom) and not is_for_editors(node):

@@ -99,7 +99,7 @@ def error_kind(classes: list[str]) -> str:
 
 
 def reply_schema(kind: ast.expr) -> dict[str, Any]:
-    """The JSON schema of the type that `llm` is given. Raises `ValueError` for one that has none."""
+    """Return the JSON schema of the type that `llm` is given. Raises `ValueError` for one that has none."""
     match kind:
         case ast.Name(id=name) if name in _SIMPLE:
             return _SIMPLE[name]

@@ -83,7 +83,7 @@ class Effects:
         return False
 
     def _fresh_locals(self, function: ast.FunctionDef) -> set[str]:
-        """The variables that only ever hold what the function made itself."""
+        """Return the variables that only ever hold what the function made itself."""
         fresh = [
             target
             for node in ast.walk(function)
@@ -115,7 +115,7 @@ def _is_lazy(value: ast.expr | None) -> bool:
 
 
 def ignored_calls(body: list[ast.stmt], names: Names) -> Iterable[ast.AST]:
-    """The calls whose result nothing looks at."""
+    """Return the calls whose result nothing looks at."""
     used = {*loaded_names(body), "answer"}
     for node in walk(body):
         if isinstance(node, ast.Expr) or (
@@ -126,7 +126,7 @@ def ignored_calls(body: list[ast.stmt], names: Names) -> Iterable[ast.AST]:
 
 
 def _results(value: ast.expr, names: Names) -> Iterable[ast.AST]:
-    """The calls whose results make up a value."""
+    """Return the calls whose results make up a value."""
     match value:
         case ast.Call(func=callee, args=parts) if dotted(callee) == "list" or names.effect(callee) == "groups":
             yield from _results(ast.List(parts), names)

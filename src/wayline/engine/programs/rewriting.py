@@ -214,7 +214,7 @@ class _Calls(ast.NodeTransformer):
         return node
 
     def visit_Nonlocal(self, node: ast.Nonlocal) -> ast.stmt:
-        """The variables of the plan's own `def` are the sandbox's globals."""
+        """Turn `nonlocal` into `global` for the variables of the plan's own `def`, which are the sandbox's globals."""
         is_inner = any(name in scope for scope in self._scopes[:-1] for name in node.names)
         return node if is_inner else ast.copy_location(ast.Global(node.names), node)
 

@@ -274,7 +274,10 @@ def _returning(body: list[ast.stmt]) -> list[ast.stmt]:
 
 
 def leave_answer_to_solver(module: ast.Module) -> None:
-    """What the answer was made of stays in a variable, which the solver sees."""
+    """Rewrite the program so that it gives no answer.
+
+    What the answer was made of stays in a variable for the solver.
+    """
     taken = bound_names([module]) | loaded_names([module])
     name = next(
         name for name in itertools.chain(["found"], map("found_{}".format, itertools.count(2))) if name not in taken
@@ -294,7 +297,7 @@ def leave_answer_to_solver(module: ast.Module) -> None:
 
 
 def _blocks(block: list[ast.stmt]) -> Iterator[list[ast.stmt]]:
-    """Each list of statements, other than those of inner functions."""
+    """Yield each list of statements, other than those of inner functions."""
     yield block
     for statement in block:
         if not isinstance(statement, ast.FunctionDef | ast.ClassDef):

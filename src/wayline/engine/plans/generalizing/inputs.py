@@ -26,7 +26,7 @@ from wayline.state.wording import as_number, mentions, numbers, salient, spans, 
 
 
 def varied_value(tasks: Tasks, values: list[Any], role: Role) -> Input:
-    """The input for numbers, booleans or lists."""
+    """Return the input for numbers, booleans or lists."""
     kind = annotation(values)
     if kind is None:
         raise AuthorError(
@@ -37,14 +37,14 @@ def varied_value(tasks: Tasks, values: list[Any], role: Role) -> Input:
 
 
 def varied_text(tasks: Tasks, texts: list[str], role: Role) -> Parts:
-    """A text as a template of inputs. If there is none, the whole text is a derived input."""
+    """Return a text as a template of inputs. If there is none, the whole text is a derived input."""
     return template(tasks, texts, role) or [
         Filled(tasks.add(Input([*texts], role.name, is_derived=True, line=role.line)))
     ]
 
 
 def template(tasks: Tasks, texts: list[str], role: Role) -> Parts | None:
-    """The texts as fixed parts and inputs, if they can be. An answer or a remark adds no input of its own."""
+    """Return the texts as fixed parts and inputs, if they can be. An answer or a remark adds no input of its own."""
     count = len(tasks.inputs)
     cuts = _at_inputs(tasks, texts)
     if cuts and (parts := _cut_up(tasks, texts, cuts, role)) and len(tasks.inputs) == count:
@@ -101,7 +101,7 @@ def _piece(tasks: Tasks, texts: list[str], role: Role, *, is_whole: bool) -> Par
 
 
 def _at_inputs(tasks: Tasks, texts: list[str]) -> list[list[Span]] | None:
-    """Where the inputs so far stand in each text, if they do so in the same order in all."""
+    """Return where the inputs so far stand in each text, if they do so in the same order in all."""
     taken: list[list[tuple[Span, int]]] = [[] for _ in texts]
     for number, input in sorted(enumerate(tasks.inputs), key=lambda each: -len(str(each[1].values[0]))):
         found = [
@@ -118,13 +118,13 @@ def _at_inputs(tasks: Tasks, texts: list[str]) -> list[list[Span]] | None:
 
 
 def _at_moments(texts: list[str]) -> list[list[Span]] | None:
-    """Where the dates and times stand in each text, if all have as many."""
+    """Return where the dates and times stand in each text, if all have as many."""
     found = [sorted(each.span() for pattern in (DATE, TIME) for each in pattern.finditer(text)) for text in texts]
     return [list(cut) for cut in zip(*found, strict=True)] if found[0] and len(set(map(len, found))) == 1 else None
 
 
 def whole_spans(text: str, value: str) -> list[Span]:
-    """Where a value stands in a text, other than inside a date, a time or a number."""
+    """Return where a value stands in a text, other than inside a date, a time or a number."""
     inside = [(a, b) for a, b in token_spans(text) if text[a].isdigit()]
     return [
         (s, e) for s, e in spans(text, value) if not any(a < s < b or (a < e < b and text[e] != "T") for a, b in inside)
@@ -187,7 +187,7 @@ def _is_moment(value: Any) -> bool:
 
 
 def dated(tasks: Tasks, date: str, name: str, line: str, *, only_varied: bool) -> Input:
-    """The input for a date that was the same in all runs and is in no task, as today's date would be."""
+    """Return the input for a date that was the same in all runs and is in no task, as today's date would be."""
     if known := tasks.known([date] * len(tasks.texts)):
         return known
     days = tasks.places(0, int(date[-2:])) if ISO_DATE.fullmatch(date) else []
@@ -280,7 +280,7 @@ def _fills_every_place(input: Input, text: str) -> bool:
 
 
 def shared_text(tasks: Tasks, text: str, role: Role, shared: Iterable[Input], *, only_varied: bool) -> Parts:
-    """A text that all runs have, with the inputs in it that they all have, and without a date that would go stale."""
+    """Put inputs into a text that all runs have, for the values that they share and for dates that would go stale."""
     ways: dict[tuple[int, int], Filled] = {}
     for input in shared:
         for start, end in whole_spans(text, str(input.values[0])):

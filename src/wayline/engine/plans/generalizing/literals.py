@@ -23,7 +23,7 @@ class Hole:
     """The nodes that it stands in, innermost first."""
 
     def items(self) -> list["Hole"]:
-        """A list's items, as holes of their own."""
+        """Return a list's items, as holes of their own."""
         nodes = getattr(self.node, "elts", [])
         return [Hole(node, ast.literal_eval(node), (self.node, *self.around)) for node in nodes]
 
@@ -45,7 +45,7 @@ class Outline:
         self.shape = digest(sorted(self.program.inputs.keys() - self.program.defaults), self._read(self.module, ()))
 
     def _read(self, node: Any, around: tuple[ast.AST, ...], *, is_fixed: bool = False) -> Any:
-        """The node as plain data, without its holes' values and its variables' names."""
+        """Return the node as plain data, without its holes' values and its variables' names."""
         if isinstance(node, list):
             return [self._read(item, around, is_fixed=is_fixed) for item in node]
         if not isinstance(node, ast.AST):
@@ -73,7 +73,7 @@ class Outline:
 
 
 def shape_of(program: str) -> str:
-    """A digest that is equal for programs that differ only in literals, variables' names, comments and layout."""
+    """Return a digest that programs share if they differ only in literals, variables' names and layout."""
     return Outline(program).shape
 
 
@@ -111,7 +111,7 @@ def _is_structure(node: ast.AST, parent: ast.AST) -> bool:
 
 
 def fixed_words(outline: Outline) -> Iterator[str]:
-    """The keys, fields and keywords that the program spells out."""
+    """Yield the keys, fields and keywords that the program spells out."""
     holes = {id(node) for node in walk(hole.node for hole in outline.holes)}
     for node in ast.walk(outline.module):
         match node:
@@ -124,7 +124,7 @@ class _Normal(ast.NodeTransformer):
     """Write in one way what can be written in several."""
 
     def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.expr:
-        """There is a text, if only an empty one, on each side of each value."""
+        """Put a text, if only an empty one, on each side of each value."""
         texts, values = [""], list[ast.expr]()
         for part in node.values:
             if isinstance(part, ast.FormattedValue):

@@ -51,7 +51,7 @@ def _guess(input: Input) -> str:
 
 
 def settle_places(inputs: list[Input], task: str) -> None:
-    """An input is derived if `#name` cannot stand in its place, or if another is worked out from the same words."""
+    """Mark an input as derived if `#name` cannot stand in its place, or if another is worked out from its words."""
     gaps = [place for input in inputs if input.is_derived for place in input.places]
     for input in inputs:
         for start, end in input.places:
@@ -61,7 +61,7 @@ def settle_places(inputs: list[Input], task: str) -> None:
 
 
 def _stretches(inputs: list[Input]) -> list[tuple[Span, list[Input]]]:
-    """The inputs' places in order, with those that overlap joined."""
+    """Return the inputs' places in order, with those that overlap joined."""
     found: list[tuple[Span, list[Input]]] = []
     placed = [(place, input) for input in inputs for place in input.places]
     for place, input in sorted(placed, key=lambda each: each[0]):
@@ -84,7 +84,7 @@ def wording(inputs: list[Input], task: str) -> str:
 
 
 def description(inputs: list[Input], task: str, caveat: str) -> str:
-    """The wording in plain form, and an example of each input that a model has to work out."""
+    """Return the wording in plain form, and an example of each input that a model has to work out."""
     slots = [_spaced(span, f"<{', '.join(input.name for input in own)}>") for span, own in _stretches(inputs)]
     examples = [*filter(None, [caveat]), *(_example(input, task) for input in inputs if input.is_derived)]
     return "\n".join([_first_line(_joined(fixed_texts(inputs, task), slots)), *([""] if examples else []), *examples])

@@ -25,7 +25,7 @@ def overlap(one: Span, other: Span) -> bool:
 
 
 def differences(texts: list[str], *, ends_only: bool = False) -> list[list[Span]]:
-    """Each stretch in which the texts differ, with where it is in each. It may be empty in some.
+    """Return each stretch in which the texts differ, with where it is in each. It may be empty in some.
 
     With `ends_only` there is one at most: what lies between their common start and their common end.
     """
@@ -110,13 +110,13 @@ def in_case(text: str, case: str) -> str:
 
 
 def filled(input: Input, texts: Sequence[str]) -> Filled | None:
-    """The input in the letter case that gives each run's text, if there is one."""
+    """Return the input in the letter case that gives each run's text, if there is one."""
     ways = (Filled(input, case) for case in (CASES if input.annotation == "str" else CASES[:1]))
     return next((way for way in ways if all(way.text(run) == text for run, text in enumerate(texts))), None)
 
 
 def annotation(values: Sequence[Any]) -> str | None:
-    """The one type of some literals."""
+    """Return the one type of some literals."""
     kinds = {type(value).__name__ for value in values}
     if kinds == {"list"}:
         inner = annotation([item for value in values for item in value])
@@ -139,7 +139,7 @@ def text_node(parts: Parts) -> ast.expr:
 
 
 def format_nodes(parts: Parts) -> list[ast.expr]:
-    """The parts as they stand in an f-string."""
+    """Return the parts as they stand in an f-string."""
     return [ast.Constant(p) if isinstance(p, str) else ast.FormattedValue(p.node(), -1, None) for p in parts if p != ""]
 
 
@@ -155,7 +155,7 @@ class Tasks:
         self._tokens = [token_spans(text) for text in texts]
 
     def places(self, run: int, value: Any) -> list[Span]:
-        """Where a value stands in a run's task, other than as a part of a date or a time."""
+        """Return where a value stands in a run's task, other than as a part of a date or a time."""
         found = spans(self.texts[run], value)
         if as_number(value) is None:
             return found
@@ -179,7 +179,7 @@ class Tasks:
         )
 
     def copied(self, values: Sequence[Any], name: str) -> Input | None:
-        """A new input, if values that vary stand in the tasks where those differ."""
+        """Add and return a new input, if values that vary stand in the tasks where the tasks differ."""
         found = [self.places(run, value) for run, value in enumerate(values)]
         if not all(found):
             return None
@@ -214,7 +214,7 @@ class Tasks:
         return input
 
     def _facing(self, span: Span, run: int, others: list[Span]) -> list[Span]:
-        """Those of the places in a run's task that are the counterpart of a place in the first."""
+        """Return the places in a run's task that are the counterpart of a place in the first task."""
         start, end = span
         for (first, last), (other_first, other_last) in self._pairs[run]:
             if last <= span[0]:
