@@ -86,7 +86,9 @@ class Node(Runnable[AgentState, AgentState | Command[str]]):
         run = await self._inside(run, state, config)
         run.events.listener = run.events.listener or internals.listener(config)
         if run.journal.header and run.journal.header.format < FORMAT:
-            old_formats.complete_results(state)
+            old_formats.complete_results(
+                [*state.get("trace", ()), *state.get("results", {}).values()], run.ledger.writes()
+            )
         scope = Scope(config, run)
         about, outline = config["metadata"], run.outline if self.opens else None
         visit = scope.log(Visit(node=about["langgraph_node"], superstep=about["langgraph_step"], graph=outline))

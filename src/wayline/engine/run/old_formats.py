@@ -5,9 +5,12 @@ is data today was only in a result's text. This is the one module that reads suc
 """
 
 import builtins
+import math
 import re
-from collections.abc import Iterator, Mapping
+from bisect import bisect
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import accumulate
 from typing import Any
 
 from wayline.engine.run.entries import (
@@ -33,7 +36,7 @@ from wayline.engine.run.entries import (
 from wayline.engine.run.ledger import intent_key
 from wayline.state.calls import ERROR_BY_STATUS
 from wayline.state.errors import Failure
-from wayline.state.trace import Observation, Started, StepResult
+from wayline.state.trace import Observation, Record, Started, StepResult
 from wayline.state.values import as_text
 from wayline.state.writes import Write, WriteStatus
 
@@ -58,10 +61,15 @@ def entries_of(old: dict[str, Old], thread: object) -> list[Entry]:
             if isinstance(entry, CallEntry) and entry.write:
                 entry.checkpoint = _checkpoint_id_at(entry.write.at)
             if isinstance(entry, CallEnded):
-                _complete(entry.observation, entry.write)
+                _add_failure(entry.observation, entry.write)
             found.append(entry)
         if "usage" in fields:
             found.append(Spent(usage=fields["usage"], meters=fields["meters"]))
+    calls = [entry for entry in found if isinstance(entry, CallEntry)]
+    for owner in {entry.owner for entry in calls}:
+        writes = {entry.key: entry.write for entry in calls if entry.owner == owner and entry.write}
+        ended = [entry.observation for entry in calls if entry.owner == owner and isinstance(entry, CallEnded)]
+        complete_results(ended, writes.values())
     return found
 
 
@@ -136,9 +144,8 @@ def _checkpoint_id_at(seconds: float) -> str:
     return f"{ticks[:8]}-{ticks[8:12]}-6{ticks[12:]}"
 
 
-def _complete(call: Observation, write: Write | None) -> None:
-    """Fill in the fields that an old observation lacks. A resumed program must get the exception that it got before."""
-    call.shortened, call.writes_seen = _is_shortened(call.value), write.number if write else 0
+def _add_failure(call: Observation, write: Write | None) -> None:
+    """Give an old observation its `Failure`, so that a resumed program gets the exception that it got before."""
     if call.status == "done":
         return
     message = as_text(call.value)
@@ -151,11 +158,19 @@ def _complete(call: Observation, write: Write | None) -> None:
     call.failure = Failure.of(kind if isinstance(kind, type) else Exception, message, may_have_acted)
 
 
-def complete_results(state: Mapping[str, Any]) -> None:
-    """Mark an old state's results that a built-in tool had shortened, so that no code takes one for the whole."""
-    for record in (*state.get("results", {}).values(), *state.get("trace", ())):
-        if isinstance(record, Observation | StepResult):
-            record.shortened |= _is_shortened(record.value)
+def complete_results(records: Iterable[Record], writes: Iterable[Write]) -> None:
+    """Fill in `shortened` and `writes_seen` for the calls and steps of an old run, given its ledger."""
+    all_ended_by = list(accumulate((write.at + (write.seconds or math.inf) for write in writes), max))
+    last_call: dict[tuple[str, ...], float] = {}
+    for record in records:
+        if isinstance(record, Observation):
+            began = last_call[record.path] = record.at
+        elif isinstance(record, StepResult):  # after a resume, a step's own time is that of its replay
+            began = min(record.at, last_call.get((*record.path, record.step.id), record.at))
+        else:
+            continue
+        record.shortened |= _is_shortened(record.value)
+        record.writes_seen = record.writes_seen or bisect(all_ended_by, began)
 
 
 def _is_shortened(value: object) -> bool:
