@@ -4,6 +4,7 @@ import json
 import threading
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
 
 
 @dataclass
@@ -68,7 +69,7 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         try:
-            assert self.path == "/v1/chat/completions", f"no route {self.path}"
+            assert urlsplit(self.path).path == "/v1/chat/completions", f"no route {self.path}"
             check_history(body["messages"])
             reply = self.server.next_reply(body)
         except AssertionError as error:

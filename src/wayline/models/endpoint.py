@@ -1,4 +1,4 @@
-"""The wire: what is sent to an OpenAI-compatible server, and how its refusals change that."""
+"""The chat model for an OpenAI-compatible server: what is sent, and how refusals change that."""
 
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AbstractContextManager, aclosing, closing, contextmanager
@@ -10,30 +10,25 @@ from langchain_core.language_models.chat_models import agenerate_from_stream, ge
 from langchain_core.messages import BaseMessage
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langchain_openai import ChatOpenAI
-from langchain_openai.chat_models.base import (
-    OpenAIInvalidRequestError,
-    _handle_openai_api_error,
-)
-from pydantic import BaseModel, PrivateAttr, SecretStr
+from pydantic import BaseModel, PrivateAttr
 
 from wayline.engine.model.profile import ModelProfile
 from wayline.engine.model.reply import Reply
-from wayline.models import wire
 from wayline.models.grammar import choose_dialect
-from wayline.models.posting import Post, Poster
 from wayline.models.responses import Pieces, read_response
-from wayline.models.wire import json_bytes, wire_message
+from wayline.models.transport import Transport
+from wayline.models.wire import REASONING, Author, refused_in, wire_message
 
 _ONLY_STREAMS = "stream"
-_REASONING = ("reasoning_content", "reasoning_details")
-_NEGOTIABLE = ("max_tokens", "temperature", "stream_options", *_REASONING)
+_REFUSABLE_REASONING = ("reasoning_content", "reasoning_details")
+_NEGOTIABLE = ("max_tokens", "temperature", "stream_options", *_REFUSABLE_REASONING)
 
 
 class Endpoint(ChatOpenAI):
     """`ChatOpenAI` for servers as they really behave. Make one with `chat_model`.
 
-    The body goes through the SDK as bytes, both ways. That skips the SDK's walk over the whole
-    history on each call, and lets replies be repaired before anything validates them.
+    The body is written and read here, as bytes. That skips the SDK's walk over the whole history on each call, and
+    lets replies be repaired before anything validates them.
     """
 
     retries: int = 3
@@ -46,7 +41,11 @@ class Endpoint(ChatOpenAI):
     """The temperature of 0 is ours and not the user's, so it is left out if the server refuses it."""
     _refused: frozenset[str] = PrivateAttr(default=frozenset())
     """Choices of ours that the server refused, in calls that then worked without them."""
-    _poster: Poster = PrivateAttr(default_factory=Poster)
+    _transport: Transport = PrivateAttr()
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        self._transport = Transport(settings)
 
     def update_profile(self, profile: ModelProfile, reply: Reply | None) -> None:
         """Tell the engine which dialect suits this model. It asks at the start, and after each reply."""
@@ -58,13 +57,13 @@ class Endpoint(ChatOpenAI):
         if not self.is_temperature_default or self.temperature != 0:
             given.add("temperature")
         if self.send_reasoning and "send_reasoning" in self.model_fields_set:
-            given.update(wire.REASONING)
+            given.update(REASONING)
         return given - {"max_tokens", _ONLY_STREAMS}  # these only change their form
 
     def _body(
         self, messages: list[BaseMessage], stop: list[str] | None, options: dict[str, Any], refused: set[str]
     ) -> dict[str, Any]:
-        author, unwanted = self._author, refused if self.send_reasoning else {*refused, *wire.REASONING}
+        author, unwanted = self._author, refused if self.send_reasoning else {*refused, *REASONING}
         body = {**self._default_params, **options, "messages": [wire_message(m, author, unwanted) for m in messages]}
         body = {**(body.pop("extra_body", None) or {}), **body, **({"stop": stop} if stop else {})}
         body.pop("stream_usage", None)
@@ -84,8 +83,8 @@ class Endpoint(ChatOpenAI):
         return {key: value for key, value in body.items() if not key.startswith(("_", "ls_"))}
 
     @property
-    def _author(self) -> wire.Author:
-        return wire.Author(urlsplit(self.openai_api_base or "").hostname or "", self.model_name)
+    def _author(self) -> Author:
+        return Author(urlsplit(self.openai_api_base or "").hostname or "", self.model_name)
 
     def _tries(
         self,
@@ -95,60 +94,47 @@ class Endpoint(ChatOpenAI):
         repairs: list[str],
         *,
         stream: bool,
-    ) -> Iterator[AbstractContextManager[Post]]:
-        """Each gives a POST to make. A refusal that can be adapted to leads to the next."""
+    ) -> Iterator[AbstractContextManager[dict[str, Any]]]:
+        """Yield a context that gives a body to post. A refusal that can be adapted to leads to the next one."""
         insisted = self._users_choices(options)
         refused, lasting = set(self._refused - insisted), set[str]()
 
         @contextmanager
-        def attempt(body: dict[str, Any]) -> Iterator[Post]:
-            with _as_langchain_errors():
-                try:
-                    yield self._post(body)
-                except openai.APIStatusError as error:
-                    if not (named := [name for name in _named_in(error, body) if name not in insisted | refused]):
-                        raise
-                    refused.update(named)
-                    # Reasoning may be refused for its content, such as a stale signature. Other threads need theirs.
-                    not_taken = wire.refused_in(str(error), body["messages"])
-                    lasting.update(name for name in named if name in not_taken or name not in _REASONING)
-                    if _ONLY_STREAMS in named:
-                        self._refused |= {_ONLY_STREAMS}
-                        repairs.append("The endpoint only streams, so calls are streamed.")
-                    else:
-                        repairs.append(f"The endpoint refuses {', '.join(named)}.")
+        def attempt(body: dict[str, Any]) -> Iterator[dict[str, Any]]:
+            try:
+                yield body
+            except openai.APIStatusError as error:
+                if not (named := [name for name in _named_in(error, body) if name not in insisted | refused]):
+                    raise
+                refused.update(named)
+                # Reasoning may be refused for its content, such as a stale signature. Other threads need theirs.
+                not_taken = refused_in(str(error), body["messages"])
+                lasting.update(name for name in named if name in not_taken or name not in _REFUSABLE_REASONING)
+                if _ONLY_STREAMS in named:
+                    self._refused |= {_ONLY_STREAMS}
+                    repairs.append("The endpoint only streams, so calls are streamed.")
                 else:
-                    self._refused |= lasting  # only now: the refusal may have had another cause
+                    repairs.append(f"The endpoint refuses {', '.join(named)}.")
+            else:
+                self._refused |= lasting  # only now: the refusal may have had another cause
 
         while stream or _ONLY_STREAMS not in refused:
             yield attempt(self._body(messages, stop, {**options, "stream": stream}, refused))
-
-    def _post(self, body: dict[str, Any]) -> Post:
-        sent = dict(body)
-        options = {
-            "headers": dict(sent.pop("extra_headers", None) or {}),
-            "params": dict(sent.pop("extra_query", None) or {}),
-            "security": {"bearer_auth": True},
-        }
-        if "timeout" in sent:
-            options["timeout"] = sent.pop("timeout")
-        is_plain = isinstance(self.openai_api_key, SecretStr) and not (self.http_client or self.http_async_client)
-        return Post(json_bytes(sent), options, stream=body["stream"], may_repeat=is_plain)
 
     def _generate(
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: object = None, **options: Any
     ) -> ChatResult:
         for attempt in self._tries(messages, stop, options, repairs := list[str](), stream=False):
-            with attempt as post:
-                return _result(self._poster.send(self.root_client, post).content, repairs, self._author)
+            with attempt as body:
+                return _result(self._transport.post(self.root_client, body).content, repairs, self._author)
         return generate_from_stream(self._stream(messages, stop, _repairs=repairs, **options))
 
     async def _agenerate(
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: object = None, **options: Any
     ) -> ChatResult:
         for attempt in self._tries(messages, stop, options, repairs := list[str](), stream=False):
-            with attempt as post:
-                response = await self._poster.asend(self.root_async_client, post)
+            with attempt as body:
+                response = await self._transport.apost(self.root_async_client, body)
                 return _result(response.content, repairs, self._author)
         return await agenerate_from_stream(self._astream(messages, stop, _repairs=repairs, **options))
 
@@ -157,7 +143,7 @@ class Endpoint(ChatOpenAI):
     ) -> Iterator[ChatGenerationChunk]:
         pieces = Pieces(options.get("_repairs", []), self._author)
         for attempt in self._tries(messages, stop, options, pieces.repairs, stream=True):
-            with attempt as post, closing(self._poster.send(self.root_client, post)) as response:
+            with attempt as body, closing(self._transport.post(self.root_client, body)) as response:
                 for data in response.iter_bytes():
                     yield from pieces.feed(data)
                 break
@@ -168,8 +154,8 @@ class Endpoint(ChatOpenAI):
     ) -> AsyncIterator[ChatGenerationChunk]:
         pieces = Pieces(options.get("_repairs", []), self._author)
         for attempt in self._tries(messages, stop, options, pieces.repairs, stream=True):
-            with attempt as post:
-                async with aclosing(await self._poster.asend(self.root_async_client, post)) as response:
+            with attempt as body:
+                async with aclosing(await self._transport.apost(self.root_async_client, body)) as response:
                     async for data in response.aiter_bytes():
                         for chunk in pieces.feed(data):
                             yield chunk
@@ -189,19 +175,8 @@ def _named_in(error: openai.APIStatusError, body: dict[str, Any]) -> list[str]:
         named.remove("max_tokens")  # the value is wrong, not the name
     if not body["stream"] and any(words in said for words in ("only support stream", "non-streaming")):
         named.append(_ONLY_STREAMS)
-    return list(dict.fromkeys([*named, *wire.refused_in(str(error), body["messages"])]))
+    return list(dict.fromkeys([*named, *refused_in(str(error), body["messages"])]))
 
 
-@contextmanager
-def _as_langchain_errors() -> Iterator[None]:
-    """Raise what `ChatOpenAI` does: the SDK's errors, classed as LangChain's too."""
-    try:
-        yield
-    except openai.BadRequestError as error:
-        raise OpenAIInvalidRequestError(error.message, response=error.response, body=error.body) from error
-    except openai.APIError as error:
-        _handle_openai_api_error(error)
-
-
-def _result(content: bytes, repairs: list[str], author: wire.Author) -> ChatResult:
+def _result(content: bytes, repairs: list[str], author: Author) -> ChatResult:
     return ChatResult(generations=[ChatGeneration(message=read_response(content, repairs, author))])
