@@ -74,7 +74,8 @@ def test_every_package_is_listed_for_the_wheel():
 
 
 def test_an_agent_is_built_without_the_slow_imports():
-    program = "import sys; from wayline import build_agent; print({'jsonschema', 'openai'} & sys.modules.keys())"
+    slow = {"jsonschema", "openai", "docstring_parser"}
+    program = f"import sys, wayline.tools; from wayline import build_agent; print({slow} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "set()"
 
 
