@@ -10,27 +10,26 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import chardet
-
 from wayline.state.errors import AuthorError, PlanError
 from wayline.state.plan import Plan
 from wayline.state.programs.names import loaded_names
 from wayline.state.programs.text import read_program
 
-_READ = ("ascii", "utf-8", "utf-8-sig", "utf-16", "gb18030")
-"""Encodings of one byte a character are left out, since a guess among them can change letters without a sign."""
-
 
 def decode(data: bytes) -> str | None:
-    """UTF-8, UTF-16 or GBK, as Chinese Windows saves. None for anything else."""
-    found = chardet.detect(data, max_bytes=sys.maxsize, exclude_encodings=["hz", "utf-7"], compat_names=False)
-    if found["encoding"] not in _READ:
+    """Return a file's text in the encoding that chardet finds, with plain newlines. None if it is not text."""
+    import chardet  # slow to import
+
+    found = chardet.detect(
+        data, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=sys.maxsize, prefer_superset=True
+    )
+    if not (encoding := found["encoding"]):
         return None
     try:
-        text = data.decode(found["encoding"])
+        text = data.decode(encoding)
     except UnicodeDecodeError:  # as when it was cut short
         return None
-    return None if "\0" in text else text.replace("\r\n", "\n").replace("\r", "\n")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_text(path: str | os.PathLike[str]) -> str:
@@ -39,10 +38,7 @@ def read_text(path: str | os.PathLike[str]) -> str:
     except OSError as error:
         raise AuthorError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
     if text is None:
-        raise AuthorError(
-            f"{path} is not text in UTF-8, UTF-16 or GBK, or it holds control characters. "
-            "Save it as UTF-8 (in Excel, as CSV UTF-8)."
-        )
+        raise AuthorError(f"{path} is not text, or it is damaged. Save it as UTF-8 (in Excel, as CSV UTF-8).")
     return text
 
 

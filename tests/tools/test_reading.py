@@ -31,19 +31,21 @@ def test_line_ends_become_newlines():
 
 
 @pytest.mark.parametrize(
-    "data",
+    ("text", "encoding"),
     [
-        *(text.encode("cp1252") for text in ("café", "Müller", "São Paulo", "it’s a résumés list")),
-        "東京の天気はどうですか".encode("shift_jis"),
-        "task,expected\n台北的天氣怎麼樣,3\n".encode("big5"),
-        "Какая погода в Москве".encode("cp1251"),
-        "cut short: 天".encode()[:-1],
-        "天气".encode("utf-16")[:-1],
-        b"padded\0\0",
-        b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR",
+        *((text, "cp1252") for text in ("café", "Müller", "São Paulo", "it’s a résumés list")),
+        ("task;expected\nWie groß ist München?;310\nWhat does José’s café charge?;3 €\n", "cp1252"),
+        ("task,expected\n東京の天気はどうですか,晴れです\n", "cp932"),
+        ("task,expected\n台北的天氣怎麼樣,3\n", "big5"),
+        ("Какая погода в Москве", "cp1251"),
     ],
 )
-def test_other_encodings_and_binary_files_are_refused(tmp_path, data):
+def test_a_file_in_a_windows_code_page_is_read(text, encoding):
+    assert decode(text.replace("\n", "\r\n").encode(encoding)) == text
+
+
+@pytest.mark.parametrize("data", ["天气".encode("utf-16")[:-1], b"padded\0\0", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"])
+def test_damaged_and_binary_files_are_refused(tmp_path, data):
     (tmp_path / "file").write_bytes(data)
     with pytest.raises(AuthorError, match="Save it as UTF-8"):
         read_text(tmp_path / "file")
