@@ -143,7 +143,7 @@ def build_agent(
         judge=judge,
         output=output,
         models=cast("dict[str, LanguageModelLike]", dict(models or {})),
-        prompts=Prompts.of(prompts),
+        prompts=Prompts.of(prompts, strategy),
         concurrency=concurrency,
         name=name,
         extension=Extension.of(schemas),

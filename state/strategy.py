@@ -11,6 +11,7 @@ from wayline.state.values import choices
 
 Start = Literal["react", "plan", "answer", "route"]
 Replan = Literal["always", "on_failure", "never"]
+PlanFormat = Literal["program", "json"]
 Reasoning = Literal["none", "steps", "plan_first"]
 PlannedKind = Literal["tool", "llm", "agent", "plan"]
 """No planner is offered a `code` step: those come from reading a program."""
@@ -30,6 +31,8 @@ class Strategy:
     """What the model writes before it acts or answers."""
     steps: tuple[StepKind, ...] = ("tool", "llm", "agent")
     """The kinds of step that the planner may write. Without `tool`, a plan is a list of goals, run in order."""
+    plan_format: PlanFormat = "program"
+    """What the planner is asked to write, where `steps` and `replan` allow a program. See `writes_programs`."""
     replan: Replan = "on_failure"
     max_replans: int = 2
     """How often a plan that went wrong is replaced. Replans after a step that went well do not count."""
@@ -51,6 +54,7 @@ class Strategy:
     def __post_init__(self) -> None:
         given = [
             ("start", self.start, Start),
+            ("plan_format", self.plan_format, PlanFormat),
             ("replan", self.replan, Replan),
             ("reasoning", self.reasoning, Reasoning),
         ]
@@ -60,6 +64,12 @@ class Strategy:
         for field in ("max_depth", "step_turns", "escalate_after", "max_repeats", "max_attempts"):
             if (limit := getattr(self, field)) is not None and limit < 1:
                 raise AuthorError(f"Strategy({field}={limit!r}) must be 1 or more.")
+
+    @property
+    def writes_programs(self) -> bool:
+        """Whether the planner is asked for a program. Goals, and a look at each result, need single steps in JSON."""
+        allows_programs = "tool" in self.steps and "plan" not in self.steps and self.replan != "always"
+        return allows_programs and self.plan_format == "program"
 
     @classmethod
     def named(cls, name: str, /, **changes: Any) -> Strategy:

@@ -7,6 +7,7 @@ from pydantic import BaseModel
 from tests.kit import Shop, assert_sendable, plan, records, roles, said, statuses, step, visits
 from wayline import Plan, Step, Strategy, build_agent
 from wayline.errors import AuthorError, PlanError
+from wayline.events import request_of
 from wayline.testing import ScriptedModel, call
 
 TOTAL = plan(step("E1", "stock", sku="K7"), step("E2", "stock", sku="M2"), step("E3", "add", a="#E1", b="#E2"))
@@ -171,6 +172,25 @@ def test_prompts_can_be_replaced():
         build_agent(model, Shop().tools, strategy="rewoo", prompts=prompts).invoke({"task": "go"})
     assert [request[0].text[:8] for request in model.requests] == ["PLAN IT ", "SOLVE IT"]
     assert len(model.requests[0]) == 2
+
+
+@pytest.mark.parametrize(
+    ("strategy", "is_json"),
+    [("rewoo", False), (Strategy.named("rewoo", plan_format="json"), True), ("plan_execute", True)],
+)
+def test_a_replaced_planner_prompt_is_used_and_leaves_the_format_alone(strategy, is_json):
+    prompts = {"planner": "PLAN IT", "plan_examples": [("An example", "Its plan")]}
+    model = ScriptedModel(lambda messages: {"steps": []})
+    result = build_agent(model, Shop().tools, strategy=strategy, prompts=prompts).invoke("go")
+    sent = request_of(result, next(record for record in result["trace"] if record.kind == "model"))
+    assert [message["content"][:7] for message in sent["messages"][:3]] == ["PLAN IT", "An exam", "Its pla"]
+    assert (sent["schema"] is not None) == is_json
+
+
+@pytest.mark.parametrize(("name", "format"), [("planner_llm_step", "program"), ("program_llm", "json")])
+def test_a_prompt_for_the_other_format_is_refused(name, format):
+    with pytest.raises(AuthorError, match=f"The prompt '{name}' is for"):
+        build_agent(ScriptedModel(), strategy=Strategy.named("hybrid", plan_format=format), prompts={name: "Mine."})
 
 
 def test_a_graph_holds_only_the_parts_in_use():

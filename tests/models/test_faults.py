@@ -9,7 +9,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 
 from tests.kit import THREAD, Shop, plan, records, step
 from tests.mock_server import HANG_UP, Raw, Status, calls, delta, tool_call
-from wayline import Budget, ToolPolicy, build_agent
+from wayline import Budget, Strategy, ToolPolicy, build_agent
 from wayline.errors import AuthorError, ProviderError
 
 K7 = '{"sku": "K7"}'
@@ -187,7 +187,7 @@ def test_a_refused_option_is_dropped_once_and_for_all(go, server, shop, refuses,
     assert sum(map(refuses, server.requests)) <= 1
 
 
-IN_JSON = {"planner": "Plan the task as JSON."}
+IN_JSON = Strategy.named("rewoo", plan_format="json")
 
 
 def form_of(body):
@@ -208,7 +208,7 @@ def test_structured_output_steps_down_and_remembers(go, server, shop, accepted):
         return calls(tool_call("planner", json.dumps(PLAN))) if "tools" in body else json.dumps(PLAN)
 
     model = server.model(answer)
-    results = [go(build_agent(model, shop.tools, strategy="rewoo", prompts=IN_JSON)) for _ in range(2)]
+    results = [go(build_agent(model, shop.tools, strategy=IN_JSON)) for _ in range(2)]
     assert [form_of(body) for body in server.requests] == [*forms[: accepted + 1], "prompt", forms[accepted], "prompt"]
     assert [(r["answer"], r["usage"].model_calls) for r in results] == [("40", 2)] * 2
     assert server.requests[0]["response_format"]["json_schema"]["strict"] is False
@@ -216,7 +216,7 @@ def test_structured_output_steps_down_and_remembers(go, server, shop, accepted):
 
 def test_an_ignored_tool_choice_is_asked_again(go, server, shop):
     model = server.model(Status(400), "I would look it up.", calls(tool_call("planner", json.dumps(PLAN))), "40")
-    assert go(build_agent(model, shop.tools, strategy="rewoo", prompts=IN_JSON))["answer"] == "40"
+    assert go(build_agent(model, shop.tools, strategy=IN_JSON))["answer"] == "40"
 
 
 def test_streamed_usage_is_the_last_running_total(server):

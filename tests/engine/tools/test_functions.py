@@ -453,3 +453,7 @@ def test_a_strict_model_takes_json_and_a_schema_holds_only_json():
     assert "default" not in made(book).parameters["most"]
     assert observed(book, {"stay": {"day": "2026-01-02"}}).value == 2026
     assert observed(book, {"stay": {"day": "2026-01-02", "nights": "2"}}).status == "invalid"
+
+
+def test_a_policy_shows_its_real_parameters():
+    assert inspect.signature(ToolPolicy).parameters["timeout"].default == 120.0

@@ -7,12 +7,15 @@ from typing import Any
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
 
 from wayline.state.errors import AuthorError
+from wayline.state.strategy import Strategy
 from wayline.state.values import as_text, choices
 
 CANNOT = "CANNOT:"
 """How a model says that it has no answer. A replaced `step` or `solver` prompt should keep it."""
 
 Examples = Sequence[tuple[str, Any]]
+_STANDS_FOR = {"planner": ("program", "goal_planner"), "replanner": ("program_replanner",)}
+_ONLY_FOR_JSON = ("planner_llm_step", "planner_agent_step", "again")
 _LANGUAGE = "Answer in the language of the task."
 
 
@@ -68,7 +71,7 @@ class Prompts:
         'order matters. To give a result as the answer, add "answer": "#E2" beside "steps". '
         "Look up every fact, never guess one, and take no needless step."
     )
-    """For plans in JSON. Replacing it, or one of the next two, asks for those in place of programs."""
+    """For steps in JSON. A replacement stands for `program` and `goal_planner` too, unless those are replaced."""
     planner_llm_step: str = 'To have a model read earlier results, a step can be {"id", "prompt"}.'
     planner_agent_step: str = 'Where the calls cannot be known yet, a step can be {"id", "goal"}, for an agent.'
     line_planner: str = "Write the fewest tool calls that answer the task."
@@ -148,11 +151,25 @@ class Prompts:
     router_examples: Examples | None = None
 
     @classmethod
-    def of(cls, changes: Mapping[str, Any] | None) -> "Prompts":
-        names = [field.name for field in fields(cls)]
-        for name in set(changes or ()) - set(names):
-            raise AuthorError(f"There is no prompt {name!r}. {choices(name, names)}")
-        return cls(**(changes or {}))
+    def of(cls, changes: Mapping[str, Any] | None, strategy: Strategy) -> "Prompts":
+        """Apply the user's replacements. None changes the plans' format, so one for the other format is refused."""
+        changes, names = changes or {}, [field.name for field in fields(cls)]
+        plans_calls = strategy.start in ("plan", "route") and "tool" in strategy.steps
+        for name in changes:
+            if name not in names:
+                raise AuthorError(f"There is no prompt {name!r}. {choices(name, names)}")
+            if plans_calls and strategy.writes_programs and name in _ONLY_FOR_JSON:
+                raise AuthorError(
+                    f"The prompt {name!r} is for plans in JSON, and this planner writes programs. Replace one of the "
+                    "`program` prompts, or ask for JSON with Strategy.named(..., plan_format='json')."
+                )
+            if plans_calls and not strategy.writes_programs and name.startswith("program"):
+                raise AuthorError(
+                    f"The prompt {name!r} is for programs, and this strategy plans in JSON. Replace `planner` or "
+                    "`replanner`, which hold for either format."
+                )
+        implied = {other: text for name, text in changes.items() for other in _STANDS_FOR.get(name, ())}
+        return cls(**{**implied, **changes})
 
 
 def as_turns(examples: Examples | None, built_in: Examples) -> list[AnyMessage]:

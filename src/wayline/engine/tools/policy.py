@@ -16,8 +16,17 @@ _GIVEN = "_given"
 T = TypeVar("T")
 
 
+class _NotesWhatIsGiven:
+    """Notes the names that a policy is made with. In `ToolPolicy` itself, this would hide the real signature."""
+
+    def __new__(cls, **given: object) -> Self:
+        policy = super().__new__(cls)
+        vars(policy)[_GIVEN] = tuple(given)
+        return policy
+
+
 @dataclass(frozen=True, kw_only=True)
-class ToolPolicy:
+class ToolPolicy(_NotesWhatIsGiven):
     """How a tool is run. Use it as a decorator, or give it to `build_agent(tool_policy=...)`."""
 
     timeout: float | None = 120.0
@@ -33,11 +42,6 @@ class ToolPolicy:
     """Whether each call waits for a person, or a function of the call that says whether this one does."""
     max_result: int = 8000
     """How many characters of a result the model is shown at once."""
-
-    def __new__(cls, **given: object) -> Self:
-        policy = super().__new__(cls)
-        vars(policy)[_GIVEN] = tuple(given)
-        return policy
 
     def __post_init__(self) -> None:
         if not isinstance(self.needs_approval, bool | AnyRule) and not callable(self.needs_approval):

@@ -18,7 +18,6 @@ from wayline.engine.model.chain import ask
 from wayline.engine.model.dialects import planning
 from wayline.engine.model.dialects.asking import Accepted, Choice, ChoiceRequest, PlanRequest, Turn, TurnRequest
 from wayline.engine.model.dialects.base import read_answer, solver_request
-from wayline.engine.model.dialects.planning import wants_programs
 from wayline.engine.model.dialects.prompted import JsonDialect, Notation, Said, labelled, read_text, transcribed
 from wayline.engine.model.dialects.text_form import StreamedAnswer
 from wayline.engine.model.evidence import observed
@@ -98,7 +97,7 @@ class GrammarDialect(JsonDialect):
     @property
     def _plans_in_grammar(self) -> bool:
         """Whether the planner gets a grammar. A user's own prompts may ask for any notation, and get none."""
-        is_default = wants_programs(self.setup) and self.setup.prompts.program == Prompts.program
+        is_default = self.setup.strategy.writes_programs and self.setup.prompts.program == Prompts.program
         return is_default and _can_plan(self.setup.tools)
 
     async def plan(self, scope: Scope, asked: PlanRequest) -> Accepted:

@@ -45,7 +45,7 @@ class Dialect(ABC):
         """Ask for ReAct's next calls, or its answer."""
 
     async def plan(self, scope: Scope, asked: PlanRequest) -> Accepted:
-        if planning.wants_programs(self.setup):
+        if self.setup.strategy.writes_programs:
             return await ask(scope, planning.program_request(self.setup, asked), partial(self.read_plan, asked))
         request = replace(planning.json_request(self.setup, asked), watcher=asked.watcher)
         return await ask_json(scope, request, planning.plan_schema(self.setup, asked), partial(self.read_plan, asked))
@@ -62,14 +62,14 @@ class Dialect(ABC):
 
     def plan_data(self, text: str) -> dict[str, Any]:
         """Read a plan in any form. For a text in no form, the error is about the form that was asked for."""
-        if planning.wants_programs(self.setup) and not is_steps(text) and program_in(text) is None:
+        if self.setup.strategy.writes_programs and not is_steps(text) and program_in(text) is None:
             read_program(text)  # a syntax error says more, if there is one
             raise PlanError("The reply holds no program. Write it in a ```python block.")
         return read_plan(text)
 
     def next_step(self, text: str, start: int) -> tuple[dict[str, Any], int]:
         """The next part of a plan that is still being written, and where it ends. `ValueError` until it is whole."""
-        is_json = not planning.wants_programs(self.setup) or text.lstrip().startswith(("{", "```json"))
+        is_json = not self.setup.strategy.writes_programs or text.lstrip().startswith(("{", "```json"))
         return planning.next_json_step(text, start) if is_json else planning.program_so_far(text, start)
 
     async def choose(self, scope: Scope, asked: ChoiceRequest) -> Choice:

@@ -24,15 +24,6 @@ from wayline.state.plan import Plan
 from wayline.state.programs.names import python_name
 from wayline.state.values import choices
 
-_FOR_JSON = ("planner", "planner_llm_step", "planner_agent_step")
-
-
-def wants_programs(setup: Setup) -> bool:
-    """A planner that looks at each result needs single steps, and a user's own prompts for JSON ask for JSON."""
-    prompts, strategy = setup.prompts, setup.strategy
-    has_own = prompts.plan_examples or any(getattr(prompts, name) != getattr(Prompts, name) for name in _FOR_JSON)
-    return "tool" in strategy.steps and "plan" not in strategy.steps and strategy.replan != "always" and not has_own
-
 
 def program_request(setup: Setup, asked: PlanRequest) -> Request:
     """What is the same for every task comes first, so that prompt caches hit."""
@@ -40,7 +31,8 @@ def program_request(setup: Setup, asked: PlanRequest) -> Request:
     rules = " ".join([setup.prompts.program, *verb_lines])
     text = paragraphs(briefing(asked.state), *_setback(setup, asked))
     offer = Offer(setup.tools, lambda tools: paragraphs(_functions_listing(tools), asked.saved_plans()))
-    return setup.request("planner", rules, briefed(asked.state, text), watcher=asked.watcher, offer=offer)
+    messages = [*as_turns(setup.prompts.plan_examples, ()), *briefed(asked.state, text)]
+    return setup.request("planner", rules, messages, watcher=asked.watcher, offer=offer)
 
 
 def _functions_listing(tools: Toolbox) -> str:
@@ -59,7 +51,6 @@ def _setback(setup: Setup, asked: PlanRequest) -> list[str]:
         if not result.step.code and result.status != "skipped" and not result.shortened
     }
     others = {name: value for name, value in asked.values.items() if name not in steps or steps[name].value != value}
-    is_default = prompts.replanner == Prompts.replanner
     return [
         f"The last plan:\n```python\n{_as_shown(before)}```" if before else "",
         report(steps, setup.tools, 2000, ids=True),
@@ -67,7 +58,7 @@ def _setback(setup: Setup, asked: PlanRequest) -> list[str]:
         printed(asked.results),
         asked.writes,
         asked.state.get("setback", ""),
-        f"{prompts.program_replanner if is_default else prompts.replanner} {again}".strip(),
+        f"{prompts.program_replanner} {again}".strip(),
     ]
 
 
