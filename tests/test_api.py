@@ -1,4 +1,4 @@
-"""What a released program may rely on. A line of `api.txt` may be added or widened, never taken away.
+"""What programs may rely on. Take away or narrow a line of `api.txt` only with an upgrade step in `CHANGELOG.md`.
 
 After adding to the API, write the file again with `python -m tests.test_api`.
 """

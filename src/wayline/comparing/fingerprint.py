@@ -16,7 +16,6 @@ from langgraph.pregel import Pregel
 from wayline.engine.model.profile import name_of
 from wayline.engine.model.setup import Setup
 from wayline.graphs.compiled import Graph
-from wayline.state.plain_data import plain
 from wayline.state.values import digest
 
 _DEPTH = 8
@@ -37,10 +36,7 @@ def fingerprint(agent: Pregel[Any, Any, Any, Any]) -> list[list[object]]:
 
 
 def _settings(setup: Setup) -> list[object]:
-    strategy = plain(setup.strategy)
-    if setup.strategy.plan_format == "program":  # so that comparisons saved by 0.2.0, which had no such setting, match
-        del strategy["plan_format"]
-    usual = [strategy, setup.instructions, setup.plan, setup.protocol, setup.budget, setup.prompts]
+    usual = [setup.strategy, setup.instructions, setup.plan, setup.protocol, setup.budget, setup.prompts]
     approval = [setup.needs_approval, setup.approval_rules, setup.approve_plan]
     output = [setup.output.model_json_schema(), describe(setup.output)] if setup.output else None
     models = [setup.model, dict(sorted(setup.models.items()))]
