@@ -17,8 +17,7 @@ from benchmarks.common import options, read, table
 from benchmarks.datasets import nestful_plan
 from wayline import Plan, WaylineError, freeze
 from wayline.events import Observation, Started
-from wayline.state.programs.names import python_name
-from wayline.state.programs.text import read_program
+from wayline.state.programs.text import python_name, read_program
 from wayline.state.references import paths, resolve
 
 

@@ -12,8 +12,8 @@ from wayline.engine.model.briefing import with_results
 from wayline.engine.model.messages import paired, text_of
 from wayline.engine.model.setup import Setup
 from wayline.engine.plans.checks import described, tools_in
-from wayline.engine.plans.inputs import NO_TASK
-from wayline.engine.plans.learning import learn_from
+from wayline.engine.plans.fixed import NO_TASK
+from wayline.engine.plans.library import learn_from
 from wayline.engine.run import telemetry
 from wayline.engine.run.entries import WeakModel
 from wayline.engine.run.ledger import in_doubt

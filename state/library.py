@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from wayline.state.plan import Plan
-from wayline.state.programs.names import bound_names, is_for_editors
-from wayline.state.programs.text import read_program
+from wayline.state.programs.text import bound_names, is_for_editors, read_program
 from wayline.state.programs.writing import ANNOTATIONS, parameter_list
 from wayline.state.references import TASK
 from wayline.state.values import clip

@@ -12,8 +12,7 @@ from typing import Any
 
 from wayline.state.errors import AuthorError, PlanError
 from wayline.state.plan import Plan
-from wayline.state.programs.names import loaded_names
-from wayline.state.programs.text import read_program
+from wayline.state.programs.text import loaded_names, read_program
 
 
 def decode(data: bytes) -> str | None:

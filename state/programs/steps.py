@@ -12,9 +12,10 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from wayline.state.programs.names import (
+from wayline.state.programs.text import (
     AGAIN,
     Names,
+    Program,
     ToolOutline,
     bound_names,
     is_for_editors,
@@ -22,7 +23,6 @@ from wayline.state.programs.names import (
     named_arguments,
     walk,
 )
-from wayline.state.programs.text import Program
 from wayline.state.references import STEP_ID, TASK, escaped
 
 Data = dict[str, Any]

@@ -8,8 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from wayline.state.errors import PlanError
-from wayline.state.programs.names import AGAIN, VERB_EFFECTS, python_name
-from wayline.state.programs.text import comments_for
+from wayline.state.programs.text import AGAIN, VERB_EFFECTS, comments_for, python_name
 from wayline.state.references import TASK, Reference, is_raised, pieces, references
 
 ANNOTATIONS = {"text": "str", "number": "float", "any": ""}

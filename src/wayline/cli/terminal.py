@@ -23,7 +23,7 @@ from wayline.state.values import as_text, call_text, clip
 from wayline.state.writes import Write
 from wayline.view.canvas import wrap
 from wayline.view.listing import numbered, outcomes, question_text, record_text, taken
-from wayline.view.sites import Sites
+from wayline.view.progress import Sites
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _STYLES = {"plan": "magenta", "call": "cyan", "result": "green", "thought": "dim", "done": "green", "route": "magenta"}

@@ -9,7 +9,7 @@ from typing import Any
 from wayline import scorers
 from wayline.comparing.summary import Trial
 from wayline.state.errors import AuthorError
-from wayline.state.programs.names import python_name
+from wayline.state.programs.text import python_name
 from wayline.state.values import choices
 from wayline.state.wording import as_number
 from wayline.state.writes import Write

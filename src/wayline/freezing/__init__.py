@@ -11,13 +11,12 @@ from langchain_core.language_models import LanguageModelLike
 from wayline.engine.plans.generalizing import Example, generalized
 from wayline.engine.plans.generalizing.literals import shape_of
 from wayline.engine.plans.generalizing.naming import is_reserved
-from wayline.freezing.by_model import written_by
-from wayline.freezing.replay import difference, inputs_for
+from wayline.freezing.by_model import difference, inputs_for, written_by
 from wayline.freezing.runs import PastRun, Tools, aligned, past_run, without_dead_ends
 from wayline.freezing.straight import StraightPrograms
 from wayline.state.errors import AuthorError, ReplyError
 from wayline.state.plan import Plan
-from wayline.state.programs.names import dotted, python_name
+from wayline.state.programs.text import dotted, python_name
 from wayline.state.values import as_text, counted
 
 __all__ = ["freeze"]

@@ -11,7 +11,7 @@ from typing import Any
 
 from wayline.engine.plans.generalizing.tasks import DATE, TIME, Span, differences, overlap
 from wayline.freezing.runs import PastCall, PastRun, comparable
-from wayline.state.programs.names import python_name
+from wayline.state.programs.text import python_name
 from wayline.state.references import TASK, is_raised
 from wayline.state.values import as_text, between
 from wayline.state.wording import as_number, mentions, numbers, salient, spans, tokens, words

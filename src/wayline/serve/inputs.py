@@ -8,7 +8,7 @@ import jsonschema
 from jsonschema.protocols import Validator
 from langchain_core.messages import BaseMessage, convert_to_messages
 
-from wayline.engine.plans.inputs import checked_input
+from wayline.engine.plans.fixed import checked_input
 from wayline.serve.errors import refuse, refusing
 from wayline.serve.graphs import Served, agent_setup, input_schema, schema_of, shown_keys
 from wayline.serve.requests import Config, NewRun

@@ -8,8 +8,7 @@ from dataclasses import dataclass, replace
 from wayline.engine.programs.verbs import VERBS
 from wayline.state.plan import Step
 from wayline.view.diagram import Shape, title
-from wayline.view.progress import NOT_RUN, Progress
-from wayline.view.sites import Site, Sites
+from wayline.view.progress import NOT_RUN, Progress, Site, Sites
 
 Times = int | None
 """How often a run came to a place. None if that is not known, as before a run."""

@@ -11,7 +11,7 @@ from functools import partial
 
 from wayline.engine.programs.verbs import VERBS
 from wayline.state.plan import Plan, Step
-from wayline.state.programs.names import bound_names, is_for_editors, loaded_names
+from wayline.state.programs.text import bound_names, is_for_editors, loaded_names
 from wayline.view.boxes import (
     Boxes,
     Exit,
@@ -26,8 +26,7 @@ from wayline.view.boxes import (
 )
 from wayline.view.diagram import PARALLEL, Diagram, Edge, Shape, title
 from wayline.view.listing import has_lost_counts, heading, line_range, taken
-from wayline.view.progress import ENDED_BADLY, NOT_RUN, Progress
-from wayline.view.sites import SideBySide, Site, Sites
+from wayline.view.progress import ENDED_BADLY, NOT_RUN, Progress, SideBySide, Site, Sites
 
 _MOST_BOXES = 120
 _ENDINGS = (ast.Return, ast.Raise, ast.Break, ast.Continue)

@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 from wayline.state import trace
 from wayline.state.plan import Plan
-from wayline.state.programs.names import VERB_EFFECTS, walk
-from wayline.state.programs.text import read_program
+from wayline.state.programs.text import VERB_EFFECTS, read_program, walk
 from wayline.state.trace import CodeRun
 from wayline.state.values import as_text
 

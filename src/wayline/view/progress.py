@@ -1,13 +1,17 @@
-"""How far a run got with one plan, and how that plan differs from the one before it."""
+"""How far a run got with one plan, at each place where it calls something, and how it differs from the plan before."""
 
 import ast
+import builtins
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from wayline.engine.plans.replanning import work_of
+from wayline.engine.programs.verbs import VERBS
 from wayline.state import trace
 from wayline.state.plan import Plan, Step
-from wayline.view.sites import Sites
+from wayline.state.programs.text import Names, ToolOutline, dotted, loaded_names, read_program, walk
+from wayline.state.references import TASK
 
 NOT_RUN = "not run"
 ENDED_BADLY = ("failed", "rejected", "stopped", "held")
@@ -88,3 +92,112 @@ def dropped(old: Progress, new: Plan) -> list[str]:
         if (text := ast.unparse(site.node)) not in kept
         and (site.line in old.stopped_at or not (site.line in done or old.calls_on(site.line)))
     ]
+
+
+@dataclass(frozen=True)
+class Site:
+    node: ast.expr
+    name: str
+    kind: str
+    """`tools`, `model`, `agent` or `helper`."""
+
+    @property
+    def line(self) -> int:
+        return self.node.lineno
+
+
+@dataclass(frozen=True)
+class SideBySide:
+    """A `parallel(...)`, with the calls of each argument."""
+
+    node: ast.Call
+    lanes: list[list["Site | SideBySide"]]
+
+
+class Sites:
+    """A plan does not hold its tools, so they are told from its steps, from `called`, and from unbound names."""
+
+    def __init__(self, plan: Plan, called: Iterable[str] = ()) -> None:
+        self.program = read_program(plan.program or "")
+        body = self.program.body
+        given = [TASK, *self.program.inputs, *(name for step in plan.steps if step.code for name in step.args)]
+        known = [*_likely_tools(body, Names(body, given, None)), *(s.tool for s in plan.steps if s.tool), *called]
+        self.names = Names(body, given, {name: ToolOutline(name) for name in known})
+        self.functions = {node.name: node for node in walk(body) if isinstance(node, ast.FunctionDef)}
+        self.helpers = self._helpers()
+        """The program's own functions that make calls, themselves or through each other."""
+        self.all = [site for node in walk(body) if (site := self._site(node)) and site.kind != "helper"]
+        self.on_line: dict[int, Counter[str]] = {}
+        for site in self.all:
+            self.on_line.setdefault(site.line, Counter())[site.name] += 1
+
+    def within(self, node: ast.AST) -> list[Site | SideBySide]:
+        """Return the calls in a simple statement or an expression, in the order in which Python makes them."""
+        if isinstance(node, ast.Call) and self.names.effect(node.func) == "groups":
+            lanes = [lane for arg in node.args if (lane := self.within(arg))]
+            return [SideBySide(node, lanes)] if lanes else []
+        found = [each for child in _in_order(node) for each in self.within(child)]
+        if isinstance(node, ast.Call):
+            found += [site for value in _passed(node) if (site := self._named(value, value))]
+            found += filter(None, [self._named(node, node.func)])
+        return found
+
+    def is_replan(self, statement: ast.stmt) -> bool:
+        call = statement.value if isinstance(statement, ast.Expr | ast.Return | ast.Assign) else None
+        return isinstance(call, ast.Call) and self.names.effect(call.func) == "ends"
+
+    def _site(self, node: ast.AST) -> Site | None:
+        if isinstance(node, ast.Call):
+            return self._named(node, node.func) or next(filter(None, (self._named(v, v) for v in _passed(node))), None)
+        return None
+
+    def _named(self, node: ast.expr, callee: ast.expr) -> Site | None:
+        name = dotted(callee) or ""
+        if name in self.helpers:
+            return Site(node, name, "helper")
+        if tool := (self.names.tool_as_value(callee) if node is callee else self.names.tool(callee)):
+            return Site(node, tool.name, "tools")
+        kind = VERBS[name].drawn_as if self.names.verb(callee) else None
+        return Site(node, name, kind) if kind else None
+
+    def with_callers(self, names: Iterable[str]) -> set[str]:
+        """Return the named functions of the program, and those that call them, directly or through others."""
+        found = set(names)
+        uses = {name: loaded_names(function.body) for name, function in self.functions.items()} if found else {}
+        while more := {name for name in uses.keys() - found if uses[name] & found}:
+            found |= more
+        return found
+
+    def _helpers(self) -> dict[str, ast.FunctionDef]:
+        calling = self.with_callers(
+            name
+            for name, function in self.functions.items()
+            if self.names.tools_in(function.body) or self.names.effects_in(function.body) - {"groups"}
+        )
+        return {name: function for name, function in self.functions.items() if name in calling}
+
+
+def _likely_tools(body: list[ast.stmt], names: Names) -> Iterator[str]:
+    for node in walk(body):
+        match node:
+            case ast.Assign(targets=[ast.Name(id=name)], value=ast.Call(func=ast.Name(id=callee))) if name == callee:
+                if name not in VERBS and not hasattr(builtins, name):
+                    yield name
+            case ast.Call():
+                yield from (tool.name for value in (node.func, *_passed(node)) if (tool := names.tool(value)))
+
+
+def _passed(call: ast.Call) -> list[ast.expr]:
+    """Arguments that may be functions, as in `map(price, items)`."""
+    return [value for value in (*call.args, *(each.value for each in call.keywords)) if dotted(value)]
+
+
+def _in_order(node: ast.AST) -> Iterable[ast.AST]:
+    match node:
+        case ast.ListComp() | ast.SetComp() | ast.GeneratorExp():
+            return [*node.generators, node.elt]
+        case ast.DictComp():
+            return [*node.generators, node.key, node.value]
+        case ast.Assign():
+            return [node.value, *node.targets]
+    return ast.iter_child_nodes(node)

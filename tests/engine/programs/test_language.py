@@ -8,7 +8,7 @@ import pytest
 from tests.engine.programs.office import Office
 from tests.kit import plan, step
 from wayline import Plan, build_agent, llm
-from wayline.engine.programs import calls, sandbox
+from wayline.engine.programs import running, sandbox
 from wayline.errors import AuthorError
 from wayline.testing import ScriptedModel
 
@@ -87,7 +87,7 @@ def test_a_list_or_a_function_never_reaches_a_write_as_text(run, program):
 def test_a_limit_ends_the_program_with_its_cause(monkeypatch, program, problem):
     if "never ends" in problem:
         monkeypatch.setattr(sandbox, "SECONDS", 0.2)
-    monkeypatch.setattr(calls, "MOST_CALLS", 20)
+    monkeypatch.setattr(running, "MOST_CALLS", 20)
     result = Office().agent(program, strategy="rewoo").invoke("go")
     assert result["stop_reason"] == "failed" and problem in result["stop_detail"]
 

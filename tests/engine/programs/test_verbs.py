@@ -7,7 +7,7 @@ from wayline import Plan, build_agent
 from wayline.engine.programs.verbs import VERBS, Verb
 from wayline.errors import AuthorError
 from wayline.state.calls import Outcome
-from wayline.state.programs.names import VERB_EFFECTS
+from wayline.state.programs.text import VERB_EFFECTS
 from wayline.testing import ScriptedModel
 from wayline.view import draw
 

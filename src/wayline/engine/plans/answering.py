@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from wayline.engine.model.evidence import planned_call
 from wayline.engine.model.setup import Setup
 from wayline.state.plan import Plan
-from wayline.state.programs.names import loaded_names
-from wayline.state.programs.text import read_program
+from wayline.state.programs.text import loaded_names, read_program
 from wayline.state.references import references, resolve, text_between
 from wayline.state.trace import Observation, Planned, Record, StepResult
 from wayline.state.values import as_text

@@ -1,25 +1,200 @@
-"""Ask a model for a plan, and decide whether to accept it."""
+"""Ask a model for a plan: which tools and saved plans it is offered, and whether its plan is accepted."""
 
-from collections.abc import Container
+import ast
+from collections.abc import Callable, Container, Iterable
+from dataclasses import replace
+from functools import partial
 from typing import Any
+
+from langchain_core.messages import AnyMessage
 
 from wayline.engine.model.briefing import paragraphs
 from wayline.engine.model.dialects.asking import Accepted, PlanRequest
 from wayline.engine.model.dialects.native import dialect_for
 from wayline.engine.model.evidence import decided_calls, other_writes
 from wayline.engine.model.setup import Setup
-from wayline.engine.plans.checks import checked, needless_fields
+from wayline.engine.plans.checks import checked, needless_fields, tools_in
 from wayline.engine.plans.early_reads import EarlyReader
-from wayline.engine.plans.inputs import bound, unnamed
-from wayline.engine.plans.planner_tools import PlannerTools
+from wayline.engine.plans.fixed import bound, unnamed
 from wayline.engine.plans.replanning import PriorWork, carried_over
-from wayline.engine.programs.verbs import allowed_verbs
+from wayline.engine.programs.checks import names_of
+from wayline.engine.programs.verbs import VERBS, allowed_verbs
 from wayline.engine.run.scope import Scope
+from wayline.engine.tools.catalog import (
+    Catalog,
+    Shortlist,
+    finder,
+    for_new_subject,
+    shown_so_far,
+    signature_size,
+    with_note,
+)
 from wayline.engine.tools.toolbox import Toolbox
+from wayline.state.errors import PlanError
+from wayline.state.library import as_function, shortlist, summary
 from wayline.state.plan import Plan, StepKind, refuse
+from wayline.state.programs.text import bound_names, dotted, loaded_names, python_name, read_program, walk
+from wayline.state.programs.writing import function_name
 from wayline.state.references import references
 from wayline.state.trace import Planned, Repair
-from wayline.state.values import clip
+from wayline.state.values import as_text, clip
+
+MOST_SEARCHES = 3
+"""For one plan."""
+_FOUND_MORE = Plan(steps=[])
+"""The reply was a search and no plan. It is not raised, since middleware would take that for a model's failure."""
+
+
+class PlannerTools:
+    """The tools for one plan. A plan may use any that is allowed, whichever its writer was shown."""
+
+    def __init__(self, setup: Setup, prior: PriorWork, saved: Iterable[Plan] = ()) -> None:
+        self._setup, self._prior = setup, prior
+        self._saved = SavedCalls(setup, saved, prior.state["goal"])
+        self._allowed, self._instructions = setup.tools, setup.instructions
+        self._added: list[str] = []
+        """What this planner has come to be shown, beyond the conversation's tools."""
+        self._searches = 0
+
+    @property
+    def usable(self) -> Toolbox:
+        """What a plan is checked against, so that no error names a withheld tool. Work that is done may be restated."""
+        if self._allowed is self._setup.tools:
+            return self._allowed
+        used = {name for done in self._prior.done.values() for name in (done.step.tool, done.step.agent)}
+        return self._setup.tools.only(name for name in self._setup.tools if name in self._allowed or name in used)
+
+    async def plan(self, scope: Scope, asked: PlanRequest) -> Accepted:
+        accept = partial(self._accept, scope, asked.accept)
+        asked = replace(asked, accept=accept, saved_plans=lambda: self._saved.listing(self._allowed))
+        if wrapper := scope.run.model_wrapper:
+            scope = scope.but(model_wrapper=partial(wrapper, choose=self._choose))
+        while True:
+            setup = self._setup.showing(self._to_send()) if self._setup.catalog else self._setup
+            plan, results = await dialect_for(setup, "planner").plan(scope, asked)
+            if plan is not _FOUND_MORE:
+                return plan, results
+
+    def noted(self) -> list[AnyMessage]:
+        """Return the update to `messages` by which later plans are shown what this one was."""
+        if (catalog := self._catalog) is None:
+            return []
+        before = self._shortlist(catalog).shown
+        added = [name for name in self._shown(catalog) if name not in before]
+        return [with_note(self._prior.state["messages"][-1], added)] if added else []
+
+    @property
+    def _catalog(self) -> Catalog | None:
+        """None if the tools that are allowed are few enough to send them all."""
+        catalog = self._setup.catalog and self._setup.catalog.among(self._allowed)
+        return catalog if catalog and not catalog.is_small else None
+
+    def _choose(self, allowed: Toolbox, instructions: str | None) -> Toolbox:
+        """Called with the tools and instructions that middleware leaves. Returns the tools to list."""
+        self._allowed, self._instructions = allowed, instructions
+        return self._to_send()
+
+    def _to_send(self) -> Toolbox:
+        if (catalog := self._catalog) is None:
+            return self._allowed
+        prompts, others = self._setup.prompts, self._shortlist(catalog).others
+        if "tool" not in self._setup.strategy.steps:  # its workers do the searching
+            tools = self._allowed.only(self._shown(catalog))
+            tools.remark = f"{prompts.other_tools} {others}"
+            return tools
+        search = finder(catalog, f"{prompts.planner_search_tools} {others}")
+        return self._allowed.plus({search.name: search}).only([search.name, *self._shown(catalog)])
+
+    def _shortlist(self, catalog: Catalog) -> Shortlist:
+        """Return the tools that the conversation has been shown so far."""
+        return shown_so_far(catalog, self._prior.state["messages"], self._instructions, signature_size)
+
+    def _shown(self, catalog: Catalog) -> list[str]:
+        state, shown = self._prior.state, [*self._shortlist(catalog).shown]
+        if plan := state.get("plan"):
+            shown += _named_in(catalog, plan.to_data())
+        shown += for_new_subject(catalog, state.get("setback", ""), shown)
+        return [name for name in dict.fromkeys([*shown, *self._added]) if name in catalog.tools]
+
+    def _show(self, catalog: Catalog, names: Iterable[str]) -> list[str]:
+        """Show the planner these tools from now on, and return those that are new to it."""
+        shown = self._shown(catalog)
+        new = [name for name in dict.fromkeys(names) if name not in shown]
+        self._added += new
+        return new
+
+    def _accept(self, scope: Scope, accept: Callable[[dict[str, Any]], Accepted], data: dict[str, Any]) -> Accepted:
+        data = self._saved.written_in(data, self._allowed)
+        if (catalog := self._catalog) is None:
+            return accept(data)
+        if queries := _queries(data, catalog.finder_name):
+            self._search(scope, catalog, queries)
+            return _FOUND_MORE, {}
+        try:
+            return accept(data)
+        except PlanError as error:
+            guessed = [self._allowed[name].signature for name in self._show(catalog, _named_in(catalog, data))]
+            raise PlanError("\n".join([str(error), *guessed, ""]) if guessed else str(error)) from None
+
+    def _search(self, scope: Scope, catalog: Catalog, queries: list[str]) -> None:
+        self._searches += 1
+        found = [name for query in queries for name in catalog.search(query)]
+        if self._searches > MOST_SEARCHES or not (new := self._show(catalog, found)):
+            shown = self._shown(catalog)
+            others = ", ".join(name for name in catalog.tools if name not in shown) or "no others"
+            raise PlanError(f"Searching gives no more. You can call the tools above, and these: {others}.")
+        scope.log(Repair(text=f"The planner searched for {clip('; '.join(queries), 200)}, and got {', '.join(new)}."))
+
+
+def _named_in(catalog: Catalog, data: dict[str, Any]) -> tuple[str, ...]:
+    return catalog.named_in(as_text(data.get("program") or data))
+
+
+def _queries(data: dict[str, Any], finder: str) -> list[str]:
+    """Return what a plan searches for, in any of its calls."""
+    if "program" in data:
+        calls = [node for node in walk(read_program(as_text(data["program"])).body) if isinstance(node, ast.Call)]
+        return [_texts_in(call) for call in calls if dotted(call.func) == finder]
+    steps = [step for step in Plan.from_data(data).steps if step.tool == finder]
+    return [" ".join(map(as_text, step.args.values())) for step in steps]
+
+
+def _texts_in(call: ast.Call) -> str:
+    return " ".join(str(node.value) for node in ast.walk(call) if isinstance(node, ast.Constant))
+
+
+class SavedCalls:
+    def __init__(self, setup: Setup, plans: Iterable[Plan], task: str) -> None:
+        self._setup, self._task = setup, task
+        self._plans = [plan for plan in plans if self._suits_the_strategy(plan)]
+
+    def listing(self, allowed: Toolbox) -> str:
+        lines = [f"- {summary(plan, self._name(plan))}" for plan in shortlist(self._among(allowed), self._task)]
+        return "\n".join([self._setup.prompts.saved_plans, *lines]) if lines else ""
+
+    def written_in(self, data: dict[str, Any], allowed: Toolbox) -> dict[str, Any]:
+        """Return what a planner wrote, after the `def` of each saved plan that it calls."""
+        if "program" not in data or not self._plans:
+            return data
+        program = read_program(as_text(data["program"]))
+        free = loaded_names(program.body) - bound_names(program.body)
+        functions = [as_function(plan, name) for plan in self._among(allowed) if (name := self._name(plan)) in free]
+        return {**data, "program": "\n\n".join([*functions, program.source])}
+
+    def _among(self, allowed: Toolbox) -> list[Plan]:
+        return [plan for plan in self._plans if allowed.keys() >= set(tools_in(plan, self._setup.tools))]
+
+    def _name(self, plan: Plan) -> str:
+        name = function_name(plan.name or "plan")
+        taken = {*VERBS, *(python_name(tool).partition(".")[0] for tool in self._setup.tools)}
+        return f"{name}_plan" if name in taken else name
+
+    def _suits_the_strategy(self, plan: Plan) -> bool:
+        try:
+            program = read_program(plan.to_python())
+        except PlanError:  # it has no form as a function
+            return False
+        return names_of(program, self._setup.tools).verbs_in(program.body) <= allowed_verbs(self._setup).keys()
 
 
 async def write_plan(setup: Setup, scope: Scope, prior: PriorWork, tools: PlannerTools) -> Accepted:

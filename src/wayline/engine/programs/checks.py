@@ -14,9 +14,10 @@ from wayline.engine.programs.verbs import VERBS
 from wayline.engine.tools.tool import Tool
 from wayline.engine.tools.toolbox import Toolbox
 from wayline.state.plain_data import plain
-from wayline.state.programs.names import (
+from wayline.state.programs.text import (
     AGAIN,
     Names,
+    Program,
     ToolOutline,
     dotted,
     is_for_editors,
@@ -25,7 +26,6 @@ from wayline.state.programs.names import (
     python_name,
     walk,
 )
-from wayline.state.programs.text import Program
 from wayline.state.references import TASK
 from wayline.state.values import choices
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import cast
 
 from wayline.engine.programs import language
-from wayline.state.programs.names import bound_names, dotted, is_for_editors, loaded_names, names_bound_by, walk
+from wayline.state.programs.text import bound_names, dotted, is_for_editors, loaded_names, names_bound_by, walk
 
 PREFIX = "_wayline_"
 ITEM = f"{PREFIX}item"

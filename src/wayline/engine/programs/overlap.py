@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterable
 
-from wayline.state.programs.names import Names, bound_names, dotted, loaded_names, names_bound_by, walk
+from wayline.state.programs.text import Names, bound_names, dotted, loaded_names, names_bound_by, walk
 
 _MUTATING = {
     *("append", "extend", "insert", "pop", "remove", "clear", "sort", "reverse", "update", "setdefault", "popitem"),

@@ -9,8 +9,16 @@ from typing import TypeVar, cast
 from wayline.engine.programs.compatibility import ITEM, Compatibility, constant, function, helper, made_hideable
 from wayline.engine.programs.overlap import Effects, ignored_calls
 from wayline.engine.programs.verbs import VERBS, Verb
-from wayline.state.programs.names import Names, ToolOutline, bound_names, dotted, is_for_editors, loaded_names, walk
-from wayline.state.programs.text import read_program
+from wayline.state.programs.text import (
+    Names,
+    ToolOutline,
+    bound_names,
+    dotted,
+    is_for_editors,
+    loaded_names,
+    read_program,
+    walk,
+)
 from wayline.state.references import TASK
 
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp

@@ -1,7 +1,7 @@
 """The table of verbs: what a program can call besides its tools.
 
 The checks, the sandbox, the planner's prompt and the pictures all read `VERBS`. A verb's effect is declared in
-`state/programs/names.py`, because `Plan.parse` splits a program into steps with no engine at hand.
+`state/programs/text.py`, because `Plan.parse` splits a program into steps with no engine at hand.
 """
 
 import ast
@@ -25,7 +25,7 @@ from wayline.engine.run.scope import Scope
 from wayline.state.calls import Outcome
 from wayline.state.errors import AuthorError, ReplyError
 from wayline.state.literals import find_object, read_value
-from wayline.state.programs.names import VERB_EFFECTS, Effect
+from wayline.state.programs.text import VERB_EFFECTS, Effect
 from wayline.state.strategy import Strategy
 from wayline.state.values import as_text, clip
 

@@ -21,7 +21,7 @@ from wayline.engine.tools.results import READER, is_cut
 from wayline.engine.tools.tool import Tool, wire_name
 from wayline.engine.tools.toolbox import Toolbox
 from wayline.state.plain_data import plain
-from wayline.state.programs.names import python_name
+from wayline.state.programs.text import python_name
 from wayline.state.values import as_text, clip
 from wayline.state.wording import Index, keywords
 

@@ -15,7 +15,7 @@ from wayline.engine.tools.toolbox import Toolbox
 from wayline.models.grammar import gbnf, traits
 from wayline.models.grammar.gbnf import Givens, any_of, arithmetic, either, in_quotes, quoted
 from wayline.models.grammar.traits import Kind, Shape, shape_of
-from wayline.state.programs.names import VERB_EFFECTS
+from wayline.state.programs.text import VERB_EFFECTS
 from wayline.state.trace import Observation
 from wayline.state.wording import numbers
 

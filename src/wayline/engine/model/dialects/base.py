@@ -24,8 +24,7 @@ from wayline.engine.tools.toolbox import Toolbox
 from wayline.state.errors import PlanError, ReplyError
 from wayline.state.plan import Plan, refuse
 from wayline.state.plan_text import is_steps, read_plan
-from wayline.state.programs.names import loaded_names, python_name
-from wayline.state.programs.text import program_in, read_program
+from wayline.state.programs.text import loaded_names, program_in, python_name, read_program
 from wayline.state.schema import AgentState
 from wayline.state.trace import Observation
 

@@ -21,7 +21,7 @@ from wayline.state.errors import ReplyError
 from wayline.state.library import summary
 from wayline.state.literals import find_object
 from wayline.state.plan import Plan
-from wayline.state.programs.names import python_name
+from wayline.state.programs.text import python_name
 from wayline.state.values import choices
 
 

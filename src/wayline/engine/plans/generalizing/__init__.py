@@ -30,8 +30,15 @@ from wayline.engine.plans.generalizing.tasks import (
 )
 from wayline.state.errors import AuthorError, PlanError
 from wayline.state.plan import Plan
-from wayline.state.programs.names import bound_names, dotted, loaded_names, names_bound_by, python_name, walk
-from wayline.state.programs.text import comments_for
+from wayline.state.programs.text import (
+    bound_names,
+    comments_for,
+    dotted,
+    loaded_names,
+    names_bound_by,
+    python_name,
+    walk,
+)
 from wayline.state.programs.writing import docstring
 from wayline.state.wording import as_number
 

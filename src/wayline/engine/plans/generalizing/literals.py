@@ -8,8 +8,15 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from wayline.engine.programs.verbs import VERBS
-from wayline.state.programs.names import VERB_EFFECTS, bound_names, dotted, is_for_editors, python_name, walk
-from wayline.state.programs.text import read_program
+from wayline.state.programs.text import (
+    VERB_EFFECTS,
+    bound_names,
+    dotted,
+    is_for_editors,
+    python_name,
+    read_program,
+    walk,
+)
 from wayline.state.values import digest
 
 _SCALARS = (str, int, float, bool)

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 
 from wayline.engine.plans.generalizing.tasks import DATE, Input, Span, overlap
-from wayline.state.programs.names import VERB_EFFECTS
+from wayline.state.programs.text import VERB_EFFECTS
 from wayline.state.references import TASK, escaped
 from wayline.state.values import between, clip
 
