@@ -162,7 +162,7 @@ class Journal:
             for kind in type(entry).__mro__[:-2]:  # up to `Entry`
                 self._by_class.setdefault(kind, []).append(entry)
             self._by_key.setdefault((type(entry), entry.key), []).append(entry)
-            if isinstance(entry, WriteWithdrawn):
+            if isinstance(entry, WriteWithdrawn) and entry.key in self._writes:
                 self.ledgers[self._writes.pop(entry.key).owner].withdraw(entry.key)
             elif isinstance(entry, CallEntry) and entry.write:
                 self.ledgers[self._writes.setdefault(entry.key, entry).owner].put(entry.key, Line.of(entry))
