@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from wayline import nodes
 from wayline.engine.model.setup import HookNode, Setup
-from wayline.graphs.blueprint import Blueprint, MakeNode, Row
+from wayline.graphs.blueprint import Blueprint, Row
 from wayline.nodes.node import Node
 from wayline.nodes.own import NEXT, OUT_OF_BUDGET, STOP, OwnNode
 from wayline.nodes.own_visit import ANSWER, ANSWERED, WORKERS, PlacedNode
@@ -146,7 +146,8 @@ class _Wiring:
         routes[STOP] = place.onward if place.onward and place.own.before == "finish" else self.entries["finish"]
         if "solve" in self.table.rows and place.precedes not in ANSWERED:
             routes[OUT_OF_BUDGET] = lands[OUT_OF_BUDGET] = "solve"
-        return Row(_maker(PlacedNode(place.own, name, place.precedes, lands, frozenset(self.table.rows))), routes)
+        work = PlacedNode(place.own, name, place.precedes, lands, frozenset(self.table.rows))
+        return Row(lambda setup: Node(work, setup, "model" if work.own.takes_runtime else "fixed", name=name), routes)
 
     def _edge(self, place: _Place, target: str) -> tuple[str, str]:
         """The node that an outcome leads to, and the strategy's node that the run is then on its way to."""
@@ -207,14 +208,6 @@ def _checked(given: Iterable[object]) -> list[OwnNode]:
         if count > 1:
             raise AuthorError(f"{count} nodes are named {name!r}. Give each its own name: node(name=...).")
     return own
-
-
-def _maker(placed: PlacedNode) -> MakeNode:
-    def make(setup: Setup) -> Node:
-        return Node(placed, setup, "model" if placed.own.takes_runtime else "fixed", opens=False, name=placed.name)
-
-    make.__name__ = placed.name
-    return make
 
 
 def model_node(setup: Setup) -> str:

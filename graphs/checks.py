@@ -22,15 +22,14 @@ def check_wiring(flow: Builder, found: list[str]) -> None:
         raise AuthorError("The workflow is wired wrongly.\n" + "\n".join(f"- {problem}" for problem in found))
 
 
-def warn_of_skipped_joins(skipped: dict[str, list[str]]) -> None:
-    """It is no error, since a flow may mean to leave out the join when one branch fails."""
-    for name, joins in skipped.items():
-        for join in joins:
-            warnings.warn(
-                f"If {name!r} stops, it goes to its on_stop, and the join {join!r} never runs. To run it anyway, add "
-                f"{join!r} with defer=True, and give each branch and the on_stop node a plain edge to it.",
-                stacklevel=3,
-            )
+def warn_of_skipped_joins(name: str, joins: Iterable[str]) -> None:
+    """Warn of the joins that never run if this agent stops. It is no error, since a flow may mean to skip them."""
+    for join in joins:
+        warnings.warn(
+            f"If {name!r} stops, it goes to its on_stop, and the join {join!r} never runs. To run it anyway, add "
+            f"{join!r} with defer=True, and give each branch and the on_stop node a plain edge to it.",
+            stacklevel=3,
+        )
 
 
 def skipped_joins(flow: Builder, name: str, on_stop: str) -> list[str]:

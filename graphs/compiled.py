@@ -114,9 +114,7 @@ class Graph(Displayed, internals.WrappingGraph):
     def _invocation(self, input: Any, config: RunnableConfig | None) -> Invocation:
         if self.setup and input is not None and not isinstance(input, Command):
             input = checked_input(input, self.setup.given_plans, self.setup.extension.inputs)
-        allow_stored_types(
-            internals.checkpointer(internals.patched(config or {}, {}), self.checkpointer), self._outputs
-        )
+        allow_stored_types(internals.checkpointer(config or {}, self.checkpointer), self._outputs)
         return Invocation(self, input, config)
 
     def stream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Iterator[Any]:
@@ -139,14 +137,11 @@ class Graph(Displayed, internals.WrappingGraph):
                         yield chunk
 
     def get_state(self, config: RunnableConfig, *, subgraphs: bool = False) -> StateSnapshot:
-        state = run_blocking(snapshots.with_media(self, config, super().get_state(config, subgraphs=subgraphs)))
-        return run_blocking(snapshots.with_ledger(self, config, state))
+        return run_blocking(snapshots.with_journal(self, config, super().get_state(config, subgraphs=subgraphs)))
 
     async def aget_state(self, config: RunnableConfig, *, subgraphs: bool = False) -> StateSnapshot:
-        state = await run_async(
-            snapshots.with_media(self, config, await super().aget_state(config, subgraphs=subgraphs))
-        )
-        return await run_async(snapshots.with_ledger(self, config, state))
+        state = await super().aget_state(config, subgraphs=subgraphs)
+        return await run_async(snapshots.with_journal(self, config, state))
 
     def get_state_history(self, config: RunnableConfig, **kwargs: Any) -> Iterator[StateSnapshot]:
         for state in super().get_state_history(config, **kwargs):

@@ -1,22 +1,22 @@
 """Run a thread's task again from one of its records, with that record's input edited, as a fork."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, cast
 
 from langchain_core.messages import HumanMessage
 from langchain_core.runnables import RunnableConfig
-from langgraph.channels import BinaryOperatorAggregate, DeltaChannel
 from langgraph.types import Overwrite, StateSnapshot
 
 from wayline.engine.calls.repeats import call_key
 from wayline.engine.run import internals, update_state
 from wayline.engine.run.entries import Restarted
 from wayline.engine.run.journal import Journal
+from wayline.engine.run.live_state import has_reducer
 from wayline.engine.run.snapshots import UNFINISHED
 from wayline.graphs.compiled import Graph
 from wayline.state.errors import ResumeError
-from wayline.state.schema import ACCOUNTS
+from wayline.state.schema import without_accounts
 from wayline.state.trace import Call, Observation, Record, StepResult, StepStarted, Visit, handle
 from wayline.state.values import choices
 from wayline.state.writes import Write
@@ -33,8 +33,6 @@ class Rerun:
     record: Record
     before: Sequence[Record]
     """The calls and steps of that node that stand before the record in the trace."""
-    input: dict[str, Any] = field(default_factory=dict)
-    """What can be edited, as it was."""
 
     @classmethod
     async def of(cls, graph: Graph, config: RunnableConfig, checkpoint: str, record: str) -> "Rerun":
@@ -54,18 +52,18 @@ class Rerun:
             first = max(n for n in range(at + 1) if isinstance(records[n], Visit) and not records[n].path)
             start = await _state_before(graph, state, records[first])
         before = [each for each in records[first:at] if isinstance(each, Observation | StepResult)]
-        rerun = cls(graph, config, start, chosen, before)
-        rerun.input = rerun._editable()
-        return rerun
+        return cls(graph, config, start, chosen, before)
 
-    def _editable(self) -> dict[str, Any]:
+    @property
+    def input(self) -> dict[str, Any]:
+        """What can be edited, as it was."""
         record, values = self.record, self.start.values
         if isinstance(record, Call):
             return record.args
         if isinstance(record, StepStarted):
             return {key: text for key in ("prompt", "goal") if (text := getattr(record.step, key))}
         if self.graph.is_workflow:
-            return {key: value for key, value in values.items() if key not in ACCOUNTS}
+            return without_accounts(values)
         if self.start.next == ("begin",) and not self.graph.is_team:
             return {"task": values.get("task") or values["messages"][-1].text}
         return {}
@@ -88,14 +86,15 @@ class Rerun:
         steps = self._kept_steps()
         in_steps = (each for each in self.before if each.path and each.path[0] in steps)
         kept = {handle(each) for each in (*self._kept_calls(), *in_steps)}
-        lines = await self._journal().writes_after(update_state.checkpoint_of(self.start))
+        lines = await _journal(self.graph, self.config).writes_after(update_state.checkpoint_of(self.start))
         return [line.write for line in lines if not (line.call and handle(line.call) in kept)]
 
     async def prepare(self, edits: dict[str, Any], name: str) -> None:
         """Fork the thread, under a name by which `is_prepared` knows this fork."""
-        journal = self._journal()
-        assert journal.saver
-        forked = await update_state.update_unfinished(self.graph, journal.saver, self.start, self._update(edits), None)
+        journal = _journal(self.graph, self.config)
+        forked = await update_state.update_unfinished(
+            self.graph, journal, self.start, self._update(edits), is_fork=True
+        )
         await update_state.fork_journal(journal, self.start, self.graph.shape(), set(map(handle, self.before)))
         await update_state.note_other_branches(journal, self.start)
         task = (await update_state.stored_state(self.graph, forked)).tasks[0]
@@ -105,29 +104,23 @@ class Rerun:
         kept = {call_key(each.path, each.id, each.tool): each for each in self._kept_calls()}
         await journal.append(Restarted(key=name, task=f"{task.name}:{task.id}", kept=kept, edits=edited))
 
-    def _journal(self) -> Journal:
-        return Journal(internals.checkpointer(self.config, self.graph.checkpointer), self.config)
-
-    def _keeps_results(self) -> bool:
-        """A tool may have updated keys of the user's, and its result alone would not do that again."""
-        return not isinstance(self.record, Visit) and not (self.graph.setup and self.graph.setup.extension.hints)
+    def _kept(self) -> Sequence[Record]:
+        """Return the records whose results the fork reuses: none if a tool may have updated a key of the user's."""
+        has_added_keys = self.graph.setup and self.graph.setup.extension.hints
+        return () if isinstance(self.record, Visit) or has_added_keys else self.before
 
     def _kept_calls(self) -> list[Observation]:
-        calls = [each for each in self.before if isinstance(each, Observation) and len(each.path) < 2]
-        return calls if self._keeps_results() else []
+        return [each for each in self._kept() if isinstance(each, Observation) and len(each.path) < 2]
 
     def _kept_steps(self) -> dict[str, StepResult]:
         """A code step must run again, since its variables are in no result. Its calls are kept."""
-        done = (
-            each for each in self.before if isinstance(each, StepResult) and not each.path and each.status == "done"
-        )
-        return {each.step.id: each for each in done if not each.step.code} if self._keeps_results() else {}
+        own = [each for each in self._kept() if isinstance(each, StepResult) and not each.path]
+        return {each.step.id: each for each in own if each.status == "done" and not each.step.code}
 
     def _update(self, edits: dict[str, Any]) -> dict[str, Any]:
         record, values = self.record, self.start.values
         if self.graph.is_workflow:
-            reducing = (BinaryOperatorAggregate, DeltaChannel)
-            return {k: Overwrite(v) if isinstance(self.graph.channels[k], reducing) else v for k, v in edits.items()}
+            return {k: Overwrite(v) if has_reducer(self.graph.channels[k]) else v for k, v in edits.items()}
         if isinstance(record, Visit):
             if not edits or values.get("task"):
                 return edits
@@ -142,8 +135,12 @@ class Rerun:
         return update
 
 
+def _journal(graph: Graph, config: RunnableConfig) -> Journal:
+    return Journal(internals.checkpointer(config, graph.checkpointer), config)
+
+
 async def is_prepared(graph: Graph, config: RunnableConfig, name: str) -> bool:
-    journal = Journal(internals.checkpointer(config, graph.checkpointer), config)
+    journal = _journal(graph, config)
     await journal.load()
     return journal.get(Restarted, name) is not None
 

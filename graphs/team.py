@@ -67,9 +67,8 @@ def build_team(
         extension=_shared_keys(setups),
     )
     transformers = list(dict.fromkeys(made for agent in agents for made in agent.stream_transformers))
-    options: dict[str, Any] = {"transformers": transformers} if transformers else {}
     builder = _blueprint(setup, members).builder(setup, _context_schema(agents))
-    compiled = builder.compile(checkpointer, store=store, name=name, **options)
+    compiled = builder.compile(checkpointer, store=store, name=name, transformers=transformers)
     team = _Team.of(compiled, setup=setup, budget=setup.budget, agents=members, description=description)
     for own in setups:
         own.check_prices(setup.budget)

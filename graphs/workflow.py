@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Annotated, Any, Self
 
-from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables import RunnableConfig
 from langgraph.channels import BaseChannel, BinaryOperatorAggregate
 from langgraph.graph import START, StateGraph
 from langgraph.pregel import Pregel
@@ -20,6 +20,7 @@ from typing_extensions import TypedDict
 from wayline.engine.run import internals
 from wayline.engine.run.live_state import fields_of
 from wayline.engine.run.stored_types import accept_field_names
+from wayline.engine.run.sync_async import DualRunnable
 from wayline.graphs.checks import check_wiring, skipped_joins, warn_of_skipped_joins
 from wayline.graphs.compiled import Graph
 from wayline.nodes import watchers
@@ -110,10 +111,9 @@ class Workflow(StateGraph[StateT, ContextT, InputT, OutputT], Displayed):
         }
         agents |= {name: step.agent for name, step in steps.items()}
         check_wiring(self, [problem for step in steps.values() for problem in step.problems(self)])
-        skipped = {name: skipped_joins(self, name, step.on_stop) for name, step in steps.items() if step.on_stop}
-        warn_of_skipped_joins(skipped)
-        for name, joins in skipped.items():
-            steps[name].skipped_joins = joins
+        for name, step in steps.items():
+            step.skipped_joins = skipped_joins(self, name, step.on_stop) if step.on_stop else ()
+            warn_of_skipped_joins(name, step.skipped_joins)
 
         builder = copy.copy(self)
         builder.channels, builder.schemas, builder.nodes = dict(self.channels), dict(self.schemas), dict(self.nodes)
@@ -182,15 +182,14 @@ def _starting_from(default: Callable[[], Any], channel: BinaryOperatorAggregate[
 
 
 @dataclasses.dataclass(eq=False)
-class FirstInput(Runnable[Any, Any]):
+class FirstInput(DualRunnable):
     """A thread's first input takes the place of a default, as an argument would. Other defaults are stored then."""
 
     defaulted: Mapping[str, BaseChannel[Any, Any, Any]]
     flow: Builder
     """As it was written, with channels that start empty."""
 
-    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        assert config
+    async def _run(self, input: Any, config: RunnableConfig) -> Any:
         if config.get("metadata", {}).get("langgraph_step") != 0:
             return input
         taken = self.flow.schemas[self.flow.input_schema]
@@ -205,6 +204,3 @@ class FirstInput(Runnable[Any, Any]):
                 first[key] = Overwrite(empty.get())
         internals.write_channels(config, first)
         return input
-
-    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        return self.invoke(input, config)

@@ -8,18 +8,18 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Annotated, Any, get_args, get_origin
 
 from langchain_core.messages import AIMessage, BaseMessage, convert_to_messages
-from langchain_core.runnables import Runnable, RunnableConfig
-from langgraph.channels import BaseChannel, BinaryOperatorAggregate, DeltaChannel
+from langchain_core.runnables import RunnableConfig
+from langgraph.channels import BaseChannel, BinaryOperatorAggregate
 from langgraph.graph import END
 from langgraph.types import Command
 
 from wayline.engine.model.setup import Setup
 from wayline.engine.run.child import answer_in, run_child
-from wayline.engine.run.live_state import fields_of
+from wayline.engine.run.live_state import fields_of, has_reducer
 from wayline.engine.run.scope import RUN, Scope
 from wayline.engine.run.snapshots import keep_unfinished
 from wayline.engine.run.stored_types import classes_in
-from wayline.engine.run.sync_async import run_async, run_blocking
+from wayline.engine.run.sync_async import DualRunnable
 from wayline.nodes import inspection
 from wayline.nodes.guest import ANSWER_KEYS, Guest
 from wayline.nodes.inspection import Builder
@@ -36,7 +36,7 @@ Into = str | Mapping[str, str] | Callable[[dict[str, Any]], Mapping[str, Any]]
 
 
 @dataclasses.dataclass
-class AgentNode(Runnable[Any, Any]):
+class AgentNode(DualRunnable):
     """Gives the agent only what is named, and writes back only what is named, so parallel agents cannot collide."""
 
     agent: inspection.AnyGraph
@@ -74,8 +74,8 @@ class AgentNode(Runnable[Any, Any]):
             found.append(f"The input of {self.name!r} has no `task` and no `messages`. Give it inputs, and no task.")
         if isinstance(self.inputs, Mapping):
             found += self._unknown_inputs(self.inputs)
-        if isinstance(self.into, Mapping) and (given := inspection.result_keys(self.agent)) is not None:
-            given = list(dict.fromkeys([*ANSWER_KEYS, *given]))
+        if isinstance(self.into, Mapping) and not isinstance(self.agent.output_channels, str):
+            given = list(dict.fromkeys([*ANSWER_KEYS, *self.agent.output_channels]))
             found += [
                 f"The result of {self.name!r} has no {key!r}. {choices(key, given)}"
                 for key in self.into
@@ -94,22 +94,15 @@ class AgentNode(Runnable[Any, Any]):
             yield from (("into", key) for key in self.into.values())
 
     def _unknown_inputs(self, inputs: Mapping[str, Any]) -> list[str]:
+        taken = inspection.input_keys(self.agent)
         if self.setup:
             taken = [*self._plan_inputs(), *self.setup.extension.inputs, "messages"]
-        elif (keys := inspection.input_keys(self.agent)) is not None:
-            taken = keys
-        else:
+        if taken is None:
             return []
         return [f"{self.name!r} takes no input {key!r}. {choices(key, taken)}" for key in inputs if key not in taken]
 
     def _plan_inputs(self) -> list[str]:
         return list(self.setup.plan.inputs) if self.setup and self.setup.plan else []
-
-    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        return run_blocking(self._run(input, config or {}))
-
-    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        return await run_async(self._run(input, config or {}))
 
     async def _run(self, state: Any, config: RunnableConfig) -> Any:
         given, run = self._given(state), config["configurable"][RUN]
@@ -195,8 +188,7 @@ class AgentNode(Runnable[Any, Any]):
         if _is_messages(answer):
             return answer
         reply = [] if answer is None else [as_reply(answer, result)]
-        has_reducer = isinstance(channel, BinaryOperatorAggregate | DeltaChannel)
-        return reply if has_reducer else [*(fields_of(state).get(key) or []), *reply]
+        return reply if has_reducer(channel) else [*(fields_of(state).get(key) or []), *reply]
 
 
 def _is_messages(answer: object) -> bool:

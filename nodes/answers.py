@@ -107,19 +107,23 @@ async def shape(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     wanted = setup.output
     assert wanted
 
-    def read(text: str) -> BaseModel:
-        try:
-            return wanted.model_validate_json(as_text(find_object(text)))
-        except ValidationError as error:
-            raise ReplyError(f"The JSON does not fit the schema: {explain(error)}") from None
-
     try:
         if state["answer"].startswith("{") and find_object(state["answer"]).keys() <= wanted.model_fields.keys():
-            return {"outcome": "answer", "output": read(state["answer"])}
+            return {"outcome": "answer", "output": read_output(wanted, state["answer"])[0]}
     except ReplyError:
         pass
     schema = wanted.model_json_schema()
     found = findings(state, scope.run, setup.tools, 2000)
     text = paragraphs(found, briefing(state), f"Answer: {state['answer']}")
     request = setup.request("solver", f"{setup.prompts.output}\n{as_text(schema)}", briefed(state, text), reserve=True)
-    return {"outcome": "answer", "output": await ask_json(scope, request, schema, lambda reply: read(reply.answer()))}
+    output, _ = await ask_json(scope, request, schema, lambda reply: read_output(wanted, reply.answer()))
+    return {"outcome": "answer", "output": output}
+
+
+def read_output(output: type[BaseModel], reply: str) -> tuple[BaseModel, str]:
+    """Return the JSON object in a reply as the `output` type, and as text. Raise `ReplyError` if it does not fit."""
+    text = as_text(find_object(reply))
+    try:
+        return output.model_validate_json(text), text
+    except ValidationError as error:
+        raise ReplyError(f"The JSON does not fit the schema: {explain(error)}") from None

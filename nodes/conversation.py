@@ -31,7 +31,7 @@ _UNANSWERED = {"answer": "", "output": None, "stop_detail": "", "passed": None, 
 
 
 def clean_slate(state: AgentState) -> AgentState:
-    """What an attempt starts from. Only what was set is written, since each key adds to every checkpoint."""
+    """Return the update that an attempt starts with. It clears only what is set, since each key adds to checkpoints."""
     blank: dict[str, Any] = {
         **_UNANSWERED,
         "results": {},
@@ -42,15 +42,24 @@ def clean_slate(state: AgentState) -> AgentState:
         "lessons": [],
         "ledger": [],
     }
-    return cast(
-        "AgentState",
-        {key: blank[key] for key in blank if state.get(key, blank[key]) != blank[key]} | {"stop_reason": None},
-    )
+    cleared = {key: empty for key, empty in blank.items() if state.get(key, empty) != empty}
+    return cast("AgentState", {**cleared, "stop_reason": None})
 
 
 def identified(message: M) -> M:
     message.id = message.id or str(uuid.uuid4())
     return message
+
+
+def messages_update(old: list[AnyMessage], new: list[AnyMessage]) -> list[Any]:
+    """Return the write that turns one conversation into another. Mostly it only appends."""
+    if not continues(old, new):
+        return [RemoveMessage(REMOVE_ALL_MESSAGES), *new]
+    return [now for was, now in zip(old, new, strict=False) if was != now] + new[len(old) :]
+
+
+def continues(old: list[AnyMessage], new: list[AnyMessage]) -> bool:
+    return [message.id for message in new[: len(old)]] == [message.id for message in old]
 
 
 @node("fixed", opens=True)
@@ -117,8 +126,7 @@ async def finish(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
         span.set_attribute("wayline.stop_reason", reason)
         if reason != "done":
             telemetry.fail(span, reason)
-    reply = state.get("pending")  # reusing the streamed message keeps the `messages` stream from repeating it
-    message = reply if reply and not reply.tool_calls and text_of(reply).strip() == answer else AIMessage(answer)
+    message = answer_message(state, answer)
     if inner := [write for write in writes if write.path != scope.run.path]:
         message.response_metadata[WRITES] = as_notes(inner)
     ended: AgentState = {"answer": answer, "stop_reason": reason, "stop_detail": detail, "goal": "", "pending": None}
@@ -126,6 +134,12 @@ async def finish(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
         ended["ledger"] = writes
     unset = cast("AgentState", {key: value for key, value in _UNANSWERED.items() if key not in state})
     return {**unset, **ended, "messages": [with_results(identified(message), state)], "outcome": "end"}
+
+
+def answer_message(state: AgentState, answer: str) -> AIMessage:
+    """Return the model's own reply if that is the answer, so that the `messages` stream does not show it twice."""
+    reply = state.get("pending")
+    return reply if reply and not reply.tool_calls and text_of(reply).strip() == answer else AIMessage(answer)
 
 
 def _tools_used(setup: Setup, state: AgentState) -> dict[str, dict[str, Any]]:

@@ -140,12 +140,11 @@ class Guest(Adapter):
         journal, place = scope.run.journal, f"{scope.key}|calls"
         scope.records.extend(call for each in journal.entries(Traced, place) for call in cast("Any", each.records))
         own, trace = Scope(internals.sharing_listener(scope.config), scope.run), list[Record]()
-        limits = [seconds for seconds in (timeout, scope.run.meter.seconds_left()) if seconds is not None]
         try:
             async with watched(own, "executor", call_errors.append) as inside:
                 if scope.run.meter.pools and getattr(self.graph, "budget", None):
                     inside = inside.but(path=scope.run.path[:-1])  # a workflow in a workflow adds its own name
-                seconds = min(limits, default=None) if self.is_opaque else None  # our own agents watch the time
+                seconds = scope.run.meter.seconds_left(timeout) if self.is_opaque else None  # our agents watch the time
                 return await run_child(replace(inside, records=trace), self.tool or self.graph, given, seconds)
         finally:
             scope.records.extend([*own.records, *trace])

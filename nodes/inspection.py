@@ -26,10 +26,6 @@ def input_keys(graph: AnyGraph) -> list[str] | None:
     return list(builder.schemas[builder.input_schema]) if builder else None
 
 
-def result_keys(graph: AnyGraph) -> list[str] | None:
-    return None if isinstance(graph.output_channels, str) else list(graph.output_channels)
-
-
 def parts(graph: object) -> Iterator[object]:
     """The nodes at any depth that are not graphs themselves. An agent is one part."""
     builder = getattr(graph, "builder", None)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, cast
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
-from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphBubbleUp
 from langgraph.types import Command, Overwrite
 
@@ -25,7 +25,7 @@ from wayline.engine.run.live_state import LiveState, as_messages, update_of
 from wayline.engine.run.meter import Meter, OutOfBudget
 from wayline.engine.run.scope import RUN, SERVED, EventSink, Run, Scope
 from wayline.engine.run.snapshots import keep_unfinished
-from wayline.engine.run.sync_async import run_async, run_blocking
+from wayline.engine.run.sync_async import DualRunnable
 from wayline.engine.tools.tool import wire_name
 from wayline.engine.tools.toolbox import Toolbox
 from wayline.state.budget import Usage
@@ -50,34 +50,23 @@ def node(kind: Kind, *, opens: bool = False) -> Callable[[Work], Callable[[Setup
             return Node(work, setup, kind, opens, name=work.__name__)
 
         bind.__name__, bind.__doc__ = work.__name__, work.__doc__
-        vars(bind)["kind"] = kind
         return bind
 
     return decorate
 
 
 @dataclass
-class Node(Runnable[AgentState, AgentState | Command[str]]):
+class Node(DualRunnable):
     work: Work
     setup: Setup
     kind: Kind
-    opens: bool
+    opens: bool = False
     routes: Mapping[str, str] | None = None
     """Where each outcome leads. Without them, the graph's own edges decide."""
     name: str | None = None
 
     def __repr__(self) -> str:
         return f"Node({self.name})"
-
-    def invoke(
-        self, input: AgentState, config: RunnableConfig | None = None, **kwargs: Any
-    ) -> AgentState | Command[str]:
-        return run_blocking(self._run(input, config or {}))
-
-    async def ainvoke(
-        self, input: AgentState, config: RunnableConfig | None = None, **kwargs: Any
-    ) -> AgentState | Command[str]:
-        return await run_async(self._run(input, config or {}))
 
     async def _run(self, state: AgentState, config: RunnableConfig) -> AgentState | Command[str]:
         is_alone = RUN not in config["configurable"]

@@ -16,7 +16,7 @@ from langchain_core.language_models import LanguageModelLike
 from langchain_core.messages import AnyMessage, MessageLikeRepresentation, convert_to_messages
 from langgraph.errors import GraphBubbleUp
 from langgraph.store.base import BaseStore
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from wayline.engine.calls.chain import call_tool
 from wayline.engine.calls.request import ToolCall
@@ -34,10 +34,9 @@ from wayline.engine.run.ledger import Ledger
 from wayline.engine.run.meter import OutOfBudget
 from wayline.engine.run.scope import Scope, StopSignal
 from wayline.engine.run.sync_async import Bridge, sleep
-from wayline.state.errors import AuthorError, ReplyError, ToolError
-from wayline.state.literals import find_object
+from wayline.nodes.answers import read_output
+from wayline.state.errors import AuthorError, ToolError
 from wayline.state.plain_data import plain
-from wayline.state.plan import explain
 from wayline.state.schema import AgentState
 from wayline.state.values import as_text, call_text, choices, clip, digest
 
@@ -212,7 +211,7 @@ class NodeCalls:
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[NodeRuntime]:
-        """Afterwards nothing new starts, not even from a thread that a cancelled run has left behind."""
+        """Give the node its runtime. Afterwards no call starts, not even from a thread that a cancel left behind."""
         try:
             yield NodeRuntime(self)
         except Exception:
@@ -240,12 +239,9 @@ class NodeCalls:
         journal.ledgers = defaultdict(Ledger, {run.owner: others})
         return findings(self.state, replace(run, journal=journal), self.setup.tools)
 
-    def halt_if_refused(self, error: BaseException | None) -> None:
-        if isinstance(error, OutOfBudget):
-            self.halt(error)
-
-    def halt(self, error: Exception) -> None:
-        self._halt = self._halt or error
+    def halt_on(self, error: BaseException | None) -> None:
+        if isinstance(error, GraphBubbleUp | OutOfBudget):
+            self._halt = self._halt or error
 
     def wait(self, async_twin: str, work: Coroutine[Any, Any, T]) -> T:
         if self.own.is_async and _is_on_a_loop():
@@ -268,10 +264,10 @@ class NodeCalls:
         role = self.own.name if self.own.name.isascii() else "node"  # providers get it as the schema's name
         request = Request(chosen, role, messages, reserve=self._may_use_reserve)
 
-        async def reply(scope: Scope) -> str:
+        async def reply(scope: Scope) -> str:  # the journal keeps text, since a checkpointer may not know the type
             if output is None:
                 return await ask(scope, request, Reply.answer)
-            return await ask_json(scope, request, schema, lambda reply: _fitting(output, reply))
+            return await ask_json(scope, request, schema, lambda reply: read_output(output, reply.answer())[1])
 
         asked = digest("model", name_of(chosen), [(message.type, message.content) for message in messages])
         text = await self._in_branch(asked, None, lambda scope: once(scope, reply))
@@ -309,21 +305,11 @@ class NodeCalls:
         try:
             return await work(self.scope.branch(name, label))
         except (GraphBubbleUp, OutOfBudget) as halt:
-            self.halt(halt)
+            self.halt_on(halt)
             raise
         finally:
             with self._lock:
                 self._under_way -= 1
-
-
-def _fitting(output: type[BaseModel], reply: Reply) -> str:
-    """The reply's JSON. The journal keeps that, since a checkpointer may not know the type."""
-    text = as_text(find_object(reply.answer()))
-    try:
-        output.model_validate_json(text)
-    except ValidationError as error:
-        raise ReplyError(f"The JSON does not fit the schema: {explain(error)}") from None
-    return text
 
 
 def _is_on_a_loop() -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any, cast
 
-from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
+from langchain_core.messages import AnyMessage, HumanMessage
 
 from wayline.engine.model.foreign_calls import watched
 from wayline.engine.model.messages import text_of
@@ -13,6 +13,7 @@ from wayline.engine.model.setup import Setup
 from wayline.engine.run.meter import OutOfBudget
 from wayline.engine.run.scope import Scope
 from wayline.engine.run.sync_async import call_function
+from wayline.nodes.conversation import answer_message
 from wayline.nodes.node import stop
 from wayline.nodes.own import NEXT, OUT_OF_BUDGET, STOP, NodeCalls, OwnNode
 from wayline.state.errors import AuthorError, ReplyError, ToolError
@@ -78,7 +79,7 @@ class PlacedNode:
     async def _returned(self, setup: Setup, state: AgentState, scope: Scope) -> object:
         shown = {"answer": "", "plan": None, "results": {}, **scope.run.live.values(), "task": state["goal"]}
         calls = NodeCalls(self.own, setup, state, scope, may_use_reserve=self.has_answer)
-        async with watched(scope, self.own.name, calls.halt_if_refused), calls.opened() as runtime:
+        async with watched(scope, self.own.name, calls.halt_on), calls.opened() as runtime:
             return await call_function(self.own.function, shown, *([runtime] if self.own.takes_runtime else []))
 
     def _checked(self, returned: object, setup: Setup, scope: Scope) -> Mapping[str, Any]:
@@ -185,7 +186,7 @@ async def sent_back(
     said: list[AnyMessage] = []
     if has_answer:
         what = f"The answer {clip(state['answer'], 500)!r} was not accepted"
-        said = [pending if pending and text_of(pending).strip() == state["answer"] else AIMessage(state["answer"])]
+        said = [answer_message(state, state["answer"])]
     elif pending and pending.tool_calls:
         what = "; ".join(clip(call_text(call["name"], call["args"]), 300) for call in pending.tool_calls)
         what = f"{what} was not run, since it was not accepted"

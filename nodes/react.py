@@ -169,7 +169,7 @@ def _call_message(scope: Scope, turn: Turn, reply: Reply, tools: Toolbox, histor
     for call in turn.calls:
         id, is_native = call.id, any(call is native for native in reply.calls)
         if not id or id in used:
-            id = uuid.uuid4().hex[:9]  # nine letters and digits suit the strictest provider
+            id = new_call_id()
             if is_native:
                 scope.log(Repair(text=f"Gave a call of {call.name} a new id, since its own was missing or in use."))
         used.add(id)
@@ -182,6 +182,10 @@ def _call_message(scope: Scope, turn: Turn, reply: Reply, tools: Toolbox, histor
     message = stored_reply(reply, turn.thought, calls, problems=problems)
     message.id = None if message.id and any(earlier.id == message.id for earlier in history) else message.id
     return identified(message)
+
+
+def new_call_id() -> str:
+    return uuid.uuid4().hex[:9]  # nine letters and digits suit the strictest provider
 
 
 def _named_arguments(call: ToolRequest, tools: Toolbox) -> tuple[str, dict[str, Any]]:

@@ -15,6 +15,7 @@ from wayline.engine.model.request import Request
 from wayline.engine.model.setup import Setup
 from wayline.engine.model.structured import ask_json, closed_object
 from wayline.engine.run import internals
+from wayline.engine.run.child import answer_in
 from wayline.engine.run.meter import Meter, OutOfBudget
 from wayline.engine.run.scope import Scope
 from wayline.engine.run.sync_async import TimeUp, call_function, either
@@ -88,7 +89,7 @@ def read_verdict(reply: Reply) -> Verdict:
 
 
 async def _ask_function(function: Callable[..., Any], state: AgentState, meter: Meter) -> Verdict:
-    answer = state["answer"] if state.get("output") is None else state["output"]
+    answer = answer_in(state)
     names = [name for name, p in inspect.signature(function).parameters.items() if p.default is p.empty]
     if len(names) < 2:
         given = [answer]

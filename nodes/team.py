@@ -1,14 +1,12 @@
 """The nodes of a team: finding who has the conversation, each agent's part in it, and the hand-off."""
 
-import uuid
 from collections.abc import Collection, Mapping
 from typing import Any, cast
 
-from langchain_core.messages import AIMessage, AnyMessage, RemoveMessage, ToolMessage
+from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.runnables import Runnable
 from langchain_core.tools import BaseTool, StructuredTool
-from langgraph.channels import BinaryOperatorAggregate, DeltaChannel
-from langgraph.graph.message import REMOVE_ALL_MESSAGES
+from langgraph.channels import BinaryOperatorAggregate
 from langgraph.prebuilt import ToolRuntime
 from langgraph.types import Command, Overwrite
 
@@ -17,13 +15,14 @@ from wayline.engine.model.briefing import paragraphs
 from wayline.engine.model.evidence import findings
 from wayline.engine.model.setup import Setup
 from wayline.engine.run.child import run_child
-from wayline.engine.run.live_state import Extension
+from wayline.engine.run.live_state import Extension, has_reducer
 from wayline.engine.run.scope import Scope
 from wayline.engine.tools.policy import ToolPolicy
 from wayline.engine.tools.tool import wire_name
 from wayline.nodes import conversation
-from wayline.nodes.conversation import identified
+from wayline.nodes.conversation import identified, messages_update
 from wayline.nodes.node import Node, Work, node, stop
+from wayline.nodes.react import new_call_id
 from wayline.state.errors import AuthorError
 from wayline.state.plan import Plan
 from wayline.state.schema import AgentState
@@ -83,7 +82,7 @@ async def hand_off(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     if not state.get("results") or scope.run.live.outer_is_leaving():
         return {"outcome": "end"}
     taker = cast("Mapping[str, str]", state)[HOLDER]
-    call = {"id": uuid.uuid4().hex[:9], "name": wire_name(_PREFIX + taker), "args": {}}
+    call = {"id": new_call_id(), "name": wire_name(_PREFIX + taker), "args": {}}
     told = paragraphs(_handed(setup.name, taker), findings(state, scope.run, setup.tools, 2000))
     result = ToolMessage(told, tool_call_id=call["id"], name=call["name"], response_metadata={"read_only": True})
     return {"messages": [identified(AIMessage("", tool_calls=[call])), identified(result)], "outcome": "end"}
@@ -123,7 +122,7 @@ def member_node(setup: Setup, agent: Runnable[Any, Any], own: Setup, names: list
         holder = checked_holder(result[HOLDER], names)
         shared = [key for key in own.extension.channels if key in result]
         update: Any = {key: _whole(own.extension, key, result[key], before) for key in shared}
-        update["messages"] = _changes(state["messages"], result["messages"])
+        update["messages"] = messages_update(state["messages"], result["messages"])
         if scope.run.live.for_parent():  # a tool has handed over to the graph around the team
             return {}
         if result.get("stop_reason"):
@@ -136,7 +135,7 @@ def member_node(setup: Setup, agent: Runnable[Any, Any], own: Setup, names: list
             )
         return cast("AgentState", {"outcome": f"to {holder}", "progress": progress, **update})
 
-    return Node(take_turn, setup, "tools", opens=False, name=own.name)
+    return Node(take_turn, setup, "tools", name=own.name)
 
 
 def _answered(scope: Scope, result: Mapping[str, Any]) -> dict[str, Any]:
@@ -155,11 +154,4 @@ def _whole(extension: Extension, key: str, value: Any, held: Mapping[str, Any]) 
     channel = extension.channels[key]
     if isinstance(channel, BinaryOperatorAggregate) and not channel.is_available() and key not in held:
         return value  # a channel with no value yet keeps its first write as it is, even an `Overwrite`
-    return Overwrite(value) if isinstance(channel, BinaryOperatorAggregate | DeltaChannel) else value
-
-
-def _changes(before: list[AnyMessage], after: list[AnyMessage]) -> list[Any]:
-    """The write that turns one conversation into the other. Mostly it only appends."""
-    if [message.id for message in after[: len(before)]] != [message.id for message in before]:
-        return [RemoveMessage(REMOVE_ALL_MESSAGES), *after]
-    return [new for old, new in zip(before, after, strict=False) if old != new] + after[len(before) :]
+    return Overwrite(value) if has_reducer(channel) else value

@@ -20,6 +20,7 @@ from langgraph.types import Command, Overwrite, Send
 from wayline.engine.run import internals
 from wayline.engine.run.live_state import fields_of
 from wayline.engine.run.scope import RUN, Run
+from wayline.engine.run.sync_async import DualRunnable, either
 from wayline.nodes.inspection import Builder, edges_of, joined_edges
 from wayline.nodes.node import AgentUpdate
 from wayline.state.budget import Usage
@@ -68,7 +69,7 @@ def install(graph: CompiledStateGraph[Any, Any, Any, Any], accounts: list[str], 
 
 
 @dataclass(eq=False)
-class _Watcher(Runnable[Any, Any]):
+class _Watcher(DualRunnable):
     """Sees what a node returned before it is written: checks it, and accounts for the visit."""
 
     flow: Builder
@@ -77,8 +78,7 @@ class _Watcher(Runnable[Any, Any]):
     joins: list[str]
     accounts: list[str]
 
-    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        assert config
+    async def _run(self, input: Any, config: RunnableConfig) -> Any:
         run: Run | None = config["configurable"].get(RUN)
         if run is None:  # `update_state` is acting as this node
             return input
@@ -92,20 +92,38 @@ class _Watcher(Runnable[Any, Any]):
         internals.write_channels(config, {key: written[key] for key in self.accounts})
         return input
 
-    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        return self.invoke(input, config)
-
     def _visit(self, run: Run, config: RunnableConfig, updates: list[object]) -> Visit:
         info = internals.runtime(config).execution_info
         began = (info and info.node_first_attempt_time) or time.time()
         visit = Visit(node=self.node, path=run.path, at=began, follows=self.follows, joins=self.joins)
         visit.seconds, visit.superstep = time.time() - began, config["metadata"]["langgraph_step"]
         if "trace" in self.accounts:
-            describe_visit(visit, run, config, self.flow, updates)
+            self._add_details(visit, run, config, updates)
         if listener := run.events.listener or internals.listener(config):
             with set_config_context(config) as context:
                 context.run(listener, visit)
         return visit
+
+    def _add_details(self, visit: Visit, run: Run, config: RunnableConfig, updates: list[object]) -> None:
+        """Give a visit what the inspector shows: the node's input and changes, and on the first visit the graph."""
+        flow, (read, _) = self.flow, internals.channel_access(config)
+        number, sent = internals.sent_to_task(config)
+        if not number and not read("trace"):
+            visit.graph = run.outline
+        if not run.keeps_details:
+            return
+        if number is None:
+            given = read(list(flow.schemas[flow.nodes[self.node].input_schema].keys() & flow.channels))
+        else:
+            given = fields_of(sent) or {"input": sent}
+        changes = {key: value for update in updates for key, value in fields_of(update).items() if key in flow.channels}
+        visit.input, visit.changes = self._preview(given, INPUT_ROOM), self._preview(changes, _CHANGES_ROOM)
+
+    def _preview(self, values: Any, room: int) -> dict[str, Any]:
+        """Shorten values for the trace, in the state's order. Keys that are kept out of checkpoints are left out."""
+        order = {key: place for place, key in enumerate(self.flow.channels)}
+        tracked = (key for key in values if not isinstance(self.flow.channels.get(key), UntrackedValue))
+        return dict(preview({key: values[key] for key in sorted(tracked, key=lambda key: order.get(key, 0))}, room))
 
     def _updates(self, returned: object) -> Iterator[object]:
         for update in returned if isinstance(returned, list | tuple) else [returned]:
@@ -128,38 +146,12 @@ class _Watcher(Runnable[Any, Any]):
 
 
 @dataclass(eq=False)
-class _UnlessDiverted(Runnable[Any, Any]):
+class _UnlessDiverted(DualRunnable):
     """An edge out of an agent's node, which is not taken when it goes to its `on_stop` node or a tool hands over."""
 
     edge: Runnable[Any, Any]
 
-    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        return input if isinstance(input, Command) and input.goto else self.edge.invoke(input, config)
-
-    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        return input if isinstance(input, Command) and input.goto else await self.edge.ainvoke(input, config)
-
-
-def describe_visit(visit: Visit, run: Run, config: RunnableConfig, flow: Builder, updates: list[object]) -> None:
-    read, _ = internals.channel_access(config)
-    number, sent = internals.sent_to_task(config)
-    if not number and not read("trace"):
-        visit.graph = run.outline
-    if not run.keeps_details:
-        return
-    given = (
-        read(list(flow.schemas[flow.nodes[visit.node].input_schema].keys() & flow.channels)) if number is None else sent
-    )
-    visit.input = _kept(flow, fields_of(given) or {"input": given} if number is not None else given, INPUT_ROOM)
-    changes = {key: value for update in updates for key, value in fields_of(update).items() if key in flow.channels}
-    visit.changes = _kept(flow, changes, _CHANGES_ROOM)
-
-
-def _kept(flow: Builder, values: Any, room: int) -> dict[str, Any]:
-    """What the author keeps out of checkpoints is kept out of the trace."""
-    order = {key: place for place, key in enumerate(flow.channels)}
-    keys = sorted(
-        (key for key in values if not isinstance(flow.channels.get(key), UntrackedValue)),
-        key=lambda key: order.get(key, 0),
-    )
-    return dict(preview({key: values[key] for key in keys}, room))
+    async def _run(self, input: Any, config: RunnableConfig) -> Any:
+        if isinstance(input, Command) and input.goto:
+            return input
+        return await either(self.edge.invoke, self.edge.ainvoke, input, config)

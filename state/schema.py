@@ -1,6 +1,6 @@
 """An agent's input, working state and result."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, cast
 
@@ -107,3 +107,7 @@ class AgentState(AgentInput, AgentResult, total=False):
 
 ACCOUNTS = ("usage", "trace", "ledger")
 """The keys that Wayline adds to a workflow's state."""
+
+
+def without_accounts(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if key not in ACCOUNTS}

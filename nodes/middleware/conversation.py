@@ -7,13 +7,13 @@ keeps that reply apart, as `pending`, until its calls have their results.
 from collections.abc import Sequence
 from typing import Any, cast
 
-from langchain_core.messages import AIMessage, AnyMessage, RemoveMessage, ToolMessage
-from langgraph.graph.message import REMOVE_ALL_MESSAGES
+from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
 
 from wayline.engine.model.messages import SUMMARY, paired, text_of
 from wayline.engine.run.live_state import as_messages
 from wayline.engine.tools.tool import wire_name
 from wayline.engine.tools.toolbox import Toolbox
+from wayline.nodes.conversation import continues, messages_update
 from wayline.nodes.react import ANSWERED, PROBLEMS, WITHHELD
 from wayline.state.schema import AgentState
 
@@ -63,13 +63,9 @@ def changed_to(state: AgentState, messages: list[AnyMessage]) -> AgentState:
     """The update that makes these the state's messages, and keeps the task and its place among them true."""
     old, progress = state["messages"], state["progress"]
     messages = cast("list[AnyMessage]", as_messages(messages))
-    if [message.id for message in messages[: len(old)]] == [message.id for message in old]:
-        changed = [new for new, was in zip(messages, old, strict=False) if new != was]
-        written = [*changed, *messages[len(old) :]]
-    else:
+    if not continues(old, messages):
         messages = [_without_summary(message) for message in messages]
-        written = [cast("Any", RemoveMessage(REMOVE_ALL_MESSAGES)), *messages]
-    if not written:
+    if not (written := messages_update(old, messages)):
         return {}
     task = old[progress.first_message]
     humans = [at for at, message in enumerate(messages) if message.type == "human"]

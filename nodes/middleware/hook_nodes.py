@@ -13,6 +13,7 @@ from wayline.engine.model.setup import HookNode, Setup
 from wayline.engine.run.branches import attempt
 from wayline.engine.run.meter import OutOfBudget
 from wayline.engine.run.scope import Scope
+from wayline.nodes.conversation import answer_message
 from wayline.nodes.middleware import hooks
 from wayline.nodes.middleware.conversation import changed_to, split_reply, with_notes, with_reply
 from wayline.nodes.middleware.hooks import AnyMiddleware, Hook, having, jumps_of, run_hook
@@ -131,7 +132,7 @@ def _ended(middleware: AnyMiddleware, setup: Setup, reply: AIMessage | None) -> 
 async def _after_agent(
     middleware: AnyMiddleware, hook: Hook, setup: Setup, state: AgentState, scope: Scope
 ) -> AgentState:
-    said = _answer_message(state)
+    said = answer_message(state, state.get("answer", ""))
     update, reply, jump = await _hooked(middleware, hook, setup, state, scope, said)
     if (jump == "model" or (jump == "tools" and reply and reply.tool_calls)) and state.get("stop_reason") is None:
         scope.run.show_answer("")
@@ -142,11 +143,6 @@ async def _after_agent(
     if state.get("output") is not None and reply.text != said.text:
         update |= {"output": None, "stop_reason": "failed", "stop_detail": f"{middleware.name} replaced the answer."}
     return update
-
-
-def _answer_message(state: AgentState) -> AIMessage:
-    reply, answer = state.get("pending"), state.get("answer", "")
-    return reply if reply and not reply.tool_calls and text_of(reply).strip() == answer else AIMessage(answer)
 
 
 async def _redact(middleware: AnyMiddleware, hook: Hook, setup: Setup, state: AgentState, scope: Scope) -> AgentState:

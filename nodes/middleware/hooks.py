@@ -1,8 +1,6 @@
 """Call a middleware's hooks, show it an agent's tools, and know how the middleware that LangChain ships fits a plan."""
 
-import copy
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
@@ -70,13 +68,17 @@ async def run_wrapper(scope: Scope, middleware: AnyMiddleware, hook: Hook, reque
     """Call one of the two hooks that get a request and a handler."""
     bridge, (sync, async_) = Bridge(), _forms(middleware, hook)
 
+    async def rest(request: Any) -> Any:
+        try:
+            return await inner(request)
+        except OutOfBudget as error:
+            raise _Spent(*error.args) from None
+
     def handler(request: Any) -> Any:
-        with _uncatchable():
-            return bridge.wait(_awaited(inner, request))
+        return bridge.wait(rest(request))
 
     async def async_handler(request: Any) -> Any:
-        with _uncatchable():
-            return await bridge.wait_async(_awaited(inner, request))
+        return await bridge.wait_async(rest(request))
 
     try:
         async with with_channels(scope, middleware.name) as own, watched(own, middleware.name):
@@ -85,18 +87,6 @@ async def run_wrapper(scope: Scope, middleware: AnyMiddleware, hook: Hook, reque
             )
     except _Spent as spent:
         raise OutOfBudget(*spent.args) from None
-
-
-async def _awaited(inner: Inner, request: Any) -> Any:
-    return await inner(request)
-
-
-@contextmanager
-def _uncatchable() -> Iterator[None]:
-    try:
-        yield
-    except OutOfBudget as error:
-        raise _Spent(*error.args) from None
 
 
 REDACTS = shipped.PIIMiddleware
@@ -153,8 +143,7 @@ def all_shown(tools: Toolbox) -> list[BaseTool | dict[str, Any]]:
 
 def chosen(given: Sequence[BaseTool | dict[str, Any]], known: Toolbox) -> Toolbox:
     """The tools that middleware left, as a toolbox. A changed copy of a known tool keeps that tool's policy."""
-    box = copy.copy(known)
-    box.clear()
+    box = known.only(())
     box.hosted = tuple(tool for tool in given if isinstance(tool, dict))
     for tool in (tool for tool in given if not isinstance(tool, dict)):
         old = known.get(getattr(tool, "name", ""))

@@ -31,7 +31,7 @@ from wayline.engine.tools.toolbox import Toolbox
 from wayline.nodes.middleware import hooks
 from wayline.nodes.middleware.conversation import with_notes
 from wayline.nodes.middleware.hooks import AnyMiddleware, Hook, Inner, all_shown, chosen, having, run_hook, run_wrapper
-from wayline.nodes.react import PROBLEMS, WITHHELD, all_tools, take_turn, tools_to_send
+from wayline.nodes.react import PROBLEMS, WITHHELD, all_tools, new_call_id, take_turn, tools_to_send
 from wayline.state.errors import AuthorError, ProviderError, ReplyError
 
 T = TypeVar("T")
@@ -56,7 +56,8 @@ class ModelCalls:
     ) -> T:
         given = [middleware for middleware in self.given if hooks.concerns(middleware)]
         # Without plans, the hooks around `respond` are nodes of the graph, and must not run here too.
-        has_nodes = not self.has_plans and request.role == "solver" and _node(scope) == "respond"
+        node = scope.config["metadata"]["langgraph_node"]
+        has_nodes = not self.has_plans and request.role == "solver" and node == "respond"
         if not has_nodes and (before := having("before_model", given)):
             messages = await _through_hooks(scope, before, "before_model", without_system(request))
             request = rewritten(request, request.instructions, messages)
@@ -70,7 +71,8 @@ class ModelCalls:
         async def send(request: Request, seen: ModelRequest[Any]) -> AIMessage:
             nonlocal withheld
             if offer := request.offer:
-                allowed = chosen([tool for tool in seen.tools if self._is_known(tool)], every)
+                # A plan is checked against the agent's tools, so it cannot use one that middleware adds to a request.
+                allowed = chosen([tool for tool in seen.tools if isinstance(tool, dict) or tool.name in every], every)
                 withheld = frozenset(every.keys() - allowed.keys())
                 tools = choose(allowed, request.instructions) if choose else allowed
                 request = replace(request, offer=replace(offer, tools=tools))
@@ -83,19 +85,14 @@ class ModelCalls:
         reply = await through_wrappers(wrappers, scope, request, all_shown(every), send)
         after = [m for m in having("after_model", given) if not has_nodes and hooks.reviews(m, request)]
         if after:
-            reply = _last_reply(await _through_hooks(scope, after, "after_model", [*without_system(request), reply]))
+            messages = await _through_hooks(scope, after, "after_model", [*without_system(request), reply])
+            if not messages or not isinstance(messages[-1], AIMessage):
+                raise ReplyError("Middleware left no reply.")
+            reply = messages[-1]
         for message, value in reversed(read):
             if (message.content, message.tool_calls) == (reply.content, reply.tool_calls):
                 return value
         return parse(replace(read_reply(reply), withheld=withheld))
-
-    def _is_known(self, tool: BaseTool | dict[str, Any]) -> bool:
-        """A plan is checked against the agent's tools, so it cannot use one that middleware adds to a request."""
-        return isinstance(tool, dict) or tool.name in self.tools
-
-
-def _node(scope: Scope) -> str:
-    return str(scope.config["metadata"]["langgraph_node"])
 
 
 async def _through_hooks(
@@ -118,13 +115,6 @@ async def _through_hooks(
     return messages
 
 
-def _last_reply(messages: list[AnyMessage]) -> AIMessage:
-    reply = messages[-1] if messages else None
-    if not isinstance(reply, AIMessage):
-        raise ReplyError("Middleware left no reply.")
-    return reply
-
-
 async def wrap_turn(wrappers: Sequence[AnyMiddleware], setup: Setup, scope: Scope, asked: TurnRequest) -> AIMessage:
     """Middleware chooses among all the tools. If it leaves too many, a search chooses among those."""
     every, made = all_tools(setup, asked.state), list[AIMessage]()
@@ -143,7 +133,7 @@ async def wrap_turn(wrappers: Sequence[AnyMiddleware], setup: Setup, scope: Scop
         reply = with_notes(reply, original)
     if not reply.tool_calls and not reply.text.strip():
         raise ReplyError("Middleware gave an empty reply.")
-    calls = [{**call, "id": call["id"] or uuid.uuid4().hex[:9]} for call in reply.tool_calls]
+    calls = [{**call, "id": call["id"] or new_call_id()} for call in reply.tool_calls]
     is_used = any(message.id == reply.id for message in asked.state["messages"])  # as a cache's reply may be
     return reply.model_copy(
         update={"id": str(uuid.uuid4()) if is_used or not reply.id else reply.id, "tool_calls": calls}
@@ -202,10 +192,10 @@ async def through_wrappers(
     replies = [message for message in response.result if isinstance(message, AIMessage)]
     if len(response.result) != 1 or not replies:
         raise AuthorError("A wrap_model_call must give one AIMessage. To add others, use after_model.")
-    if tries.given_up:
-        raise tries.refusal or ReplyError(f"{tries.given_up} gave up: {text_of(replies[0])}")
     if tries.refusal:
         raise tries.refusal
+    if tries.given_up:
+        raise ReplyError(f"{tries.given_up} gave up: {text_of(replies[0])}")
     return replies[0]
 
 

@@ -30,11 +30,10 @@ from wayline.state.values import as_text
 
 
 async def wrap_call(wrappers: Sequence[AnyMiddleware], inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
-    if tool := call.tools.find(call.name):  # a guard that goes by the name must get the one that would run
-        call = replace(call, name=tool.name, args=tool.bind(call.args))
+    call = call.resolved()  # a guard that goes by the name must get the one that would run
     own = scope.branch(f"middleware:{wrappers[0].name}")  # its questions are apart from those of the chain inside
     asked: Any = {"type": "tool_call", "id": call.id, "name": call.name, "args": plain(call.args)}
-    runtime = tool_runtime(own, call)
+    tool, runtime = call.tools.get(call.name), tool_runtime(own, call)
     may_be_edited = any(isinstance(m, hooks.ASKS_PEOPLE) and not m.edit_notice for m in wrappers)
     tries = _Tries(inner, scope, call, may_be_edited=may_be_edited)
     handler: Inner = tries.run

@@ -24,9 +24,8 @@ from wayline.state.writes import Write, WriteStatus
 
 async def check(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
     """Let through only a call of a real tool, with arguments that it takes."""
-    if tool := call.tools.find(call.name):
-        call = replace(call, name=tool.name, args=tool.bind(call.args))
-    if problem := tool.problems(call.args) if tool else call.tools.unknown(call.name):
+    call = call.resolved()
+    if problem := call.tool.problems(call.args) if call.name in call.tools else call.tools.unknown(call.name):
         announce(scope, call)
         return ToolResult("invalid", problem)
     return await inner(scope, call)

@@ -18,9 +18,8 @@ from langgraph.types import Command
 from wayline.engine.calls.ledger_text import summary
 from wayline.engine.calls.request import CallTool, ToolCall
 from wayline.engine.run import internals
-from wayline.engine.run.attachments import keep_from_tool
 from wayline.engine.run.child import run_agent
-from wayline.engine.run.entries import Setback
+from wayline.engine.run.entries import Attachment, Setback
 from wayline.engine.run.journal import Journal
 from wayline.engine.run.live_state import BadUpdate, as_messages, writes_of
 from wayline.engine.run.meter import OutOfBudget
@@ -95,10 +94,10 @@ async def invoke(scope: Scope, call: ToolCall) -> ToolResult:
     if tool.response_format != "content" or tool.handle_tool_error or wants_id:
         given = {"type": "tool_call", "id": call.id, "name": tool.name, "args": given}  # the reply then has a status
     has_sync, has_async = _forms(tool)
-    limits = [seconds for seconds in (call.tool.policy.timeout, scope.run.meter.seconds_left()) if seconds is not None]
+    seconds = scope.run.meter.seconds_left(call.tool.policy.timeout)
     is_for_code = call.is_for_code or scope.run.repairing is not None  # a repair's result takes a step's place
     async with with_channels(scope, f"The tool {call.name}") as own:
-        with limited_to(seconds := min(limits, default=None)), read_by(code=is_for_code) as reader:
+        with limited_to(seconds), read_by(code=is_for_code) as reader:
             returned = await within(
                 seconds,
                 (lambda: finished(tool.invoke(given, own.config))) if has_sync else None,
@@ -185,7 +184,10 @@ async def named_result(journal: Journal, returned: object, given: media.Attachme
     """The result as plain data. What the tool was `given` gets its name back wherever the result repeats it."""
     found: media.Attachments = {}
     value = media.set_aside_result(plain(media.from_bytes(returned, found)), found)
-    await keep_from_tool(journal, found)
+    await journal.stored.keep(found)
+    for name in found:
+        if not journal.get(Attachment, name):
+            await journal.append(Attachment(key=name))
     data = {name: block["base64"] for name, block in given.items() if "base64" in block}
 
     def named(text: str) -> str:

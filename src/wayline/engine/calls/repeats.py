@@ -100,8 +100,7 @@ async def judge_repeat(inner: CallTool, scope: Scope, call: ToolCall) -> ToolRes
 
 async def edit_for_fork(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
     """The first link in a fork that a person started from one call: that call gets the person's arguments."""
-    if tool := call.tools.find(call.name):
-        call = replace(call, name=tool.name, args=tool.bind(call.args))
+    call = call.resolved()
     fork = _fork_around(scope)
     if (args := fork.edits.get(call_key(scope.run.path, call.id, call.name)) if fork else None) is None:
         return await inner(scope, call)

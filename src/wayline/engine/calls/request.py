@@ -51,6 +51,11 @@ class ToolCall:
         """Only wrappers inside `check` may ask for it."""
         return self.tools[self.name]
 
+    def resolved(self) -> "ToolCall":
+        """Return this call under its tool's own name, with arguments as the tool takes them, if the tool exists."""
+        tool = self.tools.find(self.name)
+        return replace(self, name=tool.name, args=tool.bind(self.args)) if tool else self
+
     def edited(self, args: dict[str, Any]) -> "ToolCall":
         """This call with a person's arguments."""
         asked = self.args if self.asked is None else self.asked

@@ -6,8 +6,6 @@ from typing import Any
 
 from langchain_core.messages import AnyMessage
 
-from wayline.engine.run.entries import Attachment
-from wayline.engine.run.journal import Journal
 from wayline.engine.run.large_values import StoredValues
 from wayline.engine.run.meter import Tallies
 from wayline.state import media
@@ -48,17 +46,6 @@ async def taken_in(messages: Sequence[AnyMessage], stored: StoredValues) -> list
     named = [media.set_aside(message, found) for message in messages]
     await stored.keep(found)
     return named
-
-
-async def keep_from_tool(journal: Journal, found: media.Attachments) -> None:
-    await journal.stored.keep(found)
-    for name in found:
-        if not journal.get(Attachment, name):
-            await journal.append(Attachment(key=name))
-
-
-async def made_by_tools(journal: Journal) -> media.Attachments:
-    return await journal.stored.read(entry.key for entry in journal.entries(Attachment))
 
 
 async def make_whole(values: dict[str, Any], stored: StoredValues, tallies: Tallies) -> None:

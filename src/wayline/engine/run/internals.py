@@ -57,8 +57,10 @@ def is_nested(config: RunnableConfig) -> bool:
     return keys.CONFIG_KEY_TASK_ID in config["configurable"]
 
 
-def checkpointer(config: RunnableConfig, default: Any = None) -> Any:
-    return config["configurable"].get(keys.CONFIG_KEY_CHECKPOINTER, default)
+def checkpointer(config: RunnableConfig, default: object = None) -> BaseCheckpointSaver[Any] | None:
+    """Return the checkpointer that a config hands down, or else `default` if that is one."""
+    saver = config.get("configurable", {}).get(keys.CONFIG_KEY_CHECKPOINTER, default)
+    return saver if isinstance(saver, BaseCheckpointSaver) else None
 
 
 def decisions(config: RunnableConfig) -> dict[str, Any]:
@@ -188,15 +190,13 @@ def drawn_as(edge: Runnable[Any, Any], writer: Runnable[Any, Any]) -> Runnable[A
 
 
 def triggered_nodes(saved: CheckpointTuple) -> list[str]:
-    """The nodes that are next after a checkpoint."""
+    """Return the nodes that run next after a checkpoint."""
     values = saved.checkpoint["channel_values"]
     names = [key.removeprefix("branch:to:") for key in values if key.startswith("branch:to:")]
-    joins = [key.split(":") for key in values if key.startswith("join:")]
-    names += [
-        end
-        for _, starts, end in (j for j in joins if len(j) == 3)
-        if len(values[f"join:{starts}:{end}"]) > starts.count("+")
-    ]
+    for key, arrived in values.items():
+        match key.split(":"):
+            case ["join", starts, end] if len(arrived) > starts.count("+"):
+                names.append(end)
     return list(dict.fromkeys([*names, *(send.node for send in values.get(keys.TASKS) or ())]))
 
 

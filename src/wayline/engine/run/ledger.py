@@ -94,8 +94,8 @@ class Ledger:
         with self._lock:
             return [line for line in self._lines.values() if before is None or line.write.number < before]
 
-    def writes(self, before: int | None = None) -> list[Write]:
-        return [line.write for line in self.lines(before)]
+    def writes(self) -> list[Write]:
+        return [line.write for line in self.lines()]
 
     @property
     def settled(self) -> int:

@@ -17,7 +17,15 @@ from dataclasses import dataclass, field
 from typing import Any, NotRequired, Required, cast, get_args, get_origin, get_type_hints
 
 from langchain_core.messages import BaseMessage, convert_to_messages
-from langgraph.channels import AnyValue, BaseChannel, EphemeralValue, LastValue, UntrackedValue
+from langgraph.channels import (
+    AnyValue,
+    BaseChannel,
+    BinaryOperatorAggregate,
+    DeltaChannel,
+    EphemeralValue,
+    LastValue,
+    UntrackedValue,
+)
 from langgraph.graph import StateGraph
 from langgraph.graph.message import add_messages
 from langgraph.types import Command
@@ -44,18 +52,13 @@ class LiveState:
     def __init__(
         self, began: Mapping[str, Any], extension: Extension, journal: Journal, node: str, outer: LiveState | None
     ) -> None:
-        self._began, self._extension, self._journal, self._node, self._outer = began, extension, journal, node, outer
+        self.began = began
+        """The state as the node was given it."""
+        self._extension, self._journal, self._node, self._outer = extension, journal, node, outer
         self._lock = threading.Lock()
         self._counts: Counter[str] = Counter()
-        self._updates: dict[str, dict[str, Any]] = {
-            each.name: each.update for each in journal.entries(StateChange, node)
-        }
+        self._updates = {each.name: each.update for each in journal.entries(StateChange, node)}
         self._now = self._replayed()
-
-    @property
-    def began(self) -> Mapping[str, Any]:
-        """The state as the node was given it."""
-        return self._began
 
     def values(self) -> dict[str, Any]:
         """While calls run, `messages` ends with the reply that made them, as under `create_agent`."""
@@ -114,7 +117,7 @@ class LiveState:
         await self._journal.store(entry)
 
     def _replayed(self) -> Mapping[str, Any]:
-        values = self._began
+        values = self.began
         for update in self._updates.values():
             values = self._applied(values, update)
         return values
@@ -146,6 +149,10 @@ class LiveState:
         return Command(graph=Command.PARENT, **sent) if sent else None
 
 
+def has_reducer(channel: object) -> bool:
+    return isinstance(channel, BinaryOperatorAggregate | DeltaChannel)
+
+
 def _reduced(channel: BaseChannel[Any, Any, Any], values: Mapping[str, Any], key: str, value: Any) -> Any:
     if isinstance(channel, _LAST_WINS):
         return value
@@ -164,11 +171,9 @@ def as_messages(given: Any) -> list[BaseMessage]:
 
 
 def writes_of(command: Command[Any]) -> list[tuple[str, Any]]:
-    """Its update as pairs, in which a key may recur."""
+    """Return a command's update as (key, value) pairs, in which a key may recur."""
     update = command.update or {}
-    if isinstance(update, list | tuple):
-        return list(update)
-    return list(fields_of(update).items())
+    return list(update if isinstance(update, list | tuple) else fields_of(update).items())
 
 
 def fields_of(state: Any) -> Mapping[str, Any]:

@@ -43,9 +43,10 @@ class Meter:
     def seconds(self) -> float:
         return time.monotonic() - self._began
 
-    def seconds_left(self) -> float | None:
-        limits = [m.budget.seconds - m.seconds for m in self.chain() if m.budget.seconds is not None]
-        return max(0.0, min(limits)) if limits else None
+    def seconds_left(self, timeout: float | None = None) -> float | None:
+        """Return how long work may take under the tightest budget and its own `timeout`, or None for no limit."""
+        limits = [max(0.0, m.budget.seconds - m.seconds) for m in self.chain() if m.budget.seconds is not None]
+        return min(limits if timeout is None else [timeout, *limits], default=None)
 
     @contextmanager
     def model_call(self, *, may_use_reserve: bool) -> Iterator[None]:

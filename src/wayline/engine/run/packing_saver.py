@@ -117,10 +117,8 @@ class PackingSaver(BaseCheckpointSaver[Any]):
             if key in last and last[key][0] is value and key not in changed:
                 now[key] = last[key]
             else:
-                now[key] = (
-                    value,
-                    await self._values(config).packed(value, self.serde) if needs_packing(value) else value,
-                )
+                stored = await self._values(config).packed(value, self.serde) if needs_packing(value) else value
+                now[key] = value, stored
         self._last[where] = now
         return {**checkpoint, "channel_values": {key: stored for key, (_, stored) in now.items()}}
 

@@ -22,7 +22,7 @@ from wayline.engine.run.sync_async import either
 from wayline.state.errors import ResumeError
 from wayline.state.plan import Plan
 from wayline.state.previews import INPUT_ROOM, preview
-from wayline.state.schema import ACCOUNTS, AgentState
+from wayline.state.schema import AgentState, without_accounts
 from wayline.state.trace import Observation, Record, StepResult, StepStarted, Visit, handle, identity
 
 
@@ -44,9 +44,7 @@ def _journal(graph: RunnableGraph, config: RunnableConfig) -> Journal | None:
     """None for a subgraph's part of a thread, which its root looks after."""
     config = internals.full_config(graph.config, config)
     saver = internals.checkpointer(config, graph.checkpointer)
-    return (
-        Journal(saver, config) if isinstance(saver, BaseCheckpointSaver) and not internals.namespace(config) else None
-    )
+    return Journal(saver, config) if saver and not internals.namespace(config) else None
 
 
 async def with_media(graph: RunnableGraph, config: RunnableConfig, state: StateSnapshot) -> StateSnapshot:
@@ -55,16 +53,11 @@ async def with_media(graph: RunnableGraph, config: RunnableConfig, state: StateS
     return state
 
 
-async def with_ledger(graph: RunnableGraph, config: RunnableConfig, state: StateSnapshot) -> StateSnapshot:
-    """Until a run has finished, its ledger is only in the journal. So are the records of the nodes under way."""
-    is_newest = not config["configurable"].get("checkpoint_id")
-    if (
-        graph.keeps_ledger
-        and is_newest
-        and state.next
-        and isinstance(state.values, dict)
-        and (journal := _journal(graph, config))
-    ):
+async def with_journal(graph: RunnableGraph, config: RunnableConfig, state: StateSnapshot) -> StateSnapshot:
+    """Return a state with its media, and with what only the journal has of an unfinished run: ledger and records."""
+    state = await with_media(graph, config, state)
+    is_unfinished = state.next and not config["configurable"].get("checkpoint_id")
+    if graph.keeps_ledger and is_unfinished and isinstance(state.values, dict) and (journal := _journal(graph, config)):
         await journal.load()
         places, with_input = update_state.task_places(state, journal), graph.is_workflow and graph.trace_details
         return with_unfinished(state, journal, places, graph.outline(), with_input=with_input)
@@ -86,18 +79,14 @@ async def update(
     updates = [StateUpdate(*each) for step in supersteps for each in step]
 
     if _is_ours_to_move(graph, state, updates, journal, is_fork):
-        assert journal.saver
-        values = updates[0].values if len(updates) == 1 else None
         if len(updates) != 1 or updates[0].as_node not in (None, "__copy__"):
             raise ResumeError(
                 "An unfinished run takes one update at a time, with no as_node: acting as a node would skip its work "
                 "and its questions. The thread is untouched."
             )
         if not graph.is_workflow and not is_fork:
-            update_state.check_update(values, is_team=graph.is_team)
-        updated = await update_state.update_unfinished(
-            pregel, journal.saver, state, values, None if is_fork else journal
-        )
+            update_state.check_update(updates[0].values, is_team=graph.is_team)
+        updated = await update_state.update_unfinished(pregel, journal, state, updates[0].values, is_fork=is_fork)
     else:
         updated = await either(Pregel.bulk_update_state, Pregel.abulk_update_state, pregel, config, supersteps)
     if is_fork and state.created_at:
@@ -119,12 +108,10 @@ def _is_ours_to_move(
 async def read_state(saver: BaseCheckpointSaver[Any], thread: str, checkpoint: str | None = None) -> StateSnapshot:
     """It has an agent's keys only, and one task that holds all the questions and the error."""
     config: Any = {"configurable": {"thread_id": thread, **({"checkpoint_id": checkpoint} if checkpoint else {})}}
-    journal = Journal(saver, config)
-    reader = StateGraph(AgentState).add_node("read", lambda state: None).add_edge(START, "read").compile(packing(saver))
+    saver, journal = packing(saver), Journal(saver, config)
+    reader = StateGraph(AgentState).add_node("read", lambda state: None).add_edge(START, "read").compile(saver)
     state = await update_state.stored_state(reader, config)
-    saved = (
-        await either(packing(saver).get_tuple, packing(saver).aget_tuple, state.config) if state.created_at else None
-    )
+    saved = await either(saver.get_tuple, saver.aget_tuple, state.config) if state.created_at else None
     if saved is None or not (nodes := internals.triggered_nodes(saved)):
         return state
     questions, error = internals.questions_and_error(saved)
@@ -169,16 +156,13 @@ def with_unfinished(
     state: StateSnapshot, journal: Journal, places: tuple[str, ...], outline: dict[str, Any] | None, *, with_input: bool
 ) -> StateSnapshot:
     """The newest state with its ledger, and the records of its tasks, whose namespaces begin as `places` do."""
-    records = _records(journal, state, places)
+    known = {identity(record) for record in state.values.get("trace") or () if isinstance(record, Record)}
+    records = [record for key, record in _journaled(journal, places).items() if key not in known]
+    if state.next == ("execute",):
+        records = _with_steps(records, state.values)
     visits = _visits(state, records, outline, with_input=with_input)
     metadata: Any = {**(state.metadata or {}), UNFINISHED: [*visits, *records]}
     return state._replace(values={**state.values, "ledger": journal.all_writes()}, metadata=metadata)
-
-
-def _records(journal: Journal, state: StateSnapshot, places: tuple[str, ...]) -> list[Record]:
-    known = {identity(record) for record in state.values.get("trace") or () if isinstance(record, Record)}
-    records = [record for key, record in _journaled(journal, places).items() if key not in known]
-    return _with_steps(records, state.values) if state.next == ("execute",) else records
 
 
 def _visits(
@@ -187,16 +171,10 @@ def _visits(
     """A visit for each of the state's next nodes, unless the records have one."""
     stored = {record.node for record in records if isinstance(record, Visit) and not record.path}
     at, step = datetime.fromisoformat(str(state.created_at)).timestamp(), (state.metadata or {}).get("step", 0) + 1
-    visits = [
-        Visit(node=name, at=at, superstep=step) for name in dict.fromkeys(state.next) if name not in (*stored, START)
-    ]
-    for visit in visits:
-        visit.graph = None if state.values.get("trace") else outline
-        if with_input:
-            visit.input = preview(
-                {key: value for key, value in state.values.items() if key not in ACCOUNTS}, INPUT_ROOM
-            )
-    return visits
+    graph = None if state.values.get("trace") else outline
+    shown = preview(without_accounts(state.values), INPUT_ROOM) if with_input else None
+    names = (name for name in dict.fromkeys(state.next) if name not in (*stored, START))
+    return [Visit(node=name, at=at, superstep=step, graph=graph, input=shown) for name in names]
 
 
 def _with_steps(records: list[Record], values: dict[str, Any]) -> list[Record]:

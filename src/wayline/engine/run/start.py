@@ -15,7 +15,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.types import Checkpointer, Command, Interrupt
 
 from wayline.engine.run import attachments, internals, telemetry, update_state
-from wayline.engine.run.entries import Question, Restarted
+from wayline.engine.run.entries import Attachment, Question, Restarted
 from wayline.engine.run.journal import Journal
 from wayline.engine.run.meter import Meter
 from wayline.engine.run.scope import RUN, SERVED, EventSink, Run, StopSignal
@@ -75,7 +75,6 @@ class Invocation:
         run: Run | None = self._full["configurable"].get(RUN) if nested else None
         self._full = internals.claim_namespace(run.journal.resolved(self._full) if run else self._full)
         saver = internals.checkpointer(self._full, graph.checkpointer) if graph.checkpointer is not False else None
-        saver = saver if isinstance(saver, BaseCheckpointSaver) else None
         if saver:
             self._full = internals.durable_by_default(self._full)
         self.run = self._part_of(run) if run else await self._outermost(saver, nested)
@@ -91,10 +90,8 @@ class Invocation:
         """The run with what the trace and OpenTelemetry are to get of this graph."""
         graph = self.graph
         if graph.budget is not None and (telemetry.is_on() if is_outermost else run.span):
-            operation, thread = (
-                "invoke_workflow" if graph.is_workflow else "invoke_agent",
-                self._full["configurable"].get("thread_id"),
-            )
+            operation = "invoke_workflow" if graph.is_workflow else "invoke_agent"
+            thread = self._full["configurable"].get("thread_id")
             about = {"gen_ai.agent.name": graph.name, "gen_ai.conversation.id": None if thread is None else str(thread)}
             self._span = telemetry.start(operation, graph.name or "", about, run.span)
         outline = graph.outline() if is_outermost else None
@@ -110,7 +107,8 @@ class Invocation:
             return
         await attachments.make_whole(values, self.run.journal.stored, self.run.tallies)
         has_ended = values.get("stop_reason") and values.get("trace") and isinstance(values["trace"][-1], Finished)
-        if self._stop and has_ended and (made := await attachments.made_by_tools(self.run.journal)):
+        names = (entry.key for entry in self.run.journal.entries(Attachment))
+        if self._stop and has_ended and (made := await self.run.journal.stored.read(names)):
             values["attachments"] = made
 
     def _meter(self, journal: Journal, outer: Meter | None, carried: Usage | None = None) -> Meter:

@@ -12,9 +12,12 @@ import inspect
 import queue
 import threading
 import time
+from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future, wait
 from typing import Any, Generic, Self, TypeVar, cast
+
+from langchain_core.runnables import Runnable, RunnableConfig
 
 T = TypeVar("T")
 Job = Future[T] | asyncio.Future[T]
@@ -43,6 +46,19 @@ async def run_async(work: Awaitable[T]) -> T:
         return await work
     finally:
         _blocking.reset(token)
+
+
+class DualRunnable(Runnable[Any, Any]):
+    """A LangChain runnable whose one coroutine, `_run`, serves both `invoke` and `ainvoke`."""
+
+    @abstractmethod
+    async def _run(self, input: Any, config: RunnableConfig) -> Any: ...
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        return run_blocking(self._run(input, config or {}))
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        return await run_async(self._run(input, config or {}))
 
 
 async def either(sync: Callable[..., T], async_: Callable[..., Awaitable[T]], /, *args: Any, **kwargs: Any) -> T:

@@ -5,21 +5,19 @@ work, the checkpoint is copied with its tasks, the update is stored on the copy,
 """
 
 import copy
-import uuid
 from collections.abc import Container, Mapping
 from dataclasses import replace
 from typing import Any
 
-from langchain_core.messages import convert_to_messages
 from langchain_core.runnables import RunnableConfig
 from langgraph.channels import BaseChannel, LastValue
-from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.pregel import Pregel
 from langgraph.types import Interrupt, Overwrite, PregelTask, StateSnapshot, StateUpdate
 
 from wayline.engine.run import internals
 from wayline.engine.run.entries import CallEntry, Forked, Moved, Question, Result
 from wayline.engine.run.journal import Journal
+from wayline.engine.run.live_state import as_messages
 from wayline.engine.run.sync_async import either
 from wayline.state.budget import Usage
 from wayline.state.errors import ResumeError
@@ -31,10 +29,8 @@ _IN_USE = ("pending", "plan", "results", "progress", "trace", "usage", "ledger",
 
 
 def at_newest(config: RunnableConfig) -> RunnableConfig:
-    kept = {
-        key: value for key, value in config["configurable"].items() if key not in ("checkpoint_id", "checkpoint_map")
-    }
-    return {**config, "configurable": kept}
+    dropped = ("checkpoint_id", "checkpoint_map")
+    return {**config, "configurable": {k: v for k, v in config["configurable"].items() if k not in dropped}}
 
 
 async def stored_state(graph: object, config: RunnableConfig) -> StateSnapshot:
@@ -93,13 +89,14 @@ def task_places(state: StateSnapshot, journal: Journal) -> tuple[str, ...]:
 
 
 async def update_unfinished(
-    graph: AnyGraph, saver: BaseCheckpointSaver[Any], state: StateSnapshot, values: object, journal: Journal | None
+    graph: AnyGraph, journal: Journal, state: StateSnapshot, values: object, *, is_fork: bool
 ) -> RunnableConfig:
-    """With the `journal`, the tasks' questions and finished work move along. Without it, this is a fork."""
-    writes = _as_writes(graph, state, values)
+    """Store an update on a copy of the checkpoint. Unless that is a fork, its tasks keep their questions and work."""
+    saver, writes = journal.saver, _as_writes(graph, state, values)
+    assert saver
     stored = await either(saver.get_tuple, saver.aget_tuple, state.config)
     pending = (stored.pending_writes if stored else None) or []
-    if journal:
+    if not is_fork:
         _check_movable(state, journal)
     as_copy = [[StateUpdate(None, "__copy__")]]
     config = await either(Pregel.bulk_update_state, Pregel.abulk_update_state, graph, state.config, as_copy)
@@ -107,7 +104,7 @@ async def update_unfinished(
     replaced = {key for key, _ in writes if isinstance(graph.channels[key], LastValue)}
     earlier = [(key, value) for task, key, value in pending if task == internals.NO_TASK and key not in replaced]
     await either(saver.put_writes, saver.aput_writes, config, [*earlier, *writes], internals.NO_TASK)
-    if journal is None:
+    if is_fork:
         return config
     new = {task.path: task for task in (await stored_state(graph, config)).tasks}
     for task in state.tasks:
@@ -140,8 +137,7 @@ def _with_ids(given: Any) -> Any:
     """Without ids, each reading of the checkpoint would give the messages others."""
     if isinstance(given, Overwrite):
         return Overwrite(_with_ids(given.value))
-    messages = convert_to_messages(given if isinstance(given, list) else [given])
-    return [message.model_copy(update={"id": message.id or str(uuid.uuid4())}) for message in messages]
+    return as_messages(copy.deepcopy(given))
 
 
 def _name(task: PregelTask, journal: Journal) -> str:
@@ -156,9 +152,7 @@ def _own_ids(task: PregelTask) -> list[str]:
 
 def _check_movable(state: StateSnapshot, journal: Journal) -> None:
     for task in state.tasks:
-        if any(
-            not journal.get(Question, question.id) and question.id not in _own_ids(task) for question in task.interrupts
-        ):
+        if any(not journal.get(Question, each.id) and each.id not in _own_ids(task) for each in task.interrupts):
             raise ResumeError(
                 f"{task.name!r} is paused inside a subgraph that an update would start again. The thread is untouched. "
                 "Send the update with the answer: Command(resume=..., update=...)."
