@@ -31,7 +31,7 @@ def with_own_nodes(table: Blueprint, setup: Setup) -> Blueprint:
 
 
 def with_jumps_through_own_nodes(table: Blueprint, setup: Setup) -> Blueprint:
-    """Middleware's jumps are wired last, and must not go round the nodes that stand before their targets."""
+    """Redirect middleware's jumps, so that none skips a user's node that stands before its target."""
     first = {own.before: own.name for own in reversed(setup.nodes)}
     hooks = setup.middleware
     model = model_node(setup)
@@ -51,7 +51,7 @@ def with_jumps_through_own_nodes(table: Blueprint, setup: Setup) -> Blueprint:
 
 
 class _Wiring:
-    """Nodes that share a place form a chain, in the order in which they were listed."""
+    """Places users' nodes in a blueprint. Nodes that share a place form a chain, in the order given."""
 
     def __init__(self, table: Blueprint, setup: Setup) -> None:
         self.table, self.setup, self.own = table, setup, _checked(setup.nodes)
@@ -98,7 +98,7 @@ class _Wiring:
         return end
 
     def _rerouted(self, source: str, outcome: str) -> str:
-        """Where one of the strategy's edges leads now. A run that is stopping passes only what is before `finish`."""
+        """Return where a strategy's edge leads now. A stopping run passes only the nodes before `finish`."""
         target = self.table.rows[source].routes[outcome]
         if target not in self.entries or (outcome == STOP and target != "finish"):
             return target
@@ -111,14 +111,14 @@ class _Wiring:
         return self._chain(chain, target, self.entries[target])
 
     def _followed(self, own: OwnNode, source: str) -> list[str]:
-        """The outcomes of `source` that it comes after. Each leads elsewhere, so each gets a node of its own."""
+        """Return the outcomes of `source` that a node follows. Each leads elsewhere, so each gets its own copy."""
         outcomes = [outcome for outcome in self.table.rows[source].routes if outcome != STOP]
         if own.after == source:
             return [outcome for outcome in outcomes if outcome not in _SETBACKS]
         return [outcome for outcome in outcomes if own.after == f"{source}.{outcome}"]
 
     def _place_the_rest(self) -> None:
-        """A node with no place of its own takes that of the nodes whose outcomes lead to it."""
+        """Give each node with no `before` or `after` the place of the nodes whose outcomes lead to it."""
         placeless = {own.name: own for own in self.own if not own.has_place}
         sources = list(self.places.values())
         while sources:
@@ -150,7 +150,7 @@ class _Wiring:
         return Row(lambda setup: Node(work, setup, "model" if work.own.takes_runtime else "fixed", name=name), routes)
 
     def _edge(self, place: _Place, target: str) -> tuple[str, str]:
-        """The node that an outcome leads to, and the strategy's node that the run is then on its way to."""
+        """Return the node that an outcome leads to, and the strategy's node that the run is then heading for."""
         if target == "finish" == self.after_answer and place.precedes != "finish":
             target = ANSWER  # so that no answer goes round the checks
         known = [*self.entries, *self.places]
@@ -177,7 +177,7 @@ class _Wiring:
         return (target for target in targets if not self._problem(place, self._lands(target)))
 
     def _problem(self, place: _Place, to: str) -> str | None:
-        """Why a run cannot go from this place to the strategy's node `to`."""
+        """Return why a run cannot go from this place to the strategy's node `to`, or None if it can."""
         if to == place.precedes:
             return None
         if to == "plan" and self.setup.strategy.replan == "never":
@@ -211,12 +211,12 @@ def _checked(given: Iterable[object]) -> list[OwnNode]:
 
 
 def model_node(setup: Setup) -> str:
-    """The node that middleware knows as `model`."""
+    """Return the name of the node that middleware knows as `model`."""
     return "respond" if setup.strategy.start == "answer" else "think"
 
 
 def with_middleware(table: Blueprint, setup: Setup) -> Blueprint:
-    """A step's subgraph has only the hooks before each turn."""
+    """Add the nodes of middleware's hooks. A step's subgraph gets only those that run before each turn."""
     hooks = setup.middleware
     opening, closing = ((), ()) if setup.depth else (hooks.opening, hooks.closing)
     model = model_node(setup)
@@ -256,6 +256,6 @@ def _after(
 
 
 def _jumps(hook: HookNode, jumps: dict[str, str | None]) -> dict[str, str | None]:
-    """Any hook may end the run, since the budget can run out in it. A jump to the tools may find an answer instead."""
+    """Return a hook's routes. Any hook may end the run, as the budget can run out, and `tools` may find an answer."""
     taken = {"end", *hook.jumps, *(["answer"] if "tools" in hook.jumps else [])}
     return {jump: to for jump, to in jumps.items() if jump in taken}

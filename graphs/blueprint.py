@@ -25,7 +25,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Blueprint:
-    """Nodes by name. The first is where a task begins."""
+    """A graph's nodes by name, each with its routes. A task begins at the first."""
 
     rows: Mapping[str, Row] = field(default_factory=dict)
 
@@ -56,7 +56,7 @@ class Blueprint:
         return builder.add_edge(START, next(iter(self.rows)))
 
     def _labels(self, name: str) -> dict[str, str]:
-        """For each node that this one leads to, the outcomes that do."""
+        """Return an edge label for each node that this one leads to: the outcomes that lead there."""
         outcomes: dict[str, list[str]] = {}
         for outcome, target in self.rows[name].routes.items():
             if target not in (END, *self.rows):

@@ -33,7 +33,7 @@ def warn_of_skipped_joins(name: str, joins: Iterable[str]) -> None:
 
 
 def skipped_joins(flow: Builder, name: str, on_stop: str) -> list[str]:
-    """The joins that other branches reach, and that would wait for this agent's branch in vain after it stops."""
+    """Return the joins that other branches reach, and that would wait in vain for this agent after it stops."""
     edges = _by_start(flow, edges_of(flow))
     after_stop = _reach(edges, on_stop)
     if any(branch.ends is None for start in after_stop for branch in flow.branches.get(start, {}).values()):
@@ -55,6 +55,7 @@ def _by_start(flow: Builder, pairs: Iterable[tuple[str, str]]) -> Edges:
 
 
 def _stranded(flow: Builder) -> Iterable[str]:
+    """Describe each node that is unreachable, a dead end, or on a loop with no way out."""
     nodes = [name for name, spec in flow.nodes.items() if not spec.is_error_handler]
     anywhere = {*nodes, END}
     edges = _by_start(flow, edges_of(flow))
@@ -88,7 +89,7 @@ def _reach(edges: Edges, start: str) -> set[str]:
 
 
 def _double_joins(flow: Builder) -> Iterable[str]:
-    """Branches that start together and reach a node after different numbers of steps make it run twice."""
+    """Describe each node that would run twice, since parallel branches reach it after different numbers of steps."""
     plain, possible = _by_start(flow, flow.edges), _by_start(flow, edges_of(flow, joined=False))
     reported: set[str] = set()
     for fork, targets in plain.items():
@@ -105,7 +106,7 @@ def _double_joins(flow: Builder) -> Iterable[str]:
 
 
 def _arrivals(edges: Edges, fork: str, first: str) -> dict[str, tuple[int, str]]:
-    """For each node on a branch, after how many steps it is first reached, and from where."""
+    """Return, for each node on a branch, after how many steps it is first reached, and from which node."""
     found, frontier = {first: (1, fork)}, [first]
     for name in frontier:
         for target in sorted(edges.get(name, set()) - found.keys() - {fork}):

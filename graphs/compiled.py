@@ -78,19 +78,19 @@ class Graph(Displayed, internals.WrappingGraph):
         return self.setup is not None and bool(self.agents)
 
     def approvals(self) -> list[str]:
-        """What waits for a person in this graph, at any depth."""
+        """Return the names of what may wait for a person in this graph, at any depth."""
         always = {name for setup in self.setups() for name in setup.needs_approval}
         by_rule = {name for setup in self.setups() for name, _ in setup.approval_rules}
         tools = sorted("some calls" if name == "*" else name for name in always | by_rule)
         return [*tools, "the plan"] if any(setup.approve_plan for setup in self.setups()) else tools
 
     def setups(self) -> list[Setup]:
-        """The settings of every agent in this graph, at any depth."""
+        """Return the settings of every agent in this graph, at any depth."""
         own = self.setup.family() if self.setup else []
         return [*own, *(setup for agent in self.agents.values() for setup in setups_in(agent))]
 
     def shape(self) -> list[str]:
-        """What a stored run relies on, in words, so that a refusal can say what has changed."""
+        """List what a stored run relies on. The facts are words, so that a refused resume can name the change."""
         builder = self.builder
         facts = [f"node {name}" for name in builder.nodes] + [f"edge {a} -> {b}" for a, b in edges_of(builder)]
         facts += [f"state key {key}" for key in builder.channels]
@@ -161,7 +161,7 @@ class Graph(Displayed, internals.WrappingGraph):
 
 
 def _shape_of(graph: object) -> list[str]:
-    """LangGraph would resume a graph that has lost its paused node as one that has ended."""
+    """Return an inner graph's shape. LangGraph would take one that has lost its paused node for one that ended."""
     if isinstance(graph, Graph):
         return graph.shape()
     return [f"inner node {name}" for name in graph.builder.nodes] if isinstance(graph, CompiledStateGraph) else []

@@ -20,7 +20,7 @@ _outlines: "weakref.WeakKeyDictionary[StateGraph[Any, Any, Any, Any], dict[str, 
 
 
 def cached_outline(builder: StateGraph[Any, Any, Any, Any]) -> dict[str, Any]:
-    """`nodes` has each name's kind and note, and `edges` each edge's start, end, label and style."""
+    """Return `nodes`, with each name's kind and note, and `edges`, with each one's start, end, label and style."""
     if builder not in _outlines:
         runnables, links = parts_of(builder)
         inner = {name: each.agent if isinstance(each, AgentNode) else each for name, each in runnables.items()}
@@ -32,7 +32,7 @@ def cached_outline(builder: StateGraph[Any, Any, Any, Any]) -> dict[str, Any]:
 
 
 def about_agent(graph: object) -> str:
-    """An agent's strategy and model on one line, and its tools on another. Empty for anything else."""
+    """Describe an agent in two lines: its strategy and model, then its tools. Anything else gives ""."""
     if not isinstance(graph, Pregel) or (setup := getattr(graph, "setup", None)) is None:
         return ""
     tools = list(setup.tools)
@@ -41,7 +41,7 @@ def about_agent(graph: object) -> str:
 
 
 def style_of(source: object, label: str, is_choice: bool) -> str:
-    """`label` lists the outcomes of `source` that take an edge."""
+    """Return how to draw an edge. `label` lists the outcomes of `source` that take it."""
     replans, stops = {"replan"}, {"stop"}
     if isinstance(source, Node) and isinstance(source.work, PlacedNode):
         replans, stops = replans | source.work.replans, stops | {"budget"}

@@ -24,7 +24,7 @@ from wayline.state.writes import Write
 
 @dataclass
 class Rerun:
-    """Make one with `Rerun.of`, which changes nothing. `prepare` forks the thread, and input None then runs it."""
+    """A planned fork. `Rerun.of` makes one and changes nothing, `prepare` forks, and input None then runs it."""
 
     graph: Graph
     config: RunnableConfig
@@ -36,7 +36,7 @@ class Rerun:
 
     @classmethod
     async def of(cls, graph: Graph, config: RunnableConfig, checkpoint: str, record: str) -> "Rerun":
-        """`checkpoint` is that of the state that was shown, and `record` the handle of a node's visit, step or call."""
+        """Plan a rerun from the visit, step or call whose handle is `record`, in the state at `checkpoint`."""
         state = await graph.aget_state(config)
         if checkpoint != state.config["configurable"].get("checkpoint_id"):
             state = await graph.aget_state(internals.patched(config, {"checkpoint_id": checkpoint}))
@@ -82,7 +82,7 @@ class Rerun:
                 raise ResumeError(f"{key} must be text, and not empty.")
 
     async def repeats(self) -> list[Write]:
-        """The writes that were made from here on, and that the new run may come to again."""
+        """Return the writes that were made from this record on, and that the new run may make again."""
         steps = self._kept_steps()
         in_steps = (each for each in self.before if each.path and each.path[0] in steps)
         kept = {handle(each) for each in (*self._kept_calls(), *in_steps)}
@@ -105,7 +105,7 @@ class Rerun:
         await journal.append(Restarted(key=name, task=f"{task.name}:{task.id}", kept=kept, edits=edited))
 
     def _kept(self) -> Sequence[Record]:
-        """Return the records whose results the fork reuses: none if a tool may have updated a key of the user's."""
+        """Return the records that the fork may reuse. With added state keys it is none: a result replays no update."""
         has_added_keys = self.graph.setup and self.graph.setup.extension.hints
         return () if isinstance(self.record, Visit) or has_added_keys else self.before
 
@@ -113,7 +113,7 @@ class Rerun:
         return [each for each in self._kept() if isinstance(each, Observation) and len(each.path) < 2]
 
     def _kept_steps(self) -> dict[str, StepResult]:
-        """A code step must run again, since its variables are in no result. Its calls are kept."""
+        """Return the steps that need not run again. A code step must, since its variables are in no result."""
         own = [each for each in self._kept() if isinstance(each, StepResult) and not each.path]
         return {each.step.id: each for each in own if each.status == "done" and not each.step.code}
 

@@ -88,7 +88,7 @@ class _Member(Graph):
 
 @dataclass(frozen=True)
 class _Unhidden(Extension):
-    """The team keeps an agent's private keys between its turns, so they pass in and out with the rest."""
+    """An extension that hides no key, since the team keeps an agent's private keys between its turns."""
 
     def _shown_in(self, side: str) -> dict[str, Any]:
         return {key: hint for key, hint in self.hints.items() if key in self.channels}
@@ -127,7 +127,7 @@ def _checked(agents: Sequence[Graph], checkpointer: Checkpointer) -> dict[str, G
 
 
 def _member(agent: Graph, team: Mapping[str, Graph]) -> Graph:
-    """The agent again, with a tool for each of the others, and a way out after the nodes that run tools."""
+    """Compile an agent again, with a hand-off tool for each of the others, and an exit after its tool nodes."""
     setup = _setup(agent)
     others = [
         hand_off_tool(setup.name, name, str(other.description)) for name, other in team.items() if other is not agent

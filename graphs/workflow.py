@@ -34,12 +34,12 @@ from wayline.state.writes import Write
 
 
 def _latest(old: Usage, new: Usage) -> Usage:
-    """Each node writes the run's total so far, and parallel nodes write in any order."""
+    """Keep the larger usage. Each node writes the run's total so far, and parallel nodes write in any order."""
     return max(new, old, key=lambda usage: (usage.model_calls + usage.tool_calls, usage.tokens))
 
 
 def _fullest(old: list[Write], new: list[Write]) -> list[Write]:
-    """Each node writes the whole ledger so far. A write that has ended is later news than the same one under way."""
+    """Keep the newer ledger: the longer, or the one with more ended writes. Each node writes the whole ledger."""
     return max(new, old, key=lambda writes: (len(writes), len([write for write in writes if write.seconds])))
 
 
@@ -141,13 +141,13 @@ class Workflow(StateGraph[StateT, ContextT, InputT, OutputT], Displayed):
 
 
 def pooled(agents: Mapping[str, AnyGraph]) -> Budget:
-    """The sum of their model calls. A graph that has no budget counts with an agent's default."""
+    """Return a budget of the sum of the agents' model calls. A graph with no budget counts as the default."""
     limits = [(getattr(agent, "budget", None) or Budget()).model_calls for agent in agents.values()]
     return Budget(model_calls=None if None in limits else max(sum(filter(None, limits)), Budget().model_calls or 0))
 
 
 def with_defaults(flow: Builder) -> dict[str, BaseChannel[Any, Any, Any]]:
-    """Channels that start from their key's default. `None` says that there is no value, so it is not reduced."""
+    """Return channels that start from their key's default. A default of None is no value, so it is not reduced."""
     found = {}
     for key, default in _defaults(flow.state_schema).items():
         channel = flow.channels.get(key)
@@ -183,7 +183,7 @@ def _starting_from(default: Callable[[], Any], channel: BinaryOperatorAggregate[
 
 @dataclasses.dataclass(eq=False)
 class FirstInput(DualRunnable):
-    """A thread's first input takes the place of a default, as an argument would. Other defaults are stored then."""
+    """Stores the state's defaults on a thread's first step. An input replaces a default, as an argument would."""
 
     defaulted: Mapping[str, BaseChannel[Any, Any, Any]]
     flow: Builder

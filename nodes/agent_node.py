@@ -37,7 +37,7 @@ Into = str | Mapping[str, str] | Callable[[dict[str, Any]], Mapping[str, Any]]
 
 @dataclasses.dataclass
 class AgentNode(DualRunnable):
-    """Gives the agent only what is named, and writes back only what is named, so parallel agents cannot collide."""
+    """Runs an agent on the named inputs, and writes back only the named keys, so parallel agents cannot collide."""
 
     agent: inspection.AnyGraph
     task: Task
@@ -162,7 +162,7 @@ class AgentNode(DualRunnable):
             raise AuthorError(f"The task of {self.name!r} needs {error}, which no node before it has set.") from None
 
     def _kept(self, result: dict[str, Any], state: Any, given: Any, *, done: bool) -> Mapping[str, Any]:
-        """After a stop there is no typed output, and a function that counts on a whole result is not called."""
+        """Return the update that `into` asks for. After a stop there is no typed output, and no function is called."""
         if callable(self.into):
             return self.into(result) if done else {}
         if not isinstance(self.into, str):
@@ -180,7 +180,7 @@ class AgentNode(DualRunnable):
         return without_given(self.channels[key], held, result[name]) if went_in else result[name]
 
     def _answer_for(self, key: str, answer: Any, result: dict[str, Any], state: Any) -> Any:
-        """As text, a conversation would take it for the user's words."""
+        """Fit an answer to a state key. A conversation gets an `AIMessage`, since text would be the user's words."""
         channel = self.channels[key]
         if not is_conversation(key, channel):
             items = [] if answer is None else [answer]
@@ -231,14 +231,14 @@ def needs_a_list(channel: Channel, answer: object) -> bool:
 
 
 def as_reply(answer: object, result: Mapping[str, Any]) -> AIMessage:
-    """The agent's own last message if that is the answer, so that the `messages` stream does not show it twice."""
+    """Return the answer as a message: the agent's last if it is that, so the `messages` stream shows it once."""
     text, messages = as_text(plain(answer)), result.get("messages")
     last = messages[-1] if isinstance(messages, list) and messages else None
     return last if isinstance(last, AIMessage) and not last.tool_calls and last.text == text else AIMessage(text)
 
 
 def without_given(channel: Channel, given: Any, returned: Any) -> Any:
-    """A value that went in and comes back has grown. A reducer that adds must get only the growth."""
+    """Return only what a value gained in the agent, if the key's reducer would add the given part a second time."""
     if not isinstance(channel, BinaryOperatorAggregate):
         return returned
     if isinstance(given, list) and isinstance(returned, list) and _is_same(given, returned[: len(given)]):
@@ -258,7 +258,7 @@ def _is_list(classes: list[type]) -> bool:
 
 
 def _is_same(given: list[Any], returned: list[Any]) -> bool:
-    """An agent turns text and tuples into messages, and gives them ids."""
+    """Whether two lists are equal, allowing that an agent turns text and tuples into messages with ids."""
     if returned and all(isinstance(item, BaseMessage) for item in returned):
         return [(m.type, m.content) for m in convert_to_messages(given)] == [(m.type, m.content) for m in returned]
     return given == returned

@@ -61,7 +61,7 @@ async def solve(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
 
 
 def _found(setup: Setup, state: AgentState, scope: Scope) -> str:
-    """The solver cannot call a tool to read on, so it gets results whole, as far as its context allows."""
+    """Return the results for the solver, as whole as its context allows, since it cannot call a tool to read on."""
     context = profile_of(setup.model_for("solver")).context_tokens
     room = min(_SOLVER_ROOM, 2 * context) if context else _SOLVER_ROOM
     if state.get("stop_reason"):

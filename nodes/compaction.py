@@ -67,7 +67,7 @@ def compacting(role: str, *, quotes: bool = False) -> Callable[[Work], Work]:
 
 
 def _room(setup: Setup, role: str, quotes: bool) -> int | None:
-    """The most that the conversation may hold, by our estimate. None while the model's context is unknown."""
+    """Return the most tokens that the conversation may hold, by our estimate. None if the context is unknown."""
     profile = profile_of(setup.model_for(role))
     if profile.context_tokens is None:
         return _BRIEFING if quotes else None
@@ -80,7 +80,7 @@ def _can_shrink(window: Window) -> bool:
 
 
 def _cut(window: Window, room: int) -> int:
-    """The first message to keep, which is never a call's result. 0 if too little would be gained."""
+    """Return the index of the first message to keep, never a tool's result. 0 if too little would be gained."""
     messages, cut, kept = window.whole, 0, 0
     first = max(window.start, next((at for at, message in enumerate(messages) if message.type == "human"), 0))
     for at in range(len(messages) - 1, first, -1):
@@ -93,7 +93,7 @@ def _cut(window: Window, room: int) -> int:
 
 
 async def _compact(setup: Setup, scope: Scope, window: Window, cut: int, room: int) -> AnyMessage:
-    """The message at `cut`, with the summary of all before it. Only the notes rest on a model's judgement."""
+    """Return the message at `cut`, with a summary of all before it. A model writes only the summary's notes."""
     old = window.whole[:cut]
 
     async def summarise(own: Scope) -> dict[str, str]:
@@ -113,7 +113,7 @@ async def _compact(setup: Setup, scope: Scope, window: Window, cut: int, room: i
 
 
 def _users_words(messages: Sequence[AnyMessage], room: float) -> str:
-    """Standing rules mostly come first. The last message is left out, since it is sent anyway."""
+    """Quote the user's earliest messages, where standing rules mostly are. The last one is sent anyway."""
     lines: list[str] = []
     for text in [text_of(message) for message in messages if message.type == "human"][:-1]:
         if lines and count_tokens(text) > room:
@@ -128,7 +128,7 @@ def _within(text: str, tokens: float) -> str:
 
 
 async def _notes(setup: Setup, scope: Scope, notes: str, messages: Sequence[AnyMessage], room: int) -> str:
-    """A summary that cannot be had does not end the run, which then goes on with the rest of what is kept."""
+    """Ask a model to add these messages to the notes. If it cannot, the run goes on with the notes so far."""
     most = min(int(room * _NOTES), _MOST_NOTES)
     prompt = f"{setup.prompts.summary} Use at most {max(30, most * 2 // 3)} words."
     for part in _transcripts(messages, min(room, _room(setup, "summary", quotes=False) or room)):
@@ -143,7 +143,7 @@ async def _notes(setup: Setup, scope: Scope, notes: str, messages: Sequence[AnyM
 
 
 def _transcripts(messages: Sequence[AnyMessage], room: int) -> Iterator[str]:
-    """The messages as text, in parts that each fit one request. Most often there is one."""
+    """Yield the messages as text, in parts that each fit one request. Most often there is one."""
     lines: list[str] = []
     size = 0
     for message in messages:

@@ -89,7 +89,7 @@ def _goal(messages: list[AnyMessage]) -> str:
 
 
 async def _closed(setup: Setup, state: AgentState, scope: Scope) -> list[AnyMessage]:
-    """The history, with an end put to a task that was cancelled or left paused. What it finished is kept."""
+    """Return the conversation with its cancelled or paused task closed off. The calls that had ended are kept."""
     messages = state["messages"]
     later = range(state["progress"].first_message + 1, len(messages))
     end = next((i for i in later if messages[i].type not in ("ai", "tool")), len(messages))

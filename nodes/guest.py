@@ -69,7 +69,7 @@ class Guest(Adapter):
         return {"task": task} if "task" in (self.inputs or ()) else {"messages": [HumanMessage(task)]}
 
     async def ask(self, scope: Scope, tool: Tool, args: dict[str, Any]) -> ToolResult:
-        """As a tool. A model could word the same request anew, so after an unknown outcome no request is run."""
+        """Run the graph as a tool. After an unknown outcome no task is run, since a model could reword the same one."""
         ended = (line.write for line in scope.run.ledger.lines() if line.has_ended and line.write.tool == tool.name)
         if self.takes_task and not tool.may_try_again and in_doubt(ended):
             return ToolResult("failed", f"Not run: an earlier call of {tool.name} may have taken effect in part.")
@@ -107,7 +107,7 @@ class Guest(Adapter):
         return Ending(entry.value[0], entry.value[1], next(iter(errors), None))
 
     async def run(self, scope: Scope, given: Any, timeout: float | None = None) -> Ending:
-        """A pause passes through, and so do Wayline's own errors. Any other is a way to stop short."""
+        """Run the graph, and turn its error into a stop. Pauses and Wayline's own errors pass through."""
         call_errors: list[BaseException | None] = []  # one for each of its model calls
         try:
             ending = await self._metered(scope, given, timeout, call_errors)
@@ -163,7 +163,7 @@ async def _announced(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResul
 
 
 def _shown(given: Any) -> dict[str, Any]:
-    """The input as the ledger shows it. A conversation stands there by its last message."""
+    """Return a graph's input as arguments for the ledger, with only the last message of a conversation."""
     args = dict(given) if isinstance(given, dict) else {"input": given}
     if isinstance(messages := args.get("messages"), list) and messages:
         args["messages"] = getattr(messages[-1], "text", messages[-1])
@@ -191,7 +191,10 @@ def _check(graph: inspection.AnyGraph, name: str) -> None:
 
 
 def _raise_what_it_hid(returned: object, call_errors: list[BaseException | None]) -> None:
-    """A graph may catch the budget's refusal, or reply with a model's error as `ModelRetryMiddleware` does."""
+    """Raise a budget's refusal that the graph caught, or a model's error that it gave as its reply.
+
+    `ModelRetryMiddleware` does the latter.
+    """
     if refusal := next((error for error in call_errors if isinstance(error, OutOfBudget)), None):
         raise refusal
     is_conversation = isinstance(returned, dict) and "messages" in returned and "answer" not in returned
@@ -204,7 +207,7 @@ def _is_blank(answer: object) -> bool:
 
 
 def _as_result(returned: Any) -> dict[str, Any]:
-    """The answer is its `answer`, or else its last message if that is a reply, or else all that it returned."""
+    """Give a graph's output the keys of an agent's result. The answer is `answer`, the last reply, or everything."""
     ended = {"output": None, "stop_reason": "done", "stop_detail": "The task was answered."}
     if not isinstance(returned, dict):
         return {**ended, "answer": returned}
@@ -228,7 +231,10 @@ def _as_result(returned: Any) -> dict[str, Any]:
 
 
 def with_guests(tools: Toolbox, approved: Collection[str]) -> Toolbox:
-    """`approved` are the names in `approve=` and `interrupt_on`, with `*` for a rule that is asked about every call."""
+    """Wrap each tool that is another's graph in a `Guest`, and refuse approvals that could not reach inside it.
+
+    `approved` are the names in `approve=` and `interrupt_on`, with `*` for a rule that is asked about every call.
+    """
     tools = tools.plus({name: _adapted(tool) for name, tool in tools.items()})
     below = [setup for tool in tools.values() for setup in getattr(tool.runs, "setups", list)()]
     for tool in (*tools.values(), *(tool for setup in below for tool in setup.tools.values())):
@@ -258,7 +264,7 @@ def _adapted(tool: Tool) -> Tool:
 
 
 def _arguments(graph: inspection.AnyGraph) -> type[BaseModel]:
-    """A state that is also the input lists its results as required too, so then no key is."""
+    """Return a model of a graph's input. If that is its whole state, which holds results too, no key is required."""
     if (builder := getattr(graph, "builder", None)) is None:
         raise TypeError("it is not a StateGraph")
     schema: type = builder.input_schema

@@ -21,13 +21,13 @@ def is_agent(graph: object) -> bool:
 
 
 def input_keys(graph: AnyGraph) -> list[str] | None:
-    """None if its input is not a state, as with an `@entrypoint`."""
+    """Return the keys of a graph's input, or None if that is not a state, as with an `@entrypoint`."""
     builder = getattr(graph, "builder", None)
     return list(builder.schemas[builder.input_schema]) if builder else None
 
 
 def parts(graph: object) -> Iterator[object]:
-    """The nodes at any depth that are not graphs themselves. An agent is one part."""
+    """Yield a graph's nodes at any depth, but for those that are graphs themselves. An agent counts as one node."""
     builder = getattr(graph, "builder", None)
     if builder is None or is_agent(graph):
         yield graph
@@ -52,12 +52,12 @@ def setups_in(graph: AnyGraph) -> list[Setup]:
 
 
 def unseen_tools(graph: AnyGraph) -> list[BaseTool]:
-    """Those that LangGraph's `ToolNode` runs, as in `create_agent`."""
+    """Return the tools that LangGraph's `ToolNode` runs, as in `create_agent`, outside our tool chain."""
     return [tool for part in parts(graph) if isinstance(part, ToolNode) for tool in part.tools_by_name.values()]
 
 
 def graph_behind(tool: object) -> AnyGraph | None:
-    """The graph, if this tool is what its `as_tool` returned."""
+    """Return the graph whose `as_tool` made this tool, if there is one."""
     function = getattr(tool, "func", None)
     if not inspect.isfunction(function) or function.__module__ != "langchain_core.tools.convert":
         return None
@@ -70,12 +70,12 @@ Builder = StateGraph[Any, Any, Any, Any]
 
 
 def joined_edges(builder: Builder) -> set[tuple[str, str]]:
-    """The edges that wait for each other."""
+    """Return the edges that wait for each other at a join."""
     return {(start, end) for starts, end in builder.waiting_edges for start in starts}
 
 
 def edges_of(builder: Builder, *, joined: bool = True) -> set[tuple[str, str]]:
-    """Every edge: plain, conditional, by `Command`, and unless `joined` is off those that wait for each other."""
+    """Return every edge: plain, conditional, by `Command`, and unless `joined` is off those of joins."""
     edges = builder.edges | joined_edges(builder) if joined else set(builder.edges)
     edges |= {(name, end) for name, spec in builder.nodes.items() for end in spec.ends or ()}
     for name, branches in builder.branches.items():

@@ -110,13 +110,13 @@ class Node(DualRunnable):
         return self._returned(update, run.live)
 
     async def _keep_records(self, state: AgentState, scope: Scope, *, has_failed: bool) -> None:
-        """For the inspector. A paused node's own records are made again on each resume, so they are left out."""
+        """Journal an unfinished node's records for the inspector. A paused node remakes its own on each resume."""
         inner = state.get("trace", []) if scope.run.path and not self.opens else []
         with suppress(Exception):  # the checkpointer may be what failed, and the first error is the one to raise
             await keep_unfinished(scope.run.journal, scope.key, [*inner, *(scope.records if has_failed else ())])
 
     async def _inside(self, run: Run, state: AgentState, config: RunnableConfig) -> Run:
-        """The run as this node's work sees it. A step's subgraph has been handed its agent's settings already."""
+        """Return the run with this node's state and settings. A step's subgraph has its agent's settings already."""
         setup, progress = self.setup, state.get("progress")
         changes: dict[str, Any] = {
             "state": LiveState(state, setup.extension, run.journal, internals.namespace(config), run.state)
@@ -143,7 +143,7 @@ class Node(DualRunnable):
         return Command(update=update, goto=goto) if goto else update
 
     async def _own_run(self, state: AgentState, config: RunnableConfig) -> Run:
-        """In a plain `StateGraph` nothing hands a run down, so the state carries spending and writes between nodes."""
+        """Start a run for a node of a plain `StateGraph`, where only the state carries usage and writes along."""
         journal = Journal(internals.checkpointer(config), config)
         await journal.load()
         if journal.header is None:
@@ -161,7 +161,7 @@ class Node(DualRunnable):
 
 
 def completed(command: Command[Any], state: AgentState, last: AgentState, scope: Scope, tools: Toolbox) -> Command[Any]:
-    """`last` is the update that the agent's node would have made."""
+    """Add the agent's trace and calls to a tool's command for the parent graph. `last` is the node's own update."""
     update = AgentUpdate(update_of(command))
     update.trace = [*state.get("trace", []), *scope.records]
     if isinstance(update.get("messages"), list):
@@ -174,7 +174,7 @@ def completed(command: Command[Any], state: AgentState, last: AgentState, scope:
 
 
 def _with_round(sent: list[BaseMessage], reply: AIMessage, made: list[BaseMessage]) -> list[BaseMessage]:
-    """If the tool passes on its own call or result, the whole reply goes along, with the results of its other calls."""
+    """Add the whole reply and its other calls' results, if the tool passes on its own call or result."""
     results = {message.tool_call_id: message for message in made if isinstance(message, ToolMessage)}
     before, after = list(sent), list[BaseMessage]()
     while before and not _is_of_round(before[-1], reply):
@@ -196,7 +196,7 @@ def _is_of_round(message: BaseMessage, reply: AIMessage) -> bool:
 
 
 def _with_plan(sent: list[BaseMessage], scope: Scope, found: str) -> list[BaseMessage]:
-    """A plan's calls are not in `messages`. So the tool's result gets a call before it, and tells of the others."""
+    """Put a call before the tool's result, and the plan's findings in it, since a plan's calls are no messages."""
     calls = {record.id: record for record in scope.records if isinstance(record, Observation)}
     result = sent[-1] if sent else None
     if not isinstance(result, ToolMessage) or (call := calls.get(result.tool_call_id)) is None:

@@ -89,12 +89,12 @@ class OwnNode:
 
     @property
     def sees_plans_first(self) -> bool:
-        """It may refuse a plan, so no step can start while the plan is being written."""
+        """Whether the node may refuse a plan, so that no step can start while the plan is being written."""
         return self.before == "execute" or self.after in ("plan", "plan.planned")
 
     @property
     def takes_runtime(self) -> bool:
-        """A second parameter with a default is the function's own, unless it has that name."""
+        """Whether the function takes a runtime. A second parameter with a default does only under that name."""
         is_named = "runtime" in inspect.signature(self.function).parameters
         return self._takes("state", "runtime") and (is_named or not self._takes("state"))
 
@@ -180,7 +180,7 @@ class NodeRuntime:
     @overload
     async def aask(self, prompt: Prompt, output: type[M], *, model: Model = None) -> M: ...
     async def aask(self, prompt: Prompt, output: type[M] | None = None, *, model: Model = None) -> M | str:
-        """`ask`, for an async node."""
+        """Do what `ask` does, in an async node."""
         return await self._calls.bridge.wait_async(self._calls.ask(prompt, output, model))
 
     def call(self, tool: str, args: Mapping[str, Any] | None = None, *, again: bool = False) -> Any:
@@ -191,7 +191,7 @@ class NodeRuntime:
         return self._calls.wait("acall", self._calls.call(tool, args or {}, again))
 
     async def acall(self, tool: str, args: Mapping[str, Any] | None = None, *, again: bool = False) -> Any:
-        """`call`, for an async node."""
+        """Do what `call` does, in an async node."""
         return await self._calls.bridge.wait_async(self._calls.call(tool, args or {}, again))
 
 
@@ -223,7 +223,7 @@ class NodeCalls:
             self._stop.set()
 
     async def _settle(self) -> None:
-        """Let calls end that ran beside one which raised, so that a pause cuts no write short."""
+        """Wait for the calls that ran beside one which raised, so that a pause cuts no write short."""
         with self._lock:
             self._stop.set()
         while self._under_way:
@@ -232,7 +232,7 @@ class NodeCalls:
             raise self._halt
 
     def findings(self) -> str:
-        """Without the node's own writes. After a resume those would change its prompts, and so what it does next."""
+        """Return the findings without the node's own writes, which after a resume would change its prompts."""
         run, journal = self.scope.run, copy.copy(self.scope.run.journal)
         own = (*run.path, self.own.name)
         others = Ledger().behind(write for write in run.ledger.writes() if write.path[: len(own)] != own)

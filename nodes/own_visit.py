@@ -117,7 +117,7 @@ class PlacedNode:
         return returned
 
     async def _updated(self, returned: Mapping[str, Any], state: AgentState, scope: Scope) -> AgentState:
-        """Messages and added keys go the way of a tool's updates. The rest is returned."""
+        """Apply the returned messages and added keys as a tool's updates are applied, and return the rest."""
         update = cast("AgentState", {key: returned[key] for key in _RESULT_KEYS if key in returned})
         live = {key: value for key, value in returned.items() if key in ("messages", *scope.run.live.added_keys())}
         await scope.run.live.update(scope.key, live, f"The node {self.own.name!r}")
@@ -159,7 +159,7 @@ class PlacedNode:
         return {"outcome": outcome, **update}
 
     def _goes_back(self, to: str, state: AgentState) -> bool:
-        """Before any work, a node only picks the way."""
+        """Whether going to `to` rejects work that was done. Before any work, a node only picks the way."""
         if to not in WORKERS or to == self.precedes:
             return False
         has_begun = bool(state.get("plan") or state.get("pending") or state["progress"].turns)
@@ -167,7 +167,7 @@ class PlacedNode:
 
 
 def _stop(state: AgentState, reason: StopReason, detail: str) -> AgentState:
-    """A run that was stopping already keeps its reason."""
+    """Return the update that stops the run. A run that was stopping already keeps its reason."""
     if earlier := state.get("stop_reason"):
         return stop(earlier, f"{state['stop_detail']} {detail}")
     return stop(reason, detail)
@@ -181,7 +181,7 @@ WORKERS = ("plan", "solve", *_IN_CONVERSATION)
 async def sent_back(
     to: str, by: str, reason: str, setup: Setup, state: AgentState, scope: Scope, *, has_answer: bool
 ) -> AgentState:
-    """Every way back counts as a replan, and no write made so far is made again unless that is meant."""
+    """Send the work back to the node `to`. It counts as a replan, so no write so far is repeated by accident."""
     progress, pending = state["progress"], state.get("pending")
     said: list[AnyMessage] = []
     if has_answer:

@@ -69,7 +69,7 @@ async def plan(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
 
 
 def _is_new(step: Step, before: Plan, results: dict[str, StepResult]) -> bool:
-    """A step that was held as a repeat is new once it says that it is meant."""
+    """Whether a step has not been tried in vain before. One that was held as a repeat is new once it says `again`."""
     statuses = {id: result.status for id, result in results.items()}
     tried = [old for old in before.steps if statuses.get(old.id) != "done" and work_of(step) == work_of(old)]
     return not tried or (step.again and any(statuses.get(old.id) == "held" for old in tried))
@@ -83,7 +83,7 @@ async def approve_plan(setup: Setup, state: AgentState, scope: Scope) -> AgentSt
     schema = decision_schema({"approve": {}, "edit": {"required": ["plan"]}, "reject": {}})
 
     async def review(scope: Scope) -> Plan | AgentState | str:
-        """The plan if it is approved, the state's update if it is edited, or the message if it is rejected."""
+        """Return the plan if it is approved, the state's update if it is edited, or the rejection's message."""
         question = {
             "type": "plan_approval",
             "plan": proposed.to_data(),
@@ -201,7 +201,7 @@ def _setback(plan: Plan, result: StepResult) -> str:
 
 
 def replan_or_stop(setup: Setup, state: AgentState, setback: str) -> AgentState:
-    """A replan is counted before it is tried, so one that fails counts too."""
+    """Ask for a new plan if one is allowed, or else stop. A replan counts now, so one that fails counts too."""
     progress = state["progress"]
     if refusal := refusal_in(state["trace"]):
         return stop("failed", refusal)

@@ -104,7 +104,7 @@ async def act(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
 
 
 def _since_last_change(results: list[ToolMessage]) -> set[str]:
-    """The fingerprints of the results since the last new call that may have written. Older ones may differ now."""
+    """Return the results' fingerprints since the last new call that may have written. Older results may be stale."""
     ever: set[str] = set()
     since: set[str] = set()
     for result in results:
@@ -151,7 +151,7 @@ WITHHELD = "withheld"
 
 
 async def take_turn(setup: Setup, scope: Scope, asked: TurnRequest) -> AIMessage:
-    """Whatever the protocol, its calls are `tool_calls`. With none, its text is the answer."""
+    """Ask the model for one turn. Under any protocol the reply has `tool_calls`, or else its text is the answer."""
     turn, reply = await dialect_for_turns(setup).turn(scope, asked)
     for text in turn.repairs:
         scope.log(Repair(text=text))
@@ -198,7 +198,7 @@ def _named_arguments(call: ToolRequest, tools: Toolbox) -> tuple[str, dict[str, 
 
 
 def all_tools(setup: Setup, state: AgentState) -> Toolbox:
-    """With the reader. A tool that is added later would cost a model that binds its thinking all of it."""
+    """Return the tools with `read_result`. Claude has it from the start: a tool added mid-run voids its thinking."""
     return with_reader(setup.tools, state["messages"], from_the_start=binds_thinking(setup.model_for("executor")))
 
 
@@ -207,7 +207,7 @@ def tools_for_turn(setup: Setup, state: AgentState) -> Toolbox:
 
 
 def tools_to_send(setup: Setup, state: AgentState, allowed: Toolbox, instructions: str | None) -> Toolbox:
-    """Of many, that is a tool to search with, those that were found, and any that are not the agent's own."""
+    """Return the tools to list. Of many, those are a search tool, what it found, and any that middleware added."""
     if setup.catalog is None or (catalog := setup.catalog.among(allowed)).is_small:
         return allowed
     size = signature_size if setup.protocol == "text" else declaration_size
@@ -219,7 +219,7 @@ def tools_to_send(setup: Setup, state: AgentState, allowed: Toolbox, instruction
 
 
 def tools_to_run(setup: Setup, state: AgentState) -> Toolbox:
-    """A tool that was not sent runs all the same. A search does not find what middleware withheld from the turn."""
+    """Return the tools that may run, sent or not. Their search does not find what middleware withheld."""
     tools, pending = all_tools(setup, state), state.get("pending")
     if setup.catalog is None:
         return tools

@@ -49,7 +49,7 @@ def _namespace(setup: Setup, scope: Scope) -> tuple[str, ...]:
 
 @node("model")
 async def judge(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
-    """Outcomes: `passed`, `retry`, `stop`."""
+    """Score the attempt's answer. Outcomes: `passed`, `retry`, `stop`."""
     if (reason := state.get("stop_reason")) == "budget":
         return _best(setup, state, scope, "budget", state["stop_detail"])
     try:
@@ -170,7 +170,7 @@ def _verdicts(state: AgentState, scope: Scope) -> list[Judged]:
 
 
 def _best(setup: Setup, state: AgentState, scope: Scope, reason: StopReason, detail: str) -> AgentState:
-    """Stop with the attempt that scored highest, the latest among equals."""
+    """Stop with the answer of the attempt that scored highest, the latest among equals."""
     best = max(reversed(_verdicts(state, scope)), key=lambda verdict: verdict.score, default=None)
     if best is None:
         return stop(reason, detail)

@@ -34,7 +34,7 @@ ROUTES: Examples = (
 
 @node("model")
 async def route(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
-    """Outcomes: `direct`, `react`, `hybrid`, `stop`."""
+    """Ask the router which way of reasoning suits the task. Outcomes: `direct`, `react`, `hybrid`, `stop`."""
     if not setup.tools and not setup.tools.hosted:
         return {"outcome": scope.log(Routed(to="direct", reason="There are no tools.")).to}
     messages = [*as_turns(setup.prompts.router_examples, ROUTES), *briefed(state, briefing(state))]
@@ -52,7 +52,7 @@ async def route(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
 
 
 def _listing(setup: Setup, task: str, tools: Toolbox) -> str:
-    """Of many tools, the best few tell enough of how many calls the task takes."""
+    """List the tools for the router. Of many, the best few tell enough of how many calls the task takes."""
     shown = tools
     if setup.catalog and not (catalog := setup.catalog.among(tools)).is_small:
         shown = tools.only(catalog.ranked(task)[:FOUND])
@@ -63,7 +63,7 @@ def _listing(setup: Setup, task: str, tools: Toolbox) -> str:
 
 
 def _may_need_a_tool(setup: Setup, reason: str) -> bool:
-    """A router that has not seen every tool cannot know that none is needed."""
+    """Whether to distrust a `direct` route: its reason names a tool, or the router has not seen every tool."""
     names = [*setup.tools, *setup.tools.hosted_names]
     return setup.catalog is not None or any(mentions(reason, name) for name in names)
 
@@ -77,7 +77,7 @@ def _read(reply: Reply) -> dict[str, Any]:
 
 @node("model")
 async def choose(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
-    """Outcomes: `saved`, `none`, `stop`."""
+    """Pick a saved plan that fits the task, if there is one. Outcomes: `saved`, `none`, `stop`."""
     assert setup.library
     if (given := given_inputs(state)) is not None:
         plan = plan_taking(given, setup.library.plans)

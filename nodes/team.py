@@ -52,7 +52,7 @@ def _handed(giver: str, taker: str) -> str:
 
 
 def _rival(runtime: ToolRuntime[Any, Any], giver: str, taker: str) -> bool:
-    """Of the hand-offs in one reply, the first stands, whichever of them runs first."""
+    """Whether another hand-off takes precedence. The first in a reply stands, whichever of them runs first."""
     ours = {wire_name(tool.name) for tool in runtime.tools if _MARK in (tool.metadata or {})}
     calls = getattr(runtime.state["messages"][-1], "tool_calls", [])
     first = next((call for call in calls if call["name"] in ours), None)
@@ -61,7 +61,7 @@ def _rival(runtime: ToolRuntime[Any, Any], giver: str, taker: str) -> bool:
 
 
 def unless_handed(work: Work) -> Work:
-    """`work`, with the outcome `hand_off` if its calls gave the conversation away. A stop still stops."""
+    """Wrap `work` so that its outcome is `hand_off` if its calls gave the conversation away. A stop still stops."""
 
     async def checked(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
         update = await work(setup, state, scope)
@@ -100,7 +100,7 @@ def checked_holder(holder: Any, names: Collection[str]) -> str:
 
 
 def opening_node(setup: Setup, names: list[str]) -> Node:
-    """Its outcome is `to` and the holder's name. A new conversation goes to the first agent."""
+    """Make the team's first node. Its outcome is `to` and the holder's name, at first the first agent's."""
 
     async def begin(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
         holder = checked_holder(state.get(HOLDER) or names[0], names)
@@ -113,7 +113,7 @@ def opening_node(setup: Setup, names: list[str]) -> Node:
 
 
 def member_node(setup: Setup, agent: Runnable[Any, Any], own: Setup, names: list[str]) -> Node:
-    """Outcomes: `answer`, `stop`, or `to` and the next holder's name."""
+    """Make the node that runs one agent. Outcomes: `answer`, `stop`, or `to` and the next holder's name."""
 
     async def take_turn(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
         before = cast("dict[str, Any]", state)
@@ -150,7 +150,7 @@ def _answered(scope: Scope, result: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _whole(extension: Extension, key: str, value: Any, held: Mapping[str, Any]) -> Any:
-    """A value that passes between the team and an agent has been through its reducer already."""
+    """Return a write that bypasses the key's reducer, which the value has been through already."""
     channel = extension.channels[key]
     if isinstance(channel, BinaryOperatorAggregate) and not channel.is_available() and key not in held:
         return value  # a channel with no value yet keeps its first write as it is, even an `Overwrite`

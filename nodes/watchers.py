@@ -31,7 +31,7 @@ from wayline.state.values import choices
 
 
 def checked_branches(flow: Builder) -> Any:
-    """The conditional edges, made to raise on a target that is not a node."""
+    """Return the conditional edges, changed to raise on a target that is not a node."""
 
     def checker(start: str) -> Runnable[Any, Any]:
         return RunnableLambda(lambda targets: _check_targets(flow, start, targets), name="check")
@@ -50,7 +50,7 @@ def _check_targets(flow: Builder, start: str, targets: Any) -> Any:
 
 
 def install(graph: CompiledStateGraph[Any, Any, Any, Any], accounts: list[str], agents: list[str]) -> None:
-    """`accounts` are the keys that Wayline adds to the state. `agents` are the nodes from `add_agent`."""
+    """Add the checks and records to a compiled workflow. `accounts` are our state keys, `agents` its agent nodes."""
 
     def reset(input: object) -> list[tuple[str, Any]]:
         fresh = {"usage": Usage(), "trace": [], "ledger": []}

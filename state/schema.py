@@ -21,7 +21,7 @@ def _add_records(records: list[Record], writes: Sequence[list[Record]]) -> list[
 
 
 def _add_messages(messages: list[AnyMessage], writes: Sequence[Any]) -> list[AnyMessage]:
-    """LangGraph's `add_messages`, without its pass over the whole history when a write only appends."""
+    """Do what LangGraph's `add_messages` does, without its pass over the whole history if a write only appends."""
     merged, ids = list(messages), {message.id for message in messages}
     for write in writes:
         if isinstance(write, list) and all(

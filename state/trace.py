@@ -295,7 +295,7 @@ AnyRecord = (
 
 
 def without_details(record: Record) -> Record:
-    """Without what `trace_details=False` leaves out, which a server shows only to reviewers."""
+    """Return a record without what `trace_details=False` leaves out, which a server shows only to reviewers."""
     if isinstance(record, ModelCall) and (record.request or record.reply):
         return replace(record, request=None, reply=None)
     if isinstance(record, Visit) and (record.input is not None or record.changes is not None):
@@ -304,10 +304,11 @@ def without_details(record: Record) -> Record:
 
 
 def identity(record: Record) -> tuple[object, ...]:
-    """What tells a record from the others of its thread, in any copy of it."""
+    """Return what tells a record from the others of its thread, in any copy of it."""
     step = getattr(record, "step", None)
     return record.kind, record.path, record.at, step.id if step else getattr(record, "id", getattr(record, "node", ""))
 
 
 def handle(record: Record) -> str:
+    """Return a short name for a record, by which journal entries and clients refer to it."""
     return digest(*identity(record))[:16]

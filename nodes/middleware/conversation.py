@@ -19,7 +19,7 @@ from wayline.state.schema import AgentState
 
 
 def with_reply(messages: Sequence[AnyMessage], reply: AIMessage | None, tools: Toolbox) -> list[AnyMessage]:
-    """The messages, then the pending reply and any answers to its calls.
+    """Return the messages that a hook sees: the history, then the pending reply and any answers to its calls.
 
     Calls have their tools' own names, which a guard goes by. All are copies, since hooks change them in place.
     """
@@ -34,7 +34,7 @@ def with_reply(messages: Sequence[AnyMessage], reply: AIMessage | None, tools: T
 def split_reply(
     messages: Sequence[AnyMessage], history: Sequence[AnyMessage]
 ) -> tuple[list[AnyMessage], AIMessage | None]:
-    """The opposite of `with_reply`. There is no reply if the user has the last word, or if it is an old one."""
+    """Undo `with_reply`. There is no reply if the user has the last word, or if the last reply is in `history`."""
     at = next((at for at in range(len(messages) - 1, -1, -1) if messages[at].type != "tool"), -1)
     reply = messages[at] if messages else None
     if not isinstance(reply, AIMessage) or any(reply.id == old.id for old in history):
@@ -60,7 +60,7 @@ def with_notes(reply: AIMessage, original: AIMessage) -> AIMessage:
 
 
 def changed_to(state: AgentState, messages: list[AnyMessage]) -> AgentState:
-    """The update that makes these the state's messages, and keeps the task and its place among them true."""
+    """Return the update that makes these the state's messages, and keeps the task and its index in step."""
     old, progress = state["messages"], state["progress"]
     messages = cast("list[AnyMessage]", as_messages(messages))
     if not continues(old, messages):
@@ -81,12 +81,12 @@ def changed_to(state: AgentState, messages: list[AnyMessage]) -> AgentState:
 
 
 def _is_task(messages: list[AnyMessage], at: int, state: AgentState) -> bool:
-    """Before any work is done, what stands in the task's place is the task. Later it may be a summary of that work."""
+    """Whether the message at `at` is the task. A new one there is, before any work; later it may be a summary."""
     old, first = state["messages"], state["progress"].first_message
     return messages[at].id == old[first].id or first == len(old) - 1
 
 
 def _without_summary(message: AnyMessage) -> AnyMessage:
-    """Our own summary stands for the messages before it, which are no longer the same."""
+    """Remove our summary from a message, since the messages that it stands for have changed."""
     notes = {key: note for key, note in message.response_metadata.items() if key != SUMMARY}
     return message.model_copy(update={"response_metadata": notes})

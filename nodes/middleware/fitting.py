@@ -67,7 +67,7 @@ def _tool_wrappers(given: Sequence[AnyMiddleware]) -> tuple[Callable[..., Any], 
 
 
 class EachCall(HumanInTheLoopMiddleware[Any, Any, Any]):
-    """Shows the middleware each call as a reply of its own, so it asks in its usual shapes."""
+    """Shows `HumanInTheLoopMiddleware` each call of a plan as a reply of its own, so it asks in its usual form."""
 
     def __init__(self, given: HumanInTheLoopMiddleware[Any, Any, Any]) -> None:
         self._given = copy.copy(given)

@@ -25,7 +25,7 @@ _UNDER_WAY: AgentState = {"answer": "", "output": None, "stop_reason": None, "st
 
 
 def hook_nodes(given: Sequence[AnyMiddleware], setup: Setup) -> dict[str, tuple[HookNode, ...]]:
-    """The nodes for the hooks, by their places in the graph.
+    """Return the nodes for the hooks, by their places in the graph.
 
     Under plans `before_model` also sees the conversation once, before anything is planned from it. And since a plan can
     give an answer that no model wrote, the only `after_model` nodes are those that redact it at the end.
@@ -60,7 +60,7 @@ def _node(middleware: AnyMiddleware, hook: Hook, work: HookWork, label: str = ""
 async def _hooked(
     middleware: AnyMiddleware, hook: Hook, setup: Setup, state: AgentState, scope: Scope, reply: AIMessage | None
 ) -> tuple[AgentState, AIMessage | None, str | None]:
-    """The update to the history, the reply that the hook left at its end, and the hook's jump."""
+    """Run a hook. Return the update to the history, the reply that the hook left at its end, and its jump."""
     original, messages = reply, with_reply(state["messages"], reply, setup.tools)
     seen = {**scope.run.live.values(), **state, "messages": messages}
     if setup.depth:  # a step's questions are answered through the journal
@@ -118,7 +118,7 @@ def _answer_in(reply: AIMessage | None) -> str:
 
 
 def _ended(middleware: AnyMiddleware, setup: Setup, reply: AIMessage | None) -> AgentState:
-    """What a hook says as it ends the run is the answer. That is `done` only if nothing more was asked for."""
+    """End the run with what a hook said as its answer. That is `done` only if nothing more was asked for."""
     answer = _answer_in(reply)
     detail = f"{middleware.name} ended the run."
     ended: AgentState = {"answer": answer, "pending": reply if answer else None, "stop_detail": detail}

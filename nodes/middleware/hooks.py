@@ -28,7 +28,7 @@ Inner = Callable[[Any], Awaitable[Any]]
 
 
 def _forms(middleware: AnyMiddleware, hook: Hook) -> list[Any]:
-    """The sync and the async method, or None for one that it does not define."""
+    """Return a hook's sync and async method, with None for one that the middleware does not define."""
     return [
         getattr(middleware, name) if getattr(type(middleware), name) is not getattr(AgentMiddleware, name) else None
         for name in (hook, f"a{hook}")
@@ -36,7 +36,7 @@ def _forms(middleware: AnyMiddleware, hook: Hook) -> list[Any]:
 
 
 def having(hook: Hook, given: Sequence[AnyMiddleware]) -> list[AnyMiddleware]:
-    """In the order in which they run, which for the `after_` hooks is the reverse of the list's."""
+    """Return the middleware that define a hook, in the order in which they run: reversed for the `after_` hooks."""
     found = [middleware for middleware in given if any(_forms(middleware, hook))]
     return found[::-1] if hook.startswith("after") else found
 
@@ -46,7 +46,7 @@ def jumps_of(middleware: AnyMiddleware, hook: Hook) -> set[str]:
 
 
 async def run_hook(scope: Scope, middleware: AnyMiddleware, hook: Hook, state: dict[str, Any]) -> dict[str, Any]:
-    """The update that one of the four hooks on the state returns."""
+    """Call one of the four hooks on the state, and return its update."""
     forms = [form and partial(form, state, internals.runtime(scope.config)) for form in _forms(middleware, hook)]
     async with with_channels(scope, middleware.name) as own, watched(own, middleware.name):
         returned = await within(None, *forms)
@@ -97,22 +97,22 @@ _FOR_TURNS = (*SEARCHES_TOOLS, shipped.TodoListMiddleware, shipped.Summarization
 
 
 def concerns(middleware: AnyMiddleware) -> bool:
-    """Whether it has anything to do with a call that is no turn of ReAct."""
+    """Whether a middleware applies to model calls that are no turn of ReAct, such as the planner's."""
     return not isinstance(middleware, _FOR_TURNS)
 
 
 def reviews(middleware: AnyMiddleware, request: Request) -> bool:
-    """Whether its `after_model` is shown the reply to such a call. Only the solver's is meant for the user."""
+    """Whether a middleware's `after_model` sees the reply to such a call. Only the solver's is for the user."""
     return request.role == "solver" or isinstance(middleware, shipped.ModelCallLimitMiddleware)
 
 
 def wraps(middleware: AnyMiddleware, request: Request) -> bool:
-    """Redaction leaves a call's arguments alone, so it must leave a plan alone too."""
+    """Whether a middleware wraps such a call. Redaction leaves a call's arguments alone, so also a plan."""
     return request.role == "solver" or not isinstance(middleware, REDACTS)
 
 
 def problem_under_plans(middleware: AnyMiddleware) -> str:
-    """Why it cannot hold where a plan makes the calls, and what to do. Empty if it holds."""
+    """Say why a middleware cannot work where a plan makes the calls, and what to do. Empty if it can."""
     if isinstance(middleware, LIMITS):
         return "counts turns, which a plan does not have. Use Budget(model_calls=..., tool_calls=...)"
     if isinstance(middleware, SEARCHES_TOOLS):
@@ -131,7 +131,7 @@ def problem_under_plans(middleware: AnyMiddleware) -> str:
 
 
 def shown(tool: Tool) -> BaseTool:
-    """A subagent is shown as a tool that has only its description."""
+    """Return a tool as middleware sees it. A subagent becomes a LangChain tool that has only its description."""
     if isinstance(tool.runs, BaseTool):
         return tool.runs
     return StructuredTool(name=tool.name, description=tool.description, args_schema=tool.schema)
@@ -142,7 +142,7 @@ def all_shown(tools: Toolbox) -> list[BaseTool | dict[str, Any]]:
 
 
 def chosen(given: Sequence[BaseTool | dict[str, Any]], known: Toolbox) -> Toolbox:
-    """The tools that middleware left, as a toolbox. A changed copy of a known tool keeps that tool's policy."""
+    """Return the tools that middleware left, as a toolbox. A changed copy of a known tool keeps its policy."""
     box = known.only(())
     box.hosted = tuple(tool for tool in given if isinstance(tool, dict))
     for tool in (tool for tool in given if not isinstance(tool, dict)):

@@ -42,6 +42,8 @@ Choose = Callable[[Toolbox, str | None], Toolbox]
 
 @dataclass(frozen=True)
 class ModelCalls:
+    """Runs middleware's hooks and wrappers around a model call that is no turn of ReAct."""
+
     given: Sequence[AnyMiddleware]
     tools: Toolbox
     has_plans: bool
@@ -98,7 +100,7 @@ class ModelCalls:
 async def _through_hooks(
     scope: Scope, given: Sequence[AnyMiddleware], hook: Hook, messages: list[AnyMessage]
 ) -> list[AnyMessage]:
-    """The messages as the hooks leave them. A hook that would end the run, or ask again, makes this call fail."""
+    """Return the messages as the hooks leave them. A hook that would end the run or ask again fails this call."""
     messages = cast("list[AnyMessage]", as_messages([message.model_copy() for message in messages]))
     for middleware in given:
         update = await run_hook(scope, middleware, hook, {**scope.run.live.values(), "messages": messages})
@@ -116,7 +118,7 @@ async def _through_hooks(
 
 
 async def wrap_turn(wrappers: Sequence[AnyMiddleware], setup: Setup, scope: Scope, asked: TurnRequest) -> AIMessage:
-    """Middleware chooses among all the tools. If it leaves too many, a search chooses among those."""
+    """Take a ReAct turn inside `wrap_model_call`. It sees all tools, and a search narrows down those it leaves."""
     every, made = all_tools(setup, asked.state), list[AIMessage]()
 
     async def send(request: Request, seen: ModelRequest[Any]) -> AIMessage:
@@ -150,7 +152,7 @@ def _as_conversation(request: Request, seen: ModelRequest[Any], asked: TurnReque
 
 
 def _without_withheld(reply: AIMessage, allowed: Toolbox, every: Toolbox, setup: Setup) -> AIMessage:
-    """A tool that middleware took out of the request does not run, and no error or search names it."""
+    """Mark a reply's calls of tools that middleware removed, so that none runs and no error or search names it."""
     if not (withheld := [name for name in every if name not in allowed]):
         return reply
     notes = reply.response_metadata
@@ -170,7 +172,7 @@ Send = Callable[[Request, ModelRequest[Any]], Awaitable[AIMessage]]
 async def through_wrappers(
     wrappers: Sequence[AnyMiddleware], scope: Scope, request: Request, tools: list[Any], send: Send
 ) -> AIMessage:
-    """Middleware is shown only the user's part of the system message, so a new prompt leaves Wayline's rules alone."""
+    """Send a request through the wrappers. They see only the user's instructions, so Wayline's rules stay intact."""
     seen = ModelRequest(
         model=cast("Any", request.model),
         messages=without_system(request),
@@ -204,7 +206,7 @@ def without_system(request: Request) -> list[AnyMessage]:
 
 
 def rewritten(request: Request, instructions: str | None, messages: Sequence[AnyMessage]) -> Request:
-    """The request with other instructions and messages, and the same rules."""
+    """Return the request with other instructions and messages, and with Wayline's own rules unchanged."""
     system = "".join(text_of(message) for message in request.messages[:1] if message.type == "system")
     rules = system.removeprefix(request.instructions or "").removeprefix("\n\n")
     places = {id(message): at for at, message in enumerate(without_system(request))}
@@ -230,7 +232,7 @@ class _Tries:
         """The middleware that made a reply of a failure, if no later try worked."""
 
     async def send(self, seen: ModelRequest[Any]) -> ModelResponse[Any]:
-        """Middleware gets the provider's own error, which its `retry_on` names, and a refusal as a reply."""
+        """Make the call. Middleware gets the provider's own error, for its `retry_on`, and a refusal as a reply."""
         self.refusal, self.given_up = None, ""
         try:
             return ModelResponse([await self._send(self._changed(seen), seen)])

@@ -90,7 +90,7 @@ class _Tries:
     """The innermost handler. Each time that it is called is a call of its own in the ledger."""
 
     def __init__(self, inner: CallTool, scope: Scope, call: ToolCall, *, may_be_edited: bool) -> None:
-        """With `may_be_edited`, other arguments than the call's are taken to be a person's."""
+        """If `may_be_edited` is set, arguments that differ from the call's count as a person's edit."""
         self._inner, self._scope, self._call, self._may_be_edited = inner, scope, call, may_be_edited
         self.made: list[_Try] = []
 
@@ -129,7 +129,7 @@ class _Tries:
             await made.scope.run.journal.append(entry)
 
     async def settled(self, result: ToolResult) -> ToolResult:
-        """The ledger is read by models and people, so it too gets the result as middleware left it."""
+        """Record the tries, the last with the result as middleware left it, since models and people read the ledger."""
         if not self.made:
             announce(self._scope, self._call)
             return result
@@ -172,7 +172,7 @@ def _as_returned(call: ToolCall, result: ToolResult) -> ToolMessage | Command[An
 
 
 async def _read(scope: Scope, call: ToolCall, returned: ToolMessage | Command[Any], tries: _Tries) -> ToolResult:
-    """A call that did not work stays so, however middleware words it: a plan must not go on with the words."""
+    """Read what middleware returned. A failed call stays failed, so that no plan takes the wording for a result."""
     given = await result_of(scope, call, returned, {})
     if not tries.made:
         tool = call.tools.get(call.name)
@@ -192,6 +192,6 @@ async def _read(scope: Scope, call: ToolCall, returned: ToolMessage | Command[An
 
 
 def _data_in(text: Any) -> Any:
-    """Middleware speaks in text, where a plan needs the list or the number that the tool would give."""
+    """Parse middleware's text as data if it is that, since a plan needs the list or number that the tool gives."""
     wrapped = structured(f"[{text}]") if isinstance(text, str) else None
     return wrapped[0] if isinstance(wrapped, list) and len(wrapped) == 1 else text

@@ -25,7 +25,7 @@ _WEAK = "A model that is too small to be trusted with a write has had a say in t
 
 
 def decision_schema(forms: dict[str, dict[str, Any]]) -> dict[str, Any]:
-    """The JSON schema of `{"type": ...}`, where `forms` gives what else each type needs."""
+    """Return the JSON schema of a decision, `{"type": ...}`. `forms` gives what else each type needs."""
     rules = [{"if": {"properties": {"type": {"const": name}}}, "then": form} for name, form in forms.items() if form]
     properties = {"type": {"enum": list(forms)}, "message": _TEXT}
     return {"type": "object", "required": ["type"], "properties": properties, "allOf": rules}
@@ -72,7 +72,7 @@ def refusal_in(records: Iterable[Record]) -> str:
 
 
 async def _by_rules(scope: Scope, call: ToolCall) -> tuple[bool, str]:
-    """A rule that fails asks a person. So does one that asked before, whatever it says after the pause."""
+    """Return whether the rules ask for approval, and a remark. A rule that raises asks, as does one that asked once."""
     if call.tool.is_internal or not (rules := scope.run.rules_for(call.name)):
         return False, ""
     if scope.has_asked:
@@ -113,7 +113,7 @@ def _ask(scope: Scope, call: ToolCall, remark: str) -> dict[str, Any]:
 
 
 def _made_so_far(lines: list[Line]) -> str:
-    """A question is read later, and may be stored. So of a call that is under way it says only what will stay true."""
+    """Describe a tool's earlier writes. A question is read later, so of a running call it says only that it began."""
     ended = summary([line.write for line in lines if line.has_ended])
     under_way = [as_ran(line.write) for line in lines if not line.has_ended]
     if not under_way:

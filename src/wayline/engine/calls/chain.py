@@ -115,7 +115,7 @@ async def journaled(inner: CallTool, scope: Scope, call: ToolCall) -> Observatio
 
 
 def as_made(scope: Scope) -> Call:
-    """The call as it last ran, since a person or middleware may have changed it. A subagent's calls lie deeper."""
+    """Return this place's last call as it ran, after any edit by a person or middleware. It skips subagents' calls."""
     return next(r for r in reversed(scope.records) if isinstance(r, Call) and r.path == scope.run.path)
 
 

@@ -67,7 +67,7 @@ class History:
         reads: Iterable[Observation] = (),
         unclear: Collection[str] = (),
     ) -> None:
-        """`writes` are those that can make a result stale, and `reads` those that the new plan makes afresh.
+        """Take the `writes` that can make a result stale, and the `reads` that the new plan makes afresh.
 
         For the `unclear` tools it cannot be told whether a call restates an earlier one, or is a further one.
         """

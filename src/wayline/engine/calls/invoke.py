@@ -120,7 +120,7 @@ async def result_of(scope: Scope, call: ToolCall, returned: Any, attached: dict[
 
 
 def _content(message: ToolMessage) -> object:
-    """Its blocks if they hold an image or a file, and else its text. LangChain writes some blocks as JSON."""
+    """Return a message's blocks if they hold media, and else its text. LangChain writes some blocks as JSON."""
     blocks = structured(message.content)
     if any(map(standard, blocks if isinstance(blocks, list) else [blocks])):
         return blocks
@@ -135,7 +135,7 @@ def _forms(tool: BaseTool) -> tuple[bool, bool]:
 
 
 def _injected(scope: Scope, call: ToolCall) -> dict[str, Any]:
-    """The arguments that come from us, never from the model."""
+    """Return the arguments that Wayline supplies, and a model never does."""
     found: dict[str, Any] = {}
     for name, wanted in call.tool.injected.items():
         if wanted is ToolRuntime:
@@ -169,7 +169,7 @@ def tool_runtime(scope: Scope, call: ToolCall) -> ToolRuntime[Any, Any]:
 
 
 def whole_arguments(tool: Tool, args: dict[str, Any], found: media.Attachments) -> dict[str, Any]:
-    """A name becomes base64, or bytes for a parameter that takes those."""
+    """Replace attachments' names in the arguments with base64, or with bytes for a parameter that takes those."""
 
     def whole(parameter: str, value: Any) -> Any:
         block = found.get(value, {}) if isinstance(value, str) else {}
@@ -181,7 +181,7 @@ def whole_arguments(tool: Tool, args: dict[str, Any], found: media.Attachments) 
 
 
 async def named_result(journal: Journal, returned: object, given: media.Attachments) -> Any:
-    """The result as plain data. What the tool was `given` gets its name back wherever the result repeats it."""
+    """Return a result as plain data, with its media stored and replaced by names, as is any `given` that it repeats."""
     found: media.Attachments = {}
     value = media.set_aside_result(plain(media.from_bytes(returned, found)), found)
     await journal.stored.keep(found)
@@ -200,7 +200,7 @@ async def named_result(journal: Journal, returned: object, given: media.Attachme
 
 @asynccontextmanager
 async def with_channels(scope: Scope, author: str) -> AsyncIterator[Scope]:
-    """As in LangGraph, the code sees its own writes at once, and they count only if it ends well."""
+    """Give users' code the added state keys. As in LangGraph, it sees its writes at once, which count on success."""
     live = scope.run.live
     if not (added := live.added_keys()):
         yield scope
@@ -234,7 +234,7 @@ class Adapter(Runnable[Any, Any]):
 
 
 async def ask_agent(scope: Scope, tool: Tool, args: dict[str, Any]) -> ToolResult:
-    """If it stops short, its caller is told what it wrote, and so is the agent when it is asked again."""
+    """Run a subagent. If it stops short, its caller is told of its writes, and so is the agent when asked again."""
     if tool.is_agent and not args["task"].strip():
         return ToolResult("invalid", "The task is empty. Say what the agent should do.")
     own, journal = scope.branch("agent", tool.name).but(repairing=None), scope.run.journal
@@ -253,7 +253,7 @@ async def ask_agent(scope: Scope, tool: Tool, args: dict[str, Any]) -> ToolResul
 
 
 def joined(returned: Any) -> Any:
-    """A list of commands, and of messages for them, as one command. Anything else as it is."""
+    """Merge a list of commands, and of messages for them, into one command. Return anything else as it is."""
     parts = returned if isinstance(returned, list) else []
     if not (commands := [part for part in parts if isinstance(part, Command)]):
         return returned
@@ -266,7 +266,7 @@ def joined(returned: Any) -> Any:
 
 
 def with_messages(command: Command[Any], messages: list[BaseMessage]) -> Command[Any]:
-    """With these in place of its own. The update is a dict, unless a key recurs."""
+    """Return the command with these messages in place of its own. Its update is a dict, unless a key recurs."""
     writes = [(key, value) for key, value in writes_of(command) if key != "messages"]
     if messages:
         writes.append(("messages", messages))
@@ -278,7 +278,7 @@ def messages_of(command: Command[Any]) -> list[BaseMessage]:
 
 
 def split(command: Command[Any], call: ToolCall) -> tuple[ToolMessage, Command[Any]]:
-    """The message that answers the call, and the rest. A parent graph gets its command whole."""
+    """Return the message that answers the call, and the rest of the command. A parent graph gets its command whole."""
     messages = messages_of(command)
     answers = [m for m in messages if isinstance(m, ToolMessage) and m.tool_call_id == call.id]
     answer = answers[-1] if answers else ToolMessage("Done.", tool_call_id=call.id)

@@ -17,7 +17,7 @@ _LONG = 20
 
 
 def summary(writes: Sequence[Write]) -> str:
-    """A line for each write. A long ledger loses results and what its calls have in common, but never a call."""
+    """List the writes, a line each. A long ledger loses results and what its calls have in common, but no call."""
     if not writes:
         return ""
     if len(writes) <= _LONG:
@@ -36,7 +36,7 @@ def summary(writes: Sequence[Write]) -> str:
 
 
 def summary_within(writes: Sequence[Write], tokens: int) -> str:
-    """As `summary`, but where that would not fit, the oldest writes are only counted."""
+    """Return `summary`, but with the oldest writes only counted where the whole would exceed `tokens`."""
     counted = 0
     while count_tokens(text := summary(writes[counted:])) > tokens:
         counted += max(1, (len(writes) - counted) // 5)
@@ -50,7 +50,7 @@ def summary_within(writes: Sequence[Write], tokens: int) -> str:
 
 
 def _kind_of_result(write: Write) -> str:
-    """Its result without what differs from call to call."""
+    """Return a write's result without what differs from call to call: its arguments and numbers."""
     result = write.result
     for value in write.args.values():
         result = result.replace(as_text(value), "") if len(as_text(value)) > 1 else result
@@ -62,7 +62,7 @@ def _line(write: Write) -> str:
 
 
 def as_ran(write: Write) -> str:
-    """The call, and what was asked for if a person changed it."""
+    """Show a write's call, and also what was asked for if a person changed it."""
     call = short_call(write.tool, write.args)
     if write.asked is None:
         return call
@@ -91,7 +91,7 @@ def _group(writes: list[Write]) -> str:
 
 
 def _distinct(writes: list[Write], names: list[str]) -> list[str]:
-    """Each call's values, as short as they can be and still tell the calls apart."""
+    """Return each call's values, as short as they can be and still tell the calls apart."""
     whole = [tuple(as_text(write.args[name]) for name in names) for write in writes]
     for limit in (60, 300):
         short = [tuple(value if len(value) <= limit else f"{value[:limit]}…" for value in values) for values in whole]

@@ -76,7 +76,7 @@ def decide(scope: Scope, call: ToolCall) -> Proceed | Reuse | Hold | Ask:
 
 
 async def judge_repeat(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
-    """The chain's link that acts on `decide`."""
+    """Act on `decide`, as a link of the tool chain."""
     match decision := decide(scope, call):
         case Proceed() | Ask():
             reason = decision.reason if isinstance(decision, Ask) else ""
@@ -99,7 +99,7 @@ async def judge_repeat(inner: CallTool, scope: Scope, call: ToolCall) -> ToolRes
 
 
 async def edit_for_fork(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
-    """The first link in a fork that a person started from one call: that call gets the person's arguments."""
+    """Give a call the person's arguments, if this is a fork that they started from that call."""
     call = call.resolved()
     fork = _fork_around(scope)
     if (args := fork.edits.get(call_key(scope.run.path, call.id, call.name)) if fork else None) is None:
@@ -139,7 +139,7 @@ def open_intents(run: Run, call: ToolCall) -> list[Write]:
 
 
 def _kept_by_fork(scope: Scope, call: ToolCall) -> Reuse | None:
-    """In a fork from one record, the calls that came before that record keep their results."""
+    """Reuse the result of a call that came before the record that this fork started from."""
     fork = _fork_around(scope)
     earlier = fork.kept.get(call_key(scope.run.path, call.id, call.name)) if fork else None
     if earlier is None or not (earlier.decision or earlier.args == call.args):
@@ -150,7 +150,7 @@ def _kept_by_fork(scope: Scope, call: ToolCall) -> Reuse | None:
 
 
 def _cut_short(scope: Scope, call: ToolCall) -> Proceed | Hold | None:
-    """A write that was under way at a crash or a cancel is made again only if its tool makes that safe."""
+    """Hold a write that was under way at a crash or a cancel, unless its tool makes a second try safe."""
     if (line := scope.run.ledger.line(scope.key)) is None:
         return None
     if line.has_ended:  # middleware paused after the call, and is about to replay it
@@ -163,7 +163,7 @@ def _cut_short(scope: Scope, call: ToolCall) -> Proceed | Hold | None:
 
 
 def _restated(ledger: Ledger, call: ToolCall, same: list[Line]) -> Reuse | Hold | None:
-    """A program that starts over after a setback gets the results of the writes that it makes again in order."""
+    """Give a program that starts over after a setback the results of the writes that it makes again in order."""
     if (history := call.history) is None or call.tool.policy.read_only:
         return None
     shown = clip(call_text(call.name, call.args), 300)
@@ -182,7 +182,7 @@ def _restated(ledger: Ledger, call: ToolCall, same: list[Line]) -> Reuse | Hold 
 
 
 def _still_unknown(ledger: Ledger, call: ToolCall, same: list[Line]) -> Hold | None:
-    """A write whose outcome is unknown is tried again only if its tool makes that safe, and only as it ran."""
+    """Hold a repeat of a write of unknown outcome, unless its tool makes that safe and it is repeated as it ran."""
     for line in same:
         write = next(iter(_failed_tries(ledger, [line])), None)
         if write is None or write.status != "unknown":
@@ -195,7 +195,7 @@ def _still_unknown(ledger: Ledger, call: ToolCall, same: list[Line]) -> Hold | N
 
 
 def _already_made(call: ToolCall, made: list[Line]) -> Hold | None:
-    """Whoever takes over after a setback is told of each earlier success once, and may then make the call again."""
+    """Hold a write that succeeded before the setback. Once told of each success, the caller may make it again."""
     made = [line for line in made if call.asked is None or _ran_as(call, line.write)]
     if len(made) <= call.times_held:
         return None
@@ -207,7 +207,7 @@ def _already_made(call: ToolCall, made: list[Line]) -> Hold | None:
 
 
 def _needs_a_person(scope: Scope, call: ToolCall, same: list[Line], is_meant: bool) -> Reuse | Ask | None:
-    """A call that a person did not let through, or that another branch of the thread made, never runs unasked.
+    """Ask a person about a call that one did not let through, or that another branch of the thread made.
 
     A rejection stands for the rest of the run, so that no repair or replan can wear a person down.
     """

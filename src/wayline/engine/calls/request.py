@@ -48,7 +48,7 @@ class ToolCall:
 
     @property
     def tool(self) -> Tool:
-        """Only wrappers inside `check` may ask for it."""
+        """The tool that is called. Only the links after `check` may count on there being one."""
         return self.tools[self.name]
 
     def resolved(self) -> "ToolCall":
@@ -57,7 +57,7 @@ class ToolCall:
         return replace(self, name=tool.name, args=tool.bind(self.args)) if tool else self
 
     def edited(self, args: dict[str, Any]) -> "ToolCall":
-        """This call with a person's arguments."""
+        """Return this call with the arguments that a person gave."""
         asked = self.args if self.asked is None else self.asked
         return replace(self, args=args, asked=None if args == asked else asked)
 
@@ -66,5 +66,5 @@ CallTool = Handler[ToolCall, ToolResult]
 
 
 def announce(scope: Scope, call: ToolCall, began: float | None = None) -> None:
-    """Log the call as it finally stands. The wrapper that ends it or starts it does this, once."""
+    """Log the call as it finally stands. The link that starts it or ends it does this, once."""
     scope.log(Call(id=call.id, tool=call.name, args=call.args, line=call.line, at=began or time.time()))

@@ -24,7 +24,7 @@ class Given:
 
 
 def user_attachments(messages: Sequence[AnyMessage]) -> dict[str, media.Block | None]:
-    """Those of the latest tasks. A step's task only names them."""
+    """Return the images and files of the latest tasks. The value is None where a step's task only names one."""
     found: dict[str, media.Block | None] = {}
     for message in [message for message in messages if message.type == "human"][-_RECENT_TASKS:]:
         if isinstance(message.content, str):
@@ -35,7 +35,10 @@ def user_attachments(messages: Sequence[AnyMessage]) -> dict[str, media.Block | 
 
 
 async def given_in(messages: Sequence[AnyMessage], stored: StoredValues) -> Given:
-    """This also stores what `taken_in` has not: links, and whatever came by `update_state` or a plain `StateGraph`."""
+    """Return the system messages and attachments in a conversation, and store those that are not stored yet.
+
+    Those are links, and whatever came by `update_state` or through a plain `StateGraph`.
+    """
     found = user_attachments(messages)
     await stored.keep({name: block for name, block in found.items() if block and media.data_of(block) != name})
     return Given(tuple(message for message in messages if message.type == "system"), tuple(found))

@@ -30,7 +30,7 @@ async def once(scope: Scope, work: Callable[[Scope], Awaitable[T]]) -> T:
 
 @asynccontextmanager
 async def attempt(scope: Scope) -> AsyncIterator[Scope]:
-    """The same place with records of its own, for the journal. If the work pauses, its questions are noted."""
+    """Give the work a scope with records of its own, for the journal. If it pauses, journal its questions."""
     own = Scope(scope.config, scope.run)
     try:
         yield own
@@ -49,7 +49,7 @@ def ask_person(scope: Scope, question: dict[str, Any], schema: dict[str, Any]) -
 
 
 async def after_setback(scope: Scope) -> Scope:
-    """Hand this branch to someone new, who is shown the writes so far and repeats none by accident."""
+    """Return a scope for whoever takes over this branch, who is shown the writes so far and repeats none unmeant."""
 
     async def count(own: Scope) -> int:
         return own.run.ledger.count
@@ -58,7 +58,7 @@ async def after_setback(scope: Scope) -> Scope:
 
 
 class Schedule:
-    """Each step is handed out once, in time linear in the size of the plan."""
+    """Tells which steps are ready. Each is handed out once, in time linear in the size of the plan."""
 
     def __init__(self, needs: dict[str, list[str]], done: Collection[str] = ()) -> None:
         self._missing = {id: {n for n in needed if n not in done} for id, needed in needs.items() if id not in done}
@@ -87,7 +87,7 @@ class Schedule:
 
 
 def concurrency(config: RunnableConfig, limit: int) -> int:
-    """LangGraph's `max_concurrency` lowers the agent's own limit."""
+    """Return the agent's limit on parallel work, or LangGraph's `max_concurrency` if that is lower."""
     return min(limit, config.get("max_concurrency") or limit)
 
 

@@ -64,12 +64,12 @@ def checkpointer(config: RunnableConfig, default: object = None) -> BaseCheckpoi
 
 
 def decisions(config: RunnableConfig) -> dict[str, Any]:
-    """The `Command(resume={id: ...})` that the root graph was given."""
+    """Return the answers by id from the `Command(resume=...)` that the root graph was given."""
     return config["configurable"].get(keys.CONFIG_KEY_RESUME_MAP) or {}
 
 
 def pending_ids(stored: CheckpointTuple) -> set[str]:
-    """The ids of the interrupts that wait for an answer at a checkpoint."""
+    """Return the ids of the interrupts that wait for an answer at a checkpoint."""
     statuses = read_task_statuses(stored.pending_writes or []).values()
     return {question.id for status in statuses for question in status.pending_interrupts}
 
@@ -79,7 +79,7 @@ def runtime(config: RunnableConfig) -> Runtime[Any]:
 
 
 def listener(config: RunnableConfig) -> Callable[[Any], None] | None:
-    """The writer of the `custom` stream, if anyone reads it. LangGraph's stand-ins close over no queue."""
+    """Return the writer of the `custom` stream, if anyone reads it. LangGraph's stand-ins close over no queue."""
     writer = runtime(config).stream_writer
     return writer if getattr(writer, "__closure__", True) else None
 
@@ -107,7 +107,7 @@ def claim_namespace(config: RunnableConfig) -> RunnableConfig:
 
 
 def branch(config: RunnableConfig, name: str, answers: list[Any]) -> RunnableConfig:
-    """A config in which subgraphs and `interrupt()` belong to the namespace `name`.
+    """Return a config in which subgraphs and `interrupt()` belong to the namespace `name`.
 
     A bare `resume` value never reaches a branch, since nothing says which question it was meant for.
     """
@@ -125,7 +125,7 @@ def branch(config: RunnableConfig, name: str, answers: list[Any]) -> RunnableCon
 
 
 def channel_access(config: RunnableConfig) -> tuple[Callable[..., Any], Callable[[Any], None]]:
-    """The functions through which code inside a node reads the state's channels, and writes to them."""
+    """Return the functions through which code inside a node reads the state's channels, and writes to them."""
     return config["configurable"][keys.CONFIG_KEY_READ], config["configurable"][keys.CONFIG_KEY_SEND]
 
 
@@ -136,7 +136,7 @@ def with_channel_access(
 
 
 def types_in(schemas: list[Any], channels: dict[str, Any] | None = None) -> set[tuple[str, ...]]:
-    """The types that these hold, as a strict checkpointer's allowlist names them."""
+    """Return the types that these schemas hold, as a strict checkpointer's allowlist names them."""
     return build_serde_allowlist(schemas=schemas, channels=channels)
 
 
@@ -145,23 +145,23 @@ def with_checkpointer(config: RunnableConfig, saver: Any) -> RunnableConfig:
 
 
 def meter_key(config: RunnableConfig) -> str:
-    """A short name for one invocation of a graph that is the same after a resume."""
+    """Return a short name for one invocation of a graph, which is the same after a resume."""
     return interrupt_id(namespace(config), 0)[:12]
 
 
 def copy_hidden_settings(source: CompiledStateGraph[Any, Any, Any, Any], target: object) -> None:
-    """Compiling sets these after the constructor has run, so LangGraph's own `copy` loses them."""
+    """Copy the settings that compiling adds after the constructor has run, which LangGraph's own `copy` loses."""
     for name in ("_serde_allowlist", "_output_mapper", "_state_mapper"):
         setattr(target, name, getattr(source, name, None))
 
 
 def channel_writer(mapper: Callable[[Any], list[tuple[str, Any]]]) -> Runnable[Any, Any]:
-    """A compiled node's writer, which stores the (channel, value) pairs that `mapper` makes of the node's output."""
+    """Make a compiled node's writer, which stores the (channel, value) pairs that `mapper` makes of its output."""
     return ChannelWrite((ChannelWriteTupleEntry(mapper=mapper),))
 
 
 def sent_to_task(config: RunnableConfig) -> tuple[int | None, Any]:
-    """For a task that a `Send` started, its place among those of its step, and its input."""
+    """Return a `Send` task's index within its step, and its input. Both are None for any other task."""
     kind, *place = config["metadata"]["langgraph_path"]
     if kind != keys.PUSH or not isinstance(place[0], int):
         return None, None
@@ -173,7 +173,7 @@ def write_channels(config: RunnableConfig, values: dict[str, Any]) -> None:
 
 
 def fresh(channel: BaseChannel[Any, Any, Any]) -> BaseChannel[Any, Any, Any]:
-    """The channel as a new thread has it."""
+    """Return the channel as a new thread has it."""
     return channel.from_checkpoint(MISSING)
 
 
@@ -201,12 +201,12 @@ def triggered_nodes(saved: CheckpointTuple) -> list[str]:
 
 
 def questions_and_error(saved: CheckpointTuple) -> tuple[list[Interrupt], object]:
-    """What a checkpoint's tasks wait for, and what one of them raised."""
+    """Return the interrupts that a checkpoint's tasks wait on, and the error that one of them raised."""
     writes, ids = saved.pending_writes or [], pending_ids(saved)
     asked = {each.id: each for _, key, value in writes if key == keys.INTERRUPT for each in value if each.id in ids}
     return list(asked.values()), next((value for _, key, value in writes if key == keys.ERROR), None)
 
 
 def root_checkpoint(config: RunnableConfig) -> str:
-    """The id of the outermost graph's checkpoint that the running task started from."""
+    """Return the id of the outermost graph's checkpoint that the running task started from."""
     return cast("str", config["configurable"].get("checkpoint_map", {}).get("", ""))

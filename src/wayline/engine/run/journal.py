@@ -238,7 +238,7 @@ class Journal:
         return runs
 
     def _read(self, stored: CheckpointTuple) -> None:
-        """A run that an earlier release began has rows of two values, and then longer ones from its resumption."""
+        """Load a stored run. One that an earlier release began has rows of two values, and longer ones if resumed."""
         header = stored.checkpoint["channel_values"]["header"]
         if (version := header["format"]) > FORMAT:
             raise ResumeError(f"The thread has format version {version}, and this Wayline reads {FORMAT}. Upgrade it.")

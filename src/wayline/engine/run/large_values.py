@@ -43,7 +43,7 @@ def is_reference(value: object) -> bool:
 
 
 def needs_packing(value: object) -> bool:
-    """Besides what is large: text with a NUL, which PostgreSQL refuses, and what would be taken for a reference."""
+    """Whether a value is large, looks like a reference, or is text with a NUL, which PostgreSQL refuses."""
     if type(value) in _SCALARS:
         return False
     if is_reference(value) or (isinstance(value, str) and "\0" in value):
@@ -52,7 +52,7 @@ def needs_packing(value: object) -> bool:
 
 
 def _is_large(value: object) -> bool:
-    """An estimate, which costs far less than serialising. A named tuple, as LangGraph's own markers are, is small."""
+    """Estimate the size, at far less cost than serialising. A named tuple, such as LangGraph's markers, is small."""
     room = LARGE
     parts: list[Any] = [value]
     for part in parts:
@@ -82,7 +82,7 @@ def _fields(value: Any) -> Any:
 
 
 class LargeValues:
-    """One thread's, for one run or one reading. Nothing is remembered for longer, since threads can be deleted."""
+    """Packs and unpacks one thread's values. It lasts for one run or reading, since threads can be deleted."""
 
     def __init__(self, saver: BaseCheckpointSaver[Any], thread: object) -> None:
         self._stored, self._packs = StoredValues(saver, thread), Packs()
@@ -118,7 +118,7 @@ class LargeValues:
 
 
 def _in_the_clear(serde: SerializerProtocol) -> SerializerProtocol:
-    """Encrypted bytes never match. A pack is encrypted when the checkpointer stores it."""
+    """Return the serializer without encryption, under which no bytes match. The checkpointer encrypts the packs."""
     return serde.serde if isinstance(serde, EncryptedSerializer) else serde
 
 
@@ -138,7 +138,7 @@ class StoredValues:
         self._held: dict[str, Any] = {}
 
     async def keep(self, values: Mapping[str, Any]) -> None:
-        """Call this before anything that holds their names is stored."""
+        """Store values by name. Call this before anything that holds their names is stored."""
         for name, value in values.items():
             if self._saver and not await self.read([name]):
                 checkpoint, versions = empty_checkpoint(), {"value": _first_version(self._saver)}
@@ -149,7 +149,7 @@ class StoredValues:
             self._held.setdefault(name, value)
 
     async def read(self, names: Iterable[str]) -> dict[str, Any]:
-        """Names that the thread does not have are left out."""
+        """Return the values of these names, leaving out those that the thread does not have."""
         found, saver = {}, self._saver
         for name in names:
             if saver and name not in self._held and (stored := await either(saver.get, saver.aget, self._where(name))):
@@ -163,7 +163,7 @@ class StoredValues:
 
 
 def _first_version(saver: BaseCheckpointSaver[Any]) -> str | int | float:
-    """Without its random part, since some checkpointers keep a row for each version."""
+    """Return a first channel version with no random part, since some checkpointers keep a row for each version."""
     version: str | int | float = saver.get_next_version(None, None)
     return re.sub(r"(?<=\.)[\d.e-]+$", "0", version) if isinstance(version, str) else version
 
@@ -218,7 +218,7 @@ class Packs:
         return b"".join(memoryview(self[name])[start:end] for name, start, end in ranges)
 
     def split(self, data: bytes) -> list[Range]:
-        """The ranges that `join` makes `data` of again."""
+        """Store `data`, and return the ranges from which `join` makes it again."""
         with self._lock:
             self._index()
             new = _Pack("", bytearray())
@@ -246,7 +246,7 @@ class Packs:
             at += length
 
     def _index(self) -> None:
-        """Put off until something is stored, since most readers store nothing."""
+        """Index the packs that were read. This waits until something is stored, since most readers store nothing."""
         while self._unindexed:
             pack, at = self._unindexed.pop(), 0
             while piece := bytes(pack.data[at : _next_cut(pack.data, at)]):
@@ -255,7 +255,7 @@ class Packs:
 
 
 def _next_cut(data: bytes | bytearray, start: int) -> int:
-    """One long multiplication mixes each byte with those before it: a rolling hash, with no loop in Python."""
+    """Return where the next piece ends. One long multiplication serves as a rolling hash, with no loop in Python."""
     last = min(start + _LONGEST, len(data))
     for at in range(start + _SHORTEST, last, _WINDOW):
         window = data[at - 2 * _REACH : at + _WINDOW + 1]

@@ -43,11 +43,11 @@ _TO_PARENT = "__parent__"
 
 
 class BadUpdate(AuthorError):
-    """The author's mistake, which no model could mend by trying again."""
+    """A state update that is the author's mistake, which no model could mend by trying again."""
 
 
 class LiveState:
-    """One node's. A step or a subagent also sees the keys that were added to the state of the agents above it."""
+    """One running node's view of the state. A step or subagent also sees the added keys of the agents above it."""
 
     def __init__(
         self, began: Mapping[str, Any], extension: Extension, journal: Journal, node: str, outer: LiveState | None
@@ -61,7 +61,7 @@ class LiveState:
         self._now = self._replayed()
 
     def values(self) -> dict[str, Any]:
-        """While calls run, `messages` ends with the reply that made them, as under `create_agent`."""
+        """Return the state now. While calls run, `messages` ends with their reply, as under `create_agent`."""
         values = {**self._added(), **self._now}
         if (pending := values.get("pending")) and pending.tool_calls:
             values["messages"] = [*values["messages"], pending]
@@ -75,7 +75,7 @@ class LiveState:
         return [*self._extension.channels, *(self._outer.added_keys() if self._outer else [])]
 
     def value_after(self, key: str, writes: list[Any]) -> Any:
-        """What one of the added keys would hold after these writes, which are not kept."""
+        """Return what one of the added keys would hold after these writes, without keeping them."""
         if key not in self._extension.channels and self._outer:
             return self._outer.value_after(key, writes)
         values = self._now
@@ -84,7 +84,7 @@ class LiveState:
         return values.get(key)
 
     async def update(self, place: str, update: Mapping[str, Any], author: str) -> None:
-        """If the work at `place` runs again after a resume, its updates replace those of its first run."""
+        """Apply and journal an update. If `place` runs again after a resume, its updates replace the earlier ones."""
         for key in update.keys() - {"messages", *self.added_keys()}:
             raise BadUpdate(
                 f"{author} updates {key!r}, which is not a key that was added to the state. Add it with state_schema=. "
@@ -99,7 +99,7 @@ class LiveState:
             await self._outer.update(place, others, author)
 
     async def send_to_parent(self, place: str, command: Command[Any]) -> None:
-        """From a step, the parent is the graph around the agent whose step it is."""
+        """Keep a tool's command for the parent graph. For a step, that is the graph around the step's agent."""
         if self._outer:
             await self._outer.send_to_parent(place, command)
         else:
@@ -132,7 +132,7 @@ class LiveState:
         return values
 
     def writes(self) -> list[tuple[str, Any]]:
-        """What LangGraph is to apply. It takes only one write in a step for a key that has no reducer."""
+        """Return the writes for LangGraph to apply: only the last for a key with no reducer, as it takes no more."""
         found: dict[tuple[str, str], Any] = {}
         for name, update in self._updates.items():
             for key, value in update.items():
@@ -144,7 +144,7 @@ class LiveState:
         return self._outer is not None and self._outer.for_parent() is not None
 
     def for_parent(self) -> Command[Any] | None:
-        """The first command that a tool sent to the graph around this agent."""
+        """Return the first command that a tool sent to the graph around this agent."""
         sent = next((update[_TO_PARENT] for update in self._updates.values() if _TO_PARENT in update), None)
         return Command(graph=Command.PARENT, **sent) if sent else None
 
@@ -163,7 +163,7 @@ def _reduced(channel: BaseChannel[Any, Any, Any], values: Mapping[str, Any], key
 
 
 def as_messages(given: Any) -> list[BaseMessage]:
-    """With ids, which a reducer would otherwise make anew each time that it reads them."""
+    """Convert to messages and give each an id, which a reducer would otherwise make anew on every read."""
     messages = convert_to_messages(given if isinstance(given, list) else [given])
     for message in messages:
         message.id = message.id or str(uuid.uuid4())
@@ -177,7 +177,7 @@ def writes_of(command: Command[Any]) -> list[tuple[str, Any]]:
 
 
 def fields_of(state: Any) -> Mapping[str, Any]:
-    """A state's values by key, whether it is a dict, a pydantic model or a dataclass, which may have slots."""
+    """Return a state's values by key, be it a dict, a pydantic model or a dataclass, which may have slots."""
     if isinstance(state, Mapping):
         return state
     if dataclasses.is_dataclass(state):
@@ -196,6 +196,8 @@ _LANGCHAINS = ("messages", "jump_to", "structured_response")
 
 @dataclass(frozen=True)
 class Extension:
+    """The keys that `state_schema=` and middleware add to an agent's state, with their types."""
+
     hints: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
@@ -221,7 +223,7 @@ class Extension:
         return self._shown_in("input")
 
     def schemas(self) -> tuple[type[Any], type[Any], type[Any]]:
-        """The types of the state, the input and the result."""
+        """Return the types of the state, the input and the result."""
         if not self.hints:
             return AgentState, AgentInput, AgentResult
         return (
@@ -231,7 +233,7 @@ class Extension:
         )
 
     def _shown_in(self, side: str) -> dict[str, Any]:
-        """LangChain's `OmitFromSchema` marks a key as left out of the `input`, the `output` or both."""
+        """Return the keys of the `input` or the `output`, less those that LangChain's `OmitFromSchema` hides."""
         return {
             key: hint
             for key, hint in self.hints.items()

@@ -93,7 +93,7 @@ class Meter:
                 raise _out(f"{limit:g} seconds")
 
     def out_of_time(self) -> OutOfBudget:
-        """The error for work that was cut off at `seconds_left`."""
+        """Return the error for work that was cut off at `seconds_left`."""
         limited = [
             (m.budget.seconds - m.seconds, m.budget.seconds) for m in self.chain() if m.budget.seconds is not None
         ]
@@ -123,13 +123,13 @@ def _out(limit: str) -> OutOfBudget:
 
 
 class Tallies:
-    """One run's. Each remembers the last messages that it was given, and measures only those added since."""
+    """A run's running sums over messages. Each remembers its last messages, and measures only those added since."""
 
     def __init__(self) -> None:
         self._last: dict[str, tuple[list[AnyMessage], int]] = {}
 
     def sum(self, name: str, measure: Callable[[AnyMessage], int], messages: list[AnyMessage]) -> int:
-        """The first message is measured each time, since a request's system message is made anew."""
+        """Sum a measure over messages. The first is always measured, since a system message is made anew."""
         (seen, total), rest = self._last.get(name, ([], 0)), messages[1:]
         if len(seen) > len(rest) or not all(map(operator.is_, seen, rest)):
             seen, total = [], 0

@@ -74,7 +74,7 @@ def entries_of(old: dict[str, Old], thread: object) -> list[Entry]:
 
 
 def _time_of(fields: Old) -> tuple[float, bool]:
-    """A write's start comes before its end, and both stand where it began."""
+    """Return an old entry's sort key. A write's start comes before its end, and both stand where it began."""
     if "update" in fields:
         return fields["update"][0] / 1e9, False
     write = fields.get("began") or fields.get("write") or fields.get("result", {}).get("write")
@@ -83,7 +83,7 @@ def _time_of(fields: Old) -> tuple[float, bool]:
 
 
 def _entries(key: str, fields: Old) -> Iterator[Entry]:
-    """Early reads are left out, so they are made again."""
+    """Yield today's entries for one old entry. Early reads are left out, so they are made again."""
     kind, _, name = key.partition(":")
     value: Any = fields.get("value")
     match fields:
@@ -128,7 +128,7 @@ def _entries(key: str, fields: Old) -> Iterator[Entry]:
 
 
 def _write_of_version_1(entry: CallEnded, number: int, key: str) -> Write | None:
-    """Version 1 had no ledger, so it is made from the calls that ran."""
+    """Make a ledger's write from a call that ran, since version 1 had no ledger."""
     call = entry.observation
     if call.read_only or any(isinstance(record, Started) for record in entry.records):
         return None

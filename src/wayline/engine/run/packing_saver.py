@@ -33,7 +33,7 @@ def packing(saver: BaseCheckpointSaver[Any]) -> PackingSaver:
 
 
 class PackingSaver(BaseCheckpointSaver[Any]):
-    """It lasts for one run, or one reading of a thread."""
+    """Wraps a checkpointer for one run, or one reading of a thread, and stores large values apart."""
 
     def __init__(self, inner: BaseCheckpointSaver[Any]) -> None:
         self.inner = inner
@@ -150,7 +150,7 @@ class PackingSaver(BaseCheckpointSaver[Any]):
 
 
 def _path_for(put_writes: Callable[..., Any], task_path: str) -> tuple[str, ...]:
-    """Checkpointers that were written before LangGraph had this argument do not take it."""
+    """Return `task_path` as an argument, unless the checkpointer was written before LangGraph had it."""
     return (task_path,) if task_path and _takes_path(getattr(put_writes, "__func__", put_writes)) else ()
 
 

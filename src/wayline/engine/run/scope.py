@@ -63,7 +63,7 @@ class EventSink:
 
 @dataclass(frozen=True)
 class Run:
-    """Handed down from graph to graph, in the config."""
+    """What all the work of one run shares, and the settings in force here. Graphs hand it down in the config."""
 
     journal: Journal
     meter: Meter
@@ -185,12 +185,12 @@ class Scope:
         return record
 
     def but(self, **changes: Any) -> Scope:
-        """This place, with changes to the run that it hands down."""
+        """Return this scope with changes to the run that it hands down."""
         run = replace(self.run, **changes)
         return Scope(internals.patched(self.config, {RUN: run}), run, self.records, self.can_compact)
 
     def branch(self, key: str, label: str | None = None) -> Scope:
-        """A part of this work, known by `key` whatever order the parts start in. `label` extends the path."""
+        """Return the scope of a part of this work, known by `key` whenever it starts. `label` extends the path."""
         name = f"{self.key}|branch:{digest(key)[:16]}"
         config = internals.branch(self.config, name, self.run.journal.answers(name))
         path = (*self.run.path, label) if label else self.run.path
@@ -205,7 +205,7 @@ Wrapper = Callable[[Handler[In, Out], Scope, In], Awaitable[Out]]
 
 
 def chain(*wrappers: Wrapper[In, Out], end: Handler[In, Out]) -> Handler[In, Out]:
-    """The wrappers around `end`, outermost first."""
+    """Return one handler made of the wrappers, outermost first, around `end`."""
     handler = end
     for wrapper in reversed(wrappers):
         handler = partial(wrapper, handler)

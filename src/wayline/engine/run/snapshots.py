@@ -41,7 +41,7 @@ def streamed_values(chunk: Any) -> tuple[dict[str, Any], bool]:
 
 
 def _journal(graph: RunnableGraph, config: RunnableConfig) -> Journal | None:
-    """None for a subgraph's part of a thread, which its root looks after."""
+    """Return the thread's journal. None with no checkpointer, or for a subgraph, whose root looks after it."""
     config = internals.full_config(graph.config, config)
     saver = internals.checkpointer(config, graph.checkpointer)
     return Journal(saver, config) if saver and not internals.namespace(config) else None
@@ -67,7 +67,7 @@ async def with_journal(graph: RunnableGraph, config: RunnableConfig, state: Stat
 async def update(
     graph: RunnableGraph, config: RunnableConfig, supersteps: Sequence[Sequence[StateUpdate]]
 ) -> RunnableConfig:
-    """LangGraph's `bulk_update_state`, which keeps unfinished work going, and starts a new run in a fork."""
+    """Do LangGraph's `bulk_update_state`, but keep unfinished work going, and start a new run in a fork."""
     pregel, journal = cast("update_state.AnyGraph", graph), _journal(graph, config)
     if journal is None:
         return await either(Pregel.bulk_update_state, Pregel.abulk_update_state, pregel, config, supersteps)
@@ -97,7 +97,7 @@ async def update(
 def _is_ours_to_move(
     graph: RunnableGraph, state: StateSnapshot, updates: list[StateUpdate], journal: Journal, is_fork: bool
 ) -> bool:
-    """A workflow's own nodes are left to LangGraph where it does them no harm, or the user acts as one of them."""
+    """Whether an update must keep unfinished tasks. A workflow's are left to LangGraph if idle, or with `as_node`."""
     if not graph.is_workflow:
         return bool(state.next)
     if is_fork or not update_state.has_work_under_way(state, journal):
@@ -106,7 +106,7 @@ def _is_ours_to_move(
 
 
 async def read_state(saver: BaseCheckpointSaver[Any], thread: str, checkpoint: str | None = None) -> StateSnapshot:
-    """It has an agent's keys only, and one task that holds all the questions and the error."""
+    """Read a thread without its graph. The state has only an agent's keys, and one task for all that is pending."""
     config: Any = {"configurable": {"thread_id": thread, **({"checkpoint_id": checkpoint} if checkpoint else {})}}
     saver, journal = packing(saver), Journal(saver, config)
     reader = StateGraph(AgentState).add_node("read", lambda state: None).add_edge(START, "read").compile(saver)
@@ -155,7 +155,7 @@ def _journaled(journal: Journal, places: tuple[str, ...]) -> dict[object, Record
 def with_unfinished(
     state: StateSnapshot, journal: Journal, places: tuple[str, ...], outline: dict[str, Any] | None, *, with_input: bool
 ) -> StateSnapshot:
-    """The newest state with its ledger, and the records of its tasks, whose namespaces begin as `places` do."""
+    """Add the ledger to the newest state, and the records of its tasks, whose namespaces begin as `places` do."""
     known = {identity(record) for record in state.values.get("trace") or () if isinstance(record, Record)}
     records = [record for key, record in _journaled(journal, places).items() if key not in known]
     if state.next == ("execute",):
@@ -168,7 +168,7 @@ def with_unfinished(
 def _visits(
     state: StateSnapshot, records: list[Record], outline: dict[str, Any] | None, *, with_input: bool
 ) -> list[Visit]:
-    """A visit for each of the state's next nodes, unless the records have one."""
+    """Make a visit for each of the state's next nodes, unless the records have one."""
     stored = {record.node for record in records if isinstance(record, Visit) and not record.path}
     at, step = datetime.fromisoformat(str(state.created_at)).timestamp(), (state.metadata or {}).get("step", 0) + 1
     graph = None if state.values.get("trace") else outline
@@ -178,7 +178,7 @@ def _visits(
 
 
 def _with_steps(records: list[Record], values: dict[str, Any]) -> list[Record]:
-    """A paused plan has stored its calls but not its steps, so those are told from the calls."""
+    """Add the records of a paused plan's steps, made from its calls, since only the calls were stored."""
     plan = values.get("plan")
     if not isinstance(plan, Plan) or any(isinstance(record, StepStarted) and not record.path for record in records):
         return records

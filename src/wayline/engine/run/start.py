@@ -87,7 +87,7 @@ class Invocation:
             self.input = {**self.input, "messages": messages}
 
     def _observed(self, run: Run, *, is_outermost: bool) -> Run:
-        """The run with what the trace and OpenTelemetry are to get of this graph."""
+        """Start this graph's OpenTelemetry span, and return the run with that and with its settings for the trace."""
         graph = self.graph
         if graph.budget is not None and (telemetry.is_on() if is_outermost else run.span):
             operation = "invoke_workflow" if graph.is_workflow else "invoke_agent"
@@ -128,7 +128,7 @@ class Invocation:
         return replace(run, meter=meter, path=path, owner=owner)
 
     def writes(self) -> list[Write]:
-        """The ledger of the graph that was opened, as it is now."""
+        """Return the invoked graph's ledger as it is now."""
         if self.run is None:
             return []
         return self.run.journal.all_writes() if self.graph.is_workflow else self.run.ledger.writes()
@@ -191,7 +191,7 @@ class Invocation:
             self.input = replace(command, resume=answers)
 
     async def _only_answers_pending(self, journal: Journal, command: Command[Any]) -> bool:
-        """The usual resume. The newest checkpoint shows this, whereas the state is built from the whole thread."""
+        """Whether a resume only answers pending questions, as most do. That takes one checkpoint, not the state."""
         if not (saver := journal.saver) or command.update or command.goto or not _is_by_id(command.resume):
             return False
         where = {"thread_id": str(self._full["configurable"]["thread_id"]), "checkpoint_ns": ""}
@@ -231,7 +231,7 @@ class Invocation:
             )
 
     async def _claim_thread(self, saver: BaseCheckpointSaver[Any]) -> None:
-        """Two runs on one thread would lose a turn. The short wait lets a stream that was just dropped close."""
+        """Lock the thread, since two runs on it would lose a turn. A short wait lets a dropped stream close."""
         thread = self._full["configurable"].get("thread_id")
         if thread is None:
             raise AuthorError(
@@ -273,7 +273,7 @@ def _is_by_id(resume: Any) -> bool:
 
 
 def decisions_by_id(resume: Any, pending: Sequence[Interrupt]) -> dict[str, Any]:
-    """A bare value is taken only for a lone question that is no approval."""
+    """Return a resume value as answers by interrupt id. A bare value answers only a lone question, and no approval."""
     ids = [question.id for question in pending]
     if _is_by_id(resume):
         if stale := ", ".join(sorted(resume.keys() - ids)):

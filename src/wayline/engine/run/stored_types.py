@@ -20,7 +20,7 @@ OWN_TYPES = frozenset(each for each in internals.types_in([AgentState]) if each[
 
 
 def allow_stored_types(saver: object, others: Iterable[tuple[str, ...]] = ()) -> None:
-    """Add them to a checkpointer that loads only listed types. It is changed in place, for a parent graph's sake."""
+    """Let a checkpointer with an allowlist load our types and `others`. It is changed in place, for parent graphs."""
     if not isinstance(saver, BaseCheckpointSaver):
         return
     serde = saver.serde.serde if isinstance(saver.serde, EncryptedSerializer) else saver.serde
@@ -29,9 +29,10 @@ def allow_stored_types(saver: object, others: Iterable[tuple[str, ...]] = ()) ->
 
 
 def accept_field_names(hints: Iterable[Any]) -> None:
-    """LangGraph stores a model by its fields' names and loads it with `Model(**fields)`, which wants the aliases.
+    """Make the pydantic models in these types accept their fields' names as well as their aliases.
 
-    So the models in these types that have aliases are set to take names too. Otherwise they load as their defaults.
+    LangGraph stores a model by its fields' names and loads it with `Model(**fields)`, which wants the aliases. Such
+    fields would otherwise load as their defaults.
     """
     seen: set[type] = set()
     models = [each for hint in hints for each in _reached(hint, seen) if issubclass(each, BaseModel)]
@@ -50,7 +51,7 @@ def _needs_aliases(model: type[BaseModel]) -> bool:
 
 
 def _reached(hint: Any, seen: set[type]) -> Iterator[type]:
-    """The classes in a type and in their fields, innermost first."""
+    """Yield the classes in a type and in their fields, innermost first."""
     for each in classes_in(hint):
         if each in seen:
             continue
@@ -67,7 +68,7 @@ def _reached(hint: Any, seen: set[type]) -> Iterator[type]:
 
 
 def classes_in(hint: Any) -> list[type]:
-    """The classes that a type is written with, outermost first: `list` and `str` for `list[str]`."""
+    """Return the classes that a type is written with, outermost first: `list` and `str` for `list[str]`."""
     origin, parts = get_origin(hint), get_args(hint)
     if origin is Annotated:
         return classes_in(parts[0])
@@ -77,7 +78,7 @@ def classes_in(hint: Any) -> list[type]:
 
 
 def _is_news(record: logging.LogRecord) -> bool:
-    """A checkpointer with no list warns that a type will be blocked once it has one. Ours will be on it."""
+    """Filter out the warning that one of our types will be blocked under an allowlist, since we add them to any."""
     is_warning = str(record.msg).startswith("Deserializing unregistered type")
     return not (is_warning and tuple(record.args or ())[:2] in OWN_TYPES)
 

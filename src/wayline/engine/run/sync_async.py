@@ -108,29 +108,29 @@ async def call_function(function: Callable[..., Any], *args: Any, seconds: float
 
 
 def callers_loop() -> asyncio.AbstractEventLoop | None:
-    """None under `invoke`."""
+    """Return the event loop under `ainvoke`, and None under `invoke`."""
     return None if _blocking.get() else asyncio.get_running_loop()
 
 
 class Bridge:
-    """The way back from a user's code, which `within` may have moved to a thread or to the background loop."""
+    """Lets a user's code wait for the run's coroutines, though `within` may have moved it to another thread or loop."""
 
     def __init__(self) -> None:
         self._loop = callers_loop()
 
     def wait(self, work: Coroutine[Any, Any, T]) -> T:
-        """For sync code."""
+        """Run `work` for sync code."""
         if self._loop is None:
             return run_blocking(work)
         return asyncio.run_coroutine_threadsafe(run_async(work), self._loop).result()
 
     async def wait_async(self, work: Coroutine[Any, Any, T]) -> T:
-        """For async code."""
+        """Run `work` for async code."""
         return await (work if self._loop else asyncio.wrap_future(in_thread(lambda: run_blocking(work))))
 
 
 def in_thread(work: Callable[[], T]) -> Future[T]:
-    """Not a pool: a pool's threads keep the process alive, and a full pool would hold up ready steps."""
+    """Run on a new daemon thread. A pool's threads keep the process alive, and a full pool would hold up steps."""
     future: Future[T] = Future()
     future.set_running_or_notify_cancel()
 

@@ -39,7 +39,7 @@ def as_content(value: Any) -> str:
 
 
 def start(operation: str, name: str, attributes: dict[str, Any], parent: Span | None) -> Span:
-    """Without a parent, it is under whatever span is current."""
+    """Start a span under `parent`, or without one under the current span."""
     from opentelemetry import trace
 
     return trace.get_tracer("wayline").start_span(
@@ -51,7 +51,7 @@ def start(operation: str, name: str, attributes: dict[str, Any], parent: Span | 
 
 
 def fail(span: Span, kind: str) -> None:
-    """An error's text may hold a secret, so only its kind is given."""
+    """Mark a span as failed. It gets only the kind of error, since an error's text may hold a secret."""
     from opentelemetry.trace import StatusCode
 
     span.set_attribute("error.type", kind)
@@ -66,7 +66,7 @@ def end(span: Span, error: BaseException | None) -> None:
 
 @contextmanager
 def current(span: Span) -> Iterator[Span]:
-    """Make it the parent of the spans that other libraries start, and end it."""
+    """Make a span the parent of those that other libraries start, and end it afterwards."""
     from opentelemetry.trace import use_span
 
     try:

@@ -34,7 +34,7 @@ def at_newest(config: RunnableConfig) -> RunnableConfig:
 
 
 async def stored_state(graph: object, config: RunnableConfig) -> StateSnapshot:
-    """LangGraph's own `get_state`, which does not read the journal."""
+    """Return the state as LangGraph's own `get_state` has it, without what the journal adds."""
     return await either(Pregel.get_state, Pregel.aget_state, graph, config)
 
 
@@ -84,7 +84,7 @@ def has_work_under_way(state: StateSnapshot, journal: Journal) -> bool:
 
 
 def task_places(state: StateSnapshot, journal: Journal) -> tuple[str, ...]:
-    """How the journal's keys begin for the work of the state's tasks."""
+    """Return the prefixes of the journal's keys for the work of the state's tasks."""
     return tuple(_name(task, journal) for task in state.tasks)
 
 
@@ -134,19 +134,19 @@ def _as_writes(graph: AnyGraph, state: StateSnapshot, values: object) -> list[tu
 
 
 def _with_ids(given: Any) -> Any:
-    """Without ids, each reading of the checkpoint would give the messages others."""
+    """Return copies of the messages with ids. Otherwise each reading of the checkpoint would give them new ones."""
     if isinstance(given, Overwrite):
         return Overwrite(_with_ids(given.value))
     return as_messages(copy.deepcopy(given))
 
 
 def _name(task: PregelTask, journal: Journal) -> str:
-    """The namespace that the task began in."""
+    """Return the namespace that a task began in."""
     return internals.namespace(journal.resolved({"configurable": {"checkpoint_ns": f"{task.name}:{task.id}"}}))
 
 
 def _own_ids(task: PregelTask) -> list[str]:
-    """The ids of the `interrupt()` calls that a node makes itself."""
+    """Return the ids of the `interrupt()` calls that a node may make itself."""
     return [internals.interrupt_id(f"{task.name}:{task.id}", number) for number in range(100)]
 
 
@@ -160,7 +160,7 @@ def _check_movable(state: StateSnapshot, journal: Journal) -> None:
 
 
 def _rekeyed(value: Any, task: PregelTask, moved: PregelTask) -> Any:
-    """LangGraph knows a node's own question by its task, so that gets a new id. An agent's question keeps its id."""
+    """Give a node's own interrupts the moved task's ids, which LangGraph goes by. An agent's questions keep theirs."""
     if not isinstance(value, list | tuple) or not value or not all(isinstance(each, Interrupt) for each in value):
         return value
     ids = dict(zip(_own_ids(task), _own_ids(moved), strict=True))
