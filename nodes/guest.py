@@ -16,8 +16,8 @@ from wayline.engine.calls.chain import enter_in_ledger, journaled
 from wayline.engine.calls.invoke import Adapter
 from wayline.engine.calls.repeats import judge_repeat
 from wayline.engine.calls.request import CallTool, ToolCall, announce
-from wayline.engine.model.foreign_calls import watched
 from wayline.engine.model.setup import Setup
+from wayline.engine.model.usage import watched
 from wayline.engine.run import internals
 from wayline.engine.run.child import Ending, answer_in, run_child
 from wayline.engine.run.entries import Result, Traced

@@ -7,9 +7,9 @@ from typing import Any, cast
 
 from langchain_core.messages import AnyMessage, HumanMessage
 
-from wayline.engine.model.foreign_calls import watched
 from wayline.engine.model.messages import text_of
 from wayline.engine.model.setup import Setup
+from wayline.engine.model.usage import watched
 from wayline.engine.run.meter import OutOfBudget
 from wayline.engine.run.scope import Scope
 from wayline.engine.run.sync_async import call_function

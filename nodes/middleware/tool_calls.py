@@ -14,7 +14,7 @@ from langgraph.types import Command
 from wayline.engine.calls.chain import as_made, observation_of
 from wayline.engine.calls.invoke import messages_of, result_of, split, tool_runtime, with_messages
 from wayline.engine.calls.request import CallTool, ToolCall, announce
-from wayline.engine.model.foreign_calls import watched
+from wayline.engine.model.usage import watched
 from wayline.engine.run.entries import CallEnded, TryEnded
 from wayline.engine.run.ledger import Line, start_of
 from wayline.engine.run.meter import OutOfBudget

@@ -75,7 +75,7 @@ def to_json(result: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def from_json(data: Mapping[str, Any]) -> dict[str, Any]:
-    """The trace, ledger and usage get their types back. Records of a newer release's kinds are left out."""
+    """Give the trace, ledger and usage their types back. Records of kinds that are unknown are left out."""
     readers = _readers()
     trace = [readers[record["kind"]].validate_python(record) for record in data["trace"] if record["kind"] in readers]
     ledger = {"ledger": TypeAdapter(list[Write]).validate_python(data["ledger"])} if "ledger" in data else {}

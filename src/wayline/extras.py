@@ -1,4 +1,4 @@
-"""Optional dependencies."""
+"""Check that an optional extra is installed, and say how to install it."""
 
 import importlib.util
 

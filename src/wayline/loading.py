@@ -18,7 +18,7 @@ from wayline.state.values import choices, digest
 
 
 def load_graph(spec: str) -> Pregel[Any, Any, Any, Any]:
-    """The name may also be that of an uncompiled graph, or of a function that returns one."""
+    """Import a compiled graph. The name may also be that of an uncompiled one, or of a function that returns one."""
     source, _, name = spec.rpartition(":")
     if not source or not name.isidentifier():
         raise AuthorError(f"{spec!r} does not name a graph. Write file.py:name or module:name.")
@@ -47,7 +47,7 @@ def load_function(spec: str) -> Callable[..., Any]:
 
 
 def load_tools(source: str) -> list[Any]:
-    """A file's `tools` list, or else its public functions and its LangChain tools."""
+    """Return a file's `tools` list, or else its public functions and its LangChain tools."""
     module = _module(source)
     names = vars(module)
     if isinstance(listed := names.get("tools", names.get("TOOLS")), list | tuple):

@@ -42,12 +42,12 @@ def read_text(path: str | os.PathLike[str]) -> str:
 
 
 def unfenced(text: str) -> str:
-    """Without the code fence that comes with text pasted from a chat. Lines keep their numbers."""
+    """Remove the code fence that comes with text pasted from a chat. Lines keep their numbers."""
     return re.sub(r"(?s)\A```\w*(\n.*\n)```\s*\Z", r"\1", text)
 
 
 def json_at(text: str, start: int) -> tuple[Any, int]:
-    """The JSON value that starts at a place in a file's text, and where it ends."""
+    """Read the JSON value that starts at a place in a file's text, and return it with where it ends."""
     try:
         return json.JSONDecoder(object_pairs_hook=_without_repeats).raw_decode(text, start)
     except json.JSONDecodeError as error:
@@ -93,7 +93,7 @@ def _cause(error: json.JSONDecodeError) -> str:
 
 
 def read_plan_file(path: str | os.PathLike[str]) -> Plan:
-    """A `.py` file is read as a program, and never imported."""
+    """Read a plan from a file. A `.py` file is read as a program, and never imported."""
     text = read_text(path)
     return Plan.from_python(text) if Path(path).suffix.lower() == ".py" else Plan.parse(text)
 
@@ -102,6 +102,7 @@ _SUFFIXES = (".py", ".yaml", ".yml", ".json")
 
 
 def plans_from(given: object) -> list[Plan]:
+    """Turn what `plans=` takes into plans: a plan, a function, a file, a folder, or a list of those."""
     if isinstance(given, Plan):
         return [given]
     if isinstance(given, str) and "\n" in given:

@@ -1,4 +1,4 @@
-"""The one test double."""
+"""A scripted chat model, for testing agents without a real one."""
 
 import json
 import re

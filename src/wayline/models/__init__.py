@@ -9,9 +9,8 @@ import openai
 from langchain_core.language_models import BaseChatModel
 
 from wayline import extras
-from wayline.engine.model.foreign_calls import as_weak
 from wayline.engine.model.profile import NATIVE_TOOLS, RETRIES
-from wayline.engine.model.usage import PRICES
+from wayline.engine.model.usage import PRICES, as_weak
 from wayline.models import embedded
 from wayline.models.endpoint import Endpoint
 from wayline.models.providers import default_name, provider_model, split_name

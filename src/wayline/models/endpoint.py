@@ -52,7 +52,7 @@ class Endpoint(ChatOpenAI):
         choose_dialect(profile, self.grammar, reply)
 
     def _users_choices(self, options: dict[str, Any]) -> set[str]:
-        """Anything that the user set is sent, and its refusal is an error."""
+        """Return the options that the user set. Those are always sent, and their refusal is an error."""
         given = {*options, *self.model_kwargs, *(self.extra_body or ()), *(options.get("extra_body") or ())}
         if not self.is_temperature_default or self.temperature != 0:
             given.add("temperature")
@@ -165,7 +165,7 @@ class Endpoint(ChatOpenAI):
 
 
 def _named_in(error: openai.APIStatusError, body: dict[str, Any]) -> list[str]:
-    """The parts of a request that a refusal blames."""
+    """Return the parts of a request that a refusal blames."""
     said = str(error).lower()
     if error.status_code not in (400, 422) or "must be passed back" in said:
         return []

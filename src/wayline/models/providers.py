@@ -30,7 +30,7 @@ def default_name() -> str:
 
 
 def split_name(name: str, has_url: bool) -> tuple[str | None, str]:
-    """(provider, model). A name that is an endpoint's own, as `qwen3:8b` is, has no provider."""
+    """Split a name into its provider and its model. An endpoint's own name, such as `qwen3:8b`, has no provider."""
     provider, colon, model = name.partition(":")
     if colon and provider in _BUILTIN_PROVIDERS and not (has_url and _OLLAMA_TAG.fullmatch(model)):
         if not model:
@@ -41,7 +41,7 @@ def split_name(name: str, has_url: bool) -> tuple[str | None, str]:
 
 
 def provider_model(provider: str, name: str, options: dict[str, Any]) -> BaseChatModel:
-    """`options` are the user's, and win over every default."""
+    """Make the provider's LangChain client. `options` are the user's, and win over every default."""
     fields = _client_class(provider).model_fields
     known = {*fields, *(field.alias for field in fields.values())}
     ours = {"max_retries": 0, "timeout": 600}  # the agent retries, so the client must not
@@ -71,7 +71,7 @@ def _client_class(provider: str) -> type[BaseChatModel]:
 
 
 def _without_input(error: Exception) -> str:
-    """Pydantic quotes what it was given, and that holds the key."""
+    """Describe an error without the input that pydantic quotes, which holds the key."""
     if not isinstance(error, ValidationError):
         return str(error)
     return " ".join(": ".join([*map(str, fault["loc"]), fault["msg"]]) for fault in error.errors())
@@ -100,7 +100,7 @@ def _for_ollama(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _require_anthropic_key(options: dict[str, Any]) -> None:
-    """Its client would only say so at the first call."""
+    """Raise if no key is set, which Anthropic's client would only say at the first call."""
     is_given = any(name.endswith(("api_key", "auth_token", "credentials")) for name in options)
     variables = ["LANGSMITH_GATEWAY", *(f"ANTHROPIC_{login}" for login in _ANTHROPIC_LOGINS)]
     if not is_given and not any(map(os.environ.get, variables)):

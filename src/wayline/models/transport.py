@@ -51,13 +51,15 @@ class Transport:
         has_proxy = bool(os.environ.get("OPENAI_PROXY") or getproxies().keys() - {"no"})
         is_plain = isinstance(settings.get("api_key"), str) and isinstance(settings.get("timeout"), float | int | None)
         self._needs_sdk = has_proxy or not is_plain or any(settings.get(name) is not None for name in _SDK_SETTINGS)
+        self._last: tuple[object, dict[str, Any]] = None, {}
+        """The SDK's settings at the last call, and the head that was made from them."""
 
     def post(self, sdk: openai.OpenAI, body: dict[str, Any]) -> httpx2.Response:
         with _as_model_errors():
             if self._needs_sdk or body.keys() & _SDK_OPTIONS:
                 return sdk.post("/chat/completions", cast_to=httpx2.Response, **_sdk_arguments(body))  # type: ignore[no-any-return]
             client = _shared_client(_tls())
-            response = client.send(_request(sdk, body, client.cookies), stream=body["stream"])
+            response = client.send(self._request(sdk, body, client.cookies), stream=body["stream"])
             if not response.is_success:
                 response.read()
             return response.raise_for_status()
@@ -67,10 +69,16 @@ class Transport:
             if self._needs_sdk or body.keys() & _SDK_OPTIONS:
                 return await sdk.post("/chat/completions", cast_to=httpx2.Response, **_sdk_arguments(body))  # type: ignore[no-any-return]
             client = self._async_client
-            response = await client.send(_request(sdk, body, client.cookies), stream=body["stream"])
+            response = await client.send(self._request(sdk, body, client.cookies), stream=body["stream"])
             if not response.is_success:
                 await response.aread()
             return response.raise_for_status()
+
+    def _request(self, sdk: Any, body: dict[str, Any], cookies: httpx2.Cookies) -> httpx2.Request:
+        settings, last = (sdk, sdk.api_key, sdk.base_url, sdk.timeout), self._last
+        if last[0] != settings:
+            last = self._last = settings, _head(sdk)
+        return httpx2.Request("POST", **last[1], cookies=cookies, content=json_bytes(body))
 
     @functools.cached_property
     def _async_client(self) -> httpx2.AsyncClient:
@@ -99,23 +107,15 @@ def _sdk_arguments(body: dict[str, Any]) -> dict[str, Any]:
     return {"content": content, "options": {**options, "security": {"bearer_auth": True}}, "stream": body["stream"]}
 
 
-def _request(sdk: openai.OpenAI | openai.AsyncOpenAI, body: dict[str, Any], cookies: httpx2.Cookies) -> httpx2.Request:
-    """Build the request from the SDK client's settings, without the headers that only describe the SDK."""
+def _head(sdk: openai.OpenAI | openai.AsyncOpenAI) -> dict[str, Any]:
+    """Return a request's URL, headers and timeout from the SDK's settings, less the headers that describe the SDK."""
     given = {name.lower(): value for name, value in (*sdk.auth_headers.items(), *sdk.default_headers.items())}
     headers = {name: value for name, value in given.items() if isinstance(value, str) and "x-stainless" not in name}
-    return httpx2.Request(
-        "POST",
-        _completions_url(sdk.base_url),
-        headers={"accept-encoding": "gzip", **headers},
-        cookies=cookies,
-        content=json_bytes(body),
-        extensions={"timeout": httpx2.Timeout(sdk.timeout).as_dict()},
-    )
-
-
-@functools.lru_cache
-def _completions_url(base: httpx2.URL) -> httpx2.URL:
-    return base.copy_with(path=f"{base.path.rstrip('/')}/chat/completions")
+    return {
+        "url": sdk.base_url.copy_with(path=f"{sdk.base_url.path.rstrip('/')}/chat/completions"),
+        "headers": httpx2.Headers({"accept-encoding": "gzip", **headers}),
+        "extensions": {"timeout": httpx2.Timeout(sdk.timeout).as_dict()},
+    }
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from langchain_openai.chat_models.base import _convert_message_to_dict
 from pydantic_core import to_json
 
 KEY = "send_back"
-"""Where an `AIMessage` keeps it, among its `additional_kwargs`."""
+"""Where an `AIMessage` keeps those fields, among its `additional_kwargs`."""
 REASONING = ("reasoning_content", "reasoning", "reasoning_details")
 _OF_A_MESSAGE = ("role", "content", "name", "tool_calls", "function_call", "refusal", "index")
 _OF_A_CALL = ("id", "type", "function", "index")
@@ -52,7 +52,7 @@ class Fields:
 
 
 class Signed:
-    """Gathers it from a whole message, or from the pieces of a stream."""
+    """Gathers the fields to send back, from a whole message or from the pieces of a stream."""
 
     def __init__(self, author: Author) -> None:
         self._author = author
@@ -74,7 +74,7 @@ class Signed:
         self._calls.setdefault(place, Fields(but=_OF_A_CALL)).read(piece)
 
     def kept(self) -> dict[str, Any]:
-        """The message's `additional_kwargs`."""
+        """Return the message's `additional_kwargs`."""
         fields, calls = self._fields.whole(), [call.whole() for call in self._calls.values()]
         if calls and self._fields.has("reasoning_content"):
             fields.setdefault("reasoning_content", "")  # DeepSeek wants the field back even so
@@ -93,7 +93,7 @@ def is_blank(value: Any) -> bool:
 
 
 def _joined(name: str, pieces: list[Any]) -> Any:
-    """Text and lists grow. A value that every piece repeats is a label, and counts once."""
+    """Join one field's pieces. Text and lists grow. A value that every piece repeats is a label, and counts once."""
     pieces = [piece for piece in pieces if not is_blank(piece)] or pieces
     first = pieces[0]
     if len(pieces) == 1 or any(type(piece) is not type(first) for piece in pieces):
@@ -153,7 +153,7 @@ def put_back(wire: dict[str, Any], kept: dict[str, Any], reader: Author, unwante
 
 
 def _with_text(parts: list[dict[str, Any]], text: str) -> list[dict[str, Any]]:
-    """The parts as they came, unless the message's text has been changed since."""
+    """Return the parts as they came, unless the message's text has been changed since."""
     if "".join(part.get("text", "") for part in parts).strip() == text.strip():
         return parts
     others = [part for part in parts if part.get("type") != "text"]
@@ -161,7 +161,7 @@ def _with_text(parts: list[dict[str, Any]], text: str) -> list[dict[str, Any]]:
 
 
 def refused_in(said: str, messages: Iterable[dict[str, Any]]) -> list[str]:
-    """The fields that an error says are not taken. Some servers refuse what they themselves sent."""
+    """Return the fields that an error says are not taken. Some servers refuse what they themselves sent."""
     sent: set[str] = set()
     for message in messages:
         if message["role"] == "assistant":
@@ -172,7 +172,7 @@ def refused_in(said: str, messages: Iterable[dict[str, Any]]) -> list[str]:
 
 
 def wire_message(message: BaseMessage, reader: Author, unwanted: Container[str]) -> dict[str, Any]:
-    """`unwanted` names the fields that are not to be sent back."""
+    """Write one message for the `reader`. `unwanted` names the fields that are not to be sent back."""
     if isinstance(text := message.content, str):  # the common cases, without the general converter's cost
         if type(message) is ToolMessage:
             failed = message.status == "error" and not text.startswith("Error")
@@ -191,7 +191,7 @@ def wire_message(message: BaseMessage, reader: Author, unwanted: Container[str])
 
 
 def _assistant(message: AIMessage) -> dict[str, Any]:
-    """Only text and calls. The blocks that another provider's client keeps would be refused here."""
+    """Write only the text and the calls. The blocks that another provider's client keeps would be refused here."""
     is_plain = isinstance(message.content, str) or (
         KEY not in message.additional_kwargs and all(map(_is_plain_text, message.content))
     )

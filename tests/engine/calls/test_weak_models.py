@@ -8,7 +8,7 @@ from langgraph.types import Command
 from tests.graphs.test_workflow import flow_of
 from tests.kit import THREAD, Shop, plan, step
 from wayline import Plan, ToolPolicy, build_agent, build_team, node, nodes
-from wayline.engine.model.foreign_calls import as_weak
+from wayline.engine.model.usage import as_weak
 from wayline.testing import ScriptedModel, call
 
 APPROVE = {"type": "approve"}

@@ -14,7 +14,7 @@ from wayline.state.values import as_text, call_text, clip, count_tokens, head_an
 
 
 def paragraphs(*parts: str | None) -> str:
-    """Empty parts are left out."""
+    """Join the parts as paragraphs, leaving out the empty ones."""
     return "\n\n".join(filter(None, parts))
 
 
@@ -47,7 +47,7 @@ def with_attachments(state: AgentState, text: str) -> HumanMessage:
 
 
 def for_step(scope: Scope, text: str) -> list[AnyMessage]:
-    """As `briefed`, for a step's own call."""
+    """Return `text` as the user's message of a step's own call, as `briefed` does for the task."""
     return [*scope.run.given.system, HumanMessage(naming(text, scope.run.given.names))]
 
 
@@ -108,7 +108,7 @@ def _of_record(record: object) -> str:
 
 
 def _of_messages(messages: list[AnyMessage]) -> Iterator[str]:
-    """The latest first."""
+    """Yield a line for each call in the messages that worked, the latest first."""
     results: dict[str | None, str] = {}
     for message in reversed(messages):
         if message.type == "tool" and message.status == "success":
@@ -125,7 +125,7 @@ def _line(call: str, result: str) -> str:
 
 
 def _latest(lines: Iterator[str]) -> list[str]:
-    """Of lines that come latest first, those that fit the room, in the order in which they happened."""
+    """Keep the latest lines that fit the room. They come latest first, and are returned oldest first."""
     kept: dict[str, None] = {}
     room = _ROOM
     for line in lines:

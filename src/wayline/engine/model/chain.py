@@ -5,26 +5,100 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar, cast
 
+from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
+from langchain_core.runnables import RunnableBinding, RunnableConfig
+from langchain_core.runnables.config import merge_configs
+from langchain_core.tools import BaseTool, StructuredTool
+from langgraph.constants import TAG_NOSTREAM
 
 from wayline.engine.model import provider_errors
-from wayline.engine.model.claude import keep_thinking_valid
+from wayline.engine.model.claude import (
+    keep_thinking_valid,
+    with_caching,
+)
 from wayline.engine.model.context import fit_context
 from wayline.engine.model.media import show_media
 from wayline.engine.model.messages import with_lead
-from wayline.engine.model.profile import api_of, name_of, profile_of, unbound
-from wayline.engine.model.reply import Refusal, Reply
+from wayline.engine.model.profile import Bound, api_of, name_of, profile_of, unbound
+from wayline.engine.model.provider_errors import Refused
+from wayline.engine.model.reply import Refusal, Reply, ending_of, read_reply
 from wayline.engine.model.request import CallModel, Request
-from wayline.engine.model.send import send
+from wayline.engine.model.streaming import tap_for
 from wayline.engine.model.usage import metered
 from wayline.engine.run import telemetry
 from wayline.engine.run.scope import Run, Scope, chain
-from wayline.engine.run.sync_async import sleep
+from wayline.engine.run.sync_async import TimeUp, sleep, within
 from wayline.engine.run.withheld import has_withheld, revealed
 from wayline.state.errors import ReplyError
 from wayline.state.requests import as_data
 from wayline.state.trace import ModelCall, Repair
 from wayline.state.values import as_text, clip, map_text
+
+GRACE = 15.0
+"""Seconds that the call for the best answer so far may take beyond the time budget."""
+
+
+async def send(scope: Scope, request: Request) -> Reply:
+    """Hand the request to LangChain, and read the reply. This is the end of the chain."""
+    if request.settings:
+        request = replace(request, options={**request.options, **request.settings})
+    request = with_caching(request)
+    (model, options), tap = _bound(request), tap_for(scope.run, request)
+    tags = [] if request.verbatim and scope.run.is_top_level and not request.is_hidden else [TAG_NOSTREAM]
+    own: RunnableConfig = {"callbacks": [tap], "metadata": {"wayline_role": request.role}, "tags": tags}
+    config = merge_configs(scope.config, own)
+    seconds = scope.run.meter.seconds_left()
+    if seconds is not None and request.reserve:
+        seconds += GRACE
+    try:
+        message = await within(
+            seconds,
+            partial(model.invoke, request.messages, config, **options),
+            partial(model.ainvoke, request.messages, config, **options),
+        )
+    except TimeUp:
+        tap.closed = True
+        raise scope.run.meter.out_of_time() from None
+    reply = read_reply(message if isinstance(message, AIMessage) else AIMessage(message), tap.calls())
+    profile = profile_of(request.model)
+    profile.is_weak |= tap.saw_weak_model
+    profile.learn_from(reply)
+    return reply
+
+
+def _bound(request: Request) -> Bound:
+    """Return what to invoke for the request's tools and options."""
+    if not request.tools:
+        return request.model, request.options
+    bindings = profile_of(request.model).bindings
+    key = (*map(id, request.tools), repr((request.options, request.tool_extras)))
+    if binding := bindings.get(key):
+        return binding[0]
+    try:
+        bound = cast("BaseChatModel", request.model).bind_tools(
+            [_with_extras(request, tool) for tool in request.tools], **request.options
+        )
+    except (NotImplementedError, AttributeError, TypeError) as error:
+        raise Refused(f"The model {name_of(request.model)} does not support tool calls.") from error
+    if len(bindings) > 32:
+        bindings.clear()
+    found: Bound = bound, {}
+    if isinstance(bound, RunnableBinding) and not (bound.config or bound.config_factories):
+        found = bound.bound, bound.kwargs  # the binding would only merge the config again, on every call
+    bindings[key] = found, request.tools
+    return found
+
+
+def _with_extras(request: Request, declaration: dict[str, Any]) -> dict[str, Any] | BaseTool:
+    """Providers' clients read `extras` only from a LangChain tool."""
+    function = declaration.get("function", {})
+    if not (extras := request.tool_extras.get(function.get("name", ""))):
+        return declaration
+    return StructuredTool(
+        name=function["name"], description=function["description"], args_schema=function["parameters"], extras=extras
+    )
+
 
 LONGEST_WAIT = 120.0
 _MOST_STALE = 100
@@ -32,6 +106,7 @@ _MOST_STALE = 100
 
 
 async def retry(inner: CallModel, scope: Scope, request: Request) -> Reply:
+    """Call again after a failure that may pass, such as a rate limit."""
     retries = stale = 0
     while True:
         try:
@@ -41,10 +116,8 @@ async def retry(inner: CallModel, scope: Scope, request: Request) -> Reply:
                 continue
             if not provider_errors.is_from_provider(error):
                 raise
-            failure, wait = (
-                provider_errors.provider_error(request.model, error),
-                provider_errors.retry_wait(error, retries),
-            )
+            failure = provider_errors.provider_error(request.model, error)
+            wait = provider_errors.retry_wait(error, retries)
             if wait is not None:
                 scope.run.meter.check_time(wait)
             if wait is None or wait > LONGEST_WAIT or retries >= profile_of(request.model).retries:
@@ -63,10 +136,10 @@ def _is_from_an_old_loop(error: BaseException) -> bool:
 
 
 _PROVIDERS = {"google": "gcp.gemini"}
-_ENDINGS = ("finish_reason", "stop_reason", "done_reason", "status")
 
 
 async def in_span(inner: CallModel, scope: Scope, request: Request) -> Reply:
+    """Record the call as an OpenTelemetry span, if the run has one."""
     if (parent := scope.run.span) is None:
         return await inner(scope, request)
     name, api = name_of(model := unbound(request.model)), api_of(request.model)
@@ -77,7 +150,7 @@ async def in_span(inner: CallModel, scope: Scope, request: Request) -> Reply:
             span.set_attribute("gen_ai.input.messages", telemetry.as_content(list(map(_in_parts, request.messages))))
         reply = await inner(scope, request)
         about, counts = reply.message.response_metadata, reply.message.usage_metadata
-        ending = next((str(about[key]) for key in _ENDINGS if about.get(key)), None)
+        ending = ending_of(reply.message)[1]
         found: dict[str, Any] = {
             "gen_ai.response.model": about.get("model_name"),
             "gen_ai.response.id": about.get("id"),
@@ -106,6 +179,7 @@ def _in_parts(message: AnyMessage) -> dict[str, Any]:
 
 
 async def show_errors(inner: CallModel, scope: Scope, request: Request) -> Reply:
+    """Put back the text of tools' errors, which a server keeps out of the stored messages."""
     if has_withheld(scope.run):
         request = replace(request, messages=[_with_errors(scope.run, message) for message in request.messages])
     return await inner(scope, request)

@@ -14,6 +14,7 @@ from langchain_core.language_models import BaseChatModel, LanguageModelLike
 from langchain_core.messages import AIMessage, AnyMessage
 from pydantic_core import to_json
 
+from wayline.engine.model.messages import blocks_of
 from wayline.engine.model.profile import api_of, name_of, unbound, url_of
 from wayline.engine.model.provider_errors import Refused
 from wayline.engine.model.reply import Reply
@@ -130,22 +131,17 @@ def _moving_mark(request: Request) -> dict[str, Any]:
     return {"extra_body": {**(given or getattr(request.model, "extra_body", None) or {}), **_MARK}}
 
 
-def _blocks(message: AnyMessage) -> list[dict[str, Any]]:
-    content = [message.content] if isinstance(message.content, str) else message.content
-    return [{"type": "text", "text": block} if isinstance(block, str) else block for block in content]
-
-
 def _marked_at_end(message: AnyMessage) -> AnyMessage:
-    *others, last = _blocks(message)
+    *others, last = blocks_of(message)
     return message.model_copy(update={"content": [*others, {**last, **_MARK}]})
 
 
 def _opens_with_tools(message: AnyMessage) -> bool:
-    return any(block.get("text", "").startswith(_LISTING) for block in _blocks(message)[:1])
+    return any(block.get("text", "").startswith(_LISTING) for block in blocks_of(message)[:1])
 
 
 def _marked_after_tools(message: AnyMessage) -> AnyMessage:
-    first, *others = _blocks(message)
+    first, *others = blocks_of(message)
     tools, gap, task = first["text"].partition("\n\n")
     after = [{**first, "text": task}] if task.strip() else []
     return message.model_copy(update={"content": [{"type": "text", "text": tools + gap, **_MARK}, *after, *others]})

@@ -36,7 +36,7 @@ async def fit_context(inner: CallModel, scope: Scope, request: Request) -> Reply
 
 
 def _is_mostly_text(request: Request) -> bool:
-    """Otherwise an overflow says little of how much text fits, and other requests must not be cut for it."""
+    """Say whether an overflow of this request shows how much text fits. If not, others must not be cut for it."""
     return not has_media(request.messages) and count_tokens(as_text(request.tools)) < estimate(request.messages)
 
 
@@ -78,10 +78,6 @@ def _shorten(messages: list[AnyMessage], excess: int) -> list[AnyMessage]:
 
     def cut(message: AnyMessage, size: int) -> AnyMessage:
         text = text_of(message)
-        return _with_text(message, head_and_tail(text, len(text) * cap // size))
+        return message.model_copy(update={"content": head_and_tail(text, len(text) * cap // size)})
 
     return [cut(message, size) if size > cap else message for message, size in zip(messages, sizes, strict=True)]
-
-
-def _with_text(message: AnyMessage, text: str) -> AnyMessage:
-    return message.model_copy(update={"content": text})

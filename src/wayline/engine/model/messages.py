@@ -6,6 +6,7 @@ first message that it does not cover. So it travels with `messages`, and goes wh
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage, ToolMessage
 
@@ -15,6 +16,12 @@ from wayline.state.values import as_text, count_tokens
 
 def text_of(message: AnyMessage) -> str:
     return message.content if isinstance(message.content, str) else str(message.text)
+
+
+def blocks_of(message: AnyMessage) -> list[Any]:
+    """Return the content as a list of blocks, with bare text as a text block."""
+    content = [message.content] if isinstance(message.content, str) else message.content
+    return [{"type": "text", "text": block} if isinstance(block, str) else block for block in content]
 
 
 def has_media(messages: Sequence[AnyMessage]) -> bool:

@@ -61,7 +61,7 @@ class Reply:
 
 
 def read_reply(message: AIMessage, streamed_calls: Sequence[ToolCallChunk] = ()) -> Reply:
-    """`streamed_calls` holds raw arguments, since LangChain completes cut-off ones by guesswork."""
+    """Read a message. `streamed_calls` holds raw arguments, since LangChain completes cut-off ones by guesswork."""
     about, extra = message.response_metadata, message.additional_kwargs
     inline, text = split_reasoning(plain(text_of(message)))
     blocks = [] if isinstance(message.content, str) else message.content_blocks
@@ -194,7 +194,7 @@ _RAW_CALLS = ("tool_calls", "function_call")
 
 
 def stored_reply(reply: Reply, text: str, calls: Sequence[dict[str, Any]] = (), **notes: object) -> AIMessage:
-    """`text` and `calls` are what was read from it. If they had to be parsed out, they replace its scaffolding."""
+    """Make the message to store. If `text` and `calls` had to be parsed out of the reply, they replace its markup."""
     original = reply.message
     content, extra = original.content, {k: v for k, v in original.additional_kwargs.items() if k not in _RAW_CALLS}
     if isinstance(content, str) or text != text_of(original).strip() or len(calls) != len(reply.calls):

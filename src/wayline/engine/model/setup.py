@@ -184,14 +184,14 @@ class Setup:
         return Catalog(self.tools, self.max_tools, pinned=self.middleware.tool_names)
 
     def showing(self, tools: Toolbox) -> Setup:
-        """For writing a request that has only these tools. No call is to be made with it."""
+        """Return these settings with only the given tools, for writing a request. No tool is to be called with them."""
         return replace(self, tools=tools, approve=frozenset(), rules=())
 
     def model_for(self, role: str) -> LanguageModelLike:
         return self.models.get(role, self.model)
 
     def request(self, role: str, prompt: str, messages: list[AnyMessage], **settings: Any) -> Request:
-        """What is stable comes first, so that providers' prompt caches hit."""
+        """Make a request for a role's model. What is stable comes first, so that providers' prompt caches hit."""
         messages = arrange([self.instructions, prompt], messages)
         return Request(self.model_for(role), role, messages, instructions=self.instructions, **settings)
 

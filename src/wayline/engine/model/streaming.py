@@ -148,7 +148,7 @@ class _AnswerWatcher:
 
 
 def tap_for(run: Run, request: Request) -> Tap:
-    """The model is made to stream only if someone wants the text early."""
+    """Return the callback for a call. It makes the model stream only if someone wants the text early."""
     if request.watcher:
         return _Streamer(request.watcher)
     if request.visible and run.streams_answer and not request.is_hidden:

@@ -31,7 +31,7 @@ def closed_object(**properties: object) -> dict[str, Any]:
 
 
 async def ask_json(scope: Scope, request: Request, schema: dict[str, Any], parse: Callable[[Reply], T]) -> T:
-    """`parse` finds the JSON in the reply's text, whichever way it came. The prompt must describe the shape."""
+    """Ask for JSON, which `parse` finds in the reply's text however it came. The prompt must describe the shape."""
 
     def read(reply: Reply) -> T:
         if reply.calls and reply.calls[0].name == request.role:

@@ -1,4 +1,4 @@
-"""Hold a model call to the budget, and count its tokens and cost."""
+"""Hold model calls to the budget and count their tokens and cost, also those that middleware and users' nodes make."""
 
 from __future__ import annotations
 
@@ -6,22 +6,29 @@ import functools
 import ipaddress
 import re
 import time
+import uuid
 import warnings
-from dataclasses import replace
-from typing import TYPE_CHECKING
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractContextManager, asynccontextmanager
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, cast
 from urllib.parse import urlsplit
 
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.language_models import LanguageModelLike
-from langchain_core.messages import AIMessage, AnyMessage, UsageMetadata
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, UsageMetadata
+from langchain_core.outputs import LLMResult
+from langchain_core.runnables.config import RunnableConfig, ensure_config, merge_configs, var_child_runnable_config
 
 from wayline.engine.model.messages import estimate, has_media, size_of
-from wayline.engine.model.profile import api_of, name_of, profile_of, unbound, url_of
+from wayline.engine.model.profile import WEAK, api_of, name_of, profile_of, unbound, url_of
 from wayline.engine.model.recording import kept_request
 from wayline.engine.model.reply import Reply
 from wayline.engine.model.request import CallModel, Request
 from wayline.engine.run.entries import Spent, WeakModel
-from wayline.engine.run.meter import Tallies
-from wayline.engine.run.scope import Scope
+from wayline.engine.run.meter import OutOfBudget, Tallies
+from wayline.engine.run.scope import RUN, Run, Scope
+from wayline.engine.run.sync_async import run_blocking
 from wayline.state.budget import Usage
 from wayline.state.requests import as_data
 from wayline.state.trace import ModelCall, Repair
@@ -48,7 +55,7 @@ def price(
     cache_writes: int = 0,
     hour_cache_writes: int = 0,
 ) -> float | None:
-    """Dollars for one call, or None if the price is unknown. Each count of cached tokens is part of the input."""
+    """Return one call's dollars, or None if the price is unknown. Each count of cached tokens is part of the input."""
     if own := (getattr(model, "metadata", None) or {}).get(PRICES):
         return float(input_tokens * own[0] + output_tokens * own[1]) / 1e6
     if api_of(model) == "ollama" or not (listed := _listed(name_of(model).removeprefix("models/"), url_of(model))):
@@ -81,7 +88,7 @@ def _is_self_hosted(name: str, url: str) -> bool:
 
 @functools.cache
 def _listed(name: str, url: str) -> PriceCalculation | None:
-    """The model's entry in the price list that ships with genai-prices: by its host, else by its name."""
+    """Find the model's entry in the price list that ships with genai-prices: by its host, else by its name."""
     if _is_self_hosted(name, url):
         return None
     import genai_prices  # slow to import
@@ -97,15 +104,13 @@ def _listed(name: str, url: str) -> PriceCalculation | None:
 
 
 async def metered(inner: CallModel, scope: Scope, request: Request) -> Reply:
+    """Hold one call to the budget, and record it in the journal and the trace."""
     scope.run.stop.check()
     meter, began = scope.run.meter, time.time()
     with meter.model_call(may_use_reserve=request.reserve):
         reply = await inner(scope, request)
-    if reply.message.usage_metadata and (read := reply.message.usage_metadata["input_tokens"]):
-        usage = _reported(request, reply.message.usage_metadata)
-        reply = _checked_against(read, request, reply, scope.run.tallies)
-    else:
-        usage = _estimated(request, reply)
+    if not (usage := _usage_of(request, reply)).estimated:
+        reply = _checked_against(usage.input_tokens, request, reply, scope.run.tallies)
     meter.add(replace(usage, model_calls=0))
     is_weak = profile_of(request.model).is_weak
     if is_weak and not scope.run.journal.get(WeakModel):
@@ -123,10 +128,10 @@ async def metered(inner: CallModel, scope: Scope, request: Request) -> Reply:
     return reply
 
 
-def usage_of(model: LanguageModelLike, sent: list[AnyMessage], message: AIMessage) -> Usage:
-    """For a call that did not come down the chain."""
-    request, counts = Request(model, "", sent), message.usage_metadata
-    return _reported(request, counts) if counts and counts["input_tokens"] else _estimated(request, Reply(message, ""))
+def _usage_of(request: Request, reply: Reply) -> Usage:
+    """Return the counts that the server reported, or else our estimate."""
+    counts = reply.message.usage_metadata
+    return _reported(request, counts) if counts and counts["input_tokens"] else _estimated(request, reply)
 
 
 def _reported(request: Request, counts: UsageMetadata) -> Usage:
@@ -159,11 +164,8 @@ def _tool_tokens(request: Request) -> int:
 def _checked_against(read: int, request: Request, reply: Reply, tallies: Tallies) -> Reply:
     """The prompt size that a server reports shows what it has silently left out, and how good our estimates are."""
     profile, expected = profile_of(request.model), tallies.sum("tokens", size_of, request.messages)
-    if (
-        expected > 500
-        and read > expected / 2
-        and not tallies.sum("media", lambda one: has_media([one]), request.messages)
-    ):
+    is_comparable = expected > 500 and read > expected / 2
+    if is_comparable and not tallies.sum("media", lambda one: has_media([one]), request.messages):
         profile.token_ratio = min(read / expected, 3.0)
     if expected > 2000 and 1000 < read < expected / 2:
         warning = (
@@ -176,3 +178,119 @@ def _checked_against(read: int, request: Request, reply: Reply, tallies: Tallies
         return reply
     least = expected + min(0.4 * tools, 100 + 0.3 * expected)  # OpenAI bills tools at a third of their JSON
     return replace(reply, dropped_tools=(0.6 * expected <= read or tools > 400) and read < least)
+
+
+OnEnd = Callable[[BaseException | None], None]
+_WATCHER = "wayline_watcher"
+
+
+@asynccontextmanager
+async def watched(scope: Scope, role: str, on_end: OnEnd = lambda error: None) -> AsyncIterator[Scope]:
+    """Inside this, any LangChain chat model that is called is metered. Past the budget, it raises `OutOfBudget`.
+
+    The scope that it gives has the config for a graph or a tool. Plain code inherits that config from the context.
+    `on_end` gets each call's error, or None if it worked, since the code inside may catch an error and go on.
+    """
+    watcher = _Watcher(scope, role, on_end)
+    callbacks = merge_configs(scope.config, {"callbacks": [watcher]})["callbacks"]
+    metadata = {**scope.config.get("metadata", {}), _WATCHER: watcher.id}
+    config: RunnableConfig = {**scope.config, "callbacks": callbacks, "metadata": metadata}
+    token = var_child_runnable_config.set(config)
+    try:
+        yield replace(scope, config=config)
+    finally:
+        var_child_runnable_config.reset(token)
+        if watcher.spent:  # a callback cannot wait, so the journal learns of them here
+            await scope.run.journal.append(Spent(usage=sum(watcher.spent, Usage())), scope.run.meter)
+
+
+def as_weak(options: dict[str, Any]) -> dict[str, Any]:
+    """Return a chat model's options, changed to mark the model as too weak to be trusted with a write."""
+    callbacks = merge_configs({"callbacks": options.get("callbacks")}, {"callbacks": [_WeakReporter()]})["callbacks"]
+    return {**options, "metadata": {**options.get("metadata", {}), WEAK: True}, "callbacks": callbacks}
+
+
+class _WeakReporter(BaseCallbackHandler):
+    """Tells the run that a weak model has had a say, when any code inside the run calls that model by itself."""
+
+    def on_chat_model_start(self, serialized: Any, messages: Any, **kwargs: Any) -> None:
+        run: Run | None = ensure_config().get("configurable", {}).get(RUN)
+        if run and "wayline_role" not in (kwargs.get("metadata") or {}) and not run.journal.get(WeakModel):
+            run_blocking(run.journal.append(WeakModel()))
+
+
+@dataclass(frozen=True)
+class _Described:
+    """What a callback is told of a model, under the names that its price is looked up by."""
+
+    model_name: str
+    metadata: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class _Begun:
+    counted: AbstractContextManager[None]
+    model: _Described
+    messages: list[AnyMessage]
+    at: float
+
+
+class _Watcher(BaseCallbackHandler):
+    raise_error = True
+    run_inline = True
+
+    def __init__(self, scope: Scope, role: str, on_end: OnEnd) -> None:
+        self.scope, self.role, self.id = scope, role, uuid.uuid4().hex
+        self._on_end = on_end
+        self.spent: list[Usage] = []
+        self._begun: dict[uuid.UUID, _Begun] = {}
+
+    def on_chat_model_start(self, serialized: Any, messages: Any, *, run_id: uuid.UUID, **kwargs: Any) -> None:
+        self._begin(run_id, kwargs.get("metadata") or {}, messages[0])
+
+    def on_chain_start(self, serialized: Any, inputs: Any, *, run_id: uuid.UUID, **kwargs: Any) -> None:
+        """LangChain's decision models, which classify, report as chains."""
+        if kwargs.get("run_type") == "llm":
+            self._begin(run_id, kwargs.get("metadata") or {}, [HumanMessage(str(inputs))])
+
+    def on_llm_end(self, response: LLMResult, *, run_id: uuid.UUID, **kwargs: Any) -> None:
+        reply = getattr(response.generations[0][0], "message", None)
+        self._end(run_id, reply if isinstance(reply, AIMessage) else AIMessage(""))
+
+    def on_chain_end(self, outputs: Any, *, run_id: uuid.UUID, **kwargs: Any) -> None:
+        if run_id in self._begun:
+            self._end(run_id, AIMessage("", usage_metadata=getattr(outputs, "usage", None)))
+
+    def on_llm_error(self, error: BaseException, *, run_id: uuid.UUID, **kwargs: Any) -> None:
+        if begun := self._begun.pop(run_id, None):
+            self._on_end(error)
+            begun.counted.__exit__(type(error), error, error.__traceback__)
+
+    on_chain_error = on_llm_error
+
+    def _begin(self, run_id: uuid.UUID, about: dict[str, Any], messages: list[AnyMessage]) -> None:
+        """Wayline's own calls are metered by their chain, and another's by the innermost watcher alone."""
+        if "wayline_role" in about or about.get(_WATCHER, self.id) != self.id:
+            return
+        self.scope.run.stop.check()
+        counted = self.scope.run.meter.model_call(may_use_reserve=False)
+        try:
+            counted.__enter__()
+        except OutOfBudget as refusal:
+            self._on_end(refusal)
+            raise
+        self._begun[run_id] = _Begun(counted, _Described(about.get("ls_model_name", ""), about), messages, time.time())
+
+    def _end(self, run_id: uuid.UUID, reply: AIMessage) -> None:
+        if (begun := self._begun.pop(run_id, None)) is None:
+            return
+        begun.counted.__exit__(None, None, None)
+        self._on_end(None)
+        usage = _usage_of(Request(cast("LanguageModelLike", begun.model), "", begun.messages), Reply(reply, ""))
+        self.scope.run.meter.add(replace(usage, model_calls=0))
+        self.spent.append(usage)
+        call = ModelCall(role=self.role, usage=usage, at=begun.at, seconds=time.time() - begun.at)
+        call.model, call.weak = begun.model.model_name, bool(begun.model.metadata.get(WEAK))
+        if self.scope.run.keeps_details and begun.messages:
+            call.request, call.reply = kept_request(self.scope, self.role, begun.messages), as_data(reply)
+        self.scope.log(call)

@@ -29,7 +29,7 @@ Place = list[Any]
 
 
 class Arguments:
-    """As a JSON schema declares them."""
+    """A tool's arguments, as a JSON schema declares them."""
 
     def __init__(
         self, declared: dict[str, Any], function: FunctionTool | None = None, *, is_closed: bool = False
@@ -43,7 +43,7 @@ class Arguments:
             self.shown.setdefault("additionalProperties", True)
 
     def problems(self, args: dict[str, Any], steps: Container[str] | None = None) -> list[str]:
-        """In a plan, a value that refers to one of `steps` is checked later."""
+        """List what is wrong with the arguments. In a plan, a value that refers to one of `steps` is checked later."""
         unknown = [name for name in args if name not in self.shown["properties"] and not self._takes(name, args)]
         found = [f"there is no parameter {name!r}" for name in unknown]
         found += [f"{name} is missing" for name in self.shown.get("required", []) if name not in args]
@@ -58,12 +58,12 @@ class Arguments:
         return found
 
     def received(self, args: dict[str, Any]) -> dict[str, Any]:
-        """Valid arguments as the function would get them: `"500"` as a number, and with the defaults."""
+        """Return valid arguments as the function would get them: `"500"` as a number, and with the defaults."""
         declared = self.shown["properties"].items()
         return {name: own["default"] for name, own in declared if isinstance(own, dict) and "default" in own} | args
 
     def _takes(self, name: str, args: dict[str, Any]) -> bool:
-        """Of a name that is not declared. `dry_run` for `dryRun` is refused, since a server would ignore it and act."""
+        """Say if an undeclared name is allowed. `dry_run` for `dryRun` is not: a server would ignore it and act."""
         unused = {_bare(declared) for declared in self.shown["properties"] if declared not in args}
         is_closed = self.shown.get("additionalProperties") is False and "patternProperties" not in self.shown
         return self._takes_any_name and not (is_closed or name in self._reserved or _bare(name) in unused)
@@ -93,7 +93,7 @@ class Arguments:
 
 
 class ModelArguments(Arguments):
-    """As a pydantic model declares them. `names` has the function's name for each field that is given by a model."""
+    """A tool's arguments, as a pydantic model declares them. `names` has the function's name for each shown field."""
 
     def __init__(
         self, model: type[BaseModel], schema: dict[str, Any], names: dict[str, str], function: FunctionTool | None
@@ -104,7 +104,7 @@ class ModelArguments(Arguments):
         self._model = create_model(model.__name__, __base__=model, **others) if others else model
 
     def received(self, args: dict[str, Any]) -> dict[str, Any]:
-        """By the names that are shown, and by the function's own."""
+        """Return the validated values, by the names that are shown and by the function's own."""
         valid, fields = validated(self._model, args), self._model.model_fields
         own = {name: getattr(valid, key) for key, name in self._names.items()}
         shown = {shown_name(name, fields[key]): own[name] for key, name in self._names.items()}
@@ -193,14 +193,14 @@ def check_fit(tool: BaseTool, arguments: Arguments) -> None:
 
 
 def _renamed(schema: dict[str, Any], names: dict[str, str]) -> dict[str, Any]:
-    """With only these properties, under their new names."""
+    """Return the schema with only these properties, under their new names."""
     properties = {names[name]: own for name, own in schema.get("properties", {}).items() if name in names}
     required = {"required": [names[n] for n in schema["required"] if n in names]} if "required" in schema else {}
     return {**schema, "properties": properties, **required}
 
 
 def _asked_by(function: FunctionTool | None) -> dict[str, Any]:
-    """A schema of its own may leave out what the function asks for. The tool itself passes the config."""
+    """Return the injected parameters of the function, which its schema may leave out. The tool passes the config."""
     listed = function.signature.parameters.values() if function else ()
     return {p.name: kind for p in listed if (kind := wanted(p.annotation)) not in (None, RunnableConfig)}
 
@@ -210,7 +210,7 @@ def _bare(name: str) -> str:
 
 
 def _at(value: Any, place: Place) -> Any:
-    """As far along an error's place as the value goes."""
+    """Follow an error's path into the value, as far as the value goes."""
     with contextlib.suppress(KeyError, IndexError, TypeError):
         for part in place:
             value = value if isinstance(value, str) else value[part]

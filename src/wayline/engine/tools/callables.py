@@ -3,9 +3,10 @@
 import contextlib
 import dataclasses
 import inspect
+import re
 import sys
 from collections import abc
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import partial
 from types import SimpleNamespace, UnionType
@@ -30,7 +31,7 @@ class Unresolved:
 
 
 def layers(function: Any) -> Iterator[Any]:
-    """The callable, and each one inside it."""
+    """Yield the callable, and each one that it wraps."""
     seen: list[Any] = []
     while function is not None and not any(function is layer for layer in seen):
         seen.append(function)
@@ -46,13 +47,13 @@ def layers(function: Any) -> Iterator[Any]:
 
 
 def name_of(function: Function) -> str:
-    """A callable object goes by its class."""
+    """Return the name. A callable object goes by its class."""
     named = next(layer for layer in layers(function) if hasattr(layer, "__name__") or not isinstance(layer, partial))
     return str(getattr(named, "__name__", type(named).__name__))
 
 
 def docstring_of(function: Function) -> str:
-    """A callable object may have one on its class and one on `__call__`."""
+    """Return the docstring. A callable object may have one on its class and one on `__call__`."""
     inherited = (None, *map(inspect.getdoc, (partial, partial.__call__, BaseModel)))
     texts = list(dict.fromkeys(text for layer in layers(function) if (text := inspect.getdoc(layer)) not in inherited))
     is_object = not (isinstance(function, partial) or hasattr(function, "__name__"))
@@ -73,7 +74,7 @@ def bound_names(function: Function) -> set[str]:
 
 
 def signature_of(function: Function) -> inspect.Signature:
-    """Without what a partial has fixed. Each annotation is resolved by itself, or else is `Unresolved`."""
+    """Return the signature less what a partial has fixed. Each annotation is resolved, or else is `Unresolved`."""
     bare = partial(function.func, *function.args, **function.keywords) if isinstance(function, partial) else function
     signature, bound, names = inspect.signature(bare), bound_names(function), _names_in_reach(function)
     parameters = [
@@ -109,7 +110,7 @@ _LAZY = (abc.Iterator, abc.Iterable, abc.Generator, abc.AsyncIterator, abc.Async
 
 
 def return_schema(function: Function, *, has_artifact: bool = False) -> dict[str, Any]:
-    """Of the result as plain data. Empty if there is no annotation, or one that has no schema."""
+    """Return the schema of the result as plain data. It is empty with no annotation, or one that has no schema."""
     try:
         hint = signature_of(function).return_annotation
         if get_origin(hint) in (abc.Awaitable, abc.Coroutine):
@@ -126,7 +127,7 @@ def return_schema(function: Function, *, has_artifact: bool = False) -> dict[str
 
 
 def for_pydantic(hint: Any, *, is_result: bool = False, outer: tuple[Any, ...] = ()) -> Any:
-    """On Python 3.11, pydantic refuses `typing.TypedDict`. In a result, a named tuple is an object."""
+    """Rebuild `typing.TypedDict`, which pydantic refuses on Python 3.11. In a result, a named tuple is an object."""
     is_record = is_result and inspect.isclass(hint) and _becomes_a_dict(hint)
     if is_record or (is_typeddict(hint) and not hasattr(hint, "__pydantic_config__")):
         if hint in outer:
@@ -188,7 +189,7 @@ def wanted(hint: Any) -> Any:
 
 
 def wants_callbacks(parameter: inspect.Parameter) -> bool:
-    """By LangChain's custom, unless its annotation says that it is something else."""
+    """Say whether this is LangChain's `callbacks` parameter, which it is unless annotated as something else."""
     marks = set(map(id, _marks(parameter.annotation)))
     return parameter.name == CALLBACKS and bool(marks & {id(parameter.empty), id(Any), id(BaseCallbackManager)})
 
@@ -203,3 +204,53 @@ def _marks(hint: Any) -> Iterator[Any]:
             yield from _marks(part)
     else:
         yield origin or hint
+
+
+_HEADINGS = [
+    f"{kind}{word}" for kind in ("", "Other ", "Keyword ") for word in ("Parameters", "Params", "Args", "Arguments")
+]
+_UNDERLINED = re.compile(r"^([ \t]*\w[\w ]*?):?[ \t]*\n[ \t]*[-=]{3,}[ \t]*$", re.M)
+_MOVED = "\0"
+_EMPTIED_HEADING = re.compile(rf"^[ \t]*(?:{'|'.join(_HEADINGS)}):(?:\s*{_MOVED})++(?!\s*\**[a-z_]\w* ?[:(])", re.M)
+"""A heading whose entries have all been moved."""
+_PLAIN_TYPE = re.compile(r"(?:[\w.]+(?:\[.*\])?)?(?:,? *optional)?")
+
+
+def split_docstring(docstring: str, names: Collection[str]) -> tuple[str, dict[str, str]]:
+    """Return the rest of the text on one line, and a note for each of `names` that the docstring describes.
+
+    The library finds the entries, and each is then cut out of the original. So text that it passes over is not lost.
+    """
+    rest, notes = docstring, dict[str, str]()
+    for name, words in _entries(docstring) if names and "\n" in docstring else ():
+        meant = [each.strip(" *") for each in name.split(",")]
+        head = rf"^[ \t]*(?::param +(?P<before>[^:\n]*?) *)?{re.escape(name)}(?P<after> *[:(].*?)??"
+        entry = re.search(head + r"\s*" + r"\s+".join(map(re.escape, words)) + r"[ \t]*$", rest, re.M)
+        if entry and all(each in names and each not in notes for each in meant):
+            rest = rest[: entry.start()] + _MOVED + rest[entry.end() :]
+            notes |= dict.fromkeys(meant, _note(entry["before"] or entry["after"] or "", " ".join(words)))
+    rest = _EMPTIED_HEADING.sub("", _UNDERLINED.sub(r"\1:", rest)).replace(_MOVED, "")
+    return " ".join(rest.split()), {name: note for name, note in notes.items() if note}
+
+
+def _entries(docstring: str) -> Iterator[tuple[str, list[str]]]:
+    """Yield each documented parameter's name and words."""
+    from docstring_parser import Docstring, ParseError, google, numpydoc, rest
+
+    sections = [google.Section(heading, "param", google.SectionType.MULTIPLE) for heading in _HEADINGS]
+    styles: list[tuple[Callable[[str], Docstring], str]] = [
+        (numpydoc.parse, docstring),
+        (google.GoogleParser(sections).parse, docstring),
+    ]
+    styles += [
+        (rest.parse, f"\n{paragraph}") for paragraph in docstring.split("\n\n")
+    ]  # or an entry runs on into prose
+    for parse, text in styles:
+        with contextlib.suppress(ParseError):  # it is not in this style
+            yield from ((param.arg_name, (param.description or "").split()) for param in parse(text).params)
+
+
+def _note(kind: str, said: str) -> str:
+    """Keep a type only where it says more than the schema does, such as a unit or a choice."""
+    kind = re.sub(r"^\((.*)\)$", r"\1", kind.strip(" :"))
+    return said if _PLAIN_TYPE.fullmatch(kind) else f"{said} ({kind})" if said else kind

@@ -56,7 +56,7 @@ class Shortlist:
 
 
 class Catalog:
-    """Every answer follows from the tools and the query alone, so it is the same after a resume."""
+    """A search index of tools. A result follows from the tools and the query alone, so a resume gets the same."""
 
     def __init__(self, tools: Toolbox, max_tools: int, pinned: Collection[str] = (), finder_name: str = "") -> None:
         """The `pinned` tools are always sent."""
@@ -75,7 +75,7 @@ class Catalog:
         return len(self.tools) <= self._max_tools
 
     def among(self, allowed: Container[str]) -> Catalog:
-        """The catalog of only these, which neither finds nor names the others."""
+        """Return the catalog of only the allowed tools, which neither finds nor names the others."""
         names = tuple(name for name in self._names if name in allowed)
         return self if len(names) == len(self._names) else self._part(names)
 
@@ -83,7 +83,7 @@ class Catalog:
         return Catalog(self.tools.only(names), self._max_tools, self._pinned, self.finder_name)
 
     def search(self, query: str) -> tuple[str, ...]:
-        """A query that is only names gets just those."""
+        """Return the tools that match best. A query that is only names gets just those tools."""
         named = self.named_in(query)
         spellings = {spelling.casefold() for name in named for spelling in self._spellings[name]}
         is_only_names = all(word in spellings for word in re.findall(r"[\w.-]+", query.casefold()))
@@ -152,7 +152,7 @@ def _size_of_name(name: str) -> int:
 
 
 def _fitting(names: Sequence[str], size: Callable[[str], int], room: float) -> list[str]:
-    """One that is too large is passed over."""
+    """Take names in order while there is room, passing over any that is too large."""
     kept = []
     for name in names:
         if size(name) <= room:
@@ -218,7 +218,7 @@ def shown_so_far(catalog: Catalog, messages: Sequence[AnyMessage], instructions:
 
 
 def for_new_subject(catalog: Catalog, text: str, shown: Container[str]) -> tuple[str, ...]:
-    """Nothing while the best match is shown already, since any change to the tools costs the prompt cache."""
+    """Return the tools to add for a later task. None if the best match is shown, since a change costs the cache."""
     ranked, named = catalog.ranked(text), catalog.named_in(text)
     return () if all(name in shown for name in (*ranked[:1], *named)) else ranked[: len(named) + FOUND]
 

@@ -151,7 +151,7 @@ def _is_pydantic_1(hint: Any) -> bool:
 
 
 def exact(tool: BaseTool) -> BaseTool:
-    """What is called in place of a `StructuredTool`. Any other class of tool has its own way with arguments."""
+    """Return the `FunctionTool` to call in place of a `StructuredTool`. A tool of any other class stays as it is."""
     if not isinstance(tool, StructuredTool) or any(_overrides(tool, name) for name in _WAY_IN):
         return tool
     made = FunctionTool(**{name: getattr(tool, name) for name in StructuredTool.model_fields})
@@ -211,7 +211,7 @@ def limited_to(seconds: float | None) -> Iterator[None]:
 
 
 def finished(result: Any) -> Any:
-    """For the thread that a sync function ran on."""
+    """Finish what a sync function has only begun: await its coroutine or run its generator, within the call's time."""
     if inspect.isawaitable(result) or isinstance(result, AsyncIterator):
         call = _call.get()
         left = None if call.deadline == math.inf else call.deadline - time.monotonic()
@@ -233,7 +233,7 @@ async def afinished(result: Any) -> Any:
 
 
 def _items(iterator: Iterator[Any]) -> list[Any]:
-    """What a generator returns comes after what it yields."""
+    """Collect the items. What a generator returns comes after what it yields."""
     items: list[Any] = []
     try:
         while True:

@@ -74,7 +74,7 @@ class Parameters:
         return schema
 
     def values(self, given: dict[str, Any]) -> dict[str, Any]:
-        """Validated, by the function's own names. A plain default is the function's own object, and no copy."""
+        """Validate the values, and key them by the function's names. A plain default is the function's own object."""
         ours = {name: value for name, value in given.items() if name in self.hidden}
         valid = validated(self.model, {name: value for name, value in given.items() if name not in ours})
         values = dict(valid.model_extra or {})
@@ -86,7 +86,7 @@ class Parameters:
         return {**values, **ours}
 
     def arguments(self, values: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
-        """By keyword wherever Python allows it, since decorators often look there."""
+        """Place the values for a call, by keyword wherever Python allows it, since decorators often look there."""
         named, listed = dict(values), self.signature.parameters.values()
         rest = next((named.pop(p.name, ()) for p in listed if p.kind is Parameter.VAR_POSITIONAL), ())
         by_place = [Parameter.POSITIONAL_ONLY, *([Parameter.POSITIONAL_OR_KEYWORD] if rest else [])]
@@ -94,7 +94,7 @@ class Parameters:
 
 
 def validated(model: type[BaseModel], args: dict[str, Any]) -> BaseModel:
-    """A strict model takes a date as text, or a tuple as a list, only out of JSON."""
+    """Validate as Python and then as JSON, where alone a strict model takes a date as text or a tuple as a list."""
     try:
         return model.model_validate(args)
     except ValidationError as error:

@@ -67,7 +67,7 @@ class AnyRule(tuple[Rule, ...]):
 
 
 def own_policy(tool: BaseTool) -> ToolPolicy | None:
-    """On the tool, or on its function, however that has been wrapped since."""
+    """Return the policy on the tool or on its function, however that has been wrapped since."""
     function = getattr(tool, "func", None) or getattr(tool, "coroutine", None)
     found = [(tool.metadata or {}).get(POLICY), *(getattr(layer, POLICY, None) for layer in layers(function))]
     policies = list(dict.fromkeys(filter(None, found)))
@@ -85,7 +85,7 @@ def rules_in(needs_approval: object) -> tuple[Rule, ...]:
 
 
 def layered(default: ToolPolicy | None, own: ToolPolicy | None, named: ToolPolicy | None) -> ToolPolicy:
-    """Each changes only what it was given. Only the policy given by the tool's name can switch an approval off."""
+    """Combine policies, each changing only what it was given. Only the `named` one can switch an approval off."""
     settings: dict[str, Any] = {}
     for policy in (default, own):
         settings |= _given(policy)

@@ -64,7 +64,7 @@ def direct_answer(tools: Toolbox, observations: Sequence[Observation]) -> str | 
 
 
 def _head_and_tail(id: str, whole: str, room: int) -> str:
-    """A log's verdict, or a table's total, comes last."""
+    """Cut out the middle of a result. The end stays, since a log's verdict or a table's total comes last."""
     tail = min(room // 5, _MOST_TAIL, len(whole) - room)
     return f"{whole[:room]}{_read_on(id, room, len(whole))}\n[It ends:] …{whole[len(whole) - tail :]}"
 
@@ -78,7 +78,7 @@ def is_cut(message: ToolMessage) -> bool:
 
 
 def with_reader(tools: Toolbox, messages: Sequence[AnyMessage], *, from_the_start: bool = False) -> Toolbox:
-    """Offer the reader once there is something to read, or else from the start."""
+    """Return the tools with `read_result` added, once a result has been cut or else from the start."""
     stored: dict[str, str] = {m.tool_call_id: m.artifact for m in messages if m.type == "tool" and is_cut(m)}
     if not (stored or (from_the_start and tools)) or READER in tools:
         return tools

@@ -25,7 +25,7 @@ def fields_text(schema: dict[str, Any]) -> str:
 
 
 def parameters_text(schema: dict[str, Any]) -> str:
-    """With `**others` if the schema says that it takes further names."""
+    """List the parameters, with `**others` if the schema says that it takes further names."""
     others = [f"**{pattern}: {type_text(kind)}" for pattern, kind in schema.get("patternProperties", {}).items()]
     if (more := schema.get("additionalProperties", False)) is not False:
         others.append(f"**others: {type_text(more)}")
@@ -128,7 +128,7 @@ def shown_parameters(schema: Schema) -> tuple[Schema, str]:
 
 
 def inlined(schema: Schema) -> Schema:
-    """In draft 2020-12, with no references. Where one would go round in a circle, anything is allowed."""
+    """Rewrite a schema in draft 2020-12 with no references. Where one would go in a circle, anything is allowed."""
     rewritten = _Rewriting(schema).of(schema, (id(schema),), keeps_title=False)
     return rewritten if isinstance(rewritten, dict) else {}
 
@@ -198,7 +198,7 @@ def _is_plain_pattern(pattern: Any) -> bool:
 
 
 def _merged(parts: Iterable[Any]) -> Schema:
-    """Schemas that all hold, as one. Where two set the same keyword, the later is shown."""
+    """Merge schemas that must all hold into one. Where two set the same keyword, the later is shown."""
     merged: Schema = {}
     for part in (part for part in parts if isinstance(part, dict)):
         properties, required = dict(merged.get("properties", {})), merged.get("required", [])
@@ -213,7 +213,7 @@ def _merged(parts: Iterable[Any]) -> Schema:
 
 
 def _with_branches(schema: Schema) -> Schema:
-    """Its own properties, and those of each alternative and condition."""
+    """Return the schema with its own properties, and those of each alternative and condition."""
     options = [
         _with_branches(each) for key in ("anyOf", "oneOf") for each in schema.get(key) or () if isinstance(each, dict)
     ]

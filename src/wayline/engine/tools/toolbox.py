@@ -11,8 +11,8 @@ from langchain_core.tools import BaseTool, InjectedToolArg
 from langgraph.pregel import Pregel
 from pydantic import PydanticUserError
 
-from wayline.engine.tools import docstrings
 from wayline.engine.tools.arguments import Arguments, arguments_of, check_fit
+from wayline.engine.tools.callables import split_docstring
 from wayline.engine.tools.functions import FunctionTool, exact, from_function
 from wayline.engine.tools.policy import POLICY, ToolPolicy, layered, own_policy
 from wayline.engine.tools.schemas import DanglingReference
@@ -36,7 +36,7 @@ class Toolbox(dict[str, Tool]):
     def of(
         cls, tools: Iterable[Any], policy: ToolPolicy | Mapping[str, ToolPolicy] | None = None, more: Iterable[Any] = ()
     ) -> Toolbox:
-        """`more` are the tools that middleware brings."""
+        """Make the toolbox from what the user gave. `more` are the tools that middleware brings."""
         if isinstance(tools, str | Runnable) or not isinstance(tools, Iterable):
             raise AuthorError("tools is a list. For one tool, write [tool].")
         policies = {"*": policy} if isinstance(policy, ToolPolicy) else dict(policy or {})
@@ -70,7 +70,7 @@ class Toolbox(dict[str, Tool]):
         return box
 
     def only(self, names: Iterable[str]) -> Toolbox:
-        """Those of these that it has, in this order."""
+        """Return a toolbox with only the named tools, in the order of `names`."""
         box = copy.copy(self)
         box.clear()
         box.update((name, self[name]) for name in names if name in self)
@@ -85,7 +85,7 @@ class Toolbox(dict[str, Tool]):
         return [str(tool.get("name") or tool.get("type") or next(iter(tool))) for tool in self.hosted]
 
     def find(self, name: str) -> Tool | None:
-        """By its name or its wire name, or in another letter case if that fits one tool only."""
+        """Find a tool by its name or its wire name, or in another letter case if that fits one tool only."""
         if name in self:
             return self[name]
         found = [t for t in self.values() if name.casefold() in (t.name.casefold(), wire_name(t.name).casefold())]
@@ -123,7 +123,7 @@ def _as_tool(given: Any, policies: dict[str, ToolPolicy]) -> Tool:
     callee = exact(tool)
     arguments = _arguments(callee)
     check_fit(callee, arguments)
-    description, notes = docstrings.split(tool.description, _undescribed(arguments))
+    description, notes = split_docstring(tool.description, _undescribed(arguments))
     for name, note in notes.items():
         arguments.shown["properties"][name] = {**arguments.shown["properties"][name], "description": note}
     policy = layered(policies.get("*"), own_policy(tool), policies.get(tool.name))

@@ -3,9 +3,6 @@
 import re
 from dataclasses import replace
 from functools import partial
-from typing import Any
-
-from langchain_core.messages import AIMessage
 
 from wayline.engine.model.chain import ask, call_model
 from wayline.engine.model.claude import BOUND_TO
@@ -13,7 +10,7 @@ from wayline.engine.model.dialects.asking import Turn, TurnRequest
 from wayline.engine.model.dialects.base import Dialect
 from wayline.engine.model.dialects.prompted import JsonDialect
 from wayline.engine.model.dialects.text_form import turn_of
-from wayline.engine.model.messages import text_of
+from wayline.engine.model.messages import blocks_of, text_of
 from wayline.engine.model.profile import name_of, profile_of
 from wayline.engine.model.provider_errors import Refused
 from wayline.engine.model.reply import CUT_OFF, Reply, ending_of, stray_calls
@@ -26,11 +23,12 @@ from wayline.state.errors import ReplyError
 from wayline.state.trace import Repair
 
 _MOST_PAUSES = 10
+_PROSE = partial(Prose, unless=("{", "`"), until="<tool_call>")
 
 
 class NativeDialect(Dialect):
     async def turn(self, scope: Scope, asked: TurnRequest) -> tuple[Turn, Reply]:
-        request = replace(asked.request, tools=asked.tools.declarations, visible=_prose, verbatim=True)
+        request = replace(asked.request, tools=asked.tools.declarations, visible=_PROSE, verbatim=True)
         if asked.tool_choice and request.tools:
             request = replace(request, options={"tool_choice": asked.tool_choice})
         return await ask(scope, request, partial(_read, scope, asked), through=_to_its_end)
@@ -44,15 +42,11 @@ async def _to_its_end(scope: Scope, request: Request) -> Reply:
         if ending_of(begun)[1] != "pause_turn" or isinstance(begun.content, str):
             break
         reply = await call_model(scope, replace(request, messages=[*request.messages, begun]))
-        whole = reply.message.model_copy(update={"content": [*begun.content, *_blocks(reply.message)]})
+        whole = reply.message.model_copy(update={"content": [*begun.content, *blocks_of(reply.message)]})
         if BOUND_TO in begun.response_metadata:
             whole.response_metadata[BOUND_TO] = begun.response_metadata[BOUND_TO]
         reply = replace(reply, message=whole, text=text_of(whole).strip())
     return reply
-
-
-def _blocks(message: AIMessage) -> list[Any]:
-    return [{"type": "text", "text": message.content}] if isinstance(message.content, str) else message.content
 
 
 def _read(scope: Scope, asked: TurnRequest, reply: Reply) -> tuple[Turn, Reply]:
@@ -82,10 +76,6 @@ def _left_in_text(reply: Reply, tools: Toolbox) -> Turn | None:
     if (turn := turn_of("", calls[0])).answer:
         return turn
     raise ReplyError(tools.unknown(unknown[0]))
-
-
-def _prose() -> Prose:
-    return Prose(unless=("{", "`"), until="<tool_call>")
 
 
 def dialect_for(setup: Setup, role: str) -> Dialect:

@@ -11,7 +11,7 @@ from wayline.engine.model.briefing import briefed, briefing, paragraphs
 from wayline.engine.model.dialects.asking import Choice, ChoiceRequest, PlanRequest
 from wayline.engine.model.dialects.examples import GOAL_PLANS, TOOL_PLANS
 from wayline.engine.model.evidence import printed, report, variables_text
-from wayline.engine.model.prompts import Examples, Prompts, as_turns
+from wayline.engine.model.prompts import Examples, as_turns
 from wayline.engine.model.reply import CUT_OFF, Reply
 from wayline.engine.model.request import Offer, Request
 from wayline.engine.model.setup import Setup
@@ -189,10 +189,10 @@ CHOICE_SCHEMA = closed_object(plan={"anyOf": [{"type": "string"}, {"type": "null
 
 
 def choice_request(setup: Setup, asked: ChoiceRequest, examples: Examples = ()) -> Request:
-    prompts = setup.prompts
-    prompt = prompts.choose if prompts.read_inputs == Prompts.read_inputs else f"{prompts.choose} {prompts.read_inputs}"
     messages = [*as_turns(None, examples), *briefed(asked.state, briefing(asked.state))]
-    made = setup.request(asked.model_role, prompt, messages, offer=Offer(setup.tools, partial(_plans_listing, asked)))
+    made = setup.request(
+        asked.model_role, setup.prompts.choose, messages, offer=Offer(setup.tools, partial(_plans_listing, asked))
+    )
     return replace(made, role="inputs" if asked.is_fixed else "chooser")
 
 
