@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from wayline.reading import decode, read_plan_file, read_text
 from wayline.state.errors import AuthorError
+from wayline.tools import file_tools
 
 ANY_TEXT = st.text(
     st.characters(codec="utf-8", exclude_categories=["Cc"], exclude_characters="\ufeff", include_characters="\n\t")
@@ -60,3 +61,12 @@ def test_a_program_keeps_its_approvals_however_the_comment_was_typed(tmp_path, l
 def test_no_step_is_lost_to_a_no_break_space(tmp_path):
     (tmp_path / "plan.txt").write_text("#E1 = total[A7]\n#E2\u00a0=\u00a0refund[#E1]", encoding="utf-8")
     assert [step.tool for step in read_plan_file(tmp_path / "plan.txt").steps] == ["total", "refund"]
+
+
+def test_the_file_tool_reads_what_excel_saved(tmp_path):
+    (tmp_path / "a.csv").write_bytes("city;price\r\nMünchen;3 €\r\n".encode("cp1252"))
+    (tmp_path / "a.png").write_bytes(b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR")
+    read_file = file_tools(tmp_path)[1]
+    assert read_file("a.csv") == "city;price\nMünchen;3 €\n"
+    with pytest.raises(ValueError, match="not a text file"):
+        read_file("a.png")

@@ -9,6 +9,7 @@ from typing import Any
 
 from wayline.engine.tools.policy import ToolPolicy
 from wayline.engine.tools.results import item_limit, shorten
+from wayline.reading import decode
 from wayline.state.errors import AuthorError
 
 MAX_LISTED = 500
@@ -48,7 +49,9 @@ def file_tools(
             raise FileNotFoundError(f"there is no file {path}; list_files gives those that there are")
         if target.stat().st_size > MAX_BYTES:
             raise ValueError(f"{path} is over {MAX_BYTES:,} bytes")
-        return target.read_text(encoding="utf-8-sig")
+        if (text := decode(target.read_bytes())) is None:
+            raise ValueError(f"{path} is not a text file")
+        return text
 
     @ToolPolicy(needs_approval=approve_writes)
     def write_file(path: str, text: str) -> str:
