@@ -9,7 +9,7 @@ import openai
 from langchain_core.language_models import BaseChatModel
 
 from wayline import extras
-from wayline.engine.model.profile import NATIVE_TOOLS, RETRIES
+from wayline.engine.model.profile import RETRIES
 from wayline.engine.model.usage import PRICES, as_weak
 from wayline.models import embedded
 from wayline.models.endpoint import Endpoint
@@ -54,13 +54,14 @@ def chat_model(
     if not (name or url or key):
         name = default_name()
     provider, name = (None, name) if url and not model else split_name(name, has_url=bool(url))
+    options["metadata"] = {**options.get("metadata", {}), RETRIES: max_retries}
     if prices:
-        options["metadata"] = {**options.get("metadata", {}), PRICES: tuple(prices)}
+        options["metadata"][PRICES] = tuple(prices)
     if provider not in (None, "openai"):
         _check_url(base_url)
-        return _from_provider(provider, name, base_url, api_key, context_tokens, max_retries, options)
+        return provider_model(provider, name, base_url, api_key, context_tokens, options)
     if provider is None and _is_embedded(name, url, key, is_url_given=bool(base_url)):
-        return _embedded(name, context_tokens, max_retries, options)
+        return _embedded(name, context_tokens, options)
     is_openai = not url or bool(_OPENAI_URL.match(url))
     if is_openai and not key:
         raise AuthorError(
@@ -73,8 +74,8 @@ def chat_model(
     name = name or (_only_model(url, key) if url and not is_openai else OPENAI_DEFAULT)
     use_responses = options.pop("use_responses_api", None)
     if use_responses or (use_responses is None and is_openai and _suits_responses(name, options)):
-        return _from_provider("openai", name, url, key, context_tokens, max_retries, options)
-    return _endpoint(name, url, key, context_tokens, max_retries, options)
+        return provider_model("openai", name, url, key, context_tokens, options)
+    return _endpoint(name, url, key, context_tokens, options)
 
 
 def _check_url(url: str | None) -> None:
@@ -93,29 +94,7 @@ def _suits_responses(name: str, options: dict[str, Any]) -> bool:
     return not given & _CHAT_ONLY and not re.search("-audio|-search-", name)
 
 
-def _from_provider(
-    provider: str,
-    name: str,
-    url: str | None,
-    key: str | None,
-    context_tokens: int | None,
-    retries: int,
-    given: dict[str, Any],
-) -> BaseChatModel:
-    options = {key: value for key, value in given.items() if key not in ("send_reasoning", "grammar", "native_tools")}
-    options |= {option: value for option, value in {"base_url": url, "api_key": key}.items() if value}
-    options["metadata"] = {**given.get("metadata", {}), RETRIES: retries}
-    if given.get("native_tools") is not None:
-        options["metadata"][NATIVE_TOOLS] = given["native_tools"]
-    if provider == "ollama" and context_tokens:
-        options.setdefault("num_ctx", context_tokens)  # or the server cuts prompts to its own default
-    model = provider_model(provider, name, options)
-    if context_tokens:
-        model.profile = {**(model.profile or {}), "max_input_tokens": context_tokens}
-    return model
-
-
-def _embedded(name: str, context_tokens: int | None, retries: int, options: dict[str, Any]) -> Endpoint:
+def _embedded(name: str, context_tokens: int | None, options: dict[str, Any]) -> Endpoint:
     if not name and not extras.has("local"):
         raise AuthorError(
             "No model is set up. Either set OPENAI_API_KEY, ANTHROPIC_API_KEY or GOOGLE_API_KEY, or OPENAI_BASE_URL "
@@ -124,14 +103,12 @@ def _embedded(name: str, context_tokens: int | None, retries: int, options: dict
     name = name.removeprefix("hf:") or embedded.DEFAULT
     url, key, native_tools = embedded.serve(name)
     options = {"max_tokens": 512, "native_tools": native_tools, "grammar": native_tools is False or None, **options}
-    options["metadata"] = {PRICES: (0.0, 0.0), **options.get("metadata", {})}
+    options["metadata"] = {PRICES: (0.0, 0.0), **options["metadata"]}
     options.pop("use_responses_api", None)
-    return _endpoint(name, url, key, context_tokens or embedded.CONTEXT - options["max_tokens"], retries, options)
+    return _endpoint(name, url, key, context_tokens or embedded.CONTEXT - options["max_tokens"], options)
 
 
-def _endpoint(
-    name: str, url: str | None, key: str, context_tokens: int | None, retries: int, options: dict[str, Any]
-) -> Endpoint:
+def _endpoint(name: str, url: str | None, key: str, context_tokens: int | None, options: dict[str, Any]) -> Endpoint:
     if context_tokens:
         options = {**options, "profile": {**(options.get("profile") or {}), "max_input_tokens": context_tokens}}
     if "temperature" not in {*options, *(options.get("extra_body") or ()), *options.get("model_kwargs", ())}:
@@ -139,7 +116,7 @@ def _endpoint(
     if options.get("grammar") or name == embedded.DEFAULT:
         options = as_weak(options)
     settings = {"timeout": 600, **options, "model": name, "base_url": url, "api_key": key}
-    return Endpoint(**settings, retries=retries, max_retries=0, use_responses_api=False)
+    return Endpoint(**settings, max_retries=0, use_responses_api=False)
 
 
 def _only_model(url: str, key: str) -> str:

@@ -31,7 +31,6 @@ class Endpoint(ChatOpenAI):
     lets replies be repaired before anything validates them.
     """
 
-    retries: int = 3
     stream_usage: bool | None = True
     native_tools: bool | None = None
     grammar: bool | None = None

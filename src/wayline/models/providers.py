@@ -10,6 +10,7 @@ from langchain_core.language_models import BaseChatModel
 from pydantic import ValidationError
 
 from wayline import extras
+from wayline.engine.model.profile import NATIVE_TOOLS
 from wayline.state.errors import AuthorError
 
 DEFAULTS = {
@@ -19,6 +20,7 @@ DEFAULTS = {
 }
 """With no model named and nothing set for OpenAI, the first of these keys that is set chooses the model."""
 _EXTRAS = {"anthropic": "anthropic", "google_genai": "google", "ollama": "ollama"}
+_ENDPOINTS_OWN = ("send_reasoning", "grammar", "native_tools")
 _FAMILIES = {"claude-": "anthropic", "gemini-": "google_genai"}
 _OLLAMA_TAG = re.compile(r"(latest|[\d.x]+[bm])(-.*)?", re.I)
 _NO_REASONING = re.compile(r"(ft:)?(chat)?gpt-[34]|.*-chat")
@@ -40,8 +42,14 @@ def split_name(name: str, has_url: bool) -> tuple[str | None, str]:
     return next((owner for start, owner in _FAMILIES.items() if is_bare and name.startswith(start)), None), name
 
 
-def provider_model(provider: str, name: str, options: dict[str, Any]) -> BaseChatModel:
-    """Make the provider's LangChain client. `options` are the user's, and win over every default."""
+def provider_model(
+    provider: str, name: str, url: str | None, key: str | None, context_tokens: int | None, given: dict[str, Any]
+) -> BaseChatModel:
+    """Make the provider's LangChain client. The `given` options are the user's, and win over every default."""
+    options = {option: value for option, value in given.items() if option not in _ENDPOINTS_OWN}
+    options |= {option: value for option, value in {"base_url": url, "api_key": key}.items() if value}
+    if given.get("native_tools") is not None:
+        options["metadata"][NATIVE_TOOLS] = given["native_tools"]
     fields = _client_class(provider).model_fields
     known = {*fields, *(field.alias for field in fields.values())}
     ours = {"max_retries": 0, "timeout": 600}  # the agent retries, so the client must not
@@ -49,13 +57,15 @@ def provider_model(provider: str, name: str, options: dict[str, Any]) -> BaseCha
     if provider == "openai":
         options = _for_responses(name, options)
     elif provider == "ollama":
-        options = _for_ollama(options)
+        options = _for_ollama(options, context_tokens)
     elif provider == "anthropic":
         _require_anthropic_key(options)
     try:
         model: BaseChatModel = init_chat_model(name, model_provider=provider, **options)
     except Exception as error:  # each client has its own class for a missing key
         raise AuthorError(f"The model {provider}:{name} cannot be set up. {_without_input(error)}") from None
+    if context_tokens:
+        model.profile = {**(model.profile or {}), "max_input_tokens": context_tokens}
     return model
 
 
@@ -86,9 +96,11 @@ def _for_responses(name: str, options: dict[str, Any]) -> dict[str, Any]:
     return {**options, "include": list(include), "use_responses_api": True}
 
 
-def _for_ollama(given: dict[str, Any]) -> dict[str, Any]:
+def _for_ollama(given: dict[str, Any], context_tokens: int | None) -> dict[str, Any]:
     """`ChatOllama` has names of its own for the usual options, and silently ignores the usual ones."""
     options = {"temperature": 0, **given}
+    if context_tokens:
+        options.setdefault("num_ctx", context_tokens)  # or the server cuts prompts to its own default
     client = {"timeout": options.pop("timeout", 600), **(options.get("client_kwargs") or {})}
     if key := options.pop("api_key", None):
         client["headers"] = {"Authorization": f"Bearer {key}", **client.get("headers", {})}

@@ -108,7 +108,7 @@ def profile_of(model: LanguageModelLike) -> ModelProfile:
 
 def _declared(model: LanguageModelLike) -> ModelProfile:
     given = getattr(model, "metadata", None) or {}
-    profile = ModelProfile(model, given.get(NATIVE_TOOLS), retries=getattr(model, "retries", given.get(RETRIES, 3)))
+    profile = ModelProfile(model, given.get(NATIVE_TOOLS), retries=given.get(RETRIES, 3))
     profile.context_tokens = (getattr(model, "profile", None) or {}).get("max_input_tokens")
     profile.is_context_declared = profile.context_tokens is not None
     if hasattr(model, "native_tools"):  # made by `chat_model`
