@@ -36,7 +36,7 @@ def with_jumps_through_own_nodes(table: Blueprint, setup: Setup) -> Blueprint:
     hooks = setup.middleware
     model = model_node(setup)
     rows = dict(table.rows)
-    for hook in (*hooks.opening, *hooks.before_turn, *hooks.after_turn, *hooks.closing):
+    for hook in (*hooks.at_start, *hooks.before_turn, *hooks.after_turn, *hooks.at_end):
         if hook.name not in rows:
             continue
         routes = dict(rows[hook.name].routes)
@@ -44,7 +44,7 @@ def with_jumps_through_own_nodes(table: Blueprint, setup: Setup) -> Blueprint:
             routes["tools"] = first.get("act", "act")
         if "model" in routes and hook not in hooks.before_turn:
             routes["model"] = first.get(model, routes["model"])
-        if hook not in hooks.closing:
+        if hook not in hooks.at_end:
             routes["end"] = first.get("finish", routes["end"])
         rows[hook.name] = Row(rows[hook.name].make, routes)
     return Blueprint(rows)
@@ -218,19 +218,19 @@ def model_node(setup: Setup) -> str:
 def with_middleware(table: Blueprint, setup: Setup) -> Blueprint:
     """Add the nodes of middleware's hooks. A step's subgraph gets only those that run before each turn."""
     hooks = setup.middleware
-    opening, closing = ((), ()) if setup.depth else (hooks.opening, hooks.closing)
+    at_start, at_end = ((), ()) if setup.depth else (hooks.at_start, hooks.at_end)
     model = model_node(setup)
     before_turn = hooks.before_turn if model in table.rows else ()
-    end = closing[0].name if closing else "finish"
+    end = at_end[0].name if at_end else "finish"
     jumps = {"end": end, "tools": "act", "model": None}
     if not setup.has_plans:
         jumps["model"] = before_turn[0].name if before_turn else model
 
-    for hook in closing:
+    for hook in at_end:
         table = table.before("finish", hook.make, **{**_jumps(hook, jumps), "next": "finish", "end": "finish"})
     for hook in before_turn:
         table = table.before(model, hook.make, next=model, **_jumps(hook, jumps))
-    table = _after(table, "begin", ["start"], opening, jumps, next=table.rows["begin"].routes["start"])
+    table = _after(table, "begin", ["start"], at_start, jumps, next=table.rows["begin"].routes["start"])
     if hooks.after_turn:
         routes = table.rows[model].routes
         onward = {"tools": routes.get("call"), "answer": routes["answer"], "model": jumps["model"]}

@@ -120,9 +120,9 @@ def build_agent(
     schemas = [state_schema] if state_schema else []
     middleware = middleware or ()
     if middleware:
-        from wayline.nodes.middleware import fitting
+        from wayline.nodes.middleware import attach
 
-        middleware = fitting.checked(middleware)
+        middleware = attach.check_middleware(middleware)
         schemas = [*(each.state_schema for each in middleware), *schemas]
     added = [tool for each in middleware for tool in getattr(each, "tools", ())]
     toolbox = Toolbox.of(tools or (), tool_policy, added)
@@ -158,7 +158,7 @@ def build_agent(
     if has_library:  # `wayline.build_agent` has made plans of the functions and files
         setup = replace(setup, library=library_of(cast("list[Plan]", plans or []), setup.tools, learns=learn))
     if middleware:
-        setup = fitting.fitted(setup, middleware)
+        setup = attach.attach_middleware(setup, middleware)
     transformers = [made for each in middleware for made in each.transformers]
     agent = wire(
         setup, checkpointer=checkpointer, store=store, context_schema=context_schema, transformers=transformers

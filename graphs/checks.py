@@ -80,12 +80,7 @@ def _stranded(flow: Builder) -> Iterable[str]:
 
 
 def _reach(edges: Edges, start: str) -> set[str]:
-    seen, frontier = {start}, [start]
-    while frontier:
-        new = edges.get(frontier.pop(), set()) - seen
-        seen |= new
-        frontier += new
-    return seen
+    return set(_arrivals(edges, start, start))
 
 
 def _double_joins(flow: Builder) -> Iterable[str]:

@@ -19,9 +19,9 @@ from wayline.engine.tools.tool import wire_name
 from wayline.engine.tools.toolbox import Toolbox
 from wayline.graphs.blueprint import Blueprint
 from wayline.graphs.compiled import Graph
-from wayline.graphs.wiring import wiring
-from wayline.graphs.workflow import pooled
-from wayline.nodes.team import HOLDER, checked_holder, hand_off, hand_off_tool, member_node, opening_node, unless_handed
+from wayline.graphs.wiring import full_blueprint
+from wayline.graphs.workflow import pooled_budget
+from wayline.nodes.team import HOLDER, begin_node, checked_holder, hand_off, hand_off_tool, member_node, with_hand_off
 from wayline.state.budget import Budget
 from wayline.state.errors import AuthorError
 from wayline.state.strategy import Strategy
@@ -62,7 +62,7 @@ def build_team(
     setup = Setup(
         setups[0].model,  # never called: only the agents call models
         strategy=Strategy(name="team"),
-        budget=budget or pooled(members),
+        budget=budget or pooled_budget(members),
         name=name,
         extension=_shared_keys(setups),
     )
@@ -137,11 +137,11 @@ def _member(agent: Graph, team: Mapping[str, Graph]) -> Graph:
         raise AuthorError(
             f"{setup.name!r} has a tool named {taken[0]!r}, which the team gives it too. Remove or rename it."
         )
-    setup, table = wiring(_with_transfers(setup, transfers))
+    setup, table = full_blueprint(_with_transfers(setup, transfers))
     for name in table.rows.keys() & set(_CALLERS):
         caller = table.rows[name].make(setup)
         routes = {**table.rows[name].routes, "hand_off": "hand_off"}
-        table = table.with_made(replace(caller, work=unless_handed(caller.work)), routes)
+        table = table.with_made(replace(caller, work=with_hand_off(caller.work)), routes)
     builder = table.with_node(hand_off, end=END).builder(setup)
     compiled = builder.compile(name=setup.name, store=agent.store).with_config(agent.config)
     return _Member.of(compiled, setup=setup, budget=agent.budget, description=agent.description)
@@ -154,15 +154,15 @@ def _with_transfers(setup: Setup, transfers: Toolbox) -> Setup:
         named = f"To hand the conversation over, use {' or '.join(transfers)}."
         setup = replace(setup, instructions=paragraphs(setup.instructions or "", named))
     if setup.middleware.given:
-        from wayline.nodes.middleware import fitting
+        from wayline.nodes.middleware import attach
 
-        setup = fitting.fitted(setup, setup.middleware.given)
+        setup = attach.attach_middleware(setup, setup.middleware.given)
     return setup
 
 
 def _blueprint(setup: Setup, members: Mapping[str, Graph]) -> Blueprint:
     names = list(members)
-    table = Blueprint().with_made(opening_node(setup, names), {f"to {name}": name for name in names})
+    table = Blueprint().with_made(begin_node(setup, names), {f"to {name}": name for name in names})
     for name, member in members.items():
         onward = {f"to {other}": other for other in names if other != name}
         node = member_node(setup, member, _setup(member), names)

@@ -14,13 +14,13 @@ from wayline.graphs.compiled import Graph
 
 def wire(setup: Setup, **compile_options: Any) -> Graph:
     """Compile the graph that `setup` describes."""
-    setup, table = wiring(setup)
+    setup, table = full_blueprint(setup)
     builder = table.builder(setup, compile_options.pop("context_schema", None))
     compiled = builder.compile(name=setup.name, **compile_options)
     return Graph.of(compiled, setup=setup, budget=None if setup.depth else setup.budget)
 
 
-def wiring(setup: Setup) -> tuple[Setup, Blueprint]:
+def full_blueprint(setup: Setup) -> tuple[Setup, Blueprint]:
     """Return the settings with the subgraphs that steps run, and the blueprint with users' nodes and hooks."""
     table = with_middleware(with_own_nodes(blueprint(setup), setup), setup)
     table = with_jumps_through_own_nodes(table, setup)

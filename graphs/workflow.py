@@ -23,7 +23,7 @@ from wayline.engine.run.stored_types import accept_field_names
 from wayline.engine.run.sync_async import DualRunnable
 from wayline.graphs.checks import check_wiring, skipped_joins, warn_of_skipped_joins
 from wayline.graphs.compiled import Graph
-from wayline.nodes import watchers
+from wayline.nodes import workflow_writers
 from wayline.nodes.agent_node import AgentNode, Inputs, Into, Task
 from wayline.nodes.inspection import AnyGraph, Builder
 from wayline.state.budget import Budget, Usage
@@ -33,20 +33,20 @@ from wayline.state.schema import Trace
 from wayline.state.writes import Write
 
 
-def _latest(old: Usage, new: Usage) -> Usage:
+def _latest_usage(old: Usage, new: Usage) -> Usage:
     """Keep the larger usage. Each node writes the run's total so far, and parallel nodes write in any order."""
     return max(new, old, key=lambda usage: (usage.model_calls + usage.tool_calls, usage.tokens))
 
 
-def _fullest(old: list[Write], new: list[Write]) -> list[Write]:
+def _latest_ledger(old: list[Write], new: list[Write]) -> list[Write]:
     """Keep the newer ledger: the longer, or the one with more ended writes. Each node writes the whole ledger."""
     return max(new, old, key=lambda writes: (len(writes), len([write for write in writes if write.seconds])))
 
 
 class _Accounts(TypedDict):
-    usage: Annotated[Usage, _latest]
+    usage: Annotated[Usage, _latest_usage]
     trace: Trace
-    ledger: Annotated[list[Write], _fullest]
+    ledger: Annotated[list[Write], _latest_ledger]
 
 
 class Workflow(StateGraph[StateT, ContextT, InputT, OutputT], Displayed):
@@ -117,7 +117,7 @@ class Workflow(StateGraph[StateT, ContextT, InputT, OutputT], Displayed):
 
         builder = copy.copy(self)
         builder.channels, builder.schemas, builder.nodes = dict(self.channels), dict(self.schemas), dict(self.nodes)
-        builder.branches = watchers.checked_branches(self)
+        builder.branches = workflow_writers.checked_branches(self)
         accounts = [key for key in _Accounts.__annotations__ if key not in self.channels]
         builder.channels |= {key: channel for key, channel in StateGraph(_Accounts).channels.items() if key in accounts}
         defaulted = with_defaults(self)
@@ -126,13 +126,13 @@ class Workflow(StateGraph[StateT, ContextT, InputT, OutputT], Displayed):
         compiled = StateGraph.compile(builder, checkpointer, **{"name": "workflow", **options})
         graph = Graph.of(
             compiled,
-            budget=budget or pooled(agents),
+            budget=budget or pooled_budget(agents),
             agents=agents,
             description=description,
             trace_details=trace_details,
             keeps_ledger="ledger" in accounts,
         )
-        watchers.install(graph, accounts, list(steps))
+        workflow_writers.add_writers(graph, accounts, list(steps))
         if defaulted:
             graph.nodes[START].writers.insert(0, FirstInput(defaulted, self))
         for setup in graph.setups():
@@ -140,7 +140,7 @@ class Workflow(StateGraph[StateT, ContextT, InputT, OutputT], Displayed):
         return graph
 
 
-def pooled(agents: Mapping[str, AnyGraph]) -> Budget:
+def pooled_budget(agents: Mapping[str, AnyGraph]) -> Budget:
     """Return a budget of the sum of the agents' model calls. A graph with no budget counts as the default."""
     limits = [(getattr(agent, "budget", None) or Budget()).model_calls for agent in agents.values()]
     return Budget(model_calls=None if None in limits else max(sum(filter(None, limits)), Budget().model_calls or 0))

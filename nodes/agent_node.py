@@ -105,7 +105,7 @@ class AgentNode(DualRunnable):
         return list(self.setup.plan.inputs) if self.setup and self.setup.plan else []
 
     async def _run(self, state: Any, config: RunnableConfig) -> Any:
-        given, run = self._given(state), config["configurable"][RUN]
+        given, run = self._agent_input(state), config["configurable"][RUN]
         scope = Scope(run.journal.resolved(config), run)
         ending = await (self.guest.run_as_step(scope, given) if self.guest else run_child(scope, self.agent, given))
         result, command, trace = ending.result, ending.command, scope.records
@@ -115,7 +115,7 @@ class AgentNode(DualRunnable):
             advice = "To handle this, give add_agent an on_stop node."
             await keep_unfinished(run.journal, scope.key, trace)
             raise AgentStopped(said, {**result, "trace": trace}, advice) from ending.error
-        update = AgentUpdate(command.update or {} if command else self._kept(result, state, given, done=done))
+        update = AgentUpdate(command.update or {} if command else self._state_update(result, state, given, done=done))
         update.trace = trace
         if command:
             return Command(update=update, goto=command.goto)
@@ -125,7 +125,7 @@ class AgentNode(DualRunnable):
         update.trace = [*trace, *(Repair(text=note, path=run.path) for note in notes)]
         return Command(update=update, goto=str(self.on_stop))
 
-    def _given(self, state: Any) -> Any:
+    def _agent_input(self, state: Any) -> Any:
         inputs = self._inputs(state)
         if not isinstance(inputs, Mapping):
             if self.task is not None or inspection.input_keys(self.agent) is not None:
@@ -161,7 +161,7 @@ class AgentNode(DualRunnable):
         except (LookupError, AttributeError) as error:
             raise AuthorError(f"The task of {self.name!r} needs {error}, which no node before it has set.") from None
 
-    def _kept(self, result: dict[str, Any], state: Any, given: Any, *, done: bool) -> Mapping[str, Any]:
+    def _state_update(self, result: dict[str, Any], state: Any, given: Any, *, done: bool) -> Mapping[str, Any]:
         """Return the update that `into` asks for. After a stop there is no typed output, and no function is called."""
         if callable(self.into):
             return self.into(result) if done else {}

@@ -22,7 +22,7 @@ from wayline.engine.plans.answering import program_answer
 from wayline.engine.run.meter import OutOfBudget
 from wayline.engine.run.scope import Scope
 from wayline.nodes.compaction import compacting
-from wayline.nodes.node import node
+from wayline.nodes.node import node_factory
 from wayline.nodes.planning import replan_or_stop
 from wayline.state.errors import ReplyError
 from wayline.state.literals import find_object
@@ -35,13 +35,13 @@ _SOLVER_ROOM = 200_000
 """Characters of results."""
 
 
-@node("model")
+@node_factory("model")
 async def solve(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     """Answer from the results. After a stop, give the best answer so far. Outcomes: `answer`, `replan`, `stop`."""
     stopped = state.get("stop_reason") is not None
     if stopped and setup.depth:
         return {"outcome": "stop"}  # the plan above decides what to do, and the reserve is not ours to spend
-    found = _found(setup, state, scope)
+    found = _solver_evidence(setup, state, scope)
     last_call = next((record for record in reversed(state["trace"]) if isinstance(record, ModelCall)), None)
     if stopped and last_call and last_call.refused:  # asking for a best answer would only ask the same again
         return {"outcome": "stop", "answer": f"There is no answer. {state['stop_detail']}\n{found}".strip()}
@@ -60,7 +60,7 @@ async def solve(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     return {**answered, **replan_or_stop(setup, state, f"The results fall short: {answered['answer']}")}
 
 
-def _found(setup: Setup, state: AgentState, scope: Scope) -> str:
+def _solver_evidence(setup: Setup, state: AgentState, scope: Scope) -> str:
     """Return the results for the solver, as whole as its context allows, since it cannot call a tool to read on."""
     context = profile_of(setup.model_for("solver")).context_tokens
     room = min(_SOLVER_ROOM, 2 * context) if context else _SOLVER_ROOM
@@ -75,7 +75,7 @@ def _found(setup: Setup, state: AgentState, scope: Scope) -> str:
     return paragraphs(calls, f"{setup.prompts.draft}\n{draft}")
 
 
-@node("model")
+@node_factory("model")
 @compacting("solver")
 async def respond(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     """Answer in one call, with no tools. Outcomes: `answer`, `stop`."""
@@ -86,13 +86,13 @@ async def respond(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     if reasoning == "none":
         answer, reply = await ask(scope, replace(request, visible=streamed_prose, verbatim=True), read_answer)
     else:
-        turn, reply = await ask(scope, replace(request, visible=StreamedAnswer), lambda r: (_concluded(r), r))
+        turn, reply = await ask(scope, replace(request, visible=StreamedAnswer), lambda r: (_split_final_answer(r), r))
         answer = turn.answer
         scope.log(Thought(text=turn.thought))
     return {"outcome": "answer", "answer": answer, "pending": stored_reply(reply, answer)}
 
 
-def _concluded(reply: Reply) -> Turn:
+def _split_final_answer(reply: Reply) -> Turn:
     *thought, answer = re.split(
         r"(?:final answer|最终答案|^\*{0,2}answer|^\*{0,2}答案)\*{0,2} ?[:：]\*{0,2}", reply.answer(), flags=re.I | re.M
     )
@@ -101,7 +101,7 @@ def _concluded(reply: Reply) -> Turn:
     return Turn(" ".join(thought).strip("*# \n"), answer=answer.strip())
 
 
-@node("model")
+@node_factory("model")
 async def shape(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     """Turn the answer into the `output` type. Outcomes: `answer`, `stop`."""
     wanted = setup.output

@@ -118,12 +118,12 @@ def _users_words(messages: Sequence[AnyMessage], room: float) -> str:
     for text in [text_of(message) for message in messages if message.type == "human"][:-1]:
         if lines and count_tokens(text) > room:
             continue
-        lines.append(f"- {_within(text, room)}")
+        lines.append(f"- {_clip_to_tokens(text, room)}")
         room -= count_tokens(lines[-1])
     return "\n".join(["The user's earliest messages, word for word:", *lines]) if lines else ""
 
 
-def _within(text: str, tokens: float) -> str:
+def _clip_to_tokens(text: str, tokens: float) -> str:
     return head_and_tail(text, int(len(text) * tokens / max(1, count_tokens(text))))
 
 
@@ -135,7 +135,7 @@ async def _notes(setup: Setup, scope: Scope, notes: str, messages: Sequence[AnyM
         text = paragraphs(f"Your notes so far:\n{notes}" if notes else "", f"The conversation:\n{part}")
         request = Request(setup.model_for("summary"), "summary", arrange([prompt], [HumanMessage(text)]))
         try:
-            notes = _within(await ask(scope, request, Reply.answer, tries=2), 2 * most)
+            notes = _clip_to_tokens(await ask(scope, request, Reply.answer, tries=2), 2 * most)
         except (ReplyError, OutOfBudget) as error:
             scope.log(Repair(text=f"Some old messages are left out with no summary. {error}"))
             return paragraphs(notes.removesuffix(_NOTHING).strip(), _NOTHING)
@@ -147,7 +147,7 @@ def _transcripts(messages: Sequence[AnyMessage], room: int) -> Iterator[str]:
     lines: list[str] = []
     size = 0
     for message in messages:
-        line = _within(_line(message), room / 2)
+        line = _clip_to_tokens(_line(message), room / 2)
         if lines and size + count_tokens(line) > room:
             yield "\n".join(lines)
             lines, size = [], 0

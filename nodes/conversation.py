@@ -19,7 +19,7 @@ from wayline.engine.run.entries import WeakModel
 from wayline.engine.run.ledger import in_doubt
 from wayline.engine.run.scope import Scope
 from wayline.engine.tools.results import tool_message
-from wayline.nodes.node import node
+from wayline.nodes.node import node_factory
 from wayline.state.errors import AuthorError
 from wayline.state.plain_data import plain
 from wayline.state.schema import AgentState, Progress
@@ -46,7 +46,7 @@ def clean_slate(state: AgentState) -> AgentState:
     return cast("AgentState", {**cleared, "stop_reason": None})
 
 
-def identified(message: M) -> M:
+def with_id(message: M) -> M:
     message.id = message.id or str(uuid.uuid4())
     return message
 
@@ -62,14 +62,14 @@ def continues(old: list[AnyMessage], new: list[AnyMessage]) -> bool:
     return [message.id for message in new[: len(old)]] == [message.id for message in old]
 
 
-@node("fixed", opens=True)
+@node_factory("fixed", opens=True)
 async def begin(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     """Read the task, and start it with a fresh plan and trace. Outcome: `start`."""
     stored = state.get("messages", [])
-    messages = paired(await _closed(setup, state, scope) if state.get("goal") else stored)
+    messages = paired(await _close_interrupted_task(setup, state, scope) if state.get("goal") else stored)
     task = (state.get("task") or "").strip()
     if task and (not messages or messages[-1].type != "human" or text_of(messages[-1]) != task):
-        messages.append(identified(HumanMessage(plain(task))))
+        messages.append(with_id(HumanMessage(plain(task))))
     goal = _goal(messages)
     scope.log(Started(task=goal, strategy=setup.strategy.name, inputs=state.get("inputs")))
     appends = len(messages) >= len(stored) and all(a is b for a, b in zip(stored, messages, strict=False))
@@ -88,7 +88,7 @@ def _goal(messages: list[AnyMessage]) -> str:
     raise AuthorError(NO_TASK)
 
 
-async def _closed(setup: Setup, state: AgentState, scope: Scope) -> list[AnyMessage]:
+async def _close_interrupted_task(setup: Setup, state: AgentState, scope: Scope) -> list[AnyMessage]:
     """Return the conversation with its cancelled or paused task closed off. The calls that had ended are kept."""
     messages = state["messages"]
     later = range(state["progress"].first_message + 1, len(messages))
@@ -103,10 +103,10 @@ async def _closed(setup: Setup, state: AgentState, scope: Scope) -> list[AnyMess
         note += " These calls had ended:\n" + "\n".join(
             f"{call_text(o.tool, o.args)} -> {clip(as_text(o.value), 300)}" for o in ended.values()
         )
-    return [*messages[:end], *closing, identified(AIMessage(note)), *messages[end:]]
+    return [*messages[:end], *closing, with_id(AIMessage(note)), *messages[end:]]
 
 
-@node("fixed")
+@node_factory("fixed")
 async def finish(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     """Settle the stop reason, and add the answer to the conversation. Outcome: `end`."""
     reason = state.get("stop_reason") or "done"
@@ -114,8 +114,8 @@ async def finish(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     writes = scope.run.ledger.writes() if scope.run.is_top_level else []
     if reason == "done" and scope.run.journal.get(WeakModel) and (refusal := refusal_in(state["trace"])):
         reason, detail = "failed", refusal
-    if doubts := in_doubt(writes):
-        calls = "; ".join(clip(call_text(write.tool, write.args), 200) for write in doubts[:5])
+    if unknown := in_doubt(writes):
+        calls = "; ".join(clip(call_text(write.tool, write.args), 200) for write in unknown[:5])
         doubt = f"Check whether this took effect: {calls}. (If a tool changes nothing, mark it read_only.)"
         reason, detail = ("failed", doubt) if reason == "done" else (reason, f"{detail} {doubt}")
     answer = state.get("answer") or f"There is no answer. {detail}"
@@ -133,7 +133,7 @@ async def finish(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     if scope.run.is_top_level:
         ended["ledger"] = writes
     unset = cast("AgentState", {key: value for key, value in _UNANSWERED.items() if key not in state})
-    return {**unset, **ended, "messages": [with_results(identified(message), state)], "outcome": "end"}
+    return {**unset, **ended, "messages": [with_results(with_id(message), state)], "outcome": "end"}
 
 
 def answer_message(state: AgentState, answer: str) -> AIMessage:

@@ -15,7 +15,7 @@ from pydantic import BaseModel, PydanticUserError, create_model
 from wayline.engine.calls.chain import enter_in_ledger, journaled
 from wayline.engine.calls.invoke import Adapter
 from wayline.engine.calls.repeats import judge_repeat
-from wayline.engine.calls.request import CallTool, ToolCall, announce
+from wayline.engine.calls.request import CallTool, ToolCall, log_call
 from wayline.engine.model.setup import Setup
 from wayline.engine.model.usage import watched
 from wayline.engine.run import internals
@@ -57,7 +57,7 @@ class Guest(Adapter):
         self.is_opaque = as_tool is not None or inspection.is_opaque(graph)
         self.return_direct = bool(as_tool and as_tool.return_direct)
         if as_tool is None:
-            _check(graph, name)
+            _check_graph(graph, name)
 
     def setups(self) -> list[Setup]:
         return inspection.setups_in(self.graph)
@@ -99,8 +99,8 @@ class Guest(Adapter):
             await journal.append(Result(key=place, value=[ending.result, ending.command]))
             return replace(ending.as_tool_result(name, may_have_acted=tool.may_write), command=None)
 
-        call = ToolCall(name, name, _shown(given), Toolbox({name: tool}))
-        observation = await journaled(chain(judge_repeat, _announced, enter_in_ledger, end=run_graph), scope, call)
+        call = ToolCall(name, name, _ledger_args(given), Toolbox({name: tool}))
+        observation = await journaled(chain(judge_repeat, _logged, enter_in_ledger, end=run_graph), scope, call)
         entry = journal.get(Result, place)
         if entry is None or (observation.status == "done") != (entry.value[0]["stop_reason"] == "done"):
             return Ending.stopped("failed", observation.value)  # the repeat decision held it
@@ -157,12 +157,12 @@ def _with_own_ledger(scope: Scope) -> Scope:
     return scope.but(owner=scope.key) if scope.run.is_top_level else scope
 
 
-async def _announced(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
-    announce(scope, call)
+async def _logged(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
+    log_call(scope, call)
     return await inner(scope, call)
 
 
-def _shown(given: Any) -> dict[str, Any]:
+def _ledger_args(given: Any) -> dict[str, Any]:
     """Return a graph's input as arguments for the ledger, with only the last message of a conversation."""
     args = dict(given) if isinstance(given, dict) else {"input": given}
     if isinstance(messages := args.get("messages"), list) and messages:
@@ -170,7 +170,7 @@ def _shown(given: Any) -> dict[str, Any]:
     return {name: plain(str(value) if isinstance(value, str) else value) for name, value in args.items()}
 
 
-def _check(graph: inspection.AnyGraph, name: str) -> None:
+def _check_graph(graph: inspection.AnyGraph, name: str) -> None:
     if isinstance(graph.checkpointer, bool):
         raise AuthorError(
             f"{name!r} was compiled with checkpointer={graph.checkpointer}, but each of its tasks needs checkpoints "

@@ -1,4 +1,4 @@
-"""What can be told of a compiled graph from the outside."""
+"""Read a compiled graph from the outside: its input, its nodes, its edges and the agents in it."""
 
 import inspect
 from collections.abc import Iterator

@@ -42,8 +42,8 @@ def stop(reason: StopReason, detail: str) -> AgentState:
     return {"outcome": "stop", "stop_reason": reason, "stop_detail": detail}
 
 
-def node(kind: Kind, *, opens: bool = False) -> Callable[[Work], Callable[[Setup], Node]]:
-    """Make `work(setup, state, scope)` a node factory. A node that `opens` a task starts the trace afresh."""
+def node_factory(kind: Kind, *, opens: bool = False) -> Callable[[Work], Callable[[Setup], Node]]:
+    """Turn `work(setup, state, scope)` into a function that makes its `Node` from a `Setup`."""
 
     def decorate(work: Work) -> Callable[[Setup], Node]:
         def bind(setup: Setup) -> Node:
@@ -61,6 +61,7 @@ class Node(DualRunnable):
     setup: Setup
     kind: Kind
     opens: bool = False
+    """Whether it begins a task, and so starts the trace afresh."""
     routes: Mapping[str, str] | None = None
     """Where each outcome leads. Without them, the graph's own edges decide."""
     name: str | None = None
@@ -70,9 +71,9 @@ class Node(DualRunnable):
 
     async def _run(self, state: AgentState, config: RunnableConfig) -> AgentState | Command[str]:
         is_alone = RUN not in config["configurable"]
-        run: Run = await self._own_run(state, config) if is_alone else config["configurable"][RUN]
+        run: Run = await self._standalone_run(state, config) if is_alone else config["configurable"][RUN]
         config = run.journal.resolved(config)
-        run = await self._inside(run, state, config)
+        run = await self._run_for_node(run, state, config)
         run.events.listener = run.events.listener or internals.listener(config)
         if run.journal.header and run.journal.header.format < FORMAT:
             old_formats.complete_results(
@@ -104,7 +105,7 @@ class Node(DualRunnable):
                     'To hand over within a team, return Command(update={"holder": name}).'
                 )
             if not in_doubt(run.ledger.writes()):
-                return completed(for_parent, state, update, scope, self.setup.tools)
+                return _complete_command(for_parent, state, update, scope, self.setup.tools)
             if "stop" in (self.routes or ()):  # a plan goes on to its review, and `finish` reports the doubt
                 update |= stop("failed", "The hand-off was not made, since the outcome of a write is unknown.")
         return self._returned(update, run.live)
@@ -115,7 +116,7 @@ class Node(DualRunnable):
         with suppress(Exception):  # the checkpointer may be what failed, and the first error is the one to raise
             await keep_unfinished(scope.run.journal, scope.key, [*inner, *(scope.records if has_failed else ())])
 
-    async def _inside(self, run: Run, state: AgentState, config: RunnableConfig) -> Run:
+    async def _run_for_node(self, run: Run, state: AgentState, config: RunnableConfig) -> Run:
         """Return the run with this node's state and settings. A step's subgraph has its agent's settings already."""
         setup, progress = self.setup, state.get("progress")
         changes: dict[str, Any] = {
@@ -142,7 +143,7 @@ class Node(DualRunnable):
             return Command(update=[*update.items(), *writes], goto=goto)
         return Command(update=update, goto=goto) if goto else update
 
-    async def _own_run(self, state: AgentState, config: RunnableConfig) -> Run:
+    async def _standalone_run(self, state: AgentState, config: RunnableConfig) -> Run:
         """Start a run for a node of a plain `StateGraph`, where only the state carries usage and writes along."""
         journal = Journal(internals.checkpointer(config), config)
         await journal.load()
@@ -160,7 +161,9 @@ class Node(DualRunnable):
         return Run(journal, meter, EventSink(), is_served=SERVED in config["configurable"])
 
 
-def completed(command: Command[Any], state: AgentState, last: AgentState, scope: Scope, tools: Toolbox) -> Command[Any]:
+def _complete_command(
+    command: Command[Any], state: AgentState, last: AgentState, scope: Scope, tools: Toolbox
+) -> Command[Any]:
     """Add the agent's trace and calls to a tool's command for the parent graph. `last` is the node's own update."""
     update = AgentUpdate(update_of(command))
     update.trace = [*state.get("trace", []), *scope.records]

@@ -53,7 +53,7 @@ class PlacedNode:
         if not state.get("stop_reason") and self._visits_in_a_row(state, scope) >= self.own.max_visits:
             return stop("loop", f"`{self.name}` ran {self.own.max_visits} times in a row, which is its max_visits.")
         try:
-            returned = self._checked(await self._returned(setup, state, scope), setup, scope)
+            returned = self._checked(await self._call_function(setup, state, scope), setup, scope)
         except OutOfBudget as error:
             why = "" if str(error) in state.get("stop_detail", "") else str(error)
             stopped = _stop(state, "budget", f"{why} `{self.name}` did not finish.".strip())
@@ -76,7 +76,7 @@ class PlacedNode:
         visited = (r.node for r in reversed(state["trace"]) if isinstance(r, Visit) and r.path == scope.run.path)
         return list(takewhile(lambda name: name not in self.strategy_nodes, visited)).count(self.name)
 
-    async def _returned(self, setup: Setup, state: AgentState, scope: Scope) -> object:
+    async def _call_function(self, setup: Setup, state: AgentState, scope: Scope) -> object:
         shown = {"answer": "", "plan": None, "results": {}, **scope.run.live.values(), "task": state["goal"]}
         calls = NodeCalls(self.own, setup, state, scope, may_use_reserve=self.has_answer)
         async with watched(scope, self.own.name, calls.halt_on), calls.opened() as runtime:
@@ -150,10 +150,10 @@ class PlacedNode:
                 f'To end with it, add outcomes={{"answered": "{ANSWER}"}}, and return that outcome too.'
             )
         if self._goes_back(to, state):
-            update = await sent_back(to, self.name, reason, setup, state, scope, has_answer=self.has_answer)
+            update = await _send_back(to, self.name, reason, setup, state, scope, has_answer=self.has_answer)
         else:
             is_for_a_model = reason and to in WORKERS and self.own.outcomes.get(outcome, to) == to
-            update = await told(to, reason, [], state, scope) if is_for_a_model else {}
+            update = await _give_feedback(to, reason, [], state, scope) if is_for_a_model else {}
         if "outcome" not in update and (outcome != NEXT or to != self.precedes):
             scope.log(Routed(to=self.own.outcomes[outcome], reason=reason))
         return {"outcome": outcome, **update}
@@ -178,7 +178,7 @@ WORKERS = ("plan", "solve", *_IN_CONVERSATION)
 """The strategy's nodes that can take up a task from any point."""
 
 
-async def sent_back(
+async def _send_back(
     to: str, by: str, reason: str, setup: Setup, state: AgentState, scope: Scope, *, has_answer: bool
 ) -> AgentState:
     """Send the work back to the node `to`. It counts as a replan, so no write so far is repeated by accident."""
@@ -205,10 +205,10 @@ async def sent_back(
         return update
     if to in _IN_CONVERSATION and state.get("plan"):  # or its results would stand for the new work's
         update |= {"plan": None, "results": {}, "setback": ""}
-    return {**update, **await told(to, setback, said, state, scope)}
+    return {**update, **await _give_feedback(to, setback, said, state, scope)}
 
 
-async def told(to: str, text: str, said: list[AnyMessage], state: AgentState, scope: Scope) -> AgentState:
+async def _give_feedback(to: str, text: str, said: list[AnyMessage], state: AgentState, scope: Scope) -> AgentState:
     """Put `text` where the node `to` reads it. In the conversation, it follows what the model has `said`."""
     if to not in _IN_CONVERSATION:
         return {"lessons": [*state.get("lessons", []), text]}

@@ -22,7 +22,7 @@ from wayline.engine.run.entries import CallEnded
 from wayline.engine.run.meter import OutOfBudget
 from wayline.engine.run.scope import Scope
 from wayline.nodes.compaction import compacting
-from wayline.nodes.node import node, stop
+from wayline.nodes.node import node_factory, stop
 from wayline.state.calls import Outcome
 from wayline.state.errors import PlanError, ReplyError
 from wayline.state.plan import Plan, Step
@@ -33,7 +33,7 @@ from wayline.state.trace import Planned, Repair, Routed, StepResult, StepStarted
 from wayline.state.values import as_text, clip
 
 
-@node("model")
+@node_factory("model")
 @compacting("planner", quotes=True)
 async def plan(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     """Plan the task, or what is left of it. Outcomes: `planned`, `stop`."""
@@ -75,7 +75,7 @@ def _is_new(step: Step, before: Plan, results: dict[str, StepResult]) -> bool:
     return not tried or (step.again and any(statuses.get(old.id) == "held" for old in tried))
 
 
-@node("fixed")
+@node_factory("fixed")
 async def approve_plan(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     """Pause for a person to approve, edit or reject the plan. Outcomes: `approved`, `replan`, `stop`."""
     proposed, results = state["plan"], state.get("results", {})
@@ -115,7 +115,7 @@ async def approve_plan(setup: Setup, state: AgentState, scope: Scope) -> AgentSt
 _SETBACKS = {"failed": "failed", "rejected": "was rejected", "held": "was held"}
 
 
-@node("tools")
+@node_factory("tools")
 async def execute(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     """Run the steps that have not run. A failed step skips what depends on it. Outcome: `executed`."""
     plan = state["plan"]
@@ -161,7 +161,7 @@ async def execute(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     return {"results": {id: results[id] for id in steps if id in results}, "outcome": "executed"}
 
 
-@node("fixed")
+@node_factory("fixed")
 async def review(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     """Decide what follows from the results. Outcomes: `solve`, `answer`, `replan`, `stop`."""
     plan, results = state["plan"], state["results"]

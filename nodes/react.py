@@ -26,8 +26,8 @@ from wayline.engine.tools.results import READER, direct_answer, tool_message, wi
 from wayline.engine.tools.tool import wire_name
 from wayline.engine.tools.toolbox import Toolbox
 from wayline.nodes.compaction import compacting
-from wayline.nodes.conversation import identified
-from wayline.nodes.node import node, stop
+from wayline.nodes.conversation import with_id
+from wayline.nodes.node import node_factory, stop
 from wayline.state.calls import BY_MIDDLEWARE
 from wayline.state.plan_text import SOLE_INPUT
 from wayline.state.schema import AgentState
@@ -37,13 +37,14 @@ from wayline.state.values import clip, digest
 MAX_MISTAKES = 3
 
 
-@node("model")
+@node_factory("model")
 @compacting("executor")
 async def think(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     """Ask the model what to do next. Outcomes: `call`, `answer`, `stop`, and under a router `stuck`."""
     messages, prompts, strategy = state["messages"], setup.prompts, setup.strategy
-    thinks, tools = strategy.reasoning != "none", tools_for_turn(setup, state)
-    rules = [prompts.react if thinks else prompts.act, prompts.step if setup.depth else "", lessons_text(state)]
+    tools = tools_to_send(setup, state, all_tools(setup, state), setup.instructions)
+    manner = prompts.act if strategy.reasoning == "none" else prompts.react
+    rules = [manner, prompts.step if setup.depth else "", lessons_text(state)]
     prompt = paragraphs(" ".join(filter(None, rules)), earlier_writes(scope.run, setup.tools))
     request = setup.conversation_request("executor", prompt, messages)
     reply = await (setup.middleware.turn_wrapper or take_turn)(setup, scope, TurnRequest(request, tools, state))
@@ -61,7 +62,7 @@ async def think(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     return {"outcome": "call", "pending": reply}
 
 
-@node("tools")
+@node_factory("tools")
 async def act(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     """Run the calls side by side. Outcomes: `observe`, `answer`, `stop`, and under a router `stuck`."""
     message, progress = cast("AIMessage", state["pending"]), state["progress"]
@@ -181,7 +182,7 @@ def _call_message(scope: Scope, turn: Turn, reply: Reply, tools: Toolbox, histor
             problems[id] = call.problem
     message = stored_reply(reply, turn.thought, calls, problems=problems)
     message.id = None if message.id and any(earlier.id == message.id for earlier in history) else message.id
-    return identified(message)
+    return with_id(message)
 
 
 def new_call_id() -> str:
@@ -200,10 +201,6 @@ def _named_arguments(call: ToolRequest, tools: Toolbox) -> tuple[str, dict[str, 
 def all_tools(setup: Setup, state: AgentState) -> Toolbox:
     """Return the tools with `read_result`. Claude has it from the start: a tool added mid-run voids its thinking."""
     return with_reader(setup.tools, state["messages"], from_the_start=binds_thinking(setup.model_for("executor")))
-
-
-def tools_for_turn(setup: Setup, state: AgentState) -> Toolbox:
-    return tools_to_send(setup, state, all_tools(setup, state), setup.instructions)
 
 
 def tools_to_send(setup: Setup, state: AgentState, allowed: Toolbox, instructions: str | None) -> Toolbox:

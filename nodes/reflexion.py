@@ -20,7 +20,7 @@ from wayline.engine.run.meter import Meter, OutOfBudget
 from wayline.engine.run.scope import Scope
 from wayline.engine.run.sync_async import TimeUp, call_function, either
 from wayline.nodes.conversation import clean_slate
-from wayline.nodes.node import node, stop
+from wayline.nodes.node import node_factory, stop
 from wayline.state.errors import AuthorError, ReplyError
 from wayline.state.literals import find_object
 from wayline.state.plain_data import plain
@@ -33,7 +33,7 @@ Verdict = tuple[bool | None, float, str]
 """Whether the answer passed (None if that could not be read), its score, and the feedback."""
 
 
-@node("fixed")
+@node_factory("fixed")
 async def recall(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     """Fetch this user's lessons from the store: the closest if it has an index, else the latest. Outcome: `start`."""
     if (store := internals.runtime(scope.config).store) is None:
@@ -47,7 +47,7 @@ def _namespace(setup: Setup, scope: Scope) -> tuple[str, ...]:
     return "wayline", "lessons", digest(setup.name, str(scope.user))  # of one length, since stores search by prefix
 
 
-@node("model")
+@node_factory("model")
 async def judge(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     """Score the attempt's answer. Outcomes: `passed`, `retry`, `stop`."""
     if (reason := state.get("stop_reason")) == "budget":
@@ -115,7 +115,7 @@ async def _ask_function(function: Callable[..., Any], state: AgentState, meter: 
     )
 
 
-@node("model")
+@node_factory("model")
 async def reflect(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     """Write down a lesson, and clear the attempt away. Outcomes: `start`, `stop`."""
     progress, verdict = state["progress"], _verdicts(state, scope)[-1]

@@ -14,7 +14,7 @@ from wayline.engine.plans.library import saved_plans
 from wayline.engine.run.scope import Scope
 from wayline.engine.tools.catalog import FOUND
 from wayline.engine.tools.toolbox import Toolbox
-from wayline.nodes.node import node
+from wayline.nodes.node import node_factory
 from wayline.state.errors import ReplyError
 from wayline.state.library import shortlist
 from wayline.state.literals import find_object
@@ -32,7 +32,7 @@ ROUTES: Examples = (
 )
 
 
-@node("model")
+@node_factory("model")
 async def route(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     """Ask the router which way of reasoning suits the task. Outcomes: `direct`, `react`, `hybrid`, `stop`."""
     if not setup.tools and not setup.tools.hosted:
@@ -75,7 +75,7 @@ def _read(reply: Reply) -> dict[str, Any]:
     return choice
 
 
-@node("model")
+@node_factory("model")
 async def choose(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     """Pick a saved plan that fits the task, if there is one. Outcomes: `saved`, `none`, `stop`."""
     assert setup.library

@@ -20,8 +20,8 @@ from wayline.engine.run.scope import Scope
 from wayline.engine.tools.policy import ToolPolicy
 from wayline.engine.tools.tool import wire_name
 from wayline.nodes import conversation
-from wayline.nodes.conversation import identified, messages_update
-from wayline.nodes.node import Node, Work, node, stop
+from wayline.nodes.conversation import messages_update, with_id
+from wayline.nodes.node import Node, Work, node_factory, stop
 from wayline.nodes.react import new_call_id
 from wayline.state.errors import AuthorError
 from wayline.state.plan import Plan
@@ -37,9 +37,9 @@ _MARK = "wayline_hand_off"
 
 def hand_off_tool(giver: str, taker: str, description: str) -> BaseTool:
     def transfer(runtime: ToolRuntime[Any, Any]) -> Command[Any]:
-        if _rival(runtime, giver, taker):
+        if _is_second_hand_off(runtime, giver, taker):
             raise ValueError("another call hands the conversation over already, and only one agent can have it")
-        reply = ToolMessage(_handed(giver, taker), tool_call_id=runtime.tool_call_id)
+        reply = ToolMessage(_hand_off_text(giver, taker), tool_call_id=runtime.tool_call_id)
         return Command(update={HOLDER: taker, "messages": [reply]})
 
     about = f"Hand the conversation to {taker}, who then answers the user. {description}"
@@ -47,11 +47,11 @@ def hand_off_tool(giver: str, taker: str, description: str) -> BaseTool:
     return ToolPolicy(read_only=True)(tool)
 
 
-def _handed(giver: str, taker: str) -> str:
+def _hand_off_text(giver: str, taker: str) -> str:
     return f"{giver} has handed the conversation to {taker}. As {taker}, go on with what the user asked."
 
 
-def _rival(runtime: ToolRuntime[Any, Any], giver: str, taker: str) -> bool:
+def _is_second_hand_off(runtime: ToolRuntime[Any, Any], giver: str, taker: str) -> bool:
     """Whether another hand-off takes precedence. The first in a reply stands, whichever of them runs first."""
     ours = {wire_name(tool.name) for tool in runtime.tools if _MARK in (tool.metadata or {})}
     calls = getattr(runtime.state["messages"][-1], "tool_calls", [])
@@ -60,7 +60,7 @@ def _rival(runtime: ToolRuntime[Any, Any], giver: str, taker: str) -> bool:
     return is_second or runtime.state[HOLDER] not in (giver, taker)
 
 
-def unless_handed(work: Work) -> Work:
+def with_hand_off(work: Work) -> Work:
     """Wrap `work` so that its outcome is `hand_off` if its calls gave the conversation away. A stop still stops."""
 
     async def checked(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
@@ -76,16 +76,16 @@ def unless_handed(work: Work) -> Work:
     return checked
 
 
-@node("fixed")
+@node_factory("fixed")
 async def hand_off(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     """End this agent's part. A plan's calls are not in `messages`, so they are told there now. Outcome: `end`."""
     if not state.get("results") or scope.run.live.outer_is_leaving():
         return {"outcome": "end"}
     taker = cast("Mapping[str, str]", state)[HOLDER]
     call = {"id": new_call_id(), "name": wire_name(_PREFIX + taker), "args": {}}
-    told = paragraphs(_handed(setup.name, taker), findings(state, scope.run, setup.tools, 2000))
+    told = paragraphs(_hand_off_text(setup.name, taker), findings(state, scope.run, setup.tools, 2000))
     result = ToolMessage(told, tool_call_id=call["id"], name=call["name"], response_metadata={"read_only": True})
-    return {"messages": [identified(AIMessage("", tool_calls=[call])), identified(result)], "outcome": "end"}
+    return {"messages": [with_id(AIMessage("", tool_calls=[call])), with_id(result)], "outcome": "end"}
 
 
 MAX_HAND_OFFS = 10
@@ -99,7 +99,7 @@ def checked_holder(holder: Any, names: Collection[str]) -> str:
     return str(holder)
 
 
-def opening_node(setup: Setup, names: list[str]) -> Node:
+def begin_node(setup: Setup, names: list[str]) -> Node:
     """Make the team's first node. Its outcome is `to` and the holder's name, at first the first agent's."""
 
     async def begin(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
@@ -117,11 +117,13 @@ def member_node(setup: Setup, agent: Runnable[Any, Any], own: Setup, names: list
 
     async def take_turn(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
         before = cast("dict[str, Any]", state)
-        given = {key: _whole(own.extension, key, before[key], {}) for key in own.extension.channels if key in before}
+        given = {
+            key: _as_overwrite(own.extension, key, before[key], {}) for key in own.extension.channels if key in before
+        }
         result = (await run_child(scope, agent, {**given, "messages": state["messages"]})).result
         holder = checked_holder(result[HOLDER], names)
         shared = [key for key in own.extension.channels if key in result]
-        update: Any = {key: _whole(own.extension, key, result[key], before) for key in shared}
+        update: Any = {key: _as_overwrite(own.extension, key, result[key], before) for key in shared}
         update["messages"] = messages_update(state["messages"], result["messages"])
         if scope.run.live.for_parent():  # a tool has handed over to the graph around the team
             return {}
@@ -149,7 +151,7 @@ def _answered(scope: Scope, result: Mapping[str, Any]) -> dict[str, Any]:
     return update
 
 
-def _whole(extension: Extension, key: str, value: Any, held: Mapping[str, Any]) -> Any:
+def _as_overwrite(extension: Extension, key: str, value: Any, held: Mapping[str, Any]) -> Any:
     """Return a write that bypasses the key's reducer, which the value has been through already."""
     channel = extension.channels[key]
     if isinstance(channel, BinaryOperatorAggregate) and not channel.is_available() and key not in held:

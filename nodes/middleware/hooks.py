@@ -35,7 +35,7 @@ def _forms(middleware: AnyMiddleware, hook: Hook) -> list[Any]:
     ]
 
 
-def having(hook: Hook, given: Sequence[AnyMiddleware]) -> list[AnyMiddleware]:
+def with_hook(hook: Hook, given: Sequence[AnyMiddleware]) -> list[AnyMiddleware]:
     """Return the middleware that define a hook, in the order in which they run: reversed for the `after_` hooks."""
     found = [middleware for middleware in given if any(_forms(middleware, hook))]
     return found[::-1] if hook.startswith("after") else found
@@ -60,7 +60,7 @@ async def run_hook(scope: Scope, middleware: AnyMiddleware, hook: Hook, state: d
     return update
 
 
-class _Spent(BaseException):
+class _BudgetSpent(BaseException):
     """Carries `OutOfBudget` past a wrapper's `except Exception`, which would try again or make an answer of it."""
 
 
@@ -72,7 +72,7 @@ async def run_wrapper(scope: Scope, middleware: AnyMiddleware, hook: Hook, reque
         try:
             return await inner(request)
         except OutOfBudget as error:
-            raise _Spent(*error.args) from None
+            raise _BudgetSpent(*error.args) from None
 
     def handler(request: Any) -> Any:
         return bridge.wait(rest(request))
@@ -85,7 +85,7 @@ async def run_wrapper(scope: Scope, middleware: AnyMiddleware, hook: Hook, reque
             return await within(
                 None, sync and partial(sync, request, handler), async_ and partial(async_, request, async_handler)
             )
-    except _Spent as spent:
+    except _BudgetSpent as spent:
         raise OutOfBudget(*spent.args) from None
 
 
@@ -96,17 +96,17 @@ SEARCHES_TOOLS = (shipped.ToolSearchMiddleware, shipped.ProviderToolSearchMiddle
 _FOR_TURNS = (*SEARCHES_TOOLS, shipped.TodoListMiddleware, shipped.SummarizationMiddleware)
 
 
-def concerns(middleware: AnyMiddleware) -> bool:
+def applies_outside_turns(middleware: AnyMiddleware) -> bool:
     """Whether a middleware applies to model calls that are no turn of ReAct, such as the planner's."""
     return not isinstance(middleware, _FOR_TURNS)
 
 
-def reviews(middleware: AnyMiddleware, request: Request) -> bool:
+def sees_reply(middleware: AnyMiddleware, request: Request) -> bool:
     """Whether a middleware's `after_model` sees the reply to such a call. Only the solver's is for the user."""
     return request.role == "solver" or isinstance(middleware, shipped.ModelCallLimitMiddleware)
 
 
-def wraps(middleware: AnyMiddleware, request: Request) -> bool:
+def wraps_call(middleware: AnyMiddleware, request: Request) -> bool:
     """Whether a middleware wraps such a call. Redaction leaves a call's arguments alone, so also a plan."""
     return request.role == "solver" or not isinstance(middleware, REDACTS)
 
@@ -119,7 +119,7 @@ def problem_under_plans(middleware: AnyMiddleware) -> str:
         return "loads tools between turns, which a plan does not have. Use max_tools=, or LLMToolSelectorMiddleware"
     if isinstance(middleware, shipped.TodoListMiddleware):
         return "keeps a plan of its own. Leave it out"
-    if having("after_model", [middleware]) and not isinstance(middleware, (REDACTS, ASKS_PEOPLE)):
+    if with_hook("after_model", [middleware]) and not isinstance(middleware, (REDACTS, ASKS_PEOPLE)):
         return (
             "has an after_model hook, which would not see the calls that a plan makes. Check calls in wrap_tool_call, "
             "and the answer in after_agent"
@@ -130,18 +130,18 @@ def problem_under_plans(middleware: AnyMiddleware) -> str:
     return ""
 
 
-def shown(tool: Tool) -> BaseTool:
+def as_langchain_tool(tool: Tool) -> BaseTool:
     """Return a tool as middleware sees it. A subagent becomes a LangChain tool that has only its description."""
     if isinstance(tool.runs, BaseTool):
         return tool.runs
     return StructuredTool(name=tool.name, description=tool.description, args_schema=tool.schema)
 
 
-def all_shown(tools: Toolbox) -> list[BaseTool | dict[str, Any]]:
-    return [*map(shown, tools.values()), *tools.hosted]
+def as_langchain_tools(tools: Toolbox) -> list[BaseTool | dict[str, Any]]:
+    return [*map(as_langchain_tool, tools.values()), *tools.hosted]
 
 
-def chosen(given: Sequence[BaseTool | dict[str, Any]], known: Toolbox) -> Toolbox:
+def as_toolbox(given: Sequence[BaseTool | dict[str, Any]], known: Toolbox) -> Toolbox:
     """Return the tools that middleware left, as a toolbox. A changed copy of a known tool keeps its policy."""
     box = known.only(())
     box.hosted = tuple(tool for tool in given if isinstance(tool, dict))

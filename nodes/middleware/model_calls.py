@@ -29,8 +29,17 @@ from wayline.engine.run.scope import Scope
 from wayline.engine.tools.tool import wire_name
 from wayline.engine.tools.toolbox import Toolbox
 from wayline.nodes.middleware import hooks
-from wayline.nodes.middleware.conversation import with_notes
-from wayline.nodes.middleware.hooks import AnyMiddleware, Hook, Inner, all_shown, chosen, having, run_hook, run_wrapper
+from wayline.nodes.middleware.hook_nodes import with_notes
+from wayline.nodes.middleware.hooks import (
+    AnyMiddleware,
+    Hook,
+    Inner,
+    as_langchain_tools,
+    as_toolbox,
+    run_hook,
+    run_wrapper,
+    with_hook,
+)
 from wayline.nodes.react import PROBLEMS, WITHHELD, all_tools, new_call_id, take_turn, tools_to_send
 from wayline.state.errors import AuthorError, ProviderError, ReplyError
 
@@ -56,11 +65,11 @@ class ModelCalls:
         parse: Callable[[Reply], T],
         choose: Choose | None = None,
     ) -> T:
-        given = [middleware for middleware in self.given if hooks.concerns(middleware)]
+        given = [middleware for middleware in self.given if hooks.applies_outside_turns(middleware)]
         # Without plans, the hooks around `respond` are nodes of the graph, and must not run here too.
         node = scope.config["metadata"]["langgraph_node"]
         has_nodes = not self.has_plans and request.role == "solver" and node == "respond"
-        if not has_nodes and (before := having("before_model", given)):
+        if not has_nodes and (before := with_hook("before_model", given)):
             messages = await _through_hooks(scope, before, "before_model", without_system(request))
             request = rewritten(request, request.instructions, messages)
         read: list[tuple[AIMessage, T]] = []
@@ -74,7 +83,9 @@ class ModelCalls:
             nonlocal withheld
             if offer := request.offer:
                 # A plan is checked against the agent's tools, so it cannot use one that middleware adds to a request.
-                allowed = chosen([tool for tool in seen.tools if isinstance(tool, dict) or tool.name in every], every)
+                allowed = as_toolbox(
+                    [tool for tool in seen.tools if isinstance(tool, dict) or tool.name in every], every
+                )
                 withheld = frozenset(every.keys() - allowed.keys())
                 tools = choose(allowed, request.instructions) if choose else allowed
                 request = replace(request, offer=replace(offer, tools=tools))
@@ -83,9 +94,11 @@ class ModelCalls:
             return cast("AIMessage", await attempt(scope, request, accept))
 
         every = self.tools if request.offer else Toolbox()
-        wrappers = [middleware for middleware in having("wrap_model_call", given) if hooks.wraps(middleware, request)]
-        reply = await through_wrappers(wrappers, scope, request, all_shown(every), send)
-        after = [m for m in having("after_model", given) if not has_nodes and hooks.reviews(m, request)]
+        wrappers = [
+            middleware for middleware in with_hook("wrap_model_call", given) if hooks.wraps_call(middleware, request)
+        ]
+        reply = await through_wrappers(wrappers, scope, request, as_langchain_tools(every), send)
+        after = [m for m in with_hook("after_model", given) if not has_nodes and hooks.sees_reply(m, request)]
         if after:
             messages = await _through_hooks(scope, after, "after_model", [*without_system(request), reply])
             if not messages or not isinstance(messages[-1], AIMessage):
@@ -122,7 +135,7 @@ async def wrap_turn(wrappers: Sequence[AnyMiddleware], setup: Setup, scope: Scop
     every, made = all_tools(setup, asked.state), list[AIMessage]()
 
     async def send(request: Request, seen: ModelRequest[Any]) -> AIMessage:
-        allowed = chosen(seen.tools, every)
+        allowed = as_toolbox(seen.tools, every)
         own = setup if request.model is asked.request.model else replace(setup, models={"executor": request.model})
         tools = tools_to_send(setup, asked.state, allowed, request.instructions)
         turn = TurnRequest(_as_conversation(request, seen, asked), tools, asked.state, seen.tool_choice)
@@ -130,7 +143,7 @@ async def wrap_turn(wrappers: Sequence[AnyMiddleware], setup: Setup, scope: Scop
         made.append(_without_withheld(reply, allowed.plus(tools), every, setup))
         return made[-1]
 
-    reply = await through_wrappers(wrappers, scope, asked.request, all_shown(every), send)
+    reply = await through_wrappers(wrappers, scope, asked.request, as_langchain_tools(every), send)
     for original in made:
         reply = with_notes(reply, original)
     if not reply.tool_calls and not reply.text.strip():
@@ -181,7 +194,7 @@ async def through_wrappers(
         state=cast("Any", scope.run.live.values()),
         runtime=internals.runtime(scope.config),
     )
-    tries = _Tries(request, send)
+    tries = _ModelTries(request, send)
     handler: Inner = tries.send
     for middleware in reversed(wrappers):
         handler = partial(_layer, scope, middleware, handler, tries)
@@ -219,7 +232,7 @@ def rewritten(request: Request, instructions: str | None, messages: Sequence[Any
     return replace(request, messages=whole, instructions=instructions, task=task, opening=opening)
 
 
-class _Tries:
+class _ModelTries:
     """The innermost handler, and what went wrong in it."""
 
     def __init__(self, request: Request, send: Send) -> None:
@@ -264,7 +277,7 @@ def _is_hidden() -> bool:
 
 
 async def _layer(
-    scope: Scope, middleware: AnyMiddleware, inner: Inner, tries: _Tries, request: ModelRequest[Any]
+    scope: Scope, middleware: AnyMiddleware, inner: Inner, tries: _ModelTries, request: ModelRequest[Any]
 ) -> ModelResponse[Any]:
     has_failed = False
 

@@ -11,16 +11,16 @@ from langchain_core.tools import InjectedToolArg
 from langgraph.errors import GraphInterrupt
 from langgraph.types import Command
 
-from wayline.engine.calls.chain import as_made, observation_of
-from wayline.engine.calls.invoke import messages_of, result_of, split, tool_runtime, with_messages
-from wayline.engine.calls.request import CallTool, ToolCall, announce
+from wayline.engine.calls.chain import last_call, observation_of
+from wayline.engine.calls.invoke import messages_of, result_of, split_command, tool_runtime, with_messages
+from wayline.engine.calls.request import CallTool, ToolCall, log_call
 from wayline.engine.model.usage import watched
 from wayline.engine.run.entries import CallEnded, TryEnded
-from wayline.engine.run.ledger import Line, start_of
+from wayline.engine.run.ledger import Line, result_preview
 from wayline.engine.run.meter import OutOfBudget
 from wayline.engine.run.scope import Scope
 from wayline.nodes.middleware import hooks
-from wayline.nodes.middleware.hooks import AnyMiddleware, Inner, chosen, run_wrapper, shown
+from wayline.nodes.middleware.hooks import AnyMiddleware, Inner, as_langchain_tool, as_toolbox, run_wrapper
 from wayline.state.budget import Usage
 from wayline.state.calls import BY_MIDDLEWARE, ToolResult
 from wayline.state.errors import AuthorError
@@ -35,12 +35,14 @@ async def wrap_call(wrappers: Sequence[AnyMiddleware], inner: CallTool, scope: S
     asked: Any = {"type": "tool_call", "id": call.id, "name": call.name, "args": plain(call.args)}
     tool, runtime = call.tools.get(call.name), tool_runtime(own, call)
     may_be_edited = any(isinstance(m, hooks.ASKS_PEOPLE) and not m.edit_notice for m in wrappers)
-    tries = _Tries(inner, scope, call, may_be_edited=may_be_edited)
+    tries = _ToolTries(inner, scope, call, may_be_edited=may_be_edited)
     handler: Inner = tries.run
     for middleware in reversed(wrappers):
         handler = partial(_layer, own, middleware, handler)
     try:
-        returned = await handler(ToolCallRequest(asked, shown(tool) if tool else None, runtime.state, runtime))
+        returned = await handler(
+            ToolCallRequest(asked, as_langchain_tool(tool) if tool else None, runtime.state, runtime)
+        )
     except GraphInterrupt:
         await tries.keep_over_pause()
         raise
@@ -52,7 +54,7 @@ async def wrap_call(wrappers: Sequence[AnyMiddleware], inner: CallTool, scope: S
             raise
         result = tries.made[-1].result
     else:
-        result = await _read(scope, call, returned, tries)
+        result = await _read_returned(scope, call, returned, tries)
     was_edited = tries.made and (tries.made[-1].call.name, tries.made[-1].call.args) != (call.name, call.args)
     if was_edited and may_be_edited:
         result = replace(result, decision="edit")
@@ -86,7 +88,7 @@ class _Try:
         return {"key": self.scope.key, "records": records, "write": self.result.write, "owner": self.scope.run.owner}
 
 
-class _Tries:
+class _ToolTries:
     """The innermost handler. Each time that it is called is a call of its own in the ledger."""
 
     def __init__(self, inner: CallTool, scope: Scope, call: ToolCall, *, may_be_edited: bool) -> None:
@@ -101,7 +103,7 @@ class _Tries:
             scope = scope.but(approve=scope.run.approve | {call.name})
         kept = scope.run.journal.get(TryEnded, scope.key)
         result = _replayed(scope, call, kept) if kept else await self._inner(scope, call)
-        self.made.append(_Try(scope, replace(call, args=as_made(scope).args), result))
+        self.made.append(_Try(scope, replace(call, args=last_call(scope).args), result))
         if result.error:
             raise result.error
         return _as_returned(call, result)
@@ -109,7 +111,7 @@ class _Tries:
     def _asked(self, request: ToolCallRequest) -> ToolCall:
         tools, name = self._call.tools, request.tool_call["name"]
         if request.tool is not None and request.tool.name == name:
-            tools = tools.plus(chosen([request.tool], tools))
+            tools = tools.plus(as_toolbox([request.tool], tools))
         args, hidden = dict(request.tool_call["args"]), tools[name].injected if name in tools else {}
         names = [
             own for own in args if hidden.get(own) is InjectedToolArg and not self._came_from_model(own, args[own])
@@ -131,11 +133,11 @@ class _Tries:
     async def settled(self, result: ToolResult) -> ToolResult:
         """Record the tries, the last with the result as middleware left it, since models and people read the ledger."""
         if not self.made:
-            announce(self._scope, self._call)
+            log_call(self._scope, self._call)
             return result
         run, last = self._scope.run, self.made[-1]
         if write := last.result.write:
-            write = replace(write, result=start_of(result.value))
+            write = replace(write, result=result_preview(result.value))
             last.result = replace(last.result, value=result.value, failure=result.failure, write=write)
             run.ledger.put(last.scope.key, Line(write, has_ended=True))
         for made in self.made[1:]:  # the first is stored as the call itself
@@ -147,7 +149,7 @@ class _Tries:
 def _replayed(scope: Scope, call: ToolCall, kept: TryEnded) -> ToolResult:
     """Return how a try had ended before a pause."""
     ended, line = kept.observation, scope.run.ledger.line(scope.key)
-    announce(scope, replace(call, args=ended.args))
+    log_call(scope, replace(call, args=ended.args))
     scope.run.meter.add(kept.usage or Usage())
     result = ToolResult(ended.status, ended.value, ended.artifact, ended.decision, kept.usage, ended.failure)
     error = RuntimeError(ended.value) if kept.has_raised else None
@@ -171,7 +173,9 @@ def _as_returned(call: ToolCall, result: ToolResult) -> ToolMessage | Command[An
     return with_messages(command, [message, *messages_of(command)])
 
 
-async def _read(scope: Scope, call: ToolCall, returned: ToolMessage | Command[Any], tries: _Tries) -> ToolResult:
+async def _read_returned(
+    scope: Scope, call: ToolCall, returned: ToolMessage | Command[Any], tries: _ToolTries
+) -> ToolResult:
     """Read what middleware returned. A failed call stays failed, so that no plan takes the wording for a result."""
     given = await result_of(scope, call, returned, {})
     if not tries.made:
@@ -181,7 +185,7 @@ async def _read(scope: Scope, call: ToolCall, returned: ToolMessage | Command[An
             return replace(given, status="rejected", decision=BY_MIDDLEWARE)
         return replace(given, value=_data_in(given.value) if is_data else given.value, decision=BY_MIDDLEWARE)
     real = tries.made[-1].result
-    message = split(returned, call)[0] if isinstance(returned, Command) else returned
+    message = split_command(returned, call)[0] if isinstance(returned, Command) else returned
     if message.content == as_text(plain(real.value)):
         value, failure = real.value, real.failure
     else:

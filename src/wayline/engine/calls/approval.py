@@ -6,7 +6,7 @@ from typing import Any
 
 from wayline.engine.calls.ledger_text import as_ran, summary
 from wayline.engine.calls.repeats import declined, judge_repeat
-from wayline.engine.calls.request import CallTool, ToolCall, announce
+from wayline.engine.calls.request import CallTool, ToolCall, log_call
 from wayline.engine.run import internals
 from wayline.engine.run.branches import ask_person
 from wayline.engine.run.entries import Declined, WeakModel
@@ -43,7 +43,7 @@ async def approve(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
     if not (is_needed or is_doubted or call.must_ask):
         return await inner(scope, call)
     if is_doubted and run.journal.saver is None:
-        announce(scope, call)
+        log_call(scope, call)
         return _refused(call.name)
     why = [remark, call.must_ask, _WEAK if is_doubted and not is_needed else ""]
     decision = _ask(scope, call, "".join(f"\n{reason}" for reason in why if reason))
@@ -53,7 +53,7 @@ async def approve(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
         edited = call.edited(plain(decision["edited_action"]["args"]))
         return replace(await judge_repeat(inner, scope, edited), decision="edit")
     await run.journal.append(Declined(key=call.tool.identity(call.args), decision=decision))
-    announce(scope, call)
+    log_call(scope, call)
     return declined(decision)
 
 

@@ -6,14 +6,14 @@ from dataclasses import replace
 from langgraph.errors import GraphBubbleUp
 
 from wayline.engine.calls.approval import approve
-from wayline.engine.calls.invoke import apply, invoke, retry
+from wayline.engine.calls.invoke import apply_command, invoke, retry
 from wayline.engine.calls.repeats import edit_for_fork, judge_repeat, open_intents
-from wayline.engine.calls.request import CallTool, ToolCall, announce
+from wayline.engine.calls.request import CallTool, ToolCall, log_call
 from wayline.engine.run import telemetry
 from wayline.engine.run.branches import attempt
 from wayline.engine.run.entries import CallEnded, WriteBegan, WriteWithdrawn
 from wayline.engine.run.internals import root_checkpoint
-from wayline.engine.run.ledger import Line, intent_key, start_of
+from wayline.engine.run.ledger import Line, intent_key, result_preview
 from wayline.engine.run.meter import TOOL_CALL, OutOfBudget
 from wayline.engine.run.scope import Scope, chain
 from wayline.state.calls import ToolResult
@@ -26,7 +26,7 @@ async def check(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
     """Let through only a call of a real tool, with arguments that it takes."""
     call = call.resolved()
     if problem := call.tool.problems(call.args) if call.name in call.tools else call.tools.unknown(call.name):
-        announce(scope, call)
+        log_call(scope, call)
         return ToolResult("invalid", problem)
     return await inner(scope, call)
 
@@ -34,7 +34,7 @@ async def check(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
 async def metered(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
     """Start the call, unless the run has been stopped or has no budget left. It counts once for all its tries."""
     scope.run.stop.check()
-    announce(scope, call)
+    log_call(scope, call)
     try:
         scope.run.meter.take_tool_call()
     except OutOfBudget as error:
@@ -83,7 +83,7 @@ async def enter_in_ledger(inner: CallTool, scope: Scope, call: ToolCall) -> Tool
     if result.status != "done":
         status = "unknown" if was_in_doubt or result.why().may_have_acted else "failed"
         result = replace(result, failure=replace(result.why(), may_have_acted=status == "unknown"))
-    write = replace(write, status=status, result=start_of(result.value), seconds=time.time() - write.at)
+    write = replace(write, status=status, result=result_preview(result.value), seconds=time.time() - write.at)
     run.ledger.put(scope.key, Line(write, has_ended=True))
     return replace(result, write=write)
 
@@ -99,10 +99,10 @@ async def journaled(inner: CallTool, scope: Scope, call: ToolCall) -> Observatio
             scope.records.extend(own.records)
             return Observation(id=call.id, tool=call.name, args=call.args, value=result.value)
         if result.command:
-            await apply(own, call, result.command)
+            await apply_command(own, call, result.command)
         observation = own.log(observation_of(own, call, result, writes_seen))
         write = result.write
-        if write and write.result == start_of(observation.value):
+        if write and write.result == result_preview(observation.value):
             write = replace(write, result="")
         entry = CallEnded(key=scope.key, records=own.records, write=write, owner=run.owner, usage=result.usage)
         await run.journal.append(entry, run.meter)
@@ -114,13 +114,13 @@ async def journaled(inner: CallTool, scope: Scope, call: ToolCall) -> Observatio
     return entry.observation
 
 
-def as_made(scope: Scope) -> Call:
+def last_call(scope: Scope) -> Call:
     """Return this place's last call as it ran, after any edit by a person or middleware. It skips subagents' calls."""
     return next(r for r in reversed(scope.records) if isinstance(r, Call) and r.path == scope.run.path)
 
 
 def observation_of(scope: Scope, call: ToolCall, result: ToolResult, writes_seen: int = 0) -> Observation:
-    made = as_made(scope)
+    made = last_call(scope)
     tool = call.tools.get(made.tool)
     return Observation(
         id=made.id,

@@ -89,7 +89,7 @@ async def invoke(scope: Scope, call: ToolCall) -> ToolResult:
     attached = await journal.stored.read(names)
     if unknown := [name for name in names if name not in attached]:
         return ToolResult("failed", f"The call was not run: nothing is stored as {unknown[0]}. Copy the name exactly.")
-    given = {**whole_arguments(call.tool, call.args, attached), **call.supplied, **_injected(scope, call)}
+    given = {**restore_attachments(call.tool, call.args, attached), **call.supplied, **_injected(scope, call)}
     wants_id = InjectedToolCallId in call.tool.injected.values() and not isinstance(tool, FunctionTool)
     if tool.response_format != "content" or tool.handle_tool_error or wants_id:
         given = {"type": "tool_call", "id": call.id, "name": tool.name, "args": given}  # the reply then has a status
@@ -103,7 +103,7 @@ async def invoke(scope: Scope, call: ToolCall) -> ToolResult:
                 (lambda: finished(tool.invoke(given, own.config))) if has_sync else None,
                 (lambda: afinished(tool.ainvoke(given, own.config))) if has_async else None,
             )
-    result = await result_of(scope, call, joined(returned), attached)
+    result = await result_of(scope, call, merge_commands(returned), attached)
     return replace(result, shortened=True) if reader.got_a_part else result
 
 
@@ -111,12 +111,12 @@ async def result_of(scope: Scope, call: ToolCall, returned: Any, attached: dict[
     """Read what a tool returned: a value, a `ToolMessage` or a `Command`."""
     journal = scope.run.journal
     if isinstance(returned, Command):
-        message, command = split(returned, call)
+        message, command = split_command(returned, call)
         return replace(await result_of(scope, call, message, attached), command=command)
     if isinstance(returned, ToolMessage):
-        value, artifact = await named_result(journal, _content(returned), attached), plain(returned.artifact)
+        value, artifact = await store_attachments(journal, _content(returned), attached), plain(returned.artifact)
         return ToolResult("failed" if returned.status == "error" else "done", value, artifact)
-    return ToolResult("done", await named_result(journal, returned, attached))
+    return ToolResult("done", await store_attachments(journal, returned, attached))
 
 
 def _content(message: ToolMessage) -> object:
@@ -168,7 +168,7 @@ def tool_runtime(scope: Scope, call: ToolCall) -> ToolRuntime[Any, Any]:
     )
 
 
-def whole_arguments(tool: Tool, args: dict[str, Any], found: media.Attachments) -> dict[str, Any]:
+def restore_attachments(tool: Tool, args: dict[str, Any], found: media.Attachments) -> dict[str, Any]:
     """Replace attachments' names in the arguments with base64, or with bytes for a parameter that takes those."""
 
     def whole(parameter: str, value: Any) -> Any:
@@ -180,7 +180,7 @@ def whole_arguments(tool: Tool, args: dict[str, Any], found: media.Attachments) 
     return {parameter: whole(parameter, value) for parameter, value in args.items()} if found else args
 
 
-async def named_result(journal: Journal, returned: object, given: media.Attachments) -> Any:
+async def store_attachments(journal: Journal, returned: object, given: media.Attachments) -> Any:
     """Return a result as plain data, with its media stored and replaced by names, as is any `given` that it repeats."""
     found: media.Attachments = {}
     value = media.set_aside_result(plain(media.from_bytes(returned, found)), found)
@@ -238,7 +238,7 @@ async def ask_agent(scope: Scope, tool: Tool, args: dict[str, Any]) -> ToolResul
     if tool.is_agent and not args["task"].strip():
         return ToolResult("invalid", "The task is empty. Say what the agent should do.")
     own, journal = scope.branch("agent", tool.name).but(repairing=None), scope.run.journal
-    place = digest(own.run.place)
+    place = digest([own.run.meter.key, *own.run.path])
     own = own.but(writes_before=max([own.run.writes_before, *(s.writes for s in journal.entries(Setback, place))]))
     if isinstance(tool.runs, Adapter):
         result = await tool.runs.ask(own, tool, args)
@@ -252,7 +252,7 @@ async def ask_agent(scope: Scope, tool: Tool, args: dict[str, Any]) -> ToolResul
     return replace(result, value=f"{result.value}\n{summary(made)}".strip())
 
 
-def joined(returned: Any) -> Any:
+def merge_commands(returned: Any) -> Any:
     """Merge a list of commands, and of messages for them, into one command. Return anything else as it is."""
     parts = returned if isinstance(returned, list) else []
     if not (commands := [part for part in parts if isinstance(part, Command)]):
@@ -277,7 +277,7 @@ def messages_of(command: Command[Any]) -> list[BaseMessage]:
     return [message for key, value in writes_of(command) if key == "messages" for message in as_messages(value)]
 
 
-def split(command: Command[Any], call: ToolCall) -> tuple[ToolMessage, Command[Any]]:
+def split_command(command: Command[Any], call: ToolCall) -> tuple[ToolMessage, Command[Any]]:
     """Return the message that answers the call, and the rest of the command. A parent graph gets its command whole."""
     messages = messages_of(command)
     answers = [m for m in messages if isinstance(m, ToolMessage) and m.tool_call_id == call.id]
@@ -287,7 +287,7 @@ def split(command: Command[Any], call: ToolCall) -> tuple[ToolMessage, Command[A
     return answer, with_messages(command, [message for message in messages if message not in answers])
 
 
-async def apply(scope: Scope, call: ToolCall, command: Command[Any]) -> None:
+async def apply_command(scope: Scope, call: ToolCall, command: Command[Any]) -> None:
     if command.graph == Command.PARENT:
         await scope.run.live.send_to_parent(scope.key, command)
     elif command.goto:

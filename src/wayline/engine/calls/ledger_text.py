@@ -42,11 +42,9 @@ def summary_within(writes: Sequence[Write], tokens: int) -> str:
         counted += max(1, (len(writes) - counted) // 5)
     counts = Counter(f"{write.tool} ({write.status})" for write in writes[:counted])
     older = ", ".join(f"{count} of {kind}" for kind, count in counts.items())
-    return (
-        f"{text or HEADING}\nAnd earlier calls, too many to list, so look before you repeat one: {older}."
-        if older
-        else text
-    )
+    if not older:
+        return text
+    return f"{text or HEADING}\nAnd earlier calls, too many to list, so look before you repeat one: {older}."
 
 
 def _kind_of_result(write: Write) -> str:
@@ -69,20 +67,16 @@ def as_ran(write: Write) -> str:
     return f"{call} (a person changed it from {short_call(write.tool, write.asked)}, and that decision stands)"
 
 
-def short_call(tool: str, args: dict[str, Any]) -> str:
-    short = {name: clip(value, 300) if isinstance(value, str) else value for name, value in args.items()}
+def short_call(tool: str, args: dict[str, Any], limit: int = 300) -> str:
+    short = {name: clip(value, limit) if isinstance(value, str) else value for name, value in args.items()}
     return call_text(tool, short)
 
 
 def _group(writes: list[Write]) -> str:
     first = writes[0]
     varying = [name for name in first.args if any(write.args[name] != first.args[name] for write in writes)]
-    common = {
-        name: clip(value, 100) if isinstance(value, str) else value
-        for name, value in first.args.items()
-        if name not in varying
-    }
-    head = f"{call_text(first.tool, common)} {len(writes)} times"
+    common = {name: value for name, value in first.args.items() if name not in varying}
+    head = f"{short_call(first.tool, common, 100)} {len(writes)} times"
     if varying:
         head += f", with {', '.join(varying)} = {'; '.join(_distinct(writes, varying))}"
     results = Counter(write.result for write in writes).most_common()

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from wayline.engine.calls.history import AGAIN_FIX, Earlier
-from wayline.engine.calls.request import CallTool, ToolCall, announce
+from wayline.engine.calls.request import CallTool, ToolCall, log_call
 from wayline.engine.run.entries import Declined, Forked, Restarted
 from wayline.engine.run.ledger import Ledger, Line
 from wayline.engine.run.scope import Run, Scope
@@ -89,12 +89,12 @@ async def judge_repeat(inner: CallTool, scope: Scope, call: ToolCall) -> ToolRes
             scope.log(Repair(text=f"Kept the earlier result of {shown}, and did not run it again."))
         case Reuse(args=dict() as args):
             scope.log(Repair(text=f"Kept the earlier result of {call.name}, and did not run it again."))
-            announce(scope, replace(call, args=args))
+            log_call(scope, replace(call, args=args))
         case Hold(result=ToolResult(write=Write() as write)):
             scope.run.ledger.put(scope.key, Line(write, has_ended=True))
-            announce(scope, replace(call, args=write.args), write.at)
+            log_call(scope, replace(call, args=write.args), write.at)
         case _:
-            announce(scope, call)
+            log_call(scope, call)
     return decision.result
 
 

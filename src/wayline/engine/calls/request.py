@@ -65,6 +65,6 @@ class ToolCall:
 CallTool = Handler[ToolCall, ToolResult]
 
 
-def announce(scope: Scope, call: ToolCall, began: float | None = None) -> None:
+def log_call(scope: Scope, call: ToolCall, began: float | None = None) -> None:
     """Log the call as it finally stands. The link that starts it or ends it does this, once."""
     scope.log(Call(id=call.id, tool=call.name, args=call.args, line=call.line, at=began or time.time()))

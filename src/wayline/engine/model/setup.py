@@ -61,10 +61,10 @@ class Middleware:
     wrappers_below: tuple[Callable[..., Any], ...] = ()
     model_wrapper: Callable[..., Any] | None = None
     turn_wrapper: Callable[..., Any] | None = None
-    opening: tuple[HookNode, ...] = ()
+    at_start: tuple[HookNode, ...] = ()
     before_turn: tuple[HookNode, ...] = ()
     after_turn: tuple[HookNode, ...] = ()
-    closing: tuple[HookNode, ...] = ()
+    at_end: tuple[HookNode, ...] = ()
 
 
 @dataclass(frozen=True)

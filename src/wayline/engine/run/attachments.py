@@ -44,18 +44,18 @@ async def given_in(messages: Sequence[AnyMessage], stored: StoredValues) -> Give
     return Given(tuple(message for message in messages if message.type == "system"), tuple(found))
 
 
-async def taken_in(messages: Sequence[AnyMessage], stored: StoredValues) -> list[AnyMessage]:
+async def store_media(messages: Sequence[AnyMessage], stored: StoredValues) -> list[AnyMessage]:
     found: media.Attachments = {}
     named = [media.set_aside(message, found) for message in messages]
     await stored.keep(found)
     return named
 
 
-async def make_whole(values: dict[str, Any], stored: StoredValues, tallies: Tallies) -> None:
+async def restore_media(values: dict[str, Any], stored: StoredValues, tallies: Tallies) -> None:
     """Give a state's `messages` their data back, so that the caller can show them or send them to any model."""
     messages = values.get("messages")
     if isinstance(messages, list) and tallies.sum("media in the state", may_hold_media, messages):
-        values["messages"] = [await _whole(m, stored) if may_hold_media(m) else m for m in messages]
+        values["messages"] = [await _with_data(m, stored) if may_hold_media(m) else m for m in messages]
 
 
 def may_hold_media(message: AnyMessage) -> bool:
@@ -63,7 +63,7 @@ def may_hold_media(message: AnyMessage) -> bool:
     return is_given and (type(message.content) is list or media.PREFIX in message.content)
 
 
-async def _whole(message: AnyMessage, stored: StoredValues) -> AnyMessage:
+async def _with_data(message: AnyMessage, stored: StoredValues) -> AnyMessage:
     content: Any = message.content
     found = await stored.read(name for name in media.names_in(as_text(content)) if media.is_for_models(name))
     if found and isinstance(content, list):

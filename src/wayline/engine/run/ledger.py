@@ -33,7 +33,7 @@ class Line:
         assert entry.write
         if not isinstance(entry, CallEnded):
             return cls(entry.write, has_ended=False)
-        result = entry.write.result or start_of(entry.observation.value)
+        result = entry.write.result or result_preview(entry.observation.value)
         return cls(replace(entry.write, result=result), True, entry.observation)
 
 
@@ -137,7 +137,7 @@ def intent_key(thread: object, branch: str) -> str:
     return str(uuid.UUID(digest(thread, branch)))
 
 
-def start_of(result: Any) -> str:
+def result_preview(result: Any) -> str:
     """Return as much of a result as a line of the ledger shows."""
     return clip(as_text(result), _RESULT_SHOWN)
 

@@ -123,10 +123,6 @@ class Run:
         return [rule for name, rule in self.rules if name in (tool, "*")]
 
     @property
-    def place(self) -> tuple[str, ...]:
-        return self.meter.key, *self.path
-
-    @property
     def streams_answer(self) -> bool:
         return self.is_top_level and self.events.listener is not None
 

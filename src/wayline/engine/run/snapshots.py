@@ -12,7 +12,7 @@ from langgraph.pregel import Pregel
 from langgraph.types import PregelTask, StateSnapshot, StateUpdate
 
 from wayline.engine.run import internals, update_state
-from wayline.engine.run.attachments import make_whole
+from wayline.engine.run.attachments import restore_media
 from wayline.engine.run.entries import Entry, Traced, TryEnded
 from wayline.engine.run.journal import Journal
 from wayline.engine.run.meter import Tallies
@@ -49,7 +49,7 @@ def _journal(graph: RunnableGraph, config: RunnableConfig) -> Journal | None:
 
 async def with_media(graph: RunnableGraph, config: RunnableConfig, state: StateSnapshot) -> StateSnapshot:
     if not graph.is_workflow and (journal := _journal(graph, config)):
-        await make_whole(state.values, journal.stored, Tallies())
+        await restore_media(state.values, journal.stored, Tallies())
     return state
 
 
@@ -78,7 +78,7 @@ async def update(
     state = await update_state.stored_state(graph, config) if is_fork else newest
     updates = [StateUpdate(*each) for step in supersteps for each in step]
 
-    if _is_ours_to_move(graph, state, updates, journal, is_fork):
+    if _must_keep_tasks(graph, state, updates, journal, is_fork):
         if len(updates) != 1 or updates[0].as_node not in (None, "__copy__"):
             raise ResumeError(
                 "An unfinished run takes one update at a time, with no as_node: acting as a node would skip its work "
@@ -94,7 +94,7 @@ async def update(
     return updated
 
 
-def _is_ours_to_move(
+def _must_keep_tasks(
     graph: RunnableGraph, state: StateSnapshot, updates: list[StateUpdate], journal: Journal, is_fork: bool
 ) -> bool:
     """Whether an update must keep unfinished tasks. A workflow's are left to LangGraph if idle, or with `as_node`."""
@@ -102,7 +102,7 @@ def _is_ours_to_move(
         return bool(state.next)
     if is_fork or not update_state.has_work_under_way(state, journal):
         return False
-    return all(each.as_node is None for each in updates) or update_state.asks_for_us(state, journal)
+    return all(each.as_node is None for each in updates) or update_state.has_agent_question(state, journal)
 
 
 async def read_state(saver: BaseCheckpointSaver[Any], thread: str, checkpoint: str | None = None) -> StateSnapshot:
@@ -124,7 +124,7 @@ async def read_state(saver: BaseCheckpointSaver[Any], thread: str, checkpoint: s
 
 
 UNFINISHED = "wayline_unfinished"
-"""The key under which the newest state's metadata has them."""
+"""The key, in the newest state's metadata, of the records of the nodes that have not finished."""
 
 
 async def keep_unfinished(journal: Journal, place: str, records: Iterable[Record]) -> None:

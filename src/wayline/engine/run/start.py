@@ -1,4 +1,4 @@
-"""What happens before a graph runs. Whatever is refused here leaves the thread as it was."""
+"""Start or join a run before a graph is invoked. Whatever is refused here leaves the thread as it was."""
 
 from __future__ import annotations
 
@@ -77,16 +77,16 @@ class Invocation:
         saver = internals.checkpointer(self._full, graph.checkpointer) if graph.checkpointer is not False else None
         if saver:
             self._full = internals.durable_by_default(self._full)
-        self.run = self._part_of(run) if run else await self._outermost(saver, nested)
-        self.run = self._observed(self.run, is_outermost=run is None)
+        self.run = self._join_run(run) if run else await self._open_run(saver, nested)
+        self.run = self._with_tracing(self.run, is_outermost=run is None)
         self._full = internals.patched(internals.sharing_listener(self._full), {RUN: self.run})
         if saver and not run:  # LangGraph and the journal must know of the same large values
             self._full = internals.with_checkpointer(self._full, self.run.journal.saver)
         if not graph.is_workflow and isinstance(self.input, dict):
-            messages = await attachments.taken_in(self.input["messages"], self.run.journal.stored)
+            messages = await attachments.store_media(self.input["messages"], self.run.journal.stored)
             self.input = {**self.input, "messages": messages}
 
-    def _observed(self, run: Run, *, is_outermost: bool) -> Run:
+    def _with_tracing(self, run: Run, *, is_outermost: bool) -> Run:
         """Start this graph's OpenTelemetry span, and return the run with that and with its settings for the trace."""
         graph = self.graph
         if graph.budget is not None and (telemetry.is_on() if is_outermost else run.span):
@@ -105,7 +105,7 @@ class Invocation:
             values["ledger"] = self.writes()
         if "messages" not in values or self.run is None or self.graph.is_workflow or self.graph.is_member:
             return
-        await attachments.make_whole(values, self.run.journal.stored, self.run.tallies)
+        await attachments.restore_media(values, self.run.journal.stored, self.run.tallies)
         has_ended = values.get("stop_reason") and values.get("trace") and isinstance(values["trace"][-1], Finished)
         names = (entry.key for entry in self.run.journal.entries(Attachment))
         if self._stop and has_ended and (made := await self.run.journal.stored.read(names)):
@@ -118,7 +118,7 @@ class Invocation:
         pools = self.graph.is_workflow or self.graph.is_team
         return Meter(key, self.graph.budget, (usage + (carried or Usage()), seconds), outer, pools=pools)
 
-    def _part_of(self, run: Run) -> Run:
+    def _join_run(self, run: Run) -> Run:
         if self.graph.budget is None:
             return run
         path = (*run.path, self._full["metadata"]["langgraph_node"]) if run.meter.pools else run.path
@@ -133,12 +133,12 @@ class Invocation:
             return []
         return self.run.journal.all_writes() if self.graph.is_workflow else self.run.ledger.writes()
 
-    async def _outermost(self, saver: BaseCheckpointSaver[Any] | None, nested: bool) -> Run:
+    async def _open_run(self, saver: BaseCheckpointSaver[Any] | None, nested: bool) -> Run:
         journal, is_served = Journal(saver, self._full), SERVED in self._full["configurable"]
         if saver is None:
             self._check_nothing_pauses()
         elif nested:
-            await self._continue(journal)
+            await self._load_for_resume(journal)
             await journal.note_answers(internals.decisions(self._full))
         else:
             await self._claim_thread(saver)
@@ -163,11 +163,11 @@ class Invocation:
             if self._run_id:  # LangGraph takes the same input under the same run id as a retry
                 await journal.load()
                 if journal.header and journal.header.run_id == self._run_id:
-                    await self._continue(journal)
+                    await self._load_for_resume(journal)
                 else:
                     journal.header = None
             return
-        await self._continue(journal)
+        await self._load_for_resume(journal)
         command: Command[Any] = self.input or Command()
         addressed = self._full["configurable"].get("checkpoint_id")
         if self.input is None and not addressed:
@@ -202,14 +202,14 @@ class Invocation:
         old = await update_state.stored_state(self.graph, self.config)
         if not old.created_at:
             raise ResumeError("The thread has no such checkpoint. Take its config from get_state_history.")
-        if command.resume is not None and (not self.graph.is_workflow or update_state.asks_for_us(old, journal)):
+        if command.resume is not None and (not self.graph.is_workflow or update_state.has_agent_question(old, journal)):
             raise ResumeError(
                 "A decision cannot be sent to an older checkpoint, since the thread has moved on. It is untouched. "
                 "To decide afresh, go on from there with invoke(None, config), which asks again."
             )
         await update_state.fork_journal(journal, old, self.graph.shape())
 
-    async def _continue(self, journal: Journal) -> None:
+    async def _load_for_resume(self, journal: Journal) -> None:
         await journal.load()
         if journal.header is None:
             return

@@ -77,10 +77,10 @@ def classes_in(hint: Any) -> list[type]:
     return [own, *inner] if isinstance(own, type) and own is not UnionType else inner
 
 
-def _is_news(record: logging.LogRecord) -> bool:
+def _is_worth_logging(record: logging.LogRecord) -> bool:
     """Filter out the warning that one of our types will be blocked under an allowlist, since we add them to any."""
     is_warning = str(record.msg).startswith("Deserializing unregistered type")
     return not (is_warning and tuple(record.args or ())[:2] in OWN_TYPES)
 
 
-logging.getLogger(jsonplus.__name__).addFilter(_is_news)
+logging.getLogger(jsonplus.__name__).addFilter(_is_worth_logging)

@@ -53,7 +53,7 @@ def check_update(values: object, goto: object = None, *, is_team: bool = False) 
         )
 
 
-def asks_for_us(state: StateSnapshot, journal: Journal) -> bool:
+def has_agent_question(state: StateSnapshot, journal: Journal) -> bool:
     """Whether any of its questions is an agent's, as opposed to one from a node of the user's own."""
     return any(journal.get(Question, question.id) or is_approval(question) for question in state.interrupts)
 
@@ -85,7 +85,7 @@ def has_work_under_way(state: StateSnapshot, journal: Journal) -> bool:
 
 def task_places(state: StateSnapshot, journal: Journal) -> tuple[str, ...]:
     """Return the prefixes of the journal's keys for the work of the state's tasks."""
-    return tuple(_name(task, journal) for task in state.tasks)
+    return tuple(_original_namespace(task, journal) for task in state.tasks)
 
 
 async def update_unfinished(
@@ -109,7 +109,7 @@ async def update_unfinished(
     new = {task.path: task for task in (await stored_state(graph, config)).tasks}
     for task in state.tasks:
         moved = new[task.path]
-        await journal.append(Moved(key=f"{moved.name}:{moved.id}", origin=_name(task, journal)))
+        await journal.append(Moved(key=f"{moved.name}:{moved.id}", origin=_original_namespace(task, journal)))
         own = [(key, _rekeyed(value, task, moved)) for id, key, value in pending if id == task.id]
         if own:
             await either(saver.put_writes, saver.aput_writes, config, own, moved.id)
@@ -140,7 +140,7 @@ def _with_ids(given: Any) -> Any:
     return as_messages(copy.deepcopy(given))
 
 
-def _name(task: PregelTask, journal: Journal) -> str:
+def _original_namespace(task: PregelTask, journal: Journal) -> str:
     """Return the namespace that a task began in."""
     return internals.namespace(journal.resolved({"configurable": {"checkpoint_ns": f"{task.name}:{task.id}"}}))
 

@@ -1,4 +1,4 @@
-"""Mistakes that LangGraph lets pass while a graph runs, and a workflow's own usage and trace.
+"""Catch the mistakes that LangGraph lets pass while a workflow runs, and record its usage, trace and ledger.
 
 These hang on the compiled nodes' writers, so the user's nodes, edges and step counts stay as written.
 """
@@ -49,7 +49,7 @@ def _check_targets(flow: Builder, start: str, targets: Any) -> Any:
     return targets
 
 
-def install(graph: CompiledStateGraph[Any, Any, Any, Any], accounts: list[str], agents: list[str]) -> None:
+def add_writers(graph: CompiledStateGraph[Any, Any, Any, Any], accounts: list[str], agents: list[str]) -> None:
     """Add the checks and records to a compiled workflow. `accounts` are our state keys, `agents` its agent nodes."""
 
     def reset(input: object) -> list[tuple[str, Any]]:
@@ -65,11 +65,11 @@ def install(graph: CompiledStateGraph[Any, Any, Any, Any], accounts: list[str], 
         update, *edges = graph.nodes[name].writers
         if name in agents:
             edges = [internals.drawn_as(edge, _UnlessDiverted(edge)) for edge in edges]
-        graph.nodes[name].writers = [_Watcher(graph.builder, name, follows, joins, accounts), update, *edges]
+        graph.nodes[name].writers = [_VisitRecorder(graph.builder, name, follows, joins, accounts), update, *edges]
 
 
 @dataclass(eq=False)
-class _Watcher(DualRunnable):
+class _VisitRecorder(DualRunnable):
     """Sees what a node returned before it is written: checks it, and accounts for the visit."""
 
     flow: Builder

@@ -1,4 +1,4 @@
-"""Fit a list of middleware to an agent, or refuse it. A guard that could not hold must not be let through."""
+"""Attach a list of middleware to an agent, or refuse it. A guard that could not hold must not be let through."""
 
 import copy
 from collections import Counter
@@ -15,13 +15,13 @@ from wayline.engine.model.setup import Middleware, Setup
 from wayline.engine.tools.toolbox import Toolbox
 from wayline.nodes.middleware import hooks
 from wayline.nodes.middleware.hook_nodes import hook_nodes
-from wayline.nodes.middleware.hooks import AnyMiddleware, having
+from wayline.nodes.middleware.hooks import AnyMiddleware, with_hook
 from wayline.nodes.middleware.model_calls import ModelCalls, wrap_turn
 from wayline.nodes.middleware.tool_calls import meter_tools, wrap_call
 from wayline.state.errors import AuthorError
 
 
-def checked(given: object) -> list[AnyMiddleware]:
+def check_middleware(given: object) -> list[AnyMiddleware]:
     if not isinstance(given, Sequence):
         raise AuthorError("middleware is a list. For one, write [middleware].")
     for middleware in given:
@@ -36,7 +36,7 @@ def checked(given: object) -> list[AnyMiddleware]:
     return list(given)
 
 
-def fitted(setup: Setup, given: Sequence[AnyMiddleware]) -> Setup:
+def attach_middleware(setup: Setup, given: Sequence[AnyMiddleware]) -> Setup:
     for middleware in given:
         if setup.has_plans and (problem := hooks.problem_under_plans(middleware)):
             raise AuthorError(
@@ -45,8 +45,8 @@ def fitted(setup: Setup, given: Sequence[AnyMiddleware]) -> Setup:
     if any(isinstance(middleware, hooks.SEARCHES_TOOLS) for middleware in given):
         setup = replace(setup, max_tools=None)
     each_call = [EachCall(m) if isinstance(m, hooks.ASKS_PEOPLE) else m for m in given]
-    around_turns = having("wrap_model_call", given)
-    sees_calls = around_turns or having("before_model", given) or having("after_model", given)
+    around_turns = with_hook("wrap_model_call", given)
+    sees_calls = around_turns or with_hook("before_model", given) or with_hook("after_model", given)
     own_tools = Toolbox.of(tool for middleware in given for tool in getattr(middleware, "tools", ())).keys()
     metering = (partial(meter_tools, own_tools),) if own_tools else ()
     fit = Middleware(
@@ -62,7 +62,7 @@ def fitted(setup: Setup, given: Sequence[AnyMiddleware]) -> Setup:
 
 
 def _tool_wrappers(given: Sequence[AnyMiddleware]) -> tuple[Callable[..., Any], ...]:
-    wrappers = having("wrap_tool_call", given)
+    wrappers = with_hook("wrap_tool_call", given)
     return (partial(wrap_call, wrappers),) if wrappers else ()
 
 
