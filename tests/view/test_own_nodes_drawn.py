@@ -10,7 +10,7 @@ from tests.kit import Shop, plan, step
 from wayline import Strategy, build_agent, draw, node
 from wayline.testing import ScriptedModel, call
 from wayline.view.diagram import of_graph
-from wayline.view.run import Fold, RunView
+from wayline.view.run import RunView
 
 
 @node(after="answer", outcomes={"wrong": "plan"})
@@ -36,8 +36,8 @@ def test_a_nodes_replan_edge_and_its_calls_are_drawn():
     run = RunView(agent.invoke({"task": "Count"}))
     assert replans(run.path()) == {("verify ×2", "note ×2")}
     assert {("verify ×2", "model"), ("note ×2", "fixed")} <= {(each.label, each.kind) for each in run.path().shapes}
-    folds = [(item.label, item.kind, item.status) for item in run.root.items if isinstance(item, Fold)]
-    assert folds == [each for id in ("E1", "E2") for each in [(id, "step", "done"), ("verify", "node", "done")]]
+    calls = [(row.label, inner.name) for row in run.rows for inner in row.inside if inner.kind == "call"]
+    assert calls == [("execute", "stock"), ("verify", "add")] * 2
 
 
 @pytest.mark.parametrize(("strategy", "hooks"), [("react", 2), ("auto", 1)])
@@ -74,4 +74,4 @@ def test_a_call_that_middleware_answered_is_no_persons_decision_and_no_tool_call
     result = agent.invoke({"task": "Count"})
     assert "middleware answered" in draw(result).html
     assert "person" not in draw(result).html
-    assert RunView(result).root.usage().tool_calls == result["usage"].tool_calls == 0
+    assert RunView({"trace": result["trace"]}).usage.tool_calls == result["usage"].tool_calls == 0

@@ -3,6 +3,7 @@ import socket
 import subprocess
 import sys
 import threading
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
@@ -21,8 +22,9 @@ from wayline.state.strategy import STRATEGIES
 from wayline.testing import ScriptedModel, call
 from wayline.view import live
 from wayline.view.canvas import wrap
-from wayline.view.run import Fold, RunView
-from wayline.view.timeline import Span, mark_critical, spans, ticks
+from wayline.view.rows import Row, walk
+from wayline.view.run import RunView
+from wayline.view.timeline import critical_path, ticks
 
 NASTY = '"]) <script>alert(1)</script> 规划😀 \\N &amp; \x1b'
 
@@ -111,16 +113,35 @@ def test_the_critical_path_follows_what_was_waited_for():
         fast_is_done.set()
 
     fixed = plan(step("E1", "slow"), step("E2", "fast"), step("E3", "fast", after=["E1", "E2"]))
-    found = spans(RunView(build_agent(ScriptedModel(["ok"]), [slow, fast], plan=fixed).invoke("go")).root)
-    mark_critical(found)
-    assert [span.label.split()[0] for span in found if span.critical] == ["E1", "E3", "solver"]
+    rows = RunView(build_agent(ScriptedModel(["ok"]), [slow, fast], plan=fixed).invoke("go")).rows
+    assert {row.label.split()[0] for row in critical_path(rows, is_agent=True)} == {"E1", "E3", "solver"}
 
 
 def test_a_step_that_starts_while_its_plan_is_written_waited_for_the_planner():
     planner = ModelCall(role="planner", usage=Usage(), at=0, seconds=2)
-    found = [Span("planner", "model", 0, 2, record=planner), Span("E1", "tools", 1, 3, fold=Fold("E1"))]
-    mark_critical(found)
-    assert all(span.critical for span in found)
+    found = [Row("model", "planner", 0, 2, record=planner), Row("call", "E1", 1, 3, step=step("E1", "a"))]
+    assert critical_path(found, is_agent=True) == set(found)
+
+
+def test_each_call_of_a_subagent_holds_its_own_run_even_if_a_node_has_its_name():
+    helper = build_agent(ScriptedModel(["one", "two"]), name="begin", description="Helps.")
+    script = [call("begin", task="a"), call("begin", task="b"), "Done."]
+    rows = RunView(build_agent(ScriptedModel(script), [helper]).invoke("go")).rows
+    told = [[inner.label for inner in row.inside if inner.kind == "note"] for row in walk(rows) if row.kind == "call"]
+    assert told == [["task: a", "answer: one"], ["task: b", "answer: two"]]
+
+
+def test_a_workflows_agent_that_still_runs_is_not_shown_inside_the_node_before():
+    records = flow_of((START, "a"), ("a", "x"), ("x", END), x=AGENT).compile().invoke({"q": "hi"})["trace"]
+    so_far = [each for each in records if each.kind != "finish" and getattr(each, "node", "") != "x"]
+    rows = RunView({"trace": so_far}, running=True).rows
+    assert [(row.label, row.status) for row in rows] == [("a", "done"), ("x", "running")]
+
+
+def test_a_trace_without_its_graph_still_shows_kinds_and_the_replan():
+    records = [replace(each, graph=None) if each.kind == "visit" else each for each in replanned()["trace"]]
+    assert RunView({"trace": records}).graph().shapes[1].kind == "model"
+    assert draw({"trace": records}).mermaid == draw(replanned()).mermaid
 
 
 def test_a_workflows_path_has_only_the_edges_that_were_taken():

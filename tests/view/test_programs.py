@@ -165,7 +165,7 @@ def test_calls_on_one_line_have_their_own_counts():
 
 def test_a_loop_of_a_thousand_calls_stays_small():
     picture = draw(ran("for n in range(1000):\n    add(n, 1)\nanswer = n", budget=Budget(tool_calls=2000)))
-    assert {"line 2 · add ×1,000", "add ×1,000"} <= set(texts(picture.svg)) and len(picture.svg) < 20_000
+    assert {"line 2 · add ×1,000", "line 2: add ×1,000"} <= set(texts(picture.svg)) and len(picture.svg) < 20_000
     assert "900 more of add" in picture.html and len(picture.html.partition("</main>")[0]) < 100_000
 
 

@@ -16,7 +16,6 @@ from wayline.state.errors import AuthorError
 from wayline.state.values import as_text, clip, counted
 from wayline.view import report as html
 from wayline.view.canvas import LINE, Drawing, escape, paint, rect, text, width_of, wrap
-from wayline.view.rows import Rows
 from wayline.view.run import RunView
 
 _GRID_ROWS = 30
@@ -181,7 +180,7 @@ def _mark(score: float) -> str:
 def _trial(trial: Trial, room: int) -> str:
     result = trial.result
     facts = f"{result['stop_reason']}, {result['usage'].tokens:,} tokens"
-    log = html.log(Rows(RunView(result)), room) or f"<p>{escape(clip(result['answer'], room))}</p>"
+    log = html.log(RunView(result), room) or f"<p>{escape(clip(result['answer'], room))}</p>"
     detail = "" if result["stop_reason"] == "done" else result.get("stop_detail", "")
     return (
         f"<details><summary>{_mark(trial.score)} {escape(clip(trial.task, 120))} "

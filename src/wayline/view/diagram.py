@@ -23,7 +23,7 @@ from wayline.view.progress import ENDED_BADLY, NOT_RUN
 AnyGraph = Pregel[Any, Any, Any, Any] | StateGraph[Any, Any, Any, Any]
 PARALLEL = "parallel"
 """The note of a block whose shapes stand side by side."""
-_STEP_KINDS = {"tool": "tools", "llm": "model", "agent": "agent", "plan": "agent", "code": "fixed"}
+STEP_KINDS = {"tool": "tools", "llm": "model", "agent": "agent", "plan": "agent", "code": "fixed"}
 
 
 @dataclass(eq=False)
@@ -105,7 +105,7 @@ def of_plan(plan: Plan, statuses: Mapping[str, str] | None = None, marks: Mappin
     for step in plan.steps:
         status = (statuses or {}).get(step.id, "")
         label = title(step.id, (marks or {}).get(step.id), status)
-        shapes[step.id] = Shape(label, _STEP_KINDS[step.kind], str(step), status, name=f"step:{step.id}")
+        shapes[step.id] = Shape(label, STEP_KINDS[step.kind], str(step), status, name=f"step:{step.id}")
     needs = plan.dependencies()
     edges = []
     for step in plan.steps:

@@ -9,14 +9,15 @@ from collections.abc import Iterable, Mapping
 from importlib import resources
 from typing import Any
 
+from wayline.graphs.reruns import can_start_at
 from wayline.state import trace
 from wayline.state.requests import KeptRequest, Requests
 from wayline.state.values import call_text, clip
 from wayline.view import report
 from wayline.view.canvas import COLOURS, escape
-from wayline.view.rows import Row, Rows, message_text, value_text
+from wayline.view.rows import Row, message_text, value_text, walk
 from wayline.view.run import RunView
-from wayline.view.timeline import critical_calls, running_time
+from wayline.view.timeline import critical_path, running_time
 
 _ROOM, _LEAST_ROOM, _MOST_ROOM = 12_000_000, 2_000, 200_000
 """Characters that a page's texts share, and the bounds for each. The trace has them whole."""
@@ -43,11 +44,8 @@ def scripted_page(title: str, style: str, body: str, script: str, *, connects: b
 
 def inspector_page(run: RunView, about: Mapping[str, Any] | None = None) -> str:
     """Return the inspector as one page. `about` is added to the data, for the console."""
-    tree = Rows(run)
-    data = json.dumps({**_data(run, tree), **(about or {})}, separators=(",", ":")).replace("<", "\\u003c")
-    body = (
-        f'<main id="still">{report.run_html(run, tree)}</main><script type="application/json" id="data">{data}</script>'
-    )
+    data = json.dumps({**_data(run), **(about or {})}, separators=(",", ":")).replace("<", "\\u003c")
+    body = f'<main id="still">{report.run_html(run)}</main><script type="application/json" id="data">{data}</script>'
     return scripted_page(run.title, styles(), body, asset("wayline.view", "inspector.js") + "inspectThisPage();")
 
 
@@ -61,13 +59,11 @@ def cell(run: RunView) -> str:
     return f"<style>iframe.wayline-inspector+div{{display:none}}</style>{frame}<div>{report.still_html(run)}</div>"
 
 
-def _data(run: RunView, tree: Rows) -> dict[str, Any]:
-    rows = [row for top in tree.top for row in top.walk()]
+def _data(run: RunView) -> dict[str, Any]:
+    rows = list(walk(run.rows))
     room = max(_LEAST_ROOM, min(_MOST_ROOM, _ROOM // max(1, len(run.records))))
-    busy = [(row.start, row.end) for row in rows if not row.inside and row.start]
-    busy += [(each.at, each.at + each.seconds) for each in run.records if isinstance(each, trace.Visit)]
-    clock, has_pauses = running_time(busy or [(0, 0)])
-    numbers, critical = {row: number for number, row in enumerate(rows)}, critical_calls(run)
+    clock, has_pauses = running_time(run)
+    numbers, critical = {row: number for number, row in enumerate(rows)}, critical_path(run.rows, run.is_agent)
 
     def as_data(row: Row) -> dict[str, Any]:
         record = row.record
@@ -83,15 +79,15 @@ def _data(run: RunView, tree: Rows) -> dict[str, Any]:
             "figure": row.figure,
             "key": row.key,
             "line": row.line,
-            "critical": record is not None and (record.path, record.at) in critical,
-            "handle": trace.handle(record) if record and tree.can_start_at(row) else None,
+            "critical": row in critical,
+            "handle": trace.handle(record) if record and can_start_at(record, is_agent=run.is_agent) else None,
             "request": record.request.id if isinstance(record, trace.ModelCall) and record.request else None,
         }
         return {key: value for key, value in fields.items() if value is not None}
 
     return {
         "rows": [as_data(row) for row in rows],
-        "top": [numbers[row] for row in tree.top],
+        "top": [numbers[row] for row in run.rows],
         "requests": _requests(run, room),
         "ledger": _ledger(run, rows),
         "hasPauses": has_pauses,

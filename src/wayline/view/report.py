@@ -16,7 +16,7 @@ from wayline.view.diagram import Diagram, mermaid, title
 from wayline.view.layout import drawing
 from wayline.view.listing import outcomes
 from wayline.view.progress import Progress
-from wayline.view.rows import Row, Rows
+from wayline.view.rows import Row, usage_of
 from wayline.view.run import RunView
 from wayline.view.timeline import MOST_ROWS, duration, timeline
 
@@ -88,7 +88,7 @@ def _heading(run: RunView) -> list[str]:
     return parts
 
 
-def run_html(run: RunView, tree: Rows) -> str:
+def run_html(run: RunView) -> str:
     """Return a run as still HTML. The inspector takes its heading, its answer and each `section` from this."""
     room = max(300, min(20_000, _ROOM // max(1, len(run.records))))
     parts = [*_heading(run), f"<section><h3>Graph</h3>{figure(run.graph(), 'Graph')}</section>"]
@@ -103,7 +103,7 @@ def run_html(run: RunView, tree: Rows) -> str:
     if run.ledger:
         parts += ["<h3>Ledger of writes</h3>", ledger_table(run.ledger)]
     parts += ["<h3>Timeline</h3>", f'<div class="figure">{timeline(run).svg("Timeline")}</div>']
-    parts += ["<h3>What happened</h3>", log(tree, room)]
+    parts += ["<h3>What happened</h3>", log(run, room)]
     return f'{STYLE}<div class="wayline">{"".join(parts)}</div>'
 
 
@@ -138,7 +138,7 @@ def _status(status: str) -> str:
     return f'<b class="{escape(status)}">{escape(status)}</b>'
 
 
-def log(tree: Rows, room: int) -> str:
+def log(run: RunView, room: int) -> str:
     """Write the inspector's rows as HTML that folds without a script. A long text is cut to `room` characters."""
 
     def entry(row: Row) -> str:
@@ -148,14 +148,14 @@ def log(tree: Rows, room: int) -> str:
         if row.kind in ("call", "model"):
             about = title(row.label, row.note, duration(row.end - row.start))
             return _line(row.kind, about, room, "muted" if row.kind == "model" else "") + inside + after
-        if row.kind == "note" or (row.kind == "node" and (tree.is_agent or not inside)):
+        if row.kind == "note" or (row.kind == "node" and (run.is_agent or not inside)):
             return inside + after
-        cost = str(row.usage) if row.usage and row.usage.model_calls else row.note
+        cost = str(usage) if (usage := usage_of(row.inside)).model_calls else row.note
         head = f'<b>{escape(clip(row.label, 120))}</b> {_status(row.status)} <span class="muted">{escape(cost)}</span>'
         body = f'<div class="inside">{inside}{after if row.kind == "step" else ""}</div>'
         return f'<div class="row"><b>{row.kind}</b><details><summary>{head}</summary>{body}</details></div>'
 
-    return "".join(map(entry, tree.top))
+    return "".join(map(entry, run.rows))
 
 
 def _worth_showing(rows: list[Row]) -> list[Row]:

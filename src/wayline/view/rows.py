@@ -1,24 +1,25 @@
-"""The inspector's rows: a run as a tree of nodes, steps and calls, each with what went in and what came out."""
+"""A run as a tree of nodes, steps and calls, each with what went in and what came out."""
 
 from __future__ import annotations
 
 import json
+import time
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from wayline.graphs.reruns import can_start_at
 from wayline.state import trace
 from wayline.state.budget import Usage
 from wayline.state.calls import BY_MIDDLEWARE
+from wayline.state.plan import Step
 from wayline.state.requests import Message
 from wayline.state.values import as_text, call_text, clip, counted
 from wayline.view.diagram import title
 from wayline.view.listing import record_text
-from wayline.view.run import Fold, RunView
 
 _MOST_ALIKE = 8
+_Path = tuple[str, ...]
 
 
 @dataclass(eq=False)
@@ -42,11 +43,8 @@ class Row:
     name: str = ""
     """The tool, model or agent. A loop's rows are grouped by it."""
     usage: Usage | None = None
-
-    def walk(self) -> Iterator[Row]:
-        yield self
-        for row in self.inside:
-            yield from row.walk()
+    """What the row itself spent, without what is inside it."""
+    step: Step | None = None
 
 
 def value_text(value: Any) -> str:
@@ -73,106 +71,113 @@ def message_text(message: Message) -> str:
     return "\n".join(filter(None, parts))
 
 
-class Rows:
-    """A run's tree of rows, which begins at `top`."""
+def rows_of(records: list[trace.Record], status: str) -> list[Row]:
+    """Return a row for each of the run's own visits, around what happened during it. `status` is the run's."""
+    return [_closed(row, status) for row in _Tree(records).top]
 
-    def __init__(self, run: RunView) -> None:
-        self._run, self.is_agent = run, run.strategy not in ("", "team")
-        plans = [record for record in run.records if isinstance(record, trace.Planned)]
+
+def walk(rows: list[Row]) -> Iterator[Row]:
+    for row in rows:
+        yield row
+        yield from walk(row.inside)
+
+
+def usage_of(rows: list[Row]) -> Usage:
+    return sum((row.usage for row in walk(rows) if row.usage), Usage())
+
+
+class _Tree:
+    """Puts each record into the row that holds its path."""
+
+    def __init__(self, records: list[trace.Record]) -> None:
+        self.top: list[Row] = []
+        self._is_workflow = not any(isinstance(record, trace.Started) and not record.path for record in records)
+        self._holders: dict[_Path, Row] = {(): Row("node", "", 0, 0, inside=self.top)}
+        self._calls: dict[tuple[_Path, str], Row] = {}
+        """The calls that have not ended, by path and id."""
+        self._drawn_in: dict[_Path, int] = {}
+        """The figure of the latest plan at each path."""
+        plans = [record for record in records if isinstance(record, trace.Planned)]
         order = {path: number for number, path in enumerate(dict.fromkeys(plan.path for plan in plans))}
         self._figures = {id(plan): n for n, plan in enumerate(sorted(plans, key=lambda plan: order[plan.path]), 1)}
-        self.top = self._nodes()
-        for row in self.top:
-            _span(row)
+        for record in records:
+            self._add(record)
 
-    def can_start_at(self, row: Row) -> bool:
-        return row.record is not None and can_start_at(row.record, is_agent=self.is_agent)
+    def _add(self, record: trace.Record) -> None:
+        match record:
+            case trace.Visit():
+                self._forget(own := (*record.path, record.node.partition(".")[0]))  # what follows a dot names a hook
+                if not record.path:
+                    self._holders[()] = self._holders[own] = _node(record)
+                    self.top.append(self._holders[()])
+            case trace.StepStarted() | trace.StepResult():
+                self._add_step(record)
+            case trace.Call() | trace.Observation():
+                self._add_call(record)
+            case trace.ModelCall():
+                self._holder(record.path, record.at).inside.append(_model(record))
+            case _ if said := record_text(record):
+                self._add_note(record, *said)
 
-    def _nodes(self) -> list[Row]:
-        """Return a row for each of the run's own visits, each around what happened during it."""
-        top: list[Row] = []
-        latest: dict[str, Row] = {}
-        for row in self._rows(self._run.root, None):
-            if row.kind == "node" and isinstance(row.record, trace.Visit):
-                top.append(row)
-                latest[row.label] = row
-            elif row.kind == "agent" and row.label in latest and not self.is_agent:
-                node = latest[row.label]
-                node.inside += row.inside
-                node.sections, node.status = {**row.sections, **node.sections}, row.status
-            else:
-                (top[-1].inside if top and top[-1].record and top[-1].kind == "node" else top).append(row)
-        for name, status in self._run.unended.items():
-            if name in latest:
-                latest[name].status = status
-                latest[name].sections = self._why(status) | latest[name].sections
-        return top
+    def _holder(self, path: _Path, at: float) -> Row:
+        """Return the row for the records at a path: the visit, call or step that led there, or else a new row."""
+        if path not in self._holders:
+            self._holders[path] = Row("node", path[-1], at, at)
+            # While a workflow runs, its agents' records come before their visits.
+            is_top = self._is_workflow and len(path) == 1
+            (self.top if is_top else self._holder(path[:-1], at).inside).append(self._holders[path])
+        return self._holders[path]
 
-    def _why(self, status: str) -> dict[str, str]:
-        if status == "paused":
-            return {"Waits for": "\n\n".join(self._run.questions)}
-        return {"Error": self._run.detail} if status == "failed" else {}
+    def _forget(self, path: _Path) -> None:
+        """Have later records at this path, or below it, go into new rows."""
+        if path in self._holders:
+            self._holders = {other: row for other, row in self._holders.items() if other[: len(path)] != path}
 
-    def _rows(self, fold: Fold, figure: int | None) -> list[Row]:
-        """Return a fold's rows. `figure` is that of the plan which the fold is a step of."""
-        rows: list[Row] = []
-        calls: dict[str, Row] = {}
-        own_figure = None
-        for item in fold.items:
-            if isinstance(item, Fold):
-                row = self._fold(item, own_figure if item.step else figure)
-                caller = next((call for call in calls.values() if call.name == item.label and not call.inside), None)
-                if caller and not item.step:
-                    caller.inside = row.inside
-                else:
-                    rows.append(row)
-            elif isinstance(item, trace.Call):
-                rows.append(calls.setdefault(item.id, self._call(item, figure)))
-            elif isinstance(item, trace.Observation):
-                if item.id not in calls:
-                    rows.append(calls.setdefault(item.id, self._call(item, figure)))
-                _end_call(calls.pop(item.id), item)
-            elif isinstance(item, trace.Visit) and fold is self._run.root:
-                rows.append(_node(item))
-            elif isinstance(item, trace.ModelCall):
-                rows.append(_model(item))
-            elif said := record_text(item):
-                own_figure = self._figures.get(id(item), own_figure)
-                rows.append(_note(item, *said, self._figures.get(id(item))))
-        rows = list(dict.fromkeys(rows))
-        return _in_loops(rows) if fold.step and fold.step.code else rows
-
-    def _call(self, call: trace.Call | trace.Observation, figure: int | None) -> Row:
-        line = getattr(call, "line", None)
-        row = Row("call", call_text(call.tool, call.args), call.at, call.at, self._status("running"), name=call.tool)
-        row.sections["Arguments"], row.record = value_text(call.args), call
-        if line:
-            row.figure, row.key, row.line = figure, f"line:{line}", line
-        return row
-
-    def _status(self, status: str) -> str:
-        """Return a row's status. What has not ended shares the state of the run."""
-        return self._run.status if status == "running" else status
-
-    def _fold(self, fold: Fold, figure: int | None) -> Row:
-        inside, result, step = self._rows(fold, figure), fold.result, fold.step
-        at = min((row.start for row in inside), default=result.at if result else fold.began.at if fold.began else 0)
-        row = Row(
-            fold.kind, fold.label, at, at, self._status(fold.status), inside=inside, name=fold.name, usage=fold.usage()
-        )
-        if step is None:
-            ends = [item for item in fold.items if isinstance(item, trace.Started | trace.Finished)]
-            row.sections = {said[0].capitalize(): said[1] for said in map(record_text, ends) if said}
-            return row
-        if step.tool and len(inside) == 1 and inside[0].kind == "call":
-            row = inside[0]
-            row.label = f"{step.id} = {row.label}"
+    def _add_step(self, record: trace.StepStarted | trace.StepResult) -> None:
+        step, status = record.step, getattr(record, "status", "running")
+        if status in ("running", "skipped"):
+            self._forget((*record.path, step.id))
+        row = self._holder((*record.path, step.id), record.at)
+        work = f"code from line {step.line}" if step.code else str(step)
+        row.kind, row.step, row.status, row.line = "step", step, status, step.line
+        row.label, row.sections = f"{step.id}{' =' if step.tool else ''} {work}", {"Step": step.code or str(step)}
+        if isinstance(record, trace.StepResult):
+            row.line = (record.code and record.code.error_line) or step.line
+            row.sections |= _outcome(record)
         else:
-            row.label, row.record = f"{step.id}{' =' if step.tool else ''} {fold.work}", fold.began
-            row.sections = {"Step": step.code or str(step), **(_outcome(result) if result else {})}
-        row.line = (result and result.code and result.code.error_line) or step.line
-        row.figure, row.key = figure, f"line:{row.line}" if row.line else f"step:{step.id}"
-        return row
+            row.record = record
+        row.figure, row.key = self._drawn_in.get(record.path), f"line:{row.line}" if row.line else f"step:{step.id}"
+
+    def _add_call(self, call: trace.Call | trace.Observation) -> None:
+        holder, key = self._holder(call.path, call.at), (call.path, call.id)
+        if (row := self._calls.get(key)) is None:
+            row = self._calls[key] = Row("call", "", call.at, call.at, "running", record=call, name=call.tool)
+            holder.inside.append(row)
+            self._holders[(*call.path, call.tool)] = row  # for a subagent's records
+            if line := getattr(call, "line", None):
+                row.figure, row.key, row.line = holder.figure, f"line:{line}", line
+        row.label, row.sections["Arguments"] = call_text(call.tool, call.args), value_text(call.args)
+        if isinstance(call, trace.Observation):
+            _end_call(self._calls.pop(key), call)
+            self._forget((*call.path, call.tool))
+
+    def _add_note(self, record: trace.Record, heading: str, text: str) -> None:
+        """Add a record that is only words. An agent's start and end also tell of the row that holds them."""
+        holder, status = self._holder(record.path, record.at), getattr(record, "stop_reason", "done")
+        label, sections = f"{heading}: {clip(' '.join(text[:400].split()), 200)}", {heading.capitalize(): text}
+        row = Row("note", label, record.at, record.at, status, sections=sections, name=heading)
+        holder.inside.append(row)
+        if isinstance(record, trace.Planned):
+            row.figure = self._drawn_in[record.path] = self._figures[id(record)]
+        elif isinstance(record, trace.Started | trace.Finished) and record.path and holder.kind in ("node", "agent"):
+            holder.sections |= sections
+            if holder.record is None:
+                holder.kind, holder.name = "agent", holder.label.partition(" ")[0]  # without the call's number
+                holder.status = "running" if isinstance(record, trace.Started) else status
+            elif status != "done":
+                holder.status = status
+            if isinstance(record, trace.Finished):
+                self._forget(record.path)
 
 
 def _node(visit: trace.Visit) -> Row:
@@ -194,14 +199,15 @@ def _model(call: trace.ModelCall) -> Row:
     row = Row("model", f"{call.role} model", call.at, call.at + call.seconds, "rejected" if call.rejected else "done")
     reply = call.reply and (message_text(call.reply) or "(empty)")
     texts = {"Why it was rejected": call.rejected, "Reasoning": call.reasoning, "Reply": reply}
-    row.note, row.record, row.name = title(*facts), call, call.role
+    row.note, row.record, row.name, row.usage = title(*facts), call, row.label, usage
     row.sections = {heading: text for heading, text in texts.items() if text}
     return row
 
 
 def _end_call(row: Row, ended: trace.Observation) -> None:
     row.status, row.end = ended.status, ended.at + ended.seconds
-    row.label, row.sections["Arguments"] = call_text(ended.tool, ended.args), value_text(ended.args)
+    if ended.status in ("done", "failed") and ended.decision not in ("respond", BY_MIDDLEWARE):
+        row.usage = Usage(tool_calls=1)
     row.sections["Result" if ended.status == "done" else "Error"] = value_text(ended.value)
     if ended.artifact is not None:
         row.sections["Artifact"] = value_text(ended.artifact)
@@ -224,13 +230,6 @@ def _outcome(result: trace.StepResult) -> dict[str, str]:
     return found
 
 
-def _note(record: trace.Record, heading: str, text: str, figure: int | None) -> Row:
-    label = f"{heading}: {clip(' '.join(text[:400].split()), 200)}"
-    status = getattr(record, "stop_reason", "done")
-    sections = {heading.capitalize(): text}
-    return Row("note", label, record.at, record.at, status, sections=sections, figure=figure, name=heading)
-
-
 def _in_loops(rows: list[Row]) -> list[Row]:
     """Put a loop's many calls from one line, or of one model or agent, under one row."""
 
@@ -249,6 +248,7 @@ def _in_loops(rows: list[Row]) -> list[Row]:
             found.append(loops[own])
         loops[own].inside.append(row)
     for loop in loops.values():
+        _cover(loop)
         failures = Counter(row.status for row in loop.inside if row.status != "done")
         loop.note = ", ".join(
             [counted(len(loop.inside), "item"), *(f"{n:,} {status}" for status, n in failures.items())]
@@ -256,8 +256,22 @@ def _in_loops(rows: list[Row]) -> list[Row]:
     return found
 
 
-def _span(row: Row) -> None:
-    """Stretch a row's times to cover what is inside it."""
+def _closed(row: Row, status: str) -> Row:
+    """Return a row as it is shown, timed to cover what is inside it. What has not ended shares the run's `status`."""
+    row.inside = [_closed(inner, status) for inner in row.inside]
+    if row.step and row.inside:  # a resume replays a step in an instant, so its own times say nothing
+        row.start = row.end = row.inside[0].start
+    if row.status == "running":
+        row.status, row.end = status, time.time() if status == "running" else row.end
+    _cover(row)
+    if row.step and row.step.code:
+        row.inside = _in_loops(row.inside)
+    elif row.step and row.step.tool and [inner.kind for inner in row.inside] == ["call"]:
+        label = f"{row.step.id} = {row.inside[0].label}"
+        return replace(row.inside[0], label=label, step=row.step, figure=row.figure, key=row.key, line=row.line)
+    return row
+
+
+def _cover(row: Row) -> None:
     for inner in row.inside:
-        _span(inner)
         row.start, row.end = min(row.start, inner.start), max(row.end, inner.end)

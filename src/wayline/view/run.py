@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from langgraph.graph import END, START
@@ -13,53 +13,19 @@ from langgraph.graph import END, START
 from wayline import nodes
 from wayline.state import trace
 from wayline.state.budget import Usage
-from wayline.state.calls import BY_MIDDLEWARE
-from wayline.state.plan import Plan, Step
+from wayline.state.plan import Plan
 from wayline.state.writes import Write
 from wayline.view.diagram import Diagram, Edge, Shape, node_shape, of_plan, title
 from wayline.view.flow import Flow
 from wayline.view.listing import question_text
 from wayline.view.progress import NOT_RUN, Progress, calls_in, dropped, is_same, step_marks
+from wayline.view.rows import rows_of, usage_of
 
-
-@dataclass(eq=False)
-class Fold:
-    """The whole run, or one step, agent or node inside it."""
-
-    label: str
-    items: list[trace.Record | Fold] = field(default_factory=list)
-    step: Step | None = None
-    status: str = "running"
-    began: trace.StepStarted | None = None
-    result: trace.StepResult | None = None
-    is_node: bool = False
-    """It holds the tool calls of one visit to a user's node."""
-
-    @property
-    def kind(self) -> str:
-        return "step" if self.step else "node" if self.is_node else "agent"
-
-    @property
-    def name(self) -> str:
-        """The label without the number that tells one call of an agent from the next."""
-        return self.label.partition(" ")[0]
-
-    @property
-    def work(self) -> str:
-        """What its step does, in a line."""
-        if self.step and self.step.code:
-            return f"code from line {self.step.line}"
-        return str(self.step or "")
-
-    def records(self) -> Iterator[trace.Record]:
-        for item in self.items:
-            yield from item.records() if isinstance(item, Fold) else [item]
-
-    def usage(self) -> Usage:
-        records = list(self.records())
-        ended = (r for r in records if isinstance(r, trace.Observation) and r.status in ("done", "failed"))
-        ran = sum(1 for call in ended if call.decision not in ("respond", BY_MIDDLEWARE))
-        return sum((r.usage for r in records if isinstance(r, trace.ModelCall)), Usage(tool_calls=ran))
+_OLD_OUTLINE: dict[str, Any] = {
+    "nodes": {name: (each.kind, "") for name, each in vars(nodes).items() if hasattr(each, "kind")},
+    "edges": [(name, "plan", "", "replan") for name in ("review", "solve", "approve_plan")],
+}
+"""What stands in for an agent's graph in a trace of 0.1.0, which has none."""
 
 
 @dataclass
@@ -80,14 +46,14 @@ class RunView:
 
     def __init__(self, result: Mapping[str, Any], running: bool = False) -> None:
         self.records: list[trace.Record] = list(result["trace"])
-        self.root = _tree(self.records)
         own = [record for record in self.records if not record.path]
         self._visits = [record for record in own if isinstance(record, trace.Visit)]
+        self._outline = next((visit.graph for visit in self._visits if visit.graph), {})
         started = next((r for r in own if isinstance(r, trace.Started)), None)
         ended = next((r for r in own if isinstance(r, trace.Finished)), None)
         self.title, self.strategy = (started.task, started.strategy) if started else ("Workflow", "")
+        self.is_agent = self.strategy not in ("", "team")
         self.answer = ended.answer if ended else ""
-        self.usage: Usage = usage if isinstance(usage := result.get("usage"), Usage) else self.root.usage()
         # A workflow's state may have anything of its own under these keys, even a generator.
         lists = {key: value for key, value in result.items() if type(value) is list}
         self.ledger = [write for write in lists.get("ledger", ()) if isinstance(write, Write)]
@@ -109,15 +75,22 @@ class RunView:
         """The status of each node that has begun and not returned."""
         if error.get("node"):
             self.unended[error["node"]] = "failed"
+        self.rows = rows_of(self.records, self.status)
+        self.usage: Usage = usage if isinstance(usage := result.get("usage"), Usage) else usage_of(self.rows)
+        why = {"paused": {"Waits for": "\n\n".join(self.questions)}, "failed": {"Error": self.detail}}
+        latest = {row.label: row for row in self.rows if row.kind == "node"}
+        for name in self.unended.keys() & latest.keys():
+            latest[name].status = self.unended[name]
+            latest[name].sections = why.get(self.unended[name], {}) | latest[name].sections
 
     def graph(self) -> Diagram:
         """Draw the whole graph with the run laid over it, and the rest faint. A trace of 0.1.0 has only the path."""
-        if not (outline := next((visit.graph for visit in self._visits if visit.graph), None)):
+        if not self._outline:
             return self.path()
         ran, taken = Counter(visit.node for visit in self._visits), dict(self._edges_taken())
         has_ended = not self.unended and self.status != "running"
         shapes = {START: Shape("start", "end")}
-        for name, (kind, note) in outline["nodes"].items():
+        for name, (kind, note) in self._outline["nodes"].items():
             shape = shapes[name] = node_shape(name, kind) if not note else Shape(name, kind, note)
             shape.name, shape.status = f"node:{name}", self.unended.get(name, "done" if name in ran else NOT_RUN)
             shape.label = title(_with_count(shape.label, ran[name]), self.unended.get(name, ""))
@@ -125,10 +98,10 @@ class RunView:
         left, entered = {start for start, _ in taken}, {end for _, end in taken}
         taken |= {(START, name): 1 for name in ran if name == self._visits[0].node or name not in entered}
         taken |= {(name, END): 1 for name in ran if has_ended and name not in left}
-        declared = {(start, end) for start, end, *_ in outline["edges"]}
+        declared = {(start, end) for start, end, *_ in self._outline["edges"]}
         edges = [
             Edge(shapes[a], shapes[b], _with_count(label, taken.get((a, b), 0)), style, is_faint=(a, b) not in taken)
-            for a, b, label, style in outline["edges"]
+            for a, b, label, style in self._outline["edges"]
             if {a, b} <= shapes.keys() and ((a, b) in taken or style != "stop")
         ]
         others = [(a, b) for a, b in taken if (a, b) not in declared and {a, b} <= shapes.keys() and b != END]
@@ -136,18 +109,16 @@ class RunView:
 
     def path(self) -> Diagram:
         """Draw the nodes that ran and the edges that were taken, with how often."""
-        agents = {record.path[0] for record in self.records if record.path}
-        shapes, kinds, replan_edges = {}, self._kinds(), self._replan_edges() if self.strategy else set()
+        outline = self._outline or (_OLD_OUTLINE if self.strategy else {"nodes": {}, "edges": []})
+        agents, shapes = {record.path[0] for record in self.records if record.path}, {}
         for name, count in Counter(visit.node for visit in self._visits).items():
-            if self.strategy:
-                kind = getattr(getattr(nodes, name, None), "kind", kinds.get(name, "fixed"))
-                shapes[name] = node_shape(name, kind, f" ×{count}")
-            else:
-                shapes[name] = Shape(f"{name} ×{count}", "agent" if name in agents else "fixed")
-            shapes[name].name, shapes[name].status = f"node:{name}", self.unended.get(name, "")
+            kind, _ = outline["nodes"].get(name, ("agent" if name in agents else "fixed", ""))
+            shape = node_shape(name, kind, f" ×{count}") if self.strategy else Shape(f"{name} ×{count}", kind)
+            shapes[name] = replace(shape, name=f"node:{name}", status=self.unended.get(name, ""))
+        replans = {(start, end) for start, end, _, style in outline["edges"] if style == "replan"}
         edges = []
         for (start, end), count in self._edges_taken().items():
-            label = "replan" if (start, end) in replan_edges else ""
+            label = "replan" if (start, end) in replans else ""
             edges.append(Edge(shapes[start], shapes[end], _with_count(label, count), label or "plain"))
         return Diagram(list(shapes.values()) or [Shape("nothing has run", "end")], edges, sideways=len(shapes) <= 7)
 
@@ -162,34 +133,6 @@ class RunView:
             last = {visit.node for visit in wave}
             earlier |= last
         return taken
-
-    def _kinds(self) -> dict[str, str]:
-        """Return what each node was seen to call, which is all that a trace tells of a hook or a user's node."""
-        kinds, name = {}, ""
-        for record in self.records:
-            if isinstance(record, trace.Visit) and not record.path:
-                name = record.node
-            elif isinstance(record, trace.ModelCall) and not record.path:
-                kinds[name] = "model"
-            elif isinstance(record, trace.Call):
-                kinds.setdefault(name, "tools")
-        return kinds
-
-    def _replan_edges(self) -> set[tuple[str, str]]:
-        """Return the edges out of the nodes that asked for a new plan. A user's nodes may stand before `plan`."""
-        found: set[tuple[str, str]] = set()
-        last, asker, edge, has_plan = "", "", None, False
-        for record in (record for record in self.records if not record.path):
-            if isinstance(record, trace.Routed) and record.to == "plan" and has_plan:
-                asker = last
-            elif isinstance(record, trace.Visit):
-                edge, last = (last, record.node) if asker == last != "" else edge, record.node
-                if last == "plan" and edge:
-                    found.add(edge)
-                if last in nodes.__all__:
-                    asker, edge = last if last in ("review", "solve", "approve_plan") else "", None
-                    has_plan = has_plan or last == "plan"
-        return found
 
     def plans(self) -> Iterator[PlanView]:
         for path, versions in self._progress().items():
@@ -242,50 +185,6 @@ def _plan_view(heading: str, progress: Progress, old: Progress | None) -> PlanVi
     statuses = {step.id: progress.status(step.id) for step in plan.steps}
     marks = step_marks(old.plan, plan) if old and old.plan.steps else {}
     return PlanView(heading, notes, of_plan(plan, statuses, marks), progress)
-
-
-def _tree(records: list[trace.Record]) -> Fold:
-    root = Fold("run")
-    folds: dict[tuple[str, ...], Fold] = {(): root}
-    agents = {record.path for record in records if isinstance(record, trace.Started)}
-    own_node: dict[tuple[str, ...], str | None] = {}
-    """For each agent, the user's node that it is in."""
-
-    def fold(path: tuple[str, ...], fresh: bool = False) -> Fold:
-        if fresh or path not in folds:
-            for below in [other for other in folds if other[: len(path)] == path] if path in folds else ():
-                del folds[below]
-            is_node = own_node.get(path[:-1]) == path[-1]
-            folds[path] = Fold(path[-1], status="done", is_node=True) if is_node else Fold(path[-1])
-            fold(path[:-1]).items.append(folds[path])
-        return folds[path]
-
-    for record in records:
-        if isinstance(record, trace.Visit) and record.path in agents:
-            name = record.node.partition(".")[0]
-            own_node[record.path] = None if name in nodes.__all__ else name
-            if own_node[record.path]:  # each visit has a fold of its own
-                own = (*record.path, name)
-                for earlier in [path for path in folds if path[: len(own)] == own]:
-                    del folds[earlier]
-        here = folds.get(record.path)
-        again = isinstance(record, trace.Started) and bool(
-            record.path and here and not here.step and here.status != "running"
-        )
-        here = fold(record.path, fresh=again)
-        if isinstance(record, trace.StepStarted | trace.StepResult):
-            status = getattr(record, "status", "running")
-            inner = fold((*record.path, record.step.id), fresh=status in ("running", "skipped"))
-            inner.step, inner.status = record.step, status
-            inner.result = record if isinstance(record, trace.StepResult) else None
-            inner.began = record if isinstance(record, trace.StepStarted) else inner.began
-            continue
-        here.items.append(record)
-        if here.is_node and isinstance(record, trace.Observation) and record.status != "done":
-            here.status = record.status
-        if isinstance(record, trace.Finished) and not here.step:
-            here.status = record.stop_reason
-    return root
 
 
 def _with_count(label: str, count: int) -> str:
