@@ -44,7 +44,7 @@ async def solve(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     found = _solver_evidence(setup, state, scope)
     last_call = next((record for record in reversed(state["trace"]) if isinstance(record, ModelCall)), None)
     if stopped and last_call and last_call.refused:  # asking for a best answer would only ask the same again
-        return {"outcome": "stop", "answer": f"There is no answer. {state['stop_detail']}\n{found}".strip()}
+        return _give_up(state, state["stop_detail"], found)
     if stopped and refusal_in(state["trace"]):  # a weak model might say that the write was made
         return {"outcome": "stop"}
     try:
@@ -52,12 +52,17 @@ async def solve(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     except (OutOfBudget, ReplyError) as error:
         reason = state.get("stop_reason") or ("budget" if isinstance(error, OutOfBudget) else "failed")
         detail = state["stop_detail"] if stopped else f"The solver gave no answer. {error}"
-        answer = f"There is no answer. {detail}\n{found}".strip()
-        return {"outcome": "stop", "answer": answer, "stop_reason": reason, "stop_detail": detail}
+        return {**_give_up(state, detail, found), "stop_reason": reason, "stop_detail": detail}
     answered: AgentState = {"answer": answer.removeprefix(CANNOT).strip(), "pending": stored_reply(reply, answer)}
     if stopped or not answer.startswith(CANNOT):
         return {**answered, "outcome": "stop" if stopped else "answer"}
     return {**answered, **replan_or_stop(setup, state, f"The results fall short: {answered['answer']}")}
+
+
+def _give_up(state: AgentState, detail: str, found: str) -> AgentState:
+    """Stop with a notice in place of an answer. It keeps what the run had found."""
+    notice = f"There is no answer. {detail}\n{found}".strip()
+    return {"outcome": "stop", "answer": notice, "progress": state["progress"].but(gave_up=True)}
 
 
 def _solver_evidence(setup: Setup, state: AgentState, scope: Scope) -> str:

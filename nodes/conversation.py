@@ -27,6 +27,8 @@ from wayline.state.trace import Finished, Observation, Started
 from wayline.state.values import as_text, call_text, clip
 
 M = TypeVar("M", AIMessage, HumanMessage, ToolMessage)
+HAS_ANSWER = "has_answer"
+"""A key of the last message's metadata, as in `Finished`. A graph around the agent may keep only its messages."""
 _UNANSWERED = {"answer": "", "output": None, "stop_detail": "", "passed": None, "plan": None}
 
 
@@ -121,12 +123,15 @@ async def finish(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     answer = state.get("answer") or f"There is no answer. {detail}"
     scope.run.show_answer(answer)
     await learn_from(setup, state, scope, reason, detail)
-    scope.log(Finished(answer=answer, stop_reason=reason, stop_detail=detail, tools=_tools_used(setup, state)))
+    has_answer, tools = bool(state.get("answer")) and not state["progress"].gave_up, _tools_used(setup, state)
+    scope.log(Finished(answer=answer, stop_reason=reason, stop_detail=detail, tools=tools, has_answer=has_answer))
     if not setup.depth and (span := scope.run.span):
         span.set_attribute("wayline.stop_reason", reason)
         if reason != "done":
             telemetry.fail(span, reason)
     message = answer_message(state, answer)
+    if not has_answer:
+        message.response_metadata[HAS_ANSWER] = False
     if inner := [write for write in writes if write.path != scope.run.path]:
         message.response_metadata[WRITES] = as_notes(inner)
     ended: AgentState = {"answer": answer, "stop_reason": reason, "stop_detail": detail, "goal": "", "pending": None}

@@ -59,8 +59,8 @@ async def judge(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     except ReplyError as error:
         verdict = None, 0.0, str(error)
     passed, score, feedback = verdict
-    output = plain(state.get("output"))
-    scope.log(Judged(passed=passed, score=score, feedback=feedback, answer=state.get("answer", ""), output=output))
+    answer, output = "" if state["progress"].gave_up else state.get("answer", ""), plain(state.get("output"))
+    scope.log(Judged(passed=passed, score=score, feedback=feedback, answer=answer, output=output))
     if passed:
         return {"outcome": "passed", "passed": True}
     if passed is None:
@@ -174,5 +174,8 @@ def _best(setup: Setup, state: AgentState, scope: Scope, reason: StopReason, det
     best = max(reversed(_verdicts(state, scope)), key=lambda verdict: verdict.score, default=None)
     if best is None:
         return stop(reason, detail)
+    if not best.answer:
+        return {**stop(reason, detail), "passed": False}
+    progress = state["progress"].but(gave_up=False)
     output = setup.output.model_validate(best.output) if setup.output and best.output is not None else None
-    return {**stop(reason, detail), "answer": best.answer, "output": output, "passed": False}
+    return {**stop(reason, detail), "answer": best.answer, "output": output, "passed": False, "progress": progress}

@@ -20,7 +20,7 @@ from wayline.engine.run.scope import Scope
 from wayline.engine.tools.policy import ToolPolicy
 from wayline.engine.tools.tool import wire_name
 from wayline.nodes import conversation
-from wayline.nodes.conversation import messages_update, with_id
+from wayline.nodes.conversation import HAS_ANSWER, messages_update, with_id
 from wayline.nodes.node import Node, Work, node_factory, stop
 from wayline.nodes.react import new_call_id
 from wayline.state.errors import AuthorError
@@ -90,7 +90,8 @@ async def hand_off(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
 
 MAX_HAND_OFFS = 10
 """In one turn. The budget alone would not end agents that have no limit, or whose plans need no model."""
-_ANSWER = ("answer", "output", "stop_reason", "stop_detail", "passed", "plan")
+_ENDING = ("answer", "stop_reason", "stop_detail")
+_ANSWER = (*_ENDING, "output", "passed", "plan")
 
 
 def checked_holder(holder: Any, names: Collection[str]) -> str:
@@ -142,10 +143,10 @@ def member_node(setup: Setup, agent: Runnable[Any, Any], own: Setup, names: list
 
 def _answered(scope: Scope, result: Mapping[str, Any]) -> dict[str, Any]:
     update = {key: result.get(key) for key in _ANSWER} | {"goal": "", "outcome": "answer"}
-    scope.log(Finished(answer=result["answer"], stop_reason=result["stop_reason"], stop_detail=result["stop_detail"]))
+    notes, ending = result["messages"][-1].response_metadata, {key: result[key] for key in _ENDING}
+    scope.log(Finished(**ending, has_answer=notes.get(HAS_ANSWER, True)))
     if scope.run.is_top_level:
         update["ledger"] = writes = scope.run.ledger.writes()
-        notes = result["messages"][-1].response_metadata
         if WRITES in notes:  # the other agents' own calls are in the conversation already
             notes[WRITES] = as_notes([write for write in writes if len(write.path) > len(scope.run.path) + 1])
     return update

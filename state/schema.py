@@ -56,8 +56,10 @@ class Progress(Compact):
     replans: int = 0
     writes_before: int = 0
     """How many writes the run had made at its last setback. Those are not made again unless that is meant."""
+    gave_up: bool = False
+    """Whether the state's `answer` is only the solver's notice that there is none."""
 
-    def but(self, **changes: int) -> "Progress":
+    def but(self, **changes: Any) -> "Progress":
         return replace(self, **changes)
 
 

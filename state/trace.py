@@ -261,6 +261,8 @@ class Finished(Record):
     stop_detail: str
     tools: dict[str, dict[str, Any]] = field(default_factory=dict)
     """For `freeze`: the `version`, `parameters` and `read_only` of each tool that was called, or is in the plan."""
+    has_answer: bool = True
+    """False if `answer` is only Wayline's notice that there is none, perhaps with what the run had found."""
 
 
 @dataclass(kw_only=True)

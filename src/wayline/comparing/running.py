@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from langchain_core.messages import AnyMessage
+from langchain_core.messages import AIMessage, AnyMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.pregel import Pregel
 from rich.console import Console
@@ -26,9 +26,11 @@ from wayline.comparing.tasks import checked_task, read_tasks
 from wayline.engine.run.sync_async import in_thread
 from wayline.events import from_json, to_json
 from wayline.graphs.compiled import Graph
+from wayline.nodes.conversation import HAS_ANSWER
 from wayline.state.budget import Usage
 from wayline.state.errors import AgentStopped, AuthorError
 from wayline.state.plain_data import plain
+from wayline.state.trace import Finished
 from wayline.state.values import as_text, digest
 
 
@@ -126,7 +128,7 @@ def _run(agent: Pregel[Any, Any, Any, Any], task: dict[str, Any]) -> dict[str, A
     input = {"task": task["task"]} if "task" in agent.channels else {"messages": [("user", task["task"])]}
     if "inputs" in task:
         input["inputs"] = task["inputs"]
-    began, state = time.perf_counter(), dict[str, Any]()
+    began, state, has_answer = time.perf_counter(), dict[str, Any](), True
     config: RunnableConfig = {"configurable": {"thread_id": f"compare-{uuid.uuid4()}"}}
     try:  # streamed, so that what a run spent before an error is known
         for values in agent.stream(input, config, stream_mode="values"):
@@ -134,19 +136,25 @@ def _run(agent: Pregel[Any, Any, Any, Any], task: dict[str, Any]) -> dict[str, A
         ending = {"stop_reason": "paused" if "__interrupt__" in state else state.get("stop_reason", "done")}
     except AgentStopped as stopped:
         state, ending = stopped.result, {}
+        has_answer = False  # unless the agent's own record says otherwise. A guest leaves none
     except Exception as error:
         ending = {"stop_reason": "error", "stop_detail": f"{type(error).__name__}: {error}"}
     messages = state.get("messages", [])
-    answer = state.get("answer") or (messages[-1].text if messages and messages[-1].type == "ai" else "")
+    reply = messages[-1] if messages and isinstance(messages[-1], AIMessage) else AIMessage("")
+    answer = as_text(plain(state.get("answer") or reply.text))
     ours: dict[str, Any] = {key: state[key] for key in ("stop_reason", "stop_detail") if key in state}
     if isinstance(agent, Graph):
         ours["ledger"] = list(state.get("ledger", []))
     usage = state["usage"] if isinstance(state.get("usage"), Usage) else _usage(messages)
     trace = state.get("trace", []) if isinstance(agent, Graph) else []
+    if reply.text == answer:
+        has_answer = reply.response_metadata.get(HAS_ANSWER, has_answer)
+    endings = (each for each in reversed(trace) if isinstance(each, Finished) and each.answer == answer)
     return {
         **ours,
         **ending,
-        "answer": as_text(plain(answer)),
+        "answer": answer,
+        "has_answer": next((each.has_answer for each in endings), has_answer),
         "usage": usage,
         "trace": trace,
         "seconds": time.perf_counter() - began,
@@ -200,4 +208,6 @@ def load_results(path: Path) -> dict[str, tuple[dict[str, Any], float]]:
                 file.write(b"\n")
     except OSError as error:
         raise AuthorError(f"Results cannot be saved in {path}: {error.strerror}.") from None
+    for result in (entry["result"] for entry in entries):  # in the files of 0.2.0 and before, only the text says so
+        result.setdefault("has_answer", not result["answer"].startswith("There is no answer."))
     return {entry["key"]: (from_json(entry["result"]), entry["score"]) for entry in entries}

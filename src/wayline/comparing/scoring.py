@@ -111,7 +111,7 @@ def _reads_answers(scorer: Scorer) -> bool:
 def scored(trial: Trial, scorer: Scorer) -> Trial:
     """Return the trial with its score. A run with no answer of its own scores 0, whatever its text happens to hold."""
     answer = trial.result["answer"]
-    if trial.result["stop_reason"] in ("error", "paused") or answer.startswith("There is no answer."):
+    if trial.result["stop_reason"] in ("error", "paused") or not trial.result["has_answer"]:
         return trial
     parameters = inspect.signature(scorer).parameters
     needed = [name for name, each in parameters.items() if each.default is each.empty and name != "writes"]

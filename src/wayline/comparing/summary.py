@@ -27,7 +27,7 @@ class Trial:
     task: str
     expected: Any
     result: dict[str, Any]
-    """`answer`, `stop_reason`, `usage`, `trace`, `ledger` and `seconds`. It can be drawn and frozen."""
+    """`answer`, `has_answer`, `stop_reason`, `usage`, `trace`, `ledger` and `seconds`. It can be drawn and frozen."""
     score: float = 0.0
 
 
