@@ -6,6 +6,7 @@ from dataclasses import replace
 from langgraph.errors import GraphBubbleUp
 
 from wayline.engine.calls.approval import approve
+from wayline.engine.calls.history import identity_in
 from wayline.engine.calls.invoke import apply_command, invoke, retry
 from wayline.engine.calls.repeats import edit_for_fork, judge_repeat, open_intents
 from wayline.engine.calls.request import CallTool, ToolCall, log_call
@@ -107,11 +108,12 @@ async def journaled(inner: CallTool, scope: Scope, call: ToolCall) -> Observatio
         entry = CallEnded(key=scope.key, records=own.records, write=write, owner=run.owner, usage=result.usage)
         await run.journal.append(entry, run.meter)
     scope.records.extend(entry.records)
-    if call.history and not entry.observation.read_only:
+    ended = entry.observation
+    if call.history and not ended.read_only and ended.status != "invalid":
         call.history.note_write(call.name)
-    elif call.history and entry.observation.status == "done":
-        call.history.note_read(entry.observation)
-    return entry.observation
+    elif call.history and ended.status == "done":
+        call.history.note_read(identity_in(call.tools, ended.tool, ended.args), ended.value)
+    return ended
 
 
 def last_call(scope: Scope) -> Call:

@@ -64,7 +64,7 @@ class History:
         self,
         writes: Iterable[Write],
         earlier: Iterable[Earlier],
-        reads: Iterable[Observation] = (),
+        reads: Iterable[Earlier] = (),
         unclear: Collection[str] = (),
     ) -> None:
         """Take the `writes` that can make a result stale, and the `reads` that the new plan makes afresh.
@@ -77,7 +77,7 @@ class History:
         for each in earlier:
             for name in each.names:
                 self._by_name[name].append(each)
-        self._reads = {digest(read.tool, read.args): read for read in reversed(list(reads))}
+        self._reads = {name: read for read in reversed(list(reads)) for name in read.names}
         self._unclear = unclear
         self._claimed: set[Earlier] = set()
         self._reused: dict[str | None, Earlier] = {}
@@ -143,8 +143,8 @@ class History:
         self._reused.clear()
         self._new.add(tool)
 
-    def note_read(self, read: Observation) -> None:
+    def note_read(self, identity: str, value: Any) -> None:
         """Compare a read with the first time that it was made."""
-        first = self._reads.pop(digest(read.tool, read.args), None)
-        if first and first.value != read.value:
+        first = self._reads.pop(identity, None)
+        if first and first.value != value:
             self._changed_from = min(self._changed_from, first.writes_seen)

@@ -15,7 +15,7 @@ from wayline.engine.run.ledger import Ledger, Line
 from wayline.engine.run.scope import Run, Scope
 from wayline.state.calls import ToolResult
 from wayline.state.errors import Failure
-from wayline.state.trace import Repair
+from wayline.state.trace import Observation, Repair
 from wayline.state.values import as_text, call_text, clip, counted, digest
 from wayline.state.writes import Write
 
@@ -142,7 +142,7 @@ def _kept_by_fork(scope: Scope, call: ToolCall) -> Reuse | None:
     """Reuse the result of a call that came before the record that this fork started from."""
     fork = _fork_around(scope)
     earlier = fork.kept.get(call_key(scope.run.path, call.id, call.name)) if fork else None
-    if earlier is None or not (earlier.decision or earlier.args == call.args):
+    if earlier is None or not (earlier.decision == "edit" or _ran_as(call, earlier)):
         return None
     decision = None if earlier.decision == "approve" else earlier.decision
     ended = ToolResult(earlier.status, earlier.value, earlier.artifact, decision=decision, failure=earlier.failure)
@@ -212,7 +212,7 @@ def _needs_a_person(scope: Scope, call: ToolCall, same: list[Line], is_meant: bo
     A rejection stands for the rest of the run, so that no repair or replan can wear a person down.
     """
     journal, reasons = scope.run.journal, []
-    if call.may_write and (fork := journal.get(Forked)) and digest(call.name, call.args) in fork.calls:
+    if call.may_write and (fork := journal.get(Forked)) and _was_made_in(fork, call):
         reasons.append("This call was already made on another branch of the thread.")
     if earlier := journal.get(Declined, call.tool.identity(call.args)):
         is_rejected = earlier.decision["type"] == "reject"
@@ -227,6 +227,11 @@ def _needs_a_person(scope: Scope, call: ToolCall, same: list[Line], is_meant: bo
     return Ask("\n".join(reasons), is_meant) if reasons else None
 
 
+def _was_made_in(fork: Forked, call: ToolCall) -> bool:
+    same_tool = (write for write in fork.writes if write.tool == call.name)
+    return any(_ran_as(call, write) for write in same_tool) or digest(call.name, call.args) in fork.digests
+
+
 def _fork_around(scope: Scope) -> Restarted | None:
     fork = scope.run.restarted
     return fork if fork and scope.key.startswith(fork.task) else None
@@ -238,8 +243,8 @@ def _failed_tries(ledger: Ledger, lines: list[Line]) -> list[Write]:
     return [line.write for line in latest if line.has_ended and line.write.status != "done"]
 
 
-def _ran_as(call: ToolCall, write: Write) -> bool:
-    """Whether a write that the ledger found for this call really ran with its arguments."""
+def _ran_as(call: ToolCall, write: Write | Observation) -> bool:
+    """Return whether an earlier call of the same tool ran with this call's arguments, however they are spelled."""
     return write.args == call.args or call.tool.identity(write.args) == call.tool.identity(call.args)
 
 

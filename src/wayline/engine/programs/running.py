@@ -202,7 +202,8 @@ class ProgramRun:
         earlier = [*(Earlier.of_write(line, tools) for line in lines), *(Earlier.of_call(c, tools) for c in responses)]
         # If a tool is called from fewer places than before, a call that is left could be any of the old ones.
         fewer = Counter(self._tools_called(replaced)) - Counter(self._tools_called(plan)) if replaced else ()
-        return History((line.write for line in lines), earlier, (call for call in calls if call.read_only), fewer)
+        reads = (Earlier.of_call(call, tools) for call in calls if call.read_only)
+        return History((line.write for line in lines), earlier, reads, fewer)
 
     def _tools_called(self, plan: Plan) -> list[str]:
         if plan.program is None:

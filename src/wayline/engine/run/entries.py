@@ -3,6 +3,7 @@
 A kind's name, its fields' names and their defaults are all part of the stored format.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, cast
 
@@ -200,8 +201,9 @@ class Forked(Entry):
     """This run is a fork on a server, and other branches of its thread have made writes that it does not know of."""
 
     kind = "forked"
-    calls: dict[str, bool]
-    """The digests of those writes' calls."""
+    writes: list[Write] = field(default_factory=list)
+    digests: Collection[str] = ()
+    """Format 2 kept only a digest of each write's call."""
 
 
 @dataclass(kw_only=True)

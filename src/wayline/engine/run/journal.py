@@ -177,7 +177,7 @@ class Journal:
 
     async def start(self, **header: Any) -> None:
         """Begin a new run, with no entries."""
-        self._reset(Header(FORMAT, **header))
+        self._reset(Header(**{"format": FORMAT, **header}))
         if self.saver:
             checkpoint = empty_checkpoint()
             versions = {"header": self.saver.get_next_version(None, None)}
@@ -197,7 +197,8 @@ class Journal:
         The run inherits the writes that had ended by then, and those whose observations' handles are `kept`.
         """
         earlier = await self._runs_before(checkpoint)
-        await self.start(**header)
+        oldest = min((run.header.format for run in earlier if run.header), default=FORMAT)  # as its state may be
+        await self.start(format=oldest, **header)
         for run in earlier:
             for branch, line in run.lines().items():
                 began = run._writes[branch]

@@ -122,7 +122,7 @@ def _entries(key: str, fields: Old) -> Iterator[Entry]:
         case _ if kind == "moved":
             yield Moved(key=name, origin=value)
         case _ if kind == "other_branches":
-            yield Forked(calls=value)
+            yield Forked(digests=value)
         case _ if kind == "rerun":
             yield Restarted(key=value["name"], task=value["task"], kept=value["kept"], edits=value["edits"])
 

@@ -21,7 +21,7 @@ from wayline.engine.run.live_state import as_messages
 from wayline.engine.run.sync_async import either
 from wayline.state.budget import Usage
 from wayline.state.errors import ResumeError
-from wayline.state.values import choices, digest
+from wayline.state.values import choices
 
 AnyGraph = Pregel[Any, Any, Any, Any]
 _IN_USE = ("pending", "plan", "results", "progress", "trace", "usage", "ledger", "outcome")
@@ -71,7 +71,7 @@ async def fork_journal(journal: Journal, old: StateSnapshot, shape: list[str], k
 async def note_other_branches(journal: Journal, start: StateSnapshot) -> None:
     """Tell a fork's journal of the writes that the thread has made since, so that none is repeated unasked."""
     lines = await journal.writes_after(checkpoint_of(start))
-    await journal.append(Forked(calls={digest(line.write.tool, line.write.args): True for line in lines}))
+    await journal.append(Forked(writes=[line.write for line in lines]))
 
 
 def checkpoint_of(state: StateSnapshot) -> str:

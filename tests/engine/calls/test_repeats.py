@@ -1,0 +1,49 @@
+"""The repeat decision knows a call by its identity, however its arguments are spelled."""
+
+from langgraph.checkpoint.memory import InMemorySaver
+
+from tests.kit import THREAD, records
+from wayline import Strategy, ToolPolicy, build_agent
+from wayline.engine.run.scope import SERVED
+from wayline.testing import ScriptedModel, call
+
+
+class Till:
+    def __init__(self):
+        self.paid = []
+
+        def pay(amount: int, currency: str = "usd") -> str:
+            self.paid.append(amount)
+            return "ok"
+
+        @ToolPolicy(read_only=True)
+        def total(currency: str = "usd") -> int:
+            return sum(self.paid)
+
+        def check() -> int:
+            return sum(self.paid)
+
+        self.tools = [pay, total, check]
+
+    def planning(self, *programs):
+        strategy = Strategy.named("hybrid", max_replans=1)
+        return build_agent(ScriptedModel([*programs, "Stopped."]), self.tools, strategy=strategy)
+
+
+def test_a_served_fork_asks_about_a_write_of_another_branch(run):
+    model = ScriptedModel([call("pay", amount=50, currency="usd"), "done", call("pay", amount=50.0)])
+    run(agent := build_agent(model, (till := Till()).tools, checkpointer=InMemorySaver()), "Pay.", THREAD)
+    start = [state for state in agent.get_state_history(THREAD) if state.next == ("think",)][-1]
+    (question,) = run(agent, None, {"configurable": {**start.config["configurable"], SERVED: True}})["__interrupt__"]
+    assert "another branch" in question.value["description"] and till.paid == [50]
+
+
+def test_a_write_after_a_read_that_has_changed_is_held(run):
+    agent = (till := Till()).planning("total()\npay(50)\nreplan('Again.')", "total('usd')\nanswer = pay(50)")
+    assert (records(run(agent, "go"), "observation")[-1].status, till.paid) == ("held", [50])
+
+
+def test_a_call_with_bad_arguments_does_not_let_a_stale_result_pass(run):
+    second = "seen = check()\ntry:\n    pay(*['many'])\nexcept TypeError:\n    pass\nanswer = seen"
+    result = run(Till().planning("check()\npay(50)\nreplan('Again.')", second), "go")
+    assert result["stop_reason"] == "failed" and "may be out of date" in result["stop_detail"]
