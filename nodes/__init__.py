@@ -4,7 +4,7 @@ Each is made from a `Setup`, as in `think(setup)`, and writes an `outcome` for e
 """
 
 from wayline.engine.model.setup import Setup
-from wayline.engine.tools.toolbox import Toolbox
+from wayline.engine.tools.tool import Toolbox
 from wayline.nodes.answers import respond, shape, solve
 from wayline.nodes.conversation import begin, finish
 from wayline.nodes.planning import approve_plan, execute, plan, review

@@ -6,13 +6,22 @@ from dataclasses import replace
 from pydantic import BaseModel, ValidationError
 
 from wayline.engine.calls.approval import refusal_in
-from wayline.engine.model.briefing import briefed, briefing, lessons_text, paragraphs
+from wayline.engine.model.briefing import (
+    briefed,
+    briefing,
+    decided_calls,
+    earlier_writes,
+    findings,
+    lessons_text,
+    loose_ends,
+    other_writes,
+    paragraphs,
+)
 from wayline.engine.model.chain import ask
 from wayline.engine.model.dialects.asking import Turn
 from wayline.engine.model.dialects.base import read_answer, streamed_prose
 from wayline.engine.model.dialects.native import dialect_for
 from wayline.engine.model.dialects.text_form import StreamedAnswer
-from wayline.engine.model.evidence import decided_calls, earlier_writes, findings, loose_ends, other_writes
 from wayline.engine.model.profile import profile_of
 from wayline.engine.model.prompts import CANNOT
 from wayline.engine.model.reply import Reply, stored_reply

@@ -13,8 +13,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphBubbleUp
 from langgraph.types import Command, Overwrite
 
-from wayline.engine.model.briefing import paragraphs
-from wayline.engine.model.evidence import findings
+from wayline.engine.model.briefing import findings, paragraphs
 from wayline.engine.model.setup import Setup
 from wayline.engine.run import internals, old_formats
 from wayline.engine.run.attachments import given_in
@@ -26,8 +25,7 @@ from wayline.engine.run.meter import Meter, OutOfBudget
 from wayline.engine.run.scope import RUN, SERVED, EventSink, Run, Scope
 from wayline.engine.run.snapshots import keep_unfinished
 from wayline.engine.run.sync_async import DualRunnable
-from wayline.engine.tools.tool import wire_name
-from wayline.engine.tools.toolbox import Toolbox
+from wayline.engine.tools.tool import Toolbox, wire_name
 from wayline.state.budget import Usage
 from wayline.state.errors import AuthorError, ReplyError
 from wayline.state.references import parsing_once

@@ -20,8 +20,8 @@ from pydantic import BaseModel
 
 from wayline.engine.calls.chain import call_tool
 from wayline.engine.calls.request import ToolCall
+from wayline.engine.model.briefing import findings
 from wayline.engine.model.chain import ask
-from wayline.engine.model.evidence import findings
 from wayline.engine.model.messages import arrange
 from wayline.engine.model.profile import name_of
 from wayline.engine.model.reply import Reply

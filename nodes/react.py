@@ -10,11 +10,10 @@ from wayline.engine.calls.approval import refusal_in
 from wayline.engine.calls.chain import call_tool
 from wayline.engine.calls.ledger_text import note_outcome
 from wayline.engine.calls.request import ToolCall
-from wayline.engine.model.briefing import lessons_text, paragraphs
+from wayline.engine.model.briefing import earlier_writes, lessons_text, paragraphs
 from wayline.engine.model.claude import binds_thinking
 from wayline.engine.model.dialects import dialect_for_turns
 from wayline.engine.model.dialects.asking import Turn, TurnRequest
-from wayline.engine.model.evidence import earlier_writes
 from wayline.engine.model.messages import text_of
 from wayline.engine.model.prompts import CANNOT
 from wayline.engine.model.reply import Reply, ToolRequest, stored_reply
@@ -23,8 +22,7 @@ from wayline.engine.run.branches import Schedule, concurrency, run_all
 from wayline.engine.run.scope import Scope
 from wayline.engine.tools.catalog import declaration_size, finder, shown_so_far, signature_size
 from wayline.engine.tools.results import READER, direct_answer, tool_message, with_reader
-from wayline.engine.tools.tool import wire_name
-from wayline.engine.tools.toolbox import Toolbox
+from wayline.engine.tools.tool import Toolbox, wire_name
 from wayline.nodes.compaction import compacting
 from wayline.nodes.conversation import with_id
 from wayline.nodes.node import node_factory, stop

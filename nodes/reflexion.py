@@ -6,9 +6,8 @@ from typing import Any, cast
 
 from langchain_core.messages import RemoveMessage
 
-from wayline.engine.model.briefing import paragraphs, with_attachments
+from wayline.engine.model.briefing import findings, paragraphs, with_attachments
 from wayline.engine.model.chain import ask
-from wayline.engine.model.evidence import findings
 from wayline.engine.model.messages import arrange
 from wayline.engine.model.reply import Reply
 from wayline.engine.model.request import Request

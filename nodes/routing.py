@@ -13,7 +13,7 @@ from wayline.engine.plans.fixed import bound, chosen, given_inputs, if_it_fits, 
 from wayline.engine.plans.library import saved_plans
 from wayline.engine.run.scope import Scope
 from wayline.engine.tools.catalog import FOUND
-from wayline.engine.tools.toolbox import Toolbox
+from wayline.engine.tools.tool import Toolbox
 from wayline.nodes.node import node_factory
 from wayline.state.errors import ReplyError
 from wayline.state.library import shortlist

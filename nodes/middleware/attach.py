@@ -12,7 +12,7 @@ from langchain_core.messages import AIMessage, ToolMessage
 from langgraph.runtime import get_runtime
 
 from wayline.engine.model.setup import Middleware, Setup
-from wayline.engine.tools.toolbox import Toolbox
+from wayline.engine.tools.tool import Toolbox
 from wayline.nodes.middleware import hooks
 from wayline.nodes.middleware.hook_nodes import hook_nodes
 from wayline.nodes.middleware.hooks import AnyMiddleware, with_hook

@@ -18,8 +18,7 @@ from wayline.engine.run.branches import attempt
 from wayline.engine.run.live_state import as_messages
 from wayline.engine.run.meter import OutOfBudget
 from wayline.engine.run.scope import Scope
-from wayline.engine.tools.tool import wire_name
-from wayline.engine.tools.toolbox import Toolbox
+from wayline.engine.tools.tool import Toolbox, wire_name
 from wayline.nodes.conversation import answer_message, continues, messages_update
 from wayline.nodes.middleware import hooks
 from wayline.nodes.middleware.hooks import AnyMiddleware, Hook, jumps_of, run_hook, with_hook

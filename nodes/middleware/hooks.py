@@ -18,8 +18,7 @@ from wayline.engine.run.live_state import update_of
 from wayline.engine.run.meter import OutOfBudget
 from wayline.engine.run.scope import Scope
 from wayline.engine.run.sync_async import Bridge, within
-from wayline.engine.tools.tool import Tool
-from wayline.engine.tools.toolbox import Toolbox
+from wayline.engine.tools.tool import Tool, Toolbox
 from wayline.state.errors import AuthorError
 
 AnyMiddleware = AgentMiddleware[Any, Any, Any]

@@ -26,8 +26,7 @@ from wayline.engine.run import internals
 from wayline.engine.run.live_state import as_messages, update_of
 from wayline.engine.run.meter import OutOfBudget
 from wayline.engine.run.scope import Scope
-from wayline.engine.tools.tool import wire_name
-from wayline.engine.tools.toolbox import Toolbox
+from wayline.engine.tools.tool import Toolbox, wire_name
 from wayline.nodes.middleware import hooks
 from wayline.nodes.middleware.hook_nodes import with_notes
 from wayline.nodes.middleware.hooks import (

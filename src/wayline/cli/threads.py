@@ -20,7 +20,7 @@ from langgraph.types import StateSnapshot
 
 from wayline.engine.run.snapshots import read_state
 from wayline.engine.run.sync_async import run_blocking
-from wayline.engine.tools.toolbox import Toolbox
+from wayline.engine.tools.tool import Toolbox
 from wayline.graphs.agent import build_agent
 from wayline.loading import load_graph, load_tools
 from wayline.reading import plans_from, read_plan_file

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from wayline.engine.run.ledger import Line
-from wayline.engine.tools.toolbox import Toolbox
+from wayline.engine.tools.tool import Toolbox
 from wayline.state.trace import Observation
 from wayline.state.values import call_text, clip, digest
 from wayline.state.writes import Write

@@ -6,8 +6,7 @@ from typing import Any
 
 from wayline.engine.calls.history import History
 from wayline.engine.run.scope import Handler, Scope
-from wayline.engine.tools.tool import Tool
-from wayline.engine.tools.toolbox import Toolbox
+from wayline.engine.tools.tool import Tool, Toolbox
 from wayline.state.calls import ToolResult
 from wayline.state.trace import Call
 

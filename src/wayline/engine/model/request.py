@@ -9,7 +9,7 @@ from langchain_core.messages import AnyMessage
 
 from wayline.engine.model.reply import Reply
 from wayline.engine.run.scope import Handler
-from wayline.engine.tools.toolbox import Toolbox
+from wayline.engine.tools.tool import Toolbox
 
 Filter = Callable[[str], str]
 """Given each piece of one text in turn, returns what that adds to another."""

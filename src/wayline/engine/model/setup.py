@@ -20,7 +20,7 @@ from wayline.engine.model.usage import PRICES, price
 from wayline.engine.run.live_state import Extension
 from wayline.engine.tools.catalog import Catalog
 from wayline.engine.tools.policy import rules_in
-from wayline.engine.tools.toolbox import Toolbox
+from wayline.engine.tools.tool import Toolbox
 from wayline.state.budget import Budget
 from wayline.state.calls import Rule
 from wayline.state.errors import AuthorError

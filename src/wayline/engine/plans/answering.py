@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from wayline.engine.model.evidence import planned_call
+from wayline.engine.model.briefing import planned_call
 from wayline.engine.model.setup import Setup
 from wayline.state.plan import Plan
 from wayline.state.programs.text import loaded_names, read_program

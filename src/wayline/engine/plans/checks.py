@@ -7,7 +7,7 @@ from typing import Any
 from wayline.engine.programs import checks as program_checks
 from wayline.engine.programs.checks import names_of
 from wayline.engine.programs.verbs import VERBS
-from wayline.engine.tools.toolbox import Toolbox
+from wayline.engine.tools.tool import Toolbox
 from wayline.state.plan import Plan, refuse
 from wayline.state.programs.steps import plan_data
 from wayline.state.programs.text import read_program

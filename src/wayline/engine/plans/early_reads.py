@@ -16,15 +16,15 @@ from langchain_core.tools import BaseTool
 
 from wayline.engine.calls.chain import call_tool
 from wayline.engine.calls.request import CallTool, ToolCall
+from wayline.engine.model.briefing import plans_in
 from wayline.engine.model.dialects.base import Dialect
-from wayline.engine.model.evidence import plans_in
 from wayline.engine.model.setup import Setup
 from wayline.engine.programs.checks import outlines
 from wayline.engine.run.branches import concurrency
 from wayline.engine.run.entries import CallEnded, EarlyReads
 from wayline.engine.run.scope import RUN, Run, Scope
 from wayline.engine.run.sync_async import Job, join, start
-from wayline.engine.tools.toolbox import Toolbox
+from wayline.engine.tools.tool import Toolbox
 from wayline.state.calls import ToolResult
 from wayline.state.errors import PlanError
 from wayline.state.plan import Plan, Step

@@ -11,7 +11,7 @@ from typing import Any
 
 from langgraph.store.base import BaseStore, SearchItem
 
-from wayline.engine.model.evidence import plans_in
+from wayline.engine.model.briefing import plans_in
 from wayline.engine.model.setup import Setup
 from wayline.engine.plans.checks import changed_tools, checked, described, tools_in
 from wayline.engine.plans.generalizing import Example, generalized
@@ -20,7 +20,7 @@ from wayline.engine.run import internals
 from wayline.engine.run.scope import Scope
 from wayline.engine.run.sync_async import either
 from wayline.engine.run.withheld import error_text
-from wayline.engine.tools.toolbox import Toolbox
+from wayline.engine.tools.tool import Toolbox
 from wayline.state.errors import AuthorError, PlanError, ResumeError
 from wayline.state.library import Library
 from wayline.state.plan import Plan

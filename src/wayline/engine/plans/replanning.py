@@ -11,10 +11,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from wayline.engine.calls.history import Earlier, History, identity_in
-from wayline.engine.model.evidence import calls_of, planned_call, this_attempt
+from wayline.engine.model.briefing import calls_of, planned_call, this_attempt
 from wayline.engine.run.ledger import Line
 from wayline.engine.run.scope import Run
-from wayline.engine.tools.toolbox import Toolbox
+from wayline.engine.tools.tool import Toolbox
 from wayline.state.plan import Plan, Step, refuse
 from wayline.state.references import escaped, rename
 from wayline.state.schema import AgentState

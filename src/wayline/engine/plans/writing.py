@@ -8,10 +8,9 @@ from typing import Any
 
 from langchain_core.messages import AnyMessage
 
-from wayline.engine.model.briefing import paragraphs
+from wayline.engine.model.briefing import decided_calls, other_writes, paragraphs
 from wayline.engine.model.dialects.asking import Accepted, PlanRequest
 from wayline.engine.model.dialects.native import dialect_for
-from wayline.engine.model.evidence import decided_calls, other_writes
 from wayline.engine.model.setup import Setup
 from wayline.engine.plans.checks import checked, needless_fields, tools_in
 from wayline.engine.plans.early_reads import EarlyReader
@@ -29,7 +28,7 @@ from wayline.engine.tools.catalog import (
     signature_size,
     with_note,
 )
-from wayline.engine.tools.toolbox import Toolbox
+from wayline.engine.tools.tool import Toolbox
 from wayline.state.errors import PlanError
 from wayline.state.library import as_function, shortlist, summary
 from wayline.state.plan import Plan, StepKind, refuse

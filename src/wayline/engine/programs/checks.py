@@ -11,8 +11,7 @@ from typing import Any
 from wayline.engine.programs import language
 from wayline.engine.programs.compatibility import PREFIX, imported_names
 from wayline.engine.programs.verbs import VERBS
-from wayline.engine.tools.tool import Tool
-from wayline.engine.tools.toolbox import Toolbox
+from wayline.engine.tools.tool import Tool, Toolbox
 from wayline.state.plain_data import plain
 from wayline.state.programs.text import (
     AGAIN,

@@ -12,7 +12,7 @@ from pydantic_monty import MontyCrashedError, MontyError, MontyRuntimeError, Mon
 from wayline.engine.calls.chain import call_tool
 from wayline.engine.calls.history import Earlier, History
 from wayline.engine.calls.request import ToolCall
-from wayline.engine.model.evidence import plans_in
+from wayline.engine.model.briefing import plans_in
 from wayline.engine.model.setup import Setup
 from wayline.engine.programs import language
 from wayline.engine.programs.checks import names_of, outline, outlines

@@ -10,8 +10,7 @@ from langchain_core.messages import AnyMessage, ToolMessage
 from langchain_core.tools import ToolException
 
 from wayline.engine.tools.policy import ToolPolicy
-from wayline.engine.tools.tool import wire_name
-from wayline.engine.tools.toolbox import Toolbox
+from wayline.engine.tools.tool import Toolbox, wire_name
 from wayline.state.media import names_in, naming
 from wayline.state.trace import Observation
 from wayline.state.values import as_text, call_text, digest

@@ -13,14 +13,13 @@ from typing import TypeVar
 
 from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
 
-from wayline.engine.model.briefing import briefed, briefing, paragraphs
+from wayline.engine.model.briefing import briefed, briefing, observed, paragraphs
 from wayline.engine.model.chain import ask
 from wayline.engine.model.dialects import planning
 from wayline.engine.model.dialects.asking import Accepted, Choice, ChoiceRequest, PlanRequest, Turn, TurnRequest
 from wayline.engine.model.dialects.base import read_answer, solver_request
 from wayline.engine.model.dialects.prompted import JsonDialect, Notation, Said, labelled, read_text, transcribed
 from wayline.engine.model.dialects.text_form import StreamedAnswer
-from wayline.engine.model.evidence import observed
 from wayline.engine.model.messages import text_of
 from wayline.engine.model.profile import ModelProfile, profile_of
 from wayline.engine.model.prompts import Examples, Prompts, as_turns
@@ -29,7 +28,7 @@ from wayline.engine.model.reply import Reply
 from wayline.engine.model.request import Offer, Request
 from wayline.engine.model.setup import Setup
 from wayline.engine.run.scope import Scope
-from wayline.engine.tools.toolbox import Toolbox
+from wayline.engine.tools.tool import Toolbox
 from wayline.models.grammar import examples, traits
 from wayline.models.grammar.answers import NO_CHANGE, account, choice_grammar, conclusion
 from wayline.models.grammar.gbnf import respelled, turned_down

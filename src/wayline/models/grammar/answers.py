@@ -6,7 +6,7 @@ from typing import Any
 
 from wayline.engine.model.dialects.asking import ChoiceRequest
 from wayline.engine.model.prompts import Examples
-from wayline.engine.tools.toolbox import Toolbox
+from wayline.engine.tools.tool import Toolbox
 from wayline.models.grammar import gbnf
 from wayline.models.grammar.examples import CONCLUSIONS, REPORTS, chose
 from wayline.models.grammar.gbnf import any_of, quoted, written

@@ -5,8 +5,7 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from wayline.engine.tools.tool import Tool
-from wayline.engine.tools.toolbox import Toolbox
+from wayline.engine.tools.tool import Tool, Toolbox
 from wayline.models.grammar import traits
 from wayline.models.grammar.traits import computes, is_prose, kind_of, may_take, mentioned
 from wayline.state.trace import Observation

@@ -10,8 +10,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Literal
 
-from wayline.engine.tools.tool import Tool
-from wayline.engine.tools.toolbox import Toolbox
+from wayline.engine.tools.tool import Tool, Toolbox
 from wayline.models.grammar import gbnf, traits
 from wayline.models.grammar.gbnf import Givens, any_of, arithmetic, either, in_quotes, quoted
 from wayline.models.grammar.traits import Kind, Shape, shape_of

@@ -10,8 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from wayline.engine.tools.tool import Tool
-from wayline.engine.tools.toolbox import Toolbox
+from wayline.engine.tools.tool import Tool, Toolbox
 from wayline.state.trace import Observation
 
 CALCULATOR = re.compile(r"calc|calculat(e|or)|math|arithmetic", re.I)

@@ -4,8 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import partial
 
-from wayline.engine.tools.tool import Tool
-from wayline.engine.tools.toolbox import Toolbox
+from wayline.engine.tools.tool import Tool, Toolbox
 from wayline.models.grammar import gbnf, traits
 from wayline.models.grammar.gbnf import Givens, arithmetic, either, quoted, respelled, turned_down
 from wayline.models.grammar.traits import computes, is_prose, kind_of

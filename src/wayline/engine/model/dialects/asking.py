@@ -6,7 +6,7 @@ from typing import Any
 
 from wayline.engine.model.reply import ToolRequest
 from wayline.engine.model.request import ReplyWatcher, Request
-from wayline.engine.tools.toolbox import Toolbox
+from wayline.engine.tools.tool import Toolbox
 from wayline.state.plan import Plan
 from wayline.state.schema import AgentState
 from wayline.state.trace import StepResult

@@ -20,7 +20,7 @@ from wayline.engine.model.setup import Setup
 from wayline.engine.model.streaming import Prose
 from wayline.engine.model.structured import ask_json
 from wayline.engine.run.scope import Scope
-from wayline.engine.tools.toolbox import Toolbox
+from wayline.engine.tools.tool import Toolbox
 from wayline.state.errors import PlanError, ReplyError
 from wayline.state.plan import Plan, refuse
 from wayline.state.plan_text import is_steps, read_plan

@@ -18,7 +18,7 @@ from wayline.engine.model.request import Request
 from wayline.engine.model.setup import Setup
 from wayline.engine.model.streaming import Prose
 from wayline.engine.run.scope import Scope
-from wayline.engine.tools.toolbox import Toolbox
+from wayline.engine.tools.tool import Toolbox
 from wayline.state.errors import ReplyError
 from wayline.state.trace import Repair
 

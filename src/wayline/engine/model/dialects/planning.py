@@ -7,16 +7,15 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from wayline.engine.model.briefing import briefed, briefing, paragraphs
+from wayline.engine.model.briefing import briefed, briefing, paragraphs, printed, report, variables_text
 from wayline.engine.model.dialects.asking import Choice, ChoiceRequest, PlanRequest
 from wayline.engine.model.dialects.examples import GOAL_PLANS, TOOL_PLANS
-from wayline.engine.model.evidence import printed, report, variables_text
 from wayline.engine.model.prompts import Examples, as_turns
 from wayline.engine.model.reply import CUT_OFF, Reply
 from wayline.engine.model.request import Offer, Request
 from wayline.engine.model.setup import Setup
 from wayline.engine.model.structured import closed_object
-from wayline.engine.tools.toolbox import Toolbox
+from wayline.engine.tools.tool import Toolbox
 from wayline.state.errors import ReplyError
 from wayline.state.library import summary
 from wayline.state.literals import find_object

@@ -23,7 +23,7 @@ from wayline.engine.model.request import Request
 from wayline.engine.model.streaming import Trimmed
 from wayline.engine.model.structured import ask_json, closed_object
 from wayline.engine.run.scope import Scope
-from wayline.engine.tools.toolbox import Toolbox
+from wayline.engine.tools.tool import Toolbox
 from wayline.state.errors import ReplyError
 from wayline.state.literals import find_object
 from wayline.state.media import blocks_in, naming
