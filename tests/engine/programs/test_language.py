@@ -22,6 +22,9 @@ from wayline.testing import ScriptedModel
         "import re\nanswer = [re.findall(r'\\$([$\\d]+)$', '$1$\\n'), re.findall('a$', 'a\\na\\n', re.M)]",
         "import re\nanswer = [re.compile('a').sub(lambda m: m[0] * 2, 'ab'), re.sub('$', '!', 'a')]",
         "g = (x for x in [1, 2, 3])\nanswer = [next(g), list(g), list(g)]",
+        "g = (x for x in [1, 2] if x > 1)\nanswer = [next(g, 0), next(g, 0), list(enumerate((c for c in 'ab'), 1))]",
+        "import dataclasses as d, typing as t\n@d.dataclass\nclass A:\n    x: t.Optional[int] = 1\n"
+        "def f(a: t.List[A], *b: 'A') -> dict[str, A]:\n    n: int = a[0].x\n    return n\nanswer = [f([A()])]",
         "d = {'a': 2, 'b': 5}\nanswer = [max(d, key=d.get), sorted(['b', 'A'], key=str.lower)]",
         "d, xs = {'a': 1, 'b': 2}, [1, 2, 3]\ndel d['a'], xs[:1]\nanswer = [d, xs]",
         "import datetime as dt\nanswer = [str(dt.date(2024, 3, 1) - dt.timedelta(days=1.5) * 2.0)]",

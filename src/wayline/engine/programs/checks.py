@@ -46,29 +46,24 @@ def names_of(program: Program, tools: Toolbox, given: Iterable[str] = ()) -> Nam
 
 
 def problems(program: Program, tools: Toolbox, given: Iterable[str] = (), verbs: Iterable[str] = VERBS) -> list[str]:
-    """`given` are the variables that it starts with, and `verbs` those that it may use."""
-    checker = _Checker(program, tools, names_of(program, tools, given), set(verbs))
-    found = [*checker.problems(), *wrong_fields(program.body, checker.names, tools)]
+    """Return what is wrong with a program that starts with the variables `given`, and may use the `verbs`."""
+    body, names = program.body, names_of(program, tools, given)
+    checker = _Checker(tools, names, set(verbs), imported_names(body))
+    found = [*_misplaced(body), *checker.problems(body, 1), *wrong_fields(body, names, tools)]
     return list(dict.fromkeys(f"{program.at(line)}: {problem}" for line, problem in sorted(found)))
 
 
 class _Checker:
-    def __init__(self, program: Program, tools: Toolbox, names: Names, verbs: set[str]) -> None:
-        self.body, self.tools, self.names, self.verbs = program.body, tools, names, verbs
+    def __init__(self, tools: Toolbox, names: Names, verbs: set[str], imported: dict[str, str]) -> None:
+        self.tools, self.names, self.verbs, self._imported = tools, names, verbs, imported
         self._callable = [python_name(name) for name in tools]
-        self._imported = imported_names(self.body)
 
-    def problems(self) -> Iterator[tuple[int, str]]:
-        yield from _misplaced(self.body)
-        for statement in self.body:
-            yield from self._within(statement, statement.lineno)
-
-    def _within(self, node: ast.AST, line: int) -> Iterator[tuple[int, str]]:
-        line = getattr(node, "lineno", line)
-        if problem := self._problem(node):
-            yield line, problem
-        for child in self._parts(node):
-            yield from self._within(child, line)
+    def problems(self, nodes: Iterable[ast.AST], outer_line: int) -> Iterator[tuple[int, str]]:
+        for node in nodes:
+            line = getattr(node, "lineno", outer_line)
+            if problem := self._problem(node):
+                yield line, problem
+            yield from self.problems(self._parts(node), line)
 
     def _parts(self, node: ast.AST) -> Iterable[ast.AST]:
         """Return the children to check: no annotation, and no name that was already understood or refused."""
@@ -192,15 +187,11 @@ def _literal(node: object) -> object:
 
 def _misplaced(body: list[ast.stmt]) -> Iterator[tuple[int, str]]:
     """Yield what Python's parser lets through, and its compiler does not. The result is thrown away, and never run."""
-    function = ast.FunctionDef(
-        "plan",
-        ast.arguments([], [], None, [], [], None, []),
-        [each for each in body if not is_for_editors(each)] or [ast.Pass()],
-        [],
-    )
+    module: Any = ast.parse("def plan(): pass")
+    module.body[0].body += [each for each in body if not is_for_editors(each)]
     try:
         with warnings.catch_warnings(action="ignore"):
-            compile(ast.fix_missing_locations(ast.Module([function], [])), "plan", "exec", dont_inherit=True)
+            compile(module, "plan", "exec", dont_inherit=True)
     except SyntaxError as error:
         if "nonlocal" not in error.msg and "await" not in error.msg:  # inputs are not declared here
             yield error.lineno or 1, f"this is not valid Python: {error.msg}."

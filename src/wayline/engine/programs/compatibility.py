@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import cast
 
 from wayline.engine.programs import language
-from wayline.state.programs.text import bound_names, dotted, is_for_editors, loaded_names, names_bound_by, walk
+from wayline.state.programs.text import bound_names, dotted, is_for_editors, loaded_names, walk
 
 PREFIX = "_wayline_"
 ITEM = f"{PREFIX}item"
@@ -20,42 +20,24 @@ def helper(name: str, *args: ast.expr) -> ast.Call:
     return ast.Call(ast.Name(PREFIX + name, ast.Load()), list(args), [])
 
 
-def constant(value: str | int | None) -> ast.Constant:
-    return ast.Constant(value)
-
-
 def function(parameters: list[str], value: ast.expr) -> ast.Lambda:
     return ast.Lambda(ast.arguments([], [ast.arg(name) for name in parameters], None, [], [], None, []), value)
 
 
 @functools.cache
 def prelude() -> str:
-    """`prelude.py` without its annotations, and with a prefix on its own names and on the builtins that it uses."""
+    """Return the source of `prelude.py`, with a prefix on its own names and on the builtins that it uses."""
     tree = ast.parse(Path(__file__).with_name("prelude.py").read_text(encoding="utf-8"))
-    tree.body = [each for each in tree.body if not isinstance(each, ast.ImportFrom)]
+    tree.body = [each for each in tree.body if not isinstance(each, ast.ImportFrom)]  # Monty skips annotations
     own = {getattr(each, "name", "") for each in tree.body}
     own |= bound_names(each for each in tree.body if isinstance(each, ast.Import | ast.Assign | ast.AnnAssign))
-    own.discard("kind")  # a comprehension's variable, and no global
-    tree = _WithoutAnnotations().visit(tree)
-    used = sorted({name for name in loaded_names([tree]) if hasattr(builtins, name)} | {"set", "str", "list", "locals"})
-    tree = _Prefixed({*own, *used}).visit(tree)
+    used = sorted({name for name in loaded_names([tree]) if hasattr(builtins, name)} | {"locals"})
     lines = [f"{PREFIX}{name} = {name}" for name in used]
-    lines.append(ast.unparse(ast.fix_missing_locations(tree)))
+    lines.append(ast.unparse(_Prefixed({*own, *used}).visit(tree)))
+    lines += [f"{PREFIX}ERRORS[{name!r}] = {name}" for name in language.ERRORS]
     lines += [f"{name} = {PREFIX}{name}_" for name in language.REPLACED]
     lines += [f"{name} = OSError" for name in language.OS_ERRORS]
     return "\n".join(lines)
-
-
-class _WithoutAnnotations(ast.NodeTransformer):
-    def visit_arg(self, node: ast.arg) -> ast.arg:
-        return ast.arg(node.arg)
-
-    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
-        node.returns = None
-        return self.generic_visit(node)
-
-    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.Assign | None:
-        return ast.copy_location(ast.Assign([node.target], node.value), node) if node.value else None
 
 
 class _Prefixed(ast.NodeTransformer):
@@ -88,7 +70,7 @@ class Compatibility(ast.NodeTransformer):
         self._has_classes = any(isinstance(node, ast.ClassDef) for node in walk(body))
 
     def _full_name(self, node: ast.expr) -> str:
-        """`dt.timedelta` is `datetime.timedelta`, after `import datetime as dt`."""
+        """Return what an imported name stands for, such as `datetime.timedelta` for `dt.timedelta`."""
         head, dot, rest = (dotted(node) or "").partition(".")
         return self._imported[head] + dot + rest if head in self._imported else ""
 
@@ -96,7 +78,7 @@ class Compatibility(ast.NodeTransformer):
         return [
             ast.copy_location(ast.Import([alias]), node)
             if alias.name in language.MODULES
-            else _assigned(alias, helper("module", constant(alias.name)), node)
+            else _assigned(alias, helper("module", ast.Constant(alias.name)), node)
             for alias in node.names
         ]
 
@@ -146,8 +128,8 @@ class Compatibility(ast.NodeTransformer):
             return node
         if (owners := _owners(node.attr, _TYPES)).elts:
             apply = ast.parse(f"lambda self, *args, **kwargs: self.{node.attr}(*args, **kwargs)", mode="eval").body
-            return helper("method", node.value, constant(node.attr), owners, apply)
-        return helper("attribute", node.value, constant(node.attr))
+            return helper("method", node.value, ast.Constant(node.attr), owners, apply)
+        return helper("attribute", node.value, ast.Constant(node.attr))
 
 
 def _owners(attribute: str, kinds: tuple[type, ...]) -> ast.Tuple:
@@ -157,17 +139,14 @@ def _owners(attribute: str, kinds: tuple[type, ...]) -> ast.Tuple:
 
 
 def _mend_pattern(pattern: ast.expr) -> None:
-    """Python's `$` also matches before a last newline."""
+    """Make a pattern's `$` also match before a last newline, as Python's does."""
     if isinstance(pattern, ast.Constant) and isinstance(pattern.value, str):
         pattern.value = _PARTS.sub(lambda part: r"(?:$|(?=\n\Z))" if part[0] == "$" else part[0], pattern.value)
 
 
 def made_hideable(body: list[ast.stmt]) -> list[ast.stmt]:
-    """Declare each builtin's name that the program binds.
-
-    In Monty, `[id for id in ids]` otherwise gives the builtin.
-    """
-    names = sorted({name for node in walk(body) for name in names_bound_by(node) if hasattr(builtins, name)})
+    """Declare each builtin's name that the program binds. In Monty, `[id for id in ids]` would give the builtin."""
+    names = sorted(name for name in bound_names(body) if hasattr(builtins, name))
     return ast.parse("".join(f"try: {name} = {name}\nexcept NameError: pass\n" for name in names)).body
 
 
@@ -187,7 +166,7 @@ def _is_added(full_name: str) -> bool:
 
 
 def _added(module: str, member: str) -> ast.expr:
-    return ast.Attribute(helper("module", constant(module)), member, ast.Load())
+    return ast.Attribute(helper("module", ast.Constant(module)), member, ast.Load())
 
 
 def _assigned(alias: ast.alias, value: ast.expr, place: ast.stmt) -> ast.stmt:
@@ -196,7 +175,7 @@ def _assigned(alias: ast.alias, value: ast.expr, place: ast.stmt) -> ast.stmt:
 
 def _deleted(target: ast.expr) -> ast.stmt:
     if not isinstance(target, ast.Subscript):
-        return ast.Assign([target], constant(None))
+        return ast.Assign([target], ast.Constant(None))
     if isinstance(target.slice, ast.Slice):
         return ast.Assign([target], ast.List([], ast.Load()))
-    return ast.Expr(helper("delete", target.value, target.slice))
+    return ast.Expr(ast.Call(ast.Attribute(target.value, "pop", ast.Load()), [target.slice], []))

@@ -53,7 +53,7 @@ MISSING_METHODS = {
     "move_to_end",
 }
 
-REPLACED = ("any", "all", "next", "zip", "enumerate", "map", "filter", "reversed", "sorted", "min", "max")
+REPLACED = ("any", "all", "zip", "enumerate", "map", "filter", "reversed", "sorted", "min", "max")
 """The builtins that the prelude has its own of, with `_` after the name."""
 OS_ERRORS = ("ConnectionError", "ConnectionRefusedError", "ConnectionResetError", "IOError")
 """Monty lacks these, so in a program they mean `OSError`."""
@@ -66,7 +66,7 @@ ERRORS = (
 BUILTINS = {
     *("abs", "bin", "bool", "bytes", "chr", "dict", "divmod", "float", "format", "frozenset", "getattr", "hasattr"),
     *("hex", "int", "isinstance", "iter", "len", "list", "object", "oct", "ord", "pow", "print", "range", "repr"),
-    *("round", "set", "setattr", "slice", "str", "sum", "tuple", "type", "__name__"),
+    *("round", "set", "setattr", "slice", "str", "sum", "tuple", "type", "next", "__name__"),
     *("BaseException", "NameError", "StopIteration", "RecursionError", "UnicodeDecodeError", "ImportError"),
     *REPLACED,
     *OS_ERRORS,

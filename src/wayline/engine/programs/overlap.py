@@ -3,19 +3,20 @@
 import ast
 from collections.abc import Iterable
 
+from wayline.engine.programs.compatibility import imported_names
 from wayline.state.programs.text import Names, bound_names, dotted, loaded_names, names_bound_by, walk
 
 _MUTATING = {
     *("append", "extend", "insert", "pop", "remove", "clear", "sort", "reverse", "update", "setdefault", "popitem"),
     *("add", "discard", "subtract", "appendleft", "popleft", "extendleft", "rotate", "insort", "shuffle"),
 }
-_STATEFUL = {"next", "print", "setattr", "iter", "random"}
+_STATEFUL = {"next", "print", "setattr", "iter"}
 _LAZY = {"map", "filter", "zip", "enumerate", "reversed", "iter", "count", "cycle", "chain", "islice", "partial"}
 _FRESH = (ast.List, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.SetComp, ast.Constant, ast.JoinedStr)
 
 
 class Effects:
-    """Its answers err one way: what it cannot see through has effects, and then runs in order."""
+    """Tells which expressions can overlap. What it cannot see through counts as an effect, and runs in order."""
 
     def __init__(self, body: list[ast.stmt], names: Names) -> None:
         self.names = names
@@ -23,14 +24,13 @@ class Effects:
         defined = [node for node in walk(body) if isinstance(node, ast.FunctionDef) and not node.decorator_list]
         self.defined = {node.name for node in defined}
         self._functions = {node.name: node for node in defined if bindings.count(node.name) == 1}
-        self._imported = bound_names(node for node in walk(body) if isinstance(node, ast.Import | ast.ImportFrom))
-        self._opaque = _opaque_names(body) | _STATEFUL
+        self._imported = imported_names(body)
+        of_random = {name for name, full in self._imported.items() if full.startswith("random")}
+        self._opaque = _opaque_names(body) | _STATEFUL | of_random
         self._has_classes = any(isinstance(node, ast.ClassDef) for node in walk(body))
-        from_random = (node for node in walk(body) if isinstance(node, ast.ImportFrom) and node.module == "random")
-        self._opaque |= bound_names(from_random)
 
     def can_overlap(self, nodes: list[ast.expr], *, writes_too: bool) -> bool:
-        """Whether these make calls, and do nothing else that could be noticed."""
+        """Whether the expressions make calls, and do nothing else that could be noticed."""
         reached = self._reached(nodes)
         if self._has_classes or not all(self._is_pure(node) for node in reached):
             return False
@@ -39,7 +39,7 @@ class Effects:
         return makes_calls and effects <= {"reads", "writes"} and (writes_too or not self.names.may_write(reached))
 
     def may_act_lazily(self, source: ast.expr) -> bool:
-        """Whether taking the next item from it could do something."""
+        """Whether taking the next item from `source` could do something."""
         is_lazy = isinstance(source, ast.GeneratorExp) or any(
             dotted(n.func) in ("map", "filter") for n in ast.walk(source) if isinstance(n, ast.Call)
         )
@@ -49,7 +49,7 @@ class Effects:
         return {inner.id for inner in walk(self._reached([node])) if isinstance(inner, ast.Name)}
 
     def _reached(self, nodes: Iterable[ast.AST]) -> list[ast.AST]:
-        """These, and the program's functions that they use, at any depth."""
+        """Return the nodes, and the program's functions that they use, at any depth."""
         reached, seen = list(nodes), set[str]()
         for node in reached:
             for name in {inner.id for inner in ast.walk(node) if isinstance(inner, ast.Name)} - seen:
@@ -99,7 +99,7 @@ class Effects:
 
 
 def _opaque_names(body: list[ast.stmt]) -> set[str]:
-    """Variables that may hold a lambda or an iterator, which can act when it is merely used."""
+    """Return the variables that may hold a lambda or an iterator, which can act when it is merely used."""
     found: set[str] = set()
     for node in walk(body):
         if isinstance(node, ast.Assign | ast.AnnAssign) and _is_lazy(node.value):

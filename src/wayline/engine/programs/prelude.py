@@ -7,6 +7,7 @@ loaded, so that no program's variable can hide one.
 import collections
 import copy
 import datetime
+import itertools
 import re
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -18,14 +19,8 @@ counts: dict[str, int] = {}
 ending: dict[str, Any] = {}
 tasks: list["Task"] = []
 IsoDate = collections.namedtuple("IsoDate", ["year", "week", "weekday"])
-ERRORS = {
-    kind.__name__: kind
-    for kind in (
-        *(ValueError, KeyError, IndexError, LookupError, TypeError, AttributeError, RuntimeError, AssertionError),
-        *(ZeroDivisionError, OverflowError, ArithmeticError, NotImplementedError, Exception),
-        *(TimeoutError, PermissionError, FileNotFoundError, FileExistsError, OSError),
-    )
-}
+ERRORS: dict[str, type[Exception]] = {}
+"""The classes that `language.ERRORS` names. They are filled in when this file is loaded."""
 
 
 def tally(what: str) -> None:
@@ -34,7 +29,7 @@ def tally(what: str) -> None:
 
 
 def end(how: str, value: Any = None) -> None:
-    """No `except` of a program catches this, and its `finally` blocks still run."""
+    """End the program. No `except` of its own catches this, and its `finally` blocks still run."""
     ending.clear()
     ending[how] = value
     raise SystemExit
@@ -85,7 +80,7 @@ def call(line: int, name: str, args: list[Any], kwargs: dict[str, Any], is_ignor
 
 
 def together(expressions: list[Callable[[], Any]]) -> list[Any]:
-    """Their values, with their calls made in rounds. The error that Python would have met first is raised."""
+    """Evaluate the expressions, with their calls made in rounds. Raise the error that Python would have met first."""
     if tasks:
         return [evaluate() for evaluate in expressions]
     every = [Task(evaluate) for evaluate in expressions]
@@ -109,7 +104,7 @@ def together(expressions: list[Callable[[], Any]]) -> list[Any]:
 
 
 def for_each(items: Iterable[Any], step: Callable[[Any], list[Any]]) -> list[Any]:
-    """A comprehension whose items are worked on side by side."""
+    """Evaluate a comprehension, working on its items side by side."""
 
     def of(item: Any) -> Callable[[], Any]:
         return lambda: step(item)
@@ -126,7 +121,7 @@ def parallel(results: list[Any]) -> list[Any]:
 
 
 class Lazy:
-    """For each of the items, all that `step` gives for it."""
+    """An iterator over all that `step` gives for each of the items."""
 
     def __init__(self, items: Iterable[Any], step: Callable[[Any], Iterable[Any]]) -> None:
         self.items, self.step, self.current = iter(items), step, iter([])  # type: ignore[var-annotated]
@@ -159,15 +154,6 @@ def all_(items: Iterable[Any]) -> bool:
     return True
 
 
-def next_(iterator: Any, *default: Any) -> Any:
-    try:
-        return next(iterator)
-    except StopIteration:
-        if default:
-            return default[0]
-        raise
-
-
 def zip_(*iterables: Iterable[Any], strict: bool = False) -> Lazy:
     if strict or not any_([isinstance(each, Lazy) for each in iterables]):
         return Lazy(zip(*[drained(each) for each in iterables], strict=strict), lambda row: [row])
@@ -176,13 +162,8 @@ def zip_(*iterables: Iterable[Any], strict: bool = False) -> Lazy:
 
 
 def enumerate_(items: Iterable[Any], start: int = 0) -> Lazy:
-    numbers = [start - 1]
-
-    def numbered(item: Any) -> list[Any]:
-        numbers[0] += 1
-        return [(numbers[0], item)]
-
-    return Lazy(items, numbered)
+    numbers = itertools.count(start)
+    return Lazy(items, lambda item: [(next(numbers), item)])
 
 
 def map_(function: Callable[..., Any], *iterables: Iterable[Any]) -> Lazy:
@@ -229,12 +210,12 @@ def sort(items: Any, **options: Any) -> None:
 
 
 def attribute(value: Any, name: str) -> Any:
-    """A tool's object has become a dict, and its fields can still be read with a dot."""
+    """Read an attribute, or a dict's field, since a tool's object has become a dict."""
     return value[name] if isinstance(value, dict) and name in value else getattr(value, name)
 
 
 def method(value: Any, name: str, owners: Any, apply: Callable[..., Any]) -> Any:
-    """A method that is passed on and not called, as in `key=counts.get` or `key=str.lower`."""
+    """Return a method that is passed on and not called, as in `key=counts.get` or `key=str.lower`."""
     if isinstance(value, dict) and name in value and dict not in owners:
         return value[name]
     if isinstance(value, owners):
@@ -244,10 +225,6 @@ def method(value: Any, name: str, owners: Any, apply: Callable[..., Any]) -> Any
 
 def has(value: Any, name: str, owners: Any) -> bool:
     return isinstance(value, owners) or hasattr(value, name)
-
-
-def delete(container: Any, key: Any) -> None:
-    container.pop(key)
 
 
 def timedelta(
@@ -308,7 +285,7 @@ def monthrange(year: int, month: int) -> tuple[int, int]:
 
 
 def module(name: str) -> Module:
-    """What `language.py` lists as added to the standard library."""
+    """Return the members that `language.ADDED` lists for a module."""
     lower = "abcdefghijklmnopqrstuvwxyz"
     members: dict[str, dict[str, Any]] = {
         "calendar": {
@@ -341,7 +318,7 @@ def module(name: str) -> Module:
 
 
 def exported(variables: dict[str, Any]) -> dict[str, Any]:
-    """Functions and the like would cross to the host as text."""
+    """Return the variables that hold data. Functions and the like would cross to the host as text."""
     kinds = (str, int, float, list, dict, tuple, set, datetime.date, datetime.timedelta)
     return {
         name: variables[name] for name in variables if variables[name] is None or isinstance(variables[name], kinds)
@@ -349,7 +326,7 @@ def exported(variables: dict[str, Any]) -> dict[str, Any]:
 
 
 def report(answer: Any, variables: dict[str, Any], is_over: bool) -> list[Any]:
-    """What the code step that has just ended leaves for the host."""
+    """Return the counts, ending, answer and variables of the code step that has just ended."""
     counted = dict(counts)
     counts.clear()
     return [counted, ending, drained(answer), exported(variables) if is_over or ending else {}]

@@ -4,9 +4,9 @@ import ast
 import copy
 import functools
 from collections.abc import Iterable
-from typing import TypeVar, cast
+from typing import cast
 
-from wayline.engine.programs.compatibility import ITEM, Compatibility, constant, function, helper, made_hideable
+from wayline.engine.programs.compatibility import ITEM, Compatibility, function, helper, made_hideable
 from wayline.engine.programs.overlap import Effects, ignored_calls
 from wayline.engine.programs.verbs import VERBS, Verb
 from wayline.state.programs.text import (
@@ -22,7 +22,6 @@ from wayline.state.programs.text import (
 from wayline.state.references import TASK
 
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
-Block = TypeVar("Block", ast.For, ast.While, ast.If, ast.ExceptHandler)
 _TAKE_ALL = {"list", "tuple", "set", "frozenset", "dict", "sum", "sorted", "min", "max", "Counter", "deque"}
 _METHODS_TAKE_ALL = {"join", "extend", "update", "union", "Counter", "deque", "mean", "median", "fsum", "prod"}
 
@@ -31,7 +30,7 @@ _METHODS_TAKE_ALL = {"join", "extend", "update", "union", "Counter", "deque", "m
 def rewritten(
     text: str, start: int, end: int, given: frozenset[str], tools: tuple[ToolOutline, ...]
 ) -> tuple[str, dict[int, int]]:
-    """Some of a program's statements as the sandbox's source, and for each of its lines the program's line."""
+    """Return some of a program's statements as the sandbox's source, and the program's line for each of its lines."""
     program = read_program(text)
     names = Names(program.body, [TASK, *program.inputs, *given], {tool.name: tool for tool in tools})
     body = copy.deepcopy(program.body)
@@ -49,7 +48,7 @@ def _statements(tree: ast.AST) -> list[ast.stmt]:
 
 
 class _Calls(ast.NodeTransformer):
-    """Tools and verbs, what may overlap, generators, the program's end, and counts for pictures."""
+    """Rewrites calls of tools and verbs, generators and the program's end, and counts branches for pictures."""
 
     def __init__(self, body: list[ast.stmt], names: Names) -> None:
         self.names, self.effects = names, Effects(copy.deepcopy(body), names)
@@ -59,7 +58,7 @@ class _Calls(ast.NodeTransformer):
         self._tries = 0
 
     def block(self, statements: list[ast.stmt]) -> list[ast.stmt]:
-        """Reads in a row that do not use each other's results are made side by side."""
+        """Rewrite statements, so that reads in a row which do not use each other's results are made side by side."""
         groups: list[list[ast.stmt]] = []
         for statement in statements:
             if groups and not self._tries and all(self._is_independent(statement, other) for other in groups[-1]):
@@ -95,22 +94,24 @@ class _Calls(ast.NodeTransformer):
                 setattr(node, name, [self.visit(each) if isinstance(each, ast.AST) else each for each in value])
             elif isinstance(value, ast.AST):
                 setattr(node, name, self.visit(value))
+        if isinstance(node, ast.For | ast.While | ast.If | ast.ExceptHandler):
+            node.body.insert(0, _count(node, "body"))
+        if isinstance(node, ast.If):
+            node.orelse.insert(0, _count(node, "else"))
         return node
 
-    def visit_Call(self, node: ast.Call) -> ast.expr:
+    def visit_Call(self, node: ast.Call) -> ast.AST:
         if tool := self.names.tool(node.func):
             return self._to_host(node, tool.name)
         if verb := self.names.verb(node.func):
             return self._verb(node, VERBS[verb])
         if self._takes_all(node.func) and node.args and not isinstance(first := node.args[0], ast.Starred):
-            if isinstance(first, ast.GeneratorExp):
-                node.args[0] = ast.ListComp(first.elt, first.generators)
-                self.generic_visit(node)
-            else:
+            if not isinstance(first, ast.GeneratorExp):
                 self.generic_visit(node)
                 node.args[0] = helper("drained", node.args[0])
-            return node
-        return cast("ast.expr", self.generic_visit(node))
+                return node
+            node.args[0] = ast.ListComp(first.elt, first.generators)
+        return self.generic_visit(node)
 
     def _takes_all(self, callee: ast.expr) -> bool:
         if isinstance(callee, ast.Attribute):
@@ -119,16 +120,17 @@ class _Calls(ast.NodeTransformer):
 
     def _to_host(self, node: ast.Call, name: str) -> ast.expr:
         args = ast.List([self.visit(arg) for arg in node.args], ast.Load())
-        keys: list[ast.expr | None] = [constant(each.arg) if each.arg else None for each in node.keywords]
+        keys: list[ast.expr | None] = [ast.Constant(each.arg) if each.arg else None for each in node.keywords]
         kwargs = ast.Dict(keys, [self.visit(each.value) for each in node.keywords])
-        return helper("call", constant(node.lineno), constant(name), args, kwargs, constant(node in self._ignored))
+        is_ignored = ast.Constant(node in self._ignored)
+        return helper("call", ast.Constant(node.lineno), ast.Constant(name), args, kwargs, is_ignored)
 
     def _verb(self, node: ast.Call, verb: Verb) -> ast.expr:
         if verb.effect == "groups":
             return self._parallel(node)
         given = verb.written(node)
         if verb.effect == "ends":
-            return helper("end", constant(verb.name), *map(self.visit, given.values()))
+            return helper("end", ast.Constant(verb.name), *map(self.visit, given.values()))
         read = {given[name]: reader(given[name]) for name, reader in verb.unevaluated.items() if name in given}
         literals = {written: ast.parse(repr(value), mode="eval").body for written, value in read.items()}
         node.args = [literals.get(arg, arg) for arg in node.args]
@@ -160,7 +162,7 @@ class _Calls(ast.NodeTransformer):
         name = tool.name if tool else f":{verb}" if verb and VERBS[verb].can_be_passed else None
         if name is None:
             return None
-        call = ast.unparse(helper("call", constant(node.lineno), constant(name))).removesuffix(")")
+        call = ast.unparse(helper("call", ast.Constant(node.lineno), ast.Constant(name))).removesuffix(")")
         return ast.parse(f"lambda *args, **kwargs: {call}, args, kwargs, False)", mode="eval").body
 
     def visit_Starred(self, node: ast.Starred) -> ast.Starred:
@@ -202,23 +204,14 @@ class _Calls(ast.NodeTransformer):
         self.generic_visit(node)
         if self._scopes:
             return node
-        value = helper("drained", node.value or constant(None))
-        return ast.copy_location(ast.Expr(helper("end", constant("return"), value)), node)
+        value = helper("drained", node.value or ast.Constant(None))
+        return ast.copy_location(ast.Expr(helper("end", ast.Constant("return"), value)), node)
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         shared = {name for each in ast.walk(node) if isinstance(each, ast.Nonlocal) for name in each.names}
         self._scopes.append(bound_names([node.args, *node.body]) - shared)
-        node.returns = None
         self.generic_visit(node)
         self._scopes.pop()
-        return node
-
-    def visit_arg(self, node: ast.arg) -> ast.arg:
-        return ast.arg(node.arg)
-
-    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AnnAssign:
-        node.target, node.value = self.visit(node.target), node.value and self.visit(node.value)
-        node.annotation = ast.Name("object", ast.Load())
         return node
 
     def visit_Nonlocal(self, node: ast.Nonlocal) -> ast.stmt:
@@ -232,33 +225,18 @@ class _Calls(ast.NodeTransformer):
         self._tries -= 1
         return node
 
-    def visit_ExceptHandler(self, node: ast.ExceptHandler) -> ast.ExceptHandler:
+    def visit_ExceptHandler(self, node: ast.ExceptHandler) -> ast.AST:
         if node.type is None or "BaseException" in loaded_names([node.type]):
             node.type = ast.Name("Exception", ast.Load())
-        return self._counted(node)
-
-    def visit_If(self, node: ast.If) -> ast.If:
-        self._counted(node).orelse.insert(0, _count(node, "else"))
-        return node
-
-    def visit_For(self, node: ast.For) -> ast.For:
-        return self._counted(node)
-
-    def visit_While(self, node: ast.While) -> ast.While:
-        return self._counted(node)
-
-    def _counted(self, node: Block) -> Block:
-        self.generic_visit(node)
-        node.body.insert(0, _count(node, "body"))
-        return node
+        return self.generic_visit(node)
 
 
-def _count(node: Block, side: str) -> ast.stmt:
-    return ast.copy_location(ast.Expr(helper("tally", constant(f"{node.lineno}:{side}"))), node)
+def _count(node: ast.stmt | ast.ExceptHandler, side: str) -> ast.stmt:
+    return ast.copy_location(ast.Expr(helper("tally", ast.Constant(f"{node.lineno}:{side}"))), node)
 
 
 def _lazy(value: ast.expr, generators: list[ast.comprehension]) -> ast.expr:
-    """`(v for x in xs if c)` is `Lazy(xs, lambda item: [v for x in [item] if c])`, and so on for inner loops."""
+    """Write `(v for x in xs if c)` as `Lazy(xs, lambda item: [v for x in [item] if c])`, and inner loops likewise."""
     first, *rest = generators
     one = ast.comprehension(first.target, ast.List([ast.Name(ITEM, ast.Load())], ast.Load()), first.ifs, 0)
     step: ast.expr = ast.ListComp(_lazy(value, rest) if rest else value, [one])

@@ -80,12 +80,12 @@ class ProgramCalls:
         return [answers[key] for key in calls]
 
     def _may_restate(self, call: _Call) -> bool:
-        """Such calls go first and one by one, so that no race with the others decides whether they are held."""
+        """Whether a call may repeat an earlier write. Those go first and in order, so that no race gets one held."""
         tool = self.setup.tools.get(call.name)
         return bool(self.history and tool and not call.is_meant and self.history.twin({tool.identity(call.args)}))
 
     def _read(self, line: int, name: str, args: list[Any], kwargs: dict[str, Any], is_ignored: bool) -> _Call:
-        """In the program's own order, so that each call has the same name after a resume."""
+        """Count, check and name a call. That goes in the program's order, so that names are the same on a resume."""
         self.made += 1
         if self.made > MOST_CALLS:
             raise Halt(
@@ -96,12 +96,7 @@ class ProgramCalls:
         self.seen.counts[str(line)] = self.seen.counts.get(str(line), 0) + 1
         self.seen.unchecked |= is_ignored
         try:
-            args, kwargs = brought_out([args, kwargs], "a call's arguments")
-            call = (
-                self._of_verb(line, name, args, kwargs)
-                if name.startswith(":")
-                else self._of_tool(line, name, args, kwargs)
-            )
+            call = self._bound(line, name, *brought_out([args, kwargs], "a call's arguments"))
         except TypeError as error:
             return _Call(self.made, line, name, {}, answer=("TypeError", str(error)))
         except PlanError as error:
@@ -110,11 +105,11 @@ class ProgramCalls:
         self._occurrences[same] += 1
         return replace(call, branch=f"{same}:{self._occurrences[same]}")
 
-    def _of_verb(self, line: int, name: str, args: list[Any], kwargs: dict[str, Any]) -> _Call:
-        verb = VERBS[name[1:]]
-        return _Call(self.made, line, name, verb.arguments(**verb.bind(args, kwargs)))
-
-    def _of_tool(self, line: int, name: str, args: list[Any], kwargs: dict[str, Any]) -> _Call:
+    def _bound(self, line: int, name: str, args: list[Any], kwargs: dict[str, Any]) -> _Call:
+        """Return the call with its arguments by name. Raises `TypeError` if they do not fit."""
+        if name.startswith(":"):
+            verb = VERBS[name[1:]]
+            return _Call(self.made, line, name, verb.arguments(**verb.bind(args, kwargs)))
         tool = self.setup.tools[name]
         is_meant = AGAIN not in tool.parameters and bool(kwargs.pop(AGAIN, False))
         return _Call(self.made, line, name, tool.bind(named_arguments(outline(tool), args, kwargs)), is_meant=is_meant)
@@ -254,7 +249,10 @@ class ProgramRun:
         try:
             requests = await self._sandbox.start(source, variables)
             while requests is not None:
-                requests = await self._sandbox.resume(await self._answers(calls, requests))
+                began = time.monotonic()
+                answers = await calls.answer(requests)
+                self._sandbox.keeps_worker = time.monotonic() - began < _QUICK
+                requests = await self._sandbox.resume(answers)
         except Halt:
             await self._sandbox.abandon()
             raise
@@ -262,14 +260,8 @@ class ProgramRun:
             if not isinstance(error.exception(), SystemExit):  # that is how `return` and `replan` end a program
                 raise
 
-    async def _answers(self, calls: ProgramCalls, requests: list[Any]) -> list[Answer]:
-        began = time.monotonic()
-        answers = await calls.answer(requests)
-        self._sandbox.keeps_worker = time.monotonic() - began < _QUICK
-        return answers
-
     def _line_of(self, error: MontyError) -> int | None:
-        """The innermost place that is the program's own, and not the prelude's."""
+        """Return the error's innermost line that is the program's own, and not the prelude's."""
         frames = error.traceback() if isinstance(error, MontyRuntimeError | MontySyntaxError) else []
         own = [(self._lines[frame.filename], frame.line) for frame in frames if frame.filename in self._lines]
         return next((lines[line] for lines, line in reversed(own) if line in lines), None)

@@ -40,14 +40,14 @@ _pool_lock = threading.Lock()
 
 @functools.cache
 def _pool(process: int) -> Monty:
-    """With no real cap, so that no run can wait for another's worker. A forked process needs a pool of its own."""
+    """Return a process's own pool of workers. It has no real cap, so that no run can wait for another's worker."""
     pool = Monty(min_processes=0, max_processes=10_000, request_timeout=6 * SECONDS).__enter__()
     atexit.register(pool.__exit__, None, None, None)
     return pool
 
 
 class Sandbox:
-    """`start` and `resume` give the calls that the code now waits for, or None once it has run to its end."""
+    """A session. `start` and `resume` return the calls that the code waits for, or None once it has ended."""
 
     def __init__(self, now: float, seconds: float | None) -> None:
         self._now, self._seconds = now, SECONDS if seconds is None else max(0.01, min(seconds, SECONDS))
@@ -59,7 +59,7 @@ class Sandbox:
         self._fed = 1
         self.printed = CollectString(MOST_PRINTED)
         self.keeps_worker = False
-        """Otherwise the worker is given back after each use, and the next use brings the session back."""
+        """Whether to hold on to the worker between uses. If not, the session is dumped, and loaded for the next."""
 
     @property
     def next_file(self) -> str:
@@ -82,7 +82,7 @@ class Sandbox:
         await self._off_the_loop(self._abandon)
 
     def close(self) -> None:
-        """If a cancelled step is still computing, its worker is given back when that ends."""
+        """Give the worker back: now, or when a cancelled step that is still computing has ended."""
         if self._lock.acquire(blocking=False):
             self._stack.close()
             self._lock.release()
@@ -166,7 +166,7 @@ _MOST_DEPTH = 64
 
 
 def brought_out(value: Any, what: str, room: int = MOST_CHARACTERS) -> Any:
-    """As plain data. Raises `PlanError` if it is too large, or no data."""
+    """Return a sandbox's value as plain data. Raises `PlanError` if it is too large, or no data."""
     left = room
 
     def convert(part: Any, depth: int) -> Any:
@@ -190,7 +190,7 @@ def brought_out(value: Any, what: str, room: int = MOST_CHARACTERS) -> Any:
 
 
 def survives(value: Any) -> bool:
-    """Whether plain data can stand for it in a later program, as it cannot for a set, a date or a number as a key."""
+    """Whether plain data can stand for a value in a later program. It cannot for a set, a date or a number key."""
     if isinstance(value, dict):
         return all(isinstance(key, str) and survives(item) for key, item in value.items())
     if isinstance(value, list | tuple):

@@ -119,7 +119,7 @@ def parallel(results: Iterator[T], /) -> list[T]: ...
 @overload
 def parallel(first: Any, /, *others: Any) -> list[Any]: ...
 def parallel(*results: Any) -> list[Any]:
-    """The results of its arguments, or of one generator's or list's items. In a plan, their calls run side by side."""
+    """List the arguments, or one generator's or list's items. In a plan, their calls run side by side."""
     if len(results) == 1 and isinstance(results[0], Iterator | list):
         return list(results[0])
     return list(results)
@@ -164,7 +164,7 @@ async def _ask_model(setup: Setup, scope: Scope, text: str, schema: list[dict[st
 
 
 def _read(schema: dict[str, Any], reply: Reply) -> Any:
-    """`{"value": ...}` as it was asked for, or else the bare value."""
+    """Return the value in a reply: from `{"value": ...}` as was asked for, or else bare."""
     import jsonschema  # slow to import
 
     validator, text = jsonschema.Draft202012Validator(schema), reply.answer()
