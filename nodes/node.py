@@ -28,7 +28,6 @@ from wayline.engine.run.sync_async import DualRunnable
 from wayline.engine.tools.tool import Toolbox, wire_name
 from wayline.state.budget import Usage
 from wayline.state.errors import AuthorError, ReplyError
-from wayline.state.references import parsing_once
 from wayline.state.schema import AgentState
 from wayline.state.trace import ModelCall, Observation, Record, StopReason, Visit
 
@@ -81,8 +80,7 @@ class Node(DualRunnable):
         about, outline = config["metadata"], run.outline if self.opens else None
         visit = scope.log(Visit(node=about["langgraph_node"], superstep=about["langgraph_step"], graph=outline))
         try:
-            with parsing_once():
-                update = await self.work(self.setup, state, scope)
+            update = await self.work(self.setup, state, scope)
         except OutOfBudget as error:
             update = stop("budget", str(error))
         except ReplyError as error:

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from wayline.state.plan import Plan
 from wayline.state.programs.text import bound_names, is_for_editors, read_program
 from wayline.state.programs.writing import ANNOTATIONS, parameter_list
-from wayline.state.references import TASK
 from wayline.state.values import clip
 from wayline.state.wording import Index, keywords, words
 
@@ -28,13 +27,9 @@ class Library:
 
 def annotations(plan: Plan) -> dict[str, str]:
     """Return each input's type as Python writes it, or empty."""
-    found = {name: ANNOTATIONS[kind] for name, kind in plan.inputs.items()}
-    if plan.program and (function := read_program(plan.program).function):
-        for arg in (*function.args.posonlyargs, *function.args.args, *function.args.kwonlyargs):
-            if arg.arg in found and arg.annotation:
-                is_quoted = isinstance(arg.annotation, ast.Constant)
-                found[arg.arg] = ast.unparse(arg.annotation)[1:-1] if is_quoted else ast.unparse(arg.annotation)
-    return found
+    if plan.program:
+        return read_program(plan.program).annotations
+    return {name: ANNOTATIONS[kind] for name, kind in plan.inputs.items()}
 
 
 def parameters(plan: Plan) -> str:
@@ -42,7 +37,7 @@ def parameters(plan: Plan) -> str:
 
 
 def summary(plan: Plan, name: str | None = None) -> str:
-    """One line: its name, inputs and description."""
+    """Return one line with a plan's name, inputs and description."""
     about = clip(" ".join((plan.description or "").split()), 800)
     if plan.task and not words(plan.task) <= words(f"{about} {' '.join(plan.inputs)}"):
         about = f"{about} For tasks like: {plan.task}".strip()
@@ -65,12 +60,12 @@ def shortlist(plans: Sequence[Plan], task: str) -> list[Plan]:
 
 
 def as_function(plan: Plan, name: str) -> str:
-    """One `def` that holds the plan's imports and helpers too, so that its names cannot clash with a caller's."""
+    """Write a plan as one `def`, with its imports and helpers inside, so that no name clashes with a caller's."""
     program = read_program(plan.to_python())
     body = [copy.deepcopy(statement) for statement in program.body if not is_for_editors(statement)]
     if "answer" in bound_names(body):
         body = [*ast.parse("answer = None").body, *body, ast.Return(ast.Name("answer"))]
-    untyped = {parameter: "" for parameter in program.inputs if parameter != TASK}
+    untyped = dict.fromkeys(program.inputs, "")
     [function] = ast.parse(f"def {name}({parameter_list(untyped, program.defaults)}): pass").body
     assert isinstance(function, ast.FunctionDef)
     function.body = body or function.body

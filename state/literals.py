@@ -25,7 +25,7 @@ def check_size(text: str) -> None:
 
 
 def closing(text: str, start: int) -> int | None:
-    """The index just past the bracket that closes the one at `start`, or None if the text ends first."""
+    """Return the index just past the bracket that closes the one at `start`, or None if the text ends first."""
     depth, quote = 0, ""
     for mark in _MARKS.finditer(text, start):
         char = mark.group()
@@ -70,7 +70,7 @@ def read_arguments(text: str) -> tuple[list[Any], dict[str, Any]]:
 
 
 def find_object(text: str) -> dict[str, Any]:
-    """The one JSON object in a text, which may have prose or a code fence around it."""
+    """Return the one JSON object in a text, which may have prose or a code fence around it."""
     check_size(text)
     found: list[Any] = []
     position = 0

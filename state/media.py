@@ -40,7 +40,7 @@ _SIGNATURES = {
 
 
 def standard(block: object) -> Block | None:
-    """An image or a file in LangChain's, OpenAI's or Anthropic's form, as LangChain's. None for anything else."""
+    """Return an image or a file in any provider's form as LangChain's block, and None for anything else."""
     if not isinstance(block, dict) or block.get("type") not in _TYPES:
         return None
     try:
@@ -60,7 +60,7 @@ def standard(block: object) -> Block | None:
 
 
 def _in_chat_form(block: Block) -> Block:
-    """LangChain does not read the blocks of the Responses API, Gemini or LangChain.js, or an `image_url` of text."""
+    """Rewrite the blocks that LangChain does not read: of the Responses API, Gemini, LangChain.js, or a bare URL."""
     if block["type"] in _KINDS and "mimeType" in block and "data" in block:
         about = block.get("metadata") or {}
         named = {"filename": about["filename"]} if "filename" in about else {}
@@ -77,7 +77,7 @@ def _in_chat_form(block: Block) -> Block:
 
 
 def name_of(block: Block, kind: str | None = None) -> str:
-    """A standard block's name, which depends on its data alone."""
+    """Return a standard block's name, which depends on its data alone."""
     data = data_of(block)
     if NAME.fullmatch(data):
         return data
@@ -111,14 +111,14 @@ def blocks_in(message: AnyMessage) -> Attachments:
 
 
 def unknown_blocks_in(message: AnyMessage) -> Attachments:
-    """Those that only a provider can read. They are passed on as they are."""
+    """Return a message's blocks that only a provider can read. They are passed on as they are."""
     parts = (part for part in message.content if isinstance(part, dict) and part.get("type") != "text")
     blocks = ({"type": "non_standard", "value": part} for part in parts if not standard(part))
     return {name_of(block): block for block in blocks}
 
 
 def naming(text: str, names: Iterable[str]) -> str:
-    """The text, and a line with those of the names that it lacks. A model that reads it is shown them all."""
+    """Add a line with the names that a text lacks, so that a model which reads it is shown their attachments."""
     lacking = [name for name in names if name not in text]
     return f"{text}\n\nAttached: {', '.join(lacking)}" if lacking else text
 
@@ -128,7 +128,7 @@ def clip_around_names(text: str, limit: int) -> str:
 
 
 def set_aside(message: AnyMessage, found: Attachments) -> AnyMessage:
-    """The message with names in place of its data, which is added to `found`."""
+    """Return the message with names in place of its data, which is added to `found`."""
     if isinstance(message.content, str) or message.type not in ("human", "tool"):
         return message
     content = [
@@ -139,7 +139,7 @@ def set_aside(message: AnyMessage, found: Attachments) -> AnyMessage:
 
 
 def _named(block: Any, read: Block, found: Attachments, kind: str | None = None) -> Any:
-    """The block keeps its own form, so that it is the same again once the data is put back."""
+    """Return the block with a name in place of its data. It keeps its form, so that `put_back` restores it."""
     name, data = name_of(read, kind), read["base64"]
     if name != data:
         found[name] = read
@@ -147,7 +147,7 @@ def _named(block: Any, read: Block, found: Attachments, kind: str | None = None)
 
 
 def from_bytes(value: object, found: Attachments) -> object:
-    """A name for the bytes of an image, a sound or a PDF. Any other value stays as it is."""
+    """Return a name for the bytes of an image, a sound or a PDF. Any other value stays as it is."""
     if isinstance(value, bytes):
         for signature, mime_type in _SIGNATURES.items():
             if re.match(signature, value, re.S):
@@ -162,7 +162,7 @@ def of_type(mime_type: str, data: str) -> Block:
 
 
 def set_aside_result(value: Any, found: Attachments, depth: int = 0) -> Any:
-    """A tool's result with names in place of its images and files, which are added to `found`."""
+    """Return a tool's result with names in place of its images and files, which are added to `found`."""
     if isinstance(value, list):
         return [set_aside_result(item, found, depth + 1) for item in value]
     if isinstance(value, str) and not depth and (head := _DATA_URL.match(value)):
@@ -185,7 +185,7 @@ def _named_result(value: Any, read: Block, found: Attachments) -> Any:
 
 
 def put_back(value: Any, found: Attachments) -> Any:
-    """The value with data in place of these names."""
+    """Return the value with data in place of the names that are in `found`."""
     if isinstance(value, list):
         return [put_back(item, found) for item in value]
     if isinstance(value, dict):

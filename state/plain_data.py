@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from decimal import Decimal
 from itertools import islice
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 from pydantic_core import PydanticSerializationError, to_jsonable_python
@@ -41,12 +41,13 @@ def _plain(value: Any, outer: tuple[int, ...]) -> Any:
 
 
 def _one_level(value: Any) -> Any:
-    """A plain scalar, a list, or a dict with text keys. What a list or a dict holds is not converted yet."""
+    """Return a plain scalar, a list, or a dict with text keys. The items are not converted yet."""
     kind = type(value)
     if value is None or kind in (bool, float, list):
         return value
     if kind is int:
-        return value if -(2**63) <= value < 2**63 else _digits(value)  # checkpoints hold 64-bit integers
+        # Checkpoints hold 64-bit integers, and `str` refuses more than 4,300 digits.
+        return value if -(2**63) <= value < 2**63 else f"{Decimal(value):f}"
     if isinstance(value, str):
         return str.__str__(value) if value.isascii() else value.encode(errors="backslashreplace").decode()
     if kind is dict:
@@ -63,6 +64,8 @@ def _simpler(value: Any) -> Any:
         return bytes(value).decode(errors="backslashreplace")
     if (table := from_table(value)) is not NotImplemented:
         return table
+    if isinstance(value, Row):
+        return _with_text_keys(zip(*value, strict=True))
     if isinstance(value, BaseModel) or (dataclasses.is_dataclass(value) and not isinstance(value, type)):
         return _from_model(value)
     if isinstance(value, Collection) and hasattr(value, "_asdict"):  # a named tuple, or SQLAlchemy's row
@@ -75,7 +78,7 @@ def _simpler(value: Any) -> Any:
 
 
 def _from_model(value: Any) -> Any:
-    """Pydantic's types as they serialise themselves, where that works."""
+    """Convert a model or a dataclass: as pydantic serialises it where that works, and else field by field."""
     if hasattr(value, "__pydantic_serializer__"):
         with contextlib.suppress(Exception):
             return to_jsonable_python(value, fallback=plain, bytes_mode="base64")
@@ -86,7 +89,7 @@ def _from_model(value: Any) -> Any:
 
 
 def _from_object(value: Any) -> Any:
-    """What pydantic knows, such as a date or an enum. Else its items, its own text, or its public attributes."""
+    """Convert any other object: to its items, as pydantic would a date or an enum, or to its public attributes."""
     if isinstance(value, Iterator | range):
         items = list(islice(value, MOST_ITEMS + 1))
         return items if len(items) <= MOST_ITEMS else [*items[:-1], "… and more"]
@@ -104,7 +107,7 @@ def _from_object(value: Any) -> Any:
 
 
 def _with_text_keys(pairs: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
-    """Of keys that read alike, such as `1` and `"1"`, the text keeps its name, and the others get a number."""
+    """Make a dict with text keys. Of keys that read alike, such as `"1"` and `1`, all but the text get a number."""
     listed = list(pairs)
     taken = {key for key, _ in listed if type(key) is str}
     found: dict[str, Any] = {}
@@ -118,10 +121,6 @@ def _with_text_keys(pairs: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
     return found
 
 
-def _digits(number: int) -> str:
-    return f"{Decimal(number):f}"  # `str` refuses more than 4,300 digits
-
-
 def _text(value: Any) -> str:
     try:
         return str(_one_level(str(value)))
@@ -130,7 +129,7 @@ def _text(value: Any) -> str:
 
 
 def _json_pieces(value: Any, own: dict[str, Any] | list[Any], outer: set[int]) -> Iterator[str]:
-    """Without recursion, so at any depth."""
+    """Yield a value's JSON piece by piece. There is no recursion, so any depth will do."""
     open_ones = [(value, _pieces_of(own))]
     outer.add(id(value))
     while open_ones:
@@ -149,7 +148,7 @@ def _json_pieces(value: Any, own: dict[str, Any] | list[Any], outer: set[int]) -
 
 
 def _pieces_of(own: dict[str, Any] | list[Any]) -> Iterator[str | tuple[Any]]:
-    """Punctuation as text, and each item in a tuple."""
+    """Yield punctuation as text, and each item in a tuple."""
     yield "{" if isinstance(own, dict) else "["
     for number, key in enumerate(own):
         yield ", " if number else ""
@@ -160,13 +159,13 @@ def _pieces_of(own: dict[str, Any] | list[Any]) -> Iterator[str | tuple[Any]]:
 
 
 def from_table(value: Any) -> Any:
-    """`NotImplemented` for any other value. The libraries are known by name, so that none is imported."""
+    """Convert a table or an array, or return `NotImplemented`. Libraries are known by name, so none is imported."""
     for kind in type(value).__mro__:
         match kind.__module__.partition(".")[0], kind.__name__:
             case "pandas", "DataFrame":
                 return _rows(value)
             case "pandas", "Series":
-                return _labelled(value)
+                return list(value) if _counts_rows(value.index) else Row(list(value.index), tuple(value))
             case "pandas", "NaTType" | "NAType":
                 return None
             case "pandas", "Timestamp":
@@ -185,37 +184,26 @@ def from_table(value: Any) -> Any:
 
 
 def _rows(frame: Any) -> list[Any]:
-    """One dict for each row. The index comes first, unless it only counts the rows."""
+    """Return a data frame's rows. The index comes first, unless it only counts the rows."""
     if not _counts_rows(frame.index):
         frame = frame.reset_index(allow_duplicates=True)
     columns = list(frame.columns)
     return [Row(columns, row) for row in frame.itertuples(index=False, name=None)]
 
 
-def _labelled(series: Any) -> Any:
-    return list(series) if _counts_rows(series.index) else Row(list(series.index), tuple(series))
-
-
 def _counts_rows(index: Any) -> bool:
     return index.name is None and index.dtype.kind in "iu" and list(index) == list(range(len(index)))
 
 
-class Row(tuple[Any, ...]):
-    """As a database's row: unlike a dict, it can have a label twice."""
+class Row(NamedTuple):
+    """A table's row. Unlike a dict, it can have a label twice."""
 
     labels: list[Any]
-
-    def __new__(cls, labels: list[Any], values: tuple[Any, ...]) -> "Row":
-        row = super().__new__(cls, values)
-        row.labels = labels
-        return row
-
-    def keys(self) -> list[Any]:
-        return self.labels
+    cells: tuple[Any, ...]
 
 
 def _from_array(array: Any) -> Any:
-    """`tolist` would make bare numbers of times, and drop the names of fields."""
+    """Convert a NumPy value. `tolist` alone would make bare numbers of times, and drop the names of fields."""
     if array.dtype.kind not in "mM" and not array.dtype.names:
         return array.tolist()
     if array.ndim:

@@ -95,11 +95,11 @@ class Step(_Data):
         return "plan" if self.expand else "agent"
 
     def needs(self, ids: Container[str]) -> list[str]:
-        """The steps that this one waits for: its references, then `after`."""
+        """Return the steps that this one waits for: its references, then `after`."""
         return list(dict.fromkeys([*references([self.args, self.prompt, self.goal], ids), *self.after]))
 
     def renamed(self, new_ids: dict[str, str]) -> Step:
-        """This step with its references, though not its own id, pointing at other steps."""
+        """Return this step with its references, though not its own id, pointing at other steps."""
         changed = {field: rename(getattr(self, field), new_ids) for field in ("args", "prompt", "goal")}
         return self.model_copy(update={**changed, "after": [new_ids.get(id, id) for id in self.after]})
 
@@ -149,7 +149,7 @@ class Plan(_Data, Displayed):
         return plan
 
     def to_python(self) -> str:
-        """This plan as a program, which `from_python` reads."""
+        """Write this plan as a program, which `from_python` reads."""
         if self.program is not None:
             program = read_program(self.program)
             own = program.directives()
@@ -174,7 +174,7 @@ class Plan(_Data, Displayed):
     @classmethod
     def from_data(cls, data: dict[str, Any]) -> Plan:
         """Make a plan from what JSON or YAML held. Steps without an id are numbered."""
-        data = _lowered(data)
+        data = dict(data)
         if str(version := data.pop("version", FORMAT)).removesuffix(".0") not in map(str, range(1, FORMAT + 1)):
             raise PlanError(f"The plan has format version {version!r}, and this Wayline reads {FORMAT}. Upgrade it.")
         if isinstance(program := data.get("program"), str):
@@ -190,7 +190,7 @@ class Plan(_Data, Displayed):
             raise PlanError(f"The plan is not valid: {explain(error)}") from None
 
     def to_data(self) -> dict[str, Any]:
-        """What a plan file holds."""
+        """Return the data that a plan file holds."""
         if self.program is not None:
             own = read_program(self.program).heading()
             added = {key for key in _HEADING if getattr(self, key) != own[key]}
@@ -201,17 +201,17 @@ class Plan(_Data, Displayed):
         return {"version": FORMAT if is_new else 1, **data}
 
     def to_yaml(self) -> str:
-        """The text of a plan file, for a person to review and edit."""
+        """Write the text of a plan file, for a person to review and edit."""
         data = self.to_data()
         return write_yaml({key: data[key] for key in _FILE_ORDER if key in data})
 
     def dependencies(self) -> dict[str, list[str]]:
-        """For each step, the steps that it waits for."""
+        """Return the steps that each step waits for."""
         ids = {step.id for step in self.steps}
         return {step.id: step.needs(ids) for step in self.steps}
 
     def problems(self) -> list[str]:
-        """What is wrong with how the steps fit together."""
+        """Return what is wrong with how the steps fit together."""
         if len(self.steps) > MAX_STEPS:
             return [_too_long(len(self.steps))]
         needs = self.dependencies()
@@ -244,7 +244,7 @@ def refuse(problems: list[str]) -> None:
 
 
 def explain(error: ValidationError) -> str:
-    """A pydantic error on one line."""
+    """Write a pydantic error on one line."""
     found = [(".".join(map(str, e["loc"])), e["msg"].removeprefix("Value error, ")) for e in error.errors()[:6]]
     return "; ".join(f"{where}: {what}" if where else what for where, what in found) + "."
 
@@ -253,16 +253,11 @@ def _too_long(count: int) -> str:
     return f"The plan has {count:,} steps, and the limit is {MAX_STEPS:,}. Split it, or let one tool take a batch."
 
 
-def _lowered(data: dict[str, Any]) -> dict[str, Any]:
-    lowered = {key.strip().lower(): value for key, value in data.items()}
-    return lowered if len(lowered) == len(data) else dict(data)
-
-
 def _tidy(step: Any, number: int) -> Any:
     """Even out spellings that mean one thing: `#E1` or `1` as an id, one name for a list, null for absent."""
     if not isinstance(step, dict):
         return step
-    step = {"id": number, **{key: value for key, value in _lowered(step).items() if value is not None}}
+    step = {"id": number, **{key: value for key, value in step.items() if value is not None}}
     after = step.get("after", [])
     return {**step, "id": _id(step["id"]), "after": [_id(id) for id in (after if isinstance(after, list) else [after])]}
 

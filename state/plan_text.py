@@ -67,7 +67,7 @@ def _read_rewoo(text: str) -> dict[str, Any]:
 
 
 def _bracketed(text: str) -> str | None:
-    """The text up to the `]` that matches a `[` just before it. Quotes are prose here, and need not pair."""
+    """Return the text up to the `]` that matches a `[` just before it. Quotes are prose here, and need not pair."""
     depth = 1
     for mark in re.finditer(r"[\[\]]", text):
         depth += 1 if mark.group() == "[" else -1
@@ -77,7 +77,7 @@ def _bracketed(text: str) -> str | None:
 
 
 def bracket_arguments(text: str, *, keep_quotes: bool = False) -> dict[str, Any]:
-    """The arguments in `Tool[...]`: an object of named ones, or else one text."""
+    """Read the arguments in `Tool[...]`: an object of named ones, or else one text."""
     if re.match(r"""\s*\{\s*["'}]""", text) and isinstance(value := read_value(text), dict):
         return value
     return {SOLE_INPUT: text if keep_quotes else unquote(text)} if text else {}

@@ -104,7 +104,7 @@ def _unwrapped(value: Any, room: int) -> Any:
     if issubclass(kind, BaseMessage):
         return message_fields(value)
     if kind is Row:
-        return dict(zip(value.labels, value, strict=True))
+        return dict(zip(*value, strict=True))
     if kind.__module__.partition(".")[0] not in _TABLE_LIBRARIES:
         return NotImplemented
     if inspect.getattr_static(value, "shape", None) is None:

@@ -1,14 +1,13 @@
 """References such as `#E1`, `#E1.field`, `#E1.rows[0]` and `#E1[*].email`, found and filled in one pass."""
 
+import functools
 import json
 import re
 from collections.abc import Callable, Container, Iterator, Mapping
-from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from wayline.state.errors import PlanError
-from wayline.state.values import as_text, between, clip, map_text
+from wayline.state.values import as_text, between, clip, leaves, map_text
 
 STEP_ID = r"[A-Za-z_][A-Za-z0-9_]*"
 TASK = "task"
@@ -20,8 +19,6 @@ _USUAL_ID = re.compile(r"E\d+(_\w*)?")
 _NO_PATH = re.compile(r"\[(?:\]|\?|-?\d*:)")
 """What follows a reference in a query language that we do not read: `[]`, a filter or a slice."""
 _POWER = re.compile(r"\s*(?:\*\*|\^)\s*[-(\d#]")
-_EXTENSION = re.compile(r"\.(?:csv|tsv|txt|md|jsonl?|ya?ml|xml|pdf|docx|xlsx|pptx|png|jpe?g|svg|gz|py|sql|bak)$", re.I)
-_parsed: ContextVar[dict[str, Any] | None] = ContextVar("wayline_parsed", default=None)
 
 
 class Reference(NamedTuple):
@@ -36,17 +33,18 @@ def _names_step(match: re.Match[str], ids: Container[str]) -> bool:
 
 
 def references(value: Any, ids: Container[str]) -> Iterator[str]:
-    """The step ids that a value refers to, at any depth."""
+    """Yield the step ids that a value refers to, at any depth."""
     return (id for id, _ in paths(value, ids))
 
 
 def paths(value: Any, ids: Container[str]) -> Iterator[tuple[str, str]]:
-    """Each reference in a value, at any depth, as (step id, the path that follows it)."""
-    if isinstance(value, str):
-        yield from ((m["id"], m["path"]) for m in _REFERENCE.finditer(value) if _names_step(m, ids) and not m["escape"])
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from paths(item, ids)
+    """Yield each reference in a value, at any depth, as (step id, the path that follows it)."""
+    texts = (leaf for leaf in leaves(value) if isinstance(leaf, str))
+    return ((match["id"], match["path"]) for text in texts for match in _matches(text, ids))
+
+
+def _matches(text: str, ids: Container[str]) -> Iterator[re.Match[str]]:
+    return (match for match in _REFERENCE.finditer(text) if _names_step(match, ids) and not match["escape"])
 
 
 def resolve(value: Any, results: Mapping[str, Any]) -> Any:
@@ -60,30 +58,17 @@ def resolve(value: Any, results: Mapping[str, Any]) -> Any:
     return _substitute(value, fill)
 
 
-@contextmanager
-def parsing_once() -> Iterator[None]:
-    """Inside this, a result that is JSON text is parsed once, however many references lead into it."""
-    parsed: dict[str, Any] = {}
-    token = _parsed.set(parsed)
-    try:
-        yield
-    finally:
-        _parsed.reset(token)
-        parsed.clear()  # a thread that was started inside may outlive this
-
-
 def rename(value: Any, new_ids: Mapping[str, str]) -> Any:
-    """Point references elsewhere. A key is a step's id, or a whole reference such as `E1.name`."""
+    """Point references at other steps."""
 
     def swap(match: re.Match[str]) -> str:
-        moved = new_ids.get(match.group()[1:]) or new_ids.get(match["id"], match["id"]) + match["path"]
-        return match.group() if match["escape"] else f"#{moved}"
+        return match.group() if match["escape"] else f"#{new_ids.get(match['id'], match['id'])}{match['path']}"
 
     return map_text(value, lambda text: _REFERENCE.sub(swap, text))
 
 
 def escaped(value: Any, ids: Container[str]) -> Any:
-    """A value in which nothing counts as a reference any more."""
+    """Return the value with its references escaped, so that they stay text."""
 
     def escape(match: re.Match[str]) -> str:
         return f"#{match.group()}" if _names_step(match, ids) else match.group()
@@ -103,31 +88,21 @@ def fill_in(value: Any, inputs: Mapping[str, Any], ids: Container[str], keep_typ
 
 
 def text_between(value: Any, ids: Container[str]) -> list[str]:
-    """What a value holds besides its references."""
-    if isinstance(value, dict | list):
-        return [
-            text for item in (value.values() if isinstance(value, dict) else value) for text in text_between(item, ids)
-        ]
-    text = as_text(value)
-    return between(text, (m.span() for m in _REFERENCE.finditer(text) if _names_step(m, ids) and not m["escape"]))
+    """Return the pieces of text that a value holds besides its references."""
+    texts = map(as_text, leaves(value))
+    return [piece for text in texts for piece in between(text, (match.span() for match in _matches(text, ids)))]
 
 
 def pieces(text: str, ids: Container[str]) -> list[str | Reference]:
-    """A text as its references and the plain text between them."""
+    """Split a text into its references and the plain text between them."""
     found: list[str | Reference] = []
     position = 0
     for match in (match for match in _REFERENCE.finditer(text) if _names_step(match, ids)):
-        path = match["path"].removesuffix(extension := file_extension(match["path"]))
-        keys = [None if key == "*" else int(key) if _is_index(key) else key for key in map(_key, _PARTS.findall(path))]
+        keys = [None if k == "*" else int(k) if _is_index(k) else k for k in map(_key, _PARTS.findall(match["path"]))]
         found.append(text[position : match.start()])
-        found += [match.group()[1:]] if match["escape"] else [Reference(match["id"], keys), extension]
+        found.append(match.group()[1:] if match["escape"] else Reference(match["id"], keys))
         position = match.end()
     return [piece for piece in (*found, text[position:]) if piece]
-
-
-def file_extension(path: str) -> str:
-    """The `.csv` of `#E1.csv`, which is text after the reference unless the result has such a field."""
-    return found.group() if (found := _EXTENSION.search(path)) else ""
 
 
 def _substitute(value: Any, fill: Callable[[re.Match[str]], Any], keep_type: bool = True) -> Any:
@@ -139,7 +114,7 @@ def _substitute(value: Any, fill: Callable[[re.Match[str]], Any], keep_type: boo
 
 
 def _in_text(value: Any, match: re.Match[str]) -> str:
-    """A negative number that is raised to a power keeps its sign inside: (-3) ** 2."""
+    """Return a value as it is written into a text. A negative base of a power gets brackets: (-3) ** 2."""
     text = as_text(value)
     is_negative = re.fullmatch(r"-[\d.]+(e[-+]?\d+)?", text)
     start, end = match.span()
@@ -148,7 +123,7 @@ def _in_text(value: Any, match: re.Match[str]) -> str:
 
 
 def is_raised(before: str, after: str) -> bool:
-    """Whether what stands between the two is raised to a power, and is not just bold in Markdown."""
+    """Whether the value between two texts is raised to a power, and is not just bold in Markdown."""
     return bool(_POWER.match(after)) and not before.endswith("**")
 
 
@@ -165,43 +140,34 @@ def _follow(match: re.Match[str], results: Mapping[str, Any]) -> Any:
         raise PlanError(f"#{match['id']} has no result.")
     if _NO_PATH.match(match.string, match.end()):
         raise PlanError(f"{match.group()} is followed by a slice or a filter. A reference takes [0], [*] and .field.")
-    return _along(results[match["id"]], match, 0, is_shared=False)
+    found = _along(results[match["id"]], match, 0)
+    return json.loads(json.dumps(found)) if match["path"] else found  # a copy, since what `_parsed` gives is shared
 
 
-def _along(value: Any, match: re.Match[str], start: int, *, is_shared: bool) -> Any:
-    """Follow a reference's path from `start` on. What was parsed from text is shared, so a tool gets a copy."""
+def _along(value: Any, match: re.Match[str], start: int) -> Any:
+    """Follow a reference's path from `start` on."""
     path = match["path"]
     for part in _PARTS.finditer(path, start):
         if isinstance(value, str):
-            value, is_shared = _structured_once(value), True
+            value = _parsed(value)
         key = _key(part.group())
         if isinstance(value, dict) and key in value:
             value = value[key]
         elif isinstance(value, list) and part.group() == "[*]":
-            return [_along(item, match, part.end(), is_shared=is_shared) for item in value]
+            return [_along(item, match, part.end()) for item in value]
         elif isinstance(value, list) and _is_index(key) and -len(value) <= int(key) < len(value):
             value = value[int(key)]
         elif isinstance(value, dict) and (field := _leading_field(key, value)):
             return as_text(value[field]) + key[len(field) :] + path[part.end() :]
-        elif isinstance(value, str | int | float) and path[part.start() :] == file_extension(path):
-            return as_text(value) + part.group()
         else:
             holds = f"the fields {', '.join(value)}" if isinstance(value, dict) else as_text(value)
             reached = f"#{match['id']}{path[: part.start()]}"
             raise PlanError(f"{match.group()} does not exist: {reached} holds {clip(holds, 300)}.")
-    return json.loads(json.dumps(value)) if is_shared and isinstance(value, dict | list) else value
-
-
-def _structured_once(text: str) -> Any:
-    if (parsed := _parsed.get()) is None:
-        return structured(text)
-    if (value := parsed.get(text)) is None:
-        value = parsed[text] = structured(text)
     return value
 
 
 def structured(value: Any) -> Any:
-    """Many tools return their JSON as text."""
+    """Parse a text that is a JSON object or list, as many tools return. Any other value stays as it is."""
     if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
         try:
             return json.loads(value)
@@ -210,6 +176,10 @@ def structured(value: Any) -> Any:
     return value
 
 
+_parsed = functools.lru_cache(maxsize=8)(structured)
+"""Parses a result once, however many steps refer to its parts."""
+
+
 def _leading_field(key: str, fields: dict[str, Any]) -> str:
-    """Chinese has no spaces, so in `#E1.price的两倍` the field ends where a known one does."""
+    """Return the known field that a key starts with, as in `#E1.price的两倍`. Chinese has no space to end it."""
     return max((f for f in fields if key.startswith(f) and not key[len(f)].isascii()), key=len, default="")

@@ -20,7 +20,7 @@ _ROLES = {"human": "user", "ai": "assistant"}
 
 @dataclass(kw_only=True)
 class KeptRequest(Compact):
-    """Read one with `wayline.events.request_of`."""
+    """A stored request. Read one with `wayline.events.request_of`."""
 
     id: str
     base: str | None = None
@@ -49,7 +49,7 @@ def message_fields(message: BaseMessage) -> Message:
 
 
 def _block(block: Any) -> Any:
-    """An image or a file is named, without its data."""
+    """Return a content block, without the data of an image or a file."""
     if (media := standard(block)) and "base64" in media:
         return {key: value for key, value in media.items() if key != "base64"}
     return block
@@ -62,10 +62,10 @@ class Requests:
         self.kept = {each.request.id: each.request for each in records if each.kind == "model" and each.request}
         self._results = {(each.at, each.id): each.value for each in records if each.kind == "observation"}
         self._conversation = list(conversation)
-        self._places = {_id_of(message): at for at, message in enumerate(self._conversation)}
+        self._places = {getattr(message, "id", None): at for at, message in enumerate(self._conversation)}
 
     def whole(self, request: KeptRequest) -> tuple[list[Message], list[dict[str, Any]]]:
-        """Return its messages and its tools."""
+        """Return a request's messages and its tools."""
         chain = [request]
         while base := self.kept.get(chain[-1].base or ""):
             chain.append(base)
@@ -90,7 +90,3 @@ class Requests:
         ]
         gone = {"role": "earlier", "content": "A message of an earlier turn, which the result does not have."}
         return found + [gone] * (part["count"] - len(found))
-
-
-def _id_of(message: object) -> object:
-    return getattr(message, "id", None)

@@ -1,6 +1,5 @@
 """Find things in prose: values as whole words and numbers, and texts by their keywords. Chinese works too."""
 
-import difflib
 import math
 import re
 import sqlite3
@@ -54,7 +53,7 @@ def mentions(text: str, value: Any) -> bool:
 
 
 def tokens(text: str) -> list[str]:
-    """Words in lower case. Each Chinese character counts as one."""
+    """Return the words in lower case. Each Chinese character counts as one."""
     return _WORDS.findall(unicodedata.normalize("NFKC", text).casefold())
 
 
@@ -73,16 +72,13 @@ def salient(text: str) -> set[str]:
 
 
 def resembles(one: Any, other: Any) -> bool:
-    """Whether two values are spellings of one thing, as `k-7` and `K7`, or `Lima` and `Lima, Peru`, are."""
+    """Whether two values are spellings of one thing, as `k-7` and `K7`, or `lamps` and `Lamp`, are."""
     if isinstance(one, dict) and isinstance(other, dict):
         return all(resembles(one[key], other[key]) for key in one.keys() & other.keys())
     if as_number(one) is not None or not (isinstance(one, str) and isinstance(other, str)):
         return bool(one == other) or (as_number(one) is not None and as_number(one) == as_number(other))
-    bare = {"".join(tokens(text)).removesuffix("s") for text in (one, other)}
-    is_misspelt = (
-        not re.search(r"\d", one + other) and difflib.SequenceMatcher(None, one[:200], other[:200]).ratio() >= 0.8
-    )
-    return len(bare) == 1 or is_misspelt or mentions(one, other) or mentions(other, one)
+    short, long = sorted(("".join(tokens(text)) for text in (one, other)), key=len)
+    return long in (short, f"{short}s", f"{short}es")
 
 
 _COMMON = re.compile("an?|and|by|does|for|how|in|is|of|on|or|the|to|was|what|who", re.I)

@@ -38,9 +38,11 @@ class Program:
     function: ast.FunctionDef | None = None
     """The plan's `def`, if it has one."""
     docstring: str | None = None
+    annotations: dict[str, str] = field(default_factory=dict)
+    """Each input's type as it is written, or empty."""
 
     def at(self, line: int) -> str:
-        """How an error names a place."""
+        """Return a line as an error names it: its number and its text."""
         lines = self.source.split("\n")
         return f"Line {line}, `{clip(lines[line - 1].strip(), 120)}`" if 0 < line <= len(lines) else f"Line {line}"
 
@@ -83,19 +85,15 @@ class Program:
 
 
 def comments_for(heading: dict[str, Any]) -> list[str]:
-    """Return the lines that `directives` reads."""
+    """Return the comments for a plan's notes, and those that `directives` reads."""
     said = {
         "task": " ".join((heading.get("task") or "").split()),
         "approve": ", ".join(heading.get("approve", ())),
         "tools": ", ".join(f"{name}={version}" for name, version in heading.get("tools", {}).items()),
         "answer": "checked" if heading.get("check_answer") else "",
     }
-    return [f"# wayline {kind}: {text}" for kind, text in said.items() if text]
-
-
-def without_approvals(text: str) -> str:
-    found = ((line, _DIRECTIVE.search(line)) for line in text.split("\n"))
-    return "\n".join(line[: said.start()] if said and said[1].lower() == "approve" else line for line, said in found)
+    notes = [f"# Note: {' '.join(note.split())}" for note in heading.get("notes", ())]
+    return [*notes, *(f"# wayline {kind}: {text}" for kind, text in said.items() if text)]
 
 
 def program_in(text: str) -> str | None:
@@ -116,7 +114,7 @@ def program_in(text: str) -> str | None:
 
 
 def _does_something(statement: ast.stmt) -> bool:
-    """JSON is an expression, and `Plan: look it up` can be an annotation."""
+    """Whether a statement acts. JSON parses as an expression, and `Plan: look` as an annotation, but neither does."""
     if isinstance(statement, ast.Expr):
         return any(isinstance(node, ast.Call) for node in ast.walk(statement))
     return not isinstance(statement, ast.AnnAssign) or statement.value is not None
@@ -167,7 +165,7 @@ def _is_docstring(statement: ast.stmt) -> bool:
 
 
 def _is_preamble(statement: ast.stmt) -> bool:
-    """Imports, helpers and constants may come before the plan's `def`."""
+    """Whether a statement may come before the plan's `def`, as imports, helpers and constants may."""
     if isinstance(statement, ast.Assign | ast.AnnAssign):
         return not any(isinstance(node, ast.Name) and node.id == "answer" for node in ast.walk(statement))
     return isinstance(statement, ast.Import | ast.ImportFrom | ast.FunctionDef | ast.ClassDef)
@@ -184,8 +182,9 @@ def _read_inputs(function: ast.FunctionDef, program: Program) -> None:
     ):
         if arg.arg == "task":  # every plan has that
             continue
-        annotation = ast.unparse(arg.annotation).strip("'").removesuffix(" | None") if arg.annotation else ""
-        program.inputs[arg.arg] = _KINDS.get(annotation, "any")
+        written = ast.unparse(arg.annotation) if arg.annotation else ""
+        program.annotations[arg.arg] = written[1:-1] if isinstance(arg.annotation, ast.Constant) else written
+        program.inputs[arg.arg] = _KINDS.get(program.annotations[arg.arg].removesuffix(" | None"), "any")
         if default is not None:
             try:
                 program.defaults[arg.arg] = plain(ast.literal_eval(default))
@@ -249,7 +248,7 @@ class ToolOutline:
 
 
 def python_name(name: str) -> str:
-    """How a program writes a tool's or a parameter's name. Dots stay, as in `mail.send`."""
+    """Return a tool's or a parameter's name as a program writes it. Dots stay, as in `mail.send`."""
     parts = [re.sub(r"\W", "_", part) for part in name.split(".")]
     return ".".join(
         f"{part}_" if keyword.iskeyword(part) else part if part.isidentifier() else f"_{part}" for part in parts
@@ -299,7 +298,7 @@ def loaded_names(nodes: Iterable[ast.AST]) -> set[str]:
 
 
 class Names:
-    """With no `tools`, any name that is called and stands for nothing else is taken for one."""
+    """What a program's names stand for. With no `tools`, any other name that is called is taken for a tool."""
 
     def __init__(self, body: list[ast.stmt], given: Iterable[str], tools: Mapping[str, ToolOutline] | None) -> None:
         self.variables = {*bound_names(body), *given}

@@ -21,7 +21,7 @@ def as_text(value):
 
 
 def as_program(plan: dict[str, Any], needs: dict[str, list[str]]) -> str:
-    """`plan` is a plan's fields. Steps that could start together are written inside `parallel`."""
+    """Write a plan, given as its fields, as a program. Steps that could start together go inside `parallel`."""
     steps = {step["id"]: step for step in plan["steps"]}
     called = {python_name(step["tool"] or step["agent"] or "").partition(".")[0] for step in steps.values()}
     taken = {*called, *VERB_EFFECTS, "answer", "as_text", "json"}
@@ -45,7 +45,9 @@ def as_program(plan: dict[str, Any], needs: dict[str, list[str]]) -> str:
         name = function_name(plan["name"] or "plan")
         parameters = parameter_list({key: ANNOTATIONS[kind] for key, kind in plan["inputs"].items()}, plan["defaults"])
         lines = [f"def {name}({parameters}):", *(f"    {line}".rstrip() for line in lines or ["pass"])]
-    return "\n".join([*_comments(plan), *([_AS_TEXT] if writer.uses_as_text else []), *(lines or ["pass"]), ""])
+    marked = [step["tool"] or step["agent"] for step in steps.values() if step["approve"]]
+    comments = comments_for({**plan, "approve": dict.fromkeys(filter(None, [*plan["approve"], *marked]))})
+    return "\n".join([*comments, *([_AS_TEXT] if writer.uses_as_text else []), *(lines or ["pass"]), ""])
 
 
 def function_name(name: str) -> str:
@@ -65,21 +67,11 @@ def _waves(needs: dict[str, list[str]]) -> Iterator[list[str]]:
 
 
 def parameter_list(types: dict[str, str], defaults: dict[str, Any]) -> str:
-    """Return what stands between a `def`'s parentheses.
-
-    An empty type is left out, and those with a default come last.
-    """
+    """Return what stands between a `def`'s parentheses, with defaults last. An empty type is left out."""
     return ", ".join(
         name + (f": {types[name]}" if types[name] else "") + (f" = {defaults[name]!r}" if name in defaults else "")
         for name in sorted(types, key=lambda name: name in defaults)
     )
-
-
-def _comments(plan: dict[str, Any]) -> Iterator[str]:
-    for note in plan["notes"]:
-        yield f"# Note: {' '.join(note.split())}"
-    marked = [step["tool"] or step["agent"] for step in plan["steps"] if step["approve"]]
-    yield from comments_for({**plan, "approve": dict.fromkeys(filter(None, [*plan["approve"], *marked]))})
 
 
 class _Writer:

@@ -147,12 +147,15 @@ def test_inputs_do_not_outlive_their_task_and_are_never_references(frozen):
         agent.invoke({"inputs": {"city": "Oslo", "town": "Lima"}}, THREAD)
 
 
-def test_a_failed_step_of_a_frozen_plan_is_repaired(frozen):
-    with ScriptedModel([call("weather", city="Cairo"), "27"]) as model:
-        assert (
-            build_agent(model, TOOLS, plan=frozen).invoke("How much warmer is Kairo than Oslo?")["answer"]
-            == "Kairo is 23 warmer."
-        )
+@pytest.mark.parametrize(
+    ("city", "solver", "answer"),
+    [("Cai-ro", [], "Cai-ro is 23 warmer."), ("Kairo", ["Cairo is, by 23."], "Cairo is, by 23.")],
+    ids=["another spelling", "what may be another city"],
+)
+def test_a_failed_step_of_a_frozen_plan_is_repaired(frozen, city, solver, answer):
+    with ScriptedModel([call("weather", city="Cairo"), "27", *solver]) as model:
+        result = build_agent(model, TOOLS, plan=frozen).invoke(f"How much warmer is {city} than Oslo?")
+    assert result["answer"] == answer
 
 
 def test_judgement_becomes_an_llm_step_and_side_effects_keep_order_and_approval():

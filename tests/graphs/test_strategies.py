@@ -269,7 +269,7 @@ def test_return_types_check_field_references_before_any_tool_runs():
     with pytest.raises(PlanError, match=r"#E1.skew does not exist. Choose from: sku"):
         build_agent(ScriptedModel(), tools, plan=plan(step("E1", "find"), answer="#E1.skew"))
     first = [step("E1", "find"), step("E2", "stock", sku="#E1.sku")]
-    guesses = [plan(*first, step("E3", "add", a=reference, b=2)) for reference in ("#E2.price", "#E2.stock")]
+    guesses = [plan(*first, step("E3", "add", a=reference, b=2)) for reference in ("#E2.price", "#E2")]
     with ScriptedModel([*guesses, "42"]) as model:
         result = build_agent(model, tools, strategy="rewoo").invoke({"task": "go"})
     assert "find() -> {sku: string}" in said(model.requests[0])

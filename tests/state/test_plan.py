@@ -33,10 +33,15 @@ def test_references_resolve_in_one_pass(value, expected):
     assert resolve(value, RESULTS) == expected
 
 
-@pytest.mark.parametrize("reference", ["#E10.row", "#E10.rows[1]", "#E1.x"])
+@pytest.mark.parametrize("reference", ["#E10.row", "#E10.rows[1]", "#E1.x", "#E2.csv"])
 def test_a_missing_field_says_what_is_there(reference):
     with pytest.raises(PlanError, match=r"does not exist: #E.* holds"):
         resolve(reference, RESULTS)
+
+
+def test_a_tool_that_changes_a_part_of_a_result_changes_no_other_steps_part():
+    resolve("#E3.x", RESULTS).append(2)
+    assert resolve("#E3.x", RESULTS) == [1]
 
 
 def test_dependencies_are_references_plus_after():

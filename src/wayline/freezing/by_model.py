@@ -21,12 +21,13 @@ from wayline.state.budget import Budget
 from wayline.state.errors import AuthorError, PlanError, ReplyError, WaylineError
 from wayline.state.literals import find_object
 from wayline.state.plan import Plan
-from wayline.state.programs.text import program_in, python_name, read_program, without_approvals
+from wayline.state.programs.text import program_in, python_name, read_program, walk
 from wayline.state.references import structured
 from wayline.state.values import as_text, call_text, clip, head_and_tail, leaves
 from wayline.state.wording import mentions, numbers, salient, spans
 from wayline.testing import ScriptedModel
 
+Model = LanguageModelLike | str | None
 _TRIES = 3
 _RESULTS_SHOWN = 60_000
 """Characters, for all runs together."""
@@ -83,7 +84,7 @@ def _accepted(reply: str, runs: list[PastRun], tools: Tools, model: LanguageMode
             inputs.append(inputs_for(plan, run, tools, model, stated))
         except ReplyError as error:
             raise ReplyError(f"The program does not repeat run {number}. {error}") from None
-    _refuse_what_fits_only_these(plan, inputs, runs, tools, model)
+    _refuse_copies(plan, inputs, runs, tools, model)
     used = [name for name in tools if python_name(name) in text and "version" in tools[name]]
     heading = {
         "task": plan.task or _wording(runs[0], inputs[0], plan),
@@ -108,11 +109,9 @@ def _wording(run: PastRun, inputs: dict[str, Any], plan: Plan) -> str | None:
     return wording(said, run.task) if is_whole else None
 
 
-def _refuse_what_fits_only_these(
-    plan: Plan, inputs: list[dict[str, Any]], runs: list[PastRun], tools: Tools, model: LanguageModelLike | str
-) -> None:
+def _refuse_copies(plan: Plan, inputs: list[dict[str, Any]], runs: list[PastRun], tools: Tools, model: Model) -> None:
     """Raise `ReplyError` if the program passes the replay only by copying values or positions from the runs."""
-    nodes = [node for statement in read_program(plan.program or "").body for node in ast.walk(statement)]
+    nodes = list(walk(read_program(plan.program or "").body))
     constants = {node.value for node in nodes if isinstance(node, ast.Constant)}
     written = [{value for call in run.writes for value in call.given} for run in runs]
     for run, values, given in zip(runs, written, inputs, strict=True):
@@ -121,18 +120,11 @@ def _refuse_what_fits_only_these(
             is_shared = all(value in other for other in written) and not re.search(r"[\d@]", as_text(value))
             if not is_shared and not mentions(run.task, value):
                 raise ReplyError(f"{value!r} came from a tool's result. Have the program work it out.")
-    if any(map(_picks_by_position, nodes)):
+    keys = [getattr(node.slice, "value", None) for node in nodes if isinstance(node, ast.Subscript)]
+    if any(isinstance(key, int) and key > 0 for key in keys):  # `[0]` and `[-1]` may mean the first and the latest
         for run, given in zip(runs, inputs, strict=True):
             if difference(plan, given, _reordered(run), tools, model):
                 raise ReplyError("The program picks items by their position. Pick them by the task's rule.")
-
-
-def _picks_by_position(node: ast.AST) -> bool:
-    """`[0]` and `[-1]` may well mean the first and the latest."""
-    match node:
-        case ast.Subscript(slice=ast.Constant(value=int(index))):
-            return index > 0
-    return False
 
 
 def _reordered(run: PastRun) -> PastRun:
@@ -149,7 +141,6 @@ def _reordered(run: PastRun) -> PastRun:
     return replace(run, calls=calls)
 
 
-Model = LanguageModelLike | str | None
 _MOST_GUESSES = 60
 
 
@@ -184,14 +175,14 @@ class _Recording:
 
 
 def difference(plan: Plan, inputs: Mapping[str, Any], run: PastRun, tools: Tools, model: Model = None) -> str:
-    """How the plan departs from the run, or nothing. `model` answers its `llm` calls."""
+    """Replay the plan, and say how it departs from the run, if it does. `model` answers its `llm` calls."""
     recording, solver = _Recording(run, tools), ScriptedModel(lambda messages: "Done.")
     try:
         result = build_agent(
             model or ScriptedModel(),
             recording.tools,
             strategy="rewoo",
-            plan=_unguarded(plan),
+            plan=plan.model_copy(update={"approve": [], "tools": {}}),
             models={"solver": solver},
             tool_policy={name: ToolPolicy(read_only=about["read_only"], retries=0) for name, about in tools.items()},
             budget=Budget(model_calls=30 + 2 * len(run.calls)),
@@ -206,10 +197,6 @@ def difference(plan: Plan, inputs: Mapping[str, Any], run: PastRun, tools: Tools
     if run.calls and not recording.made:
         return "It calls no tool."
     return _other_writes([call for call in recording.made if call.may_write], run.writes)
-
-
-def _unguarded(plan: Plan) -> Plan:
-    return plan.model_copy(update={"program": without_approvals(plan.program or ""), "approve": [], "tools": {}})
 
 
 def _other_writes(made: list[PastCall], wanted: list[PastCall]) -> str:

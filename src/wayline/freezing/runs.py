@@ -147,7 +147,7 @@ def past_run(result: Mapping[str, Any]) -> PastRun:
 
 
 def _as_called(calls: list[PastCall]) -> Tools:
-    """Results that Wayline 0.1 stored do not describe their tools."""
+    """Describe the tools by their calls, for results that Wayline 0.1 stored without their tools."""
     tools = Tools()
     for call in calls:
         known = tools.setdefault(call.tool, {"parameters": [], "read_only": call.read_only})

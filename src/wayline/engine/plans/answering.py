@@ -31,12 +31,13 @@ def own_answer(plan: Plan, results: dict[str, StepResult], setup: Setup, *, chec
     With `check_answer`, the solver also answers if the program ignored a result, or went on after a failed write, or
     if the plan still has its `task` wording, which marks a run whose task no model has held against the plan.
     """
+    is_other_work = any(_is_other_work(result, results, setup) for result in results.values())
     if plan.program is None:
-        if plan.answer is None or _misleads(plan.answer, results, setup):
+        if plan.answer is None or (is_other_work and _has_words(plan, results)):
             return None
         return as_text(_filled(plan.answer, results))
     runs = [result.code for result in results.values() if result.code]
-    was_changed = any(run.changed for run in runs) or any(_is_other_work(r, results, setup) for r in results.values())
+    was_changed = is_other_work or any(run.changed for run in runs)
     is_unchecked = any(run.unchecked for run in runs) or _ignores_a_step(plan, results) or plan.task is not None
     if (was_changed and runs) or (check_answer and is_unchecked):
         return None
@@ -48,15 +49,15 @@ def is_overruled(plan: Plan, results: dict[str, StepResult], trace: Sequence[Rec
 
     An answer that only passes on results says nothing of its own. After a replan, though, it may leave that call out.
     """
-    if not any(map(_is_changed, trace)):
+    if not any(isinstance(record, Observation) and record.decision in ("edit", "respond") for record in trace):
         return False
-    has_words = bool("".join(text_between(plan.answer or "", results)).strip())
     was_replanned = sum(isinstance(record, Planned) for record in trace) > 1
-    return has_words or was_replanned or any(result.code for result in results.values())
+    return _has_words(plan, results) or was_replanned or any(result.code for result in results.values())
 
 
-def _is_changed(record: Record) -> bool:
-    return isinstance(record, Observation) and record.decision in ("edit", "respond")
+def _has_words(plan: Plan, results: dict[str, StepResult]) -> bool:
+    """Whether the answer has text besides its references, which could misstate what a repair or a person did."""
+    return bool("".join(text_between(plan.answer or "", results)).strip())
 
 
 def program_answer(plan: Plan, results: dict[str, StepResult]) -> str | None:
@@ -78,15 +79,6 @@ def _ignores_a_step(plan: Plan, results: dict[str, StepResult]) -> bool:
     return any(
         result.step.tool and result.status == "done" and result.step.sets not in used for result in results.values()
     )
-
-
-def _misleads(template: str, results: dict[str, StepResult], setup: Setup) -> bool:
-    """Whether an answer that was worded for the plan could misstate what a repair or a person made of it.
-
-    One that is only references says nothing of its own.
-    """
-    has_words = bool("".join(text_between(template, results)).strip())
-    return has_words and any(_is_other_work(result, results, setup) for result in results.values())
 
 
 def _is_other_work(result: StepResult, results: dict[str, StepResult], setup: Setup) -> bool:

@@ -1,7 +1,7 @@
 """Check a whole plan against the tools before any of them runs, and say which tools it may call."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from wayline.engine.programs import checks as program_checks
@@ -11,7 +11,7 @@ from wayline.engine.tools.tool import Toolbox
 from wayline.state.plan import Plan, refuse
 from wayline.state.programs.steps import plan_data
 from wayline.state.programs.text import read_program
-from wayline.state.references import TASK, file_extension, paths
+from wayline.state.references import TASK, paths
 from wayline.state.values import choices
 
 
@@ -38,7 +38,7 @@ def checked(plan: Plan, tools: Toolbox, values: Mapping[str, Any] | None = None,
         if problem:
             problems.append(f"Step {step.id}: {problem}")
         steps.append(step)
-    refuse([*problems, *_missing_fields(plan, tools).values()])
+    refuse([*problems, *_missing_fields(plan, tools)])
     return plan.model_copy(update={"steps": steps})
 
 
@@ -49,33 +49,17 @@ def _compiled(plan: Plan, tools: Toolbox, values: Mapping[str, Any] | None, verb
     return plan.model_copy(update={"steps": compiled.steps, "answer": compiled.answer})
 
 
-def _missing_fields(plan: Plan, tools: Toolbox) -> dict[str, str]:
-    """References to fields that a tool's return type rules out, each with its error."""
+def _missing_fields(plan: Plan, tools: Toolbox) -> Iterator[str]:
+    """Yield an error for each reference to a field that a tool's return type rules out."""
     returns = {step.id: tool.returns for step in plan.steps if (tool := tools.find(step.tool or ""))}
-    found = {}
-    for id, path in paths([plan.answer, *([step.args, step.prompt, step.goal] for step in plan.steps)], returns):
+    texts = [plan.answer, *([step.args, step.prompt, step.goal] for step in plan.steps)]
+    for id, path in dict.fromkeys(paths(texts, returns)):
         schema, field = returns.get(id, {}), re.match(r"\.(\w+)", path, re.A)
-        if path == file_extension(path) and "properties" not in schema:
-            continue
         known = None if schema.get("additionalProperties") else schema.get("properties")
         if path and schema.get("type") in ("number", "integer", "boolean"):
-            found[id + path] = f"#{id}{path} does not exist: #{id} is one {schema['type']}, so write #{id}."
+            yield f"#{id}{path} does not exist: #{id} is one {schema['type']}, so write #{id}."
         elif field and known and field[1] not in known and all(map(str.isascii, known)):
-            found[id + path] = f"#{id}{path} does not exist. {choices(field[1], known)}"
-    return found
-
-
-def needless_fields(plan: Plan, tools: Toolbox) -> dict[str, str]:
-    """References such as `#E1.price`, where E1 calls `price` and that returns one number. They can only mean `#E1`."""
-    called = {step.id: tool for step in plan.steps if (tool := tools.find(step.tool or ""))}
-    needless: dict[str, str] = {}
-    for reference in _missing_fields(plan, tools):
-        id, _, field = reference.partition(".")
-        if id in called and "properties" not in called[id].returns:
-            words = {"value", "result", *re.split(r"[\W_]+", called[id].name.lower())}
-            if words >= set(field.lower().split("_")):
-                needless[reference] = id
-    return needless
+            yield f"#{id}{path} does not exist. {choices(field[1], known)}"
 
 
 def tools_in(plan: Plan, tools: Toolbox) -> list[str]:

@@ -63,7 +63,7 @@ class EarlyReader:
         self.on_start()
 
     def on_start(self) -> None:
-        """A new reply begins, so the calls that were started for the last one are dropped."""
+        """Begin a new reply, and drop the calls that were started for the last one."""
         with self._lock:
             self._dropped += self._started
             self._started = []
@@ -90,7 +90,7 @@ class EarlyReader:
                 self._start_ready([step for step in self._new_steps(data) if step.tool in self.tools])
 
     def _new_steps(self, data: dict[str, Any]) -> list[Step]:
-        """A program comes whole each time. Its steps do not change as more is written, but for the last."""
+        """Return the steps not seen before. A program comes whole each time, and only its last step can change."""
         if "program" not in data:
             return Plan.from_data(data).steps
         if len(data["program"]) > _LONGEST_WATCHED:
@@ -102,7 +102,7 @@ class EarlyReader:
         return steps
 
     def _start_ready(self, steps: list[Step]) -> None:
-        """Start those whose inputs are at hand. The others wait."""
+        """Start the steps whose inputs are at hand. The others wait."""
         for step in steps:
             if not all(id in self._values for id in step.needs(self._values)):
                 self._waiting.append(step)

@@ -175,7 +175,8 @@ def unnamed(plan: Plan) -> Plan:
 
 def input_problems(plan: Plan, given: Mapping[str, Any]) -> list[str]:
     """Return what is wrong with the inputs that a caller gave."""
-    found = [f"{name!r} is missing" for name in plan.inputs if _is_missing(plan, name, given)]
+    needed = [name for name in plan.inputs if name not in plan.defaults]
+    found = [f"{name!r} is missing" for name in needed if given.get(name) in (None, "")]
     found += [f"there is no input {name!r}" for name in given if name not in plan.inputs]
     numbers = [name for name, kind in plan.inputs.items() if kind == "number" and given.get(name) not in (None, "")]
     found += [f"{name!r} must be a number" for name in numbers if as_number(given[name]) is None]
@@ -197,12 +198,8 @@ def _is_of_type(value: Any, annotation: str) -> bool:
     return not Validator(schema).errors(value)
 
 
-def _is_missing(plan: Plan, name: str, given: Mapping[str, Any]) -> bool:
-    return given.get(name) in (None, "") and name not in plan.defaults
-
-
 def typed(plan: Plan, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Every input: as it was given, or else its default."""
+    """Return every input: as it was given, in its own type, or else its default."""
     return plan.defaults | {
         name: _as_taken(plan, name, given[name]) for name in plan.inputs if given.get(name) is not None
     }

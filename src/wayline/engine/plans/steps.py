@@ -1,8 +1,7 @@
 """Run one step of a plan, of any kind, and hand a tool step that failed to ReAct for repair."""
 
 import re
-from collections import ChainMap
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from wayline.engine.calls.chain import call_tool
 from wayline.engine.calls.request import ToolCall
@@ -20,7 +19,7 @@ from wayline.state.plan import Plan, Step
 from wayline.state.references import paths, references, resolve
 from wayline.state.schema import AgentResult
 from wayline.state.trace import Observation, Repair, StepResult
-from wayline.state.values import as_text, call_text, clip, digest, passages
+from wayline.state.values import as_text, call_text, clip, digest
 from wayline.state.wording import mentions, resembles
 
 _ONE_ITEM = re.compile(r"(\.\w+)?[\[.]\d")
@@ -28,7 +27,7 @@ _ONE_ITEM = re.compile(r"(\.\w+)?[\[.]\d")
 
 
 def taken_whole(plan: Plan) -> set[str]:
-    """The steps whose results must not be shortened, since nobody would read the note that says so."""
+    """Return the steps whose results must not be shortened, since nobody would read the note that says so."""
     ids = {step.id for step in plan.steps}
     in_arguments = list(paths([step.args for step in plan.steps], ids))
     in_texts = paths([plan.answer, *(step.prompt or step.goal for step in plan.steps)], ids)
@@ -36,21 +35,19 @@ def taken_whole(plan: Plan) -> set[str]:
     return {id for id, path in in_arguments + fields_in_texts if not _ONE_ITEM.match(path)}
 
 
+@dataclass
 class StepRunner:
-    """Whatever a step does is journaled or checkpointed below it, so after a resume it replays for free."""
+    """Runs a plan's steps. What a step does is journaled or checkpointed, so after a resume it replays for free."""
 
-    def __init__(
-        self,
-        setup: Setup,
-        task: str,
-        results: dict[str, StepResult],
-        program: ProgramRun | None,
-        whole: set[str],
-        early: dict[str, tuple[str, float]],
-    ) -> None:
-        self.early = early
-        self.setup, self.task, self.results, self.program, self.whole = setup, task, results, program, whole
-        self.values = {id: result.value for id, result in results.items()}
+    setup: Setup
+    task: str
+    results: dict[str, StepResult]
+    program: ProgramRun | None
+    whole: set[str]
+    early: dict[str, tuple[str, float]]
+
+    def __post_init__(self) -> None:
+        self.values = {id: result.value for id, result in self.results.items()}
 
     async def run(self, scope: Scope, step: Step) -> Outcome:
         if step.code and self.program:
@@ -68,14 +65,11 @@ class StepRunner:
         return await self._goal_step(scope, step, text)
 
     def _with_inputs(self, step: Step) -> str:
-        """A step's own text with references filled in, and the results of the other steps that it waits for."""
+        """Return a step's text with references filled in, and the results of the other steps that it waits for."""
         text = step.prompt or step.goal
         named = set(references(text, self.values))
         others = report({id: self.results[id] for id in step.after if id not in named}, self.setup.tools)
-        whole = () if any(path for _, path in paths(text, self.values)) else named
-        prose = {id: "\n".join([*found, "\n"]) for id in whole if (found := passages(self.values.get(id)))}
-        values = ChainMap(prose, self.values)
-        return paragraphs(as_text(resolve(text, values)).strip() or "(empty)", others)
+        return paragraphs(as_text(resolve(text, self.values)).strip() or "(empty)", others)
 
     async def _tool_step(self, scope: Scope, step: Step, name: str) -> Outcome:
         tool = self.setup.tools.get(name)
@@ -105,7 +99,7 @@ class StepRunner:
 
 
 async def repaired(setup: Setup, scope: Scope, task: str, failed: Observation) -> Outcome:
-    """`scope` is the branch of the call that failed."""
+    """Try to repair a failed call, in that call's branch, and return how the step ends."""
     tool = setup.tools.get(failed.tool)
     assert failed.failure
     if tool and failed.failure.may_have_acted and not tool.may_try_again:
@@ -114,30 +108,23 @@ async def repaired(setup: Setup, scope: Scope, task: str, failed: Observation) -
         return Outcome.of_call(failed)  # a repair would fetch a part, and the plan would take that for the whole
     planner = dialect_for(setup, "planner")
     if not planner.can_repair(failed):
-        names = planner.corrections(failed) if failed.read_only else {}
-        return await _respelled(setup, scope, failed, names) if names else Outcome.of_call(failed)
+        if not (failed.read_only and (names := planner.corrections(failed))):
+            return Outcome.of_call(failed)
+        scope.log(Repair(text=f"Tried {failed.tool} again with the spelling in its error."))
+        respelled = ToolCall(failed.id, failed.tool, failed.args | names, setup.tools, feeds_code=True)
+        return Outcome.of_call(await call_tool(scope.branch("repair"), respelled), is_changed=True)
     scope.log(Repair(text=f"Handed the failed call of {failed.tool} to ReAct."))
     call = clip(call_text(failed.tool, failed.args), 4000)
     brief = f"{setup.prompts.repair}\nThe larger job: {clip(task, 2000)}\nCall: {call}\nError: {failed.value}"
     own = (await after_setback(scope.branch("repair"))).but(repairing=scope.key)
     result = (await run_agent(own, setup.step_agents.worker, brief)).result
     calls = [record for record in result["trace"] if isinstance(record, Observation) and record.path == scope.run.path]
-    return _judged(failed, [call for call in calls if not _is_search(setup, call)], result)
-
-
-def _is_search(setup: Setup, call: Observation) -> bool:
-    """Finding a tool does none of the step's job."""
-    return setup.catalog is not None and call.tool == setup.catalog.finder_name
-
-
-async def _respelled(setup: Setup, scope: Scope, failed: Observation, names: dict[str, str]) -> Outcome:
-    scope.log(Repair(text=f"Tried {failed.tool} again with the spelling in its error."))
-    respelled = ToolCall(failed.id, failed.tool, failed.args | names, setup.tools, feeds_code=True)
-    return Outcome.of_call(await call_tool(scope.branch("repair"), respelled), is_changed=True)
+    finder = setup.catalog.finder_name if setup.catalog else None  # finding a tool does none of the step's job
+    return _judged(failed, [call for call in calls if call.tool != finder], result)
 
 
 def _judged(failed: Observation, calls: list[Observation], result: AgentResult) -> Outcome:
-    """The tool's own result is preferred to the model's words, since it keeps its fields for later references."""
+    """Decide whether a repair did the step's job. The tool's result beats the model's words, since it has fields."""
     worked = [call for call in calls if call.status == "done"]
     own = [call for call in worked if call.tool == failed.tool]
     if same := [call for call in own if call.args == failed.args]:

@@ -12,7 +12,7 @@ from wayline.engine.model.briefing import decided_calls, other_writes, paragraph
 from wayline.engine.model.dialects.asking import Accepted, PlanRequest
 from wayline.engine.model.dialects.native import dialect_for
 from wayline.engine.model.setup import Setup
-from wayline.engine.plans.checks import checked, needless_fields, tools_in
+from wayline.engine.plans.checks import checked, tools_in
 from wayline.engine.plans.early_reads import EarlyReader
 from wayline.engine.plans.fixed import bound, unnamed
 from wayline.engine.plans.replanning import PriorWork, carried_over
@@ -57,7 +57,7 @@ class PlannerTools:
 
     @property
     def usable(self) -> Toolbox:
-        """What a plan is checked against, so that no error names a withheld tool. Work that is done may be restated."""
+        """The tools that a plan is checked against: those allowed or used already, so no error names a withheld one."""
         if self._allowed is self._setup.tools:
             return self._allowed
         used = {name for done in self._prior.done.values() for name in (done.step.tool, done.step.agent)}
@@ -84,12 +84,12 @@ class PlannerTools:
 
     @property
     def _catalog(self) -> Catalog | None:
-        """None if the tools that are allowed are few enough to send them all."""
+        """The catalog of the allowed tools, or None if they are few enough to send them all."""
         catalog = self._setup.catalog and self._setup.catalog.among(self._allowed)
         return catalog if catalog and not catalog.is_small else None
 
     def _choose(self, allowed: Toolbox, instructions: str | None) -> Toolbox:
-        """Called with the tools and instructions that middleware leaves. Returns the tools to list."""
+        """Return the tools to list, given the tools and instructions that middleware leaves."""
         self._allowed, self._instructions = allowed, instructions
         return self._to_send()
 
@@ -197,7 +197,7 @@ class SavedCalls:
 
 
 async def write_plan(setup: Setup, scope: Scope, prior: PriorWork, tools: PlannerTools) -> Accepted:
-    """A checked plan that begins with the steps that are done, and the results of all that need not run."""
+    """Return a checked plan that begins with the steps that are done, and the results of all that need not run."""
     dialect = dialect_for(setup, "planner")
     reader, planned = EarlyReader(setup, scope, dialect), None
     writes = other_writes(scope.run, prior.results, setup.tools) if prior.lines else ""
@@ -208,7 +208,7 @@ async def write_plan(setup: Setup, scope: Scope, prior: PriorWork, tools: Planne
         has_written=any(line.write.status == "done" for line in prior.lines),
         values=prior.values or {},
         verbs=allowed_verbs(setup),
-        accept=lambda data: _accept(setup, tools.usable, scope, prior, data),
+        accept=lambda data: _accept(setup, tools.usable, prior, data),
         watcher=reader if reader.tools and not prior.done else None,
     )
     try:
@@ -226,7 +226,7 @@ async def write_plan(setup: Setup, scope: Scope, prior: PriorWork, tools: Planne
     return written, results
 
 
-def _accept(setup: Setup, tools: Toolbox, scope: Scope, prior: PriorWork, data: dict[str, Any]) -> Accepted:
+def _accept(setup: Setup, tools: Toolbox, prior: PriorWork, data: dict[str, Any]) -> Accepted:
     kinds = setup.strategy.steps
     if "program" in data:
         return _accept_program(setup, tools, prior, Plan.from_data({"program": data["program"]})), {}
@@ -234,9 +234,6 @@ def _accept(setup: Setup, tools: Toolbox, scope: Scope, prior: PriorWork, data: 
     if not any(references(written.answer, {step.id for step in written.steps})):
         written = written.model_copy(update={"answer": None})  # written before any result, it could only be a guess
     whole, results = carried_over(written if "tool" in kinds else _in_order(written), prior)
-    if needless := needless_fields(whole, tools):
-        scope.log(Repair(text=f"Read #{', #'.join(needless)} without the field, since the result is that number."))
-        whole = whole.model_copy(update={"steps": [step.renamed(needless) for step in whole.steps]})
     return checked(whole if "tool" in kinds else _in_order(whole, results), tools), results
 
 
@@ -260,7 +257,7 @@ def _of_allowed_kinds(plan: Plan, kinds: tuple[StepKind, ...]) -> Plan:
 
 
 def _in_order(plan: Plan, finished: Container[str] = ()) -> Plan:
-    """Each goal waits for those before it, and so gets their results."""
+    """Make each goal wait for those before it, so that it gets their results."""
     ids = [step.id for step in plan.steps]
     steps = [
         step if step.id in finished else step.model_copy(update={"after": ids[:n]}) for n, step in enumerate(plan.steps)
