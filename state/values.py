@@ -4,13 +4,14 @@ import dataclasses
 import difflib
 import functools
 import hashlib
+import itertools
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from typing import Any
 
 
 def as_text(value: Any) -> str:
-    """Text stays as it is; everything else is JSON."""
+    """Return a text as it is, and any other value as JSON."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
 
@@ -23,7 +24,7 @@ def map_text(value: Any, change: Callable[[str], Any]) -> Any:
 
 
 def passages(value: Any) -> list[str]:
-    """Search results as paragraphs, and none for any other value."""
+    """Return search results as paragraphs, and none for any other value."""
     if isinstance(value, list) and all(isinstance(item, dict) and item.keys() == {"title", "text"} for item in value):
         return [f"About {item['title']}: {item['text']}" for item in value]
     return []
@@ -50,6 +51,12 @@ def head_and_tail(text: str, limit: int) -> str:
     return f"{text[: limit // 2]}\n[… cut to fit the context …]\n{text[len(text) - limit // 2 :]}"
 
 
+def free_name(name: str, taken: Container[str]) -> str:
+    """Return `name`, or the first of `name_2`, `name_3` and so on that is not taken."""
+    numbered = (f"{name}_{number}" for number in itertools.count(2))
+    return next(each for each in itertools.chain([name], numbered) if each not in taken)
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
@@ -58,7 +65,7 @@ _IN_ONE_ORDER = json.JSONEncoder(sort_keys=True, default=str)
 
 
 def digest(*values: Any) -> str:
-    """A name for some data that is the same in every process."""
+    """Return a name for some data that is the same in every process."""
     return hashlib.blake2b(_IN_ONE_ORDER.encode(values).encode(), digest_size=16).hexdigest()
 
 
@@ -71,7 +78,7 @@ def count_tokens(text: str) -> int:
 
 
 def choices(wrong: str, known: Iterable[str]) -> str:
-    """The second half of an error about an unknown name."""
+    """Return the half of an error about an unknown name that lists the known ones."""
     names = list(known)
     close = difflib.get_close_matches(str(wrong)[:100], names, n=1)
     listed = ", ".join(names[:40]) + (", …" if len(names) > 40 else "")
@@ -81,10 +88,10 @@ def choices(wrong: str, known: Iterable[str]) -> str:
 
 
 class Compact:
-    """A field that was left out gets its default when it is loaded, so a subclass's defaults may never change."""
+    """A dataclass that is stored without the fields that have their default. So its defaults may never change."""
 
     def _asdict(self) -> dict[str, Any]:
-        """LangGraph's serializer stores what this gives as the arguments of the class."""
+        """Return the other fields, which LangGraph's serializer stores as the arguments of the class."""
         kind: type = type(self)
         return {
             name: value

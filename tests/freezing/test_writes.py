@@ -115,6 +115,25 @@ def test_a_restated_result_is_the_answer_only_if_the_last_line_gives_it(program,
     assert (result["answer"], result["usage"].model_calls) == ("104", solver_calls)
 
 
+@pytest.mark.parametrize("ending", ["answer = {!r}", "if True:\n    return {!r}\nremind('X1')"])
+def test_answers_that_follow_no_template_are_left_to_the_solver(ending):
+    program = "def look(who):\n    return room(who)\nnumber = look({!r})\n" + ending
+    runs = [
+        ran(f"Give me the room of {guest}.", program.format(guest, answer), "Done.", strategy="hybrid")
+        for guest, answer in [("Ann", "A fine one."), ("Maria", "See above!")]
+    ]
+    books, model = Books(), ScriptedModel(["104"])
+    result = build_agent(model, books.tools, plan=freeze(runs)).invoke({"inputs": {"given_who": "Omar"}})
+    assert (result["answer"], books.written) == ("104", []) and "number = " in said(model.requests[0])
+
+
+def test_a_date_and_a_time_inside_a_text_are_worked_out_and_the_rest_stays():
+    runs = [("May 3 at 9", "2024-05-03 09:00"), ("June 7 at 11", "2024-06-07 11:00")]
+    examples = [Example(f"Say that we meet on {words}.", f"tell('We meet: {moment}. Come!')") for words, moment in runs]
+    found = generalized(examples, {"tell": {"parameters": ["text"], "read_only": False}})
+    assert found.inputs == [{"date": moment} for _, moment in runs]
+
+
 def test_a_program_of_another_shape_is_checked_by_replay():
     other = "for i in overdue({region!r}):\n    if {limit} < i['amount']:\n        remind(i['id'])"
     plan = freeze([by_program("north", 500), by_program("west", 100), by_program("east", 30, other)])

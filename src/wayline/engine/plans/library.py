@@ -26,7 +26,7 @@ from wayline.state.library import Library
 from wayline.state.plan import Plan
 from wayline.state.schema import AgentState
 from wayline.state.trace import Judged, Learned, Observation, Repair, StepResult, StopReason
-from wayline.state.values import as_text, clip, digest
+from wayline.state.values import as_text, clip, digest, free_name
 
 FORMAT = 1
 """The version of what is stored."""
@@ -111,10 +111,7 @@ class Shelf:
 
 
 def _slot(shape: str) -> str:
-    """Return the key for a shape's runs.
-
-    There are 4,096 keys, so that programs which never recur cannot fill the store.
-    """
+    """Return the key for a shape's runs. There are 4,096, so that programs which never recur cannot fill the store."""
     return shape[:3]
 
 
@@ -242,7 +239,9 @@ async def _learn(setup: Setup, shelf: Shelf, plan: Plan, run: Sighting, scope: S
         except (AuthorError, PlanError):
             continue
         if known is None or not agreed.inputs.keys() <= known.plan.inputs.keys():
-            name = known.name if known else _free_name(agreed.name or "plan", setup, active)
+            # A plan that is retired or set aside gives up its name to its successor.
+            taken = {*(given.name or "" for given in setup.given_plans), *(learned.name for learned in active)}
+            name = known.name if known else free_name(agreed.name or "plan", taken)
             await shelf.save(LearnedPlan(name, agreed.to_data(), shape, digest(setup.instructions), runs))
             await shelf.note(shape, [other for other in waiting if other not in runs])
             scope.log(Learned(name=name, text=f"Learned the plan {name} from {len(runs)} runs."))
@@ -250,18 +249,11 @@ async def _learn(setup: Setup, shelf: Shelf, plan: Plan, run: Sighting, scope: S
     await shelf.note(shape, [*waiting, run][-_MOST_RUNS:])
 
 
-def _free_name(name: str, setup: Setup, active: list[LearnedPlan]) -> str:
-    """Return a name that no plan in use has. A plan that is retired or set aside gives way to its successor."""
-    taken = {*(plan.name for plan in setup.given_plans), *(learned.name for learned in active)}
-    numbered = (f"{name}_{number}" for number in itertools.count(2))
-    return next(each for each in itertools.chain([name], numbered) if each not in taken)
-
-
 Path = tuple[str, ...]
 
 
 def is_worth_learning(state: AgentState, path: Path) -> bool:
-    """One plan did it all, with nothing put right by anyone, and from nothing but the task's own text.
+    """Whether one plan did it all, with nothing put right by anyone, and from nothing but the task's own text.
 
     A program that follows a conversation, a system message or an image may hold values from those.
     """
@@ -279,7 +271,7 @@ def is_worth_learning(state: AgentState, path: Path) -> bool:
 
 
 def failure_of(state: AgentState, path: Path, reason: StopReason, detail: str) -> str:
-    """How the first plan failed, if it did. A person's no, a spent budget or its own `replan()` is no failure."""
+    """Return how the first plan failed, if it did. A rejection, a spent budget or its `replan()` is no failure."""
     first, *later = plans_in(state, path)
     own = [record for record in state["trace"] if record.path == path]
     after = itertools.dropwhile(lambda record: record is not first, own)

@@ -1,20 +1,19 @@
 """Turn programs that differ only in their values into one function with inputs. Nothing here runs a program."""
 
 import ast
-import itertools
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 from wayline.engine.plans.generalizing import naming
 from wayline.engine.plans.generalizing.inputs import (
     add_shared_inputs,
+    filling_for,
     find_sources,
     shared_text,
     template,
-    varied_text,
-    varied_value,
 )
 from wayline.engine.plans.generalizing.literals import Hole, Outline, Role, Roles, fixed_words
 from wayline.engine.plans.generalizing.tasks import (
@@ -40,9 +39,11 @@ from wayline.state.programs.text import (
     walk,
 )
 from wayline.state.programs.writing import docstring
+from wayline.state.values import free_name
 from wayline.state.wording import as_number
 
 Tools = Mapping[str, Mapping[str, Any]]
+Fillings = dict[ast.AST, Parts | Input]
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,7 @@ def generalized(
     has_answer = _fill_prose(tasks, literals, fillings)
     _fill_shared(tasks, literals, fillings, set(fixed_words(outlines[0])), only_varied=only_varied)
     if not has_answer:
-        leave_answer_to_solver(module)
+        _WithoutAnswer(module).visit(module)
         tasks.notes.append("The runs' answers follow no template, so the solver answers.")
 
     task, called = tasks.texts[0], _called(module, tools)
@@ -109,7 +110,7 @@ def generalized(
         "check_answer": True,
     }
     function = function_text(module, fillings, name, inputs, naming.description(inputs, task, caveat))
-    text = "\n".join([*(f"# Note: {' '.join(note.split())}" for note in notes), *comments_for(heading), function])
+    text = "\n".join([*comments_for({**heading, "notes": notes}), function])
     return Generalized(
         Plan.from_python(text).model_copy(update={"notes": notes}),
         [{input.name: input.values[run] for input in inputs} for run in range(len(examples))],
@@ -136,25 +137,24 @@ def _called(module: ast.Module, tools: Tools) -> list[str]:
 
 
 def _itemized(holes: Sequence[Hole]) -> Iterator[Sequence[Hole]]:
-    """Lists of one length are compared item by item."""
+    """Yield the runs' holes of one place, or if they are lists of one length, their items side by side."""
     if isinstance(holes[0].value, list) and len({len(hole.value) for hole in holes}) == 1:
         yield from zip(*(hole.items() for hole in holes), strict=True)
     else:
         yield holes
 
 
-def _fill_varied(tasks: Tasks, literals: list[_Literal]) -> dict[ast.AST, Parts | Input]:
-    """Short values come first, since long texts may be made of them."""
-    fillings: dict[ast.AST, Parts | Input] = {}
+def _fill_varied(tasks: Tasks, literals: list[_Literal]) -> Fillings:
+    """Fill in the literals that vary. Short ones come first, since long texts may be made of them."""
+    fillings: Fillings = {}
     varied = [each for each in literals if varies(each.values) and not (each.role.is_prose and each.is_text)]
     for each in sorted(varied, key=lambda each: (each.is_text, sum(len(str(value)) for value in each.values))):
-        fill = varied_text if each.is_text else varied_value
-        fillings[each.node] = fill(tasks, each.values, each.role)
+        fillings[each.node] = filling_for(tasks, each.values, each.role)
     find_sources(tasks)
     return fillings
 
 
-def _fill_prose(tasks: Tasks, literals: list[_Literal], fillings: dict[ast.AST, Parts | Input]) -> bool:
+def _fill_prose(tasks: Tasks, literals: list[_Literal], fillings: Fillings) -> bool:
     """Fill in answers and remarks, and say whether the answer is still whole."""
     is_whole = True
     for each in literals:
@@ -169,13 +169,9 @@ def _fill_prose(tasks: Tasks, literals: list[_Literal], fillings: dict[ast.AST, 
 
 
 def _fill_shared(
-    tasks: Tasks,
-    literals: list[_Literal],
-    fillings: dict[ast.AST, Parts | Input],
-    fixed: set[str],
-    *,
-    only_varied: bool,
+    tasks: Tasks, literals: list[_Literal], fillings: Fillings, fixed: set[str], *, only_varied: bool
 ) -> None:
+    """Fill in the values that all runs share, where they come from the task or would go stale."""
     for each in literals:
         if each.is_text:
             fillings.setdefault(each.node, [each.values[0]])
@@ -193,22 +189,13 @@ def _fill_shared(
     for each in literals:
         parts = fillings.get(each.node)
         if isinstance(parts, list):
-            fillings[each.node] = [
-                piece
-                for part in parts
-                for piece in (
-                    shared_text(tasks, part, each.role, inputs, only_varied=only_varied)
-                    if isinstance(part, str)
-                    else [part]
-                )
-            ]
+            fill = partial(shared_text, tasks, role=each.role, shared=inputs, only_varied=only_varied)
+            fillings[each.node] = [new for part in parts for new in (fill(part) if isinstance(part, str) else [part])]
         elif parts is None and type(each.values[0]) in (int, float) and each.values[0] in numbers:
             fillings[each.node] = numbers[each.values[0]]
 
 
-def _name_inputs(
-    module: ast.Module, inputs: list[Input], fillings: dict[ast.AST, Parts | Input], tools: Tools
-) -> set[str]:
+def _name_inputs(module: ast.Module, inputs: list[Input], fillings: Fillings, tools: Tools) -> set[str]:
     """Name the inputs, and give all names that are then in use."""
     of_tools = {python_name(tool).partition(".")[0] for tool in tools}
     callees = {dotted(node.func) for node in ast.walk(module) if isinstance(node, ast.Call)}
@@ -221,9 +208,6 @@ def _name_inputs(
     taken = bound_names([module]) | loaded_names([module]) | of_tools | {input.name for input in named}
     naming.name_inputs([input for input in inputs if input not in named], taken)
     return taken | {input.name for input in inputs}
-
-
-Fillings = Mapping[ast.AST, Parts | Input]
 
 
 class _Filler(ast.NodeTransformer):
@@ -246,7 +230,7 @@ class _Filler(ast.NodeTransformer):
 
 
 def own_variables(module: ast.Module, fillings: Fillings) -> dict[Input, tuple[str, ast.stmt]]:
-    """`limit = 500` at the top level can become the parameter `limit`, if nothing else sets that variable."""
+    """Return the top-level variables, as in `limit = 500`, that hold just an input and so can be its parameter."""
     bound = [name for node in ast.walk(module) for name in names_bound_by(node)]
     found: dict[Input, tuple[str, ast.stmt]] = {}
     for statement in module.body:
@@ -254,60 +238,38 @@ def own_variables(module: ast.Module, fillings: Fillings) -> dict[Input, tuple[s
             case ast.Assign(targets=[ast.Name(id=name)], value=value) if bound.count(name) == 1:
                 filling = fillings.get(value)
                 parts = [Filled(filling)] if isinstance(filling, Input) else [p for p in filling or () if p != ""]
-                if len(parts) == 1 and isinstance(only := parts[0], Filled) and not only.case:
-                    is_same_type = isinstance(filling, Input) or only.input.annotation == "str"
-                    if is_same_type:
-                        found.setdefault(only.input, (name, statement))
+                only = parts[0] if len(parts) == 1 and isinstance(parts[0], Filled) else None
+                if only and not only.case and (isinstance(filling, Input) or only.input.annotation == "str"):
+                    found.setdefault(only.input, (name, statement))
     return found
 
 
 def function_text(module: ast.Module, fillings: Fillings, name: str, inputs: list[Input], description: str) -> str:
     _Filler(fillings).visit(module)
-    body = _returning(module.body) or [ast.Pass()]
+    match module.body:
+        case [*_, ast.Assign(targets=[ast.Name(id="answer")], value=value)]:
+            module.body[-1] = ast.Return(value)
     parameters = ", ".join(f"{input.name}: {input.annotation}" for input in inputs)
     lines = textwrap.indent(description + "\n", "    ").lstrip() + "    " if "\n" in description else description
     function = ast.parse(f"def {name}({parameters}):\n    {docstring(lines)}").body[0]
     assert isinstance(function, ast.FunctionDef)
-    function.body += body
+    function.body += module.body or [ast.Pass()]
     return ast.unparse(ast.fix_missing_locations(function))
 
 
-def _returning(body: list[ast.stmt]) -> list[ast.stmt]:
-    """Return the statements with a `return` in place of a last line that sets `answer`."""
-    match body:
-        case [*before, ast.Assign(targets=[ast.Name(id="answer")], value=value)]:
-            return [*before, ast.Return(value)]
-    return body
+class _WithoutAnswer(ast.NodeTransformer):
+    """Rewrites a program so that it gives no answer. What the answer was made of stays in a variable for the solver."""
 
+    def __init__(self, module: ast.Module) -> None:
+        self._name = free_name("found", bound_names([module]) | loaded_names([module]))
+        inner = (node for node in ast.walk(module) if isinstance(node, ast.FunctionDef))
+        self._of_helpers = set(walk(inner))
 
-def leave_answer_to_solver(module: ast.Module) -> None:
-    """Rewrite the program so that it gives no answer.
+    def visit_Name(self, node: ast.Name) -> ast.Name:
+        return ast.Name(self._name, node.ctx) if node.id == "answer" else node
 
-    What the answer was made of stays in a variable for the solver.
-    """
-    taken = bound_names([module]) | loaded_names([module])
-    name = next(
-        name for name in itertools.chain(["found"], map("found_{}".format, itertools.count(2))) if name not in taken
-    )
-    for node in ast.walk(module):
-        if isinstance(node, ast.Name) and node.id == "answer":
-            node.id = name
-    for block in list(_blocks(module.body)):
-        for index, statement in reversed(list(enumerate(block))):
-            if isinstance(statement, ast.Return) and statement.value:
-                block.insert(index, ast.Assign([ast.Name(name, ast.Store())], statement.value, lineno=0))
-                statement.value = None
-    if not any(isinstance(node, ast.AugAssign) for node in walk(module.body)):
-        match module.body:
-            case [*before, ast.Assign(targets=[ast.Name(id=last)], value=ast.Constant())] if last == name:
-                module.body = before
-
-
-def _blocks(block: list[ast.stmt]) -> Iterator[list[ast.stmt]]:
-    """Yield each list of statements, other than those of inner functions."""
-    yield block
-    for statement in block:
-        if not isinstance(statement, ast.FunctionDef | ast.ClassDef):
-            for owner in (statement, *getattr(statement, "handlers", ()), *getattr(statement, "cases", ())):
-                for field in ("body", "orelse", "finalbody"):
-                    yield from _blocks(getattr(owner, field, []))
+    def visit_Return(self, node: ast.Return) -> list[ast.stmt]:
+        self.generic_visit(node)
+        if node.value is None or node in self._of_helpers:
+            return [node]
+        return [ast.Assign([ast.Name(self._name, ast.Store())], node.value, lineno=0), ast.Return(None)]

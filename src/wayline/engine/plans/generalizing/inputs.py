@@ -25,22 +25,17 @@ from wayline.state.values import between, clip, leaves
 from wayline.state.wording import as_number, mentions, numbers, salient, spans, tokens, words
 
 
-def varied_value(tasks: Tasks, values: list[Any], role: Role) -> Input:
-    """Return the input for numbers, booleans or lists."""
-    kind = annotation(values)
+def filling_for(tasks: Tasks, values: list[Any], role: Role) -> Parts | Input:
+    """Return what stands for a literal that varies: a template, an input from the tasks, or else a derived input."""
+    kind, derived = annotation(values), Input(values, role.name, is_derived=True, line=role.line)
     if kind is None:
         raise AuthorError(
             f"In `{clip(role.line, 100)}`, the runs have values of different types. Freeze each kind of task apart."
         )
+    if kind == "str":
+        return template(tasks, values, role) or [Filled(tasks.add(derived))]
     found = tasks.known(values) or (tasks.copied(values, role.name) if kind in ("int", "float") else None)
-    return found or tasks.add(Input(values, role.name, is_derived=True, line=role.line))
-
-
-def varied_text(tasks: Tasks, texts: list[str], role: Role) -> Parts:
-    """Return a text as a template of inputs. If there is none, the whole text is a derived input."""
-    return template(tasks, texts, role) or [
-        Filled(tasks.add(Input([*texts], role.name, is_derived=True, line=role.line)))
-    ]
+    return found or tasks.add(derived)
 
 
 def template(tasks: Tasks, texts: list[str], role: Role) -> Parts | None:
@@ -51,7 +46,7 @@ def template(tasks: Tasks, texts: list[str], role: Role) -> Parts | None:
         return parts
     del tasks.inputs[count:]
     is_one_value = not role.is_prose and tasks.free_whole(texts)
-    by_values: list[list[list[Span]] | None] = [None if is_one_value else cuts, [], _at_moments(texts)]
+    by_values: list[list[list[Span]] | None] = [None if is_one_value else cuts, []]
     for cuts in (*by_values, differences(texts, ends_only=True), differences(texts)):
         if cuts is not None and (parts := _cut_up(tasks, texts, cuts, role)):
             return parts
@@ -92,11 +87,9 @@ def _piece(tasks: Tasks, texts: list[str], role: Role, *, is_whole: bool) -> Par
                     tasks.notes.append(f"{texts[0]!r} had a capital that the task lacks. Every word will get one.")
                 return [way]
             tasks.inputs.remove(input)
-    for kind, pattern in (("date", DATE), ("time", TIME)):
-        if all(map(pattern.fullmatch, texts)):
-            return [
-                Filled(tasks.add(Input([*texts], role.name if is_whole else kind, is_derived=True, line=role.line)))
-            ]
+    if all(map(_is_moment, texts)):
+        name = role.name if is_whole else "date" if DATE.match(texts[0]) else "time"
+        return [Filled(tasks.add(Input([*texts], name, is_derived=True, line=role.line)))]
     return None
 
 
@@ -115,12 +108,6 @@ def _at_inputs(tasks: Tasks, texts: list[str]) -> list[list[Span]] | None:
     if len(orders) > 1 or not taken[0]:
         return None
     return [[span for span, _ in cut] for cut in zip(*map(sorted, taken), strict=True)]
-
-
-def _at_moments(texts: list[str]) -> list[list[Span]] | None:
-    """Return where the dates and times stand in each text, if all have as many."""
-    found = [sorted(each.span() for pattern in (DATE, TIME) for each in pattern.finditer(text)) for text in texts]
-    return [list(cut) for cut in zip(*found, strict=True)] if found[0] and len(set(map(len, found))) == 1 else None
 
 
 def whole_spans(text: str, value: str) -> list[Span]:
@@ -183,7 +170,8 @@ def _can_give(said: list[str], values: list[Any], tasks: list[str]) -> bool:
 
 
 def _is_moment(value: Any) -> bool:
-    return isinstance(value, str) and value.strip() != "" and not TIME.sub("", DATE.sub("", value)).strip("TZ +-")
+    """Whether a value is a date, a time, or both."""
+    return isinstance(value, str) and (rest := TIME.sub("", DATE.sub("", value))) != value and not rest.strip("TZ +-")
 
 
 def dated(tasks: Tasks, date: str, name: str, line: str, *, only_varied: bool) -> Input:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from wayline.engine.programs.compatibility import imported_names
 from wayline.engine.programs.verbs import VERBS
 from wayline.state.programs.text import (
     VERB_EFFECTS,
@@ -45,8 +46,7 @@ class Outline:
         self.module: ast.Module = _Normal().visit(ast.Module([*given, *own], []))
         self.holes: list[Hole] = []
         nodes = list(ast.walk(self.module))
-        imported = bound_names(node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom))
-        self._locals = bound_names([self.module]) - imported - {"answer"}
+        self._locals = bound_names([self.module]) - imported_names(self.module.body).keys() - {"answer"}
         self._functions = {node.name for node in nodes if isinstance(node, ast.FunctionDef | ast.ClassDef)}
         self._numbers: dict[str, int] = {}
         self.shape = digest(sorted(self.program.inputs.keys() - self.program.defaults), self._read(self.module, ()))
@@ -61,14 +61,13 @@ class Outline:
         if not is_fixed and isinstance(node, ast.expr) and (_is_scalar(node) or _is_list(node, around[0])):
             self.holes.append(Hole(node, _value(node), around))
             return "hole" if _is_scalar(node) else "list"
-        fields = [
-            self._numbers.setdefault(value, len(self._numbers))
-            if self._is_local(node, name, around)
-            else self._read(value, (node, *around), is_fixed=is_fixed)
-            for name, value in ast.iter_fields(node)
-            if name != "kind" and value is not None and value != []
-        ]
         present = [name for name, value in ast.iter_fields(node) if name != "kind" and value not in (None, [])]
+        fields = [
+            self._numbers.setdefault(getattr(node, name), len(self._numbers))
+            if self._is_local(node, name, around)
+            else self._read(getattr(node, name), (node, *around), is_fixed=is_fixed)
+            for name in present
+        ]
         return [type(node).__name__, present, fields]
 
     def _is_local(self, node: ast.AST, field: str, around: tuple[ast.AST, ...]) -> bool:
@@ -103,7 +102,7 @@ def _value(node: ast.expr) -> Any:
 
 
 def _is_structure(node: ast.AST, parent: ast.AST) -> bool:
-    """Keys, indexes, formats and types. Programs that differ in these do different things."""
+    """Whether a node is a key, an index, a format or a type. Programs that differ in those do different things."""
     match parent:
         case ast.Subscript(slice=key) | ast.Call(func=ast.Attribute(attr="get" | "pop"), args=[key, *_]):
             return node is key and _is_scalar(node)
@@ -148,7 +147,7 @@ class _Normal(ast.NodeTransformer):
         )
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
-        """`date(2023, 12, 1)` is one value, and not three."""
+        """Write `date(2023, 12, 1)` with one literal, since it is one value and not three."""
         self.generic_visit(node)
         name = dotted(node.func)
         if name not in ("date", "datetime", "datetime.date", "datetime.datetime") or node.keywords:

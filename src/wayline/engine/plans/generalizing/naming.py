@@ -87,11 +87,9 @@ def description(inputs: list[Input], task: str, caveat: str) -> str:
     """Return the wording in plain form, and an example of each input that a model has to work out."""
     slots = [_spaced(span, f"<{', '.join(input.name for input in own)}>") for span, own in _stretches(inputs)]
     examples = [*filter(None, [caveat]), *(_example(input, task) for input in inputs if input.is_derived)]
-    return "\n".join([_first_line(_joined(fixed_texts(inputs, task), slots)), *([""] if examples else []), *examples])
-
-
-def _first_line(text: str) -> str:
-    return text if len(text) <= _LONGEST_LINE else f"{text[:_LONGEST_LINE]}..."
+    line = _joined(fixed_texts(inputs, task), slots)
+    line = line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]}..."
+    return "\n".join([line, *([""] if examples else []), *examples])
 
 
 def _example(input: Input, task: str) -> str:

@@ -94,7 +94,8 @@ class Filled:
     case: str = ""
 
     def text(self, run: int) -> str:
-        return in_case(str(self.input.values[run]), self.case)
+        text = str(self.input.values[run])
+        return str(getattr(text, self.case)()) if self.case else text
 
     def node(self) -> ast.expr:
         name = ast.Name(self.input.name, ast.Load())
@@ -103,10 +104,6 @@ class Filled:
 
 Parts = list[str | Filled]
 """A text, as what stays and what is filled in."""
-
-
-def in_case(text: str, case: str) -> str:
-    return str(getattr(text, case)()) if case else text
 
 
 def filled(input: Input, texts: Sequence[str]) -> Filled | None:
@@ -144,7 +141,7 @@ def format_nodes(parts: Parts) -> list[ast.expr]:
 
 
 class Tasks:
-    """The first task gives the plan its wording."""
+    """The runs' tasks, and the inputs found in them so far. The first task gives the plan its wording."""
 
     def __init__(self, texts: list[str]) -> None:
         self.texts = texts
