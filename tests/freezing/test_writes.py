@@ -124,7 +124,7 @@ def test_answers_that_follow_no_template_are_left_to_the_solver(ending):
     ]
     books, model = Books(), ScriptedModel(["104"])
     result = build_agent(model, books.tools, plan=freeze(runs)).invoke({"inputs": {"given_who": "Omar"}})
-    assert (result["answer"], books.written) == ("104", []) and "number = " in said(model.requests[0])
+    assert (result["answer"], books.written) == ("104", []) and "-> 104" in said(model.requests[0])
 
 
 def test_a_date_and_a_time_inside_a_text_are_worked_out_and_the_rest_stays():
