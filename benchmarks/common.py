@@ -13,7 +13,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 
-from wayline.comparing.summary import wilson_interval
+from wayline.comparing.report import wilson_interval
 
 THREAD: RunnableConfig = {"configurable": {"thread_id": "1"}}
 

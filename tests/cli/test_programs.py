@@ -51,3 +51,11 @@ def test_a_summary_needs_no_program_and_stays_short():
     assert label == "stopped"
     assert text.startswith("E1: line 3: The budget is spent.\nline 2: entered ×500\nprinted: row")
     assert text.endswith("… and 489 more lines")
+
+
+def test_a_loop_with_no_round_is_listed_only_if_the_step_came_to_it():
+    program = "for a in []:\n    n = a\nif task:\n    replan('no')\nfor b in []:\n    n = b"
+    result = StepResult(step=Step(id="E1", code=program, line=1, statements=[0, 3]), status="done", value=None)
+    result.code = CodeRun(counts={"3:body": 1}, replan="no")
+    text = describe(result, program)[1]
+    assert "line 1: loop ×0" in text and "line 5" not in text

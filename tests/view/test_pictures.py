@@ -224,7 +224,7 @@ def test_an_answers_markdown_is_rendered_and_its_html_links_and_images_stay_text
     answer = "**Paid** <b>x</b> ![a](http://a.invalid/i) [b](javascript:x)\n\n- one\n- two"
     picture = draw(build_agent(ScriptedModel([answer])).invoke("Pay."))
     assert "<strong>Paid</strong> &lt;b&gt;x&lt;/b&gt; ![a](http://a.invalid/i) [b](javascript:x)" in picture.html
-    assert "• one" in texts(picture.svg)
+    assert "- one" in texts(picture.svg)
 
 
 def test_a_failed_or_paused_thread_shows_where_and_why():

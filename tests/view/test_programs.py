@@ -92,7 +92,7 @@ def test_a_run_shows_counts_and_the_branch_not_taken():
         "line 7 · react",
     }
     assert "style n5 opacity" in picture.mermaid and "loop ×12" in picture.mermaid
-    assert '<tr class="faint"><td class="muted">7</td>' in picture.html and "Ledger of writes" in picture.html
+    assert '<tr class="faint"><td class="muted">7</td>' in picture.html and '"ledger":[{' in picture.html
 
 
 def test_the_failing_line_is_marked_and_what_follows_is_faint():
@@ -166,7 +166,7 @@ def test_calls_on_one_line_have_their_own_counts():
 def test_a_loop_of_a_thousand_calls_stays_small():
     picture = draw(ran("for n in range(1000):\n    add(n, 1)\nanswer = n", budget=Budget(tool_calls=2000)))
     assert {"line 2 · add ×1,000", "line 2: add ×1,000"} <= set(texts(picture.svg)) and len(picture.svg) < 20_000
-    assert "900 more of add" in picture.html and len(picture.html.partition("</main>")[0]) < 100_000
+    assert "960 more of these" in picture.html and len(picture.html.partition("</main>")[0]) < 100_000
 
 
 def test_a_new_program_is_compared_by_its_calls():

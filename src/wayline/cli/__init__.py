@@ -110,9 +110,9 @@ def inspect(
     browser: Annotated[bool, Option(help="Open it in the browser.")] = True,
 ) -> None:
     """Open the console on the threads of `wayline run`: see why, decide, and run again from a step."""
-    from wayline.cli import inspecting
+    from wayline.cli import serving
 
-    inspecting.inspect(thread, db, port, opens_browser=browser)
+    serving.inspect(thread, db, port, opens_browser=browser)
 
 
 @app.command()

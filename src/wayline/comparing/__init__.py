@@ -1,7 +1,6 @@
 """Run agents over tasks, and measure them."""
 
-from wayline.comparing.report import Report
+from wayline.comparing.report import Report, Row, Trial
 from wayline.comparing.running import compare
-from wayline.comparing.summary import Row, Trial
 
 __all__ = ["Report", "Row", "Trial", "compare"]

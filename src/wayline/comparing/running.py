@@ -7,7 +7,7 @@ import time
 import uuid
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from concurrent.futures import as_completed
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,12 +16,11 @@ from langchain_core.messages import AIMessage, AnyMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.pregel import Pregel
 from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
+from rich.progress import track
 
 from wayline.comparing.fingerprint import describe, fingerprint
-from wayline.comparing.report import Report
+from wayline.comparing.report import Report, Trial
 from wayline.comparing.scoring import scored, scorer_for
-from wayline.comparing.summary import Trial
 from wayline.comparing.tasks import checked_task, read_tasks
 from wayline.engine.run.sync_async import in_thread
 from wayline.events import from_json, to_json
@@ -90,37 +89,29 @@ def compare(
             save_result(path, key, trial.score, name, result)
         return trial
 
-    jobs, copies = [], Counter[str]()
+    jobs, copies = list[Callable[[], Trial]](), Counter[str]()
     for number in [*range(len(listed))] * repeats:  # agents take turns, so that a provider's slow spell hits all alike
         for name in agents:
             task = listed[number]
             scoring = [task["expected"], describe([score, reset])] if reset else []
             same = digest(name, settings[name], task["task"], task.get("inputs"), *scoring)
             copies[same] += 1
-            jobs.append((f"{same}-{copies[same]}", name, number))
-    return Report(_run_all(attempt, jobs, 1 if reset else concurrency, progress))
+            jobs.append(partial(attempt, f"{same}-{copies[same]}", name, number))
+    return Report(_run_all(jobs, 1 if reset else concurrency, progress))
 
 
-def _run_all(
-    attempt: Callable[[str, str, int], Trial], jobs: list[tuple[str, str, int]], concurrency: int, progress: bool
-) -> list[Trial]:
+def _run_all(jobs: list[Callable[[], Trial]], concurrency: int, progress: bool) -> list[Trial]:
     """Run the jobs on daemon threads, so that Ctrl-C does not wait for the runs under way."""
-    started: list[Future[Trial]] = []
-    running: set[Future[Trial]] = set()
-    console = Console(stderr=True)
-    shown = progress and (console.is_terminal or console.is_jupyter)
-    with Progress(
-        *Progress.get_default_columns(), MofNCompleteColumn(), console=console, disable=not shown, transient=True
-    ) as bar:
-        task = bar.add_task("Comparing", total=len(jobs))
-        while running or len(started) < len(jobs):
-            for job in jobs[len(started) : len(started) + concurrency - len(running)]:
-                started.append(in_thread(partial(attempt, *job)))
-                running.add(started[-1])
-            ended, running = wait(running, return_when=FIRST_COMPLETED)
-            for future in ended:
-                future.result()  # an error stops the comparison at once
-                bar.advance(task)
+    started = [in_thread(job) for job in jobs[:concurrency]]
+    running, console = set(started), Console(stderr=True)
+    is_shown = progress and (console.is_terminal or console.is_jupyter)
+    for _ in track(jobs, "Comparing", console=console, disable=not is_shown, transient=True):
+        ended = next(as_completed(running))
+        running.remove(ended)
+        ended.result()  # an error stops the comparison at once
+        if len(started) < len(jobs):
+            started.append(in_thread(jobs[len(started)]))
+            running.add(started[-1])
     return [future.result() for future in started]
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from wayline import scorers
-from wayline.comparing.summary import Trial
+from wayline.comparing.report import Trial
 from wayline.state.errors import AuthorError
 from wayline.state.programs.text import python_name
 from wayline.state.values import choices

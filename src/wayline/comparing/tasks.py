@@ -20,16 +20,7 @@ Located = Iterator[tuple[str, Any]]
 
 def read_tasks(path: str | os.PathLike[str]) -> list[dict[str, Any]]:
     """Read the tasks in a file, each as `{"task": ..., "expected": ...}`."""
-    readers: dict[str, Callable[[str], Located]] = {
-        ".jsonl": _json,
-        ".ndjson": _json,
-        ".json": _json,
-        ".yaml": _yaml,
-        ".yml": _yaml,
-        ".csv": read_table,
-        ".tsv": read_table,
-    }
-    if (reader := readers.get(Path(path).suffix.lower())) is None:
+    if (reader := _READERS.get(Path(path).suffix.lower())) is None:
         raise AuthorError(f"{path} is not a task file. Save it as .jsonl, .json, .yaml or .csv.")
     text = unfenced(read_text(path))
     try:
@@ -201,7 +192,8 @@ def expected_in(cell: str, delimiter: str) -> str:
     signed = cell.replace("−", "-")
     if _ERROR.fullmatch(cell):
         raise AuthorError(f"{cell} is a spreadsheet's error. Correct the formula. {_AS_TEXT}")
-    if _is_accountants_negative(cell, delimiter):
+    amount = r"\d[\d.,\s]*" if delimiter == ";" else NUMBER
+    if re.fullmatch(rf"\((?:{amount})\)|(?:{amount})-", cell):  # as accountants write it
         raise AuthorError(f"{cell} could be a negative number. Write it with a minus in front. {_AS_TEXT}")
     if _ONE_GROUP.fullmatch(signed):
         if delimiter == ";":  # spreadsheets that separate with semicolons write 3,5 for 3.5
@@ -216,6 +208,8 @@ def expected_in(cell: str, delimiter: str) -> str:
     return re.sub(r"[\s'’]", "", signed) if _PLAINLY_GROUPED.fullmatch(signed) else cell
 
 
-def _is_accountants_negative(cell: str, delimiter: str) -> bool:
-    amount = r"\d[\d.,\s]*" if delimiter == ";" else NUMBER
-    return bool(re.fullmatch(rf"\((?:{amount})\)|(?:{amount})-", cell))
+_READERS: dict[str, Callable[[str], Located]] = {
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), _json),
+    **dict.fromkeys((".yaml", ".yml"), _yaml),
+    **dict.fromkeys((".csv", ".tsv"), read_table),
+}

@@ -30,22 +30,15 @@ def is_loopback(host: str | None) -> bool:
 
 
 async def identify(request: Request, settings: Settings) -> Caller:
-    if caller := _by_key(request, settings):
-        return caller
+    given = request.headers.get("x-api-key") or request.headers.get("authorization", "").removeprefix("Bearer ")
+    for key, owner in settings.api_keys.items():
+        if hmac.compare_digest(given.encode(), key.encode()):
+            return Caller(owner, reviewer=owner in settings.reviewers)
     if settings.authenticate:
         return await _by_login(request, settings)
     if settings.api_keys:
         refuse("Send an API key, as X-Api-Key or as a bearer token.", 401, _CHALLENGE)
     return _local_user(request, settings)
-
-
-def _by_key(request: Request, settings: Settings) -> Caller | None:
-    headers = request.headers
-    given = (headers.get("x-api-key") or headers.get("authorization", "").removeprefix("Bearer ")).encode()
-    for key, owner in settings.api_keys.items():
-        if hmac.compare_digest(given, key.encode()):
-            return Caller(owner, reviewer=owner in settings.reviewers)
-    return None
 
 
 async def _by_login(request: Request, settings: Settings) -> Caller:
@@ -143,14 +136,6 @@ async def _thread(thread_id: ThreadId, service: Serving, caller: Who) -> Row:
 
 Thread = Annotated[Row, Depends(_thread)]
 """A thread that the caller may read: their own, or one that is open to them as a reviewer."""
-
-
-async def _own_thread(thread: Thread, caller: Who) -> Row:
-    check_own(thread, caller)
-    return thread
-
-
-OwnThread = Annotated[Row, Depends(_own_thread)]
 
 
 async def _run(run_id: PathId, thread: Thread, service: Serving) -> Row:

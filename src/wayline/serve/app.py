@@ -15,7 +15,7 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from wayline import extras
-from wayline.serve import commands, completions, console, runs, threads
+from wayline.serve import commands, completions, console, routes
 from wayline.serve.access import Who, identify
 from wayline.serve.errors import error_response, refuse, route_path
 from wayline.serve.graphs import Served
@@ -47,8 +47,8 @@ def app_for(service: Service) -> FastAPI:
     # FastAPI's documentation pages would load scripts from elsewhere.
     app = FastAPI(title="Wayline", version=version("wayline"), lifespan=lifespan, docs_url=None, redoc_url=None)
     app.state.service = service
-    for routes in (threads, runs, commands, completions, console):
-        app.include_router(routes.router)
+    for module in (routes, commands, completions, console):
+        app.include_router(module.router)
     app.add_middleware(Guard, service=service)
     if settings.origins:
         exposed = ["Location", "Content-Location", "X-Thread-Id"]
@@ -100,10 +100,7 @@ async def _invalid(request: Request, error: RequestValidationError) -> Response:
 
 async def _http_error(request: Request, error: HTTPException) -> Response:
     detail = error.detail
-    if type(error) is HTTPException and error.status_code in (
-        404,
-        405,
-    ):  # the router's own. Ours are FastAPI's subclass
+    if type(error) is HTTPException and error.status_code in (404, 405):  # the router's. Ours are FastAPI's subclass
         detail = f"{request.method} {clip(request.url.path, 200)} is not supported. /openapi.json lists what is."
     return error_response(request.scope, error.status_code, detail, error.headers)
 

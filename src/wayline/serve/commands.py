@@ -13,12 +13,12 @@ from pydantic import BaseModel, Field, ValidationError
 from wayline.serve.access import Serving, Thread, ThreadId, Who, find_thread
 from wayline.serve.database import Row
 from wayline.serve.errors import refuse
+from wayline.serve.following import EventStream, Sent
 from wayline.serve.intake import submit
 from wayline.serve.requests import NewRun, Strict
 from wayline.serve.service import Service
 from wayline.serve.settings import Caller
 from wayline.serve.shapes import text_in
-from wayline.serve.sse import EventStream, Sent
 from wayline.state.values import clip
 
 router = APIRouter()

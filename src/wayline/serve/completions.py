@@ -12,13 +12,12 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from wayline.serve.access import Serving, Who
 from wayline.serve.database import Row
-from wayline.serve.endings import Ending, ending_of
 from wayline.serve.errors import openai_error, refuse
+from wayline.serve.following import Ending, EventStream, Sent, ending_of, wait_for_output
 from wayline.serve.graphs import Served, agent_setup, input_schema
 from wayline.serve.intake import submit
 from wayline.serve.requests import NewRun
 from wayline.serve.service import Service
-from wayline.serve.sse import EventStream, Sent, wait_for_output
 
 _OWN_TOOLS = "An agent runs its own tools, so a client cannot send tools, their calls or their results."
 

@@ -14,15 +14,14 @@ from wayline.serve import shapes
 from wayline.serve.access import RunRow, Serving, Thread, Who
 from wayline.serve.database import Row
 from wayline.serve.errors import refuse, refusing
-from wayline.serve.inputs import check_no_overwrite
-from wayline.serve.intake import submit_rerun
+from wayline.serve.intake import check_no_overwrite, submit_rerun
 from wayline.serve.requests import Id, Strict
 from wayline.serve.service import Service
 from wayline.serve.settings import Caller, sees_prompts
 from wayline.serve.store import UNFINISHED
 from wayline.state.previews import preview
 from wayline.state.trace import Record, without_details
-from wayline.view import inspector
+from wayline.view import report
 from wayline.view.picture import error_of, run_in
 from wayline.view.run import RunView
 
@@ -32,12 +31,12 @@ _HEADERS = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
 
 @functools.cache
 def _page() -> str:
-    style = inspector.styles() + inspector.asset("wayline.serve", "console.css")
-    script = inspector.asset("wayline.view", "inspector.js") + inspector.asset("wayline.serve", "console.js")
+    style = report.styles() + report.asset("wayline.serve", "console.css")
+    script = report.asset("wayline.view", "inspector.js") + report.asset("wayline.serve", "console.js")
     body = (
         "<noscript>The console needs JavaScript. <code>wayline threads</code> lists and decides questions.</noscript>"
     )
-    return inspector.scripted_page("Wayline", style, body, script, connects=True)
+    return report.scripted_page("Wayline", style, body, script, connects=True)
 
 
 @router.get("/", include_in_schema=False)
@@ -80,7 +79,7 @@ async def _report(service: Service, caller: Caller, thread: Row, run: Row | None
             result["__error__"] = error_of(f"{said['error']}: {said['message']}", raised["node"] if raised else "")
     view = RunView(result, running=bool(run and run["status"] == "running"))
     about = {"checkpoint": state.config["configurable"]["checkpoint_id"]}
-    return HTMLResponse(await asyncio.to_thread(inspector.inspector_page, view, about), headers=_HEADERS)
+    return HTMLResponse(await asyncio.to_thread(report.inspector_page, view, about), headers=_HEADERS)
 
 
 class NewRerun(Strict):

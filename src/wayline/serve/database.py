@@ -47,29 +47,24 @@ class Database(Protocol):
 
     async def evict(self, thread: str) -> None:
         """Abort any write to the thread that a frozen worker has left half done."""
+        return
 
     def saver_for(self, thread: str, epoch: int) -> BaseCheckpointSaver[str]:
         """Return a checkpointer that can write only while the thread's epoch is this one."""
+        return self.saver  # enough where one process has the database to itself
 
 
-class SQLite:
+class SQLite(Database):
     """One process owns the file, and shares one connection with the checkpointer."""
 
     lock_row, poll = "", 10.0
 
     def __init__(self, saver: AsyncSqliteSaver, store: BaseStore) -> None:
-        self.store = store
-        self.saver: BaseCheckpointSaver[str] = saver
+        self.saver, self.store = saver, store
         self._connection, self._lock = saver.conn, saver.lock
-
-    def saver_for(self, thread: str, epoch: int) -> BaseCheckpointSaver[str]:
-        return self.saver
 
     def is_outage(self, error: BaseException) -> bool:
         return getattr(error, "sqlite_errorcode", 0) & 0xFF in _STORAGE_ERRORS
-
-    async def evict(self, thread: str) -> None:
-        return
 
     @asynccontextmanager
     async def transaction(self, *, exclusive: bool = False) -> AsyncIterator[Query]:

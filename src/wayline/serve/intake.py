@@ -1,23 +1,30 @@
 """Check a request for a run, and store it. Every way of starting one comes through here."""
 
+import functools
 import json
 import logging
 import uuid
+from collections.abc import Container, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
-from wayline.serve import inputs, shapes
+import jsonschema
+from jsonschema.protocols import Validator
+from langchain_core.messages import BaseMessage, convert_to_messages
+
+from wayline.engine.plans.fixed import checked_input
+from wayline.serve import shapes
 from wayline.serve.access import check_own, find_thread
 from wayline.serve.database import Row
 from wayline.serve.decisions import bound_decisions
-from wayline.serve.errors import NotFound, refuse
-from wayline.serve.graphs import agent_setup
-from wayline.serve.requests import NewRun
+from wayline.serve.errors import NotFound, refuse, refusing
+from wayline.serve.graphs import Served, agent_setup, input_schema, schema_of, shown_keys
+from wayline.serve.requests import Config, NewRun
 from wayline.serve.runner import Runner
 from wayline.serve.service import Service
 from wayline.serve.settings import Caller, stored_context
 from wayline.serve.store import Submission
-from wayline.state.values import clip
+from wayline.state.values import as_text, choices, clip
 
 log = logging.getLogger("wayline")
 
@@ -30,7 +37,7 @@ async def submit(
     if asked.command and (asked.input or asked.command.resume is None):
         refuse("A command holds only `resume`, with a value, and goes without input.")
     request: dict[str, Any] = asked.model_dump(exclude={"checkpoint"}) | {
-        "context": inputs.checked_context(asked, graph, service.settings.context, json.loads(context or "{}")),
+        "context": _checked_context(asked, graph, service.settings.context, json.loads(context or "{}")),
         "stream_mode": asked.stream_mode if modes is None else modes,
         "is_from_chat": asked.is_from_chat,
         "checkpoint_id": None,
@@ -46,9 +53,9 @@ async def submit(
     else:
         thread, request["input"] = await _thread_for_input(service, caller, thread_id, asked)
     if asked.named_checkpoint and not asked.command:
-        request["checkpoint_id"] = await starting_point(service.runner, thread, asked)
+        request["checkpoint_id"] = await _starting_point(service.runner, thread, asked)
     replaces_abandoned = asked.is_from_chat and "multitask_strategy" not in asked.model_fields_set
-    new = Submission(request, caller.owner, context, replaces_abandoned, inputs.task_in(request["input"]))
+    new = Submission(request, caller.owner, context, replaces_abandoned, _task_in(request["input"]))
     run = await service.accept(thread, new)
     if asked.command:
         for id in request["command"]["resume"]:
@@ -87,13 +94,13 @@ async def _thread_for_input(
     """Return the thread, which is made only for input that is accepted, and that input."""
     assert asked.input is not None
     graph, input, store = service.graph(asked.assistant_id), asked.input, service.store
-    if id and inputs.has_echoes(input, graph):
+    if id and _has_echoes(input, graph):
         state: Any = {}
         with suppress(NotFound):
             if (own := await store.thread(caller.owner, id))["graph"] == asked.assistant_id:
                 state = (await service.runner.state(own["graph"], own["key"])).values
-        input = inputs.without_echoes(input, graph, state if isinstance(state, dict) else {})
-    inputs.check_input(input, graph)
+        input = _without_echoes(input, graph, state if isinstance(state, dict) else {})
+    _check_input(input, graph)
     thread = None
     if id is None:
         thread = await store.add_thread(caller.owner, str(uuid.uuid4()), {}, asked.on_completion == "delete")
@@ -124,7 +131,7 @@ async def _as_the_owner(service: Service, thread: Row, request: dict[str, Any]) 
     return request | {"context": before["context"], "config": before["config"]}, paused["context"]
 
 
-async def starting_point(runner: Runner, thread: Row, asked: NewRun) -> str:
+async def _starting_point(runner: Runner, thread: Row, asked: NewRun) -> str:
     """Return the checkpoint's id. If it is still the newest when the run begins, the run is no fork."""
     name, key, id = asked.assistant_id, thread["key"], str(asked.named_checkpoint)
     state = await runner.state(name, key, id) if thread["graph"] == name else None
@@ -141,3 +148,104 @@ async def starting_point(runner: Runner, thread: Row, asked: NewRun) -> str:
             break
         state = before
     return str(state.config["configurable"]["checkpoint_id"])
+
+
+_MADE_UP = "do-not-render-"
+"""How the ids begin of the tool results that agent-chat-ui makes up for calls that have none."""
+
+
+def _checked_context(asked: NewRun, graph: Served, allowed: Sequence[str], given: Container[str]) -> dict[str, Any]:
+    """Return the client's part of the context. `given` holds the keys that the login sets."""
+    configurable = (asked.config or Config()).configurable
+    context = {key: value for key, value in configurable.items() if key not in ("thread_id", "checkpoint_id")}
+    context |= asked.context or {}
+    for key in context.keys() - set(allowed):
+        refuse(f"A client may not set {clip(key, 80)!r}. {choices(key, allowed)}")
+    check_no_overwrite([asked.input, context, asked.command and asked.command.resume])
+    if context and graph.context_schema:
+        schema = schema_of(cast("Any", graph.context_schema))
+        required = [key for key in schema.get("required", ()) if key not in given]
+        _check(jsonschema.Draft202012Validator({**schema, "required": required}), context, "context")
+    return context
+
+
+def _has_echoes(input: dict[str, Any], graph: Served) -> bool:
+    """Return whether the input holds what only the server may write, which `RemoteGraph` as a node sends back."""
+    return bool(_result_keys(graph) & input.keys()) or not all(map(_is_allowed, _messages(input)))
+
+
+def _without_echoes(input: dict[str, Any], graph: Served, state: dict[str, Any]) -> dict[str, Any]:
+    """Leave out the results and messages that the thread has already. The server's own copies stand."""
+    kept = {key: value for key, value in input.items() if key not in _result_keys(graph) or key not in state}
+    if "messages" in input:
+        known = {getattr(message, "id", None) for message in [*state.get("messages", ()), state.get("pending")]}
+        kept["messages"] = [
+            given
+            for given, message in zip(input["messages"], _messages(input), strict=True)
+            if _is_allowed(message) or not message.id or not (message.id in known or message.id.startswith(_MADE_UP))
+        ]
+    return kept
+
+
+def _check_input(input: dict[str, Any], graph: Served) -> None:
+    _check(_validator(graph), input, "input")
+    if not all(map(_is_allowed, _messages(input))):
+        refuse(
+            "A client may send user messages and assistant text, but no system or tool message or call, "
+            "except those that the thread has already."
+        )
+    if setup := agent_setup(graph):
+        with refusing():
+            checked_input(input, setup.given_plans)
+
+
+@functools.cache
+def _validator(graph: Served) -> Validator:
+    return jsonschema.Draft202012Validator(input_schema(graph))
+
+
+@functools.cache
+def _result_keys(graph: Served) -> set[str]:
+    return set(shown_keys(graph) or ()) - set(input_schema(graph).get("properties", ()))
+
+
+def _check(validator: Validator, value: Any, what: str) -> None:
+    if error := jsonschema.exceptions.best_match(validator.iter_errors(value)):
+        refuse(f"The {what} does not fit the graph's schema at {error.json_path}: {clip(error.message, 300)}.")
+
+
+def _messages(input: dict[str, Any]) -> list[BaseMessage]:
+    if not isinstance(given := input.get("messages", []), list):
+        refuse("The input's `messages` must be a list.")
+    try:
+        return convert_to_messages(given)
+    except Exception as error:  # LangChain raises errors of many kinds here
+        first_line = str(error).partition("\n")[0]
+        refuse(f"The messages cannot be read: {clip(first_line, 200)}")
+
+
+def _is_allowed(message: BaseMessage) -> bool:
+    """Return whether a client may send it. A tool call might run, and a system message would outrank the author's."""
+    if message.type != "ai":
+        return message.type == "human"
+    calls = getattr(message, "tool_calls", None) or getattr(message, "invalid_tool_calls", None)
+    return not calls and not message.additional_kwargs and isinstance(message.content, str)
+
+
+def _task_in(input: dict[str, Any] | None) -> str | None:
+    """Return the input in a few words, by which a list names its thread."""
+    if not input:
+        return None
+    said = [message.text for message in _messages(input) if message.type == "human"]
+    return as_text(input.get("task") or (said[-1] if said else input))[:200].replace("\0", "")
+
+
+def check_no_overwrite(value: object) -> None:
+    if _overwrites(value):
+        refuse("`__overwrite__` is not accepted from a client.")
+
+
+def _overwrites(value: object) -> bool:
+    if isinstance(value, dict):
+        return "__overwrite__" in value or value.get("type") == "__overwrite__" or any(map(_overwrites, value.values()))
+    return isinstance(value, list) and any(map(_overwrites, value))

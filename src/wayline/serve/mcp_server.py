@@ -11,7 +11,7 @@ from mcp.server.transport_security import TransportSecuritySettings
 from pydantic import TypeAdapter, ValidationError
 from starlette.routing import Route
 
-from wayline.serve.endings import BOOKKEEPING, Ending, ending_of
+from wayline.serve.following import BOOKKEEPING, Ending, ending_of
 from wayline.serve.graphs import Served, agent_setup, input_schema
 from wayline.serve.intake import submit
 from wayline.serve.requests import Id, NewRun

@@ -4,7 +4,7 @@ import asyncio
 import json
 import logging
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import aclosing, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, cast
@@ -40,19 +40,10 @@ class Metrics:
             "wayline_runs_unfinished", "Runs that are pending or running anywhere", registry=registry
         )
         self.requests = Counter("wayline_requests", "HTTP requests", ["status"], registry=registry)
-        self._runs = Counter("wayline_runs", "Runs that ended", ["graph", "status"], registry=registry)
+        self.runs = Counter("wayline_runs", "Runs that ended", ["graph", "status"], registry=registry)
         buckets = (0.1, 0.5, 1, 2, 5, 10, 30, 60, 120, 300, 1800)
-        self._seconds = Histogram("wayline_run_seconds", "A run's time", ["graph"], registry=registry, buckets=buckets)
-        self._tokens = Counter("wayline_tokens", "Tokens of tasks that ended", ["graph", "kind"], registry=registry)
-
-    def ended(self, graph: str, status: str, seconds: float) -> None:
-        self._runs.labels(graph, status).inc()
-        self._seconds.labels(graph).observe(seconds)
-
-    def spent(self, graph: str, usage: object) -> None:
-        if isinstance(usage, Usage):
-            self._tokens.labels(graph, "input").inc(usage.input_tokens)
-            self._tokens.labels(graph, "output").inc(usage.output_tokens)
+        self.seconds = Histogram("wayline_run_seconds", "A run's time", ["graph"], registry=registry, buckets=buckets)
+        self.tokens = Counter("wayline_tokens", "Tokens of tasks that ended", ["graph", "kind"], registry=registry)
 
 
 log = logging.getLogger("wayline")
@@ -90,8 +81,9 @@ class Runner:
         except TakenOver:
             log.warning("run taken over", extra=about)
             raise
-        self.metrics.ended(run["graph"], status, time.monotonic() - began)
-        log.info("run ended", extra={**about, "status": status, "seconds": round(time.monotonic() - began, 3)})
+        self.metrics.runs.labels(run["graph"], status).inc()
+        self.metrics.seconds.labels(run["graph"]).observe(seconds := time.monotonic() - began)
+        log.info("run ended", extra={**about, "status": status, "seconds": round(seconds, 3)})
         return True
 
     async def _attempt(self, run: Row, events: "_EventWriter", about: dict[str, str]) -> tuple[Any, Exception | None]:
@@ -151,7 +143,9 @@ class Runner:
 
     async def _stream(self, run: Row, events: "_EventWriter") -> Any:
         graph, request = self.graphs[run["graph"]], json.loads(run["request"])
-        wanted = Chunks(graph, request)
+        wanted = {mode.removesuffix("-tuple") for mode in request["stream_mode"]}
+        # A chat page would show a step's or subagent's state as the chat.
+        from_inside = wanted - {"values"} if request.get("is_from_chat") and shown_keys(graph) else wanted
         latest: Any = {}
         config = self._config(run, request["config"] or {}, await self._fork_point(run, request))
         again = request.get("rerun")
@@ -162,7 +156,7 @@ class Runner:
             await self._input(run, request),
             config,
             context=run_context(graph.context_schema, request["context"], run["context"]),
-            stream_mode=cast("Any", wanted.modes),
+            stream_mode=cast("Any", list({"values", *("custom" if mode == "tools" else mode for mode in wanted)})),
             subgraphs=request["stream_subgraphs"],
             output_keys=shown_keys(graph),
             durability="sync",
@@ -172,8 +166,10 @@ class Runner:
                 namespace = nesting[0] if nesting else ()
                 if mode == "values" and not namespace:
                     latest = data
-                for name, event in wanted.events(namespace, mode, data):
-                    events.add(name, event)
+                if "tools" in wanted and isinstance(data, Call | Observation):
+                    events.add("tools", _tool_event(data))
+                if mode in (from_inside if namespace else wanted):
+                    events.add("|".join([mode, *namespace]), _checkpoint(data) if mode == "checkpoints" else data)
         return latest
 
     async def _fork_point(self, run: Row, request: dict[str, Any]) -> str | None:
@@ -221,8 +217,9 @@ class Runner:
         thread_status = "interrupted" if paused else "error" if error else "idle"
         checkpoint = saved.checkpoint["id"] if saved else None
         await self.store.finish(run, status, thread_status, events.packer.pack(output), checkpoint, events.unwritten)
-        if graph and status == "success" and isinstance(latest, dict):
-            self.metrics.spent(run["graph"], latest.get("usage"))
+        if status == "success" and isinstance(latest, dict) and isinstance(usage := latest.get("usage"), Usage):
+            self.metrics.tokens.labels(run["graph"], "input").inc(usage.input_tokens)
+            self.metrics.tokens.labels(run["graph"], "output").inc(usage.output_tokens)
         return status
 
 
@@ -249,27 +246,8 @@ class _EventWriter:
             await self._store.add_events(self._run, batch)
 
 
-_GRAPH_MODES = {"messages-tuple": "messages", "tools": "custom"}
-"""Tool events are made from the trace: LangGraph's would hold exceptions' text, and miss what was not run."""
-
-
-class Chunks:
-    def __init__(self, graph: Served, request: dict[str, Any]) -> None:
-        self._wanted = {mode.removesuffix("-tuple") for mode in request["stream_mode"]}
-        self.modes = list({"values", *(_GRAPH_MODES.get(mode, mode) for mode in request["stream_mode"])})
-        if request.get("is_from_chat") and shown_keys(graph):
-            self._inner = self._wanted - {"values"}  # a page would show a step's or subagent's state as the chat
-        else:
-            self._inner = self._wanted
-
-    def events(self, namespace: tuple[str, ...], mode: str, data: Any) -> Iterator[tuple[str, Any]]:
-        if "tools" in self._wanted and isinstance(data, Call | Observation):
-            yield "tools", _tool_event(data)
-        if mode in (self._inner if namespace else self._wanted):
-            yield "|".join([mode, *namespace]), _checkpoint(data) if mode == "checkpoints" else data
-
-
 def _tool_event(record: Call | Observation) -> dict[str, Any]:
+    """Make a tool event from a record. LangGraph's own would hold exceptions' text, and miss what was not run."""
     call = {"toolCallId": record.id, "name": record.tool}
     if isinstance(record, Call):
         return {"event": "on_tool_start", **call, "input": record.args}

@@ -51,11 +51,6 @@ def _fields(value: Record | Interrupt) -> dict[str, Any]:
     return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
 
 
-def values(graph: Served, state: Any, details: bool) -> Any:
-    keys = shown_keys(graph)
-    return wire({key: state[key] for key in keys if key in state} if keys else state, details)
-
-
 def _time(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat()
 
@@ -134,9 +129,11 @@ def state(row: Row, graph: Served | None, snapshot: StateSnapshot | None, *, det
         }
         for task in snapshot.tasks
     ]
+    keys = graph and shown_keys(graph)
+    values = {key: snapshot.values[key] for key in keys if key in snapshot.values} if keys else snapshot.values
     asked = {"checkpoint_map": {QUESTIONS: [each.id for each in snapshot.interrupts]}} if snapshot.interrupts else {}
     return {
-        "values": values(graph, snapshot.values, details) if graph else {},
+        "values": wire(values, details) if graph else {},
         "next": list(snapshot.next),
         "tasks": tasks,
         "interrupts": wire(snapshot.interrupts),

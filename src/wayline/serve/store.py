@@ -21,6 +21,8 @@ UNFINISHED = ("pending", "running")
 _IS_UNFINISHED = "status IN ('pending', 'running')"
 _UNFINISHED_RUNS = f"FROM wayline_runs WHERE thread = ? AND {_IS_UNFINISHED} ORDER BY number"
 Event = tuple[str, Packed]
+Wake = Callable[[str], Awaitable[None]]
+"""All that a scheduler offers: see to it that this thread's unfinished runs are run, one at a time."""
 
 
 @dataclass(frozen=True)
@@ -185,7 +187,7 @@ class Store:
                 raise TakenOver
             yield query, rows[0] if rows else None
 
-    async def accept(self, thread: Row, new: Submission, max_runs: int, wake: Callable[[str], Awaitable[None]]) -> Row:
+    async def accept(self, thread: Row, new: Submission, max_runs: int, wake: Wake) -> Row:
         """Store a run. The scheduler is woken first, under the lock, so a death here cannot strand the run."""
         key, graph, now = thread["key"], new.request["assistant_id"], time.time()
         async with self._locked(key) as (query, current):
@@ -333,7 +335,3 @@ async def _append(query: Query, run: Row, events: Sequence[Event]) -> None:
     last = (await query("SELECT coalesce(max(id), 0) AS id FROM wayline_events WHERE run = ?", run["id"]))[0]["id"]
     rows = [(run["id"], id, name, data.text) for id, (name, data) in enumerate(events, last + 1)]
     await insert_rows(query, "wayline_events", rows)
-
-
-Wake = Callable[[str], Awaitable[None]]
-"""All that a scheduler offers: see to it that this thread's unfinished runs are run, one at a time."""

@@ -18,9 +18,10 @@ from wayline.nodes.inspection import is_agent
 from wayline.nodes.node import Node
 from wayline.state.plan import Plan
 from wayline.state.references import references
-from wayline.view.progress import ENDED_BADLY, NOT_RUN
 
 AnyGraph = Pregel[Any, Any, Any, Any] | StateGraph[Any, Any, Any, Any]
+NOT_RUN = "not run"
+ENDED_BADLY = ("failed", "rejected", "stopped", "held")
 PARALLEL = "parallel"
 """The note of a block whose shapes stand side by side."""
 STEP_KINDS = {"tool": "tools", "llm": "model", "agent": "agent", "plan": "agent", "code": "fixed"}

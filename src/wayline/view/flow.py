@@ -12,9 +12,15 @@ from functools import partial
 from wayline.engine.programs.verbs import VERBS
 from wayline.state.plan import Plan, Step
 from wayline.state.programs.text import bound_names, is_for_editors, loaded_names
-from wayline.view.boxes import (
+from wayline.view.diagram import ENDED_BADLY, NOT_RUN, PARALLEL, Diagram, Edge, Shape, title
+from wayline.view.listing import has_lost_counts, heading, line_range, taken
+from wayline.view.progress import (
     Boxes,
     Exit,
+    Progress,
+    SideBySide,
+    Site,
+    Sites,
     Times,
     less,
     line_box,
@@ -24,13 +30,10 @@ from wayline.view.boxes import (
     total,
     with_times,
 )
-from wayline.view.diagram import PARALLEL, Diagram, Edge, Shape, title
-from wayline.view.listing import has_lost_counts, heading, line_range, taken
-from wayline.view.progress import ENDED_BADLY, NOT_RUN, Progress, SideBySide, Site, Sites
 
 _MOST_BOXES = 120
 _ENDINGS = (ast.Return, ast.Raise, ast.Break, ast.Continue)
-_COMPOUND = (ast.If, ast.For, ast.While, ast.Try, ast.With, ast.Match)
+_COMPOUND = (ast.If, ast.For, ast.While, ast.Try, ast.Match)
 
 
 @dataclass
@@ -191,10 +194,6 @@ class Flow:
                 return self._try(statement, exits)
             case ast.Match():
                 return self._match(statement, exits)
-            case ast.With():
-                return self._block(
-                    statement.body, self._head(statement, [i.context_expr for i in statement.items], exits)
-                )
         if isinstance(statement, _ENDINGS) or self._sites.is_replan(statement):
             return self._ending(statement, exits)
         times, before = times_of(exits), len(self._into)
@@ -232,22 +231,22 @@ class Flow:
                 self._callers.setdefault(call.name, []).append(shape)
         return exits
 
-    def _head(self, statement: ast.stmt, parts: list[ast.expr], exits: list[Exit]) -> list[Exit]:
-        """Draw the first line of an `if`, `match` or `with`. If it makes a call, that call's box stands for it."""
+    def _head(self, statement: ast.stmt, subject: ast.expr, exits: list[Exit]) -> list[Exit]:
+        """Draw the first line of an `if` or a `match`. If it makes a call, that call's box stands for it."""
         times, before, text = times_of(exits), len(self._into), self._heading(statement)
-        calls = [call for part in parts for call in self._sites.within(part)]
+        calls = self._sites.within(subject)
         if len(calls) == 1 and isinstance(calls[0], Site):
             exits = self._calls(calls, exits, text)
         else:
             shape = line_box(statement.lineno, "fixed", text, status_of(times))
             exits = self._add(shape, self._calls(calls, exits), times)
-        return self._failing(range(statement.lineno, line_range(parts[-1]).stop), self._into[before:], exits)
+        return self._failing(range(statement.lineno, line_range(subject).stop), self._into[before:], exits)
 
     def _branch(self, statement: ast.If, exits: list[Exit]) -> list[Exit]:
         counts = [self._count(statement, side, times_of(exits)) for side in ("body", "else")]
         if self._is_counted and not any(line in self._stops for line in line_range(statement.test)):
             exits = with_times(exits, total(counts))
-        test = self._head(statement, [statement.test], exits)[0].start
+        test = self._head(statement, statement.test, exits)[0].start
         found = []
         for side, count, block in zip(("yes", "no"), counts, (statement.body, statement.orelse), strict=True):
             label = taken(side, count or 0) if any(counts) else side
@@ -255,7 +254,7 @@ class Flow:
         return found
 
     def _match(self, statement: ast.Match, exits: list[Exit]) -> list[Exit]:
-        (head,) = self._head(statement, [statement.subject], exits)
+        (head,) = self._head(statement, statement.subject, exits)
         times = 0 if head.times == 0 else None
         found = []
         for case in statement.cases:

@@ -6,8 +6,7 @@ from typing import Any
 
 from wayline import extras
 from wayline.view.canvas import LINE, Drawing, lines, paint, rect, stack, text, titled, width_of, wrap
-from wayline.view.diagram import PARALLEL, Diagram, Edge, Shape, in_rows, title
-from wayline.view.progress import ENDED_BADLY, NOT_RUN
+from wayline.view.diagram import ENDED_BADLY, NOT_RUN, PARALLEL, Diagram, Edge, Shape, in_rows, title
 
 _KEY = {"fixed": "fixed code", "model": "model call", "tools": "tool calls", "agent": "subgraph"}
 _STATUS_COLOURS = {
@@ -52,7 +51,7 @@ def drawing(diagram: Diagram, *, key: bool = True, row_width: int = _PAGE) -> Dr
             parts.append(_open_box(shape, x, y, far - x, low - y))
     labels = []
     for number, edge in enumerate(diagram.edges):
-        route = placed.get_edge(*_anchors(edge, names), key=str(number)).attr
+        route = placed.get_edge(_way_out(edge.start, names), _way_in(edge.end, names), key=str(number)).attr
         parts.append(_faded(_arrow(edge, [point(each) for each in route["pos"].split()]), edge.is_faint))
         if edge.label:
             if edge.start.is_code:  # a slanting edge may run through its own label
@@ -115,17 +114,14 @@ def _place(diagram: Diagram) -> tuple[Any, dict[Shape, str]]:
             more |= {"ltail": names[edge.start], "minlen": 2}
         if edge.end.inside:
             more |= {"lhead": names[edge.end], "minlen": 1 if edge.label and not edge.start.inside else 2}
-        graph.add_edge(*_anchors(edge, names), key=str(number), weight=weight, arrowsize=0.8, **more)
+        ends = _way_out(edge.start, names), _way_in(edge.end, names)
+        graph.add_edge(*ends, key=str(number), weight=weight, arrowsize=0.8, **more)
     for number, row in enumerate(diagram.rows):
         graph.add_subgraph([names[shape] for shape in row], name=f"row{number}", rank="same")
         for above, below in zip(diagram.rows[number - 1] if number else (), row, strict=False):
             graph.add_edge(names[above], names[below], style="invis", weight=40)
     graph.layout("dot")
     return graph, names
-
-
-def _anchors(edge: Edge, names: dict[Shape, str]) -> tuple[str, str]:
-    return _way_out(edge.start, names), _way_in(edge.end, names)
 
 
 def _way_in(shape: Shape, names: dict[Shape, str]) -> str:

@@ -2,7 +2,7 @@
 
 import ast
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 
 from wayline.state import trace
 from wayline.state.plan import Plan
@@ -58,7 +58,9 @@ def outcomes(program: str, code: CodeRun, statements: slice) -> Iterator[tuple[i
     body, counts = read_program(program).body, code.counts
     if has_lost_counts(body[statements], code):
         return
-    reached = {loop for loop in _reached(body[statements], counts) if loop.lineno < (code.error_line or math.inf)}
+    # A loop with no round has no count. It is listed if the step certainly came to it.
+    last = min([code.error_line or math.inf, *(each.lineno for each in body[statements] if _may_leave(each))])
+    reached = {each for each in body[statements] if each.lineno <= last and each.lineno != code.error_line}
     found = [node for node in walk(body) if isinstance(node, ast.For | ast.While | ast.If | ast.ExceptHandler)]
     for node in sorted(found, key=lambda node: node.lineno):
         entered, passed = counts.get(f"{node.lineno}:body", 0), counts.get(f"{node.lineno}:else", 0)
@@ -70,28 +72,10 @@ def outcomes(program: str, code: CodeRun, statements: slice) -> Iterator[tuple[i
             yield node.lineno, heading(node), f"{name} ×{entered:,}"
 
 
-def _reached(statements: list[ast.stmt], counts: Mapping[str, int]) -> Iterator[ast.stmt]:
-    """Yield the loops that the program certainly came to. The count of a loop with no round does not tell."""
-    for statement in statements:
-        if isinstance(statement, ast.For | ast.While):
-            yield statement
-        if isinstance(statement, ast.For | ast.While | ast.If):
-            for side, block in (("body", statement.body), ("else", statement.orelse)):
-                if counts.get(f"{statement.lineno}:{side}"):
-                    yield from _reached(block, counts)
-        if not isinstance(statement, ast.FunctionDef) and _may_have_left(statement, counts):
-            return
-
-
-def _may_have_left(statement: ast.stmt, counts: Mapping[str, int]) -> bool:
-    if isinstance(statement, ast.For | ast.While | ast.If):
-        inner = statement.body if counts.get(f"{statement.lineno}:body") else []
-        if not isinstance(statement, ast.If) or counts.get(f"{statement.lineno}:else"):
-            inner = [*inner, *statement.orelse]
-        return any(_may_have_left(each, counts) for each in inner)
-    return any(
-        isinstance(node, ast.Return | ast.Break | ast.Continue | ast.Raise)
-        or VERB_EFFECTS.get(getattr(node, "id", "")) == "ends"
+def _may_leave(statement: ast.stmt) -> bool:
+    """Return whether the statement holds anything that could end its step early."""
+    return not isinstance(statement, ast.FunctionDef) and any(
+        isinstance(node, ast.Return | ast.Raise) or VERB_EFFECTS.get(getattr(node, "id", "")) == "ends"
         for node in ast.walk(statement)
     )
 

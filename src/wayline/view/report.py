@@ -1,24 +1,31 @@
-"""A run's still forms: HTML that needs no script, and one SVG."""
+"""A run as a page. The still forms need no script, and the inspector adds data and a script. None calls out."""
 
 import base64
+import functools
+import hashlib
+import html
 import itertools
-from collections import Counter
-from collections.abc import Callable, Container, Sequence
+import json
+from collections.abc import Callable, Container, Iterable, Mapping
+from importlib import resources
+from typing import Any
 
 from markdown_it import MarkdownIt
 
 from wayline import extras
+from wayline.graphs.reruns import can_start_at
+from wayline.state import trace
+from wayline.state.requests import KeptRequest, Requests
 from wayline.state.trace import CodeRun
 from wayline.state.values import call_text, clip, counted
-from wayline.state.writes import Write
-from wayline.view.canvas import Drawing, escape, lines, printable, stack, wrap
+from wayline.view.canvas import COLOURS, Drawing, escape, lines, printable, stack, wrap
 from wayline.view.diagram import Diagram, mermaid, title
 from wayline.view.layout import drawing
 from wayline.view.listing import outcomes
 from wayline.view.progress import Progress
-from wayline.view.rows import Row, usage_of
+from wayline.view.rows import Row, message_text, usage_of, value_text, walk
 from wayline.view.run import RunView
-from wayline.view.timeline import MOST_ROWS, duration, timeline
+from wayline.view.timeline import MOST_ROWS, critical_path, duration, running_time, timeline
 
 _MOST_PLANS = 12
 _PANE = 800
@@ -29,7 +36,8 @@ _ROOM = 1_000_000
 """Characters that a report's long texts share. The trace has them whole."""
 _MARKDOWN = MarkdownIt("commonmark", {"html": False, "breaks": True}).enable(["table", "strikethrough"])
 _MARKDOWN.disable(["link", "image", "autolink", "reference", "entity"])  # they stay text, since they could call out
-_MOST_LINES, _MOST_WRITES = 1000, 100
+_MOST_LINES = 1000
+_LINE = '<tr class="{}"><td class="muted">{}</td><td>{}</td><td>{}</td></tr>'
 # Colours are mixed from the page's own text colour, so that they suit a notebook of any theme.
 STYLE = """<style>
 .wayline{font:14px/1.5 system-ui,sans-serif;max-width:980px;overflow-wrap:anywhere;text-align:left}
@@ -100,8 +108,6 @@ def run_html(run: RunView) -> str:
             figure(plan.diagram, plan.heading, lambda diagram: drawing(diagram, key=False, row_width=_PANE)),
             "</section>",
         ]
-    if run.ledger:
-        parts += ["<h3>Ledger of writes</h3>", ledger_table(run.ledger)]
     parts += ["<h3>Timeline</h3>", f'<div class="figure">{timeline(run).svg("Timeline")}</div>']
     parts += ["<h3>What happened</h3>", log(run, room)]
     return f'{STYLE}<div class="wayline">{"".join(parts)}</div>'
@@ -115,11 +121,8 @@ def still_html(run: RunView) -> str:
 
 def run_drawing(run: RunView) -> Drawing:
     """Draw everything about a run but its log."""
-    ending = lines(
-        [title(run.status, run.strategy, str(run.usage))],
-        "good" if run.status == "done" else "bad",
-    )
-    said = [row for line in _markdown_lines(run.answer[:4000]) or [run.detail] for row in wrap(line, 100, 4)]
+    ending = lines([title(run.status, run.strategy, str(run.usage))], "good" if run.status == "done" else "bad")
+    said = [row for line in (run.answer[:4000] or run.detail).splitlines() for row in wrap(line, 100, 4) if row]
     heading = stack(
         [lines(wrap(run.title, 100, 2), bold=True), lines(said if len(said) <= 8 else [*said[:7], "…"]), ending], 4
     )
@@ -184,57 +187,122 @@ def program_table(progress: Progress, not_run: Container[int]) -> str:
         calls, stop = progress.calls_on(number), progress.stopped_at.get(number)
         facts = ", ".join(filter(None, [counted(calls, "call") if calls else "", decided.get(number)]))
         said = " ".join(filter(None, [facts and f'<b class="done">{facts}</b>', stop and _status(stop)]))
-        rows.append(
-            _table_row("stop" if stop else "faint" if number in not_run else "", number, escape(clip(text, 600)), said)
-        )
+        style = "stop" if stop else "faint" if number in not_run else ""
+        rows.append(_LINE.format(style, number, escape(clip(text, 600)), said))
     if len(source) > _MOST_LINES:
-        rows.append(_table_row("faint", "…", f"{len(source) - _MOST_LINES:,} more lines", ""))
+        rows.append(_LINE.format("faint", "…", f"{len(source) - _MOST_LINES:,} more lines", ""))
     return f'<table class="lines">{"".join(rows)}</table>'
 
 
-def ledger_table(writes: Sequence[Write]) -> str:
-    """Return a table of writes. A long one keeps those that did not succeed first, and counts the rest."""
-    shown = {write.number for write in sorted(writes, key=lambda write: write.status == "done")[:_MOST_WRITES]}
-    rows = [
-        _table_row(
-            "",
-            write.number + 1,
-            _status(write.status),
-            escape(clip(call_text(write.tool, write.args), 300)),
-            f'<span class="muted">{escape(clip(write.result, 200))}</span>',
+_DATA_ROOM, _LEAST_ROOM, _MOST_ROOM = 12_000_000, 2_000, 200_000
+"""Characters that the inspector's texts share, and the bounds for each. The trace has them whole."""
+
+
+@functools.cache
+def asset(package: str, name: str) -> str:
+    return resources.files(package).joinpath("assets", name).read_text(encoding="utf-8")
+
+
+def styles() -> str:
+    """Return the inspector's CSS, under which the pictures' colours follow the page's switch too."""
+    variables = "".join(f"--{name}:light-dark({light},{dark});" for name, (light, dark) in COLOURS.items())
+    paints = "".join(f":root .wl .f-{c}{{fill:var(--{c})}}:root .wl .s-{c}{{stroke:var(--{c})}}" for c in COLOURS)
+    return f":root{{{variables}}}{paints}{asset('wayline.view', 'inspector.css')}"
+
+
+def scripted_page(title: str, style: str, body: str, script: str, *, connects: bool = False) -> str:
+    """Return a page in which no script but this one can run, whatever its texts hold."""
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    allowed = f"; script-src 'sha256-{digest}'" + ("; connect-src 'self'" if connects else "")
+    return page(title, f"<script>{script}</script>{body}", allowed, style)
+
+
+def inspector_page(run: RunView, about: Mapping[str, Any] | None = None) -> str:
+    """Return the inspector as one page. `about` is added to the data, for the console."""
+    data = json.dumps({**_data(run), **(about or {})}, separators=(",", ":")).replace("<", "\\u003c")
+    body = f'<main id="still">{run_html(run)}</main><script type="application/json" id="data">{data}</script>'
+    return scripted_page(run.title, styles(), body, asset("wayline.view", "inspector.js") + "inspectThisPage();")
+
+
+def cell(run: RunView) -> str:
+    """Return the inspector for a notebook. An untrusted one drops the frame, and so shows the still picture."""
+    frame = (
+        f'<iframe class="wayline-inspector" title="{escape(run.title[:80])}" sandbox="allow-scripts" '
+        f'style="width:100%;height:700px;border:1px solid #8885;border-radius:6px;resize:vertical" '
+        f'srcdoc="{html.escape(inspector_page(run))}"></iframe>'
+    )
+    return f"<style>iframe.wayline-inspector+div{{display:none}}</style>{frame}<div>{still_html(run)}</div>"
+
+
+def _data(run: RunView) -> dict[str, Any]:
+    rows = list(walk(run.rows))
+    room = max(_LEAST_ROOM, min(_MOST_ROOM, _DATA_ROOM // max(1, len(run.records))))
+    clock, has_pauses = running_time(run)
+    numbers, critical = {row: number for number, row in enumerate(rows)}, critical_path(run.rows, run.is_agent)
+
+    def as_data(row: Row) -> dict[str, Any]:
+        record = row.record
+        fields = {
+            "kind": row.kind,
+            "label": clip(row.label, 300),
+            "note": row.note,
+            "status": row.status,
+            "start": round(max(0.0, clock(row.start)), 5),
+            "end": round(max(0.0, clock(row.end)), 5),
+            "sections": [[heading, clip(text, room)] for heading, text in row.sections.items()],
+            "inside": [numbers[inner] for inner in row.inside],
+            "figure": row.figure,
+            "key": row.key,
+            "line": row.line,
+            "critical": row in critical,
+            "handle": trace.handle(record) if record and can_start_at(record, is_agent=run.is_agent) else None,
+            "request": record.request.id if isinstance(record, trace.ModelCall) and record.request else None,
+        }
+        return {key: value for key, value in fields.items() if value is not None}
+
+    return {
+        "rows": [as_data(row) for row in rows],
+        "top": [numbers[row] for row in run.rows],
+        "requests": _requests(run, room),
+        "ledger": _ledger(run, rows),
+        "hasPauses": has_pauses,
+        "status": run.status,
+    }
+
+
+def _requests(run: RunView, room: int) -> dict[str, Any]:
+    """Return the model requests, as compact as in the trace. The page puts one together when it is shown."""
+    reader = Requests(run.records, run.messages)
+
+    def parts(request: KeptRequest) -> Iterable[Any]:
+        for part in request.parts:
+            if isinstance(part, Mapping):
+                yield from (
+                    {"role": m["role"], "text": clip(message_text(m), room)} for m in reader.messages_in(part, [])
+                )
+            else:
+                yield part
+
+    def text(value: Any) -> str | None:
+        return None if value is None else clip(value_text(value), _MOST_ROOM) if value else ""
+
+    return {
+        each.id: {"base": each.base, "parts": list(parts(each)), "tools": text(each.tools), "schema": text(each.schema)}
+        for each in reader.kept.values()
+    }
+
+
+def _ledger(run: RunView, rows: list[Row]) -> list[dict[str, Any]]:
+    """Return each write, with the row of its call."""
+    calls: dict[tuple[tuple[str, ...], str], list[int]] = {}
+    for number, row in enumerate(rows):
+        if isinstance(call := row.record, trace.Call):
+            calls.setdefault((call.path, call_text(call.tool, call.args)), []).append(number)
+    found = []
+    for write in run.ledger:
+        text = call_text(write.tool, write.args)
+        own = [n for n in calls.get((write.path, text), ()) if rows[n].start <= write.at]
+        found.append(
+            {"status": write.status, "call": clip(text, 600), "result": write.result, "row": own[-1] if own else None}
         )
-        for write in writes
-        if write.number in shown
-    ]
-    others = Counter((write.status, write.tool) for write in writes if write.number not in shown)
-    rows += [
-        _table_row("", "…", _status(status), f"{count:,} more of {escape(tool)}", "")
-        for (status, tool), count in others.items()
-    ]
-    return f'<table class="lines">{"".join(rows)}</table>'
-
-
-def _table_row(style: str, number: int | str, *cells: str) -> str:
-    """Return a numbered row of cells that are HTML already."""
-    first = f'<td class="muted">{number}</td>'
-    return f'<tr class="{style}">{first}{"".join(f"<td>{cell}</td>" for cell in cells)}</tr>'
-
-
-def _markdown_lines(text: str) -> list[str]:
-    """Return Markdown without its marks, for SVG: a line for each paragraph, item and row."""
-    found, lead = [""], ""
-    for token in _MARKDOWN.parse(text):
-        if token.type == "list_item_open":
-            lead = f"{token.info}. " if token.info else "• "
-        elif token.type == "inline":
-            found[-1] += lead + "".join(
-                part.content or " " * part.type.endswith("break") for part in token.children or ()
-            )
-            lead = ""
-        elif token.type in ("td_open", "th_open") and found[-1]:
-            found[-1] += " · "
-        elif token.type in ("fence", "code_block"):
-            found += [*token.content.splitlines(), ""]
-        elif token.type in ("paragraph_close", "heading_close", "tr_close"):
-            found.append("")
-    return [line for line in found if line.strip()]
+    return found

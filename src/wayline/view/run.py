@@ -10,19 +10,19 @@ from typing import Any
 
 from langgraph.graph import END, START
 
-from wayline import nodes
 from wayline.state import trace
 from wayline.state.budget import Usage
 from wayline.state.plan import Plan
 from wayline.state.writes import Write
-from wayline.view.diagram import Diagram, Edge, Shape, node_shape, of_plan, title
+from wayline.view.diagram import NOT_RUN, Diagram, Edge, Shape, node_shape, of_plan, title
 from wayline.view.flow import Flow
 from wayline.view.listing import question_text
-from wayline.view.progress import NOT_RUN, Progress, calls_in, dropped, is_same, step_marks
+from wayline.view.progress import Progress, calls_in, dropped, is_same, step_marks
 from wayline.view.rows import rows_of, usage_of
 
 _OLD_OUTLINE: dict[str, Any] = {
-    "nodes": {name: (each.kind, "") for name, each in vars(nodes).items() if hasattr(each, "kind")},
+    "nodes": dict.fromkeys(("think", "plan", "solve", "respond", "route", "shape", "judge", "reflect"), ("model", ""))
+    | dict.fromkeys(("act", "execute"), ("tools", "")),
     "edges": [(name, "plan", "", "replan") for name in ("review", "solve", "approve_plan")],
 }
 """What stands in for an agent's graph in a trace of 0.1.0, which has none."""
