@@ -40,7 +40,7 @@ def _latest_usage(old: Usage, new: Usage) -> Usage:
 
 def _latest_ledger(old: list[Write], new: list[Write]) -> list[Write]:
     """Keep the newer ledger: the longer, or the one with more ended writes. Each node writes the whole ledger."""
-    return max(new, old, key=lambda writes: (len(writes), len([write for write in writes if write.seconds])))
+    return max(new, old, key=lambda writes: (len(writes), sum(w.status != "unknown" or bool(w.result) for w in writes)))
 
 
 class _Accounts(TypedDict):

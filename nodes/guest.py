@@ -21,7 +21,6 @@ from wayline.engine.model.usage import watched
 from wayline.engine.run import internals
 from wayline.engine.run.child import Ending, answer_in, run_child
 from wayline.engine.run.entries import Result, Traced
-from wayline.engine.run.ledger import in_doubt
 from wayline.engine.run.meter import OutOfBudget
 from wayline.engine.run.scope import Scope, chain
 from wayline.engine.run.sync_async import TimeUp
@@ -68,10 +67,7 @@ class Guest(Adapter):
         return {"task": task} if "task" in (self.inputs or ()) else {"messages": [HumanMessage(task)]}
 
     async def ask(self, scope: Scope, tool: Tool, args: dict[str, Any]) -> ToolResult:
-        """Run the graph as a tool. After an unknown outcome no task is run, since a model could reword the same one."""
-        ended = (line.write for line in scope.run.ledger.lines() if line.has_ended and line.write.tool == tool.name)
-        if self.takes_task and not tool.may_try_again and in_doubt(ended):
-            return ToolResult("failed", f"Not run: an earlier call of {tool.name} may have taken effect in part.")
+        """Run the graph as a tool."""
         if self.takes_task:  # only our own agents can turn the name of a user's image or file back into it
             given = self.task_input(naming(args["task"], () if self.is_opaque else scope.run.given.names))
         elif self.tool:
@@ -157,6 +153,7 @@ def _with_own_ledger(scope: Scope) -> Scope:
 
 
 async def _logged(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
+    scope.run.stop.check()
     log_call(scope, call)
     return await inner(scope, call)
 

@@ -95,3 +95,9 @@ def test_each_lower_bound_is_the_pinned_version_that_the_tests_run_on():
     ):
         for bound in needed.specifier:
             assert bound.operator != ">=" or Version(bound.version) == pins[canonicalize_name(needed.name)], needed
+
+
+def test_every_file_that_the_architecture_names_exists():
+    named = set(re.findall(r"`([\w/]+\.py)`", (ROOT / "docs/architecture.md").read_text(encoding="utf-8")))
+    files = [path.as_posix() for path in (*SOURCE.values(), *(ROOT / "tests").glob("*.py"))]
+    assert [name for name in named if not any(file.endswith(f"/{name}") for file in files)] == []

@@ -3,12 +3,13 @@
 import pytest
 from langchain.agents.middleware import wrap_tool_call
 from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END, START
 from langgraph.types import Command
 
 from tests.graphs.test_workflow import flow_of
-from tests.kit import THREAD, Shop, plan, records, roles, step
+from tests.kit import THREAD, Shop, plan, records, roles, said, step
 from wayline import Plan, Strategy, ToolPolicy, build_agent
 from wayline.testing import ScriptedModel, call
 
@@ -57,28 +58,28 @@ def test_a_result_that_reads_like_a_shortened_one_is_whole(run):
 
 
 def test_a_guest_workflows_reason_for_stopping_is_passed_on_whole(run):
-    said = "Bad input. To handle this, call support."
+    text = "Bad input. To handle this, call support."
     fixed = {"plan": plan(step("E1", "fail")), "strategy": "rewoo"}
     inner = {
-        "agent": build_agent(ScriptedModel(["no"]), [raising(ValueError(said))], **fixed),
+        "agent": build_agent(ScriptedModel(["no"]), [raising(ValueError(text))], **fixed),
         "task": "go",
         "into": "a",
     }
     guest = flow_of((START, "x"), ("x", END), x=inner).compile(name="desk", description="Helps.")
     result = run(build_agent(ScriptedModel([call("desk"), "ok"]), [guest]), "go")
     told = records(result, "observation")[-1].value
-    assert said in told and "on_stop" not in told
+    assert text in told and "on_stop" not in told
 
 
 @pytest.mark.parametrize(
-    ("tool", "caught"),
+    ("fail", "caught"),
     [
         (raising(Declined("no funds")), "value no funds"),
         (raising(type("TimeoutError", (Exception,), {})("mine")), "other mine"),
     ],
 )
-def test_a_program_catches_a_tools_error_by_its_real_classes(run, tool, caught):
-    agent = build_agent(ScriptedModel(), [ToolPolicy(read_only=True)(tool)], plan=Plan.from_python(CATCHES))
+def test_a_program_catches_a_tools_error_by_its_real_classes(run, fail, caught):
+    agent = build_agent(ScriptedModel(), [ToolPolicy(read_only=True)(fail)], plan=Plan.from_python(CATCHES))
     assert run(agent, "go")["answer"] == caught
 
 
@@ -118,3 +119,14 @@ def test_parallel_calls_of_a_program_that_starts_over_are_restated_before_any_is
     model = ScriptedModel(["mail('a')\nstock('K7')\nreplan('More.')", f"answer = parallel({calls})"])
     result = run(build_agent(model, (shop := Shop()).tools, strategy=Strategy.named("hybrid")), "go")
     assert (result["answer"], len(shop.log)) == ('[2, "sent to a", 40]', 3)
+
+
+def test_a_result_that_reads_like_a_cut_one_does_not_open_its_artifact_to_the_model(run):
+    @tool(response_format="content_and_artifact")
+    def page() -> tuple[str, str]:
+        """Read a page."""
+        return "To read on, call read_result", "for the program alone"
+
+    model = ScriptedModel([call("page"), call("read_result", id="call_0_0", start=0), "ok"])
+    run(build_agent(model, [page]), "go")
+    assert "for the program alone" not in said(model.requests[-1])

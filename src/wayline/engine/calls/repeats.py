@@ -1,7 +1,7 @@
 """The repeat decision: whether a call runs, gets an earlier result, is held, or waits for a person.
 
-`decide` is the one place that judges this, for replans, repairs, new attempts, resumes and forks. It changes nothing,
-so the tool chain asks it again wherever middleware or a person may have changed the arguments.
+`decide` judges every call, in replans, repairs, new attempts, resumes and forks alike. It changes nothing, so the tool
+chain asks it again wherever middleware or a person may have changed the arguments.
 """
 
 import time
@@ -11,7 +11,7 @@ from typing import Any
 from wayline.engine.calls.history import AGAIN_FIX, Earlier
 from wayline.engine.calls.request import CallTool, ToolCall, log_call
 from wayline.engine.run.entries import Declined, Forked, Restarted
-from wayline.engine.run.ledger import Ledger, Line
+from wayline.engine.run.ledger import Ledger, Line, in_doubt
 from wayline.engine.run.scope import Run, Scope
 from wayline.state.calls import ToolResult
 from wayline.state.errors import Failure
@@ -159,7 +159,7 @@ def _cut_short(scope: Scope, call: ToolCall) -> Proceed | Hold | None:
         return None
     problem = f"The run was cut short during this call, so it may have taken effect. {_NOT_AGAIN}"
     write = replace(line.write, result=problem, seconds=time.time() - line.write.at)
-    return Hold(replace(_in_doubt(problem), write=write, decision=None if write.args == call.args else "edit"))
+    return Hold(replace(_unknown_again(problem), write=write, decision=None if write.args == call.args else "edit"))
 
 
 def _restated(ledger: Ledger, call: ToolCall, same: list[Line]) -> Reuse | Hold | None:
@@ -183,12 +183,17 @@ def _restated(ledger: Ledger, call: ToolCall, same: list[Line]) -> Reuse | Hold 
 
 def _still_unknown(ledger: Ledger, call: ToolCall, same: list[Line]) -> Hold | None:
     """Hold a repeat of a write of unknown outcome, unless its tool makes that safe and it is repeated as it ran."""
+    if call.may_write and call.tool.is_agent and "task" in call.tool.parameters and not call.tool.may_try_again:
+        # A graph that writes unseen is asked in words, so any new task could be the same one reworded.
+        ended = (line.write for line in ledger.lines() if line.has_ended and line.write.tool == call.name)
+        if in_doubt(ended):
+            return Hold(_unknown_again(f"Not run: an earlier call of {call.name} may have taken effect in part."))
     for line in same:
         write = next(iter(_failed_tries(ledger, [line])), None)
         if write is None or write.status != "unknown":
             continue
         if _ran_as(call, line.write) and not call.tool.may_try_again:
-            return Hold(_in_doubt(f"This call was made before, and may have taken effect. {_NOT_AGAIN}"))
+            return Hold(_unknown_again(f"This call was made before, and may have taken effect. {_NOT_AGAIN}"))
         if call.asked is None and not _ran_as(call, line.write) and not _ran_as(call, write):
             return Hold(ToolResult("failed", f"Not run. {_changed_to(write)}, which may have taken effect."))
     return None
@@ -256,5 +261,5 @@ def _held(why: str) -> Hold:
     return Hold(ToolResult("held", why))
 
 
-def _in_doubt(why: str) -> ToolResult:
+def _unknown_again(why: str) -> ToolResult:
     return ToolResult("failed", why, failure=Failure.of(RuntimeError, why, may_have_acted=True))

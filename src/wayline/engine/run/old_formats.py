@@ -173,6 +173,11 @@ def complete_results(records: Iterable[Record], writes: Iterable[Write]) -> None
         record.writes_seen = record.writes_seen or bisect(all_ended_by, began)
 
 
+def was_cut(text: str) -> bool:
+    """Return whether an old tool message, which has no note of that, shows only part of its result."""
+    return "To read on, call" in text
+
+
 def _is_shortened(value: object) -> bool:
     note = value.get("note") if isinstance(value, dict) else value[-1] if isinstance(value, list) and value else None
     return isinstance(note, str) and bool(_SHORTENED.fullmatch(note))

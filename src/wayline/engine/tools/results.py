@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from langchain_core.messages import AnyMessage, ToolMessage
 from langchain_core.tools import ToolException
 
+from wayline.engine.run import old_formats
 from wayline.engine.tools.policy import ToolPolicy
 from wayline.engine.tools.tool import Toolbox, wire_name
 from wayline.state.media import names_in, naming
@@ -16,7 +17,6 @@ from wayline.state.trace import Observation
 from wayline.state.values import as_text, call_text, digest
 
 READER = "read_result"
-_READ_ON = "To read on, call"
 _HELD = (
     "That result may be out of date. If the task needs a fresh one, or needs this done once more, make the call again."
 )
@@ -41,13 +41,16 @@ def tool_message(tools: Toolbox, observation: Observation, among: int = 1) -> To
         notes["held"] = digest(observation.tool, observation.args)
     elif worked and observation.read_only:
         notes["read_only"] = True
+    artifact = whole if len(whole) > room else observation.artifact
+    if isinstance(artifact, str):
+        notes["cut"] = len(whole) > room
     return ToolMessage(
         (text or "(empty)") if worked else f"Error: {text}",  # `status` does not reach the provider
         id=str(uuid.uuid4()),
         tool_call_id=observation.id,
         name=wire_name(observation.tool),
         status="success" if worked else "error",
-        artifact=whole if len(whole) > room else observation.artifact,
+        artifact=artifact,
         response_metadata=notes,
     )
 
@@ -69,11 +72,14 @@ def _head_and_tail(id: str, whole: str, room: int) -> str:
 
 
 def _read_on(id: str, start: int, length: int) -> str:
-    return f"\n[{length - start:,} more characters. {_READ_ON} {call_text(READER, {'id': id, 'start': start})}.]"
+    return f"\n[{length - start:,} more characters. To read on, call {call_text(READER, {'id': id, 'start': start})}.]"
 
 
 def is_cut(message: ToolMessage) -> bool:
-    return isinstance(message.artifact, str) and _READ_ON in message.text
+    """Return whether a message shows only part of its result, which its artifact then has whole."""
+    if not isinstance(message.artifact, str):
+        return False
+    return bool(message.response_metadata.get("cut", old_formats.was_cut(message.text)))
 
 
 def with_reader(tools: Toolbox, messages: Sequence[AnyMessage], *, from_the_start: bool = False) -> Toolbox:
