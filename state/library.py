@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from wayline.state.plan import Plan
 from wayline.state.programs.text import bound_names, is_for_editors, read_program
-from wayline.state.programs.writing import ANNOTATIONS, parameter_list
+from wayline.state.programs.writing import ANNOTATIONS, function_def, parameter_list
 from wayline.state.values import clip
 from wayline.state.wording import Index, keywords, words
 
@@ -27,9 +27,8 @@ class Library:
 
 def annotations(plan: Plan) -> dict[str, str]:
     """Return each input's type as Python writes it, or empty."""
-    if plan.program:
-        return read_program(plan.program).annotations
-    return {name: ANNOTATIONS[kind] for name, kind in plan.inputs.items()}
+    written = read_program(plan.program).annotations if plan.program else {}
+    return {name: written.get(name) or ANNOTATIONS[kind] for name, kind in plan.inputs.items()}
 
 
 def parameters(plan: Plan) -> str:
@@ -65,8 +64,4 @@ def as_function(plan: Plan, name: str) -> str:
     body = [copy.deepcopy(statement) for statement in program.body if not is_for_editors(statement)]
     if "answer" in bound_names(body):
         body = [*ast.parse("answer = None").body, *body, ast.Return(ast.Name("answer"))]
-    untyped = dict.fromkeys(program.inputs, "")
-    [function] = ast.parse(f"def {name}({parameter_list(untyped, program.defaults)}): pass").body
-    assert isinstance(function, ast.FunctionDef)
-    function.body = body or function.body
-    return ast.unparse(function)
+    return function_def(name, parameter_list(dict.fromkeys(program.inputs, ""), program.defaults), body)

@@ -102,11 +102,8 @@ class Compact:
 
 @functools.cache
 def _defaults(cls: Any) -> list[tuple[str, Any]]:
-    return [(field.name, _default(field)) for field in dataclasses.fields(cls)]
-
-
-def _default(field: dataclasses.Field[Any]) -> Any:
-    return field.default_factory() if field.default_factory in (list, dict) else field.default
+    empty: dict[Any, Any] = {list: [], dict: {}}
+    return [(field.name, empty.get(field.default_factory, field.default)) for field in dataclasses.fields(cls)]
 
 
 def leaves(value: Any) -> Iterator[Any]:

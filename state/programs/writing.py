@@ -40,7 +40,8 @@ def as_program(plan: dict[str, Any], needs: dict[str, list[str]]) -> str:
     if plan["answer"] is not None:
         lines.append(f"{'return' if is_function else 'answer ='} {writer.value(plan['answer'])}")
     if plan["description"]:
-        lines = [*docstring(plan["description"]).split("\n"), *(lines or ["pass"])]
+        docstring = ast.unparse(ast.Module([ast.Expr(ast.Constant(plan["description"]))], []))
+        lines = [*docstring.split("\n"), *(lines or ["pass"])]
     if is_function:
         name = function_name(plan["name"] or "plan")
         parameters = parameter_list({key: ANNOTATIONS[kind] for key, kind in plan["inputs"].items()}, plan["defaults"])
@@ -54,8 +55,11 @@ def function_name(name: str) -> str:
     return python_name(name.replace(".", "_"))
 
 
-def docstring(text: str) -> str:
-    return ast.unparse(ast.Module([ast.Expr(ast.Constant(text))], []))
+def function_def(name: str, parameters: str, body: list[ast.stmt]) -> str:
+    """Write statements as the body of a function."""
+    function: Any = ast.parse(f"def {name}({parameters}): pass").body[0]
+    function.body = body or function.body
+    return ast.unparse(ast.fix_missing_locations(function))
 
 
 def _waves(needs: dict[str, list[str]]) -> Iterator[list[str]]:
@@ -76,7 +80,7 @@ def parameter_list(types: dict[str, str], defaults: dict[str, Any]) -> str:
 
 class _Writer:
     def __init__(self, variables: dict[str, str], data: set[str]) -> None:
-        """The values named in `data` may be no text. Inside a text, a reference gives their JSON, not their repr."""
+        """Take the variable for each id, and the ids of `data`, whose values go into a text as JSON, not as a repr."""
         self.variables, self.data, self.uses_as_text = variables, data, False
 
     def call(self, step: dict[str, Any]) -> str:

@@ -9,12 +9,12 @@ import re
 from collections.abc import Hashable, Iterator
 from typing import Any
 
-from wayline.engine.plans.generalizing.tasks import DATE, TIME, Span, differences, overlap
+from wayline.engine.plans.generalizing.tasks import Span, differences, overlap, places_in
 from wayline.freezing.runs import PastCall, PastRun, comparable
 from wayline.state.programs.text import python_name
 from wayline.state.references import TASK, is_raised
 from wayline.state.values import as_text, between
-from wayline.state.wording import as_number, mentions, numbers, salient, spans, tokens, words
+from wayline.state.wording import as_number, mentions, numbers, salient, tokens, words
 
 Place = tuple[int, tuple[str | int, ...]]
 """A call's number, and the keys that lead to a part of its result."""
@@ -27,7 +27,6 @@ class StraightPrograms:
         self.notes: list[str] = []
         self.guesses: list[str] = []
         """Each way in which the programs could make a wrong write on other data, as a sentence."""
-        self.asks_model = False
         self._runs, self._is_varied = runs, len({run.task for run in runs}) > 1
         self._variables: list[str] = []
         self._by_value: dict[Hashable, list[Place]] = {}
@@ -40,6 +39,7 @@ class StraightPrograms:
         self._has_json = False
         lines = [self._line(calls) for calls in zip(*(run.calls for run in runs), strict=True)]
         self.guesses += self._hidden_conditions()
+        self.asks_model = bool(self._judged)
         if answers := self._answers():
             lines.append([f"answer = {answer}" for answer in answers])
         self.texts = ["import json\n" * self._has_json + "\n".join(own) for own in zip(*lines, strict=True)]
@@ -60,7 +60,8 @@ class StraightPrograms:
         for keys, part in call.parts.items():
             self._by_value.setdefault(comparable(part), []).append((number, keys))
             if isinstance(part, str | int | float) and part in call.news:
-                self._by_word.setdefault(comparable(_first_word(part)), []).append((number, keys))
+                first_word = next(iter(tokens(as_text(part))), "")
+                self._by_word.setdefault(comparable(first_word), []).append((number, keys))
         given = (", ".join(codes[run] for codes in arguments) for run in range(len(calls)))
         return [f"{variable} = {python_name(call.tool)}({each})" for each in given]
 
@@ -128,7 +129,6 @@ class StraightPrograms:
 
     def _judgement(self, example: Any, name: str, tool: str) -> str:
         """Return an `llm` call for an argument with no source. It shows no old value, which a model would repeat."""
-        self.asks_model = True
         self._judged.add(len(self._variables))
         self.notes.append(f"{name} of {tool} has no clear source, so a model is asked. If it is fixed, write it in.")
         earlier = range(len(self._variables))
@@ -244,15 +244,9 @@ def _is_item(place: Place) -> bool:
     return any(isinstance(key, int) for key in place[1])
 
 
-def _first_word(value: Any) -> str:
-    return next(iter(tokens(as_text(value))), "")
-
-
 def _free_span(text: str, value: Any, taken: dict[Span, Place]) -> Span | None:
-    """Find a value outside the taken spans. A date is never put together from numbers that happen to be about."""
-    moments = [found.span() for pattern in (DATE, TIME) for found in pattern.finditer(text)]
-    avoided = [*taken, *(moments if as_number(value) is not None else ())]
-    return next((span for span in spans(text, value) if not any(overlap(span, other) for other in avoided)), None)
+    """Find a value outside the spans that are taken."""
+    return next((span for span in places_in(text, value) if not any(overlap(span, other) for other in taken)), None)
 
 
 def _f_string(texts: list[str], codes: list[str]) -> str:

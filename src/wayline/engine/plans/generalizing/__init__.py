@@ -38,7 +38,7 @@ from wayline.state.programs.text import (
     python_name,
     walk,
 )
-from wayline.state.programs.writing import docstring
+from wayline.state.programs.writing import function_def
 from wayline.state.values import free_name
 from wayline.state.wording import as_number
 
@@ -251,10 +251,7 @@ def function_text(module: ast.Module, fillings: Fillings, name: str, inputs: lis
             module.body[-1] = ast.Return(value)
     parameters = ", ".join(f"{input.name}: {input.annotation}" for input in inputs)
     lines = textwrap.indent(description + "\n", "    ").lstrip() + "    " if "\n" in description else description
-    function = ast.parse(f"def {name}({parameters}):\n    {docstring(lines)}").body[0]
-    assert isinstance(function, ast.FunctionDef)
-    function.body += module.body or [ast.Pass()]
-    return ast.unparse(ast.fix_missing_locations(function))
+    return function_def(name, parameters, [ast.Expr(ast.Constant(lines)), *(module.body or [ast.Pass()])])
 
 
 class _WithoutAnswer(ast.NodeTransformer):

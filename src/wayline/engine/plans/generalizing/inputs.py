@@ -17,6 +17,7 @@ from wayline.engine.plans.generalizing.tasks import (
     differences,
     filled,
     overlap,
+    places_in,
     token_spans,
     varies,
 )
@@ -178,7 +179,7 @@ def dated(tasks: Tasks, date: str, name: str, line: str, *, only_varied: bool) -
     """Return the input for a date that was the same in all runs and is in no task, as today's date would be."""
     if known := tasks.known([date] * len(tasks.texts)):
         return known
-    days = tasks.places(0, int(date[-2:])) if ISO_DATE.fullmatch(date) else []
+    days = places_in(tasks.texts[0], int(date[-2:])) if ISO_DATE.fullmatch(date) else []
     spoken = [tasks.with_month(span) for span in days if tasks.is_free(span) and tasks.with_month(span) != span]
     if only_varied or not ISO_DATE.fullmatch(date):
         raise AuthorError(
@@ -208,7 +209,7 @@ def add_shared_inputs(tasks: Tasks, literals: list[SharedLiteral], fixed_words: 
     for value in dict.fromkeys([*sorted(found, key=lambda value: -len(str(value))), *in_texts]):
         if isinstance(value, str) and (not re.search(r"\w", value) or value != value.strip() or len(value) > _LONGEST):
             continue
-        places = [tasks.places(run, value) for run in range(len(tasks.texts))]
+        places = [places_in(text, value) for text in tasks.texts]
         uses = [(other, role) for other, role in code if _holds(other, value) and other not in taken]
         is_one_variable = isinstance(value, str) and _is_one_value(value, uses)
         if is_one_variable:  # the program itself says that this is one value, however often the task has it

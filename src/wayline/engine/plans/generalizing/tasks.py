@@ -24,6 +24,15 @@ def overlap(one: Span, other: Span) -> bool:
     return one[0] < other[1] and other[0] < one[1]
 
 
+def places_in(text: str, value: Any) -> list[Span]:
+    """Return where a value stands in a text. A number does not count where it is a part of a date or a time."""
+    found = spans(text, value)
+    if not found or as_number(value) is None:
+        return found
+    moments = [each.span() for pattern in (DATE, TIME) for each in pattern.finditer(text)]
+    return [span for span in found if not any(overlap(span, moment) for moment in moments)]
+
+
 def differences(texts: list[str], *, ends_only: bool = False) -> list[list[Span]]:
     """Return each stretch in which the texts differ, with where it is in each. It may be empty in some.
 
@@ -149,15 +158,6 @@ class Tasks:
         self.inputs: list[Input] = []
         self.notes: list[str] = []
         self._pairs = [differences([texts[0], text]) for text in texts]
-        self._tokens = [token_spans(text) for text in texts]
-
-    def places(self, run: int, value: Any) -> list[Span]:
-        """Return where a value stands in a run's task, other than as a part of a date or a time."""
-        found = spans(self.texts[run], value)
-        if as_number(value) is None:
-            return found
-        dates = [(a, b) for a, b in self._tokens[run] if set(self.texts[run][a + 1 : b]) & set("-:/")]
-        return [span for span in found if not any(overlap(span, date) for date in dates)]
 
     def is_free(self, span: Span) -> bool:
         return not any(overlap(span, place) for input in self.inputs for place in input.places)
@@ -177,7 +177,7 @@ class Tasks:
 
     def copied(self, values: Sequence[Any], name: str) -> Input | None:
         """Add and return a new input, if values that vary stand in the tasks where the tasks differ."""
-        found = [self.places(run, value) for run, value in enumerate(values)]
+        found = list(map(places_in, self.texts, values))
         if not all(found):
             return None
         free = [span for span in found[0] if self.is_free(span)]
@@ -195,9 +195,9 @@ class Tasks:
 
         A message is one input, although it holds its recipient's name.
         """
-        if not all(self.places(run, text) for run, text in enumerate(texts)):
+        if not all(found := list(map(places_in, self.texts, texts))):
             return False
-        whole = self.places(0, texts[0])[0]
+        whole = found[0][0]
         placed = [input for input in self.inputs if input.places]
         elsewhere = [[span for span in input.places if not overlap(span, whole)] for input in placed]
         if not all(elsewhere):
