@@ -32,6 +32,12 @@ def in_workflow(**options):
     return flow.add_edge(START, "agent").add_edge("agent", END).compile()
 
 
+def failing_guest():
+    guest = StateGraph(MessagesState).add_node("fail", lambda state: 1 / 0).add_edge(START, "fail").compile()
+    flow = Workflow(Asked).add_agent("guest", guest, task="{task}", into="answer")
+    return flow.add_edge(START, "guest").add_edge("guest", END).compile()
+
+
 @pytest.mark.parametrize(
     "build",
     [
@@ -40,10 +46,11 @@ def in_workflow(**options):
         lambda: mute(middleware=[PIIMiddleware("email", apply_to_output=True)]),
         lambda: build_team([mute(), build_agent(ScriptedModel(), name="other", description="Waits.")]),
         in_workflow,
+        failing_guest,
         lambda: in_workflow(on_stop="after"),
         lambda: StateGraph(MessagesState).add_node("agent", mute()).add_edge(START, "agent").compile(),
     ],
-    ids=["alone", "judged", "redacted", "team", "raised", "on_stop", "plain graph"],
+    ids=["alone", "judged", "redacted", "team", "raised", "guest", "on_stop", "plain graph"],
 )
 def test_a_notice_that_there_is_no_answer_is_not_scored(build):
     (trial,) = compare({"a": build()}, TASKS, scorer=lambda answer, expected: 1).trials

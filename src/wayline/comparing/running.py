@@ -127,7 +127,7 @@ def _run(agent: Pregel[Any, Any, Any, Any], task: dict[str, Any]) -> dict[str, A
         ending = {"stop_reason": "paused" if "__interrupt__" in state else state.get("stop_reason", "done")}
     except AgentStopped as stopped:
         state, ending = stopped.result, {}
-        has_answer = False  # unless the agent's own record says otherwise. A guest leaves none
+        has_answer = bool(state.get("has_answer", True))  # a guest leaves no `Finished` record
     except Exception as error:
         ending = {"stop_reason": "error", "stop_detail": f"{type(error).__name__}: {error}"}
     messages = state.get("messages", [])

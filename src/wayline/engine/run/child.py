@@ -35,8 +35,8 @@ class Ending:
 
     @classmethod
     def stopped(cls, reason: str, detail: str, error: Exception | None = None) -> Self:
-        answer = f"There is no answer. {detail}"
-        return cls({"answer": answer, "output": None, "stop_reason": reason, "stop_detail": detail}, error=error)
+        notice = {"answer": f"There is no answer. {detail}", "has_answer": False, "output": None}
+        return cls({**notice, "stop_reason": reason, "stop_detail": detail}, error=error)
 
     def as_tool_result(self, name: str, *, may_have_acted: bool = False, note: str = "") -> ToolResult:
         """Return what the child's caller is told. The `note` follows the reason for a stop."""
