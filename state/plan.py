@@ -174,7 +174,7 @@ class Plan(_Data, Displayed):
     @classmethod
     def from_data(cls, data: dict[str, Any]) -> Plan:
         """Make a plan from what JSON or YAML held. Steps without an id are numbered."""
-        data = dict(data)
+        data = _lowered(data)
         if str(version := data.pop("version", FORMAT)).removesuffix(".0") not in map(str, range(1, FORMAT + 1)):
             raise PlanError(f"The plan has format version {version!r}, and this Wayline reads {FORMAT}. Upgrade it.")
         if isinstance(program := data.get("program"), str):
@@ -253,11 +253,16 @@ def _too_long(count: int) -> str:
     return f"The plan has {count:,} steps, and the limit is {MAX_STEPS:,}. Split it, or let one tool take a batch."
 
 
+def _lowered(data: dict[str, Any]) -> dict[str, Any]:
+    lowered = {key.strip().lower(): value for key, value in data.items()}
+    return lowered if len(lowered) == len(data) else dict(data)
+
+
 def _tidy(step: Any, number: int) -> Any:
     """Even out spellings that mean one thing: `#E1` or `1` as an id, one name for a list, null for absent."""
     if not isinstance(step, dict):
         return step
-    step = {"id": number, **{key: value for key, value in step.items() if value is not None}}
+    step = {"id": number, **{key: value for key, value in _lowered(step).items() if value is not None}}
     after = step.get("after", [])
     return {**step, "id": _id(step["id"]), "after": [_id(id) for id in (after if isinstance(after, list) else [after])]}
 

@@ -19,6 +19,7 @@ _USUAL_ID = re.compile(r"E\d+(_\w*)?")
 _NO_PATH = re.compile(r"\[(?:\]|\?|-?\d*:)")
 """What follows a reference in a query language that we do not read: `[]`, a filter or a slice."""
 _POWER = re.compile(r"\s*(?:\*\*|\^)\s*[-(\d#]")
+_EXTENSION = re.compile(r"\.(?:csv|tsv|txt|md|jsonl?|ya?ml|xml|pdf|docx|xlsx|pptx|png|jpe?g|svg|gz|py|sql|bak)$", re.I)
 
 
 class Reference(NamedTuple):
@@ -98,11 +99,17 @@ def pieces(text: str, ids: Container[str]) -> list[str | Reference]:
     found: list[str | Reference] = []
     position = 0
     for match in (match for match in _REFERENCE.finditer(text) if _names_step(match, ids)):
-        keys = [None if k == "*" else int(k) if _is_index(k) else k for k in map(_key, _PARTS.findall(match["path"]))]
+        path = match["path"].removesuffix(extension := file_extension(match["path"]))
+        keys = [None if key == "*" else int(key) if _is_index(key) else key for key in map(_key, _PARTS.findall(path))]
         found.append(text[position : match.start()])
-        found.append(match.group()[1:] if match["escape"] else Reference(match["id"], keys))
+        found += [match.group()[1:]] if match["escape"] else [Reference(match["id"], keys), extension]
         position = match.end()
     return [piece for piece in (*found, text[position:]) if piece]
+
+
+def file_extension(path: str) -> str:
+    """Return the `.csv` of `#E1.csv`, which is text after the reference unless the result has such a field."""
+    return found.group() if (found := _EXTENSION.search(path)) else ""
 
 
 def _substitute(value: Any, fill: Callable[[re.Match[str]], Any], keep_type: bool = True) -> Any:
@@ -159,6 +166,8 @@ def _along(value: Any, match: re.Match[str], start: int) -> Any:
             value = value[int(key)]
         elif isinstance(value, dict) and (field := _leading_field(key, value)):
             return as_text(value[field]) + key[len(field) :] + path[part.end() :]
+        elif isinstance(value, str | int | float) and path[part.start() :] == file_extension(path):
+            return as_text(value) + part.group()
         else:
             holds = f"the fields {', '.join(value)}" if isinstance(value, dict) else as_text(value)
             reached = f"#{match['id']}{path[: part.start()]}"

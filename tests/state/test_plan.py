@@ -33,10 +33,15 @@ def test_references_resolve_in_one_pass(value, expected):
     assert resolve(value, RESULTS) == expected
 
 
-@pytest.mark.parametrize("reference", ["#E10.row", "#E10.rows[1]", "#E1.x", "#E2.csv"])
+@pytest.mark.parametrize("reference", ["#E10.row", "#E10.rows[1]", "#E1.x"])
 def test_a_missing_field_says_what_is_there(reference):
     with pytest.raises(PlanError, match=r"does not exist: #E.* holds"):
         resolve(reference, RESULTS)
+
+
+def test_a_plan_file_may_have_capital_keys_and_a_file_extension_after_a_reference():
+    read = Plan.from_data({"Steps": [{"Tool": "name"}, {"Tool": "save", "Args": {"path": "#E1.csv"}}]})
+    assert resolve(read.steps[1].args, {"E1": "orders"}) == {"path": "orders.csv"}
 
 
 def test_a_tool_that_changes_a_part_of_a_result_changes_no_other_steps_part():

@@ -127,7 +127,7 @@ def past_run(result: Mapping[str, Any]) -> PastRun:
     subagents = {(*call.path, call.tool) for call in seen}  # what they did inside is theirs to do again
     own = [o for o in seen if not any(o.path[:n] in subagents for n in range(1, len(o.path) + 1))]
     calls, failures = dict[str, PastCall](), list[PastCall]()
-    for number, made in enumerate(sorted(own, key=lambda observation: observation.at)):
+    for number, made in enumerate(own):
         call = PastCall(made.tool, made.args, made.value, made.decision is not None, made.read_only)
         if made.status == "failed":
             failures.append(call)

@@ -11,7 +11,7 @@ from wayline.engine.tools.tool import Toolbox
 from wayline.state.plan import Plan, refuse
 from wayline.state.programs.steps import plan_data
 from wayline.state.programs.text import read_program
-from wayline.state.references import TASK, paths
+from wayline.state.references import TASK, file_extension, paths
 from wayline.state.values import choices
 
 
@@ -55,6 +55,8 @@ def _missing_fields(plan: Plan, tools: Toolbox) -> Iterator[str]:
     texts = [plan.answer, *([step.args, step.prompt, step.goal] for step in plan.steps)]
     for id, path in dict.fromkeys(paths(texts, returns)):
         schema, field = returns.get(id, {}), re.match(r"\.(\w+)", path, re.A)
+        if path == file_extension(path) and "properties" not in schema:
+            continue
         known = None if schema.get("additionalProperties") else schema.get("properties")
         if path and schema.get("type") in ("number", "integer", "boolean"):
             yield f"#{id}{path} does not exist: #{id} is one {schema['type']}, so write #{id}."

@@ -165,9 +165,9 @@ _QUICK = 0.05
 """After calls that took less than this many seconds, the next are waited for without giving the worker back."""
 _KEPT = 1_000_000
 """A variable of more characters is not kept for the solver or a later program."""
-_LIMITS = {
-    "TimeoutError": f"the program has computed for over {SECONDS:g} seconds. Look for a loop that never ends.",
-    "MemoryError": f"the program has held over {MEMORY // 2**20} MB, or printed over {MOST_PRINTED // 2**20} MB.",
+_LIMITS: dict[type[BaseException], str] = {
+    TimeoutError: f"the program has computed for over {SECONDS:g} seconds. Look for a loop that never ends.",
+    MemoryError: f"the program has held over {MEMORY // 2**20} MB, or printed over {MOST_PRINTED // 2**20} MB.",
 }
 
 
@@ -221,7 +221,7 @@ class ProgramRun:
             status, problem, seen.error_line = "failed", _problem(scope.run, error), self._line_of(error) or step.line
             if isinstance(error, MontyRuntimeError) and str(error.exception()) in calls.rejections:
                 status = "rejected"
-            if problem in _LIMITS.values() or not isinstance(error, MontyRuntimeError):  # the session cannot be trusted
+            if _passed_limit(error) or not isinstance(error, MontyRuntimeError):  # the session cannot be trusted
                 scope.run.meter.check_time()
                 return self._ended(status, problem, seen)
         self._made = calls.made
@@ -289,13 +289,21 @@ class ProgramRun:
         return kept
 
 
-def _problem(run: Run, error: MontyError) -> str:
+def _passed_limit(error: MontyError) -> type[BaseException] | None:
+    """Return which of the sandbox's limits ended the program, if one did."""
     if isinstance(error, MontyCrashedError):
-        return _LIMITS["TimeoutError" if error.timed_out else "MemoryError"]
+        return TimeoutError if error.timed_out else MemoryError
+    raised = error.exception()
+    is_limit = isinstance(raised, MemoryError) or (isinstance(raised, TimeoutError) and "limit exceeded" in str(raised))
+    return type(raised) if is_limit else None
+
+
+def _problem(run: Run, error: MontyError) -> str:
+    if limit := _passed_limit(error):
+        return _LIMITS[limit]
     said = error.display("type-msg") if isinstance(error, MontyRuntimeError | MontySyntaxError) else str(error)
     kind, _, message = said.partition(": ")
     if "cannot suspend" in message:
         return "a tool cannot be called from a function that the standard library calls. Call it first, in a loop."
-    is_limit = kind == "MemoryError" or (kind == "TimeoutError" and "limit exceeded" in message)
     said = f"{kind}: {concealed(run, message)}" if message else said
-    return _LIMITS[kind] if is_limit else clip(said.replace(PREFIX, ""), 1000)
+    return clip(said.replace(PREFIX, ""), 1000)
