@@ -141,6 +141,14 @@ async def finish(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     return {**unset, **ended, "messages": [with_results(with_id(message), state)], "outcome": "end"}
 
 
+def replacing_answer(state: AgentState, update: AgentState) -> AgentState:
+    """Complete the update of a user's node or hook. A run that gave up has an answer once its notice is replaced."""
+    progress = update.get("progress", state["progress"])
+    if progress.gave_up and state["answer"] not in update.get("answer", state["answer"]):
+        return {**update, "progress": progress.but(gave_up=False)}
+    return update
+
+
 def answer_message(state: AgentState, answer: str) -> AIMessage:
     """Return the model's own reply if that is the answer, so that the `messages` stream does not show it twice."""
     reply = state.get("pending")

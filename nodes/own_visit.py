@@ -13,7 +13,7 @@ from wayline.engine.model.usage import watched
 from wayline.engine.run.meter import OutOfBudget
 from wayline.engine.run.scope import Scope
 from wayline.engine.run.sync_async import call_function
-from wayline.nodes.conversation import answer_message
+from wayline.nodes.conversation import answer_message, replacing_answer
 from wayline.nodes.node import stop
 from wayline.nodes.own import NEXT, OUT_OF_BUDGET, STOP, NodeCalls, OwnNode
 from wayline.state.errors import AuthorError, ReplyError, ToolError
@@ -63,7 +63,7 @@ class PlacedNode:
         except ReplyError as error:
             return _stop(state, "failed", f"The model gave no usable reply to `{self.name}`. The last problem: {error}")
         outcome, reason = returned.get("outcome") or NEXT, as_text(returned.get("reason") or "")
-        update = await self._updated(returned, state, scope)
+        update = replacing_answer(state, await self._updated(returned, state, scope))
         if self.has_answer and update.get("answer", state.get("answer")) != state.get("answer"):
             update["passed"] = None  # the verdict and the output were those of the old answer
             if state.get("output") is not None and "output" not in update:

@@ -25,7 +25,7 @@ from wayline.nodes.inspection import Builder, edges_of, joined_edges
 from wayline.nodes.node import AgentUpdate
 from wayline.state.budget import Usage
 from wayline.state.errors import AuthorError
-from wayline.state.previews import _CHANGES_ROOM, INPUT_ROOM, preview
+from wayline.state.previews import CHANGES_ROOM, INPUT_ROOM, preview
 from wayline.state.trace import Record, Visit
 from wayline.state.values import choices
 
@@ -117,7 +117,7 @@ class _VisitRecorder(DualRunnable):
         else:
             given = fields_of(sent) or {"input": sent}
         changes = {key: value for update in updates for key, value in fields_of(update).items() if key in flow.channels}
-        visit.input, visit.changes = self._preview(given, INPUT_ROOM), self._preview(changes, _CHANGES_ROOM)
+        visit.input, visit.changes = self._preview(given, INPUT_ROOM), self._preview(changes, CHANGES_ROOM)
 
     def _preview(self, values: Any, room: int) -> dict[str, Any]:
         """Shorten values for the trace, in the state's order. Keys that are kept out of checkpoints are left out."""

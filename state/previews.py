@@ -23,7 +23,7 @@ from wayline.state.requests import message_fields
 from wayline.state.trace import Record
 from wayline.state.values import clip
 
-INPUT_ROOM, _CHANGES_ROOM = 3_000, 20_000
+INPUT_ROOM, CHANGES_ROOM = 3_000, 20_000
 """In characters. A state that grows would otherwise be stored again at each visit."""
 _SMALLEST = 40
 """The least room, in characters, that an item is given."""

@@ -19,7 +19,7 @@ from wayline.engine.run.live_state import as_messages
 from wayline.engine.run.meter import OutOfBudget
 from wayline.engine.run.scope import Scope
 from wayline.engine.tools.tool import Toolbox, wire_name
-from wayline.nodes.conversation import answer_message, continues, messages_update
+from wayline.nodes.conversation import answer_message, continues, messages_update, replacing_answer
 from wayline.nodes.middleware import hooks
 from wayline.nodes.middleware.hooks import AnyMiddleware, Hook, jumps_of, run_hook, with_hook
 from wayline.nodes.node import node_factory, stop
@@ -223,7 +223,7 @@ async def _after_agent(
     update |= {"pending": reply, "answer": text_of(reply).strip(), "outcome": "next"}
     if state.get("output") is not None and reply.text != said.text:
         update |= {"output": None, "stop_reason": "failed", "stop_detail": f"{middleware.name} replaced the answer."}
-    return update
+    return replacing_answer(state, update)
 
 
 async def _redact(middleware: AnyMiddleware, hook: Hook, setup: Setup, state: AgentState, scope: Scope) -> AgentState:

@@ -4,11 +4,12 @@ import json
 from typing import TypedDict
 
 import pytest
-from langchain.agents.middleware import PIIMiddleware
+from langchain.agents.middleware import PIIMiddleware, after_agent
+from langchain_core.messages import AIMessage
 from langgraph.graph import END, START, MessagesState, StateGraph
 
 from tests.kit import Shop
-from wayline import Budget, Workflow, build_agent, build_team, compare
+from wayline import Budget, Workflow, build_agent, build_team, compare, node
 from wayline.testing import ScriptedModel, call
 
 TASKS = [{"task": "Count K7.", "expected": 40}]
@@ -55,6 +56,20 @@ def failing_guest():
 def test_a_notice_that_there_is_no_answer_is_not_scored(build):
     (trial,) = compare({"a": build()}, TASKS, scorer=lambda answer, expected: 1).trials
     assert trial.result["answer"].startswith("There is no answer.") and trial.score == 0
+
+
+@pytest.mark.parametrize(("wording", "score"), [("It is 40.", 1), ("{} Ask again later.", 0)])
+def test_what_a_hook_or_a_node_puts_in_the_notices_place_is_scored(wording, score):
+    @after_agent
+    def hook(state, runtime):
+        return {"messages": [AIMessage(wording.format(state["messages"][-1].text))]}
+
+    @node(before="finish")
+    def reword(state):
+        return {"answer": wording.format(state["answer"])}
+
+    report = compare({"hook": mute(middleware=[hook]), "node": mute(nodes=[reword])}, TASKS, scorer=lambda *_: 1)
+    assert [trial.score for trial in report.trials] == [score, score]
 
 
 def test_a_models_own_words_are_scored_however_they_begin(tmp_path):
