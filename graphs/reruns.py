@@ -9,7 +9,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.types import Overwrite, StateSnapshot
 
 from wayline.engine.calls.repeats import call_key
-from wayline.engine.run import internals, update_state
+from wayline.engine.run import internals, snapshots
 from wayline.engine.run.entries import Restarted
 from wayline.engine.run.journal import Journal
 from wayline.engine.run.live_state import has_reducer
@@ -86,18 +86,16 @@ class Rerun:
         steps = self._kept_steps()
         in_steps = (each for each in self.before if each.path and each.path[0] in steps)
         kept = {handle(each) for each in (*self._kept_calls(), *in_steps)}
-        lines = await _journal(self.graph, self.config).writes_after(update_state.checkpoint_of(self.start))
+        lines = await _journal(self.graph, self.config).writes_after(snapshots.checkpoint_of(self.start))
         return [line.write for line in lines if not (line.call and handle(line.call) in kept)]
 
     async def prepare(self, edits: dict[str, Any], name: str) -> None:
         """Fork the thread, under a name by which `is_prepared` knows this fork."""
         journal = _journal(self.graph, self.config)
-        forked = await update_state.update_unfinished(
-            self.graph, journal, self.start, self._update(edits), is_fork=True
-        )
-        await update_state.fork_journal(journal, self.start, self.graph.shape(), set(map(handle, self.before)))
-        await update_state.note_other_branches(journal, self.start)
-        task = (await update_state.stored_state(self.graph, forked)).tasks[0]
+        forked = await snapshots.update_unfinished(self.graph, journal, self.start, self._update(edits), is_fork=True)
+        await snapshots.fork_journal(journal, self.start, self.graph.shape(), set(map(handle, self.before)))
+        await snapshots.note_other_branches(journal, self.start)
+        task = (await snapshots.stored_state(self.graph, forked)).tasks[0]
         record, edited = self.record, {}
         if isinstance(record, Call):
             edited = {call_key(record.path, record.id, record.tool): {**record.args, **edits}}
@@ -161,7 +159,7 @@ async def _state_before(graph: Graph, state: StateSnapshot, visit: Visit) -> Sta
     config: RunnableConfig | None = state.config
     while config and (saved := await saver.aget_tuple(config)):
         if saved.metadata["step"] < visit.superstep:
-            if visit.node in (before := await update_state.stored_state(graph, saved.config)).next:
+            if visit.node in (before := await snapshots.stored_state(graph, saved.config)).next:
                 return before
             break
         config = saved.parent_config

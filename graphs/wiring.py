@@ -7,8 +7,7 @@ from langgraph.graph import END
 
 from wayline import nodes
 from wayline.engine.model.setup import Setup
-from wayline.graphs.additions import with_jumps_through_own_nodes, with_middleware, with_own_nodes
-from wayline.graphs.blueprint import Blueprint
+from wayline.graphs.blueprint import Blueprint, with_jumps_through_own_nodes, with_middleware, with_own_nodes
 from wayline.graphs.compiled import Graph
 
 

@@ -9,8 +9,8 @@ from langgraph.types import Interrupt, StateSnapshot
 
 from wayline.engine.run.entries import Answer
 from wayline.engine.run.journal import Journal, check_answer
+from wayline.engine.run.snapshots import is_approval
 from wayline.engine.run.start import decisions_by_id
-from wayline.engine.run.update_state import is_approval
 from wayline.graphs.compiled import Graph
 from wayline.serve.database import Row
 from wayline.serve.errors import refuse, refusing

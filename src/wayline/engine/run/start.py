@@ -8,46 +8,26 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Protocol, Self, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
-from langgraph.types import Checkpointer, Command, Interrupt
+from langgraph.types import Command, Interrupt
 
-from wayline.engine.run import attachments, internals, telemetry, update_state
+from wayline.engine.run import attachments, internals, snapshots, telemetry
 from wayline.engine.run.entries import Attachment, Question, Restarted
 from wayline.engine.run.journal import Journal
 from wayline.engine.run.meter import Meter
 from wayline.engine.run.scope import RUN, SERVED, EventSink, Run, StopSignal
+from wayline.engine.run.snapshots import RunnableGraph
 from wayline.engine.run.sync_async import either, sleep
-from wayline.state.budget import Budget, Usage
+from wayline.state.budget import Usage
 from wayline.state.errors import AuthorError, ResumeError, WaylineError
 from wayline.state.trace import Finished
 from wayline.state.writes import Write
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span
-
-
-class RunnableGraph(Protocol):
-    """What a run needs to know of its graph."""
-
-    config: RunnableConfig | None
-    checkpointer: Checkpointer
-    budget: Budget | None
-    """None for a subgraph that spends its owner's."""
-    keeps_ledger: bool
-    is_member: bool
-    trace_details: bool
-    name: str | None
-
-    @property
-    def is_workflow(self) -> bool: ...
-    @property
-    def is_team(self) -> bool: ...
-    def shape(self) -> list[str]: ...
-    def outline(self) -> dict[str, Any]: ...
-    def approvals(self) -> list[str]: ...
 
 
 _running: dict[tuple[int, str], Invocation] = {}
@@ -146,7 +126,7 @@ class Invocation:
         if journal.header is None:
             await journal.start(shape=self.graph.shape() if saver else [], run_id=self._run_id)
         if is_served and not nested and self._full["configurable"].get("checkpoint_id"):
-            await update_state.note_other_branches(journal, await update_state.stored_state(self.graph, self.config))
+            await snapshots.note_other_branches(journal, await snapshots.stored_state(self.graph, self.config))
         self._stop, events = StopSignal(), EventSink(internals.listener(self._full) if nested else None)
         meter = self._meter(journal, None, journal.header.carried if journal.header else None)
         restarted = next(iter(journal.entries(Restarted)), None)
@@ -173,16 +153,16 @@ class Invocation:
         if self.input is None and not addressed:
             return
         if not addressed and await self._only_answers_pending(journal, command):
-            self._full = update_state.at_newest(self._full)
+            self._full = snapshots.at_newest(self._full)
             await journal.note_answers(cast("dict[str, Any]", command.resume))
             return
-        newest = await update_state.stored_state(self.graph, update_state.at_newest(self.config))
+        newest = await snapshots.stored_state(self.graph, snapshots.at_newest(self.config))
         if addressed and addressed != newest.config["configurable"].get("checkpoint_id"):
             await self._fork(journal, command)
             return
-        self._full = update_state.at_newest(self._full)  # or LangGraph would replay what has finished since
+        self._full = snapshots.at_newest(self._full)  # or LangGraph would replay what has finished since
         if not self.graph.is_workflow and newest.next:
-            update_state.check_update(command.update, command.goto, is_team=self.graph.is_team)
+            snapshots.check_update(command.update, command.goto, is_team=self.graph.is_team)
         # A bare value for a node of the user's own is LangGraph's business.
         is_ours = _is_by_id(command.resume) or any(journal.get(Question, question.id) for question in newest.interrupts)
         if command.resume is not None and is_ours:
@@ -199,15 +179,15 @@ class Invocation:
         return newest is not None and internals.pending_ids(newest).issuperset(command.resume or ())
 
     async def _fork(self, journal: Journal, command: Command[Any]) -> None:
-        old = await update_state.stored_state(self.graph, self.config)
+        old = await snapshots.stored_state(self.graph, self.config)
         if not old.created_at:
             raise ResumeError("The thread has no such checkpoint. Take its config from get_state_history.")
-        if command.resume is not None and (not self.graph.is_workflow or update_state.has_agent_question(old, journal)):
+        if command.resume is not None and (not self.graph.is_workflow or snapshots.has_agent_question(old, journal)):
             raise ResumeError(
                 "A decision cannot be sent to an older checkpoint, since the thread has moved on. It is untouched. "
                 "To decide afresh, go on from there with invoke(None, config), which asks again."
             )
-        await update_state.fork_journal(journal, old, self.graph.shape())
+        await snapshots.fork_journal(journal, old, self.graph.shape())
 
     async def _load_for_resume(self, journal: Journal) -> None:
         await journal.load()
@@ -282,7 +262,7 @@ def decisions_by_id(resume: Any, pending: Sequence[Interrupt]) -> dict[str, Any]
         return dict(resume)
     if not pending:
         raise ResumeError("The thread has no question to decide: an interrupt is not pending, or was decided already.")
-    if len(pending) == 1 and not update_state.is_approval(pending[0]):
+    if len(pending) == 1 and not snapshots.is_approval(pending[0]):
         return {ids[0]: resume}
     raise ResumeError(
         "A decision must name its interrupt, so that a retry cannot approve another call: "
