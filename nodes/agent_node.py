@@ -25,9 +25,8 @@ from wayline.nodes.guest import ANSWER_KEYS, Guest
 from wayline.nodes.inspection import Builder
 from wayline.nodes.node import AgentUpdate
 from wayline.state.errors import AgentStopped, AuthorError
-from wayline.state.plain_data import plain
 from wayline.state.trace import Repair
-from wayline.state.values import as_text, choices
+from wayline.state.values import as_text, choices, plain
 
 Channel = BaseChannel[Any, Any, Any]
 Task = str | Callable[[Any], str] | None

@@ -11,8 +11,7 @@ from wayline.engine.calls.ledger_text import WRITES, as_notes
 from wayline.engine.model.briefing import with_results
 from wayline.engine.model.messages import paired, text_of
 from wayline.engine.model.setup import Setup
-from wayline.engine.plans.checks import described, tools_in
-from wayline.engine.plans.fixed import NO_TASK
+from wayline.engine.plans.checks import NO_TASK, described, tools_in
 from wayline.engine.plans.library import learn_from
 from wayline.engine.run import telemetry
 from wayline.engine.run.entries import WeakModel
@@ -21,10 +20,9 @@ from wayline.engine.run.scope import Scope
 from wayline.engine.tools.results import tool_message
 from wayline.nodes.node import node_factory
 from wayline.state.errors import AuthorError
-from wayline.state.plain_data import plain
 from wayline.state.schema import AgentState, Progress
 from wayline.state.trace import Finished, Observation, Started
-from wayline.state.values import as_text, call_text, clip
+from wayline.state.values import as_text, call_text, clip, plain
 
 M = TypeVar("M", AIMessage, HumanMessage, ToolMessage)
 HAS_ANSWER = "has_answer"

@@ -32,10 +32,9 @@ from wayline.nodes import inspection
 from wayline.state.calls import ToolResult
 from wayline.state.errors import AuthorError, WaylineError
 from wayline.state.media import naming
-from wayline.state.plain_data import plain
 from wayline.state.schema import ACCOUNTS
 from wayline.state.trace import Record
-from wayline.state.values import clip
+from wayline.state.values import clip, plain
 
 ANSWER_KEYS = ("answer", "output", "stop_reason", "stop_detail")
 """What every result has, whatever the graph returned."""

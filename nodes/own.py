@@ -36,9 +36,8 @@ from wayline.engine.run.scope import Scope, StopSignal
 from wayline.engine.run.sync_async import Bridge, sleep
 from wayline.nodes.answers import read_output
 from wayline.state.errors import AuthorError, ToolError
-from wayline.state.plain_data import plain
 from wayline.state.schema import AgentState
-from wayline.state.values import as_text, call_text, choices, clip, digest
+from wayline.state.values import as_text, call_text, choices, clip, digest, plain
 
 NEXT = "next"
 """The outcome of a node that names none."""

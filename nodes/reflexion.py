@@ -22,10 +22,9 @@ from wayline.nodes.conversation import clean_slate
 from wayline.nodes.node import node_factory, stop
 from wayline.state.errors import AuthorError, ReplyError
 from wayline.state.literals import find_object
-from wayline.state.plain_data import plain
 from wayline.state.schema import AgentState, Progress
 from wayline.state.trace import Judged, Lesson, StopReason
-from wayline.state.values import as_text, clip, digest
+from wayline.state.values import as_text, clip, digest, plain
 
 RECALLED = 5
 Verdict = tuple[bool | None, float, str]

@@ -9,7 +9,7 @@ from wayline.engine.model.reply import Reply
 from wayline.engine.model.request import Offer
 from wayline.engine.model.setup import Setup
 from wayline.engine.model.structured import ask_json, closed_object
-from wayline.engine.plans.fixed import bound, chosen, given_inputs, if_it_fits, plan_taking, typed
+from wayline.engine.plans.checks import bound, chosen, given_inputs, if_it_fits, plan_taking, typed
 from wayline.engine.plans.library import saved_plans
 from wayline.engine.run.scope import Scope
 from wayline.engine.tools.catalog import FOUND

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from wayline.state.plan import Plan
+from wayline.state.programs.steps import ANNOTATIONS, function_def, parameter_list
 from wayline.state.programs.text import bound_names, is_for_editors, read_program
-from wayline.state.programs.writing import ANNOTATIONS, function_def, parameter_list
 from wayline.state.values import clip
 from wayline.state.wording import Index, keywords, words
 

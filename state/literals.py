@@ -6,8 +6,7 @@ import re
 from typing import Any
 
 from wayline.state.errors import ReplyError
-from wayline.state.plain_data import plain
-from wayline.state.values import clip
+from wayline.state.values import clip, plain
 
 MAX_TEXT = 1_000_000
 """The most characters that any parser reads. Up to here, parse time is linear."""

@@ -13,13 +13,11 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 
 from wayline.state.display import Displayed
 from wayline.state.errors import PlanError
-from wayline.state.plain_data import plain
 from wayline.state.plan_text import read_plan, write_yaml
-from wayline.state.programs.steps import plan_data
+from wayline.state.programs.steps import as_program, function_name, plan_data
 from wayline.state.programs.text import comments_for, read_program, source_of
-from wayline.state.programs.writing import as_program, function_name
 from wayline.state.references import STEP_ID, TASK, references, rename
-from wayline.state.values import call_text, choices
+from wayline.state.values import call_text, choices, plain
 
 MAX_STEPS = 5000
 FORMAT = 2

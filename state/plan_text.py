@@ -7,8 +7,8 @@ import yaml
 
 from wayline.state.errors import PlanError, ReplyError
 from wayline.state.literals import check_size, find_object, read_value
-from wayline.state.plain_data import plain
 from wayline.state.programs.text import program_in
+from wayline.state.values import plain
 
 SOLE_INPUT = "input"
 """The name of an argument that was written without one. It goes to the tool's main parameter."""

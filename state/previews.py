@@ -18,10 +18,9 @@ from typing import Any
 from langchain_core.messages import BaseMessage
 from pydantic import BaseModel
 
-from wayline.state.plain_data import Row, from_table, plain
 from wayline.state.requests import message_fields
 from wayline.state.trace import Record
-from wayline.state.values import clip
+from wayline.state.values import Row, clip, from_table, plain
 
 INPUT_ROOM, CHANGES_ROOM = 3_000, 20_000
 """In characters. A state that grows would otherwise be stored again at each visit."""

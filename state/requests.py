@@ -10,8 +10,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from wayline.state.media import standard
-from wayline.state.plain_data import plain
-from wayline.state.values import Compact, as_text
+from wayline.state.values import Compact, as_text, plain
 
 Message = dict[str, Any]
 """`role` and `content`, and where they apply `tool_calls` or `tool_call_id`."""

@@ -1,13 +1,22 @@
-"""Plain data as text, and dataclasses that are stored without their defaults."""
+"""Plain data: any value as such data, which is the same before and after a checkpoint, and that data as text."""
 
+import contextlib
 import dataclasses
 import difflib
+import enum
 import functools
 import hashlib
 import itertools
 import json
-from collections.abc import Callable, Container, Iterable, Iterator
-from typing import Any
+from collections import UserString
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
+from decimal import Decimal
+from itertools import islice
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel
+from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 
 def as_text(value: Any) -> str:
@@ -112,3 +121,203 @@ def leaves(value: Any) -> Iterator[Any]:
             yield from leaves(item)
     else:
         yield value
+
+
+MOST_LEVELS = 64
+"""What lies deeper becomes JSON text. Checkpoints hold 255 levels, and Python's stack little more."""
+MOST_ITEMS = 1_000_000
+CIRCULAR = "[circular reference]"
+
+
+def plain(value: Any) -> Any:
+    """Return any value as JSON-like data. Nothing is lost, or raises."""
+    return _plain(value, ())
+
+
+def _plain(value: Any, outer: tuple[int, ...]) -> Any:
+    if type(value) is str and value.isascii():
+        return value
+    own = _one_level(value)
+    if not isinstance(own, dict | list):
+        return own
+    if id(value) in outer:
+        return CIRCULAR
+    if len(outer) >= MOST_LEVELS:
+        return "".join(_json_pieces(value, own, set(outer)))
+    outer = (*outer, id(value))
+    if isinstance(own, dict):
+        return {key: _plain(item, outer) for key, item in own.items()}
+    return [_plain(item, outer) for item in own]
+
+
+def _one_level(value: Any) -> Any:
+    """Return a plain scalar, a list, or a dict with text keys. The items are not converted yet."""
+    kind = type(value)
+    if value is None or kind in (bool, float, list):
+        return value
+    if kind is int:
+        # Checkpoints hold 64-bit integers, and `str` refuses more than 4,300 digits.
+        return value if -(2**63) <= value < 2**63 else f"{Decimal(value):f}"
+    if isinstance(value, str):
+        return str.__str__(value) if value.isascii() else value.encode(errors="backslashreplace").decode()
+    if kind is dict:
+        return value if all(type(key) is str and key.isascii() for key in value) else _with_text_keys(value.items())
+    try:
+        simpler = _simpler(value)
+        return _text(value) if simpler is value else _one_level(simpler)
+    except Exception:
+        return _text(value)
+
+
+def _simpler(value: Any) -> Any:
+    if isinstance(value, bytes | bytearray | memoryview):
+        return bytes(value).decode(errors="backslashreplace")
+    if (table := from_table(value)) is not NotImplemented:
+        return table
+    if isinstance(value, Row):
+        return _with_text_keys(zip(*value, strict=True))
+    if isinstance(value, BaseModel) or (dataclasses.is_dataclass(value) and not isinstance(value, type)):
+        return _from_model(value)
+    if isinstance(value, Collection) and hasattr(value, "_asdict"):  # a named tuple, or SQLAlchemy's row
+        return dict(value._asdict())
+    if isinstance(value, Mapping):
+        return _with_text_keys(value.items())
+    if isinstance(value, Collection) and hasattr(value, "keys"):  # a database's row, whose columns may share a name
+        return _with_text_keys(zip(value.keys(), value, strict=True))
+    return _from_object(value)
+
+
+def _from_model(value: Any) -> Any:
+    """Convert a model or a dataclass: as pydantic serialises it where that works, and else field by field."""
+    if hasattr(value, "__pydantic_serializer__"):
+        with contextlib.suppress(Exception):
+            return to_jsonable_python(value, fallback=plain, bytes_mode="base64")
+    if isinstance(value, BaseModel):
+        shown = {name: field for name, field in type(value).model_fields.items() if not field.exclude}
+        return {field.serialization_alias or name: getattr(value, name) for name, field in shown.items()}
+    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+
+
+def _from_object(value: Any) -> Any:
+    """Convert any other object: to its items, as pydantic would a date or an enum, or to its public attributes."""
+    if isinstance(value, Iterator | range):
+        items = list(islice(value, MOST_ITEMS + 1))
+        return items if len(items) <= MOST_ITEMS else [*items[:-1], "… and more"]
+    if isinstance(value, Collection) and not isinstance(value, type | enum.Enum | UserString):
+        return list(value)
+    with contextlib.suppress(PydanticSerializationError):
+        return to_jsonable_python(value)
+    if isinstance(getattr(value, "status_code", None), int) and isinstance(getattr(value, "text", None), str):
+        return {"status_code": value.status_code, "text": value.text}  # the reply of an HTTP client
+    kind: Any = type(value)
+    if kind is SimpleNamespace or (kind.__str__ is object.__str__ and kind.__repr__ is object.__repr__):
+        names = [*getattr(value, "__dict__", ()), *getattr(kind, "__slots__", ())]
+        return {name: getattr(value, name) for name in names if name[0] != "_" and hasattr(value, name)} or value
+    return value
+
+
+def _with_text_keys(pairs: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
+    """Make a dict with text keys. Of keys that read alike, such as `"1"` and `1`, all but the text get a number."""
+    listed = list(pairs)
+    taken = {key for key, _ in listed if type(key) is str}
+    found: dict[str, Any] = {}
+    for key, item in listed:
+        name = own = text if isinstance(text := plain(key), str) else json.dumps(text, ensure_ascii=False)
+        count = 1
+        while name in found or (name in taken and not (type(key) is str and name == key)):
+            count += 1
+            name = f"{own} ({count})"
+        found[name] = item
+    return found
+
+
+def _text(value: Any) -> str:
+    try:
+        return str(_one_level(str(value)))
+    except Exception:
+        return f"<{type(value).__name__}>"
+
+
+def _json_pieces(value: Any, own: dict[str, Any] | list[Any], outer: set[int]) -> Iterator[str]:
+    """Yield a value's JSON piece by piece. There is no recursion, so any depth will do."""
+    open_ones = [(value, _pieces_of(own))]
+    outer.add(id(value))
+    while open_ones:
+        piece = next(open_ones[-1][1], None)
+        if piece is None:
+            outer.discard(id(open_ones.pop()[0]))
+        elif isinstance(piece, str):
+            yield piece
+        elif not isinstance(inner := _one_level(piece[0]), dict | list):
+            yield json.dumps(inner, ensure_ascii=False)
+        elif id(piece[0]) in outer or len(open_ones) > MOST_ITEMS:
+            yield json.dumps(CIRCULAR)
+        else:
+            outer.add(id(piece[0]))
+            open_ones.append((piece[0], _pieces_of(inner)))
+
+
+def _pieces_of(own: dict[str, Any] | list[Any]) -> Iterator[str | tuple[Any]]:
+    """Yield punctuation as text, and each item in a tuple."""
+    yield "{" if isinstance(own, dict) else "["
+    for number, key in enumerate(own):
+        yield ", " if number else ""
+        if isinstance(own, dict):
+            yield f"{json.dumps(key, ensure_ascii=False)}: "
+        yield (own[key] if isinstance(own, dict) else key,)
+    yield "}" if isinstance(own, dict) else "]"
+
+
+def from_table(value: Any) -> Any:
+    """Convert a table or an array, or return `NotImplemented`. Libraries are known by name, so none is imported."""
+    for kind in type(value).__mro__:
+        match kind.__module__.partition(".")[0], kind.__name__:
+            case "pandas", "DataFrame":
+                return _rows(value)
+            case "pandas", "Series":
+                return list(value) if _counts_rows(value.index) else Row(list(value.index), tuple(value))
+            case "pandas", "NaTType" | "NAType":
+                return None
+            case "pandas", "Timestamp":
+                return value.isoformat() if value.nanosecond else value.to_pydatetime()
+            case "pandas", "Index" | "ExtensionArray":
+                return list(value)
+            case "numpy", "ndarray" | "generic":
+                return _from_array(value)
+            case "polars", "DataFrame":
+                return value.to_dicts()
+            case "polars", "Series":
+                return value.to_list()
+            case "pyarrow", _ if hasattr(value, "to_pylist"):
+                return value.to_pylist()
+    return NotImplemented
+
+
+def _rows(frame: Any) -> list[Any]:
+    """Return a data frame's rows. The index comes first, unless it only counts the rows."""
+    if not _counts_rows(frame.index):
+        frame = frame.reset_index(allow_duplicates=True)
+    columns = list(frame.columns)
+    return [Row(columns, row) for row in frame.itertuples(index=False, name=None)]
+
+
+def _counts_rows(index: Any) -> bool:
+    return index.name is None and index.dtype.kind in "iu" and list(index) == list(range(len(index)))
+
+
+class Row(NamedTuple):
+    """A table's row. Unlike a dict, it can have a label twice."""
+
+    labels: list[Any]
+    cells: tuple[Any, ...]
+
+
+def _from_array(array: Any) -> Any:
+    """Convert a NumPy value. `tolist` alone would make bare numbers of times, and drop the names of fields."""
+    if array.dtype.kind not in "mM" and not array.dtype.names:
+        return array.tolist()
+    if array.ndim:
+        return list(array)
+    if array.dtype.names:
+        return {name: array[name] for name in array.dtype.names}
+    return None if str(array) == "NaT" else str(array)

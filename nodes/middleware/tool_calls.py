@@ -24,9 +24,8 @@ from wayline.nodes.middleware.hooks import AnyMiddleware, Inner, as_langchain_to
 from wayline.state.budget import Usage
 from wayline.state.calls import BY_MIDDLEWARE, ToolResult
 from wayline.state.errors import AuthorError
-from wayline.state.plain_data import plain
 from wayline.state.references import structured
-from wayline.state.values import as_text
+from wayline.state.values import as_text, plain
 
 
 async def wrap_call(wrappers: Sequence[AnyMiddleware], inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:

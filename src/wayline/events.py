@@ -8,7 +8,6 @@ from pydantic import TypeAdapter
 
 from wayline.state.budget import Usage
 from wayline.state.errors import AuthorError, Failure
-from wayline.state.plain_data import plain
 from wayline.state.requests import Requests
 from wayline.state.trace import (
     AnswerToken,
@@ -30,6 +29,7 @@ from wayline.state.trace import (
     Thought,
     Visit,
 )
+from wayline.state.values import plain
 from wayline.state.writes import Write
 
 __all__ = [

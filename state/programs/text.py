@@ -17,8 +17,7 @@ from types import ModuleType
 from typing import Any, Literal
 
 from wayline.state.errors import PlanError
-from wayline.state.plain_data import plain
-from wayline.state.values import choices, clip
+from wayline.state.values import choices, clip, plain
 
 MAX_TEXT = 200_000
 MAX_NESTING = 100

@@ -19,7 +19,7 @@ from wayline.models.grammar.programs import MOST_STEPS, plan_grammar
 from wayline.models.grammar.traits import computes, writes
 from wayline.models.grammar.turns import turn_grammar
 from wayline.nodes import Toolbox
-from wayline.state.plain_data import plain
+from wayline.state.values import plain
 from wayline.tools import calculator, search_tool
 
 READS = ToolPolicy(read_only=True)

@@ -17,9 +17,8 @@ from wayline.reading import read_text
 from wayline.state import trace
 from wayline.state.errors import ResumeError
 from wayline.state.media import set_aside
-from wayline.state.plain_data import plain
 from wayline.state.plan import Plan
-from wayline.state.values import as_text, call_text, clip
+from wayline.state.values import as_text, call_text, clip, plain
 from wayline.state.writes import Write
 from wayline.view.canvas import wrap
 from wayline.view.listing import numbered, outcomes, question_text, record_text, taken

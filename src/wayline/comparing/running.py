@@ -28,9 +28,8 @@ from wayline.graphs.compiled import Graph
 from wayline.nodes.conversation import HAS_ANSWER
 from wayline.state.budget import Usage
 from wayline.state.errors import AgentStopped, AuthorError
-from wayline.state.plain_data import plain
 from wayline.state.trace import Finished
-from wayline.state.values import as_text, digest
+from wayline.state.values import as_text, digest, plain
 
 
 def compare(

@@ -13,9 +13,9 @@ from langgraph.types import Interrupt, Overwrite, StateSnapshot
 from wayline.serve.database import Row
 from wayline.serve.decisions import QUESTIONS, with_buttons
 from wayline.serve.graphs import Served, shown_keys
-from wayline.state.plain_data import plain
 from wayline.state.previews import holds_iterator, preview
 from wayline.state.trace import Record, without_details
+from wayline.state.values import plain
 
 _PREVIEW_ROOM = 100_000
 """For a value that holds an iterator. The run may still need its items, so a client gets only a preview."""

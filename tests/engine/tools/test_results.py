@@ -23,7 +23,7 @@ from pydantic import BaseModel, Field, computed_field
 from tests.kit import THREAD, records
 from wayline import Plan, build_agent
 from wayline.errors import AuthorError
-from wayline.state.plain_data import plain
+from wayline.state.values import plain
 from wayline.testing import ScriptedModel, call
 
 

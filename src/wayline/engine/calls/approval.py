@@ -16,9 +16,8 @@ from wayline.engine.run.sync_async import call_function
 from wayline.engine.run.withheld import error_text
 from wayline.state.calls import ProposedCall, ToolResult
 from wayline.state.errors import Failure
-from wayline.state.plain_data import plain
 from wayline.state.trace import Observation, Record
-from wayline.state.values import call_text
+from wayline.state.values import call_text, plain
 
 _TEXT = {"type": "string"}
 _WEAK = "A model that is too small to be trusted with a write has had a say in this run."

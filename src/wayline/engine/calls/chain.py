@@ -18,8 +18,8 @@ from wayline.engine.run.ledger import Line, intent_key, result_preview
 from wayline.engine.run.meter import TOOL_CALL, OutOfBudget
 from wayline.engine.run.scope import Scope, chain
 from wayline.state.calls import ToolResult
-from wayline.state.plain_data import plain
 from wayline.state.trace import Call, Observation
+from wayline.state.values import plain
 from wayline.state.writes import Write, WriteStatus
 
 

@@ -34,10 +34,9 @@ from wayline.state import media
 from wayline.state.calls import ToolResult
 from wayline.state.errors import Failure, ProviderError
 from wayline.state.media import names_in, standard
-from wayline.state.plain_data import plain
 from wayline.state.references import structured
 from wayline.state.trace import Repair
-from wayline.state.values import as_text, clip, digest, map_text
+from wayline.state.values import as_text, clip, digest, map_text, plain
 
 _LOST_REPLY = ("Timeout", "ConnectionReset", "ConnectionAborted", "ReadError", "RemoteProtocol", "ServerDisconnected")
 """Parts of the names of errors that clients raise when a request may have arrived and its reply has not."""

@@ -10,10 +10,9 @@ from typing import Any
 from langchain_core.messages import AnyMessage
 
 from wayline.engine.run.scope import Scope
-from wayline.state.plain_data import plain
 from wayline.state.requests import KeptRequest, Message, Requests, as_data
 from wayline.state.trace import ModelCall, Observation, Record
-from wayline.state.values import as_text
+from wayline.state.values import as_text, plain
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,7 @@ from langchain_core.messages import AIMessage, ToolCallChunk
 from wayline.engine.model.messages import text_of
 from wayline.state.errors import ReplyError
 from wayline.state.literals import find_object, read_value
-from wayline.state.plain_data import plain
-from wayline.state.values import as_text, clip
+from wayline.state.values import as_text, clip, plain
 
 CUT_OFF = "Your reply was cut off. Write a shorter one."
 THINK_END = re.compile(r"(?<!`)</think(?:ing)?>")

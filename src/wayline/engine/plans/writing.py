@@ -12,10 +12,9 @@ from wayline.engine.model.briefing import decided_calls, other_writes, paragraph
 from wayline.engine.model.dialects.asking import Accepted, PlanRequest
 from wayline.engine.model.dialects.native import dialect_for
 from wayline.engine.model.setup import Setup
-from wayline.engine.plans.checks import checked, tools_in
-from wayline.engine.plans.early_reads import EarlyReader
-from wayline.engine.plans.fixed import bound, unnamed
+from wayline.engine.plans.checks import bound, checked, tools_in, unnamed
 from wayline.engine.plans.replanning import PriorWork, carried_over
+from wayline.engine.plans.steps import EarlyReader
 from wayline.engine.programs.checks import names_of
 from wayline.engine.programs.verbs import VERBS, allowed_verbs
 from wayline.engine.run.scope import Scope
@@ -32,8 +31,8 @@ from wayline.engine.tools.tool import Toolbox
 from wayline.state.errors import PlanError
 from wayline.state.library import as_function, shortlist, summary
 from wayline.state.plan import Plan, StepKind, refuse
+from wayline.state.programs.steps import function_name
 from wayline.state.programs.text import bound_names, dotted, loaded_names, python_name, read_program, walk
-from wayline.state.programs.writing import function_name
 from wayline.state.references import references
 from wayline.state.trace import Planned, Repair
 from wayline.state.values import as_text, clip

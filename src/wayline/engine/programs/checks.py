@@ -9,10 +9,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from wayline.engine.programs import language
-from wayline.engine.programs.compatibility import PREFIX, imported_names
+from wayline.engine.programs.language import PREFIX, imported_names
 from wayline.engine.programs.verbs import VERBS
 from wayline.engine.tools.tool import Tool, Toolbox
-from wayline.state.plain_data import plain
 from wayline.state.programs.text import (
     AGAIN,
     Names,
@@ -26,7 +25,7 @@ from wayline.state.programs.text import (
     walk,
 )
 from wayline.state.references import TASK
-from wayline.state.values import choices
+from wayline.state.values import choices, plain
 
 _LATER = "#E1"
 """Stands for an argument whose value is not known yet."""

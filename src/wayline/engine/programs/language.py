@@ -1,7 +1,13 @@
-"""The part of Python that a program may use."""
+"""The part of Python that a program may use: its lists, and the rewriting that gives it Python's meaning in Monty."""
 
 import ast
-from typing import Any
+import builtins
+import functools
+import re
+from pathlib import Path
+from typing import Any, cast
+
+from wayline.state.programs.text import bound_names, dotted, is_for_editors, loaded_names, walk
 
 MODULES = {
     "base64",
@@ -116,3 +122,174 @@ def reply_schema(kind: ast.expr) -> dict[str, Any]:
         case ast.BinOp(left=left, op=ast.BitOr(), right=ast.Constant(value=None)):
             return {"anyOf": [reply_schema(left), {"type": "null"}]}
     raise ValueError(ast.unparse(kind))
+
+
+PREFIX = "_wayline_"
+ITEM = f"{PREFIX}item"
+HOST = f"{PREFIX}host"
+
+
+def helper(name: str, *args: ast.expr) -> ast.Call:
+    """Return a call of one of the prelude's functions, or of a builtin as it was before the program could hide it."""
+    return ast.Call(ast.Name(PREFIX + name, ast.Load()), list(args), [])
+
+
+def function(parameters: list[str], value: ast.expr) -> ast.Lambda:
+    return ast.Lambda(ast.arguments([], [ast.arg(name) for name in parameters], None, [], [], None, []), value)
+
+
+@functools.cache
+def prelude() -> str:
+    """Return the source of `prelude.py`, with a prefix on its own names and on the builtins that it uses."""
+    tree = ast.parse(Path(__file__).with_name("prelude.py").read_text(encoding="utf-8"))
+    tree.body = [each for each in tree.body if not isinstance(each, ast.ImportFrom)]  # Monty skips annotations
+    own = {getattr(each, "name", "") for each in tree.body}
+    own |= bound_names(each for each in tree.body if isinstance(each, ast.Import | ast.Assign | ast.AnnAssign))
+    used = sorted({name for name in loaded_names([tree]) if hasattr(builtins, name)} | {"locals"})
+    lines = [f"{PREFIX}{name} = {name}" for name in used]
+    lines.append(ast.unparse(_Prefixed({*own, *used}).visit(tree)))
+    lines += [f"{PREFIX}ERRORS[{name!r}] = {name}" for name in ERRORS]
+    lines += [f"{name} = {PREFIX}{name}_" for name in REPLACED]
+    lines += [f"{name} = OSError" for name in OS_ERRORS]
+    return "\n".join(lines)
+
+
+class _Prefixed(ast.NodeTransformer):
+    def __init__(self, names: set[str]) -> None:
+        self.names = names
+
+    def visit_Name(self, node: ast.Name) -> ast.Name:
+        return ast.Name(PREFIX + node.id, node.ctx) if node.id in self.names else node
+
+    def visit_alias(self, node: ast.alias) -> ast.alias:
+        return ast.alias(node.name, PREFIX + node.name)
+
+    def visit_Module(self, node: ast.Module) -> ast.AST:
+        for each in node.body:
+            if isinstance(each, ast.FunctionDef | ast.ClassDef):
+                each.name = PREFIX + each.name
+        return self.generic_visit(node)
+
+
+_TYPES: tuple[type, ...] = (str, dict, list, set)
+_PARTS = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|\$", re.S)
+"""In a pattern: an escape, a set of characters, or a `$` outside both."""
+
+
+class Compatibility(ast.NodeTransformer):
+    def __init__(self, body: list[ast.stmt]) -> None:
+        self._imported = imported_names(body)
+        self._has_dates = any(full.startswith("datetime") for full in self._imported.values())
+        self._has_patterns = any(full in ("re", "re.compile") for full in self._imported.values())
+        self._has_classes = any(isinstance(node, ast.ClassDef) for node in walk(body))
+
+    def _full_name(self, node: ast.expr) -> str:
+        """Return what an imported name stands for, such as `datetime.timedelta` for `dt.timedelta`."""
+        head, dot, rest = (dotted(node) or "").partition(".")
+        return self._imported[head] + dot + rest if head in self._imported else ""
+
+    def visit_Import(self, node: ast.Import) -> list[ast.stmt]:
+        return [
+            ast.copy_location(ast.Import([alias]), node)
+            if alias.name in MODULES
+            else _assigned(alias, helper("module", ast.Constant(alias.name)), node)
+            for alias in node.names
+        ]
+
+    def visit_ImportFrom(self, node: ast.ImportFrom) -> list[ast.stmt]:
+        module = node.module or ""
+        return [
+            _assigned(alias, _added(module, alias.name), node)
+            if alias.name in ADDED.get(module, ())
+            else ast.copy_location(ast.ImportFrom(module, [alias], 0), node)
+            for alias in node.names
+        ]
+
+    def visit_Delete(self, node: ast.Delete) -> list[ast.stmt]:
+        self.generic_visit(node)
+        targets = [each for target in node.targets for each in getattr(target, "elts", [target])]
+        return [ast.copy_location(_deleted(target), node) for target in targets]
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+        self.generic_visit(node)
+        name = {ast.Mult: "times", ast.Div: "divided"}.get(type(node.op))
+        return helper(name, node.left, node.right) if name and self._has_dates else node
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        callee, full = node.func, self._full_name(node.func)
+        node.args, node.keywords = [*map(self.visit, node.args)], [*map(self.visit, node.keywords)]
+        if full.startswith("re.") and full != "re.escape" and node.args:
+            _mend_pattern(node.args[0])
+        if full in ("datetime.timedelta", "re.sub"):
+            node.func = helper(full.partition(".")[2]).func
+        elif dotted(callee) == "hasattr" and len(node.args) == 2 and isinstance(name := node.args[1], ast.Constant):
+            return helper("has", *node.args, _owners(str(name.value), (*_TYPES, tuple, int, float)))
+        elif not isinstance(callee, ast.Attribute) or dotted(callee.value) in ("str", "set", "list") or _is_added(full):
+            node.func = self.visit(callee)
+        elif callee.attr == "sub" and self._has_patterns and not self._has_classes:
+            node.func, node.args = helper("sub").func, [self.visit(callee.value), *node.args]
+        elif callee.attr in ("sort", "isocalendar") and not self._has_classes:
+            node.func, node.args = helper(callee.attr).func, [self.visit(callee.value), *node.args]
+        else:
+            callee.value = self.visit(callee.value)
+        return node
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
+        if full := self._full_name(node):
+            return _added(*full.split(".")) if _is_added(full) else cast("ast.expr", self.generic_visit(node))
+        self.generic_visit(node)
+        if not isinstance(node.ctx, ast.Load) or node.attr.startswith("_"):
+            return node
+        if (owners := _owners(node.attr, _TYPES)).elts:
+            apply = ast.parse(f"lambda self, *args, **kwargs: self.{node.attr}(*args, **kwargs)", mode="eval").body
+            return helper("method", node.value, ast.Constant(node.attr), owners, apply)
+        return helper("attribute", node.value, ast.Constant(node.attr))
+
+
+def _owners(attribute: str, kinds: tuple[type, ...]) -> ast.Tuple:
+    """Return a tuple of the types that have the attribute."""
+    names = (PREFIX + kind.__name__ for kind in kinds if hasattr(kind, attribute))
+    return ast.Tuple([ast.Name(name, ast.Load()) for name in names], ast.Load())
+
+
+def _mend_pattern(pattern: ast.expr) -> None:
+    """Make a pattern's `$` also match before a last newline, as Python's does."""
+    if isinstance(pattern, ast.Constant) and isinstance(pattern.value, str):
+        pattern.value = _PARTS.sub(lambda part: r"(?:$|(?=\n\Z))" if part[0] == "$" else part[0], pattern.value)
+
+
+def made_hideable(body: list[ast.stmt]) -> list[ast.stmt]:
+    """Declare each builtin's name that the program binds. In Monty, `[id for id in ids]` would give the builtin."""
+    names = sorted(name for name in bound_names(body) if hasattr(builtins, name))
+    return ast.parse("".join(f"try: {name} = {name}\nexcept NameError: pass\n" for name in names)).body
+
+
+def imported_names(body: list[ast.stmt]) -> dict[str, str]:
+    """Return each name that an import binds, with the full name of what it stands for."""
+    found: dict[str, str] = {}
+    for node in walk(body):
+        if isinstance(node, ast.Import | ast.ImportFrom) and not is_for_editors(node):
+            module = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            found |= {alias.asname or alias.name: module + alias.name for alias in node.names}
+    return found
+
+
+def _is_added(full_name: str) -> bool:
+    module, _, member = full_name.partition(".")
+    return member in ADDED.get(module, ())
+
+
+def _added(module: str, member: str) -> ast.expr:
+    return ast.Attribute(helper("module", ast.Constant(module)), member, ast.Load())
+
+
+def _assigned(alias: ast.alias, value: ast.expr, place: ast.stmt) -> ast.stmt:
+    return ast.copy_location(ast.Assign([ast.Name(alias.asname or alias.name, ast.Store())], value), place)
+
+
+def _deleted(target: ast.expr) -> ast.stmt:
+    if not isinstance(target, ast.Subscript):
+        return ast.Assign([target], ast.Constant(None))
+    if isinstance(target.slice, ast.Slice):
+        return ast.Assign([target], ast.List([], ast.Load()))
+    return ast.Expr(ast.Call(ast.Attribute(target.value, "pop", ast.Load()), [target.slice], []))

@@ -16,7 +16,7 @@ from wayline.engine.model.briefing import plans_in
 from wayline.engine.model.setup import Setup
 from wayline.engine.programs import language
 from wayline.engine.programs.checks import names_of, outline, outlines
-from wayline.engine.programs.compatibility import PREFIX
+from wayline.engine.programs.language import PREFIX
 from wayline.engine.programs.rewriting import rewritten
 from wayline.engine.programs.sandbox import MEMORY, MOST_CALLS, MOST_PRINTED, SECONDS, Sandbox, brought_out, survives
 from wayline.engine.programs.verbs import VERBS

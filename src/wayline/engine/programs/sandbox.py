@@ -23,11 +23,10 @@ from pydantic_monty import (
     SyncSnapshot,
 )
 
-from wayline.engine.programs.compatibility import HOST, prelude
+from wayline.engine.programs.language import HOST, prelude
 from wayline.engine.run.sync_async import in_thread, within
 from wayline.state.errors import PlanError
-from wayline.state.plain_data import plain
-from wayline.state.values import as_text
+from wayline.state.values import as_text, plain
 
 T = TypeVar("T")
 SECONDS = 10.0

@@ -19,9 +19,8 @@ from wayline.engine.tools.arguments import Arguments
 from wayline.engine.tools.policy import ToolPolicy
 from wayline.engine.tools.results import READER, is_cut
 from wayline.engine.tools.tool import Tool, Toolbox, wire_name
-from wayline.state.plain_data import plain
 from wayline.state.programs.text import python_name
-from wayline.state.values import as_text, clip
+from wayline.state.values import as_text, clip, plain
 from wayline.state.wording import Index, keywords
 
 Size = Callable[[Tool], int]

@@ -32,7 +32,7 @@ from wayline.engine.tools.callables import (
 )
 from wayline.engine.tools.parameters import Parameters, shown_name, validated
 from wayline.state.errors import AuthorError
-from wayline.state.plain_data import plain
+from wayline.state.values import plain
 
 _MISREAD = {"args", "kwargs", "self", "cls", "callbacks", "run_manager"}
 """Names that `@tool` renames or leaves out when it makes a schema."""

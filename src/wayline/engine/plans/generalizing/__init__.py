@@ -1,13 +1,16 @@
 """Turn programs that differ only in their values into one function with inputs. Nothing here runs a program."""
 
 import ast
+import builtins
+import itertools
+import keyword
+import re
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-from wayline.engine.plans.generalizing import naming
 from wayline.engine.plans.generalizing.inputs import (
     add_shared_inputs,
     filling_for,
@@ -16,20 +19,12 @@ from wayline.engine.plans.generalizing.inputs import (
     template,
 )
 from wayline.engine.plans.generalizing.literals import Hole, Outline, Role, Roles, fixed_words
-from wayline.engine.plans.generalizing.tasks import (
-    DATE,
-    Filled,
-    Input,
-    Parts,
-    Tasks,
-    annotation,
-    format_nodes,
-    text_node,
-    varies,
-)
+from wayline.engine.plans.generalizing.tasks import DATE, Filled, Input, Parts, Span, Tasks, annotation, overlap, varies
 from wayline.state.errors import AuthorError, PlanError
 from wayline.state.plan import Plan
+from wayline.state.programs.steps import function_def
 from wayline.state.programs.text import (
+    VERB_EFFECTS,
     bound_names,
     comments_for,
     dotted,
@@ -38,8 +33,8 @@ from wayline.state.programs.text import (
     python_name,
     walk,
 )
-from wayline.state.programs.writing import function_def
-from wayline.state.values import free_name
+from wayline.state.references import TASK, escaped
+from wayline.state.values import between, clip, free_name
 from wayline.state.wording import as_number
 
 Tools = Mapping[str, Mapping[str, Any]]
@@ -99,17 +94,17 @@ def generalized(
 
     task, called = tasks.texts[0], _called(module, tools)
     inputs = sorted(tasks.inputs, key=lambda input: min(input.places, default=(len(task), 0)))
-    naming.settle_places(inputs, task)
+    settle_places(inputs, task)
     taken = _name_inputs(module, inputs, fillings, tools)
-    name = naming.plan_name(naming.fixed_texts(inputs, task), called, taken)
+    name = plan_name(fixed_texts(inputs, task), called, taken)
     notes = list(dict.fromkeys(filter(None, [*tasks.notes, caveat])))
     heading = {
-        "task": naming.wording(inputs, task),
+        "task": wording(inputs, task),
         "approve": dict.fromkeys(tool for outline in outlines for tool in outline.program.directives()["approve"]),
         "tools": {tool: tools[tool]["version"] for tool in called if tools[tool].get("version")},
         "check_answer": True,
     }
-    function = function_text(module, fillings, name, inputs, naming.description(inputs, task, caveat))
+    function = function_text(module, fillings, name, inputs, description(inputs, task, caveat))
     text = "\n".join([*comments_for({**heading, "notes": notes}), function])
     return Generalized(
         Plan.from_python(text).model_copy(update={"notes": notes}),
@@ -201,12 +196,12 @@ def _name_inputs(module: ast.Module, inputs: list[Input], fillings: Fillings, to
     callees = {dotted(node.func) for node in ast.walk(module) if isinstance(node, ast.Call)}
     named = set()
     for input, (name, statement) in own_variables(module, fillings).items():
-        if name.isascii() and name.islower() and not (naming.is_reserved(name) or name in of_tools | callees):
+        if name.isascii() and name.islower() and not (is_reserved(name) or name in of_tools | callees):
             input.name = name
             module.body.remove(statement)
             named.add(input)
     taken = bound_names([module]) | loaded_names([module]) | of_tools | {input.name for input in named}
-    naming.name_inputs([input for input in inputs if input not in named], taken)
+    name_inputs([input for input in inputs if input not in named], taken)
     return taken | {input.name for input in inputs}
 
 
@@ -270,3 +265,119 @@ class _WithoutAnswer(ast.NodeTransformer):
         if node.value is None or node in self._of_helpers:
             return [node]
         return [ast.Assign([ast.Name(self._name, ast.Store())], node.value, lineno=0), ast.Return(None)]
+
+
+def text_node(parts: Parts) -> ast.expr:
+    parts = [part for part in parts if part != ""]
+    if all(isinstance(part, str) for part in parts):
+        return ast.Constant("".join(map(str, parts)))
+    if len(parts) == 1 and isinstance(only := parts[0], Filled):
+        is_text = only.input.annotation == "str"
+        return only.node() if is_text else ast.Call(ast.Name("str", ast.Load()), [only.node()], [])
+    return ast.JoinedStr(format_nodes(parts))
+
+
+def format_nodes(parts: Parts) -> list[ast.expr]:
+    """Return the parts as they stand in an f-string."""
+    return [ast.Constant(p) if isinstance(p, str) else ast.FormattedValue(p.node(), -1, None) for p in parts if p != ""]
+
+
+# What the plan says of itself: its name, its inputs' names, its wording and its description.
+
+GAP = "…"
+"""In a plan's wording, the words from which a model works out an input."""
+_CONTINUES_REFERENCE = re.compile(r"[A-Za-z0-9_\[]|\.\w")
+_LONGEST_LINE = 240
+
+
+def is_reserved(name: str) -> bool:
+    return keyword.iskeyword(name) or hasattr(builtins, name) or name in (TASK, "answer", *VERB_EFFECTS)
+
+
+def plan_name(texts: Iterable[str], tools: Iterable[str], taken: Iterable[str] = ()) -> str:
+    """Make a name from the wording's first few long words, or else from the tools."""
+    tools = [re.sub(r"\W", "_", tool, flags=re.A).strip("_").lower() for tool in tools]
+    words = re.findall(r"\b[a-z]{4,}\b(?!['’]t)", " ".join(texts).lower())
+    name = "_".join(words[:4] or [tool for tool in tools if tool.isidentifier()][-2:]) or "frozen"
+    return f"{name}_plan" if is_reserved(name) or name in (*tools, *taken) else name
+
+
+def name_inputs(inputs: list[Input], taken: set[str]) -> None:
+    used = set(taken)
+    for input in inputs:
+        own = re.sub(r"\W+", "_", input.name, flags=re.A).strip("_").lower()
+        stem = own if len(own) > 1 and own.isidentifier() and not re.fullmatch(r"e\d+", own) else _guess(input)
+        if input.annotation.startswith("list") and not stem.endswith("s"):
+            stem += "_list"
+        is_second = any(other.name == stem for other in inputs if other is not input and other.name in used - taken)
+        names = itertools.chain(
+            [stem], [] if is_second else [f"given_{stem}"], (f"{stem}_{n}" for n in itertools.count(2))
+        )
+        input.name = next(name for name in names if name not in used and not is_reserved(name))
+        used.add(input.name)
+
+
+def _guess(input: Input) -> str:
+    if isinstance(input.values[0], str) and DATE.match(input.values[0]):
+        return "date"
+    return "number" if input.annotation in ("int", "float") else "value"
+
+
+def settle_places(inputs: list[Input], task: str) -> None:
+    """Mark an input as derived if `#name` cannot stand in its place, or if another is worked out from its words."""
+    gaps = [place for input in inputs if input.is_derived for place in input.places]
+    for input in inputs:
+        for start, end in input.places:
+            is_unreadable = task[:start].endswith("#") or _CONTINUES_REFERENCE.match(task, end)
+            if is_unreadable or any(overlap((start, end), gap) for gap in gaps):
+                input.is_derived = True
+
+
+def _stretches(inputs: list[Input]) -> list[tuple[Span, list[Input]]]:
+    """Return the inputs' places in order, with those that overlap joined."""
+    found: list[tuple[Span, list[Input]]] = []
+    placed = [(place, input) for input in inputs for place in input.places]
+    for place, input in sorted(placed, key=lambda each: each[0]):
+        if found and (place[0] < found[-1][0][1] or place == found[-1][0]):
+            (start, end), others = found.pop()
+            found.append(((start, max(end, place[1])), [*others, input]))
+        else:
+            found.append((place, [input]))
+    return found
+
+
+def fixed_texts(inputs: list[Input], task: str) -> list[str]:
+    return [text.replace(GAP, "...") for text in between(task, (span for span, _ in _stretches(inputs)))]
+
+
+def wording(inputs: list[Input], task: str) -> str:
+    ids = {TASK, *(input.name for input in inputs)}
+    slots = [_spaced(span, GAP if own[0].is_derived else f"#{own[0].name}") for span, own in _stretches(inputs)]
+    return _joined([escaped(text, ids) for text in fixed_texts(inputs, task)], slots)
+
+
+def description(inputs: list[Input], task: str, caveat: str) -> str:
+    """Return the wording in plain form, and an example of each input that a model has to work out."""
+    slots = [_spaced(span, f"<{', '.join(input.name for input in own)}>") for span, own in _stretches(inputs)]
+    examples = [*filter(None, [caveat]), *(_example(input, task) for input in inputs if input.is_derived)]
+    line = _joined(fixed_texts(inputs, task), slots)
+    line = line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]}..."
+    return "\n".join([line, *([""] if examples else []), *examples])
+
+
+def _example(input: Input, task: str) -> str:
+    said = f" {GAP} ".join(task[start:end] for start, end in input.places)
+    example = f"{input.name}: such as {clip(repr(input.values[0]), 100)}"
+    if said == str(input.values[0]):
+        return example
+    if not input.places:
+        return f"{example}, but worked out from today's date"
+    return f"{example} for {clip(said, 100)!r}" if said else f"{example} if the task says nothing there"
+
+
+def _spaced(span: Span, slot: str) -> str:
+    return f" {slot} " if span[0] == span[1] else slot
+
+
+def _joined(texts: list[str], slots: list[str]) -> str:
+    return " ".join("".join(text + slot for text, slot in zip(texts, [*slots, ""], strict=True)).split())

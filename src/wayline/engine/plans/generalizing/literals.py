@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from wayline.engine.programs.compatibility import imported_names
+from wayline.engine.programs.language import imported_names
 from wayline.engine.programs.verbs import VERBS
 from wayline.state.programs.text import (
     VERB_EFFECTS,

@@ -134,21 +134,6 @@ def varies(values: Sequence[Any]) -> bool:
     return any(value != values[0] or isinstance(value, bool) != isinstance(values[0], bool) for value in values)
 
 
-def text_node(parts: Parts) -> ast.expr:
-    parts = [part for part in parts if part != ""]
-    if all(isinstance(part, str) for part in parts):
-        return ast.Constant("".join(map(str, parts)))
-    if len(parts) == 1 and isinstance(only := parts[0], Filled):
-        is_text = only.input.annotation == "str"
-        return only.node() if is_text else ast.Call(ast.Name("str", ast.Load()), [only.node()], [])
-    return ast.JoinedStr(format_nodes(parts))
-
-
-def format_nodes(parts: Parts) -> list[ast.expr]:
-    """Return the parts as they stand in an f-string."""
-    return [ast.Constant(p) if isinstance(p, str) else ast.FormattedValue(p.node(), -1, None) for p in parts if p != ""]
-
-
 class Tasks:
     """The runs' tasks, and the inputs found in them so far. The first task gives the plan its wording."""
 
