@@ -9,7 +9,7 @@ from collections.abc import Callable
 from benchmarks.common import table
 from wayline import Plan, WaylineError
 from wayline.engine.model.dialects.text_form import parse_text
-from wayline.engine.model.reply import split_reasoning, stray_calls
+from wayline.engine.model.exchange import split_reasoning, stray_calls
 from wayline.state.literals import MAX_TEXT, find_object
 from wayline.state.references import resolve
 

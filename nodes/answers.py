@@ -17,16 +17,14 @@ from wayline.engine.model.briefing import (
     other_writes,
     paragraphs,
 )
-from wayline.engine.model.chain import ask
-from wayline.engine.model.dialects.asking import Turn
+from wayline.engine.model.chain import ask, ask_json
 from wayline.engine.model.dialects.base import read_answer, streamed_prose
-from wayline.engine.model.dialects.native import dialect_for
+from wayline.engine.model.dialects.protocols import dialect_for
 from wayline.engine.model.dialects.text_form import StreamedAnswer
+from wayline.engine.model.exchange import Reply, Turn, stored_reply
 from wayline.engine.model.profile import profile_of
 from wayline.engine.model.prompts import CANNOT
-from wayline.engine.model.reply import Reply, stored_reply
 from wayline.engine.model.setup import Setup
-from wayline.engine.model.structured import ask_json
 from wayline.engine.plans.answering import program_answer
 from wayline.engine.run.meter import OutOfBudget
 from wayline.engine.run.scope import Scope

@@ -11,7 +11,7 @@ from langchain_core.tools import BaseTool, StructuredTool
 from langgraph.types import Command
 
 from wayline.engine.calls.invoke import with_channels
-from wayline.engine.model.request import Request
+from wayline.engine.model.exchange import Request
 from wayline.engine.model.usage import watched
 from wayline.engine.run import internals
 from wayline.engine.run.live_state import update_of

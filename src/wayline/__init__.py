@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from wayline.building import build_agent
     from wayline.comparing import compare
     from wayline.engine.programs.verbs import llm, parallel, react, replan
-    from wayline.engine.tools.policy import ToolPolicy
+    from wayline.engine.tools.tool import ToolPolicy
     from wayline.freezing import freeze
     from wayline.graphs.team import build_team
     from wayline.graphs.workflow import Workflow
@@ -53,7 +53,7 @@ _HOMES = {
     "Plan": "state.plan",
     "Step": "state.plan",
     "Strategy": "state.strategy",
-    "ToolPolicy": "engine.tools.policy",
+    "ToolPolicy": "engine.tools.tool",
     "WaylineError": "state.errors",
     "Workflow": "graphs.workflow",
     "build_agent": "building",

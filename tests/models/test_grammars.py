@@ -16,8 +16,8 @@ from wayline import Plan, Step, Strategy, ToolPolicy, build_agent, freeze
 from wayline.events import Observation
 from wayline.models.grammar import is_small
 from wayline.models.grammar.programs import MOST_STEPS, plan_grammar
+from wayline.models.grammar.replies import turn_grammar
 from wayline.models.grammar.traits import computes, writes
-from wayline.models.grammar.turns import turn_grammar
 from wayline.nodes import Toolbox
 from wayline.state.values import plain
 from wayline.tools import calculator, search_tool

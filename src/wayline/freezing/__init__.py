@@ -17,7 +17,7 @@ from wayline.engine.plans.checks import matched
 from wayline.engine.plans.generalizing import Example, generalized, is_reserved, settle_places, wording
 from wayline.engine.plans.generalizing.literals import shape_of
 from wayline.engine.plans.generalizing.tasks import Input
-from wayline.engine.tools.policy import ToolPolicy
+from wayline.engine.tools.tool import ToolPolicy
 from wayline.freezing.runs import PastCall, PastRun, Tools, aligned, comparable, past_run, without_dead_ends
 from wayline.freezing.straight import StraightPrograms
 from wayline.state.budget import Budget

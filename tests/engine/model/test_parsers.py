@@ -8,9 +8,9 @@ from langchain_core.messages import AIMessage
 
 from tests.kit import Shop, plan, records, said, step
 from wayline import Plan, Strategy, build_agent
-from wayline.engine.model.dialects.prompted import read_json
+from wayline.engine.model.dialects.protocols import read_json
 from wayline.engine.model.dialects.text_form import answer_so_far, parse_text
-from wayline.engine.model.reply import read_reply, stray_calls
+from wayline.engine.model.exchange import read_reply, stray_calls
 from wayline.errors import PlanError
 from wayline.nodes.reflexion import read_verdict
 from wayline.state.errors import ReplyError

@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from wayline.engine.model.dialects import prompted, text_form
-from wayline.engine.model.reply import split_reasoning
+from wayline.engine.model.dialects import protocols, text_form
+from wayline.engine.model.exchange import split_reasoning
 from wayline.engine.model.streaming import Prose, WithoutReasoning
 
 
@@ -42,12 +42,12 @@ def test_a_labelled_answer_is_found():
 def test_an_answer_in_json_is_decoded(escaped):
     for text in samples(['"action": {"answer": "', "\\", "\n", "😀", "北", " ", "x" * 150]):
         reply = json.dumps({"thought": text, "action": {"answer": text}}, ensure_ascii=escaped)
-        assert "".join(map(prompted.StreamedJsonAnswer(), cut(reply))) == text.strip()
+        assert "".join(map(protocols.StreamedJsonAnswer(), cut(reply))) == text.strip()
 
 
 def test_a_tools_argument_is_not_taken_for_the_answer():
     reply = json.dumps({"action": {"tool": "save", "args": {"action": {"answer": "secret"}}}})
-    assert not "".join(map(prompted.StreamedJsonAnswer(), reply))
+    assert not "".join(map(protocols.StreamedJsonAnswer(), reply))
 
 
 @pytest.mark.parametrize(

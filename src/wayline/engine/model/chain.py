@@ -1,4 +1,4 @@
-"""One model call, as a chain of links. Every model call comes through `ask`."""
+"""One model call, as a chain of links. Every model call comes through `ask`, which `ask_json` builds on."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -13,17 +13,16 @@ from langchain_core.tools import BaseTool, StructuredTool
 from langgraph.constants import TAG_NOSTREAM
 
 from wayline.engine.model import provider_errors
+from wayline.engine.model.briefing import without_oldest_results
 from wayline.engine.model.claude import (
     keep_thinking_valid,
     with_caching,
 )
-from wayline.engine.model.context import fit_context
+from wayline.engine.model.exchange import CallModel, Refusal, Reply, Request, ending_of, read_reply
 from wayline.engine.model.media import show_media
-from wayline.engine.model.messages import with_lead
-from wayline.engine.model.profile import Bound, api_of, name_of, profile_of, unbound
-from wayline.engine.model.provider_errors import Refused
-from wayline.engine.model.reply import Refusal, Reply, ending_of, read_reply
-from wayline.engine.model.request import CallModel, Request
+from wayline.engine.model.messages import arrange, estimate, has_media, size_of, text_of, with_lead
+from wayline.engine.model.profile import Api, Bound, api_of, name_of, profile_of, unbound
+from wayline.engine.model.provider_errors import Overflow, Refused
 from wayline.engine.model.streaming import tap_for
 from wayline.engine.model.usage import metered
 from wayline.engine.run import telemetry
@@ -33,7 +32,76 @@ from wayline.engine.run.withheld import has_withheld, revealed
 from wayline.state.errors import ReplyError
 from wayline.state.requests import as_data
 from wayline.state.trace import ModelCall, Repair
-from wayline.state.values import as_text, clip, map_text
+from wayline.state.values import as_text, clip, count_tokens, digest, head_and_tail, map_text
+
+_MOST_SHRINKS = 5
+
+
+async def fit_context(inner: CallModel, scope: Scope, request: Request) -> Reply:
+    profile = profile_of(request.model)
+    size, shrinks = profile.context_tokens, 0
+    while True:
+        fitted = _fitted(scope, request, size)
+        try:
+            reply = await inner(scope, fitted)
+        except Overflow:
+            if (shrinks := shrinks + 1) > _MOST_SHRINKS or (scope.can_compact and scope.can_compact()):
+                raise
+            size = max(256, int(estimate(fitted.messages) * profile.token_ratio * 0.6))
+            scope.log(Repair(text="The prompt was too long for the model, so it is sent again shorter."))
+            continue
+        if shrinks and not profile.is_context_declared and _is_mostly_text(request):
+            profile.context_tokens = size
+        return reply
+
+
+def _is_mostly_text(request: Request) -> bool:
+    """Say whether an overflow of this request shows how much text fits. If not, others must not be cut for it."""
+    return not has_media(request.messages) and count_tokens(as_text(request.tools)) < estimate(request.messages)
+
+
+def _fitted(scope: Scope, request: Request, size: int | None) -> Request:
+    if size is None:
+        return request
+    limit = int(size * 0.9 / profile_of(request.model).token_ratio)
+    messages = fit(request.messages, limit, request.opening or request.task)
+    if messages is request.messages:
+        return request
+    scope.log(Repair(text=f"Trimmed the prompt to fit a context of about {size:,} tokens."))
+    return replace(request, messages=messages)
+
+
+def fit(messages: list[AnyMessage], limit: int, opening: AnyMessage | None) -> list[AnyMessage]:
+    """Drop the worked examples before the `opening`, then earlier tasks' results, then shorten the longest texts.
+
+    No exchange of the conversation is dropped: where there is enough of it to matter, it is compacted first.
+    """
+    excess = estimate(messages) - limit
+    if excess <= 0:
+        return messages
+    head = [message for message in messages[:1] if message.type == "system"]
+    at = next((i for i, message in enumerate(messages) if message is opening), len(head))
+    examples = messages[len(head) : at]
+    while examples and (excess > 0 or examples[0].type != "human"):
+        excess -= size_of(examples.pop(0))
+    kept = [*head, *examples, *(without_oldest_results(message, excess) for message in messages[at:])]
+    excess = estimate(kept) - limit
+    return _shorten(kept, excess) if excess > 0 else kept
+
+
+def _shorten(messages: list[AnyMessage], excess: int) -> list[AnyMessage]:
+    """Cut the middle out of every text over one common cap, so that parallel results share the room."""
+    sizes = [0 if m.type == "system" or not isinstance(m.content, str) else size_of(m) for m in messages]
+    cap = max(sizes)
+    while cap > 64 and sum(max(0, size - cap - 16) for size in sizes) < excess:
+        cap = cap * 9 // 10
+
+    def cut(message: AnyMessage, size: int) -> AnyMessage:
+        text = text_of(message)
+        return message.model_copy(update={"content": head_and_tail(text, len(text) * cap // size)})
+
+    return [cut(message, size) if size > cap else message for message, size in zip(messages, sizes, strict=True)]
+
 
 GRACE = 15.0
 """Seconds that the call for the best answer so far may take beyond the time budget."""
@@ -241,3 +309,80 @@ def _mark_rejected(scope: Scope, request: Request, why: str) -> None:
         if isinstance(record, ModelCall) and (record.path, record.role) == (scope.run.path, request.role):
             record.rejected = why
             return
+
+
+FORMS = ("json_schema", "a forced tool call", "a tool call", "json_object", "the prompt alone")
+_FORMS_OF: dict[Api, tuple[str, ...]] = {
+    "openai": FORMS,
+    "anthropic": ("json_schema", "a tool call", "the prompt alone"),  # a Claude that thinks refuses a forced call
+    "google": ("json_schema", "json_object", "the prompt alone"),  # a tool's schema loses its `anyOf` on the way
+    "ollama": ("json_schema", "json_object", "the prompt alone"),
+    "other": ("a forced tool call", "a tool call", "the prompt alone"),  # it may take `response_format` badly
+}
+
+
+def closed_object(**properties: object) -> dict[str, Any]:
+    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+
+
+async def ask_json(scope: Scope, request: Request, schema: dict[str, Any], parse: Callable[[Reply], T]) -> T:
+    """Ask for JSON, which `parse` finds in the reply's text however it came. The prompt must describe the shape."""
+
+    def read(reply: Reply) -> T:
+        if reply.calls and reply.calls[0].name == request.role:
+            if reply.calls[0].problem:
+                raise ReplyError(reply.calls[0].problem)
+            reply = replace(reply, text=as_text(reply.calls[0].args), calls=[])
+        return parse(reply)
+
+    return await ask(scope, replace(request, schema=schema), read, through=_in_strongest_form)
+
+
+async def _in_strongest_form(scope: Scope, request: Request) -> Reply:
+    schema = request.schema or {}
+    api, accepted, key = api_of(request.model), profile_of(request.model).json_forms, digest(as_text(schema))
+    # One schema may have been refused for its own sake. Only what several had in common is held against a new one.
+    first = accepted.get(key, min(accepted.values()) if len(accepted) > 1 else 0)
+    forms = [form for form in FORMS[first:] if form in _FORMS_OF[api]]
+    if forms[0] == "json_schema" and api in ("anthropic", "google") and not _is_spelled_out(schema):
+        forms.pop(0)
+    while True:
+        form = forms.pop(0)
+        try:
+            reply = await call_model(scope, _in_form(request, form, schema))
+        except Refused:
+            if not forms:
+                raise
+            scope.log(Repair(text=f"The endpoint refused to give JSON by {form}. Trying {forms[0]}."))
+            continue
+        if len(accepted) > 256:
+            accepted.clear()
+        accepted[key] = FORMS.index(form)  # only now: the refusals may have had another cause
+        return reply
+
+
+def _is_spelled_out(schema: object) -> bool:
+    """Whether it names every field and type. Under Claude's or Gemini's decoding, a free-form object stays empty."""
+    if not isinstance(schema, dict) or not schema.keys() & {"type", "enum", "const", "$ref", "anyOf", "oneOf", "allOf"}:
+        return False
+    kinds = schema.get("type", ())
+    if "object" in kinds and schema.get("additionalProperties", not schema.get("properties")) is not False:
+        return False
+    inner = [*schema.get("properties", {}).values(), *schema.get("$defs", {}).values()]
+    inner += [option for word in ("anyOf", "oneOf", "allOf") for option in schema.get(word, ())]
+    inner += [schema.get("items")] if "array" in kinds else []
+    return all(map(_is_spelled_out, inner))
+
+
+def _in_form(request: Request, form: str, schema: dict[str, Any]) -> Request:
+    if form == "json_schema":  # not strict: strict mode forbids optional fields and free-form objects
+        wanted = {"type": "json_schema", "json_schema": {"name": request.role, "schema": schema, "strict": False}}
+        return replace(request, options={"response_format": wanted})
+    if form.endswith("tool call"):
+        function = {"name": request.role, "description": "Give your reply.", "parameters": schema}
+        options: dict[str, Any] = {"tool_choice": request.role} if "forced" in form else {}
+        return replace(request, tools=[{"type": "function", "function": function}], options=options)
+    first, *rest = request.messages
+    system, rest = ([str(first.content)], rest) if first.type == "system" else ([], request.messages)
+    options = {"response_format": {"type": "json_object"}} if form == "json_object" else {}
+    return replace(request, messages=arrange([*system, "Reply with one JSON object only."], rest), options=options)

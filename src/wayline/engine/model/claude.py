@@ -14,11 +14,10 @@ from langchain_core.language_models import BaseChatModel, LanguageModelLike
 from langchain_core.messages import AIMessage, AnyMessage
 from pydantic_core import to_json
 
+from wayline.engine.model.exchange import CallModel, Reply, Request
 from wayline.engine.model.messages import blocks_of
 from wayline.engine.model.profile import api_of, name_of, unbound, url_of
 from wayline.engine.model.provider_errors import Refused
-from wayline.engine.model.reply import Reply
-from wayline.engine.model.request import CallModel, Request
 from wayline.engine.run.scope import Scope
 from wayline.state.trace import Repair
 

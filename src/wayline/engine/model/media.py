@@ -7,10 +7,9 @@ from typing import Any
 
 from langchain_core.messages import AnyMessage, HumanMessage
 
+from wayline.engine.model.exchange import CallModel, Reply, Request
 from wayline.engine.model.profile import name_of
 from wayline.engine.model.provider_errors import Overflow
-from wayline.engine.model.reply import Reply
-from wayline.engine.model.request import CallModel, Request
 from wayline.engine.run.attachments import may_hold_media
 from wayline.engine.run.large_values import StoredValues
 from wayline.engine.run.scope import Scope

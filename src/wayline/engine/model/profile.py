@@ -9,7 +9,7 @@ from langchain_core.language_models import LanguageModelInput, LanguageModelLike
 from langchain_core.runnables import Runnable, RunnableBinding
 from pydantic import SecretStr
 
-from wayline.engine.model.reply import Reply
+from wayline.engine.model.exchange import Reply
 
 Api = Literal["openai", "anthropic", "google", "ollama", "other"]
 _KNOWN_BY: dict[Api, str] = {

@@ -12,15 +12,14 @@ from langchain_core.messages import AnyMessage
 from langchain_core.runnables import Runnable
 from pydantic import BaseModel
 
+from wayline.engine.model.exchange import Request, landmarks
 from wayline.engine.model.messages import Window, arrange
 from wayline.engine.model.profile import name_of
 from wayline.engine.model.prompts import Prompts
-from wayline.engine.model.request import Request, landmarks
 from wayline.engine.model.usage import PRICES, price
 from wayline.engine.run.live_state import Extension
 from wayline.engine.tools.catalog import Catalog
-from wayline.engine.tools.policy import rules_in
-from wayline.engine.tools.tool import Toolbox
+from wayline.engine.tools.tool import Toolbox, rules_in
 from wayline.state.budget import Budget
 from wayline.state.calls import Rule
 from wayline.state.errors import AuthorError

@@ -7,9 +7,8 @@ from uuid import UUID
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessageChunk, ToolCallChunk
 
+from wayline.engine.model.exchange import THINK_END, THINK_START, Filter, ReplyWatcher, Request
 from wayline.engine.model.profile import WEAK
-from wayline.engine.model.reply import THINK_END, THINK_START
-from wayline.engine.model.request import Filter, ReplyWatcher, Request
 from wayline.engine.run.scope import Run
 
 _LONGEST_TAG = len("</thinking>")

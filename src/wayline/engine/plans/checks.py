@@ -12,12 +12,12 @@ from typing import Any
 from langchain_core.messages import HumanMessage, convert_to_messages
 
 from wayline.engine.model.briefing import briefed, briefing, paragraphs
-from wayline.engine.model.dialects.asking import Choice, ChoiceRequest
-from wayline.engine.model.dialects.native import dialect_for
+from wayline.engine.model.chain import ask_json, closed_object
+from wayline.engine.model.dialects.base import Choice, ChoiceRequest
+from wayline.engine.model.dialects.protocols import dialect_for
+from wayline.engine.model.exchange import Request
 from wayline.engine.model.messages import arrange, text_of
-from wayline.engine.model.request import Request
 from wayline.engine.model.setup import Setup
-from wayline.engine.model.structured import ask_json, closed_object
 from wayline.engine.plans.generalizing import GAP
 from wayline.engine.plans.generalizing.literals import Outline
 from wayline.engine.programs import checks as program_checks

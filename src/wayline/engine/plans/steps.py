@@ -15,7 +15,7 @@ from wayline.engine.calls.chain import call_tool
 from wayline.engine.calls.request import CallTool, ToolCall
 from wayline.engine.model.briefing import paragraphs, plans_in, report
 from wayline.engine.model.dialects.base import Dialect
-from wayline.engine.model.dialects.native import dialect_for
+from wayline.engine.model.dialects.protocols import dialect_for
 from wayline.engine.model.setup import Setup
 from wayline.engine.programs.checks import outlines
 from wayline.engine.programs.running import ProgramRun

@@ -9,8 +9,8 @@ from typing import Any
 from langchain_core.messages import AnyMessage
 
 from wayline.engine.model.briefing import decided_calls, other_writes, paragraphs
-from wayline.engine.model.dialects.asking import Accepted, PlanRequest
-from wayline.engine.model.dialects.native import dialect_for
+from wayline.engine.model.dialects.base import Accepted, PlanRequest
+from wayline.engine.model.dialects.protocols import dialect_for
 from wayline.engine.model.setup import Setup
 from wayline.engine.plans.checks import bound, checked, tools_in, unnamed
 from wayline.engine.plans.replanning import PriorWork, carried_over

@@ -13,11 +13,11 @@ from functools import partial
 from typing import Any, NoReturn, TypeVar, overload
 
 from wayline.engine.model.briefing import for_step
-from wayline.engine.model.dialects.native import dialect_for
+from wayline.engine.model.chain import ask_json, closed_object
+from wayline.engine.model.dialects.protocols import dialect_for
+from wayline.engine.model.exchange import Reply
 from wayline.engine.model.prompts import Prompts
-from wayline.engine.model.reply import Reply
 from wayline.engine.model.setup import Setup
-from wayline.engine.model.structured import ask_json, closed_object
 from wayline.engine.programs.language import reply_schema
 from wayline.engine.run.branches import once
 from wayline.engine.run.child import run_agent

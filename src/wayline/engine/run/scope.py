@@ -92,7 +92,7 @@ class Run:
     """The reads that began while their plan was being written, by branch."""
     tallies: Tallies = field(default_factory=Tallies)
     last_requests: dict[tuple[tuple[str, ...], str], Any] = field(default_factory=dict)
-    """By path and role, for `model/recording.py`."""
+    """By path and role, for `kept_request` in `model/usage.py`."""
 
     owner: str = ""
     """Whose ledger this is: in a workflow, the agent's that the work belongs to."""

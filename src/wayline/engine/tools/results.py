@@ -10,8 +10,7 @@ from langchain_core.messages import AnyMessage, ToolMessage
 from langchain_core.tools import ToolException
 
 from wayline.engine.run import old_formats
-from wayline.engine.tools.policy import ToolPolicy
-from wayline.engine.tools.tool import Toolbox, wire_name
+from wayline.engine.tools.tool import Toolbox, ToolPolicy, wire_name
 from wayline.state.media import names_in, naming
 from wayline.state.trace import Observation
 from wayline.state.values import as_text, call_text, digest

@@ -15,25 +15,31 @@ from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
 
 from wayline.engine.model.briefing import briefed, briefing, observed, paragraphs
 from wayline.engine.model.chain import ask
-from wayline.engine.model.dialects import planning
-from wayline.engine.model.dialects.asking import Accepted, Choice, ChoiceRequest, PlanRequest, Turn, TurnRequest
-from wayline.engine.model.dialects.base import read_answer, solver_request
-from wayline.engine.model.dialects.prompted import JsonDialect, Notation, Said, labelled, read_text, transcribed
+from wayline.engine.model.dialects.base import (
+    Accepted,
+    Choice,
+    ChoiceRequest,
+    PlanRequest,
+    TurnRequest,
+    choice_request,
+    read_answer,
+    read_choice,
+    solver_request,
+)
+from wayline.engine.model.dialects.protocols import JsonDialect, Notation, Said, labelled, read_text, transcribed
 from wayline.engine.model.dialects.text_form import StreamedAnswer
+from wayline.engine.model.exchange import Offer, Reply, Request, Turn
 from wayline.engine.model.messages import text_of
 from wayline.engine.model.profile import ModelProfile, profile_of
 from wayline.engine.model.prompts import Examples, Prompts, as_turns
 from wayline.engine.model.provider_errors import Refused
-from wayline.engine.model.reply import Reply
-from wayline.engine.model.request import Offer, Request
 from wayline.engine.model.setup import Setup
 from wayline.engine.run.scope import Scope
 from wayline.engine.tools.tool import Toolbox
 from wayline.models.grammar import examples, traits
-from wayline.models.grammar.answers import NO_CHANGE, account, choice_grammar, conclusion
 from wayline.models.grammar.gbnf import respelled, turned_down
 from wayline.models.grammar.programs import plan_grammar
-from wayline.models.grammar.turns import hidden, turn_grammar
+from wayline.models.grammar.replies import NO_CHANGE, account, choice_grammar, conclusion, hidden, turn_grammar
 from wayline.state.errors import ReplyError
 from wayline.state.literals import read_value
 from wayline.state.references import structured
@@ -109,10 +115,10 @@ class GrammarDialect(JsonDialect):
         return found or await super().plan(scope, asked)
 
     async def choose(self, scope: Scope, asked: ChoiceRequest) -> Choice:
-        request = planning.choice_request(self.setup, asked, examples.CHOICES)
+        request = choice_request(self.setup, asked, examples.CHOICES)
         request = replace(request, options={"grammar": choice_grammar(asked)})
         # In a list, to tell a choice of no plan from a refused grammar.
-        found = await _ask(scope, request, lambda reply: [planning.read_choice(asked, reply)])
+        found = await _ask(scope, request, lambda reply: [read_choice(asked, reply)])
         return found[0] if found else await super().choose(scope, asked)
 
     async def answer(self, scope: Scope, state: AgentState, found: str) -> tuple[str, Reply]:

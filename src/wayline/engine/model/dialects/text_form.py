@@ -4,8 +4,7 @@ import re
 from collections.abc import Collection
 from contextlib import suppress
 
-from wayline.engine.model.dialects.asking import Turn
-from wayline.engine.model.reply import CUT_OFF, ToolRequest, call_in, stray_calls
+from wayline.engine.model.exchange import CUT_OFF, ToolRequest, Turn, call_in, stray_calls
 from wayline.engine.model.streaming import Trimmed
 from wayline.state.errors import ReplyError
 from wayline.state.literals import check_size, closing, find_object, read_arguments, read_value
