@@ -22,8 +22,7 @@ from wayline.nodes.compaction import compacting
 from wayline.nodes.node import node_factory, stop
 from wayline.state.calls import Outcome
 from wayline.state.errors import PlanError, ReplyError
-from wayline.state.plan import Plan, Step
-from wayline.state.plan_text import read_plan
+from wayline.state.plan import Plan, Step, read_plan
 from wayline.state.programs.text import read_program
 from wayline.state.schema import AgentState
 from wayline.state.trace import Planned, Repair, Routed, StepResult, StepStarted

@@ -27,7 +27,7 @@ from wayline.nodes.compaction import compacting
 from wayline.nodes.conversation import with_id
 from wayline.nodes.node import node_factory, stop
 from wayline.state.calls import BY_MIDDLEWARE
-from wayline.state.plan_text import SOLE_INPUT
+from wayline.state.plan import SOLE_INPUT
 from wayline.state.schema import AgentState
 from wayline.state.trace import CallStatus, Observation, Repair, Thought
 from wayline.state.values import clip, digest

@@ -1,9 +1,11 @@
-"""Read JSON and Python literals out of a model's text, without running or completing anything."""
+"""Data written as JSON, Python literals or YAML. Reading it runs nothing, and completes nothing that is cut off."""
 
 import ast
 import json
 import re
 from typing import Any
+
+import yaml
 
 from wayline.state.errors import ReplyError
 from wayline.state.values import clip, plain
@@ -108,3 +110,83 @@ def _shallow(value: Any) -> Any:
         if not level:
             return plain(value)
     raise ValueError("nested too deeply")
+
+
+class _Loader(yaml.SafeLoader):
+    """YAML without its traps: `no` and `12:30` stay text, and a key cannot be given twice."""
+
+    yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012  (PyYAML's own way to start afresh)
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        mapping = super().construct_mapping(node, deep)
+        if len(mapping) < len(node.value):
+            raise yaml.MarkedYAMLError(problem="a key is given twice", problem_mark=node.start_mark)
+        return mapping
+
+
+for _tag, _pattern in {
+    "null": r"~|null|Null|NULL|",
+    "bool": r"true|True|TRUE|false|False|FALSE",
+    "int": r"-?(?:0|[1-9][0-9]{0,17})",
+    "float": r"-?[0-9]+\.[0-9]+(?:[eE][-+]?[0-9]+)?",
+}.items():
+    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(rf"(?:{_pattern})\Z"), None)
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        return self.represent_scalar("tag:yaml.org,2002:str", data, style="|" if "\n" in data else None)
+
+
+_Dumper.add_representer(str, _Dumper.represent_str)
+
+
+def write_yaml(data: Any) -> str:
+    return str(yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=116))
+
+
+def read_yaml(text: str) -> Any:
+    try:
+        _check_tokens(text)
+        return plain(yaml.load(text, _Loader))
+    except yaml.MarkedYAMLError as error:
+        line = f" on line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        hint = " A colon is followed by a no-break space. Type a plain one." if ":\u00a0" in text else ""
+        raise ReplyError(f"The YAML is wrong{line}: {error.problem}.{hint}") from None
+    except RecursionError:
+        raise ReplyError("The YAML is nested too deeply.") from None
+    except (yaml.YAMLError, ValueError, OverflowError) as error:
+        raise ReplyError(f"The YAML is wrong: {error}") from None
+
+
+_OPENING = (
+    yaml.FlowSequenceStartToken,
+    yaml.FlowMappingStartToken,
+    yaml.BlockSequenceStartToken,
+    yaml.BlockMappingStartToken,
+)
+_CLOSING = (yaml.FlowSequenceEndToken, yaml.FlowMappingEndToken, yaml.BlockEndToken)
+
+
+def _check_tokens(text: str) -> None:
+    """Refuse what YAML would silently drop, and what could make a small file huge or slow."""
+    depth, read_to = 0, 0
+    for token in yaml.scan(text, _Loader):
+        if isinstance(token, _OPENING):
+            depth += 1
+        elif isinstance(token, _CLOSING):
+            depth -= 1
+        if isinstance(token, yaml.AliasToken | yaml.TagToken) or depth > 64:
+            problem = "aliases, tags and deep nesting are not supported"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=token.start_mark)
+        # What lies between two tokens is space and comments. An unquoted reference is read as a comment.
+        skipped = text[read_to : token.start_mark.index].split("\n", 1)[0]
+        if read_to and text[read_to - 1] != "\n" and (lost := re.match(r"[ \t]*(#\w+)", skipped)):
+            line = text.count("\n", 0, read_to) + 1
+            raise ValueError(
+                f"on line {line}, {lost[1]} starts a comment. Quote the value, or put a space after the #."
+            )
+        read_to = max(read_to, token.end_mark.index)

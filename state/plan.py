@@ -1,4 +1,4 @@
-"""A plan is data: steps, and the references between them."""
+"""A plan as data, with its text forms: Python, JSON, YAML and ReWOO's `#E1 = Tool[input]`."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from wayline.state.display import Displayed
-from wayline.state.errors import PlanError
-from wayline.state.plan_text import read_plan, write_yaml
+from wayline.state.errors import PlanError, ReplyError
+from wayline.state.literals import check_size, find_object, read_value, read_yaml, write_yaml
 from wayline.state.programs.steps import as_program, function_name, plan_data
-from wayline.state.programs.text import comments_for, read_program, source_of
+from wayline.state.programs.text import comments_for, program_in, read_program, source_of
 from wayline.state.references import STEP_ID, TASK, references, rename
 from wayline.state.values import call_text, choices, plain
 
@@ -268,3 +268,81 @@ def _tidy(step: Any, number: int) -> Any:
 def _id(value: Any) -> Any:
     text = str(value).removeprefix("#") if isinstance(value, str | int) else value
     return f"E{text}" if isinstance(text, str) and text.isdigit() else text
+
+
+SOLE_INPUT = "input"
+"""The name of an argument that was written without one. It goes to the tool's main parameter."""
+
+_STEP = re.compile(r"(?<![\w#])#(E\d{1,9})[*`]{0,3}[ \t\u00a0]{0,9}[=＝]")
+_CALL = re.compile(r"[ \t\u00a0*`]{0,9}([^\W\d][\w .-]{0,80})\[")
+_STRUCTURED = re.compile(
+    r"""^[ \t{]{0,80}["']?(?:steps|program)["']?[ \t]{0,9}:|\{\s{0,80}"steps"|\A\s*(?:\{|\[\s*\{|- id:)""", re.M | re.I
+)
+_YAML = re.compile(r"^(?:(?:steps|program)[ \t]{0,9}:|- )", re.M | re.I)
+_FENCE = re.compile(r"^```.*$", re.M)
+
+
+def is_steps(text: str) -> bool:
+    """Whether a text looks like JSON, YAML or ReWOO's form, whole or not."""
+    return bool(_STRUCTURED.search(text) or _STEP.search(text))
+
+
+def read_plan(text: str) -> dict[str, Any]:
+    """Read a plan's text as data, which `Plan.from_data` then checks."""
+    try:
+        check_size(text)
+        text = text.removeprefix("\ufeff").replace("\r\n", "\n")
+        if (program := program_in(text)) is not None:
+            return {"program": program}
+        body = parts[1] if len(parts := _FENCE.split(text)) == 3 and _STRUCTURED.search(parts[1]) else text
+        if not _STRUCTURED.search(body):
+            return _read_rewoo(text)
+        if body.lstrip().startswith("["):
+            data = read_value(body)
+        else:
+            data = read_yaml(body) if _YAML.search(body) else find_object(body)
+    except ReplyError as error:
+        raise PlanError(f"The plan cannot be read. {error}") from None
+    if not isinstance(data, dict | list):
+        raise PlanError('A plan is an object with a list of "steps".')
+    return {"steps": data} if isinstance(data, list) else data
+
+
+def _read_rewoo(text: str) -> dict[str, Any]:
+    marks = list(_STEP.finditer(text))
+    steps: list[dict[str, Any]] = []
+    cut_off = []
+    for mark, end in zip(marks, [*(m.start() for m in marks[1:]), len(text)], strict=False):
+        call = _CALL.match(text, mark.end(), end)
+        argument = _bracketed(text[call.end() : end]) if call else None
+        if call is None or argument is None:
+            cut_off.append(mark[1])
+        elif (name := call[1].strip()).upper() == "LLM":
+            steps.append({"id": mark[1], "prompt": unquote(argument)})
+        else:
+            steps.append({"id": mark[1], "tool": name, "args": bracket_arguments(argument)})
+    if not steps:
+        raise PlanError('The text holds no whole step. Write {"steps": [...]}, or lines like #E1 = Tool[input].')
+    return {"steps": steps, "cut_off": cut_off}
+
+
+def _bracketed(text: str) -> str | None:
+    """Return the text up to the `]` that matches a `[` just before it. Quotes are prose here, and need not pair."""
+    depth = 1
+    for mark in re.finditer(r"[\[\]]", text):
+        depth += 1 if mark.group() == "[" else -1
+        if depth == 0:
+            return text[: mark.start()].strip()
+    return None
+
+
+def bracket_arguments(text: str, *, keep_quotes: bool = False) -> dict[str, Any]:
+    """Read the arguments in `Tool[...]`: an object of named ones, or else one text."""
+    if re.match(r"""\s*\{\s*["'}]""", text) and isinstance(value := read_value(text), dict):
+        return value
+    return {SOLE_INPUT: text if keep_quotes else unquote(text)} if text else {}
+
+
+def unquote(text: str) -> str:
+    quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "\"'" and text[0] not in text[1:-1]
+    return text[1:-1] if quoted else text

@@ -12,7 +12,7 @@ from benchmarks.replay import FILES, Replayer
 from tests.kit import THREAD
 from wayline import Budget, Plan, Step, Strategy, build_agent
 from wayline.errors import PlanError
-from wayline.state.plan_text import unquote
+from wayline.state.plan import unquote
 from wayline.testing import ScriptedModel
 
 pytestmark = pytest.mark.slow

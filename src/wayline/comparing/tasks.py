@@ -12,7 +12,7 @@ from typing import Any
 
 from wayline.reading import json_at, read_text, unfenced
 from wayline.state.errors import AuthorError, ReplyError
-from wayline.state.plan_text import read_yaml
+from wayline.state.literals import read_yaml
 from wayline.state.wording import NUMBER
 
 Located = Iterator[tuple[str, Any]]

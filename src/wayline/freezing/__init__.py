@@ -15,7 +15,7 @@ from langchain_core.tools import StructuredTool
 from wayline.building import build_agent
 from wayline.engine.plans.checks import matched
 from wayline.engine.plans.generalizing import Example, generalized, is_reserved, settle_places, wording
-from wayline.engine.plans.generalizing.literals import shape_of
+from wayline.engine.plans.generalizing.literals import Outline
 from wayline.engine.plans.generalizing.tasks import Input
 from wayline.engine.tools.tool import ToolPolicy
 from wayline.freezing.runs import PastCall, PastRun, Tools, aligned, comparable, past_run, without_dead_ends
@@ -90,7 +90,7 @@ def _from_programs(runs: list[PastRun], tools: Tools) -> Plan:
     shapes: dict[str, list[tuple[PastRun, Example]]] = {}
     for run, plan in zip(runs, programs, strict=True):
         text = _answering(plan) if is_restated else plan.to_python()
-        shapes.setdefault(shape_of(plan.program or ""), []).append((run, Example(run.task, text)))
+        shapes.setdefault(Outline(plan.program or "").shape, []).append((run, Example(run.task, text)))
     if len(shapes) == 1:
         return generalized([example for alike in shapes.values() for _, example in alike], tools).plan
     for shape, alike in sorted(shapes.items(), key=lambda item: -len(item[1])):

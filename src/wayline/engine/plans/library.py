@@ -1,7 +1,5 @@
 """The saved plans that an agent can use: those it is given, and those it learns from its runs, stores and retires."""
 
-from __future__ import annotations
-
 import itertools
 import warnings
 from collections import Counter
@@ -15,7 +13,7 @@ from wayline.engine.model.briefing import plans_in
 from wayline.engine.model.setup import Setup
 from wayline.engine.plans.checks import changed_tools, checked, described, tools_in
 from wayline.engine.plans.generalizing import Example, generalized
-from wayline.engine.plans.generalizing.literals import shape_of
+from wayline.engine.plans.generalizing.literals import Outline
 from wayline.engine.run import internals
 from wayline.engine.run.scope import Scope
 from wayline.engine.run.sync_async import either
@@ -25,7 +23,7 @@ from wayline.state.errors import AuthorError, PlanError, ResumeError
 from wayline.state.library import Library
 from wayline.state.plan import Plan
 from wayline.state.schema import AgentState
-from wayline.state.trace import Judged, Learned, Observation, Repair, StepResult, StopReason
+from wayline.state.trace import Judged, Learned, Observation, Planned, Repair, StepResult, StopReason
 from wayline.state.values import as_text, clip, digest, free_name
 
 FORMAT = 1
@@ -212,7 +210,7 @@ async def learn_from(setup: Setup, state: AgentState, scope: Scope, reason: Stop
         if first.name is not None:
             if failure := failure_of(state, scope.run.path, reason, detail):
                 await _retire(shelf, first, failure, scope)
-        elif reason == "done" and is_worth_learning(state, scope.run.path) and tools_in(first, setup.tools):
+        elif reason == "done" and is_worth_learning(state, plans) and tools_in(first, setup.tools):
             await _learn(setup, shelf, first, Sighting(state["goal"], first.to_python(), plans[0].at), scope)
     except Exception as error:  # the run's work is done, and its result must not be lost for this
         scope.log(Repair(text=f"Nothing was learned from this run. {await error_text(scope.run, error, 1000)}"))
@@ -228,7 +226,7 @@ async def _retire(shelf: Shelf, used: Plan, failure: str, scope: Scope) -> None:
 
 async def _learn(setup: Setup, shelf: Shelf, plan: Plan, run: Sighting, scope: Scope) -> None:
     tools = described(tools_in(plan, setup.tools), setup.tools)
-    shape = digest(shape_of(run.program), setup.instructions, tools)
+    shape = digest(Outline(run.program).shape, setup.instructions, tools)
     active = [learned for learned in await shelf.plans() if in_use(learned, setup)]
     waiting = [other for other in await shelf.sightings(shape) if other.at != run.at]
     widened = [(learned, learned.runs[-_MOST_RUNS:]) for learned in active if learned.shape == shape]
@@ -249,15 +247,12 @@ async def _learn(setup: Setup, shelf: Shelf, plan: Plan, run: Sighting, scope: S
     await shelf.note(shape, [*waiting, run][-_MOST_RUNS:])
 
 
-Path = tuple[str, ...]
-
-
-def is_worth_learning(state: AgentState, path: Path) -> bool:
+def is_worth_learning(state: AgentState, plans: list[Planned]) -> bool:
     """Whether one plan did it all, with nothing put right by anyone, and from nothing but the task's own text.
 
     A program that follows a conversation, a system message or an image may hold values from those.
     """
-    progress, plans = state["progress"], plans_in(state, path)
+    progress = state["progress"]
     stands_alone = progress.first_message == 0 and isinstance(state["messages"][0].content, str)
     went_straight = len(plans) == 1 and not plans[0].reason and progress.attempt == 1 and not progress.replans
     calls = [record for record in state["trace"] if isinstance(record, Observation)]
@@ -270,7 +265,7 @@ def is_worth_learning(state: AgentState, path: Path) -> bool:
     )
 
 
-def failure_of(state: AgentState, path: Path, reason: StopReason, detail: str) -> str:
+def failure_of(state: AgentState, path: tuple[str, ...], reason: StopReason, detail: str) -> str:
     """Return how the first plan failed, if it did. A rejection, a spent budget or its `replan()` is no failure."""
     first, *later = plans_in(state, path)
     own = [record for record in state["trace"] if record.path == path]

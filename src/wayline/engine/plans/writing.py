@@ -1,8 +1,7 @@
 """Ask a model for a plan: which tools and saved plans it is offered, and whether its plan is accepted."""
 
 import ast
-from collections.abc import Callable, Container, Iterable
-from dataclasses import replace
+from collections.abc import Container, Iterable
 from functools import partial
 from typing import Any
 
@@ -44,18 +43,18 @@ _FOUND_MORE = Plan(steps=[])
 
 
 class PlannerTools:
-    """The tools for one plan. A plan may use any that is allowed, whichever its writer was shown."""
+    """The tools and saved plans for one plan. A plan may use any that is allowed, whichever its writer was shown."""
 
     def __init__(self, setup: Setup, prior: PriorWork, saved: Iterable[Plan] = ()) -> None:
         self._setup, self._prior = setup, prior
-        self._saved = SavedCalls(setup, saved, prior.state["goal"])
+        self._saved = [plan for plan in saved if _suits_the_strategy(plan, setup)]
         self._allowed, self._instructions = setup.tools, setup.instructions
         self._added: list[str] = []
         """What this planner has come to be shown, beyond the conversation's tools."""
         self._searches = 0
 
     @property
-    def usable(self) -> Toolbox:
+    def _usable(self) -> Toolbox:
         """The tools that a plan is checked against: those allowed or used already, so no error names a withheld one."""
         if self._allowed is self._setup.tools:
             return self._allowed
@@ -63,8 +62,6 @@ class PlannerTools:
         return self._setup.tools.only(name for name in self._setup.tools if name in self._allowed or name in used)
 
     async def plan(self, scope: Scope, asked: PlanRequest) -> Accepted:
-        accept = partial(self._accept, scope, asked.accept)
-        asked = replace(asked, accept=accept, saved_plans=lambda: self._saved.listing(self._allowed))
         if wrapper := scope.run.model_wrapper:
             scope = scope.but(model_wrapper=partial(wrapper, choose=self._choose))
         while True:
@@ -121,15 +118,15 @@ class PlannerTools:
         self._added += new
         return new
 
-    def _accept(self, scope: Scope, accept: Callable[[dict[str, Any]], Accepted], data: dict[str, Any]) -> Accepted:
-        data = self._saved.written_in(data, self._allowed)
+    def accept(self, scope: Scope, data: dict[str, Any]) -> Accepted:
+        data = self._with_saved_plans(data)
         if (catalog := self._catalog) is None:
-            return accept(data)
+            return _accept(self._setup, self._usable, self._prior, data)
         if queries := _queries(data, catalog.finder_name):
             self._search(scope, catalog, queries)
             return _FOUND_MORE, {}
         try:
-            return accept(data)
+            return _accept(self._setup, self._usable, self._prior, data)
         except PlanError as error:
             guessed = [self._allowed[name].signature for name in self._show(catalog, _named_in(catalog, data))]
             raise PlanError("\n".join([str(error), *guessed, ""]) if guessed else str(error)) from None
@@ -142,6 +139,36 @@ class PlannerTools:
             others = ", ".join(name for name in catalog.tools if name not in shown) or "no others"
             raise PlanError(f"Searching gives no more. You can call the tools above, and these: {others}.")
         scope.log(Repair(text=f"The planner searched for {clip('; '.join(queries), 200)}, and got {', '.join(new)}."))
+
+    def saved_listing(self) -> str:
+        shown = shortlist(self._allowed_plans(), self._prior.state["goal"])
+        lines = [f"- {summary(plan, self._name_of(plan))}" for plan in shown]
+        return "\n".join([self._setup.prompts.saved_plans, *lines]) if lines else ""
+
+    def _with_saved_plans(self, data: dict[str, Any]) -> dict[str, Any]:
+        """Return what a planner wrote, after the `def` of each saved plan that it calls."""
+        if "program" not in data or not self._saved:
+            return data
+        program = read_program(as_text(data["program"]))
+        free = loaded_names(program.body) - bound_names(program.body)
+        functions = [as_function(plan, name) for plan in self._allowed_plans() if (name := self._name_of(plan)) in free]
+        return {**data, "program": "\n\n".join([*functions, program.source])}
+
+    def _allowed_plans(self) -> list[Plan]:
+        return [plan for plan in self._saved if self._allowed.keys() >= set(tools_in(plan, self._setup.tools))]
+
+    def _name_of(self, plan: Plan) -> str:
+        name = function_name(plan.name or "plan")
+        taken = {*VERBS, *(python_name(tool).partition(".")[0] for tool in self._setup.tools)}
+        return f"{name}_plan" if name in taken else name
+
+
+def _suits_the_strategy(plan: Plan, setup: Setup) -> bool:
+    try:
+        program = read_program(plan.to_python())
+    except PlanError:  # it has no form as a function
+        return False
+    return names_of(program, setup.tools).verbs_in(program.body) <= allowed_verbs(setup).keys()
 
 
 def _named_in(catalog: Catalog, data: dict[str, Any]) -> tuple[str, ...]:
@@ -161,40 +188,6 @@ def _texts_in(call: ast.Call) -> str:
     return " ".join(str(node.value) for node in ast.walk(call) if isinstance(node, ast.Constant))
 
 
-class SavedCalls:
-    def __init__(self, setup: Setup, plans: Iterable[Plan], task: str) -> None:
-        self._setup, self._task = setup, task
-        self._plans = [plan for plan in plans if self._suits_the_strategy(plan)]
-
-    def listing(self, allowed: Toolbox) -> str:
-        lines = [f"- {summary(plan, self._name(plan))}" for plan in shortlist(self._among(allowed), self._task)]
-        return "\n".join([self._setup.prompts.saved_plans, *lines]) if lines else ""
-
-    def written_in(self, data: dict[str, Any], allowed: Toolbox) -> dict[str, Any]:
-        """Return what a planner wrote, after the `def` of each saved plan that it calls."""
-        if "program" not in data or not self._plans:
-            return data
-        program = read_program(as_text(data["program"]))
-        free = loaded_names(program.body) - bound_names(program.body)
-        functions = [as_function(plan, name) for plan in self._among(allowed) if (name := self._name(plan)) in free]
-        return {**data, "program": "\n\n".join([*functions, program.source])}
-
-    def _among(self, allowed: Toolbox) -> list[Plan]:
-        return [plan for plan in self._plans if allowed.keys() >= set(tools_in(plan, self._setup.tools))]
-
-    def _name(self, plan: Plan) -> str:
-        name = function_name(plan.name or "plan")
-        taken = {*VERBS, *(python_name(tool).partition(".")[0] for tool in self._setup.tools)}
-        return f"{name}_plan" if name in taken else name
-
-    def _suits_the_strategy(self, plan: Plan) -> bool:
-        try:
-            program = read_program(plan.to_python())
-        except PlanError:  # it has no form as a function
-            return False
-        return names_of(program, self._setup.tools).verbs_in(program.body) <= allowed_verbs(self._setup).keys()
-
-
 async def write_plan(setup: Setup, scope: Scope, prior: PriorWork, tools: PlannerTools) -> Accepted:
     """Return a checked plan that begins with the steps that are done, and the results of all that need not run."""
     dialect = dialect_for(setup, "planner")
@@ -207,7 +200,8 @@ async def write_plan(setup: Setup, scope: Scope, prior: PriorWork, tools: Planne
         has_written=any(line.write.status == "done" for line in prior.lines),
         values=prior.values or {},
         verbs=allowed_verbs(setup),
-        accept=lambda data: _accept(setup, tools.usable, prior, data),
+        accept=partial(tools.accept, scope),
+        saved_plans=tools.saved_listing,
         watcher=reader if reader.tools and not prior.done else None,
     )
     try:

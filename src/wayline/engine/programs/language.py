@@ -147,28 +147,18 @@ def prelude() -> str:
     own |= bound_names(each for each in tree.body if isinstance(each, ast.Import | ast.Assign | ast.AnnAssign))
     used = sorted({name for name in loaded_names([tree]) if hasattr(builtins, name)} | {"locals"})
     lines = [f"{PREFIX}{name} = {name}" for name in used]
-    lines.append(ast.unparse(_Prefixed({*own, *used}).visit(tree)))
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name) and (node.id in own or node.id in used):
+            node.id = PREFIX + node.id
+        elif isinstance(node, ast.alias):
+            node.asname = PREFIX + node.name
+        elif isinstance(node, ast.FunctionDef | ast.ClassDef) and node in tree.body:
+            node.name = PREFIX + node.name
+    lines.append(ast.unparse(tree))
     lines += [f"{PREFIX}ERRORS[{name!r}] = {name}" for name in ERRORS]
     lines += [f"{name} = {PREFIX}{name}_" for name in REPLACED]
     lines += [f"{name} = OSError" for name in OS_ERRORS]
     return "\n".join(lines)
-
-
-class _Prefixed(ast.NodeTransformer):
-    def __init__(self, names: set[str]) -> None:
-        self.names = names
-
-    def visit_Name(self, node: ast.Name) -> ast.Name:
-        return ast.Name(PREFIX + node.id, node.ctx) if node.id in self.names else node
-
-    def visit_alias(self, node: ast.alias) -> ast.alias:
-        return ast.alias(node.name, PREFIX + node.name)
-
-    def visit_Module(self, node: ast.Module) -> ast.AST:
-        for each in node.body:
-            if isinstance(each, ast.FunctionDef | ast.ClassDef):
-                each.name = PREFIX + each.name
-        return self.generic_visit(node)
 
 
 _TYPES: tuple[type, ...] = (str, dict, list, set)

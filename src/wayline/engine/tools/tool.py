@@ -30,7 +30,7 @@ from wayline.engine.tools.schemas import (
 from wayline.state.calls import Rule
 from wayline.state.errors import AuthorError, ReplyError
 from wayline.state.literals import read_value
-from wayline.state.plan_text import SOLE_INPUT
+from wayline.state.plan import SOLE_INPUT
 from wayline.state.references import resolve
 from wayline.state.values import as_text, choices, clip, digest
 

@@ -21,8 +21,7 @@ from wayline.engine.tools.tool import Toolbox
 from wayline.state.errors import PlanError, ReplyError
 from wayline.state.library import summary
 from wayline.state.literals import find_object
-from wayline.state.plan import Plan, refuse
-from wayline.state.plan_text import is_steps, read_plan
+from wayline.state.plan import Plan, is_steps, read_plan, refuse
 from wayline.state.programs.text import loaded_names, program_in, python_name, read_program
 from wayline.state.schema import AgentState
 from wayline.state.trace import Observation, StepResult

@@ -8,7 +8,7 @@ from wayline.engine.model.exchange import CUT_OFF, ToolRequest, Turn, call_in, s
 from wayline.engine.model.streaming import Trimmed
 from wayline.state.errors import ReplyError
 from wayline.state.literals import check_size, closing, find_object, read_arguments, read_value
-from wayline.state.plan_text import SOLE_INPUT, bracket_arguments, unquote
+from wayline.state.plan import SOLE_INPUT, bracket_arguments, unquote
 from wayline.state.values import as_text
 
 _LABELS = {

@@ -50,6 +50,7 @@ class Outline:
         self._functions = {node.name for node in nodes if isinstance(node, ast.FunctionDef | ast.ClassDef)}
         self._numbers: dict[str, int] = {}
         self.shape = digest(sorted(self.program.inputs.keys() - self.program.defaults), self._read(self.module, ()))
+        """A digest that programs share if they differ only in literals, variables' names and layout."""
 
     def _read(self, node: Any, around: tuple[ast.AST, ...], *, is_fixed: bool = False) -> Any:
         """Return the node as plain data, without its holes' values and its variables' names."""
@@ -76,11 +77,6 @@ class Outline:
             return False
         is_called = isinstance(around[0], ast.Call) and around[0].func is node
         return not is_called or name in self._functions  # in `price = price("lamp")`, the second is a tool
-
-
-def shape_of(program: str) -> str:
-    """Return a digest that programs share if they differ only in literals, variables' names and layout."""
-    return Outline(program).shape
 
 
 def _is_scalar(node: ast.AST) -> bool:
