@@ -32,7 +32,7 @@ class Rerun:
     """The state before the node that the record belongs to."""
     record: Record
     before: Sequence[Record]
-    """The calls and steps of that node that stand before the record in the trace."""
+    """The calls and steps of that node that came before the record."""
 
     @classmethod
     async def of(cls, graph: Graph, config: RunnableConfig, checkpoint: str, record: str) -> "Rerun":
@@ -52,7 +52,7 @@ class Rerun:
             first = max(n for n in range(at + 1) if isinstance(records[n], Visit) and not records[n].path)
             start = await _state_before(graph, state, records[first])
         before = [each for each in records[first:at] if isinstance(each, Observation | StepResult)]
-        return cls(graph, config, start, chosen, before)
+        return cls(graph, config, start, chosen, [*before, *await _replayed_later(graph, config, start, records[at:])])
 
     @property
     def input(self) -> dict[str, Any]:
@@ -135,6 +135,20 @@ class Rerun:
 
 def _journal(graph: Graph, config: RunnableConfig) -> Journal:
     return Journal(internals.checkpointer(config, graph.checkpointer), config)
+
+
+async def _replayed_later(
+    graph: Graph, config: RunnableConfig, start: StateSnapshot, records: Sequence[Record]
+) -> list[Observation]:
+    """Return the writes that had ended before the first record's call began, and that a resume has put after it."""
+    call, ended = records[0], [each for each in records if isinstance(each, Observation)]
+    own = next((each for each in ended if (each.path, each.at) == (call.path, call.at)), None)
+    if own is None or not isinstance(call, Call):
+        return []
+    lines = await _journal(graph, config).writes_after(snapshots.checkpoint_of(start))
+    seen = set(range(own.writes_seen)) - set(own.writes_beside)
+    earlier = {handle(line.call) for line in lines if line.call and line.write.number in seen}
+    return [each for each in ended if each is not own and handle(each) in earlier]
 
 
 async def is_prepared(graph: Graph, config: RunnableConfig, name: str) -> bool:

@@ -112,7 +112,7 @@ class AgentNode(DualRunnable):
         if not done and self.on_stop is None:
             said = f"{self.name!r} stopped with {result['stop_reason']!r}. {result['stop_detail']}"
             advice = "To handle this, give add_agent an on_stop node."
-            await keep_unfinished(run.journal, scope.key, trace)
+            await keep_unfinished(run.journal, f"{scope.key}|stopped", trace)
             raise AgentStopped(said, {**result, "trace": trace}, advice) from ending.error
         update = AgentUpdate(command.update or {} if command else self._state_update(result, state, given, done=done))
         update.trace = trace

@@ -80,16 +80,20 @@ class Outcome:
     code: CodeRun | None = None
     shortened: bool = False
     writes_seen: int = 0
+    writes_beside: list[int] = field(default_factory=list)
 
     @classmethod
     def of_call(cls, call: Observation, *, is_changed: bool = False) -> "Outcome":
         calls = [(call.tool, call.args)] if is_changed or call.decision == "edit" else []
         status = "failed" if call.status == "invalid" else call.status
-        return cls(status, call.value, calls, shortened=call.shortened, writes_seen=call.writes_seen)
+        return cls(status, call.value, calls, None, call.shortened, call.writes_seen, call.writes_beside)
 
     @classmethod
-    def of_agent(cls, result: Mapping[str, Any]) -> "Outcome":
+    def of_agent(cls, result: Mapping[str, Any], writes_now: int) -> "Outcome":
+        """Read an agent's result. One that made no call is as fresh as the ledger, which has `writes_now` writes."""
         if result["stop_reason"] != "done":
             return cls("stopped" if result["stop_reason"] == "budget" else "failed", result["stop_detail"])
-        seen = (record.writes_seen for record in result["trace"] if isinstance(record, Observation))
-        return cls("done", result["answer"], writes_seen=max(seen, default=0))
+        last = next((record for record in reversed(result["trace"]) if isinstance(record, Observation)), None)
+        if last is None:
+            return cls("done", result["answer"], writes_seen=writes_now)
+        return cls("done", result["answer"], writes_seen=last.writes_seen, writes_beside=last.writes_beside)

@@ -127,7 +127,9 @@ class Observation(Record):
     shortened: bool = False
     """Whether a built-in tool left out part of the result, which only a model may then be given."""
     writes_seen: int = 0
-    """How many of the ledger's writes had ended when it began, counted from the first."""
+    """How many of the ledger's writes had begun when it began."""
+    writes_beside: list[int] = field(default_factory=list)
+    """The numbers of those among them, of other tools, that had not ended."""
 
 
 @dataclass(kw_only=True)
@@ -184,7 +186,8 @@ class StepResult(Record):
     """For a code step, whose `value` is the program's answer so far."""
     shortened: bool = False
     writes_seen: int = 0
-    """This and `shortened` are those of its last call's `Observation`."""
+    writes_beside: list[int] = field(default_factory=list)
+    """These last three are those of its last call's `Observation`."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

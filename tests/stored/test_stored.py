@@ -16,6 +16,7 @@ from tests.stored import graphs, looping, nested, paused
 from tests.stored.write import HERE, LARGE, NAMES, SPECS, TASK
 from wayline import Plan, build_agent, draw
 from wayline.cli.threads import FileStore
+from wayline.engine.run.snapshots import UNFINISHED
 from wayline.testing import ScriptedModel
 
 APPROVE = {"type": "approve"}
@@ -100,6 +101,17 @@ def test_a_run_that_stopped_halfway_makes_only_the_calls_that_are_left(dump, nam
     assert sorted(graphs.calls) == sorted(calls)
     assert {key: result[key] for key in values} == values
     assert [write.status for write in result["ledger"]] == statuses.split()
+
+
+@pytest.mark.parametrize("name", paused.DECISIONS)
+def test_the_records_of_unfinished_work_are_in_one_order_in_every_format(name, tmp_path):
+    orders = []
+    for dump in sorted(HERE.glob("v*/paused.sql")):
+        with SqliteSaver.from_conn_string(restored(dump, tmp_path / dump.parent.name)) as saver:
+            state = getattr(paused, name).copy({"checkpointer": saver}).get_state({"configurable": {"thread_id": name}})
+        kinds = [(record.kind, record.path) for record in state.metadata[UNFINISHED]]
+        orders.append(list(dict.fromkeys(kinds)))  # the first of each, since agents under Send interleave
+    assert orders[0] and all(order == orders[0] for order in orders)
 
 
 @pytest.mark.parametrize("dump", sorted(HERE.glob("v*/learned.sql")), ids=lambda path: path.parent.name)

@@ -93,7 +93,7 @@ async def journaled(inner: CallTool, scope: Scope, call: ToolCall) -> Observatio
     """Store how the call ends, with its records and its line in the ledger. After a resume, give that back."""
     run = scope.run
     if (entry := run.journal.get(CallEnded, scope.key)) is None:
-        writes_seen = run.ledger.settled
+        position = run.ledger.position(scope.key, call.name)
         async with attempt(scope) as own:
             result = await inner(own, call)
         if result.restated:
@@ -101,7 +101,9 @@ async def journaled(inner: CallTool, scope: Scope, call: ToolCall) -> Observatio
             return Observation(id=call.id, tool=call.name, args=call.args, value=result.value)
         if result.command:
             await apply_command(own, call, result.command)
-        observation = own.log(observation_of(own, call, result, writes_seen))
+        observation = observation_of(own, call, result)
+        observation.writes_seen, observation.writes_beside = position
+        own.log(observation)
         write = result.write
         if write and write.result == result_preview(observation.value):
             write = replace(write, result="")
@@ -121,7 +123,7 @@ def last_call(scope: Scope) -> Call:
     return next(r for r in reversed(scope.records) if isinstance(r, Call) and r.path == scope.run.path)
 
 
-def observation_of(scope: Scope, call: ToolCall, result: ToolResult, writes_seen: int = 0) -> Observation:
+def observation_of(scope: Scope, call: ToolCall, result: ToolResult) -> Observation:
     made = last_call(scope)
     tool = call.tools.get(made.tool)
     return Observation(
@@ -135,7 +137,6 @@ def observation_of(scope: Scope, call: ToolCall, result: ToolResult, writes_seen
         read_only=tool is not None and tool.policy.read_only,
         failure=None if result.status == "done" else result.why(),
         shortened=result.shortened,
-        writes_seen=writes_seen,
         at=made.at,
         seconds=time.time() - made.at,
     )

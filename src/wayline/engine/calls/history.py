@@ -32,7 +32,8 @@ class Earlier:
     """The identities that it is known by: of the call as it was asked for, and as it ran."""
     value: Any
     writes_seen: int
-    """How many of the ledger's writes had ended when it began. Any other may have changed what it would give."""
+    writes_beside: list[int] = field(default_factory=list)
+    """Both as in an `Observation`."""
     writes: set[int] = field(default_factory=set)
     """The numbers of its own lines in the ledger."""
     has_value: bool = True
@@ -41,15 +42,20 @@ class Earlier:
 
     @classmethod
     def of_call(cls, call: Observation, tools: Toolbox) -> Earlier:
-        return cls(call.tool, {identity_in(tools, call.tool, call.args)}, call.value, call.writes_seen)
+        names = {identity_in(tools, call.tool, call.args)}
+        return cls(call.tool, names, call.value, call.writes_seen, call.writes_beside)
 
     @classmethod
     def of_write(cls, line: Line, tools: Toolbox) -> Earlier:
         write, call = line.write, line.call
         names = {identity_in(tools, write.tool, args) for args in (write.args, write.asked) if args is not None}
         if call is None:  # another node of a plain `StateGraph` made it, and the state has only its line
-            return cls(write.tool, names, None, write.number, {write.number}, has_value=False)
-        return cls(write.tool, names, call.value, call.writes_seen, {write.number})
+            return cls(write.tool, names, None, write.number, writes={write.number}, has_value=False)
+        return cls(write.tool, names, call.value, call.writes_seen, call.writes_beside, {write.number})
+
+    def has_missed(self, write: int) -> bool:
+        """Whether the write with this number had not ended when it began, and so may have changed what it gives."""
+        return write >= self.writes_seen or write in self.writes_beside
 
 
 def identity_in(tools: Toolbox, tool: str, args: dict[str, Any]) -> str:
@@ -109,7 +115,7 @@ class History:
             if not isinstance(other, Earlier):
                 if other != twin.tool:
                     return False
-            elif other.tool != twin.tool and any(number >= twin.writes_seen for number in other.writes):
+            elif other.tool != twin.tool and any(map(twin.has_missed, other.writes)):
                 return False
         place = min(twin.writes, default=twin.writes_seen)
         return twin.has_value and twin.tool not in self._unclear and place < self._changed_from
@@ -123,7 +129,7 @@ class History:
 
     def skipped_after(self, twin: Earlier) -> Write | None:
         """Return a write that came after this result, and that the new plan has not restated."""
-        later = (write for number, write in self._skipped.items() if number >= twin.writes_seen)
+        later = (write for number, write in self._skipped.items() if twin.has_missed(number))
         return next((write for write in later if write.tool != twin.tool), None)
 
     def outdated(self) -> str:

@@ -188,7 +188,7 @@ def _still_unknown(ledger: Ledger, call: ToolCall, same: list[Line]) -> Hold | N
         ended = (line.write for line in ledger.lines() if line.has_ended and line.write.tool == call.name)
         if in_doubt(ended):
             return Hold(_unknown_again(f"Not run: an earlier call of {call.name} may have taken effect in part."))
-    for line in same:
+    for line in (line for line in same if line.write.status != "done"):
         write = next(iter(_failed_tries(ledger, [line])), None)
         if write is None or write.status != "unknown":
             continue
@@ -233,8 +233,10 @@ def _needs_a_person(scope: Scope, call: ToolCall, same: list[Line], is_meant: bo
 
 
 def _was_made_in(fork: Forked, call: ToolCall) -> bool:
-    same_tool = (write for write in fork.writes if write.tool == call.name)
-    return any(_ran_as(call, write) for write in same_tool) or digest(call.name, call.args) in fork.digests
+    identity = call.tool.identity
+    if call.name not in fork.identities:
+        fork.identities[call.name] = {identity(write.args) for write in fork.writes if write.tool == call.name}
+    return identity(call.args) in fork.identities[call.name] or digest(call.name, call.args) in fork.digests
 
 
 def _fork_around(scope: Scope) -> Restarted | None:
@@ -244,7 +246,7 @@ def _fork_around(scope: Scope) -> Restarted | None:
 
 def _failed_tries(ledger: Ledger, lines: list[Line]) -> list[Write]:
     """Return the latest try at each line's intent, where that try is over and did not succeed."""
-    latest = (ledger.latest_try(line.write) for line in lines)
+    latest = (ledger.latest_try(line.write) for line in lines if line.write.status != "done")
     return [line.write for line in latest if line.has_ended and line.write.status != "done"]
 
 

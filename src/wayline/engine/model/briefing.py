@@ -182,6 +182,7 @@ def _as_steps(calls: list[Observation]) -> dict[str, StepResult]:
             seconds=call.seconds,
             shortened=call.shortened,
             writes_seen=call.writes_seen,
+            writes_beside=call.writes_beside,
         )
         for n, call in enumerate(calls, 1)
     }

@@ -98,7 +98,7 @@ class PriorWork:
         names = {work_of(result.step), *ran}
         if planned := planned_call(result.step, self.results, self.tools):
             names.add(identity_in(self.tools, *planned))
-        step = Earlier(result.step.tool, names, result.value, result.writes_seen, step=id)
+        step = Earlier(result.step.tool, names, result.value, result.writes_seen, result.writes_beside, step=id)
         for same in filter(None, (writes.get(name) for name in ran)):
             own = next((each for each, write in same.items() if write.number >= result.writes_seen), list(same)[-1])
             del same[own]
@@ -120,7 +120,7 @@ def _as_result(earlier: Earlier, call: Write | Observation) -> StepResult:
     step = Step(id="earlier", tool=call.tool, args=escaped(call.args, ()))
     edited = [(call.tool, call.args)] if isinstance(call, Write) and call.asked is not None else []
     result = StepResult(step=step, status="done", value=earlier.value, calls=edited, at=call.at)
-    return replace(result, writes_seen=earlier.writes_seen)
+    return replace(result, writes_seen=earlier.writes_seen, writes_beside=earlier.writes_beside)
 
 
 def work_of(step: Step) -> str:

@@ -104,13 +104,14 @@ class StepRunner:
         agents, splits = self.setup.step_agents, self.setup.strategy.split_on_failure
         planner = agents.planner if step.expand or splits else None
         first = planner if planner and not splits else agents.worker
-        outcome = Outcome.of_agent((await run_agent(scope.branch("agent"), first, goal)).result)
+        ending = await run_agent(scope.branch("agent"), first, goal)
+        outcome = Outcome.of_agent(ending.result, scope.run.ledger.count)
         if outcome.status != "failed" or not (planner and splits):
             return outcome
         scope.log(Repair(text=f"Split the goal, because ReAct failed at it: {outcome.value}"))
         again = await after_setback(scope.branch("split"))
         ending = await run_agent(again, planner, f"{goal}\n\nA first try failed: {outcome.value}")
-        return Outcome.of_agent(ending.result)
+        return Outcome.of_agent(ending.result, scope.run.ledger.count)
 
 
 async def repaired(setup: Setup, scope: Scope, task: str, failed: Observation) -> Outcome:
@@ -135,17 +136,17 @@ async def repaired(setup: Setup, scope: Scope, task: str, failed: Observation) -
     result = (await run_agent(own, setup.step_agents.worker, brief)).result
     calls = [record for record in result["trace"] if isinstance(record, Observation) and record.path == scope.run.path]
     finder = setup.catalog.finder_name if setup.catalog else None  # finding a tool does none of the step's job
-    return _judged(failed, [call for call in calls if call.tool != finder], result)
+    return _judged(failed, [call for call in calls if call.tool != finder], result, scope.run.ledger.count)
 
 
-def _judged(failed: Observation, calls: list[Observation], result: AgentResult) -> Outcome:
+def _judged(failed: Observation, calls: list[Observation], result: AgentResult, writes_now: int) -> Outcome:
     """Decide whether a repair did the step's job. The tool's result beats the model's words, since it has fields."""
     worked = [call for call in calls if call.status == "done"]
     own = [call for call in worked if call.tool == failed.tool]
     if same := [call for call in own if call.args == failed.args]:
         return Outcome.of_call(same[-1], is_changed=failed.decision == "edit")
     if result["stop_reason"] == "budget":
-        return Outcome.of_agent(result)
+        return Outcome.of_agent(result, writes_now)
     no_help = Outcome("failed", f"{failed.value} (A repair did not help.)", Outcome.of_call(failed).calls)
     if result["stop_reason"] != "done" or not worked:
         return no_help
@@ -157,7 +158,7 @@ def _judged(failed: Observation, calls: list[Observation], result: AgentResult) 
     only_looked = not failed.read_only and all(call.read_only for call in worked)
     if only_looked or calls[-1].status != "done":
         return no_help
-    return replace(Outcome.of_agent(result), calls=[(call.tool, call.args) for call in worked])
+    return replace(Outcome.of_agent(result, writes_now), calls=[(call.tool, call.args) for call in worked])
 
 
 _LONGEST_WATCHED = 5000

@@ -189,7 +189,7 @@ def _readings(text: str) -> Iterator[Any]:
 
 
 async def _hand_to_agent(setup: Setup, scope: Scope, text: str, schema: list[dict[str, Any]]) -> Outcome:
-    return Outcome.of_agent((await run_agent(scope, setup.step_agents.worker, text)).result)
+    return Outcome.of_agent((await run_agent(scope, setup.step_agents.worker, text)).result, scope.run.ledger.count)
 
 
 VERBS = {

@@ -205,6 +205,10 @@ class Forked(Entry):
     digests: Collection[str] = ()
     """Format 2 kept only a digest of each write's call."""
 
+    def __post_init__(self) -> None:
+        self.identities: dict[str, set[str]] = {}
+        """By tool, the identities of its writes. The repeat decision fills it in, and it is not stored."""
+
 
 @dataclass(kw_only=True)
 class Restarted(Entry):

@@ -26,6 +26,7 @@ from wayline.engine.run.entries import (
     Entry,
     Moved,
     Question,
+    TryEnded,
     WeakModel,
     WriteBegan,
     WriteWithdrawn,
@@ -211,7 +212,8 @@ class Journal:
     async def calls_of_run_before(self) -> list[Observation]:
         """Return the calls that the thread's previous run finished, for when a new task cuts that run short."""
         runs = await self._runs_before(self._where["configurable"].get("checkpoint_id"))
-        return [entry.observation for run in runs for entry in run.entries(CallEnded)]
+        ended = (entry for run in runs for entry in run.entries(CallEnded))
+        return [entry.observation for entry in ended if not isinstance(entry, TryEnded)]  # middleware still holds a try
 
     async def writes_after(self, checkpoint: str) -> list[Line]:
         """Return the writes of all runs that may have taken effect, and that a fork from here would not know of."""

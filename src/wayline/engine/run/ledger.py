@@ -42,7 +42,7 @@ class Ledger:
 
     def __init__(self) -> None:
         self._lines: dict[str, Line] = {}
-        self._under_way: dict[str, int] = {}
+        self._under_way: dict[str, Write] = {}
         self._by_call: dict[str, dict[str, None]] = defaultdict(dict)
         """The branches of each call, by its identity. A write that a person edited is also under what was asked for."""
         self._identities: dict[str, Identity] = {}
@@ -62,7 +62,7 @@ class Ledger:
                 self._index(branch, line.write)
                 self._latest[line.write.key] = branch
             self._lines[branch] = line
-            self._under_way[branch] = line.write.number
+            self._under_way[branch] = line.write
             if line.has_ended:
                 del self._under_way[branch]
             if line.write.asked is not None or (line.has_ended and line.write.status != "done"):
@@ -97,11 +97,11 @@ class Ledger:
     def writes(self) -> list[Write]:
         return [line.write for line in self.lines()]
 
-    @property
-    def settled(self) -> int:
-        """How many writes have ended, counted from the first up to one that is still under way."""
+    def position(self, branch: str, tool: str) -> tuple[int, list[int]]:
+        """Return a starting call's `writes_seen` and `writes_beside`. A write around the call is not beside it."""
         with self._lock:
-            return next(iter(self._under_way.values()), self.count)
+            others = (write for place, write in self._under_way.items() if not branch.startswith(place))
+            return self.count, [write.number for write in others if write.tool != tool]
 
     def described(self, tool: str, describe: Callable[[list[Line]], str]) -> str:
         """Return one tool's lines as text. It is made again only when they change, since each waiting call shows it."""

@@ -5,10 +5,9 @@ is data today was only in a result's text. This is the one module that reads suc
 """
 
 import builtins
-import math
 import re
 from bisect import bisect
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate
 from typing import Any
@@ -69,7 +68,7 @@ def entries_of(old: dict[str, Old], thread: object) -> list[Entry]:
     for owner in {entry.owner for entry in calls}:
         writes = {entry.key: entry.write for entry in calls if entry.owner == owner and entry.write}
         ended = [entry.observation for entry in calls if entry.owner == owner and isinstance(entry, CallEnded)]
-        complete_results(ended, writes.values())
+        complete_results(ended, list(writes.values()))
     return found
 
 
@@ -158,9 +157,10 @@ def _add_failure(call: Observation, write: Write | None) -> None:
     call.failure = Failure.of(kind if isinstance(kind, type) else Exception, message, may_have_acted)
 
 
-def complete_results(records: Iterable[Record], writes: Iterable[Write]) -> None:
-    """Fill in `shortened` and `writes_seen` for the calls and steps of an old run, given its ledger."""
-    all_ended_by = list(accumulate((write.at + (write.seconds or math.inf) for write in writes), max))
+def complete_results(records: Iterable[Record], writes: Sequence[Write]) -> None:
+    """Fill in `shortened`, `writes_seen` and `writes_beside` for the calls and steps of an old run, from its ledger."""
+    all_begun_by = list(accumulate((write.at for write in writes), max))
+    all_ended_by = list(accumulate((write.at + write.seconds for write in writes), max))
     last_call: dict[tuple[str, ...], float] = {}
     for record in records:
         if isinstance(record, Observation):
@@ -170,7 +170,16 @@ def complete_results(records: Iterable[Record], writes: Iterable[Write]) -> None
         else:
             continue
         record.shortened |= _is_shortened(record.value)
-        record.writes_seen = record.writes_seen or bisect(all_ended_by, began)
+        if not record.writes_seen:
+            record.writes_seen = bisect(all_begun_by, began)
+            latest = writes[bisect(all_ended_by, began) : record.writes_seen]
+            record.writes_beside = [write.number for write in latest if write.at + write.seconds > began]
+
+
+def in_order(records: Iterable[Record]) -> list[Record]:
+    """Sort an old run's records by their times. The end of a call or a step comes after all that happened inside it."""
+    endings = (Observation, StepResult)
+    return sorted(records, key=lambda record: record.at + record.seconds if isinstance(record, endings) else record.at)
 
 
 def was_cut(text: str) -> bool:

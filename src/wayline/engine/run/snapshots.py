@@ -6,7 +6,7 @@ work, the checkpoint is copied with its tasks, the update is stored on the copy,
 
 import copy
 import itertools
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import Any, Protocol, cast
@@ -18,15 +18,16 @@ from langgraph.graph import START, StateGraph
 from langgraph.pregel import Pregel
 from langgraph.types import Checkpointer, Interrupt, Overwrite, PregelTask, StateSnapshot, StateUpdate
 
-from wayline.engine.run import internals
+from wayline.engine.run import internals, old_formats
 from wayline.engine.run.attachments import restore_media
-from wayline.engine.run.entries import CallEntry, Entry, Forked, Moved, Question, Result, Traced, TryEnded
-from wayline.engine.run.journal import Journal
+from wayline.engine.run.entries import CallEnded, CallEntry, Entry, Forked, Moved, Question, Result, Traced, TryEnded
+from wayline.engine.run.journal import FORMAT, Journal
 from wayline.engine.run.live_state import as_messages
 from wayline.engine.run.meter import Tallies
 from wayline.engine.run.packing_saver import packing
 from wayline.engine.run.sync_async import either
 from wayline.state.budget import Budget, Usage
+from wayline.state.calls import Outcome
 from wayline.state.errors import ResumeError
 from wayline.state.plan import Plan
 from wayline.state.previews import INPUT_ROOM, preview
@@ -162,26 +163,41 @@ async def read_state(saver: BaseCheckpointSaver[Any], thread: str, checkpoint: s
 async def keep_unfinished(journal: Journal, place: str, records: Iterable[Record]) -> None:
     """Store the records of a node that has paused or failed, from the first that the journal does not have yet."""
     if journal.saver and (records := list(records)):
-        known = _journaled(journal, ("",))
+        graph = place.rpartition("|")[0]
+        known = set(map(identity, _records_in(_entries_below(journal, (graph,)))))
         if rest := list(itertools.dropwhile(lambda record: identity(record) in known, records)):
             kept = [handle(record) if identity(record) in known else record for record in rest]
             await journal.append(Traced(key=place, records=kept))
 
 
-def _journaled(journal: Journal, places: tuple[str, ...]) -> dict[object, Record]:
-    """Return the records made below these places, by identity. Each stands where the latest entry with it has it."""
-    found: dict[object, Record] = {}
-    by_handle: dict[str, Record] = {}
-    for entry in journal.entries(Entry):
-        if not entry.key.startswith(places) or isinstance(entry, TryEnded):
-            continue
-        for each in getattr(entry, "records", ()):
-            if isinstance(each, str) and each not in by_handle:
-                by_handle = {handle(record): record for record in found.values()}
-            if record := by_handle.get(each) if isinstance(each, str) else each:
-                found.pop(identity(record), None)
-                found[identity(record)] = record
-    return found
+def _entries_below(journal: Journal, places: tuple[str, ...]) -> list[Traced | CallEnded | Result]:
+    below = (entry for entry in journal.entries(Entry) if entry.key.startswith(places))
+    return [each for each in below if isinstance(each, Traced | CallEnded | Result) and not isinstance(each, TryEnded)]
+
+
+def _records_in(entries: Iterable[Traced | CallEnded | Result]) -> Iterator[Record]:
+    return (record for entry in entries for record in entry.records if isinstance(record, Record))
+
+
+def _journaled(journal: Journal, places: tuple[str, ...]) -> list[Record]:
+    """Return the records made below these places, in the order in which they were made.
+
+    A record stands where the latest entry with it has it. An unfinished node's entry is stored last, though its records
+    lead up to the work below the node, so it stands before the first entry of that work.
+    """
+    entries = _entries_below(journal, places)
+    by_handle = {handle(record): record for record in _records_in(entries)}
+    first_below: dict[str, int] = {}
+    for entry in entries:
+        for place in itertools.accumulate(entry.key.split("|"), "{}|{}".format):
+            first_below.setdefault(place, entry.seq)
+    positions = {}
+    for entry in entries:
+        start = first_below[entry.key] if isinstance(entry, Traced) else entry.seq
+        for number, each in enumerate(entry.records):
+            positions[each if isinstance(each, str) else handle(each)] = start, len(entry.key), entry.seq, number
+    records = [by_handle[name] for name in sorted(by_handle, key=positions.__getitem__)]
+    return old_formats.in_order(records) if journal.header and journal.header.format < FORMAT else records
 
 
 def with_unfinished(
@@ -189,7 +205,7 @@ def with_unfinished(
 ) -> StateSnapshot:
     """Add the ledger to the newest state, and the records of its tasks, whose namespaces begin as `places` do."""
     known = {identity(record) for record in state.values.get("trace") or () if isinstance(record, Record)}
-    records = [record for key, record in _journaled(journal, places).items() if key not in known]
+    records = [record for record in _journaled(journal, places) if identity(record) not in known]
     if state.next == ("execute",):
         records = _with_steps(records, state.values)
     visits = _visits(state, records, outline, with_input=with_input)
@@ -222,7 +238,7 @@ def _with_steps(records: list[Record], values: dict[str, Any]) -> list[Record]:
             whole.append(StepStarted(step=step, at=record.at))
         whole.append(record)
         if step and step.tool and isinstance(record, Observation) and (record.id, record.status) == (step.id, "done"):
-            whole.append(StepResult(step=step, status="done", value=record.value, at=record.at, seconds=record.seconds))
+            whole.append(StepResult(step=step, **vars(Outcome.of_call(record)), at=record.at, seconds=record.seconds))
     return whole
 
 
