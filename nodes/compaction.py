@@ -9,8 +9,7 @@ from langchain_core.messages import AnyMessage, HumanMessage
 from wayline.engine.calls.ledger_text import summary_within, writes_in
 from wayline.engine.model.briefing import paragraphs
 from wayline.engine.model.chain import ask
-from wayline.engine.model.exchange import Reply, Request
-from wayline.engine.model.messages import SUMMARY, Window, arrange, estimate, size_of, text_of
+from wayline.engine.model.exchange import SUMMARY, Reply, Request, Window, arrange, estimate, size_of, text_of
 from wayline.engine.model.profile import profile_of
 from wayline.engine.model.provider_errors import Overflow
 from wayline.engine.model.setup import Setup

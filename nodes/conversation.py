@@ -9,7 +9,7 @@ from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from wayline.engine.calls.approval import refusal_in
 from wayline.engine.calls.ledger_text import WRITES, as_notes
 from wayline.engine.model.briefing import with_results
-from wayline.engine.model.messages import paired, text_of
+from wayline.engine.model.exchange import paired, text_of
 from wayline.engine.model.setup import Setup
 from wayline.engine.plans.checks import NO_TASK, described, tools_in
 from wayline.engine.plans.library import learn_from

@@ -22,8 +22,7 @@ from wayline.engine.calls.chain import call_tool
 from wayline.engine.calls.request import ToolCall
 from wayline.engine.model.briefing import findings
 from wayline.engine.model.chain import ask, ask_json
-from wayline.engine.model.exchange import Reply, Request
-from wayline.engine.model.messages import arrange
+from wayline.engine.model.exchange import Reply, Request, arrange
 from wayline.engine.model.profile import name_of
 from wayline.engine.model.setup import ROLES, Setup
 from wayline.engine.run import internals

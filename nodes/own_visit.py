@@ -7,7 +7,7 @@ from typing import Any, cast
 
 from langchain_core.messages import AnyMessage, HumanMessage
 
-from wayline.engine.model.messages import text_of
+from wayline.engine.model.exchange import text_of
 from wayline.engine.model.setup import Setup
 from wayline.engine.model.usage import watched
 from wayline.engine.run.meter import OutOfBudget

@@ -14,8 +14,7 @@ from wayline.engine.model.briefing import earlier_writes, lessons_text, paragrap
 from wayline.engine.model.claude import binds_thinking
 from wayline.engine.model.dialects.base import TurnRequest
 from wayline.engine.model.dialects.protocols import dialect_for_turns
-from wayline.engine.model.exchange import Reply, ToolRequest, Turn, stored_reply
-from wayline.engine.model.messages import text_of
+from wayline.engine.model.exchange import Reply, ToolRequest, Turn, stored_reply, text_of
 from wayline.engine.model.prompts import CANNOT
 from wayline.engine.model.setup import Setup
 from wayline.engine.run.branches import Schedule, concurrency, run_all

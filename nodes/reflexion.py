@@ -8,8 +8,7 @@ from langchain_core.messages import RemoveMessage
 
 from wayline.engine.model.briefing import findings, paragraphs, with_attachments
 from wayline.engine.model.chain import ask, ask_json, closed_object
-from wayline.engine.model.exchange import Reply, Request
-from wayline.engine.model.messages import arrange
+from wayline.engine.model.exchange import Reply, Request, arrange
 from wayline.engine.model.setup import Setup
 from wayline.engine.run import internals
 from wayline.engine.run.child import answer_in

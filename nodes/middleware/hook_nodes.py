@@ -12,7 +12,7 @@ from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
 from langgraph.graph.message import add_messages
 from pydantic import ValidationError
 
-from wayline.engine.model.messages import SUMMARY, paired, text_of
+from wayline.engine.model.exchange import SUMMARY, paired, text_of
 from wayline.engine.model.setup import HookNode, Setup
 from wayline.engine.run.branches import attempt
 from wayline.engine.run.live_state import as_messages

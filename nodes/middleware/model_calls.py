@@ -18,8 +18,7 @@ from langgraph.constants import TAG_NOSTREAM
 from langgraph.graph.message import add_messages
 
 from wayline.engine.model.dialects.base import TurnRequest
-from wayline.engine.model.exchange import Refusal, Reply, Request, landmarks, read_reply
-from wayline.engine.model.messages import arrange, text_of
+from wayline.engine.model.exchange import Refusal, Reply, Request, arrange, landmarks, read_reply, text_of
 from wayline.engine.model.setup import Setup
 from wayline.engine.run import internals
 from wayline.engine.run.live_state import as_messages, update_of

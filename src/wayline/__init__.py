@@ -6,44 +6,26 @@ from typing import TYPE_CHECKING, Any
 from wayline.state.display import Displayed
 
 if TYPE_CHECKING:
-    from wayline.building import build_agent
-    from wayline.comparing import compare
-    from wayline.engine.programs.verbs import llm, parallel, react, replan
-    from wayline.engine.tools.tool import ToolPolicy
-    from wayline.freezing import freeze
-    from wayline.graphs.team import build_team
-    from wayline.graphs.workflow import Workflow
-    from wayline.learned import LearnedPlans
-    from wayline.models import chat_model
-    from wayline.nodes.own import NodeRuntime, node
-    from wayline.state.budget import Budget
-    from wayline.state.errors import WaylineError
-    from wayline.state.plan import Plan, Step
-    from wayline.state.strategy import Strategy
-    from wayline.view import draw
-
-__all__ = [
-    "Budget",
-    "LearnedPlans",
-    "NodeRuntime",
-    "Plan",
-    "Step",
-    "Strategy",
-    "ToolPolicy",
-    "WaylineError",
-    "Workflow",
-    "build_agent",
-    "build_team",
-    "chat_model",
-    "compare",
-    "draw",
-    "freeze",
-    "llm",
-    "node",
-    "parallel",
-    "react",
-    "replan",
-]
+    from wayline.building import build_agent as build_agent
+    from wayline.comparing import compare as compare
+    from wayline.engine.programs.verbs import llm as llm
+    from wayline.engine.programs.verbs import parallel as parallel
+    from wayline.engine.programs.verbs import react as react
+    from wayline.engine.programs.verbs import replan as replan
+    from wayline.engine.tools.tool import ToolPolicy as ToolPolicy
+    from wayline.freezing import freeze as freeze
+    from wayline.graphs.team import build_team as build_team
+    from wayline.graphs.workflow import Workflow as Workflow
+    from wayline.learned import LearnedPlans as LearnedPlans
+    from wayline.models import chat_model as chat_model
+    from wayline.nodes.own import NodeRuntime as NodeRuntime
+    from wayline.nodes.own import node as node
+    from wayline.state.budget import Budget as Budget
+    from wayline.state.errors import WaylineError as WaylineError
+    from wayline.state.plan import Plan as Plan
+    from wayline.state.plan import Step as Step
+    from wayline.state.strategy import Strategy as Strategy
+    from wayline.view import draw as draw
 
 # Imported on first use, so that `wayline --help` does not load LangChain.
 _HOMES = {
@@ -79,6 +61,7 @@ def _mimebundle(subject: Any) -> dict[str, str]:
 Displayed.mimebundle_of = _mimebundle
 
 if not TYPE_CHECKING:
+    __all__ = list(_HOMES)
 
     def __getattr__(name: str) -> Any:
         if name not in _HOMES:

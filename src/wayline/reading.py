@@ -108,19 +108,15 @@ def plans_from(given: object) -> list[Plan]:
     if isinstance(given, str) and "\n" in given:
         raise AuthorError("Text in plans= is the path of a file or a folder. For a plan's text, use Plan.parse(text).")
     if isinstance(given, str | os.PathLike):
-        return _at(Path(given).expanduser())
+        if not (path := Path(given).expanduser()).is_dir():
+            return [_in_file(path)]
+        files = [each for each in path.iterdir() if each.suffix.lower() in _SUFFIXES and each.name[0] not in "._"]
+        return [_in_file(file) for file in sorted(files)]
     if callable(given):
         return [Plan.from_python(given)]
     if isinstance(given, Iterable) and not isinstance(given, dict | bytes):
         return [plan for each in given for plan in plans_from(each)]
     raise AuthorError(f"plans= takes a list of plans, functions, plan files or folders, not {type(given).__name__}.")
-
-
-def _at(path: Path) -> list[Plan]:
-    if not path.is_dir():
-        return [_in_file(path)]
-    files = [each for each in path.iterdir() if each.suffix.lower() in _SUFFIXES and each.name[0] not in "._"]
-    return [_in_file(file) for file in sorted(files)]
 
 
 def _in_file(path: Path) -> Plan:

@@ -54,7 +54,7 @@ def chat_model(
     url = base_url or os.environ.get("OPENAI_BASE_URL") or os.environ.get("OPENAI_API_BASE")
     key = api_key or os.environ.get("OPENAI_API_KEY")
     if not (name or url or key):
-        name = default_name()
+        name = next((default for variable, default in DEFAULTS.items() if os.environ.get(variable)), "")
     provider, name = (None, name) if url and not model else split_name(name, has_url=bool(url))
     options["metadata"] = {**options.get("metadata", {}), RETRIES: max_retries}
     if prices:
@@ -146,10 +146,6 @@ _FAMILIES = {"claude-": "anthropic", "gemini-": "google_genai"}
 _OLLAMA_TAG = re.compile(r"(latest|[\d.x]+[bm])(-.*)?", re.I)
 _NO_REASONING = re.compile(r"(ft:)?(chat)?gpt-[34]|.*-chat")
 _ANTHROPIC_LOGINS = ("API_KEY", "AUTH_TOKEN", "PROFILE", "FEDERATION_RULE_ID")
-
-
-def default_name() -> str:
-    return next((name for variable, name in DEFAULTS.items() if os.environ.get(variable)), "")
 
 
 def split_name(name: str, has_url: bool) -> tuple[str | None, str]:

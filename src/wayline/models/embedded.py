@@ -34,13 +34,8 @@ def serve(name: str) -> tuple[str, str, bool | None]:
     key = secrets.token_hex(16)  # other users of this machine, and web pages, can reach loopback too
     settings = xllamacpp.CommonParams()
     settings.model.path, settings.n_ctx, settings.api_keys = str(path), CONTEXT, [key]
-    settings.hostnames, settings.port, settings.offline, settings.ui, settings.verbosity = (
-        ["127.0.0.1"],
-        0,
-        True,
-        False,
-        0,
-    )
+    settings.hostnames, settings.port = ["127.0.0.1"], 0
+    settings.offline, settings.ui, settings.verbosity = True, False, 0
     try:
         _servers.append(xllamacpp.Server(settings))
     except RuntimeError as error:

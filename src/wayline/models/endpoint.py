@@ -14,7 +14,7 @@ import httpx2
 import openai
 from langchain_core.language_models.chat_models import agenerate_from_stream, generate_from_stream
 from langchain_core.messages import BaseMessage
-from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
+from langchain_core.outputs import ChatGenerationChunk, ChatResult
 from langchain_openai import ChatOpenAI
 from langchain_openai.chat_models import base as errors
 from pydantic import BaseModel, PrivateAttr
@@ -256,7 +256,7 @@ class Endpoint(ChatOpenAI):
     ) -> ChatResult:
         for attempt in self._tries(messages, stop, options, repairs := list[str](), stream=False):
             with attempt as body:
-                return _result(self._transport.post(self.root_client, body).content, repairs, self._author)
+                return read_response(self._transport.post(self.root_client, body).content, repairs, self._author)
         return generate_from_stream(self._stream(messages, stop, _repairs=repairs, **options))
 
     async def _agenerate(
@@ -265,7 +265,7 @@ class Endpoint(ChatOpenAI):
         for attempt in self._tries(messages, stop, options, repairs := list[str](), stream=False):
             with attempt as body:
                 response = await self._transport.apost(self.root_async_client, body)
-                return _result(response.content, repairs, self._author)
+                return read_response(response.content, repairs, self._author)
         return await agenerate_from_stream(self._astream(messages, stop, _repairs=repairs, **options))
 
     def _stream(
@@ -306,7 +306,3 @@ def _named_in(error: openai.APIStatusError, body: dict[str, Any]) -> list[str]:
     if not body["stream"] and any(words in said for words in ("only support stream", "non-streaming")):
         named.append(_ONLY_STREAMS)
     return list(dict.fromkeys([*named, *refused_in(str(error), body["messages"])]))
-
-
-def _result(content: bytes, repairs: list[str], author: Author) -> ChatResult:
-    return ChatResult(generations=[ChatGeneration(message=read_response(content, repairs, author))])

@@ -84,18 +84,14 @@ def _convert(paths: list[Path], target: Path) -> None:
 
 
 def _describe_network(out: gguf.GGUFWriter, config: dict[str, Any]) -> None:
-    fields: dict[str, Callable[[Any], None]] = {
-        "num_hidden_layers": out.add_block_count,
-        "hidden_size": out.add_embedding_length,
-        "intermediate_size": out.add_feed_forward_length,
-        "num_attention_heads": out.add_head_count,
-        "num_key_value_heads": out.add_head_count_kv,
-        "max_position_embeddings": out.add_context_length,
-        "rms_norm_eps": out.add_layer_norm_rms_eps,
-        "rope_theta": out.add_rope_freq_base,
-    }
-    for key, add in fields.items():
-        add(config[key])
+    out.add_block_count(config["num_hidden_layers"])
+    out.add_embedding_length(config["hidden_size"])
+    out.add_feed_forward_length(config["intermediate_size"])
+    out.add_head_count(config["num_attention_heads"])
+    out.add_head_count_kv(config["num_key_value_heads"])
+    out.add_context_length(config["max_position_embeddings"])
+    out.add_layer_norm_rms_eps(config["rms_norm_eps"])
+    out.add_rope_freq_base(config["rope_theta"])
 
 
 def _describe_tokenizer(out: gguf.GGUFWriter, tokenizer: dict[str, Any], config: dict[str, Any]) -> None:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from langchain_core.exceptions import IncompleteStreamError, ModelAPIError
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, HumanMessage, ToolMessage, UsageMetadata
 from langchain_core.messages.tool import tool_call_chunk
-from langchain_core.outputs import ChatGenerationChunk
+from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langchain_openai.chat_models.base import _convert_message_to_dict
 from pydantic_core import to_json
 
@@ -234,7 +234,7 @@ _NOT_METADATA = {
 }
 
 
-def read_response(content: bytes, repairs: list[str], author: Author) -> AIMessage:
+def read_response(content: bytes, repairs: list[str], author: Author) -> ChatResult:
     pieces = Pieces(repairs, author, done=True)
     text, extra = pieces.read(content)
     if not pieces.answered:
@@ -250,7 +250,8 @@ def read_response(content: bytes, repairs: list[str], author: Author) -> AIMessa
         else:  # the agent reads these again, more forgivingly, and answers the model if it cannot
             invalid.append({"id": call["id"], "name": call["name"], "args": call["args"], "error": None})
     kept = {**extra, **pieces.signed.kept()}
-    return AIMessage(text, additional_kwargs=kept, tool_calls=valid, invalid_tool_calls=invalid, **pieces.about())
+    message = AIMessage(text, additional_kwargs=kept, tool_calls=valid, invalid_tool_calls=invalid, **pieces.about())
+    return ChatResult(generations=[ChatGeneration(message=message)])
 
 
 class Pieces:

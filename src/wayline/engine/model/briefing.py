@@ -8,7 +8,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
 
 from wayline.engine.calls.ledger_text import as_ran, short_call, summary
-from wayline.engine.model.messages import Window, text_of
+from wayline.engine.model.exchange import Window, text_of
 from wayline.engine.model.prompts import CANNOT
 from wayline.engine.run.attachments import user_attachments
 from wayline.engine.run.scope import Run, Scope
@@ -38,7 +38,8 @@ def briefing(state: AgentState) -> str:
         if m.type in ("human", "ai") and text_of(m)
     ]
     history = "Conversation so far:\n" + "\n".join(said) if said else ""
-    return paragraphs(window.summary(), history, earlier_results(state), lessons_text(state), f"Task: {state['goal']}")
+    results = _section(_earlier_lines(state))
+    return paragraphs(window.summary(), history, results, lessons_text(state), f"Task: {state['goal']}")
 
 
 def lessons_text(state: AgentState) -> str:
@@ -75,10 +76,6 @@ def with_results(answer: AIMessage, state: AgentState) -> AIMessage:
         return answer
     lines = (line for record in reversed(state["trace"]) if (line := _of_record(record)))
     return answer.model_copy(update={"response_metadata": {**answer.response_metadata, _KEY: _latest(lines)}})
-
-
-def earlier_results(state: AgentState) -> str:
-    return _section(_earlier_lines(state))
 
 
 def noting_results(message: AnyMessage, state: AgentState) -> AnyMessage:

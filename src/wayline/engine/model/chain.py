@@ -18,9 +18,21 @@ from wayline.engine.model.claude import (
     keep_thinking_valid,
     with_caching,
 )
-from wayline.engine.model.exchange import CallModel, Refusal, Reply, Request, ending_of, read_reply
+from wayline.engine.model.exchange import (
+    CallModel,
+    Refusal,
+    Reply,
+    Request,
+    arrange,
+    ending_of,
+    estimate,
+    has_media,
+    read_reply,
+    size_of,
+    text_of,
+    with_lead,
+)
 from wayline.engine.model.media import show_media
-from wayline.engine.model.messages import arrange, estimate, has_media, size_of, text_of, with_lead
 from wayline.engine.model.profile import Api, Bound, api_of, name_of, profile_of, unbound
 from wayline.engine.model.provider_errors import Overflow, Refused
 from wayline.engine.model.streaming import tap_for

@@ -14,8 +14,7 @@ from langchain_core.language_models import BaseChatModel, LanguageModelLike
 from langchain_core.messages import AIMessage, AnyMessage
 from pydantic_core import to_json
 
-from wayline.engine.model.exchange import CallModel, Reply, Request
-from wayline.engine.model.messages import blocks_of
+from wayline.engine.model.exchange import CallModel, Reply, Request, blocks_of
 from wayline.engine.model.profile import api_of, name_of, unbound, url_of
 from wayline.engine.model.provider_errors import Refused
 from wayline.engine.run.scope import Scope

@@ -12,8 +12,7 @@ from langchain_core.messages import AnyMessage
 from langchain_core.runnables import Runnable
 from pydantic import BaseModel
 
-from wayline.engine.model.exchange import Request, landmarks
-from wayline.engine.model.messages import Window, arrange
+from wayline.engine.model.exchange import Request, Window, arrange, landmarks
 from wayline.engine.model.profile import name_of
 from wayline.engine.model.prompts import Prompts
 from wayline.engine.model.usage import PRICES, price

@@ -22,8 +22,7 @@ from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, UsageMe
 from langchain_core.outputs import LLMResult
 from langchain_core.runnables.config import RunnableConfig, ensure_config, merge_configs, var_child_runnable_config
 
-from wayline.engine.model.exchange import CallModel, Reply, Request
-from wayline.engine.model.messages import estimate, has_media, size_of
+from wayline.engine.model.exchange import CallModel, Reply, Request, estimate, has_media, size_of
 from wayline.engine.model.profile import WEAK, api_of, name_of, profile_of, unbound, url_of
 from wayline.engine.run.entries import Spent, WeakModel
 from wayline.engine.run.meter import OutOfBudget, Tallies
@@ -131,7 +130,12 @@ async def metered(inner: CallModel, scope: Scope, request: Request) -> Reply:
 def _usage_of(request: Request, reply: Reply) -> Usage:
     """Return the counts that the server reported, or else our estimate."""
     counts = reply.message.usage_metadata
-    return _reported(request, counts) if counts and counts["input_tokens"] else _estimated(request, reply)
+    if counts and counts["input_tokens"]:
+        return _reported(request, counts)
+    read = estimate(request.messages) + _tool_tokens(request)
+    written = estimate([reply.message]) + count_tokens(reply.reasoning)
+    usd = price(request.model, read, written)
+    return Usage(model_calls=1, input_tokens=read, output_tokens=written, usd=usd, estimated=True)
 
 
 def _reported(request: Request, counts: UsageMetadata) -> Usage:
@@ -148,13 +152,6 @@ def _reported(request: Request, counts: UsageMetadata) -> Usage:
     stored = max(tokens("ephemeral_5m_input_tokens"), tokens("cache_creation") - for_an_hour)
     usd = price(request.model, read, written, cached, cache_writes=stored, hour_cache_writes=for_an_hour)
     return Usage(model_calls=1, input_tokens=read, output_tokens=written, cached_tokens=cached, usd=usd)
-
-
-def _estimated(request: Request, reply: Reply) -> Usage:
-    read = estimate(request.messages) + _tool_tokens(request)
-    written = estimate([reply.message]) + count_tokens(reply.reasoning)
-    usd = price(request.model, read, written)
-    return Usage(model_calls=1, input_tokens=read, output_tokens=written, usd=usd, estimated=True)
 
 
 def _tool_tokens(request: Request) -> int:

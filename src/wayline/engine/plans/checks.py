@@ -15,8 +15,7 @@ from wayline.engine.model.briefing import briefed, briefing, paragraphs
 from wayline.engine.model.chain import ask_json, closed_object
 from wayline.engine.model.dialects.base import Choice, ChoiceRequest
 from wayline.engine.model.dialects.protocols import dialect_for
-from wayline.engine.model.exchange import Request
-from wayline.engine.model.messages import arrange, text_of
+from wayline.engine.model.exchange import Request, arrange, text_of
 from wayline.engine.model.setup import Setup
 from wayline.engine.plans.generalizing import GAP
 from wayline.engine.plans.generalizing.literals import Outline

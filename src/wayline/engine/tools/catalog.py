@@ -59,7 +59,7 @@ class Catalog:
         """The `pinned` tools are always sent."""
         self.tools, self._max_tools, self._pinned, self._names = tools, max_tools, pinned, list(tools)
         self.finder_name = finder_name or _free_name(tools)
-        self._index = Index((_words_apart(tool.name), _words_apart(_about(tool))) for tool in tools.values())
+        self._index = Index((_words_apart(tool.name), _words_apart(" ".join(_about(tool)))) for tool in tools.values())
         self._spellings = {name: {name, wire_name(name), python_name(name)} for name in tools}
         self.ranked = functools.lru_cache(512)(self._ranked)
         self.named_in = functools.lru_cache(512)(self._named_in)
@@ -169,11 +169,8 @@ def _words_apart(text: str) -> str:
     return " ".join([plain(text), *(_HUMP.sub(" ", word) for word in words if _HUMP.search(word))])
 
 
-def _about(tool: Tool) -> str:
-    return " ".join([tool.description, *_about_parameters(tool)])
-
-
-def _about_parameters(tool: Tool) -> Iterable[str]:
+def _about(tool: Tool) -> Iterable[str]:
+    yield tool.description
     for name, schema in tool.parameters.items():
         yield name
         if isinstance(schema, dict):

@@ -382,9 +382,11 @@ def _as_tool(given: Any, policies: dict[str, ToolPolicy]) -> Tool:
     callee = exact(tool)
     arguments = _arguments(callee)
     check_fit(callee, arguments)
-    description, notes = split_docstring(tool.description, _undescribed(arguments))
+    declared = arguments.shown["properties"]
+    undescribed = {name for name, own in declared.items() if isinstance(own, dict) and not own.get("description")}
+    description, notes = split_docstring(tool.description, undescribed)
     for name, note in notes.items():
-        arguments.shown["properties"][name] = {**arguments.shown["properties"][name], "description": note}
+        declared[name] = {**declared[name], "description": note}
     policy = layered(policies.get("*"), own_policy(tool), policies.get(tool.name))
     return Tool(tool.name, f"{description} {arguments.choice}".strip(), arguments, policy, tool)
 
@@ -402,11 +404,6 @@ def _arguments(tool: BaseTool) -> Arguments:
             f"The parameters of the tool {tool.name!r} have no JSON schema: {str(error).splitlines()[0]} "
             "Use types that JSON can hold, and that are defined at run time."
         ) from error
-
-
-def _undescribed(arguments: Arguments) -> set[str]:
-    declared = arguments.shown["properties"].items()
-    return {name for name, own in declared if isinstance(own, dict) and not own.get("description")}
 
 
 def agent_tool(agent: Any, policies: dict[str, ToolPolicy]) -> Tool:

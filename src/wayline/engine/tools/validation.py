@@ -1,6 +1,7 @@
 """Check arguments against a JSON schema with the library, in the schema's own dialect."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from fractions import Fraction
 from typing import Any
 
@@ -32,11 +33,9 @@ class Validator:
     def errors(self, args: dict[str, Any]) -> list[tuple[list[Any], str]]:
         """The place and message of each. What the library cannot check is left to the tool."""
         found: list[tuple[list[Any], str]] = []
-        try:
+        with suppress(Exception):
             for error in self._validator.iter_errors(args):
                 found.append((list(error.path), _message(error)))
-        except Exception:
-            return found
         return found
 
 

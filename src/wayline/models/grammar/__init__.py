@@ -28,8 +28,7 @@ from wayline.engine.model.dialects.base import (
 )
 from wayline.engine.model.dialects.protocols import JsonDialect, Notation, Said, labelled, read_text, transcribed
 from wayline.engine.model.dialects.text_form import StreamedAnswer
-from wayline.engine.model.exchange import Offer, Reply, Request, Turn
-from wayline.engine.model.messages import text_of
+from wayline.engine.model.exchange import Offer, Reply, Request, Turn, text_of
 from wayline.engine.model.profile import ModelProfile, profile_of
 from wayline.engine.model.prompts import Examples, Prompts, as_turns
 from wayline.engine.model.provider_errors import Refused

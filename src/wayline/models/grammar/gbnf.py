@@ -71,7 +71,7 @@ def phrases(task: str) -> list[str]:
     task = task[-1500:]
     spans = [match.span() for match in re.finditer(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+", task)]
     runs = [task[start:end] for n, (start, _) in enumerate(spans) for _, end in spans[n : n + 6]]
-    forms = (form for run in runs for form in (run, *traits.singulars(run)))
+    forms = (form for run in runs for form in (run, re.sub("(?<![isu])s$", "", run), run.removesuffix("es")))
     return [form for form in dict.fromkeys(forms) if form and not re.search(r'["\\\n]', form)] or ["it"]
 
 

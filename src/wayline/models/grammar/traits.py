@@ -53,10 +53,6 @@ def shares_a_word(one: str, other: str) -> bool:
     return bool(stems(one) & stems(other))
 
 
-def singulars(phrase: str) -> tuple[str, str]:
-    return re.sub("(?<![isu])s$", "", phrase), phrase.removesuffix("es")
-
-
 Kind = Literal["number", "text", "boolean", "record", "list", "unknown"]
 _KINDS: dict[str, Kind] = {
     "number": "number",

@@ -123,17 +123,18 @@ class Dialect(ABC):
 
     async def choose(self, scope: Scope, asked: ChoiceRequest) -> Choice:
         """Ask which of some saved plans does what the task asks. In doubt, none does."""
-        return await ask_json(
-            scope,
-            choice_request(self.setup, asked),
-            CHOICE_SCHEMA,
-            partial(read_choice, asked),
-        )
+        return await ask_json(scope, choice_request(self.setup, asked), CHOICE_SCHEMA, partial(read_choice, asked))
 
     async def answer(self, scope: Scope, state: AgentState, found: str) -> tuple[str, Reply]:
         """Answer from what was `found`. After a stop, this is the best answer so far, and gets one try."""
-        request = answer_request(self.setup, state, found)
-        return await ask(scope, request, read_answer, tries=1 if state.get("stop_reason") else TRIES)
+        setup, has_stopped = self.setup, bool(state.get("stop_reason"))
+        examples = () if setup.instructions else ANSWERS  # their style could overrule the user's
+        if has_stopped or setup.plan:
+            examples = examples[:1]  # the one with no figures, which a small model would borrow
+        prompt = setup.prompts.best_effort if has_stopped else setup.prompts.solver
+        text = paragraphs(state["stop_detail"] if has_stopped else "", found, briefing(state))
+        request = solver_request(setup, state, prompt, examples, text)
+        return await ask(scope, request, read_answer, tries=1 if has_stopped else TRIES)
 
     async def llm_step(self, scope: Scope, text: str, examples: Examples = ()) -> str:
         messages = [*as_turns(None, examples), *for_step(scope, text)]
@@ -158,16 +159,6 @@ def _used(tools: frozenset[str], plan: Plan, finished: Container[str]) -> list[s
 
 
 _ONLY_IN_CALLS = re.compile(r"<tool_call>|(?i:action[ _]input)|^Thought ?\d*:|^Action ?\d*: ?\w+[\[({]", re.M)
-
-
-def answer_request(setup: Setup, state: AgentState, found: str) -> Request:
-    examples = () if setup.instructions else ANSWERS  # their style could overrule the user's
-    if state.get("stop_reason") or setup.plan:
-        examples = examples[:1]  # the one with no figures, which a small model would borrow
-    if state.get("stop_reason"):
-        text = paragraphs(state["stop_detail"], found, briefing(state))
-        return solver_request(setup, state, setup.prompts.best_effort, examples, text)
-    return solver_request(setup, state, setup.prompts.solver, examples, paragraphs(found, briefing(state)))
 
 
 def solver_request(setup: Setup, state: AgentState, prompt: str, examples: Examples, text: str) -> Request:
@@ -367,12 +358,9 @@ def choice_request(setup: Setup, asked: ChoiceRequest, examples: Examples = ()) 
     return replace(made, role="inputs" if asked.is_fixed else "chooser")
 
 
-def _offered(asked: ChoiceRequest, tools: Container[str]) -> list[Plan]:
-    return [plan for plan in asked.plans if all(name in tools for name in asked.needs(plan))]
-
-
 def _plans_listing(asked: ChoiceRequest, tools: Container[str]) -> str:
-    return "Plans:\n" + ("\n".join(f"- {summary(plan)}" for plan in _offered(asked, tools)) or "none")
+    offered = [plan for plan in asked.plans if all(name in tools for name in asked.needs(plan))]
+    return "Plans:\n" + ("\n".join(f"- {summary(plan)}" for plan in offered) or "none")
 
 
 def read_choice(asked: ChoiceRequest, reply: Reply) -> Choice:

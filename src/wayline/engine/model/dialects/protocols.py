@@ -18,8 +18,18 @@ from wayline.engine.model.claude import BOUND_TO
 from wayline.engine.model.dialects.base import Dialect, TurnRequest
 from wayline.engine.model.dialects.examples import react_example
 from wayline.engine.model.dialects.text_form import StreamedAnswer, means_answer, parse_text, turn_of
-from wayline.engine.model.exchange import CUT_OFF, Reply, Request, Turn, call_in, ending_of, stray_calls
-from wayline.engine.model.messages import arrange, blocks_of, text_of
+from wayline.engine.model.exchange import (
+    CUT_OFF,
+    Reply,
+    Request,
+    Turn,
+    arrange,
+    blocks_of,
+    call_in,
+    ending_of,
+    stray_calls,
+    text_of,
+)
 from wayline.engine.model.profile import name_of, profile_of
 from wayline.engine.model.provider_errors import Refused
 from wayline.engine.model.setup import Setup
