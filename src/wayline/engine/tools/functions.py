@@ -20,7 +20,7 @@ from langchain_core.utils.pydantic import get_fields, is_pydantic_v1_subclass
 from pydantic import BaseModel, InstanceOf
 from pydantic.fields import FieldInfo
 
-from wayline.engine.run.sync_async import callers_loop, in_background, in_thread
+from wayline.engine.run.sync_async import TimeUp, callers_loop, in_background, in_thread, run_async, within
 from wayline.engine.tools.callables import (
     Function,
     docstring_of,
@@ -189,8 +189,6 @@ def _has_alias(parameter: Parameter) -> bool:
 
 
 MOST_ITEMS = 1_000_000
-_GRACE = 0.05
-"""Seconds after the call's own deadline, so that it is the call that reports the timeout."""
 
 
 class _Call(NamedTuple):
@@ -203,7 +201,7 @@ _call = ContextVar("wayline_call", default=_Call())  # noqa: B039  (it cannot ch
 
 @contextlib.contextmanager
 def limited_to(seconds: float | None) -> Iterator[None]:
-    token = _call.set(_Call(math.inf if seconds is None else time.monotonic() + seconds + _GRACE, callers_loop()))
+    token = _call.set(_Call(math.inf if seconds is None else time.monotonic() + seconds, callers_loop()))
     try:
         yield
     finally:
@@ -215,7 +213,7 @@ def finished(result: Any) -> Any:
     if inspect.isawaitable(result) or isinstance(result, AsyncIterator):
         call = _call.get()
         left = None if call.deadline == math.inf else call.deadline - time.monotonic()
-        work = asyncio.wait_for(afinished(result), left)
+        work = run_async(within(left, None, lambda: afinished(result)))
         return (asyncio.run_coroutine_threadsafe(work, call.loop) if call.loop else in_background(work)).result()
     return _items(result) if isinstance(result, Iterator) else result
 
@@ -248,6 +246,6 @@ def _items(iterator: Iterator[Any]) -> list[Any]:
 
 def _check(items: list[Any]) -> None:
     if time.monotonic() > _call.get().deadline:
-        raise TimeoutError("it was still yielding when its time was up")
+        raise TimeUp
     if len(items) > MOST_ITEMS:
         raise TimeoutError(f"it was stopped after {MOST_ITEMS:,} items, and may never end")
