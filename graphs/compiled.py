@@ -12,7 +12,7 @@ from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command, StateSnapshot, StateUpdate
 
 from wayline.engine.model.setup import Setup
-from wayline.engine.plans.checks import checked_input
+from wayline.engine.plans.fixed import checked_input
 from wayline.engine.run import internals, snapshots
 from wayline.engine.run.packing_saver import packing
 from wayline.engine.run.snapshots import streamed_values

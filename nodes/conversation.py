@@ -11,7 +11,8 @@ from wayline.engine.calls.ledger_text import WRITES, as_notes
 from wayline.engine.model.briefing import with_results
 from wayline.engine.model.exchange import paired, text_of
 from wayline.engine.model.setup import Setup
-from wayline.engine.plans.checks import NO_TASK, described, tools_in
+from wayline.engine.plans.checks import described, tools_in
+from wayline.engine.plans.fixed import NO_TASK
 from wayline.engine.plans.library import learn_from
 from wayline.engine.run import telemetry
 from wayline.engine.run.entries import WeakModel

@@ -8,10 +8,12 @@ from wayline.engine.calls.ledger_text import summary
 from wayline.engine.model.briefing import observed_steps, paragraphs
 from wayline.engine.model.setup import Setup
 from wayline.engine.plans.answering import direct_answer, is_overruled, own_answer
-from wayline.engine.plans.checks import checked, fitted, unnamed, with_given_inputs
+from wayline.engine.plans.checks import checked
+from wayline.engine.plans.early_reads import early_reads
+from wayline.engine.plans.fixed import fitted, unnamed, with_given_inputs
 from wayline.engine.plans.library import saved_plans
 from wayline.engine.plans.replanning import PriorWork, carried_over, work_of
-from wayline.engine.plans.steps import StepRunner, early_reads, taken_whole
+from wayline.engine.plans.steps import StepRunner, taken_whole
 from wayline.engine.plans.writing import PlannerTools, write_plan
 from wayline.engine.programs.running import ProgramRun
 from wayline.engine.run.branches import Schedule, ask_person, concurrency, once, run_all

@@ -8,7 +8,7 @@ from wayline.engine.model.chain import ask_json, closed_object
 from wayline.engine.model.exchange import Offer, Reply
 from wayline.engine.model.prompts import Examples, as_turns
 from wayline.engine.model.setup import Setup
-from wayline.engine.plans.checks import bound, chosen, given_inputs, if_it_fits, plan_taking, typed
+from wayline.engine.plans.fixed import bound, chosen, given_inputs, if_it_fits, plan_taking, typed
 from wayline.engine.plans.library import saved_plans
 from wayline.engine.run.scope import Scope
 from wayline.engine.tools.catalog import FOUND

@@ -12,7 +12,7 @@ import jsonschema
 from jsonschema.protocols import Validator
 from langchain_core.messages import BaseMessage, convert_to_messages
 
-from wayline.engine.plans.checks import checked_input
+from wayline.engine.plans.fixed import checked_input
 from wayline.serve import shapes
 from wayline.serve.access import check_own, find_thread
 from wayline.serve.database import Row

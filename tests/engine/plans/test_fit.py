@@ -7,7 +7,7 @@ import pytest
 from tests.engine.plans.books import CHASE, NONE, REFUND, SEND, picks
 from tests.kit import records, roles, said
 from wayline import Plan, build_agent
-from wayline.engine.plans.checks import matched
+from wayline.engine.plans.fixed import matched
 from wayline.errors import AuthorError
 from wayline.testing import ScriptedModel
 

@@ -14,10 +14,7 @@ from langgraph.constants import TAG_NOSTREAM
 
 from wayline.engine.model import provider_errors
 from wayline.engine.model.briefing import without_oldest_results
-from wayline.engine.model.claude import (
-    keep_thinking_valid,
-    with_caching,
-)
+from wayline.engine.model.claude import keep_thinking_valid, with_caching
 from wayline.engine.model.exchange import (
     CallModel,
     Refusal,

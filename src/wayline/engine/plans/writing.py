@@ -11,9 +11,10 @@ from wayline.engine.model.briefing import decided_calls, other_writes, paragraph
 from wayline.engine.model.dialects.base import Accepted, PlanRequest
 from wayline.engine.model.dialects.protocols import dialect_for
 from wayline.engine.model.setup import Setup
-from wayline.engine.plans.checks import bound, checked, tools_in, unnamed
+from wayline.engine.plans.checks import checked, tools_in
+from wayline.engine.plans.early_reads import EarlyReader
+from wayline.engine.plans.fixed import bound, unnamed
 from wayline.engine.plans.replanning import PriorWork, carried_over
-from wayline.engine.plans.steps import EarlyReader
 from wayline.engine.programs.checks import names_of
 from wayline.engine.programs.verbs import VERBS, allowed_verbs
 from wayline.engine.run.scope import Scope

@@ -11,13 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-from wayline.engine.plans.generalizing.inputs import (
-    add_shared_inputs,
-    filling_for,
-    find_sources,
-    shared_text,
-    template,
-)
+from wayline.engine.plans.generalizing.inputs import add_shared_inputs, filling_for, find_sources, shared_text, template
 from wayline.engine.plans.generalizing.literals import Hole, Outline, Role, Roles, fixed_words
 from wayline.engine.plans.generalizing.tasks import DATE, Filled, Input, Parts, Span, Tasks, annotation, overlap, varies
 from wayline.state.errors import AuthorError, PlanError
