@@ -108,7 +108,7 @@ def live(scenario: str, mode: str, seed: int, folder: Path) -> None:
             note(folder, "decide", name)
             result = run(Command(resume={questions[0].id: {"type": "reject" if "deny" in name else "approve"}}))
     usage = result["usage"]
-    note(folder, "result", [result["stop_reason"], result["answer"], usage.tool_calls], usage.model_calls)
+    note(folder, "result", [result["stop_reason"], result["answer"]], [usage.model_calls, usage.tool_calls])
 
 
 def trial(scenario: str, mode: str, seed: int, kills: int) -> list[list[Any]]:
@@ -140,8 +140,8 @@ def faults(log: list[list[Any]], clean: list[list[Any]]) -> list[str]:
     found = []
     if log[-1][2] != clean[-1][2]:
         found.append(f"wrong result: {log[-1][2]} is not {clean[-1][2]}")
-    if log[-1][3] < clean[-1][3]:
-        found.append("lost usage")
+    more_model_calls, more_tool_calls = (now - then for now, then in zip(log[-1][3], clean[-1][3], strict=True))
+    ended = fewest_dropped = most_dropped = 0  # the reads of a plan that a kill cut short were made, so they count
     settled: set[tuple[str, str]] = set()
     last: dict[tuple[str, str], float] = {}
     keys: dict[str, str] = {}
@@ -151,11 +151,13 @@ def faults(log: list[list[Any]], clean: list[list[Any]]) -> list[str]:
             last = {what: when for what, when in last.items() if what in settled}
         elif event == "planning":
             found += [f"ran before its plan was stored: {name}" for name, key in keys.items() if key]
+            fewest_dropped, most_dropped = fewest_dropped + len(settled), ended
             settled, last = set(), {}
         elif event in ("end", "decide"):
             if event == "decide" and (event, name) in settled | set(last):
                 found.append(f"lost approval: {name}")
             last[event, name] = at
+            ended += event == "end"
         elif event == "start":
             if ("end", name) in settled | set(last):
                 found.append(f"repeated step: {name}")
@@ -165,6 +167,8 @@ def faults(log: list[list[Any]], clean: list[list[Any]]) -> list[str]:
             approved = "deny" not in name and any(entry[1:3] == ["decide", name] and entry[0] < at for entry in log)
             if gated and not approved:
                 found.append(f"ran without approval: {name}")
+    if more_model_calls < 0 or not fewest_dropped <= more_tool_calls <= most_dropped:
+        found.append(f"wrong usage: {log[-1][3]} against {clean[-1][3]}")
     return found
 
 

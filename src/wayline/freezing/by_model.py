@@ -28,15 +28,9 @@ from wayline.state.wording import mentions, numbers, salient, spans
 from wayline.testing import ScriptedModel
 
 Model = LanguageModelLike | str | None
-
-
 _TRIES = 3
-
-
 _RESULTS_SHOWN = 60_000
 """Characters, for all runs together."""
-
-
 _PROMPT = """\
 Below are runs of an agent on tasks of one kind. Write one Python function that does any task of that kind, in a \
 ```python block. Name it for what it does, say that in a docstring, and give it typed parameters for the tasks' values.

@@ -16,8 +16,6 @@ from wayline.state.wording import Index, keywords
 from wayline.tools.files import files_in
 
 PASSAGE = 1200
-
-
 _TEXT_FILES = {".txt", ".md", ".rst", ".html", ".csv", ".json", ".yaml", ".yml", ".toml", ".py"}
 
 

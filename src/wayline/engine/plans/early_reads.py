@@ -36,11 +36,7 @@ from wayline.state.values import call_text, clip
 
 _LONGEST_WATCHED = 5000
 """A program is compiled again for each line, so only this much of it is."""
-
-
 _COMPILED_AT_ONCE = 16
-
-
 _GROWTH = 1.25
 """Past that length, or that many lines of a program, the reply is read again only when it has grown by this factor."""
 
@@ -55,12 +51,7 @@ class _Read:
 
 
 class EarlyReader:
-    """Starts a plan's read-only steps while the planner is still writing it, as LLMCompiler does.
-
-    Each is an ordinary call through the whole tool chain, in a branch of the planner's. Nothing is shown until the plan
-    has been checked and given to `hand_over`. A step then takes over its read's entry in the journal, and so replays
-    the call as it would after a crash.
-    """
+    """Watches the planner's reply, and starts the reads in it. `hand_over` then leaves them for the plan's steps."""
 
     def __init__(self, setup: Setup, scope: Scope, dialect: Dialect) -> None:
         self._scope, self._dialect, self._limit = scope, dialect, concurrency(scope.config, setup.concurrency)

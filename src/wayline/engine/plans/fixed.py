@@ -34,8 +34,6 @@ from wayline.state.values import as_text, leaves, plain
 from wayline.state.wording import NUMBER, as_number, mentions, numbers, salient, words
 
 _SCHEMAS = {"text": {"type": "string"}, "number": {"type": "number"}, "any": {}}
-
-
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ][\d:.+Z-]+)?")
 
 
