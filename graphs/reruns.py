@@ -8,7 +8,7 @@ from langchain_core.messages import HumanMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.types import Overwrite, StateSnapshot
 
-from wayline.engine.calls.repeats import call_key
+from wayline.engine.calls.forks import call_key
 from wayline.engine.run import internals, snapshots
 from wayline.engine.run.entries import Restarted
 from wayline.engine.run.journal import Journal

@@ -6,9 +6,10 @@ from dataclasses import replace
 from langgraph.errors import GraphBubbleUp
 
 from wayline.engine.calls.approval import approve
+from wayline.engine.calls.forks import edit_for_fork
 from wayline.engine.calls.history import identity_in
 from wayline.engine.calls.invoke import apply_command, invoke, retry
-from wayline.engine.calls.repeats import edit_for_fork, judge_repeat, open_intents
+from wayline.engine.calls.repeats import judge_repeat, open_intents
 from wayline.engine.calls.request import CallTool, ToolCall, log_call
 from wayline.engine.run import telemetry
 from wayline.engine.run.branches import attempt

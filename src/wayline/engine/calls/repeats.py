@@ -8,15 +8,16 @@ import time
 from dataclasses import dataclass, replace
 from typing import Any
 
+from wayline.engine.calls.forks import kept_by_fork, why_fork_asks
 from wayline.engine.calls.history import AGAIN_FIX, Earlier
 from wayline.engine.calls.request import CallTool, ToolCall, log_call
-from wayline.engine.run.entries import Declined, Forked, Restarted
+from wayline.engine.run.entries import Declined
 from wayline.engine.run.ledger import Ledger, Line, in_doubt
 from wayline.engine.run.scope import Run, Scope
 from wayline.state.calls import ToolResult
 from wayline.state.errors import Failure
 from wayline.state.trace import Observation, Repair
-from wayline.state.values import as_text, call_text, clip, counted, digest
+from wayline.state.values import as_text, call_text, clip, counted
 from wayline.state.writes import Write
 
 _NOT_AGAIN = "It is not tried again, since that could do it twice."
@@ -98,21 +99,6 @@ async def judge_repeat(inner: CallTool, scope: Scope, call: ToolCall) -> ToolRes
     return decision.result
 
 
-async def edit_for_fork(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
-    """Give a call the person's arguments, if this is a fork that they started from that call."""
-    call = call.resolved()
-    fork = _fork_around(scope)
-    if (args := fork.edits.get(call_key(scope.run.path, call.id, call.name)) if fork else None) is None:
-        return await inner(scope, call)
-    result = await inner(scope, call.edited(args))
-    return replace(result, decision="edit") if result.decision in (None, "approve") else result
-
-
-def call_key(path: tuple[str, ...], id: str, tool: str) -> str:
-    """Return the name by which a fork knows a call of the run that it was started from."""
-    return digest(path, id, tool)
-
-
 def declined(decision: dict[str, Any]) -> ToolResult:
     """Return the result of a call that a person rejected, or answered in the tool's place."""
     kind, message = decision["type"], decision.get("message", "")
@@ -140,13 +126,8 @@ def open_intents(run: Run, call: ToolCall) -> list[Write]:
 
 def _kept_by_fork(scope: Scope, call: ToolCall) -> Reuse | None:
     """Reuse the result of a call that came before the record that this fork started from."""
-    fork = _fork_around(scope)
-    earlier = fork.kept.get(call_key(scope.run.path, call.id, call.name)) if fork else None
-    if earlier is None or not (earlier.decision == "edit" or _ran_as(call, earlier)):
-        return None
-    decision = None if earlier.decision == "approve" else earlier.decision
-    ended = ToolResult(earlier.status, earlier.value, earlier.artifact, decision=decision, failure=earlier.failure)
-    return Reuse(replace(ended, shortened=earlier.shortened), earlier.args)
+    kept = kept_by_fork(scope, call)
+    return Reuse(*kept) if kept else None
 
 
 def _cut_short(scope: Scope, call: ToolCall) -> Proceed | Hold | None:
@@ -217,8 +198,8 @@ def _needs_a_person(scope: Scope, call: ToolCall, same: list[Line], is_meant: bo
     A rejection stands for the rest of the run, so that no repair or replan can wear a person down.
     """
     journal, reasons = scope.run.journal, []
-    if call.may_write and (fork := journal.get(Forked)) and _was_made_in(fork, call):
-        reasons.append("This call was already made on another branch of the thread.")
+    if reason := why_fork_asks(scope, call):
+        reasons.append(reason)
     if earlier := journal.get(Declined, call.tool.identity(call.args)):
         is_rejected = earlier.decision["type"] == "reject"
         if is_rejected and not scope.has_asked:
@@ -230,18 +211,6 @@ def _needs_a_person(scope: Scope, call: ToolCall, same: list[Line], is_meant: bo
         changed = clip(call_text(edited[-1].tool, edited[-1].args), 1000)
         reasons.append(f"This call was asked for before, and a person changed it to {changed}.")
     return Ask("\n".join(reasons), is_meant) if reasons else None
-
-
-def _was_made_in(fork: Forked, call: ToolCall) -> bool:
-    identity = call.tool.identity
-    if call.name not in fork.identities:
-        fork.identities[call.name] = {identity(write.args) for write in fork.writes if write.tool == call.name}
-    return identity(call.args) in fork.identities[call.name] or digest(call.name, call.args) in fork.digests
-
-
-def _fork_around(scope: Scope) -> Restarted | None:
-    fork = scope.run.restarted
-    return fork if fork and scope.key.startswith(fork.task) else None
 
 
 def _failed_tries(ledger: Ledger, lines: list[Line]) -> list[Write]:
