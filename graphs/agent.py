@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Any, cast
 
 from langchain_core.language_models import BaseChatModel, LanguageModelLike
-from langchain_core.runnables import Runnable
 from langgraph.store.base import BaseStore
 from langgraph.types import Checkpointer
 from pydantic import BaseModel
@@ -22,7 +21,7 @@ from wayline.graphs.compiled import Graph
 from wayline.graphs.wiring import wire
 from wayline.nodes.guest import with_guests
 from wayline.state.budget import Budget
-from wayline.state.calls import Rule
+from wayline.state.calls import Approvals, Rule
 from wayline.state.errors import AuthorError
 from wayline.state.plan import Plan
 from wayline.state.strategy import Strategy
@@ -112,7 +111,7 @@ def build_agent(
         raise AuthorError("budget must be a Budget, such as Budget(model_calls=10).")
     if instructions is not None and not isinstance(instructions, str):
         raise AuthorError("instructions must be text. For a SystemMessage, give its .text.")
-    approved, trusted, rules = _approvals(approve)
+    approvals = Approvals.of(approve)
     if isinstance(judge, BaseChatModel):
         models = {"judge": judge, **(models or {})}
         judge = "The answer is right and complete, and the results support it."
@@ -130,14 +129,14 @@ def build_agent(
         toolbox.check_nothing_is_left_to_middleware()
     setup = Setup(
         cast("LanguageModelLike", model),  # `wayline.build_agent` has made models of the names
-        with_guests(toolbox, {*approved, *reviewed, *(name for name, _ in rules)}),
+        with_guests(toolbox, {*approvals.names, *reviewed}),
         strategy=strategy,
         instructions=instructions,
         protocol=protocol,
         budget=budget or Budget(),
-        approve=approved,
-        rules=rules,
-        trusted=trusted,
+        approve=approvals.always,
+        rules=approvals.rules,
+        trusted=approvals.never,
         approve_plan=approve_plan,
         judge=judge,
         output=output,
@@ -175,20 +174,3 @@ def _check_library_settings(strategy: Strategy, plan: Plan | None, *, learn: boo
         raise AuthorError(f"The strategy {strategy.name!r} writes no programs to learn. Use 'hybrid' or 'rewoo'.")
     if learn and store is None:
         raise AuthorError("learn=True needs a store to keep the plans in, such as store=InMemoryStore().")
-
-
-def _approvals(approve: Any) -> tuple[frozenset[str], frozenset[str], tuple[tuple[str, Rule], ...]]:
-    """Return the tools that are given as True, those that are given as False, and the rules."""
-    if isinstance(approve, Mapping):
-        given = list(approve.items())
-    else:
-        listed = [approve] if isinstance(approve, str) or callable(approve) else list(approve or ())
-        given = [("*", each) if callable(approve) else (each, True) for each in listed]
-    is_tool = isinstance(approve, Runnable)
-    if is_tool or not all(isinstance(name, str) and (isinstance(need, bool) or callable(need)) for name, need in given):
-        raise AuthorError(
-            'approve must be a list of tools\' names, such as approve=["refund"], or say when, as in '
-            'approve={"refund": lambda call: call.args["amount"] > 100}.'
-        )
-    always, never = (frozenset(name for name, need in given if need is flag) for flag in (True, False))
-    return always, never, tuple((name, need) for name, need in given if callable(need))

@@ -2,12 +2,15 @@
 
 import itertools
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from langgraph.graph import END, START
 
-from wayline.nodes.inspection import Builder, edges_of, joined_edges
+from wayline.engine.tools.tool import Toolbox
+from wayline.nodes.inspection import AnyGraph, Builder, edges_of, joined_edges, setups_in, unseen_tools
+from wayline.state.calls import Approvals
 from wayline.state.errors import AuthorError
+from wayline.state.values import choices
 
 Edges = dict[str, set[str]]
 
@@ -20,6 +23,23 @@ def check_wiring(flow: Builder, found: list[str]) -> None:
         found = [*_stranded(flow), *_double_joins(flow)]
     if found:
         raise AuthorError("The workflow is wired wrongly.\n" + "\n".join(f"- {problem}" for problem in found))
+
+
+def check_approvals(approvals: Approvals, tools: Toolbox, agents: Mapping[str, AnyGraph]) -> None:
+    """Refuse an `approve=` that names no known tool, or one that it cannot reach, since that call would run unasked."""
+    for node, agent in agents.items():
+        for name in approvals.names & {tool.name for tool in unseen_tools(agent)}:
+            raise AuthorError(
+                f"{name!r} needs approval, which cannot reach it inside {node!r}. "
+                "Give it to an agent from build_agent, or use HumanInTheLoopMiddleware in that graph."
+            )
+    graphs = [*agents.values(), *(tool.runs for tool in tools.values())]
+    known = {*tools, *(name for graph in graphs for setup in setups_in(graph) for name in setup.tools)}
+    for name in approvals.names - known - {"*"}:
+        raise AuthorError(
+            f"approve names {name!r}, which is not a tool. If a node of the workflow calls it, list it in "
+            f"compile(tools=[...]). {choices(name, sorted(known))}"
+        )
 
 
 def warn_of_skipped_joins(name: str, joins: Iterable[str]) -> None:

@@ -23,6 +23,7 @@ from wayline.graphs.outline import cached_outline
 from wayline.nodes.guest import Guest
 from wayline.nodes.inspection import AnyGraph, edges_of, setups_in
 from wayline.state.budget import Budget
+from wayline.state.calls import Approvals
 from wayline.state.display import Displayed
 
 
@@ -38,6 +39,7 @@ class Graph(Displayed, internals.WrappingGraph):
         setup: Setup | None = None,
         budget: Budget | None = None,
         agents: dict[str, AnyGraph] | None = None,
+        approve: Approvals | None = None,
         description: str | None = None,
         keeps_ledger: bool = True,
         trace_details: bool = True,
@@ -49,6 +51,8 @@ class Graph(Displayed, internals.WrappingGraph):
         self.budget = budget
         self.agents = agents or {}
         """A workflow's or a team's agents, by node."""
+        self.approve = approve
+        """A workflow's `approve=`. An agent's is in its `setup`."""
         self.description = description
         self.keeps_ledger = keeps_ledger
         """False for a workflow whose state has a `ledger` of its own."""
@@ -81,7 +85,8 @@ class Graph(Displayed, internals.WrappingGraph):
         """Return the names of what may wait for a person in this graph, at any depth."""
         always = {name for setup in self.setups() for name in setup.needs_approval}
         by_rule = {name for setup in self.setups() for name, _ in setup.approval_rules}
-        tools = sorted("some calls" if name == "*" else name for name in always | by_rule)
+        own = self.approve.names if self.approve else set()
+        tools = sorted("some calls" if name == "*" else name for name in always | by_rule | own)
         return [*tools, "the plan"] if any(setup.approve_plan for setup in self.setups()) else tools
 
     def setups(self) -> list[Setup]:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.channels import BaseChannel, BinaryOperatorAggregate
@@ -21,12 +21,16 @@ from wayline.engine.run import internals
 from wayline.engine.run.live_state import fields_of
 from wayline.engine.run.stored_types import accept_field_names
 from wayline.engine.run.sync_async import DualRunnable
-from wayline.graphs.checks import check_wiring, skipped_joins, warn_of_skipped_joins
+from wayline.engine.tools.tool import Toolbox
+from wayline.graphs.checks import check_approvals, check_wiring, skipped_joins, warn_of_skipped_joins
 from wayline.graphs.compiled import Graph
 from wayline.nodes import workflow_writers
 from wayline.nodes.agent_node import AgentNode, Inputs, Into, Task
+from wayline.nodes.guest import with_guests
 from wayline.nodes.inspection import AnyGraph, Builder
+from wayline.nodes.workflow_node import add_runtimes
 from wayline.state.budget import Budget, Usage
+from wayline.state.calls import Approvals, Rule
 from wayline.state.display import Displayed
 from wayline.state.errors import AuthorError
 from wayline.state.schema import Trace
@@ -54,6 +58,10 @@ class Workflow(StateGraph[StateT, ContextT, InputT, OutputT], Displayed):
 
     Its result also holds `usage`, `trace` and `ledger`, unless the state has keys of those names.
     """
+
+    if TYPE_CHECKING:  # LangGraph's own signatures allow only its `Runtime`, and no `NodeRuntime`
+
+        def add_node(self, node: Any, action: Any = None, **options: Any) -> Self: ...
 
     def add_agent(
         self,
@@ -96,11 +104,16 @@ class Workflow(StateGraph[StateT, ContextT, InputT, OutputT], Displayed):
         checkpointer: Checkpointer = None,
         *,
         budget: Budget | None = None,
+        tools: Iterable[Any] = (),
+        approve: Iterable[str] | Mapping[str, bool | Rule] | Rule = (),
         description: str | None = None,
         trace_details: bool = True,
         **options: Any,
     ) -> Graph:
         """Check the wiring, and compile. `budget` covers every agent inside, and is by default the sum of theirs.
+
+        `approve` says which calls wait for a person, as in `build_agent`, in the workflow's own nodes and in its
+        agents. It names the agents' tools, or `tools`, which the workflow's own nodes may also call by name.
 
         With a `name` and a `description`, the workflow can be a tool of an agent. `trace_details=False` keeps
         nodes' inputs and changes out of the trace, and its agents' requests and replies.
@@ -115,6 +128,10 @@ class Workflow(StateGraph[StateT, ContextT, InputT, OutputT], Displayed):
             step.skipped_joins = skipped_joins(self, name, step.on_stop) if step.on_stop else ()
             warn_of_skipped_joins(name, step.skipped_joins)
 
+        approvals = Approvals.of(approve)
+        toolbox = with_guests(Toolbox.of(tools), approvals.names)
+        check_approvals(approvals, toolbox, agents)
+
         builder = copy.copy(self)
         builder.channels, builder.schemas, builder.nodes = dict(self.channels), dict(self.schemas), dict(self.nodes)
         builder.branches = workflow_writers.checked_branches(self)
@@ -128,10 +145,12 @@ class Workflow(StateGraph[StateT, ContextT, InputT, OutputT], Displayed):
             compiled,
             budget=budget or pooled_budget(agents),
             agents=agents,
+            approve=approvals,
             description=description,
             trace_details=trace_details,
             keeps_ledger="ledger" in accounts,
         )
+        add_runtimes(graph, toolbox)
         workflow_writers.add_writers(graph, accounts, list(steps))
         if defaulted:
             graph.nodes[START].writers.insert(0, FirstInput(defaulted, self))

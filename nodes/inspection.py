@@ -41,7 +41,7 @@ def is_opaque(graph: AnyGraph) -> bool:
     return not all(is_agent(part) or isinstance(part, Node) for part in parts(graph))
 
 
-def setups_in(graph: AnyGraph) -> list[Setup]:
+def setups_in(graph: object) -> list[Setup]:
     found: list[Setup] = []
     for part in parts(graph):
         if isinstance(part, Node):

@@ -15,7 +15,8 @@ from wayline.engine.run.scope import Scope
 from wayline.engine.run.sync_async import call_function
 from wayline.nodes.conversation import answer_message, replacing_answer
 from wayline.nodes.node import stop
-from wayline.nodes.own import NEXT, OUT_OF_BUDGET, STOP, NodeCalls, OwnNode
+from wayline.nodes.node_runtime import NodeCalls
+from wayline.nodes.own import NEXT, OUT_OF_BUDGET, STOP, OwnNode
 from wayline.state.errors import AuthorError, ReplyError, ToolError
 from wayline.state.schema import AgentState
 from wayline.state.trace import Routed, StopReason, Visit
@@ -78,7 +79,9 @@ class PlacedNode:
 
     async def _call_function(self, setup: Setup, state: AgentState, scope: Scope) -> object:
         shown = {"answer": "", "plan": None, "results": {}, **scope.run.live.values(), "task": state["goal"]}
-        calls = NodeCalls(self.own, setup, state, scope, may_use_reserve=self.has_answer)
+        calls = NodeCalls(
+            self.own.name, scope, setup.tools, setup, is_async=self.own.is_async, may_use_reserve=self.has_answer
+        )
         async with watched(scope, self.own.name, calls.halt_on), calls.opened() as runtime:
             return await call_function(self.own.function, shown, *([runtime] if self.own.takes_runtime else []))
 

@@ -23,6 +23,7 @@ from wayline.engine.run.scope import RUN, Run
 from wayline.engine.run.sync_async import DualRunnable, either
 from wayline.nodes.inspection import Builder, edges_of, joined_edges
 from wayline.nodes.node import AgentUpdate
+from wayline.nodes.workflow_node import Returned
 from wayline.state.budget import Usage
 from wayline.state.errors import AuthorError
 from wayline.state.previews import CHANGES_ROOM, INPUT_ROOM, preview
@@ -82,8 +83,9 @@ class _VisitRecorder(DualRunnable):
         run: Run | None = config["configurable"].get(RUN)
         if run is None:  # `update_state` is acting as this node
             return input
+        input, made = (input.value, input.records) if isinstance(input, Returned) else (input, [])
         updates = list(self._updates(input))
-        records: list[Record] = [self._visit(run, config, updates)]
+        records: list[Record] = [self._visit(run, config, updates), *made]
         for update in updates:
             self._check_keys(update)
             if isinstance(update, AgentUpdate):

@@ -1,14 +1,15 @@
 """A tool call as a rule sees it, and how a call or a step ended."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from langchain_core.runnables import Runnable
 from langgraph.types import Command
 
 from wayline.state.budget import Usage
-from wayline.state.errors import Failure
+from wayline.state.errors import AuthorError, Failure
 from wayline.state.trace import CallStatus, CodeRun, Observation, StepStatus
 from wayline.state.values import as_text
 from wayline.state.writes import Write
@@ -97,3 +98,43 @@ class Outcome:
         if last is None:
             return cls("done", result["answer"], writes_seen=writes_now)
         return cls("done", result["answer"], writes_seen=last.writes_seen, writes_beside=last.writes_beside)
+
+
+@dataclass(frozen=True)
+class Approvals:
+    """What an `approve=` says about tools, by their names."""
+
+    always: frozenset[str] = frozenset()
+    never: frozenset[str] = frozenset()
+    """The tools that it gives as False. Their writes need no approval after a weak model has had a say."""
+    rules: tuple[tuple[str, Rule], ...] = ()
+    """Each with its tool's name, or `*` for every tool."""
+
+    @classmethod
+    def of(cls, approve: Any) -> "Approvals":
+        if isinstance(approve, Mapping):
+            given = list(approve.items())
+        else:
+            listed = [approve] if isinstance(approve, str) or callable(approve) else list(approve or ())
+            given = [("*", each) if callable(approve) else (each, True) for each in listed]
+        is_valid = all(isinstance(name, str) and (isinstance(need, bool) or callable(need)) for name, need in given)
+        if isinstance(approve, Runnable) or not is_valid:
+            raise AuthorError(
+                'approve must be a list of tools\' names, such as approve=["refund"], or say when, as in '
+                'approve={"refund": lambda call: call.args["amount"] > 100}.'
+            )
+        always, never = (frozenset(name for name, need in given if need is flag) for flag in (True, False))
+        return cls(always, never, tuple((name, need) for name, need in given if callable(need)))
+
+    @property
+    def names(self) -> set[str]:
+        """The tools that may wait for a person, with `*` if a rule is asked about every call."""
+        return {*self.always, *(name for name, _ in self.rules)}
+
+
+def needs_checkpointer(waits: Iterable[str]) -> str:
+    """Return the error's text for approvals in a run that cannot pause."""
+    return (
+        f"Waiting for approval of {', '.join(waits)} needs a checkpointer. "
+        "Pass checkpointer=InMemorySaver(), or a durable one, and invoke with a thread_id."
+    )

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from wayline.graphs.workflow import Workflow as Workflow
     from wayline.learned import LearnedPlans as LearnedPlans
     from wayline.models import chat_model as chat_model
-    from wayline.nodes.own import NodeRuntime as NodeRuntime
+    from wayline.nodes.node_runtime import NodeRuntime as NodeRuntime
     from wayline.nodes.own import node as node
     from wayline.state.budget import Budget as Budget
     from wayline.state.errors import WaylineError as WaylineError
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Budget": "state.budget",
     "LearnedPlans": "learned",
-    "NodeRuntime": "nodes.own",
+    "NodeRuntime": "nodes.node_runtime",
     "Plan": "state.plan",
     "Step": "state.plan",
     "Strategy": "state.strategy",

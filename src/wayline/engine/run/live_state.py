@@ -16,7 +16,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NotRequired, Required, cast, get_args, get_origin, get_type_hints
 
-from langchain_core.messages import BaseMessage, convert_to_messages
+from langchain_core.messages import AIMessage, BaseMessage, convert_to_messages
 from langgraph.channels import (
     AnyValue,
     BaseChannel,
@@ -63,7 +63,7 @@ class LiveState:
     def values(self) -> dict[str, Any]:
         """Return the state now. While calls run, `messages` ends with their reply, as under `create_agent`."""
         values = {**self._added(), **self._now}
-        if (pending := values.get("pending")) and pending.tool_calls:
+        if isinstance(pending := values.get("pending"), AIMessage) and pending.tool_calls:
             values["messages"] = [*values["messages"], pending]
         return values
 

@@ -17,7 +17,7 @@ from wayline.engine.run.ledger import Ledger
 from wayline.engine.run.live_state import LiveState
 from wayline.engine.run.meter import Meter, Tallies
 from wayline.engine.run.sync_async import Job
-from wayline.state.calls import Rule
+from wayline.state.calls import Approvals, Rule
 from wayline.state.trace import AnswerToken, Record
 from wayline.state.values import digest
 
@@ -118,6 +118,13 @@ class Run:
     def live(self) -> LiveState:
         assert self.state
         return self.state
+
+    def under(self, approvals: Approvals | None) -> Run:
+        """Return this run with a workflow's `approve=` in force, here and in every agent below."""
+        if approvals is None:
+            return self
+        approve, trusted = self.approve | approvals.always, self.trusted | approvals.never
+        return replace(self, approve=approve, trusted=trusted, rules=self.rules + approvals.rules)
 
     def rules_for(self, tool: str) -> list[Rule]:
         return [rule for name, rule in self.rules if name in (tool, "*")]

@@ -27,7 +27,7 @@ from wayline.engine.run.meter import Tallies
 from wayline.engine.run.packing_saver import packing
 from wayline.engine.run.sync_async import either
 from wayline.state.budget import Budget, Usage
-from wayline.state.calls import Outcome
+from wayline.state.calls import Approvals, Outcome
 from wayline.state.errors import ResumeError
 from wayline.state.plan import Plan
 from wayline.state.previews import INPUT_ROOM, preview
@@ -49,6 +49,7 @@ class RunnableGraph(Protocol):
     checkpointer: Checkpointer
     budget: Budget | None
     """None for a subgraph that spends its owner's."""
+    approve: Approvals | None
     keeps_ledger: bool
     is_member: bool
     trace_details: bool

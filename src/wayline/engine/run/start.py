@@ -22,6 +22,7 @@ from wayline.engine.run.scope import RUN, SERVED, EventSink, Run, StopSignal
 from wayline.engine.run.snapshots import RunnableGraph
 from wayline.engine.run.sync_async import either, sleep
 from wayline.state.budget import Usage
+from wayline.state.calls import needs_checkpointer
 from wayline.state.errors import AuthorError, ResumeError, WaylineError
 from wayline.state.trace import Finished
 from wayline.state.writes import Write
@@ -58,7 +59,7 @@ class Invocation:
         if saver:
             self._full = internals.durable_by_default(self._full)
         self.run = self._join_run(run) if run else await self._open_run(saver, nested)
-        self.run = self._with_tracing(self.run, is_outermost=run is None)
+        self.run = self._with_tracing(self.run.under(graph.approve), is_outermost=run is None)
         self._full = internals.patched(internals.sharing_listener(self._full), {RUN: self.run})
         if saver and not run:  # LangGraph and the journal must know of the same large values
             self._full = internals.with_checkpointer(self._full, self.run.journal.saver)
@@ -205,10 +206,7 @@ class Invocation:
 
     def _check_nothing_pauses(self) -> None:
         if waits := self.graph.approvals():
-            raise AuthorError(
-                f"Waiting for approval of {', '.join(waits)} needs a checkpointer. "
-                "Pass checkpointer=InMemorySaver(), or a durable one, and invoke with a thread_id."
-            )
+            raise AuthorError(needs_checkpointer(waits))
 
     async def _claim_thread(self, saver: BaseCheckpointSaver[Any]) -> None:
         """Lock the thread, since two runs on it would lose a turn. A short wait lets a dropped stream close."""

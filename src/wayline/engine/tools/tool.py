@@ -290,6 +290,8 @@ class Toolbox(dict[str, Tool]):
     """The provider's own tools, such as web search. It runs them itself, so they are only passed on."""
     remark: str = ""
     """What a listing says after the tools."""
+    policies: dict[str, ToolPolicy] | None = None
+    """The `tool_policy=` that it was made with."""
 
     @classmethod
     def of(
@@ -300,6 +302,7 @@ class Toolbox(dict[str, Tool]):
             raise AuthorError("tools is a list. For one tool, write [tool].")
         policies = {"*": policy} if isinstance(policy, ToolPolicy) else dict(policy or {})
         box = cls()
+        box.policies = policies
         for given in (*more, *tools):
             if isinstance(given, dict):
                 box.hosted += (_hosted(given),)
@@ -322,6 +325,10 @@ class Toolbox(dict[str, Tool]):
                         f"Nothing gives the InjectedToolArg {name!r} of the tool {tool.name!r}. Read it from "
                         "ToolRuntime.context, or fix it with functools.partial, or set it in a wrap_tool_call."
                     )
+
+    def adopted(self, given: object) -> Tool:
+        """Return a tool that is not in this toolbox, with the policy that it would have here."""
+        return _as_tool(given, self.policies or {})
 
     def plus(self, others: Mapping[str, Tool]) -> Toolbox:
         box = copy.copy(self)

@@ -1,0 +1,266 @@
+"""`NodeRuntime`, through which a user's node calls tools and models, in a `Workflow` and under `@node`."""
+
+from __future__ import annotations
+
+import asyncio
+import copy
+import inspect
+import threading
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from typing import Any, TypeVar, cast, overload
+
+from langchain_core.language_models import LanguageModelLike
+from langchain_core.messages import AnyMessage, MessageLikeRepresentation, convert_to_messages
+from langchain_core.runnables import Runnable
+from langgraph.errors import GraphBubbleUp
+from langgraph.store.base import BaseStore
+from pydantic import BaseModel
+
+from wayline.engine.calls.chain import call_tool
+from wayline.engine.calls.request import ToolCall
+from wayline.engine.model.briefing import findings
+from wayline.engine.model.chain import ask, ask_json
+from wayline.engine.model.exchange import Reply, Request, arrange
+from wayline.engine.model.profile import name_of
+from wayline.engine.model.setup import ROLES, Setup
+from wayline.engine.run import internals
+from wayline.engine.run.branches import once
+from wayline.engine.run.ledger import Ledger
+from wayline.engine.run.meter import OutOfBudget
+from wayline.engine.run.scope import Scope, StopSignal
+from wayline.engine.run.sync_async import Bridge, sleep
+from wayline.engine.tools.tool import Tool, Toolbox, rules_in
+from wayline.nodes.answers import read_output
+from wayline.nodes.guest import with_guests
+from wayline.state.calls import needs_checkpointer
+from wayline.state.errors import AuthorError, ToolError
+from wayline.state.schema import AgentState
+from wayline.state.values import as_text, call_text, choices, clip, digest, plain
+
+T = TypeVar("T")
+M = TypeVar("M", bound=BaseModel)
+Prompt = str | Sequence[MessageLikeRepresentation]
+Model = LanguageModelLike | str | None
+AnyTool = str | Callable[..., Any] | Runnable[Any, Any]
+
+_IF_HELD = "If the tool changes nothing, mark it read_only. If it is meant once more, pass again=True."
+
+
+class NodeRuntime:
+    """A node's second argument. Its calls are under the run's budget, approvals and trace, and outlast a resume."""
+
+    def __init__(self, calls: NodeCalls) -> None:
+        self._calls = calls
+
+    @property
+    def context(self) -> Any:
+        """The `context=` that the graph was invoked with."""
+        return internals.runtime(self._calls.scope.config).context
+
+    @property
+    def store(self) -> BaseStore | None:
+        return internals.runtime(self._calls.scope.config).store
+
+    @property
+    def findings(self) -> str:
+        """The calls that the agent has made for the task and what they gave, as text. Empty in a workflow."""
+        return self._calls.findings()
+
+    @overload
+    def ask(self, prompt: Prompt, output: None = None, *, model: Model = None) -> str: ...
+    @overload
+    def ask(self, prompt: Prompt, output: type[M], *, model: Model = None) -> M: ...
+    def ask(self, prompt: Prompt, output: type[M] | None = None, *, model: Model = None) -> M | str:
+        """Ask for text, or for the pydantic type `output`. `model` is a chat model, or an agent's role."""
+        return self._calls.wait("aask", self._calls.ask(prompt, output, model))
+
+    @overload
+    async def aask(self, prompt: Prompt, output: None = None, *, model: Model = None) -> str: ...
+    @overload
+    async def aask(self, prompt: Prompt, output: type[M], *, model: Model = None) -> M: ...
+    async def aask(self, prompt: Prompt, output: type[M] | None = None, *, model: Model = None) -> M | str:
+        """Do what `ask` does, in an async node."""
+        return await self._calls.bridge.wait_async(self._calls.ask(prompt, output, model))
+
+    def call(self, tool: AnyTool, args: Mapping[str, Any] | None = None, *, again: bool = False) -> Any:
+        """Call a tool under its `ToolPolicy`, and return its result. Raises `ToolError` if it gives none.
+
+        `tool` is a function, a LangChain tool, an agent, or the name of one of the graph's `tools`.
+        A write that the run made before it was sent back is made once more only with `again`.
+        """
+        return self._calls.wait("acall", self._calls.call(tool, args or {}, again))
+
+    async def acall(self, tool: AnyTool, args: Mapping[str, Any] | None = None, *, again: bool = False) -> Any:
+        """Do what `call` does, in an async node."""
+        return await self._calls.bridge.wait_async(self._calls.call(tool, args or {}, again))
+
+
+class NodeCalls:
+    """The calls of one visit to a node. Each is a branch, named by what it asks and its count among equal calls."""
+
+    def __init__(
+        self, node: str, scope: Scope, tools: Toolbox, setup: Setup | None, *, is_async: bool, may_use_reserve: bool
+    ) -> None:
+        self.node, self.scope, self.tools = node, scope, tools
+        self.setup = setup
+        """Of the agent that the node is in. None in a workflow."""
+        self.bridge = Bridge()
+        self._is_async, self._may_use_reserve = is_async, may_use_reserve
+        self._adopted: dict[object, tuple[AnyTool, Tool]] = {}
+        """The tools that the node gave as objects. Each object is kept, so that no other gets its `id`."""
+        self._lock = threading.Lock()
+        self._counts: Counter[str] = Counter()
+        self._under_way = 0
+        self._stop = StopSignal(scope.run.stop)
+        self._halt: Exception | None = None
+        """A pause, or the end of the budget. It holds even if the function catches it."""
+
+    @asynccontextmanager
+    async def opened(self) -> AsyncIterator[NodeRuntime]:
+        """Give the node its runtime. Afterwards no call starts, not even from a thread that a cancel left behind."""
+        try:
+            yield NodeRuntime(self)
+        except Exception:
+            await self._settle()
+            raise
+        else:
+            await self._settle()
+        finally:
+            self._stop.set()
+
+    async def _settle(self) -> None:
+        """Wait for the calls that ran beside one which raised, so that a pause cuts no write short."""
+        with self._lock:
+            self._stop.set()
+        while self._under_way:
+            await sleep(0.005)
+        if self._halt:
+            raise self._halt
+
+    def findings(self) -> str:
+        """Return the findings without the node's own writes, which after a resume would change its prompts."""
+        if self.setup is None:
+            return ""
+        run, journal = self.scope.run, copy.copy(self.scope.run.journal)
+        own = (*run.path, self.node)
+        others = Ledger().behind(write for write in run.ledger.writes() if write.path[: len(own)] != own)
+        journal.ledgers = defaultdict(Ledger, {run.owner: others})
+        return findings(cast("AgentState", run.live.began), replace(run, journal=journal), self.tools)
+
+    def halt_on(self, error: BaseException | None) -> None:
+        if isinstance(error, GraphBubbleUp | OutOfBudget):
+            self._halt = self._halt or error
+
+    def wait(self, async_twin: str, work: Coroutine[Any, Any, T]) -> T:
+        if self._is_async and _is_on_a_loop():
+            work.close()
+            raise AuthorError(f"The node {self.node!r} is async, so it must use `await runtime.{async_twin}(...)`.")
+        return self.bridge.wait(work)
+
+    async def ask(self, prompt: Prompt, output: type[M] | None, model: Model) -> M | str:
+        if output is not None and not (isinstance(output, type) and issubclass(output, BaseModel)):
+            raise AuthorError(f"The node {self.node!r} asks for {output!r}, which is not a pydantic model. Wrap it.")
+        chosen = self._model(model)
+        given: list[Any] = convert_to_messages([prompt] if isinstance(prompt, str) else prompt)
+        schema = output.model_json_schema() if output else {}
+        rule = f"Reply with one JSON object of this schema.\n{as_text(schema)}" if output else None
+        messages: list[AnyMessage] = arrange([rule], given)
+        role = self.node if self.node.isascii() else "node"  # providers get it as the schema's name
+        request = Request(chosen, role, messages, reserve=self._may_use_reserve)
+
+        async def reply(scope: Scope) -> str:  # the journal keeps text, since a checkpointer may not know the type
+            if output is None:
+                return await ask(scope, request, Reply.answer)
+            return await ask_json(scope, request, schema, lambda reply: read_output(output, reply.answer())[1])
+
+        asked = digest("model", name_of(chosen), [(message.type, message.content) for message in messages])
+        text = await self._in_branch(asked, None, lambda scope: once(scope, reply))
+        return output.model_validate_json(text) if output else text
+
+    def _model(self, model: Model) -> LanguageModelLike:
+        if not isinstance(model, str | None):
+            return model
+        if self.setup is None:
+            raise AuthorError(
+                f"The node {self.node!r} asks a model, and a workflow has none. Pass model=chat_model(name) to ask."
+            )
+        if model is not None and model not in ROLES:
+            raise AuthorError(f"model={model!r} is neither a chat model nor a role. {choices(model, ROLES)}")
+        return self.setup.model_for(model or "")
+
+    def _tool(self, given: AnyTool) -> Tool:
+        """Return the tool that the node means, by a name or as an object."""
+        if isinstance(given, str):
+            if (tool := self.tools.find(given)) is None:
+                raise AuthorError(
+                    f"The node {self.node!r} calls {given!r}, which is not the name of one of the "
+                    f"{'agent' if self.setup else 'workflow'}'s tools. Pass the tool itself, or list it in tools=. "
+                    f"{choices(given, self.tools)}"
+                )
+            return tool
+        key = given if inspect.ismethod(given) else id(given)  # a bound method is a new object each time
+        if key not in self._adopted:
+            self._adopted[key] = given, self._adopt(given)
+        return self._adopted[key][1]
+
+    def _adopt(self, given: AnyTool) -> Tool:
+        run, tool = self.scope.run, self.tools.adopted(given)
+        if tool.policy.needs_approval and run.journal.saver is None:
+            raise AuthorError(needs_checkpointer([tool.name]))
+        approved = {*run.approve, *(name for name, _ in run.rules)}
+        return with_guests(self.tools.only(()).plus({tool.name: tool}), approved)[tool.name]
+
+    async def call(self, which: AnyTool, args: Mapping[str, Any], again: bool) -> Any:
+        tool = self._tool(which)
+        name = which if isinstance(which, str) else tool.name
+        tools = self.tools if isinstance(which, str) else self.tools.plus({name: tool})
+        given = plain(dict(args))
+
+        async def made(scope: Scope) -> Any:
+            asked = ToolCall(digest(scope.key)[:9], name, given, tools, again=again, feeds_code=True)
+            call = await call_tool(_with_approval_of(tool, scope), asked)
+            if call.status == "stopped":
+                raise OutOfBudget(call.value)
+            if call.status != "done":
+                problem = f"{clip(call_text(call.tool, call.args), 200)}: {clip(as_text(call.value), 500)}"
+                raise ToolError(f"{problem} {_IF_HELD}" if call.status == "held" else problem.strip(), call.status)
+            return call.value
+
+        return await self._in_branch(digest("tool", name, given), self.node, made)
+
+    async def _in_branch(self, key: str, label: str | None, work: Callable[[Scope], Awaitable[T]]) -> T:
+        with self._lock:
+            self._stop.check()
+            if self._halt:
+                raise self._halt
+            self._under_way += 1
+            self._counts[key] += 1
+            name = f"{key}:{self._counts[key]}"
+        try:
+            return await work(self.scope.branch(name, label))
+        except (GraphBubbleUp, OutOfBudget) as halt:
+            self.halt_on(halt)
+            raise
+        finally:
+            with self._lock:
+                self._under_way -= 1
+
+
+def _with_approval_of(tool: Tool, scope: Scope) -> Scope:
+    """Return a scope in which the tool's own `needs_approval` holds, though no graph may list the tool."""
+    run, need = scope.run, tool.policy.needs_approval
+    if need is True:
+        return scope.but(approve=run.approve | {tool.name})
+    rules = [(tool.name, rule) for rule in rules_in(need) if (tool.name, rule) not in run.rules]
+    return scope.but(rules=(*run.rules, *rules)) if rules else scope
+
+
+def _is_on_a_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True

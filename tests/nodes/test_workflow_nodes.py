@@ -1,0 +1,197 @@
+"""A workflow's own nodes, with a `NodeRuntime`."""
+
+import asyncio
+import operator
+from typing import Annotated, Any, TypedDict
+
+import pytest
+from langchain_core.tools import tool
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import END, START
+from langgraph.runtime import Runtime
+from langgraph.types import Command, Send
+
+from wayline import Budget, NodeRuntime, ToolPolicy, Workflow, build_agent, node
+from wayline.engine.model.usage import as_weak
+from wayline.errors import AgentStopped, AuthorError, ToolError
+from wayline.testing import ScriptedModel, call
+
+THREAD = {"configurable": {"thread_id": "1"}}
+
+
+class Order(TypedDict, total=False):
+    order: str
+    receipts: Annotated[list, operator.add]
+
+
+class Shop:
+    def __init__(self):
+        self.log = []
+
+    def charge(self, order: str, idempotency_key: str) -> str:
+        """Charge for an order."""
+        self.log.append(f"charge {order}")
+        return f"R-{order}"
+
+    def ship(self, order: str) -> str:
+        """Ship an order."""
+        self.log.append(f"ship {order}")
+        return "shipped"
+
+
+@pytest.fixture
+def shop():
+    return Shop()
+
+
+@pytest.fixture(params=["sync", "async"])
+def invoke(request):
+    def run(graph, *args):
+        return graph.invoke(*args) if request.param == "sync" else asyncio.run(graph.ainvoke(*args))
+
+    return run
+
+
+def flow_of(function, **options):
+    return Workflow(Order).add_node("work", function, **options).add_edge(START, "work").add_edge("work", END)
+
+
+def approving(paused):
+    return Command(resume={question.id: {"type": "approve"} for question in paused["__interrupt__"]})
+
+
+def test_a_call_is_in_the_ledger_the_usage_and_the_trace(shop, invoke):
+    def pay(state, runtime: NodeRuntime):
+        return {"receipts": [runtime.call(shop.charge, {"order": state["order"]})]}
+
+    result = invoke(flow_of(pay).compile(), {"order": "A"})
+    [write] = result["ledger"]
+    assert (write.tool, write.status, write.path, result["receipts"]) == ("charge", "done", ("work",), ["R-A"])
+    assert result["usage"].tool_calls == 1
+    assert [type(record).__name__ for record in result["trace"]] == ["Visit", "Call", "Observation"]
+
+
+def test_an_async_node_calls_a_langchain_tool_and_a_model():
+    @tool
+    async def ship(order: str) -> str:
+        """Ship an order."""
+        return f"shipped {order}"
+
+    async def work(state, rt: "NodeRuntime"):
+        order = await rt.aask("Which order?", model=ScriptedModel(["B"]))
+        return {"receipts": [await rt.acall(ship, {"order": order})]}
+
+    result = asyncio.run(flow_of(work).compile().ainvoke({}))
+    assert (result["receipts"], result["usage"].model_calls) == (["shipped B"], 1)
+
+
+def test_langgraphs_own_runtime_is_left_alone():
+    def annotated(state, runtime: Runtime[Any]):
+        return {"receipts": [type(runtime)]}
+
+    for function in (annotated, lambda state, runtime: {"receipts": [type(runtime)]}):
+        assert flow_of(function).compile().invoke({})["receipts"] == [Runtime]
+
+
+@pytest.mark.parametrize("how", ["policy", "rule of the policy", "name", "rule"])
+def test_a_call_waits_for_approval_and_the_calls_before_it_are_not_repeated(shop, invoke, how):
+    needs = {"policy": True, "rule of the policy": lambda call: call.state["order"] == "A"}.get(how, False)
+    ship = ToolPolicy(needs_approval=needs)(shop.ship)
+    approve = {"name": ["ship"], "rule": lambda call: call.name == "ship"}.get(how, ())
+
+    def work(state, runtime: NodeRuntime):
+        return {"receipts": [runtime.call(each, {"order": state["order"]}) for each in (shop.charge, ship)]}
+
+    graph = flow_of(work).compile(InMemorySaver(), tools=[ship] if how == "name" else [], approve=approve)
+    paused = invoke(graph, {"order": "A"}, THREAD)
+    assert (shop.log, len(paused["ledger"])) == (["charge A"], 1)
+    assert invoke(graph, approving(paused), THREAD)["receipts"] == ["R-A", "shipped"]
+    assert shop.log == ["charge A", "ship A"]
+
+
+def test_a_workflows_approve_reaches_its_agents(shop):
+    agent = build_agent(ScriptedModel([call("ship", order="A"), "Done."]), [shop.ship])
+    flow = Workflow(Order).add_agent("a", agent, task="Ship.", into="order").add_edge(START, "a").add_edge("a", END)
+    assert flow.compile(InMemorySaver(), approve=["ship"]).invoke({}, THREAD)["__interrupt__"]
+    assert not shop.log
+
+
+def test_an_approval_that_could_not_be_asked_for_is_refused(shop):
+    def work(state, runtime: NodeRuntime):
+        runtime.call(ToolPolicy(needs_approval=True)(shop.ship), {"order": "A"})
+
+    with pytest.raises(AuthorError, match=r"'shipp'.*compile\(tools="):
+        flow_of(work).compile(tools=[shop.ship], approve=["shipp"])
+    with pytest.raises(AuthorError, match="needs a checkpointer"):
+        flow_of(work).compile().invoke({})
+    assert not shop.log
+
+
+def test_a_spent_budget_stops_the_node_even_if_it_catches_the_error(shop, invoke):
+    def work(state, runtime: NodeRuntime):
+        for order in "ABC":
+            try:
+                runtime.call("ship", {"order": order})
+            except Exception:
+                continue
+
+    with pytest.raises(AgentStopped, match="2 tool calls") as stopped:
+        invoke(flow_of(work).compile(tools=[shop.ship], budget=Budget(tool_calls=2)), {})
+    assert (shop.log, len(stopped.value.ledger)) == (["ship A", "ship B"], 2)
+
+
+def test_a_later_node_is_held_from_a_write_of_unknown_outcome():
+    tries = []
+
+    def pay() -> str:
+        """Pay."""
+        tries.append(1)
+        raise TimeoutError
+
+    def work(state, runtime: NodeRuntime):
+        with pytest.raises(ToolError):
+            runtime.call(pay)
+
+    flow = Workflow(Order).add_sequence([("first", work), ("second", work)])
+    result = flow.add_edge(START, "first").add_edge("second", END).compile().invoke({})
+    assert (tries, [write.status for write in result["ledger"]]) == ([1], ["unknown"])
+
+
+def test_each_send_branch_has_its_own_key(shop, invoke):
+    def pay(state, runtime: NodeRuntime):
+        runtime.call(shop.charge, {"order": state["order"]})
+
+    flow = Workflow(Order).add_node(pay).add_edge("pay", END)
+    flow.add_conditional_edges(START, lambda state: [Send("pay", {"order": order}) for order in "AAB"], ["pay"])
+    assert len({write.key for write in invoke(flow.compile(), {})["ledger"]}) == 3
+
+
+def test_a_write_asks_once_a_weak_model_has_had_a_say(shop):
+    weak = ScriptedModel(["A"], **as_weak({}))
+
+    def work(state, runtime: NodeRuntime):
+        runtime.call(shop.ship, {"order": runtime.ask("Which order?", model=weak)})
+
+    [question] = flow_of(work).compile(InMemorySaver()).invoke({}, THREAD)["__interrupt__"]
+    assert "too small" in question.value["description"]
+    assert not shop.log
+
+
+def test_asking_in_a_workflow_needs_a_model():
+    def work(state, runtime: NodeRuntime):
+        runtime.ask("Which order?")
+
+    with pytest.raises(AuthorError, match="model=chat_model"):
+        flow_of(work).compile().invoke({})
+
+
+def test_an_agents_node_calls_a_tool_object_under_the_agents_policy(shop):
+    @node(after="answer")
+    def send(state, runtime):
+        runtime.call(shop.ship, {"order": "A"})
+
+    policy = ToolPolicy(needs_approval=True)
+    agent = build_agent(ScriptedModel(["Hi."]), nodes=[send], tool_policy=policy, checkpointer=InMemorySaver())
+    paused = agent.invoke("Hi.", THREAD)
+    assert not shop.log
+    assert [write.tool for write in agent.invoke(approving(paused), THREAD)["ledger"]] == ["ship"]
