@@ -23,6 +23,7 @@ from wayline.engine.run.attachments import restore_media
 from wayline.engine.run.entries import CallEnded, CallEntry, Entry, Forked, Moved, Question, Result, Traced, TryEnded
 from wayline.engine.run.journal import FORMAT, Journal
 from wayline.engine.run.live_state import as_messages
+from wayline.engine.run.locks import locked
 from wayline.engine.run.meter import Tallies
 from wayline.engine.run.packing_saver import packing
 from wayline.engine.run.sync_async import either
@@ -109,6 +110,15 @@ async def update(
     pregel, journal = cast("AnyGraph", graph), _journal(graph, config)
     if journal is None:
         return await either(Pregel.bulk_update_state, Pregel.abulk_update_state, pregel, config, supersteps)
+    assert journal.saver
+    async with locked(journal.saver, internals.full_config(graph.config, config)["configurable"].get("thread_id")):
+        return await _update_thread(graph, journal, config, supersteps)
+
+
+async def _update_thread(
+    graph: RunnableGraph, journal: Journal, config: RunnableConfig, supersteps: Sequence[Sequence[StateUpdate]]
+) -> RunnableConfig:
+    pregel = cast("AnyGraph", graph)
     await journal.load()
     newest = await stored_state(graph, at_newest(config))
     addressed = config["configurable"].get("checkpoint_id")

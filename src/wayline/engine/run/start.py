@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import re
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -14,13 +13,13 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.types import Command, Interrupt
 
-from wayline.engine.run import attachments, internals, snapshots, telemetry
+from wayline.engine.run import attachments, internals, locks, snapshots, telemetry
 from wayline.engine.run.entries import Attachment, Question, Restarted
 from wayline.engine.run.journal import Journal
 from wayline.engine.run.meter import Meter
 from wayline.engine.run.scope import RUN, SERVED, EventSink, Run, StopSignal
 from wayline.engine.run.snapshots import RunnableGraph
-from wayline.engine.run.sync_async import either, sleep
+from wayline.engine.run.sync_async import either
 from wayline.state.budget import Usage
 from wayline.state.calls import needs_checkpointer
 from wayline.state.errors import AuthorError, ResumeError, WaylineError
@@ -31,17 +30,13 @@ if TYPE_CHECKING:
     from opentelemetry.trace import Span
 
 
-_running: dict[tuple[int, str], Invocation] = {}
-_running_lock = threading.Lock()
-
-
 class Invocation:
     """Gives a graph its `Run`: a new one, a stored one, or a part of the one that it is nested in."""
 
     def __init__(self, graph: RunnableGraph, input: Any, config: RunnableConfig | None) -> None:
         self.graph, self.input = graph, input
         self._given, self._full = config or {}, internals.full_config(graph.config, config)
-        self._thread: tuple[int, str] | None = None
+        self._unlock: locks.Release | None = None
         self._stop: StopSignal | None = None
         """Set if this graph is the outermost."""
         self._span: Span | None = None
@@ -209,20 +204,13 @@ class Invocation:
             raise AuthorError(needs_checkpointer(waits))
 
     async def _claim_thread(self, saver: BaseCheckpointSaver[Any]) -> None:
-        """Lock the thread, since two runs on it would lose a turn. A short wait lets a dropped stream close."""
+        """Lock the thread, since two runs on it would lose a turn."""
         thread = self._full["configurable"].get("thread_id")
         if thread is None:
             raise AuthorError(
                 'With a checkpointer, invoke needs a thread: config={"configurable": {"thread_id": "1"}}.'
             )
-        key = (id(saver), str(thread))
-        for _ in range(50):
-            with _running_lock:
-                if _running.setdefault(key, self) is self:
-                    self._thread = key
-                    return
-            await sleep(0.02)
-        raise ResumeError(f"Thread {thread!r} is busy with another run. Wait for that to end, or use another thread.")
+        self._unlock = await locks.lock_thread(saver, thread, is_served=SERVED in self._full["configurable"])
 
     @contextmanager
     def stopped_if_left(self) -> Iterator[None]:
@@ -242,8 +230,8 @@ class Invocation:
             error.ledger = self.writes()
         if self._span:
             telemetry.end(self._span, error)
-        if self._thread:
-            del _running[self._thread]
+        if self._unlock:
+            self._unlock()
 
 
 def _is_by_id(resume: Any) -> bool:

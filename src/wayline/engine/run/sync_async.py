@@ -146,6 +146,11 @@ def in_thread(work: Callable[[], T]) -> Future[T]:
     return future
 
 
+async def wait_for_thread(future: Future[T]) -> T:
+    """Return the result of work that `in_thread` has started."""
+    return future.result() if _blocking.get() else await asyncio.wrap_future(future)
+
+
 _loop_lock = threading.Lock()
 
 

@@ -1,0 +1,146 @@
+"""The lock that gives a thread to one run at a time.
+
+It holds across processes on SQLite, by a file, and on PostgreSQL, by an advisory lock. The system frees both when their
+process dies. On any other checkpointer it holds within one process.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import sys
+import time
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.memory import InMemorySaver
+
+from wayline.engine.run.packing_saver import PackingSaver
+from wayline.engine.run.sync_async import callers_loop, sleep
+from wayline.state.errors import ResumeError
+from wayline.state.values import digest
+
+T = TypeVar("T")
+Release = Callable[[], object]
+PATIENCE = 1.0
+"""How many seconds a run waits for a busy thread. That lets a dropped stream close."""
+
+
+class Place(Protocol):
+    """Where a checkpointer keeps its threads, and so their locks."""
+
+    async def try_lock(self, thread: str) -> Release | None:
+        """Lock the thread and return the function that unlocks it, or return None if it is locked already."""
+
+
+@asynccontextmanager
+async def locked(saver: BaseCheckpointSaver[Any], thread: object) -> AsyncIterator[None]:
+    """Keep runs off a thread while it is changed. Raises `ResumeError` if it is busy. This is not re-entrant."""
+    release = await lock_thread(saver, thread)
+    try:
+        yield
+    finally:
+        release()
+
+
+async def lock_thread(saver: BaseCheckpointSaver[Any], thread: object, *, is_served: bool = False) -> Release:
+    """Lock a thread, and return the function that unlocks it, which may be called once and from anywhere.
+
+    A served run has its turn from the server's queue, so it waits for as long as the run before it takes to end.
+    """
+    place = await _place_of(saver.inner if isinstance(saver, PackingSaver) else saver, is_served)
+    deadline, pause = time.monotonic() + PATIENCE, 0.001
+    while (release := await place.try_lock(str(thread))) is None:
+        if time.monotonic() > deadline and not is_served:
+            raise busy(thread)
+        await sleep(pause)
+        pause = min(2 * pause, 0.05)
+    return release
+
+
+def busy(thread: object) -> ResumeError:
+    return ResumeError(f"Thread {thread!r} is busy with another run. Wait for that to end, or use another thread.")
+
+
+async def _place_of(saver: Any, is_served: bool) -> Place:
+    if _is_a(saver, "sqlite", "SqliteSaver"):
+        with saver.cursor(transaction=False) as cursor:
+            file = cursor.execute(_SQLITE_FILE).fetchone()[0]
+        return _Folder.beside(file) if file else _Process(id(saver.conn))
+    if _is_a(saver, "sqlite.aio", "AsyncSqliteSaver"):
+        file = await _on_its_loop(saver, _async_sqlite_file)
+        return _Folder.beside(file) if file else _Process(id(saver.conn))
+    # A cluster takes a thread from a frozen worker, which a lock would prevent. Its epochs keep runs apart.
+    if _is_a(saver, "postgres.base", "BasePostgresSaver") and not is_served:
+        from wayline.engine.run.postgres_locks import Server  # psycopg is an extra
+
+        return await _on_its_loop(saver, Server.of_async) if hasattr(saver, "loop") else Server.of(saver)
+    return _Process(id(saver.storage if isinstance(saver, InMemorySaver) else saver))  # LangGraph copies savers
+
+
+def _is_a(saver: object, module: str, name: str) -> bool:
+    """Whether it is one of LangGraph's checkpointers. This imports nothing, since a saver's module is loaded."""
+    return isinstance(saver, getattr(sys.modules.get(f"langgraph.checkpoint.{module}"), name, ()))
+
+
+_SQLITE_FILE = "SELECT file FROM pragma_database_list WHERE name = 'main'"
+
+
+async def _async_sqlite_file(saver: Any) -> str:
+    await saver.setup()
+    async with saver.lock, saver.conn.execute(_SQLITE_FILE) as cursor:
+        return str((await cursor.fetchone())[0])
+
+
+async def _on_its_loop(saver: Any, read: Callable[[Any], Coroutine[Any, Any, T]]) -> T:
+    """Read from an async checkpointer. Under `invoke` that happens on the checkpointer's loop, as its own reads do."""
+    if callers_loop():
+        return await read(saver)
+    saver.get_tuple({"configurable": {"thread_id": ""}})  # raises LangGraph's error if this would block that loop
+    return asyncio.run_coroutine_threadsafe(read(saver), saver.loop).result()
+
+
+_held: dict[tuple[int, str], object] = {}
+
+
+@dataclass(frozen=True)
+class _Process:
+    """The locks of a checkpointer that no other process is known to share."""
+
+    storage: int
+
+    async def try_lock(self, thread: str) -> Release | None:
+        key, mine = (self.storage, thread), object()
+        return (lambda: _held.pop(key)) if _held.setdefault(key, mine) is mine else None
+
+
+@dataclass(frozen=True)
+class _Folder:
+    """The locks of a SQLite database: a file for each running thread."""
+
+    path: Path
+
+    @classmethod
+    def beside(cls, database: str) -> _Folder:
+        return cls(Path(f"{os.path.realpath(database)}-locks"))
+
+    async def try_lock(self, thread: str) -> Release | None:
+        from filelock import FileLock, Timeout  # slow to import
+
+        file = self.path / f"{digest(thread)}.run"
+        lock = FileLock(file, blocking=False, thread_local=False)
+        try:
+            lock.acquire()
+        except Timeout:
+            return None
+
+        def release() -> None:
+            with suppress(OSError):
+                file.unlink()  # while it is locked, so that a rival who has it open tries again
+            lock.release()
+
+        return release
