@@ -12,6 +12,7 @@ from fastapi.concurrency import run_in_threadpool
 from wayline.serve.database import Row
 from wayline.serve.errors import NotFound, refuse
 from wayline.serve.requests import ID, THREAD_ID
+from wayline.serve.sender import Sender
 from wayline.serve.service import Service
 from wayline.serve.settings import Caller, Settings
 from wayline.serve.store import Store
@@ -126,6 +127,11 @@ async def _caller(request: Request) -> Caller:
     return cast("Caller", request.state.caller)
 
 
+async def _sender(request: Request) -> Sender:
+    return cast("Sender", request.state.sender)
+
+
+Client = Annotated[Sender, Depends(_sender)]
 Serving = Annotated[Service, Depends(_service)]
 Who = Annotated[Caller, Depends(_caller)]
 

@@ -11,6 +11,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.middleware.cors import CORSMiddleware
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -19,6 +20,7 @@ from wayline.serve import commands, completions, console, routes
 from wayline.serve.access import Who, identify
 from wayline.serve.errors import error_response, refuse, route_path
 from wayline.serve.graphs import Served
+from wayline.serve.sender import Sender
 from wayline.serve.service import Service
 from wayline.serve.settings import Settings
 from wayline.state.errors import AuthorError
@@ -120,34 +122,42 @@ class Guard:
             return await self.app(scope, receive, send)
 
         begun = False
+        sender: Sender | None = None
 
         async def counted(message: Message) -> None:
             nonlocal begun
             if message["type"] == "http.response.start":
                 begun = True
                 self.service.metrics.requests.labels(message["status"]).inc()
+                is_stream = Headers(raw=message.get("headers", [])).get("content-type", "").startswith("text/event-")
+                if sender and not is_stream:
+                    await sender.answer()
             await send(message)
 
         await self.service.start()  # a mounted app gets no lifespan events of its own
         try:
-            body = await self._admit(scope, receive)
-            await self.app(scope, _replaying(body, receive), counted)
+            body, sender = await self._admit(scope, receive)
+            try:
+                await self.app(scope, _replaying(body, sender.disconnected), counted)
+            finally:
+                await sender.close()
         except Exception as error:
             if begun or (refusal := self._refusal_for(error)) is None:
                 raise
             await error_response(scope, refusal.status_code, refusal.detail, refusal.headers)(scope, receive, counted)
 
-    async def _admit(self, scope: Scope, receive: Receive) -> bytes:
-        """Note who the caller is, and return the body."""
+    async def _admit(self, scope: Scope, receive: Receive) -> tuple[bytes, Sender]:
+        """Note who the caller is, and return the body and its sender."""
         body = await self._body(receive)
+        request = Request(scope, _replaying(body, receive))
         if route_path(scope) not in _OPEN:
-            request = Request(scope, _replaying(body, receive))
             request.state.caller = await identify(request, self.settings)
         try:
-            _check_json(json.loads(body) if body else None)
+            _check_json(data := json.loads(body) if body else None)
         except (ValueError, RecursionError) as error:
             refuse(f"The body must be plain JSON, at most {MAX_DEPTH} levels deep: {str(error)[:200]!a}")
-        return body
+        request.state.sender = sender = Sender(scope, receive, data)
+        return body, sender
 
     async def _body(self, receive: Receive) -> bytes:
         body = bytearray()

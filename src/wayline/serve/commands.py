@@ -10,12 +10,13 @@ from fastapi import APIRouter, HTTPException, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, Field, ValidationError
 
-from wayline.serve.access import Serving, Thread, ThreadId, Who, find_thread
+from wayline.serve.access import Client, Serving, Thread, ThreadId, Who, find_thread
 from wayline.serve.database import Row
 from wayline.serve.errors import refuse
 from wayline.serve.following import EventStream, Sent
 from wayline.serve.intake import submit
 from wayline.serve.requests import NewRun, Strict
+from wayline.serve.retries import Sending
 from wayline.serve.service import Service
 from wayline.serve.settings import Caller
 from wayline.serve.shapes import text_in
@@ -70,7 +71,7 @@ class _Responses(Strict):
 
 
 @router.post("/threads/{thread_id}/commands")
-async def run_command(thread_id: ThreadId, command: Command, service: Serving, caller: Who) -> Any:
+async def run_command(thread_id: ThreadId, command: Command, service: Serving, caller: Who, sender: Client) -> Any:
     try:
         if command.method == "run.start":
             start = _Start.model_validate(command.params)
@@ -84,7 +85,7 @@ async def run_command(thread_id: ThreadId, command: Command, service: Serving, c
             asked = _Responses.model_validate(command.params).as_run(thread["graph"])
     except ValidationError as error:
         raise RequestValidationError([each | {"loc": ("body", *each["loc"])} for each in error.errors()]) from None
-    _, run = await submit(service, caller, thread_id, asked, modes=MODES)
+    _, run = await submit(service, Sending(sender, caller, "continue"), thread_id, asked, modes=MODES)
     meta = {"applied_through_seq": first_seq(run) - 1}
     return {"type": "success", "id": command.id, "result": {"run_id": run["id"]}, "meta": meta}
 

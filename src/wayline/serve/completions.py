@@ -3,20 +3,21 @@
 import contextlib
 import json
 from collections.abc import AsyncIterator
-from functools import partial
 from typing import Any, Literal
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Response
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, ConfigDict, Field
 
-from wayline.serve.access import Serving, Who
+from wayline.serve.access import Client, Serving, Who
 from wayline.serve.database import Row
 from wayline.serve.errors import openai_error, refuse
 from wayline.serve.following import Ending, EventStream, Sent, ending_of, wait_for_output
 from wayline.serve.graphs import Served, agent_setup, input_schema
 from wayline.serve.intake import submit
 from wayline.serve.requests import NewRun
+from wayline.serve.retries import Sending
+from wayline.serve.sender import Sender
 from wayline.serve.service import Service
 
 _OWN_TOOLS = "An agent runs its own tools, so a client cannot send tools, their calls or their results."
@@ -103,17 +104,18 @@ async def get_model(name: str, service: Serving) -> Any:
 
 
 @router.post("/chat/completions")
-async def complete(asked: Completion, request: Request, service: Serving, caller: Who) -> Response:
+async def complete(asked: Completion, service: Serving, caller: Who, sender: Client) -> Response:
     """Run the graph as a chat model. A run that pauses or stops short gives an error, never a completion."""
     graph = service.graph(asked.model)
     setup = agent_setup(graph)
     streams_early = asked.stream and setup is not None and not setup.judge and not setup.output
     new = NewRun(assistant_id=asked.model, input=graph_input(asked, graph))
-    thread, run = await submit(service, caller, None, new, modes=["custom", "updates"] if streams_early else [])
-    headers = {"X-Thread-Id": thread["id"], "X-Should-Retry": "false"}  # a client's retry would repeat the writes
+    modes = ["custom", "updates"] if streams_early else []
+    thread, run = await submit(service, Sending(sender, caller, "stop"), None, new, modes=modes)
+    headers = {"X-Thread-Id": thread["id"], "X-Should-Retry": "false"}  # a retry would get the same ending
     if asked.stream:
-        return EventStream(_chunks(service, thread, run, asked), headers, partial(service.store.cancel, run))
-    if await wait_for_output(request, service, run, cancel=True) is None:
+        return EventStream(_chunks(service, thread, run, asked, sender), headers)
+    if await wait_for_output(sender, service, run) is None:
         return Response()
     ending = await ending_of(service, run)
     if ending.reason != "done":
@@ -140,7 +142,7 @@ def _error(ending: Ending, thread: Row) -> dict[str, Any]:
     return error
 
 
-async def _chunks(service: Service, thread: Row, run: Row, asked: Completion) -> AsyncIterator[Sent]:
+async def _chunks(service: Service, thread: Row, run: Row, asked: Completion, sender: Sender) -> AsyncIterator[Sent]:
     def chunk(delta: dict[str, Any], finish_reason: str | None = None) -> Sent:
         choice = {"index": 0, "delta": delta, "finish_reason": finish_reason}
         return {"data_str": json.dumps(_reply(run, "chat.completion.chunk", [choice]))}
@@ -152,6 +154,7 @@ async def _chunks(service: Service, thread: Row, run: Row, asked: Completion) ->
         for piece in text.read(name, json.loads(data or "null")):
             yield chunk({"content": piece})
     ending = await ending_of(service, run)
+    await sender.answer()
     if ending.reason != "done":
         yield {"data_str": json.dumps(_error(ending, thread))}
         return

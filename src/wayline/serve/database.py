@@ -142,6 +142,15 @@ MIGRATIONS = [
     ],
 ]
 """The database's format version is how many of these it has had. Add to the list; never change a released entry."""
+_REQUESTS = [
+    """CREATE TABLE IF NOT EXISTS wayline_requests (
+        run TEXT PRIMARY KEY, thread TEXT NOT NULL, content TEXT NOT NULL, key TEXT UNIQUE, sender TEXT NOT NULL,
+        state TEXT NOT NULL, retries INTEGER NOT NULL, seen INTEGER NOT NULL, heard DOUBLE PRECISION NOT NULL)""",
+    "CREATE INDEX IF NOT EXISTS wayline_requests_by_content ON wayline_requests (content)",
+    "CREATE INDEX IF NOT EXISTS wayline_requests_by_sender ON wayline_requests (sender)",
+    "CREATE INDEX IF NOT EXISTS wayline_requests_by_thread ON wayline_requests (thread)",
+]
+"""The requests that may be retried. Its rows last a day and older releases ignore them, so it needs no version."""
 
 
 async def migrate(database: Database) -> None:
@@ -157,3 +166,5 @@ async def migrate(database: Database) -> None:
             for statement in statements:
                 await query(statement)
             await query("INSERT INTO wayline_migrations VALUES (?)", number)
+        for statement in _REQUESTS:
+            await query(statement)

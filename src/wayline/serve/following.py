@@ -2,15 +2,14 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from fastapi import Request
 from fastapi.sse import EventSourceResponse, format_sse_event
-from starlette.types import Receive, Scope, Send
 
 from wayline.serve.database import Row
+from wayline.serve.sender import Sender
 from wayline.serve.service import Service
 from wayline.serve.shapes import text_in
 from wayline.state.values import as_text
@@ -22,17 +21,11 @@ Sent = dict[str, Any]
 
 
 class EventStream(EventSourceResponse):
-    """Server-sent events that call `on_leave` if the client leaves before their end, but not at a shutdown."""
+    """Server-sent events, with a comment now and then that keeps the connection alive."""
 
-    def __init__(
-        self,
-        events: AsyncIterator[Sent],
-        headers: Mapping[str, str] | None = None,
-        on_leave: Callable[[], Awaitable[object]] | None = None,
-    ) -> None:
+    def __init__(self, events: AsyncIterator[Sent], headers: Mapping[str, str] | None = None) -> None:
         unbuffered = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
         super().__init__(self._encoded(events), headers={**(headers or {}), **unbuffered})
-        self._on_leave = on_leave
 
     async def _encoded(self, events: AsyncIterator[Sent]) -> AsyncIterator[bytes]:
         last_sent = time.monotonic()
@@ -41,35 +34,16 @@ class EventStream(EventSourceResponse):
             if event or time.monotonic() - last_sent > _KEEP_ALIVE_SECONDS:
                 last_sent = time.monotonic()
                 yield format_sse_event(**(event or {"comment": "alive"}))
-        self._on_leave = None
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        try:
-            await super().__call__(scope, receive, send)
-        finally:
-            task = asyncio.current_task()
-            if self._on_leave and task and not task.cancelling():
-                await self._on_leave()
 
 
-async def wait_for_output(request: Request, service: Service, run: Row, *, cancel: bool = False) -> Any:
-    """Return the run's output, or None if the client leaves first. With `cancel`, it takes the run along."""
-    ended, gone = asyncio.create_task(service.join(run)), asyncio.create_task(_disconnected(request))
+async def wait_for_output(sender: Sender, service: Service, run: Row) -> Any:
+    """Return the run's output, or None if the client leaves first."""
+    ended = asyncio.create_task(service.join(run))
     try:
-        await asyncio.wait([ended, gone], return_when=asyncio.FIRST_COMPLETED)
-        if ended.done():
-            return ended.result()
-        if cancel:
-            await service.store.cancel(run)
-        return None
+        await asyncio.wait([ended, sender.watch()], return_when=asyncio.FIRST_COMPLETED)
+        return ended.result() if ended.done() else None
     finally:
         ended.cancel()
-        gone.cancel()
-
-
-async def _disconnected(request: Request) -> None:
-    while (await request.receive())["type"] != "http.disconnect":
-        continue
 
 
 BOOKKEEPING = ("usage", "trace", "ledger")

@@ -20,6 +20,7 @@ from wayline.serve.decisions import bound_decisions
 from wayline.serve.errors import NotFound, refuse, refusing
 from wayline.serve.graphs import Served, agent_setup, input_schema, schema_of, shown_keys
 from wayline.serve.requests import Config, NewRun
+from wayline.serve.retries import KeyTaken, Sending
 from wayline.serve.runner import Runner
 from wayline.serve.service import Service
 from wayline.serve.settings import Caller, stored_context
@@ -30,9 +31,38 @@ log = logging.getLogger("wayline")
 
 
 async def submit(
-    service: Service, caller: Caller, thread_id: str | None, asked: NewRun, *, modes: list[str] | None = None
+    service: Service, sending: Sending, thread_id: str | None, asked: NewRun, *, modes: list[str] | None = None
 ) -> tuple[Row, Row]:
-    """Return the run's thread and the run. `modes` are the events to store, in place of those asked for."""
+    """Return the request's thread and its run: a new one, or for a retry the one that the first request started.
+
+    `modes` are the events to store, in place of those asked for.
+    """
+    sending.sender.watch()
+    while (run := await service.retries.join(sending)) is None:
+        with suppress(KeyTaken):
+            started = await _start(service, sending, thread_id, asked, modes)
+            service.retries.follow(sending)
+            return started
+    service.retries.follow(sending)
+    if thread_id is None:
+        thread = await service.store.thread_of(run)
+    elif (thread := await find_thread(service.store, sending.caller, thread_id))["key"] != run["thread"]:
+        raise NotFound(f"There is no thread {thread_id}.")  # the one that the reviewer decided is closed to them now
+    log.info("retry joined its run", extra=_about(thread, run))
+    if run["cancelled"] and run["status"] not in ("success", "error"):
+        refuse(
+            f"This request was sent before, and its run was cancelled, perhaps after some writes. Check the thread "
+            f"{thread['id']}, where a run with no input goes on with it. A new request would start over.",
+            409,
+            {"X-Should-Retry": "false"},
+        )
+    return thread, run
+
+
+async def _start(
+    service: Service, sending: Sending, thread_id: str | None, asked: NewRun, modes: list[str] | None
+) -> tuple[Row, Row]:
+    caller = sending.caller
     graph, context = service.graph(asked.assistant_id), stored_context(caller)
     if asked.command and (asked.input or asked.command.resume is None):
         refuse("A command holds only `resume`, with a value, and goes without input.")
@@ -50,12 +80,14 @@ async def submit(
     elif asked.input is None:
         thread = await _thread_to_go_on(service, caller, thread_id, asked)
         check_own(thread, caller)
+        if not asked.named_checkpoint:
+            await _check_last_run_began(service, thread)
     else:
         thread, request["input"] = await _thread_for_input(service, caller, thread_id, asked)
     if asked.named_checkpoint and not asked.command:
         request["checkpoint_id"] = await _starting_point(service.runner, thread, asked)
     replaces_abandoned = asked.is_from_chat and "multitask_strategy" not in asked.model_fields_set
-    new = Submission(request, caller.owner, context, replaces_abandoned, _task_in(request["input"]))
+    new = Submission(request, caller.owner, context, replaces_abandoned, _task_in(request["input"]), sending.insert)
     run = await service.accept(thread, new)
     if asked.command:
         for id in request["command"]["resume"]:
@@ -86,6 +118,21 @@ async def _thread_to_go_on(service: Service, caller: Caller, id: str | None, ask
     if thread["graph"] != asked.assistant_id:
         refuse(f"The thread belongs to the graph {thread['graph']}. Use a new thread.", 409)
     return thread
+
+
+async def _check_last_run_began(service: Service, thread: Row) -> None:
+    """Refuse to go on with a run that stored nothing, since the thread still holds the task before that one."""
+    last = await service.store.newest_run(thread["key"])
+    if last is None or not (last["cancelled"] or last["status"] == "error"):
+        return
+    request = json.loads(last["request"])
+    if request["input"] is None and not request.get("rerun"):
+        return
+    where = {"thread_id": thread["key"], "checkpoint_ns": "", "checkpoint_id": last["checkpoint"]}
+    saved = await service.store.database.saver.aget_tuple({"configurable": where})
+    if saved is None or saved.metadata.get("run_id") != last["id"]:
+        older = f' To go on with the task before it, send "checkpoint_id": "{saved.checkpoint["id"]}".' if saved else ""
+        refuse(f"The thread's last run ended before it began, so it cannot go on. Send its input again.{older}", 409)
 
 
 async def _thread_for_input(

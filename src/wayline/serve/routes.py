@@ -3,16 +3,15 @@
 import re
 import uuid
 from collections.abc import AsyncIterator
-from functools import partial
 from typing import Annotated, Any, Literal, get_args
 
-from fastapi import APIRouter, Depends, Header, Query, Request, Response
+from fastapi import APIRouter, Depends, Header, Query, Response
 from fastapi.responses import JSONResponse
 from langchain_core.messages import AIMessage
 from langgraph.types import StateSnapshot
 
 from wayline.serve import decisions, shapes
-from wayline.serve.access import PathId, RunRow, Serving, Thread, ThreadId, Who, as_listed, check_own
+from wayline.serve.access import Client, PathId, RunRow, Serving, Thread, ThreadId, Who, as_listed, check_own
 from wayline.serve.database import Row
 from wayline.serve.errors import refuse
 from wayline.serve.following import EventStream, Sent, wait_for_output
@@ -31,6 +30,8 @@ from wayline.serve.requests import (
     ThreadChange,
     ThreadSearch,
 )
+from wayline.serve.retries import Sending
+from wayline.serve.sender import Outcome, Sender
 from wayline.serve.service import Service
 from wayline.serve.settings import Caller, sees_prompts
 
@@ -201,22 +202,21 @@ def _add_start_routes(prefix: str, thread_id: Any) -> None:
     """Add the three routes that start a run. `thread_id` is the annotation that supplies the thread's id."""
 
     @router.post(prefix)
-    async def start_run(id: thread_id, asked: NewRun, service: Serving, caller: Who) -> Response:
-        thread, run = await submit(service, caller, id, asked)
+    async def start_run(id: thread_id, asked: NewRun, service: Serving, caller: Who, sender: Client) -> Response:
+        thread, run = await submit(service, Sending(sender, caller, "continue"), id, asked)
         return JSONResponse(shapes.run(run, thread["id"]), headers=_location_headers(thread, run))
 
     @router.post(f"{prefix}/wait")
-    async def run_and_wait(id: thread_id, asked: NewRun, request: Request, service: Serving, caller: Who) -> Response:
-        thread, run = await submit(service, caller, id, asked, modes=[])
-        output = await wait_for_output(request, service, run, cancel=asked.on_disconnect == "cancel")
+    async def run_and_wait(id: thread_id, asked: NewRun, service: Serving, caller: Who, sender: Client) -> Response:
+        thread, run = await submit(service, Sending(sender, caller, asked.on_disconnect), id, asked, modes=[])
+        output = await wait_for_output(sender, service, run)
         return JSONResponse(output, headers=_location_headers(thread, run, "/join"))
 
     @router.post(f"{prefix}/stream")
-    async def run_and_stream(id: thread_id, asked: NewRun, service: Serving, caller: Who) -> Response:
-        thread, run = await submit(service, caller, id, asked)
+    async def run_and_stream(id: thread_id, asked: NewRun, service: Serving, caller: Who, sender: Client) -> Response:
         cancels = asked.on_disconnect == "cancel" or service.settings.cancel_on_disconnect
-        on_leave = partial(service.store.cancel if cancels else service.store.abandon, run)
-        return EventStream(_events(service, run, -1, []), _location_headers(thread, run, "/stream"), on_leave)
+        thread, run = await submit(service, Sending(sender, caller, "cancel" if cancels else "abandon"), id, asked)
+        return EventStream(_events(service, run, sender, -1, []), _location_headers(thread, run, "/stream"))
 
 
 async def _named(thread_id: ThreadId) -> str:
@@ -231,12 +231,16 @@ _add_start_routes("/threads/{thread_id}/runs", Annotated[str, Depends(_named)])
 _add_start_routes("/runs", Annotated[None, Depends(_unnamed)])
 
 
-async def _events(service: Service, run: Row, after: int, modes: list[str]) -> AsyncIterator[Sent]:
+async def _events(service: Service, run: Row, sender: Sender, after: int, modes: list[str]) -> AsyncIterator[Sent]:
     """Yield the events of the given modes, or of all."""
     wanted = {"metadata", "error", "end", *(mode.removesuffix("-tuple") for mode in modes or get_args(StreamMode))}
     async for id, name, data in service.events(run, after):
+        if name in ("error", "end"):
+            await sender.answer()
         is_wanted = name.partition("|")[0] in wanted
         yield {"event": name, "data_str": data, "id": None if id is None else str(id)} if is_wanted else {}
+        if id and name in ("values", "updates"):
+            sender.seen = id
 
 
 def _check_may_cancel(thread: Row, run: Row, caller: Caller) -> None:
@@ -258,8 +262,21 @@ async def get_run(thread: Thread, run: RunRow) -> Any:
 
 
 @router.get("/threads/{thread_id}/runs/{run_id}/join")
-async def join_run(run: RunRow, request: Request, service: Serving) -> Response:
-    return JSONResponse(await wait_for_output(request, service, run))
+async def join_run(run: RunRow, service: Serving, caller: Who, sender: Client) -> Response:
+    _follow_by_id(service, run, caller, sender)
+    return JSONResponse(await wait_for_output(sender, service, run))
+
+
+def _follow_by_id(service: Service, run: Row, caller: Caller, sender: Sender, *, cancels: bool = False) -> None:
+    """Have the run's own request count as answered once this one is. With `cancels`, leaving cancels the run."""
+
+    async def on_end(outcome: Outcome) -> None:
+        if outcome == "answered":
+            await service.retries.note_answered(run, caller)
+        elif outcome == "left" and cancels:
+            await service.store.cancel(run)
+
+    sender.on_end = on_end
 
 
 @router.get("/threads/{thread_id}/runs/{run_id}/stream")
@@ -268,6 +285,7 @@ async def join_stream(
     run: RunRow,
     service: Serving,
     caller: Who,
+    sender: Client,
     last_event_id: Annotated[int, Header(ge=-1, le=2**31 - 1)] = -1,
     stream_mode: Annotated[list[str] | None, Query()] = None,
     cancel_on_disconnect: bool = False,
@@ -278,15 +296,15 @@ async def join_stream(
         refuse(f"stream_mode: the modes are {', '.join(get_args(StreamMode))}")
     if cancel_on_disconnect:
         _check_may_cancel(thread, run, caller)
-    on_leave = partial(service.store.cancel, run) if cancel_on_disconnect else None
-    return EventStream(_events(service, run, last_event_id, modes), _location_headers(thread, run, "/stream"), on_leave)
+    _follow_by_id(service, run, caller, sender, cancels=cancel_on_disconnect)
+    return EventStream(_events(service, run, sender, last_event_id, modes), _location_headers(thread, run, "/stream"))
 
 
 @router.post("/threads/{thread_id}/runs/{run_id}/cancel", status_code=204)
 async def cancel_run(
     thread: Thread,
     run: RunRow,
-    request: Request,
+    sender: Client,
     service: Serving,
     caller: Who,
     wait: bool = False,
@@ -295,5 +313,6 @@ async def cancel_run(
     _check_may_cancel(thread, run, caller)
     if not await service.store.cancel(run):
         refuse("The run has ended already.", 409)
+    await service.retries.note_answered(run, caller)
     if wait:
-        await wait_for_output(request, service, run)
+        await wait_for_output(sender, service, run)

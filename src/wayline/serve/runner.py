@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import math
 import time
 from collections.abc import Mapping
 from contextlib import aclosing, nullcontext
@@ -11,20 +12,22 @@ from typing import Any, cast
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
+from langgraph.errors import GraphDrained
+from langgraph.runtime import RunControl
 from langgraph.types import Command, StateSnapshot
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from wayline.engine.run import internals
-from wayline.engine.run.scope import SERVED
+from wayline.engine.run.scope import SERVED, STOP, RunStopped, StopSignal
 from wayline.graphs.compiled import Graph
 from wayline.graphs.reruns import Rerun, is_prepared
 from wayline.serve import shapes
 from wayline.serve.database import Row
 from wayline.serve.errors import TakenOver
-from wayline.serve.graphs import Served, shown_keys
+from wayline.serve.graphs import Served, agent_setup, shown_keys
 from wayline.serve.parts import Packer
 from wayline.serve.settings import run_context
-from wayline.serve.store import Event, Store
+from wayline.serve.store import CANCELLED, CUT, STOPPED, Event, RunEnd, Store
 from wayline.state.budget import Usage
 from wayline.state.errors import ResumeError, WaylineError
 from wayline.state.trace import Call, Observation
@@ -49,6 +52,22 @@ class Metrics:
 log = logging.getLogger("wayline")
 SUSPECT_AFTER = 2
 """A run that has died with its process this often may be the cause."""
+WIND_DOWN_SECONDS = 10.0
+"""How long the calls under way may go on after a run's client has left, unless its retry comes."""
+_STOPPED_SHORT = object()
+"""The output of a run that was cancelled or stopped."""
+
+
+@dataclass(frozen=True)
+class _Brakes:
+    """Stop a run without cutting short what is under way: before its next call, and before its next node."""
+
+    signal: StopSignal = field(default_factory=StopSignal)
+    control: RunControl = field(default_factory=RunControl)
+
+    def pull(self) -> None:
+        self.signal.set()
+        self.control.request_drain("the client left")
 
 
 @dataclass
@@ -81,23 +100,27 @@ class Runner:
         except TakenOver:
             log.warning("run taken over", extra=about)
             raise
+        if status is None:
+            log.info("run goes on for a retry", extra=about)
+            return True
         self.metrics.runs.labels(run["graph"], status).inc()
         self.metrics.seconds.labels(run["graph"]).observe(seconds := time.monotonic() - began)
         log.info("run ended", extra={**about, "status": status, "seconds": round(seconds, 3)})
         return True
 
     async def _attempt(self, run: Row, events: "_EventWriter", about: dict[str, str]) -> tuple[Any, Exception | None]:
-        """Try the run once, and return its output and its error. A run that was cancelled has neither."""
+        """Try the run once, and return its output and its error."""
         if run["cancelled"]:
-            return None, None
+            return _STOPPED_SHORT, None
         if run["tries"] >= self.max_tries:
             return None, WaylineError(
                 f"The process died {run['tries']} times during this run, so it is not tried again."
             )
         if run["graph"] not in self.graphs:
             return None, ResumeError(f"The graph {run['graph']} is no longer served.")
-        work = asyncio.create_task(self._stream_counting_tries(run, events))
-        watcher = asyncio.create_task(self._wait_for_cancel(run))
+        brakes = _Brakes()
+        work = asyncio.create_task(self._stream_counting_tries(run, events, brakes))
+        watcher = asyncio.create_task(self._wait_for_cancel(run, brakes))
         writer = asyncio.create_task(events.write_until_closed())
         tasks = [work, watcher, writer]
         try:
@@ -111,7 +134,7 @@ class Runner:
             if not helper.cancelled():
                 helper.result()  # raises what the helper raised
         if work not in ended:
-            return None, None
+            return _STOPPED_SHORT, None
         if (error := work.exception()) is None:
             return work.result(), None
         if isinstance(error, TakenOver) or self.store.database.is_outage(error) or not isinstance(error, Exception):
@@ -119,15 +142,22 @@ class Runner:
         log.error("run failed", extra=about, exc_info=error)
         return None, error
 
-    async def _wait_for_cancel(self, run: Row) -> None:
-        """Return when a client cancels the run, through any process."""
+    async def _wait_for_cancel(self, run: Row, brakes: _Brakes) -> None:
+        """Return when the run is to be cut short. A client can ask for that, or for a stop, through any process."""
+        deadline = math.inf
         while True:
             signal = self.store.signal(f"cancel {run['id']}")
-            if await self.store.is_cancelled(run):
-                return
-            await self.store.wait(signal, at_least=0.5)
+            asked, now = await self.store.cancellation(run), time.monotonic()
+            if asked:
+                brakes.pull()
+            deadline = min(deadline, now + WIND_DOWN_SECONDS) if asked == STOPPED else math.inf
+            if asked in (CANCELLED, CUT) or now >= deadline:
+                break
+            await self.store.wait(signal, at_least=0.5, at_most=deadline - now)
+        if asked != CANCELLED and not agent_setup(self.graphs[run["graph"]]):
+            await self.store.cancel(run)  # a retry would run the node again, and its writes may be in no ledger
 
-    async def _stream_counting_tries(self, run: Row, events: "_EventWriter") -> Any:
+    async def _stream_counting_tries(self, run: Row, events: "_EventWriter", brakes: _Brakes) -> Any:
         """Stream the run, counting the try so that a run that kills the process is not tried for ever.
 
         A crash cannot be blamed on any one of the runs under way. So those that have seen several take turns,
@@ -136,18 +166,21 @@ class Runner:
         async with self._suspects if run["tries"] >= SUSPECT_AFTER else nullcontext():
             await self.store.add_tries(run, 1)
             try:
-                return await self._stream(run, events)
+                return await self._stream(run, events, brakes)
+            except (RunStopped, GraphDrained):
+                await self.store.add_tries(run, -1)
+                return _STOPPED_SHORT
             except asyncio.CancelledError:  # a shutdown is no fault of the run's
                 await self.store.add_tries(run, -1)
                 raise
 
-    async def _stream(self, run: Row, events: "_EventWriter") -> Any:
+    async def _stream(self, run: Row, events: "_EventWriter", brakes: _Brakes) -> Any:
         graph, request = self.graphs[run["graph"]], json.loads(run["request"])
         wanted = {mode.removesuffix("-tuple") for mode in request["stream_mode"]}
         # A chat page would show a step's or subagent's state as the chat.
         from_inside = wanted - {"values"} if request.get("is_from_chat") and shown_keys(graph) else wanted
         latest: Any = {}
-        config = self._config(run, request["config"] or {}, await self._fork_point(run, request))
+        config = self._config(run, request["config"] or {}, await self._fork_point(run, request), brakes.signal)
         again = request.get("rerun")
         if again and isinstance(graph, Graph) and not await is_prepared(graph, config, run["id"]):
             rerun = await Rerun.of(graph, config, again["checkpoint_id"], again["record"])
@@ -160,6 +193,7 @@ class Runner:
             subgraphs=request["stream_subgraphs"],
             output_keys=shown_keys(graph),
             durability="sync",
+            control=brakes.control,
         )
         async with aclosing(chunks):
             async for *nesting, mode, data in chunks:
@@ -188,17 +222,19 @@ class Runner:
             raise ResumeError("The interrupts that this run decides are no longer pending.")
         return Command(resume=decisions) if decisions else None
 
-    def _config(self, run: Row, asked: dict[str, Any], checkpoint: str | None) -> RunnableConfig:
+    def _config(self, run: Row, asked: dict[str, Any], checkpoint: str | None, stop: StopSignal) -> RunnableConfig:
         given = {"thread_id": run["thread"], "user_id": run["owner"], "checkpoint_id": checkpoint, SERVED: True}
         own = {key: value for key, value in given.items() if value}
-        config: RunnableConfig = {"configurable": own, "tags": asked.get("tags", [])}
+        config: RunnableConfig = {"configurable": {**own, STOP: stop}, "tags": asked.get("tags", [])}
         config["metadata"] = {"run_id": run["id"], "client": asked.get("metadata", {})}
         if asked.get("recursion_limit"):
             config["recursion_limit"] = asked["recursion_limit"]
         return internals.with_checkpointer(config, self.store.database.saver_for(run["thread"], run["epoch"]))
 
-    async def _finish(self, run: Row, latest: Any, error: Exception | None, events: "_EventWriter") -> str:
-        graph = self.graphs.get(run["graph"])
+    async def _finish(self, run: Row, latest: Any, error: Exception | None, events: "_EventWriter") -> str | None:
+        """Store how the run ended, and return its status, or None if it is to go on after all."""
+        graph, was_stopped = self.graphs.get(run["graph"]), latest is _STOPPED_SHORT
+        latest = None if was_stopped else latest
         saved = await self.newest(run["thread"])
         may_wait = (
             graph and saved and (saved.pending_writes or graph.interrupt_before_nodes or graph.interrupt_after_nodes)
@@ -216,7 +252,9 @@ class Runner:
         status = "error" if error else "interrupted" if paused or latest is None else "success"
         thread_status = "interrupted" if paused else "error" if error else "idle"
         checkpoint = saved.checkpoint["id"] if saved else None
-        await self.store.finish(run, status, thread_status, events.packer.pack(output), checkpoint, events.unwritten)
+        end = RunEnd(status, thread_status, events.packer.pack(output), checkpoint, was_stopped)
+        if not await self.store.finish(run, end, events.unwritten):
+            return None
         if status == "success" and isinstance(latest, dict) and isinstance(usage := latest.get("usage"), Usage):
             self.metrics.tokens.labels(run["graph"], "input").inc(usage.input_tokens)
             self.metrics.tokens.labels(run["graph"], "output").inc(usage.output_tokens)

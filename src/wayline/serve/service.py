@@ -7,7 +7,6 @@ import logging
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
-from functools import partial
 from typing import Any
 
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
@@ -20,6 +19,7 @@ from wayline.serve.errors import refuse
 from wayline.serve.graphs import Served, attached, input_schema, stored_types
 from wayline.serve.parts import Unpacker
 from wayline.serve.requests import ID
+from wayline.serve.retries import HEARTBEAT_SECONDS, Retries
 from wayline.serve.runner import Metrics, Runner
 from wayline.serve.settings import Settings
 from wayline.serve.store import UNFINISHED, Store, Submission, Wake
@@ -33,6 +33,7 @@ _EVENTS_PER_READ = 200
 class Service:
     store: Store
     runner: Runner
+    retries: Retries
     graphs: Mapping[str, Served]
     shows_errors = False
     """Whether a report has the text of the exception that ended its run."""
@@ -71,11 +72,17 @@ class Service:
             async with AsyncExitStack() as stack:
                 await self._open(stack)
                 self._ready.set()
-                sweep = partial(self.store.sweep, self.settings.retention_days)
-                async with repeating(sweep, 300, "old threads could not be deleted"):
+                async with (
+                    repeating(self._sweep, 300, "old threads could not be deleted"),
+                    repeating(self.retries.beat, HEARTBEAT_SECONDS, "waiting clients could not be noted"),
+                ):
                     await self._stopping.wait()
         finally:
             self._ready.set()
+
+    async def _sweep(self) -> None:
+        await self.retries.sweep()
+        await self.store.sweep(self.settings.retention_days)
 
     async def _open(self, stack: AsyncExitStack) -> None:
         if self.settings.temporal:
@@ -92,6 +99,7 @@ class Service:
             else schedule_locally(self.runner, self.settings, self.draining)
         )
         self._wake = await stack.enter_async_context(scheduler)
+        self.retries = Retries(self.store, self._wake)
         for thread in await self.store.busy_threads():
             await self._wake(thread)  # the scheduler may be a new one
         for companion in self.companions:
