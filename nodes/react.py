@@ -9,6 +9,7 @@ from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
 from wayline.engine.calls.approval import refusal_in
 from wayline.engine.calls.chain import call_tool
 from wayline.engine.calls.ledger_text import note_outcome
+from wayline.engine.calls.order import run_in_order, was_skipped
 from wayline.engine.calls.request import ToolCall
 from wayline.engine.model.briefing import earlier_writes, lessons_text, paragraphs
 from wayline.engine.model.claude import binds_thinking
@@ -17,7 +18,7 @@ from wayline.engine.model.dialects.protocols import dialect_for_turns
 from wayline.engine.model.exchange import Reply, ToolRequest, Turn, stored_reply, text_of
 from wayline.engine.model.prompts import CANNOT
 from wayline.engine.model.setup import Setup
-from wayline.engine.run.branches import Schedule, concurrency, run_all
+from wayline.engine.run.branches import concurrency
 from wayline.engine.run.scope import Scope
 from wayline.engine.tools.catalog import declaration_size, finder, shown_so_far, signature_size
 from wayline.engine.tools.results import READER, direct_answer, tool_message, with_reader
@@ -61,7 +62,7 @@ async def think(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
 
 @node_factory("tools")
 async def act(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
-    """Run the calls side by side. Outcomes: `observe`, `answer`, `stop`, and under a router `stuck`."""
+    """Run the reply's calls. Outcomes: `observe`, `answer`, `stop`, and under a router `stuck`."""
     message, progress = cast("AIMessage", state["pending"]), state["progress"]
     earlier = [m for m in state["messages"][progress.first_message :] if m.type == "tool"]
     held = Counter(m.response_metadata["held"] for m in earlier if "held" in m.response_metadata)
@@ -75,7 +76,7 @@ async def act(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     progress = progress.but(
         turns=progress.turns + 1,
         repeats=progress.repeats + 1 if nothing_new else 0,
-        mistakes=progress.mistakes + 1 if all(o.status == "invalid" for o in observations) else 0,
+        mistakes=progress.mistakes + 1 if all(o.status == "invalid" or was_skipped(o) for o in observations) else 0,
     )
     limit = setup.strategy.max_repeats
     if nothing_new and limit:
@@ -96,7 +97,8 @@ async def act(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
         )
         return {**update, **ending}
     if progress.mistakes >= MAX_MISTAKES:
-        detail = f"The model made invalid calls {MAX_MISTAKES} times in a row. {clip(observations[-1].value, 300)}"
+        last = [o for o in observations if not was_skipped(o)][-1]
+        detail = f"The model made invalid calls {MAX_MISTAKES} times in a row. {clip(last.value, 300)}"
         return {**update, **stop("failed", detail)}
     return update
 
@@ -119,27 +121,32 @@ def _since_last_change(results: list[ToolMessage]) -> set[str]:
 async def _run_calls(
     setup: Setup, scope: Scope, message: AIMessage, tools: Toolbox, held: Counter[str]
 ) -> list[Observation]:
-    calls = {str(call["id"]): call for call in message.tool_calls}
+    """Run a reply's calls. Those that a hook has answered hold up no other, since the hook saw them all."""
     problems, answered = (message.response_metadata.get(note, {}) for note in (PROBLEMS, ANSWERED))
-
-    async def run(id: str) -> Observation:
-        if id in problems:
-            return scope.log(Observation(id=id, tool=calls[id]["name"], args={}, status="invalid", value=problems[id]))
-        name, args = calls[id]["name"], calls[id]["args"]
-        if id in answered:
+    calls: list[ToolCall] = []
+    ended: dict[str, Observation] = {}
+    for asked in message.tool_calls:
+        id, name, args = str(asked["id"]), asked["name"], asked["args"]
+        if id in answered and id not in problems:
             status: CallStatus = "rejected" if answered[id]["status"] == "error" else "done"
             value, decision = answered[id]["content"], BY_MIDDLEWARE
-            return scope.log(Observation(id=id, tool=name, args=args, status=status, value=value, decision=decision))
-        times_held = held[digest(tool.name, tool.bind(args))] if held and (tool := tools.find(name)) else 0
-        return await call_tool(scope.branch(id), ToolCall(id, name, args, tools, times_held=times_held))
+            ended[id] = scope.log(
+                Observation(id=id, tool=name, args=args, status=status, value=value, decision=decision)
+            )
+        else:
+            times_held = held[digest(tool.name, tool.bind(args))] if held and (tool := tools.find(name)) else 0
+            calls.append(ToolCall(id, name, args, tools, times_held=times_held))
+
+    async def make(call: ToolCall) -> Observation:
+        if problem := problems.get(call.id):
+            return scope.log(Observation(id=call.id, tool=call.name, args={}, status="invalid", value=problem))
+        return await call_tool(scope.branch(call.id), call)
 
     if len(calls) == 1:
-        return [await run(*calls)]
-    ended: dict[str, Observation] = {}
-    await run_all(
-        Schedule({id: [] for id in calls}), concurrency(scope.config, setup.concurrency), run, ended.__setitem__
-    )
-    return [ended[id] for id in calls]
+        ended[calls[0].id] = await make(calls[0])
+    else:
+        ended |= await run_in_order(calls, concurrency(scope.config, setup.concurrency), make)
+    return [ended[id] for id in dict.fromkeys(str(asked["id"]) for asked in message.tool_calls)]
 
 
 PROBLEMS, ANSWERED = "problems", "answered"

@@ -31,6 +31,8 @@ from wayline.state.values import as_text, plain
 async def wrap_call(wrappers: Sequence[AnyMiddleware], inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
     call = call.resolved()  # a guard that goes by the name must get the one that would run
     own = scope.branch(f"middleware:{wrappers[0].name}")  # its questions are apart from those of the chain inside
+    if call.blocker and call.blocker.kind == "rejected" and own.has_asked:  # as in `keep_order`
+        call = replace(call, blocker=None)
     asked: Any = {"type": "tool_call", "id": call.id, "name": call.name, "args": plain(call.args)}
     tool, runtime = call.tools.get(call.name), tool_runtime(own, call)
     may_be_edited = any(isinstance(m, hooks.ASKS_PEOPLE) and not m.edit_notice for m in wrappers)

@@ -95,7 +95,8 @@ def test_an_errors_text_does_not_choose_its_class(run):
 @pytest.mark.parametrize(("error", "may_have_acted"), [(Declined("no funds"), False), (TimeoutError("late"), True)])
 def test_a_failure_outlasts_a_pause(run, error, may_have_acted):
     model = ScriptedModel([[call("fail"), call("mail", to="a")], "ok"])
-    agent = build_agent(model, [raising(error), *Shop().tools], approve=["mail"], checkpointer=InMemorySaver())
+    tools, overlap = [raising(error), *Shop().tools], ToolPolicy(max_concurrency=2)
+    agent = build_agent(model, tools, approve=["mail"], tool_policy=overlap, checkpointer=InMemorySaver())
     (question,) = run(agent, "go", THREAD)["__interrupt__"]
     result = run(agent, Command(resume={question.id: {"type": "approve"}}), THREAD)
     (failure,) = (each.failure for each in records(result, "observation") if each.failure)

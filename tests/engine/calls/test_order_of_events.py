@@ -140,7 +140,8 @@ def test_the_steps_that_a_rerun_keeps_are_kept_by_a_replan_too():
 def test_a_rerun_from_an_approved_call_keeps_a_write_that_was_made_before_the_pause(concurrency):
     desk = Desk()
     model = ScriptedModel([[call("close", how="now"), call("mail", text="hi")], "Done.", "Done."])
-    agent = build_agent(model, desk.tools, approve=["close"], checkpointer=InMemorySaver(), concurrency=concurrency)
+    settings = {"tool_policy": ToolPolicy(max_concurrency=2), "concurrency": concurrency}
+    agent = build_agent(model, desk.tools, approve=["close"], checkpointer=InMemorySaver(), **settings)
     approving(agent, agent.invoke("Go.", THREAD))
     repeats, _ = rerun(agent, "close", {"how": "later"})
     assert (repeats, desk.made) == (["close"], ["mail hi", "close now", "close later"])

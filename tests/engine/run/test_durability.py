@@ -123,7 +123,7 @@ def test_sync_and_async_tools_time_out(run):
         await asyncio.Event().wait()
 
     model = ScriptedModel([[call("hang"), call("hang_async")], "both hung"])
-    result = run(build_agent(model, [hang, hang_async], tool_policy=ToolPolicy(timeout=0.05)), "go")
+    result = run(build_agent(model, [hang, hang_async], tool_policy=ToolPolicy(timeout=0.05, max_concurrency=2)), "go")
     assert "within 0.05 seconds" in result["messages"][2].text and "within 0.02 seconds" in result["messages"][3].text
 
 

@@ -224,7 +224,7 @@ def test_a_withheld_tool_does_not_run_and_an_added_one_does(run):
             return handler(request.override(tool=tip) if request.tool_call["name"] == "tip" else request)
 
     desk = Desk()
-    result = run(build_agent(Model([[PAY, call("tip", amount=2)], "Ok."]), desk.tools, middleware=[Swap()]), "Pay.")
+    result = run(build_agent(Model([[call("tip", amount=2), PAY], "Ok."]), desk.tools, middleware=[Swap()]), "Pay.")
     assert [(o.status, o.value[:20]) for o in sorted(records(result, "observation"), key=lambda o: o.tool)] == [
         ("invalid", "There is no tool 're"),
         ("done", "tipped 2"),

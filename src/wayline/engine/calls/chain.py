@@ -9,6 +9,7 @@ from wayline.engine.calls.approval import approve
 from wayline.engine.calls.forks import edit_for_fork
 from wayline.engine.calls.history import identity_in
 from wayline.engine.calls.invoke import apply_command, invoke, retry
+from wayline.engine.calls.order import keep_order
 from wayline.engine.calls.repeats import judge_repeat, open_intents
 from wayline.engine.calls.request import CallTool, ToolCall, log_call
 from wayline.engine.run import telemetry
@@ -143,8 +144,8 @@ def observation_of(scope: Scope, call: ToolCall, result: ToolResult) -> Observat
     )
 
 
-_PLAIN = chain(check, judge_repeat, approve, metered, enter_in_ledger, retry, end=invoke)
-_TRACED = chain(check, judge_repeat, approve, metered, in_span, enter_in_ledger, retry, end=invoke)
+_PLAIN = chain(check, judge_repeat, approve, keep_order, metered, enter_in_ledger, retry, end=invoke)
+_TRACED = chain(check, judge_repeat, approve, keep_order, metered, in_span, enter_in_ledger, retry, end=invoke)
 
 
 async def call_tool(scope: Scope, call: ToolCall) -> Observation:
@@ -153,4 +154,6 @@ async def call_tool(scope: Scope, call: ToolCall) -> Observation:
     first = [edit_for_fork] if run.restarted else []
     if run.tool_wrappers and (call.history or run.restarted):  # middleware must not ask about a call that is reused
         first.append(judge_repeat)
+    if call.blocker and call.blocker.kind == "failed":  # nobody is asked about a call that will be skipped
+        first.append(keep_order)
     return await journaled(chain(*first, *run.tool_wrappers, end=_TRACED if run.span else _PLAIN), scope, call)

@@ -2,13 +2,21 @@
 
 import time
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 from wayline.engine.calls.history import History
 from wayline.engine.run.scope import Handler, Scope
 from wayline.engine.tools.tool import Tool, Toolbox
 from wayline.state.calls import ToolResult
 from wayline.state.trace import Call
+
+
+@dataclass(frozen=True)
+class Blocker:
+    """An earlier write of the same ReAct reply that has not succeeded."""
+
+    kind: Literal["waits", "rejected", "failed"]
+    tool: str
 
 
 @dataclass(frozen=True)
@@ -35,6 +43,7 @@ class ToolCall:
     """Its idempotency key, once the ledger has given it one."""
     supplied: dict[str, Any] = field(default_factory=dict)
     """What middleware gives for `InjectedToolArg` parameters. It is neither shown nor stored."""
+    blocker: Blocker | None = None
 
     @property
     def is_for_code(self) -> bool:

@@ -66,12 +66,16 @@ class ToolPolicy(_NotesWhatIsGiven):
     """Whether each call waits for a person, or a function of the call that says whether this one does."""
     max_result: int = 8000
     """How many characters of a result the model is shown at once."""
+    max_concurrency: int | None = None
+    """How many calls of the tool in one ReAct reply may run at once. By default reads overlap, and writes do not."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.needs_approval, bool | AnyRule) and not callable(self.needs_approval):
             object.__setattr__(self, "needs_approval", bool(self.needs_approval))
         if (self.timeout is not None and self.timeout <= 0) or min(self.retries, self.backoff, self.max_result - 1) < 0:
             raise AuthorError("ToolPolicy: timeout and max_result must be above 0, retries and backoff 0 or more.")
+        if self.max_concurrency is not None and (type(self.max_concurrency) is not int or self.max_concurrency < 1):
+            raise AuthorError("ToolPolicy: max_concurrency must be a whole number, 1 or more.")
 
     def __call__(self, tool: T) -> T:
         if isinstance(tool, BaseTool):
