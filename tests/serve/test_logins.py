@@ -234,7 +234,7 @@ def test_a_bare_string_is_one_context_key_or_one_origin():
 
 def test_a_full_disk_is_said_and_shows_in_the_health_check(app):
     with app(api_keys={ANN: "ann"}) as client:
-        query, body = client.app.state.service.store._query, {"assistant_id": "agent", "input": {"task": "x" * 200_000}}
+        query, body = client.app.state.service.store.query, {"assistant_id": "agent", "input": {"task": "x" * 200_000}}
         client.headers["x-api-key"] = ANN
         client.portal.call(query, "PRAGMA max_page_count = 1")  # SQLite takes this as the size that it has now
         response = client.post("/runs/wait", json=body)

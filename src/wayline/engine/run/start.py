@@ -17,7 +17,7 @@ from wayline.engine.run import attachments, internals, locks, snapshots, telemet
 from wayline.engine.run.entries import Attachment, Question, Restarted
 from wayline.engine.run.journal import Journal
 from wayline.engine.run.meter import Meter
-from wayline.engine.run.scope import RUN, SERVED, EventSink, Run, StopSignal
+from wayline.engine.run.scope import RUN, SERVED, STOP, EventSink, Run, StopSignal
 from wayline.engine.run.snapshots import RunnableGraph
 from wayline.engine.run.sync_async import either
 from wayline.state.budget import Usage
@@ -123,7 +123,8 @@ class Invocation:
             await journal.start(shape=self.graph.shape() if saver else [], run_id=self._run_id)
         if is_served and not nested and self._full["configurable"].get("checkpoint_id"):
             await snapshots.note_other_branches(journal, await snapshots.stored_state(self.graph, self.config))
-        self._stop, events = StopSignal(), EventSink(internals.listener(self._full) if nested else None)
+        self._stop = StopSignal(self._full["configurable"].get(STOP))
+        events = EventSink(internals.listener(self._full) if nested else None)
         meter = self._meter(journal, None, journal.header.carried if journal.header else None)
         restarted = next(iter(journal.entries(Restarted)), None)
         return Run(journal, meter, events, self._stop, is_served=is_served, restarted=restarted)
