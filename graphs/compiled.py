@@ -15,6 +15,7 @@ from wayline.engine.model.setup import Setup
 from wayline.engine.plans.fixed import checked_input
 from wayline.engine.run import internals, snapshots
 from wayline.engine.run.packing_saver import packing
+from wayline.engine.run.restarts import ScratchSaver
 from wayline.engine.run.snapshots import streamed_values
 from wayline.engine.run.start import Invocation
 from wayline.engine.run.stored_types import accept_field_names, allow_stored_types
@@ -114,7 +115,7 @@ class Graph(Displayed, internals.WrappingGraph):
         return cached_outline(self.builder)
 
     def _wrapped(self, saver: BaseCheckpointSaver[Any]) -> BaseCheckpointSaver[Any]:
-        return packing(saver)
+        return saver if isinstance(saver, ScratchSaver) else packing(saver)
 
     def _invocation(self, input: Any, config: RunnableConfig | None) -> Invocation:
         if self.setup and input is not None and not isinstance(input, Command):

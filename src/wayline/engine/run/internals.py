@@ -22,11 +22,12 @@ from langgraph.channels.binop import _get_overwrite
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.checkpoint.serde.types import _DeltaSnapshot as DeltaSnapshot
 from langgraph.graph.state import CompiledStateGraph
+from langgraph.pregel._algo import _xxhash_str
 from langgraph.pregel._task_status import read_task_statuses
 from langgraph.pregel._write import ChannelWrite, ChannelWriteEntry, ChannelWriteTupleEntry
 from langgraph.pregel.protocol import StreamProtocol
 from langgraph.runtime import Runtime
-from langgraph.types import Interrupt
+from langgraph.types import Interrupt, Send
 from langgraph.types import _interrupt_id as interrupt_id
 
 __all__ = ["DeltaSnapshot", "full_config", "interrupt_id"]
@@ -104,6 +105,83 @@ def claim_namespace(config: RunnableConfig) -> RunnableConfig:
     number = pad.subgraph_counter()
     name = f"{namespace(config)}|{number}" if number else namespace(config)
     return patched(config, {"checkpoint_ns": name, keys.CONFIG_KEY_SCRATCHPAD: replace(pad, subgraph_counter=int)})
+
+
+def resuming_in(config: RunnableConfig, name: str) -> RunnableConfig:
+    """Return a config in which a subgraph goes on from the newest checkpoint in the namespace `name`."""
+    pad = replace(config["configurable"][keys.CONFIG_KEY_SCRATCHPAD], subgraph_counter=int)
+    changes = {keys.CONFIG_KEY_SCRATCHPAD: pad, keys.CONFIG_KEY_RESUMING: True, keys.CONFIG_KEY_REPLAY_STATE: None}
+    return patched(config, {**changes, "checkpoint_ns": name})
+
+
+_HIDDEN_FROM = "__wayline_hidden_from"
+
+
+def retried_tasks(config: RunnableConfig) -> list[tuple[dict[str, Any], int]]:
+    """Return the running tasks around this config that have a retry policy, innermost first.
+
+    Each is given as a dict for notes that last as long as the task, and the number of its attempt.
+    """
+    found = []
+    hidden = config["configurable"].get(_HIDDEN_FROM)
+    while (call := config.get("configurable", {}).get(keys.CONFIG_KEY_CALL)) and call is not hidden:
+        if (task := call.args[0]()) and task.retry_policy:
+            found.append((task.config["configurable"], attempt_of(config)))
+        config = _loop(config).config
+    return found
+
+
+def hiding_retries(config: RunnableConfig) -> RunnableConfig:
+    """Return a config for a subgraph, inside which `retried_tasks` gives only that subgraph's own tasks."""
+    return patched(config, {_HIDDEN_FROM: config["configurable"][keys.CONFIG_KEY_CALL]})
+
+
+def attempt_of(config: RunnableConfig) -> int:
+    """Return which attempt at its node this is, from 1. It is 1 again after a resume."""
+    info = runtime(config).execution_info
+    return info.node_attempt if info else 1
+
+
+def _loop(config: RunnableConfig) -> Any:
+    """Return the `PregelLoop` that runs this config's task."""
+    return config["configurable"][keys.CONFIG_KEY_CALL].keywords["schedule_task"].__self__
+
+
+def place_in_any_attempt(config: RunnableConfig) -> tuple[Any, ...]:
+    """Return a config's place without the task ids and the subgraphs' numbers, which a retry changes."""
+    parts = (part for part in namespace(config).split("|") if not part.isdigit())
+    names = (part if part.startswith("branch:") else part.partition(":")[0] for part in parts)
+    return *names, config["metadata"]["langgraph_path"][:2]
+
+
+def updated_checkpoint(config: RunnableConfig) -> RunnableConfig | None:
+    """Return where the checkpoint that this task started from is stored, if `update_state` made it."""
+    if keys.CONFIG_KEY_CALL not in config["configurable"]:
+        return None
+    loop = _loop(config)
+    return loop.checkpoint_config if loop.checkpoint_metadata.get("source") == "update" else None
+
+
+def task_namespace(config: RunnableConfig) -> str:
+    return cast("str", config["metadata"]["langgraph_checkpoint_ns"])
+
+
+def task_namespace_at(config: RunnableConfig, stored: CheckpointTuple) -> str | None:
+    """Return the namespace that this config's task had, or would have had, after an earlier checkpoint.
+
+    A `Send` task is known by its input. This is None if that checkpoint sent no such input.
+    """
+    about, (number, sent) = config["metadata"], sent_to_task(config)
+    node, trigger = about["langgraph_node"], [keys.PULL, *about["langgraph_triggers"]]
+    if number is not None:
+        task = Send(node, sent)
+        count = channel_access(config)[0](keys.TASKS)[:number].count(task)
+        equal = [n for n, each in enumerate(stored.checkpoint["channel_values"].get(keys.TASKS, ())) if each == task]
+        if count >= len(equal):
+            return None
+        trigger = [keys.PUSH, str(equal[count])]
+    name, id = task_namespace(config).rpartition(":")[0], bytes.fromhex(stored.checkpoint["id"].replace("-", ""))
+    return f"{name}:{_xxhash_str(id, name, str(stored.metadata['step'] + 1), node, *trigger)}"
 
 
 def branch(config: RunnableConfig, name: str, answers: list[Any]) -> RunnableConfig:

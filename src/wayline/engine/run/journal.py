@@ -7,6 +7,7 @@ own in the thread's checkpointer, with a write for each entry. Only this module 
 
 from __future__ import annotations
 
+import itertools
 import threading
 import uuid
 from collections import defaultdict
@@ -102,6 +103,18 @@ class Journal:
 
     def all_writes(self) -> list[Write]:
         return [line.write for line in self.lines().values()]
+
+    @property
+    def seq(self) -> int:
+        """The sequence number of the latest entry."""
+        return self._seq
+
+    def has_acted(self, place: str, after: int = 0) -> bool:
+        """Whether a write below `place` that began after the entry numbered `after` may have taken effect."""
+        with self._lock:
+            later = itertools.takewhile(lambda entry: entry.seq > after, reversed(self._writes.values()))
+            lines = (self.ledgers[entry.owner].line(entry.key) for entry in later if entry.key.startswith(place))
+            return any(line and line.write.status != "failed" for line in lines)
 
     def spent(self, meter: str) -> tuple[Usage, float]:
         """Return a meter's usage and running time as they were when the journal was loaded."""

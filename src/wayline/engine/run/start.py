@@ -13,7 +13,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.types import Command, Interrupt
 
-from wayline.engine.run import attachments, internals, locks, snapshots, telemetry
+from wayline.engine.run import attachments, internals, locks, restarts, snapshots, telemetry
 from wayline.engine.run.entries import Attachment, Question, Restarted
 from wayline.engine.run.journal import Journal
 from wayline.engine.run.meter import Meter
@@ -49,11 +49,13 @@ class Invocation:
     async def start_run(self) -> None:
         graph, nested = self.graph, internals.is_nested(self._full)
         run: Run | None = self._full["configurable"].get(RUN) if nested else None
-        self._full = internals.claim_namespace(run.journal.resolved(self._full) if run else self._full)
         saver = internals.checkpointer(self._full, graph.checkpointer) if graph.checkpointer is not False else None
+        child = await self._claim_place(run, saver) if nested else None
         if saver:
             self._full = internals.durable_by_default(self._full)
         self.run = self._join_run(run) if run else await self._open_run(saver, nested)
+        if child:
+            self.run, self._full = child.joined(self.run), self._full if saver else child.with_checkpoints(self._full)
         self.run = self._with_tracing(self.run.under(graph.approve), is_outermost=run is None)
         self._full = internals.patched(internals.sharing_listener(self._full), {RUN: self.run})
         if saver and not run:  # LangGraph and the journal must know of the same large values
@@ -61,6 +63,17 @@ class Invocation:
         if not graph.is_workflow and isinstance(self.input, dict):
             messages = await attachments.store_media(self.input["messages"], self.run.journal.stored)
             self.input = {**self.input, "messages": messages}
+
+    async def _claim_place(self, run: Run | None, saver: BaseCheckpointSaver[Any] | None) -> restarts.Child | None:
+        """Settle a nested graph's namespace. That is its earlier one, if LangGraph has started its node afresh."""
+        if run:
+            self._full = run.journal.resolved(self._full)
+        self._full, child = await restarts.claim_place(self._full, self.graph, self.input)
+        if saver and not run and not (child and child.run):
+            self._full = await restarts.before_update(self._full, saver)
+        if child:
+            child.namespace = internals.namespace(self._full)
+        return child
 
     def _with_tracing(self, run: Run, *, is_outermost: bool) -> Run:
         """Start this graph's OpenTelemetry span, and return the run with that and with its settings for the trace."""

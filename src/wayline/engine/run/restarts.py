@@ -1,0 +1,215 @@
+"""Find an agent's earlier run when LangGraph starts the node that invoked it afresh.
+
+LangGraph gives a subgraph a new namespace each time that it retries a node, and after `update_state`. The agent would
+begin again there, and repeat its writes. So it goes back to the namespace that it had, where it is resumed.
+"""
+
+from __future__ import annotations
+
+import threading
+import uuid
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple, empty_checkpoint
+from langgraph.checkpoint.memory import InMemorySaver
+
+from wayline.engine.run import internals
+from wayline.engine.run.entries import CallEnded
+from wayline.engine.run.journal import Journal
+from wayline.engine.run.scope import Run
+from wayline.engine.run.snapshots import RunnableGraph
+from wayline.engine.run.sync_async import either
+from wayline.state.errors import ResumeError
+
+_lock = threading.Lock()
+
+
+class _Unserialized:
+    def dumps_typed(self, obj: Any) -> tuple[str, Any]:
+        return "object", obj
+
+    def loads_typed(self, data: tuple[str, Any]) -> Any:
+        return data[1]
+
+
+class ScratchSaver(InMemorySaver):
+    """Holds agents' checkpoints between a node's attempts, in a run with no checkpointer. Any object can be in them."""
+
+    def __init__(self) -> None:
+        super().__init__(serde=_Unserialized())
+
+
+@dataclass(eq=False)
+class Child:
+    """An agent's run inside a node that LangGraph may retry."""
+
+    place: tuple[Any, ...]
+    """The graph's name and where it was invoked, in terms that are the same in every attempt."""
+    asked: Any
+    node: str
+    """The namespace of the node."""
+    namespace: str
+    scratch: ScratchSaver
+    run: Run | None = None
+    began: int = 0
+    """The journal's sequence number when it began."""
+
+    def has_acted(self) -> bool:
+        """Whether a write of its node may have taken effect since it began."""
+        return self.run is not None and self.run.journal.has_acted(self.node, after=self.began)
+
+    def joined(self, run: Run) -> Run:
+        """Return the run that it goes on in: a new one the first time, and then one with what it has done and spent."""
+        if self.run is None:
+            self.run, self.began = run, run.journal.seq
+        return replace(run, journal=self.run.journal, meter=self.run.meter)
+
+    def with_checkpoints(self, config: RunnableConfig) -> RunnableConfig:
+        """Return a config in which the child can be resumed, though the run has no checkpointer."""
+        thread = config["configurable"].get("thread_id", uuid.UUID(int=id(self.scratch)).hex)
+        return internals.with_checkpointer(internals.patched(config, {"thread_id": thread}), self.scratch)
+
+
+@dataclass
+class _Attempts:
+    """The children of one retried task, in the order in which they began."""
+
+    number: int = 1
+    current: dict[Child, None] = field(default_factory=dict)
+    earlier: dict[Child, None] = field(default_factory=dict)
+    """Those of earlier attempts that this one has not come to yet."""
+    scratch: ScratchSaver = field(default_factory=ScratchSaver)
+
+    def at(self, number: int) -> _Attempts:
+        if number > self.number:
+            self.number, self.current, self.earlier = number, {}, self.current | self.earlier
+        return self
+
+
+async def claim_place(
+    config: RunnableConfig, graph: RunnableGraph, input: object
+) -> tuple[RunnableConfig, Child | None]:
+    """Settle the namespace of a graph that is about to be invoked. Under a retried node, return it as a child too.
+
+    A child of an earlier attempt is matched by its input. It starts over only if it failed, or its input differs,
+    and nothing has taken effect since it began.
+    """
+    tasks = internals.retried_tasks(config)
+    if not tasks:
+        return internals.claim_namespace(config), None
+    place, asked = (graph.name, *internals.place_in_any_attempt(config)), _without_ids(input)
+    config = internals.hiding_retries(config)
+    with _lock:
+        attempts = [notes.setdefault("__wayline_attempts", _Attempts()).at(number) for notes, number in tasks]
+        child, is_same = _earlier_child(attempts, place, asked)
+        if child is None:
+            node, config = internals.namespace(config), internals.claim_namespace(config)
+            child = Child(place, asked, node, internals.namespace(config), attempts[-1].scratch)
+        else:
+            config = internals.resuming_in(config, child.namespace)
+        later = next((each.earlier for each in attempts if child in each.earlier), {})
+        may_start_over = bool(later) and not any(each.has_acted() for each in later)
+        if later and not may_start_over and graph.checkpointer is False:
+            raise ResumeError(
+                f"The retried node has made writes, which {graph.name!r} could repeat, so that was not run again. "
+                "Build it without checkpointer=False, and it will go on where it was."
+            )
+        for each in attempts:
+            each.earlier.pop(child, None)
+            each.current[child] = None
+    if may_start_over:
+        child.asked = asked
+        stored = config if internals.checkpointer(config) else child.with_checkpoints(config)
+        if not is_same or await _has_failed(child, stored):
+            await _start_over(stored)
+    return config, child
+
+
+def _earlier_child(attempts: list[_Attempts], place: tuple[Any, ...], asked: object) -> tuple[Child | None, bool]:
+    """Return the child whose namespace an invocation takes over, and whether that had the same input."""
+    others = []
+    for child in (child for each in attempts for child in each.earlier if child.place == place):
+        with suppress(ValueError):  # a table does not say whether it equals another
+            if child.asked == asked:
+                return child, True
+        others.append(child)
+    if any(child.has_acted() for child in others):
+        raise ResumeError(
+            f"The retried node gave {place[0]!r} another input than in its earlier attempt, which made writes. "
+            "It was not run, since that could repeat them. Keep the time and random values out of the input, "
+            "or invoke the agent in a node of its own."
+        )
+    return next(iter(others), None), False
+
+
+def _without_ids(input: object) -> object:
+    """Return an input without its messages' ids, which are made anew each time."""
+    if isinstance(input, Mapping):
+        return {key: _without_ids(value) for key, value in input.items()}
+    if isinstance(input, list):
+        return [_without_ids(item) for item in input]
+    return (input.type, input.content) if isinstance(input, BaseMessage) else input
+
+
+async def _has_failed(child: Child, config: RunnableConfig) -> bool:
+    """Whether one of a child's calls failed, or it stopped short for another reason than its budget."""
+    assert child.run
+    calls = (entry for entry in child.run.journal.entries(CallEnded) if entry.key.startswith(child.namespace))
+    if any(entry.seq > child.began and entry.observation.status == "failed" for entry in calls):
+        return True
+    saver = internals.checkpointer(config)
+    last = await _stored(saver, _where(config, child.namespace)) if saver else None
+    return last is not None and last.checkpoint["channel_values"].get("stop_reason") in ("failed", "loop")
+
+
+async def _start_over(config: RunnableConfig) -> None:
+    """Make an empty checkpoint the newest in a namespace. LangGraph then begins there as in a new one."""
+    saver, where = internals.checkpointer(config), _where(config, internals.namespace(config))
+    assert saver
+    await either(saver.put, saver.aput, where, empty_checkpoint(), {"source": "input", "step": -2, "parents": {}}, {})
+
+
+async def before_update(config: RunnableConfig, saver: BaseCheckpointSaver[Any]) -> RunnableConfig:
+    """Return the config in which an agent goes on, if a plain graph's state was updated while it was unfinished.
+
+    That is its earlier namespace if it has written there. Otherwise it starts again, and so sees the update.
+    """
+    if not (updated := internals.updated_checkpoint(config)):
+        return config
+    namespace, checkpoint = internals.namespace(config), await _stored(saver, updated)
+    while checkpoint and checkpoint.metadata["source"] == "update" and checkpoint.parent_config:
+        before = await _stored(saver, checkpoint.parent_config)
+        if before is None or await _id_before(saver, checkpoint) != before.checkpoint["id"]:
+            break  # an update of an older checkpoint is a fork
+        checkpoint = before
+        if earlier := internals.task_namespace_at(config, before):
+            moved = internals.resuming_in(config, namespace.replace(internals.task_namespace(config), earlier, 1))
+            journal = Journal(saver, moved)
+            await journal.load()
+            if journal.has_acted(""):
+                return moved
+    return config
+
+
+def _where(config: RunnableConfig, namespace: str) -> RunnableConfig:
+    return {"configurable": {"thread_id": str(config["configurable"]["thread_id"]), "checkpoint_ns": namespace}}
+
+
+async def _stored(saver: BaseCheckpointSaver[Any], where: RunnableConfig) -> CheckpointTuple | None:
+    return await either(saver.get_tuple, saver.aget_tuple, where)
+
+
+async def _id_before(saver: BaseCheckpointSaver[Any], stored: CheckpointTuple) -> str | None:
+    """Return the id of the checkpoint that was the newest when this one was made."""
+
+    async def alist(*args: Any, **kwargs: Any) -> list[CheckpointTuple]:
+        return [found async for found in saver.alist(*args, **kwargs)]
+
+    where = _where(stored.config, internals.namespace(stored.config))
+    found = list(await either(saver.list, alist, where, before=stored.config, limit=1))
+    return found[0].checkpoint["id"] if found else None
