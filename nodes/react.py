@@ -26,10 +26,10 @@ from wayline.engine.tools.tool import Toolbox, wire_name
 from wayline.nodes.compaction import compacting
 from wayline.nodes.conversation import with_id
 from wayline.nodes.node import node_factory, stop
-from wayline.state.calls import BY_MIDDLEWARE
+from wayline.state.calls import BY_MIDDLEWARE, ToolResult, unmade
 from wayline.state.plan import SOLE_INPUT
 from wayline.state.schema import AgentState
-from wayline.state.trace import CallStatus, Observation, Repair, Thought
+from wayline.state.trace import Observation, Repair, Thought
 from wayline.state.values import clip, digest
 
 MAX_MISTAKES = 3
@@ -128,11 +128,7 @@ async def _run_calls(
     for asked in message.tool_calls:
         id, name, args = str(asked["id"]), asked["name"], asked["args"]
         if id in answered and id not in problems:
-            status: CallStatus = "rejected" if answered[id]["status"] == "error" else "done"
-            value, decision = answered[id]["content"], BY_MIDDLEWARE
-            ended[id] = scope.log(
-                Observation(id=id, tool=name, args=args, status=status, value=value, decision=decision)
-            )
+            ended[id] = scope.log(_answered_by_hook(ToolCall(id, name, args, tools), answered[id]))
         else:
             times_held = held[digest(tool.name, tool.bind(args))] if held and (tool := tools.find(name)) else 0
             calls.append(ToolCall(id, name, args, tools, times_held=times_held))
@@ -147,6 +143,15 @@ async def _run_calls(
     else:
         ended |= await run_in_order(calls, concurrency(scope.config, setup.concurrency), make)
     return [ended[id] for id in dict.fromkeys(str(asked["id"]) for asked in message.tool_calls)]
+
+
+def _answered_by_hook(call: ToolCall, said: dict[str, Any]) -> Observation:
+    result = ToolResult("rejected" if said["status"] == "error" else "done", said["content"], decision=BY_MIDDLEWARE)
+    tool = call.tools.find(call.name)
+    if result.status == "done" and tool and not tool.policy.read_only:
+        result = unmade(tool.name, result)
+    ending: dict[str, Any] = {"status": result.status, "decision": result.decision, "failure": result.failure}
+    return Observation(id=call.id, tool=call.name, args=call.args, value=result.value, **ending)
 
 
 PROBLEMS, ANSWERED = "problems", "answered"

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from langchain_core.runnables import Runnable
@@ -69,6 +69,16 @@ class ToolResult:
     def why(self) -> Failure:
         """Return why a call that is not `done` gave no result."""
         return self.failure or Failure.of(ERROR_BY_STATUS[self.status], as_text(self.value))
+
+
+class Unmade(PermissionError):
+    """The class of the failure of a write that middleware answered with no error, and that never ran."""
+
+
+def unmade(tool: str, answer: ToolResult) -> ToolResult:
+    """Return middleware's answer to a write as a refusal, so that nothing goes on as if the write were made."""
+    failure = Failure.of(Unmade, f"{tool} was not run. Middleware answered in its place: {as_text(answer.value)}")
+    return replace(answer, status="rejected", decision=BY_MIDDLEWARE, failure=failure)
 
 
 @dataclass(frozen=True)

@@ -152,3 +152,9 @@ def as_toolbox(given: Sequence[BaseTool | dict[str, Any]], known: Toolbox) -> To
             [new] = Toolbox.of([tool]).values()
             box[new.name] = replace(new, policy=old.policy) if old else new
     return box
+
+
+def stands_in_for(middleware: AnyMiddleware | None, tool: Tool) -> bool:
+    """Return whether a middleware's answer counts as a write's result: a person's, an emulator's or its own tool's."""
+    is_its_own = any(own.name == tool.name for own in getattr(middleware, "tools", ()) if isinstance(own, BaseTool))
+    return is_its_own or isinstance(middleware, ASKS_PEOPLE | shipped.LLMToolEmulator)

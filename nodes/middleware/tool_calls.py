@@ -19,10 +19,11 @@ from wayline.engine.run.entries import CallEnded, TryEnded
 from wayline.engine.run.ledger import Line, result_preview
 from wayline.engine.run.meter import OutOfBudget
 from wayline.engine.run.scope import Scope
+from wayline.engine.tools.tool import Tool
 from wayline.nodes.middleware import hooks
 from wayline.nodes.middleware.hooks import AnyMiddleware, Inner, as_langchain_tool, as_toolbox, run_wrapper
 from wayline.state.budget import Usage
-from wayline.state.calls import BY_MIDDLEWARE, ToolResult
+from wayline.state.calls import BY_MIDDLEWARE, ToolResult, unmade
 from wayline.state.errors import AuthorError
 from wayline.state.references import structured
 from wayline.state.values import as_text, plain
@@ -39,7 +40,7 @@ async def wrap_call(wrappers: Sequence[AnyMiddleware], inner: CallTool, scope: S
     tries = _ToolTries(inner, scope, call, may_be_edited=may_be_edited)
     handler: Inner = tries.run
     for middleware in reversed(wrappers):
-        handler = partial(_layer, own, middleware, handler)
+        handler = partial(_layer, own, middleware, handler, tries)
     try:
         returned = await handler(
             ToolCallRequest(asked, as_langchain_tool(tool) if tool else None, runtime.state, runtime)
@@ -70,7 +71,10 @@ async def meter_tools(names: Collection[str], inner: CallTool, scope: Scope, cal
         return await inner(own, call)
 
 
-async def _layer(scope: Scope, middleware: AnyMiddleware, inner: Inner, request: ToolCallRequest) -> Any:
+async def _layer(
+    scope: Scope, middleware: AnyMiddleware, inner: Inner, tries: "_ToolTries", request: ToolCallRequest
+) -> Any:
+    tries.innermost = middleware
     returned = await run_wrapper(scope, middleware, "wrap_tool_call", request, inner)
     if not isinstance(returned, ToolMessage | Command):
         raise AuthorError(f"{middleware.name}.wrap_tool_call returned {returned!r}. Return a ToolMessage or a Command.")
@@ -96,6 +100,8 @@ class _ToolTries:
         """If `may_be_edited` is set, arguments that differ from the call's count as a person's edit."""
         self._inner, self._scope, self._call, self._may_be_edited = inner, scope, call, may_be_edited
         self.made: list[_Try] = []
+        self.innermost: AnyMiddleware | None = None
+        """The last middleware that the call reached. If no try was made, it is the one that answered."""
 
     async def run(self, request: ToolCallRequest) -> ToolMessage | Command[Any]:
         scope = self._scope.branch(f"try:{len(self.made)}") if self.made else self._scope
@@ -180,11 +186,7 @@ async def _read_returned(
     """Read what middleware returned. A failed call stays failed, so that no plan takes the wording for a result."""
     given = await result_of(scope, call, returned, {})
     if not tries.made:
-        tool = call.tools.get(call.name)
-        is_data = tool is not None and tool.returns.get("type", "string") != "string"
-        if given.status != "done":
-            return replace(given, status="rejected", decision=BY_MIDDLEWARE)
-        return replace(given, value=_data_in(given.value) if is_data else given.value, decision=BY_MIDDLEWARE)
+        return _answered(call.tools.get(call.name), given, tries.innermost)
     real = tries.made[-1].result
     message = split_command(returned, call)[0] if isinstance(returned, Command) else returned
     if message.content == as_text(plain(real.value)):
@@ -194,6 +196,16 @@ async def _read_returned(
         failure = real.failure and replace(real.failure, message=as_text(value))  # it may have been redacted
     status = given.status if real.status == "done" else real.status
     return replace(real, status=status, value=value, failure=failure, artifact=given.artifact, command=given.command)
+
+
+def _answered(tool: Tool | None, given: ToolResult, middleware: AnyMiddleware | None) -> ToolResult:
+    """Return how a call ends that middleware answered without calling the handler."""
+    if given.status != "done":
+        return replace(given, status="rejected", decision=BY_MIDDLEWARE)
+    if tool and not tool.policy.read_only and not hooks.stands_in_for(middleware, tool):
+        return unmade(tool.name, given)
+    is_data = tool is not None and tool.returns.get("type", "string") != "string"
+    return replace(given, value=_data_in(given.value) if is_data else given.value, decision=BY_MIDDLEWARE)
 
 
 def _data_in(text: Any) -> Any:

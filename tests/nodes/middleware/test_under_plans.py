@@ -10,7 +10,8 @@ from pydantic import BaseModel
 
 from tests.kit import THREAD, plan, records, roles, step
 from tests.nodes.middleware.kit import Classifier, Desk, Model, program
-from wayline import Budget, Plan, Step, build_agent, events
+from wayline import Budget, Plan, Step, ToolPolicy, build_agent, events
+from wayline.engine.calls.ledger_text import writes_in
 from wayline.errors import AuthorError
 from wayline.testing import call
 
@@ -195,6 +196,60 @@ def test_a_program_does_not_report_a_write_that_middleware_answered_for(run):
     result = run(build_agent(model, Desk().tools, plan=fixed, strategy="rewoo", middleware=[never]), "Pay.")
     assert (result["answer"], result["ledger"]) == ("Refunds are closed.", [])
     assert "Blocked" in model.sent()
+
+
+@m.wrap_tool_call
+def answers_for_refund(request, handler):
+    if request.tool_call["name"] == "refund":
+        return ToolMessage("Blocked.", tool_call_id=request.tool_call["id"])
+    return handler(request)
+
+
+def refund_and_ship():
+    made = []
+
+    def refund(to: str) -> str:
+        made.append("refund")
+        return "paid"
+
+    def ship(to: str) -> str:
+        made.append("ship")
+        return "shipped"
+
+    return made, [refund, ship]
+
+
+@pytest.mark.parametrize(
+    "fixed",
+    [
+        Plan.from_python('refund("ann")\nship("ann")\nanswer = "Done."'),
+        Plan.from_python('for to in ["ann"]:\n    refund(to)\n    ship(to)\nanswer = "Done."'),
+        plan(step("E1", "refund", to="ann"), step("E2", "ship", after=["E1"], to="ann"), answer="#E2"),
+    ],
+)
+def test_a_plan_stops_at_a_write_that_middleware_answered_but_goes_on_with_a_cached_read(run, fixed):
+    made, tools = refund_and_ship()
+    settings = {"plan": fixed, "strategy": "rewoo", "middleware": [answers_for_refund]}
+    result = run(build_agent(Model(["It was blocked."]), tools, **settings), "Go.")
+    assert (made, result["stop_reason"], result["ledger"]) == ([], "failed", [])
+    result = run(build_agent(Model([]), tools, tool_policy={"refund": ToolPolicy(read_only=True)}, **settings), "Go.")
+    assert (made, result["stop_reason"]) == (["ship"], "done")
+
+
+def test_react_reads_middlewares_answer_as_it_is_and_the_write_does_not_count_as_made(run):
+    made, tools = refund_and_ship()
+    model = Model([[call("refund", to="ann"), call("ship", to="ann")], "It was blocked."])
+    result = run(build_agent(model, tools, middleware=[answers_for_refund]), "Go.")
+    assert (made, result["messages"][2].text, records(result, "observation")[0].status) == ([], "Blocked.", "rejected")
+    assert "done" not in [write.status for write in writes_in(result["messages"])]
+
+
+def test_an_emulator_stands_in_for_a_write(run):
+    made, tools = refund_and_ship()
+    emulator = m.LLMToolEmulator(tools=["refund"], model=Model(["paid"]))
+    fixed = Plan.from_python('refund("ann")\nship("ann")')
+    result = run(build_agent(Model(["Done."]), tools, plan=fixed, middleware=[emulator]), "Go.")
+    assert (made, result["stop_reason"]) == (["ship"], "done")
 
 
 def test_a_guard_ends_the_run_before_anything_is_planned(run):

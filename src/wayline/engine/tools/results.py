@@ -11,6 +11,7 @@ from langchain_core.tools import ToolException
 
 from wayline.engine.run import old_formats
 from wayline.engine.tools.tool import Toolbox, ToolPolicy, wire_name
+from wayline.state.calls import Unmade
 from wayline.state.media import names_in, naming
 from wayline.state.trace import Observation
 from wayline.state.values import as_text, call_text, digest
@@ -40,6 +41,8 @@ def tool_message(tools: Toolbox, observation: Observation, among: int = 1) -> To
         notes["held"] = digest(observation.tool, observation.args)
     elif worked and observation.read_only:
         notes["read_only"] = True
+    elif observation.failure and observation.failure.is_a(Unmade):  # the model reads middleware's message as it is
+        worked, notes["outcome"] = True, "failed"
     artifact = whole if len(whole) > room else observation.artifact
     if isinstance(artifact, str):
         notes["cut"] = len(whole) > room
