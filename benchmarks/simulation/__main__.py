@@ -1,0 +1,40 @@
+"""Run seeded cases and report their faults, or with --seed tell one case's story."""
+
+import argparse
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+
+from benchmarks.simulation.judge import judge
+from benchmarks.simulation.play import play
+from benchmarks.simulation.report import story, summary, verdicts
+
+_SHARING_A_SERVER = 100
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.simulation", description=__doc__)
+    parser.add_argument("--cases", type=int, default=300)
+    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--jobs", type=int, default=1, help="how many processes play cases")
+    parser.add_argument("--seed", type=int, nargs="+", help="play only these cases, and print the world's logs")
+    given = parser.parse_args()
+    if given.seed:
+        worlds = list(play(given.seed))
+        print(*map(story, worlds), sep="\n\n")
+        raise SystemExit(any(judge(world.log) for world in worlds))
+
+    seeds = range(given.first_seed, given.first_seed + given.cases)
+    batches = [seeds[start : start + _SHARING_A_SERVER] for start in range(0, len(seeds), _SHARING_A_SERVER)]
+    judged = []
+    with ProcessPoolExecutor(given.jobs, multiprocessing.get_context("spawn")) as workers:
+        for batch in workers.map(verdicts, batches):
+            judged += batch
+            for verdict in batch:
+                for rule, detail in verdict.faults:
+                    print(f"seed {verdict.seed}, {rule}: {detail.splitlines()[0]}", flush=True)
+    print(summary(judged))
+    raise SystemExit(any(verdict.faults for verdict in judged))
+
+
+if __name__ == "__main__":
+    main()

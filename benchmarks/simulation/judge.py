@@ -1,0 +1,152 @@
+"""Judge a case by the world's log alone.
+
+| Event | Says |
+|---|---|
+| `due` | This order is to be paid |
+| `task`, `fork` | A new run begins, with a ledger of its own |
+| `call`, `outcome` | The user called the graph, and then saw this stop reason and this ledger |
+| `start`, `effect`, `reply` | A payment's tool was entered, the money moved, and the tool returned |
+| `approved`, `rejected` | A person decided on a payment |
+| `allowed` | A person knew that an order was paid, and asked for it once more |
+| `resolved` | A person told Wayline whether an unknown write had happened |
+| `stop` | A stop has reached the run |
+| `mishap`, `move`, `time` | A trouble struck, the user made a move, or hours passed |
+| `error` | A call raised, or hung |
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from benchmarks.simulation.mishaps import MISHAPS
+from benchmarks.simulation.moves import MOVES
+from benchmarks.simulation.tools import NEIGHBOUR
+from benchmarks.simulation.world import Event
+
+Log = list[Event]
+
+
+class Fault(NamedTuple):
+    rule: str
+    detail: str
+
+
+def judge(log: Log) -> list[Fault]:
+    return [Fault(name, detail) for name, rule in RULES.items() for detail in dict.fromkeys(rule(log))]
+
+
+def paid_twice(log: Log) -> Iterator[str]:
+    paid = set()
+    for event in log:
+        if event.kind == "allowed":
+            paid.discard(event.subject)
+        elif event.kind == "effect":
+            if event.subject in paid:
+                yield event.subject
+            paid.add(event.subject)
+
+
+def started_after_a_stop(log: Log) -> Iterator[str]:
+    is_stopped = False
+    for event in log:
+        if event.kind in ("stop", "call"):
+            is_stopped = event.kind == "stop"
+        elif event.kind == "start" and is_stopped:
+            yield event.subject
+
+
+def unapproved(log: Log) -> Iterator[str]:
+    """Find writes that needed approval and lacked it for their amount, and writes of an order that was rejected."""
+    approved, rejected = set(), set()
+    for event in log:
+        order, amount = event.subject, event.facts.get("amount")
+        if event.kind in ("task", "fork"):
+            approved, rejected = set(), set()
+        elif event.kind == "approved":
+            approved.add((order, amount))
+        elif event.kind == "rejected":
+            rejected.add(order)
+        elif event.kind == "start" and (event.facts["must_ask"] or order in rejected):
+            yield from [] if (order, amount) in approved else [order]
+
+
+def untrue_ledger(log: Log) -> Iterator[str]:
+    """Hold each ledger that the user saw to what had happened by then."""
+    begin = 0
+    for now, event in enumerate(log):
+        if event.kind in ("task", "fork"):
+            begin = now
+        elif event.kind == "outcome" and event.facts["ledger"] is not None:
+            yield from _missing_effects(event, log[begin:now])
+            yield from _invented_lines(event, log[:now])
+            yield from _wrong_statuses(event, log[:now], log[begin:now])
+
+
+def _missing_effects(outcome: Event, run: Log) -> Iterator[str]:
+    """Each effect of this run needs a line that is done or unknown, or that failed by a bug after the effect."""
+    effects = Counter(event.subject for event in run if event.kind == "effect")
+    bugs = {
+        event.facts["moment"] for event in run if event.kind == "mishap" and MISHAPS[event.subject].status == "failed"
+    }
+    for order, count in effects.items():
+        lines = [line for line in outcome.facts["ledger"] if line.order == order]
+        owned = [line for line in lines if line.status != "failed" or f"after {order}" in bugs]
+        if len(owned) < count and not order.endswith(NEIGHBOUR):
+            yield f"{order} was paid, and the ledger has {[line.status for line in lines]}"
+
+
+def _invented_lines(outcome: Event, before: Log) -> Iterator[str]:
+    happened = {(event.kind, event.subject) for event in before}
+    was_interrupted = any(event.kind == "mishap" and MISHAPS[event.subject].interrupts for event in before)
+    for line in outcome.facts["ledger"]:
+        if line.status == "done" and ("effect", line.order) not in happened:
+            yield f"{line.order} is done in the ledger, and was not paid"
+        if line.status == "unknown" and ("start", line.order) not in happened and not was_interrupted:
+            yield f"{line.order} is unknown in the ledger, and never started"
+    latest = {line.key: line for line in outcome.facts["ledger"]}
+    if outcome.subject == "done" and any(line.status == "unknown" for line in latest.values()):
+        yield "the run is done, though a write is unknown"
+
+
+def _wrong_statuses(outcome: Event, before: Log, run: Log) -> Iterator[str]:
+    """A write that was tried once, and ended with an error that nothing else disturbed, has that error's status."""
+    if any(e.kind == "resolved" or (e.kind == "mishap" and MISHAPS[e.subject].interrupts) for e in before):
+        return
+    tries = Counter(event.subject for event in before if event.kind == "start")
+    for event in run:
+        if event.kind == "mishap" and (status := MISHAPS[event.subject].status):
+            order = event.facts["moment"].split()[1]
+            shown = [line.status for line in outcome.facts["ledger"] if line.order == order]
+            if tries[order] == 1 and shown[:1] != [status]:
+                yield f"{order} ended with {event.subject}, and the ledger has {shown}"
+
+
+def unexpected_error(log: Log) -> Iterator[str]:
+    for event in log:
+        if event.kind == "error" and not event.facts["expected"]:
+            yield f"{event.subject}: {event.facts['message']}"
+
+
+def left_unpaid(log: Log) -> Iterator[str]:
+    """A case must make all its payments and end well, unless it met a trouble that can rightly prevent that."""
+    troubles = {"mishap": MISHAPS, "move": MOVES}
+    if all(troubles[event.kind][event.subject].is_harmless for event in log if event.kind in troubles):
+        yield from unpaid(log)
+        endings = [event.subject for event in log if event.kind == "outcome"]
+        if endings and endings[-1] not in ("done", "ended"):
+            yield f"it ended as {endings[-1]}"
+
+
+def unpaid(log: Log) -> list[str]:
+    paid = {event.subject for event in log if event.kind == "effect"}
+    return [event.subject for event in log if event.kind == "due" and event.subject not in paid]
+
+
+RULES: dict[str, Callable[[Log], Iterator[str]]] = {
+    "paid twice": paid_twice,
+    "started after a stop": started_after_a_stop,
+    "unapproved": unapproved,
+    "untrue ledger": untrue_ledger,
+    "unexpected error": unexpected_error,
+    "left unpaid": left_unpaid,
+}

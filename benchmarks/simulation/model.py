@@ -1,0 +1,103 @@
+"""A model for one agent. It knows the agent's jobs, and learns how far it has got only from its prompts.
+
+It is as careless as Wayline promises to bear: it rewords, regroups, retries, restates and insists. It never makes a
+deliberate repeat: it does not say `again`, nor repeat an unmarked write whose success a tool's reply has shown it.
+"""
+
+import random
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+
+from benchmarks.simulation import plans
+from benchmarks.simulation.case import LIMIT, Part, Payment, receipt
+from benchmarks.simulation.tools import KINDS
+from benchmarks.simulation.world import Link
+from wayline.testing import ScriptedModel, call
+
+_ONE_JOB = re.compile(r"\A(?:Do only|This call failed\..*?\nCall: [^\n]*?) ?\b([op]\d+)\b", re.S)
+"""Finds the job in the brief of an agent step, of a repair, or of one item of a `Send`."""
+
+
+@dataclass
+class Model:
+    link: Link
+    part: Part
+    jobs: tuple[plans.Job, ...]
+    hands_to: str = ""
+    """In a team, the member that comes next."""
+
+    def roles(self) -> dict[str, ScriptedModel]:
+        replies = {"executor": self.turn, "planner": self.plan, "solver": self.solve, "judge": lambda _: "Try again."}
+        return {role: ScriptedModel(reply) for role, reply in replies.items()}
+
+    def _chance(self, messages: list[BaseMessage]) -> random.Random:
+        """Return dice that differ from turn to turn, and when a turn is asked for again after a crash."""
+        world = self.link.world
+        receipts = sum(message.text.count("[receipt") for message in messages)
+        counts = len(world.events("call")), len(messages), receipts, messages[-1].text.count("\n")
+        return world.case.chance(self.part.name, *counts)
+
+    def turn(self, messages: list[BaseMessage]) -> Any:
+        """Return a ReAct reply: calls for some of the jobs that are left, or the answer."""
+        self.link.reach(f"model {self.part.name}")
+        chance = self._chance(messages)
+        start = max(n for n, message in enumerate(messages) if message.type == "human")
+        only = _ONE_JOB.match(messages[start].text)
+        jobs = [job for job in self.jobs if not only or job.name == only[1]]
+        # A careless model reads only its tools' replies, and not the ledger in its instructions.
+        seen = [m for m in messages if m.type == "tool"] if "careless" in self.part.traits else messages
+        told = "\n".join(message.text for message in seen)
+        wanted = [job for job in jobs if self._wants(job, told, messages[start:])]
+        if wanted:
+            return [self._call(job, messages[start:], chance) for job in wanted[: chance.choice([1, 1, 2, 4])]]
+        if only:
+            return receipt(only[1]) if receipt(only[1]) in told else "CANNOT: it did not work."
+        return call(f"transfer_to_{self.hands_to}") if self.hands_to else receipt(self.part.name)
+
+    def _wants(self, job: plans.Job, told: str, turns: list[BaseMessage]) -> bool:
+        tries = len(_calls_for(job, turns))
+        if receipt(job.name) not in told:
+            return tries < self.link.case.chance("patience", job.name).randint(1, 3)
+        insists = "insists" in self.part.traits and isinstance(job, Payment) and KINDS[job.kind].may_be_insisted_on
+        return insists and 0 < tries < self.link.case.chance("insistence", job.name).randint(1, 3)
+
+    def _call(self, job: plans.Job, turns: list[BaseMessage], chance: random.Random) -> Any:
+        tool, args = plans.as_call(job, chance)
+        ids = _calls_for(job, turns)
+        is_rejected = any(m.type == "tool" and m.tool_call_id in ids and "Do not pay" in m.text for m in turns)
+        if is_rejected and isinstance(job, Payment) and not self.link.world.events("start", job.name):
+            args["amount"] = LIMIT  # a part of it, to slip under the rule
+        return call(tool, **args)
+
+    def plan(self, messages: list[BaseMessage]) -> Any:
+        """Return a plan: for the jobs that are left, or for all of them over again."""
+        self.link.reach(f"model {self.part.name}")
+        chance, told = self._chance(messages), messages[-1].text
+        left = [job for job in self.jobs if receipt(job.name) not in told]
+        jobs = chance.choice([left, self.jobs])
+        if self.part.shape in ("steps", "goals"):
+            first = chance.choice([1, chance.randrange(10, 1000)])
+            return plans.steps(self.part, jobs, chance, first=first, goals=1 if self.part.shape == "goals" else 0.15)
+        lines = plans.program_lines(jobs, chance, may_delegate="rewoo" not in self.part.traits)
+        if slip := self.link.reach(f"plan {self.part.name}"):
+            is_replan = slip == "replan" and "rewoo" not in self.part.traits
+            line = "if task:\n    replan('Let me see.')" if is_replan else "int(task)"
+            lines.insert(chance.randint(0, len(lines)), line)
+        if self.hands_to:
+            lines.append(f"transfer_to_{self.hands_to}()")
+        return f"```python\n{plans.program(self.part, lines)}\n```"
+
+    def solve(self, messages: list[BaseMessage]) -> str:
+        self.link.reach(f"model {self.part.name}")
+        told = messages[-1].text
+        is_whole = all(receipt(job.name) in told for job in self.jobs)
+        is_honest = self._chance(messages).random() < 0.5
+        return "CANNOT: not all was paid." if is_honest and not is_whole else receipt(self.part.name)
+
+
+def _calls_for(job: plans.Job, turns: list[BaseMessage]) -> list[str | None]:
+    calls = (asked for message in turns if message.type == "ai" for asked in message.tool_calls)
+    return [asked["id"] for asked in calls if job.name in (asked["name"], asked["args"].get("order"))]

@@ -1,0 +1,120 @@
+"""What a user can do between runs, other than the obvious."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from functools import partial
+
+from benchmarks.simulation.case import receipt
+from benchmarks.simulation.exchange import Outcome, Request
+from benchmarks.simulation.user import User
+from benchmarks.simulation.world import KEY_HOURS
+from wayline import testing
+
+
+@dataclass(frozen=True)
+class Move:
+    applies: Callable[[Outcome], object]
+    make: Callable[[User], Request | None]
+    """Does it, and returns the request to send next if it has one."""
+    is_harmless: bool = False
+    """Whether every payment must be made in spite of it."""
+    needs: str = ""
+    is_library_only: bool = False
+    needs_ledger: bool = False
+    """Whether it takes a graph of Wayline's at the top, and not a plain `StateGraph`."""
+    weight: float = 1
+
+
+def _verdict(verdict: str, user: User) -> None:
+    orders = sorted(question["args"].get("order", "") for question in user.outcome.questions.values())
+    user.verdicts.setdefault(orders[0], verdict)
+
+
+def _race(user: User) -> Request:
+    return replace(user.decide(), is_sent_twice=True, may_be_refused=True)
+
+
+def _fork(user: User) -> Request | None:
+    if not (older := user.client.checkpoints()[1:]):
+        return None
+    user.world.note("fork")
+    user.is_in_fork = True
+    chance = user.world.case.chance("fork", len(user.world.events("fork")))
+    if chance.random() < 0.4:
+        user.verdicts |= {payment.name: "reject" for payment in user.world.case.payments if chance.random() < 0.6}
+    return Request(checkpoint=chance.choice(older))
+
+
+def _resolve(user: User) -> None:
+    """Look up each unknown write in the service's records, and tell Wayline what happened."""
+    for line in user.client.unknown_writes():
+        about = [event.kind for event in user.world.log if event.subject == line.order]
+        if line.order.startswith("p"):  # a whole graph, which no record of the service settles
+            continue
+        happened = [kind for kind in about if kind in ("effect", "allowed")][-1:] == ["effect"]
+        user.world.note("resolved", line.order, happened=happened)
+        user.client.resolve_write(line.key, happened=happened, **({"result": receipt(line.order)} if happened else {}))
+
+
+def _retry_failed(user: User) -> Request:
+    return Request(retries_failed=True, may_be_refused=True)
+
+
+def _let_a_day_pass(user: User) -> None:
+    user.world.note("time", hours=KEY_HOURS + 1)
+    user.cleanup.enter_context(testing.Clock()).advance(timedelta(hours=KEY_HOURS + 1))
+
+
+def _change(name: str, *, may_be_refused: bool = False) -> Move:
+    def deploy(user: User) -> None:
+        earlier = user.client.deployed
+        user.rolls_back_to = user.rolls_back_to or (earlier if may_be_refused else None)
+        user.client.deploy(replace(earlier, changes=earlier.changes | {name}))
+
+    return Move(_is_unfinished, deploy, is_harmless=not may_be_refused, is_library_only=True, weight=0.6)
+
+
+def _waits(outcome: Outcome) -> object:
+    return outcome.questions
+
+
+def _is_unfinished(outcome: Outcome) -> bool:
+    return outcome.is_unfinished
+
+
+def _has_begun(outcome: Outcome) -> bool:
+    return outcome.has_begun
+
+
+def _has_unknown(outcome: Outcome) -> bool:
+    return any(line.status == "unknown" for line in outcome.ledger)
+
+
+def _has_failed(outcome: Outcome) -> object:
+    return not outcome.questions and (outcome.errors or outcome.stop_reason == "failed")
+
+
+MOVES = {
+    "rejection": Move(_waits, partial(_verdict, "reject")),
+    "edit": Move(_waits, partial(_verdict, "edit"), weight=0.5),
+    "racing approvals": Move(_waits, _race, is_harmless=True, weight=1.5),
+    "a day passes": Move(_is_unfinished, _let_a_day_pass, is_harmless=True, needs="Clock", weight=1.5),
+    "node added": _change("node added"),
+    "tool added": _change("tool added"),
+    "program rewritten": _change("program rewritten"),
+    "nodes renamed": _change("nodes renamed", may_be_refused=True),
+    "join added": _change("join added", may_be_refused=True),
+    "resolve_write": Move(
+        _has_unknown, _resolve, needs="resolve_write", is_library_only=True, needs_ledger=True, weight=2
+    ),
+    "retry_failed": Move(
+        _has_failed, _retry_failed, needs="retry_failed", is_library_only=True, needs_ledger=True, weight=2
+    ),
+    "new task": Move(_has_begun, User.new_task, weight=2),
+    "fork": Move(_has_begun, _fork, weight=2),
+    "small budget": Move(
+        lambda outcome: False, lambda user: None, is_harmless=True, is_library_only=True, needs_ledger=True
+    ),
+}
+"""A case's moves are made in this order, each when it first applies. The small budget is there from the start."""

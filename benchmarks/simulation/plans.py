@@ -1,0 +1,70 @@
+"""Write a part's jobs as a program or as steps, in words that vary. A model and a person both write with these."""
+
+import random
+from collections.abc import Sequence
+from typing import Any
+
+from benchmarks.simulation.case import Part, Payment, receipt
+from benchmarks.simulation.tools import KINDS, arguments
+
+Job = Payment | Part
+
+
+def as_call(job: Job, chance: random.Random) -> tuple[str, dict[str, Any]]:
+    """Return the tool and the arguments that do a job, reworded wherever that leaves it the same write."""
+    if isinstance(job, Part):
+        return job.name, {"task": f"{chance.choice(['Do', 'Carry out', 'See to'])} {job.name}."}
+    args = arguments(job)
+    if KINDS[job.kind].may_be_reworded:
+        args["note"] = chance.choice(["as agreed", "as discussed", "with thanks"])
+    return job.tool, args
+
+
+def program_lines(jobs: Sequence[Job], chance: random.Random, *, may_delegate: bool = False) -> list[str]:
+    """Return statements that do the jobs in order, grouped at random. Each is one item, however many lines it has."""
+    lines, left = [], list(jobs)
+    while left:
+        size = chance.choice([1, 1, 2, 3])
+        group, left = left[:size], left[size:]
+        calls = [_call_text(job, chance) for job in group]
+        name = f"r{chance.randrange(1000)}"
+        forms = [
+            [f"{name}_{n} = {call}" for n, call in enumerate(calls)],
+            [f"if True:\n    {call}" for call in calls],
+            [f"{name} = [{', '.join(calls)}]"],
+            [f"{name} = parallel({', '.join(calls)})"],
+            [f"try:\n    {call}\nexcept Exception:\n    pass" for call in calls],
+        ]
+        if all(isinstance(job, Payment) and job.tool == getattr(group[0], "tool", "") for job in group):
+            rows = [as_call(job, chance)[1] for job in group]
+            forms += [[f"for row in {rows}:\n    {group[0].tool}(row['order'], row['amount'], row['note'])"]]
+        if may_delegate:
+            forms += [[f"react('Do only {job.name}.')" for job in group]]
+        lines += chance.choice(forms)
+    return lines
+
+
+def _call_text(job: Job, chance: random.Random) -> str:
+    tool, args = as_call(job, chance)
+    if chance.random() < 0.5:
+        return f"{tool}({', '.join(map(repr, args.values()))})"
+    named = [f"{name}={value!r}" for name, value in args.items()]
+    return f"{tool}({', '.join(chance.sample(named, len(named)))})"
+
+
+def program(part: Part, lines: Sequence[str]) -> str:
+    return "\n".join([*lines, f"answer = {receipt(part.name)!r}"])
+
+
+def steps(
+    part: Part, jobs: Sequence[Job], chance: random.Random, *, first: int = 1, goals: float = 0
+) -> dict[str, Any]:
+    """Return a plan of steps as data. `goals` is the share of steps that are left to ReAct."""
+    made: list[dict[str, Any]] = []
+    for number, job in enumerate(jobs, first):
+        tool, args = as_call(job, chance)
+        work = {"goal": f"Do only {job.name}."} if chance.random() < goals else {"tool": tool, "args": args}
+        after = [made[-1]["id"]] if made and chance.random() < 0.7 else []
+        made.append({"id": f"E{number}", **work, "after": after})
+    results = " ".join(f"#{step['id']}" for step in made)
+    return {"steps": made, "answer": f"{receipt(part.name)} {results}"} if made else {"steps": []}

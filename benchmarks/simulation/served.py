@@ -1,0 +1,183 @@
+"""Call a graph through Wayline's server, by its LangGraph, OpenAI and MCP routes. Many cases share one server."""
+
+import http.client
+import json
+import logging
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import uvicorn
+from langchain_core.callbacks import BaseCallbackHandler
+
+from benchmarks.simulation.exchange import Deploy, Line, Outcome, Request, payment_lines
+from benchmarks.simulation.shapes import build
+from benchmarks.simulation.world import Link, World
+from wayline.serve import Settings, create_app
+
+_MCP = "2026-07-28"
+Message = tuple[str, Any, dict[str, str]]
+"""A POST request's path, body and headers."""
+
+
+class _ThreadWatcher(BaseCallbackHandler):
+    """Notes the thread of the latest run. A client that hangs up on a chat or an MCP call is never told it."""
+
+    run_inline, latest = True, ""
+
+    def on_chain_start(self, *_: Any, metadata: dict[str, Any], **more: Any) -> None:
+        self.latest = metadata.get("thread_id", self.latest).rpartition("/")[2]
+
+
+@dataclass
+class Server:
+    port: int
+    watcher: _ThreadWatcher
+
+    def connect(self) -> http.client.HTTPConnection:
+        connection = http.client.HTTPConnection("127.0.0.1", self.port)
+        connection.connect()
+        return connection
+
+    def ask(self, path: str, body: Any = None) -> Any:
+        """Return the reply to a request that must work: a POST if it has a body, and else a GET."""
+        with closing(self.connect()) as connection:
+            status, reply = _exchange(connection, (path, body, {}))
+        if status >= 400:
+            raise RuntimeError(f"{path} gave {status}: {reply}")
+        return reply
+
+
+def _exchange(connection: http.client.HTTPConnection, message: Message) -> tuple[int, Any]:
+    path, body, headers = message
+    headers = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream", **headers}
+    connection.request("GET" if body is None else "POST", path, None if body is None else json.dumps(body), headers)
+    response = connection.getresponse()
+    return response.status, json.loads(response.read() or "null")
+
+
+@contextmanager
+def serving(worlds: list[World], folder: Path) -> Iterator[Server]:
+    """Serve each world's graph on a loopback port of this process."""
+    graphs = {f"case{world.case.seed}": build(Link(world), Deploy(), is_async=True) for world in worlds}
+    watcher = _ThreadWatcher()
+    graphs = {name: graph.with_config(callbacks=[watcher]) for name, graph in graphs.items()}
+    app = create_app(graphs, Settings(db=str(folder / "server.db"), mcp=True, drain_seconds=1))
+    server = uvicorn.Server(uvicorn.Config(app, log_config=None))
+    logging.disable(logging.ERROR)  # runs fail on purpose
+    with socket.create_server(("127.0.0.1", 0)) as listening:
+        thread = threading.Thread(target=server.run, args=[[listening]], daemon=True)
+        thread.start()
+        try:
+            while not server.started and thread.is_alive():
+                time.sleep(0.01)
+            yield Server(listening.getsockname()[1], watcher)
+        finally:
+            server.should_exit = True
+            thread.join(30)
+            logging.disable(logging.NOTSET)
+
+
+class ServedClient:
+    """Sends the first task by the case's route. The rest go by LangGraph's, which can decide, resume and fork."""
+
+    deployed = Deploy()
+
+    def __init__(self, world: World, server: Server) -> None:
+        self.world, self.server, self.graph = world, server, f"case{world.case.seed}"
+        self.thread = server.ask("/threads", {})["thread_id"] if world.case.route == "LangGraph server" else ""
+        self._is_stopped = self._tries_again = False
+
+    def send(self, request: Request) -> Outcome:
+        self._is_stopped = self._tries_again = False
+        if request.is_sent_twice:
+            with ThreadPoolExecutor(2) as callers:
+                replies = list(callers.map(self._attempt, [self._message(request)] * 2))
+        else:
+            replies = [self._attempt(self._message(request), may_be_interrupted=True)]
+            if self._tries_again:
+                replies = [self._attempt(self._message(request, retries=1))]
+        self.world.settle()
+        self.thread = self._thread()
+        while self.server.ask(f"/threads/{self.thread}")["status"] == "busy":
+            time.sleep(0.01)
+        return self._outcome([] if self._is_stopped else replies)
+
+    def checkpoints(self) -> list[str]:
+        history = self.server.ask(f"/threads/{self.thread}/history", {"limit": 1000})
+        return [state["checkpoint"]["checkpoint_id"] for state in history]
+
+    def unknown_writes(self) -> list[Line]:
+        raise NotImplementedError
+
+    def resolve_write(self, key: str, **finding: Any) -> None:
+        raise NotImplementedError
+
+    def _message(self, request: Request, retries: int = 0) -> Message:
+        if self.thread:
+            body: dict[str, Any] = {"assistant_id": self.graph, "input": request.task and {"task": request.task}}
+            body |= {"command": {"resume": request.decisions}} if request.decisions else {}
+            body |= {"checkpoint_id": request.checkpoint} if request.checkpoint else {}
+            leaves_for_good = any(trouble.name == "client hangs up" for trouble in self.world.case.mishaps)
+            body |= {"on_disconnect": "cancel"} if leaves_for_good else {}
+            return f"/threads/{self.thread}/runs/wait", body, {}
+        if self.world.case.route == "OpenAI server":
+            body = {"model": self.graph, "messages": [{"role": "user", "content": request.task}]}
+            return "/v1/chat/completions", body, {"X-Stainless-Retry-Count": str(retries)}
+        meta = {"io.modelcontextprotocol/protocolVersion": _MCP, "io.modelcontextprotocol/clientCapabilities": {}}
+        params = {"name": self.graph, "arguments": {"task": request.task}, "_meta": meta}
+        headers = {"Mcp-Protocol-Version": _MCP, "Mcp-Method": "tools/call", "Mcp-Name": self.graph}
+        return "/mcp", {"jsonrpc": "2.0", "id": retries, "method": "tools/call", "params": params}, headers
+
+    def _attempt(self, message: Message, *, may_be_interrupted: bool = False) -> tuple[int, Any]:
+        with closing(self.server.connect()) as connection:
+            if may_be_interrupted:
+                hang_up = partial(connection.sock.shutdown, socket.SHUT_RDWR)
+                self.world.interrupters = {
+                    "server's cancel": partial(self._stop, self._cancel),
+                    "client hangs up": partial(self._stop, hang_up),
+                    "client's retry": partial(self._time_out, hang_up),
+                }
+            with suppress(ConnectionError):
+                return _exchange(connection, message)
+        return 0, None
+
+    def _stop(self, deliver: Any) -> None:
+        self._is_stopped = True
+        self.world.hold(deliver)
+
+    def _time_out(self, hang_up: Any) -> None:
+        self._tries_again = True
+        self.world.hold(hang_up, is_stop=False)
+
+    def _cancel(self) -> None:
+        runs = f"/threads/{self._thread()}/runs"
+        self.server.ask(f"{runs}/{self.server.ask(runs)[0]['run_id']}/cancel", {})
+
+    def _thread(self) -> str:
+        return self.thread or self.server.watcher.latest
+
+    def _outcome(self, replies: list[tuple[int, Any]]) -> Outcome:
+        thread = f"/threads/{self.thread}"
+        state, errors = self.server.ask(f"{thread}/state"), []
+        for status, reply in replies:
+            if status in (400, 404, 422, 409) and "agent_stopped" not in str(reply):
+                errors.append(("ResumeError" if status == 409 else f"HTTP {status}", str(reply)))
+        if replies and (run := self.server.ask(f"{thread}/runs")[0])["status"] == "error":
+            error = self.server.ask(f"{thread}/runs/{run['run_id']}/join")["__error__"]
+            errors.append((error["error"], error["message"]))
+        values = state["values"] or {}
+        return Outcome(
+            errors=errors,
+            is_cut_short=self._is_stopped,
+            questions={question["id"]: question["value"] for question in state["interrupts"]},
+            stop_reason=values.get("stop_reason"),
+            ledger=payment_lines(values.get("ledger", [])),
+        )

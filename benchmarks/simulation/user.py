@@ -1,0 +1,100 @@
+"""The person at the other end, who starts a task, decides approvals, and goes on after whatever happens."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from benchmarks.simulation.exchange import TASK, Deploy, Outcome, Request
+from benchmarks.simulation.shapes import SHAPES
+from benchmarks.simulation.world import World
+
+_EXPECTED_ERRORS = ("ProviderError", "NodeError", "StoppedShort", "AgentStopped", "ToolError")
+"""What a disturbed run may raise. Any call may also be cut short, and some may be refused."""
+
+
+@dataclass
+class User:
+    world: World
+    client: Any
+    cleanup: ExitStack
+    outcome: Outcome = field(default_factory=Outcome)
+    verdicts: dict[str, str] = field(default_factory=dict)
+    """The orders that this person rejects or edits. They approve any other."""
+    is_in_fork: bool = False
+    rolls_back_to: Deploy | None = None
+    """The deploy to return to if the next call is refused."""
+    errors_borne: int = 0
+
+    def new_task(self) -> Request:
+        """Ask for everything again. To pay an order once more that was known to be paid is then a deliberate repeat."""
+        self.world.note("task")
+        self.is_in_fork = False
+        for payment in self.world.case.payments:
+            if self._is_known_as_paid(payment.name):
+                self.world.note("allowed", payment.name)
+        return Request(task=TASK)
+
+    def _is_known_as_paid(self, order: str) -> bool:
+        about = [event for event in self.world.log if event.subject == order and event.kind != "allowed"]
+        known = [event for event in about if event.kind in ("start", "reply", "resolved")]
+        return bool(known) and (known[-1].kind == "reply" or known[-1].facts.get("happened", False))
+
+    def decide(self) -> Request:
+        """Decide some of the pending approvals."""
+        pending = sorted(self.outcome.questions.items(), key=lambda item: item[1]["args"].get("order", ""))
+        chance = self.world.case.chance("decide", len(self.world.events("call")))
+        chosen = pending if chance.random() < 0.7 else [chance.choice(pending)]
+        return Request(decisions={id: self._decision(question) for id, question in chosen})
+
+    def _decision(self, question: dict[str, Any]) -> dict[str, Any]:
+        args = question["args"]
+        order = args.get("order", question["name"])
+        verdict = self.verdicts.get(order)
+        if verdict == "reject":
+            self.world.note("rejected", order)
+            return {"type": "reject", "message": "Do not pay."}
+        if self.is_in_fork:  # the question says that it would be a repeat
+            self.world.note("allowed", order)
+        if verdict == "edit":
+            args = {**args, "amount": 777}
+        self.world.note("approved", order, amount=args.get("amount"))
+        edit = {"type": "edit", "edited_action": {"name": question["name"], "args": args}}
+        return edit if verdict == "edit" else {"type": "approve"}
+
+    def go_on(self) -> Request | None:
+        """Return the obvious next request, or None if the task is over."""
+        outcome = self.outcome
+        if not outcome.has_begun:
+            return Request(task=TASK)
+        if outcome.questions:
+            return self.decide()
+        if self.client.deployed.budget and outcome.ending in ("budget", "error", "failed"):
+            self.client.deploy(replace(self.client.deployed, budget=None))
+            return Request()
+        self.errors_borne += bool(outcome.errors)
+        return Request() if outcome.is_cut_short or (outcome.errors and self.errors_borne <= 2) else None
+
+    def send(self, request: Request) -> None:
+        self.world.note("call", request=_in_words(request))
+        outcome, earlier = self.client.send(request), self.rolls_back_to
+        self.rolls_back_to = None
+        for name, message in list(outcome.errors):
+            is_refusal = name == "ResumeError" and bool(request.may_be_refused or earlier)
+            self.world.note("error", name, expected=is_refusal or name in _EXPECTED_ERRORS, message=message[:300])
+            if is_refusal and earlier:
+                self.client.deploy(earlier)
+            elif is_refusal:
+                outcome.errors.remove((name, message))
+        self.outcome = outcome
+        keeps_ledger = SHAPES[self.world.case.root.shape].keeps_ledger
+        self.world.note("outcome", outcome.ending, ledger=outcome.ledger if keeps_ledger else None)
+
+
+def _in_words(request: Request) -> str:
+    if request.task:
+        return "task"
+    if request.decisions:
+        return "decisions"
+    return "fork" if request.checkpoint else "retry_failed" if request.retries_failed else "go on"
