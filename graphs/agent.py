@@ -66,7 +66,7 @@ def build_agent(
         tools: Functions (sync or async), LangChain tools, and other agents.
         strategy: A strategy's name, or a `Strategy`. By default `react`, or `hybrid` with saved plans.
         instructions: Your part of the system prompt.
-        plan: A fixed plan, which stands in for the first planner call.
+        plan: A plan to run. No model repairs or replaces it, unless it calls `replan` or you name a `strategy`.
         protocol: How ReAct calls tools. `auto` is `native`, or `json` where the endpoint cannot do that.
         budget: Limits on the whole run. By default, 30 model calls.
         approve: Which calls wait for a person: tools' names, a function of the call, or such functions by tools'
@@ -95,6 +95,7 @@ def build_agent(
         AuthorError: If a setting is wrong. The message names the fix.
     """
     has_library = plans is not None or learn
+    plan_is_fixed = plan is not None and strategy is None
     if strategy is None:
         strategy = "hybrid" if has_library or plan is not None else "react"
     strategy = strategy if isinstance(strategy, Strategy) else Strategy.named(strategy)
@@ -150,7 +151,7 @@ def build_agent(
         trace_details=trace_details,
     )
     if plan:
-        setup = replace(setup, plan=checked(plan, setup.tools))
+        setup = replace(setup, plan=checked(plan, setup.tools), plan_is_fixed=plan_is_fixed)
         if changed := changed_tools(plan, setup.tools):
             warnings.warn(f"The plan may be out of date. {about_changes(changed, setup.tools)}", stacklevel=3)
     if has_library:  # `wayline.build_agent` has made plans of the functions and files

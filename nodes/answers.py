@@ -54,6 +54,8 @@ async def solve(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
         return _give_up(state, state["stop_detail"], found)
     if stopped and refusal_in(state["trace"]):  # a weak model might say that the write was made
         return {"outcome": "stop"}
+    if state.get("stop_reason") == "failed" and setup.keeps_to_plan(state["progress"]):
+        return _give_up(state, state["stop_detail"], "")
     try:
         answer, reply = await dialect_for(setup, "solver").answer(scope, state, found)
     except (OutOfBudget, ReplyError) as error:

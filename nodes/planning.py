@@ -42,7 +42,7 @@ async def plan(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
         fixed = await fitted(setup, setup.plan, state, scope)
         if isinstance(fixed, Plan):
             return {"plan": scope.log(Planned(plan=fixed)).plan, "outcome": "planned"}
-        if setup.strategy.replan == "never":
+        if setup.plan_is_fixed or setup.strategy.replan == "never":
             return stop("failed", f"The plan does not fit the task. {fixed}")
         scope.log(Repair(text=f"Planning afresh, since the fixed plan does not fit. {fixed}"))
     if before is None and setback:
@@ -125,7 +125,8 @@ async def execute(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
             del results[id]
     program = ProgramRun(setup, plan, state, scope) if any(step.code for step in plan.steps) else None
     early = early_reads(state, scope.run)
-    runner = StepRunner(setup, state["goal"], results, program, whole, early)
+    repairs = setup.strategy.repair and not setup.keeps_to_plan(state["progress"])
+    runner = StepRunner(setup, state["goal"], results, program, whole, early, repairs)
     schedule = Schedule(plan.dependencies(), done=results)
     one_at_a_time = setup.strategy.replan == "always" and plan.program is None
 
@@ -171,7 +172,8 @@ async def review(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
         return replan_or_stop(setup, state, " ".join(_setback(plan, result) for result in failed[:5]))
     for result in results.values():
         if result.code and result.code.replan is not None:
-            return replan_or_stop(setup, state, f"The program asked for a new plan: {result.code.replan}")
+            why = f"The program asked for a new plan: {result.code.replan}"
+            return replan_or_stop(setup, state, why, is_asked_for=True)
     if setup.strategy.replan == "always" and len(results) < len(plan.steps):
         return {"outcome": "replan"}
     if answer := direct_answer(plan, results, setup):
@@ -198,11 +200,13 @@ def _setback(plan: Plan, result: StepResult) -> str:
     return f"{where} {_SETBACKS[result.status]}: {clip(as_text(result.value), 300)}"
 
 
-def replan_or_stop(setup: Setup, state: AgentState, setback: str) -> AgentState:
+def replan_or_stop(setup: Setup, state: AgentState, setback: str, *, is_asked_for: bool = False) -> AgentState:
     """Ask for a new plan if one is allowed, or else stop. A replan counts now, so one that fails counts too."""
     progress = state["progress"]
     if refusal := refusal_in(state["trace"]):
         return stop("failed", refusal)
+    if setup.keeps_to_plan(progress) and not is_asked_for:
+        return stop("failed", setback)
     if setup.strategy.replan == "never" or progress.replans >= setup.strategy.max_replans:
         return stop("failed", setback)
     return {"outcome": "replan", "setback": setback, "progress": progress.but(replans=progress.replans + 1)}

@@ -114,6 +114,9 @@ async def _ask_function(function: Callable[..., Any], state: AgentState, meter: 
 async def reflect(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     """Write down a lesson, and clear the attempt away. Outcomes: `start`, `stop`."""
     progress, verdict = state["progress"], _verdicts(state, scope)[-1]
+    if setup.keeps_to_plan(progress):  # another attempt would be the planner's
+        detail = state.get("stop_detail") or f"The answer did not pass. {verdict.feedback}".strip()
+        return _best(setup, state, scope, "failed", detail)
     store, last = internals.runtime(scope.config).store, progress.attempt >= setup.strategy.max_attempts
     try:
         lesson = "" if last and store is None else await _lesson(setup, state, scope, verdict)

@@ -122,7 +122,7 @@ def test_a_bare_result_is_not_the_answer_to_another_wording(run):
 )
 def test_a_task_that_does_not_fit_is_planned_afresh_or_refused(frozen, task, read):
     with ScriptedModel([read, plan(step("E1", "search", query="x")), "fresh"]) as model:
-        result = build_agent(model, TOOLS, plan=frozen).invoke({"task": task})
+        result = build_agent(model, TOOLS, plan=frozen, strategy="hybrid").invoke({"task": task})
     assert (result["answer"], [o.tool for o in records(result, "observation")]) == ("fresh", ["search"])
     result = build_agent(ScriptedModel([read, "no"]), TOOLS, plan=frozen, strategy="rewoo").invoke({"task": task})
     assert (result["stop_reason"], result["usage"].tool_calls) == ("failed", 0)
@@ -154,7 +154,8 @@ def test_inputs_do_not_outlive_their_task_and_are_never_references(frozen):
 )
 def test_a_failed_step_of_a_frozen_plan_is_repaired(frozen, city, solver, answer):
     with ScriptedModel([call("weather", city="Cairo"), "27", *solver]) as model:
-        result = build_agent(model, TOOLS, plan=frozen).invoke(f"How much warmer is {city} than Oslo?")
+        agent = build_agent(model, TOOLS, plan=frozen, strategy="hybrid")
+        result = agent.invoke(f"How much warmer is {city} than Oslo?")
     assert result["answer"] == answer
 
 

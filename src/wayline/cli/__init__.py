@@ -49,7 +49,7 @@ def run(
     model: Model = None,
     tools: Tools = None,
     mcp: Annotated[str | None, Option(help="An mcpServers JSON file, whose servers' tools are added.")] = None,
-    plan: Annotated[str | None, Option(help="A plan file, which stands in for the planner.")] = None,
+    plan: Annotated[str | None, Option(help="A plan file to run. Only with --strategy may a model repair it.")] = None,
     plans: Annotated[list[str] | None, Option(help="A folder or file of saved plans. May be repeated.")] = None,
     learn: Annotated[bool, Option("--learn", help="Save and reuse the programs that runs agree on.")] = False,
     protocol: Annotated[str | None, Option(help="auto (the default), native, json or text.")] = None,

@@ -201,7 +201,7 @@ def _add_subgraphs(
         uses = []
         if kinds & {"agent", "plan"}:
             uses.append("agent step")
-        if setup.strategy.repair:
+        if setup.strategy.repair and not setup.plan_is_fixed:
             uses.append("repair")
         if uses:
             think, act = Shape("think", "model"), Shape("act", "tools")

@@ -64,7 +64,8 @@ def nested(kind, shop):
         planner = ScriptedModel([{"steps": [{"goal": "mail"}]}, "ok"])
         return build_agent(planner, shop.tools, strategy=kind, models={"executor": model}, **settings)
     if kind == "repair":
-        return build_agent(model, shop.tools, plan=plan(step("E1", "stock", sku="?"), answer="#E1"), **settings)
+        failing = plan(step("E1", "stock", sku="?"), answer="#E1")
+        return build_agent(model, shop.tools, plan=failing, strategy="hybrid", **settings)
     agent = build_agent(model, shop.tools, approve=["mail"])
     if kind == "workflow":
         return flow_of((START, "x"), ("x", END), x={"agent": agent, "task": "go", "into": "a"}).compile(saver)

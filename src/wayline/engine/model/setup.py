@@ -24,6 +24,7 @@ from wayline.state.calls import Rule
 from wayline.state.errors import AuthorError
 from wayline.state.library import Library
 from wayline.state.plan import Plan
+from wayline.state.schema import Progress
 from wayline.state.strategy import Start, Strategy
 from wayline.state.values import choices
 
@@ -75,6 +76,8 @@ class Setup:
     strategy: Strategy = field(default_factory=Strategy)
     instructions: str | None = None
     plan: Plan | None = None
+    plan_is_fixed: bool = False
+    """Whether no model may repair or replace `plan`, unless the plan calls `replan` itself."""
     library: Library | None = None
     protocol: Protocol = "auto"
     budget: Budget = field(default_factory=Budget)
@@ -145,6 +148,10 @@ class Setup:
         """The fixed plan, or the library's without those that were learned."""
         return (self.plan,) if self.plan else self.library.plans if self.library else ()
 
+    def keeps_to_plan(self, progress: Progress) -> bool:
+        """Return whether the task is still in the hands of a fixed plan, which has not handed it to the planner."""
+        return self.plan_is_fixed and progress.attempt == 1 and not progress.replans
+
     def family(self) -> list[Setup]:
         """This agent, and the agents among its tools at any depth."""
         return [self, *(setup for tool in self.tools.values() for setup in getattr(tool.runs, "setups", list)())]
@@ -206,6 +213,7 @@ class Setup:
             strategy=strategy,
             depth=self.depth + 1,
             plan=None,
+            plan_is_fixed=False,
             library=None,
             judge=None,
             output=None,

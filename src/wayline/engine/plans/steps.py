@@ -45,6 +45,7 @@ class StepRunner:
     program: ProgramRun | None
     whole: set[str]
     early: dict[str, tuple[str, float]]
+    repairs: bool
 
     def __post_init__(self) -> None:
         self.values = {id: result.value for id, result in self.results.items()}
@@ -81,7 +82,7 @@ class StepRunner:
             await take_over(scope, asked, self.early[step.id][0])
         call = await call_tool(scope, asked)
         outcome = Outcome.of_call(call)
-        if outcome.status != "failed" or not self.setup.strategy.repair:
+        if outcome.status != "failed" or not self.repairs:
             return outcome
         return await repaired(self.setup, scope, self.task, call)
 

@@ -19,6 +19,8 @@ counts: dict[str, int] = {}
 ending: dict[str, Any] = {}
 tasks: list["Task"] = []
 IsoDate = collections.namedtuple("IsoDate", ["year", "week", "weekday"])
+raised: list[tuple[Exception, int]] = []
+"""The latest errors, each with the line that first raised it. The last one is the last that left a statement."""
 ERRORS: dict[str, type[Exception]] = {}
 """The classes that `language.ERRORS` names. They are filled in when this file is loaded."""
 
@@ -26,6 +28,13 @@ ERRORS: dict[str, type[Exception]] = {}
 def tally(what: str) -> None:
     if not tasks:
         counts[what] = counts.get(what, 0) + 1
+
+
+def note(error: Exception, line: int) -> None:
+    """Note that an error has left the statement at `line`. Monty forgets where an error began if it passes a `try`."""
+    first = [at for seen, at in raised if seen is error]
+    raised[:] = [each for each in raised[-20:] if each[0] is not error]
+    raised.append((error, first[0] if first else line))
 
 
 def end(how: str, value: Any = None) -> None:
@@ -326,7 +335,8 @@ def exported(variables: dict[str, Any]) -> dict[str, Any]:
 
 
 def report(answer: Any, variables: dict[str, Any], is_over: bool) -> list[Any]:
-    """Return the counts, ending, answer and variables of the code step that has just ended."""
+    """Return the counts, ending, answer, variables and last error's line of the code step that has just ended."""
     counted = dict(counts)
     counts.clear()
-    return [counted, ending, drained(answer), exported(variables) if is_over or ending else {}]
+    kept = exported(variables) if is_over or ending else {}
+    return [counted, ending, drained(answer), kept, raised[-1][1] if raised else None]

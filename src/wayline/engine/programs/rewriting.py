@@ -6,7 +6,15 @@ import functools
 from collections.abc import Iterable
 from typing import cast
 
-from wayline.engine.programs.language import ITEM, Compatibility, function, helper, imported_names, made_hideable
+from wayline.engine.programs.language import (
+    ITEM,
+    PREFIX,
+    Compatibility,
+    function,
+    helper,
+    imported_names,
+    made_hideable,
+)
 from wayline.engine.programs.verbs import VERBS, Verb
 from wayline.state.programs.text import (
     Names,
@@ -27,6 +35,7 @@ _MUTATING = {
 }
 _STATEFUL = {"next", "print", "setattr", "iter"}
 _LAZY = {"map", "filter", "zip", "enumerate", "reversed", "iter", "count", "cycle", "chain", "islice", "partial"}
+_DECLARATIONS = (ast.FunctionDef, ast.ClassDef, ast.Global, ast.Nonlocal, ast.Import, ast.ImportFrom)
 _FRESH = (ast.List, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.SetComp, ast.Constant, ast.JoinedStr)
 
 
@@ -171,10 +180,29 @@ def rewritten(
     calls, compatibility = _Calls(body, names), Compatibility(body)
     statements = calls.block([statement for statement in body[start:end] if not is_for_editors(statement)])
     module = compatibility.visit(ast.Module(statements or [ast.Pass()], []))
+    if any(isinstance(node, ast.Try) for node in walk(body)):
+        _note_errors(module)
     module.body[:0] = made_hideable(body)
     source = ast.unparse(ast.fix_missing_locations(module))
     pairs = zip(_statements(ast.parse(source)), _statements(module), strict=True)
     return source, {new.lineno: old.lineno for new, old in pairs}
+
+
+def _note_errors(module: ast.Module) -> None:
+    """Have each statement note the errors that leave it, so that one which is raised again keeps its first line."""
+    name = f"{PREFIX}error"
+
+    def noting(statement: ast.stmt) -> ast.stmt:
+        if isinstance(statement, _DECLARATIONS) or not hasattr(statement, "lineno"):
+            return statement
+        note = ast.Expr(helper("note", ast.Name(name, ast.Load()), ast.Constant(statement.lineno)))
+        handler = ast.ExceptHandler(ast.Name("Exception", ast.Load()), name, [note, ast.Raise()])
+        return ast.copy_location(ast.Try([statement], [handler], [], []), statement)
+
+    for node in [node for node in ast.walk(module) if not isinstance(node, ast.ClassDef)]:
+        for field, block in ast.iter_fields(node):
+            if isinstance(block, list) and block and isinstance(block[0], ast.stmt):
+                setattr(node, field, [noting(statement) for statement in block])
 
 
 def _statements(tree: ast.AST) -> list[ast.stmt]:

@@ -211,7 +211,7 @@ class ProgramRun:
 
     async def run(self, scope: Scope, step: Step, results: dict[str, Any]) -> Outcome:
         calls = ProgramCalls(self.setup, scope, self._history, self._made)
-        seen, problem = calls.seen, ""
+        seen, problem, has_raised = calls.seen, "", False
         status: StepStatus = "done"
         try:
             await self._execute(step, calls, resolve(step.args, results))
@@ -224,9 +224,10 @@ class ProgramRun:
             if _passed_limit(error) or not isinstance(error, MontyRuntimeError):  # the session cannot be trusted
                 scope.run.meter.check_time()
                 return self._ended(status, problem, seen)
+            has_raised = True
         self._made = calls.made
         try:
-            answer = await self._collect(seen, is_over=status != "done" or step.id == self._last)
+            answer = await self._collect(seen, has_raised, is_over=status != "done" or step.id == self._last)
         except (PlanError, MontyError) as error:
             if status == "done":
                 return Outcome("failed", str(error), code=seen)
@@ -266,11 +267,13 @@ class ProgramRun:
         own = [(self._lines[frame.filename], frame.line) for frame in frames if frame.filename in self._lines]
         return next((lines[line] for lines, line in reversed(own) if line in lines), None)
 
-    async def _collect(self, seen: CodeRun, *, is_over: bool) -> Any:
+    async def _collect(self, seen: CodeRun, has_raised: bool, *, is_over: bool) -> Any:
         """Fill in what the sandbox knows of the step, and return the answer so far."""
         self._sandbox.keeps_worker = False
         report = f"{PREFIX}report(answer, {PREFIX}locals(), {is_over})"
-        counts, ending, answer, variables = await self._sandbox.evaluate(report)
+        counts, ending, answer, variables, raised_at = await self._sandbox.evaluate(report)
+        if has_raised and raised_at:
+            seen.error_line = raised_at
         seen.counts |= counts
         seen.returned, seen.printed = bool(ending), self._sandbox.printed.output[self._printed :]
         self._printed += len(seen.printed)
