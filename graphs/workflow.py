@@ -150,7 +150,7 @@ class Workflow(StateGraph[StateT, ContextT, InputT, OutputT], Displayed):
             trace_details=trace_details,
             keeps_ledger="ledger" in accounts,
         )
-        add_runtimes(graph, toolbox)
+        add_runtimes(graph, toolbox, self.channels)
         workflow_writers.add_writers(graph, accounts, list(steps))
         if defaulted:
             graph.nodes[START].writers.insert(0, FirstInput(defaulted, self))

@@ -14,7 +14,7 @@ from typing import Any, TypeVar, cast, overload
 
 from langchain_core.language_models import LanguageModelLike
 from langchain_core.messages import AnyMessage, MessageLikeRepresentation, convert_to_messages
-from langchain_core.runnables import Runnable
+from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.errors import GraphBubbleUp
 from langgraph.store.base import BaseStore
 from pydantic import BaseModel
@@ -26,10 +26,12 @@ from wayline.engine.model.chain import ask, ask_json
 from wayline.engine.model.exchange import Reply, Request, arrange
 from wayline.engine.model.profile import name_of
 from wayline.engine.model.setup import ROLES, Setup
+from wayline.engine.model.usage import watched
 from wayline.engine.run import internals
 from wayline.engine.run.branches import once
 from wayline.engine.run.ledger import Ledger
 from wayline.engine.run.meter import OutOfBudget
+from wayline.engine.run.replies import Replies
 from wayline.engine.run.scope import Scope, StopSignal
 from wayline.engine.run.sync_async import Bridge, sleep
 from wayline.engine.tools.tool import Tool, Toolbox, rules_in
@@ -119,15 +121,24 @@ class NodeCalls:
         """A pause, or the end of the budget. It holds even if the function catches it."""
 
     @asynccontextmanager
-    async def opened(self) -> AsyncIterator[NodeRuntime]:
-        """Give the node its runtime. Afterwards no call starts, not even from a thread that a cancel left behind."""
+    async def opened(self, config: RunnableConfig) -> AsyncIterator[tuple[NodeRuntime, RunnableConfig]]:
+        """Give the node its runtime, and `config` as changed to meter and store the model calls that it makes itself.
+
+        Afterwards no call starts, not even from a thread that a cancel left behind.
+        """
+        self._replies = replies = Replies(self.scope, config)
+        own = replace(self.scope, config=replies.config)
         try:
-            yield NodeRuntime(self)
-        except Exception:
-            await self._settle()
+            async with watched(own, self.node, self.halt_on, may_use_reserve=self.setup is None) as inside:
+                try:
+                    yield NodeRuntime(self), inside.config
+                except Exception:
+                    await self._settle()
+                    raise
+                await self._settle()
+        except (GraphBubbleUp, OutOfBudget):
+            await replies.keep()
             raise
-        else:
-            await self._settle()
         finally:
             self._stop.set()
 
@@ -220,6 +231,8 @@ class NodeCalls:
         given = plain(dict(args))
 
         async def made(scope: Scope) -> Any:
+            if not tool.policy.read_only:
+                await self._replies.keep()
             asked = ToolCall(digest(scope.key)[:9], name, given, tools, again=again, feeds_code=True)
             call = await call_tool(_with_approval_of(tool, scope), asked)
             if call.status == "stopped":

@@ -9,7 +9,6 @@ from langchain_core.messages import AnyMessage, HumanMessage
 
 from wayline.engine.model.exchange import text_of
 from wayline.engine.model.setup import Setup
-from wayline.engine.model.usage import watched
 from wayline.engine.run.meter import OutOfBudget
 from wayline.engine.run.scope import Scope
 from wayline.engine.run.sync_async import call_function
@@ -82,7 +81,7 @@ class PlacedNode:
         calls = NodeCalls(
             self.own.name, scope, setup.tools, setup, is_async=self.own.is_async, may_use_reserve=self.has_answer
         )
-        async with watched(scope, self.own.name, calls.halt_on), calls.opened() as runtime:
+        async with calls.opened(scope.config) as (runtime, _):
             return await call_function(self.own.function, shown, *([runtime] if self.own.takes_runtime else []))
 
     def _checked(self, returned: object, setup: Setup, scope: Scope) -> Mapping[str, Any]:

@@ -5,12 +5,13 @@ These hang on the compiled nodes' writers, so the user's nodes, edges and step c
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
 from langchain_core.runnables.config import set_config_context
+from langgraph.cache.base import BaseCache, FullKey, Namespace
 from langgraph.channels import UntrackedValue
 from langgraph.graph import END, START
 from langgraph.graph.state import CompiledStateGraph
@@ -18,7 +19,7 @@ from langgraph.pregel.protocol import PregelProtocol
 from langgraph.types import Command, Overwrite, Send
 
 from wayline.engine.run import internals
-from wayline.engine.run.live_state import fields_of
+from wayline.engine.run.live_state import fields_of, has_reducer
 from wayline.engine.run.scope import RUN, Run
 from wayline.engine.run.sync_async import DualRunnable, either
 from wayline.nodes.inspection import Builder, edges_of, joined_edges
@@ -29,6 +30,8 @@ from wayline.state.errors import AuthorError
 from wayline.state.previews import CHANGES_ROOM, INPUT_ROOM, preview
 from wayline.state.trace import Record, Visit
 from wayline.state.values import choices
+
+Writes = Sequence[tuple[str, Any]]
 
 
 def checked_branches(flow: Builder) -> Any:
@@ -58,6 +61,8 @@ def add_writers(graph: CompiledStateGraph[Any, Any, Any, Any], accounts: list[st
         return [(key, Overwrite(fresh[key])) for key in accounts if input is not None]  # None: LangGraph is drawing
 
     graph.nodes[START].writers.insert(0, internals.channel_writer(reset))
+    if graph.cache is not None:
+        graph.cache = CacheOfUpdates(graph.cache, accounts)
     if isinstance(graph.output_channels, list):
         graph.output_channels = [*graph.output_channels, *accounts]
     declared, joined = edges_of(graph.builder), joined_edges(graph.builder)
@@ -83,16 +88,24 @@ class _VisitRecorder(DualRunnable):
         run: Run | None = config["configurable"].get(RUN)
         if run is None:  # `update_state` is acting as this node
             return input
-        input, made = (input.value, input.records) if isinstance(input, Returned) else (input, [])
-        updates = list(self._updates(input))
-        records: list[Record] = [self._visit(run, config, updates), *made]
+        returned = input if isinstance(input, Returned) else Returned(input)
+        updates = list(self._updates(returned.value))
+        self._write_for_tools(returned.writes, updates, config)
+        records: list[Record] = [self._visit(run, config, updates), *returned.records]
         for update in updates:
             self._check_keys(update)
             if isinstance(update, AgentUpdate):
                 records += update.trace
         written = {"usage": run.meter.usage, "trace": records, "ledger": run.journal.all_writes()}
         internals.write_channels(config, {key: written[key] for key in self.accounts})
-        return input
+        return returned.value
+
+    def _write_for_tools(self, writes: Writes, updates: list[object], config: RunnableConfig) -> None:
+        """Write the updates of the tools that the node called. For a key with no reducer, the node's own value wins."""
+        for key, value in writes:
+            channel = self.flow.channels.get(key)
+            if has_reducer(channel) or (channel and not any(key in fields_of(update) for update in updates)):
+                internals.write_channels(config, {key: value})
 
     def _visit(self, run: Run, config: RunnableConfig, updates: list[object]) -> Visit:
         info = internals.runtime(config).execution_info
@@ -157,3 +170,31 @@ class _UnlessDiverted(DualRunnable):
         if isinstance(input, Command) and input.goto:
             return input
         return await either(self.edge.invoke, self.edge.ainvoke, input, config)
+
+
+class CacheOfUpdates(BaseCache[Writes]):
+    """A workflow's view of its nodes' cache. A run's `accounts` stay out of it, since another run would get them."""
+
+    def __init__(self, inner: BaseCache[Any], accounts: list[str]) -> None:
+        self._inner, self._accounts = inner, accounts
+
+    def _updates(self, writes: Writes) -> Writes:
+        return [(key, value) for key, value in writes if key not in self._accounts]
+
+    def get(self, keys: Sequence[FullKey]) -> dict[FullKey, Writes]:
+        return {key: self._updates(writes) for key, writes in self._inner.get(keys).items()}
+
+    async def aget(self, keys: Sequence[FullKey]) -> dict[FullKey, Writes]:
+        return {key: self._updates(writes) for key, writes in (await self._inner.aget(keys)).items()}
+
+    def set(self, pairs: Mapping[FullKey, tuple[Writes, int | None]]) -> None:
+        self._inner.set({key: (self._updates(writes), ttl) for key, (writes, ttl) in pairs.items()})
+
+    async def aset(self, pairs: Mapping[FullKey, tuple[Writes, int | None]]) -> None:
+        await self._inner.aset({key: (self._updates(writes), ttl) for key, (writes, ttl) in pairs.items()})
+
+    def clear(self, namespaces: Sequence[Namespace] | None = None) -> None:
+        self._inner.clear(namespaces)
+
+    async def aclear(self, namespaces: Sequence[Namespace] | None = None) -> None:
+        await self._inner.aclear(namespaces)

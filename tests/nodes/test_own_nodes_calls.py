@@ -181,7 +181,7 @@ def test_a_call_that_a_person_rejects_is_not_done(run):
 
 
 @pytest.mark.parametrize("is_async", [False, True], ids=["def", "async def"])
-def test_a_node_can_ask_a_person_and_a_direct_call_made_again_is_counted_again(run, is_async):
+def test_a_node_can_ask_a_person_and_a_direct_call_is_not_made_again(run, is_async):
     other = ScriptedModel(lambda messages: "fine")
 
     def sync(state, runtime):
@@ -196,7 +196,7 @@ def test_a_node_can_ask_a_person_and_a_direct_call_made_again_is_counted_again(r
         agent = build_agent(model, nodes=checking(async_ if is_async else sync), checkpointer=InMemorySaver())
         assert run(agent, "Count", THREAD)["__interrupt__"][0].value == "A draft"
         result = run(agent, Command(resume="Edited"), THREAD)
-    assert (result["answer"], len(other.requests), result["usage"].model_calls) == ("Edited", 2, 4)
+    assert (result["answer"], len(other.requests), result["usage"].model_calls) == ("Edited", 1, 3)
 
 
 def test_after_an_error_in_the_node_the_run_goes_on_from_its_journal(run):

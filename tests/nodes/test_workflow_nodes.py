@@ -5,18 +5,24 @@ import operator
 from typing import Annotated, Any, TypedDict
 
 import pytest
+from langchain.agents import create_agent
+from langchain_core.output_parsers import StrOutputParser
 from langchain_core.tools import tool
+from langgraph.cache.memory import InMemoryCache
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END, START
+from langgraph.prebuilt import ToolRuntime
 from langgraph.runtime import Runtime
-from langgraph.types import Command, Send
+from langgraph.types import CachePolicy, Command, RetryPolicy, Send, interrupt
 
 from wayline import Budget, NodeRuntime, ToolPolicy, Workflow, build_agent, node
 from wayline.engine.model.usage import as_weak
 from wayline.errors import AgentStopped, AuthorError, ToolError
+from wayline.state.trace import ModelCall
 from wayline.testing import ScriptedModel, call
 
 THREAD = {"configurable": {"thread_id": "1"}}
+RETRY = RetryPolicy(initial_interval=0, jitter=False)
 
 
 class Order(TypedDict, total=False):
@@ -195,3 +201,102 @@ def test_an_agents_node_calls_a_tool_object_under_the_agents_policy(shop):
     paused = agent.invoke("Hi.", THREAD)
     assert not shop.log
     assert [write.tool for write in agent.invoke(approving(paused), THREAD)["ledger"]] == ["ship"]
+
+
+def test_a_tools_update_of_the_state_leaves_with_the_nodes(invoke):
+    def file_receipt(runtime: ToolRuntime) -> Command:
+        """File a receipt."""
+        return Command(update={"receipts": [runtime.state["order"]], "order": "the tool's"})
+
+    def work(state, runtime: NodeRuntime):
+        runtime.call(file_receipt)
+        return {"receipts": ["B"], "order": "the node's"}
+
+    result = invoke(flow_of(work).compile(), {"order": "A"})
+    assert (result["receipts"], result["order"]) == (["A", "B"], "the node's")
+
+
+def test_a_cached_node_leaves_the_runs_own_accounts(shop, invoke):
+    def pay(state, runtime: NodeRuntime):
+        runtime.call(shop.charge, {"order": state["order"]})
+
+    flow = Workflow(Order).add_node(pay).add_edge(START, "pay").add_edge("pay", "rate").add_edge("rate", END)
+    flow.add_node("rate", lambda state: {"receipts": [len(shop.log)]}, cache_policy=CachePolicy(key_func=lambda _: ""))
+    graph = flow.compile(cache=InMemoryCache())
+    invoke(graph, {"order": "Ann's"})
+    second = invoke(graph, {"order": "Bob's"})
+    assert (second["receipts"], [write.args for write in second["ledger"]]) == ([1], [{"order": "Bob's"}])
+    assert "Ann" not in repr(second)
+
+
+WAYS = {
+    "invoke": lambda model: model.invoke("Draft it.").text,
+    "stream": lambda model: "".join(chunk.text for chunk in model.stream("Draft it.")),
+    "batch": lambda model: model.batch(["Draft it."])[0].text,
+    "chain": lambda model: (model | StrOutputParser()).invoke("Draft it."),
+}
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_person_gets_the_draft_that_they_approved(invoke, way):
+    model = ScriptedModel(["first draft", "second draft", "third draft"])
+
+    def work(state):
+        while interrupt(draft := WAYS[way](model)) != "yes":
+            pass
+        return {"order": draft}
+
+    graph = flow_of(work).compile(InMemorySaver())
+    invoke(graph, {}, THREAD)
+    [question] = invoke(graph, Command(resume="no"), THREAD)["__interrupt__"]
+    result = invoke(graph, Command(resume="yes"), THREAD)
+    assert (question.value, result["order"], result["usage"].model_calls) == ("second draft", "second draft", 2)
+    assert sum(isinstance(record, ModelCall) for record in result["trace"]) == 2
+
+
+def test_an_async_node_of_an_agent_gets_its_drafts_again():
+    model = ScriptedModel(["a", "b", "c", "d"])
+
+    @node(after="answer")
+    async def confirm(state):
+        draft = (await model.ainvoke("x")).text + "".join([chunk.text async for chunk in model.astream("x")])
+        interrupt(draft)
+        return {"answer": draft}
+
+    agent = build_agent(ScriptedModel(["Hi."]), nodes=[confirm], checkpointer=InMemorySaver())
+    [question] = asyncio.run(agent.ainvoke("Hi.", THREAD))["__interrupt__"]
+    assert asyncio.run(agent.ainvoke(Command(resume={question.id: "ok"}), THREAD))["answer"] == "ab"
+
+
+def test_a_retry_gets_a_new_reply_until_the_node_has_acted_on_one(shop, invoke):
+    model, outages = ScriptedModel(["unusable", "A", "B"]), [ConnectionError()]
+
+    def work(state, runtime: NodeRuntime):
+        if (order := model.invoke("Which order?").text) == "unusable":
+            raise ConnectionError
+        runtime.call(shop.ship, {"order": order})
+        if outages:
+            raise outages.pop()
+
+    invoke(flow_of(work, retry_policy=RETRY).compile(), {})
+    assert shop.log == ["ship A"]
+
+
+def test_a_graphs_own_tool_calls_count_against_the_budget(shop, invoke):
+    def guest():
+        return create_agent(ScriptedModel([[call("ship", order=order) for order in "ABC"], "Done."]), [shop.ship])
+
+    def flow():
+        steps = Workflow(Order).add_agent("guest", guest(), task="Ship.", into="order")
+        return steps.add_edge(START, "guest").add_edge("guest", END)
+
+    with pytest.raises(AgentStopped, match="2 tool calls"):
+        invoke(flow().compile(budget=Budget(tool_calls=2)), {})
+    assert len(shop.log) <= 2
+    assert invoke(flow().compile(), {})["usage"].tool_calls == 3
+
+
+def test_an_agent_that_a_node_invokes_counts_each_call_once(shop, invoke):
+    agent = build_agent(ScriptedModel([call("ship", order="A"), "Done."]), [shop.ship])
+    usage = invoke(flow_of(lambda state: {"order": agent.invoke("Ship.")["answer"]}).compile(), {})["usage"]
+    assert (usage.model_calls, usage.tool_calls) == (2, 1)

@@ -22,7 +22,7 @@ from wayline.engine.run.child import run_agent
 from wayline.engine.run.entries import Attachment, Setback
 from wayline.engine.run.journal import Journal
 from wayline.engine.run.live_state import BadUpdate, as_messages, writes_of
-from wayline.engine.run.meter import OutOfBudget
+from wayline.engine.run.meter import METERED_FOR, WATCHER, OutOfBudget
 from wayline.engine.run.scope import Scope
 from wayline.engine.run.sync_async import TimeUp, sleep, within
 from wayline.engine.run.withheld import error_message
@@ -92,6 +92,8 @@ async def invoke(scope: Scope, call: ToolCall) -> ToolResult:
     wants_id = InjectedToolCallId in call.tool.injected.values() and not isinstance(tool, FunctionTool)
     if tool.response_format != "content" or tool.handle_tool_error or wants_id:
         given = {"type": "tool_call", "id": call.id, "name": tool.name, "args": given}  # the reply then has a status
+    if watcher := scope.config.get("metadata", {}).get(WATCHER):
+        scope = replace(scope, config={**scope.config, "metadata": {**scope.config["metadata"], METERED_FOR: watcher}})
     has_sync, has_async = _forms(tool)
     seconds = scope.run.meter.seconds_left(call.tool.policy.timeout)
     is_for_code = call.is_for_code or scope.run.repairing is not None  # a repair's result takes a step's place

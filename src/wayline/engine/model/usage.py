@@ -24,7 +24,7 @@ from wayline.engine.model.exchange import CallModel, Reply, Request, estimate, h
 from wayline.engine.model.profile import WEAK, api_of, name_of, profile_of, unbound, url_of
 from wayline.engine.model.recording import kept_request
 from wayline.engine.run.entries import Spent, WeakModel
-from wayline.engine.run.meter import OutOfBudget, Tallies
+from wayline.engine.run.meter import METERED_FOR, TOOL_CALL, WATCHER, OutOfBudget, Tallies
 from wayline.engine.run.scope import RUN, Run, Scope
 from wayline.engine.run.sync_async import run_blocking
 from wayline.state.budget import Usage
@@ -177,19 +177,21 @@ def _checked_against(read: int, request: Request, reply: Reply, tallies: Tallies
 
 
 OnEnd = Callable[[BaseException | None], None]
-_WATCHER = "wayline_watcher"
 
 
 @asynccontextmanager
-async def watched(scope: Scope, role: str, on_end: OnEnd = lambda error: None) -> AsyncIterator[Scope]:
+async def watched(
+    scope: Scope, role: str, on_end: OnEnd = lambda error: None, *, may_use_reserve: bool = False
+) -> AsyncIterator[Scope]:
     """Inside this, any LangChain chat model that is called is metered. Past the budget, it raises `OutOfBudget`.
 
-    The scope that it gives has the config for a graph or a tool. Plain code inherits that config from the context.
+    So are the tool calls of a graph that is invoked. The scope that it gives has the config for a graph or a tool.
+    Plain code inherits that config from the context.
     `on_end` gets each call's error, or None if it worked, since the code inside may catch an error and go on.
     """
-    watcher = _Watcher(scope, role, on_end)
+    watcher = _Watcher(scope, role, on_end, may_use_reserve)
     callbacks = merge_configs(scope.config, {"callbacks": [watcher]})["callbacks"]
-    metadata = {**scope.config.get("metadata", {}), _WATCHER: watcher.id}
+    metadata = {**scope.config.get("metadata", {}), WATCHER: watcher.id}
     config: RunnableConfig = {**scope.config, "callbacks": callbacks, "metadata": metadata}
     token = var_child_runnable_config.set(config)
     try:
@@ -235,9 +237,9 @@ class _Watcher(BaseCallbackHandler):
     raise_error = True
     run_inline = True
 
-    def __init__(self, scope: Scope, role: str, on_end: OnEnd) -> None:
+    def __init__(self, scope: Scope, role: str, on_end: OnEnd, may_use_reserve: bool) -> None:
         self.scope, self.role, self.id = scope, role, uuid.uuid4().hex
-        self._on_end = on_end
+        self._on_end, self._may_use_reserve = on_end, may_use_reserve
         self.spent: list[Usage] = []
         self._begun: dict[uuid.UUID, _Begun] = {}
 
@@ -248,6 +250,20 @@ class _Watcher(BaseCallbackHandler):
         """LangChain's decision models, which classify, report as chains."""
         if kwargs.get("run_type") == "llm":
             self._begin(run_id, kwargs.get("metadata") or {}, [HumanMessage(str(inputs))])
+
+    def on_tool_start(self, *args: Any, **kwargs: Any) -> None:
+        """Count a call that another's graph makes. The tool chain counts its own, and whatever such a tool calls."""
+        self.scope.run.stop.check()
+        about, place = kwargs.get("metadata") or {}, self.scope.config.get("metadata", {})
+        is_in_a_graph = about.get("langgraph_checkpoint_ns") != place.get("langgraph_checkpoint_ns")
+        if not is_in_a_graph or about.get(WATCHER) != self.id or about.get(METERED_FOR) == self.id:
+            return
+        try:
+            self.scope.run.meter.take_tool_call()
+        except OutOfBudget as refusal:
+            self._on_end(refusal)
+            raise
+        self.spent.append(TOOL_CALL)
 
     def on_llm_end(self, response: LLMResult, *, run_id: uuid.UUID, **kwargs: Any) -> None:
         reply = getattr(response.generations[0][0], "message", None)
@@ -266,10 +282,10 @@ class _Watcher(BaseCallbackHandler):
 
     def _begin(self, run_id: uuid.UUID, about: dict[str, Any], messages: list[AnyMessage]) -> None:
         """Wayline's own calls are metered by their chain, and another's by the innermost watcher alone."""
-        if "wayline_role" in about or about.get(_WATCHER, self.id) != self.id:
+        if "wayline_role" in about or about.get(WATCHER, self.id) != self.id:
             return
         self.scope.run.stop.check()
-        counted = self.scope.run.meter.model_call(may_use_reserve=False)
+        counted = self.scope.run.meter.model_call(may_use_reserve=self._may_use_reserve)
         try:
             counted.__enter__()
         except OutOfBudget as refusal:

@@ -14,6 +14,7 @@ from typing import Any, cast
 from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph._internal import _constants as keys
 from langgraph._internal._config import ensure_config as full_config
+from langgraph._internal._runnable import RunnableCallable
 from langgraph._internal._scratchpad import PregelScratchpad
 from langgraph._internal._serde import build_serde_allowlist
 from langgraph._internal._typing import MISSING
@@ -231,6 +232,11 @@ def copy_hidden_settings(source: CompiledStateGraph[Any, Any, Any, Any], target:
     """Copy the settings that compiling adds after the constructor has run, which LangGraph's own `copy` loses."""
     for name in ("_serde_allowlist", "_output_mapper", "_state_mapper"):
         setattr(target, name, getattr(source, name, None))
+
+
+def function_of(node: object) -> Callable[..., Any] | None:
+    """Return the function that a node was made from, or None if it was given as a runnable of another kind."""
+    return node.func or node.afunc if isinstance(node, RunnableCallable) else None
 
 
 def channel_writer(mapper: Callable[[Any], list[tuple[str, Any]]]) -> Runnable[Any, Any]:

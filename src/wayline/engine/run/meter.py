@@ -14,6 +14,10 @@ from wayline.state.budget import Budget, Usage
 
 MODEL_CALL = Usage(model_calls=1)
 TOOL_CALL = Usage(tool_calls=1)
+WATCHER = "wayline_watcher"
+"""The metadata key that names the callback which meters the calls of others' code here."""
+METERED_FOR = "wayline_metered_for"
+"""The metadata key that names a watcher which is not to count a tool call, since the tool chain has."""
 
 
 class OutOfBudget(Exception):

@@ -17,6 +17,7 @@ from wayline.engine.run import attachments, internals, locks, restarts, snapshot
 from wayline.engine.run.entries import Attachment, Question, Restarted
 from wayline.engine.run.journal import Journal
 from wayline.engine.run.meter import Meter
+from wayline.engine.run.replies import keep_replies
 from wayline.engine.run.scope import RUN, SERVED, STOP, EventSink, Run, StopSignal
 from wayline.engine.run.snapshots import RunnableGraph
 from wayline.engine.run.sync_async import either
@@ -66,6 +67,7 @@ class Invocation:
 
     async def _claim_place(self, run: Run | None, saver: BaseCheckpointSaver[Any] | None) -> restarts.Child | None:
         """Settle a nested graph's namespace. That is its earlier one, if LangGraph has started its node afresh."""
+        await keep_replies(self._full)
         if run:
             self._full = run.journal.resolved(self._full)
         self._full, child = await restarts.claim_place(self._full, self.graph, self.input)
