@@ -43,6 +43,7 @@ class Outcome:
     """False if a kill or a stop came before anything was stored."""
     questions: dict[str, Any] = field(default_factory=dict)
     stop_reason: str | None = None
+    detail: str | None = None
     ledger: list[Line] = field(default_factory=list)
 
     @property

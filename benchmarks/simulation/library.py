@@ -105,7 +105,8 @@ class LibraryClient:
         config = {"configurable": self.config["configurable"] | where}
         if "batch" not in self.method:
             return input, config
-        if len(self.world.events("call")) > 1:
+        shares_results = any("cached" in part.traits for part in self.world.case.parts)  # between threads too
+        if shares_results or len(self.world.events("call")) > 1:
             return [input], [config]
         neighbour = {"configurable": {"thread_id": config["configurable"]["thread_id"] + NEIGHBOUR}}
         return [input, {"task": TASK}], [config, neighbour]
@@ -187,4 +188,10 @@ class _Reader:
 def _outcome(values: dict[str, Any], interrupts: Any, **ending: Any) -> Outcome:
     questions = {question.id: question.value for question in interrupts}
     ledger = payment_lines([vars(write) for write in values.get("ledger", [])])
-    return Outcome(questions=questions, stop_reason=values.get("stop_reason"), ledger=ledger, **ending)
+    return Outcome(
+        questions=questions,
+        stop_reason=values.get("stop_reason"),
+        detail=values.get("stop_detail"),
+        ledger=ledger,
+        **ending,
+    )

@@ -111,8 +111,8 @@ MOVES = {
     "retry_failed": Move(
         _has_failed, _retry_failed, needs="retry_failed", is_library_only=True, needs_ledger=True, weight=2
     ),
-    "new task": Move(_has_begun, User.new_task, weight=2),
-    "fork": Move(_has_begun, _fork, weight=2),
+    "new task": Move(_has_begun, User.new_task, weight=1.2),
+    "fork": Move(_has_begun, _fork, weight=0.8),
     "small budget": Move(
         lambda outcome: False, lambda user: None, is_harmless=True, is_library_only=True, needs_ledger=True
     ),

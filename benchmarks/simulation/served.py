@@ -179,5 +179,6 @@ class ServedClient:
             is_cut_short=self._is_stopped,
             questions={question["id"]: question["value"] for question in state["interrupts"]},
             stop_reason=values.get("stop_reason"),
+            detail=values.get("stop_detail"),
             ledger=payment_lines(values.get("ledger", [])),
         )

@@ -12,6 +12,7 @@ from benchmarks.simulation.world import World
 
 _EXPECTED_ERRORS = ("ProviderError", "NodeError", "StoppedShort", "AgentStopped", "ToolError")
 """What a disturbed run may raise. Any call may also be cut short, and some may be refused."""
+_MOST_ERRORS = 2
 
 
 @dataclass
@@ -37,9 +38,16 @@ class User:
         return Request(task=TASK)
 
     def _is_known_as_paid(self, order: str) -> bool:
-        about = [event for event in self.world.log if event.subject == order and event.kind != "allowed"]
-        known = [event for event in about if event.kind in ("start", "reply", "resolved")]
-        return bool(known) and (known[-1].kind == "reply" or known[-1].facts.get("happened", False))
+        """Return whether the order's last try gave a receipt that the ledger shows, or was found to have happened."""
+        has_receipt, is_shown = False, True
+        for event in self.world.log:
+            if event.subject == order and event.kind in ("start", "reply"):
+                has_receipt = event.kind == "reply"
+            elif event.subject == order and event.kind == "resolved":
+                has_receipt = is_shown = event.facts["happened"]
+            elif lines := [line for line in event.facts.get("ledger") or [] if line.order == order]:
+                is_shown = lines[-1].status == "done"
+        return has_receipt and is_shown
 
     def decide(self) -> Request:
         """Decide some of the pending approvals."""
@@ -68,16 +76,16 @@ class User:
         outcome = self.outcome
         if not outcome.has_begun:
             return Request(task=TASK)
-        if outcome.questions:
-            return self.decide()
         if self.client.deployed.budget and outcome.ending in ("budget", "error", "failed"):
             self.client.deploy(replace(self.client.deployed, budget=None))
             return Request()
         self.errors_borne += bool(outcome.errors)
-        return Request() if outcome.is_cut_short or (outcome.errors and self.errors_borne <= 2) else None
+        if not outcome.is_unfinished or (outcome.errors and self.errors_borne > _MOST_ERRORS):
+            return None
+        return self.decide() if outcome.questions else Request()
 
     def send(self, request: Request) -> None:
-        self.world.note("call", request=_in_words(request))
+        self.world.note("call", _in_words(request))
         outcome, earlier = self.client.send(request), self.rolls_back_to
         self.rolls_back_to = None
         for name, message in list(outcome.errors):
@@ -89,7 +97,7 @@ class User:
                 outcome.errors.remove((name, message))
         self.outcome = outcome
         keeps_ledger = SHAPES[self.world.case.root.shape].keeps_ledger
-        self.world.note("outcome", outcome.ending, ledger=outcome.ledger if keeps_ledger else None)
+        self.world.note("outcome", outcome.ending, ledger=outcome.ledger if keeps_ledger else None, why=outcome.detail)
 
 
 def _in_words(request: Request) -> str:

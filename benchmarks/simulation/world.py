@@ -26,8 +26,8 @@ class Event:
     facts: dict[str, Any] = field(default_factory=dict)
 
     def __str__(self) -> str:
-        facts = (f"{name}={value}" for name, value in self.facts.items())
-        return " ".join([self.kind, self.subject, *facts])
+        facts = (f"{name}={value}" for name, value in self.facts.items() if value)
+        return " ".join(filter(None, [self.kind, self.subject, *facts]))
 
 
 class Killed(BaseException):
