@@ -7,9 +7,10 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Self
 
-from langchain_core.tools import BaseTool
+from langchain_core.tools import BaseTool, ToolException
 
 from wayline import extras
 from wayline.engine.run.sync_async import in_background
@@ -22,11 +23,18 @@ from wayline.state.references import structured
 from wayline.state.values import as_text, digest
 
 if TYPE_CHECKING:
+    import httpx2
     from mcp import Client
     from mcp.types import CallToolResult, ContentBlock, Tool
 
 
 _SECONDS_TO_CLOSE = 5.0
+_statuses: ContextVar[list[int]] = ContextVar("statuses")
+"""The HTTP statuses of the replies to the call under way. The SDK's errors are alike for a 401 and a 504."""
+
+
+class MCPRefusal(ToolException, RuntimeError):
+    """The server did not get the call, turned it down, or reported that the tool failed."""
 
 
 class Session:
@@ -88,28 +96,25 @@ class Session:
             seen.add(cursor)
 
     async def _call(self, name: str, args: dict[str, Any], *, may_reconnect: bool = True) -> "CallToolResult":
-        import httpx2
         from mcp import MCPError
-        from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
+        from mcp.shared.exceptions import SessionNotFoundError
         from mcp.types import CONNECTION_CLOSED
 
-        client, ending = await self._client(), self._ending
+        ending, statuses = None, list[int]()
         try:
+            client, ending = await self._client(), self._ending
+            _statuses.set(statuses)
             return await client.call_tool(name, args)
-        except SessionNotFoundError:  # the server has not run the call
+        except Exception as error:
+            raised = error  # the error below must not wrap it, since that is judged by all that it wraps
+        if ending is None:
+            raise MCPRefusal(str(raised))
+        is_forgotten = isinstance(raised, SessionNotFoundError)  # the server has not run the call
+        if is_forgotten or (isinstance(raised, MCPError) and raised.code == CONNECTION_CLOSED):
             ending.set()
-            if not may_reconnect:
-                raise
+        if is_forgotten and may_reconnect:
             return await self._call(name, args, may_reconnect=False)
-        except ConnectionClosedError as error:
-            ending.set()
-            was_never_sent = isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout)
-            kind = ConnectionError if was_never_sent else ConnectionAbortedError  # then its outcome is unknown
-            raise kind(f"the MCP server {self.name!r} went away: {_cause(error)}") from None
-        except MCPError as error:
-            if error.code == CONNECTION_CLOSED:  # as some servers say that they do not know the session
-                ending.set()
-            raise
+        raise _call_error(self.name, raised, statuses[-1] if statuses else None)
 
     async def _client(self) -> "Client":
         if self._is_closed:
@@ -150,6 +155,7 @@ class Session:
                 **{key: settings[key] for key in ("command", "args", "env", "cwd") if settings.get(key)}
             )
         http = httpx2.AsyncClient(headers=settings.get("headers"), timeout=httpx2.Timeout(30, read=None))
+        http.event_hooks["response"].append(_note_status)
         await stack.enter_async_context(http)
         return streamable_http_client(settings["url"], http_client=http, keep_open_on_network_error=True)
 
@@ -158,6 +164,32 @@ class Session:
         if isinstance(error, TimeoutError):
             return WaylineError(f"{problem} within {self._timeout:g} seconds. Check it, or raise timeout=.")
         return WaylineError(f"{problem}: {_cause(error)}. Check its command or url.")
+
+
+async def _note_status(response: "httpx2.Response") -> None:
+    if response.request.method == "POST":  # a GET that resumes a cut stream says nothing about the call
+        _statuses.get([]).append(response.status_code)
+
+
+def _call_error(server: str, error: Exception, status: int | None) -> Exception:
+    """Return the error that tells the ledger the truth: only a call that surely did not act is refused."""
+    import httpx2
+    from mcp import MCPError
+    from mcp.shared.exceptions import ConnectionClosedError
+    from mcp.types import INVALID_PARAMS, METHOD_NOT_FOUND
+
+    said = _cause(error) if status is None or status < 300 else f"HTTP {status}: {_cause(error)}"
+    if isinstance(error, ConnectionClosedError):
+        was_never_sent = status is None and isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout)
+        kind = ConnectionRefusedError if was_never_sent else ConnectionAbortedError
+        return kind(f"the MCP server {server!r} went away: {said}")
+    if status is not None and status >= 300:
+        is_refused = status < 500 and status not in (408, 409)
+    else:  # the SDK gives the other codes to replies that it cannot read, too
+        is_refused = isinstance(error, MCPError) and error.code in (INVALID_PARAMS, METHOD_NOT_FOUND)
+    if is_refused:
+        return MCPRefusal(f"the MCP server {server!r} refused the call: {said}")
+    return ConnectionAbortedError(f"the MCP server {server!r} gave no result: {said}")
 
 
 def _cause(error: BaseException) -> str:
@@ -282,7 +314,7 @@ def value_of(result: "CallToolResult") -> Any:
     text = "\n".join(texts)
     value = text if data is None else _with_texts(data, texts)
     if result.is_error:
-        raise RuntimeError(as_text(value) or "the server gave no reason")
+        raise MCPRefusal(as_text(value) or "the server gave no reason")
     if not (blocks := [block for part in result.content if (block := _attachment(part))]):
         return value
     # The structured form of a result that is made of content blocks repeats their data.
