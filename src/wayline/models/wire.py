@@ -16,6 +16,7 @@ from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResu
 from langchain_openai.chat_models.base import _convert_message_to_dict
 from pydantic_core import to_json
 
+from wayline.state.errors import ProviderError
 from wayline.state.values import as_text, clip
 
 KEY = "send_back"
@@ -309,8 +310,10 @@ class Pieces:
         """Take in one JSON object. Return its text, and its reasoning."""
         try:
             data = json.loads(event)
-            if data.get("error"):
-                raise ModelAPIError(as_text(data["error"]))
+            if error := data.get("error"):
+                # An agent that is served as a model has run, and would make its writes again.
+                is_final = isinstance(error, dict) and error.get("type") == "agent_stopped"
+                raise (ProviderError if is_final else ModelAPIError)(as_text(error))
             usage = data.get("usage") or (data.get("x_groq") or {}).get("usage")
             self._usage = usage or self._usage  # running totals: the last one counts
             self._note(data)

@@ -16,7 +16,6 @@ from wayline.serve.errors import refuse
 from wayline.serve.following import EventStream, Sent
 from wayline.serve.intake import submit
 from wayline.serve.requests import NewRun, Strict
-from wayline.serve.retries import Sending
 from wayline.serve.service import Service
 from wayline.serve.settings import Caller
 from wayline.serve.shapes import text_in
@@ -85,7 +84,7 @@ async def run_command(thread_id: ThreadId, command: Command, service: Serving, c
             asked = _Responses.model_validate(command.params).as_run(thread["graph"])
     except ValidationError as error:
         raise RequestValidationError([each | {"loc": ("body", *each["loc"])} for each in error.errors()]) from None
-    _, run = await submit(service, Sending(sender, caller, "continue"), thread_id, asked, modes=MODES)
+    _, run = await submit(service, caller, thread_id, asked, modes=MODES, sender=sender)
     meta = {"applied_through_seq": first_seq(run) - 1}
     return {"type": "success", "id": command.id, "result": {"run_id": run["id"]}, "meta": meta}
 

@@ -16,7 +16,6 @@ from wayline.serve.following import Ending, EventStream, Sent, ending_of, wait_f
 from wayline.serve.graphs import Served, agent_setup, input_schema
 from wayline.serve.intake import submit
 from wayline.serve.requests import NewRun
-from wayline.serve.retries import Sending
 from wayline.serve.sender import Sender
 from wayline.serve.service import Service
 
@@ -111,7 +110,7 @@ async def complete(asked: Completion, service: Serving, caller: Who, sender: Cli
     streams_early = asked.stream and setup is not None and not setup.judge and not setup.output
     new = NewRun(assistant_id=asked.model, input=graph_input(asked, graph))
     modes = ["custom", "updates"] if streams_early else []
-    thread, run = await submit(service, Sending(sender, caller, "stop"), None, new, modes=modes)
+    thread, run = await submit(service, caller, None, new, modes=modes, sender=sender, on_leave="stop")
     headers = {"X-Thread-Id": thread["id"], "X-Should-Retry": "false"}  # a retry would get the same ending
     if asked.stream:
         return EventStream(_chunks(service, thread, run, asked, sender), headers)

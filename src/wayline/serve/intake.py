@@ -22,6 +22,7 @@ from wayline.serve.graphs import Served, agent_setup, input_schema, schema_of, s
 from wayline.serve.requests import Config, NewRun
 from wayline.serve.retries import KeyTaken, Sending
 from wayline.serve.runner import Runner
+from wayline.serve.sender import OnLeave, Sender
 from wayline.serve.service import Service
 from wayline.serve.settings import Caller, stored_context
 from wayline.serve.store import Submission
@@ -31,22 +32,37 @@ log = logging.getLogger("wayline")
 
 
 async def submit(
-    service: Service, sending: Sending, thread_id: str | None, asked: NewRun, *, modes: list[str] | None = None
+    service: Service,
+    caller: Caller,
+    thread_id: str | None,
+    asked: NewRun,
+    *,
+    modes: list[str] | None = None,
+    sender: Sender | None = None,
+    on_leave: OnLeave = "continue",
 ) -> tuple[Row, Row]:
-    """Return the request's thread and its run: a new one, or for a retry the one that the first request started.
+    """Return the request's thread and its run: a new one, or for a `sender`'s retry the one that it started before.
 
     `modes` are the events to store, in place of those asked for.
     """
-    sending.sender.watch()
+    if sender is None:
+        return await _start(service, caller, thread_id, asked, modes, None)
+    sender.watch()
+    sending = Sending(sender, caller, on_leave)
     while (run := await service.retries.join(sending)) is None:
         with suppress(KeyTaken):
-            started = await _start(service, sending, thread_id, asked, modes)
+            started = await _start(service, caller, thread_id, asked, modes, sending)
             service.retries.follow(sending)
             return started
     service.retries.follow(sending)
+    return await _joined_thread(service, caller, thread_id, run), run
+
+
+async def _joined_thread(service: Service, caller: Caller, thread_id: str | None, run: Row) -> Row:
+    """Return the thread of the run that a retry has joined. Refuse the retry if that run will not go on."""
     if thread_id is None:
         thread = await service.store.thread_of(run)
-    elif (thread := await find_thread(service.store, sending.caller, thread_id))["key"] != run["thread"]:
+    elif (thread := await find_thread(service.store, caller, thread_id))["key"] != run["thread"]:
         raise NotFound(f"There is no thread {thread_id}.")  # the one that the reviewer decided is closed to them now
     log.info("retry joined its run", extra=_about(thread, run))
     if run["cancelled"] and run["status"] not in ("success", "error"):
@@ -56,13 +72,17 @@ async def submit(
             409,
             {"X-Should-Retry": "false"},
         )
-    return thread, run
+    return thread
 
 
 async def _start(
-    service: Service, sending: Sending, thread_id: str | None, asked: NewRun, modes: list[str] | None
+    service: Service,
+    caller: Caller,
+    thread_id: str | None,
+    asked: NewRun,
+    modes: list[str] | None,
+    sending: Sending | None,
 ) -> tuple[Row, Row]:
-    caller = sending.caller
     graph, context = service.graph(asked.assistant_id), stored_context(caller)
     if asked.command and (asked.input or asked.command.resume is None):
         refuse("A command holds only `resume`, with a value, and goes without input.")
@@ -87,7 +107,14 @@ async def _start(
     if asked.named_checkpoint and not asked.command:
         request["checkpoint_id"] = await _starting_point(service.runner, thread, asked)
     replaces_abandoned = asked.is_from_chat and "multitask_strategy" not in asked.model_fields_set
-    new = Submission(request, caller.owner, context, replaces_abandoned, _task_in(request["input"]), sending.insert)
+    new = Submission(
+        request,
+        caller.owner,
+        context,
+        replaces_abandoned,
+        _task_in(request["input"]),
+        sending.insert if sending else None,
+    )
     run = await service.accept(thread, new)
     if asked.command:
         for id in request["command"]["resume"]:

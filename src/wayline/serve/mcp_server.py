@@ -18,7 +18,7 @@ from wayline.serve.following import BOOKKEEPING, Ending, ending_of, wait_for_out
 from wayline.serve.graphs import Served, agent_setup, input_schema
 from wayline.serve.intake import submit
 from wayline.serve.requests import Id, NewRun
-from wayline.serve.retries import Sending
+from wayline.serve.sender import Sender
 from wayline.serve.service import Service
 from wayline.serve.settings import Caller
 from wayline.state.values import digest
@@ -43,7 +43,7 @@ def add_mcp(app: FastAPI, service: Service) -> None:
         if session := context.request.headers.get(_SESSION):
             sender.id = _call_id(caller, session, context.request_id)
         try:
-            return await _call(service, Sending(sender, caller, "stop"), params.name, dict(params.arguments or {}))
+            return await _call(service, caller, sender, params.name, dict(params.arguments or {}))
         except (HTTPException, ValidationError) as error:
             return types.CallToolResult(
                 content=[types.TextContent(text=str(getattr(error, "detail", error)))], is_error=True
@@ -95,15 +95,17 @@ def _as_tool(name: str, graph: Served) -> types.Tool:
     )
 
 
-async def _call(service: Service, sending: Sending, name: str, input: dict[str, Any]) -> types.CallToolResult:
+async def _call(
+    service: Service, caller: Caller, sender: Sender, name: str, input: dict[str, Any]
+) -> types.CallToolResult:
     id: str | None = TypeAdapter(Id | None).validate_python(input.pop("thread_id", None))
     if id and not input:
-        thread = await service.store.thread(sending.caller.owner, id)
+        thread = await service.store.thread(caller.owner, id)
         run = await service.store.newest_run(thread["key"])
     else:
         asked = NewRun(assistant_id=name, input=input, on_completion="keep")
-        thread, run = await submit(service, sending, id, asked, modes=[])
-    if run and await wait_for_output(sending.sender, service, run) is None:
+        thread, run = await submit(service, caller, id, asked, modes=[], sender=sender, on_leave="stop")
+    if run and await wait_for_output(sender, service, run) is None:
         return types.CallToolResult(content=[], is_error=True)  # nobody reads it
     ending = await ending_of(service, run) if run else Ending("done", "")
     if "stop_reason" in ending.output:

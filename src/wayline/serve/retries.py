@@ -1,7 +1,7 @@
 """Know a client's retry from a new request, so that the retry joins the run that the first request started.
 
-Each run has a row in `wayline_requests`, which says what was sent and how its latest sender fared: it is `waiting`, has
-`left`, or was `answered`. A process renews `heard` for the senders that wait on it, so others can tell when it has died.
+Each run has a row in `wayline_requests`, with what was sent and how its latest sender fared: it is `waiting`, has
+`left`, or was `answered`. A process renews `heard` for the senders that wait on it, so others can tell if it has died.
 """
 
 import asyncio

@@ -30,7 +30,6 @@ from wayline.serve.requests import (
     ThreadChange,
     ThreadSearch,
 )
-from wayline.serve.retries import Sending
 from wayline.serve.sender import Outcome, Sender
 from wayline.serve.service import Service
 from wayline.serve.settings import Caller, sees_prompts
@@ -203,19 +202,21 @@ def _add_start_routes(prefix: str, thread_id: Any) -> None:
 
     @router.post(prefix)
     async def start_run(id: thread_id, asked: NewRun, service: Serving, caller: Who, sender: Client) -> Response:
-        thread, run = await submit(service, Sending(sender, caller, "continue"), id, asked)
+        thread, run = await submit(service, caller, id, asked, sender=sender)
         return JSONResponse(shapes.run(run, thread["id"]), headers=_location_headers(thread, run))
 
     @router.post(f"{prefix}/wait")
     async def run_and_wait(id: thread_id, asked: NewRun, service: Serving, caller: Who, sender: Client) -> Response:
-        thread, run = await submit(service, Sending(sender, caller, asked.on_disconnect), id, asked, modes=[])
+        thread, run = await submit(service, caller, id, asked, modes=[], sender=sender, on_leave=asked.on_disconnect)
         output = await wait_for_output(sender, service, run)
         return JSONResponse(output, headers=_location_headers(thread, run, "/join"))
 
     @router.post(f"{prefix}/stream")
     async def run_and_stream(id: thread_id, asked: NewRun, service: Serving, caller: Who, sender: Client) -> Response:
         cancels = asked.on_disconnect == "cancel" or service.settings.cancel_on_disconnect
-        thread, run = await submit(service, Sending(sender, caller, "cancel" if cancels else "abandon"), id, asked)
+        thread, run = await submit(
+            service, caller, id, asked, sender=sender, on_leave="cancel" if cancels else "abandon"
+        )
         return EventStream(_events(service, run, sender, -1, []), _location_headers(thread, run, "/stream"))
 
 

@@ -67,7 +67,7 @@ class _Brakes:
 
     def pull(self) -> None:
         self.signal.set()
-        self.control.request_drain("the client left")
+        self.control.request_drain("stopped")
 
 
 @dataclass
@@ -148,8 +148,9 @@ class Runner:
         while True:
             signal = self.store.signal(f"cancel {run['id']}")
             asked, now = await self.store.cancellation(run), time.monotonic()
-            if asked:
+            if asked and not brakes.control.drain_requested:
                 brakes.pull()
+                log.info("run is stopping", extra={"run_id": run["id"], "thread_id": run["thread_id"]})
             deadline = min(deadline, now + WIND_DOWN_SECONDS) if asked == STOPPED else math.inf
             if asked in (CANCELLED, CUT) or now >= deadline:
                 break

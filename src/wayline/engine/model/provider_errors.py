@@ -90,6 +90,8 @@ def is_overflow(error: Exception) -> bool:
 
 def retry_wait(error: Exception, tries: int) -> float | None:
     """How long to wait before trying again, or None if that cannot help."""
+    if _header(error, "x-should-retry") == "false":  # an agent that is served as a model would repeat its writes
+        return None
     status = status_of(error) or 0
     passing = status in (408, 409, 429) or status >= 500 or is_dropped(error) or getattr(error, "is_retryable", False)
     passing = passing or _is_by_chance(error)
@@ -99,8 +101,12 @@ def retry_wait(error: Exception, tries: int) -> float | None:
     return min(0.5 * 2.0**tries, 16.0) * random.uniform(0.75, 1.0) if asked is None else asked
 
 
+def _header(error: Exception, name: str) -> str:
+    return str(getattr(getattr(_original(error), "response", None), "headers", {}).get(name, ""))
+
+
 def _retry_after(error: Exception) -> float | None:
-    header = getattr(getattr(_original(error), "response", None), "headers", {}).get("retry-after", "")
+    header = _header(error, "retry-after")
     if in_body := re.search(r"retryDelay\W+([\d.]+)s", str(_body_of(error))):  # Gemini's
         header = header or in_body[1]
     if re.fullmatch(r"\d+(\.\d+)?", header):
@@ -118,6 +124,8 @@ def _is_by_chance(error: Exception) -> bool:
 
 def _is_refusal(error: Exception) -> bool:
     if _is_by_chance(error) or _BAD_KEY.search(str(error)) or _BAD_ACCOUNT.search(str(error)):
+        return False
+    if getattr(error, "type", None) == "agent_stopped":  # a served agent has run, and must not be asked another way
         return False
     # llama.cpp refuses some options with a 500.
     unsupported = re.search(r"requires --jinja|unsupported param|schema conversion failed", str(error), re.I)
