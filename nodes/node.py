@@ -13,9 +13,10 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphBubbleUp
 from langgraph.types import Command, Overwrite
 
+from wayline.engine.calls.forks import check_edit_was_used
 from wayline.engine.model.briefing import findings, paragraphs
 from wayline.engine.model.setup import Setup
-from wayline.engine.run import internals, old_formats
+from wayline.engine.run import forks, internals, old_formats
 from wayline.engine.run.attachments import given_in
 from wayline.engine.run.entries import WeakModel
 from wayline.engine.run.journal import FORMAT, Journal
@@ -81,6 +82,7 @@ class Node(DualRunnable):
         visit = scope.log(Visit(node=about["langgraph_node"], superstep=about["langgraph_step"], graph=outline))
         try:
             update = await self.work(self.setup, state, scope)
+            check_edit_was_used(scope)
         except OutOfBudget as error:
             update = stop("budget", str(error))
         except ReplyError as error:
@@ -146,6 +148,8 @@ class Node(DualRunnable):
         if journal.header is None:
             await journal.start()
         await journal.note_answers(internals.decisions(config))
+        if self.kind == "tools":
+            await forks.note_branches_of_parent(journal, config)
         usage, seconds = journal.spent("node")
         if not self.opens:
             usage += state.get("usage", Usage())

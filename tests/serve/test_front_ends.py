@@ -113,7 +113,7 @@ def test_a_fork_grants_no_approval_and_asks_before_any_write_that_it_would_repea
     assert ann.run(command=approving(paused), checkpoint=at_the_question).status_code == 409
     assert ann.run(checkpoint=at_the_question).json()["__interrupt__"][0]["value"]["name"] == "pay"
     assert ann.run(command=approving(paused)).status_code == 409
-    [question] = ann.say(f"note:new {task}", checkpoint=before(ann, task))["__interrupt__"]
+    [question] = ann.say(f"who:new {task}", checkpoint=before(ann, task))["__interrupt__"]
     assert question["value"]["args"] == {"text": ann.thread} and "another branch" in question["value"]["description"]
     assert (ann.paid(), noted(desk).count(ann.thread)) == (["1"], 1)
 

@@ -103,3 +103,39 @@ def test_a_reviewer_runs_a_waiting_thread_again_as_its_owner(ann, rev):
     assert rev.run(thread=ann.thread, command=approving(before)).status_code == 409
     rev.run(thread=ann.thread, command=approving(paused)).raise_for_status()
     assert ann.paid() == ["1"] and again(rev, "who(", ann.thread).status_code == 403
+
+
+def report_of(user, reply):
+    return user.get(f"{reply.headers['content-location']}/report").text
+
+
+def test_an_approval_leaves_the_reports_of_earlier_runs_as_they_were(rev):
+    runs = [rev.run(input={"task": "who:a pay:1+who:b+pay:2 pay:3"})]
+    reports = [report_of(rev, runs[0])]
+    while questions := runs[-1].json().get("__interrupt__"):
+        runs.append(rev.run(command={"resume": {questions[0]["id"]: {"type": "approve"}}}))
+        reports.append(report_of(rev, runs[-1]))
+        assert [report_of(rev, run) for run in runs] == reports
+    assert len(set(reports)) == 4 and '"status":"paused"' in reports[0] and "who(text=&quot;b&quot;)" in reports[0]
+
+
+def test_a_fork_leaves_the_report_of_a_paused_run_as_it_was_and_that_can_be_run_again(rev):
+    first = rev.run(input={"task": "who:a+pay:1"})
+    shown, data = report_of(rev, first), report(rev)
+    assert shown == rev.get(f"/threads/{rev.thread}/report").text
+    rev.run(command=approving(ended(rev, again(rev, "who(", input={"text": "b"}))))
+    assert report_of(rev, first) == shown
+    row = next(row for row in data["rows"] if "who(" in row["label"] and "handle" in row)
+    asked = {"checkpoint_id": data["checkpoint"], "record": row["handle"], "dry_run": True}
+    found = rev.post(f"/threads/{rev.thread}/reruns", json=asked).json()
+    assert (found["input"], [write["args"] for write in found["repeats"]]) == ({"text": "a"}, [{"amount": 1}])
+
+
+def test_a_failed_runs_report_outlasts_a_resume_and_forks(rev):
+    runs = [rev.run("order", input={"amount": -1})]
+    reports = [report_of(rev, runs[0])]
+    runs.append(rev.run("order"))
+    reports.append(report_of(rev, runs[1]))
+    ended(rev, again(rev, "price", input={"amount": -2}))
+    ended(rev, again(rev, "price", input={"amount": 3}))
+    assert [report_of(rev, run) for run in runs] == reports and "price · failed" in reports[0]

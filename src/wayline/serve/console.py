@@ -6,8 +6,10 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 from fastapi.responses import HTMLResponse
+from langgraph.types import StateSnapshot
 from pydantic import Field
 
+from wayline.engine.run.past_states import state_as_left
 from wayline.graphs.compiled import Graph
 from wayline.graphs.reruns import Rerun
 from wayline.serve import shapes
@@ -57,14 +59,20 @@ async def get_report(thread: Thread, run: RunRow, service: Serving, caller: Who)
     """Return the run as one HTML page."""
     if run["status"] != "running" and (run["status"] in UNFINISHED or not run["checkpoint"]):
         refuse("This run has no report, since it has not begun.", 404)
-    is_newest = run["status"] == "running" or run["number"] == thread["runs"]
-    return await _report(service, caller, thread, run, None if is_newest else run["checkpoint"])
+    return await _report(service, caller, thread, run, None if run["status"] == "running" else run["checkpoint"])
+
+
+async def _state(service: Service, thread: Row, run: Row | None, at: str | None) -> StateSnapshot | None:
+    """Return the thread's newest state, or the one that a run left at its last checkpoint."""
+    if (graph := service.runner.graphs.get(thread["graph"])) is None:
+        return None
+    if run and at and isinstance(graph, Graph):
+        return await state_as_left(graph, {"configurable": {"thread_id": thread["key"]}}, at, run["number"])
+    return await service.runner.state(thread["graph"], thread["key"], at)
 
 
 async def _report(service: Service, caller: Caller, thread: Row, run: Row | None, at: str | None = None) -> Response:
-    state = (
-        await service.runner.state(thread["graph"], thread["key"], at) if thread["graph"] in service.graphs else None
-    )
+    state = await _state(service, thread, run, at)
     records = state.values.get("trace") if state and isinstance(state.values, dict) else None
     is_ours = isinstance(records, list) and all(isinstance(each, Record) for each in records)
     result = dict(run_in(state) or {}) if is_ours else {}

@@ -18,7 +18,7 @@ from langgraph.types import Command, StateSnapshot
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from wayline.engine.run import internals
-from wayline.engine.run.scope import SERVED, STOP, RunStopped, StopSignal
+from wayline.engine.run.scope import RUN_NUMBER, SERVED, STOP, RunStopped, StopSignal
 from wayline.graphs.compiled import Graph
 from wayline.graphs.reruns import Rerun, is_prepared
 from wayline.serve import shapes
@@ -225,6 +225,7 @@ class Runner:
 
     def _config(self, run: Row, asked: dict[str, Any], checkpoint: str | None, stop: StopSignal) -> RunnableConfig:
         given = {"thread_id": run["thread"], "user_id": run["owner"], "checkpoint_id": checkpoint, SERVED: True}
+        given[RUN_NUMBER] = run["number"]
         own = {key: value for key, value in given.items() if value}
         config: RunnableConfig = {"configurable": {**own, STOP: stop}, "tags": asked.get("tags", [])}
         config["metadata"] = {"run_id": run["id"], "client": asked.get("metadata", {})}

@@ -4,7 +4,6 @@ from langgraph.checkpoint.memory import InMemorySaver
 
 from tests.kit import THREAD, records
 from wayline import Strategy, ToolPolicy, build_agent
-from wayline.engine.run.scope import SERVED
 from wayline.testing import ScriptedModel, call
 
 
@@ -30,12 +29,12 @@ class Till:
         return build_agent(ScriptedModel([*programs, "Stopped."]), self.tools, strategy=strategy)
 
 
-def test_a_served_fork_asks_about_a_write_of_another_branch(run):
+def test_a_fork_knows_a_write_of_another_branch_however_it_is_spelled(run):
     model = ScriptedModel([call("pay", amount=50, currency="usd"), "done", call("pay", amount=50.0)])
     run(agent := build_agent(model, (till := Till()).tools, checkpointer=InMemorySaver()), "Pay.", THREAD)
     start = [state for state in agent.get_state_history(THREAD) if state.next == ("think",)][-1]
-    (question,) = run(agent, None, {"configurable": {**start.config["configurable"], SERVED: True}})["__interrupt__"]
-    assert "another branch" in question.value["description"] and till.paid == [50]
+    (question,) = run(agent, None, start.config)["__interrupt__"]
+    assert "already made on another branch" in question.value["description"] and till.paid == [50]
 
 
 def test_a_write_after_a_read_that_has_changed_is_held(run):

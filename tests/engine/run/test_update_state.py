@@ -88,10 +88,12 @@ def test_an_older_checkpoint_takes_no_decision_and_asks_again(run, kind):
     with pytest.raises(ResumeError, match="older checkpoint"):
         run(graph, Command(resume={question.id: REJECT}), old)
     assert list(graph.checkpointer.list(None)) == stored
-    (again,) = run(graph, None, old)["__interrupt__"]
-    assert again.id != question.id
-    run(graph, Command(resume={again.id: REJECT}), THREAD)
-    assert shop.log.count(("mail", "ann")) == 1
+    result, asked = run(graph, None, old), []
+    while questions := result.get("__interrupt__"):
+        asked += questions
+        result = run(graph, Command(resume={each.id: REJECT for each in questions}), THREAD)
+    assert asked and question.id not in [each.id for each in asked]
+    assert (shop.log.count(("add", 1, 1)), shop.log.count(("mail", "ann"))) == (1, 1)
 
 
 @pytest.mark.parametrize(

@@ -152,7 +152,7 @@ async def call_tool(scope: Scope, call: ToolCall) -> Observation:
     """Make the call once, in a branch of its own. Whatever the tool does wrong becomes the observation."""
     run = scope.run
     first = [edit_for_fork] if run.restarted else []
-    if run.tool_wrappers and (call.history or run.restarted):  # middleware must not ask about a call that is reused
+    if run.tool_wrappers and call.history:  # middleware must not ask about a call that is reused
         first.append(judge_repeat)
     if call.blocker and call.blocker.kind == "failed":  # nobody is asked about a call that will be skipped
         first.append(keep_order)

@@ -8,7 +8,7 @@ import time
 from dataclasses import dataclass, replace
 from typing import Any
 
-from wayline.engine.calls.forks import kept_by_fork, why_fork_asks
+from wayline.engine.calls.forks import why_fork_asks
 from wayline.engine.calls.history import AGAIN_FIX, Earlier
 from wayline.engine.calls.request import CallTool, ToolCall, log_call
 from wayline.engine.run.entries import Declined
@@ -36,8 +36,6 @@ class Reuse:
     """The call does not run, and ends as an earlier one did."""
 
     result: ToolResult
-    args: dict[str, Any] | None = None
-    """The arguments that the earlier call ran with."""
     restates: Earlier | None = None
 
 
@@ -66,8 +64,7 @@ def decide(scope: Scope, call: ToolCall) -> Proceed | Reuse | Hold | Ask:
     made = [line for line in same if line.write.status == "done" and line.write.number < run.writes_before]
     is_meant = call.history is not None and bool(made)  # a program that has restated them all wants one more
     return (
-        _kept_by_fork(scope, call)
-        or _cut_short(scope, call)
+        _cut_short(scope, call)
         or _restated(run.ledger, call, same)
         or _still_unknown(run.ledger, call, same)
         or (None if call.again or is_meant else _already_made(call, made))
@@ -88,9 +85,6 @@ async def judge_repeat(inner: CallTool, scope: Scope, call: ToolCall) -> ToolRes
             call.history.claim(earlier)
             shown = clip(call_text(call.name, call.args), 200)
             scope.log(Repair(text=f"Kept the earlier result of {shown}, and did not run it again."))
-        case Reuse(args=dict() as args):
-            scope.log(Repair(text=f"Kept the earlier result of {call.name}, and did not run it again."))
-            log_call(scope, replace(call, args=args))
         case Hold(result=ToolResult(write=Write() as write)):
             scope.run.ledger.put(scope.key, Line(write, has_ended=True))
             log_call(scope, replace(call, args=write.args), write.at)
@@ -122,12 +116,6 @@ def open_intents(run: Run, call: ToolCall) -> list[Write]:
 
 
 # The rules
-
-
-def _kept_by_fork(scope: Scope, call: ToolCall) -> Reuse | None:
-    """Reuse the result of a call that came before the record that this fork started from."""
-    kept = kept_by_fork(scope, call)
-    return Reuse(*kept) if kept else None
 
 
 def _cut_short(scope: Scope, call: ToolCall) -> Proceed | Hold | None:

@@ -3,9 +3,12 @@
 A kind's name, its fields' names and their defaults are all part of the stored format.
 """
 
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, cast
+
+from langgraph.types import Interrupt
 
 from wayline.state.budget import Usage
 from wayline.state.errors import ResumeError
@@ -198,16 +201,28 @@ class Moved(Entry):
 
 @dataclass(kw_only=True)
 class Forked(Entry):
-    """This run is a fork on a server, and other branches of its thread have made writes that it does not know of."""
+    """This run is a fork, and other branches of its thread have made writes that it does not know of."""
 
     kind = "forked"
     writes: list[Write] = field(default_factory=list)
-    digests: Collection[str] = ()
-    """Format 2 kept only a digest of each write's call."""
+    checkpoint: str = ""
+    """The id of the fork's first checkpoint, if an update stored that before the journal began."""
 
     def __post_init__(self) -> None:
-        self.identities: dict[str, set[str]] = {}
-        """By tool, the identities of its writes. The repeat decision fills it in, and it is not stored."""
+        self.by_tool: dict[str, list[Write]] = defaultdict(list)
+        for write in self.writes:
+            self.by_tool[write.tool].append(write)
+        self._by_call: dict[str, dict[str, list[Write]]] = {}
+
+    def same_call(self, tool: str, identity: Callable[[dict[str, Any]], str], args: dict[str, Any]) -> list[Write]:
+        """Return the writes of a tool that ran with these arguments, or were asked for with them."""
+        if tool not in self._by_call:
+            index = defaultdict(list)
+            for write in self.by_tool[tool]:
+                for name in {identity(each) for each in (write.args, write.asked) if each is not None}:
+                    index[name].append(write)
+            self._by_call[tool] = index
+        return self._by_call[tool].get(identity(args), [])
 
 
 @dataclass(kw_only=True)
@@ -217,7 +232,29 @@ class Restarted(Entry):
     kind = "restarted"
     task: str
     """The place of the node that the record belongs to."""
-    kept: dict[str, Observation]
-    """The calls of that node that had ended before the record."""
     edits: dict[str, dict[str, Any]]
-    """New arguments for the call that the person chose."""
+    """New arguments for the call that the person chose, under each name by which the fork may know that call."""
+    edited_call: str = ""
+    """The call as it was, if they changed it."""
+
+
+class Edited(Entry):
+    """A fork has come to the call that a person edited. The key is that call's branch."""
+
+    kind = "edited"
+
+
+@dataclass(kw_only=True)
+class Resumed(Entry):
+    """A server's run goes on with this journal, and found the thread so. The key is that run's number."""
+
+    kind = "resumed"
+    checkpoint: str
+    finished: list[str] = field(default_factory=list)
+    """The ids of the checkpoint's tasks that had finished."""
+    errors: dict[str, Any] = field(default_factory=dict)
+    """By task, what it had raised."""
+    waiting: dict[str, list[str]] = field(default_factory=dict)
+    """By task, the ids of its pending questions."""
+    questions: list[Interrupt] = field(default_factory=list)
+    """Those of the questions that no earlier entry of this kind has."""

@@ -28,12 +28,15 @@ from langgraph.pregel._task_status import read_task_statuses
 from langgraph.pregel._write import ChannelWrite, ChannelWriteEntry, ChannelWriteTupleEntry
 from langgraph.pregel.protocol import StreamProtocol
 from langgraph.runtime import Runtime
-from langgraph.types import Interrupt, Send
+from langgraph.types import Command, Interrupt, PregelTask, Send
 from langgraph.types import _interrupt_id as interrupt_id
 
-__all__ = ["DeltaSnapshot", "full_config", "interrupt_id"]
+__all__ = ["DeltaSnapshot", "full_config", "interrupt_id", "read_task_statuses"]
 NO_TASK = keys.NULL_TASK_ID
 """Writes that are stored under this task id count as part of their checkpoint's state."""
+QUESTIONS_AND_ANSWERS = (keys.INTERRUPT, keys.RESUME)
+SENDS = keys.TASKS
+"""The channel that holds the `Send`s of the next superstep."""
 
 
 class WrappingGraph(CompiledStateGraph[Any, Any, Any, Any]):
@@ -294,3 +297,42 @@ def questions_and_error(saved: CheckpointTuple) -> tuple[list[Interrupt], object
 def root_checkpoint(config: RunnableConfig) -> str:
     """Return the id of the outermost graph's checkpoint that the running task started from."""
     return cast("str", config["configurable"].get("checkpoint_map", {}).get("", ""))
+
+
+def outermost_start(config: RunnableConfig) -> tuple[str | None, bool, dict[str, Any]]:
+    """Return how the outermost graph around this task was invoked.
+
+    That is the id of the stored checkpoint that it started from, whether it forked the thread there, and a dict for
+    notes that last as long as the invocation.
+    """
+    loop = _loop(config)
+    while keys.CONFIG_KEY_CALL in loop.config["configurable"]:
+        loop = _loop(loop.config)
+    start = loop._initial_checkpoint_config["configurable"].get("checkpoint_id")
+    is_replay = loop.input is None or (isinstance(loop.input, Command) and loop.input.resume is None)
+    is_fork = loop._addressed_checkpoint_superseded or (loop._addressed and is_replay)
+    return start, is_fork, vars(loop).setdefault("wayline_notes", {})
+
+
+def finished_writes(saved: CheckpointTuple) -> dict[str, list[tuple[str, Any]]]:
+    """Return what each finished task of a checkpoint wrote, by task id."""
+    statuses = read_task_statuses(saved.pending_writes or [])
+    return {id: list(status.output) for id, status in statuses.items() if status.finished}
+
+
+def sends_in(saved: CheckpointTuple) -> list[Send]:
+    """Return the `Send`s that a checkpoint's tasks get. A fork may have stored others in their place."""
+    edited = [value for task, key, value in saved.pending_writes or [] if (task, key) == (NO_TASK, SENDS)]
+    return edited or list(saved.checkpoint["channel_values"].get(SENDS) or ())
+
+
+def send_number(task: PregelTask) -> int | None:
+    """Return a task's index among its checkpoint's `Send`s, or None if no `Send` made it."""
+    kind, number, *_ = task.path
+    return number if kind == keys.PUSH and isinstance(number, int) else None
+
+
+def status_writes(questions: dict[str, list[Interrupt]], errors: dict[str, Any]) -> list[tuple[str, str, Any]]:
+    """Return the pending writes which say that tasks have paused or failed. Both arguments are by task id."""
+    paused = [(task, keys.INTERRUPT, asked) for task, asked in questions.items()]
+    return [*paused, *((task, keys.ERROR, error) for task, error in errors.items())]

@@ -11,7 +11,7 @@ import itertools
 import threading
 import uuid
 from collections import defaultdict
-from collections.abc import Container, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar, cast
 
@@ -28,7 +28,6 @@ from wayline.engine.run.entries import (
     Moved,
     Question,
     TryEnded,
-    WeakModel,
     WriteBegan,
     WriteWithdrawn,
 )
@@ -40,12 +39,14 @@ from wayline.engine.run.stored_types import allow_stored_types
 from wayline.engine.run.sync_async import either
 from wayline.state.budget import Usage
 from wayline.state.errors import ResumeError
-from wayline.state.trace import Observation, handle
+from wayline.state.trace import Observation
 from wayline.state.values import clip
 from wayline.state.writes import Write
 
 FORMAT = 3
 """The version of stored threads: the journal, the state keys and the classes that they hold."""
+_NAMESPACE = "wayline:journal"
+_METADATA = {"source": "update", "step": -1}
 E = TypeVar("E", bound=Entry)
 
 
@@ -69,7 +70,7 @@ class Journal:
         self.saver = packing(saver) if saver else None
         self._thread = config["configurable"].get("thread_id")
         self.stored = StoredValues(self.saver.inner if self.saver else None, self._thread)
-        name = "|".join(filter(None, [internals.namespace(config), "wayline:journal"]))
+        name = "|".join(filter(None, [internals.namespace(config), _NAMESPACE]))
         self._where: RunnableConfig = {"configurable": {"thread_id": str(self._thread), "checkpoint_ns": name}}
         self._lock = threading.RLock()
         self._reset(None)
@@ -86,6 +87,24 @@ class Journal:
         self._spent: dict[str, tuple[Usage, float]] = {}
 
     # Reading
+
+    @property
+    def thread(self) -> str:
+        return str(self._thread)
+
+    @property
+    def id(self) -> str:
+        """The id of the run's own checkpoint, which places its start among the thread's checkpoints."""
+        return str(self._where["configurable"].get("checkpoint_id", ""))
+
+    @property
+    def is_nested(self) -> bool:
+        """Whether the run is inside a plain LangGraph graph."""
+        return internals.namespace(self._where) != _NAMESPACE
+
+    def began(self, branch: str) -> CallEntry:
+        """Return the first entry of a branch's write."""
+        return self._writes[branch]
 
     def get(self, kind: type[E], key: str = "") -> E | None:
         """Return the latest entry of this class with this key."""
@@ -197,7 +216,7 @@ class Journal:
             versions = {"header": self.saver.get_next_version(None, None)}
             checkpoint["channel_values"], checkpoint["channel_versions"] = {"header": vars(self.header)}, versions
             where = internals.patched(self._where, {"checkpoint_id": None})
-            metadata = {"source": "update", "step": -1, "parents": {}}
+            metadata = {**_METADATA, "parents": {}}
             self._where = await either(self.saver.put, self.saver.aput, where, checkpoint, metadata, versions)
 
     async def load(self) -> None:
@@ -205,37 +224,22 @@ class Journal:
         if self.saver and (stored := await either(self.saver.get_tuple, self.saver.aget_tuple, self._where)):
             self._read(stored)
 
-    async def fork(self, checkpoint: str, kept: Container[str] = (), **header: Any) -> None:
-        """Begin a new run from an old checkpoint.
-
-        The run inherits the writes that had ended by then, and those whose observations' handles are `kept`.
-        """
-        earlier = await self._runs_before(checkpoint)
-        oldest = min((run.header.format for run in earlier if run.header), default=FORMAT)  # as its state may be
-        await self.start(format=oldest, **header)
-        for run in earlier:
-            for branch, line in run.lines().items():
-                began = run._writes[branch]
-                if line.call and (began.checkpoint < checkpoint or handle(line.call) in kept):
-                    inherited = CallEnded(key=f"inherited:{branch}", records=[line.call], write=line.write)
-                    await self.append(replace(inherited, owner=began.owner, checkpoint=began.checkpoint))
-            if run.get(WeakModel):
-                await self.append(WeakModel())
-
     async def calls_of_run_before(self) -> list[Observation]:
         """Return the calls that the thread's previous run finished, for when a new task cuts that run short."""
         runs = await self._runs_before(self._where["configurable"].get("checkpoint_id"))
         ended = (entry for run in runs for entry in run.entries(CallEnded))
         return [entry.observation for entry in ended if not isinstance(entry, TryEnded)]  # middleware still holds a try
 
-    async def writes_after(self, checkpoint: str) -> list[Line]:
-        """Return the writes of all runs that may have taken effect, and that a fork from here would not know of."""
-        found: dict[tuple[str, float], Line] = {}
-        for run in reversed(await self._runs_before(None, limit=None)):
-            for branch, line in run.lines().items():
-                if run._writes[branch].checkpoint >= checkpoint and line.write.status != "failed":
-                    found[line.write.key, line.write.at] = line  # a fork's copy of a write is that same write
-        return list(found.values())
+    async def runs_of_thread(self) -> list[Journal]:
+        """Return every run of the thread, oldest first. That includes those inside plain LangGraph graphs."""
+        assert self.saver
+        found = await listed(self.saver.inner, {"configurable": {"thread_id": self.thread}}, filter=_METADATA)
+        runs = []
+        for config in (each.config for each in found if internals.namespace(each.config).endswith(_NAMESPACE)):
+            runs.append(Journal(self.saver, config))
+            runs[-1]._where = config
+            await runs[-1].load()
+        return sorted(runs, key=lambda run: run.id)
 
     async def _runs_before(self, checkpoint: str | None, limit: int | None = 1) -> list[Journal]:
         """Return the runs that began before a checkpoint, latest first. LangGraph's ids rise, in any namespace."""
@@ -243,12 +247,9 @@ class Journal:
             return []
         where = {"configurable": {k: v for k, v in self._where["configurable"].items() if k != "checkpoint_id"}}
 
-        async def alist(*args: Any, **kwargs: Any) -> Iterable[CheckpointTuple]:
-            return [found async for found in saver.alist(*args, **kwargs)]
-
         before = {"configurable": {"checkpoint_id": checkpoint}} if checkpoint else None
         runs = []
-        for stored in await either(saver.list, alist, where, before=before, limit=limit):
+        for stored in await listed(saver, where, before=before, limit=limit):
             runs.append(Journal(None, self._where))
             runs[-1]._read(stored)
         return runs
@@ -262,12 +263,30 @@ class Journal:
         entries = old_formats.entries_of(dict(row for row in rows if len(row) == 2), self._thread)
         entries += sorted((Entry.of_row(row) for row in rows if len(row) > 2), key=lambda entry: entry.seq)
         self._where = stored.config
-        self._reset(Header(**header))
+        self._fill(Header(**header), entries)
+
+    def until(self, last: Entry) -> Journal:
+        """Return the run as it was when one of its entries had just been made. It is only for reading."""
+        earlier = Journal(None, self._where)
+        earlier._fill(self.header, [entry for entry in self.entries(Entry) if entry.seq <= last.seq])
+        return earlier
+
+    def _fill(self, header: Header | None, entries: list[Entry]) -> None:
+        self._reset(header)
         for entry in entries:
             self.add(entry)
             for meter, seconds in entry.meters.items():
                 usage, latest = self.spent(meter)
                 self._spent[meter] = usage + (entry.usage or Usage()), max(latest, seconds)
+
+
+async def listed(saver: BaseCheckpointSaver[Any], where: Any, **options: Any) -> list[CheckpointTuple]:
+    """Return what a checkpointer's `list` or `alist` gives."""
+
+    async def alist() -> list[CheckpointTuple]:
+        return [found async for found in saver.alist(where, **options)]
+
+    return await either(lambda: list(saver.list(where, **options)), alist)
 
 
 def check_answer(id: str, answer: object, schema: object) -> None:

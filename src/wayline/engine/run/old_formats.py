@@ -19,7 +19,6 @@ from wayline.engine.run.entries import (
     CallEntry,
     Declined,
     Entry,
-    Forked,
     Moved,
     Question,
     Restarted,
@@ -82,7 +81,7 @@ def _time_of(fields: Old) -> tuple[float, bool]:
 
 
 def _entries(key: str, fields: Old) -> Iterator[Entry]:
-    """Yield today's entries for one old entry. Early reads are left out, so they are made again."""
+    """Yield today's entries for one old entry. Early reads and a fork's list of writes are made again instead."""
     kind, _, name = key.partition(":")
     value: Any = fields.get("value")
     match fields:
@@ -120,10 +119,8 @@ def _entries(key: str, fields: Old) -> Iterator[Entry]:
             yield Withheld(key=name, text=value)
         case _ if kind == "moved":
             yield Moved(key=name, origin=value)
-        case _ if kind == "other_branches":
-            yield Forked(digests=value)
         case _ if kind == "rerun":
-            yield Restarted(key=value["name"], task=value["task"], kept=value["kept"], edits=value["edits"])
+            yield Restarted(key=value["name"], task=value["task"], edits=value["edits"])
 
 
 def _write_of_version_1(entry: CallEnded, number: int, key: str) -> Write | None:

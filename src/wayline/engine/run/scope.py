@@ -29,6 +29,8 @@ RUN = "__wayline_run"
 """The config key of the `Run`. With this prefix, LangGraph keeps it out of stored metadata."""
 SERVED = "__wayline_served"
 """The config key with which the server marks its runs."""
+RUN_NUMBER = "__wayline_run_number"
+"""The config key of a served run's number in its thread."""
 STOP = "__wayline_stop"
 """The config key of a `StopSignal` with which the server stops a run, and lets its calls under way end."""
 

@@ -6,28 +6,29 @@ work, the checkpoint is copied with its tasks, the update is stored on the copy,
 
 import copy
 import itertools
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import Any, Protocol, cast
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.channels import BaseChannel, LastValue
-from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.base import BaseCheckpointSaver, PendingWrite
 from langgraph.graph import START, StateGraph
 from langgraph.pregel import Pregel
 from langgraph.types import Checkpointer, Interrupt, Overwrite, PregelTask, StateSnapshot, StateUpdate
 
 from wayline.engine.run import internals, old_formats
 from wayline.engine.run.attachments import restore_media
-from wayline.engine.run.entries import CallEnded, CallEntry, Entry, Forked, Moved, Question, Result, Traced, TryEnded
+from wayline.engine.run.entries import CallEnded, CallEntry, Entry, Moved, Question, Result, Traced, TryEnded
+from wayline.engine.run.forks import begin_fork
 from wayline.engine.run.journal import FORMAT, Journal
 from wayline.engine.run.live_state import as_messages
 from wayline.engine.run.locks import locked
 from wayline.engine.run.meter import Tallies
 from wayline.engine.run.packing_saver import packing
 from wayline.engine.run.sync_async import either
-from wayline.state.budget import Budget, Usage
+from wayline.state.budget import Budget
 from wayline.state.calls import Approvals, Outcome
 from wayline.state.errors import ResumeError
 from wayline.state.plan import Plan
@@ -92,14 +93,20 @@ async def with_media(graph: RunnableGraph, config: RunnableConfig, state: StateS
     return state
 
 
-async def with_journal(graph: RunnableGraph, config: RunnableConfig, state: StateSnapshot) -> StateSnapshot:
-    """Return a state with its media, and with what only the journal has of an unfinished run: ledger and records."""
+async def with_journal(
+    graph: RunnableGraph, config: RunnableConfig, state: StateSnapshot, run: Journal | None = None
+) -> StateSnapshot:
+    """Return a state with its media, and with what only the journal has of an unfinished run: ledger and records.
+
+    The run is the thread's latest, unless one is given.
+    """
     state = await with_media(graph, config, state)
     is_unfinished = state.next and not config["configurable"].get("checkpoint_id")
     if graph.keeps_ledger and is_unfinished and isinstance(state.values, dict) and (journal := _journal(graph, config)):
-        await journal.load()
-        places, with_input = task_places(state, journal), graph.is_workflow and graph.trace_details
-        return with_unfinished(state, journal, places, graph.outline(), with_input=with_input)
+        if run is None:
+            await (run := journal).load()
+        places, with_input = task_places(state, run), graph.is_workflow and graph.trace_details
+        return with_unfinished(state, run, places, graph.outline(), with_input=with_input)
     return state
 
 
@@ -134,11 +141,12 @@ async def _update_thread(
             )
         if not graph.is_workflow and not is_fork:
             check_update(updates[0].values, is_team=graph.is_team)
-        updated = await update_unfinished(pregel, journal, state, updates[0].values, is_fork=is_fork)
+        store = copy_checkpoint if is_fork else _update_unfinished
+        updated = await store(pregel, journal, state, as_writes(pregel, state, updates[0].values))
     else:
         updated = await either(Pregel.bulk_update_state, Pregel.abulk_update_state, pregel, config, supersteps)
     if is_fork and state.created_at:
-        await fork_journal(journal, state, graph.shape())
+        await begin_fork(journal, state, graph.shape(), copy=updated["configurable"]["checkpoint_id"])
     return updated
 
 
@@ -287,22 +295,6 @@ def is_approval(question: Interrupt) -> bool:
     return isinstance(question.value, dict) and str(question.value.get("type")).endswith("_approval")
 
 
-async def fork_journal(journal: Journal, old: StateSnapshot, shape: list[str], kept: Container[str] = ()) -> None:
-    """Begin the journal of a fork. Its ledger has the writes from before the checkpoint, and those that are `kept`."""
-    usage = old.values.get("usage") if isinstance(old.values, dict) else None
-    await journal.fork(checkpoint_of(old), kept, shape=shape, carried=usage if isinstance(usage, Usage) else None)
-
-
-async def note_other_branches(journal: Journal, start: StateSnapshot) -> None:
-    """Tell a fork's journal of the writes that the thread has made since, so that none is repeated unasked."""
-    lines = await journal.writes_after(checkpoint_of(start))
-    await journal.append(Forked(writes=[line.write for line in lines]))
-
-
-def checkpoint_of(state: StateSnapshot) -> str:
-    return str(state.config["configurable"].get("checkpoint_id", ""))
-
-
 def has_work_under_way(state: StateSnapshot, journal: Journal) -> bool:
     places, work = task_places(state, journal), (*journal.entries(Result), *journal.entries(CallEntry))
     return bool(state.interrupts) or any(entry.key.startswith(places) for entry in work)
@@ -310,38 +302,67 @@ def has_work_under_way(state: StateSnapshot, journal: Journal) -> bool:
 
 def task_places(state: StateSnapshot, journal: Journal) -> tuple[str, ...]:
     """Return the prefixes of the journal's keys for the work of the state's tasks."""
-    return tuple(_original_namespace(task, journal) for task in state.tasks)
+    return tuple(original_namespace(task, journal) for task in state.tasks)
 
 
-async def update_unfinished(
-    graph: AnyGraph, journal: Journal, state: StateSnapshot, values: object, *, is_fork: bool
+async def copy_checkpoint(
+    graph: AnyGraph, journal: Journal, state: StateSnapshot, writes: list[tuple[str, Any]]
 ) -> RunnableConfig:
-    """Store an update on a copy of the checkpoint. Unless that is a fork, its tasks keep their questions and work."""
-    saver, writes = journal.saver, _as_writes(graph, state, values)
+    """Store a copy of a checkpoint, with these writes to its state. The copy has the same tasks, under new ids."""
+    saver = journal.saver
     assert saver
-    stored = await either(saver.get_tuple, saver.aget_tuple, state.config)
-    pending = (stored.pending_writes if stored else None) or []
-    if not is_fork:
-        _check_movable(state, journal)
+    pending = await _pending_writes(journal, state)
     as_copy = [[StateUpdate(None, "__copy__")]]
     config = await either(Pregel.bulk_update_state, Pregel.abulk_update_state, graph, state.config, as_copy)
-
-    replaced = {key for key, _ in writes if isinstance(graph.channels[key], LastValue)}
+    replaced = {key for key, _ in writes if key == internals.SENDS or isinstance(graph.channels[key], LastValue)}
     earlier = [(key, value) for task, key, value in pending if task == internals.NO_TASK and key not in replaced]
     await either(saver.put_writes, saver.aput_writes, config, [*earlier, *writes], internals.NO_TASK)
-    if is_fork:
-        return config
+    return config
+
+
+async def _update_unfinished(
+    graph: AnyGraph, journal: Journal, state: StateSnapshot, writes: list[tuple[str, Any]]
+) -> RunnableConfig:
+    """Store an update on a copy of the newest checkpoint, whose tasks keep their questions and their work."""
+    saver, pending = journal.saver, await _pending_writes(journal, state)
+    assert saver
+    _check_movable(state, journal)
+    config = await copy_checkpoint(graph, journal, state, writes)
     new = {task.path: task for task in (await stored_state(graph, config)).tasks}
     for task in state.tasks:
         moved = new[task.path]
-        await journal.append(Moved(key=f"{moved.name}:{moved.id}", origin=_original_namespace(task, journal)))
+        await journal.append(Moved(key=f"{moved.name}:{moved.id}", origin=original_namespace(task, journal)))
         own = [(key, _rekeyed(value, task, moved)) for id, key, value in pending if id == task.id]
         if own:
             await either(saver.put_writes, saver.aput_writes, config, own, moved.id)
     return config
 
 
-def _as_writes(graph: AnyGraph, state: StateSnapshot, values: object) -> list[tuple[str, Any]]:
+async def fork_to_answer(graph: AnyGraph, journal: Journal, old: StateSnapshot) -> dict[str, str]:
+    """Copy an old checkpoint with its nodes' own questions and earlier answers. Return the questions' new ids.
+
+    LangGraph would go on in the old checkpoint itself, where a new pause is lost and a write gets its old key.
+    """
+    saver, pending, ids = journal.saver, await _pending_writes(journal, old), {}
+    assert saver
+    config = await copy_checkpoint(graph, journal, old, [])
+    new = {task.path: task for task in (await stored_state(graph, config)).tasks}
+    for task in old.tasks:
+        moved = new[task.path]
+        ids |= dict(zip(_own_ids(task), _own_ids(moved), strict=True))
+        own = ((key, value) for id, key, value in pending if id == task.id and key in internals.QUESTIONS_AND_ANSWERS)
+        if writes := [(key, _rekeyed(value, task, moved)) for key, value in own]:
+            await either(saver.put_writes, saver.aput_writes, config, writes, moved.id)
+    return ids
+
+
+async def _pending_writes(journal: Journal, state: StateSnapshot) -> list[PendingWrite]:
+    assert journal.saver
+    stored = await either(journal.saver.get_tuple, journal.saver.aget_tuple, state.config)
+    return (stored.pending_writes if stored else None) or []
+
+
+def as_writes(graph: AnyGraph, state: StateSnapshot, values: object) -> list[tuple[str, Any]]:
     if values is not None and not isinstance(values, Mapping):
         raise ResumeError(
             "While a run is unfinished, update_state takes a dict of state keys. The thread is untouched."
@@ -365,7 +386,7 @@ def _with_ids(given: Any) -> Any:
     return as_messages(copy.deepcopy(given))
 
 
-def _original_namespace(task: PregelTask, journal: Journal) -> str:
+def original_namespace(task: PregelTask, journal: Journal) -> str:
     """Return the namespace that a task began in."""
     return internals.namespace(journal.resolved({"configurable": {"checkpoint_ns": f"{task.name}:{task.id}"}}))
 

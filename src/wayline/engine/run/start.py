@@ -13,12 +13,12 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.types import Command, Interrupt
 
-from wayline.engine.run import attachments, internals, locks, restarts, snapshots, telemetry
+from wayline.engine.run import attachments, forks, internals, locks, past_states, restarts, snapshots, telemetry
 from wayline.engine.run.entries import Attachment, Question, Restarted
 from wayline.engine.run.journal import Journal
 from wayline.engine.run.meter import Meter
 from wayline.engine.run.replies import keep_replies
-from wayline.engine.run.scope import RUN, SERVED, STOP, EventSink, Run, StopSignal
+from wayline.engine.run.scope import RUN, RUN_NUMBER, SERVED, STOP, EventSink, Run, StopSignal
 from wayline.engine.run.snapshots import RunnableGraph
 from wayline.engine.run.sync_async import either
 from wayline.state.budget import Usage
@@ -41,6 +41,7 @@ class Invocation:
         self._stop: StopSignal | None = None
         """Set if this graph is the outermost."""
         self._span: Span | None = None
+        self._may_have_forked = False
         self.run: Run | None = None
 
     @property
@@ -129,15 +130,19 @@ class Invocation:
         if saver is None:
             self._check_nothing_pauses()
         elif nested:
-            await self._load_for_resume(journal)
+            await journal.load()
+            self._check_shape(journal)
             await journal.note_answers(internals.decisions(self._full))
         else:
             await self._claim_thread(saver)
             await self._open_thread(journal)
         if journal.header is None:
             await journal.start(shape=self.graph.shape() if saver else [], run_id=self._run_id)
-        if is_served and not nested and self._full["configurable"].get("checkpoint_id"):
-            await snapshots.note_other_branches(journal, await snapshots.stored_state(self.graph, self.config))
+        if nested:
+            await forks.note_branches_of_parent(journal, self._full)
+        elif saver:
+            addressed = self._full["configurable"].get("checkpoint_id") or None
+            await forks.note_other_branches(journal, addressed, may_have_forked=self._may_have_forked)
         self._stop = StopSignal(self._full["configurable"].get(STOP))
         events = EventSink(internals.listener(self._full) if nested else None)
         meter = self._meter(journal, None, journal.header.carried if journal.header else None)
@@ -151,17 +156,19 @@ class Invocation:
 
     async def _open_thread(self, journal: Journal) -> None:
         """Load the stored run if this goes on with it, or fork it if this starts from an older checkpoint."""
+        await journal.load()
+        self._may_have_forked = forks.may_be_fork(journal)
         if self.input is not None and not isinstance(self.input, Command):
-            if self._run_id:  # LangGraph takes the same input under the same run id as a retry
-                await journal.load()
-                if journal.header and journal.header.run_id == self._run_id:
-                    await self._load_for_resume(journal)
-                else:
-                    journal.header = None
+            if self._run_id and journal.header and journal.header.run_id == self._run_id:
+                self._check_shape(journal)  # LangGraph takes the same input under the same run id as a retry
+            else:
+                journal.header = None
             return
-        await self._load_for_resume(journal)
+        self._check_shape(journal)
         command: Command[Any] = self.input or Command()
         addressed = self._full["configurable"].get("checkpoint_id")
+        if not addressed and (number := self._full["configurable"].get(RUN_NUMBER)):
+            await past_states.note_resume(journal, number)
         if self.input is None and not addressed:
             return
         if not addressed and await self._only_answers_pending(journal, command):
@@ -199,10 +206,14 @@ class Invocation:
                 "A decision cannot be sent to an older checkpoint, since the thread has moved on. It is untouched. "
                 "To decide afresh, go on from there with invoke(None, config), which asks again."
             )
-        await snapshots.fork_journal(journal, old, self.graph.shape())
+        await forks.begin_fork(journal, old, self.graph.shape())
+        if command.resume is not None:
+            ids = await snapshots.fork_to_answer(cast("Any", self.graph), journal, old)
+            self._full = snapshots.at_newest(self._full)
+            if isinstance(answers := command.resume, dict) and _is_by_id(answers):
+                self.input = replace(command, resume={ids.get(id, id): answer for id, answer in answers.items()})
 
-    async def _load_for_resume(self, journal: Journal) -> None:
-        await journal.load()
+    def _check_shape(self, journal: Journal) -> None:
         if journal.header is None:
             return
         then, now = set(journal.header.shape), set(self.graph.shape())

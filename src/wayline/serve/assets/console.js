@@ -294,7 +294,7 @@ class ThreadView {
     if (!found) return;
     const fields = new Fields(found.input);
     const writes = found.repeats.map((write) => `${write.status}: ${callText(write.tool, write.args)}`);
-    const warning = "These writes were made from here on. They are not undone, and the new run asks before it repeats one.";
+    const warning = "These writes were made from here on, or on another branch. They are not undone, and the new run asks before it repeats one.";
     const repeats = writes.length ? el("div.repeats", {}, el("p", {}, warning), el("pre", {}, writes.join("\n"))) : el("p.quiet", {}, "No write was made from here on.");
     openDialog(`Run again from ${row.label}`, [repeats, fields.node], "Run again", async () => {
       await request(`${this.path}/reruns`, { ...from, input: fields.changes() });

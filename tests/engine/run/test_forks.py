@@ -1,0 +1,266 @@
+"""A fork asks before any write that another branch may have made, however it was started and wherever the agent is."""
+
+import operator
+import sqlite3
+from typing import Annotated, TypedDict
+
+import pytest
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.graph import END, START, MessagesState, StateGraph
+from langgraph.types import Command, Send, interrupt
+
+from tests.kit import THREAD
+from wayline import NodeRuntime, Plan, Workflow, build_agent
+from wayline.testing import ScriptedModel, call
+
+APPROVE, REJECT = {"type": "approve"}, {"type": "reject"}
+ASKED = {"messages": [("user", "A7")]}
+
+
+class Killed(BaseException):
+    pass
+
+
+class Bank:
+    def __init__(self):
+        self.charged, self.keys, self.raises = [], [], []
+
+        def charge(order: str, idempotency_key: str) -> str:
+            self.charged.append(order)
+            self.keys.append(idempotency_key)
+            if self.raises:
+                raise self.raises.pop()
+            return "charged"
+
+        self.charge = charge
+
+    def agent(self, **options):
+        """It charges each word of its task in turn."""
+
+        def reply(messages):
+            start = max(n for n, message in enumerate(messages) if message.type == "human")
+            left = messages[start].text.split()[sum(message.type == "tool" for message in messages[start:]) :]
+            return call("charge", order=left[0]) if left else "Done."
+
+        return build_agent(ScriptedModel(reply), [self.charge], **options)
+
+
+def around(builder, inner):
+    builder.add_node("open", lambda state: {}).add_node("work", inner).add_node("close", lambda state: {})
+    return builder.add_edge(START, "open").add_edge("open", "work").add_edge("work", "close").add_edge("close", END)
+
+
+def graph_of(kind, bank, saver=None):
+    saver, agent = saver or InMemorySaver(), bank.agent()
+
+    def own(state, runtime: NodeRuntime):
+        try:
+            runtime.call(bank.charge, {"order": state["messages"][-1].text})
+        except Exception:
+            return {}
+
+    match kind:
+        case "agent":
+            return bank.agent(checkpointer=saver)
+        case "workflow":
+            return around(Workflow(MessagesState), agent).compile(saver)
+        case "own node":
+            return around(Workflow(MessagesState), own).compile(saver)
+        case "plain":
+            return around(StateGraph(MessagesState), agent).compile(saver)
+    middle = around(StateGraph(MessagesState), lambda state: agent.invoke({"messages": state["messages"]}) and {})
+    return around(StateGraph(MessagesState), middle.compile()).compile(saver)
+
+
+KINDS = ["agent", "workflow", "own node", "plain", "deep in plain"]
+
+
+def latest_before_work(graph):
+    return next(state.config for state in graph.get_state_history(THREAD) if state.next in [("begin",), ("open",)])
+
+
+def the_question(result):
+    (question,) = result["__interrupt__"]
+    assert "another branch" in question.value["description"]
+    return question
+
+
+def decide(run, graph, result, decision):
+    return run(graph, Command(resume={the_question(result).id: decision}), THREAD)
+
+
+WAYS = {
+    "replay": lambda graph, old: (None, old),
+    "update": lambda graph, old: (None, graph.update_state(old, {"messages": []})),
+    "update, then the thread": lambda graph, old: (graph.update_state(old, {"messages": []}) and None, THREAD),
+    "input": lambda graph, old: (ASKED, old),
+    "update, then input": lambda graph, old: (graph.update_state(old, {"messages": []}) and ASKED, THREAD),
+}
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_fork_asks_and_an_approved_repeat_is_a_new_write(run, kind, way):
+    run(graph := graph_of(kind, bank := Bank()), ASKED, THREAD)
+    paused = run(graph, *WAYS[way](graph, latest_before_work(graph)))
+    assert 'done: charge(order="A7")' in the_question(paused).value["description"] and bank.charged == ["A7"]
+    assert "__interrupt__" not in decide(run, graph, paused, APPROVE)
+    assert bank.charged == ["A7", "A7"] and len(set(bank.keys)) == 2
+    assert "__interrupt__" not in run(graph, ASKED, THREAD), "the branch is no fork once a task has ended on it"
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_tasks_that_name_the_newest_checkpoint_are_no_forks(run, kind):
+    run(graph := graph_of(kind, bank := Bank()), ASKED, THREAD)
+    run(graph, ASKED, graph.get_state(THREAD).config)
+    run(graph, ASKED, THREAD)
+    assert bank.charged == ["A7"] * 3
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_fork_is_not_asked_about_the_writes_of_earlier_tasks(run, kind):
+    run(graph := graph_of(kind, bank := Bank()), ASKED, THREAD)
+    ended = graph.get_state(THREAD).config
+    graph.update_state(THREAD, {"messages": []})
+    assert "__interrupt__" not in run(graph, ASKED, ended) and bank.charged == ["A7"] * 2
+
+
+@pytest.mark.parametrize("way", ["replay", "update"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_fork_of_a_fork_asks_about_the_first_branch(kind, way):
+    saver = SqliteSaver(sqlite3.connect(":memory:", check_same_thread=False))
+    (graph := graph_of(kind, bank := Bank(), saver)).invoke(ASKED, THREAD)
+    paused = graph.invoke(*WAYS[way](graph, latest_before_work(graph)))
+    graph.invoke(Command(resume={the_question(paused).id: REJECT}), THREAD)
+    the_question(graph.invoke(None, latest_before_work(graph)))
+    assert bank.charged == ["A7"]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_fork_still_asks_after_a_resume_an_update_and_a_new_task(run, kind):
+    run(graph := graph_of(kind, bank := Bank()), ASKED, THREAD)
+    the_question(run(graph, None, latest_before_work(graph)))
+    the_question(run(graph, None, THREAD))
+    the_question(run(graph, ASKED, THREAD))
+    if kind != "own node":
+        graph.update_state(THREAD, {"messages": []}, **({"as_node": "open"} if "plain" in kind else {}))
+        the_question(run(graph, None, THREAD))
+    assert bank.charged == ["A7"]
+
+
+@pytest.mark.parametrize("kind", ["agent", "workflow", "plain"])
+def test_a_fork_that_was_killed_still_asks(kind):
+    (graph := graph_of(kind, bank := Bank())).invoke({"messages": [("user", "A7 B2")]}, THREAD)
+    paused = graph.invoke(None, latest_before_work(graph))
+    bank.raises.append(Killed())
+    with pytest.raises(Killed):
+        graph.invoke(Command(resume={the_question(paused).id: APPROVE}), THREAD)
+    assert the_question(graph.invoke(None, THREAD)).value["args"] == {"order": "B2"}
+    assert len(set(bank.keys)) == 3
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_write_in_other_words_asks_and_so_does_one_of_unknown_outcome(kind):
+    graph = graph_of(kind, bank := Bank())
+    bank.raises.append(Killed())
+    with pytest.raises(Killed):
+        graph.invoke(ASKED, THREAD)
+    said = the_question(graph.invoke({"messages": [("user", "a-7")]}, latest_before_work(graph))).value["description"]
+    assert "in other words" in said and 'unknown: charge(order="A7")' in said and bank.charged == ["A7"]
+
+
+@pytest.mark.parametrize("durability", ["exit", "async", "sync"])
+def test_a_plain_parent_that_is_replayed_at_its_newest_checkpoint_asks(run, durability):
+    bank, fails = Bank(), [RuntimeError("after the charge")]
+
+    def work(state):
+        bank.agent().invoke({"messages": state["messages"]})
+        if fails:
+            raise fails.pop()
+
+    graph = around(StateGraph(MessagesState), work).compile(InMemorySaver())
+    with pytest.raises(RuntimeError):
+        run(graph, ASKED, THREAD, durability=durability)
+    the_question(run(graph, None, graph.get_state(THREAD).config, durability=durability))
+    assert bank.charged == ["A7"]
+
+
+@pytest.mark.parametrize("builder", [Workflow, StateGraph])
+def test_a_nodes_own_question_that_is_answered_afresh_is_a_fork(run, builder):
+    agent = (bank := Bank()).agent()
+    flow = builder(MessagesState).add_node("gate", lambda state: interrupt("Go on?") and {}).add_node("work", agent)
+    graph = flow.add_edge(START, "gate").add_edge("gate", "work").add_edge("work", END).compile(InMemorySaver())
+    run(graph, ASKED, THREAD)
+    old = graph.get_state(THREAD).config
+    run(graph, Command(resume="yes"), THREAD)
+    the_question(run(graph, Command(resume="yes, really"), old))
+    assert bank.charged == ["A7"]
+
+
+@pytest.mark.parametrize("by_id", [False, True])
+def test_a_repeat_in_the_very_task_that_made_the_write_has_a_new_key(run, by_id):
+    def pay(state, runtime: NodeRuntime):
+        interrupt("Pay?")
+        runtime.call(bank.charge, {"order": "A7"})
+
+    bank = Bank()
+    run(graph := around(Workflow(MessagesState), pay).compile(InMemorySaver()), ASKED, THREAD)
+    old = graph.get_state(THREAD)
+    answer = Command(resume={old.interrupts[0].id: "yes"} if by_id else "yes")
+    run(graph, answer, THREAD)
+    paused = run(graph, answer, old.config)
+    assert bank.charged == ["A7"] and "__interrupt__" not in decide(run, graph, paused, APPROVE)
+    assert len(set(bank.keys)) == 2
+
+
+def test_a_checkpoint_inside_a_plain_parents_agent_is_a_fork_too(run):
+    graph = around(StateGraph(MessagesState), (bank := Bank()).agent()).compile(InMemorySaver())
+    run(graph, ASKED, THREAD)
+    (task,) = next(state.tasks for state in graph.get_state_history(THREAD) if state.next == ("work",))
+    inside = next(state.config for state in graph.get_state_history(task.state) if state.next == ("act",))
+    run(graph, None, inside)
+    assert bank.charged == ["A7"]
+
+
+def test_a_checkpoint_inside_a_workflows_agent_is_a_fork_too(run):
+    run(graph := graph_of("workflow", bank := Bank()), ASKED, THREAD)
+    (task,) = next(state.tasks for state in graph.get_state_history(THREAD) if state.next == ("work",))
+    inside = next(state.config for state in graph.get_state_history(task.state) if state.next == ("act",))
+    the_question(run(graph, None, inside))
+    assert bank.charged == ["A7"]
+
+
+class Batch(TypedDict, total=False):
+    orders: list[str]
+    done: Annotated[list[str], operator.add]
+
+
+def test_the_agents_of_a_plain_fork_are_not_asked_about_each_others_writes(run):
+    def ship(order: str) -> str:
+        shipped.append(order)
+        return "shipped"
+
+    def work(order):
+        return {"done": [agent.invoke({"inputs": {"order": order}})["answer"]]}
+
+    def shipping(order: str):
+        return ship(order)
+
+    shipped, agent = [], build_agent(ScriptedModel([]), [ship], plan=Plan.from_python(shipping))
+    flow = StateGraph(Batch).add_node("open", lambda state: {}).add_node("work", work).add_edge(START, "open")
+    flow.add_conditional_edges("open", lambda state: [Send("work", order) for order in state["orders"]])
+    run(graph := flow.compile(InMemorySaver()), {"orders": []}, THREAD)
+    result = run(graph, {"orders": list("abc")}, latest_before_work(graph) | {"max_concurrency": 1})
+    assert "__interrupt__" not in result and shipped == list("abc")
+
+
+def test_a_fork_from_an_update_of_a_paused_run_has_the_writes_before_it_once(run):
+    agent = (bank := Bank()).agent(checkpointer=InMemorySaver(), approve={"charge": lambda c: c.args["order"] == "B2"})
+    run(agent, "A7 B2", THREAD)
+    updated = agent.update_state(THREAD, {"messages": []})
+    (question,) = agent.get_state(THREAD).interrupts
+    run(agent, Command(resume={question.id: APPROVE}), THREAD)
+    paused = run(agent, None, updated)
+    assert [write.args["order"] for write in paused["ledger"]] == ["A7"] and bank.charged == ["A7", "B2"]
+    assert "already made" in the_question(paused).value["description"]
