@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator, Sequence
+from concurrent.futures import wait
 from contextlib import aclosing, closing
+from functools import partial
 from typing import Any, cast
 
 from langchain_core.runnables import RunnableConfig
@@ -18,14 +20,18 @@ from wayline.engine.run.packing_saver import packing
 from wayline.engine.run.restarts import ScratchSaver
 from wayline.engine.run.snapshots import streamed_values
 from wayline.engine.run.start import Invocation
+from wayline.engine.run.stopping import GRACE, stopping_together
 from wayline.engine.run.stored_types import accept_field_names, allow_stored_types
-from wayline.engine.run.sync_async import run_async, run_blocking
+from wayline.engine.run.sync_async import in_thread, run_async, run_blocking
 from wayline.graphs.outline import cached_outline
 from wayline.nodes.guest import Guest
 from wayline.nodes.inspection import AnyGraph, edges_of, setups_in
 from wayline.state.budget import Budget
 from wayline.state.calls import Approvals
 from wayline.state.display import Displayed
+
+Configs = RunnableConfig | Sequence[RunnableConfig] | None
+_END = object()
 
 
 class Graph(Displayed, internals.WrappingGraph):
@@ -127,20 +133,51 @@ class Graph(Displayed, internals.WrappingGraph):
         with self._invocation(input, config) as invocation:
             run_blocking(invocation.start_run())
             chunks = cast("Generator[Any]", super().stream(invocation.input, invocation.config, **kwargs))
-            with closing(chunks), invocation.stopped_if_left():
-                for chunk in chunks:
-                    run_blocking(invocation.complete(*streamed_values(chunk)))
-                    yield chunk
+            try:
+                with closing(chunks), invocation.stopped_if_left():
+                    for chunk in chunks:
+                        run_blocking(invocation.complete(*streamed_values(chunk)))
+                        yield chunk
+            finally:
+                run_blocking(invocation.wait_for_work_left())
 
     async def astream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> AsyncIterator[Any]:
         with self._invocation(input, config) as invocation:
             await run_async(invocation.start_run())
             chunks = cast("AsyncGenerator[Any]", super().astream(invocation.input, invocation.config, **kwargs))
-            async with aclosing(chunks):
-                with invocation.stopped_if_left():
-                    async for chunk in chunks:
-                        await run_async(invocation.complete(*streamed_values(chunk)))
-                        yield chunk
+            try:
+                async with aclosing(chunks):
+                    with invocation.stopped_if_left():
+                        while (chunk := await invocation.reader.next(anext(chunks, _END))) is not _END:
+                            await run_async(invocation.complete(*streamed_values(chunk)))
+                            yield chunk
+            finally:
+                await run_async(invocation.wait_for_work_left())
+
+    def batch(self, inputs: list[Any], config: Configs = None, **kwargs: Any) -> list[Any]:
+        """Run the inputs side by side. LangChain waits for its threads after Ctrl-C, so it waits on another thread."""
+        if len(inputs) < 2:
+            return super().batch(inputs, config, **kwargs)
+        job = None
+        try:
+            with stopping_together(config, len(inputs)) as configs:
+                job = in_thread(partial(super().batch, inputs, configs, **kwargs))
+                return job.result()
+        finally:
+            wait([job] if job else [], GRACE)
+
+    def batch_as_completed(self, inputs: Sequence[Any], config: Configs = None, **kwargs: Any) -> Iterator[Any]:
+        with stopping_together(config, len(inputs)) as configs:
+            results = super().batch_as_completed(inputs, configs, **kwargs)
+            while result := in_thread(partial(next, results, None)).result():
+                yield result
+
+    async def abatch_as_completed(
+        self, inputs: Sequence[Any], config: Configs = None, **kwargs: Any
+    ) -> AsyncIterator[Any]:
+        with stopping_together(config, len(inputs)) as configs:
+            async for result in super().abatch_as_completed(inputs, configs, **kwargs):
+                yield result
 
     def get_state(self, config: RunnableConfig, *, subgraphs: bool = False) -> StateSnapshot:
         return run_blocking(snapshots.with_journal(self, config, super().get_state(config, subgraphs=subgraphs)))

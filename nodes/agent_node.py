@@ -18,6 +18,7 @@ from wayline.engine.run.child import answer_in, run_child
 from wayline.engine.run.live_state import fields_of, has_reducer
 from wayline.engine.run.scope import RUN, Scope
 from wayline.engine.run.snapshots import keep_unfinished
+from wayline.engine.run.stopping import in_node
 from wayline.engine.run.stored_types import classes_in
 from wayline.engine.run.sync_async import DualRunnable
 from wayline.nodes import inspection
@@ -105,7 +106,7 @@ class AgentNode(DualRunnable):
 
     async def _run(self, state: Any, config: RunnableConfig) -> Any:
         given, run = self._agent_input(state), config["configurable"][RUN]
-        scope = Scope(run.journal.resolved(config), run)
+        scope = Scope(run.journal.resolved(config), in_node(run, config))
         ending = await (self.guest.run_as_step(scope, given) if self.guest else run_child(scope, self.agent, given))
         result, command, trace = ending.result, ending.command, scope.records
         done = result["stop_reason"] == "done"

@@ -22,9 +22,11 @@ from wayline.engine.run.entries import WeakModel
 from wayline.engine.run.journal import FORMAT, Journal
 from wayline.engine.run.ledger import in_doubt
 from wayline.engine.run.live_state import LiveState, as_messages, update_of
+from wayline.engine.run.locks import AtWork, share_parents_lock
 from wayline.engine.run.meter import Meter, OutOfBudget
 from wayline.engine.run.scope import RUN, SERVED, EventSink, Run, Scope
 from wayline.engine.run.snapshots import keep_unfinished
+from wayline.engine.run.stopping import outer_signal, signal_in_node
 from wayline.engine.run.sync_async import DualRunnable
 from wayline.engine.tools.tool import Toolbox, wire_name
 from wayline.state.budget import Usage
@@ -68,8 +70,14 @@ class Node(DualRunnable):
         return f"Node({self.name})"
 
     async def _run(self, state: AgentState, config: RunnableConfig) -> AgentState | Command[str]:
-        is_alone = RUN not in config["configurable"]
-        run: Run = await self._standalone_run(state, config) if is_alone else config["configurable"][RUN]
+        if run := config["configurable"].get(RUN):
+            return await self._visit(run, state, config, is_alone=False)
+        with (at_work := AtWork()).part():
+            return await self._visit(await self._standalone_run(state, config, at_work), state, config, is_alone=True)
+
+    async def _visit(
+        self, run: Run, state: AgentState, config: RunnableConfig, *, is_alone: bool
+    ) -> AgentState | Command[str]:
         config = run.journal.resolved(config)
         run = await self._run_for_node(run, state, config)
         run.events.listener = run.events.listener or internals.listener(config)
@@ -118,7 +126,8 @@ class Node(DualRunnable):
         """Return the run with this node's state and settings. A step's subgraph has its agent's settings already."""
         setup, progress = self.setup, state.get("progress")
         changes: dict[str, Any] = {
-            "state": LiveState(state, setup.extension, run.journal, internals.namespace(config), run.state)
+            "state": LiveState(state, setup.extension, run.journal, internals.namespace(config), run.state),
+            "stop": signal_in_node(config, run.stop),
         }
         if not self.opens and progress and progress.writes_before > run.writes_before:
             changes["writes_before"] = progress.writes_before
@@ -141,9 +150,11 @@ class Node(DualRunnable):
             return Command(update=[*update.items(), *writes], goto=goto)
         return Command(update=update, goto=goto) if goto else update
 
-    async def _standalone_run(self, state: AgentState, config: RunnableConfig) -> Run:
+    async def _standalone_run(self, state: AgentState, config: RunnableConfig, at_work: AtWork) -> Run:
         """Start a run for a node of a plain `StateGraph`, where only the state carries usage and writes along."""
-        journal = Journal(internals.checkpointer(config), config)
+        journal, is_served = Journal(internals.checkpointer(config), config), SERVED in config["configurable"]
+        if journal.saver:
+            at_work.at_end(await share_parents_lock(journal.saver, config, is_served=is_served))
         await journal.load()
         if journal.header is None:
             await journal.start()
@@ -158,7 +169,7 @@ class Node(DualRunnable):
                 await journal.append(WeakModel())
             journal.ledgers[""] = journal.ledgers[""].behind(state.get("ledger", []))
         meter = Meter("node", self.setup.budget, (usage, seconds))
-        return Run(journal, meter, EventSink(), is_served=SERVED in config["configurable"])
+        return Run(journal, meter, EventSink(), outer_signal(config), at_work, is_served=is_served)
 
 
 def _complete_command(

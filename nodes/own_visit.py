@@ -11,6 +11,7 @@ from wayline.engine.model.exchange import text_of
 from wayline.engine.model.setup import Setup
 from wayline.engine.run.meter import OutOfBudget
 from wayline.engine.run.scope import Scope
+from wayline.engine.run.stopping import as_part_of_run
 from wayline.engine.run.sync_async import call_function
 from wayline.nodes.conversation import answer_message, replacing_answer
 from wayline.nodes.node import stop
@@ -81,8 +82,9 @@ class PlacedNode:
         calls = NodeCalls(
             self.own.name, scope, setup.tools, setup, is_async=self.own.is_async, may_use_reserve=self.has_answer
         )
+        function = self.own.function if self.own.is_async else as_part_of_run(self.own.function)
         async with calls.opened(scope.config) as (runtime, _):
-            return await call_function(self.own.function, shown, *([runtime] if self.own.takes_runtime else []))
+            return await call_function(function, shown, *([runtime] if self.own.takes_runtime else []))
 
     def _checked(self, returned: object, setup: Setup, scope: Scope) -> Mapping[str, Any]:
         who = f"The node {self.own.name!r}"

@@ -13,6 +13,7 @@ from wayline.engine.run import internals
 from wayline.engine.run.live_state import Extension, LiveState, fields_of
 from wayline.engine.run.meter import OutOfBudget
 from wayline.engine.run.scope import RUN, Run, Scope
+from wayline.engine.run.stopping import as_part_of_run, in_node
 from wayline.engine.run.sync_async import DualRunnable, either
 from wayline.engine.tools.tool import Toolbox
 from wayline.nodes.node_runtime import NodeCalls
@@ -29,7 +30,8 @@ def add_runtimes(graph: CompiledStateGraph[Any, Any, Any, Any], tools: Toolbox, 
     for name in graph.builder.nodes:
         node = graph.nodes[name]
         if function := internals.function_of(node.bound):
-            graph.nodes[name] = node.copy({"bound": WorkflowNode(node.bound, function, name, tools, extension)})
+            bound = internals.with_function_wrapped(node.bound, as_part_of_run)
+            graph.nodes[name] = node.copy({"bound": WorkflowNode(bound, function, name, tools, extension)})
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ class WorkflowNode(DualRunnable):
 
     async def _run(self, state: Any, config: RunnableConfig) -> Returned:
         run: Run = config["configurable"][RUN]
-        scope = Scope(run.journal.resolved(config), run)
+        scope = Scope(run.journal.resolved(config), in_node(run, config))
         live = LiveState(fields_of(state), self.extension, run.journal, scope.key, None)
         is_async = self.function is getattr(self.inner, "afunc", None)
         calls = NodeCalls(self.node, scope.but(state=live), self.tools, None, is_async=is_async, may_use_reserve=True)

@@ -22,6 +22,8 @@ from wayline.comparing.fingerprint import describe, fingerprint
 from wayline.comparing.report import Report, Trial
 from wayline.comparing.scoring import scored, scorer_for
 from wayline.comparing.tasks import checked_task, read_tasks
+from wayline.engine.run.scope import STOP
+from wayline.engine.run.stopping import stopping_together
 from wayline.engine.run.sync_async import in_thread
 from wayline.events import from_json, to_json
 from wayline.graphs.compiled import Graph
@@ -73,7 +75,7 @@ def compare(
     saved = load_results(path) if path else {}
     settings = {name: fingerprint(agent) for name, agent in agents.items()}
 
-    def attempt(key: str, name: str, number: int) -> Trial:
+    def attempt(key: str, name: str, number: int, config: RunnableConfig) -> Trial:
         trial_of = partial(Trial, name, number, listed[number]["task"], listed[number]["expected"])
         if key in saved:
             result, saved_score = saved[key]
@@ -81,14 +83,14 @@ def compare(
             return trial_of(result, saved_score) if reset else scored(trial_of(result), score)
         if reset:
             reset()
-        result = _run(agents[name], listed[number])
+        result = _run(agents[name], listed[number], config)
         trial = scored(trial_of(result), score)
         is_final = result["stop_reason"] != "error" and not (reset and trial.result["stop_reason"] == "unscored")
         if path and is_final:
             save_result(path, key, trial.score, name, result)
         return trial
 
-    jobs, copies = list[Callable[[], Trial]](), Counter[str]()
+    jobs, copies = list[Callable[[RunnableConfig], Trial]](), Counter[str]()
     for number in [*range(len(listed))] * repeats:  # agents take turns, so that a provider's slow spell hits all alike
         for name in agents:
             task = listed[number]
@@ -96,7 +98,8 @@ def compare(
             same = digest(name, settings[name], task["task"], task.get("inputs"), *scoring)
             copies[same] += 1
             jobs.append(partial(attempt, f"{same}-{copies[same]}", name, number))
-    return Report(_run_all(jobs, 1 if reset else concurrency, progress))
+    with stopping_together(None, 1) as [config]:
+        return Report(_run_all([partial(job, config) for job in jobs], 1 if reset else concurrency, progress))
 
 
 def _run_all(jobs: list[Callable[[], Trial]], concurrency: int, progress: bool) -> list[Trial]:
@@ -114,12 +117,12 @@ def _run_all(jobs: list[Callable[[], Trial]], concurrency: int, progress: bool) 
     return [future.result() for future in started]
 
 
-def _run(agent: Pregel[Any, Any, Any, Any], task: dict[str, Any]) -> dict[str, Any]:
+def _run(agent: Pregel[Any, Any, Any, Any], task: dict[str, Any], config: RunnableConfig) -> dict[str, Any]:
     input = {"task": task["task"]} if "task" in agent.channels else {"messages": [("user", task["task"])]}
     if "inputs" in task:
         input["inputs"] = task["inputs"]
     began, state, has_answer = time.perf_counter(), dict[str, Any](), True
-    config: RunnableConfig = {"configurable": {"thread_id": f"compare-{uuid.uuid4()}"}}
+    config = {"configurable": {STOP: config["configurable"][STOP], "thread_id": f"compare-{uuid.uuid4()}"}}
     try:  # streamed, so that what a run spent before an error is known
         for values in agent.stream(input, config, stream_mode="values"):
             state = values

@@ -3,6 +3,7 @@
 import time
 from dataclasses import replace
 
+from langchain_core.tools import BaseTool
 from langgraph.errors import GraphBubbleUp
 
 from wayline.engine.calls.approval import approve
@@ -19,6 +20,7 @@ from wayline.engine.run.internals import root_checkpoint
 from wayline.engine.run.ledger import Line, intent_key, result_preview
 from wayline.engine.run.meter import TOOL_CALL, OutOfBudget
 from wayline.engine.run.scope import Scope, chain
+from wayline.engine.run.stopping import CallNotStarted, to_its_ending
 from wayline.state.calls import ToolResult
 from wayline.state.trace import Call, Observation
 from wayline.state.values import plain
@@ -78,8 +80,8 @@ async def enter_in_ledger(inner: CallTool, scope: Scope, call: ToolCall) -> Tool
         was_in_doubt = any(each.key == write.key and each.status == "unknown" for each in earlier)
     try:
         result = await inner(scope, replace(call, key=write.key))
-    except GraphBubbleUp:
-        if not cut_short:
+    except (GraphBubbleUp, CallNotStarted) as error:
+        if not cut_short and (isinstance(error, GraphBubbleUp) or error.branch == scope.key):
             await run.journal.append(WriteWithdrawn(key=scope.key))
         raise
     status: WriteStatus = "done"
@@ -156,4 +158,11 @@ async def call_tool(scope: Scope, call: ToolCall) -> Observation:
         first.append(judge_repeat)
     if call.blocker and call.blocker.kind == "failed":  # nobody is asked about a call that will be skipped
         first.append(keep_order)
-    return await journaled(chain(*first, *run.tool_wrappers, end=_TRACED if run.span else _PLAIN), scope, call)
+    links = chain(*first, *run.tool_wrappers, end=_TRACED if run.span else _PLAIN)
+    tool = call.tools.find(call.name)
+    with run.at_work.part():
+        run.stop.check()
+        if tool and tool.may_write and isinstance(tool.callee, BaseTool):
+            may_move = tool.policy.timeout is not None  # the tool then runs on another thread anyway
+            return await to_its_ending(scope, lambda own: journaled(links, own, call), may_move=may_move)
+        return await journaled(links, scope, call)

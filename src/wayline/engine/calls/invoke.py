@@ -5,10 +5,11 @@ from abc import abstractmethod
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from langchain_core.messages import BaseMessage, ToolMessage
-from langchain_core.runnables import Runnable
+from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.tools import BaseTool, InjectedToolCallId, StructuredTool
 from langchain_core.tools import Tool as SimpleTool
 from langgraph.errors import GraphBubbleUp
@@ -23,11 +24,12 @@ from wayline.engine.run.entries import Attachment, Setback
 from wayline.engine.run.journal import Journal
 from wayline.engine.run.live_state import BadUpdate, as_messages, writes_of
 from wayline.engine.run.meter import METERED_FOR, WATCHER, OutOfBudget
-from wayline.engine.run.scope import Scope
+from wayline.engine.run.scope import RunStopped, Scope
+from wayline.engine.run.stopping import CallNotStarted, ToolWatch
 from wayline.engine.run.sync_async import TimeUp, sleep, within
 from wayline.engine.run.withheld import error_message
 from wayline.engine.tools.callables import IDEMPOTENCY_KEY
-from wayline.engine.tools.functions import FunctionTool, afinished, finished, limited_to
+from wayline.engine.tools.functions import FunctionTool, call_async, call_sync, limited_to
 from wayline.engine.tools.results import read_by
 from wayline.engine.tools.tool import Tool
 from wayline.state import media
@@ -53,6 +55,10 @@ async def retry(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
             result = await inner(scope, call)
             return replace(result, failure=replace(result.why(), may_have_acted=True)) if may_have_acted else result
         except (GraphBubbleUp, ProviderError):
+            raise
+        except CallNotStarted:
+            if len(waits) < policy.retries and policy.safe_to_repeat:  # an earlier try did start
+                raise RunStopped from None
             raise
         except TimeUp:
             may_have_acted = True
@@ -88,24 +94,33 @@ async def invoke(scope: Scope, call: ToolCall) -> ToolResult:
     attached = await journal.stored.read(names)
     if unknown := [name for name in names if name not in attached]:
         return ToolResult("failed", f"The call was not run: nothing is stored as {unknown[0]}. Copy the name exactly.")
+    watch = ToolWatch(scope, is_write=call.may_write)
+    scope = watch.scope
     given = {**restore_attachments(call.tool, call.args, attached), **call.supplied, **_injected(scope, call)}
     wants_id = InjectedToolCallId in call.tool.injected.values() and not isinstance(tool, FunctionTool)
     if tool.response_format != "content" or tool.handle_tool_error or wants_id:
         given = {"type": "tool_call", "id": call.id, "name": tool.name, "args": given}  # the reply then has a status
     if watcher := scope.config.get("metadata", {}).get(WATCHER):
         scope = replace(scope, config={**scope.config, "metadata": {**scope.config["metadata"], METERED_FOR: watcher}})
-    has_sync, has_async = _forms(tool)
     seconds = scope.run.meter.seconds_left(call.tool.policy.timeout)
     is_for_code = call.is_for_code or scope.run.repairing is not None  # a repair's result takes a step's place
     async with with_channels(scope, f"The tool {call.name}") as own:
-        with limited_to(seconds), read_by(code=is_for_code) as reader:
-            returned = await within(
-                seconds,
-                (lambda: finished(tool.invoke(given, own.config))) if has_sync else None,
-                (lambda: afinished(tool.ainvoke(given, own.config))) if has_async else None,
-            )
+        with read_by(code=is_for_code) as reader:
+            returned = await _run_tool(tool, given, own.config, seconds, watch)
     result = await result_of(scope, call, merge_commands(returned), attached)
     return replace(result, shortened=True) if reader.got_a_part else result
+
+
+async def _run_tool(tool: BaseTool, given: Any, config: RunnableConfig, seconds: float | None, watch: ToolWatch) -> Any:
+    has_sync, has_async = _forms(tool)
+    sync = partial(call_sync, tool, given, config) if has_sync else None
+    async_ = partial(call_async, tool, given, config) if has_async else None
+    try:
+        with limited_to(seconds, watch.around):
+            return await within(seconds, sync, async_)
+    except TimeUp:
+        watch.give_up()
+        raise
 
 
 async def result_of(scope: Scope, call: ToolCall, returned: Any, attached: dict[str, Any]) -> ToolResult:

@@ -11,7 +11,7 @@ from langgraph.errors import GraphBubbleUp, GraphInterrupt
 from langgraph.types import Interrupt, interrupt
 
 from wayline.engine.run.entries import Result
-from wayline.engine.run.scope import Scope
+from wayline.engine.run.scope import RunStopped, Scope
 from wayline.engine.run.sync_async import JobGroup
 
 T = TypeVar("T")
@@ -21,9 +21,11 @@ async def once(scope: Scope, work: Callable[[Scope], Awaitable[T]]) -> T:
     """Do this branch's work once. After a resume, its result and records come from the journal."""
     journal = scope.run.journal
     if (entry := journal.get(Result, scope.key)) is None:
-        async with attempt(scope) as own:
-            entry = Result(key=scope.key, value=await work(own), records=own.records)
-        await journal.append(entry)
+        with scope.run.at_work.part():
+            scope.run.stop.check()
+            async with attempt(scope) as own:
+                entry = Result(key=scope.key, value=await work(own), records=own.records)
+            await journal.append(entry)
     scope.records.extend(entry.records)
     return cast("T", entry.value)
 
@@ -97,10 +99,10 @@ async def run_all(
     """Start each job once it is ready and there is room. `ended` tells the schedule what may follow.
 
     A job that pauses for a person holds up only what depends on it, and all the questions are raised together.
-    After an error nothing new starts, but jobs under way finish, so that their work is kept.
+    After an error or a stop nothing new starts, but jobs under way finish, so that their work is kept.
     """
     questions: list[Interrupt] = []
-    errors: list[Exception] = []
+    errors: list[BaseException] = []
     async with JobGroup[T]() as group:
         while len(group) or (schedule.ready and not errors):
             while schedule.ready and len(group) < limit and not errors:
@@ -111,9 +113,9 @@ async def run_all(
                 ended(key, result())
             except GraphInterrupt as pause:
                 questions += pause.args[0]
-            except Exception as error:
+            except (Exception, RunStopped) as error:
                 errors.append(error)
     if errors:
-        raise min(errors, key=lambda error: isinstance(error, GraphBubbleUp))
+        raise min(errors, key=lambda error: (not isinstance(error, RunStopped), isinstance(error, GraphBubbleUp)))
     if questions:
         raise GraphInterrupt(questions)

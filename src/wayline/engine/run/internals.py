@@ -3,15 +3,22 @@
 LangGraph tells the parallel parts of one node apart by the order in which they start, and that order
 changes after a crash. Giving each part a checkpoint namespace and a scratchpad of its own, by name, needs
 these, as does hanging checks on a workflow's compiled nodes. `pyproject.toml` caps LangGraph's minor version
-for their sake.
+for their sake. So does learning that a graph's caller has left, since LangGraph tells no node of that.
 """
 
+import asyncio
+import copy
+import inspect
 import itertools
-from collections.abc import Callable
+import threading
+import weakref
+from collections.abc import Callable, Coroutine
 from dataclasses import replace
+from functools import partial, wraps
 from typing import Any, cast
 
 from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables.config import run_in_executor
 from langgraph._internal import _constants as keys
 from langgraph._internal._config import ensure_config as full_config
 from langgraph._internal._runnable import RunnableCallable
@@ -22,6 +29,7 @@ from langgraph.channels import BaseChannel
 from langgraph.channels.binop import _get_overwrite
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.checkpoint.serde.types import _DeltaSnapshot as DeltaSnapshot
+from langgraph.errors import GraphBubbleUp
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.pregel._algo import _xxhash_str
 from langgraph.pregel._task_status import read_task_statuses
@@ -128,7 +136,7 @@ def retried_tasks(config: RunnableConfig) -> list[tuple[dict[str, Any], int]]:
     """
     found = []
     hidden = config["configurable"].get(_HIDDEN_FROM)
-    while (call := config.get("configurable", {}).get(keys.CONFIG_KEY_CALL)) and call is not hidden:
+    while (call := _task_call(config)) and call is not hidden:
         if (task := call.args[0]()) and task.retry_policy:
             found.append((task.config["configurable"], attempt_of(config)))
         config = _loop(config).config
@@ -137,7 +145,7 @@ def retried_tasks(config: RunnableConfig) -> list[tuple[dict[str, Any], int]]:
 
 def hiding_retries(config: RunnableConfig) -> RunnableConfig:
     """Return a config for a subgraph, inside which `retried_tasks` gives only that subgraph's own tasks."""
-    return patched(config, {_HIDDEN_FROM: config["configurable"][keys.CONFIG_KEY_CALL]})
+    return patched(config, {_HIDDEN_FROM: _task_call(config)})
 
 
 def attempt_of(config: RunnableConfig) -> int:
@@ -148,7 +156,7 @@ def attempt_of(config: RunnableConfig) -> int:
 
 def _loop(config: RunnableConfig) -> Any:
     """Return the `PregelLoop` that runs this config's task."""
-    return config["configurable"][keys.CONFIG_KEY_CALL].keywords["schedule_task"].__self__
+    return _task_call(config).keywords["schedule_task"].__self__
 
 
 def place_in_any_attempt(config: RunnableConfig) -> tuple[Any, ...]:
@@ -306,7 +314,7 @@ def outermost_start(config: RunnableConfig) -> tuple[str | None, bool, dict[str,
     notes that last as long as the invocation.
     """
     loop = _loop(config)
-    while keys.CONFIG_KEY_CALL in loop.config["configurable"]:
+    while _task_call(loop.config):
         loop = _loop(loop.config)
     start = loop._initial_checkpoint_config["configurable"].get("checkpoint_id")
     is_replay = loop.input is None or (isinstance(loop.input, Command) and loop.input.resume is None)
@@ -336,3 +344,138 @@ def status_writes(questions: dict[str, list[Interrupt]], errors: dict[str, Any])
     """Return the pending writes which say that tasks have paused or failed. Both arguments are by task id."""
     paused = [(task, keys.INTERRUPT, asked) for task, asked in questions.items()]
     return [*paused, *((task, keys.ERROR, error) for task, error in errors.items())]
+
+
+def with_function_wrapped(node: Runnable[Any, Any], wrap: Callable[[Any], Any]) -> Runnable[Any, Any]:
+    """Return a node that was given as a sync function, with that function wrapped. Any other stays as it is."""
+    if not isinstance(node, RunnableCallable) or node.func is None:
+        return node
+    wrapped = copy.copy(node)
+    wrapped.func = wrap(node.func)
+    if isinstance(node.afunc, partial):
+        wrapped.afunc = wraps(node.func)(partial(run_in_executor, None, wrapped.func))
+    return wrapped
+
+
+class RunningGraph:
+    """A graph, ours or anyone's, that is running one of its nodes.
+
+    It stands in for the exit stack of LangGraph's loop. So it learns that the graph is being left before LangGraph
+    waits for the graph's threads, and it learns when that wait is over.
+    """
+
+    def __init__(self, loop: Any, tasks: Any) -> None:
+        self._loop, self._stack = weakref.ref(loop), loop.stack
+        self._commit = None if tasks is None else tasks.callback
+        """A weak reference to a method of the loop's runner."""
+        self._at_end: list[Callable[[], object]] = []
+        self._end = weakref.finalize(loop, _call_all, self._at_end)
+        self.is_left = False
+        """Whether it has been cancelled, closed or interrupted by Ctrl-C, or has dropped its nodes after an error."""
+        self.notes: dict[str, Any] = {}
+        """What the nodes of this one invocation share."""
+
+    @classmethod
+    def of(cls, loop: Any, tasks: Any) -> "RunningGraph":
+        """Return the one for a loop. `tasks` are the futures of a step of it, or None if that step is over."""
+        with _attaching:
+            if not isinstance(loop.stack, cls):
+                loop.stack = cls(loop, tasks)
+                loop.stack._attach(loop)
+        return cast("RunningGraph", loop.stack)
+
+    def _attach(self, loop: Any) -> None:
+        """Ask to be told of the loop's end, and find out whether its caller left before any of our code ran in it."""
+        exits = self._stack._exit_callbacks
+        exits.appendleft((True, self._ended))
+        is_unwinding = not any(getattr(exit, "__self__", None) is loop for _, exit in list(exits))
+        if is_unwinding or (self._commit and not self._commit()):
+            if loop.status == "pending":
+                self._leave()
+            self._end()
+
+    def at_end(self, function: Callable[[], object]) -> None:
+        """Call a function once the graph has ended, and has stored its last checkpoint."""
+        self._at_end.append(function)
+        if not self._end.alive:
+            _call_all(self._at_end)
+
+    def skip_error_handlers(self) -> None:
+        """Keep LangGraph from taking a stopped node for a failed one, whose `error_handler` a resume would run."""
+        if commit := self._commit and self._commit():
+            commit.__self__.node_error_handler_map = {}
+
+    def drain_reason(self) -> str | None:
+        return getattr(getattr(self._loop(), "control", None), "drain_reason", None)
+
+    def has_checkpointer(self) -> bool:
+        return getattr(self._loop(), "checkpointer", None) is not None
+
+    def saves_each_step(self) -> bool:
+        return self.has_checkpointer() and getattr(self._loop(), "durability", None) != "exit"
+
+    def progress(self) -> tuple[str | None, str, int]:
+        """Return the id of the checkpoint that it began from, or None in a fork, and its present one's id and step."""
+        loop: Any = self._loop()
+        began = loop._initial_checkpoint_config["configurable"].get("checkpoint_id") or ""
+        is_fork = loop._addressed_checkpoint_superseded
+        return None if is_fork else began, loop.checkpoint["id"], loop.checkpoint_metadata["step"]
+
+    def _leave(self) -> None:
+        self.skip_error_handlers()
+        self.is_left = True
+
+    def _ended(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        if error and not isinstance(error, GraphBubbleUp):
+            self._leave()
+        self._end()
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> Any:
+        if error and not isinstance(error, Exception):  # after an error, LangGraph lets sync nodes finish
+            self._leave()
+        return self._stack.__exit__(kind, error, traceback)
+
+    def __aexit__(self, kind: Any, error: BaseException | None, traceback: Any) -> Coroutine[Any, Any, Any]:
+        """Unwind in a task. An AnyIO cancel scope cancels LangGraph's own before it starts, so nodes would run on."""
+        if error and not isinstance(error, GraphBubbleUp):
+            self._leave()
+        unwinding = asyncio.ensure_future(self._stack.__aexit__(kind, error, traceback))
+
+        async def unwound() -> Any:
+            return await asyncio.shield(unwinding)
+
+        return unwound()
+
+
+_attaching = threading.RLock()
+
+
+def _call_all(functions: list[Callable[[], object]]) -> None:
+    while functions:
+        functions.pop()()
+
+
+def graphs_around(config: RunnableConfig) -> list[RunningGraph]:
+    """Return the graphs that a node with this config runs in, innermost first."""
+    graphs = []
+    while call := _task_call(config):
+        loop = _loop(config)
+        graphs.append(RunningGraph.of(loop, call.keywords["futures"]()))
+        config = loop.config
+    return graphs
+
+
+def timed_out(config: RunnableConfig) -> Callable[[], bool] | None:
+    """For a node with a `timeout`, return a function that tells whether LangGraph has given this attempt up."""
+    attempt = _timed_attempt(config).get("self")
+    return (lambda: not attempt._active) if attempt else None
+
+
+def _task_call(config: RunnableConfig) -> Any:
+    """Return the `partial` through which a task starts others. It leads to the task, its step and its graph's loop."""
+    return _timed_attempt(config).get("call") or config.get("configurable", {}).get(keys.CONFIG_KEY_CALL)
+
+
+def _timed_attempt(config: RunnableConfig) -> dict[str, Any]:
+    call = config.get("configurable", {}).get(keys.CONFIG_KEY_CALL)
+    return dict(inspect.getclosurevars(call).nonlocals) if inspect.isfunction(call) else {}

@@ -9,18 +9,22 @@ from __future__ import annotations
 import asyncio
 import os
 import sys
+import threading
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine
-from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
-from langgraph.checkpoint.base import BaseCheckpointSaver
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.checkpoint.memory import InMemorySaver
 
+from wayline.engine.run import internals
 from wayline.engine.run.packing_saver import PackingSaver
-from wayline.engine.run.sync_async import callers_loop, sleep
+from wayline.engine.run.sync_async import callers_loop, either, sleep
 from wayline.state.errors import ResumeError
 from wayline.state.values import digest
 
@@ -28,6 +32,8 @@ T = TypeVar("T")
 Release = Callable[[], object]
 PATIENCE = 1.0
 """How many seconds a run waits for a busy thread. That lets a dropped stream close."""
+_RECENT = 8
+"""How many of a parent's checkpoints are searched for those of a rival."""
 
 
 class Place(Protocol):
@@ -56,14 +62,122 @@ async def lock_thread(saver: BaseCheckpointSaver[Any], thread: object, *, is_ser
     deadline, pause = time.monotonic() + PATIENCE, 0.001
     while (release := await place.try_lock(str(thread))) is None:
         if time.monotonic() > deadline and not is_served:
-            raise busy(thread)
+            raise ResumeError(
+                f"Thread {thread!r} is busy with another run. Wait for that to end, or use another thread."
+            )
         await sleep(pause)
         pause = min(2 * pause, 0.05)
     return release
 
 
-def busy(thread: object) -> ResumeError:
-    return ResumeError(f"Thread {thread!r} is busy with another run. Wait for that to end, or use another thread.")
+class AtWork:
+    """Counts the parts of a run that are at work, and unlocks its thread when the last of them has ended."""
+
+    def __init__(self) -> None:
+        self._parts: dict[object, object] = {}
+        self._unlocks: list[Release] = []
+
+    def __len__(self) -> int:
+        return len(self._parts)
+
+    def begin(self, name: str | None = None) -> Release:
+        """Count one more part, and return the function that ends it. Calling that again does nothing."""
+        self._parts[part := name or object()] = mine = object()
+        return partial(self._end, part, mine)
+
+    async def wait_for(self, name: str) -> None:
+        while name in self._parts:
+            await sleep(0.01)
+
+    @contextmanager
+    def part(self) -> Iterator[None]:
+        end = self.begin()
+        try:
+            yield
+        finally:
+            end()
+
+    def at_end(self, unlock: Release) -> None:
+        self._unlocks.append(unlock)
+        self._unlock_if_idle()
+
+    def _end(self, part: object, mine: object) -> None:
+        if self._parts.get(part) is mine:
+            self._parts.pop(part, None)
+            self._unlock_if_idle()
+
+    def _unlock_if_idle(self) -> None:
+        """Take no mutex here: the garbage collector may end a dropped stream's run at any point."""
+        while not self._parts:
+            try:
+                unlock = self._unlocks.pop()
+            except IndexError:
+                return
+            unlock()
+
+
+async def share_parents_lock(saver: BaseCheckpointSaver[Any], config: RunnableConfig, *, is_served: bool) -> Release:
+    """Lock the thread of the plain `StateGraph` around a node, and return the function that ends the node's share.
+
+    The first of our nodes in it takes the lock, and the parent keeps that until it ends.
+    """
+    if not (graphs := internals.graphs_around(config)):
+        return lambda: None
+    parent = graphs[-1]
+    claim: _Claim = parent.notes.setdefault("claim", _Claim())
+    while not claim.turn.acquire(blocking=False):
+        await sleep(0.005)
+    try:
+        if claim.refusal:
+            raise claim.refusal
+        if not claim.at_work:
+            await _lock_parent(saver, config, parent, claim.at_work, is_served)
+        return claim.at_work.begin()
+    except ResumeError as refusal:
+        claim.refusal = refusal
+        parent.skip_error_handlers()
+        raise
+    finally:
+        claim.turn.release()
+
+
+@dataclass
+class _Claim:
+    """The lock of one invocation of a parent graph."""
+
+    at_work: AtWork = field(default_factory=AtWork)
+    turn: threading.Lock = field(default_factory=threading.Lock)
+    refusal: ResumeError | None = None
+
+
+async def _lock_parent(
+    saver: BaseCheckpointSaver[Any],
+    config: RunnableConfig,
+    parent: internals.RunningGraph,
+    at_work: AtWork,
+    is_served: bool,
+) -> None:
+    thread = config["configurable"].get("thread_id")
+    with at_work.part():
+        at_work.at_end(await lock_thread(saver, thread, is_served=is_served))
+        if await _is_overtaken(saver, thread, *parent.progress()):
+            raise ResumeError(f"Thread {thread!r} has been taken further by another run since this one began.")
+        parent.at_end(at_work.begin())
+
+
+async def _is_overtaken(saver: BaseCheckpointSaver[Any], thread: object, began: str | None, id: str, step: int) -> bool:
+    """Whether another run has reached this step first. A parent reads its thread before we can lock it."""
+    if began is None:
+        return False
+    where: RunnableConfig = {"configurable": {"thread_id": str(thread), "checkpoint_ns": ""}}
+
+    async def alist(config: RunnableConfig, limit: int) -> Iterator[CheckpointTuple]:
+        return iter([each async for each in saver.alist(config, limit=limit)])
+
+    newer = [each for each in await either(saver.list, alist, where, limit=_RECENT) if each.checkpoint["id"] > began]
+    return any(
+        each.metadata["step"] > step or (each.metadata["step"] == step and each.checkpoint["id"] < id) for each in newer
+    )
 
 
 async def _place_of(saver: Any, is_served: bool) -> Place:

@@ -21,6 +21,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from wayline.engine.run import internals
 from wayline.engine.run.entries import CallEnded
 from wayline.engine.run.journal import Journal
+from wayline.engine.run.locks import AtWork
 from wayline.engine.run.scope import Run
 from wayline.engine.run.snapshots import RunnableGraph
 from wayline.engine.run.sync_async import either
@@ -58,6 +59,7 @@ class Child:
     run: Run | None = None
     began: int = 0
     """The journal's sequence number when it began."""
+    at_work: AtWork = field(default_factory=AtWork)
 
     def has_acted(self) -> bool:
         """Whether a write of its node may have taken effect since it began."""

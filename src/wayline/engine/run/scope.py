@@ -15,6 +15,7 @@ from wayline.engine.run.entries import Question, Restarted
 from wayline.engine.run.journal import Journal
 from wayline.engine.run.ledger import Ledger
 from wayline.engine.run.live_state import LiveState
+from wayline.engine.run.locks import AtWork
 from wayline.engine.run.meter import Meter, Tallies
 from wayline.engine.run.sync_async import Job
 from wayline.state.calls import Approvals, Rule
@@ -32,7 +33,7 @@ SERVED = "__wayline_served"
 RUN_NUMBER = "__wayline_run_number"
 """The config key of a served run's number in its thread."""
 STOP = "__wayline_stop"
-"""The config key of a `StopSignal` with which the server stops a run, and lets its calls under way end."""
+"""The config key of a `StopSignal` with which the server, a batch or `compare` stops a run from outside."""
 
 
 class RunStopped(BaseException):
@@ -42,18 +43,21 @@ class RunStopped(BaseException):
 class StopSignal:
     """Tells a run, and all that it started, to begin no further call. A part of a run may have one of its own."""
 
-    def __init__(self, outer: StopSignal | None = None) -> None:
-        self._outer, self._is_set = outer, False
+    def __init__(self, outer: StopSignal | None = None, has_left: Callable[[], bool] | None = None) -> None:
+        """The signal counts as set if `outer` is, or if `has_left` says that the work's caller is gone."""
+        self._outer, self._has_left, self._is_set = outer, has_left, False
 
     def set(self) -> None:
         self._is_set = True
 
+    def is_set(self) -> bool:
+        has_left = self._has_left is not None and self._has_left()
+        return self._is_set or has_left or (self._outer is not None and self._outer.is_set())
+
     def check(self) -> None:
         """Raise `RunStopped` if this signal or one around it is set. Every model call and tool call does this first."""
-        if self._is_set:
+        if self.is_set():
             raise RunStopped
-        if self._outer:
-            self._outer.check()
 
 
 @dataclass
@@ -73,6 +77,8 @@ class Run:
     meter: Meter
     events: EventSink
     stop: StopSignal = field(default_factory=StopSignal)
+    at_work: AtWork = field(default_factory=AtWork)
+    """What keeps the thread locked."""
     path: tuple[str, ...] = ()
     approve: frozenset[str] = frozenset()
     """The tools that wait for a person, here and in every agent below."""

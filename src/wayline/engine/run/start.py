@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
-import asyncio
 import re
+import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self, cast
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.errors import GraphBubbleUp
 from langgraph.types import Command, Interrupt
 
-from wayline.engine.run import attachments, forks, internals, locks, past_states, restarts, snapshots, telemetry
+from wayline.engine.run import attachments, forks, internals, locks, past_states, restarts, snapshots, stopping, telemetry
 from wayline.engine.run.entries import Attachment, Question, Restarted
 from wayline.engine.run.journal import Journal
 from wayline.engine.run.meter import Meter
 from wayline.engine.run.replies import keep_replies
-from wayline.engine.run.scope import RUN, RUN_NUMBER, SERVED, STOP, EventSink, Run, StopSignal
+from wayline.engine.run.scope import RUN, RUN_NUMBER, SERVED, EventSink, Run, StopSignal
 from wayline.engine.run.snapshots import RunnableGraph
-from wayline.engine.run.sync_async import either
+from wayline.engine.run.sync_async import either, sleep
 from wayline.state.budget import Usage
 from wayline.state.calls import needs_checkpointer
 from wayline.state.errors import AuthorError, ResumeError, WaylineError
@@ -37,9 +38,12 @@ class Invocation:
     def __init__(self, graph: RunnableGraph, input: Any, config: RunnableConfig | None) -> None:
         self.graph, self.input = graph, input
         self._given, self._full = config or {}, internals.full_config(graph.config, config)
-        self._unlock: locks.Release | None = None
-        self._stop: StopSignal | None = None
-        """Set if this graph is the outermost."""
+        self.reader = stopping.Reader()
+        self._stop = StopSignal(stopping.outer_signal(self._full), self.reader.has_left)
+        self._joined: Run | None = self._full["configurable"].get(RUN) if internals.is_nested(self._full) else None
+        """The run that this graph is a part of. None if it is the outermost."""
+        self._at_work = self._joined.at_work if self._joined else locks.AtWork()
+        self._ends = ExitStack()
         self._span: Span | None = None
         self._may_have_forked = False
         self.run: Run | None = None
@@ -49,9 +53,12 @@ class Invocation:
         return {**self._given, "configurable": self._full["configurable"]}
 
     async def start_run(self) -> None:
-        graph, nested = self.graph, internals.is_nested(self._full)
-        run: Run | None = self._full["configurable"].get(RUN) if nested else None
+        graph, nested, run = self.graph, internals.is_nested(self._full), self._joined
+        self._stop.check()
         saver = internals.checkpointer(self._full, graph.checkpointer) if graph.checkpointer is not False else None
+        if saver and nested and not run:
+            is_served = SERVED in self._full["configurable"]
+            self._at_work.at_end(await locks.share_parents_lock(saver, self._full, is_served=is_served))
         child = await self._claim_place(run, saver) if nested else None
         if saver:
             self._full = internals.durable_by_default(self._full)
@@ -76,6 +83,8 @@ class Invocation:
             self._full = await restarts.before_update(self._full, saver)
         if child:
             child.namespace = internals.namespace(self._full)
+            await child.at_work.wait_for("attempt")  # one that timed out may still be at work there
+            (self._ends.callback if run else self._at_work.at_end)(child.at_work.begin("attempt"))
         return child
 
     def _with_tracing(self, run: Run, *, is_outermost: bool) -> Run:
@@ -100,7 +109,7 @@ class Invocation:
         await attachments.restore_media(values, self.run.journal.stored, self.run.tallies)
         has_ended = values.get("stop_reason") and values.get("trace") and isinstance(values["trace"][-1], Finished)
         names = (entry.key for entry in self.run.journal.entries(Attachment))
-        if self._stop and has_ended and (made := await self.run.journal.stored.read(names)):
+        if not self._joined and has_ended and (made := await self.run.journal.stored.read(names)):
             values["attachments"] = made
 
     def _meter(self, journal: Journal, outer: Meter | None, carried: Usage | None = None) -> Meter:
@@ -111,6 +120,7 @@ class Invocation:
         return Meter(key, self.graph.budget, (usage + (carried or Usage()), seconds), outer, pools=pools)
 
     def _join_run(self, run: Run) -> Run:
+        run = replace(run, stop=self._stop)
         if self.graph.budget is None:
             return run
         path = (*run.path, self._full["metadata"]["langgraph_node"]) if run.meter.pools else run.path
@@ -143,11 +153,10 @@ class Invocation:
         elif saver:
             addressed = self._full["configurable"].get("checkpoint_id") or None
             await forks.note_other_branches(journal, addressed, may_have_forked=self._may_have_forked)
-        self._stop = StopSignal(self._full["configurable"].get(STOP))
         events = EventSink(internals.listener(self._full) if nested else None)
         meter = self._meter(journal, None, journal.header.carried if journal.header else None)
         restarted = next(iter(journal.entries(Restarted)), None)
-        return Run(journal, meter, events, self._stop, is_served=is_served, restarted=restarted)
+        return Run(journal, meter, events, self._stop, self._at_work, is_served=is_served, restarted=restarted)
 
     @property
     def _run_id(self) -> str | None:
@@ -237,19 +246,26 @@ class Invocation:
             raise AuthorError(
                 'With a checkpointer, invoke needs a thread: config={"configurable": {"thread_id": "1"}}.'
             )
-        self._unlock = await locks.lock_thread(saver, thread, is_served=SERVED in self._full["configurable"])
+        self._at_work.at_end(await locks.lock_thread(saver, thread, is_served=SERVED in self._full["configurable"]))
 
     @contextmanager
     def stopped_if_left(self) -> Iterator[None]:
-        """Set the run's stop signal if its caller leaves: by Ctrl-C, a cancel, or closing the stream."""
+        """Set the stop signal if the graph is left early: by an error, Ctrl-C, a cancel, or closing the stream."""
         try:
             yield
-        except (KeyboardInterrupt, GeneratorExit, asyncio.CancelledError):
-            if self._stop:
+        except BaseException as error:
+            if not isinstance(error, GraphBubbleUp):
                 self._stop.set()
             raise
 
+    async def wait_for_work_left(self) -> None:
+        """Give the calls that a stop has left under way a moment to end, before the caller closes its checkpointer."""
+        deadline = time.monotonic() + stopping.GRACE
+        while not self._joined and len(self._at_work) > 1 and self._stop.is_set() and time.monotonic() < deadline:
+            await sleep(0.005)
+
     def __enter__(self) -> Self:
+        self._ends.callback(self._at_work.begin())
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, *_: object) -> None:
@@ -257,8 +273,7 @@ class Invocation:
             error.ledger = self.writes()
         if self._span:
             telemetry.end(self._span, error)
-        if self._unlock:
-            self._unlock()
+        self._ends.close()
 
 
 def _is_by_id(resume: Any) -> bool:

@@ -6,7 +6,7 @@ import functools
 import inspect
 import math
 import time
-from collections.abc import AsyncIterator, Generator, Iterator
+from collections.abc import AsyncIterator, Callable, Generator, Iterator
 from contextvars import ContextVar
 from inspect import Parameter
 from typing import Any, NamedTuple
@@ -86,7 +86,8 @@ class FunctionTool(StructuredTool):
     ) -> Any:
         if self.func is None:
             raise NotImplementedError(f"{self.name} is async. Use ainvoke.")
-        result = finished(self._call(self.func, values, config, run_manager))
+        with _call.get().around(is_async=False):
+            result = finished(self._call(self.func, values, config, run_manager))
         return self._for_message(result) if as_message else result
 
     async def _arun(  # type: ignore[override]
@@ -98,7 +99,8 @@ class FunctionTool(StructuredTool):
     ) -> Any:
         if self.coroutine is None:
             return await run_in_executor(config, self._run, values, as_message, config, run_manager.get_sync())
-        result = await afinished(self._call(self.coroutine, values, config, run_manager))
+        with _call.get().around(is_async=True):
+            result = await afinished(self._call(self.coroutine, values, config, run_manager))
         return self._for_message(result) if as_message else result
 
     def _call(self, function: Function, values: dict[str, Any], config: RunnableConfig, run_manager: Any) -> Any:
@@ -191,21 +193,41 @@ def _has_alias(parameter: Parameter) -> bool:
 MOST_ITEMS = 1_000_000
 
 
+Around = Callable[..., contextlib.AbstractContextManager[None]]
+
+
+def _nothing_around(is_async: bool) -> contextlib.AbstractContextManager[None]:
+    return contextlib.nullcontext()
+
+
 class _Call(NamedTuple):
     deadline: float = math.inf
     loop: asyncio.AbstractEventLoop | None = None
+    around: Around = _nothing_around
+    """Wraps a `FunctionTool`'s function, inside LangChain's callbacks."""
 
 
 _call = ContextVar("wayline_call", default=_Call())  # noqa: B039  (it cannot change)
 
 
 @contextlib.contextmanager
-def limited_to(seconds: float | None) -> Iterator[None]:
-    token = _call.set(_Call(math.inf if seconds is None else time.monotonic() + seconds, callers_loop()))
+def limited_to(seconds: float | None, around: Around) -> Iterator[None]:
+    token = _call.set(_Call(math.inf if seconds is None else time.monotonic() + seconds, callers_loop(), around))
     try:
         yield
     finally:
         _call.reset(token)
+
+
+def call_sync(tool: BaseTool, given: Any, config: RunnableConfig) -> Any:
+    """Call a tool under `limited_to`, to its end."""
+    with (_nothing_around if isinstance(tool, FunctionTool) else _call.get().around)(is_async=False):
+        return finished(tool.invoke(given, config))
+
+
+async def call_async(tool: BaseTool, given: Any, config: RunnableConfig) -> Any:
+    with (_nothing_around if isinstance(tool, FunctionTool) else _call.get().around)(is_async=True):
+        return await afinished(tool.ainvoke(given, config))
 
 
 def finished(result: Any) -> Any:
