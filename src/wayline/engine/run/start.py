@@ -14,7 +14,17 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.errors import GraphBubbleUp
 from langgraph.types import Command, Interrupt
 
-from wayline.engine.run import attachments, forks, internals, locks, past_states, restarts, snapshots, stopping, telemetry
+from wayline.engine.run import (
+    attachments,
+    forks,
+    internals,
+    locks,
+    past_states,
+    restarts,
+    snapshots,
+    stopping,
+    telemetry,
+)
 from wayline.engine.run.entries import Attachment, Question, Restarted
 from wayline.engine.run.journal import Journal
 from wayline.engine.run.meter import Meter
