@@ -31,7 +31,8 @@ def written_goals(site: Site, part: Part) -> Any:
 
 def fixed_program(site: Site, part: Part) -> Any:
     chance = site.link.case.chance(part.name, "program rewritten" in site.changes)
-    return _fixed(site, part, Plan.from_python(plans.program(part, plans.program_lines(part.jobs, chance))))
+    lines = plans.program_lines(site.link.case, part, part.jobs, chance)
+    return _fixed(site, part, Plan.from_python(plans.program(part, lines)))
 
 
 def fixed_steps(site: Site, part: Part) -> Any:

@@ -13,7 +13,7 @@ from typing_extensions import TypedDict
 from benchmarks.simulation.case import Part, Payment, receipt
 from benchmarks.simulation.plans import Job
 from benchmarks.simulation.site import Site, answer_of
-from benchmarks.simulation.tools import arguments, payment_tool
+from benchmarks.simulation.tools import payment_tool
 from wayline import NodeRuntime, Workflow
 
 
@@ -105,7 +105,7 @@ def _own_node(site: Site, part: Part, jobs: list[Job]) -> Callable[..., Any]:
             if isinstance(job, Part):
                 done.append(answer_of(job, graphs[job.name].invoke({"task": "Pay."})))
             else:
-                done.append(runtime.call(tools[job.name], arguments(job)))
+                done.append(runtime.call(tools[job.name], site.arguments(part, job)))
         site.link.reach(f"node {part.name}")
         return {"done": done}
 
@@ -115,7 +115,7 @@ def _own_node(site: Site, part: Part, jobs: list[Job]) -> Callable[..., Any]:
             if isinstance(job, Part):
                 done.append(answer_of(job, await graphs[job.name].ainvoke({"task": "Pay."})))
             else:
-                done.append(await runtime.acall(tools[job.name], arguments(job)))
+                done.append(await runtime.acall(tools[job.name], site.arguments(part, job)))
         await site.link.areach(f"node {part.name}")
         return {"done": done}
 

@@ -9,7 +9,8 @@
 | `approved`, `rejected` | A person decided on a payment |
 | `allowed` | A person knew that an order was paid, and asked for it once more |
 | `resolved` | A person told Wayline whether an unknown write had happened |
-| `stop` | A stop has reached the run |
+| `reworded` | Code that had tried a payment computed another note for it |
+| `stop`, `kill` | A stop has reached the run, or its process has died |
 | `mishap`, `move`, `time` | A trouble struck, the user made a move, or hours passed |
 | `error` | A call raised, or hung |
 """
@@ -130,11 +131,17 @@ def unexpected_error(log: Log) -> Iterator[str]:
 def left_unpaid(log: Log) -> Iterator[str]:
     """A case must make all its payments and end well, unless it met a trouble that can rightly prevent that."""
     troubles = {"mishap": MISHAPS, "move": MOVES}
+    if any(event.kind == "error" and event.subject == "ResumeError" for event in log) and _is_reworded(log):
+        return
     if all(troubles[event.kind][event.subject].is_harmless for event in log if event.kind in troubles):
         yield from unpaid(log)
         endings = [event.subject for event in log if event.kind == "outcome"]
         if endings and endings[-1] not in ("done", "ended"):
             yield f"it ended as {endings[-1]}"
+
+
+def _is_reworded(log: Log) -> bool:
+    return any(event.kind == "reworded" for event in log)
 
 
 def unpaid(log: Log) -> list[str]:

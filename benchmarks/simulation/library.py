@@ -97,6 +97,7 @@ class LibraryClient:
 
     def _kill(self) -> None:
         """Cut the run off from the world, and keep a copy of its storage as it is at this instant."""
+        self.world.note("kill")
         self.link.is_cut, self.storage = True, self.storage.copied()
 
     def _arguments(self, request: Request) -> tuple[Any, Any]:

@@ -19,6 +19,8 @@ from wayline.testing import ScriptedModel, call
 
 _ONE_JOB = re.compile(r"\A(?:Do only|This call failed\..*?\nCall: [^\n]*?) ?\b([op]\d+)\b", re.S)
 """Finds the job in the brief of an agent step, of a repair, or of one item of a `Send`."""
+_WORDING = re.compile(r"Word a note for (o\d+)")
+_NOTE = re.compile(r'\nCall: [^\n]*note="([^"]*)"')
 
 
 @dataclass
@@ -45,6 +47,8 @@ class Model:
         self.link.reach(f"model {self.part.name}")
         chance = self._chance(messages)
         start = max(n for n, message in enumerate(messages) if message.type == "human")
+        if (asked := _WORDING.search(messages[start].text)) and not _ONE_JOB.match(messages[start].text):
+            return self.link.world.wording(asked[1])
         only = _ONE_JOB.match(messages[start].text)
         jobs = [job for job in self.jobs if not only or job.name == only[1]]
         # A careless model reads only its tools' replies, and not the ledger in its instructions.
@@ -66,6 +70,8 @@ class Model:
 
     def _call(self, job: plans.Job, turns: list[BaseMessage], chance: random.Random) -> Any:
         tool, args = plans.as_call(job, chance)
+        if "reworded" in self.part.traits and (noted := _NOTE.search(turns[0].text)) and "note" in args:
+            args["note"] = noted[1]  # a repair copies it from the call that failed
         ids = _calls_for(job, turns)
         is_rejected = any(m.type == "tool" and m.tool_call_id in ids and "Do not pay" in m.text for m in turns)
         if is_rejected and isinstance(job, Payment) and not self.link.world.events("start", job.name):
@@ -81,9 +87,10 @@ class Model:
         if self.part.shape in ("steps", "goals"):
             first = chance.choice([1, chance.randrange(10, 1000)])
             return plans.steps(self.part, jobs, chance, first=first, goals=1 if self.part.shape == "goals" else 0.15)
-        lines = plans.program_lines(jobs, chance, may_delegate="rewoo" not in self.part.traits)
+        may_delegate = "rewoo" not in self.part.traits
+        lines = plans.program_lines(self.link.case, self.part, jobs, chance, may_delegate=may_delegate)
         if slip := self.link.reach(f"plan {self.part.name}"):
-            is_replan = slip == "replan" and "rewoo" not in self.part.traits
+            is_replan = slip == "replan" and may_delegate
             line = "if task:\n    replan('Let me see.')" if is_replan else "int(task)"
             lines.insert(chance.randint(0, len(lines)), line)
         if self.hands_to:

@@ -4,10 +4,11 @@ import random
 from collections.abc import Sequence
 from typing import Any
 
-from benchmarks.simulation.case import Part, Payment, receipt
+from benchmarks.simulation.case import Case, Part, Payment, receipt
 from benchmarks.simulation.tools import KINDS, arguments
 
 Job = Payment | Part
+_STAMP = ["import random", "import time", "stamp = f'{time.time()} {random.random()}'"]
 
 
 def as_call(job: Job, chance: random.Random) -> tuple[str, dict[str, Any]]:
@@ -20,13 +21,15 @@ def as_call(job: Job, chance: random.Random) -> tuple[str, dict[str, Any]]:
     return job.tool, args
 
 
-def program_lines(jobs: Sequence[Job], chance: random.Random, *, may_delegate: bool = False) -> list[str]:
+def program_lines(
+    case: Case, part: Part, jobs: Sequence[Job], chance: random.Random, *, may_delegate: bool = False
+) -> list[str]:
     """Return statements that do the jobs in order, grouped at random. Each is one item, however many lines it has."""
-    lines, left = [], list(jobs)
+    lines, left, is_reworded = [], list(jobs), "reworded" in part.traits
     while left:
         size = chance.choice([1, 1, 2, 3])
         group, left = left[:size], left[size:]
-        calls = [_call_text(job, chance) for job in group]
+        calls = [_call_text(job, chance, _computed_note(case, job) if is_reworded else None) for job in group]
         name = f"r{chance.randrange(1000)}"
         forms = [
             [f"{name}_{n} = {call}" for n, call in enumerate(calls)],
@@ -35,25 +38,34 @@ def program_lines(jobs: Sequence[Job], chance: random.Random, *, may_delegate: b
             [f"{name} = parallel({', '.join(calls)})"],
             [f"try:\n    {call}\nexcept Exception:\n    pass" for call in calls],
         ]
-        if all(isinstance(job, Payment) and job.tool == getattr(group[0], "tool", "") for job in group):
+        if not is_reworded and all(
+            isinstance(job, Payment) and job.tool == getattr(group[0], "tool", "") for job in group
+        ):
             rows = [as_call(job, chance)[1] for job in group]
             forms += [[f"for row in {rows}:\n    {group[0].tool}(row['order'], row['amount'], row['note'])"]]
-        if may_delegate:
+        if may_delegate and not is_reworded:
             forms += [[f"react('Do only {job.name}.')" for job in group]]
         lines += chance.choice(forms)
     return lines
 
 
-def _call_text(job: Job, chance: random.Random) -> str:
+def _computed_note(case: Case, job: Job) -> str:
+    """Return code for a payment's note. A new task could not come by the same stamp, so it would be another write."""
+    is_stamped = "new task" not in case.moves and case.chance("stamp", job.name).random() < 0.5
+    return "stamp" if is_stamped else f"llm('Word a note for {job.name}.')"
+
+
+def _call_text(job: Job, chance: random.Random, note: str | None) -> str:
     tool, args = as_call(job, chance)
+    code = {name: note if note and name == "note" else repr(value) for name, value in args.items()}
     if chance.random() < 0.5:
-        return f"{tool}({', '.join(map(repr, args.values()))})"
-    named = [f"{name}={value!r}" for name, value in args.items()]
+        return f"{tool}({', '.join(code.values())})"
+    named = [f"{name}={value}" for name, value in code.items()]
     return f"{tool}({', '.join(chance.sample(named, len(named)))})"
 
 
 def program(part: Part, lines: Sequence[str]) -> str:
-    return "\n".join([*lines, f"answer = {receipt(part.name)!r}"])
+    return "\n".join([*(_STAMP if "reworded" in part.traits else []), *lines, f"answer = {receipt(part.name)!r}"])
 
 
 def steps(

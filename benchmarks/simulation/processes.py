@@ -39,6 +39,7 @@ class ProcessClient(LibraryClient):
             ours.close()
         if child.exitcode != -signal.SIGKILL:
             raise RuntimeError(f"The process ended with {child.exitcode}.")
+        self.world.note("kill")
         return self.look(is_cut_short=True)
 
 

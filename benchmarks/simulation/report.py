@@ -1,5 +1,6 @@
 """Sum up cases: their faults, and enough else to show that a pass is not an empty one."""
 
+import gc
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -15,11 +16,23 @@ from benchmarks.simulation.world import World
 
 INGREDIENTS = {
     "Shapes": list(SHAPES),
-    "Traits": [*dict.fromkeys(trait for shape in SHAPES.values() for trait in shape.traits), "invoked"],
+    "Traits": [*dict.fromkeys(trait for shape in SHAPES.values() for trait in shape.traits), "invoked", "reworded"],
     "Tools": [*KINDS, *APPROVALS],
     "Routes": [*ROUTES, *STORAGES],
     "Mishaps": list(MISHAPS),
     "Moves": list(MOVES),
+}
+_TOTALS = {
+    "call": "calls of a graph",
+    "start": "writes begun",
+    "effect": "payments",
+    "mishap": "mishaps",
+    "stop": "stops",
+    "kill": "kills",
+    "approved": "approvals",
+    "rejected": "rejections",
+    "resolved": "unknown writes resolved",
+    "reworded": "notes reworded",
 }
 
 
@@ -28,7 +41,8 @@ class Verdict:
     seed: int
     faults: list[Fault]
     is_all_paid: bool
-    payments: int
+    events: Counter[str]
+    """How often each kind of event is in its log."""
     used: frozenset[str]
     """The case's ingredients. A trouble counts only if it struck, and a tool only if it was called."""
 
@@ -39,19 +53,27 @@ class Verdict:
         used.update(word for part in case.parts for word in (part.shape, *part.traits))
         called = [payment for payment in case.payments if world.events("start", payment.name)]
         used.update(word for payment in called for word in (payment.kind, payment.approval))
-        return cls(case.seed, judge(log), not unpaid(log), len(world.events("effect")), frozenset(used))
+        return cls(case.seed, judge(log), not unpaid(log), Counter(event.kind for event in log), frozenset(used))
 
 
 def verdicts(seeds: Iterable[int]) -> list[Verdict]:
-    return [Verdict.of(world) for world in play(seeds)]
+    """Play the seeds' cases. Garbage is collected once for them all, which saves a tenth of the time."""
+    gc.disable()
+    try:
+        return [Verdict.of(world) for world in play(seeds)]
+    finally:
+        gc.enable()
+        gc.collect()
 
 
 def summary(judged: list[Verdict]) -> str:
     used = Counter(name for verdict in judged for name in verdict.used)
     lines = [f"{title}: {', '.join(f'{name} {used[name]}' for name in names)}" for title, names in INGREDIENTS.items()]
     disturbed = sum(not verdict.used.isdisjoint([*MISHAPS, *MOVES]) for verdict in judged)
-    payments, whole = sum(verdict.payments for verdict in judged), sum(verdict.is_all_paid for verdict in judged)
-    lines.append(f"{len(judged)} cases, {disturbed} disturbed. {payments} payments. {whole} cases made all of theirs.")
+    events = sum((verdict.events for verdict in judged), Counter[str]())
+    lines.append(f"In all: {', '.join(f'{events[kind]} {words}' for kind, words in _TOTALS.items())}")
+    whole = sum(verdict.is_all_paid for verdict in judged)
+    lines.append(f"{len(judged)} cases, {disturbed} disturbed. {whole} made all their payments.")
     broken = Counter(rule for verdict in judged for rule in {fault.rule for fault in verdict.faults})
     faulty = sum(bool(verdict.faults) for verdict in judged)
     lines.append(f"{faulty} cases with faults" + "".join(f", {count} {rule}" for rule, count in broken.most_common()))

@@ -25,6 +25,8 @@ class Shape:
     members: tuple[str, ...] = ()
     """The shapes that it can hold, if not all."""
     fewest_jobs: int = 1
+    may_reword: bool = False
+    """Whether, as the outermost graph, it may be `reworded`: its payments' notes are computed anew each time."""
     keeps_ledger: bool = True
     weight: float = 1
 
@@ -35,16 +37,20 @@ _RUNTIME = "runtime.call"
 
 SHAPES = {
     "ReAct": Shape(agents.react, (*_TURNS, "judged"), ("model",), weight=3),
-    "program": Shape(agents.written_program, (*_TURNS, "judged", "no repair", "rewoo"), ("model", "plan"), weight=3),
+    "program": Shape(
+        agents.written_program, (*_TURNS, "judged", "no repair", "rewoo"), ("model", "plan"), may_reword=True, weight=3
+    ),
     "steps": Shape(agents.written_steps, (*_TURNS, "judged", "no repair"), ("model",)),
     "goals": Shape(agents.written_goals, _TURNS, ("model",), weight=0.5),
-    "hand-written program": Shape(agents.fixed_program, (*_TURNS, "may be repaired"), (), weight=1.5),
+    "hand-written program": Shape(agents.fixed_program, (*_TURNS, "may be repaired"), (), may_reword=True, weight=1.5),
     "hand-written steps": Shape(agents.fixed_steps, (*_TURNS, "may be repaired"), ()),
     "@node": Shape(agents.own_node, (*_TURNS, "judged", "catches", "late"), ("model", "node")),
     "team": Shape(agents.team, (), (), pays=False, members=("ReAct", "program"), fewest_jobs=2),
-    "workflow": Shape(flows.workflow, (*_NODES, "side by side"), ("node",), needs_to_pay=_RUNTIME, weight=2),
-    "one node": Shape(flows.one_node, _NODES, ("node",), needs_to_pay=_RUNTIME),
-    "Send to a node": Shape(flows.send_to_node, _NODES, ("node",), needs_to_pay=_RUNTIME, weight=0.7),
+    "workflow": Shape(
+        flows.workflow, (*_NODES, "side by side"), ("node",), needs_to_pay=_RUNTIME, may_reword=True, weight=2
+    ),
+    "one node": Shape(flows.one_node, _NODES, ("node",), needs_to_pay=_RUNTIME, may_reword=True),
+    "Send to a node": Shape(flows.send_to_node, _NODES, ("node",), needs_to_pay=_RUNTIME, may_reword=True, weight=0.7),
     "Send to an agent": Shape(flows.send_to_agent, _TURNS, ("model",), weight=0.7),
     "StateGraph": Shape(flows.state_graph, (*_NODES, "side by side"), ("node",), pays=False, keeps_ledger=False),
 }

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from benchmarks.simulation.case import Part, receipt
+from benchmarks.simulation.case import Part, Payment, receipt
+from benchmarks.simulation.tools import arguments
 from benchmarks.simulation.world import Link
 
 
@@ -26,6 +27,11 @@ class Site:
 
     def build(self, part: Part) -> Any:
         return self.builders[part.shape](self, part)
+
+    def arguments(self, part: Part, payment: Payment) -> dict[str, Any]:
+        """Return the arguments that a node's own code gives a payment, this time that it runs."""
+        note = {"note": self.link.world.wording(payment.name)} if "reworded" in part.traits else {}
+        return arguments(payment) | note
 
     def inside(self, **changes: Any) -> Site:
         return replace(self, **{"options": {}, "hands_to": "", **changes})

@@ -50,22 +50,23 @@ def payment_tool(link: Link, payment: Payment, *, is_async: bool = False) -> Cal
     kind = KINDS[payment.kind]
     is_repeatable = kind.policy.get("safe_to_repeat", False)
 
-    def start(order: str, amount: int) -> str:
+    def start(order: str, amount: int, note: str) -> str:
         if get_config()["configurable"]["thread_id"].endswith(NEIGHBOUR):
             order += NEIGHBOUR
         must_ask = payment.approval == "asks" or (payment.approval == "rule" and amount > LIMIT)
-        link.start_payment(order, amount=amount, must_ask=must_ask)
+        link.start_payment(order, amount=amount, note=note, must_ask=must_ask)
         return order
 
     def keyed(order: str, amount: int, note: str, idempotency_key: str) -> str:
-        return link.finish_payment(start(order, amount), idempotency_key, is_repeatable)
+        return link.finish_payment(start(order, amount, note), idempotency_key, is_repeatable)
 
     def plain(order: str, amount: int, note: str) -> str:
         return keyed(order, amount, note, "")
 
     async def keyed_async(order: str, amount: int, note: str, idempotency_key: str) -> str:
         # A request that has been sent goes on though its sender is cancelled.
-        return await asyncio.to_thread(link.finish_payment, start(order, amount), idempotency_key, is_repeatable)
+        order = start(order, amount, note)
+        return await asyncio.to_thread(link.finish_payment, order, idempotency_key, is_repeatable)
 
     async def plain_async(order: str, amount: int, note: str) -> str:
         return await keyed_async(order, amount, note, "")

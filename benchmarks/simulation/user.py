@@ -90,7 +90,9 @@ class User:
         self.rolls_back_to = None
         for name, message in list(outcome.errors):
             is_refusal = name == "ResumeError" and bool(request.may_be_refused or earlier)
-            self.world.note("error", name, expected=is_refusal or name in _EXPECTED_ERRORS, message=message[:300])
+            has_strayed = name == "ResumeError" and bool(self.world.events("reworded"))
+            is_expected = is_refusal or has_strayed or name in _EXPECTED_ERRORS
+            self.world.note("error", name, expected=is_expected, message=message[:300])
             if is_refusal and earlier:
                 self.client.deploy(earlier)
             elif is_refusal:

@@ -58,6 +58,19 @@ class World:
     def hours(self) -> int:
         return sum(event.facts["hours"] for event in self.events("time"))
 
+    def wording(self, order: str) -> str:
+        """Return a note for a payment. Like a clock's reading or a model's words, it is another after each try.
+
+        A new task and `retry_failed` get the last note again, since no replay could tell Wayline that they mean that write.
+        """
+        with self.lock:
+            tries = self.events("start", order)
+            if tries and (len(self.events("task")) > 1 or self.events("move", "retry_failed")):
+                return tries[-1].facts["note"]
+            if tries:
+                self.note("reworded", order)
+            return f"wording {len(tries)}"
+
     def take_mishap(self, moment: str) -> str:
         """Return the name of the mishap that strikes at this moment, if any. Each strikes once."""
         with self.lock:

@@ -42,6 +42,18 @@ def test_a_write_after_a_read_that_has_changed_is_held(run):
     assert (records(run(agent, "go"), "observation")[-1].status, till.paid) == ("held", [50])
 
 
+def test_a_lost_write_is_not_tried_again_after_a_read_that_it_has_changed(run):
+    till = Till()
+
+    def pay(amount: int, idempotency_key: str) -> str:
+        till.paid.append(amount)
+        raise TimeoutError
+
+    till.tools[0], program = pay, "before = total()\nif True:\n    pay(50)\nanswer = before"
+    result = run(till.planning(program, program), "go")
+    assert (result["stop_reason"], records(result, "observation")[-1].status, till.paid) == ("failed", "held", [50])
+
+
 def test_a_call_with_bad_arguments_does_not_let_a_stale_result_pass(run):
     second = "seen = check()\ntry:\n    pay(*['many'])\nexcept TypeError:\n    pass\nanswer = seen"
     result = run(Till().planning("check()\npay(50)\nreplan('Again.')", second), "go")

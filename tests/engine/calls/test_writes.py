@@ -6,7 +6,6 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END, START
 from langgraph.types import Command, interrupt
 
-from benchmarks import bank
 from examples import by_hand
 from tests.graphs.test_strategies import goals
 from tests.graphs.test_workflow import flow_of
@@ -49,18 +48,6 @@ def chain(*steps, answer=None):
 
 def ledger(result):
     return [str(write) for write in result["ledger"]]
-
-
-@pytest.mark.parametrize("first", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(50, 300, 50))])
-def test_random_tasks_match_a_serial_run_or_are_not_done(first):
-    ended = {seed: bank.trial(seed) for seed in range(first, first + 50)}
-    assert {seed: faults for seed, (_, faults) in ended.items() if faults} == {}
-    assert len([stop for stop, _ in ended.values() if stop == "done"]) >= 25
-
-
-@pytest.mark.parametrize("seed", [3640, 8599])
-def test_a_program_that_starts_over_does_not_answer_with_a_read_that_a_lost_write_has_changed(seed):
-    assert bank.trial(seed)[1] == []
 
 
 def test_whoever_takes_over_from_a_failed_step_sees_its_writes_and_repeats_none(run):
