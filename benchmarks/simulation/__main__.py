@@ -1,4 +1,4 @@
-"""Run seeded cases and report their faults, or with --seed tell one case's story."""
+"""Run seeded cases, print the log of each that has a fault, and sum up what they went through."""
 
 import argparse
 import multiprocessing
@@ -29,9 +29,7 @@ def main() -> None:
     with ProcessPoolExecutor(given.jobs, multiprocessing.get_context("spawn")) as workers:
         for batch in workers.map(verdicts, batches):
             judged += batch
-            for verdict in batch:
-                for rule, detail in verdict.faults:
-                    print(f"seed {verdict.seed}, {rule}: {detail.splitlines()[0]}", flush=True)
+            print(*(f"{verdict.story}\n\n" for verdict in batch if verdict.faults), sep="", end="", flush=True)
     print(summary(judged))
     raise SystemExit(any(verdict.faults for verdict in judged))
 

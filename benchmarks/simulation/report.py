@@ -40,6 +40,8 @@ _TOTALS = {
 class Verdict:
     seed: int
     faults: list[Fault]
+    story: str
+    """The case and its log, if it has a fault. One that came of a race may not come again."""
     is_all_paid: bool
     events: Counter[str]
     """How often each kind of event is in its log."""
@@ -53,7 +55,8 @@ class Verdict:
         used.update(word for part in case.parts for word in (part.shape, *part.traits))
         called = [payment for payment in case.payments if world.events("start", payment.name)]
         used.update(word for payment in called for word in (payment.kind, payment.approval))
-        return cls(case.seed, judge(log), not unpaid(log), Counter(event.kind for event in log), frozenset(used))
+        faults, events = judge(log), Counter(event.kind for event in log)
+        return cls(case.seed, faults, story(world) if faults else "", not unpaid(log), events, frozenset(used))
 
 
 def verdicts(seeds: Iterable[int]) -> list[Verdict]:

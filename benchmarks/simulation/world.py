@@ -61,7 +61,7 @@ class World:
     def wording(self, order: str) -> str:
         """Return a note for a payment. Like a clock's reading or a model's words, it is another after each try.
 
-        A new task and `retry_failed` get the last note again, since no replay could tell Wayline that they mean that write.
+        A new task and `retry_failed` get the last note again. They are no replays, so with another it is another write.
         """
         with self.lock:
             tries = self.events("start", order)
