@@ -129,7 +129,8 @@ async def shape(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     schema = wanted.model_json_schema()
     found = findings(state, scope.run, setup.tools, 2000)
     text = paragraphs(found, briefing(state), f"Answer: {state['answer']}")
-    request = setup.request("solver", f"{setup.prompts.output}\n{as_text(schema)}", briefed(state, text), reserve=True)
+    prompt = f"{setup.prompts.output}\n{as_text(schema)}"
+    request = setup.request("solver", prompt, briefed(state, text, found), reserve=True)
     output, _ = await ask_json(scope, request, schema, lambda reply: read_output(wanted, reply.answer()))
     return {"outcome": "answer", "output": output}
 

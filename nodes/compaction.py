@@ -9,7 +9,17 @@ from langchain_core.messages import AnyMessage, HumanMessage
 from wayline.engine.calls.ledger_text import summary_within, writes_in
 from wayline.engine.model.briefing import paragraphs
 from wayline.engine.model.chain import ask
-from wayline.engine.model.exchange import SUMMARY, Reply, Request, Window, arrange, estimate, size_of, text_of
+from wayline.engine.model.exchange import (
+    SUMMARY,
+    Reply,
+    Request,
+    Window,
+    arrange,
+    estimate,
+    size_of,
+    text_of,
+    with_background,
+)
 from wayline.engine.model.profile import profile_of
 from wayline.engine.model.provider_errors import Overflow
 from wayline.engine.model.setup import Setup
@@ -131,7 +141,9 @@ async def _notes(setup: Setup, scope: Scope, notes: str, messages: Sequence[AnyM
     prompt = f"{setup.prompts.summary} Use at most {max(30, most * 2 // 3)} words."
     for part in _transcripts(messages, min(room, _room(setup, "summary", quotes=False) or room)):
         text = paragraphs(f"Your notes so far:\n{notes}" if notes else "", f"The conversation:\n{part}")
-        request = Request(setup.model_for("summary"), "summary", arrange([prompt], [HumanMessage(text)]))
+        request = Request(
+            setup.model_for("summary"), "summary", arrange([prompt], [with_background(HumanMessage(text), part)])
+        )
         try:
             notes = _clip_to_tokens(await ask(scope, request, Reply.answer, tries=2), 2 * most)
         except (ReplyError, OutOfBudget) as error:

@@ -15,6 +15,7 @@ from langgraph.types import Command, Overwrite
 
 from wayline.engine.calls.forks import check_edit_was_used
 from wayline.engine.model.briefing import findings, paragraphs
+from wayline.engine.model.context import QuestionTooLong
 from wayline.engine.model.setup import Setup
 from wayline.engine.run import forks, internals, old_formats
 from wayline.engine.run.attachments import given_in
@@ -93,6 +94,8 @@ class Node(DualRunnable):
             check_edit_was_used(scope)
         except OutOfBudget as error:
             update = stop("budget", str(error))
+        except QuestionTooLong as error:
+            update = stop("failed", str(error))
         except ReplyError as error:
             update = stop("failed", f"The model gave no usable reply to `{self.name}`. The last problem: {error}")
         except Exception as error:

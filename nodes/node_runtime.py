@@ -180,7 +180,7 @@ class NodeCalls:
         rule = f"Reply with one JSON object of this schema.\n{as_text(schema)}" if output else None
         messages: list[AnyMessage] = arrange([rule], given)
         role = self.node if self.node.isascii() else "node"  # providers get it as the schema's name
-        request = Request(chosen, role, messages, reserve=self._may_use_reserve)
+        request = Request(chosen, role, messages, is_all_question=True, reserve=self._may_use_reserve)
 
         async def reply(scope: Scope) -> str:  # the journal keeps text, since a checkpointer may not know the type
             if output is None:

@@ -68,7 +68,7 @@ async def _verdict(setup: Setup, state: AgentState, scope: Scope) -> Verdict:
         return await _ask_function(setup.judge, state, scope.run.meter)
     found = findings(state, scope.run, setup.tools, 1000)
     text = paragraphs(f"Task: {state['goal']}", found, f"Answer: {state['answer']}")
-    messages = arrange([setup.prompts.judge, f"Rubric: {setup.judge}"], [with_attachments(state, text)])
+    messages = arrange([setup.prompts.judge, f"Rubric: {setup.judge}"], [with_attachments(state, text, found)])
     request = Request(setup.model_for("judge"), "judge", messages, reserve=True)
     score = {"type": "integer", "minimum": 0, "maximum": 10}  # some clients take an enum only of strings
     schema = closed_object(feedback={"type": "string"}, score=score, passed={"type": "boolean"})
@@ -153,7 +153,7 @@ async def _lesson(setup: Setup, state: AgentState, scope: Scope, verdict: Judged
         f"Answer: {verdict.answer}",
         f"Verdict: {verdict.feedback or 'It is wrong.'}",
     ]
-    request = setup.request("executor", setup.prompts.reflect, [with_attachments(state, paragraphs(*parts))])
+    request = setup.request("executor", setup.prompts.reflect, [with_attachments(state, paragraphs(*parts), found)])
     try:
         lesson = await ask(scope, request, Reply.answer, tries=1)
     except ReplyError:

@@ -225,6 +225,8 @@ def rewritten(request: Request, instructions: str | None, messages: Sequence[Any
         messages[places[id(mark)]] if is_same_shape and id(mark) in places else None
         for mark in (request.task, request.opening)
     )
+    if task is None and messages:  # nothing tells the worked examples from the question any more, so none is dropped
+        opening = messages[0]
     whole = arrange([instructions, rules], messages)
     return replace(request, messages=whole, instructions=instructions, task=task, opening=opening)
 

@@ -353,9 +353,9 @@ def test_parallel_results_share_the_room(go, server):
 
 
 def test_a_server_that_cuts_the_prompt_is_named(go, server):
-    model = server.model({"content": "ok", "usage": {"prompt_tokens": 2050, "completion_tokens": 1}})
-    with pytest.warns(UserWarning, match="OLLAMA_CONTEXT_LENGTH"):
-        assert "cut the prompt" in repairs(go(build_agent(model), "word " * 7200))
+    model = server.model(lambda body: {"content": "ok", "usage": {"prompt_tokens": 2050, "completion_tokens": 1}})
+    result = go(build_agent(model), "word " * 7200)
+    assert result["stop_reason"] == "failed" and "OLLAMA_CONTEXT_LENGTH" in result["stop_detail"]
 
 
 def test_a_huge_result_is_read_in_parts_and_referenced_whole(go, server):

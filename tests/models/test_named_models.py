@@ -337,7 +337,8 @@ def test_a_bad_key_is_reported_at_once_and_never_shown(run, named, server, name,
     ],
 )
 def test_an_overflow_is_sent_again_shorter(named, server, name, said):
-    assert build_agent(named(name, Status(400, said), "Read.")).invoke("word " * 3000)["answer"] == "Read."
+    messages = [("user", "word " * 3000), ("ai", "Noted."), ("user", "And now?")]
+    assert build_agent(named(name, Status(400, said), "Read.")).invoke({"messages": messages})["answer"] == "Read."
     assert len(json.dumps(server.requests[1])) < len(json.dumps(server.requests[0]))
 
 

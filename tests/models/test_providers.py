@@ -97,19 +97,22 @@ def test_tools_that_are_billed_cheaply_are_not_taken_for_dropped(server):
     assert build_agent(model, [numbered(n) for n in range(19)]).invoke("Hi")["answer"] == "Hello."
 
 
+LONG_AGO = [("user", "word " * 1500 + "end"), ("ai", "Noted.")]
+
+
 def test_an_overflow_with_an_image_does_not_cut_the_next_request(server):
     agent = build_agent(server.model(OVERFLOW, "Seen.", "Read."))
     image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
-    agent.invoke({"messages": [HumanMessage([{"type": "text", "text": "Look."}, image])]})
-    agent.invoke(text := "word " * 1500 + "end")
-    assert server.requests[-1]["messages"][-1]["content"] == text
+    for task in ([{"type": "text", "text": "Look."}, image], "Read."):
+        assert agent.invoke({"messages": [*LONG_AGO, HumanMessage(task)]})["stop_reason"] == "done"
+    assert server.requests[-1]["messages"][1]["content"] == LONG_AGO[0][1]
 
 
 def test_an_overflow_does_not_overrule_a_context_size_that_was_given(server):
     agent = build_agent(server.model(OVERFLOW, "One.", "Two.", context_tokens=100_000))
     for _ in range(2):
-        agent.invoke(text := "word " * 1500 + "end")
-    assert [body["messages"][-1]["content"] == text for body in server.requests] == [True, False, True]
+        agent.invoke({"messages": [*LONG_AGO, ("user", "Read.")]})
+    assert [body["messages"][1]["content"] == LONG_AGO[0][1] for body in server.requests] == [True, False, True]
 
 
 SIGNATURE = {"google": {"thought_signature": "c2lnbg=="}}

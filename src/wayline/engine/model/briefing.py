@@ -8,7 +8,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
 
 from wayline.engine.calls.ledger_text import as_ran, short_call, summary
-from wayline.engine.model.exchange import Window, text_of
+from wayline.engine.model.exchange import Window, start_of_turn, text_of, with_background
 from wayline.engine.model.prompts import CANNOT
 from wayline.engine.run.attachments import user_attachments
 from wayline.engine.run.scope import Run, Scope
@@ -30,16 +30,22 @@ def paragraphs(*parts: str | None) -> str:
 
 def briefing(state: AgentState) -> str:
     """The task as text, with what came before it."""
-    window = Window.of(state["messages"])
-    before = window.whole[window.start : state["progress"].first_message]
-    said = [
+    earlier, this_turn = _said_before(state)
+    history = "\n".join(filter(None, ["Conversation so far:", earlier, this_turn])) if earlier or this_turn else ""
+    summary_so_far, results = Window.of(state["messages"]).summary(), _section(_earlier_lines(state))
+    return paragraphs(summary_so_far, history, results, lessons_text(state), f"Task: {state['goal']}")
+
+
+def _said_before(state: AgentState) -> tuple[str, str]:
+    """Quote the earlier turns, and then, whole, any messages that the user sent together with the task."""
+    window, task = Window.of(state["messages"]), state["progress"].first_message
+    turn = max(window.start, start_of_turn(window.whole, min(task, len(window.whole) - 1)))
+    earlier = [
         f"{'User' if m.type == 'human' else 'Assistant'}: {head_and_tail(text_of(m), 4000)}"
-        for m in before
+        for m in window.whole[window.start : turn]
         if m.type in ("human", "ai") and text_of(m)
     ]
-    history = "Conversation so far:\n" + "\n".join(said) if said else ""
-    results = _section(_earlier_lines(state))
-    return paragraphs(window.summary(), history, results, lessons_text(state), f"Task: {state['goal']}")
+    return "\n".join(earlier), "\n".join(f"User: {text_of(m)}" for m in window.whole[turn:task] if text_of(m))
 
 
 def lessons_text(state: AgentState) -> str:
@@ -47,14 +53,17 @@ def lessons_text(state: AgentState) -> str:
     return "Lessons from earlier attempts:\n" + "\n".join(f"- {lesson}" for lesson in lessons) if lessons else ""
 
 
-def briefed(state: AgentState, text: str) -> list[AnyMessage]:
-    """`text` as the user's message, with their attachments, under any system messages of the caller's."""
+def briefed(state: AgentState, text: str, *results: str) -> list[AnyMessage]:
+    """`text` as the user's message, with their attachments, under any system messages of the caller's.
+
+    The `results` that it quotes, and the earlier turns, may be shortened to fit the context.
+    """
     system = [message for message in state["messages"] if message.type == "system"]
-    return [*system, noting_results(with_attachments(state, text), state)]
+    return [*system, noting_results(with_attachments(state, text, _said_before(state)[0], *results), state)]
 
 
-def with_attachments(state: AgentState, text: str) -> HumanMessage:
-    return HumanMessage(naming(text, user_attachments(state["messages"])))
+def with_attachments(state: AgentState, text: str, *background: str) -> AnyMessage:
+    return with_background(HumanMessage(naming(text, user_attachments(state["messages"]))), *background)
 
 
 def for_step(scope: Scope, text: str) -> list[AnyMessage]:
@@ -80,8 +89,8 @@ def with_results(answer: AIMessage, state: AgentState) -> AIMessage:
 
 def noting_results(message: AnyMessage, state: AgentState) -> AnyMessage:
     """Note on a request's message which of its lines are earlier results, for `without_oldest_results`."""
-    lines = _earlier_lines(state)
-    return message.model_copy(update={"response_metadata": {_QUOTED: lines}}) if lines else message
+    notes = {**message.response_metadata, _QUOTED: _earlier_lines(state)}
+    return message.model_copy(update={"response_metadata": notes})
 
 
 def without_oldest_results(message: AnyMessage, tokens: int) -> AnyMessage:

@@ -80,6 +80,22 @@ def with_lead(message: AnyMessage, text: str) -> AnyMessage:
     return message.model_copy(update={"content": content})
 
 
+BACKGROUND = "background"
+"""A note on a request's message in the user's role: the texts in it that may be shortened, such as tools' results."""
+
+
+def with_background(message: AnyMessage, *texts: str) -> AnyMessage:
+    """Return the message with a note that these texts in it are no part of the question."""
+    return message.model_copy(update={"response_metadata": {**message.response_metadata, BACKGROUND: texts}})
+
+
+def start_of_turn(messages: Sequence[AnyMessage], at: int) -> int:
+    """Return the index of the first of the user's messages in a row that lead up to the one at `at`."""
+    while at and messages[at].type == messages[at - 1].type == "human":
+        at -= 1
+    return at
+
+
 SUMMARY = "summary"
 """The note's key in `response_metadata`. It holds the `text` to send, and the model's `notes` among it."""
 
@@ -145,6 +161,8 @@ class Request:
     """The user's message that is being answered. By default, the last one."""
     opening: AnyMessage | None = None
     """The conversation's first message, if that is not the task. What stands before it are worked examples."""
+    is_all_question: bool = False
+    """Whether no message may be dropped or shortened to fit the context."""
     tools: Sequence[dict[str, Any]] = ()
     options: dict[str, Any] = field(default_factory=dict)
     schema: dict[str, Any] | None = None

@@ -7,7 +7,6 @@ import ipaddress
 import re
 import time
 import uuid
-import warnings
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractContextManager, asynccontextmanager
 from dataclasses import dataclass, replace
@@ -20,6 +19,7 @@ from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, UsageMe
 from langchain_core.outputs import LLMResult
 from langchain_core.runnables.config import RunnableConfig, ensure_config, merge_configs, var_child_runnable_config
 
+from wayline.engine.model.context import CutByServer, fills_a_context, was_cut
 from wayline.engine.model.exchange import CallModel, Reply, Request, estimate, has_media, size_of
 from wayline.engine.model.profile import WEAK, api_of, name_of, profile_of, unbound, url_of
 from wayline.engine.model.recording import kept_request
@@ -107,7 +107,9 @@ async def metered(inner: CallModel, scope: Scope, request: Request) -> Reply:
     meter, began = scope.run.meter, time.time()
     with meter.model_call(may_use_reserve=request.reserve):
         reply = await inner(scope, request)
-    if not (usage := _usage_of(request, reply)).estimated:
+    usage = _usage_of(request, reply)
+    is_cut = _was_cut(request, reply, scope.run.tallies)
+    if not usage.estimated and not is_cut:
         reply = _checked_against(usage.input_tokens, request, reply, scope.run.tallies)
     meter.add(replace(usage, model_calls=0))
     is_weak = profile_of(request.model).is_weak
@@ -121,6 +123,10 @@ async def metered(inner: CallModel, scope: Scope, request: Request) -> Reply:
         call.request = kept_request(scope, request.role, request.messages, request.tools, request.schema)
         call.reply = as_data(reply.message)
     scope.log(call)
+    if is_cut:
+        call.rejected = str(cut := CutByServer(usage.input_tokens))
+        scope.run.show_answer("")
+        raise cut
     for text in dict.fromkeys(reply.repairs):
         scope.log(Repair(text=text))
     return reply
@@ -157,19 +163,27 @@ def _tool_tokens(request: Request) -> int:
     return count_tokens(as_text(request.tools)) if request.tools else 0
 
 
+def _was_cut(request: Request, reply: Reply, tallies: Tallies) -> bool:
+    """Return whether the server has silently cut the prompt."""
+    if not (counts := reply.message.usage_metadata) or _refuses_long_prompts(unbound(request.model)):
+        return False
+    details = counts.get("input_token_details", {})
+    cached = sum(count for kind, count in details.items() if "cache" in kind and isinstance(count, int))
+    return was_cut(request, counts["input_tokens"], cached, tallies)
+
+
+def _refuses_long_prompts(model: LanguageModelLike) -> bool:
+    """Return whether the model is served by its maker, whose API gives an error where others cut the prompt."""
+    api, url = api_of(model), url_of(model)
+    return api in ("openai", "anthropic", "google") and url.removeprefix("https://") in ("", "api.anthropic.com")
+
+
 def _checked_against(read: int, request: Request, reply: Reply, tallies: Tallies) -> Reply:
-    """The prompt size that a server reports shows what it has silently left out, and how good our estimates are."""
+    """The prompt size that a server reports shows whether it has dropped the tools, and how good our estimates are."""
     profile, expected = profile_of(request.model), tallies.sum("tokens", size_of, request.messages)
-    is_comparable = expected > 500 and read > expected / 2
+    is_comparable = expected > 500 and read > expected / 2 and not fills_a_context(request, read)
     if is_comparable and not tallies.sum("media", lambda one: has_media([one]), request.messages):
         profile.token_ratio = min(read / expected, 3.0)
-    if expected > 2000 and 1000 < read < expected / 2:
-        warning = (
-            f"The server read {read:,} tokens of a prompt of about {expected:,}, so it has cut the prompt. "
-            "Raise its context size (Ollama: OLLAMA_CONTEXT_LENGTH or num_ctx; llama.cpp: --ctx-size)."
-        )
-        warnings.warn(warning, stacklevel=2)
-        return replace(reply, repairs=[*reply.repairs, warning])
     if profile.native_tools or reply.calls or (tools := _tool_tokens(request)) <= max(40, 0.3 * expected):
         return reply
     least = expected + min(0.4 * tools, 100 + 0.3 * expected)  # OpenAI bills tools at a third of their JSON

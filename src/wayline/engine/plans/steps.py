@@ -117,7 +117,7 @@ async def repaired(setup: Setup, scope: Scope, task: str, failed: Observation) -
         return Outcome.of_call(await call_tool(scope.branch("repair"), respelled), is_changed=True)
     scope.log(Repair(text=f"Handed the failed call of {failed.tool} to ReAct."))
     call = clip(call_text(failed.tool, failed.args), 4000)
-    brief = f"{setup.prompts.repair}\nThe larger job: {clip(task, 2000)}\nCall: {call}\nError: {failed.value}"
+    brief = f"{setup.prompts.repair}\nThe larger job: {task}\nCall: {call}\nError: {failed.value}"
     own = (await after_setback(scope.branch("repair"))).but(repairing=scope.key)
     result = (await run_agent(own, setup.step_agents.worker, brief)).result
     calls = [record for record in result["trace"] if isinstance(record, Observation) and record.path == scope.run.path]

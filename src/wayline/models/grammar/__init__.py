@@ -128,7 +128,7 @@ class GrammarDialect(JsonDialect):
         is_lone_question = task == f"Task: {state['goal']}" and "?" in task
         if is_lone_question and (read := _only_passages(calls)):
             text = paragraphs(read, f"Question: {state['goal']}")
-            request = solver_request(setup, state, prompts.reader, examples.QUESTIONS, text)
+            request = solver_request(setup, state, prompts.reader, examples.QUESTIONS, text, read)
             return await ask(scope, request, read_answer)
         program = plan.program or "" if (plan := state.get("plan")) else ""
         was_to_act = program.startswith("# Goal: ") and "\n# Given: " not in program  # one of the forms of `Actions`
@@ -138,7 +138,7 @@ class GrammarDialect(JsonDialect):
         drawn = NO_CHANGE if was_to_act else conclusion(calls, setup.tools, state["goal"])
         if drawn:
             text = paragraphs(f"{found}\n{drawn.note}".strip(), task)
-            request = solver_request(setup, state, prompts.solver, drawn.examples, text)
+            request = solver_request(setup, state, prompts.solver, drawn.examples, text, found)
             request = replace(request, options={"grammar": drawn.grammar}, visible=StreamedAnswer, verbatim=False)
             if written := await _ask(scope, request, read_answer):
                 return written
@@ -215,7 +215,7 @@ def _plan_request(setup: Setup, asked: PlanRequest, calls: list[Observation]) ->
         return replace(request, options={"grammar": grammar(offered)} if has_grammar else {})
 
     text = paragraphs(setback, asked.writes, task)
-    messages = [*as_turns(None, _examples(tools, setup.strategy.steps)), *briefed(state, text)]
+    messages = [*as_turns(None, _examples(tools, setup.strategy.steps)), *briefed(state, text, setback)]
     offer = Offer(tools, lambda offered: traits.listing(traits.without_calculators(offered), calls), refit)
     return setup.request(
         "planner",

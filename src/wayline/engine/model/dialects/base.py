@@ -133,7 +133,7 @@ class Dialect(ABC):
             examples = examples[:1]  # the one with no figures, which a small model would borrow
         prompt = setup.prompts.best_effort if has_stopped else setup.prompts.solver
         text = paragraphs(state["stop_detail"] if has_stopped else "", found, briefing(state))
-        request = solver_request(setup, state, prompt, examples, text)
+        request = solver_request(setup, state, prompt, examples, text, found)
         return await ask(scope, request, read_answer, tries=1 if has_stopped else TRIES)
 
     async def llm_step(self, scope: Scope, text: str, examples: Examples = ()) -> str:
@@ -161,8 +161,8 @@ def _used(tools: frozenset[str], plan: Plan, finished: Container[str]) -> list[s
 _ONLY_IN_CALLS = re.compile(r"<tool_call>|(?i:action[ _]input)|^Thought ?\d*:|^Action ?\d*: ?\w+[\[({]", re.M)
 
 
-def solver_request(setup: Setup, state: AgentState, prompt: str, examples: Examples, text: str) -> Request:
-    messages = [*as_turns(setup.prompts.solver_examples, examples), *briefed(state, text)]
+def solver_request(setup: Setup, state: AgentState, prompt: str, examples: Examples, text: str, found: str) -> Request:
+    messages = [*as_turns(setup.prompts.solver_examples, examples), *briefed(state, text, found)]
     return setup.request("solver", prompt, messages, reserve=not setup.depth, visible=streamed_prose, verbatim=True)
 
 
@@ -191,10 +191,19 @@ def program_request(setup: Setup, asked: PlanRequest) -> Request:
     """What is the same for every task comes first, so that prompt caches hit."""
     verb_lines = [line for verb, line in asked.verbs.items() if line and verb not in setup.tools]
     rules = " ".join([setup.prompts.program, *verb_lines])
-    text = paragraphs(briefing(asked.state), *_setback(setup, asked))
+    setback = _setback(setup, asked)
+    text = paragraphs(briefing(asked.state), *setback)
     offer = Offer(setup.tools, lambda tools: paragraphs(_functions_listing(tools), asked.saved_plans()))
-    messages = [*as_turns(setup.prompts.plan_examples, ()), *briefed(asked.state, text)]
+    messages = [
+        *as_turns(setup.prompts.plan_examples, ()),
+        *briefed(asked.state, text, *_without_writes(setback, asked)),
+    ]
     return setup.request("planner", rules, messages, watcher=asked.watcher, offer=offer)
+
+
+def _without_writes(setback: list[str], asked: PlanRequest) -> list[str]:
+    """Return the parts of a setback that may be shortened. A planner that missed a write could make it again."""
+    return [part for part in setback if part != asked.writes]
 
 
 def _functions_listing(tools: Toolbox) -> str:
@@ -251,7 +260,9 @@ _REFERENCE = {"type": "string", "pattern": r'^#E[0-9]{1,3}([.\[][^"]{1,60})?$'}
 
 def json_request(setup: Setup, asked: PlanRequest) -> Request:
     examples = as_turns(setup.prompts.plan_examples, TOOL_PLANS if "tool" in setup.strategy.steps else GOAL_PLANS)
-    messages = [*examples, *briefed(asked.state, _json_situation(setup, asked))]
+    setback = _json_setback(setup, asked)
+    text = paragraphs(briefing(asked.state), *setback)
+    messages = [*examples, *briefed(asked.state, text, *_without_writes(setback, asked))]
     offer = Offer(setup.tools, Toolbox.listing, partial(_refitted, setup, asked))
     return setup.request("planner", _json_rules(setup), messages, offer=offer)
 
@@ -276,9 +287,9 @@ def _json_rules(setup: Setup) -> str:
     return " ".join(filter(None, parts))
 
 
-def _json_situation(setup: Setup, asked: PlanRequest) -> str:
+def _json_setback(setup: Setup, asked: PlanRequest) -> list[str]:
     before, results = asked.state.get("plan"), asked.results
-    parts = [briefing(asked.state)]
+    parts = []
     if before and (waiting := [f"{step.id} = {step}" for step in before.steps if step.id not in results]):
         parts.append("Planned, but not run:\n" + "\n".join(waiting))
     if results or before:
@@ -288,7 +299,7 @@ def _json_situation(setup: Setup, asked: PlanRequest) -> str:
         parts.append(asked.writes)
     if asked.has_written and "tool" in setup.strategy.steps:
         parts.append(setup.prompts.again)
-    return paragraphs(*parts)
+    return parts
 
 
 def next_json_step(text: str, start: int) -> tuple[dict[str, Any], int]:

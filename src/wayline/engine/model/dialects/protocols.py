@@ -19,6 +19,7 @@ from wayline.engine.model.dialects.base import Dialect, TurnRequest
 from wayline.engine.model.dialects.examples import react_example
 from wayline.engine.model.dialects.text_form import StreamedAnswer, means_answer, parse_text, turn_of
 from wayline.engine.model.exchange import (
+    BACKGROUND,
     CUT_OFF,
     Reply,
     Request,
@@ -76,7 +77,8 @@ def transcribed(request: Request, tools: Toolbox, notation: Notation) -> Request
         elif isinstance(message, ToolMessage):
             earlier = f"{shown.pop().content}\n" if shown[-1].type == "human" else ""
             result = naming(notation.result(text_of(message)), blocks_in(message))
-            shown.append(HumanMessage(f"{earlier}Observation: {result}"))
+            observed = f"{earlier}Observation: {result}"
+            shown.append(HumanMessage(observed, response_metadata={BACKGROUND: [observed]}))
         elif message is opening:
             head, body = f"{notation.listing}\n\nTask: ", message.content
             task = HumanMessage(head + body if isinstance(body, str) else [{"type": "text", "text": head}, *body])
