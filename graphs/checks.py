@@ -2,17 +2,26 @@
 
 import itertools
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from langgraph.graph import END, START
 
 from wayline.engine.tools.tool import Toolbox
-from wayline.nodes.inspection import AnyGraph, Builder, edges_of, joined_edges, setups_in, unseen_tools
+from wayline.nodes.inspection import (
+    AnyGraph,
+    Builder,
+    arrivals,
+    by_start,
+    edges_of,
+    joined_edges,
+    reach,
+    setups_in,
+    unseen_tools,
+)
+from wayline.nodes.joins import FIX
 from wayline.state.calls import Approvals
 from wayline.state.errors import AuthorError
 from wayline.state.values import choices
-
-Edges = dict[str, set[str]]
 
 
 def check_wiring(flow: Builder, found: list[str]) -> None:
@@ -42,43 +51,22 @@ def check_approvals(approvals: Approvals, tools: Toolbox, agents: Mapping[str, A
         )
 
 
-def warn_of_skipped_joins(name: str, joins: Iterable[str]) -> None:
-    """Warn of the joins that never run if this agent stops. It is no error, since a flow may mean to skip them."""
-    for join in joins:
-        warnings.warn(
-            f"If {name!r} stops, it goes to its on_stop, and the join {join!r} never runs. To run it anyway, add "
-            f"{join!r} with defer=True, and give each branch and the on_stop node a plain edge to it.",
-            stacklevel=3,
-        )
-
-
-def skipped_joins(flow: Builder, name: str, on_stop: str) -> list[str]:
-    """Return the joins that other branches reach, and that would wait in vain for this agent after it stops."""
-    edges = _by_start(flow, edges_of(flow))
-    after_stop = _reach(edges, on_stop)
+def warn_of_skipped_joins(flow: Builder, name: str, on_stop: str, joins: Sequence[str]) -> None:
+    """Warn of the joins that can never run once this agent has stopped. The flow then raises at its end."""
+    after_stop = reach(by_start(flow, edges_of(flow)), on_stop) if joins else set()
     if any(branch.ends is None for start in after_stop for branch in flow.branches.get(start, {}).values()):
-        return []  # a router that does not list its targets may lead back
-    skipped = set()
-    for starts, join in flow.waiting_edges:
-        branch = _reach(edges | {join: set()}, name)
-        is_one_of_several = bool(branch & set(starts)) and not branch >= set(starts)
-        if is_one_of_several and join != END and join not in after_stop:
-            skipped.add(join)
-    return sorted(skipped)
-
-
-def _by_start(flow: Builder, pairs: Iterable[tuple[str, str]]) -> Edges:
-    edges: Edges = {name: set() for name in (START, END, *flow.nodes)}
-    for start, end in pairs:
-        edges[start].add(end)
-    return edges
+        return  # a router that does not list its targets may lead back
+    for join in sorted(set(joins) - after_stop):
+        warnings.warn(
+            f"If {name!r} stops, it goes to its on_stop, and the join {join!r} never runs. {FIX}", stacklevel=3
+        )
 
 
 def _stranded(flow: Builder) -> Iterable[str]:
     """Describe each node that is unreachable, a dead end, or on a loop with no way out."""
     nodes = [name for name, spec in flow.nodes.items() if not spec.is_error_handler]
     anywhere = {*nodes, END}
-    edges = _by_start(flow, edges_of(flow))
+    edges = by_start(flow, edges_of(flow))
     for start, branches in flow.branches.items():
         if any(branch.ends is None for branch in branches.values()):  # a router that does not list its targets
             edges[start] |= anywhere
@@ -89,27 +77,23 @@ def _stranded(flow: Builder) -> Iterable[str]:
         stop = getattr(spec.runnable, "on_stop", None)
         if onward[name] == {stop} and (name, stop) not in flow.edges | joined_edges(flow) and name not in flow.branches:
             onward[name] = set()  # where an agent goes when it stops is no way on when it succeeds
-    reached = _reach(edges, START)
+    reached = reach(edges, START)
     for name in nodes:
         if name not in reached:
             yield f"{name!r} is unreachable. Add an edge to it, or list it in another node's `destinations`."
         elif not onward[name]:
             yield f"{name!r} is a dead end. Add an edge from it, to END if the flow ends there."
-        elif END not in (later := _reach(edges, name)) and all(onward[other] for other in later):
+        elif END not in (later := reach(edges, name)) and all(onward[other] for other in later):
             yield f"{name!r} is on a loop with no way to END. Add a conditional edge that leaves it."
-
-
-def _reach(edges: Edges, start: str) -> set[str]:
-    return set(_arrivals(edges, start, start))
 
 
 def _double_joins(flow: Builder) -> Iterable[str]:
     """Describe each node that would run twice, since parallel branches reach it after different numbers of steps."""
-    plain, possible = _by_start(flow, flow.edges), _by_start(flow, edges_of(flow, joined=False))
+    plain, possible = by_start(flow, flow.edges), by_start(flow, edges_of(flow, joined=False))
     reported: set[str] = set()
     for fork, targets in plain.items():
-        arrivals = [_arrivals(possible, fork, target) for target in sorted(targets - {END})]
-        for one, other in itertools.combinations(arrivals, 2):
+        branches = [arrivals(possible, fork, target) for target in sorted(targets - {END})]
+        for one, other in itertools.combinations(branches, 2):
             for name in sorted(one.keys() & other.keys() - reported - {END}):
                 (steps, via), (other_steps, other_via) = one[name], other[name]
                 if steps != other_steps and via != other_via and not flow.nodes[name].defer:
@@ -118,13 +102,3 @@ def _double_joins(flow: Builder) -> Iterable[str]:
                         f"{name!r} would run twice, because branches of different lengths lead to it. "
                         f"Join them with add_edge([{via!r}, {other_via!r}], {name!r}), or add it with defer=True."
                     )
-
-
-def _arrivals(edges: Edges, fork: str, first: str) -> dict[str, tuple[int, str]]:
-    """Return, for each node on a branch, after how many steps it is first reached, and from which node."""
-    found, frontier = {first: (1, fork)}, [first]
-    for name in frontier:
-        for target in sorted(edges.get(name, set()) - found.keys() - {fork}):
-            found[target] = found[name][0] + 1, name
-            frontier.append(target)
-    return found

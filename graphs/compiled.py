@@ -26,6 +26,7 @@ from wayline.engine.run.sync_async import in_thread, run_async, run_blocking
 from wayline.graphs.outline import cached_outline
 from wayline.nodes.guest import Guest
 from wayline.nodes.inspection import AnyGraph, edges_of, setups_in
+from wayline.nodes.joins import check_joins
 from wayline.state.budget import Budget
 from wayline.state.calls import Approvals
 from wayline.state.display import Displayed
@@ -140,6 +141,7 @@ class Graph(Displayed, internals.WrappingGraph):
                         yield chunk
             finally:
                 run_blocking(invocation.wait_for_work_left())
+            run_blocking(check_joins(invocation, self.builder))
 
     async def astream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> AsyncIterator[Any]:
         with self._invocation(input, config) as invocation:
@@ -153,6 +155,7 @@ class Graph(Displayed, internals.WrappingGraph):
                             yield chunk
             finally:
                 await run_async(invocation.wait_for_work_left())
+            await run_async(check_joins(invocation, self.builder))
 
     def batch(self, inputs: list[Any], config: Configs = None, **kwargs: Any) -> list[Any]:
         """Run the inputs side by side. LangChain waits for its threads after Ctrl-C, so it waits on another thread."""

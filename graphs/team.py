@@ -18,7 +18,7 @@ from wayline.engine.tools.tool import Toolbox, ToolPolicy, wire_name
 from wayline.graphs.blueprint import Blueprint
 from wayline.graphs.compiled import Graph
 from wayline.graphs.wiring import full_blueprint
-from wayline.graphs.workflow import pooled_budget
+from wayline.nodes.fan_out import pooled_budget
 from wayline.nodes.team import HOLDER, begin_node, checked_holder, hand_off, hand_off_tool, member_node, with_hand_off
 from wayline.state.budget import Budget
 from wayline.state.errors import AuthorError

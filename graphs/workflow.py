@@ -22,12 +22,14 @@ from wayline.engine.run.live_state import fields_of
 from wayline.engine.run.stored_types import accept_field_names
 from wayline.engine.run.sync_async import DualRunnable
 from wayline.engine.tools.tool import Toolbox
-from wayline.graphs.checks import check_approvals, check_wiring, skipped_joins, warn_of_skipped_joins
+from wayline.graphs.checks import check_approvals, check_wiring, warn_of_skipped_joins
 from wayline.graphs.compiled import Graph
 from wayline.nodes import workflow_writers
 from wayline.nodes.agent_node import AgentNode, Inputs, Into, Task
+from wayline.nodes.fan_out import bound_loops, pass_items, takes_items
 from wayline.nodes.guest import with_guests
 from wayline.nodes.inspection import AnyGraph, Builder
+from wayline.nodes.joins import empty_at_start, joins_behind
 from wayline.nodes.workflow_node import add_runtimes
 from wayline.state.budget import Budget, Usage
 from wayline.state.calls import Approvals, Rule
@@ -84,7 +86,7 @@ class Workflow(StateGraph[StateT, ContextT, InputT, OutputT], Displayed):
                 for each key of the result to keep. Or a function of the result that returns the update. A list of
                 messages gets the answer as an `AIMessage`.
             on_stop: The node to go to, instead of along this node's edges, if the agent stops short of an
-                answer. Without it, that raises `AgentStopped`.
+                answer. Under `Send` it runs for each stopped item. Without it, a stop raises `AgentStopped`.
             inputs: The state key for each of the agent's inputs: those of its fixed plan, its `state_schema`, or
                 another graph's state. Or a function of the state that returns them.
             destinations: The nodes that its tools may hand over to, with `Command(goto=..., graph=Command.PARENT)`.
@@ -110,7 +112,7 @@ class Workflow(StateGraph[StateT, ContextT, InputT, OutputT], Displayed):
         trace_details: bool = True,
         **options: Any,
     ) -> Graph:
-        """Check the wiring, and compile. `budget` covers every agent inside, and is by default the sum of theirs.
+        """Check the wiring, and compile. `budget` covers every call inside. By default only a loop of agents is capped.
 
         `approve` says which calls wait for a person, as in `build_agent`, in the workflow's own nodes and in its
         agents. It names the agents' tools, or `tools`, which the workflow's own nodes may also call by name.
@@ -125,8 +127,10 @@ class Workflow(StateGraph[StateT, ContextT, InputT, OutputT], Displayed):
         agents |= {name: step.agent for name, step in steps.items()}
         check_wiring(self, [problem for step in steps.values() for problem in step.problems(self)])
         for name, step in steps.items():
-            step.skipped_joins = skipped_joins(self, name, step.on_stop) if step.on_stop else ()
-            warn_of_skipped_joins(name, step.skipped_joins)
+            if step.on_stop:
+                step.skipped_joins = joins_behind(self, [name], with_others=True)
+                step.sends_item = takes_items(self, name, step.on_stop)
+                warn_of_skipped_joins(self, name, step.on_stop, step.skipped_joins)
 
         approvals = Approvals.of(approve)
         toolbox = with_guests(Toolbox.of(tools), approvals.names)
@@ -143,7 +147,7 @@ class Workflow(StateGraph[StateT, ContextT, InputT, OutputT], Displayed):
         compiled = StateGraph.compile(builder, checkpointer, **{"name": "workflow", **options})
         graph = Graph.of(
             compiled,
-            budget=budget or pooled_budget(agents),
+            budget=budget or Budget(model_calls=None),
             agents=agents,
             approve=approvals,
             description=description,
@@ -151,18 +155,16 @@ class Workflow(StateGraph[StateT, ContextT, InputT, OutputT], Displayed):
             keeps_ledger="ledger" in accounts,
         )
         add_runtimes(graph, toolbox, self.channels)
+        pass_items(graph, {str(step.on_stop) for step in steps.values() if step.sends_item})
+        empty_at_start(graph)
+        if budget is None:
+            bound_loops(graph, agents)
         workflow_writers.add_writers(graph, accounts, list(steps))
         if defaulted:
             graph.nodes[START].writers.insert(0, FirstInput(defaulted, self))
         for setup in graph.setups():
             setup.check_prices(graph.budget or Budget())
         return graph
-
-
-def pooled_budget(agents: Mapping[str, AnyGraph]) -> Budget:
-    """Return a budget of the sum of the agents' model calls. A graph with no budget counts as the default."""
-    limits = [(getattr(agent, "budget", None) or Budget()).model_calls for agent in agents.values()]
-    return Budget(model_calls=None if None in limits else max(sum(filter(None, limits)), Budget().model_calls or 0))
 
 
 def with_defaults(flow: Builder) -> dict[str, BaseChannel[Any, Any, Any]]:

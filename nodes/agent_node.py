@@ -11,9 +11,10 @@ from langchain_core.messages import AIMessage, BaseMessage, convert_to_messages
 from langchain_core.runnables import RunnableConfig
 from langgraph.channels import BaseChannel, BinaryOperatorAggregate
 from langgraph.graph import END
-from langgraph.types import Command
+from langgraph.types import Command, Send
 
 from wayline.engine.model.setup import Setup
+from wayline.engine.run import internals
 from wayline.engine.run.child import answer_in, run_child
 from wayline.engine.run.live_state import fields_of, has_reducer
 from wayline.engine.run.scope import RUN, Scope
@@ -22,11 +23,12 @@ from wayline.engine.run.stopping import in_node
 from wayline.engine.run.stored_types import classes_in
 from wayline.engine.run.sync_async import DualRunnable
 from wayline.nodes import inspection
+from wayline.nodes.fan_out import STOPPED_ITEM, item_in
 from wayline.nodes.guest import ANSWER_KEYS, Guest
 from wayline.nodes.inspection import Builder
+from wayline.nodes.joins import note_skipped
 from wayline.nodes.node import AgentUpdate
 from wayline.state.errors import AgentStopped, AuthorError
-from wayline.state.trace import Repair
 from wayline.state.values import as_text, choices, plain
 
 Channel = BaseChannel[Any, Any, Any]
@@ -48,7 +50,9 @@ class AgentNode(DualRunnable):
     channels: Mapping[str, Channel]
     """The workflow's, by state key."""
     skipped_joins: Sequence[str] = ()
-    """The joins that do not run if it goes to `on_stop`. They are known once the workflow is compiled."""
+    """The joins that are left waiting if it stops. They are known once the workflow is compiled."""
+    sends_item: bool = False
+    """Whether a `Send` branch that stops passes its item on to `on_stop`. This is known then too."""
 
     def __post_init__(self) -> None:
         self.setup: Setup | None = getattr(self.agent, "setup", None)
@@ -121,9 +125,11 @@ class AgentNode(DualRunnable):
             return Command(update=update, goto=command.goto)
         if done:
             return update
-        notes = [f"{self.name!r} stopped, so the join {join!r} does not run." for join in self.skipped_joins]
-        update.trace = [*trace, *(Repair(text=note, path=run.path) for note in notes)]
-        return Command(update=update, goto=str(self.on_stop))
+        await note_skipped(config, self.skipped_joins, f"{self.name!r} stopped with {result['stop_reason']!r}")
+        number, item = internals.sent_to_task(config)
+        if number is None or not self.sends_item:
+            return Command(update=update, goto=str(self.on_stop))
+        return Command(update=update, goto=Send(str(self.on_stop), {STOPPED_ITEM: item_in(item)}))
 
     def _agent_input(self, state: Any) -> Any:
         inputs = self._inputs(state)
@@ -162,15 +168,21 @@ class AgentNode(DualRunnable):
             raise AuthorError(f"The task of {self.name!r} needs {error}, which no node before it has set.") from None
 
     def _state_update(self, result: dict[str, Any], state: Any, given: Any, *, done: bool) -> Mapping[str, Any]:
-        """Return the update that `into` asks for. After a stop there is no typed output, and no function is called."""
-        if callable(self.into):
-            return self.into(result) if done else {}
-        if not isinstance(self.into, str):
+        """Return the update that `into` asks for. A stopped agent has no result, but a dict gets its work so far."""
+        if isinstance(self.into, Mapping):
             kept = {name: key for name, key in self.into.items() if name in result}
+            kept = {name: key for name, key in kept.items() if done or not self._collects_answers(name, key)}
             return {key: self._fitted(name, key, result, state, given) for name, key in kept.items()}
-        if not done and (self.guest or (self.setup and self.setup.output)):
+        if not done:
             return {}
+        if callable(self.into):
+            return self.into(result)
         return {self.into: self._answer_for(self.into, answer_in(result), result, state)}
+
+    def _collects_answers(self, name: str, key: str) -> bool:
+        """Whether the result's `name` would join other answers in a state key, where nothing could tell it apart."""
+        channel = self.channels[key]
+        return name in ("answer", "output") and has_reducer(channel) and not is_conversation(key, channel)
 
     def _fitted(self, name: str, key: str, result: dict[str, Any], state: Any, given: Any) -> Any:
         if name in ("answer", "output"):

@@ -1,11 +1,11 @@
 """Read a compiled graph from the outside: its input, its nodes, its edges and the agents in it."""
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from langchain_core.tools import BaseTool
-from langgraph.graph import StateGraph
+from langgraph.graph import END, START, StateGraph
 from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel
 
@@ -81,3 +81,27 @@ def edges_of(builder: Builder, *, joined: bool = True) -> set[tuple[str, str]]:
     for name, branches in builder.branches.items():
         edges |= {(name, end) for branch in branches.values() for end in (branch.ends or {}).values()}
     return edges
+
+
+Edges = dict[str, set[str]]
+
+
+def by_start(flow: Builder, pairs: Iterable[tuple[str, str]]) -> Edges:
+    edges: Edges = {name: set() for name in (START, END, *flow.nodes)}
+    for start, end in pairs:
+        edges[start].add(end)
+    return edges
+
+
+def reach(edges: Edges, start: str) -> set[str]:
+    return set(arrivals(edges, start, start))
+
+
+def arrivals(edges: Edges, fork: str, first: str) -> dict[str, tuple[int, str]]:
+    """Return, for each node on a branch, after how many steps it is first reached, and from which node."""
+    found, frontier = {first: (1, fork)}, [first]
+    for name in frontier:
+        for target in sorted(edges.get(name, set()) - found.keys() - {fork}):
+            found[target] = found[name][0] + 1, name
+            frontier.append(target)
+    return found

@@ -22,7 +22,9 @@ from wayline.engine.run import internals
 from wayline.engine.run.live_state import fields_of, has_reducer
 from wayline.engine.run.scope import RUN, Run
 from wayline.engine.run.sync_async import DualRunnable, either
+from wayline.nodes.fan_out import item_in
 from wayline.nodes.inspection import Builder, edges_of, joined_edges
+from wayline.nodes.joins import EmptyListWatcher, note_empty_list, note_reached
 from wayline.nodes.node import AgentUpdate
 from wayline.nodes.workflow_node import Returned
 from wayline.state.budget import Usage
@@ -35,13 +37,18 @@ Writes = Sequence[tuple[str, Any]]
 
 
 def checked_branches(flow: Builder) -> Any:
-    """Return the conditional edges, changed to raise on a target that is not a node."""
+    """Return the conditional edges, changed to raise on a target that is not a node, and to note an empty list."""
 
-    def checker(start: str) -> Runnable[Any, Any]:
-        return RunnableLambda(lambda targets: _check_targets(flow, start, targets), name="check")
+    def checked(start: str, branch: Any) -> Any:
+        path = branch.path
+        if not branch.ends:
+            path |= RunnableLambda(lambda targets: _check_targets(flow, start, targets), name="check")
+        if flow.waiting_edges:
+            path |= EmptyListWatcher(flow, start, list((branch.ends or {}).values()))
+        return branch._replace(path=path)
 
     return defaultdict(dict) | {
-        start: {name: b if b.ends else b._replace(path=b.path | checker(start)) for name, b in branches.items()}
+        start: {name: checked(start, branch) for name, branch in branches.items()}
         for start, branches in flow.branches.items()
     }
 
@@ -90,6 +97,10 @@ class _VisitRecorder(DualRunnable):
             return input
         returned = input if isinstance(input, Returned) else Returned(input)
         updates = list(self._updates(returned.value))
+        if self.joins:
+            await note_reached(config, self.node)
+        if isinstance(returned.value, Command) and returned.value.goto == []:
+            await note_empty_list(config, self.flow, self.node, self.flow.nodes[self.node].ends or ())
         self._write_for_tools(returned.writes, updates, config)
         records: list[Record] = [self._visit(run, config, updates), *returned.records]
         for update in updates:
@@ -130,7 +141,7 @@ class _VisitRecorder(DualRunnable):
         if number is None:
             given = read(list(flow.schemas[flow.nodes[self.node].input_schema].keys() & flow.channels))
         else:
-            given = fields_of(sent) or {"input": sent}
+            given = fields_of(item_in(sent)) or {"input": item_in(sent)}
         changes = {key: value for update in updates for key, value in fields_of(update).items() if key in flow.channels}
         visit.input, visit.changes = self._preview(given, INPUT_ROOM), self._preview(changes, CHANGES_ROOM)
 

@@ -43,7 +43,7 @@ class ToolError(WaylineError):
 
 
 class AgentStopped(WaylineError):
-    """An agent in a `Workflow` stopped short of an answer. `result` holds the work that it did."""
+    """A `Workflow`, or an agent or a node in it, stopped short of its end. `result` holds the work that it did."""
 
     def __init__(self, message: str, result: dict[str, object] | None = None, advice: str = "") -> None:
         super().__init__(f"{message} {advice}".strip())

@@ -27,7 +27,7 @@ def mute(**options):
 
 
 def in_workflow(**options):
-    flow = Workflow(Asked).add_agent("agent", mute(), task="{task}", into="answer", **options)
+    flow = Workflow(Asked).add_agent("agent", mute(), task="{task}", into={"answer": "answer"}, **options)
     if options:
         flow.add_node("after", lambda state: {}).add_edge("after", END)
     return flow.add_edge(START, "agent").add_edge("agent", END).compile()

@@ -144,37 +144,3 @@ def test_an_agent_is_a_plain_node_of_a_messages_graph(run):
     run(graph, {"messages": [("user", "K7?")]}, THREAD)
     result = run(graph, {"messages": [("user", "Again?")]}, THREAD)
     assert [message.text for message in result["messages"]] == ["K7?", "", "40", "40", "Again?", "As I said, 40."]
-
-
-def joining(*edges, on_stop="person"):
-    stuck = build_agent(tireless(), Shop().tools, budget=Budget(model_calls=2))
-    return flow_of(*edges, ("j", END), x={"agent": stuck, "task": "go", "into": "a", "on_stop": on_stop})
-
-
-FORK = [(START, "x"), (START, "y")]
-
-
-@pytest.mark.parametrize(
-    "flow",
-    [
-        joining(*FORK, (["x", "y"], "j"), ("person", END)),
-        joining(*FORK, (["x", "y"], "j"), on_stop=END),
-        joining(*FORK, ("x", "later"), (["later", "y"], "j"), ("person", END)),
-    ],
-)
-def test_a_stop_that_skips_a_join_is_warned_of_and_traced(run, flow):
-    with pytest.warns(UserWarning, match="If 'x' stops.* the join 'j' never runs.*defer=True"):
-        graph = flow.compile()
-    result = run(graph, {})
-    assert "j" not in result["log"]
-    assert "'x' stopped, so the join 'j' does not run." in [record.text for record in records(result, "repair")]
-
-
-@pytest.mark.filterwarnings("error")
-def test_a_stop_that_leaves_no_join_waiting_is_not_warned_of(run):
-    joining(*FORK, (["x", "y"], "j"), ("person", "x")).compile()
-    joining((START, "x"), ("x", "y"), ("x", "z"), (["y", "z"], "j"), ("person", END)).compile()
-    stuck = build_agent(tireless(), Shop().tools, budget=Budget(model_calls=2))
-    flow = flow_of(*FORK, ("person", END), x={"agent": stuck, "task": "go", "into": "a", "on_stop": "person"})
-    flow.add_node("j", lambda state: {"log": ["j"]}, defer=True).add_edge("j", END)
-    assert run(flow.add_edge("x", "j").add_edge("y", "j").compile(), {})["log"] == ["y", "person", "j"]

@@ -170,6 +170,15 @@ class EarlyReads(Entry):
     """By step, the read's branch and when it began."""
 
 
+@dataclass(kw_only=True)
+class SkippedJoin(Entry):
+    """A branch of a workflow has left a join waiting. The key is the workflow's namespace and the join's name."""
+
+    kind = "skipped"
+    reason: str = ""
+    """Empty once the join has run after all."""
+
+
 class WeakModel(Entry):
     """A model that is too weak to be trusted with a write has replied."""
 

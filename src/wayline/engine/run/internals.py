@@ -257,14 +257,20 @@ def channel_writer(mapper: Callable[[Any], list[tuple[str, Any]]]) -> Runnable[A
 
 def sent_to_task(config: RunnableConfig) -> tuple[int | None, Any]:
     """Return a `Send` task's index within its step, and its input. Both are None for any other task."""
-    kind, *place = config["metadata"]["langgraph_path"]
-    if kind != keys.PUSH or not isinstance(place[0], int):
+    if not is_sent(config):
         return None, None
-    return place[0], channel_access(config)[0](keys.TASKS)[place[0]].arg
+    number = config["metadata"]["langgraph_path"][1]
+    return number, channel_access(config)[0](keys.TASKS)[number].arg
 
 
 def write_channels(config: RunnableConfig, values: dict[str, Any]) -> None:
     ChannelWrite.do_write(config, [ChannelWriteEntry(key, value) for key, value in values.items()])
+
+
+def is_sent(config: RunnableConfig) -> bool:
+    """Whether a `Send` started this config's task."""
+    kind, *place = config["metadata"]["langgraph_path"]
+    return kind == keys.PUSH and isinstance(place[0], int)
 
 
 def fresh(channel: BaseChannel[Any, Any, Any]) -> BaseChannel[Any, Any, Any]:

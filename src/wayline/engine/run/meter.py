@@ -35,6 +35,8 @@ class Meter:
         self.pools = pools  # a workflow writes no answer, so its reserve goes to the agents inside it
         self._began = time.monotonic() - seconds
         self.overdrawn = False
+        self.loops: Meter | None = None
+        """In a workflow with no budget, the meter inside this one that its agents share outside a fan-out."""
         self.lock: threading.Lock = outer.lock if outer else threading.Lock()
 
     def chain(self) -> Iterator[Meter]:
