@@ -15,7 +15,7 @@ from langgraph.types import Command, StateSnapshot, StateUpdate
 
 from wayline.engine.model.setup import Setup
 from wayline.engine.plans.fixed import checked_input
-from wayline.engine.run import internals, snapshots
+from wayline.engine.run import internals, snapshots, unknown_writes
 from wayline.engine.run.packing_saver import packing
 from wayline.engine.run.restarts import ScratchSaver
 from wayline.engine.run.snapshots import streamed_values
@@ -30,6 +30,8 @@ from wayline.nodes.joins import check_joins
 from wayline.state.budget import Budget
 from wayline.state.calls import Approvals
 from wayline.state.display import Displayed
+from wayline.state.errors import AuthorError
+from wayline.state.writes import Write
 
 Configs = RunnableConfig | Sequence[RunnableConfig] | None
 _END = object()
@@ -139,6 +141,7 @@ class Graph(Displayed, internals.WrappingGraph):
                     for chunk in chunks:
                         run_blocking(invocation.complete(*streamed_values(chunk)))
                         yield chunk
+                run_blocking(invocation.end_run())
             finally:
                 run_blocking(invocation.wait_for_work_left())
             run_blocking(check_joins(invocation, self.builder))
@@ -153,6 +156,7 @@ class Graph(Displayed, internals.WrappingGraph):
                         while (chunk := await invocation.reader.next(anext(chunks, _END))) is not _END:
                             await run_async(invocation.complete(*streamed_values(chunk)))
                             yield chunk
+                await run_async(invocation.end_run())
             finally:
                 await run_async(invocation.wait_for_work_left())
             await run_async(check_joins(invocation, self.builder))
@@ -196,6 +200,41 @@ class Graph(Displayed, internals.WrappingGraph):
     async def aget_state_history(self, config: RunnableConfig, **kwargs: Any) -> AsyncIterator[StateSnapshot]:
         async for state in super().aget_state_history(config, **kwargs):
             yield await run_async(snapshots.with_media(self, config, state))
+
+    def unknown_writes(self, config: RunnableConfig) -> list[Write]:
+        """Return the thread's writes that may or may not have taken effect, from all its tasks."""
+        return run_blocking(unknown_writes.of_thread(*self._thread(config)))
+
+    async def aunknown_writes(self, config: RunnableConfig) -> list[Write]:
+        """Do what `unknown_writes` does, in async code."""
+        return await run_async(unknown_writes.of_thread(*self._thread(config)))
+
+    def resolve_write(self, config: RunnableConfig, key: str, *, happened: bool, result: Any = None) -> Write:
+        """Record what a person found out about an unknown write, and return its new line in the ledger.
+
+        Args:
+            config: Names the thread.
+            key: The write's `key`.
+            happened: Whether it took effect. If so it is `done`. If not it is `failed`, and may run again.
+            result: What the tool would have returned, for whatever goes on from the write.
+        """
+        return run_blocking(unknown_writes.resolve(*self._thread(config), key, happened=happened, result=result))
+
+    async def aresolve_write(self, config: RunnableConfig, key: str, *, happened: bool, result: Any = None) -> Write:
+        """Do what `resolve_write` does, in async code."""
+        return await run_async(unknown_writes.resolve(*self._thread(config), key, happened=happened, result=result))
+
+    def _thread(self, config: RunnableConfig) -> tuple[BaseCheckpointSaver[Any], object]:
+        """Return the checkpointer and the id of the thread that a config names."""
+        config = internals.full_config(self.config, config)
+        saver, thread = internals.checkpointer(config, self.checkpointer), config["configurable"].get("thread_id")
+        if saver is None or thread is None:
+            raise AuthorError(
+                "This works on a stored thread. Build the graph with the checkpointer that has it, and pass "
+                'config={"configurable": {"thread_id": ...}}.'
+            )
+        allow_stored_types(saver, self._outputs)
+        return saver, thread
 
     def bulk_update_state(self, config: RunnableConfig, supersteps: Sequence[Sequence[StateUpdate]]) -> RunnableConfig:
         return run_blocking(snapshots.update(self, config, supersteps))

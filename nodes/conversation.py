@@ -3,11 +3,12 @@
 import uuid
 from typing import Any, TypeVar, cast
 
-from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, RemoveMessage, ToolMessage
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, RemoveMessage, ToolCall, ToolMessage
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
 from wayline.engine.calls.approval import refusal_in
-from wayline.engine.calls.ledger_text import WRITES, as_notes
+from wayline.engine.calls.history import identity_in
+from wayline.engine.calls.ledger_text import WRITES, as_notes, as_ran
 from wayline.engine.model.briefing import with_results
 from wayline.engine.model.exchange import paired, text_of
 from wayline.engine.model.setup import Setup
@@ -15,19 +16,25 @@ from wayline.engine.plans.checks import described, tools_in
 from wayline.engine.plans.fixed import NO_TASK
 from wayline.engine.plans.library import learn_from
 from wayline.engine.run import telemetry
-from wayline.engine.run.entries import WeakModel
+from wayline.engine.run.entries import Blocked, WeakModel
 from wayline.engine.run.ledger import in_doubt
-from wayline.engine.run.scope import Scope
+from wayline.engine.run.scope import Run, Scope
 from wayline.engine.tools.results import tool_message
 from wayline.nodes.node import node_factory
 from wayline.state.errors import AuthorError
 from wayline.state.schema import AgentState, Progress
 from wayline.state.trace import Finished, Observation, Started
 from wayline.state.values import as_text, call_text, clip, plain
+from wayline.state.writes import Write
 
 M = TypeVar("M", AIMessage, HumanMessage, ToolMessage)
 HAS_ANSWER = "has_answer"
 """A key of the last message's metadata, as in `Finished`. A graph around the agent may keep only its messages."""
+_EARLIER = {
+    "unknown": "was called earlier, and its OUTCOME IS UNKNOWN. It may have taken effect, so do not do that again.",
+    "done": "was called earlier with no reply. A person has checked that it took effect, so do not do that again.",
+    "failed": "was called earlier with no reply. A person has checked that it did not take effect.",
+}
 _UNANSWERED = {"answer": "", "output": None, "stop_detail": "", "passed": None, "plan": None}
 
 
@@ -77,7 +84,22 @@ async def begin(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     written = messages[len(stored) :] if appends else [cast("Any", RemoveMessage(REMOVE_ALL_MESSAGES)), *messages]
     progress = Progress(first_message=len(messages) - 1)
     opened: AgentState = {"goal": goal, "messages": written, "progress": progress}
+    if told := _earlier_doubts(setup, scope.run):
+        opened["lessons"] = told
     return {**clean_slate(state), **opened, "outcome": "start"}
+
+
+def _earlier_doubts(setup: Setup, run: Run) -> list[str]:
+    """Describe the unknown writes of earlier tasks and other agents, and what a person found of any such write."""
+    others = (line for branch, line in run.ledger.whole.doubts().items() if not run.ledger.line(branch))
+    unknown = [line.write for line in others if line.has_ended and line.write.status == "unknown"]
+    earlier = run.journal.header.earlier_writes if run.journal.header else []
+    checked = [write for write in earlier if write.status != "unknown"]
+    return [
+        f"{as_ran(write)} {_EARLIER[write.status]}"
+        for write in (*unknown, *checked)
+        if write.tool in setup.tools or setup.tools.specialists
+    ]
 
 
 def _goal(messages: list[AnyMessage]) -> str:
@@ -95,16 +117,32 @@ async def _close_interrupted_task(setup: Setup, state: AgentState, scope: Scope)
     later = range(state["progress"].first_message + 1, len(messages))
     end = next((i for i in later if messages[i].type not in ("ai", "tool")), len(messages))
     ended = {call.id: call for call in await scope.run.journal.calls_of_run_before()}
+    begun = ((write.tool, write.asked or write.args) for write in scope.run.journal.unknown_writes())
+    unknown = {identity_in(setup.tools, tool, args) for tool, args in begun}
     closing: list[AnyMessage] = []
     note = "This task was interrupted before it was answered."
     if (pending := state.get("pending")) and pending.tool_calls:
-        kept = [ended[id] for call in pending.tool_calls if (id := call["id"]) in ended]
-        closing = [pending, *(tool_message(setup.tools, observation) for observation in kept)]
+        calls = [ended.get(str(call["id"])) or _cut_off(setup, call, unknown) for call in pending.tool_calls]
+        closing = [pending, *(tool_message(setup.tools, observation) for observation in calls)]
     elif state.get("plan") and ended:
         note += " These calls had ended:\n" + "\n".join(
             f"{call_text(o.tool, o.args)} -> {clip(as_text(o.value), 300)}" for o in ended.values()
         )
     return [*messages[:end], *closing, with_id(AIMessage(note)), *messages[end:]]
+
+
+def _cut_off(setup: Setup, call: ToolCall, unknown: set[str]) -> Observation:
+    """Return the ending of a call that had none. Only a write that had begun is among the `unknown`."""
+    tool = setup.tools.find(call["name"])
+    if tool and tool.is_agent:
+        said = "the run was interrupted before this agent answered. It may have done a part of its task."
+    elif tool and tool.identity(tool.bind(call["args"])) in unknown:
+        said = "the run was interrupted, so the outcome of this call is unknown."
+    elif tool and tool.policy.read_only:
+        said = "the run was interrupted before this call gave a result."
+    else:
+        said = "the run was interrupted before this call was made, so it did not run."
+    return Observation(id=str(call["id"]), tool=call["name"], args=call["args"], status="failed", value=said)
 
 
 @node_factory("fixed")
@@ -115,7 +153,7 @@ async def finish(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     writes = scope.run.ledger.writes() if scope.run.is_top_level else []
     if reason == "done" and scope.run.journal.get(WeakModel) and (refusal := refusal_in(state["trace"])):
         reason, detail = "failed", refusal
-    if unknown := in_doubt(writes):
+    if unknown := _unknown_writes(scope.run, writes):
         calls = "; ".join(clip(call_text(write.tool, write.args), 200) for write in unknown[:5])
         doubt = f"Check whether this took effect: {calls}. (If a tool changes nothing, mark it read_only.)"
         reason, detail = ("failed", doubt) if reason == "done" else (reason, f"{detail} {doubt}")
@@ -138,6 +176,14 @@ async def finish(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
         ended["ledger"] = writes
     unset = cast("AgentState", {key: value for key, value in _UNANSWERED.items() if key not in state})
     return {**unset, **ended, "messages": [with_results(with_id(message), state)], "outcome": "end"}
+
+
+def _unknown_writes(run: Run, own: list[Write]) -> list[Write]:
+    """Return what keeps a run from being done: its own unknown writes, and others' that it was held from repeating."""
+    doubts = run.ledger.whole.doubts() if run.is_top_level else {}
+    others = (line.write for branch, line in doubts.items() if not run.ledger.line(branch))
+    blocked = [write for write in others if run.journal.get(Blocked, f"{run.owner}:{write.key}")]
+    return in_doubt([*blocked, *own])
 
 
 def replacing_answer(state: AgentState, update: AgentState) -> AgentState:

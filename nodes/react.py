@@ -131,7 +131,7 @@ async def _run_calls(
             ended[id] = scope.log(_answered_by_hook(ToolCall(id, name, args, tools), answered[id]))
         else:
             times_held = held[digest(tool.name, tool.bind(args))] if held and (tool := tools.find(name)) else 0
-            calls.append(ToolCall(id, name, args, tools, times_held=times_held))
+            calls.append(ToolCall(id, name, args, tools, times_held=times_held, is_by_react=True))
 
     async def make(call: ToolCall) -> Observation:
         if problem := problems.get(call.id):

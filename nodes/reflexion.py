@@ -35,7 +35,8 @@ async def recall(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
         return {"outcome": "start"}
     found = await either(store.search, store.asearch, _namespace(setup, scope), query=state["goal"], limit=200)
     found.sort(key=lambda item: (item.score or 0, item.value["task"] == state["goal"], item.updated_at))
-    return {"outcome": "start", "lessons": [item.value["lesson"] for item in found[-RECALLED:]]}
+    recalled = [item.value["lesson"] for item in found[-RECALLED:]]
+    return {"outcome": "start", "lessons": [*state.get("lessons", []), *recalled]}
 
 
 def _namespace(setup: Setup, scope: Scope) -> tuple[str, ...]:

@@ -1,7 +1,7 @@
 """Errors, classed by who can act on them, and a failed call as stored data."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from wayline.state.values import Compact
 from wayline.state.writes import Write
@@ -42,6 +42,10 @@ class ToolError(WaylineError):
         self.status = status
 
 
+class MadeOnce(RuntimeError):
+    """The class of the failure of a write that was held for good, so that its caller is not told how to insist."""
+
+
 class AgentStopped(WaylineError):
     """A `Workflow`, or an agent or a node in it, stopped short of its end. `result` holds the work that it did."""
 
@@ -60,10 +64,22 @@ class Failure(Compact):
     """The error's own text, without its class."""
     may_have_acted: bool = False
     """Whether the call may have taken effect all the same."""
+    is_own_error: bool = False
+    """Whether the tool's own code raised. The call has then failed, even if it acted first."""
 
     @classmethod
     def of(cls, kind: type, message: str, may_have_acted: bool = False) -> "Failure":
         return cls([_full_name(each) for each in kind.__mro__[:-1]], message, may_have_acted)
+
+    @property
+    def is_unknown(self) -> bool:
+        """Whether nobody knows how the call ended, as after a timeout or a crash."""
+        return self.may_have_acted and not self.is_own_error
+
+    def like(self, write: Write) -> "Failure":
+        """Return this failure with the doubt that the ledger has about a write."""
+        is_own_error = write.may_have_acted and write.status == "failed"
+        return replace(self, may_have_acted=write.may_have_acted, is_own_error=is_own_error)
 
     def is_a(self, kind: type) -> bool:
         return _full_name(kind) in self.classes

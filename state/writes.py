@@ -27,9 +27,19 @@ class Write(Compact):
     seconds: float = 0.0
     asked: dict[str, Any] | None = None
     """The arguments that were asked for, if a person changed them."""
+    may_have_acted: bool = False
+    """Whether it gave no result and yet may have taken effect: it is `unknown`, or failed in the tool's own code."""
+    key_since: float | None = None
+    """When its key was first sent, if an earlier try sent it."""
 
     def __post_init__(self) -> None:
         self.path = tuple(self.path)  # checkpoints give back a list
+        self.may_have_acted = self.status == "unknown" or (self.status == "failed" and self.may_have_acted)
+
+    @property
+    def counts(self) -> bool:
+        """Whether it took effect, or may have."""
+        return self.status == "done" or self.may_have_acted
 
     def __str__(self) -> str:
         return f"{self.status}: {call_text(self.tool, self.args)}"

@@ -1,4 +1,4 @@
-"""A scripted chat model, for testing agents without a real one."""
+"""For testing agents: a scripted chat model in place of a real one, and a clock that can be moved."""
 
 import json
 import re
@@ -12,10 +12,11 @@ from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResu
 from langchain_core.runnables import Runnable
 from pydantic import BaseModel, Field, PrivateAttr
 
+from wayline.engine.run.clock import Clock
 from wayline.state.plan import Plan
 from wayline.state.values import as_text
 
-__all__ = ["ScriptedModel", "call"]
+__all__ = ["Clock", "ScriptedModel", "call"]
 
 
 def call(tool: str, /, **args: Any) -> AIMessage:

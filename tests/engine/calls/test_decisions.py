@@ -129,8 +129,9 @@ def test_that_holds_for_the_same_call_in_another_spelling(desk):
 
 
 def test_a_rejection_stands_although_the_rule_would_no_longer_ask(desk):
-    desk.run([FAILS, STARTS_OVER, "Solved."], REJECT, approve={"refund": lambda call: not desk.questions})
+    desk.run([FAILS, STARTS_OVER, "Solved."], REJECT, REJECT, approve={"refund": lambda call: not desk.questions})
     assert desk.paid == []
+    assert [question["args"]["invoice"] for question in desk.questions] == ["A", "B"]
 
 
 @pytest.mark.parametrize("decision", [EDIT, RESPOND], ids=["edit", "respond"])
@@ -171,12 +172,12 @@ def test_a_fixed_plan_keeps_its_answer_only_if_that_says_nothing_of_its_own(desk
     ids=["programs", "steps"],
 )
 def test_the_planner_and_the_solver_are_told_what_a_person_decided(desk, plans, decision, told):
-    desk.run([*plans, "Solved."], decision)
+    desk.run([*plans, "Solved."], decision, *[{"type": "approve"}] * (decision == REJECT))
     assert [said(request).count(told) for request in desk.model.requests] == [0, 1, 1]
 
 
 def test_the_solver_is_shown_a_rejection_that_a_program_caught(desk):
-    desk.run([STARTS_OVER, "Solved."], REJECT)
+    desk.run([STARTS_OVER, "Solved."], REJECT, REJECT)
     assert "amount=700) -> NOT RUN: A person rejected this call." in said(desk.model.requests[-1])
 
 

@@ -3,7 +3,7 @@
 import pytest
 from langchain.agents.middleware import wrap_tool_call
 from langchain_core.messages import AIMessage, ToolMessage
-from langchain_core.tools import tool
+from langchain_core.tools import ToolException, tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END, START
 from langgraph.types import Command
@@ -92,7 +92,7 @@ def test_an_errors_text_does_not_choose_its_class(run):
     assert run(agent, "go")["answer"] == "other ValueError: only words"
 
 
-@pytest.mark.parametrize(("error", "may_have_acted"), [(Declined("no funds"), False), (TimeoutError("late"), True)])
+@pytest.mark.parametrize(("error", "may_have_acted"), [(ToolException("no funds"), False), (Declined("no"), True)])
 def test_a_failure_outlasts_a_pause(run, error, may_have_acted):
     model = ScriptedModel([[call("fail"), call("mail", to="a")], "ok"])
     tools, overlap = [raising(error), *Shop().tools], ToolPolicy(max_concurrency=2)

@@ -162,22 +162,18 @@ def test_a_second_task_sees_the_first_with_a_fresh_plan_and_budget(run, strategy
 
 @pytest.mark.parametrize("next_input", [{"task": "next"}, {"messages": [("user", "next")]}])
 def test_after_a_cancel_the_history_is_valid_and_keeps_finished_calls(next_input):
+    hangs = asyncio.Event()
+
     async def hang() -> None:
+        hangs.set()
         await asyncio.Event().wait()
 
-    model = ScriptedModel([[call("mail", to="ann"), call("hang")], "ok"])
+    model = ScriptedModel([[call("mail", to="ann"), call("hang"), call("mail", to="bob")], "ok"])
     agent = build_agent(model, [hang, *Shop().tools], checkpointer=InMemorySaver())
 
     async def scenario():
-        mailed = asyncio.Event()
-
-        async def first():
-            async for event in agent.astream({"task": "go"}, THREAD, stream_mode="custom"):
-                if event.kind == "observation":
-                    mailed.set()
-
-        task = asyncio.create_task(first())
-        await mailed.wait()
+        task = asyncio.create_task(agent.ainvoke({"task": "go"}, THREAD))
+        await hangs.wait()
         task.cancel()
         await asyncio.wait([task])
         assert_sendable((await agent.aget_state(THREAD)).values["messages"])
@@ -185,8 +181,9 @@ def test_after_a_cancel_the_history_is_valid_and_keeps_finished_calls(next_input
 
     messages = asyncio.run(scenario())["messages"]
     assert_sendable(messages)
-    assert [m.type for m in messages] == ["human", "ai", "tool", "tool", "ai", "human", "ai"]
+    assert [m.type for m in messages] == ["human", "ai", "tool", "tool", "tool", "ai", "human", "ai"]
     assert messages[2].text == "sent to ann" and "outcome of this call is unknown" in messages[3].text
+    assert "so it did not run" in messages[4].text
 
 
 def test_closing_a_stream_stops_the_plan():

@@ -51,7 +51,7 @@ async def approve(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
     if decision["type"] == "edit":
         edited = call.edited(plain(decision["edited_action"]["args"]))
         return replace(await judge_repeat(inner, scope, edited), decision="edit")
-    await run.journal.append(Declined(key=call.tool.identity(call.args), decision=decision))
+    await run.journal.append(Declined(key=call.tool.fingerprint(call.args), decision=decision))
     log_call(scope, call)
     return declined(decision)
 

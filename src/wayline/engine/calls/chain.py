@@ -13,7 +13,7 @@ from wayline.engine.calls.invoke import apply_command, invoke, retry
 from wayline.engine.calls.order import keep_order
 from wayline.engine.calls.repeats import judge_repeat, open_intents
 from wayline.engine.calls.request import CallTool, ToolCall, log_call
-from wayline.engine.run import telemetry
+from wayline.engine.run import clock, telemetry
 from wayline.engine.run.branches import attempt
 from wayline.engine.run.entries import CallEnded, WriteBegan, WriteWithdrawn
 from wayline.engine.run.internals import root_checkpoint
@@ -24,7 +24,7 @@ from wayline.engine.run.stopping import CallNotStarted, to_its_ending
 from wayline.state.calls import ToolResult
 from wayline.state.trace import Call, Observation
 from wayline.state.values import plain
-from wayline.state.writes import Write, WriteStatus
+from wayline.state.writes import Write
 
 
 async def check(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
@@ -70,33 +70,46 @@ async def enter_in_ledger(inner: CallTool, scope: Scope, call: ToolCall) -> Tool
     run, key = scope.run, intent_key(scope.config["configurable"].get("thread_id"), scope.key)
     if not call.may_write:
         return await inner(scope, replace(call, key=key))
-    if cut_short := run.ledger.line(scope.key):
-        write, was_in_doubt = cut_short.write, True
-    else:
-        write = Write(number=0, tool=call.name, args=call.args, status="unknown", key=key, asked=call.asked)
-        write.path, write.at = run.path, time.time()
-        entry = WriteBegan(key=scope.key, owner=run.owner, write=write, checkpoint=root_checkpoint(scope.config))
-        write = await run.journal.begin_write(entry, earlier := open_intents(run, call))
-        was_in_doubt = any(each.key == write.key and each.status == "unknown" for each in earlier)
+    own = run.ledger.line(scope.key)
+    earlier = [own.write] if own else open_intents(run, call)
+    is_new = own is None or own.has_ended
+    has_started = False
     try:
+        write = await _begin(scope, call, key, earlier) if is_new else earlier[0]
+        has_started = True
         result = await inner(scope, replace(call, key=write.key))
-    except (GraphBubbleUp, CallNotStarted) as error:
-        if not cut_short and (isinstance(error, GraphBubbleUp) or error.branch == scope.key):
+    except BaseException as error:
+        never_ran = not has_started or (isinstance(error, CallNotStarted) and error.branch == scope.key)
+        if is_new and run.ledger.line(scope.key) and (never_ran or isinstance(error, GraphBubbleUp)):
             await run.journal.append(WriteWithdrawn(key=scope.key))
         raise
-    status: WriteStatus = "done"
-    if result.status != "done":
-        status = "unknown" if was_in_doubt or result.why().may_have_acted else "failed"
-        result = replace(result, failure=replace(result.why(), may_have_acted=status == "unknown"))
-    write = replace(write, status=status, result=result_preview(result.value), seconds=time.time() - write.at)
+    write = _ended(write, result, [each for each in earlier if each.key == write.key])
     run.ledger.put(scope.key, Line(write, has_ended=True))
-    return replace(result, write=write)
+    return replace(result, write=write, failure=None if result.status == "done" else result.why().like(write))
+
+
+async def _begin(scope: Scope, call: ToolCall, key: str, open_intents: list[Write]) -> Write:
+    run = scope.run
+    write = Write(number=0, tool=call.name, args=call.args, status="unknown", key=key, asked=call.asked)
+    write.path, write.at = run.path, clock.now()
+    entry = WriteBegan(key=scope.key, owner=run.owner, write=write, checkpoint=root_checkpoint(scope.config))
+    return await run.journal.begin_write(entry, open_intents)
+
+
+def _ended(write: Write, result: ToolResult, tries: list[Write]) -> Write:
+    """Return a write with its ending. A failure cannot lift the doubt about earlier `tries` under the same key."""
+    write = replace(write, status="done", result=result_preview(result.value), seconds=clock.now() - write.at)
+    if result.status == "done":
+        return write
+    is_unknown = result.why().is_unknown or any(each.status == "unknown" for each in tries)
+    may_have_acted = result.why().may_have_acted or any(each.may_have_acted for each in tries)
+    return replace(write, status="unknown" if is_unknown else "failed", may_have_acted=may_have_acted)
 
 
 async def journaled(inner: CallTool, scope: Scope, call: ToolCall) -> Observation:
     """Store how the call ends, with its records and its line in the ledger. After a resume, give that back."""
     run = scope.run
-    if (entry := run.journal.get(CallEnded, scope.key)) is None:
+    if (entry := run.journal.ending(scope.key)) is None:
         position = run.ledger.position(scope.key, call.name)
         async with attempt(scope) as own:
             result = await inner(own, call)

@@ -56,7 +56,7 @@ def why_fork_asks(scope: Scope, call: ToolCall) -> str:
         return ""
     if same := fork.same_call(call.name, call.tool.identity, call.args):
         return f"This call was already made on another branch of the thread:\n{_listed(same)}"
-    if call.asked is not None or getattr(call.tool.policy, "identity", None) is not None:
+    if call.asked is not None or call.tool.policy.identity is not None:
         return ""
     return (
         f"This call was not made on another branch of the thread, but these calls of {call.name} were. "

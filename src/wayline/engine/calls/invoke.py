@@ -16,6 +16,7 @@ from langgraph.errors import GraphBubbleUp
 from langgraph.prebuilt import InjectedState, InjectedStore, ToolRuntime
 from langgraph.types import Command
 
+from wayline.engine.calls.endings import Ending, ending_of
 from wayline.engine.calls.ledger_text import summary
 from wayline.engine.calls.request import CallTool, ToolCall
 from wayline.engine.run import internals
@@ -34,56 +35,57 @@ from wayline.engine.tools.results import read_by
 from wayline.engine.tools.tool import Tool
 from wayline.state import media
 from wayline.state.calls import ToolResult
-from wayline.state.errors import Failure, ProviderError
+from wayline.state.errors import Failure, ProviderError, ResumeError
 from wayline.state.media import names_in, standard
 from wayline.state.references import structured
 from wayline.state.trace import Repair
 from wayline.state.values import as_text, clip, digest, map_text, plain
-
-_LOST_REPLY = ("Timeout", "ConnectionReset", "ConnectionAborted", "ReadError", "RemoteProtocol", "ServerDisconnected")
-"""Parts of the names of errors that clients raise when a request may have arrived and its reply has not."""
 
 
 async def retry(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
     """Make a tool's exception or timeout a result with a `Failure`, after any further tries that its policy allows."""
     if call.tool.is_agent:  # its own calls have their policies, and its errors are not a tool's
         return await inner(scope, call)
-    policy, may_have_acted = call.tool.policy, False
+    policy, endings = call.tool.policy, set[Ending]()
     waits = [policy.backoff * 2**n for n in range(policy.retries)] if policy.safe_to_repeat else []
     while True:
         try:
             result = await inner(scope, call)
-            return replace(result, failure=replace(result.why(), may_have_acted=True)) if may_have_acted else result
-        except (GraphBubbleUp, ProviderError):
+            return result if result.status == "done" else replace(result, failure=_after(endings, result.why()))
+        except (GraphBubbleUp, ProviderError, ResumeError):
             raise
         except CallNotStarted:
             if len(waits) < policy.retries and policy.safe_to_repeat:  # an earlier try did start
                 raise RunStopped from None
             raise
         except TimeUp:
-            may_have_acted = True
+            endings.add("unknown")
             limit = "the time budget" if policy.timeout is None else f"{policy.timeout:g} seconds"
             problem = message = f"{call.name} gave no result within {limit}. It may still take effect."
             raised: BaseException = TimeoutError(problem)
         except (Exception, SystemExit) as error:
             raised, message = error, await error_message(scope.run, error, policy.max_result)
+            endings.add(ending := ending_of(error, policy) if call.may_write else "refused")
             problem = f"{type(error).__name__}: {message}"
-            if _lost_its_reply(error) and call.may_write:
-                may_have_acted, problem = True, f"{problem} (It may still take effect.)"
+            if ending == "unknown":
+                problem += " (It may still take effect.)"
         try:
             scope.run.meter.check_time(waits[0] if waits else 0.01)
         except OutOfBudget as error:
-            return ToolResult("stopped", str(error), failure=Failure.of(OutOfBudget, str(error), may_have_acted))
+            return ToolResult("stopped", str(error), failure=_after(endings, Failure.of(OutOfBudget, str(error))))
         if not waits:
-            failure = Failure.of(type(raised), message, may_have_acted)
+            failure = _after(endings, Failure.of(type(raised), message))
             return ToolResult("failed", problem, failure=failure, error=raised)
         scope.log(Repair(text=f"Trying {call.name} again in {waits[0]:g} s, after: {clip(problem, 200)}"))
         await sleep(waits.pop(0))
         scope.run.stop.check()
 
 
-def _lost_its_reply(error: BaseException) -> bool:
-    return any(part in kind.__name__ for kind in type(error).__mro__ for part in _LOST_REPLY)
+def _after(endings: set[Ending], failure: Failure) -> Failure:
+    """Return a failure with the doubt that the worst of a call's tries leaves."""
+    if failure.is_unknown or endings <= {"refused"}:
+        return failure
+    return replace(failure, may_have_acted=True, is_own_error="unknown" not in endings)
 
 
 async def invoke(scope: Scope, call: ToolCall) -> ToolResult:

@@ -106,7 +106,7 @@ def note_outcome(result: ToolMessage, call: Observation) -> None:
         notes["edited_to"] = _short(call.args)
     if call.status != "done" and call.read_only:
         notes["read_only"] = True
-    elif call.failure and call.failure.may_have_acted:
+    elif call.failure and call.failure.is_unknown:
         notes["outcome"] = "unknown"
 
 

@@ -1,26 +1,24 @@
 """The repeat decision: whether a call runs, gets an earlier result, is held, or waits for a person.
 
-`decide` judges every call, in replans, repairs, new attempts, resumes and forks alike. It changes nothing, so the tool
-chain asks it again wherever middleware or a person may have changed the arguments.
+`decide` judges every call, in replans, repairs, retries, resumes, forks and new tasks alike. It changes nothing, so the
+tool chain asks it again wherever middleware or a person may have changed the arguments.
 """
 
-import time
 from dataclasses import dataclass, replace
 from typing import Any
 
 from wayline.engine.calls.forks import why_fork_asks
 from wayline.engine.calls.history import AGAIN_FIX, Earlier
 from wayline.engine.calls.request import CallTool, ToolCall, log_call
-from wayline.engine.run.entries import Declined
-from wayline.engine.run.ledger import Ledger, Line, in_doubt
+from wayline.engine.run import clock
+from wayline.engine.run.entries import Blocked, Declined, Resolved
+from wayline.engine.run.ledger import Ledger, Line
 from wayline.engine.run.scope import Run, Scope
 from wayline.state.calls import ToolResult
-from wayline.state.errors import Failure
-from wayline.state.trace import Observation, Repair
+from wayline.state.errors import Failure, MadeOnce
+from wayline.state.trace import Repair
 from wayline.state.values import as_text, call_text, clip, counted
 from wayline.state.writes import Write
-
-_NOT_AGAIN = "It is not tried again, since that could do it twice."
 
 
 @dataclass(frozen=True)
@@ -44,6 +42,8 @@ class Hold:
     """The call does not run, since it could make a write twice. The result tells its caller why."""
 
     result: ToolResult
+    repeats: Write | None = None
+    """The earlier write that may have taken effect, if that is the reason."""
 
 
 @dataclass(frozen=True)
@@ -65,8 +65,9 @@ def decide(scope: Scope, call: ToolCall) -> Proceed | Reuse | Hold | Ask:
     is_meant = call.history is not None and bool(made)  # a program that has restated them all wants one more
     return (
         _cut_short(scope, call)
-        or _restated(run.ledger, call, same)
-        or _still_unknown(run.ledger, call, same)
+        or _restated(run, call)
+        or _may_have_acted(scope, call)
+        or _made_in_this_task(run, call)
         or (None if call.again or is_meant else _already_made(call, made))
         or _needs_a_person(scope, call, same, is_meant)
         or Proceed(is_meant)
@@ -88,6 +89,9 @@ async def judge_repeat(inner: CallTool, scope: Scope, call: ToolCall) -> ToolRes
         case Hold(result=ToolResult(write=Write() as write)):
             scope.run.ledger.put(scope.key, Line(write, has_ended=True))
             log_call(scope, replace(call, args=write.args), write.at)
+        case Hold(repeats=Write(status="unknown") as write):
+            await scope.run.journal.append(Blocked(key=f"{scope.run.owner}:{write.key}"))
+            log_call(scope, call)
         case _:
             log_call(scope, call)
     return decision.result
@@ -104,34 +108,40 @@ def declined(decision: dict[str, Any]) -> ToolResult:
 def open_intents(run: Run, call: ToolCall) -> list[Write]:
     """Return the failed writes whose idempotency key this call may take over, the best first.
 
-    Those are the write that it repairs, and earlier tries at this very call, of which unknown ones come first.
+    Those are the write that it repairs, and earlier tries at this very call, of which the doubtful ones come first.
     """
     ledger = run.ledger
-    if ledger.all_went_as_asked:
+    if ledger.whole.all_went_as_asked:
         return []
     repaired = ledger.line(run.repairing or "")
     own = [repaired] if repaired and repaired.write.tool == call.name else []
-    same = [line for line in ledger.same_call(call.name, call.tool.identity, call.args) if _ran_as(call, line.write)]
-    return _failed_tries(ledger, own) + sorted(_failed_tries(ledger, same), key=lambda write: write.status != "unknown")
+    tries = [
+        *_doubts_about(run, call),
+        *_failed_tries(ledger, ledger.same_call(call.name, call.tool.identity, call.args)),
+    ]
+    return _failed_tries(ledger, own) + [write for write in tries if _is_same_write(call, write)]
 
 
 # The rules
 
 
-def _cut_short(scope: Scope, call: ToolCall) -> Proceed | Hold | None:
+def _cut_short(scope: Scope, call: ToolCall) -> Proceed | Reuse | Hold | None:
     """Hold a write that was under way at a crash or a cancel, unless its tool makes a second try safe."""
     if (line := scope.run.ledger.line(scope.key)) is None:
         return None
-    if line.has_ended:  # middleware paused after the call, and is about to replay it
+    if (checked := scope.run.journal.get(Resolved, scope.key)) and checked.write.status == "done":
+        decision = None if checked.write.asked is None else "edit"
+        return Reuse(ToolResult("done", checked.value, decision=decision), checked.write.args)
+    if line.has_ended:  # middleware paused after the call and is about to replay it, or a person found it not made
         return Proceed()
-    if call.tool.may_try_again:
+    if _is_safe_to_repeat(call, line.write):
         return None
-    problem = f"The run was cut short during this call, so it may have taken effect. {_NOT_AGAIN}"
-    write = replace(line.write, result=problem, seconds=time.time() - line.write.at)
-    return Hold(replace(_unknown_again(problem), write=write, decision=None if write.args == call.args else "edit"))
+    problem = f"The run was cut short during this call, so it may have taken effect. {_why_not_again(call)}"
+    write = replace(line.write, result=problem, seconds=clock.now() - line.write.at)
+    return Hold(replace(_in_doubt(problem, write), write=write, decision=None if write.args == call.args else "edit"))
 
 
-def _restated(ledger: Ledger, call: ToolCall, same: list[Line]) -> Reuse | Hold | None:
+def _restated(run: Run, call: ToolCall) -> Reuse | Hold | None:
     """Give a program that starts over after a setback the results of the writes that it makes again in order."""
     if (history := call.history) is None or call.tool.policy.read_only:
         return None
@@ -141,7 +151,7 @@ def _restated(ledger: Ledger, call: ToolCall, same: list[Line]) -> Reuse | Hold 
             return Reuse(ToolResult("done", earlier.value, restated=True), restates=earlier)
         if earlier.writes:
             return _held(f"{shown} was already made, so it was not run. {AGAIN_FIX}")
-    unknown = [write for write in _failed_tries(ledger, same) if write.status == "unknown" and _ran_as(call, write)]
+    unknown = [write for write in _doubts_about(run, call) if _is_same_write(call, write)]
     if not call.again and call.tool.may_try_again and any(map(history.may_have_changed_a_read, unknown)):
         return _held(
             f"{shown} was not tried again. It may have taken effect, and a read before it now gives something else. "
@@ -150,32 +160,46 @@ def _restated(ledger: Ledger, call: ToolCall, same: list[Line]) -> Reuse | Hold 
     return _held(problem) if (problem := history.outdated()) else None
 
 
-def _still_unknown(ledger: Ledger, call: ToolCall, same: list[Line]) -> Hold | None:
-    """Hold a repeat of a write of unknown outcome, unless its tool makes that safe and it is repeated as it ran."""
+def _may_have_acted(scope: Scope, call: ToolCall) -> Hold | None:
+    """Hold a repeat of a write that gave no result and may have acted, unless its tool makes that safe."""
     if call.may_write and call.tool.is_agent and "task" in call.tool.parameters and not call.tool.may_try_again:
         # A graph that writes unseen is asked in words, so any new task could be the same one reworded.
-        ended = (line.write for line in ledger.lines() if line.has_ended and line.write.tool == call.name)
-        if in_doubt(ended):
-            return Hold(_unknown_again(f"Not run: an earlier call of {call.name} may have taken effect in part."))
-    for line in (line for line in same if line.write.status != "done"):
-        write = next(iter(_failed_tries(ledger, [line])), None)
-        if write is None or write.status != "unknown":
-            continue
-        if _ran_as(call, line.write) and not call.tool.may_try_again:
-            return Hold(_unknown_again(f"This call was made before, and may have taken effect. {_NOT_AGAIN}"))
-        if call.asked is None and not _ran_as(call, line.write) and not _ran_as(call, write):
+        for line in scope.run.ledger.doubts().values():
+            if line.has_ended and line.write.tool == call.name:
+                problem = f"Not run: an earlier call of {call.name} may have taken effect in part."
+                return Hold(_in_doubt(problem, line.write), line.write)
+    doubts = _doubts_about(scope.run, call)
+    for write in () if doubts and why_fork_asks(scope, call) else doubts:
+        if _is_same_write(call, write) and not _is_safe_to_repeat(call, write):
+            problem = f"This call was made before, and may have taken effect. {_why_not_again(call)}"
+            return Hold(_in_doubt(f"{problem} It gave: {write.result or 'no reply'}", write), write)
+        if call.asked is None and _was_edited_from(call, write):
             return Hold(ToolResult("failed", f"Not run. {_changed_to(write)}, which may have taken effect."))
+    return None
+
+
+def _made_in_this_task(run: Run, call: ToolCall) -> Hold | None:
+    """Hold ReAct from repeating a write whose tool says what makes it the same one. No model can insist on that."""
+    is_named = call.tool.policy.identity is not None
+    if not (call.is_by_react and call.may_write and (is_named or call.tool.takes_key)):
+        return None
+    # A key alone does not say that two agents of a workflow, each with a task of its own, mean the same write.
+    ledger = run.ledger.whole if is_named else run.ledger
+    for line in ledger.same_call(call.name, call.tool.identity, call.args):
+        if line.write.status == "done" and _is_same_write(call, line.write):
+            made = f"{clip(call_text(call.name, line.write.args), 300)} was already made in this task"
+            problem = f"Not run, since {made}, and it is never made twice. It gave: {_result_of(call, line)}"
+            return Hold(ToolResult("held", problem, failure=Failure.of(MadeOnce, problem)))
     return None
 
 
 def _already_made(call: ToolCall, made: list[Line]) -> Hold | None:
     """Hold a write that succeeded before the setback. Once told of each success, the caller may make it again."""
-    made = [line for line in made if call.asked is None or _ran_as(call, line.write)]
+    made = [line for line in made if call.asked is None or _is_same_write(call, line.write)]
     if len(made) <= call.times_held:
         return None
-    last = made[-1]
-    result = clip(as_text(last.call.value), call.tool.policy.max_result) if last.call else last.write.result
-    if not _ran_as(call, last.write):
+    last, result = made[-1], _result_of(call, made[-1])
+    if _was_edited_from(call, last.write):
         return _held(f"Not run. {_changed_to(last.write)}, which was already made. It gave: {result}")
     return _held(f"Not run, since this very call was already made ({counted(len(made), 'time')}). It gave: {result}")
 
@@ -183,33 +207,64 @@ def _already_made(call: ToolCall, made: list[Line]) -> Hold | None:
 def _needs_a_person(scope: Scope, call: ToolCall, same: list[Line], is_meant: bool) -> Reuse | Ask | None:
     """Ask a person about a call that one did not let through, or that another branch of the thread made.
 
-    A rejection stands for the rest of the run, so that no repair or replan can wear a person down.
+    A rejection stands for the rest of the run, so that no repair or replan can wear a person down. Every other call of
+    that tool asks, so that none can be split up or reworded to slip under a rule.
     """
     journal, reasons = scope.run.journal, []
     if reason := why_fork_asks(scope, call):
         reasons.append(reason)
-    if earlier := journal.get(Declined, call.tool.identity(call.args)):
+    if earlier := journal.get(Declined, call.tool.fingerprint(call.args)):
         is_rejected = earlier.decision["type"] == "reject"
         if is_rejected and not scope.has_asked:
             return Reuse(declined(earlier.decision))
         did = "rejected it" if is_rejected else "answered in its place"
         message = clip(earlier.decision.get("message", ""), 300)
         reasons.append(f"This call was asked for before, and was not run: a person {did}. {message}".strip())
-    elif edited := [line.write for line in same if line.has_ended and not _ran_as(call, line.write)]:
+    elif edited := [line.write for line in same if line.has_ended and _was_edited_from(call, line.write)]:
         changed = clip(call_text(edited[-1].tool, edited[-1].args), 1000)
         reasons.append(f"This call was asked for before, and a person changed it to {changed}.")
+    elif call.name in journal.rejected_tools:
+        reasons.append(f"A person has rejected an earlier call of {call.name} in this task.")
     return Ask("\n".join(reasons), is_meant) if reasons else None
+
+
+def _doubts_about(run: Run, call: ToolCall) -> list[Write]:
+    """Return the thread's writes that were asked for or ran as this one, and may have acted. Unknown ones are first."""
+    whole = run.ledger.whole
+    if whole.all_went_as_asked or not call.may_write:
+        return []
+    tries = _failed_tries(whole, whole.same_call(call.name, call.tool.identity, call.args))
+    return sorted((write for write in tries if write.may_have_acted), key=lambda write: write.status != "unknown")
 
 
 def _failed_tries(ledger: Ledger, lines: list[Line]) -> list[Write]:
     """Return the latest try at each line's intent, where that try is over and did not succeed."""
-    latest = (ledger.latest_try(line.write) for line in lines if line.write.status != "done")
+    latest = (ledger.whole.latest_try(line.write) for line in lines if line.write.status != "done")
     return [line.write for line in latest if line.has_ended and line.write.status != "done"]
 
 
-def _ran_as(call: ToolCall, write: Write | Observation) -> bool:
-    """Return whether an earlier call of the same tool ran with this call's arguments, however they are spelled."""
+def _is_safe_to_repeat(call: ToolCall, write: Write) -> bool:
+    """Whether a further try cannot make a write twice: by the tool's nature, or under a key that is still known."""
+    policy, key_age = call.tool.policy, clock.now() - (write.key_since or write.at)
+    return policy.safe_to_repeat or policy.read_only or (call.tool.takes_key and key_age < policy.key_seconds)
+
+
+def _why_not_again(call: ToolCall) -> str:
+    forgotten = "The service may have forgotten its idempotency key. " if call.tool.takes_key else ""
+    return f"{forgotten}It is not tried again, since that could do it twice."
+
+
+def _is_same_write(call: ToolCall, write: Write) -> bool:
     return write.args == call.args or call.tool.identity(write.args) == call.tool.identity(call.args)
+
+
+def _was_edited_from(call: ToolCall, write: Write) -> bool:
+    """Whether a person gave an earlier call other arguments than this one has."""
+    return write.asked is not None and call.tool.fingerprint(write.args) != call.tool.fingerprint(call.args)
+
+
+def _result_of(call: ToolCall, line: Line) -> str:
+    return clip(as_text(line.call.value), call.tool.policy.max_result) if line.call else line.write.result
 
 
 def _changed_to(write: Write) -> str:
@@ -220,5 +275,5 @@ def _held(why: str) -> Hold:
     return Hold(ToolResult("held", why))
 
 
-def _unknown_again(why: str) -> ToolResult:
-    return ToolResult("failed", why, failure=Failure.of(RuntimeError, why, may_have_acted=True))
+def _in_doubt(why: str, write: Write) -> ToolResult:
+    return ToolResult("failed", why, failure=Failure.of(RuntimeError, why).like(write))

@@ -33,6 +33,8 @@ class ToolCall:
     """Another tool or a user's node takes its result."""
     times_held: int = 0
     """How often its caller has been told that the run has made it before."""
+    is_by_react: bool = False
+    """Whether a model chose it turn by turn, as opposed to a plan or a node that spells its calls out."""
     history: History | None = None
     """For a program after a setback: the earlier calls that it may restate."""
     must_ask: str = ""

@@ -82,7 +82,7 @@ class PriorWork:
         found = {self._of_step(id, writes): result for id, result in self.finished.items()}
         left = sorted((pair for same in writes.values() for pair in same.items()), key=lambda pair: pair[1].number)
         found |= {earlier: _as_result(earlier, write) for earlier, write in left}
-        last_write = max((line.write.number for line in self.lines if line.write.status != "failed"), default=-1)
+        last_write = max((line.write.number for line in self.lines if line.write.counts), default=-1)
         trace = self.state["trace"]
         for call in trace[: len(trace) - len(this_attempt(self.state, self.run.path))]:
             is_read = isinstance(call, Observation) and call.read_only and call.status == "done"
@@ -161,7 +161,7 @@ class _Joined:
         self._ids = {*prior.finished, *self.written}
         self._unfinished = prior.unfinished
         planned = {step.tool for step in self.written.values()}
-        writes = [line.write for line in prior.lines if line.write.status != "failed"]
+        writes = [line.write for line in prior.lines if line.write.counts]
         self._history = History((w for w in writes if w.status == "done" or w.tool not in planned), prior.done)
         for step in plan.steps:
             self._read(self._bound(step).renamed(self.moved))

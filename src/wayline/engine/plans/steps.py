@@ -104,7 +104,7 @@ async def repaired(setup: Setup, scope: Scope, task: str, failed: Observation) -
     """Try to repair a failed call, in that call's branch, and return how the step ends."""
     tool = setup.tools.get(failed.tool)
     assert failed.failure
-    if tool and failed.failure.may_have_acted and not tool.may_try_again:
+    if tool and failed.failure.is_unknown and not tool.may_try_again:
         return Outcome.of_call(failed)  # any way of trying again could do it twice
     if failed.failure.is_a(ResultTooLong):
         return Outcome.of_call(failed)  # a repair would fetch a part, and the plan would take that for the whole

@@ -110,6 +110,25 @@ class TryEnded(CallEnded):
 
 
 @dataclass(kw_only=True)
+class Resolved(Entry):
+    """A person has checked a write that gave no result. The key is its branch."""
+
+    kind = "resolved"
+    write: Write
+    """The write as `done` or `failed`."""
+    value: Any = None
+    """The result that the person gave for it."""
+    reopens: bool = False
+    """Whether a resume takes the call up again. If later work rests on its failure, that failure stands."""
+
+
+class Blocked(Entry):
+    """An agent was held from repeating an unknown write, so it cannot be `done`. The key is `owner:write's key`."""
+
+    kind = "blocked"
+
+
+@dataclass(kw_only=True)
 class Question(Entry):
     """A branch has paused for a person. The key is the interrupt's id."""
 

@@ -53,6 +53,8 @@ async def begin_fork(
 
     `copy` is the id of the checkpoint that the run goes on from, if that has been stored already.
     """
+    if journal.header is None:
+        await journal.load()  # for the thread's unknown writes
     lineage, inherited, kept = await Lineage.of(journal, checkpoint_of(old)), Kept(), kept or Kept()
     if origin := lineage.origin():
         for branch, line in origin.lines().items():
@@ -61,7 +63,8 @@ async def begin_fork(
         inherited.entries += origin.entries(WeakModel)[:1]
     usage = old.values.get("usage") if isinstance(old.values, dict) else None
     version = origin.header.format if origin and origin.header else FORMAT  # which is that of its state
-    await journal.start(format=version, shape=shape, carried=usage if isinstance(usage, Usage) else Usage())
+    carried = usage if isinstance(usage, Usage) else Usage()
+    await journal.start(format=version, shape=shape, carried=carried, earlier_writes=journal.unknown_writes())
     writes = [line.write for line in other_writes(lineage, kept.lines)]
     await journal.append(Forked(writes=writes, checkpoint=copy))
     for entry in (*inherited.entries, *kept.entries):

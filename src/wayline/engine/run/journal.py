@@ -13,6 +13,7 @@ import uuid
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, TypeVar, cast
 
 from langchain_core.runnables import RunnableConfig
@@ -27,6 +28,7 @@ from wayline.engine.run.entries import (
     Entry,
     Moved,
     Question,
+    Resolved,
     TryEnded,
     WriteBegan,
     WriteWithdrawn,
@@ -60,6 +62,8 @@ class Header:
     run_id: str | None = None
     carried: Usage | None = None
     """In a fork, what had been spent before it."""
+    earlier_writes: list[Write] = field(default_factory=list)
+    """From the thread's earlier tasks: the unknown writes, and those that a person has just checked."""
 
 
 class Journal:
@@ -77,8 +81,15 @@ class Journal:
 
     def _reset(self, header: Header | None) -> None:
         self.header = header
-        self.ledgers: dict[str, Ledger] = defaultdict(Ledger)
+        self.whole = Ledger()
+        """The unknown writes of earlier tasks, and then every owner's writes."""
+        for write in header.earlier_writes if header else ():
+            if write.status == "unknown":
+                self.whole.put(f"earlier task:{write.key}", Line(write, has_ended=True))
+        self.ledgers: dict[str, Ledger] = defaultdict(partial(Ledger, self.whole))
         """By owner. They are views of the entries."""
+        self.rejected_tools: set[str] = set()
+        """The tools of which a person has rejected a call."""
         self._seq = 0
         self._by_class: dict[type, list[Entry]] = {}
         self._by_key: dict[tuple[type[Entry], str], list[Entry]] = {}
@@ -133,7 +144,16 @@ class Journal:
         with self._lock:
             later = itertools.takewhile(lambda entry: entry.seq > after, reversed(self._writes.values()))
             lines = (self.ledgers[entry.owner].line(entry.key) for entry in later if entry.key.startswith(place))
-            return any(line and line.write.status != "failed" for line in lines)
+            return any(line and line.write.counts for line in lines)
+
+    def ending(self, branch: str) -> CallEnded | None:
+        """Return how a branch's call ended, unless a person's check has reopened it."""
+        ended, checked = self.get(CallEnded, branch), self.get(Resolved, branch)
+        return None if ended and checked and checked.reopens and checked.seq > ended.seq else ended
+
+    def unknown_writes(self) -> list[Write]:
+        """Return the thread's writes of which it is not known whether they took effect, also from earlier tasks."""
+        return [line.write for line in self.whole.doubts().values() if line.write.status == "unknown"]
 
     def spent(self, meter: str) -> tuple[Usage, float]:
         """Return a meter's usage and running time as they were when the journal was loaded."""
@@ -168,8 +188,10 @@ class Journal:
         assert entry.write
         with self._lock:
             ledger = self.ledgers[entry.owner]
-            keys = (each.key for each in open_intents if ledger.latest_try(each).write.number == each.number)
-            entry.write = replace(entry.write, number=ledger.count, key=next(keys, entry.write.key))
+            own = ledger.line(entry.key)  # a person found that this branch's first try did not act
+            entry.write = replace(entry.write, number=own.write.number if own else ledger.count)
+            if tried := next((each for each in open_intents if ledger.whole.latest_try(each).write == each), None):
+                entry.write = replace(entry.write, key=tried.key, key_since=tried.key_since or tried.at)
             entry.checkpoint = max(entry.checkpoint, self._where["configurable"].get("checkpoint_id", ""))
             self.add(entry)
         await self.store(entry)
@@ -199,6 +221,11 @@ class Journal:
                 self.ledgers[self._writes.pop(entry.key).owner].withdraw(entry.key)
             elif isinstance(entry, CallEntry) and entry.write:
                 self.ledgers[self._writes.setdefault(entry.key, entry).owner].put(entry.key, Line.of(entry))
+            elif isinstance(entry, Resolved):
+                began = self._writes.get(entry.key)
+                (self.ledgers[began.owner] if began else self.whole).put(entry.key, Line.resolved(entry))
+            if isinstance(entry, CallEnded) and entry.observation.decision == "reject":
+                self.rejected_tools.add(entry.observation.tool)
 
     async def store(self, entry: Entry) -> None:
         """Write an entry under a random task id, since a checkpointer silently drops a second write under one id."""

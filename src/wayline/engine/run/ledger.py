@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from wayline.engine.run.entries import CallEnded, CallEntry
+from wayline.engine.run.entries import CallEnded, CallEntry, Resolved
 from wayline.state.trace import Observation
 from wayline.state.values import as_text, clip, digest
 from wayline.state.writes import Write
@@ -36,11 +36,19 @@ class Line:
         result = entry.write.result or result_preview(entry.observation.value)
         return cls(replace(entry.write, result=result), True, entry.observation)
 
+    @classmethod
+    def resolved(cls, entry: Resolved) -> Line:
+        write = entry.write
+        call = Observation(id="", tool=write.tool, args=write.args, value=entry.value, path=write.path, at=write.at)
+        call.writes_seen = write.number
+        return cls(write, True, call if write.status == "done" else None)
+
 
 class Ledger:
     """Lines by the branch that made the call. The journal fills it from its entries."""
 
-    def __init__(self) -> None:
+    def __init__(self, outer: Ledger | None = None) -> None:
+        self._outer = outer
         self._lines: dict[str, Line] = {}
         self._under_way: dict[str, Write] = {}
         self._by_call: dict[str, dict[str, None]] = defaultdict(dict)
@@ -48,12 +56,19 @@ class Ledger:
         self._identities: dict[str, Identity] = {}
         self._latest: dict[str, str] = {}
         """For each idempotency key, the branch of its latest try."""
+        self._doubted: dict[str, None] = {}
+        """The keys whose latest try is under way, or gave no result and may have acted."""
         self._lock = threading.RLock()
         self._described: dict[str, tuple[list[Line], str]] = {}
         self.count = 0
         """The number that the next write gets."""
         self.all_went_as_asked = True
         """Whether no write has failed, and none was edited."""
+
+    @property
+    def whole(self) -> Ledger:
+        """The ledger that has every owner's lines, after the unknown writes of the thread's earlier tasks."""
+        return self._outer or self
 
     def put(self, branch: str, line: Line) -> None:
         """Add a line, or replace a branch's own. New lines must come in the order of their numbers."""
@@ -68,6 +83,9 @@ class Ledger:
             if line.write.asked is not None or (line.has_ended and line.write.status != "done"):
                 self.all_went_as_asked = False
             self.count = max(self.count, line.write.number + 1)
+            self._note_doubt(line.write.key)
+        if self._outer:
+            self._outer.put(branch, line)
 
     def withdraw(self, branch: str) -> None:
         """Take a branch's line out."""
@@ -76,7 +94,22 @@ class Ledger:
             self._under_way.pop(branch, None)
             for branches in self._by_call.values():
                 branches.pop(branch, None)
+            del self._latest[key]
             self._latest.update((key, other) for other, line in self._lines.items() if line.write.key == key)
+            self._note_doubt(key)
+        if self._outer:
+            self._outer.withdraw(branch)
+
+    def _note_doubt(self, key: str) -> None:
+        if key in self._latest and self._lines[self._latest[key]].write.may_have_acted:
+            self._doubted[key] = None
+        else:
+            self._doubted.pop(key, None)
+
+    def doubts(self) -> dict[str, Line]:
+        """Return by branch the latest try at each intent that has no result, and may have taken effect."""
+        with self._lock:
+            return {self._latest[key]: self._lines[self._latest[key]] for key in self._doubted}
 
     def behind(self, writes: Iterable[Write]) -> Ledger:
         """Return a ledger with this one's lines, after those of other nodes whose journals are not at hand."""
@@ -124,6 +157,11 @@ class Ledger:
         """Return the last write with this one's idempotency key."""
         with self._lock:
             return self._lines[self._latest[write.key]]
+
+    def is_settled(self, key: str) -> bool:
+        """Whether the ledger has this intent, and knows how it ended."""
+        with self._lock:
+            return key in self._latest and self._lines[self._latest[key]].write.status != "unknown"
 
     def _index(self, branch: str, write: Write) -> None:
         if identity := self._identities.get(write.tool):

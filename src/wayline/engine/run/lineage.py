@@ -111,7 +111,7 @@ class Lineage:
                     known.add(name_of(line))
                 elif before is None or run.began(branch).checkpoint < before:
                     found[name_of(line)] = line
-        return [line for name, line in found.items() if name not in known and _may_have_acted(line)]
+        return [line for name, line in found.items() if name not in known and line.write.counts]
 
 
 def id_of(stored: CheckpointTuple) -> str:
@@ -121,10 +121,6 @@ def id_of(stored: CheckpointTuple) -> str:
 def name_of(line: Line) -> tuple[str, float]:
     """Return what a write has in common with a fork's copy of it, and with no other write."""
     return line.write.key, line.write.at
-
-
-def _may_have_acted(line: Line) -> bool:
-    return line.write.status != "failed" or bool(line.call and line.call.failure and line.call.failure.may_have_acted)
 
 
 def _first_after(id: str, ids: list[str]) -> str | None:

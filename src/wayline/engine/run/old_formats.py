@@ -150,8 +150,10 @@ def _add_failure(call: Observation, write: Write | None) -> None:
         kind, message = getattr(builtins, raised[1], Exception), message[raised.end() :]
     else:
         kind = TimeoutError if message.startswith(f"{call.tool} gave no result") else ERROR_BY_STATUS[call.status]
-    may_have_acted = write is not None and write.status == "unknown"
-    call.failure = Failure.of(kind if isinstance(kind, type) else Exception, message, may_have_acted)
+    call.failure = Failure.of(kind if isinstance(kind, type) else Exception, message)
+    if write:
+        write.may_have_acted |= raised is not None and raised[1] != "ToolException"
+        call.failure = call.failure.like(write)
 
 
 def complete_results(records: Iterable[Record], writes: Sequence[Write]) -> None:

@@ -20,7 +20,7 @@ from langgraph.types import Checkpointer, Interrupt, Overwrite, PregelTask, Stat
 
 from wayline.engine.run import internals, old_formats
 from wayline.engine.run.attachments import restore_media
-from wayline.engine.run.entries import CallEnded, CallEntry, Entry, Moved, Question, Result, Traced, TryEnded
+from wayline.engine.run.entries import CallEnded, CallEntry, Entry, Moved, Question, Resolved, Result, Traced, TryEnded
 from wayline.engine.run.forks import begin_fork
 from wayline.engine.run.journal import FORMAT, Journal
 from wayline.engine.run.live_state import as_messages
@@ -96,18 +96,22 @@ async def with_media(graph: RunnableGraph, config: RunnableConfig, state: StateS
 async def with_journal(
     graph: RunnableGraph, config: RunnableConfig, state: StateSnapshot, run: Journal | None = None
 ) -> StateSnapshot:
-    """Return a state with its media, and with what only the journal has of an unfinished run: ledger and records.
+    """Return a state with its media, and with what only the journal has: unfinished work, and a person's checks.
 
     The run is the thread's latest, unless one is given.
     """
     state = await with_media(graph, config, state)
-    is_unfinished = state.next and not config["configurable"].get("checkpoint_id")
-    if graph.keeps_ledger and is_unfinished and isinstance(state.values, dict) and (journal := _journal(graph, config)):
-        if run is None:
-            await (run := journal).load()
+    if config["configurable"].get("checkpoint_id") or not (graph.keeps_ledger and isinstance(state.values, dict)):
+        return state
+    may_be_checked = any(write.may_have_acted for write in state.values.get("ledger") or ())
+    if not (state.next or may_be_checked) or (journal := _journal(graph, config)) is None:
+        return state
+    if run is None:
+        await (run := journal).load()
+    if state.next:
         places, with_input = task_places(state, run), graph.is_workflow and graph.trace_details
         return with_unfinished(state, run, places, graph.outline(), with_input=with_input)
-    return state
+    return state._replace(values={**state.values, "ledger": run.all_writes()}) if run.entries(Resolved) else state
 
 
 async def update(

@@ -24,6 +24,7 @@ from wayline.engine.run import (
     snapshots,
     stopping,
     telemetry,
+    unknown_writes,
 )
 from wayline.engine.run.entries import Attachment, Question, Restarted
 from wayline.engine.run.journal import Journal
@@ -160,8 +161,10 @@ class Invocation:
             await self._claim_thread(saver)
             await self._open_thread(journal)
         if journal.header is None:
-            await journal.start(shape=self.graph.shape() if saver else [], run_id=self._run_id)
+            earlier = await unknown_writes.from_earlier_tasks(journal, self._full)
+            await journal.start(shape=self.graph.shape() if saver else [], run_id=self._run_id, earlier_writes=earlier)
         if nested:
+            await unknown_writes.register(journal, self._full)
             await forks.note_branches_of_parent(journal, self._full)
         elif saver:
             addressed = self._full["configurable"].get("checkpoint_id") or None
@@ -270,6 +273,11 @@ class Invocation:
             if not isinstance(error, GraphBubbleUp):
                 self._stop.set()
             raise
+
+    async def end_run(self) -> None:
+        """Note that the graph has returned."""
+        if self.run and not self._joined and internals.is_nested(self._full):
+            await unknown_writes.sign_off(self.run.journal, self._full)
 
     async def wait_for_work_left(self) -> None:
         """Give the calls that a stop has left under way a moment to end, before the caller closes its checkpointer."""

@@ -12,6 +12,7 @@ from langchain_core.tools import ToolException
 from wayline.engine.run import old_formats
 from wayline.engine.tools.tool import Toolbox, ToolPolicy, wire_name
 from wayline.state.calls import Unmade
+from wayline.state.errors import MadeOnce
 from wayline.state.media import names_in, naming
 from wayline.state.trace import Observation
 from wayline.state.values import as_text, call_text, digest
@@ -37,7 +38,8 @@ def tool_message(tools: Toolbox, observation: Observation, among: int = 1) -> To
         text = f"A person changed the call to {call_text(observation.tool, observation.args)}. Its result: {text}"
     notes: dict[str, object] = {"fingerprint": digest(observation.tool, observation.args, whole)}
     if observation.status == "held":
-        worked, text = True, f"{text}\n[{_HELD}]"
+        is_final = observation.failure is not None and observation.failure.is_a(MadeOnce)
+        worked, text = True, text if is_final else f"{text}\n[{_HELD}]"
         notes["held"] = digest(observation.tool, observation.args)
     elif worked and observation.read_only:
         notes["read_only"] = True

@@ -6,8 +6,9 @@ import contextlib
 import copy
 import functools
 import re
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
+from datetime import timedelta
 from typing import Any, Self, TypeVar, cast
 
 from langchain_core.runnables import Runnable
@@ -68,6 +69,12 @@ class ToolPolicy(_NotesWhatIsGiven):
     """How many characters of a result the model is shown at once."""
     max_concurrency: int | None = None
     """How many calls of the tool in one ReAct reply may run at once. By default reads overlap, and writes do not."""
+    identity: Sequence[str] | None = None
+    """The arguments that make two calls the same write, such as `["order"]`. By default, all do."""
+    fails_with: Sequence[type[BaseException]] = ()
+    """The errors that the tool raises only if it has not acted, besides `ToolException`."""
+    key_lifetime: timedelta | float = timedelta(hours=23)
+    """How long the service remembers an idempotency key. A number is in seconds."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.needs_approval, bool | AnyRule) and not callable(self.needs_approval):
@@ -76,6 +83,24 @@ class ToolPolicy(_NotesWhatIsGiven):
             raise AuthorError("ToolPolicy: timeout and max_result must be above 0, retries and backoff 0 or more.")
         if self.max_concurrency is not None and (type(self.max_concurrency) is not int or self.max_concurrency < 1):
             raise AuthorError("ToolPolicy: max_concurrency must be a whole number, 1 or more.")
+        self._check_write_settings()
+
+    def _check_write_settings(self) -> None:
+        """Check the settings for writes, and give each one form. Lists become tuples, so a policy can be hashed."""
+        if self.identity is not None:
+            if not _is_list_of(self.identity, lambda name: isinstance(name, str)):
+                raise AuthorError('ToolPolicy: identity is a list of argument names, such as ["order"].')
+            object.__setattr__(self, "identity", tuple(self.identity))
+        if not _is_list_of(self.fails_with, lambda kind: isinstance(kind, type) and issubclass(kind, BaseException)):
+            raise AuthorError("ToolPolicy: fails_with is a list of exception classes, such as [CardDeclined].")
+        object.__setattr__(self, "fails_with", tuple(self.fails_with))
+        if not isinstance(self.key_lifetime, timedelta | int | float) or self.key_seconds < 0:
+            raise AuthorError("ToolPolicy: key_lifetime is a timedelta or a number of seconds, 0 or more.")
+
+    @property
+    def key_seconds(self) -> float:
+        lifetime = self.key_lifetime
+        return lifetime.total_seconds() if isinstance(lifetime, timedelta) else lifetime
 
     def __call__(self, tool: T) -> T:
         if isinstance(tool, BaseTool):
@@ -86,6 +111,10 @@ class ToolPolicy(_NotesWhatIsGiven):
         except AttributeError:  # a bound method, a built-in or a frozen object
             return cast("T", self(functools.partial(cast("Any", tool))))
         return tool
+
+
+def _is_list_of(given: object, fits: Callable[[object], bool]) -> bool:
+    return isinstance(given, list | tuple | set | frozenset) and all(map(fits, given))
 
 
 class AnyRule(tuple[Rule, ...]):
@@ -150,6 +179,14 @@ class Tool:
     is_internal: bool = False
     """Wayline's own, to search for tools or to read on. It does none of the task's work, and needs no approval."""
 
+    def __post_init__(self) -> None:
+        for name in self.policy.identity or ():
+            if name not in self.parameters:
+                raise AuthorError(
+                    f"The identity of {self.name!r} names {name!r}, which is not one of its arguments. "
+                    f"{choices(name, self.parameters)}"
+                )
+
     @functools.cached_property
     def is_agent(self) -> bool:
         return getattr(self.runs, "takes_task", not isinstance(self.runs, BaseTool))
@@ -162,7 +199,11 @@ class Tool:
     @property
     def may_try_again(self) -> bool:
         """Whether a call may be made again when its outcome is unknown."""
-        return self.policy.safe_to_repeat or self.policy.read_only or IDEMPOTENCY_KEY in self.injected
+        return self.policy.safe_to_repeat or self.policy.read_only or self.takes_key
+
+    @property
+    def takes_key(self) -> bool:
+        return IDEMPOTENCY_KEY in self.injected
 
     @functools.cached_property
     def returns_direct(self) -> bool:
@@ -228,7 +269,13 @@ class Tool:
         return fewer if len(self.arguments.problems(fewer)) < len(problems) else args
 
     def identity(self, args: dict[str, Any]) -> str:
-        """Return a name that two calls share if they are the same call."""
+        """Return a name that two calls share if they are the same write, by the policy's `identity`."""
+        if (names := self.policy.identity) is None:
+            return self.fingerprint(args)
+        return self.fingerprint({name: value for name, value in args.items() if name in names})
+
+    def fingerprint(self, args: dict[str, Any]) -> str:
+        """Return a name that two calls share if all their arguments are the same, however they are spelled."""
         return digest(self.name, self.essence(args))
 
     def essence(self, args: dict[str, Any]) -> dict[str, Any]:

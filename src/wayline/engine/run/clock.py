@@ -1,0 +1,45 @@
+"""The time of day as runs see it. Tests move it with `wayline.testing.Clock`. It orders nothing."""
+
+import time
+from datetime import datetime, timedelta
+from typing import Self
+
+from wayline.state.errors import AuthorError
+
+_clocks: list["Clock"] = []
+
+
+def now() -> float:
+    """Return the seconds since the epoch, plus what a test has skipped."""
+    return time.time() + sum(clock.skipped.total_seconds() for clock in _clocks)
+
+
+class Clock:
+    """Moves time forward for a test: `with Clock() as clock: clock.advance(timedelta(days=3))`.
+
+    It holds for every run in the process until the block ends. Time also passes as usual, and only `advance` skips any.
+    Timeouts and budgets of seconds measure real time, and are not affected.
+    """
+
+    def __init__(self) -> None:
+        self.skipped = timedelta()
+
+    def __enter__(self) -> Self:
+        _clocks.append(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _clocks.remove(self)
+
+    def advance(self, by: timedelta | float) -> None:
+        """Skip a `timedelta`, or a number of seconds."""
+        by = by if isinstance(by, timedelta) else timedelta(seconds=by)
+        if self not in _clocks:
+            raise AuthorError("A Clock moves time only inside its block. Write `with Clock() as clock:`.")
+        if by < timedelta():
+            raise AuthorError("A Clock only moves forward. Give advance() a time of 0 or more.")
+        self.skipped += by
+
+    def now(self) -> datetime:
+        """Return the time that runs see, in the local time zone."""
+        return datetime.fromtimestamp(now()).astimezone()
