@@ -10,7 +10,7 @@ from examples import by_hand
 from tests.graphs.test_strategies import goals
 from tests.graphs.test_workflow import flow_of
 from tests.kit import THREAD, Shop, plan, records, said, statuses, step
-from wayline import Budget, Step, Strategy, ToolPolicy, build_agent
+from wayline import Budget, NodeRuntime, Step, Strategy, ToolPolicy, build_agent
 from wayline.engine.calls.ledger_text import summary
 from wayline.errors import ProviderError
 from wayline.events import Write
@@ -48,6 +48,33 @@ def chain(*steps, answer=None):
 
 def ledger(result):
     return [str(write) for write in result["ledger"]]
+
+
+def test_a_paused_result_has_the_writes_of_the_paused_node_though_its_sibling_has_finished(run):
+    shop = Shop()
+
+    def mail_and_ask(state, runtime: NodeRuntime):
+        runtime.call(shop.tools[2], {"to": "a"})
+        interrupt("Go on?")
+
+    flow = flow_of((START, "asks"), (START, "ends"), ("asks", END), ("ends", END), asks=mail_and_ask)
+    result = run(flow.compile(checkpointer=InMemorySaver()), {"q": "go"}, THREAD)
+    assert (result["log"], [write.tool for write in result["ledger"]]) == (["ends"], ["mail"])
+
+
+def test_the_state_has_the_writes_of_a_node_that_returned_just_before_a_crash():
+    class Crashing(InMemorySaver):
+        def put(self, *args):
+            if shop.log:
+                raise OSError("The disk is full.")
+            return super().put(*args)
+
+    mails = plan(step("E1", "mail", to="a"), answer="#E1")
+    agent = build_agent(ScriptedModel([]), (shop := Shop()).tools, plan=mails, checkpointer=Crashing())
+    with pytest.raises(OSError, match="full"):
+        agent.invoke({"task": "go"}, THREAD)
+    state = agent.get_state(THREAD)
+    assert (state.next, [write.status for write in state.values["ledger"]]) == ((), ["done"])
 
 
 def test_whoever_takes_over_from_a_failed_step_sees_its_writes_and_repeats_none(run):

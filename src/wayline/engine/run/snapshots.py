@@ -104,11 +104,11 @@ async def with_journal(
     if config["configurable"].get("checkpoint_id") or not (graph.keeps_ledger and isinstance(state.values, dict)):
         return state
     may_be_checked = any(write.may_have_acted for write in state.values.get("ledger") or ())
-    if not (state.next or may_be_checked) or (journal := _journal(graph, config)) is None:
+    if not (state.tasks or may_be_checked) or (journal := _journal(graph, config)) is None:
         return state
     if run is None:
         await (run := journal).load()
-    if state.next:
+    if state.tasks:  # `next` leaves out a node that has returned, though its superstep has not ended
         places, with_input = task_places(state, run), graph.is_workflow and graph.trace_details
         return with_unfinished(state, run, places, graph.outline(), with_input=with_input)
     return state._replace(values={**state.values, "ledger": run.all_writes()}) if run.entries(Resolved) else state

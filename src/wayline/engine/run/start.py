@@ -57,6 +57,7 @@ class Invocation:
         self._ends = ExitStack()
         self._span: Span | None = None
         self._may_have_forked = False
+        self._is_paused = False
         self.run: Run | None = None
         self.values: dict[str, Any] = {}
         """The last state that was streamed."""
@@ -116,7 +117,8 @@ class Invocation:
     async def complete(self, values: dict[str, Any], is_paused: bool) -> None:
         """Add to a streamed state what only the run has: the data of images and files, and at a pause the ledger."""
         self.values = values or self.values
-        if is_paused and self.graph.keeps_ledger:
+        self._is_paused |= is_paused  # one more state follows a pause if a node beside the paused one has finished
+        if self._is_paused and values and self.graph.keeps_ledger:
             values["ledger"] = self.writes()
         if "messages" not in values or self.run is None or self.graph.is_workflow or self.graph.is_member:
             return
