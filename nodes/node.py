@@ -25,6 +25,7 @@ from wayline.engine.run.ledger import in_doubt
 from wayline.engine.run.live_state import LiveState, as_messages, update_of
 from wayline.engine.run.locks import AtWork, share_parents_lock
 from wayline.engine.run.meter import Meter, OutOfBudget
+from wayline.engine.run.reentry import note_halt
 from wayline.engine.run.scope import RUN, SERVED, EventSink, Run, Scope
 from wayline.engine.run.snapshots import keep_unfinished
 from wayline.engine.run.stopping import outer_signal, signal_in_node
@@ -103,6 +104,8 @@ class Node(DualRunnable):
             await self._keep_records(state, scope, has_failed=not isinstance(error, GraphBubbleUp))
             raise
         visit.seconds = time.time() - visit.at
+        if _has_run_out(update) and not _has_run_out(state):
+            await note_halt(scope)
         update["trace"] = cast("Any", Overwrite(scope.records)) if self.opens else scope.records
         update["usage"] = run.meter.usage
         if is_alone:
@@ -173,6 +176,12 @@ class Node(DualRunnable):
             journal.ledgers[""] = journal.ledgers[""].behind(state.get("ledger", []))
         meter = Meter("node", self.setup.budget, (usage, seconds))
         return Run(journal, meter, EventSink(), outer_signal(config), at_work, is_served=is_served)
+
+
+def _has_run_out(values: AgentState) -> bool:
+    """Whether a state or an update shows a budget's stop. That of a plan's step is the run's only after `review`."""
+    steps = values.get("results") or {}
+    return values.get("stop_reason") == "budget" or any(result.status == "stopped" for result in steps.values())
 
 
 def _complete_command(

@@ -31,6 +31,7 @@ from wayline.engine.run import internals
 from wayline.engine.run.branches import once
 from wayline.engine.run.ledger import Ledger
 from wayline.engine.run.meter import OutOfBudget
+from wayline.engine.run.reentry import branch_of_dropped_visit
 from wayline.engine.run.replies import Replies
 from wayline.engine.run.scope import Scope, StopSignal
 from wayline.engine.run.sync_async import Bridge, sleep
@@ -253,7 +254,7 @@ class NodeCalls:
             self._counts[key] += 1
             name = f"{key}:{self._counts[key]}"
         try:
-            return await work(self.scope.branch(name, label))
+            return await work(branch_of_dropped_visit(self.scope, name, label) or self.scope.branch(name, label))
         except (GraphBubbleUp, OutOfBudget) as halt:
             self.halt_on(halt)
             raise

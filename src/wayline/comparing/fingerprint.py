@@ -36,8 +36,8 @@ def fingerprint(agent: Pregel[Any, Any, Any, Any]) -> list[list[object]]:
 
 
 def _settings(setup: Setup) -> list[object]:
-    usual = [setup.strategy, setup.instructions, setup.plan, setup.protocol, setup.budget, setup.prompts]
-    usual.append(setup.plan_is_fixed)
+    plan = setup.plan, setup.plan_is_fixed
+    usual = [setup.strategy, setup.instructions, *plan, setup.protocol, setup.budget, setup.prompts]
     approval = [setup.needs_approval, setup.approval_rules, setup.approve_plan]
     output = [setup.output.model_json_schema(), describe(setup.output)] if setup.output else None
     models = [setup.model, dict(sorted(setup.models.items()))]

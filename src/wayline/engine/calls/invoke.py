@@ -265,7 +265,10 @@ async def ask_agent(scope: Scope, tool: Tool, args: dict[str, Any]) -> ToolResul
         result = ending.as_tool_result(tool.name, note=f" Its best answer: {ending.result.get('answer')}")
     if result.status == "done":
         return result
-    await journal.append(Setback(key=place, writes=scope.run.ledger.count))
+    if scope.run.meter.has_run_out:  # its caller stops too, and under a larger budget the subagent goes on
+        result = replace(result, status="stopped")
+    else:
+        await journal.append(Setback(key=place, writes=scope.run.ledger.count))
     made = [write for write in scope.run.ledger.writes() if write.path[: len(own.run.path)] == own.run.path]
     return replace(result, value=f"{result.value}\n{summary(made)}".strip())
 

@@ -18,7 +18,7 @@ from wayline.engine.run.branches import Schedule, run_all
 from wayline.engine.run.scope import Scope
 from wayline.state.calls import ToolResult
 from wayline.state.errors import Failure
-from wayline.state.trace import Observation
+from wayline.state.trace import CallStatus, Observation
 
 
 class Skipped(RuntimeError):
@@ -68,7 +68,8 @@ async def keep_order(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResul
         raise GraphInterrupt([])
     log_call(scope, call)
     problem = f"Not run, since an earlier call of {blocker.tool} did not succeed. If it is still wanted, call it again."
-    return ToolResult("failed", problem, failure=Failure.of(Skipped, problem))
+    status: CallStatus = "stopped" if blocker.is_budget else "failed"
+    return ToolResult(status, problem, failure=Failure.of(Skipped, problem))
 
 
 def was_skipped(ended: Observation) -> bool:
@@ -117,7 +118,8 @@ def _blocker_after(call: ToolCall, ended: Observation) -> Blocker | None:
     was_made_before = ended.status == "held" and not (ended.failure and ended.failure.may_have_acted)
     if ended.status == "done" or was_made_before or was_skipped(ended):
         return call.blocker
-    return _graver(call.blocker, Blocker("rejected" if ended.status == "rejected" else "failed", ended.tool))
+    blocker = Blocker("rejected" if ended.status == "rejected" else "failed", ended.tool, ended.status == "stopped")
+    return _graver(call.blocker, blocker)
 
 
 def _graver(first: Blocker | None, second: Blocker | None) -> Blocker | None:

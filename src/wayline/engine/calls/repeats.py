@@ -132,8 +132,9 @@ def _cut_short(scope: Scope, call: ToolCall) -> Proceed | Reuse | Hold | None:
     if (checked := scope.run.journal.get(Resolved, scope.key)) and checked.write.status == "done":
         decision = None if checked.write.asked is None else "edit"
         return Reuse(ToolResult("done", checked.value, decision=decision), checked.write.args)
-    if line.has_ended:  # middleware paused after the call and is about to replay it, or a person found it not made
-        return Proceed()
+    is_in_doubt = line.write.status == "unknown" or line.write.may_have_acted
+    if line.has_ended and not (is_in_doubt and line.call and line.call.status == "stopped"):  # as by the time budget
+        return Proceed()  # middleware paused after the call and is about to replay it, or it is known not to be made
     if _is_safe_to_repeat(call, line.write):
         return None
     problem = f"The run was cut short during this call, so it may have taken effect. {_why_not_again(call)}"

@@ -17,6 +17,8 @@ class Blocker:
 
     kind: Literal["waits", "rejected", "failed"]
     tool: str
+    is_budget: bool = False
+    """Whether a budget stopped it. The writes after it are then stopped too, and go on with it."""
 
 
 @dataclass(frozen=True)

@@ -220,11 +220,39 @@ class Withheld(Entry):
 
 @dataclass(kw_only=True)
 class Moved(Entry):
-    """`update_state` gave an unfinished task a new place, which is the key."""
+    """`update_state` or a re-entry gave a task a new place, which is the key."""
 
     kind = "moved"
     origin: str
     """The place where the task began, under which its branches go on."""
+
+
+@dataclass(kw_only=True)
+class Halted(Entry):
+    """A budget stopped a graph. The key is the graph's namespace."""
+
+    kind = "halted"
+    place: str
+    """That of the node in which the budget ran out."""
+    budgets: list[str]
+    """The budgets that were in force, innermost first."""
+
+
+@dataclass(kw_only=True)
+class CleanedUp(Entry):
+    """A budget stopped a program, and its `finally` is about to write, so it is over. The key is its node's place."""
+
+    kind = "cleaned"
+    reason: str
+
+
+@dataclass(kw_only=True)
+class Reentered(Entry):
+    """A finished run went back to a node, whose place is the key. Calls that a budget stopped there are made afresh."""
+
+    kind = "reentered"
+    dropped: list[str] = field(default_factory=list)
+    """The ids of the tasks that had run after it."""
 
 
 @dataclass(kw_only=True)

@@ -36,8 +36,10 @@ from langgraph.pregel._task_status import read_task_statuses
 from langgraph.pregel._write import ChannelWrite, ChannelWriteEntry, ChannelWriteTupleEntry
 from langgraph.pregel.protocol import StreamProtocol
 from langgraph.runtime import Runtime
-from langgraph.types import Command, Interrupt, PregelTask, Send
+from langgraph.types import Command, Interrupt, PregelTask, Send, StateSnapshot
 from langgraph.types import _interrupt_id as interrupt_id
+
+from wayline.engine.run.sync_async import either
 
 __all__ = ["DeltaSnapshot", "full_config", "interrupt_id", "read_task_statuses"]
 NO_TASK = keys.NULL_TASK_ID
@@ -68,6 +70,11 @@ def namespace(config: RunnableConfig) -> str:
 
 def is_nested(config: RunnableConfig) -> bool:
     return keys.CONFIG_KEY_TASK_ID in config["configurable"]
+
+
+def is_resuming(config: RunnableConfig) -> bool:
+    """Whether a subgraph goes on from the newest checkpoint in its namespace, if there is one."""
+    return bool(config["configurable"].get(keys.CONFIG_KEY_RESUMING))
 
 
 def checkpointer(config: RunnableConfig, default: object = None) -> BaseCheckpointSaver[Any] | None:
@@ -299,6 +306,22 @@ def triggered_nodes(saved: CheckpointTuple) -> list[str]:
             case ["join", starts, end] if len(arrived) > starts.count("+"):
                 names.append(end)
     return list(dict.fromkeys([*names, *(send.node for send in values.get(keys.TASKS) or ())]))
+
+
+async def tasks_after(graph: Any, saved: CheckpointTuple, saver: BaseCheckpointSaver[Any]) -> tuple[PregelTask, ...]:
+    """Return the tasks that a graph has after a checkpoint, which need not be stored yet."""
+    prepare = graph._prepare_state_snapshot, graph._aprepare_state_snapshot
+    state: StateSnapshot = await either(*prepare, saved.config, saved._replace(pending_writes=[]), saver=saver)
+    return state.tasks
+
+
+def writes_of_task(
+    saved: CheckpointTuple, task: str, *, results: bool = True, answers: bool = True
+) -> list[tuple[str, Any]]:
+    """Return what a task stored after a checkpoint: its `results`, and the `answers` to its own interrupts."""
+    own = [(key, value) for id, key, value in saved.pending_writes or () if id == task]
+    own = [(key, value) for key, value in own if key not in (keys.ERROR, keys.INTERRUPT)]
+    return [(key, value) for key, value in own if (answers if key == keys.RESUME else results)]
 
 
 def questions_and_error(saved: CheckpointTuple) -> tuple[list[Interrupt], object]:

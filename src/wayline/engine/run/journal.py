@@ -28,6 +28,7 @@ from wayline.engine.run.entries import (
     Entry,
     Moved,
     Question,
+    Reentered,
     Resolved,
     TryEnded,
     WriteBegan,
@@ -147,8 +148,11 @@ class Journal:
             return any(line and line.write.counts for line in lines)
 
     def ending(self, branch: str) -> CallEnded | None:
-        """Return how a branch's call ended, unless a person's check has reopened it."""
+        """Return how a branch's call ended, unless a person's check or a larger budget has reopened it."""
         ended, checked = self.get(CallEnded, branch), self.get(Resolved, branch)
+        if ended and ended.observation.status == "stopped":
+            later = (entry.key for entry in self.entries(Reentered) if entry.seq > ended.seq)
+            return None if branch.startswith(tuple(later)) else ended
         return None if ended and checked and checked.reopens and checked.seq > ended.seq else ended
 
     def unknown_writes(self) -> list[Write]:
@@ -165,6 +169,11 @@ class Journal:
         while answer := self.get(Answer, internals.interrupt_id(branch, len(found))):
             found.append(answer.value)
         return found
+
+    def origin(self, place: str) -> str:
+        """Return the place where the task that is now at `place` began."""
+        moved = self.get(Moved, place)
+        return moved.origin if moved else place
 
     def resolved(self, config: RunnableConfig) -> RunnableConfig:
         """Return a task's config with the place where the task began, if `update_state` has moved it since."""

@@ -34,7 +34,7 @@ class Meter:
         self.usage, seconds = spent
         self.pools = pools  # a workflow writes no answer, so its reserve goes to the agents inside it
         self._began = time.monotonic() - seconds
-        self.overdrawn = False
+        self.overdrawn = self.has_refused = False
         self.loops: Meter | None = None
         """In a workflow with no budget, the meter inside this one that its agents share outside a fan-out."""
         self.lock: threading.Lock = outer.lock if outer else threading.Lock()
@@ -44,6 +44,20 @@ class Meter:
         while meter:
             yield meter
             meter = meter.outer
+
+    def budgets(self) -> list[str]:
+        """Describe the budgets in force here, so that a resumed run can tell whether they have changed."""
+        return [repr(meter.budget) for meter in self.chain()]
+
+    @property
+    def has_run_out(self) -> bool:
+        """Whether this meter or one around it has refused a call."""
+        return any(meter.has_refused for meter in self.chain())
+
+    def refusal(self, limit: str) -> OutOfBudget:
+        """Return the error for a call that one of this meter's limits refuses."""
+        self.has_refused = True
+        return OutOfBudget(f"The budget of {limit} ran out.")
 
     @property
     def seconds(self) -> float:
@@ -78,10 +92,10 @@ class Meter:
             held_back = 0 if may_use_reserve else 1
             limit = meter.budget.model_calls
             if limit is not None and meter.usage.model_calls >= limit - held_back:
-                raise _out(f"{limit} model calls")
+                raise meter.refusal(f"{limit} model calls")
             if passed := meter.passed_limit():
                 if not may_use_reserve or meter.overdrawn:
-                    raise _out(passed)
+                    raise meter.refusal(passed)
                 overdrawing.append(meter)
         return overdrawing
 
@@ -89,21 +103,20 @@ class Meter:
         with self.lock:
             for meter in self.chain():
                 if (limit := meter.budget.tool_calls) is not None and meter.usage.tool_calls >= limit:
-                    raise _out(f"{limit} tool calls")
+                    raise meter.refusal(f"{limit} tool calls")
             self.check_time()
             self._add(TOOL_CALL)
 
     def check_time(self, needed: float = 0.0) -> None:
         for meter in self.chain():
             if (limit := meter.budget.seconds) is not None and meter.seconds + needed >= limit:
-                raise _out(f"{limit:g} seconds")
+                raise meter.refusal(f"{limit:g} seconds")
 
     def out_of_time(self) -> OutOfBudget:
         """Return the error for work that was cut off at `seconds_left`."""
-        limited = [
-            (m.budget.seconds - m.seconds, m.budget.seconds) for m in self.chain() if m.budget.seconds is not None
-        ]
-        return _out(f"{min(limited)[1]:g} seconds")
+        left = {m: m.budget.seconds - m.seconds for m in self.chain() if m.budget.seconds is not None}
+        tightest = min(left, key=left.__getitem__)
+        return tightest.refusal(f"{tightest.budget.seconds:g} seconds")
 
     def add(self, usage: Usage) -> None:
         with self.lock:
@@ -122,10 +135,6 @@ class Meter:
         if budget.seconds is not None and self.seconds >= budget.seconds:
             return f"{budget.seconds:g} seconds"
         return None
-
-
-def _out(limit: str) -> OutOfBudget:
-    return OutOfBudget(f"The budget of {limit} ran out.")
 
 
 class Tallies:

@@ -392,7 +392,7 @@ def _with_ids(given: Any) -> Any:
 
 def original_namespace(task: PregelTask, journal: Journal) -> str:
     """Return the namespace that a task began in."""
-    return internals.namespace(journal.resolved({"configurable": {"checkpoint_ns": f"{task.name}:{task.id}"}}))
+    return journal.origin(f"{task.name}:{task.id}")
 
 
 def _own_ids(task: PregelTask) -> list[str]:

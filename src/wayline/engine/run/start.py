@@ -20,6 +20,7 @@ from wayline.engine.run import (
     internals,
     locks,
     past_states,
+    reentry,
     restarts,
     snapshots,
     stopping,
@@ -83,6 +84,8 @@ class Invocation:
         self._full = internals.patched(internals.sharing_listener(self._full), {RUN: self.run})
         if saver and not run:  # LangGraph and the journal must know of the same large values
             self._full = internals.with_checkpointer(self._full, self.run.journal.saver)
+        if internals.is_resuming(self._full) if nested else self.input is None:
+            await reentry.lift_halt(graph, self.run, self._full)
         if not graph.is_workflow and isinstance(self.input, dict):
             messages = await attachments.store_media(self.input["messages"], self.run.journal.stored)
             self.input = {**self.input, "messages": messages}

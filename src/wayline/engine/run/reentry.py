@@ -1,0 +1,118 @@
+"""Take a finished run back to one of its nodes, as when a budget stopped it and it is resumed under a larger one.
+
+This is no fork. The run keeps its journal, and the node its place there, so nothing that it finished is done again.
+"""
+
+from collections.abc import Collection
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple, copy_checkpoint, empty_checkpoint
+
+from wayline.engine.run import internals
+from wayline.engine.run.entries import CleanedUp, Halted, Moved, Reentered
+from wayline.engine.run.journal import Journal
+from wayline.engine.run.scope import Run, Scope
+from wayline.engine.run.snapshots import RunnableGraph
+from wayline.engine.run.sync_async import either
+from wayline.state.errors import ResumeError
+
+
+async def reenter(graph: RunnableGraph, journal: Journal, config: RunnableConfig, nodes: Collection[str]) -> list[str]:
+    """Make the last visit to any of `nodes` the graph's next work, and return the places of the tasks that run again.
+
+    `config` names the thread and the graph's namespace. The caller holds the thread's lock, and then resumes the graph
+    at its newest checkpoint. Other nodes of that superstep keep their results, and later supersteps are dropped.
+    If the current task has made no such visit, the list is empty and nothing changes.
+    """
+    saver = internals.checkpointer(config, journal.saver)
+    assert saver
+    old, dropped = await _stored(saver, _newest(config)), list[CheckpointTuple]()
+    while old and old.metadata["source"] != "input" and not set(nodes) & set(internals.triggered_nodes(old)):
+        dropped.append(old)
+        old = await _stored(saver, old.parent_config) if old.parent_config else None
+    if old is None or old.metadata["source"] == "input":
+        return []
+    if any(each.metadata["source"] == "update" for each in dropped):
+        raise ResumeError(
+            "The run cannot go on, since that would drop what update_state has changed since it ended. "
+            "The thread is untouched. Give it a new task."
+        )
+
+    new, places = _copy_of(old), []
+    writes = {internals.NO_TASK: internals.writes_of_task(old, internals.NO_TASK, answers=False)}
+    later = sorted({task for each in dropped for task, _, _ in each.pending_writes or ()})
+    before, after = await internals.tasks_after(graph, old, saver), await internals.tasks_after(graph, new, saver)
+    for was, task in zip(before, after, strict=True):
+        origin = journal.origin(_place(config, was.name, was.id))
+        await journal.append(Moved(key=_place(config, task.name, task.id), origin=origin))
+        writes[task.id] = internals.writes_of_task(old, was.id, results=task.name not in nodes)
+        if task.name in nodes:
+            await journal.append(Reentered(key=origin, dropped=later))
+            places.append(origin)
+    for id, own in writes.items():
+        if own:
+            await either(saver.put_writes, saver.aput_writes, new.config, own, id)
+    # The checkpoint is stored last, so that a crash cannot leave its tasks without their places.
+    parent = {**_newest(config), **(old.parent_config or {}), "metadata": config.get("metadata", {})}
+    await either(saver.put, saver.aput, parent, new.checkpoint, new.metadata, {})
+    return places
+
+
+def _copy_of(old: CheckpointTuple) -> CheckpointTuple:
+    """Return a copy of a checkpoint, as LangGraph's own `__copy__` would store it."""
+    fresh, checkpoint = empty_checkpoint(), copy_checkpoint(old.checkpoint)
+    checkpoint["id"], checkpoint["ts"] = fresh["id"], fresh["ts"]
+    kept = {key: value for key, value in old.metadata.items() if key in ("parents", "counters_since_delta_snapshot")}
+    metadata: Any = {**kept, "source": "fork", "step": old.metadata["step"] + 1}
+    return CheckpointTuple(internals.patched(old.config, {"checkpoint_id": fresh["id"]}), checkpoint, metadata)
+
+
+def _place(config: RunnableConfig, node: str, task: str) -> str:
+    return "|".join(filter(None, [internals.namespace(config), f"{node}:{task}"]))
+
+
+def _newest(config: RunnableConfig) -> RunnableConfig:
+    thread = str(config["configurable"]["thread_id"])
+    return {"configurable": {"thread_id": thread, "checkpoint_ns": internals.namespace(config)}}
+
+
+async def _stored(saver: BaseCheckpointSaver[Any], where: RunnableConfig) -> CheckpointTuple | None:
+    return await either(saver.get_tuple, saver.aget_tuple, where)
+
+
+def branch_of_dropped_visit(scope: Scope, key: str, label: str | None) -> Scope | None:
+    """Return the branch in which a dropped visit to this node made a write, so that this visit does not repeat it."""
+    journal, node = scope.run.journal, scope.key.rpartition(":")[0]
+    for task in (task for entry in journal.entries(Reentered) for task in entry.dropped):
+        config = internals.patched(scope.config, {"checkpoint_ns": journal.origin(f"{node}:{task}")})
+        branch = Scope(config, scope.run, scope.records).branch(key, label)
+        if (line := scope.run.ledger.line(branch.key)) and line.write.status != "failed":
+            return branch
+    return None
+
+
+# After a budget's stop
+
+
+async def note_halt(scope: Scope) -> None:
+    """Store that the budget ran out in this scope's node."""
+    if scope.run.journal.saver:
+        graph = scope.key.rpartition("|")[0]
+        await scope.run.journal.append(Halted(key=graph, place=scope.key, budgets=scope.run.meter.budgets()))
+
+
+async def lift_halt(graph: RunnableGraph, run: Run, config: RunnableConfig) -> None:
+    """Take a graph that a budget stopped back to the node where that ran out, if it is resumed under other budgets.
+
+    Each graph inside does the same when its turn comes. So a team goes back in any case, and leaves it to its agent.
+    """
+    journal, saver = run.journal, internals.checkpointer(config, run.journal.saver)
+    if saver is None or (halt := journal.get(Halted, internals.namespace(config))) is None:
+        return
+    if journal.get(CleanedUp, halt.place) or (halt.budgets == run.meter.budgets() and not graph.is_team):
+        return
+    if (last := await _stored(saver, _newest(config))) is None or internals.triggered_nodes(last):
+        return
+    if last.checkpoint["channel_values"].get("stop_reason") == "budget":
+        await reenter(graph, journal, config, [halt.place.rpartition("|")[2].rpartition(":")[0]])
