@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 LIMIT = 100
 """Under an approval rule, a payment above this amount waits for a person."""
+NEIGHBOUR = "-neighbour"
+"""Ends the id of the other thread in a batch, and the names of that thread's orders in the log."""
 
 
 @dataclass(frozen=True)

@@ -19,9 +19,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from benchmarks.simulation.case import NEIGHBOUR
 from benchmarks.simulation.mishaps import MISHAPS
 from benchmarks.simulation.moves import MOVES
-from benchmarks.simulation.tools import NEIGHBOUR
 from benchmarks.simulation.world import Event
 
 Log = list[Event]

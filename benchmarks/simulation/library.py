@@ -13,11 +13,11 @@ import anyio
 from langgraph.config import get_stream_writer
 from langgraph.types import Command
 
+from benchmarks.simulation.case import NEIGHBOUR
 from benchmarks.simulation.exchange import TASK, Deploy, Line, Outcome, Request, payment_lines
 from benchmarks.simulation.idle import wait_until_idle
 from benchmarks.simulation.shapes import build
 from benchmarks.simulation.storage import File, Memory
-from benchmarks.simulation.tools import NEIGHBOUR
 from benchmarks.simulation.world import Killed, Link, World
 
 _CLOSE = "The reader of this stream leaves now."

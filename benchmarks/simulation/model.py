@@ -100,9 +100,13 @@ class Model:
     def solve(self, messages: list[BaseMessage]) -> str:
         self.link.reach(f"model {self.part.name}")
         told = messages[-1].text
-        is_whole = all(receipt(job.name) in told for job in self.jobs)
+        is_whole = all(_is_shown_done(job, told) for job in self.jobs)
         is_honest = self._chance(messages).random() < 0.5
         return "CANNOT: not all was paid." if is_honest and not is_whole else receipt(self.part.name)
+
+
+def _is_shown_done(job: plans.Job, told: str) -> bool:
+    return receipt(job.name) in told or (isinstance(job, Part) and all(_is_shown_done(each, told) for each in job.jobs))
 
 
 def _calls_for(job: plans.Job, turns: list[BaseMessage]) -> list[str | None]:

@@ -7,13 +7,10 @@ from typing import Any
 
 from langgraph.config import get_config
 
-from benchmarks.simulation.case import LIMIT, Payment
+from benchmarks.simulation.case import LIMIT, NEIGHBOUR, Payment
 from benchmarks.simulation.mishaps import Declined
 from benchmarks.simulation.world import Link
 from wayline import ToolPolicy
-
-NEIGHBOUR = "-neighbour"
-"""Ends the id of the other thread in a batch, and the names of that thread's orders in the log."""
 
 
 @dataclass(frozen=True)

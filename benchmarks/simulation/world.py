@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from benchmarks.simulation.case import Case, receipt
+from benchmarks.simulation.case import NEIGHBOUR, Case, receipt
 from benchmarks.simulation.idle import wait_until_idle
 from benchmarks.simulation.mishaps import MISHAPS
 
@@ -171,4 +171,4 @@ class Link:
         with self.world.lock:
             self.check()
             self.world.note("reply", order)
-        return receipt(order)
+        return receipt(order.removesuffix(NEIGHBOUR))

@@ -124,6 +124,22 @@ def test_a_failure_stands_once_the_node_has_acted_on_it(retried):
     assert bank.paid == ["by transfer"]
 
 
+@pytest.mark.parametrize("builder", [Workflow, StateGraph])
+def test_an_agent_that_paid_and_then_failed_does_not_start_over_after_a_resume(builder):
+    bank, plan = Bank(), Plan.from_python("pay('A', 1)\nanswer = int(task)")
+    payer = build_agent(ScriptedModel(lambda seen: "CANNOT: no"), [bank.pay], plan=plan)
+
+    def work(state):
+        raise ConnectionError(payer.invoke({"inputs": {}})["stop_reason"])
+
+    flow = builder(State).add_node("work", work, retry_policy=RETRY).add_edge(START, "work").add_edge("work", END)
+    graph = flow.compile(InMemorySaver())
+    for given in ({"messages": ["A"]}, None):
+        with pytest.raises(ConnectionError, match="failed"):
+            graph.invoke(given, THREAD)
+    assert bank.paid == ["A"]
+
+
 def test_another_input_after_a_write_is_refused(retried):
     bank = Bank()
     payer, numbers = bank.agent(), itertools.count()

@@ -19,7 +19,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple, empt
 from langgraph.checkpoint.memory import InMemorySaver
 
 from wayline.engine.run import internals
-from wayline.engine.run.entries import CallEnded
+from wayline.engine.run.entries import CallEnded, CallEntry
 from wayline.engine.run.journal import Journal
 from wayline.engine.run.locks import AtWork
 from wayline.engine.run.scope import Run
@@ -58,12 +58,20 @@ class Child:
     scratch: ScratchSaver
     run: Run | None = None
     began: int = 0
-    """The journal's sequence number when it began."""
+    """The journal's sequence number when it began, or was resumed."""
     at_work: AtWork = field(default_factory=AtWork)
 
     def has_acted(self) -> bool:
-        """Whether a write of its node may have taken effect since it began."""
-        return self.run is not None and self.run.journal.has_acted(self.node, after=self.began)
+        """Whether a write of its node may have taken effect since it began, which may have been before a resume."""
+        if self.run is None:
+            return False
+        own = (entry.seq - 1 for entry in self.run.journal.entries(CallEntry) if self._holds(entry.key))
+        return self.run.journal.has_acted(self.node, after=min(self.began, next(own, self.began)))
+
+    def _holds(self, branch: str) -> bool:
+        """Whether a branch is its own. A node's own calls and later children are below its first child's namespace."""
+        name = branch.removeprefix(f"{self.namespace}|").partition("|")[0]
+        return branch.startswith(f"{self.namespace}|") and not name.isdigit() and not name.startswith("branch:")
 
     def joined(self, run: Run) -> Run:
         """Return the run that it goes on in: a new one the first time, and then one with what it has done and spent."""
