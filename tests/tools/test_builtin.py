@@ -3,7 +3,9 @@ from contextlib import closing
 
 import pytest
 
+from wayline import build_agent
 from wayline.errors import AuthorError
+from wayline.testing import ScriptedModel, call
 from wayline.tools import calculator, file_tools, sqlite_tool
 
 
@@ -108,3 +110,17 @@ def test_a_write_that_fails_leaves_the_old_file(tmp_path):
     assert (path.read_text(), list(tmp_path.iterdir())) == ("old", [path])
     write_file("a.sh", "new")
     assert (path.read_text(), path.stat().st_mode & 0o777) == ("new", 0o755)
+
+
+def test_a_file_that_could_not_be_written_may_be_tried_again(tmp_path):
+    (tmp_path / "a").mkdir()
+    write = call("write_file", path="a", text="new")
+
+    def once_the_way_is_clear(messages):
+        (tmp_path / "a").rmdir()
+        return write
+
+    agent = build_agent(
+        ScriptedModel([write, once_the_way_is_clear, "Done."]), file_tools(tmp_path, approve_writes=False)
+    )
+    assert [write.status for write in agent.invoke("Write.")["ledger"]] == ["failed", "done"]

@@ -53,7 +53,7 @@ def file_tools(
             raise ValueError(f"{path} is not a text file")
         return text
 
-    @ToolPolicy(needs_approval=approve_writes)
+    @ToolPolicy(needs_approval=approve_writes, fails_with=[OSError, ValueError])  # the file is replaced whole, or not
     def write_file(path: str, text: str) -> str:
         """Writes a file, in place of any that is there."""
         target = inside(path)

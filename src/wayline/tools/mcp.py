@@ -34,7 +34,7 @@ _statuses: ContextVar[list[int]] = ContextVar("statuses")
 
 
 class MCPRefusal(ToolException, RuntimeError):
-    """The server did not get the call, turned it down, or reported that the tool failed."""
+    """The server did not get the call, or turned it down before the tool ran."""
 
 
 class Session:
@@ -184,7 +184,7 @@ def _call_error(server: str, error: Exception, status: int | None) -> Exception:
         kind = ConnectionRefusedError if was_never_sent else ConnectionAbortedError
         return kind(f"the MCP server {server!r} went away: {said}")
     if status is not None and status >= 300:
-        is_refused = status < 500 and status not in (408, 409)
+        is_refused = 400 <= status < 500 and status not in (408, 409)
     else:  # the SDK gives the other codes to replies that it cannot read, too
         is_refused = isinstance(error, MCPError) and error.code in (INVALID_PARAMS, METHOD_NOT_FOUND)
     if is_refused:
@@ -313,8 +313,8 @@ def value_of(result: "CallToolResult") -> Any:
     texts = [_text(part, is_alone) for part in result.content if result.is_error or not _attachment(part)]
     text = "\n".join(texts)
     value = text if data is None else _with_texts(data, texts)
-    if result.is_error:
-        raise MCPRefusal(as_text(value) or "the server gave no reason")
+    if result.is_error:  # servers report any exception so, also one that came after the effect
+        raise RuntimeError(as_text(value) or "the server gave no reason")
     if not (blocks := [block for part in result.content if (block := _attachment(part))]):
         return value
     # The structured form of a result that is made of content blocks repeats their data.
