@@ -30,6 +30,13 @@ Model = Annotated[
     str | None, Option(help="provider:model, the endpoint's model, a .gguf file, or hf:owner/repository.")
 ]
 Tools = Annotated[list[str] | None, Option(help="A Python file of tools. May be repeated.")]
+StoredThread = Annotated[str, Argument(help="The thread that `wayline run` named.")]
+Key = Annotated[str, Argument(help="The write's key, as listed.")]
+Happened = Annotated[
+    bool, Option("--happened/--not-happened", help="Whether it took effect. If not, it may run again.")
+]
+Result = Annotated[str | None, Option(help="The text that the tool would have returned.")]
+ResultJson = Annotated[str | None, Option(help="A result that is no text, as JSON.")]
 ServerDb = Annotated[str, Option("--db", envvar="WAYLINE_SERVER_DB", help="A SQLite file, or postgresql://...")]
 Temporal = Annotated[str | None, Option(help="Temporal's HOST:PORT. Goes with PostgreSQL.")]
 Queue = Annotated[str, Option(help="Temporal's task queue.")]
@@ -75,7 +82,7 @@ def run(
 
 @app.command(epilog=EXIT_CODES)
 def resume(
-    thread: Annotated[str, Argument(help="The thread that `wayline run` named.")],
+    thread: StoredThread,
     db: Database = DEFAULT_DB,
     json: Json = False,
     report: Report = None,
@@ -84,6 +91,29 @@ def resume(
     from wayline.cli import running
 
     raise typer.Exit(running.Driver(db, DEFAULT_DB, json, report).resume(thread))
+
+
+@app.command("writes")
+def list_writes(thread: StoredThread, db: Database = DEFAULT_DB, json: Json = False) -> None:
+    """List a thread's unknown writes: those that may or may not have taken effect."""
+    from wayline.cli import writes
+
+    writes.show_unknown(writes.list_unknown(thread, db), as_json=json)
+
+
+@app.command()
+def resolve(
+    thread: StoredThread,
+    key: Key,
+    happened: Happened,
+    result: Result = None,
+    result_json: ResultJson = None,
+    db: Database = DEFAULT_DB,
+) -> None:
+    """Record whether an unknown write took effect. Nothing runs."""
+    from wayline.cli import writes
+
+    writes.show_resolved(writes.resolve(thread, key, writes.read_finding(happened, result, result_json), db))
 
 
 @app.command()
@@ -331,6 +361,34 @@ def reject(
 ) -> None:
     """Reject one call or plan."""
     raise typer.Exit(_server(context, url, header).decide_one(thread, question, {"type": "reject", "message": message}))
+
+
+@threads_app.command("writes")
+def list_served_writes(
+    context: typer.Context, thread: ThreadId, url: OwnUrl = None, header: Headers = None, json: Json = False
+) -> None:
+    """List a thread's unknown writes: those that may or may not have taken effect."""
+    from wayline.cli import writes
+
+    writes.show_unknown(_server(context, url, header).unknown_writes(thread), as_json=json)
+
+
+@threads_app.command("resolve")
+def resolve_served(
+    context: typer.Context,
+    thread: ThreadId,
+    key: Key,
+    happened: Happened,
+    result: Result = None,
+    result_json: ResultJson = None,
+    url: OwnUrl = None,
+    header: Headers = None,
+) -> None:
+    """Record whether an unknown write took effect. Nothing runs."""
+    from wayline.cli import writes
+
+    finding = writes.read_finding(happened, result, result_json)
+    writes.show_resolved(_server(context, url, header).resolve(thread, key, finding))
 
 
 def main() -> None:

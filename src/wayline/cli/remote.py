@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+from urllib.parse import quote
 
 import httpx
 from langgraph.types import Interrupt
@@ -14,6 +15,7 @@ from langgraph_sdk.client import SyncLangGraphClient
 
 from wayline.cli.running import DONE, PAUSED, STOPPED
 from wayline.cli.terminal import Printer, ask_person, one_line, printable
+from wayline.cli.writes import WriteData
 from wayline.state.errors import AuthorError, WaylineError
 from wayline.state.values import as_text
 from wayline.view.listing import question_text
@@ -83,6 +85,18 @@ class Server:
         for each in output["__interrupt__"]:
             _show(_interrupt(each))
         return PAUSED
+
+    def unknown_writes(self, id: str) -> list[WriteData]:
+        with self.client() as client:
+            return list(client.http.get(_writes_path(id)))
+
+    def resolve(self, id: str, key: str, finding: dict[str, Any]) -> WriteData:
+        with self.client() as client:
+            return dict(client.http.post(f"{_writes_path(id)}/{quote(key, safe='')}", json=finding))
+
+
+def _writes_path(thread: str) -> str:
+    return f"/threads/{quote(thread, safe='')}/unknown-writes"
 
 
 def _cause(error: httpx.HTTPStatusError) -> str:

@@ -87,7 +87,11 @@ async def find_thread(store: Store, caller: Caller, id: str) -> Row:
     """Return the thread that the caller knows by this id. Their own comes first."""
     if not caller.reviewer:
         return await store.thread(caller.owner, id)
-    threads = await store.threads_open_to(caller.owner, id.partition("~")[0])
+    return choose_thread(await store.threads_open_to(caller.owner, id.partition("~")[0]), caller, id)
+
+
+def choose_thread(threads: list[Row], caller: Caller, id: str) -> Row:
+    """Return the thread that a reviewer means by the id, out of several owners' threads of that name."""
     if "~" in id:
         found = [thread for thread in threads if _long_id(thread) == id]
     else:
@@ -112,7 +116,7 @@ def _long_id(thread: Row) -> str:
 
 def check_own(thread: Row, caller: Caller) -> None:
     if thread["owner"] != caller.owner:
-        refuse("The thread is another owner's. A reviewer can only read it, and decide its questions.", 403)
+        refuse("The thread is another owner's. A reviewer can only read it, decide, and resolve writes.", 403)
 
 
 PathId = Annotated[str, Path(pattern=ID)]

@@ -16,7 +16,7 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from wayline import extras
-from wayline.serve import commands, completions, console, routes
+from wayline.serve import commands, completions, console, routes, writes
 from wayline.serve.access import Who, identify
 from wayline.serve.errors import error_response, refuse, route_path
 from wayline.serve.graphs import Served
@@ -49,7 +49,7 @@ def app_for(service: Service) -> FastAPI:
     # FastAPI's documentation pages would load scripts from elsewhere.
     app = FastAPI(title="Wayline", version=version("wayline"), lifespan=lifespan, docs_url=None, redoc_url=None)
     app.state.service = service
-    for module in (routes, commands, completions, console):
+    for module in (routes, writes, commands, completions, console):
         app.include_router(module.router)
     app.add_middleware(Guard, service=service)
     if settings.origins:

@@ -133,6 +133,10 @@ class Store:
         is_open = f"owner = ? OR status = 'interrupted' OR ({last_caller}) = ?"
         return await self.query(f"SELECT * FROM wayline_threads WHERE id = ? AND ({is_open})", id, reviewer, reviewer)
 
+    async def threads_named(self, id: str) -> list[Row]:
+        """Return every owner's thread of this id."""
+        return await self.query("SELECT * FROM wayline_threads WHERE id = ?", id)
+
     async def update_metadata(self, thread: Row, changes: dict[str, Any]) -> Row:
         async with self.locked(thread["key"]) as (query, current):
             if current is None:

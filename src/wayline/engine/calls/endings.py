@@ -108,7 +108,10 @@ def _causes(error: BaseException) -> Iterator[BaseException]:
 
 def _kind(error: BaseException) -> _Kind | None:
     if (status := _http_status(error)) is not None:
-        return "refused" if status < 500 and status not in (408, 409) else "lost"
+        if status >= 500 or status in (408, 409):
+            return "lost"
+        headers = getattr(getattr(error, "response", None), "headers", None) or {}
+        return None if headers.get("x-should-retry") == "false" else "refused"  # as a served agent that has run says
     for each in type(error).__mro__:
         package = each.__module__.partition(".")[0]
         if kind := _KINDS.get(f"{_SAME_CLASSES.get(package, package)}.{each.__name__}"):
