@@ -163,6 +163,7 @@ class Graph(Displayed, internals.WrappingGraph):
 
     def batch(self, inputs: list[Any], config: Configs = None, **kwargs: Any) -> list[Any]:
         """Run the inputs side by side. LangChain waits for its threads after Ctrl-C, so it waits on another thread."""
+        config = self._with_own_limit(config)
         if len(inputs) < 2:
             return super().batch(inputs, config, **kwargs)
         job = None
@@ -173,8 +174,11 @@ class Graph(Displayed, internals.WrappingGraph):
         finally:
             wait([job] if job else [], GRACE)
 
+    async def abatch(self, inputs: list[Any], config: Configs = None, **kwargs: Any) -> list[Any]:
+        return await super().abatch(inputs, self._with_own_limit(config), **kwargs)
+
     def batch_as_completed(self, inputs: Sequence[Any], config: Configs = None, **kwargs: Any) -> Iterator[Any]:
-        with stopping_together(config, len(inputs)) as configs:
+        with stopping_together(self._with_own_limit(config), len(inputs)) as configs:
             results = super().batch_as_completed(inputs, configs, **kwargs)
             while result := in_thread(partial(next, results, None)).result():
                 yield result
@@ -182,9 +186,15 @@ class Graph(Displayed, internals.WrappingGraph):
     async def abatch_as_completed(
         self, inputs: Sequence[Any], config: Configs = None, **kwargs: Any
     ) -> AsyncIterator[Any]:
-        with stopping_together(config, len(inputs)) as configs:
+        with stopping_together(self._with_own_limit(config), len(inputs)) as configs:
             async for result in super().abatch_as_completed(inputs, configs, **kwargs):
                 yield result
+
+    def _with_own_limit(self, config: Configs) -> Any:
+        """Give a batch the recursion limit that `invoke` has. LangChain would fill in 25."""
+        if isinstance(config, Sequence):
+            return [self._with_own_limit(each) for each in config]
+        return {**(config or {}), "recursion_limit": internals.full_config(self.config, config)["recursion_limit"]}
 
     def get_state(self, config: RunnableConfig, *, subgraphs: bool = False) -> StateSnapshot:
         return run_blocking(snapshots.with_journal(self, config, super().get_state(config, subgraphs=subgraphs)))

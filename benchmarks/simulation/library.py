@@ -16,7 +16,7 @@ from langgraph.types import Command
 from benchmarks.simulation.case import NEIGHBOUR
 from benchmarks.simulation.exchange import TASK, Deploy, Line, Outcome, Request, payment_lines
 from benchmarks.simulation.idle import wait_until_idle
-from benchmarks.simulation.shapes import build
+from benchmarks.simulation.shapes import SHAPES, build
 from benchmarks.simulation.storage import File, Memory
 from benchmarks.simulation.world import Killed, Link, World
 
@@ -103,13 +103,15 @@ class LibraryClient:
     def _arguments(self, request: Request) -> tuple[Any, Any]:
         input = {"task": request.task} if request.task else request.decisions and Command(resume=request.decisions)
         where = {"checkpoint_id": request.checkpoint, "checkpoint_ns": ""} if request.checkpoint else {}
-        config = {"configurable": self.config["configurable"] | where}
+        config: Any = {"configurable": self.config["configurable"] | where}
         if "batch" not in self.method:
             return input, config
+        if not SHAPES[self.world.case.root.shape].keeps_ledger:
+            config["recursion_limit"] = 1000  # in a plain graph's batch it is 25
         shares_results = any("cached" in part.traits for part in self.world.case.parts)  # between threads too
         if shares_results or len(self.world.events("call")) > 1:
             return [input], [config]
-        neighbour = {"configurable": {"thread_id": config["configurable"]["thread_id"] + NEIGHBOUR}}
+        neighbour = config | {"configurable": {"thread_id": config["configurable"]["thread_id"] + NEIGHBOUR}}
         return [input, {"task": TASK}], [config, neighbour]
 
     def _call(self, request: Request, offer: Callable[[dict[str, Any]], object]) -> Any:

@@ -1,6 +1,8 @@
+import asyncio
 import threading
 
 import pytest
+from langgraph.errors import GraphRecursionError
 from langgraph.graph.state import CompiledStateGraph
 from pydantic import BaseModel
 
@@ -256,6 +258,17 @@ def test_batch_keeps_runs_apart():
     agent = build_agent(ScriptedModel(lambda messages: messages[-1].text.upper()))
     results = agent.batch([{"task": task} for task in "abc"])
     assert [(r["answer"], r["usage"].model_calls) for r in results] == [("A", 1), ("B", 1), ("C", 1)]
+
+
+def test_a_batch_has_the_recursion_limit_of_invoke():
+    def count(messages):
+        return call("add", a=len(messages), b=1) if len(messages) < 40 else "Counted."
+
+    agent, tasks = build_agent(ScriptedModel(count), Shop().tools), [{"task": "Count."}] * 2
+    results = [*agent.batch(tasks), *asyncio.run(agent.abatch(tasks)), *dict(agent.batch_as_completed(tasks)).values()]
+    assert [result["answer"] for result in results] == ["Counted."] * 6
+    with pytest.raises(GraphRecursionError):
+        agent.batch(tasks, {"recursion_limit": 25})
 
 
 def test_return_types_check_field_references_before_any_tool_runs():
