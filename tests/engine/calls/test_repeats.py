@@ -1,5 +1,6 @@
 """The repeat decision knows a call by its identity, however its arguments are spelled."""
 
+import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 
 from tests.kit import THREAD, records
@@ -58,3 +59,44 @@ def test_a_call_with_bad_arguments_does_not_let_a_stale_result_pass(run):
     second = "seen = check()\ntry:\n    pay(*['many'])\nexcept TypeError:\n    pass\nanswer = seen"
     result = run(Till().planning("check()\npay(50)\nreplan('Again.')", second), "go")
     assert result["stop_reason"] == "failed" and "may be out of date" in result["stop_detail"]
+
+
+class Crash(BaseException):
+    """Nothing catches it, as nothing would a kill."""
+
+
+def asking_twice(inner, afterwards=lambda: None):
+    """Return an agent that calls a tool which invokes `inner`, and then calls it again in other words."""
+
+    def delegate(task: str) -> str:
+        answer = inner.invoke(task)["answer"]
+        return afterwards() or answer
+
+    model = ScriptedModel([call("delegate", task="Pay."), call("delegate", task="Do pay."), "Done."])
+    return build_agent(model, [delegate], checkpointer=InMemorySaver())
+
+
+def paying(pay):
+    return build_agent(ScriptedModel(lambda seen: "Over." if seen[-1].type == "tool" else call("pay", amount=5)), [pay])
+
+
+def test_a_write_that_a_crash_cut_short_inside_a_tool_keeps_its_key_when_the_tool_is_called_anew():
+    keys = []
+
+    def pay(amount: int, idempotency_key: str) -> str:
+        keys.append(idempotency_key)
+        if len(keys) == 1:
+            raise Crash
+        return "ok"
+
+    agent = asking_twice(paying(pay))
+    with pytest.raises(Crash):
+        agent.invoke("go", THREAD)
+    agent.invoke(None, THREAD)
+    assert (len(keys), len(set(keys))) == (2, 1)
+
+
+def test_a_tool_that_failed_after_its_agent_had_paid_does_not_pay_again_when_called_anew(run):
+    till = Till()
+    result = run(asking_twice(paying(till.tools[0]), afterwards=lambda: {}["bug"]), "go", THREAD)
+    assert till.paid == [5] and [write.tool for write in result["ledger"]] == ["delegate", "pay", "delegate"]

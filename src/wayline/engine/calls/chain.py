@@ -70,6 +70,8 @@ async def enter_in_ledger(inner: CallTool, scope: Scope, call: ToolCall) -> Tool
     run, key = scope.run, intent_key(scope.config["configurable"].get("thread_id"), scope.key)
     if not call.may_write:
         return await inner(scope, replace(call, key=key))
+    if (setback := run.ledger.setbacks.get(call.name, 0)) > run.writes_before:
+        scope = scope.but(writes_before=setback)
     own = run.ledger.line(scope.key)
     earlier = [own.write] if own else open_intents(run, call)
     is_new = own is None or own.has_ended

@@ -241,7 +241,7 @@ def _doubts_about(run: Run, call: ToolCall) -> list[Write]:
 def _failed_tries(ledger: Ledger, lines: list[Line]) -> list[Write]:
     """Return the latest try at each line's intent, where that try is over and did not succeed."""
     latest = (ledger.whole.latest_try(line.write) for line in lines if line.write.status != "done")
-    return [line.write for line in latest if line.has_ended and line.write.status != "done"]
+    return [line.write for line in latest if (line.has_ended or line.is_abandoned) and line.write.status != "done"]
 
 
 def _is_safe_to_repeat(call: ToolCall, write: Write) -> bool:

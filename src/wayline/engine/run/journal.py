@@ -229,7 +229,10 @@ class Journal:
             if isinstance(entry, WriteWithdrawn) and entry.key in self._writes:
                 self.ledgers[self._writes.pop(entry.key).owner].withdraw(entry.key)
             elif isinstance(entry, CallEntry) and entry.write:
-                self.ledgers[self._writes.setdefault(entry.key, entry).owner].put(entry.key, Line.of(entry))
+                ledger = self.ledgers[self._writes.setdefault(entry.key, entry).owner]
+                ledger.put(entry.key, Line.of(entry))
+                if isinstance(entry, CallEnded) and entry.write.status != "done":
+                    ledger.note_failure(entry.key)
             elif isinstance(entry, Resolved):
                 began = self._writes.get(entry.key)
                 (self.ledgers[began.owner] if began else self.whole).put(entry.key, Line.resolved(entry))

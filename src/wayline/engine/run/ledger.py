@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
 import uuid
 from collections import defaultdict
@@ -27,6 +28,8 @@ class Line:
     """False while the call is under way, and after a crash until its branch runs again."""
     call: Observation | None = None
     """The call with its whole result, once the journal has that."""
+    is_abandoned: bool = False
+    """Whether it was cut short inside a call that has since ended, so that its branch will not run again."""
 
     @classmethod
     def of(cls, entry: CallEntry) -> Line:
@@ -64,6 +67,8 @@ class Ledger:
         """The number that the next write gets."""
         self.all_went_as_asked = True
         """Whether no write has failed, and none was edited."""
+        self.setbacks: dict[str, int] = {}
+        """For a tool that failed after an agent inside it had made writes: how many writes there were by then."""
 
     @property
     def whole(self) -> Ledger:
@@ -86,6 +91,14 @@ class Ledger:
             self._note_doubt(line.write.key)
         if self._outer:
             self._outer.put(branch, line)
+
+    def note_failure(self, branch: str) -> None:
+        """Note that a write gave no result. If its tool invoked an agent, a further call must not repeat that one's."""
+        with self._lock:
+            later = itertools.takewhile(branch.__ne__, reversed(self._lines))
+            for line in [self._lines[each] for each in later if each.startswith(f"{branch}|")]:
+                line.is_abandoned = not line.has_ended
+                self.setbacks[self._lines[branch].write.tool] = self.count
 
     def withdraw(self, branch: str) -> None:
         """Take a branch's line out."""
