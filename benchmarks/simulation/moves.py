@@ -105,9 +105,7 @@ MOVES = {
     "program rewritten": _change("program rewritten"),
     "nodes renamed": _change("nodes renamed", may_be_refused=True),
     "join added": _change("join added", may_be_refused=True),
-    "resolve_write": Move(
-        _has_unknown, _resolve, needs="resolve_write", is_library_only=True, needs_ledger=True, weight=2
-    ),
+    "resolve_write": Move(_has_unknown, _resolve, needs="resolve_write", needs_ledger=True, weight=2),
     "retry_failed": Move(
         _has_failed, _retry_failed, needs="retry_failed", is_library_only=True, needs_ledger=True, weight=2
     ),

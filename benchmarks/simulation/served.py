@@ -115,10 +115,11 @@ class ServedClient:
         return [state["checkpoint"]["checkpoint_id"] for state in history]
 
     def unknown_writes(self) -> list[Line]:
-        raise NotImplementedError
+        writes = self.server.ask(f"/threads/{self.thread}/unknown-writes")
+        return [Line(write["args"].get("order", write["tool"]), write["status"], write["key"]) for write in writes]
 
     def resolve_write(self, key: str, **finding: Any) -> None:
-        raise NotImplementedError
+        self.server.ask(f"/threads/{self.thread}/unknown-writes/{key}", finding)
 
     def _message(self, request: Request, retries: int = 0) -> Message:
         if self.thread:

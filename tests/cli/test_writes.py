@@ -5,8 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from tests.cli.test_resume import command_in
+from tests.mock_server import calls, tool_call
+
 TILL = Path(__file__).parents[1] / "serve" / "till.py"
-INPUTS = {"program": '{"inputs": {"order": "A7"}}', "flow": '{"task": "A7"}', "parent": '{"task": "A7"}'}
 
 
 @pytest.fixture
@@ -15,7 +17,8 @@ def sell(wayline, tmp_path, monkeypatch):
 
     def sell(graph, trouble):
         (tmp_path / f"{trouble}-A7").touch()
-        ran = wayline("run", f"{TILL}:{graph}", "--input", INPUTS[graph], "--thread", "t1")
+        input = {"inputs": {"order": "A7"}} if graph in ("program", "thrifty") else {"task": "A7"}
+        ran = wayline("run", f"{TILL}:{graph}", "--input", json.dumps(input), "--thread", "t1")
         (tmp_path / f"{trouble}-A7").unlink()
         return ran
 
@@ -26,7 +29,7 @@ def unknown_keys(wayline):
     return [write["key"] for write in json.loads(wayline("writes", "t1", "--json").stdout)]
 
 
-@pytest.mark.parametrize("graph", INPUTS)
+@pytest.mark.parametrize("graph", ["program", "flow", "parent"])
 def test_an_unknown_write_is_listed_and_resolved(wayline, sell, graph):
     sell(graph, "slow")
     listed = wayline("writes", "t1").stdout
@@ -36,7 +39,7 @@ def test_an_unknown_write_is_listed_and_resolved(wayline, sell, graph):
 
 
 def test_a_bad_finding_is_named_and_changes_nothing(wayline, sell):
-    sell("program", "slow")
+    assert "wayline writes t1" in sell("program", "slow").stderr
     [key] = unknown_keys(wayline)
     for words, said in [
         (["t1", key], "--happened"),
@@ -49,3 +52,19 @@ def test_a_bad_finding_is_named_and_changes_nothing(wayline, sell):
         refused = wayline("resolve", *words)
         assert refused.returncode in (1, 2) and said in refused.stderr
     assert unknown_keys(wayline) == [key]
+
+
+def test_a_run_goes_on_under_a_larger_budget(wayline, server, tmp_path):
+    mails = [calls(tool_call("mail", json.dumps({"to": to}))) for to in ("ann", "bo")]
+    server.script = [mails[0], "Only Ann so far.", mails[1], "Both sent."]
+    stopped = wayline("run", "Mail Ann and Bo", "--tools", "tools.py", "--max-calls", "2")
+    assert stopped.returncode == 3 and wayline(*command_in(stopped.stderr)).returncode == 3
+    done = wayline(*command_in(stopped.stderr), "--max-calls", "6")
+    assert done.returncode == 0 and "Both sent." in done.stdout and (tmp_path / "sent.txt").read_text() == "ann\nbo\n"
+
+
+def test_a_named_graphs_budget_is_raised_in_its_code(wayline, sell, tmp_path):
+    assert sell("thrifty", "none").returncode == 3
+    assert "has its own budget" in wayline("resume", "t1", "--max-calls", "9").stderr
+    assert wayline("resume", "t1", env={"TOOL_CALLS": "2"}).returncode == 0
+    assert (tmp_path / "log").read_text() == "charged A7\nshipped A7\n"

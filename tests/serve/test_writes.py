@@ -8,13 +8,14 @@ import httpx
 import openai
 import pytest
 
-from benchmarks.processes import until
+from benchmarks.processes import Server, until
 from tests import forked
 from tests.serve.conftest import BOTH, approving, noted, serving
 from wayline import build_agent
 from wayline.testing import ScriptedModel, call
 
-GRAPHS = [f"{Path(__file__).with_name('till.py')}:{name}" for name in ("program", "careful", "react", "flow", "parent")]
+NAMES = ("program", "careful", "thrifty", "react", "flow", "parent")
+GRAPHS = [f"{Path(__file__).with_name('till.py')}:{name}" for name in NAMES]
 KEYS = {name: f"{name}-key-0123456789" for name in ("ann", "bo", "rev", "eve")}
 
 
@@ -41,7 +42,7 @@ class Sale:
 
     def start(self, graph, trouble, who="ann"):
         self.trouble(trouble).touch()
-        input = {"inputs": {"order": self.id}} if graph in ("program", "careful") else {"task": self.id}
+        input = {"inputs": {"order": self.id}} if graph in NAMES[:3] else {"task": self.id}
         return self.send(who, "/runs/wait", {"assistant_id": graph, "input": input, "if_not_exists": "create"}).json()
 
     def unknown(self, who="ann"):
@@ -137,3 +138,14 @@ def test_the_command_line_lists_and_resolves(sale):
     assert "Only a reviewer" in sale.cli("ann", "resolve", write["key"], "--happened").stderr
     assert "took effect" in sale.cli("rev", "resolve", write["key"], "--happened", "--result", "R7").stdout
     assert "no unknown write" in sale.cli("ann", "writes").stdout
+
+
+def test_a_run_goes_on_once_its_graph_is_served_with_a_larger_budget(tmp_path):
+    with Server(tmp_path, *GRAPHS, WAYLINE_API_KEYS=f"ann:{KEYS['ann']}") as server:
+        sale = Sale(server)
+        assert sale.start("thrifty", "none")["stop_reason"] == "budget"
+        assert sale.cli("ann", "resume").returncode == 3 and sale.writes() == ["charged"]
+    server.env["TOOL_CALLS"] = "2"
+    with server:
+        done = sale.cli("ann", "resume")
+    assert (done.returncode, done.stdout, sale.writes()) == (0, "Sent under R1.\n", ["charged", "shipped"])

@@ -8,7 +8,7 @@ from typing import TypedDict
 from langchain_core.tools import ToolException
 from langgraph.graph import END, START, StateGraph
 
-from wayline import NodeRuntime, Plan, Workflow, build_agent
+from wayline import Budget, NodeRuntime, Plan, Workflow, build_agent
 from wayline.testing import ScriptedModel, call
 
 FOLDER = Path(os.environ["SERVED_FOLDER"])
@@ -39,6 +39,8 @@ async def ship(order: str, receipt: str) -> str:
 PLAN = Plan.from_python("def plan(order: str):\n    receipt = charge(order)\n    return ship(order, receipt)")
 program = build_agent(ScriptedModel(), [charge, ship], plan=PLAN)
 careful = build_agent(ScriptedModel(), [charge, ship], plan=PLAN, approve=["ship"])
+BUDGET = Budget(tool_calls=int(os.environ.get("TOOL_CALLS", 1)))
+thrifty = build_agent(ScriptedModel(lambda messages: "Not sent yet."), [charge, ship], plan=PLAN, budget=BUDGET)
 react = build_agent(
     ScriptedModel(lambda messages: "Done." if messages[-1].type == "tool" else call("charge", order=messages[-1].text)),
     [charge],

@@ -83,14 +83,15 @@ def run(
 @app.command(epilog=EXIT_CODES)
 def resume(
     thread: StoredThread,
+    max_calls: Annotated[int | None, Option(min=1, help="A new budget of model calls, with those made so far.")] = None,
     db: Database = DEFAULT_DB,
     json: Json = False,
     report: Report = None,
 ) -> None:
-    """Go on with a run that was interrupted, failed, or waits for a decision."""
+    """Go on with a run that was interrupted, raised an error, waits for a decision, or now has a larger budget."""
     from wayline.cli import running
 
-    raise typer.Exit(running.Driver(db, DEFAULT_DB, json, report).resume(thread))
+    raise typer.Exit(running.Driver(db, DEFAULT_DB, json, report).resume(thread, max_calls))
 
 
 @app.command("writes")
@@ -298,7 +299,7 @@ def worker(
 
 
 threads_app = typer.Typer(
-    help="List a server's threads and pending questions, and decide them. The API key comes from WAYLINE_API_KEY.",
+    help="List a server's threads, decide their questions, resolve their writes. The key comes from WAYLINE_API_KEY.",
     rich_markup_mode=None,
 )
 app.add_typer(threads_app, name="threads")
@@ -361,6 +362,12 @@ def reject(
 ) -> None:
     """Reject one call or plan."""
     raise typer.Exit(_server(context, url, header).decide_one(thread, question, {"type": "reject", "message": message}))
+
+
+@threads_app.command("resume")
+def resume_served(context: typer.Context, thread: ThreadId, url: OwnUrl = None, header: Headers = None) -> None:
+    """Go on with a run that was cancelled, raised an error, or now has a larger budget."""
+    raise typer.Exit(_server(context, url, header).go_on(thread))
 
 
 @threads_app.command("writes")

@@ -21,6 +21,7 @@ from wayline.state.values import as_text
 from wayline.view.listing import question_text
 
 _SHORTEST_ID = 8
+_DECIDED = "Decided. "
 
 
 class Server:
@@ -65,9 +66,9 @@ class Server:
             thread, printer = client.threads.get(id), Printer()
             questions = _waiting(thread)
             while decisions := ask_person(questions, printer):
-                output = _resume(client, thread, decisions)
+                output = _run(client, thread, {"resume": decisions})
                 if not (questions := [_interrupt(each) for each in output.get("__interrupt__", ())]):
-                    return _ended(output)
+                    return _ended(output, _DECIDED)
         printer.question(f"Still waiting. To go on: {shlex.join(['wayline', 'threads', 'decide', id])}")
         return PAUSED
 
@@ -78,13 +79,11 @@ class Server:
             found = [each for each in ids if each.startswith(question)]
             if len(question) < _SHORTEST_ID or len(found) != 1:
                 raise AuthorError(f"The thread has no pending question {question!r}. It has: {', '.join(ids)}.")
-            output = _resume(client, thread, {found[0]: decision})
-        if "__interrupt__" not in output:
-            return _ended(output)
-        print("Decided. The thread now waits for:")
-        for each in output["__interrupt__"]:
-            _show(_interrupt(each))
-        return PAUSED
+            return _ended(_run(client, thread, {"resume": {found[0]: decision}}), _DECIDED)
+
+    def go_on(self, id: str, command: dict[str, Any] | None = None) -> int:
+        with self.client() as client:
+            return _ended(_run(client, client.threads.get(id), command))
 
     def unknown_writes(self, id: str) -> list[WriteData]:
         with self.client() as client:
@@ -126,16 +125,24 @@ def _waiting(thread: Any) -> list[Interrupt]:
     return questions
 
 
-def _resume(client: SyncLangGraphClient, thread: Any, decisions: dict[str, Any]) -> dict[str, Any]:
-    id, graph = thread["thread_id"], thread["metadata"]["graph_id"]
-    run = client.runs.create(id, graph, command={"resume": decisions})
+def _run(client: SyncLangGraphClient, thread: Any, command: Any) -> dict[str, Any]:
+    id, graph = thread["thread_id"], thread["metadata"].get("graph_id")
+    if graph is None:
+        raise AuthorError("The thread has had no run, so there is nothing to go on with.")
+    run = client.runs.create(id, graph, command=command)
     output = client.runs.join(id, run["run_id"])
     return output if isinstance(output, dict) else {"answer": output}
 
 
-def _ended(output: dict[str, Any]) -> int:
+def _ended(output: dict[str, Any], preface: str = "") -> int:
+    """Show how a run ended, and return the exit code. `preface` comes before an error or a further question."""
     if "__error__" in output:
-        raise WaylineError(f"The decision was recorded, and then the run failed. {output['__error__']['message']}")
+        raise WaylineError(f"{preface}The run failed. {output['__error__']['message']}")
+    if "__interrupt__" in output:
+        print(f"{preface}The thread now waits for:")
+        for each in output["__interrupt__"]:
+            _show(_interrupt(each))
+        return PAUSED
     own = {key: value for key, value in output.items() if key not in ("usage", "trace", "ledger", "messages")}
     print(printable(as_text(output.get("answer", own))))
     if output.get("stop_reason", "done") == "done":

@@ -6,6 +6,8 @@ import re
 import shlex
 import sys
 import uuid
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +25,7 @@ from wayline.reading import read_plan_file
 from wayline.state.errors import AgentStopped, AuthorError, ProviderError, ResumeError
 from wayline.state.plan import Plan
 from wayline.state.strategy import STRATEGIES
+from wayline.state.writes import Write
 from wayline.testing import ScriptedModel
 from wayline.view.picture import checked_path
 
@@ -69,13 +72,33 @@ class Driver:
         self._threads.save(thread, recipe)
         return self._drive(graph, input, thread)
 
-    def resume(self, thread: str) -> int:
-        return self._drive(self._threads.recipe(thread).build(self._threads.store), None, thread)
+    def resume(self, thread: str, max_calls: int | None) -> int:
+        recipe = self._threads.recipe(thread)
+        if max_calls and recipe.graph:
+            raise AuthorError(f"{recipe.graph} has its own budget. Raise it there, and resume without --max-calls.")
+        if max_calls:
+            self._threads.save(thread, recipe := replace(recipe, max_calls=max_calls))
+        return self._drive(recipe.build(self._threads.store), None, thread)
+
+    def _command(self, name: str, thread: str) -> str:
+        return shlex.join(["wayline", name, thread, *self._db_flag])
+
+    def _ended(self, thread: str, result: Mapping[str, Any]) -> int:
+        """Show the result, and what a person can do about a run that stopped short."""
+        self._printer.result(thread, result)
+        if (reason := result.get("stop_reason", "done")) == "done":
+            return DONE
+        if any(isinstance(write, Write) and write.status == "unknown" for write in result.get("ledger", ())):
+            print(f"To see the writes that need checking: {self._command('writes', thread)}", file=sys.stderr)
+        if reason == "budget":
+            how = "Raise the graph's budget" if self._threads.recipe(thread).graph else "Add a larger --max-calls"
+            print(f"{how}. To go on: {self._command('resume', thread)}", file=sys.stderr)
+        return STOPPED
 
     def _drive(self, graph: Pregel[Any, Any, Any, Any], input: Any, thread: str) -> int:
         """Run the graph under asyncio, so that Ctrl-C cancels calls under way. Questions are asked outside the loop."""
         threads, printer = self._threads, self._printer
-        advice = f"To go on: {shlex.join(['wayline', 'resume', thread, *self._db_flag])}"
+        advice = f"To go on: {self._command('resume', thread)}"
         config: RunnableConfig = {"configurable": {"thread_id": thread}}
 
         async def advance(input: Any) -> StateSnapshot:
@@ -104,16 +127,14 @@ class Driver:
             print(f"\nInterrupted. {advice}", file=sys.stderr)
             return INTERRUPTED
         except AgentStopped as stopped:
-            printer.result(thread, stopped.result)
-            return STOPPED
+            return self._ended(thread, stopped.result)
         except ProviderError as error:
             vars(error)["advice"] = [advice]
             raise
         finally:
             if self._report:  # however it ended
                 asyncio.run(save_report(self._report))
-        printer.result(thread, state.values)
-        return DONE if state.values.get("stop_reason", "done") == "done" else STOPPED
+        return self._ended(thread, state.values)
 
 
 def draw(what: str, out: Path | None, db: Path, *, expand: bool, open_agents: bool) -> None:
