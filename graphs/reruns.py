@@ -103,7 +103,7 @@ class Rerun:
     async def repeats(self) -> list[Write]:
         """Return the writes that the new run does not know of and so may make again, from all branches."""
         lineage = await Lineage.of(self.run, forks.checkpoint_of(self.start))
-        return [line.write for line in forks.other_writes(lineage, self._kept({}).lines)]
+        return forks.other_writes(lineage, self._kept({}).lines)
 
     async def prepare(self, edits: dict[str, Any], name: str) -> None:
         """Fork the thread, under a name by which `is_prepared` knows this fork."""

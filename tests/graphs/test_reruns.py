@@ -10,7 +10,7 @@ import pytest
 from langchain.agents.middleware import AgentMiddleware, AgentState, wrap_tool_call
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END, START
-from langgraph.types import Command, Send
+from langgraph.types import Command, Send, interrupt
 
 from tests.kit import THREAD
 from wayline import NodeRuntime, Plan, ToolPolicy, Workflow, build_agent
@@ -203,3 +203,11 @@ def test_a_parallel_sibling_keeps_its_result():
     (graph := flow.compile(InMemorySaver())).invoke({"text": "old"}, THREAD)
     _, result = rerun(graph, visit_that_did("right old"), text="new")
     assert (result["done"], ran[2:]) == (["left old", "right new", "joined"], ["right"])
+
+
+def test_a_nodes_own_question_is_asked_again():
+    flow = Workflow(Round).add_node("gate", lambda state: {"done": [interrupt(state["text"])]}).add_edge(START, "gate")
+    (graph := flow.add_edge("gate", END).compile(InMemorySaver())).invoke({"text": "Pay 5?"}, THREAD)
+    graph.invoke(Command(resume="yes"), THREAD)
+    _, paused = rerun(graph, visit_that_did("yes"), text="Pay 500?")
+    assert [question.value for question in paused["__interrupt__"]] == ["Pay 500?"]

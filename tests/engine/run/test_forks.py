@@ -36,11 +36,11 @@ class Bank:
         self.charge = charge
 
     def agent(self, **options):
-        """It charges each word of its task in turn."""
+        """It charges each word of its task in turn. A dash asks for nothing."""
 
         def reply(messages):
             start = max(n for n, message in enumerate(messages) if message.type == "human")
-            left = messages[start].text.split()[sum(message.type == "tool" for message in messages[start:]) :]
+            left = messages[start].text.strip("-").split()[sum(message.type == "tool" for message in messages[start:]) :]
             return call("charge", order=left[0]) if left else "Done."
 
         return build_agent(ScriptedModel(reply), [self.charge], **options)
@@ -107,7 +107,76 @@ def test_a_fork_asks_and_an_approved_repeat_is_a_new_write(run, kind, way):
     assert 'done: charge(order="A7")' in the_question(paused).value["description"] and bank.charged == ["A7"]
     assert "__interrupt__" not in decide(run, graph, paused, APPROVE)
     assert bank.charged == ["A7", "A7"] and len(set(bank.keys)) == 2
-    assert "__interrupt__" not in run(graph, ASKED, THREAD), "the branch is no fork once a task has ended on it"
+    assert "__interrupt__" not in run(graph, ASKED, THREAD), "the branch knows of that write by now"
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_later_tasks_on_a_fork_ask_about_the_same_write_and_no_other(run, kind):
+    run(graph := graph_of(kind, bank := Bank()), ASKED, THREAD)
+    paused = run(graph, {"messages": [("user", "B2")]}, latest_before_work(graph))
+    decide(run, graph, paused, REJECT)
+    for order in ("C3", "D4"):
+        assert "__interrupt__" not in run(graph, {"messages": [("user", order)]}, THREAD)
+    assert "already made" in the_question(run(graph, ASKED, THREAD)).value["description"]
+    assert bank.charged == ["A7", "C3", "D4"]
+
+
+class Counting(InMemorySaver):
+    """Counts the checkpoints that are read. One write of a `forked` entry can be made to fail."""
+
+    reads, fails = 0, False
+
+    def get_tuple(self, config):
+        self.reads += 1
+        return super().get_tuple(config)
+
+    def list(self, *args, **kwargs):
+        for stored in super().list(*args, **kwargs):
+            self.reads += 1
+            yield stored
+
+    def put_writes(self, config, writes, *args, **kwargs):
+        if self.fails and writes[0][0] == "entry" and writes[0][1][1] == "forked":
+            self.fails = False
+            raise Killed
+        super().put_writes(config, writes, *args, **kwargs)
+
+
+@pytest.mark.parametrize("kind", ["agent", "plain"])
+def test_a_task_that_dies_as_it_starts_does_not_lose_the_other_branches(kind):
+    (graph := graph_of(kind, bank := Bank(), saver := Counting())).invoke(ASKED, THREAD)
+    graph.invoke({"messages": [("user", "-")]}, latest_before_work(graph))
+    saver.fails = True
+    with pytest.raises(Killed):
+        graph.invoke(ASKED, THREAD)
+    the_question(graph.invoke(ASKED, THREAD))
+    assert bank.charged == ["A7"]
+
+
+@pytest.mark.parametrize("has_forked", [False, True])
+@pytest.mark.parametrize("is_one_task", [False, True])
+@pytest.mark.parametrize("builder", [Workflow, StateGraph])
+def test_a_task_or_a_resume_reads_no_more_as_the_thread_grows(builder, is_one_task, has_forked):
+    def listen(state):
+        return {"messages": [("user", interrupt("Next?"))]} if is_one_task else {}
+
+    flow = builder(MessagesState).add_node("open", listen).add_node("work", Bank().agent()).add_edge(START, "open")
+    flow.add_edge("open", "work").add_conditional_edges("work", lambda s: "open" if is_one_task else END, ["open", END])
+    graph, reads = flow.compile(saver := Counting()), []
+
+    def say(text, config=THREAD):
+        graph.invoke(Command(resume=text) if is_one_task else {"messages": [("user", text)]}, config)
+
+    graph.invoke({"messages": [("user", "-")]}, THREAD)
+    old = graph.get_state(THREAD).config
+    say("A7")
+    if has_forked:
+        say("-", old)
+    for _ in range(8):
+        saver.reads = 0
+        say("-")
+        reads.append(saver.reads)
+    assert len(set(reads[3:])) == 1, reads
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -196,6 +265,19 @@ def test_a_nodes_own_question_that_is_answered_afresh_is_a_fork(run, builder):
     run(graph, Command(resume="yes"), THREAD)
     the_question(run(graph, Command(resume="yes, really"), old))
     assert bank.charged == ["A7"]
+
+
+@pytest.mark.parametrize("by_id", [False, True])
+def test_a_new_answer_at_an_old_checkpoint_replaces_only_the_last_one(run, by_id):
+    def survey(state):
+        return {"messages": [("user", f"{interrupt('Which?')} {interrupt('Pay?')}")]}
+
+    run(graph := around(Workflow(MessagesState), survey).compile(InMemorySaver()), ASKED, THREAD)
+    run(graph, Command(resume="A7"), THREAD)
+    old = graph.get_state(THREAD)
+    run(graph, Command(resume="yes"), THREAD)
+    result = run(graph, Command(resume={old.interrupts[0].id: "no"} if by_id else "no"), old.config)
+    assert result["messages"][-1].text == "A7 no"
 
 
 @pytest.mark.parametrize("by_id", [False, True])

@@ -48,7 +48,8 @@ def check_edit_was_used(scope: Scope) -> None:
 def why_fork_asks(scope: Scope, call: ToolCall) -> str:
     """Return why a person must approve this write in a fork, or nothing if the other branches give no reason.
 
-    Other arguments may be the same write in other words, unless the tool has an `identity` or a person gave them.
+    Other arguments may be the same write in other words, unless the tool has an `identity`, a person started the
+    fork with them, or they belong to a later task.
     """
     if not call.may_write or (fork := scope.run.journal.get(Forked)) is None:
         return ""
@@ -56,7 +57,8 @@ def why_fork_asks(scope: Scope, call: ToolCall) -> str:
         return ""
     if same := fork.same_call(call.name, call.tool.identity, call.args):
         return f"This call was already made on another branch of the thread:\n{_listed(same)}"
-    if call.asked is not None or call.tool.policy.identity is not None:
+    is_edit = call.asked is not None and scope.run.journal.get(Edited, scope.key) is not None
+    if is_edit or fork.is_settled or call.tool.policy.identity is not None:
         return ""
     return (
         f"This call was not made on another branch of the thread, but these calls of {call.name} were. "

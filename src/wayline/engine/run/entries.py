@@ -263,6 +263,8 @@ class Forked(Entry):
     writes: list[Write] = field(default_factory=list)
     checkpoint: str = ""
     """The id of the fork's first checkpoint, if an update stored that before the journal began."""
+    is_settled: bool = False
+    """Whether a task has run to its end since the thread forked. From then on only the same write asks."""
 
     def __post_init__(self) -> None:
         self.by_tool: dict[str, list[Write]] = defaultdict(list)

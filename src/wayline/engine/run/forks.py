@@ -1,12 +1,14 @@
 """Begin a fork's journal, and tell a run of the writes on its thread's other branches, so that it repeats none unasked.
 
-A branch counts as a fork until a task has run to its end on it.
+The list is worked out from the whole thread when it forks, and once more when a task has run to its end on the new
+branch, which *settles* it. Every other run takes the list from the run before.
 """
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.types import StateSnapshot
 
 from wayline.engine.run import internals
@@ -15,9 +17,13 @@ from wayline.engine.run.journal import FORMAT, Journal
 from wayline.engine.run.ledger import Line
 from wayline.engine.run.lineage import Checkpoints, Lineage, id_of, name_of
 from wayline.state.budget import Usage
+from wayline.state.values import digest
+from wayline.state.writes import Write
 
 INHERITED = "inherited:"
 """How the key begins of a write that a fork has in its ledger, and does not replay."""
+_OF_PARENT = "wayline:branches"
+"""The namespace of the journals that hold nothing but the list for a plain LangGraph graph."""
 
 
 @dataclass
@@ -40,10 +46,10 @@ def checkpoint_of(state: StateSnapshot) -> str:
     return str(state.config["configurable"].get("checkpoint_id", ""))
 
 
-def other_writes(lineage: Lineage, kept: Iterable[Line]) -> list[Line]:
+def other_writes(lineage: Lineage, kept: Iterable[Line]) -> list[Write]:
     """Return the writes that a fork may repeat: those that neither its checkpoint knows of, nor it keeps."""
-    names = set(map(name_of, kept))
-    return [line for line in lineage.other_writes() if name_of(line) not in names]
+    names = {name_of(line.write) for line in kept}
+    return [write for write in lineage.split()[1] if name_of(write) not in names]
 
 
 async def begin_fork(
@@ -57,7 +63,7 @@ async def begin_fork(
         await journal.load()  # for the thread's unknown writes
     lineage, inherited, kept = await Lineage.of(journal, checkpoint_of(old)), Kept(), kept or Kept()
     if origin := lineage.origin():
-        for branch, line in origin.lines().items():
+        for branch, line in lineage.lines(origin).items():
             if lineage.knows(origin, branch):
                 inherited.write(branch, line, origin.began(branch).owner)
         inherited.entries += origin.entries(WeakModel)[:1]
@@ -65,49 +71,91 @@ async def begin_fork(
     version = origin.header.format if origin and origin.header else FORMAT  # which is that of its state
     carried = usage if isinstance(usage, Usage) else Usage()
     await journal.start(format=version, shape=shape, carried=carried, earlier_writes=journal.unknown_writes())
-    writes = [line.write for line in other_writes(lineage, kept.lines)]
-    await journal.append(Forked(writes=writes, checkpoint=copy))
+    await journal.append(Forked(writes=other_writes(lineage, kept.lines), checkpoint=copy))
     for entry in (*inherited.entries, *kept.entries):
         await journal.append(replace(entry, seq=0, usage=None, meters={}))
 
 
-def may_be_fork(run: Journal) -> bool:
-    """Whether a stored run is a fork, or may be one: earlier releases did not always say."""
-    header = run.header
-    return header is not None and (header.carried is not None or header.format < FORMAT or bool(run.get(Forked)))
+@dataclass(frozen=True)
+class Note:
+    """What was last stored of a thread's other branches."""
+
+    mark: str = ""
+    """An id: the note holds for the checkpoints before it."""
+    forked: Forked = field(default_factory=Forked)
+
+    @classmethod
+    def of(cls, run: Journal) -> "Note":
+        if forked := run.get(Forked):
+            return cls(run.id, forked)
+        # The releases stored no list, and a run may have died before it could.
+        header = run.header
+        is_missing = header is None or header.format < FORMAT or header.has_branches or header.carried is not None
+        return cls("" if is_missing else run.id)
+
+    @property
+    def has_branches(self) -> bool:
+        """Whether other branches have made writes, or that is not known."""
+        return not self.mark or bool(self.forked.writes)
 
 
-async def note_other_branches(journal: Journal, addressed: str | None, *, may_have_forked: bool) -> None:
-    """Tell an outermost run of the other branches' writes, if it is a fork that `begin_fork` has not told.
+async def note_other_branches(journal: Journal, addressed: str | None, note: Note | None) -> None:
+    """Tell an outermost run of the other branches' writes, unless `begin_fork` has.
 
-    That is a new task at an old checkpoint or on a branch that `may_have_forked`, or a fork by an earlier release.
+    That is a new task at an old checkpoint or after a fork, or a run that an earlier release began.
     """
-    if journal.get(Forked) or not (addressed or may_have_forked):
+    has_branches = note is not None and note.has_branches
+    if journal.get(Forked) or not (addressed or has_branches) or (newest := await Checkpoints(journal).get()) is None:
         return
-    checkpoints = Checkpoints(journal)
-    if (newest := await checkpoints.newest()) is None:
-        return
-    is_fork = addressed not in (None, id_of(newest)) or bool(journal.header and journal.header.carried is not None)
-    if is_fork or (may_have_forked and await checkpoints.is_on_fork(id_of(newest))):
-        lineage = await Lineage.of(journal, addressed or id_of(newest))
-        own = (line for branch, line in journal.lines().items() if not branch.startswith(INHERITED))
-        await journal.append(Forked(writes=[line.write for line in other_writes(lineage, own)]))
+    if addressed not in (None, id_of(newest)) or (journal.header and journal.header.carried is not None):
+        await journal.append(_for_run(_unsettled(await Lineage.of(journal, addressed or id_of(newest))), journal))
+    elif note and has_branches:
+        await journal.append(_for_run(await _brought_up_to(newest, journal, note), journal))
 
 
 async def note_branches_of_parent(journal: Journal, config: RunnableConfig) -> None:
-    """Tell a run inside a plain LangGraph graph of the other branches' writes, if that graph has forked.
+    """Tell a run inside a plain LangGraph graph of the other branches' writes.
 
-    The first such run of an invocation works the list out, before any has written. No run stores it.
+    The first such run of an invocation works the list out before any has written, and stores it for the next one.
     """
     if journal.saver is None:
         return
     start, forks_here, notes = internals.outermost_start(config)
-    if start and journal.thread not in notes:
-        lines = []
-        if forks_here or await Checkpoints(journal).is_on_fork(start):
+    if start and journal.thread not in notes and (first := await Checkpoints(journal).get(start)):
+        shared = Journal(journal.saver, {"configurable": {"thread_id": journal.thread, "checkpoint_ns": _OF_PARENT}})
+        if forks_here:
+            forked = _unsettled(await Lineage.of(journal, start))
+        else:
+            await shared.load()
             # Where a fork is resumed, what began after its checkpoint is its own work.
-            lines = (await Lineage.of(journal, start)).other_writes(before=None if forks_here else start)
-        notes.setdefault(journal.thread, lines)
-    if lines := notes.get(journal.thread, []):
-        own = set(map(name_of, journal.lines().values()))
-        journal.add(Forked(writes=[line.write for line in lines if name_of(line) not in own]))
+            forked = await _brought_up_to(first, journal, Note.of(shared), before=start)
+        if notes.setdefault(journal.thread, forked) is forked:
+            await shared.start(has_branches=bool(forked.writes))
+            if forked.writes:
+                await shared.append(forked)
+    if (forked := notes.get(journal.thread)) and forked.writes:
+        journal.add(_for_run(forked, journal))
+
+
+async def _brought_up_to(last: CheckpointTuple, journal: Journal, note: Note, before: str | None = None) -> Forked:
+    """Return the list for a run that goes on from a checkpoint. Mostly that takes only those since the note."""
+    has_forked, has_ended = await Checkpoints(journal).since(note.mark, last)
+    settles = has_ended and note.forked.writes and not note.forked.is_settled
+    if not (has_forked or settles):
+        return Forked(writes=note.forked.writes, is_settled=note.forked.is_settled)
+    lineage = await Lineage.of(journal, id_of(last))
+    if not has_ended:
+        return _unsettled(lineage, before)
+    known, others = lineage.split(before)
+    made_here = {digest(write.tool, write.args) for write in known}
+    return Forked(writes=[each for each in others if digest(each.tool, each.args) not in made_here], is_settled=True)
+
+
+def _unsettled(lineage: Lineage, before: str | None = None) -> Forked:
+    return Forked(writes=lineage.split(before)[1])
+
+
+def _for_run(forked: Forked, run: Journal) -> Forked:
+    """Return an entry with the list, but for the run's own writes."""
+    own = {name_of(line.write) for branch, line in run.lines().items() if not branch.startswith(INHERITED)}
+    return Forked(writes=[write for write in forked.writes if name_of(write) not in own], is_settled=forked.is_settled)

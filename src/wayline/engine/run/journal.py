@@ -65,6 +65,8 @@ class Header:
     """In a fork, what had been spent before it."""
     earlier_writes: list[Write] = field(default_factory=list)
     """From the thread's earlier tasks: the unknown writes, and those that a person has just checked."""
+    has_branches: bool = False
+    """Whether a `Forked` entry is to follow."""
 
 
 class Journal:

@@ -6,7 +6,6 @@ it if one of its ancestors ended that superstep. LangGraph's ids rise with each 
 
 from __future__ import annotations
 
-import functools
 from bisect import bisect
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,15 +16,14 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 
 from wayline.engine.run import internals
+from wayline.engine.run.entries import Resolved
 from wayline.engine.run.journal import Journal, listed
 from wayline.engine.run.ledger import Line
 from wayline.engine.run.sync_async import either
+from wayline.state.writes import Write
 
-
-@functools.lru_cache(256)
-def _last_verdict(thread: str) -> list[tuple[str, bool]]:
-    """Return a cell with the thread's last answer from `is_on_fork`, so that a resume reads only newer checkpoints."""
-    return [("", False)]
+Name = tuple[str, float]
+_LONGEST_PAGE = 64
 
 
 class Checkpoints:
@@ -33,30 +31,33 @@ class Checkpoints:
 
     def __init__(self, journal: Journal) -> None:
         assert journal.saver
-        self.thread = journal.thread
         self._saver: BaseCheckpointSaver[Any] = journal.saver.inner
         self._where: RunnableConfig = {"configurable": {"thread_id": journal.thread, "checkpoint_ns": ""}}
 
-    async def newest(self) -> CheckpointTuple | None:
-        return await either(self._saver.get_tuple, self._saver.aget_tuple, self._where)
+    async def get(self, checkpoint: str | None = None) -> CheckpointTuple | None:
+        """Return the checkpoint with this id, or the newest."""
+        where = internals.patched(self._where, {"checkpoint_id": checkpoint}) if checkpoint else self._where
+        return await either(self._saver.get_tuple, self._saver.aget_tuple, where)
 
     async def oldest_first(self) -> list[CheckpointTuple]:
         return sorted(await listed(self._saver, self._where), key=id_of)
 
-    async def is_on_fork(self, checkpoint: str) -> bool:
-        """Return whether the thread had forked, when it got to a checkpoint, since a task last ran to its end."""
-        where = internals.patched(self._where, {"checkpoint_id": checkpoint})
-        current, last = await either(self._saver.get_tuple, self._saver.aget_tuple, where), _last_verdict(self.thread)
-        (known, verdict), is_on_fork = last[0], False
-        while current and not _ends_a_task(current) and not is_on_fork:
-            if id_of(current) == known:
-                is_on_fork = verdict
+    async def since(self, mark: str, last: CheckpointTuple) -> tuple[bool, bool]:
+        """Return whether the thread forked between an id and a checkpoint, and whether a task then ran to its end."""
+        current, has_ended, size = last, False, 1
+        page: list[CheckpointTuple] = []
+        while id_of(current) > mark:
+            has_ended = has_ended or _ends_a_task(current)
+            if not page:
+                size = min(2 * size, _LONGEST_PAGE)
+                page = await listed(self._saver, self._where, before=current.config, limit=size)
+            if not page:
                 break
-            previous = next(iter(await listed(self._saver, self._where, before=current.config, limit=1)), None)
-            is_on_fork = previous is not None and (_source(current) == "fork" or _parent_of(current) != id_of(previous))
+            previous = page.pop(0)
+            if _source(current) == "fork" or _parent_of(current) != id_of(previous):
+                return True, has_ended
             current = previous
-        last[0] = checkpoint, is_on_fork
-        return is_on_fork
+        return False, has_ended
 
 
 @dataclass
@@ -83,6 +84,8 @@ class Lineage:
     def __post_init__(self) -> None:
         self._steps = [id_of(each) for each in self.ancestors if _source(each) == "loop"]
         self._starts = [run.id for run in self.runs if not run.is_nested]
+        checks = (entry for run in self.runs for entry in run.entries(Resolved))
+        self._checked = {name_of(entry.write): Line.resolved(entry) for entry in checks}
 
     def origin(self) -> Journal | None:
         """Return the run that made the checkpoint's state. An update or a copy is no run's own work."""
@@ -98,29 +101,36 @@ class Lineage:
         )
         return step is not None and (left is None or step < left)
 
-    def other_writes(self, before: str | None = None) -> list[Line]:
-        """Return the writes that may have taken effect and that the checkpoint does not know of, oldest first.
+    def lines(self, run: Journal) -> dict[str, Line]:
+        """Return a run's lines by branch, with what a person has found out about them, even in a later run."""
+        return {branch: self._checked.get(name_of(line.write), line) for branch, line in run.lines().items()}
 
-        With `before`, those that began after that checkpoint are left out.
+    def split(self, before: str | None = None) -> tuple[list[Write], list[Write]]:
+        """Return the writes that may have taken effect: those that the checkpoint knows of, and the others.
+
+        With `before`, the others that began after that checkpoint are left out.
         """
-        found: dict[tuple[str, float], Line] = {}
-        known = set()
+        known: dict[Name, Write] = {}
+        others: dict[Name, Write] = {}
         for run in self.runs:
-            for branch, line in run.lines().items():
+            for branch, line in self.lines(run).items():
                 if self.knows(run, branch):
-                    known.add(name_of(line))
+                    known[name_of(line.write)] = line.write
                 elif before is None or run.began(branch).checkpoint < before:
-                    found[name_of(line)] = line
-        return [line for name, line in found.items() if name not in known and line.write.counts]
+                    others[name_of(line.write)] = line.write
+        return (
+            [write for write in known.values() if write.counts],
+            [write for name, write in others.items() if write.counts and name not in known],
+        )
 
 
 def id_of(stored: CheckpointTuple) -> str:
     return stored.checkpoint["id"]
 
 
-def name_of(line: Line) -> tuple[str, float]:
+def name_of(write: Write) -> Name:
     """Return what a write has in common with a fork's copy of it, and with no other write."""
-    return line.write.key, line.write.at
+    return write.key, write.at
 
 
 def _first_after(id: str, ids: list[str]) -> str | None:

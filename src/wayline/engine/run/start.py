@@ -57,8 +57,8 @@ class Invocation:
         self._at_work = self._joined.at_work if self._joined else locks.AtWork()
         self._ends = ExitStack()
         self._span: Span | None = None
-        self._may_have_forked = False
         self._is_paused = False
+        self._branches: forks.Note | None = None
         self.run: Run | None = None
         self.values: dict[str, Any] = {}
         """The last state that was streamed."""
@@ -166,14 +166,18 @@ class Invocation:
             await self._claim_thread(saver)
             await self._open_thread(journal)
         if journal.header is None:
-            earlier = await unknown_writes.from_earlier_tasks(journal, self._full)
-            await journal.start(shape=self.graph.shape() if saver else [], run_id=self._run_id, earlier_writes=earlier)
+            await journal.start(
+                shape=self.graph.shape() if saver else [],
+                run_id=self._run_id,
+                earlier_writes=await unknown_writes.from_earlier_tasks(journal, self._full),
+                has_branches=self._branches is not None and self._branches.has_branches,
+            )
         if nested:
             await unknown_writes.register(journal, self._full)
             await forks.note_branches_of_parent(journal, self._full)
         elif saver:
             addressed = self._full["configurable"].get("checkpoint_id") or None
-            await forks.note_other_branches(journal, addressed, may_have_forked=self._may_have_forked)
+            await forks.note_other_branches(journal, addressed, self._branches)
         events = EventSink(internals.listener(self._full) if nested else None)
         meter = self._meter(journal, None, journal.header.carried if journal.header else None)
         restarted = next(iter(journal.entries(Restarted)), None)
@@ -187,7 +191,7 @@ class Invocation:
     async def _open_thread(self, journal: Journal) -> None:
         """Load the stored run if this goes on with it, or fork it if this starts from an older checkpoint."""
         await journal.load()
-        self._may_have_forked = forks.may_be_fork(journal)
+        self._branches = forks.Note.of(journal) if journal.header else None
         if self.input is not None and not isinstance(self.input, Command):
             if self._run_id and journal.header and journal.header.run_id == self._run_id:
                 self._check_shape(journal)  # LangGraph takes the same input under the same run id as a retry
