@@ -1,5 +1,6 @@
 """A fork asks before any write that another branch may have made, however it was started and wherever the agent is."""
 
+import itertools
 import operator
 import sqlite3
 from typing import Annotated, TypedDict
@@ -11,7 +12,7 @@ from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.types import Command, Send, interrupt
 
 from tests.kit import THREAD
-from wayline import NodeRuntime, Plan, Workflow, build_agent
+from wayline import NodeRuntime, Plan, ToolPolicy, Workflow, build_agent
 from wayline.testing import ScriptedModel, call
 
 APPROVE, REJECT = {"type": "approve"}, {"type": "reject"}
@@ -33,7 +34,7 @@ class Bank:
                 raise self.raises.pop()
             return "charged"
 
-        self.charge = charge
+        self.charge, self.args = charge, lambda order: {"order": order}
 
     def agent(self, **options):
         """It charges each word of its task in turn. A dash asks for nothing."""
@@ -41,7 +42,7 @@ class Bank:
         def reply(messages):
             start = max(n for n, message in enumerate(messages) if message.type == "human")
             left = messages[start].text.strip("-").split()[sum(message.type == "tool" for message in messages[start:]) :]
-            return call("charge", order=left[0]) if left else "Done."
+            return call("charge", **self.args(left[0])) if left else "Done."
 
         return build_agent(ScriptedModel(reply), [self.charge], **options)
 
@@ -56,7 +57,7 @@ def graph_of(kind, bank, saver=None):
 
     def own(state, runtime: NodeRuntime):
         try:
-            runtime.call(bank.charge, {"order": state["messages"][-1].text})
+            runtime.call(bank.charge, bank.args(state["messages"][-1].text))
         except Exception:
             return {}
 
@@ -237,6 +238,46 @@ def test_a_write_in_other_words_asks_and_so_does_one_of_unknown_outcome(kind):
         graph.invoke(ASKED, THREAD)
     said = the_question(graph.invoke({"messages": [("user", "a-7")]}, latest_before_work(graph))).value["description"]
     assert "in other words" in said and 'unknown: charge(order="A7")' in said and bank.charged == ["A7"]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_with_an_identity_only_the_same_write_asks(kind):
+    def charge(order: str, note: str) -> str:
+        bank.charged.append(order)
+        return "charged"
+
+    bank, notes = Bank(), itertools.count()
+    bank.charge = ToolPolicy(identity=["order"])(charge)
+    bank.args = lambda order: {"order": order, "note": f"Wording {next(notes)}"}
+    (graph := graph_of(kind, bank)).invoke(ASKED, THREAD)
+    assert "__interrupt__" not in graph.invoke({"messages": [("user", "B2")]}, latest_before_work(graph))
+    the_question(graph.invoke(ASKED, latest_before_work(graph)))
+    assert bank.charged == ["A7", "B2"]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_an_approved_repeat_of_an_unknown_write_keeps_its_key(kind):
+    graph = graph_of(kind, bank := Bank())
+    bank.raises.append(Killed())
+    with pytest.raises(Killed):
+        graph.invoke(ASKED, THREAD)
+    decide(lambda graph, *args: graph.invoke(*args), graph, graph.invoke(None, latest_before_work(graph)), APPROVE)
+    assert bank.charged == ["A7"] * 2 and len(set(bank.keys)) == 1
+
+
+@pytest.mark.parametrize("happened", [False, True])
+@pytest.mark.parametrize("kind", ["agent", "workflow", "own node"])
+def test_a_fork_goes_by_what_a_person_found_out_in_a_later_task(kind, happened):
+    graph = graph_of(kind, bank := Bank())
+    bank.raises.append(Killed())
+    with pytest.raises(Killed):
+        graph.invoke(ASKED, THREAD)
+    old = latest_before_work(graph)
+    graph.invoke({"messages": [("user", "-")]}, THREAD) if kind != "own node" else graph.update_state(old, {})
+    graph.resolve_write(THREAD, bank.keys[0], happened=happened)
+    result = graph.invoke(None, old)
+    assert 'done: charge(order="A7")' in the_question(result).value["description"] if happened else bank.charged[1:]
+    assert graph.unknown_writes(THREAD) == []
 
 
 @pytest.mark.parametrize("durability", ["exit", "async", "sync"])

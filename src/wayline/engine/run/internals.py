@@ -44,7 +44,7 @@ from wayline.engine.run.sync_async import either
 __all__ = ["DeltaSnapshot", "full_config", "interrupt_id", "read_task_statuses"]
 NO_TASK = keys.NULL_TASK_ID
 """Writes that are stored under this task id count as part of their checkpoint's state."""
-QUESTIONS_AND_ANSWERS = (keys.INTERRUPT, keys.RESUME)
+QUESTIONS, ANSWERS = keys.INTERRUPT, keys.RESUME
 SENDS = keys.TASKS
 """The channel that holds the `Send`s of the next superstep."""
 

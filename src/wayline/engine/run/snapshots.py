@@ -319,7 +319,8 @@ async def copy_checkpoint(
     as_copy = [[StateUpdate(None, "__copy__")]]
     config = await either(Pregel.bulk_update_state, Pregel.abulk_update_state, graph, state.config, as_copy)
     replaced = {key for key, _ in writes if key == internals.SENDS or isinstance(graph.channels[key], LastValue)}
-    earlier = [(key, value) for task, key, value in pending if task == internals.NO_TASK and key not in replaced]
+    left_out = {*replaced, internals.ANSWERS}  # a bare answer would go to whatever the copy asks first
+    earlier = [(key, value) for task, key, value in pending if task == internals.NO_TASK and key not in left_out]
     await either(saver.put_writes, saver.aput_writes, config, [*earlier, *writes], internals.NO_TASK)
     return config
 
@@ -343,7 +344,7 @@ async def _update_unfinished(
 
 
 async def fork_to_answer(graph: AnyGraph, journal: Journal, old: StateSnapshot) -> dict[str, str]:
-    """Copy an old checkpoint with its nodes' own questions and earlier answers. Return the questions' new ids.
+    """Copy an old checkpoint with each node's last question open again. Return the questions' new ids.
 
     LangGraph would go on in the old checkpoint itself, where a new pause is lost and a write gets its old key.
     """
@@ -354,8 +355,12 @@ async def fork_to_answer(graph: AnyGraph, journal: Journal, old: StateSnapshot) 
     for task in old.tasks:
         moved = new[task.path]
         ids |= dict(zip(_own_ids(task), _own_ids(moved), strict=True))
-        own = ((key, value) for id, key, value in pending if id == task.id and key in internals.QUESTIONS_AND_ANSWERS)
-        if writes := [(key, _rekeyed(value, task, moved)) for key, value in own]:
+        own = {key: value for id, key, value in pending if id == task.id}
+        if asked := own.get(internals.QUESTIONS):
+            answered = next((n for n, id in enumerate(_own_ids(task)) if id == asked[-1].id), None)
+            writes = [(internals.QUESTIONS, _rekeyed(asked, task, moved))]
+            if answers := own.get(internals.ANSWERS, [])[:answered]:
+                writes.append((internals.ANSWERS, answers))
             await either(saver.put_writes, saver.aput_writes, config, writes, moved.id)
     return ids
 
