@@ -41,7 +41,8 @@ class Bank:
 
         def reply(messages):
             start = max(n for n, message in enumerate(messages) if message.type == "human")
-            left = messages[start].text.strip("-").split()[sum(message.type == "tool" for message in messages[start:]) :]
+            made = sum(message.type == "tool" for message in messages[start:])
+            left = messages[start].text.strip("-").split()[made:]
             return call("charge", **self.args(left[0])) if left else "Done."
 
         return build_agent(ScriptedModel(reply), [self.charge], **options)
@@ -267,17 +268,17 @@ def test_an_approved_repeat_of_an_unknown_write_keeps_its_key(kind):
 
 @pytest.mark.parametrize("happened", [False, True])
 @pytest.mark.parametrize("kind", ["agent", "workflow", "own node"])
-def test_a_fork_goes_by_what_a_person_found_out_in_a_later_task(kind, happened):
+def test_a_fork_goes_by_what_a_person_found_out_in_a_later_run(kind, happened):
     graph = graph_of(kind, bank := Bank())
     bank.raises.append(Killed())
     with pytest.raises(Killed):
         graph.invoke(ASKED, THREAD)
     old = latest_before_work(graph)
-    graph.invoke({"messages": [("user", "-")]}, THREAD) if kind != "own node" else graph.update_state(old, {})
+    graph.update_state(old, {"messages": []})
     graph.resolve_write(THREAD, bank.keys[0], happened=happened)
     result = graph.invoke(None, old)
-    assert 'done: charge(order="A7")' in the_question(result).value["description"] if happened else bank.charged[1:]
-    assert graph.unknown_writes(THREAD) == []
+    assert graph.unknown_writes(THREAD) == [] and len(bank.charged) == (1 if happened else 2)
+    assert not happened or 'done: charge(order="A7")' in the_question(result).value["description"]
 
 
 @pytest.mark.parametrize("durability", ["exit", "async", "sync"])
