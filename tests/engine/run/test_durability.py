@@ -90,7 +90,8 @@ def test_replaying_an_old_checkpoint_runs_its_calls_again():
     agent = build_agent(model, shop.tools, checkpointer=InMemorySaver())
     agent.invoke({"task": "go"}, THREAD)
     before = next(state for state in agent.get_state_history(THREAD) if state.next == ("act",))
-    result = agent.invoke(None, before.config)
+    (question,) = agent.invoke(None, before.config)["__interrupt__"]
+    result = agent.invoke(Command(resume={question.id: {"type": "approve"}}), THREAD)
     assert (result["answer"], len(shop.log), result["usage"].model_calls) == ("two", 2, 2)
 
 

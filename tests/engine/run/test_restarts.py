@@ -225,5 +225,6 @@ def test_an_update_of_an_older_checkpoint_is_a_fork():
     graph = StateGraph(State).add_node("payer", bank.agent()).add_edge(START, "payer").compile(InMemorySaver())
     graph.invoke({"messages": ["A"]}, THREAD)
     [before] = [state for state in graph.get_state_history(THREAD) if state.next == ("payer",)]
-    graph.invoke(None, graph.update_state(before.config, {"messages": ["B"]}))
+    (question,) = graph.invoke(None, graph.update_state(before.config, {"messages": ["B"]}))["__interrupt__"]
+    graph.invoke(Command(resume={question.id: {"type": "approve"}}), THREAD)
     assert bank.paid == ["A", "B"]

@@ -133,8 +133,8 @@ async def note_branches_of_parent(journal: Journal, config: RunnableConfig) -> N
             await shared.start(has_branches=bool(forked.writes))
             if forked.writes:
                 await shared.append(forked)
-    if (forked := notes.get(journal.thread)) and forked.writes:
-        journal.add(_for_run(forked, journal))
+    if (noted := notes.get(journal.thread)) and noted.writes:
+        journal.add(_for_run(noted, journal))
 
 
 async def _brought_up_to(last: CheckpointTuple, journal: Journal, note: Note, before: str | None = None) -> Forked:

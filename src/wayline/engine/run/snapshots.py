@@ -348,7 +348,7 @@ async def fork_to_answer(graph: AnyGraph, journal: Journal, old: StateSnapshot) 
 
     LangGraph would go on in the old checkpoint itself, where a new pause is lost and a write gets its old key.
     """
-    saver, pending, ids = journal.saver, await _pending_writes(journal, old), {}
+    saver, pending, ids = journal.saver, await _pending_writes(journal, old), dict[str, str]()
     assert saver
     config = await copy_checkpoint(graph, journal, old, [])
     new = {task.path: task for task in (await stored_state(graph, config)).tasks}
