@@ -13,16 +13,16 @@ from pydantic import BaseModel
 
 from wayline.engine.model.prompts import Prompts
 from wayline.engine.model.setup import Protocol, Setup
-from wayline.engine.plans.checks import changed_tools, checked
+from wayline.engine.plans.checks import changed_tools, checked, may_write
 from wayline.engine.plans.library import about_changes, library_of
 from wayline.engine.run.live_state import Extension
 from wayline.engine.tools.tool import Toolbox, ToolPolicy
 from wayline.graphs.compiled import Graph
 from wayline.graphs.wiring import wire
 from wayline.nodes.guest import with_guests
-from wayline.state.budget import Budget
+from wayline.state.budget import Budget, DefaultBudget
 from wayline.state.calls import Approvals, Rule
-from wayline.state.errors import AuthorError
+from wayline.state.errors import AuthorError, PlanError
 from wayline.state.plan import Plan
 from wayline.state.strategy import Strategy
 
@@ -68,7 +68,7 @@ def build_agent(
         instructions: Your part of the system prompt.
         plan: A plan to run. No model repairs or replaces it, unless it calls `replan` or you name a `strategy`.
         protocol: How ReAct calls tools. `auto` is `native`, or `json` where the endpoint cannot do that.
-        budget: Limits on the whole run. By default, 30 model calls.
+        budget: Limits on the whole run. By default 30 model calls, besides those in the steps of a given plan.
         approve: Which calls wait for a person: tools' names, a function of the call, or such functions by tools'
             names. Needs a checkpointer. `{name: False}` lets the embedded model make that write unasked.
         approve_plan: Let a person approve, edit or reject each plan before it runs.
@@ -134,7 +134,7 @@ def build_agent(
         strategy=strategy,
         instructions=instructions,
         protocol=protocol,
-        budget=budget or Budget(),
+        budget=budget or DefaultBudget(),
         approve=approvals.always,
         rules=approvals.rules,
         trusted=approvals.never,
@@ -153,6 +153,8 @@ def build_agent(
     if plan:
         setup = replace(setup, plan=checked(plan, setup.tools), plan_is_fixed=plan_is_fixed)
         if changed := changed_tools(plan, setup.tools):
+            if may_write(setup.plan or plan, setup.tools):  # a read that has changed can mislead a write too
+                raise PlanError(f"The plan may write, and is out of date. {about_changes(changed, setup.tools)}")
             warnings.warn(f"The plan may be out of date. {about_changes(changed, setup.tools)}", stacklevel=3)
     if has_library:  # `wayline.build_agent` has made plans of the functions and files
         setup = replace(setup, library=library_of(cast("list[Plan]", plans or []), setup.tools, learns=learn))

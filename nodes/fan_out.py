@@ -13,7 +13,7 @@ from wayline.engine.run.meter import Meter
 from wayline.engine.run.scope import RUN, Run
 from wayline.engine.run.sync_async import DualRunnable, either
 from wayline.nodes.inspection import AnyGraph, Builder, joined_edges
-from wayline.state.budget import Budget
+from wayline.state.budget import Budget, DefaultBudget
 
 Compiled = CompiledStateGraph[Any, Any, Any, Any]
 STOPPED_ITEM = "__stopped_item__"
@@ -22,8 +22,10 @@ STOPPED_ITEM = "__stopped_item__"
 
 def pooled_budget(agents: Mapping[str, AnyGraph]) -> Budget:
     """Return a budget of the sum of the agents' model calls. A graph with no budget counts as the default."""
-    limits = [(getattr(agent, "budget", None) or Budget()).model_calls for agent in agents.values()]
-    return Budget(model_calls=None if None in limits else max(sum(filter(None, limits)), Budget().model_calls or 0))
+    budgets = [getattr(agent, "budget", None) or DefaultBudget() for agent in agents.values()]
+    limits = [budget.model_calls for budget in budgets]
+    kind = DefaultBudget if DefaultBudget in map(type, budgets) else Budget
+    return kind(model_calls=None if None in limits else max(sum(filter(None, limits)), Budget().model_calls or 0))
 
 
 def bound_loops(graph: Compiled, agents: Mapping[str, AnyGraph]) -> None:
@@ -50,7 +52,7 @@ class _DefaultBudget(DualRunnable):
 
     def _meter(self, run: Run, config: RunnableConfig) -> Meter:
         def inside(key: str, budget: Budget) -> Meter:
-            return Meter(key, budget, run.journal.spent(key), run.meter, pools=True)
+            return run.journal.meter(key, budget, run.meter, pools=True)
 
         if not internals.is_sent(config):
             with run.meter.lock:
@@ -58,7 +60,7 @@ class _DefaultBudget(DualRunnable):
             return run.meter.loops
         if self.has_budget:
             return run.meter
-        return inside(f"{internals.meter_key(run.journal.resolved(config))}:branch", Budget())
+        return inside(f"{internals.meter_key(run.journal.resolved(config))}:branch", DefaultBudget())
 
 
 def item_in(sent: object) -> Any:

@@ -19,7 +19,7 @@ from wayline.engine.calls.request import CallTool, ToolCall, log_call
 from wayline.engine.model.setup import Setup
 from wayline.engine.model.usage import watched
 from wayline.engine.run import internals
-from wayline.engine.run.child import Ending, answer_in, run_child
+from wayline.engine.run.child import Ending, answer_in, capped, run_child
 from wayline.engine.run.entries import Result, Traced
 from wayline.engine.run.meter import OutOfBudget
 from wayline.engine.run.scope import Scope, chain
@@ -72,7 +72,7 @@ class Guest(Adapter):
             given = args
         else:
             given = {name: value for name, value in tool.arguments.received(args).items() if name in args}
-        ending = await self.run(scope, given, tool.policy.timeout if self.tool else None)
+        ending = await self.run(capped(scope, self.graph), given, tool.policy.timeout if self.tool else None)
         if self.tool and ending.error and tool.policy.safe_to_repeat and not isinstance(ending.error, OutOfBudget):
             raise ending.error  # for the tool chain to try again, as with any function
         return ending.as_tool_result(tool.name, may_have_acted=tool.may_write)

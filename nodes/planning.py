@@ -118,6 +118,8 @@ async def execute(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     """Run the steps that have not run. A failed step skips what depends on it. Outcome: `executed`."""
     plan = state["plan"]
     assert plan
+    if setup.is_given(plan):
+        scope = scope.but(meter=scope.run.meter.for_plan())
     steps, results = {step.id: step for step in plan.steps}, dict(state.get("results", {}))
     whole = taken_whole(plan)
     for id in whole & results.keys():

@@ -29,6 +29,10 @@ class Budget:
                 raise AuthorError(f"Budget({name}={limit!r}): a limit is a number from 0 up, or None for no limit.")
 
 
+class DefaultBudget(Budget):
+    """The budget of a graph that was given none. It bounds what a model drives, and so not a plan that it was given."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Usage(Compact):
     """What was spent. Add two with `+`."""

@@ -7,7 +7,7 @@ from langgraph.types import Command
 
 from tests.engine.plans.books import CHASE, NONE, REFUND, SEND, picks
 from tests.kit import THREAD, records, roles, said, step, visits
-from wayline import Plan, Strategy, build_agent, draw, node
+from wayline import Plan, Strategy, ToolPolicy, build_agent, draw, node
 from wayline.errors import AuthorError, PlanError
 from wayline.testing import ScriptedModel, call
 
@@ -120,8 +120,23 @@ def test_a_plan_whose_tools_have_changed_is_set_aside(books):
     assert "'send_money' is set aside. It was made with another version of transfer" in str(warned[0].message)
     assert "'refund_order' is set aside" in str(warned[1].message)
     assert not records(agent.invoke("Transfer 5 dollars to Ann."), "call")
-    with pytest.warns(UserWarning, match="may be out of date"):
+    with pytest.raises(PlanError, match="It was made with another version of transfer"):
         build_agent(ScriptedModel(), [transfer], plan=saved)
+    with pytest.warns(UserWarning, match="may be out of date"):
+        build_agent(ScriptedModel(), [ToolPolicy(read_only=True)(transfer)], plan=saved)
+
+
+def test_a_changed_read_refuses_a_plan_that_writes_what_it_read():
+    @ToolPolicy(read_only=True)
+    def owed(to: str) -> int:
+        """The debt, now in cents."""
+
+    def pay(to: str, dollars: int) -> str:
+        """Pay."""
+
+    plan = Plan.from_python("# wayline tools: owed=00000000\ndef settle(to: str):\n    return pay(to, owed(to))")
+    with pytest.raises(PlanError, match="another version of owed"):
+        build_agent(ScriptedModel(), [owed, pay], plan=plan, strategy="hybrid")
 
 
 def test_the_callers_inputs_must_name_one_plan(books):

@@ -19,7 +19,7 @@ from wayline.engine.model.usage import PRICES, price
 from wayline.engine.run.live_state import Extension
 from wayline.engine.tools.catalog import Catalog
 from wayline.engine.tools.tool import Toolbox, rules_in
-from wayline.state.budget import Budget
+from wayline.state.budget import Budget, DefaultBudget
 from wayline.state.calls import Rule
 from wayline.state.errors import AuthorError
 from wayline.state.library import Library
@@ -80,7 +80,7 @@ class Setup:
     """Whether no model may repair or replace `plan`, unless the plan calls `replan` itself."""
     library: Library | None = None
     protocol: Protocol = "auto"
-    budget: Budget = field(default_factory=Budget)
+    budget: Budget = field(default_factory=DefaultBudget)
     approve: frozenset[str] = frozenset()
     rules: tuple[tuple[str, Rule], ...] = ()
     """Those of `approve=`, each with its tool's name or `*`."""
@@ -147,6 +147,14 @@ class Setup:
     def given_plans(self) -> tuple[Plan, ...]:
         """The fixed plan, or the library's without those that were learned."""
         return (self.plan,) if self.plan else self.library.plans if self.library else ()
+
+    def is_given(self, plan: Plan) -> bool:
+        """Return whether a plan is one of `given_plans`, whatever inputs have been written in."""
+
+        def form(each: Plan) -> object:
+            return each.program or [(step.id, step.tool, step.agent, bool(step.goal)) for step in each.steps]
+
+        return any(form(given) == form(plan) for given in self.given_plans)
 
     def keeps_to_plan(self, progress: Progress) -> bool:
         """Return whether the task is still in the hands of a fixed plan, which has not handed it to the planner."""

@@ -13,11 +13,12 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 host: Callable[[list[Any]], list[Any]]
-"""Takes calls as [line, name, args, kwargs, is_ignored], and gives [error, value] for each."""
+"""Takes calls as [line, name, args, kwargs, is_ignored, is_cleanup], and gives [error, value] for each."""
 
 counts: dict[str, int] = {}
 ending: dict[str, Any] = {}
 tasks: list["Task"] = []
+finally_depth = [0]
 IsoDate = collections.namedtuple("IsoDate", ["year", "week", "weekday"])
 raised: list[tuple[Exception, int]] = []
 """The latest errors, each with the line that first raised it. The last one is the last that left a statement."""
@@ -35,6 +36,10 @@ def note(error: Exception, line: int) -> None:
     first = [at for seen, at in raised if seen is error]
     raised[:] = [each for each in raised[-20:] if each[0] is not error]
     raised.append((error, first[0] if first else line))
+
+
+def in_finally(change: int) -> None:
+    finally_depth[0] += change
 
 
 def end(how: str, value: Any = None) -> None:
@@ -72,6 +77,7 @@ class Task:
 
 def call(line: int, name: str, args: list[Any], kwargs: dict[str, Any], is_ignored: bool) -> Any:
     request = [line, name, [drained(arg) for arg in args], {key: drained(kwargs[key]) for key in kwargs}, is_ignored]
+    request.append(finally_depth[0] > 0)
     for given in [*args, *kwargs.values()]:
         if type(given) is type(drained):  # it would cross to the host as text
             raise TypeError(f"{name.lstrip(':')}() is given a function. Call it, and pass on its result.")

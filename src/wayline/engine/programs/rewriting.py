@@ -385,6 +385,11 @@ class _Calls(ast.NodeTransformer):
         self._tries += 1
         self.generic_visit(node)
         self._tries -= 1
+        if node.finalbody:  # the host lets its calls pass a spent budget
+            enter, leave = (ast.Expr(helper("in_finally", ast.Constant(change))) for change in (1, -1))
+            guarded = ast.Try(node.finalbody, [], [], [leave])
+            first = node.finalbody[0]
+            node.finalbody = [ast.copy_location(each, first) for each in (enter, guarded)]
         return node
 
     def visit_ExceptHandler(self, node: ast.ExceptHandler) -> ast.AST:

@@ -16,6 +16,7 @@ from wayline.engine.model.briefing import plans_in
 from wayline.engine.model.setup import Setup
 from wayline.engine.programs import language
 from wayline.engine.programs.checks import names_of, outline, outlines
+from wayline.engine.programs.cleanup import Cleanup
 from wayline.engine.programs.language import PREFIX
 from wayline.engine.programs.rewriting import rewritten
 from wayline.engine.programs.sandbox import MEMORY, MOST_CALLS, MOST_PRINTED, SECONDS, Sandbox, brought_out, survives
@@ -27,7 +28,7 @@ from wayline.engine.run.withheld import concealed, revealed
 from wayline.state.calls import BY_MIDDLEWARE, Outcome
 from wayline.state.errors import Failure, PlanError, ReplyError
 from wayline.state.plan import Plan, Step
-from wayline.state.programs.text import AGAIN, bound_names, named_arguments, read_program
+from wayline.state.programs.text import AGAIN, bound_names, named_arguments, read_program, walk
 from wayline.state.references import TASK, resolve
 from wayline.state.schema import AgentState
 from wayline.state.trace import CodeRun, Observation, StepStatus
@@ -57,19 +58,37 @@ class _Call:
     """Whether it is to run although the run has made it before."""
     answer: Answer | None = None
     """Set if the answer is known without making the call."""
+    is_cleanup: bool = False
+    """Whether a `finally` block makes it."""
 
 
 class ProgramCalls:
     """The calls of one code step. `seen` gathers what they say about it."""
 
-    def __init__(self, setup: Setup, scope: Scope, history: History | None, made_before: int) -> None:
+    def __init__(self, setup: Setup, scope: Scope, history: History | None, made_before: int, cleanup: Cleanup) -> None:
         self.setup, self.scope, self.history, self.made = setup, scope, history, made_before
+        self.stop: Halt | None = None
+        """Set once the budget has refused a call. From then on, only `finally` blocks make any."""
+        self.refused_cleanup: Halt | None = None
+        self._cleanup = cleanup
         self.seen = CodeRun()
         self.rejections: set[str] = set()
         """The messages of the errors that the program got for calls that were rejected."""
         self._occurrences = Counter[str]()
 
-    async def answer(self, requests: list[Any]) -> list[Answer]:
+    async def answer(self, requests: list[Any]) -> list[Answer] | None:
+        """Make the calls, and return their answers. Return None if the budget has stopped the program."""
+        try:
+            return await self._answers(requests)
+        except Halt as halt:
+            if halt.status != "stopped":
+                raise
+            if self.stop and halt is not self.stop:
+                self.refused_cleanup = self.refused_cleanup or halt
+            self.stop = self.stop or halt
+            return None
+
+    async def _answers(self, requests: list[Any]) -> list[Answer]:
         calls = {str(number): self._read(*request) for number, request in enumerate(requests)}
         if len(calls) == 1:
             return [await self._make(calls["0"])]
@@ -84,7 +103,9 @@ class ProgramCalls:
         tool = self.setup.tools.get(call.name)
         return bool(self.history and tool and not call.is_meant and self.history.twin({tool.identity(call.args)}))
 
-    def _read(self, line: int, name: str, args: list[Any], kwargs: dict[str, Any], is_ignored: bool) -> _Call:
+    def _read(
+        self, line: int, name: str, args: list[Any], kwargs: dict[str, Any], is_ignored: bool, is_cleanup: bool
+    ) -> _Call:
         """Count, check and name a call. That goes in the program's order, so that names are the same on a resume."""
         self.made += 1
         if self.made > MOST_CALLS:
@@ -103,7 +124,8 @@ class ProgramCalls:
             raise Halt("failed", str(error), line) from None
         same = digest(call.name, call.args)
         self._occurrences[same] += 1
-        return replace(call, branch=f"{same}:{self._occurrences[same]}")
+        after_stop = f" after {self.made}" if self.stop else ""  # a run that goes on must not get these results later
+        return replace(call, branch=f"{same}:{self._occurrences[same]}{after_stop}", is_cleanup=is_cleanup)
 
     def _bound(self, line: int, name: str, args: list[Any], kwargs: dict[str, Any]) -> _Call:
         """Return the call with its arguments by name. Raises `TypeError` if they do not fit."""
@@ -117,11 +139,16 @@ class ProgramCalls:
     async def _make(self, call: _Call) -> Answer:
         if call.answer:
             return call.answer
+        if self.stop and not call.is_cleanup:
+            raise self.stop
+        if self.stop and self._may_write(call):
+            await self._cleanup.before_write(str(self.stop))
+        scope = self._cleanup.scope_for(self.scope, is_cleanup=call.is_cleanup)
         if call.name.startswith(":"):
-            return await self._run_verb(call)
+            return await self._run_verb(scope, call)
         id = f"{self.scope.run.path[-1]}.{call.number}"
         made = ToolCall(id, call.name, call.args, self.setup.tools, call.is_meant, call.line, history=self.history)
-        ended = await call_tool(self.scope.branch(call.branch), made)
+        ended = await call_tool(scope.branch(call.branch), made)
         is_stood_in_for = ended.decision == BY_MIDDLEWARE and not ended.read_only
         self.seen.changed |= ended.decision in ("edit", "respond") or is_stood_in_for
         if ended.status in ("stopped", "held"):
@@ -131,7 +158,11 @@ class ProgramCalls:
             return self._error(ended, ended.failure)
         return None, ended.value
 
-    async def _run_verb(self, call: _Call) -> Answer:
+    def _may_write(self, call: _Call) -> bool:
+        tool = self.setup.tools.get(call.name)
+        return not tool.policy.read_only if tool else VERBS[call.name[1:]].effect == "writes"
+
+    async def _run_verb(self, scope: Scope, call: _Call) -> Answer:
         verb = VERBS[call.name[1:]]
         assert verb.run is not None
         if verb.effect == "writes" and self.history:
@@ -140,7 +171,7 @@ class ProgramCalls:
             self.history.note_write(call.name)
         path = [f"{verb.name} {call.number}"] if verb.effect == "writes" else []  # its own calls are traced under it
         try:
-            outcome = await verb.run(self.setup, self.scope.branch(call.branch, *path), **call.args)
+            outcome = await verb.run(self.setup, scope.branch(call.branch, *path), **call.args)
         except OutOfBudget as error:
             outcome = Outcome("stopped", str(error))
         except ReplyError as error:
@@ -180,7 +211,11 @@ class ProgramRun:
         self._last = [step.id for step in plan.steps if step.code][-1]
         self._given = frozenset(name for step in plan.steps if step.code for name in step.args)
         plans = plans_in(state, scope.run.path)
-        self._sandbox = Sandbox(plans[-1].at if plans else 0.0, scope.run.meter.seconds_left())
+        seconds = scope.run.meter.seconds_left()
+        if seconds is not None and any(getattr(node, "finalbody", None) for node in walk(self.program.body)):
+            seconds = None  # a session that runs out of time is lost, and its `finally` with it
+        self._sandbox = Sandbox(plans[-1].at if plans else 0.0, seconds)
+        self._cleanup = Cleanup(scope, is_given=setup.is_given(plan))
         replaced = plans[-2].plan if len(plans) > 1 and plans[-1].reason else None
         self._history = self._history_for(plan, replaced, state, scope.run)
         self._lines: dict[str, dict[int, int]] = {}
@@ -210,7 +245,7 @@ class ProgramRun:
         self._sandbox.close()
 
     async def run(self, scope: Scope, step: Step, results: dict[str, Any]) -> Outcome:
-        calls = ProgramCalls(self.setup, scope, self._history, self._made)
+        calls = ProgramCalls(self.setup, scope, self._history, self._made, self._cleanup)
         seen, problem, has_raised = calls.seen, "", False
         status: StepStatus = "done"
         try:
@@ -222,9 +257,12 @@ class ProgramRun:
             if isinstance(error, MontyRuntimeError) and str(error.exception()) in calls.rejections:
                 status = "rejected"
             if _passed_limit(error) or not isinstance(error, MontyRuntimeError):  # the session cannot be trusted
-                scope.run.meter.check_time()
-                return self._ended(status, problem, seen)
+                if not calls.stop:
+                    scope.run.meter.check_time()
+                return self._ended(status, problem, calls)
             has_raised = True
+        if calls.stop and status == "done":
+            status = "stopped"
         self._made = calls.made
         try:
             answer = await self._collect(seen, has_raised, is_over=status != "done" or step.id == self._last)
@@ -232,14 +270,21 @@ class ProgramRun:
             if status == "done":
                 return Outcome("failed", str(error), code=seen)
         if status != "done":
-            return self._ended(status, problem, seen)
+            return self._ended(status, problem, calls)
         has_answered = seen.replan is None and (seen.returned or step.id == self._last)
         outdated = self._history.outdated() if self._history and has_answered else ""
         return Outcome("held", outdated, code=seen) if outdated else Outcome("done", answer, code=seen)
 
-    def _ended(self, status: StepStatus, problem: str, seen: CodeRun) -> Outcome:
-        where = "" if status == "stopped" else f"{self.program.at(seen.error_line or 0)}: "
-        return Outcome(status, where + problem, code=seen)
+    def _ended(self, status: StepStatus, problem: str, calls: ProgramCalls) -> Outcome:
+        """Return the outcome of a step that did not succeed. After a budget's stop, `problem` is its cleanup's."""
+        seen = calls.seen
+        if not problem and (refused := calls.refused_cleanup):
+            problem, seen.error_line = str(refused), refused.line
+        said = f"{self.program.at(seen.error_line or 0)}: {problem}" if problem else ""
+        if calls.stop is None:
+            return Outcome(status, said, code=seen)
+        seen.error_line, why = calls.stop.line, self._cleanup.explained(str(calls.stop))
+        return Outcome("stopped", f"{why} A `finally` block did not finish. {said}" if said else why, code=seen)
 
     async def _execute(self, step: Step, calls: ProgramCalls, variables: dict[str, Any]) -> None:
         tools = tuple(outlines(self.setup.tools).values())
@@ -253,12 +298,13 @@ class ProgramRun:
                 began = time.monotonic()
                 answers = await calls.answer(requests)
                 self._sandbox.keeps_worker = time.monotonic() - began < _QUICK
-                requests = await self._sandbox.resume(answers)
+                requests = await (self._sandbox.interrupt() if answers is None else self._sandbox.resume(answers))
         except Halt:
             await self._sandbox.abandon()
             raise
         except MontyRuntimeError as error:
-            if not isinstance(error.exception(), SystemExit):  # that is how `return` and `replan` end a program
+            ends = (SystemExit, KeyboardInterrupt) if calls.stop else SystemExit  # by `return` and `replan`, or a stop
+            if not isinstance(error.exception(), ends):
                 raise
 
     def _line_of(self, error: MontyError) -> int | None:

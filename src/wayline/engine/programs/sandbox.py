@@ -70,11 +70,15 @@ class Sandbox:
         return await self._off_the_loop(partial(self._start, source, variables))
 
     async def resume(self, results: list[Any]) -> list[Any] | None:
-        return await self._off_the_loop(partial(self._resume, results))
+        return await self._off_the_loop(partial(self._resume, {"return_value": results}))
 
     async def evaluate(self, expression: str) -> Any:
         self._fed += 1
         return await self._off_the_loop(lambda: self._open().feed_run(expression))
+
+    async def interrupt(self) -> list[Any] | None:
+        """Raise an error where the code waits, which no `except` catches. Its `finally` blocks may ask for calls."""
+        return await self._off_the_loop(partial(self._resume, {"exc_type": "KeyboardInterrupt"}))
 
     async def abandon(self) -> None:
         """End the code that waits, with no further call, and keep its variables."""
@@ -136,18 +140,17 @@ class Sandbox:
     def _start(self, source: str, variables: dict[str, Any]) -> list[Any] | None:
         return self._pause_at(self._open().feed_start(source, inputs=variables, print_callback=self.printed))
 
-    def _resume(self, results: list[Any]) -> list[Any] | None:
+    def _resume(self, reply: Any) -> list[Any] | None:
         self._open()
         waiting, self._waiting = self._waiting, None
         assert waiting
-        return self._pause_at(waiting.resume({"return_value": results}))
+        return self._pause_at(waiting.resume(reply))
 
     def _abandon(self) -> None:
         self._open()
         with suppress(MontyError):
-            while waiting := self._waiting:  # a `finally` block may ask for more
-                self._waiting = None
-                self._pause_at(waiting.resume({"exc_type": "KeyboardInterrupt"}))
+            while self._waiting:  # a `finally` block may ask for more
+                self._resume({"exc_type": "KeyboardInterrupt"})
 
     def _pause_at(self, snapshot: SyncSnapshot) -> list[Any] | None:
         """Run on until the prelude asks for calls. Anything else that the code asks of us is refused."""

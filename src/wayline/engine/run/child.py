@@ -13,10 +13,12 @@ from langchain_core.runnables import Runnable
 from langgraph.errors import GraphBubbleUp, ParentCommand
 from langgraph.types import Command
 
+from wayline.engine.run import internals
 from wayline.engine.run.live_state import update_of
 from wayline.engine.run.meter import OutOfBudget
 from wayline.engine.run.scope import Scope, StopSignal
 from wayline.engine.run.sync_async import within
+from wayline.state.budget import DefaultBudget
 from wayline.state.calls import ToolResult
 from wayline.state.errors import AgentStopped, Failure
 from wayline.state.media import naming
@@ -75,6 +77,14 @@ async def run_child(scope: Scope, graph: Runnable[Any, Any], given: Any, seconds
     return Ending(returned)
 
 
+def capped(scope: Scope, graph: object) -> Scope:
+    """Return the scope for a child that a given plan starts. If it has no budget of its own, it gets the default."""
+    run = scope.run
+    if not run.meter.is_for_plan or getattr(graph, "budget", None):
+        return scope
+    return scope.but(meter=run.journal.meter(f"{internals.meter_key(scope.config)}:child", DefaultBudget(), run.meter))
+
+
 async def run_agent(scope: Scope, agent: Runnable[Any, Any], task: str, *, is_step: bool = True) -> Ending:
     """Give one of Wayline's agents a task, in a conversation of its own.
 
@@ -82,7 +92,7 @@ async def run_agent(scope: Scope, agent: Runnable[Any, Any], task: str, *, is_st
     """
     given = scope.run.given
     asked = {"task": naming(task, given.names), "messages": list(given.system) if is_step else []}
-    return await run_child(scope, agent, asked)
+    return await run_child(capped(scope, agent), agent, asked)
 
 
 def answer_in(result: Mapping[str, Any]) -> Any:

@@ -36,11 +36,11 @@ from wayline.engine.run.entries import (
 )
 from wayline.engine.run.large_values import StoredValues
 from wayline.engine.run.ledger import Ledger, Line
-from wayline.engine.run.meter import Meter
+from wayline.engine.run.meter import UNCAPPED, Meter
 from wayline.engine.run.packing_saver import packing
 from wayline.engine.run.stored_types import allow_stored_types
 from wayline.engine.run.sync_async import either
-from wayline.state.budget import Usage
+from wayline.state.budget import Budget, DefaultBudget, Usage
 from wayline.state.errors import ResumeError
 from wayline.state.trace import Observation
 from wayline.state.values import clip
@@ -165,6 +165,16 @@ class Journal:
         """Return a meter's usage and running time as they were when the journal was loaded."""
         return self._spent.get(meter, (Usage(), 0.0))
 
+    def meter(
+        self, key: str, budget: Budget, outer: Meter | None, *, pools: bool = False, carried: Usage | None = None
+    ) -> Meter:
+        """Make a meter that goes on from what it had counted. A default budget does not cap what a fork `carried`."""
+        (usage, seconds), carried = self.spent(key), carried or Usage()
+        meter = Meter(key, budget, (usage + carried, seconds), outer, pools=pools)
+        if isinstance(budget, DefaultBudget):
+            meter.uncapped = self.spent(key + UNCAPPED)[0].model_calls + carried.model_calls
+        return meter
+
     def answers(self, branch: str) -> list[Any]:
         """Return the answers so far to the `interrupt()` calls of one branch."""
         found: list[Any] = []
@@ -187,7 +197,7 @@ class Journal:
     async def append(self, entry: Entry, meter: Meter | None = None) -> None:
         """Give an entry its sequence number, and store it. Its `usage` counts on `meter` and on those around that."""
         if meter and entry.usage:
-            entry.meters = {each.key: each.seconds for each in meter.chain()}
+            entry.meters = meter.accounts()
         self.add(entry)
         await self.store(entry)
 

@@ -133,10 +133,8 @@ class Invocation:
 
     def _meter(self, journal: Journal, outer: Meter | None, carried: Usage | None = None) -> Meter:
         assert self.graph.budget
-        key = internals.meter_key(self._full)
-        usage, seconds = journal.spent(key)
         pools = self.graph.is_workflow or self.graph.is_team
-        return Meter(key, self.graph.budget, (usage + (carried or Usage()), seconds), outer, pools=pools)
+        return journal.meter(internals.meter_key(self._full), self.graph.budget, outer, pools=pools, carried=carried)
 
     def _join_run(self, run: Run) -> Run:
         run = replace(run, stop=self._stop)
