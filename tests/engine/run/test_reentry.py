@@ -146,7 +146,8 @@ def test_an_approval_that_the_budget_outran_is_not_asked_for_again():
     assert (large.invoke(None, THREAD)["stop_reason"], office.sent) == ("done", ["a"])
 
 
-def test_a_write_that_the_time_budget_cut_off_is_not_made_again():
+@pytest.mark.parametrize(("happened", "ending", "tries"), [(None, "failed", 1), (True, "done", 1), (False, "done", 2)])
+def test_a_write_that_the_time_budget_cut_off_needs_a_person(happened, ending, tries):
     saver, begun, release = InMemorySaver(), [], threading.Event()
 
     def pay(to: str) -> str:
@@ -161,9 +162,36 @@ def test_a_write_that_the_time_budget_cut_off_is_not_made_again():
 
     assert agent(1).invoke("Go.", THREAD)["stop_reason"] == "budget"
     release.set()
+    if happened is not None:
+        (write,) = agent(1).unknown_writes(THREAD)
+        agent(1).resolve_write(THREAD, write.key, happened=happened, result="paid" if happened else None)
     result = agent(100).invoke(None, THREAD)
-    assert (result["stop_reason"], begun) == ("failed", ["a"])
-    assert [write.status for write in result["ledger"]] == ["unknown"]
+    assert (result["stop_reason"], len(begun)) == (ending, tries)
+    assert result["ledger"][-1].status == ("unknown" if happened is None else "done")
+
+
+@pytest.mark.parametrize("stores", range(1, 4))
+def test_a_crash_while_going_back_repeats_nothing(stores):
+    class Crashing(InMemorySaver):
+        left = -1
+
+        def count(self):
+            self.left -= 1
+            if self.left == 0:
+                raise OSError("The disk is gone.")
+
+        def put(self, *args):
+            return self.count() or super().put(*args)
+
+        def put_writes(self, *args):
+            return self.count() or super().put_writes(*args)
+
+    office, saver = Office(), Crashing()
+    program(office, checkpointer=saver, budget=Budget(tool_calls=2)).invoke("Mail them.", THREAD)
+    saver.left = stores
+    with pytest.raises(OSError, match="disk"):
+        program(office, checkpointer=saver).invoke(None, THREAD)
+    assert (program(office, checkpointer=saver).invoke(None, THREAD)["stop_reason"], office.sent) == ("done", NAMES)
 
 
 def test_a_node_that_ran_after_the_stop_repeats_no_write():
