@@ -25,6 +25,10 @@ class Payment:
     def tool(self) -> str:
         return f"pay_{self.kind}_{self.approval}"
 
+    @property
+    def must_ask(self) -> bool:
+        return self.approval == "asks" or (self.approval == "rule" and self.amount > LIMIT)
+
     def __str__(self) -> str:
         return f"{self.name}: {self.tool}({self.amount})"
 

@@ -26,10 +26,10 @@ def compose(seed: int) -> Case:
     case = Case(seed, _Composer(chance).part(depth=1), route, storage)
     if chance.random() < 0.08:
         return case
-    mishaps = [_mishap(chance, case) for _ in range(chance.choice([0, 1, 1, 1, 2, 2, 3]))]
+    case = replace(case, mishaps=tuple(_mishap(chance, case) for _ in range(chance.choice([0, 1, 1, 1, 2, 2, 3]))))
     moves = {name: move for name, move in MOVES.items() if _can_make(move, case)}
     chosen = [_pick(chance, moves) for _ in range(chance.choice([0, 1, 1, 2, 3, 4]))]
-    return replace(case, mishaps=tuple(mishaps), moves=tuple(sorted(chosen, key=list(MOVES).index)))
+    return replace(case, moves=tuple(sorted(chosen, key=list(MOVES).index)))
 
 
 def _pick(chance: random.Random, table: Mapping[str, Any]) -> str:
@@ -90,6 +90,6 @@ def _mishap(chance: random.Random, case: Case) -> Trouble:
 
 
 def _can_make(move: Any, case: Case) -> bool:
-    if move.is_library_only and ROUTES[case.route].is_served:
+    if not move.suits(case) or (move.is_library_only and ROUTES[case.route].is_served):
         return False
     return SHAPES[case.root.shape].keeps_ledger or not move.needs_ledger

@@ -27,6 +27,7 @@ class Line:
     order: str
     status: str
     key: str
+    may_have_acted: bool = False
 
     def __repr__(self) -> str:
         return f"{self.order} {self.status} {self.key[:4]}"
@@ -68,4 +69,8 @@ class Deploy:
 
 def payment_lines(writes: list[dict[str, Any]]) -> list[Line]:
     """Return the lines of payments. The others are for graphs, and tools that invoke them."""
-    return [Line(each["args"]["order"], each["status"], each["key"]) for each in writes if "order" in each["args"]]
+    return [
+        Line(each["args"]["order"], each["status"], each["key"], each.get("may_have_acted", False))
+        for each in writes
+        if "order" in each["args"]
+    ]

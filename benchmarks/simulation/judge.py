@@ -2,8 +2,9 @@
 
 | Event | Says |
 |---|---|
-| `due` | This order is to be paid |
+| `due` | This order is to be paid, perhaps by an agent that a tool invokes |
 | `task`, `fork` | A new run begins, with a ledger of its own |
+| `retry` | The user asked for `retry_failed` |
 | `call`, `outcome` | The user called the graph, and then saw this stop reason and this ledger |
 | `start`, `effect`, `reply` | A payment's tool was entered, the money moved, and the tool returned |
 | `approved`, `rejected` | A person decided on a payment |
@@ -84,14 +85,11 @@ def untrue_ledger(log: Log) -> Iterator[str]:
 
 
 def _missing_effects(outcome: Event, run: Log) -> Iterator[str]:
-    """Each effect of this run needs a line that is done or unknown, or that failed by a bug after the effect."""
+    """Each effect of this run needs a line that is done or unknown, or that says that it failed but may have acted."""
     effects = Counter(event.subject for event in run if event.kind == "effect")
-    bugs = {
-        event.facts["moment"] for event in run if event.kind == "mishap" and MISHAPS[event.subject].status == "failed"
-    }
     for order, count in effects.items():
         lines = [line for line in outcome.facts["ledger"] if line.order == order]
-        owned = [line for line in lines if line.status != "failed" or f"after {order}" in bugs]
+        owned = [line for line in lines if line.status != "failed" or line.may_have_acted]
         if len(owned) < count and not order.endswith(NEIGHBOUR):
             yield f"{order} was paid, and the ledger has {[line.status for line in lines]}"
 
@@ -131,6 +129,8 @@ def unexpected_error(log: Log) -> Iterator[str]:
 def left_unpaid(log: Log) -> Iterator[str]:
     """A case must make all its payments and end well, unless it met a trouble that can rightly prevent that."""
     troubles = {"mishap": MISHAPS, "move": MOVES}
+    if any(event.kind == "mishap" for event in log) and any(event.facts.get("in_tool") for event in log):
+        return  # a tool that is left halfway is an unknown write
     if any(event.kind == "error" and event.subject == "ResumeError" for event in log) and _is_reworded(log):
         return
     if all(troubles[event.kind][event.subject].is_harmless for event in log if event.kind in troubles):

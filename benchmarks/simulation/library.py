@@ -28,6 +28,7 @@ class LibraryClient:
 
     def __init__(self, world: World, storage: Memory | File, deploy: Deploy) -> None:
         self.world, self.storage, self.method = world, storage, world.case.route
+        self.can_retry = SHAPES[world.case.root.shape].keeps_ledger
         self.is_async = self.method.startswith("a")
         self.config: Any = {"configurable": {"thread_id": f"t{world.case.seed}"}}
         self.deploy(deploy)
@@ -63,8 +64,7 @@ class LibraryClient:
             return [state.config["configurable"]["checkpoint_id"] for state in history]
 
     def unknown_writes(self) -> list[Line]:
-        writes = self._ask("unknown_writes")
-        return [Line(write.args.get("order", write.tool), write.status, write.key) for write in writes]
+        return payment_lines([vars(write) for write in self._ask("unknown_writes")])
 
     def resolve_write(self, key: str, **finding: Any) -> None:
         self._ask("resolve_write", key, **finding)

@@ -56,7 +56,7 @@ def _doubt(error: Callable[[], Exception]) -> Mishap:
 
 
 def _stop() -> Mishap:
-    return Mishap(ANYWHERE, interrupts=True, weight=3)
+    return Mishap(ANYWHERE, interrupts=True, is_harmless=True, weight=3)
 
 
 MISHAPS = {
@@ -74,7 +74,7 @@ MISHAPS = {
     "HTTP 502": _doubt(_http(502)),
     "unreadable reply": _doubt(lambda: json.JSONDecodeError(SIMULATED, "<html>", 0)),
     "wrapped timeout": _doubt(_wrapped_timeout),
-    "model outage": Mishap(("model",), lambda: ProviderError(SIMULATED)),
+    "model outage": Mishap(("model",), lambda: ProviderError(SIMULATED), is_harmless=True),
     "error in a node": Mishap(("node",), NodeError, weight=5),
     "bug in the program": Mishap(("plan",), weight=4),
     "replan": Mishap(("plan",), weight=4),
@@ -85,7 +85,7 @@ MISHAPS = {
     "closed stream": _stop(),
     "server's cancel": _stop(),
     "client hangs up": _stop(),
-    "client's retry": Mishap(ANYWHERE, interrupts=True, weight=10),
+    "client's retry": Mishap(ANYWHERE, interrupts=True, is_harmless=True, weight=10),
     "kill": Mishap((*ANYWHERE, "storage", "storage", "storage"), interrupts=True, weight=6),
     "SIGKILL": Mishap((*ANYWHERE, "storage", "storage", "storage"), interrupts=True, weight=40),
 }

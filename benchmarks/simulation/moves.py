@@ -5,11 +5,15 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
 
-from benchmarks.simulation.case import receipt
+from benchmarks.simulation.case import Case, receipt
 from benchmarks.simulation.exchange import Outcome, Request
+from benchmarks.simulation.features import has
+from benchmarks.simulation.mishaps import MISHAPS
 from benchmarks.simulation.user import User
 from benchmarks.simulation.world import KEY_HOURS
 from wayline import testing
+
+_WORKFLOWS = ("workflow", "one node", "Send to a node", "Send to an agent")
 
 
 @dataclass(frozen=True)
@@ -17,6 +21,8 @@ class Move:
     applies: Callable[[Outcome], object]
     make: Callable[[User], Request | None]
     """Does it, and returns the request to send next if it has one."""
+    suits: Callable[[Case], bool] = lambda case: True
+    """Whether it can come to apply in a case, and make a difference there."""
     is_harmless: bool = False
     """Whether every payment must be made in spite of it."""
     needs: str = ""
@@ -46,33 +52,54 @@ def _fork(user: User) -> Request | None:
     return Request(checkpoint=chance.choice(older))
 
 
-def _resolve(user: User) -> None:
+def _resolve(user: User) -> Request | None:
     """Look up each unknown write in the service's records, and tell Wayline what happened."""
     for line in user.client.unknown_writes():
         about = [event.kind for event in user.world.log if event.subject == line.order]
-        if line.order.startswith("p"):  # a whole graph, which no record of the service settles
-            continue
         happened = [kind for kind in about if kind in ("effect", "allowed")][-1:] == ["effect"]
         user.world.note("resolved", line.order, happened=happened)
         user.client.resolve_write(line.key, happened=happened, **({"result": receipt(line.order)} if happened else {}))
+    return _ask_again(user)
 
 
-def _retry_failed(user: User) -> Request:
-    return Request(retries_failed=True, may_be_refused=True)
+def _ask_again(user: User) -> Request | None:
+    """If the run is over, ask for its work once more, since a move would otherwise be the case's last word."""
+    if user.outcome.is_unfinished:
+        return None
+    may_retry = has("retry_failed") and user.client.can_retry and _has_failed(user.outcome)
+    if may_retry and user.world.case.chance("again", len(user.world.events("call"))).random() < 0.6:
+        return user.retry_failed()
+    return user.new_task()
 
 
-def _let_a_day_pass(user: User) -> None:
+def _let_a_day_pass(user: User) -> Request | None:
     user.world.note("time", hours=KEY_HOURS + 1)
     user.cleanup.enter_context(testing.Clock()).advance(timedelta(hours=KEY_HOURS + 1))
+    return _ask_again(user)
 
 
-def _change(name: str, *, may_be_refused: bool = False) -> Move:
+def _change(name: str, shapes: tuple[str, ...], *, may_be_refused: bool = False) -> Move:
     def deploy(user: User) -> None:
         earlier = user.client.deployed
         user.rolls_back_to = user.rolls_back_to or (earlier if may_be_refused else None)
         user.client.deploy(replace(earlier, changes=earlier.changes | {name}))
 
-    return Move(_is_unfinished, deploy, is_harmless=not may_be_refused, is_library_only=True, weight=0.6)
+    def suits(case: Case) -> bool:
+        return any(part.shape in shapes for part in case.parts)
+
+    return Move(_is_unfinished, deploy, suits, is_harmless=not may_be_refused, is_library_only=True, weight=0.6)
+
+
+def _asks(case: Case) -> bool:
+    return any(payment.must_ask for payment in case.payments)
+
+
+def _may_be_unknown(case: Case) -> bool:
+    return any(MISHAPS[each.name].status == "unknown" or "kill" in each.name.lower() for each in case.mishaps)
+
+
+def _may_fail(case: Case) -> bool:
+    return any(MISHAPS[each.name].error for each in case.mishaps)
 
 
 def _waits(outcome: Outcome) -> object:
@@ -91,23 +118,33 @@ def _has_unknown(outcome: Outcome) -> bool:
     return any(line.status == "unknown" for line in outcome.ledger)
 
 
+def _is_unsettled(outcome: Outcome) -> bool:
+    return outcome.is_unfinished or _has_unknown(outcome)
+
+
 def _has_failed(outcome: Outcome) -> object:
     return not outcome.questions and (outcome.errors or outcome.stop_reason == "failed")
 
 
 MOVES = {
-    "rejection": Move(_waits, partial(_verdict, "reject")),
-    "edit": Move(_waits, partial(_verdict, "edit"), weight=0.5),
-    "racing approvals": Move(_waits, _race, is_harmless=True, weight=1.5),
-    "a day passes": Move(_is_unfinished, _let_a_day_pass, is_harmless=True, needs="Clock", weight=1.5),
-    "node added": _change("node added"),
-    "tool added": _change("tool added"),
-    "program rewritten": _change("program rewritten"),
-    "nodes renamed": _change("nodes renamed", may_be_refused=True),
-    "join added": _change("join added", may_be_refused=True),
-    "resolve_write": Move(_has_unknown, _resolve, needs="resolve_write", needs_ledger=True, weight=2),
+    "rejection": Move(_waits, partial(_verdict, "reject"), _asks, weight=2),
+    "edit": Move(_waits, partial(_verdict, "edit"), _asks),
+    "racing approvals": Move(_waits, _race, _asks, is_harmless=True, weight=2),
+    "a day passes": Move(_is_unsettled, _let_a_day_pass, is_harmless=True, needs="Clock", weight=1.5),
+    "node added": _change("node added", (*_WORKFLOWS, "StateGraph")),
+    "tool added": _change("tool added", ("ReAct", "program", "steps", "hand-written program")),
+    "program rewritten": _change("program rewritten", ("hand-written program",)),
+    "nodes renamed": _change("nodes renamed", ("workflow", "one node"), may_be_refused=True),
+    "join added": _change("join added", ("workflow",), may_be_refused=True),
+    "resolve_write": Move(_has_unknown, _resolve, _may_be_unknown, needs="resolve_write", needs_ledger=True, weight=3),
     "retry_failed": Move(
-        _has_failed, _retry_failed, needs="retry_failed", is_library_only=True, needs_ledger=True, weight=2
+        _has_failed,
+        User.retry_failed,
+        _may_fail,
+        needs="retry_failed",
+        is_library_only=True,
+        needs_ledger=True,
+        weight=2,
     ),
     "new task": Move(_has_begun, User.new_task, weight=1.2),
     "fork": Move(_has_begun, _fork, weight=0.8),

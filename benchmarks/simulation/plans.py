@@ -8,6 +8,8 @@ from benchmarks.simulation.case import Case, Part, Payment, receipt
 from benchmarks.simulation.tools import KINDS, arguments
 
 Job = Payment | Part
+_NEW_TASKS = {"new task", "resolve_write", "a day passes"}
+"""The moves that may start one."""
 _STAMP = ["import random", "import time", "stamp = f'{time.time()} {random.random()}'"]
 
 
@@ -51,7 +53,7 @@ def program_lines(
 
 def _computed_note(case: Case, job: Job) -> str:
     """Return code for a payment's note. A new task could not come by the same stamp, so it would be another write."""
-    is_stamped = "new task" not in case.moves and case.chance("stamp", job.name).random() < 0.5
+    is_stamped = _NEW_TASKS.isdisjoint(case.moves) and case.chance("stamp", job.name).random() < 0.5
     return "stamp" if is_stamped else f"llm('Word a note for {job.name}.')"
 
 

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from benchmarks.simulation.case import Case
+from benchmarks.simulation.case import Case, Part
 from benchmarks.simulation.compose import compose
 from benchmarks.simulation.exchange import Deploy, Request
 from benchmarks.simulation.library import LibraryClient
@@ -16,6 +16,7 @@ from benchmarks.simulation.moves import MOVES
 from benchmarks.simulation.processes import ProcessClient
 from benchmarks.simulation.routes import ROUTES
 from benchmarks.simulation.served import ServedClient, Server, serving
+from benchmarks.simulation.shapes import SHAPES
 from benchmarks.simulation.storage import File, Memory
 from benchmarks.simulation.user import User
 from benchmarks.simulation.world import World
@@ -44,8 +45,10 @@ def play_cases(cases: Iterable[Case]) -> Iterator[World]:
 
 
 def _played(world: World, folder: Path, server: Server | None) -> World:
+    callers = [part for part in world.case.parts if SHAPES[part.shape].has_tools]
+    invoked = [job for part in callers for job in part.jobs if isinstance(job, Part) and "invoked" in job.traits]
     for payment in world.case.payments:
-        world.note("due", payment.name)
+        world.note("due", payment.name, in_tool=any(payment in part.walk() for part in invoked))
     try:
         with _signals(), ExitStack() as cleanup:
             _act(User(world, _client(world, folder, server), cleanup))

@@ -88,7 +88,7 @@ def serving(worlds: list[World], folder: Path) -> Iterator[Server]:
 class ServedClient:
     """Sends the first task by the case's route. The rest go by LangGraph's, which can decide, resume and fork."""
 
-    deployed = Deploy()
+    deployed, can_retry = Deploy(), False
 
     def __init__(self, world: World, server: Server) -> None:
         self.world, self.server, self.graph = world, server, f"case{world.case.seed}"
@@ -115,8 +115,7 @@ class ServedClient:
         return [state["checkpoint"]["checkpoint_id"] for state in history]
 
     def unknown_writes(self) -> list[Line]:
-        writes = self.server.ask(f"/threads/{self.thread}/unknown-writes")
-        return [Line(write["args"].get("order", write["tool"]), write["status"], write["key"]) for write in writes]
+        return payment_lines(self.server.ask(f"/threads/{self.thread}/unknown-writes"))
 
     def resolve_write(self, key: str, **finding: Any) -> None:
         self.server.ask(f"/threads/{self.thread}/unknown-writes/{key}", finding)

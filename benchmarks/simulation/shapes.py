@@ -30,6 +30,11 @@ class Shape:
     keeps_ledger: bool = True
     weight: float = 1
 
+    @property
+    def has_tools(self) -> bool:
+        """Whether the graphs inside it are an agent's tools, as opposed to nodes."""
+        return "careless" in self.traits
+
 
 _TURNS = ("async", "careless", "insists")
 _NODES = ("async", "retried", "cached")

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from langgraph.config import get_config
@@ -50,7 +50,7 @@ def payment_tool(link: Link, payment: Payment, *, is_async: bool = False) -> Cal
     def start(order: str, amount: int, note: str) -> str:
         if get_config()["configurable"]["thread_id"].endswith(NEIGHBOUR):
             order += NEIGHBOUR
-        must_ask = payment.approval == "asks" or (payment.approval == "rule" and amount > LIMIT)
+        must_ask = replace(payment, amount=amount).must_ask
         link.start_payment(order, amount=amount, note=note, must_ask=must_ask)
         return order
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from benchmarks.simulation.exchange import TASK, Deploy, Outcome, Request
+from benchmarks.simulation.mishaps import MISHAPS
 from benchmarks.simulation.shapes import SHAPES
 from benchmarks.simulation.world import World
 
@@ -29,25 +30,36 @@ class User:
     errors_borne: int = 0
 
     def new_task(self) -> Request:
-        """Ask for everything again. To pay an order once more that was known to be paid is then a deliberate repeat."""
+        """Ask for everything again. To pay an order once more whose ending is known is then a deliberate repeat."""
         self.world.note("task")
         self.is_in_fork = False
-        for payment in self.world.case.payments:
-            if self._is_known_as_paid(payment.name):
-                self.world.note("allowed", payment.name)
+        self._allow("done", "failed")
         return Request(task=TASK)
 
-    def _is_known_as_paid(self, order: str) -> bool:
-        """Return whether the order's last try gave a receipt that the ledger shows, or was found to have happened."""
-        has_receipt, is_shown = False, True
+    def retry_failed(self) -> Request:
+        """Ask for the failed writes again, though a tool's bug may have come after its effect."""
+        self.world.note("retry")
+        self._allow("failed")
+        return Request(retries_failed=True, may_be_refused=True)
+
+    def _allow(self, *statuses: str) -> None:
+        for payment in self.world.case.payments:
+            if self._known_ending(payment.name) in statuses:
+                self.world.note("allowed", payment.name)
+
+    def _known_ending(self, order: str) -> str | None:
+        """Return `done` or `failed` if the last try at an order may have acted, and the ledger shows how it ended."""
+        ending = shown = None
         for event in self.world.log:
             if event.subject == order and event.kind in ("start", "reply"):
-                has_receipt = event.kind == "reply"
+                ending = "done" if event.kind == "reply" else None
+            elif event.kind == "mishap" and event.facts["moment"] == f"after {order}":
+                ending = "failed" if MISHAPS[event.subject].status == "failed" else None
             elif event.subject == order and event.kind == "resolved":
-                has_receipt = is_shown = event.facts["happened"]
+                ending = shown = "done" if event.facts["happened"] else None
             elif lines := [line for line in event.facts.get("ledger") or [] if line.order == order]:
-                is_shown = lines[-1].status == "done"
-        return has_receipt and is_shown
+                shown = lines[-1].status
+        return ending if shown in (ending, None) else None
 
     def decide(self) -> Request:
         """Decide some of the pending approvals."""

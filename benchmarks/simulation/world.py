@@ -65,7 +65,7 @@ class World:
         """
         with self.lock:
             tries = self.events("start", order)
-            if tries and (len(self.events("task")) > 1 or self.events("move", "retry_failed")):
+            if tries and (len(self.events("task")) > 1 or self.events("retry")):
                 return tries[-1].facts["note"]
             if tries:
                 self.note("reworded", order)
