@@ -50,13 +50,19 @@ def ledger(result):
     return [str(write) for write in result["ledger"]]
 
 
+def mail_and_ask(state, runtime: NodeRuntime):
+    runtime.call(Shop().tools[2], {"to": "a"})
+    interrupt("Go on?")
+
+
+def test_the_state_has_the_writes_of_a_paused_node_that_has_since_been_renamed():
+    saver = InMemorySaver()
+    flow_of((START, "old"), ("old", END), old=mail_and_ask).compile(saver).invoke({"q": "go"}, THREAD)
+    state = flow_of((START, "new"), ("new", END), new=mail_and_ask).compile(saver).get_state(THREAD)
+    assert [write.tool for write in state.values["ledger"]] == ["mail"]
+
+
 def test_a_paused_result_has_the_writes_of_the_paused_node_though_its_sibling_has_finished(run):
-    shop = Shop()
-
-    def mail_and_ask(state, runtime: NodeRuntime):
-        runtime.call(shop.tools[2], {"to": "a"})
-        interrupt("Go on?")
-
     flow = flow_of((START, "asks"), (START, "ends"), ("asks", END), ("ends", END), asks=mail_and_ask)
     result = run(flow.compile(checkpointer=InMemorySaver()), {"q": "go"}, THREAD)
     assert (result["log"], [write.tool for write in result["ledger"]]) == (["ends"], ["mail"])

@@ -103,15 +103,18 @@ async def with_journal(
     state = await with_media(graph, config, state)
     if config["configurable"].get("checkpoint_id") or not (graph.keeps_ledger and isinstance(state.values, dict)):
         return state
-    may_be_checked = any(write.may_have_acted for write in state.values.get("ledger") or ())
-    if not (state.tasks or may_be_checked) or (journal := _journal(graph, config)) is None:
+    stored = state.values.get("ledger") or []
+    has_ended = not (graph.is_workflow or state.tasks) and state.values.get("stop_reason")
+    if (has_ended and not any(write.may_have_acted for write in stored)) or (journal := _journal(graph, config)) is None:
         return state
     if run is None:
         await (run := journal).load()
     if state.tasks:  # `next` leaves out a node that has returned, though its superstep has not ended
         places, with_input = task_places(state, run), graph.is_workflow and graph.trace_details
         return with_unfinished(state, run, places, graph.outline(), with_input=with_input)
-    return state._replace(values={**state.values, "ledger": run.all_writes()}) if run.entries(Resolved) else state
+    writes = run.all_writes()  # it has more than the state if the graph has lost the node that was at work
+    is_newer = run.entries(Resolved) or len(writes) > len(stored)
+    return state._replace(values={**state.values, "ledger": writes}) if is_newer else state
 
 
 async def update(
