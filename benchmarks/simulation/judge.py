@@ -2,11 +2,12 @@
 
 | Event | Says |
 |---|---|
-| `due` | This order is to be paid, perhaps by an agent that a tool invokes |
+| `due` | This order is to be paid, perhaps inside a tool or a graph that counts as one write |
 | `task`, `fork` | A new run begins, with a ledger of its own |
 | `retry` | The user asked for `retry_failed` |
 | `call`, `outcome` | The user called the graph, and then saw this stop reason and this ledger |
 | `start`, `effect`, `reply` | A payment's tool was entered, the money moved, and the tool returned |
+| `cancelled` | An async payment's tool was cancelled |
 | `approved`, `rejected` | A person decided on a payment |
 | `allowed` | A person knew that an order was paid, and asked for it once more |
 | `resolved` | A person told Wayline whether an unknown write had happened |
@@ -129,19 +130,22 @@ def unexpected_error(log: Log) -> Iterator[str]:
 def left_unpaid(log: Log) -> Iterator[str]:
     """A case must make all its payments and end well, unless it met a trouble that can rightly prevent that."""
     troubles = {"mishap": MISHAPS, "move": MOVES}
-    if any(event.kind == "mishap" for event in log) and any(event.facts.get("in_tool") for event in log):
-        return  # a tool that is left halfway is an unknown write
-    if any(event.kind == "error" and event.subject == "ResumeError" for event in log) and _is_reworded(log):
-        return
-    if all(troubles[event.kind][event.subject].is_harmless for event in log if event.kind in troubles):
+    is_harmless = all(troubles[event.kind][event.subject].is_harmless for event in log if event.kind in troubles)
+    if is_harmless and not _needs_a_person(log):
         yield from unpaid(log)
         endings = [event.subject for event in log if event.kind == "outcome"]
         if endings and endings[-1] not in ("done", "ended"):
             yield f"it ended as {endings[-1]}"
 
 
-def _is_reworded(log: Log) -> bool:
-    return any(event.kind == "reworded" for event in log)
+def _needs_a_person(log: Log) -> bool:
+    """Whether a write was left halfway, or a replay strayed. Wayline may then go no further."""
+    kinds, subjects = {event.kind for event in log}, {event.subject for event in log}
+    was_left = "mishap" in kinds or "small budget" in subjects
+    is_inside_a_write = any(event.facts.get("is_inside_a_write") for event in log)
+    return (
+        "cancelled" in kinds or (was_left and is_inside_a_write) or ("reworded" in kinds and "ResumeError" in subjects)
+    )
 
 
 def unpaid(log: Log) -> list[str]:

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from benchmarks.simulation.case import Case, Part
+from benchmarks.simulation.case import Case, Part, Payment
 from benchmarks.simulation.compose import compose
 from benchmarks.simulation.exchange import Deploy, Request
 from benchmarks.simulation.library import LibraryClient
@@ -45,10 +45,9 @@ def play_cases(cases: Iterable[Case]) -> Iterator[World]:
 
 
 def _played(world: World, folder: Path, server: Server | None) -> World:
-    callers = [part for part in world.case.parts if SHAPES[part.shape].has_tools]
-    invoked = [job for part in callers for job in part.jobs if isinstance(job, Part) and "invoked" in job.traits]
+    writes = [job for part in world.case.parts for job in part.jobs if _is_one_write(job, part)]
     for payment in world.case.payments:
-        world.note("due", payment.name, in_tool=any(payment in part.walk() for part in invoked))
+        world.note("due", payment.name, is_inside_a_write=any(payment in part.walk() for part in writes))
     try:
         with _signals(), ExitStack() as cleanup:
             _act(User(world, _client(world, folder, server), cleanup))
@@ -57,6 +56,13 @@ def _played(world: World, folder: Path, server: Server | None) -> World:
         world.note("error", type(error).__name__, expected=False, message=f"{error}\n{where}")
         world.gate.set()
     return world
+
+
+def _is_one_write(job: Payment | Part, caller: Part) -> bool:
+    """Whether a call of a graph is a write of its own: it is inside a plain tool, or has nodes that may write unseen."""
+    if isinstance(job, Payment):
+        return False
+    return SHAPES[caller.shape].has_tools if "invoked" in job.traits else not SHAPES[job.shape].is_agent
 
 
 def _client(world: World, folder: Path, server: Server | None) -> Any:

@@ -35,6 +35,10 @@ class Shape:
         """Whether the graphs inside it are an agent's tools, as opposed to nodes."""
         return "careless" in self.traits
 
+    @property
+    def is_agent(self) -> bool:
+        return self.build.__module__ == agents.__name__
+
 
 _TURNS = ("async", "careless", "insists")
 _NODES = ("async", "retried", "cached")

@@ -63,7 +63,12 @@ def payment_tool(link: Link, payment: Payment, *, is_async: bool = False) -> Cal
     async def keyed_async(order: str, amount: int, note: str, idempotency_key: str) -> str:
         # A request that has been sent goes on though its sender is cancelled.
         order = start(order, amount, note)
-        return await asyncio.to_thread(link.finish_payment, order, idempotency_key, is_repeatable)
+        try:
+            return await asyncio.to_thread(link.finish_payment, order, idempotency_key, is_repeatable)
+        except asyncio.CancelledError:
+            if not link.is_cut:
+                link.world.note("cancelled", order)
+            raise
 
     async def plain_async(order: str, amount: int, note: str) -> str:
         return await keyed_async(order, amount, note, "")
