@@ -20,7 +20,7 @@ from pydantic import BaseModel
 
 from wayline.engine.calls.forks import call_key
 from wayline.engine.run import forks, internals, past_states, snapshots
-from wayline.engine.run.entries import CallEnded, Entry, Restarted, Result, TryEnded
+from wayline.engine.run.entries import CallEnded, Entry, Forking, Restarted, Result, TryEnded
 from wayline.engine.run.forks import Kept
 from wayline.engine.run.journal import Journal
 from wayline.engine.run.lineage import Lineage
@@ -109,6 +109,9 @@ class Rerun:
         """Fork the thread, under a name by which `is_prepared` knows this fork."""
         journal = _journal(self.graph, self.config)
         assert journal.saver
+        await snapshots.load_last_run(self.graph, journal, self.config)
+        newest = await snapshots.stored_state(self.graph, snapshots.at_newest(self.config))
+        await journal.append(Forking(newest=forks.checkpoint_of(newest)))
         forked = await snapshots.copy_checkpoint(self.graph, journal, self.start, self._writes(edits))
         tasks = {task.path: task for task in (await snapshots.stored_state(self.graph, forked)).tasks}
         for sibling, writes in self._finished_siblings():

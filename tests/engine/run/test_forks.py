@@ -1,5 +1,6 @@
 """A fork asks before any write that another branch may have made, however it was started and wherever the agent is."""
 
+import asyncio
 import itertools
 import operator
 import sqlite3
@@ -13,6 +14,7 @@ from langgraph.types import Command, Send, interrupt
 
 from tests.kit import THREAD
 from wayline import NodeRuntime, Plan, ToolPolicy, Workflow, build_agent
+from wayline.errors import ResumeError
 from wayline.testing import ScriptedModel, call
 
 APPROVE, REJECT = {"type": "approve"}, {"type": "reject"}
@@ -124,7 +126,7 @@ def test_later_tasks_on_a_fork_ask_about_the_same_write_and_no_other(run, kind):
 
 
 class Counting(InMemorySaver):
-    """Counts the checkpoints that are read. One write of a `forked` entry can be made to fail."""
+    """Counts the checkpoints that are read. It dies once, at the journal's header or the kind of entry in `fails`."""
 
     reads, fails = 0, False
 
@@ -137,8 +139,14 @@ class Counting(InMemorySaver):
             self.reads += 1
             yield stored
 
+    def put(self, config, *args):
+        if self.fails == "header" and config["configurable"]["checkpoint_ns"] == "wayline:journal":
+            self.fails = False
+            raise Killed
+        return super().put(config, *args)
+
     def put_writes(self, config, writes, *args, **kwargs):
-        if self.fails and writes[0][0] == "entry" and writes[0][1][1] == "forked":
+        if writes and writes[0][0] == "entry" and writes[0][1][1] == self.fails:
             self.fails = False
             raise Killed
         super().put_writes(config, writes, *args, **kwargs)
@@ -148,11 +156,33 @@ class Counting(InMemorySaver):
 def test_a_task_that_dies_as_it_starts_does_not_lose_the_other_branches(kind):
     (graph := graph_of(kind, bank := Bank(), saver := Counting())).invoke(ASKED, THREAD)
     graph.invoke({"messages": [("user", "-")]}, latest_before_work(graph))
-    saver.fails = True
+    saver.fails = "forked"
     with pytest.raises(Killed):
         graph.invoke(ASKED, THREAD)
     the_question(graph.invoke(ASKED, THREAD))
     assert bank.charged == ["A7"]
+
+
+@pytest.mark.parametrize("dies_at", ["header", "forked"])
+@pytest.mark.parametrize("kind", ["agent", "workflow"])
+def test_an_update_that_dies_halfway_through_its_fork_leaves_one_that_asks(kind, dies_at):
+    (graph := graph_of(kind, bank := Bank(), saver := Counting())).invoke(ASKED, THREAD)
+    saver.fails = dies_at
+    with pytest.raises(Killed):
+        graph.update_state(latest_before_work(graph), {"messages": []})
+    the_question(graph.invoke(None, THREAD))
+    assert bank.charged == ["A7"]
+
+
+def test_a_fork_that_was_refused_leaves_the_paused_run_as_it_was():
+    (agent := (bank := Bank()).agent(checkpointer=InMemorySaver(), approve=["charge"])).invoke("A7 B2", THREAD)
+    with pytest.raises(ResumeError):
+        agent.update_state(latest_before_work(agent), {"no such key": 1})
+    for _ in range(2):
+        (question,) = agent.get_state(THREAD).interrupts
+        assert "another branch" not in question.value["description"]
+        result = agent.invoke(Command(resume={question.id: APPROVE}), THREAD)
+    assert result["stop_reason"] == "done" and bank.charged == ["A7", "B2"]
 
 
 @pytest.mark.parametrize("has_forked", [False, True])
@@ -377,6 +407,28 @@ def test_the_agents_of_a_plain_fork_are_not_asked_about_each_others_writes(run):
     run(graph := flow.compile(InMemorySaver()), {"orders": []}, THREAD)
     result = run(graph, {"orders": list("abc")}, latest_before_work(graph) | {"max_concurrency": 1})
     assert "__interrupt__" not in result and shipped == list("abc")
+
+
+def test_the_agents_of_a_plain_graph_read_its_history_once_while_others_write(run):
+    class Busy(InMemorySaver):
+        lists = 0
+
+        async def alist(self, *args, **kwargs):
+            await asyncio.sleep(0)
+            for stored in self.list(*args, **kwargs):
+                yield stored
+
+        def list(self, config, **options):
+            self.lists += bool(options.get("filter"))
+            for stored in super().list(config, **options):
+                if self.lists == 1:
+                    self.storage[THREAD["configurable"]["thread_id"]].setdefault("a parallel task", {})
+                yield stored
+
+    flow = StateGraph(MessagesState).add_node("open", lambda state: {}).add_node("work", Bank().agent())
+    flow.add_conditional_edges("open", lambda state: [Send("work", {"messages": [("user", to)]}) for to in "abcd"])
+    run(graph := flow.add_edge(START, "open").compile(saver := Busy()), ASKED, THREAD)
+    assert len(run(graph, None, latest_before_work(graph))["__interrupt__"]) == 4 and saver.lists == 2
 
 
 def test_a_fork_from_an_update_of_a_paused_run_has_the_writes_before_it_once(run):

@@ -284,6 +284,15 @@ class Forked(Entry):
 
 
 @dataclass(kw_only=True)
+class Forking(Entry):
+    """An update is about to fork the thread. It stores its checkpoint first, and then begins a journal of its own."""
+
+    kind = "forking"
+    newest: str = ""
+    """The id of the newest checkpoint until then. A later entry without one says that nothing came of it."""
+
+
+@dataclass(kw_only=True)
 class Restarted(Entry):
     """A person started this fork from one record of an earlier run. The key is the name that they gave the fork."""
 

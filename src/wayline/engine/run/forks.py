@@ -4,6 +4,8 @@ The list is worked out from the whole thread when it forks, and once more when a
 branch, which *settles* it. Every other run takes the list from the run before.
 """
 
+import asyncio
+import threading
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
@@ -16,6 +18,7 @@ from wayline.engine.run.entries import CallEnded, CallEntry, Entry, Forked, Weak
 from wayline.engine.run.journal import FORMAT, Journal
 from wayline.engine.run.ledger import Line
 from wayline.engine.run.lineage import Checkpoints, Lineage, id_of, name_of
+from wayline.engine.run.sync_async import callers_loop, either
 from wayline.state.budget import Usage
 from wayline.state.values import digest
 from wayline.state.writes import Write
@@ -59,8 +62,6 @@ async def begin_fork(
 
     `copy` is the id of the checkpoint that the run goes on from, if that has been stored already.
     """
-    if journal.header is None:
-        await journal.load()  # for the thread's unknown writes
     lineage, inherited, kept = await Lineage.of(journal, checkpoint_of(old)), Kept(), kept or Kept()
     if origin := lineage.origin():
         for branch, line in lineage.lines(origin).items():
@@ -121,20 +122,33 @@ async def note_branches_of_parent(journal: Journal, config: RunnableConfig) -> N
     if journal.saver is None:
         return
     start, forks_here, notes = internals.outermost_start(config)
-    if start and journal.thread not in notes and (first := await Checkpoints(journal).get(start)):
-        shared = Journal(journal.saver, {"configurable": {"thread_id": journal.thread, "checkpoint_ns": _OF_PARENT}})
-        if forks_here:
-            forked = _unsettled(await Lineage.of(journal, start))
-        else:
-            await shared.load()
-            # Where a fork is resumed, what began after its checkpoint is its own work.
-            forked = await _brought_up_to(first, journal, Note.of(shared), before=start)
-        if notes.setdefault(journal.thread, forked) is forked:
-            await shared.start(has_branches=bool(forked.writes))
-            if forked.writes:
-                await shared.append(forked)
-    if (noted := notes.get(journal.thread)) and noted.writes:
-        journal.add(_for_run(noted, journal))
+    if start and journal.thread not in notes:
+        loop = callers_loop()  # a blocking call must not wait for a task on the loop that it blocks
+        turn = notes.setdefault((journal.thread, loop), asyncio.Lock() if loop else threading.Lock())
+        await either(turn.acquire, turn.acquire)
+        try:
+            if journal.thread not in notes:
+                notes.setdefault(journal.thread, await _list_of_parent(journal, start, forks_here=forks_here))
+        finally:
+            turn.release()
+    if (forked := notes.get(journal.thread)) and forked.writes:
+        journal.add(_for_run(forked, journal))
+
+
+async def _list_of_parent(journal: Journal, start: str, *, forks_here: bool) -> Forked:
+    shared = Journal(journal.saver, {"configurable": {"thread_id": journal.thread, "checkpoint_ns": _OF_PARENT}})
+    if forks_here:
+        forked = _unsettled(await Lineage.of(journal, start))
+    elif first := await Checkpoints(journal).get(start):
+        await shared.load()
+        # Where a fork is resumed, what began after its checkpoint is its own work.
+        forked = await _brought_up_to(first, journal, Note.of(shared), before=start)
+    else:
+        return Forked()
+    await shared.start(has_branches=bool(forked.writes))
+    if forked.writes:
+        await shared.append(forked)
+    return forked
 
 
 async def _brought_up_to(last: CheckpointTuple, journal: Journal, note: Note, before: str | None = None) -> Forked:

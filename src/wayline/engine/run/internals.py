@@ -336,7 +336,7 @@ def root_checkpoint(config: RunnableConfig) -> str:
     return cast("str", config["configurable"].get("checkpoint_map", {}).get("", ""))
 
 
-def outermost_start(config: RunnableConfig) -> tuple[str | None, bool, dict[str, Any]]:
+def outermost_start(config: RunnableConfig) -> tuple[str | None, bool, dict[Any, Any]]:
     """Return how the outermost graph around this task was invoked.
 
     That is the id of the stored checkpoint that it started from, whether it forked the thread there, and a dict for

@@ -12,12 +12,14 @@ import threading
 import uuid
 from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar, cast
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple, empty_checkpoint
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Interrupt
 
 from wayline.engine.run import internals, old_formats
@@ -50,6 +52,7 @@ FORMAT = 3
 """The version of stored threads: the journal, the state keys and the classes that they hold."""
 _NAMESPACE = "wayline:journal"
 _METADATA = {"source": "update", "step": -1}
+_TRIES_IN_MEMORY = 100
 E = TypeVar("E", bound=Entry)
 
 
@@ -337,6 +340,10 @@ async def listed(saver: BaseCheckpointSaver[Any], where: Any, **options: Any) ->
     async def alist() -> list[CheckpointTuple]:
         return [found async for found in saver.alist(where, **options)]
 
+    if isinstance(getattr(saver, "inner", saver), InMemorySaver):
+        for _ in range(_TRIES_IN_MEMORY):
+            with suppress(RuntimeError):  # it loops over dicts that a parallel task may add to
+                return await either(lambda: list(saver.list(where, **options)), alist)
     return await either(lambda: list(saver.list(where, **options)), alist)
 
 

@@ -20,8 +20,19 @@ from langgraph.types import Checkpointer, Interrupt, Overwrite, PregelTask, Stat
 
 from wayline.engine.run import internals, old_formats
 from wayline.engine.run.attachments import restore_media
-from wayline.engine.run.entries import CallEnded, CallEntry, Entry, Moved, Question, Resolved, Result, Traced, TryEnded
-from wayline.engine.run.forks import begin_fork
+from wayline.engine.run.entries import (
+    CallEnded,
+    CallEntry,
+    Entry,
+    Forking,
+    Moved,
+    Question,
+    Resolved,
+    Result,
+    Traced,
+    TryEnded,
+)
+from wayline.engine.run.forks import begin_fork, checkpoint_of
 from wayline.engine.run.journal import FORMAT, Journal
 from wayline.engine.run.live_state import as_messages
 from wayline.engine.run.locks import locked
@@ -133,12 +144,14 @@ async def _update_thread(
     graph: RunnableGraph, journal: Journal, config: RunnableConfig, supersteps: Sequence[Sequence[StateUpdate]]
 ) -> RunnableConfig:
     pregel = cast("AnyGraph", graph)
-    await journal.load()
+    await load_last_run(graph, journal, config)
     newest = await stored_state(graph, at_newest(config))
     addressed = config["configurable"].get("checkpoint_id")
     is_fork = bool(addressed) and addressed != newest.config["configurable"].get("checkpoint_id")
     state = await stored_state(graph, config) if is_fork else newest
     updates = [StateUpdate(*each) for step in supersteps for each in step]
+    if is_fork and journal.header:
+        await journal.append(Forking(newest=checkpoint_of(newest)))
 
     if _must_keep_tasks(graph, state, updates, journal, is_fork):
         if len(updates) != 1 or updates[0].as_node not in (None, "__copy__"):
@@ -155,6 +168,17 @@ async def _update_thread(
     if is_fork and state.created_at:
         await begin_fork(journal, state, graph.shape(), copy=updated["configurable"]["checkpoint_id"])
     return updated
+
+
+async def load_last_run(graph: RunnableGraph, journal: Journal, config: RunnableConfig) -> None:
+    """Load the thread's latest run. If a fork was cut short after it stored its checkpoint, begin its journal now."""
+    await journal.load()
+    if (forking := journal.get(Forking)) and forking.newest:
+        newest = await stored_state(graph, at_newest(config))
+        if checkpoint_of(newest) == forking.newest:
+            await journal.append(Forking())
+        else:
+            await begin_fork(journal, newest, graph.shape(), copy=checkpoint_of(newest))
 
 
 def _must_keep_tasks(

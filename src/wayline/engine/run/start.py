@@ -188,7 +188,7 @@ class Invocation:
 
     async def _open_thread(self, journal: Journal) -> None:
         """Load the stored run if this goes on with it, or fork it if this starts from an older checkpoint."""
-        await journal.load()
+        await snapshots.load_last_run(self.graph, journal, self.config)
         self._branches = forks.Note.of(journal) if journal.header else None
         if self.input is not None and not isinstance(self.input, Command):
             if self._run_id and journal.header and journal.header.run_id == self._run_id:
