@@ -17,13 +17,14 @@ from wayline.engine.model.setup import Setup
 from wayline.engine.run import internals
 from wayline.engine.run.child import answer_in, run_child
 from wayline.engine.run.live_state import fields_of, has_reducer
+from wayline.engine.run.reentry import leave_open
 from wayline.engine.run.scope import RUN, Scope
 from wayline.engine.run.snapshots import keep_unfinished
 from wayline.engine.run.stopping import in_node
 from wayline.engine.run.stored_types import classes_in
 from wayline.engine.run.sync_async import DualRunnable
 from wayline.nodes import inspection
-from wayline.nodes.fan_out import STOPPED_ITEM, item_in
+from wayline.nodes.fan_out import STOPPED_ITEM, among_branches, item_in
 from wayline.nodes.guest import ANSWER_KEYS, Guest
 from wayline.nodes.inspection import Builder
 from wayline.nodes.joins import note_skipped
@@ -109,15 +110,25 @@ class AgentNode(DualRunnable):
         return list(self.setup.plan.inputs) if self.setup and self.setup.plan else []
 
     async def _run(self, state: Any, config: RunnableConfig) -> Any:
-        given, run = self._agent_input(state), config["configurable"][RUN]
+        run = config["configurable"][RUN]
         scope = Scope(run.journal.resolved(config), in_node(run, config))
-        ending = await (self.guest.run_as_step(scope, given) if self.guest else run_child(scope, self.agent, given))
+        async with among_branches(scope):
+            return await self._visit(scope, state, config)
+
+    async def _visit(self, scope: Scope, state: Any, config: RunnableConfig) -> Any:
+        given = self._agent_input(state)
+        if self.guest:
+            ending = await self.guest.run_as_step(scope, given, stop_raises=self.on_stop is None)
+        else:
+            ending = await run_child(scope, self.agent, given)
         result, command, trace = ending.result, ending.command, scope.records
         done = result["stop_reason"] == "done"
         if not done and self.on_stop is None:
             said = f"{self.name!r} stopped with {result['stop_reason']!r}. {result['stop_detail']}"
             advice = "To handle this, give add_agent an on_stop node."
-            await keep_unfinished(run.journal, f"{scope.key}|stopped", trace)
+            if result["stop_reason"] == "budget":
+                advice += f" {await leave_open(scope)}"
+            await keep_unfinished(scope.run.journal, f"{scope.key}|stopped", trace)
             raise AgentStopped(said, {**result, "trace": trace}, advice) from ending.error
         update = AgentUpdate(command.update or {} if command else self._state_update(result, state, given, done=done))
         update.trace = trace

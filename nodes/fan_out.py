@@ -1,6 +1,7 @@
-"""What `Send` changes for a workflow's agents: their default budget, and the input of their `on_stop` nodes."""
+"""A workflow's parallel branches: their default budget, what a stop does to the others, and its item for `on_stop`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,10 +11,11 @@ from langgraph.graph.state import CompiledStateGraph
 
 from wayline.engine.run import internals
 from wayline.engine.run.meter import Meter
-from wayline.engine.run.scope import RUN, Run
-from wayline.engine.run.sync_async import DualRunnable, either
+from wayline.engine.run.scope import RUN, Run, Scope
+from wayline.engine.run.sync_async import DualRunnable, callers_loop, either, sleep
 from wayline.nodes.inspection import AnyGraph, Builder, joined_edges
 from wayline.state.budget import Budget, DefaultBudget
+from wayline.state.errors import AgentStopped
 
 Compiled = CompiledStateGraph[Any, Any, Any, Any]
 STOPPED_ITEM = "__stopped_item__"
@@ -61,6 +63,28 @@ class _DefaultBudget(DualRunnable):
         if self.has_budget:
             return run.meter
         return inside(f"{internals.meter_key(run.journal.resolved(config))}:branch", DefaultBudget())
+
+
+@asynccontextmanager
+async def among_branches(scope: Scope) -> AsyncIterator[None]:
+    """Hold a node's `AgentStopped` back until the nodes beside it have ended.
+
+    Under `ainvoke` LangGraph would cancel them, which leaves their writes unknown. Under `invoke` it waits by itself.
+    """
+    if not callers_loop():
+        yield
+        return
+    at_work, workflow = scope.run.nodes_at_work, scope.key.rpartition("|")[0]
+    try:
+        at_work[workflow] += 1
+        try:
+            yield
+        finally:
+            at_work[workflow] -= 1
+    except AgentStopped:
+        while at_work[workflow]:
+            await sleep(0.05)
+        raise
 
 
 def item_in(sent: object) -> Any:

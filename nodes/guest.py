@@ -41,6 +41,10 @@ _LIMIT_REACHED = re.compile(r"Model call limits exceeded: |(?:Tool|'.+' tool) ca
 """What LangChain's middleware leaves as the last reply when it ends a run."""
 
 
+class _Unfinished(GraphBubbleUp):
+    """Carries an `Ending` past the tool chain, which stores no ending for a pause."""
+
+
 class Guest(Adapter):
     """A `Workflow`, a `create_agent` or any other compiled graph. `as_tool` is the tool that LangChain made of it."""
 
@@ -77,8 +81,11 @@ class Guest(Adapter):
             raise ending.error  # for the tool chain to try again, as with any function
         return ending.as_tool_result(tool.name, may_have_acted=tool.may_write)
 
-    async def run_as_step(self, scope: Scope, given: Any) -> Ending:
-        """Run the graph as a workflow's node. If it may write unseen, that is one call of a tool to the ledger."""
+    async def run_as_step(self, scope: Scope, given: Any, *, stop_raises: bool) -> Ending:
+        """Run the graph as a workflow's node. If it may write unseen, that is one call of a tool to the ledger.
+
+        If a `Workflow` runs out of budget and the node's `stop_raises`, the call is left unfinished, as at a pause.
+        """
         name, journal = str(self.name), scope.run.journal
         scope = scope.but(path=(*scope.run.path, name))
         if not self.is_opaque:
@@ -88,12 +95,17 @@ class Guest(Adapter):
 
         async def run_graph(own: Scope, call: ToolCall) -> ToolResult:
             ending = await self.run(_with_own_ledger(own), given)
+            if stop_raises and ending.result["stop_reason"] == "budget" and getattr(self.graph, "is_workflow", False):
+                raise _Unfinished(ending)
             errors.append(ending.error)
             await journal.append(Result(key=place, value=[ending.result, ending.command]))
             return replace(ending.as_tool_result(name, may_have_acted=tool.may_write), command=None)
 
         call = ToolCall(name, name, _ledger_args(given), Toolbox({name: tool}))
-        observation = await journaled(chain(judge_repeat, _logged, enter_in_ledger, end=run_graph), scope, call)
+        try:
+            observation = await journaled(chain(judge_repeat, _logged, enter_in_ledger, end=run_graph), scope, call)
+        except _Unfinished as left:
+            return cast("Ending", left.args[0])
         entry = journal.get(Result, place)
         if entry is None or (observation.status == "done") != (entry.value[0]["stop_reason"] == "done"):
             return Ending.stopped("failed", observation.value)  # the repeat decision held it

@@ -20,6 +20,7 @@ from langgraph.store.base import BaseStore
 from pydantic import BaseModel
 
 from wayline.engine.calls.chain import call_tool
+from wayline.engine.calls.repeats import reopen_if_failed
 from wayline.engine.calls.request import ToolCall
 from wayline.engine.model.briefing import findings
 from wayline.engine.model.chain import ask, ask_json
@@ -235,6 +236,8 @@ class NodeCalls:
             if not tool.policy.read_only:
                 await self._replies.keep()
             asked = ToolCall(digest(scope.key)[:9], name, given, tools, again=again, feeds_code=True)
+            if internals.attempt_of(self.scope.config) > 1:
+                await reopen_if_failed(scope, asked, self.scope.key)
             call = await call_tool(_with_approval_of(tool, scope), asked)
             if call.status == "stopped":
                 raise OutOfBudget(call.value)

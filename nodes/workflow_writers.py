@@ -19,6 +19,7 @@ from langgraph.pregel.protocol import PregelProtocol
 from langgraph.types import Command, Overwrite, Send
 
 from wayline.engine.run import internals
+from wayline.engine.run.entries import WeakModel
 from wayline.engine.run.live_state import fields_of, has_reducer
 from wayline.engine.run.scope import RUN, Run
 from wayline.engine.run.sync_async import DualRunnable, either
@@ -34,6 +35,8 @@ from wayline.state.trace import Record, Visit
 from wayline.state.values import choices
 
 Writes = Sequence[tuple[str, Any]]
+_UNCACHED = "__wayline_uncached__"
+"""Written by a cached node after a weak model has had a say. In another run, its update would make no write ask."""
 
 
 def checked_branches(flow: Builder) -> Any:
@@ -70,6 +73,7 @@ def add_writers(graph: CompiledStateGraph[Any, Any, Any, Any], accounts: list[st
     graph.nodes[START].writers.insert(0, internals.channel_writer(reset))
     if graph.cache is not None:
         graph.cache = CacheOfUpdates(graph.cache, accounts)
+        graph.channels[_UNCACHED] = UntrackedValue(bool, guard=False)
     if isinstance(graph.output_channels, list):
         graph.output_channels = [*graph.output_channels, *accounts]
     declared, joined = edges_of(graph.builder), joined_edges(graph.builder)
@@ -78,7 +82,9 @@ def add_writers(graph: CompiledStateGraph[Any, Any, Any, Any], accounts: list[st
         update, *edges = graph.nodes[name].writers
         if name in agents:
             edges = [internals.drawn_as(edge, _UnlessDiverted(edge)) for edge in edges]
-        graph.nodes[name].writers = [_VisitRecorder(graph.builder, name, follows, joins, accounts), update, *edges]
+        is_cached = graph.cache is not None and bool(graph.nodes[name].cache_policy or graph.cache_policy)
+        recorder = _VisitRecorder(graph.builder, name, follows, joins, accounts, is_cached)
+        graph.nodes[name].writers = [recorder, update, *edges]
 
 
 @dataclass(eq=False)
@@ -90,6 +96,7 @@ class _VisitRecorder(DualRunnable):
     follows: list[str]
     joins: list[str]
     accounts: list[str]
+    is_cached: bool
 
     async def _run(self, input: Any, config: RunnableConfig) -> Any:
         run: Run | None = config["configurable"].get(RUN)
@@ -109,6 +116,8 @@ class _VisitRecorder(DualRunnable):
                 records += update.trace
         written = {"usage": run.meter.usage, "trace": records, "ledger": run.journal.all_writes()}
         internals.write_channels(config, {key: written[key] for key in self.accounts})
+        if self.is_cached and run.journal.get(WeakModel):
+            internals.write_channels(config, {_UNCACHED: True})
         return returned.value
 
     def _write_for_tools(self, writes: Writes, updates: list[object], config: RunnableConfig) -> None:
@@ -192,6 +201,10 @@ class CacheOfUpdates(BaseCache[Writes]):
     def _updates(self, writes: Writes) -> Writes:
         return [(key, value) for key, value in writes if key not in self._accounts]
 
+    def _kept(self, pairs: Mapping[FullKey, tuple[Writes, int | None]]) -> dict[FullKey, tuple[Writes, int | None]]:
+        cachable = {key: pair for key, pair in pairs.items() if all(channel != _UNCACHED for channel, _ in pair[0])}
+        return {key: (self._updates(writes), ttl) for key, (writes, ttl) in cachable.items()}
+
     def get(self, keys: Sequence[FullKey]) -> dict[FullKey, Writes]:
         return {key: self._updates(writes) for key, writes in self._inner.get(keys).items()}
 
@@ -199,10 +212,10 @@ class CacheOfUpdates(BaseCache[Writes]):
         return {key: self._updates(writes) for key, writes in (await self._inner.aget(keys)).items()}
 
     def set(self, pairs: Mapping[FullKey, tuple[Writes, int | None]]) -> None:
-        self._inner.set({key: (self._updates(writes), ttl) for key, (writes, ttl) in pairs.items()})
+        self._inner.set(self._kept(pairs))
 
     async def aset(self, pairs: Mapping[FullKey, tuple[Writes, int | None]]) -> None:
-        await self._inner.aset({key: (self._updates(writes), ttl) for key, (writes, ttl) in pairs.items()})
+        await self._inner.aset(self._kept(pairs))
 
     def clear(self, namespaces: Sequence[Namespace] | None = None) -> None:
         self._inner.clear(namespaces)

@@ -1,13 +1,14 @@
 """A workflow's own nodes, with a `NodeRuntime`."""
 
 import asyncio
+import contextlib
 import operator
 from typing import Annotated, Any, TypedDict
 
 import pytest
 from langchain.agents import create_agent
 from langchain_core.output_parsers import StrOutputParser
-from langchain_core.tools import tool
+from langchain_core.tools import ToolException, tool
 from langgraph.cache.memory import InMemoryCache
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END, START
@@ -17,7 +18,7 @@ from langgraph.types import CachePolicy, Command, RetryPolicy, Send, interrupt
 
 from wayline import Budget, NodeRuntime, ToolPolicy, Workflow, build_agent, node
 from wayline.engine.model.usage import as_weak
-from wayline.errors import AgentStopped, AuthorError, ToolError
+from wayline.errors import AgentStopped, AuthorError, ResumeError, ToolError
 from wayline.state.trace import ModelCall
 from wayline.testing import ScriptedModel, call
 
@@ -172,15 +173,111 @@ def test_each_send_branch_has_its_own_key(shop, invoke):
     assert len({write.key for write in invoke(flow.compile(), {})["ledger"]}) == 3
 
 
-def test_a_write_asks_once_a_weak_model_has_had_a_say(shop):
-    weak = ScriptedModel(["A"], **as_weak({}))
+@pytest.mark.parametrize("way", ["ask", "invoke", "chain", "agent", "cached"])
+def test_a_write_asks_once_a_weak_model_has_had_a_say(shop, invoke, way):
+    weak = ScriptedModel(lambda seen: "A", **as_weak({}))
+
+    def ask(state, runtime: NodeRuntime):
+        return {"order": runtime.ask("Which order?", model=weak)}
+
+    def ship(state, runtime: NodeRuntime):
+        runtime.call(shop.ship, {"order": state["order"]})
+
+    choose = {
+        "invoke": lambda state: {"order": weak.invoke("Which order?").text},
+        "chain": (lambda state: "Which order?") | weak | (lambda reply: {"order": reply.text}),
+        "agent": lambda state: {"order": build_agent(weak).invoke("Which order?")["answer"]},
+    }.get(way, ask)
+    flow = Workflow(Order).add_node("choose", choose, cache_policy=CachePolicy() if way == "cached" else None)
+    flow.add_node(ship).add_edge(START, "choose").add_edge("choose", "ship").add_edge("ship", END)
+    graph = flow.compile(InMemorySaver(), cache=InMemoryCache())
+    for thread in "12":
+        paused = invoke(graph, {}, {"configurable": {"thread_id": thread}})
+        assert "too small" in paused["__interrupt__"][0].value["description"]
+        assert paused["usage"].model_calls == 1 and not shop.log
+
+
+@pytest.mark.parametrize(
+    ("error", "policy", "tries"),
+    [
+        (ToolException, ToolPolicy(), 2),
+        (TimeoutError, ToolPolicy(), 1),
+        (KeyError, ToolPolicy(), 1),
+        (TimeoutError, ToolPolicy(read_only=True, retries=0), 2),
+    ],
+)
+def test_a_retried_node_makes_a_failed_call_again_only_if_that_is_safe(shop, invoke, error, policy, tries):
+    made = []
+
+    @policy
+    def book() -> str:
+        """Book a courier."""
+        made.append(1)
+        if len(made) == 1:
+            raise error
+        return "booked"
 
     def work(state, runtime: NodeRuntime):
-        runtime.call(shop.ship, {"order": runtime.ask("Which order?", model=weak)})
+        runtime.call(shop.charge, {"order": "A"})
+        return {"order": runtime.call(book)}
 
-    [question] = flow_of(work).compile(InMemorySaver()).invoke({}, THREAD)["__interrupt__"]
-    assert "too small" in question.value["description"]
-    assert not shop.log
+    with contextlib.nullcontext() if tries == 2 else pytest.raises(ToolError):
+        assert invoke(flow_of(work, retry_policy=RETRY).compile(InMemorySaver()), {}, THREAD)["order"] == "booked"
+    assert (shop.log, len(made)) == (["charge A"], tries)
+
+
+def test_a_retry_after_a_timeout_keeps_the_idempotency_key(invoke):
+    keys = []
+
+    def charge(idempotency_key: str) -> str:
+        """Charge."""
+        keys.append(idempotency_key)
+        if len(keys) == 1:
+            raise TimeoutError
+        return "R1"
+
+    def work(state, runtime: NodeRuntime):
+        runtime.call(charge)
+
+    result = invoke(flow_of(work, retry_policy=RETRY).compile(), {})
+    assert (len(keys), len(set(keys)), [write.status for write in result["ledger"]]) == (2, 1, ["done"])
+
+
+def test_a_failure_that_a_retried_node_has_acted_on_stands(shop, invoke):
+    refusals, outages = [ToolException("No card.")], [ConnectionError()]
+
+    def by_card() -> None:
+        """Charge the card."""
+        if refusals:
+            raise refusals.pop()
+        shop.log.append("by card")
+
+    def work(state, runtime: NodeRuntime):
+        try:
+            runtime.call(by_card)
+        except ToolError:
+            runtime.call(shop.charge, {"order": "A"})
+        if outages:
+            raise outages.pop()
+
+    invoke(flow_of(work, retry_policy=RETRY).compile(), {})
+    assert shop.log == ["charge A"]
+
+
+def test_an_update_cannot_start_a_node_afresh_that_has_written(shop):
+    def work(state, runtime: NodeRuntime):
+        runtime.call(shop.charge, {"order": "A"})
+        interrupt("Ship it?")
+
+    flow = Workflow(Order).add_sequence([("first", lambda state: {}), work])
+    graph = flow.add_edge(START, "first").add_edge("work", END).compile(InMemorySaver())
+    graph.invoke({}, THREAD)
+    with pytest.raises(ResumeError, match="'work' has made writes"):
+        graph.update_state(THREAD, {"order": "B"}, as_node="first")
+    graph.update_state(THREAD, {"order": "B"})
+    assert graph.invoke(None, THREAD)["__interrupt__"]
+    graph.update_state(THREAD, {"order": "C"}, as_node="work")
+    assert (graph.invoke(None, THREAD)["order"], shop.log) == ("C", ["charge A"])
 
 
 def test_asking_in_a_workflow_needs_a_model():

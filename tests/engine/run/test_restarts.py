@@ -11,7 +11,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.types import Command, RetryPolicy, Send
 
-from wayline import Plan, Workflow, build_agent
+from wayline import Plan, ToolPolicy, Workflow, build_agent
 from wayline.errors import ProviderError, ResumeError
 from wayline.testing import ScriptedModel, call
 
@@ -82,6 +82,22 @@ def test_a_retried_node_gets_its_agents_results(retried):
     assert (bank.paid, result["answers"]) == (["A", "A", "B"], ["Paid A.", "Paid A.", "Paid B."])
     if "ledger" in result:
         assert (len(result["ledger"]), result["usage"].model_calls) == (3, 6)
+
+
+@pytest.mark.parametrize("saver", [InMemorySaver, lambda: None])
+def test_a_tool_that_is_tried_again_gets_its_agents_results(run, saver):
+    bank = Bank()
+
+    @ToolPolicy(safe_to_repeat=True, backoff=0)
+    def settle() -> str:
+        """Settle the invoice."""
+        answer = bank.agent().invoke("A")["answer"]
+        bank.outage()
+        return answer
+
+    agent = build_agent(ScriptedModel([call("settle"), "Done."]), [settle], checkpointer=saver())
+    result = run(agent, "Settle it.", THREAD)
+    assert (bank.paid, result["messages"][-2].text) == (["A"], "Paid A.")
 
 
 def test_an_agent_that_is_the_retried_node_goes_on_after_its_write(retried):

@@ -1,6 +1,7 @@
 """The end of the tool chain: run the user's function or agent within its time, and read what it returns."""
 
 import base64
+import itertools
 from abc import abstractmethod
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
@@ -25,6 +26,7 @@ from wayline.engine.run.entries import Attachment, Setback
 from wayline.engine.run.journal import Journal
 from wayline.engine.run.live_state import BadUpdate, as_messages, writes_of
 from wayline.engine.run.meter import METERED_FOR, WATCHER, OutOfBudget
+from wayline.engine.run.restarts import tries
 from wayline.engine.run.scope import RunStopped, Scope
 from wayline.engine.run.stopping import CallNotStarted, ToolWatch
 from wayline.engine.run.sync_async import TimeUp, sleep, within
@@ -48,9 +50,10 @@ async def retry(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
         return await inner(scope, call)
     policy, endings = call.tool.policy, set[Ending]()
     waits = [policy.backoff * 2**n for n in range(policy.retries)] if policy.safe_to_repeat else []
+    scopes = tries(scope) if waits else itertools.repeat(scope)
     while True:
         try:
-            result = await inner(scope, call)
+            result = await inner(next(scopes), call)
             return result if result.status == "done" else replace(result, failure=_after(endings, result.why()))
         except (GraphBubbleUp, ProviderError, ResumeError):
             raise

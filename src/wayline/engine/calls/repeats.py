@@ -11,7 +11,7 @@ from wayline.engine.calls.forks import why_fork_asks
 from wayline.engine.calls.history import AGAIN_FIX, Earlier
 from wayline.engine.calls.request import CallTool, ToolCall, log_call
 from wayline.engine.run import clock
-from wayline.engine.run.entries import Blocked, Declined, Resolved
+from wayline.engine.run.entries import Blocked, Declined, Reentered, Resolved
 from wayline.engine.run.ledger import Ledger, Line
 from wayline.engine.run.scope import Run, Scope
 from wayline.state.calls import ToolResult
@@ -103,6 +103,19 @@ def declined(decision: dict[str, Any]) -> ToolResult:
     if kind == "respond":
         return ToolResult("done", message, decision=kind)
     return ToolResult("rejected", f"A person rejected this call. Do not try it again. {message}", decision=kind)
+
+
+async def reopen_if_failed(scope: Scope, call: ToolCall, node: str) -> None:
+    """Let a node that LangGraph retries make a failed call again, if that is safe and it has not acted on the failure.
+
+    `node` is the node's place.
+    """
+    journal, line = scope.run.journal, scope.run.ledger.line(scope.key)
+    if not (ended := journal.ending(scope.key)) or ended.observation.status != "failed" or call.tool.is_agent:
+        return
+    is_safe = line is None or not line.write.counts or _is_safe_to_repeat(call, line.write)
+    if is_safe and not journal.has_acted(node, after=ended.seq):
+        await journal.append(Reentered(key=scope.key))
 
 
 def open_intents(run: Run, call: ToolCall) -> list[Write]:

@@ -248,7 +248,10 @@ class CleanedUp(Entry):
 
 @dataclass(kw_only=True)
 class Reentered(Entry):
-    """A finished run went back to a node, whose place is the key. Calls that a budget stopped there are made afresh."""
+    """A run goes back to a node, whose place is the key. Calls that a budget stopped there are made afresh.
+
+    With a call's branch as the key, that call is made afresh, as when a retried node's call had failed.
+    """
 
     kind = "reentered"
     dropped: list[str] = field(default_factory=list)

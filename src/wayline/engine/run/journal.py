@@ -153,8 +153,10 @@ class Journal:
             return any(line and line.write.counts for line in lines)
 
     def ending(self, branch: str) -> CallEnded | None:
-        """Return how a branch's call ended, unless a person's check or a larger budget has reopened it."""
+        """Return how a branch's call ended, unless a person's check, a larger budget or a retry has reopened it."""
         ended, checked = self.get(CallEnded, branch), self.get(Resolved, branch)
+        if ended and (retried := self.get(Reentered, branch)) and retried.seq > ended.seq:
+            return None
         if ended and ended.observation.status == "stopped":
             later = (entry.key for entry in self.entries(Reentered) if entry.seq > ended.seq)
             return None if branch.startswith(tuple(later)) else ended

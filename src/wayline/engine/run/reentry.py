@@ -102,6 +102,12 @@ async def note_halt(scope: Scope) -> None:
         await scope.run.journal.append(Halted(key=graph, place=scope.key, budgets=scope.run.meter.budgets()))
 
 
+async def leave_open(scope: Scope) -> str:
+    """Have a node that raises for a budget's stop make the stopped calls when it runs again. Return advice on that."""
+    await scope.run.journal.append(Reentered(key=scope.key))
+    return "To go on, resume the thread with invoke(None) under a larger budget." if scope.run.journal.saver else ""
+
+
 async def lift_halt(graph: RunnableGraph, run: Run, config: RunnableConfig) -> None:
     """Take a graph that a budget stopped back to the node where that ran out, if it is resumed under other budgets.
 

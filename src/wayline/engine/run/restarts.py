@@ -6,9 +6,10 @@ begin again there, and repeat its writes. So it goes back to the namespace that 
 
 from __future__ import annotations
 
+import itertools
 import threading
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -22,12 +23,13 @@ from wayline.engine.run import internals
 from wayline.engine.run.entries import CallEnded, CallEntry
 from wayline.engine.run.journal import Journal
 from wayline.engine.run.locks import AtWork
-from wayline.engine.run.scope import Run
+from wayline.engine.run.scope import Run, Scope
 from wayline.engine.run.snapshots import RunnableGraph
 from wayline.engine.run.sync_async import either
 from wayline.state.errors import ResumeError
 
 _lock = threading.Lock()
+_TRY = "__wayline_try"
 
 
 class _Unserialized:
@@ -101,6 +103,13 @@ class _Attempts:
         return self
 
 
+def tries(scope: Scope) -> Iterator[Scope]:
+    """Give a scope for each try of a tool. An agent that the tool invokes is then found again, as in a retried node."""
+    notes: dict[str, Any] = {}
+    for number in itertools.count(1):
+        yield replace(scope, config=internals.patched(scope.config, {_TRY: (notes, number)}))
+
+
 async def claim_place(
     config: RunnableConfig, graph: RunnableGraph, input: object
 ) -> tuple[RunnableConfig, Child | None]:
@@ -109,11 +118,11 @@ async def claim_place(
     A child of an earlier attempt is matched by its input. It starts over only if it failed, or its input differs,
     and nothing has taken effect since it began.
     """
-    tasks = internals.retried_tasks(config)
+    tasks = [*filter(None, [config["configurable"].get(_TRY)]), *internals.retried_tasks(config)]
     if not tasks:
         return internals.claim_namespace(config), None
     place, asked = (graph.name, *internals.place_in_any_attempt(config)), _without_ids(input)
-    config = internals.hiding_retries(config)
+    config = internals.patched(internals.hiding_retries(config), {_TRY: None})
     with _lock:
         attempts = [notes.setdefault("__wayline_attempts", _Attempts()).at(number) for notes, number in tasks]
         child, is_same = _earlier_child(attempts, place, asked)
@@ -122,11 +131,11 @@ async def claim_place(
             child = Child(place, asked, node, internals.namespace(config), attempts[-1].scratch)
         else:
             config = internals.resuming_in(config, child.namespace)
-        later = next((each.earlier for each in attempts if child in each.earlier), {})
+        later: dict[Child, None] = next((each.earlier for each in attempts if child in each.earlier), {})
         may_start_over = bool(later) and not any(each.has_acted() for each in later)
         if later and not may_start_over and graph.checkpointer is False:
             raise ResumeError(
-                f"The retried node has made writes, which {graph.name!r} could repeat, so that was not run again. "
+                f"A retried node or tool has made writes, which {graph.name!r} could repeat, so that was not run. "
                 "Build it without checkpointer=False, and it will go on where it was."
             )
         for each in attempts:
@@ -150,7 +159,7 @@ def _earlier_child(attempts: list[_Attempts], place: tuple[Any, ...], asked: obj
         others.append(child)
     if any(child.has_acted() for child in others):
         raise ResumeError(
-            f"The retried node gave {place[0]!r} another input than in its earlier attempt, which made writes. "
+            f"The retried node or tool gave {place[0]!r} another input than an earlier try, which made writes. "
             "It was not run, since that could repeat them. Keep the time and random values out of the input, "
             "or invoke the agent in a node of its own."
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -100,6 +101,8 @@ class Run:
     """Set if this is a fork that a person started from one record."""
     early: dict[str, Job[None]] = field(default_factory=dict)
     """The reads that began while their plan was being written, by branch."""
+    nodes_at_work: Counter[str] = field(default_factory=Counter)
+    """By a workflow's namespace, how many of its nodes are running under `ainvoke`."""
     tallies: Tallies = field(default_factory=Tallies)
     last_requests: dict[tuple[tuple[str, ...], str], Any] = field(default_factory=dict)
     """By path and role, for `kept_request` in `model/usage.py`."""

@@ -14,7 +14,7 @@ from typing import Any, Protocol, cast
 from langchain_core.runnables import RunnableConfig
 from langgraph.channels import BaseChannel, LastValue
 from langgraph.checkpoint.base import BaseCheckpointSaver, PendingWrite
-from langgraph.graph import START, StateGraph
+from langgraph.graph import END, START, StateGraph
 from langgraph.pregel import Pregel
 from langgraph.types import Checkpointer, Interrupt, Overwrite, PregelTask, StateSnapshot, StateUpdate
 
@@ -189,7 +189,15 @@ def _must_keep_tasks(
         return bool(state.next)
     if is_fork or not has_work_under_way(state, journal):
         return False
-    return all(each.as_node is None for each in updates) or has_agent_question(state, journal)
+    if all(each.as_node is None for each in updates) or has_agent_question(state, journal):
+        return True
+    acted = [task.name for task in state.tasks if journal.has_acted(original_namespace(task, journal))]
+    if acted and any(each.as_node not in (END, *(task.name for task in state.tasks)) for each in updates):
+        raise ResumeError(
+            f"The unfinished node {acted[0]!r} has made writes, and would repeat them if it started afresh. The thread "
+            f"is untouched. Leave out as_node to let it go on, or pass as_node={acted[0]!r} to skip the rest of it."
+        )
+    return False
 
 
 async def read_state(saver: BaseCheckpointSaver[Any], thread: str, checkpoint: str | None = None) -> StateSnapshot:
