@@ -16,6 +16,7 @@ from langgraph.types import Command, StateSnapshot, StateUpdate
 from wayline.engine.model.setup import Setup
 from wayline.engine.plans.fixed import checked_input
 from wayline.engine.run import internals, snapshots, unknown_writes
+from wayline.engine.run.graph_shape import GraphShape
 from wayline.engine.run.packing_saver import packing
 from wayline.engine.run.restarts import ScratchSaver
 from wayline.engine.run.snapshots import streamed_values
@@ -24,8 +25,8 @@ from wayline.engine.run.stopping import GRACE, stopping_together
 from wayline.engine.run.stored_types import accept_field_names, allow_stored_types
 from wayline.engine.run.sync_async import in_thread, run_async, run_blocking
 from wayline.graphs.outline import cached_outline
-from wayline.nodes.guest import Guest
-from wayline.nodes.inspection import AnyGraph, edges_of, setups_in
+from wayline.graphs.shape import shape_of
+from wayline.nodes.inspection import AnyGraph, setups_in
 from wayline.nodes.joins import check_joins
 from wayline.state.budget import Budget
 from wayline.state.calls import Approvals
@@ -104,21 +105,8 @@ class Graph(Displayed, internals.WrappingGraph):
         own = self.setup.family() if self.setup else []
         return [*own, *(setup for agent in self.agents.values() for setup in setups_in(agent))]
 
-    def shape(self) -> list[str]:
-        """List what a stored run relies on. The facts are words, so that a refused resume can name the change."""
-        builder = self.builder
-        facts = [f"node {name}" for name in builder.nodes] + [f"edge {a} -> {b}" for a, b in edges_of(builder)]
-        facts += [f"state key {key}" for key in builder.channels]
-        inner: dict[str, object] = dict(self.agents)
-        if self.setup:
-            facts += [f"tool {name}" for name in self.setup.tools]
-            facts += [f"approval of {name}" for name in self.setup.needs_approval]
-            facts += [f"approval of {name}" for name, _ in self.setup.approval_rules]
-            for name, tool in self.setup.tools.items():
-                inner[name] = tool.runs.graph if isinstance(tool.runs, Guest) and not tool.runs.tool else tool.runs
-        for name, graph in inner.items():
-            facts += [f"{fact} in {name}" for fact in _shape_of(graph)]
-        return sorted(set(facts))
+    def shape(self) -> GraphShape:
+        return shape_of(self)
 
     def outline(self) -> dict[str, Any]:
         return cached_outline(self.builder)
@@ -253,10 +241,3 @@ class Graph(Displayed, internals.WrappingGraph):
         self, config: RunnableConfig, supersteps: Sequence[Sequence[StateUpdate]]
     ) -> RunnableConfig:
         return await run_async(snapshots.update(self, config, supersteps))
-
-
-def _shape_of(graph: object) -> list[str]:
-    """Return an inner graph's shape. LangGraph would take one that has lost its paused node for one that ended."""
-    if isinstance(graph, Graph):
-        return graph.shape()
-    return [f"inner node {name}" for name in graph.builder.nodes] if isinstance(graph, CompiledStateGraph) else []

@@ -14,7 +14,7 @@ from wayline.engine.model.briefing import paragraphs
 from wayline.engine.model.setup import Setup
 from wayline.engine.run.live_state import Extension
 from wayline.engine.run.start import Invocation
-from wayline.engine.tools.tool import Toolbox, ToolPolicy, wire_name
+from wayline.engine.tools.tool import Toolbox, ToolPolicy
 from wayline.graphs.blueprint import Blueprint
 from wayline.graphs.compiled import Graph
 from wayline.graphs.wiring import full_blueprint
@@ -23,6 +23,7 @@ from wayline.nodes.team import HOLDER, begin_node, checked_holder, hand_off, han
 from wayline.state.budget import Budget
 from wayline.state.errors import AuthorError
 from wayline.state.strategy import Strategy
+from wayline.state.values import wire_name
 
 _CALLERS = ("act", "execute")
 """The nodes that run tools."""

@@ -30,11 +30,12 @@ from wayline.engine.run.scope import RUN, SERVED, EventSink, Run, Scope
 from wayline.engine.run.snapshots import keep_unfinished
 from wayline.engine.run.stopping import outer_signal, signal_in_node
 from wayline.engine.run.sync_async import DualRunnable
-from wayline.engine.tools.tool import Toolbox, wire_name
+from wayline.engine.tools.tool import Toolbox
 from wayline.state.budget import Usage
 from wayline.state.errors import AuthorError, ReplyError
 from wayline.state.schema import AgentState
 from wayline.state.trace import ModelCall, Observation, Record, StopReason, Visit
+from wayline.state.values import wire_name
 
 Kind = Literal["fixed", "model", "tools"]
 Work = Callable[[Setup, AgentState, Scope], Awaitable[AgentState]]

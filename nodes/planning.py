@@ -24,7 +24,7 @@ from wayline.nodes.compaction import compacting
 from wayline.nodes.node import node_factory, stop
 from wayline.state.calls import Outcome
 from wayline.state.errors import PlanError, ReplyError
-from wayline.state.plan import Plan, Step, read_plan
+from wayline.state.plan import Plan, Step, marked_for_approval, read_plan
 from wayline.state.programs.text import read_program
 from wayline.state.schema import AgentState
 from wayline.state.trace import Planned, Repair, Routed, StepResult, StepStarted
@@ -121,6 +121,8 @@ async def execute(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     if setup.is_given(plan):
         scope = scope.but(meter=scope.run.meter.for_plan())
     steps, results = {step.id: step for step in plan.steps}, dict(state.get("results", {}))
+    if scope.run.journal.saver:  # after a deploy, the agent's settings may be those of another plan
+        scope = scope.but(approve=scope.run.approve | marked_for_approval(plan))
     whole = taken_whole(plan)
     for id in whole & results.keys():
         if steps[id].tool and results[id].shortened:  # it was read for a model, and a tool now needs it all
@@ -182,7 +184,8 @@ async def review(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
         return {"outcome": "answer", "answer": answer}
     if is_overruled(plan, results, state["trace"]):
         return {"outcome": "solve"}
-    is_saved = plan.name is not None or (setup.plan is not None and setup.plan.program == plan.program)
+    is_given = setup.keeps_to_plan(state["progress"]) or (setup.plan is not None and setup.plan.program == plan.program)
+    is_saved = plan.name is not None or is_given
     try:
         answer = own_answer(plan, results, setup, check_answer=plan.check_answer or not is_saved)
     except PlanError as error:

@@ -22,7 +22,7 @@ from wayline.engine.run.branches import concurrency
 from wayline.engine.run.scope import Scope
 from wayline.engine.tools.catalog import declaration_size, finder, shown_so_far, signature_size
 from wayline.engine.tools.results import READER, direct_answer, tool_message, with_reader
-from wayline.engine.tools.tool import Toolbox, wire_name
+from wayline.engine.tools.tool import Toolbox
 from wayline.nodes.compaction import compacting
 from wayline.nodes.conversation import with_id
 from wayline.nodes.node import node_factory, stop
@@ -30,7 +30,7 @@ from wayline.state.calls import BY_MIDDLEWARE, ToolResult, unmade
 from wayline.state.plan import SOLE_INPUT
 from wayline.state.schema import AgentState
 from wayline.state.trace import Observation, Repair, Thought
-from wayline.state.values import clip, digest
+from wayline.state.values import clip, digest, wire_name
 
 MAX_MISTAKES = 3
 

@@ -16,7 +16,7 @@ from wayline.engine.model.setup import Setup
 from wayline.engine.run.child import run_child
 from wayline.engine.run.live_state import Extension, has_reducer
 from wayline.engine.run.scope import Scope
-from wayline.engine.tools.tool import ToolPolicy, wire_name
+from wayline.engine.tools.tool import ToolPolicy
 from wayline.nodes import conversation
 from wayline.nodes.conversation import HAS_ANSWER, messages_update, with_id
 from wayline.nodes.node import Node, Work, node_factory, stop
@@ -25,7 +25,7 @@ from wayline.state.errors import AuthorError
 from wayline.state.plan import Plan
 from wayline.state.schema import AgentState
 from wayline.state.trace import Finished, Routed
-from wayline.state.values import choices
+from wayline.state.values import choices, wire_name
 
 HOLDER = "holder"
 """The state key for the name of the agent that has the conversation."""

@@ -148,3 +148,9 @@ def needs_checkpointer(waits: Iterable[str]) -> str:
         f"Waiting for approval of {', '.join(waits)} needs a checkpointer. "
         "Pass checkpointer=InMemorySaver(), or a durable one, and invoke with a thread_id."
     )
+
+
+def is_tool_decision(schema: object) -> bool:
+    """Whether a question's schema is that of Wayline's approval of a call, and not middleware's or a tool's own."""
+    fields = schema.get("properties") if isinstance(schema, dict) else None
+    return fields == {"type": {"enum": ["approve", "edit", "reject", "respond"]}, "message": {"type": "string"}}

@@ -346,3 +346,8 @@ def bracket_arguments(text: str, *, keep_quotes: bool = False) -> dict[str, Any]
 def unquote(text: str) -> str:
     quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "\"'" and text[0] not in text[1:-1]
     return text[1:-1] if quoted else text
+
+
+def marked_for_approval(plan: Plan) -> set[str]:
+    """Return the tools whose calls wait for a person because the plan or one of its steps says so."""
+    return {*plan.approve, *(name for step in plan.steps if step.approve and (name := step.tool or step.agent))}

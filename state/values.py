@@ -8,6 +8,7 @@ import functools
 import hashlib
 import itertools
 import json
+import re
 from collections import UserString
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
 from decimal import Decimal
@@ -321,3 +322,10 @@ def _from_array(array: Any) -> Any:
     if array.dtype.names:
         return {name: array[name] for name in array.dtype.names}
     return None if str(array) == "NaT" else str(array)
+
+
+def wire_name(name: str) -> str:
+    """Return a name for a tool that every provider accepts. It is the same in every run."""
+    if re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
+        return name
+    return f"{re.sub(r'[^A-Za-z0-9_-]+', '_', name).strip('_')[:50] or 'tool'}_{digest(name)[:8]}"

@@ -18,13 +18,14 @@ from wayline.engine.run.branches import attempt
 from wayline.engine.run.live_state import as_messages
 from wayline.engine.run.meter import OutOfBudget
 from wayline.engine.run.scope import Scope
-from wayline.engine.tools.tool import Toolbox, wire_name
+from wayline.engine.tools.tool import Toolbox
 from wayline.nodes.conversation import answer_message, continues, messages_update, replacing_answer
 from wayline.nodes.middleware import hooks
 from wayline.nodes.middleware.hooks import AnyMiddleware, Hook, jumps_of, run_hook, with_hook
 from wayline.nodes.node import node_factory, stop
 from wayline.nodes.react import ANSWERED, PROBLEMS, WITHHELD
 from wayline.state.schema import AgentState
+from wayline.state.values import wire_name
 
 
 def with_reply(messages: Sequence[AnyMessage], reply: AIMessage | None, tools: Toolbox) -> list[AnyMessage]:

@@ -24,7 +24,7 @@ from wayline.engine.run import internals
 from wayline.engine.run.live_state import as_messages, update_of
 from wayline.engine.run.meter import OutOfBudget
 from wayline.engine.run.scope import Scope
-from wayline.engine.tools.tool import Toolbox, wire_name
+from wayline.engine.tools.tool import Toolbox
 from wayline.nodes.middleware import hooks
 from wayline.nodes.middleware.hook_nodes import with_notes
 from wayline.nodes.middleware.hooks import (
@@ -39,6 +39,7 @@ from wayline.nodes.middleware.hooks import (
 )
 from wayline.nodes.react import PROBLEMS, WITHHELD, all_tools, new_call_id, take_turn, tools_to_send
 from wayline.state.errors import AuthorError, ProviderError, ReplyError
+from wayline.state.values import wire_name
 
 T = TypeVar("T")
 Attempt = Callable[[Scope, Request, Callable[[Reply], Any]], Awaitable[Any]]

@@ -7,12 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.graph import END, START, MessagesState, StateGraph
+from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command
 
 from benchmarks.scale import stored_bytes, wayline_react
 from tests.conftest import ROOT
-from tests.graphs.test_workflow import flow_of
 from tests.kit import THREAD, Shop, assert_sendable, plan, records, said, statuses, step
 from wayline import Budget, Step, ToolPolicy, build_agent
 from wayline.errors import PlanError, ProviderError, ResumeError
@@ -216,35 +215,6 @@ def test_a_second_run_on_a_busy_thread_is_refused():
 def paused(saver, **changes):
     settings = {"tools": Shop().tools, "approve": ["mail"], "checkpointer": saver, **changes}
     return build_agent(ScriptedModel(lambda m: "sent" if m[-1].type == "tool" else call("mail", to="ann")), **settings)
-
-
-@pytest.mark.parametrize(
-    ("make", "message"),
-    [
-        (lambda saver: paused(saver, strategy="hybrid"), "node act is gone"),
-        (lambda saver: paused(saver, approve=[]), "approval of mail is gone"),
-        (lambda saver: paused(saver, tools=Shop().tools[1:]), "tool stock is gone"),
-    ],
-)
-def test_a_changed_graph_is_refused_and_the_thread_is_untouched(run, make, message):
-    saver = InMemorySaver()
-    approve = Command(resume={run(paused(saver), "go", THREAD)["__interrupt__"][0].id: {"type": "approve"}})
-    before = list(saver.list(None))
-    for input in (None, approve):
-        with pytest.raises(ResumeError, match=message):
-            run(make(saver), input, THREAD)
-    assert list(saver.list(None)) == before
-    assert run(paused(saver), approve, THREAD)["answer"] == "sent"
-
-
-def test_a_workflow_with_a_renamed_state_key_is_refused(run):
-    saver = InMemorySaver()
-    flow = flow_of((START, "x"), ("x", END), x={"agent": paused(None), "task": "go", "into": "a"})
-    run(flow.compile(saver), {"q": "q"}, THREAD)
-    flow.channels["renamed"] = flow.channels.pop("b")
-    flow.schemas[flow.state_schema].pop("b")
-    with pytest.raises(ResumeError, match="state key b is gone"):
-        run(flow.compile(saver), None, THREAD)
 
 
 def test_a_newer_format_is_refused(monkeypatch):

@@ -9,12 +9,12 @@ from wayline.engine.calls.repeats import declined, judge_repeat
 from wayline.engine.calls.request import CallTool, ToolCall, log_call
 from wayline.engine.run import internals
 from wayline.engine.run.branches import ask_person
-from wayline.engine.run.entries import Declined, WeakModel
+from wayline.engine.run.entries import Declined, Question, WeakModel
 from wayline.engine.run.ledger import Line
 from wayline.engine.run.scope import Scope
 from wayline.engine.run.sync_async import call_function
 from wayline.engine.run.withheld import error_text
-from wayline.state.calls import ProposedCall, ToolResult
+from wayline.state.calls import ProposedCall, ToolResult, is_tool_decision
 from wayline.state.errors import Failure
 from wayline.state.trace import Observation, Record
 from wayline.state.values import call_text, plain
@@ -39,7 +39,7 @@ async def approve(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
     run = scope.run
     is_needed, remark = (True, "") if call.name in run.approve else await _by_rules(scope, call)
     is_doubted = call.may_write and call.name not in run.trusted and run.journal.get(WeakModel) is not None
-    if not (is_needed or is_doubted or call.must_ask):
+    if not (is_needed or is_doubted or call.must_ask or _was_put_to_a_person(scope)):
         return await inner(scope, call)
     if is_doubted and run.journal.saver is None:
         log_call(scope, call)
@@ -54,6 +54,12 @@ async def approve(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
     await run.journal.append(Declined(key=call.tool.fingerprint(call.args), decision=decision))
     log_call(scope, call)
     return declined(decision)
+
+
+def _was_put_to_a_person(scope: Scope) -> bool:
+    """Whether the call has paused here before. The decision then holds, even if a deploy has dropped the approval."""
+    question = scope.run.journal.get(Question, internals.interrupt_id(scope.key, 0))
+    return question is not None and is_tool_decision(question.schema)
 
 
 def _refused(tool: str) -> ToolResult:

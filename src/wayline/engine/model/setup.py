@@ -23,7 +23,7 @@ from wayline.state.budget import Budget, DefaultBudget
 from wayline.state.calls import Rule
 from wayline.state.errors import AuthorError
 from wayline.state.library import Library
-from wayline.state.plan import Plan
+from wayline.state.plan import Plan, marked_for_approval
 from wayline.state.schema import Progress
 from wayline.state.strategy import Start, Strategy
 from wayline.state.values import choices
@@ -175,9 +175,7 @@ class Setup:
 
     @functools.cached_property
     def needs_approval(self) -> frozenset[str]:
-        steps = [step for plan in self.given_plans for step in plan.steps]
-        marked = {name for step in steps if step.approve and (name := step.tool or step.agent)}
-        marked.update(name for plan in self.given_plans for name in plan.approve)
+        marked = {name for plan in self.given_plans for name in marked_for_approval(plan)}
         marked |= {tool.name for tool in self.tools.values() if tool.policy.needs_approval is True}
         if self.tools.approves_all is True:
             marked |= {name for setup in self.family()[1:] for name in setup.tools if name not in self.tools}

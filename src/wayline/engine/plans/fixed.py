@@ -162,7 +162,7 @@ def bound(plan: Plan, inputs: Mapping[str, Any], task: str) -> Plan:
         )
         for step in plan.steps
     ]
-    kept = plan.model_dump(include={"program", "name", "check_answer"})
+    kept = plan.model_dump(include={"program", "name", "check_answer", "approve"})
     return Plan(steps=steps, answer=fill_in(plan.answer, given, ids, False), **kept)
 
 

@@ -59,7 +59,7 @@ async def run_child(scope: Scope, graph: Runnable[Any, Any], given: Any, seconds
     A pause passes through, and so does an error, or `TimeUp` after `seconds`. The child then starts no further call.
     """
     stop = StopSignal(scope.run.stop)
-    config = scope.but(stop=stop).config
+    config = scope.but(stop=stop, child=graph).config
     try:
         returned = await within(seconds, partial(graph.invoke, given, config), partial(graph.ainvoke, given, config))
     except ParentCommand as sent:

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, cast
 
 from langgraph.types import Interrupt
 
+from wayline.engine.run.graph_shape import GraphShape
 from wayline.state.budget import Usage
 from wayline.state.errors import ResumeError
 from wayline.state.trace import Observation, Record
@@ -216,6 +217,14 @@ class Withheld(Entry):
 
     kind = "withheld"
     text: str
+
+
+@dataclass(kw_only=True)
+class Shaped(Entry):
+    """A graph runs in the namespace that is the key, with a shape that the header does not have."""
+
+    kind = "shaped"
+    shape: GraphShape
 
 
 @dataclass(kw_only=True)

@@ -15,6 +15,7 @@ from langgraph.types import StateSnapshot
 
 from wayline.engine.run import internals
 from wayline.engine.run.entries import CallEnded, CallEntry, Entry, Forked, WeakModel, WriteBegan
+from wayline.engine.run.graph_shape import GraphShape
 from wayline.engine.run.journal import FORMAT, Journal
 from wayline.engine.run.ledger import Line
 from wayline.engine.run.lineage import Checkpoints, Lineage, id_of, name_of
@@ -56,7 +57,7 @@ def other_writes(lineage: Lineage, kept: Iterable[Line]) -> list[Write]:
 
 
 async def begin_fork(
-    journal: Journal, old: StateSnapshot, shape: list[str], kept: Kept | None = None, copy: str = ""
+    journal: Journal, old: StateSnapshot, shape: GraphShape, kept: Kept | None = None, copy: str = ""
 ) -> None:
     """Begin the journal of a run from an old checkpoint. Its ledger has the writes before that, and the `kept` ones.
 

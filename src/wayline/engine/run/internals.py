@@ -12,8 +12,8 @@ import inspect
 import itertools
 import threading
 import weakref
-from collections.abc import Callable, Coroutine
-from dataclasses import replace
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial, wraps
 from typing import Any, cast
 
@@ -29,6 +29,7 @@ from langgraph.channels import BaseChannel
 from langgraph.channels.binop import _get_overwrite
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.checkpoint.serde.types import _DeltaSnapshot as DeltaSnapshot
+from langgraph.constants import START
 from langgraph.errors import GraphBubbleUp
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.pregel._algo import _xxhash_str
@@ -199,7 +200,11 @@ def task_namespace_at(config: RunnableConfig, stored: CheckpointTuple) -> str | 
         if count >= len(equal):
             return None
         trigger = [keys.PUSH, str(equal[count])]
-    name, id = task_namespace(config).rpartition(":")[0], bytes.fromhex(stored.checkpoint["id"].replace("-", ""))
+    return _task_namespace(stored, task_namespace(config).rpartition(":")[0], node, trigger)
+
+
+def _task_namespace(stored: CheckpointTuple, name: str, node: str, trigger: list[str]) -> str:
+    id = bytes.fromhex(stored.checkpoint["id"].replace("-", ""))
     return f"{name}:{_xxhash_str(id, name, str(stored.metadata['step'] + 1), node, *trigger)}"
 
 
@@ -297,15 +302,89 @@ def drawn_as(edge: Runnable[Any, Any], writer: Runnable[Any, Any]) -> Runnable[A
     return ChannelWrite.register_writer(writer, getattr(edge, "_is_channel_writer", None))
 
 
+def join_name(starts: Sequence[str], end: str) -> str:
+    """Return the name of a join's channel."""
+    return f"join:{'+'.join(starts)}:{end}"
+
+
+@dataclass
+class Superstep:
+    """The work that a checkpoint holds, read without its graph."""
+
+    due: list[str] = field(default_factory=list)
+    """The nodes that it has triggered, finished or not."""
+    next: list[str] = field(default_factory=list)
+    """The nodes that its finished tasks lead to."""
+    joins: dict[str, list[str]] = field(default_factory=dict)
+    """The joins that it has stored, each as the nodes that it waits for and then the one that it starts."""
+    begun: set[str] = field(default_factory=set)
+    """Those of the joins that some branch has reached."""
+    deferred: dict[str, bool] = field(default_factory=dict)
+    """For each node with a stored trigger, whether that was stored for `defer=True`."""
+
+    @classmethod
+    def after(cls, saved: CheckpointTuple) -> "Superstep":
+        step = cls(due=[send.node for send in sends_in(saved)])
+        for key, value in saved.checkpoint["channel_values"].items():
+            is_deferred = isinstance(value, list | tuple)
+            match key.split(":"):
+                case ["branch", "to", node]:
+                    step.due.append(node)
+                    step.deferred[node] = is_deferred
+                case ["join", starts, node]:
+                    arrived = value[0] if is_deferred else value
+                    step.joins[key], step.deferred[node] = [*starts.split("+"), node], is_deferred
+                    step.begun |= {key} if arrived else set()
+                    step.due += [node] if len(arrived) > starts.count("+") else []
+                case _ if key == START:
+                    step.due.append(key)
+        for task, key, value in saved.pending_writes or ():
+            match key.split(":"):
+                case ["branch", "to", node]:
+                    step.next.append(node)
+                case ["join", starts, node] if value != START:
+                    step.joins[key] = [*starts.split("+"), node]
+                    step.begun.add(key)
+                    step.next.append(node)
+                case [keys.TASKS] if task != NO_TASK:
+                    step.next.append(value.node)
+        return step
+
+
 def triggered_nodes(saved: CheckpointTuple) -> list[str]:
     """Return the nodes that run next after a checkpoint."""
-    values = saved.checkpoint["channel_values"]
-    names = [key.removeprefix("branch:to:") for key in values if key.startswith("branch:to:")]
-    for key, arrived in values.items():
-        match key.split(":"):
-            case ["join", starts, end] if len(arrived) > starts.count("+"):
-                names.append(end)
-    return list(dict.fromkeys([*names, *(send.node for send in values.get(keys.TASKS) or ())]))
+    return [node for node in dict.fromkeys(Superstep.after(saved).due) if node != START]
+
+
+def unfinished_tasks(saved: CheckpointTuple, joins: Mapping[str, Sequence[str]]) -> list[tuple[str, str]]:
+    """Return the node and the namespace of each unfinished task after a checkpoint, in a graph with these joins."""
+    sent = [(send.node, [keys.PUSH, str(number)]) for number, send in enumerate(sends_in(saved))]
+    triggered = Superstep.after(saved).due[len(sent) :]
+    finished, tasks = finished_writes(saved), []
+    for node in dict.fromkeys(triggered):
+        own = [node if node == START else f"branch:to:{node}", *(key for key in joins if joins[key][-1] == node)]
+        sent.append((node, [keys.PULL, *sorted(own)]))
+    for node, trigger in sent:
+        place = _task_namespace(saved, "|".join(filter(None, [namespace(saved.config), node])), node, trigger)
+        tasks += [] if place.rpartition(":")[2] in finished else [(node, place)]
+    return tasks
+
+
+def restarted_node(config: RunnableConfig) -> str | None:
+    """Return a node around this config that has a new task, in a superstep where a paused task is no longer there."""
+    while _task_call(config):
+        loop, task = _loop(config), config["configurable"][keys.CONFIG_KEY_TASK_ID]
+        step, known = vars(loop).get("wayline_tasks", (None, None))
+        if step != loop.step:  # worked out once for all the tasks of a step
+            statuses = read_task_statuses(list(loop.checkpoint_pending_writes))
+            asked = {id: {question.id for question in each.pending_interrupts} for id, each in statuses.items()}
+            kept = {question for id in asked if id in loop.tasks for question in asked[id]}
+            known = statuses.keys() if any(questions - kept for questions in asked.values()) else None
+            loop.wayline_tasks = loop.step, known
+        if known is not None and task not in known and config["metadata"]["langgraph_path"][0] == keys.PULL:
+            return cast("str", config["metadata"]["langgraph_node"])
+        config = loop.config
+    return None
 
 
 async def tasks_after(graph: Any, saved: CheckpointTuple, saver: BaseCheckpointSaver[Any]) -> tuple[PregelTask, ...]:

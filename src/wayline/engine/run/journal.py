@@ -36,6 +36,7 @@ from wayline.engine.run.entries import (
     WriteBegan,
     WriteWithdrawn,
 )
+from wayline.engine.run.graph_shape import GraphShape
 from wayline.engine.run.large_values import StoredValues
 from wayline.engine.run.ledger import Ledger, Line
 from wayline.engine.run.meter import UNCAPPED, Meter
@@ -61,8 +62,8 @@ class Header:
     """What a run began with."""
 
     format: int
-    shape: list[str] = field(default_factory=list)
-    """The nodes, edges, state keys, tools and approvals of its graph."""
+    shape: GraphShape | list[str] = field(default_factory=list)
+    """Of its graph. `read_shape` reads both forms."""
     run_id: str | None = None
     carried: Usage | None = None
     """In a fork, what had been spent before it."""
@@ -80,7 +81,9 @@ class Journal:
         self.saver = packing(saver) if saver else None
         self._thread = config["configurable"].get("thread_id")
         self.stored = StoredValues(self.saver.inner if self.saver else None, self._thread)
-        name = "|".join(filter(None, [internals.namespace(config), _NAMESPACE]))
+        self.place = internals.namespace(config)
+        """The namespace of the graph that began the run."""
+        name = "|".join(filter(None, [self.place, _NAMESPACE]))
         self._where: RunnableConfig = {"configurable": {"thread_id": str(self._thread), "checkpoint_ns": name}}
         self._lock = threading.RLock()
         self._reset(None)

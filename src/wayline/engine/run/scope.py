@@ -80,6 +80,8 @@ class Run:
     stop: StopSignal = field(default_factory=StopSignal)
     at_work: AtWork = field(default_factory=AtWork)
     """What keeps the thread locked."""
+    child: object = None
+    """The graph that `run_child` has started here."""
     path: tuple[str, ...] = ()
     approve: frozenset[str] = frozenset()
     """The tools that wait for a person, here and in every agent below."""

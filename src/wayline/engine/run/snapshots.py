@@ -20,6 +20,7 @@ from langgraph.types import Checkpointer, Interrupt, Overwrite, PregelTask, Stat
 
 from wayline.engine.run import internals, old_formats
 from wayline.engine.run.attachments import restore_media
+from wayline.engine.run.changed_graphs import check_shape
 from wayline.engine.run.entries import (
     CallEnded,
     CallEntry,
@@ -33,6 +34,7 @@ from wayline.engine.run.entries import (
     TryEnded,
 )
 from wayline.engine.run.forks import begin_fork, checkpoint_of
+from wayline.engine.run.graph_shape import GraphShape
 from wayline.engine.run.journal import FORMAT, Journal
 from wayline.engine.run.live_state import as_messages
 from wayline.engine.run.locks import locked
@@ -72,7 +74,7 @@ class RunnableGraph(Protocol):
     def is_workflow(self) -> bool: ...
     @property
     def is_team(self) -> bool: ...
-    def shape(self) -> list[str]: ...
+    def shape(self) -> GraphShape: ...
     def outline(self) -> dict[str, Any]: ...
     def approvals(self) -> list[str]: ...
 
@@ -150,6 +152,8 @@ async def _update_thread(
     is_fork = bool(addressed) and addressed != newest.config["configurable"].get("checkpoint_id")
     state = await stored_state(graph, config) if is_fork else newest
     updates = [StateUpdate(*each) for step in supersteps for each in step]
+    if all(each.as_node in (None, "__copy__") for each in updates):  # otherwise the caller says where the run goes on
+        await check_shape(journal, config, graph.shape())
     if is_fork and journal.header:
         await journal.append(Forking(newest=checkpoint_of(newest)))
 

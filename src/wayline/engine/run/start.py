@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, cast
 
 from langchain_core.runnables import RunnableConfig
@@ -16,6 +17,7 @@ from langgraph.types import Command, Interrupt
 
 from wayline.engine.run import (
     attachments,
+    changed_graphs,
     forks,
     internals,
     locks,
@@ -28,6 +30,7 @@ from wayline.engine.run import (
     unknown_writes,
 )
 from wayline.engine.run.entries import Attachment, Question, Restarted
+from wayline.engine.run.graph_shape import GraphShape
 from wayline.engine.run.journal import Journal
 from wayline.engine.run.meter import Meter
 from wayline.engine.run.replies import keep_replies
@@ -71,12 +74,17 @@ class Invocation:
         graph, nested, run = self.graph, internals.is_nested(self._full), self._joined
         self._stop.check()
         saver = internals.checkpointer(self._full, graph.checkpointer) if graph.checkpointer is not False else None
+        if saver and nested:
+            changed_graphs.check_parents(self._full)
         if saver and nested and not run:
             is_served = SERVED in self._full["configurable"]
             self._at_work.at_end(await locks.share_parents_lock(saver, self._full, is_served=is_served))
         child = await self._claim_place(run, saver) if nested else None
         if saver:
             self._full = internals.durable_by_default(self._full)
+        if saver and run and run.child is not graph:  # a node or a tool invokes it, so no outer shape has it
+            await self._check_shape(run.journal)
+            await changed_graphs.note_shape(run.journal, self._full, self._shape)
         self.run = self._join_run(run) if run else await self._open_run(saver, nested)
         if child:
             self.run, self._full = child.joined(self.run), self._full if saver else child.with_checkpoints(self._full)
@@ -158,18 +166,20 @@ class Invocation:
             self._check_nothing_pauses()
         elif nested:
             await journal.load()
-            self._check_shape(journal)
+            await self._check_shape(journal)
             await journal.note_answers(internals.decisions(self._full))
         else:
             await self._claim_thread(saver)
             await self._open_thread(journal)
         if journal.header is None:
             await journal.start(
-                shape=self.graph.shape() if saver else [],
+                shape=self._shape if saver else [],
                 run_id=self._run_id,
                 earlier_writes=await unknown_writes.from_earlier_tasks(journal, self._full),
                 has_branches=self._branches is not None and self._branches.has_branches,
             )
+        elif saver:
+            await changed_graphs.note_shape(journal, self._full, self._shape)
         if nested:
             await unknown_writes.register(journal, self._full)
             await forks.note_branches_of_parent(journal, self._full)
@@ -192,11 +202,11 @@ class Invocation:
         self._branches = forks.Note.of(journal) if journal.header else None
         if self.input is not None and not isinstance(self.input, Command):
             if self._run_id and journal.header and journal.header.run_id == self._run_id:
-                self._check_shape(journal)  # LangGraph takes the same input under the same run id as a retry
+                await self._check_shape(journal)  # LangGraph takes the same input under the same run id as a retry
             else:
                 journal.header = None
             return
-        self._check_shape(journal)
+        await self._check_shape(journal)
         command: Command[Any] = self.input or Command()
         addressed = self._full["configurable"].get("checkpoint_id")
         if not addressed and (number := self._full["configurable"].get(RUN_NUMBER)):
@@ -238,25 +248,19 @@ class Invocation:
                 "A decision cannot be sent to an older checkpoint, since the thread has moved on. It is untouched. "
                 "To decide afresh, go on from there with invoke(None, config), which asks again."
             )
-        await forks.begin_fork(journal, old, self.graph.shape())
+        await forks.begin_fork(journal, old, self._shape)
         if command.resume is not None:
             ids = await snapshots.fork_to_answer(cast("Any", self.graph), journal, old)
             self._full = snapshots.at_newest(self._full)
             if isinstance(answers := command.resume, dict) and _is_by_id(answers):
                 self.input = replace(command, resume={ids.get(id, id): answer for id, answer in answers.items()})
 
-    def _check_shape(self, journal: Journal) -> None:
-        if journal.header is None:
-            return
-        then, now = set(journal.header.shape), set(self.graph.shape())
-        changes = [f"{fact} is gone" for fact in sorted(then - now, key=lambda fact: fact.startswith("edge"))]
-        new = sorted(fact for fact in now - then if not fact.startswith("edge act "))  # 0.1.0 had no `return_direct`
-        changes += [f"{fact} is new" for fact in new if fact.startswith(("node", "edge"))]
-        if changes:
-            raise ResumeError(
-                f"The graph has changed since this run began: {'; '.join(changes[:4])}. "
-                "The thread is untouched. Resume it with the graph that began it, or give it a new task."
-            )
+    async def _check_shape(self, journal: Journal) -> None:
+        await changed_graphs.check_shape(journal, self._full, self._shape)
+
+    @cached_property
+    def _shape(self) -> GraphShape:
+        return self.graph.shape()
 
     def _check_nothing_pauses(self) -> None:
         if waits := self.graph.approvals():

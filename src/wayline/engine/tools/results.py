@@ -10,12 +10,12 @@ from langchain_core.messages import AnyMessage, ToolMessage
 from langchain_core.tools import ToolException
 
 from wayline.engine.run import old_formats
-from wayline.engine.tools.tool import Toolbox, ToolPolicy, wire_name
+from wayline.engine.tools.tool import Toolbox, ToolPolicy
 from wayline.state.calls import Unmade
 from wayline.state.errors import MadeOnce
 from wayline.state.media import names_in, naming
 from wayline.state.trace import Observation
-from wayline.state.values import as_text, call_text, digest
+from wayline.state.values import as_text, call_text, digest, wire_name
 
 READER = "read_result"
 _HELD = (

@@ -33,7 +33,7 @@ from wayline.state.errors import AuthorError, ReplyError
 from wayline.state.literals import read_value
 from wayline.state.plan import SOLE_INPUT
 from wayline.state.references import resolve
-from wayline.state.values import as_text, choices, clip, digest
+from wayline.state.values import as_text, choices, clip, digest, wire_name
 
 POLICY = "wayline_policy"
 _GIVEN = "_given"
@@ -159,13 +159,6 @@ def _given(policy: ToolPolicy | None) -> dict[str, Any]:
     if len(names) == len(fields(policy)):  # as `dataclasses.replace` gives them, meant or not
         names = [field.name for field in fields(policy) if getattr(policy, field.name) != field.default]
     return {name: getattr(policy, name) for name in names}
-
-
-def wire_name(name: str) -> str:
-    """A name that every provider accepts. It depends on nothing else, so it is the same in every run."""
-    if re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
-        return name
-    return f"{re.sub(r'[^A-Za-z0-9_-]+', '_', name).strip('_')[:50] or 'tool'}_{digest(name)[:8]}"
 
 
 @dataclass(frozen=True)
