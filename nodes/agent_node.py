@@ -16,6 +16,7 @@ from langgraph.types import Command, Send
 from wayline.engine.model.setup import Setup
 from wayline.engine.run import internals
 from wayline.engine.run.child import answer_in, run_child
+from wayline.engine.run.entries import Entry
 from wayline.engine.run.live_state import fields_of, has_reducer
 from wayline.engine.run.reentry import leave_open
 from wayline.engine.run.scope import RUN, Scope
@@ -116,7 +117,13 @@ class AgentNode(DualRunnable):
             return await self._visit(scope, state, config)
 
     async def _visit(self, scope: Scope, state: Any, config: RunnableConfig) -> Any:
-        given = self._agent_input(state)
+        try:
+            given = self._agent_input(state)
+        except AuthorError:
+            entries = scope.run.journal.entries(Entry)
+            if self.guest or not any(entry.key.startswith(f"{scope.key}|") for entry in entries):
+                raise
+            given = None  # the agent began before a deploy, and goes on with the input that it had
         if self.guest:
             ending = await self.guest.run_as_step(scope, given, stop_raises=self.on_stop is None)
         else:

@@ -6,6 +6,7 @@ from contextlib import closing
 
 import pytest
 from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.graph import END, START
 from langgraph.types import Command
 from langgraph_sdk import get_sync_client
 
@@ -14,9 +15,10 @@ from benchmarks.processes import Server
 from tests import forked
 from tests.stored import graphs, looping, nested, paused
 from tests.stored.write import HERE, LARGE, NAMES, SPECS, TASK
-from wayline import Plan, build_agent, draw
+from wayline import Plan, Workflow, build_agent, draw
 from wayline.cli.threads import FileStore
 from wayline.engine.run.snapshots import UNFINISHED
+from wayline.errors import ResumeError
 from wayline.testing import ScriptedModel
 
 APPROVE = {"type": "approve"}
@@ -63,6 +65,24 @@ def test_a_thread_paused_in_an_agent_step_or_a_workflow_resumes_and_repeats_noth
         result = graph.invoke(Command(resume={question.id: APPROVE}), config)
     assert (result["answer"], graphs.calls) == ("Refunded 40.", ["refund A7 40"])
     assert [record.value for record in result["trace"] if record.kind == "observation"][-2:] == [40, "refunded 40"]
+
+
+def test_a_paused_workflow_goes_on_after_a_deploy_that_keeps_what_it_holds(stored, tmp_path):
+    def deployed(name, tools):
+        desk = build_agent(nested.in_workflow.agents["desk"].setup.model, tools, strategy="hybrid")
+        flow = Workflow(nested.Ticket).add_agent(name, desk, task="{task}", into="answer").add_edge(START, name)
+        flow.add_node("survey", lambda state: {"log": ["surveyed"]}).add_edge(name, "survey").add_edge("survey", END)
+        return flow.compile(saver)
+
+    config, tools = {"configurable": {"thread_id": "in_workflow"}}, [graphs.total, graphs.refund]
+    with SqliteSaver.from_conn_string(restored(stored / "nested.sql", tmp_path / "db")) as saver:
+        approval = Command(resume={deployed("desk", tools).get_state(config).interrupts[0].id: APPROVE})
+        with pytest.raises(ResumeError, match="node desk is gone"):
+            deployed("clerk", tools).invoke(approval, config)
+        with pytest.raises(ResumeError, match="tool refund is gone in desk"):
+            deployed("desk", tools[:1]).invoke(approval, config)
+        result = deployed("desk", tools).invoke(approval, config)
+    assert (result["log"], graphs.calls) == (["opened", "surveyed"], ["refund A7 40"])
 
 
 @pytest.mark.parametrize("dump", sorted(HERE.glob("v*/loop.sql")), ids=lambda path: path.parent.name)

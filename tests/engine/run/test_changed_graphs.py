@@ -11,7 +11,7 @@ from langgraph.graph import END, START, StateGraph
 from langgraph.types import Command, Send, interrupt
 
 from tests.kit import THREAD
-from wayline import NodeRuntime, Plan, Workflow, build_agent, build_team
+from wayline import Budget, NodeRuntime, Plan, Workflow, build_agent, build_team
 from wayline.errors import ResumeError
 from wayline.testing import ScriptedModel, call
 
@@ -181,6 +181,15 @@ def test_an_update_does_not_carry_a_run_over_an_unsafe_change(run):
         flow("^>pay pay>hold").copy({"checkpointer": thread.saver}).update_state(THREAD, {"unused": "x"})
 
 
+def test_a_fork_is_checked_against_the_graph_that_stored_its_checkpoint(run):
+    thread, renamed = Deploys(run, flow(LINE)), flow("^>bill bill>wait wait>send")
+    thread.resume(renamed)
+    stored = flow(LINE).copy({"checkpointer": thread.saver})
+    start = next(state for state in stored.get_state_history(THREAD) if state.next == ("pay",))
+    with pytest.raises(ResumeError, match="node pay is gone"):
+        run(renamed.copy({"checkpointer": thread.saver}), None, start.config)
+
+
 def test_a_finished_thread_takes_any_graph(run):
     thread = Deploys(run, flow(LINE))
     thread.resume(flow(LINE))
@@ -315,8 +324,8 @@ answer = "All sent."
 """
 
 
-def fixed(program, tools=(charge, ship)):
-    return build_agent(ScriptedModel(lambda messages: "Stopped."), tools, plan=Plan.from_python(program))
+def fixed(program, tools=(charge, ship), **options):
+    return build_agent(ScriptedModel(lambda messages: "Stopped."), tools, plan=Plan.from_python(program), **options)
 
 
 @pytest.mark.parametrize("place", ["alone", "workflow", "node"])
@@ -338,6 +347,15 @@ def test_a_paused_agent_does_not_need_the_inputs_of_its_new_plan(run):
     changed = selling("def sell(order: str):\n    return charge(order)", order="unused")
     thread.resume(changed)
     assert thread.resume(changed)["answer"] == "All sent."
+
+
+def test_a_run_that_its_budget_stopped_goes_on_only_with_its_tools(run):
+    saver, program = InMemorySaver(), PROGRAM.partition("\n")[2]
+    assert run(fixed(program, checkpointer=saver, budget=Budget(tool_calls=1)), TASK, THREAD)["stop_reason"] == "budget"
+    with pytest.raises(ResumeError, match="tool ship is gone"):
+        run(fixed('answer = charge("C3")', [charge], checkpointer=saver), None, THREAD)
+    assert run(fixed('answer = charge("C3")', checkpointer=saver), None, THREAD)["answer"] == "All sent."
+    assert log == [*BOTH, "charge B2", "ship B2"]
 
 
 def test_a_kept_program_needs_all_its_tools(run):

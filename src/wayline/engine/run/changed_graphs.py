@@ -11,7 +11,7 @@ from typing import Literal
 
 from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import CheckpointTuple
+from langgraph.checkpoint.base import CheckpointTuple, empty_checkpoint
 from langgraph.graph import START
 
 from wayline.engine.run import internals
@@ -38,19 +38,19 @@ class GraphChanged(ResumeError):
         )
 
 
-def _last_shape(journal: Journal, place: str) -> GraphShape | None:
-    """Return the shape with which the graph in this namespace last ran."""
-    if entry := journal.get(Shaped, place):
-        return entry.shape
+def _last_shape(journal: Journal, place: str, checkpoint: str | None = None) -> GraphShape | None:
+    """Return the shape with which the graph in this namespace last ran, or else stored this checkpoint."""
+    if entries := [each for each in journal.entries(Shaped, place) if not checkpoint or each.since < checkpoint]:
+        return entries[-1].shape
     return read_shape(journal.header.shape) if journal.header and place == journal.place else None
 
 
 async def check_shape(journal: Journal, config: RunnableConfig, now: GraphShape) -> None:
     """Raise `GraphChanged` if a graph of this shape cannot go on from the config's checkpoint, or else the newest."""
     place = internals.namespace(config)
-    if (then := _last_shape(journal, place)) is None or then == now:
+    checkpoint = config["configurable"].get("checkpoint_id") if not internals.is_nested(config) else None
+    if (then := _last_shape(journal, place, checkpoint)) is None or then == now:
         return
-    checkpoint = config["configurable"].get("checkpoint_id") if not place else None
     if problems := [each async for each in _Search(journal).problems(place, checkpoint, then, now)]:
         raise GraphChanged(list(dict.fromkeys(problems)), sum(w.status != "failed" for w in journal.all_writes()))
 
@@ -59,7 +59,7 @@ async def note_shape(journal: Journal, config: RunnableConfig, now: GraphShape) 
     """Store the shape that a graph goes on with, for its next resume to be checked against."""
     place = internals.namespace(config)
     if _last_shape(journal, place) != now:
-        await journal.append(Shaped(key=place, shape=now))
+        await journal.append(Shaped(key=place, shape=now, since=empty_checkpoint()["id"]))
 
 
 def check_parents(config: RunnableConfig) -> None:

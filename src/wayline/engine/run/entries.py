@@ -225,6 +225,8 @@ class Shaped(Entry):
 
     kind = "shaped"
     shape: GraphShape
+    since: str
+    """An id that is above those of the checkpoints which were stored before."""
 
 
 @dataclass(kw_only=True)

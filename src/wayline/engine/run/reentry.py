@@ -3,13 +3,15 @@
 This is no fork. The run keeps its journal, and the node its place there, so nothing that it finished is done again.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple, copy_checkpoint, empty_checkpoint
+from langgraph.types import PregelTask
 
 from wayline.engine.run import internals
+from wayline.engine.run.changed_graphs import GraphChanged, check_shape
 from wayline.engine.run.entries import CleanedUp, Halted, Moved, Reentered
 from wayline.engine.run.journal import Journal
 from wayline.engine.run.scope import Run, Scope
@@ -43,6 +45,7 @@ async def reenter(graph: RunnableGraph, journal: Journal, config: RunnableConfig
     writes = {internals.NO_TASK: internals.writes_of_task(old, internals.NO_TASK, answers=False)}
     later = sorted({task for each in dropped for task, _, _ in each.pending_writes or ()})
     before, after = await internals.tasks_after(graph, old, saver), await internals.tasks_after(graph, new, saver)
+    await _check_graph(graph, journal, old, before)
     for was, task in zip(before, after, strict=True):
         origin = journal.origin(_place(config, was.name, was.id))
         await journal.append(Moved(key=_place(config, task.name, task.id), origin=origin))
@@ -57,6 +60,17 @@ async def reenter(graph: RunnableGraph, journal: Journal, config: RunnableConfig
     parent = {**_newest(config), **(old.parent_config or {}), "metadata": config.get("metadata", {})}
     await either(saver.put, saver.aput, parent, new.checkpoint, new.metadata, {})
     return places
+
+
+async def _check_graph(
+    graph: RunnableGraph, journal: Journal, old: CheckpointTuple, tasks: Sequence[PregelTask]
+) -> None:
+    """Raise `GraphChanged` if a deploy has left the graph unable to find the work after this checkpoint."""
+    await check_shape(journal, old.config, graph.shape())
+    stored = {task for task, _, _ in old.pending_writes or ()} - {internals.NO_TASK}
+    found = {task.name for task in tasks if task.id in stored}
+    if stored - {task.id for task in tasks} and (lost := set(internals.triggered_nodes(old)) - found):
+        raise GraphChanged([f"node {min(lost)} is gone, or has other joins"])
 
 
 def _copy_of(old: CheckpointTuple) -> CheckpointTuple:
