@@ -59,7 +59,7 @@ def _played(world: World, folder: Path, server: Server | None) -> World:
 
 
 def _is_one_write(job: Payment | Part, caller: Part) -> bool:
-    """Whether a call of a graph is a write of its own: it is inside a plain tool, or has nodes that may write unseen."""
+    """Whether a call of a graph is a write of its own: a plain tool invokes it, or its nodes may write unseen."""
     if isinstance(job, Payment):
         return False
     return SHAPES[caller.shape].has_tools if "invoked" in job.traits else not SHAPES[job.shape].is_agent

@@ -118,7 +118,8 @@ async def with_journal(
         return state
     stored = state.values.get("ledger") or []
     has_ended = not (graph.is_workflow or state.tasks) and state.values.get("stop_reason")
-    if (has_ended and not any(write.may_have_acted for write in stored)) or (journal := _journal(graph, config)) is None:
+    is_final = has_ended and not any(write.may_have_acted for write in stored)
+    if is_final or (journal := _journal(graph, config)) is None:
         return state
     if run is None:
         await (run := journal).load()
