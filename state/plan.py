@@ -17,7 +17,7 @@ from wayline.state.literals import check_size, find_object, read_value, read_yam
 from wayline.state.programs.steps import as_program, function_name, plan_data
 from wayline.state.programs.text import comments_for, program_in, read_program, source_of
 from wayline.state.references import STEP_ID, TASK, references, rename
-from wayline.state.values import call_text, choices, plain
+from wayline.state.values import call_text, choices, clip, plain
 
 MAX_STEPS = 5000
 FORMAT = 2
@@ -275,6 +275,13 @@ SOLE_INPUT = "input"
 
 _STEP = re.compile(r"(?<![\w#])#(E\d{1,9})[*`]{0,3}[ \t\u00a0]{0,9}[=＝]")
 _CALL = re.compile(r"[ \t\u00a0*`]{0,9}([^\W\d][\w .-]{0,80})\[")
+_BRACKET = re.compile(r"[\[\]]")
+_STEP_LINE = re.compile(rf"^{_STEP.pattern}{_CALL.pattern}", re.M)
+_LIKE_A_STEP = re.compile(
+    r"(?<![\w#.])[^\W\d]\w{0,80}\[(?!-?\d{1,9}\])"  # a call, though not an index
+    r"|(?<![\w#])(?:#\w{1,80}|E\d{1,9})[*` \t]{0,9}(?:[=＝]|[:：][ \t]{0,9}\w{1,80}\()"  # an id that is set
+    r"|(?<![\w#])#(?P<mention>E\d{1,9})\b"
+)
 _STRUCTURED = re.compile(
     r"""^[ \t{]{0,80}["']?(?:steps|program)["']?[ \t]{0,9}:|\{\s{0,80}"steps"|\A\s*(?:\{|\[\s*\{|- id:)""", re.M | re.I
 )
@@ -293,6 +300,8 @@ def read_plan(text: str) -> dict[str, Any]:
         check_size(text)
         text = text.removeprefix("\ufeff").replace("\r\n", "\n")
         if (program := program_in(text)) is not None:
+            if program.strip() == text.strip() and _STEP_LINE.search(text):  # to Python, such a step is a comment
+                raise PlanError("The plan mixes Python with steps like #E1 = Tool[input]. Write it all in one form.")
             return {"program": program}
         body = parts[1] if len(parts := _FENCE.split(text)) == 3 and _STRUCTURED.search(parts[1]) else text
         if not _STRUCTURED.search(body):
@@ -311,28 +320,52 @@ def read_plan(text: str) -> dict[str, Any]:
 def _read_rewoo(text: str) -> dict[str, Any]:
     marks = list(_STEP.finditer(text))
     steps: list[dict[str, Any]] = []
-    cut_off = []
+    cut_off, calls, prose = [], set[str](), [text[: marks[0].start()]] if marks else []
     for mark, end in zip(marks, [*(m.start() for m in marks[1:]), len(text)], strict=False):
         call = _CALL.match(text, mark.end(), end)
-        argument = _bracketed(text[call.end() : end]) if call else None
-        if call is None or argument is None:
+        inside = _bracketed(text[call.end() : end], 0) if call else None
+        if call is None or inside is None:
             cut_off.append(mark[1])
-        elif (name := call[1].strip()).upper() == "LLM":
+            continue
+        prose.append(text[call.end() + len(inside) + 1 : end])
+        name, argument = call[1].strip(), inside.strip()
+        calls.add(f"{name}[{inside}]")
+        if name.upper() == "LLM":
             steps.append({"id": mark[1], "prompt": unquote(argument)})
         else:
             steps.append({"id": mark[1], "tool": name, "args": bracket_arguments(argument)})
     if not steps:
         raise PlanError('The text holds no whole step. Write {"steps": [...]}, or lines like #E1 = Tool[input].')
+    if not cut_off:  # such a plan does not run in any case
+        _check_no_step_in("\n".join(prose), {*calls, *(mark[1] for mark in marks)})
     return {"steps": steps, "cut_off": cut_off}
 
 
-def _bracketed(text: str) -> str | None:
-    """Return the text up to the `]` that matches a `[` just before it. Quotes are prose here, and need not pair."""
+def _check_no_step_in(prose: str, known: Container[str]) -> None:
+    """Refuse what stands between a text plan's steps if it may be one more, since the rest would run without it.
+
+    The prose may repeat what is `known`: the steps' own ids and calls.
+    """
+    position = 0
+    while found := _LIKE_A_STEP.search(prose, position):
+        said = found["mention"] or found[0]
+        said += f"{_bracketed(prose, found.end())}]" if said.endswith("[") else ""
+        position = found.start() + len(said)
+        if said not in known:
+            line = prose[: found.start()].rpartition("\n")[2] + prose[found.start() :].partition("\n")[0]
+            raise PlanError(
+                f"`{clip(line.strip(), 200)}` looks like a step, and cannot be read as one. "
+                "Write each step as #E1 = Tool[input]. Other text may name only those steps and calls."
+            )
+
+
+def _bracketed(text: str, start: int) -> str | None:
+    """Return the text from `start` to the `]` that matches a `[` just before. Quotes are prose, and need not pair."""
     depth = 1
-    for mark in re.finditer(r"[\[\]]", text):
+    for mark in _BRACKET.finditer(text, start):
         depth += 1 if mark.group() == "[" else -1
         if depth == 0:
-            return text[: mark.start()].strip()
+            return text[start : mark.start()]
     return None
 
 

@@ -3,7 +3,7 @@
 import functools
 import json
 import re
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from wayline.state.errors import PlanError
@@ -46,6 +46,30 @@ def paths(value: Any, ids: Container[str]) -> Iterator[tuple[str, str]]:
 
 def _matches(text: str, ids: Container[str]) -> Iterator[re.Match[str]]:
     return (match for match in _REFERENCE.finditer(text) if _names_step(match, ids) and not match["escape"])
+
+
+class Spellings:
+    """Finds what is written like a reference, and misses an id only by its case or by one letter."""
+
+    def __init__(self, ids: Iterable[str]) -> None:
+        self._ids = dict.fromkeys(ids)
+        self._by_variant = {variant: id for id in self._ids for variant in _variants(id)}
+
+    def slips(self, value: Any) -> dict[str, str]:
+        """Return each such name in a value, at any depth, with the id that it is close to."""
+        found = (match for leaf in leaves(value) if isinstance(leaf, str) for match in _REFERENCE.finditer(leaf))
+        names = dict.fromkeys(m["id"] for m in found if not m["escape"] and not _names_step(m, self._ids))
+        known = self._by_variant
+        return {name: known[variant] for name in names for variant in _variants(name) if variant in known}
+
+
+def _variants(name: str) -> list[str]:
+    """Return a name with each letter left out in turn, and then whole. Names that differ by one slip share a variant.
+
+    A short or numbered name stays whole, since `#B2` and `#A100` are no slips for `#E2` and `#E100`.
+    """
+    is_word, name = 4 <= len(name) <= 64 and not _USUAL_ID.fullmatch(name), name.lower()
+    return [*(name[:at] + name[at + 1 :] for at in range(len(name)) if is_word), name]
 
 
 def resolve(value: Any, results: Mapping[str, Any]) -> Any:

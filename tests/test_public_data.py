@@ -72,11 +72,16 @@ def test_airline_conversations_pair_each_call_with_its_result(data, server):
 
 
 def test_rewoo_plans_give_every_whole_step(data):
-    cut = 0
+    cut = refused = 0
     for recorded in data("rewoo_sports_gpt4omini"):
         if not recorded["steps"]:
             with pytest.raises(PlanError, match="no whole step"):
                 Plan.parse(recorded["plan_raw"])
+            continue
+        if "Input" in (last := recorded["plan_raw"].rstrip().rpartition("\n")[2]) and "LLM[" in last:
+            with pytest.raises(PlanError, match="looks like a step"):  # it ends before that step is written out
+                Plan.parse(recorded["plan_raw"])
+            refused += 1
             continue
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
@@ -86,7 +91,7 @@ def test_rewoo_plans_give_every_whole_step(data):
         assert len(plan.steps) + len(plan.cut_off) == sum(f"#E{n} =" in recorded["plan_raw"] for n in range(10))
         assert bool(caught) == bool(plan.cut_off)
         cut += bool(caught)
-    assert cut == 42
+    assert (cut, refused) == (42, 2)
 
 
 def test_nestful_graphs_give_their_gold_dependencies(data):

@@ -2,6 +2,7 @@
 
 import ast
 import builtins
+import difflib
 import functools
 import inspect
 import io
@@ -23,6 +24,7 @@ MAX_TEXT = 200_000
 MAX_NESTING = 100
 _FENCED = re.compile(r"^[ \t]*```(\w*)[ \t]*\n(.*?)(?:^[ \t]*```[ \t]*$|\Z)", re.M | re.S)
 _DIRECTIVE = re.compile(r"#\s*wayline\s+(\w+)\s*[:：]\s*(.*?)\s*", re.I)
+_TWO_WORDS = re.compile(r"#[^\w#]{0,9}([a-z]{1,12})((?:[^\w#]|_){1,9})([a-z]{0,12})")
 _DIRECTIVES = ("approve", "task", "tools", "answer")
 _KINDS = {"str": "text", "int": "number", "float": "number"}
 
@@ -48,7 +50,7 @@ class Program:
     def directives(self) -> dict[str, Any]:
         """Read the comments that say what Python cannot, such as `# wayline approve: refund, pay`."""
         tokens = tokenize.generate_tokens(io.StringIO(self.source).readline)
-        comments = (_DIRECTIVE.fullmatch(token.string) for token in tokens if token.type == tokenize.COMMENT)
+        comments = (_directive_in(token.string) for token in tokens if token.type == tokenize.COMMENT)
         found = [(comment[1].lower(), comment[2].replace("\u00a0", " ")) for comment in comments if comment]
         for kind, text in found:
             if kind not in _DIRECTIVES:
@@ -81,6 +83,23 @@ class Program:
         """Return all that the text says about the plan, apart from its steps."""
         name = self.function.name if self.function else None
         return {"name": name, "description": self.docstring, **self.directives()}
+
+
+def _directive_in(comment: str) -> re.Match[str] | None:
+    """Read a comment as a directive. One that is nearly a directive is refused, since it may ask for an approval."""
+    if found := _DIRECTIVE.fullmatch(comment):
+        return found
+    for first, mark, second in _TWO_WORDS.findall(comment.lower()):
+        if _is_like(first, ["wayline"]) and (mark.strip() in (":", "：") or _is_like(second, _DIRECTIVES)):
+            raise PlanError(
+                f"`{clip(comment, 120)}` is not understood. Write it as `# wayline approve: refund`, in a comment of "
+                f"its own. Before the colon goes one of {', '.join(_DIRECTIVES)}. If it is only a remark, reword it."
+            )
+    return None
+
+
+def _is_like(word: str, known: Iterable[str]) -> bool:
+    return bool(difflib.get_close_matches(word, known, cutoff=0.8))
 
 
 def comments_for(heading: dict[str, Any]) -> list[str]:

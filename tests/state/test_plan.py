@@ -6,12 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from langgraph.types import Interrupt
 
-from tests.kit import plan, step
-from wayline import Plan, Step
+from tests.kit import Shop, plan, said, step
+from wayline import Plan, Step, build_agent
 from wayline.engine.run.branches import Schedule
 from wayline.errors import PlanError
 from wayline.serve.decisions import with_buttons
 from wayline.state.references import resolve
+from wayline.testing import ScriptedModel
 
 RESULTS = {"E1": 5, "E2": 'a "b" #E1', "E10": {"rows": [{"qty": 3}], "a b": 1, "温度": 7}, "E3": '{"x": [1]}'}
 
@@ -105,6 +106,69 @@ def test_a_cut_off_plan_is_reported_and_does_not_run():
     with pytest.warns(UserWarning, match="cut off in step E2"):
         cut = Plan.parse("#E1 = a[x]\n#E2 = a[the rest of")
     assert ([s.id for s in cut.steps], cut.problems()) == (["E1"], ["Step E2 is cut off. Write it out in full."])
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "\n#E2: mail[ann]",
+        "\n#E2 mail ann",
+        "\n#E2: mail(ann)",
+        "\n#E1: mail(ann)",
+        "\nE2 = mail[ann]",
+        "\n2. **E2** = mail(ann)",
+        "\n# E2 = mail(ann)",
+        "\n#send = mail(ann)",
+        "\nmail[ann]",
+        " and mail[ann]",
+        "\nPlan: Tell her. #E2 -> mail[ann]\n#E3 = stock[M2]",
+    ],
+)
+def test_a_step_that_cannot_be_read_is_not_left_out(rest):
+    with pytest.raises(PlanError, match=r"mail.*looks like a step"):
+        Plan.parse(f"Plan: Count them.\n#E1 = stock[K7]{rest}")
+
+
+def test_a_step_is_not_taken_for_a_python_comment():
+    with pytest.raises(PlanError, match="mixes Python"):
+        Plan.parse("#E1 = stock[K7]\nE2 = mail('ann')")
+
+
+def test_the_prose_of_a_text_plan_may_speak_of_its_steps():
+    text = "Plan: Get #E1 [all].\n#E1 = a[b[x] #E7x]\n#E1: Use #E1[0] or rows[0] in c[#E1].\n#E2 = c[#E1]."
+    assert [each.tool for each in Plan.parse(text).steps] == ["a", "c"]
+
+
+def mailing(text, **more):
+    steps = [Step(id="draft", prompt="Write."), step("E100", "stock", sku="K7"), step("alert", "mail", to=text)]
+    return Plan(steps=[Step(id="generate", prompt="Think."), *steps], inputs={"customer": "text"}, **more)
+
+
+@pytest.mark.parametrize(
+    ("text", "meant"),
+    [("#darft", "draft"), ("Hi: #Draft.body", "draft"), ("#custmer", "customer"), ("#taks", "task"), ("#e100", "E100")],
+)
+def test_a_misspelt_reference_is_refused(text, meant):
+    for wrong in (mailing(text), mailing("ann", answer=text)):
+        with pytest.raises(PlanError, match=f"refers to nothing. Did you mean #{meant}"):
+            build_agent(ScriptedModel(), Shop().tools, plan=wrong)
+
+
+@pytest.mark.parametrize("text", ["#general", "#alerts", "#A100", "##Drafts", "#customer"])
+def test_other_names_and_an_input_stay_text(text):
+    shop, model = Shop(), ScriptedModel(lambda messages: "ok")
+    build_agent(model, shop.tools, plan=mailing(text)).invoke({"inputs": {"customer": "#drafts"}})
+    assert ("mail", text.replace("#customer", "#drafts")) in shop.log
+
+
+def test_a_planner_is_told_of_its_misspelt_reference():
+    def written(to):
+        return plan(step("E1", "stock", sku="K7"), step("E2", "mail", to=to), answer="#E2").to_data()
+
+    shop, model = Shop(), ScriptedModel([written("#e1"), written("#tasks"), "Sent."])
+    build_agent(model, shop.tools, strategy="rewoo").invoke("Mail the count.")
+    assert "Did you mean #E1?" in said(model.requests[1])
+    assert [entry for entry in shop.log if entry[0] == "mail"] == [("mail", "#tasks")]
 
 
 @given(st.data())

@@ -141,3 +141,27 @@ def test_a_comment_asks_for_approval_wherever_it_stands():
     assert Plan.from_python(chase).approve == ["above", "inside", "beside"]
     with pytest.raises(AuthorError, match="aprove"):
         Plan.from_python("# wayline aprove: mail\nmail('a')")
+
+
+@pytest.mark.parametrize(
+    "comment",
+    [
+        "# wayline: approve mail",
+        "# wayline approve mail",
+        "# wayline approve = mail",
+        "# wayline-approve: mail",
+        "# waylin approve: mail",
+        "# Wayline approval for mail",
+        "## wayline approve: mail",
+        "# noqa  # wayline approve: mail",
+        "# wayline: ask before mail",
+    ],
+)
+def test_a_comment_that_nearly_asks_for_approval_is_refused(comment):
+    with pytest.raises(AuthorError, match="is not understood"):
+        Plan.from_python(f"{comment}\nmail('a')")
+
+
+@pytest.mark.parametrize("comment", ["# Wayline asks nobody here", "# Wayline's turn", "# answer: the id", "# wayline"])
+def test_other_comments_are_remarks(comment):
+    assert Plan.from_python(f"{comment}\nmail('a')").approve == []

@@ -11,14 +11,14 @@ from wayline.engine.tools.tool import Toolbox
 from wayline.state.plan import Plan, refuse
 from wayline.state.programs.steps import plan_data
 from wayline.state.programs.text import read_program
-from wayline.state.references import TASK, file_extension, paths
+from wayline.state.references import TASK, Spellings, file_extension, paths
 from wayline.state.values import choices
 
 
 def checked(plan: Plan, tools: Toolbox, values: Mapping[str, Any] | None = None, verbs: Iterable[str] = VERBS) -> Plan:
     """Return the plan with its tools' own names and parameters. Raises `PlanError` with all that is wrong.
 
-    A program may use the `verbs`, and after a setback the `values` that are at hand.
+    A program may use the `verbs`. For a plan that is written during a run, `values` has the results that are at hand.
     """
     for name in plan.approve:
         if name not in tools:
@@ -38,7 +38,7 @@ def checked(plan: Plan, tools: Toolbox, values: Mapping[str, Any] | None = None,
         if problem:
             problems.append(f"Step {step.id}: {problem}")
         steps.append(step)
-    refuse([*problems, *_missing_fields(plan, tools)])
+    refuse([*problems, *_missing_fields(plan, tools), *_misspelt_references(plan, values)])
     return plan.model_copy(update={"steps": steps})
 
 
@@ -47,6 +47,21 @@ def _compiled(plan: Plan, tools: Toolbox, values: Mapping[str, Any] | None, verb
     refuse(program_checks.problems(program, tools, values or (), verbs))
     compiled = Plan.model_validate(plan_data(program, program_checks.outlines(tools), values))
     return plan.model_copy(update={"steps": compiled.steps, "answer": compiled.answer})
+
+
+def _misspelt_references(plan: Plan, values: Mapping[str, Any] | None) -> Iterator[str]:
+    """Yield an error for each `#name` that is nearly a reference, since it would be passed on as text."""
+    if plan.program is not None:
+        return
+    spellings = Spellings([*([TASK] if values is None else []), *plan.inputs, *(step.id for step in plan.steps)])
+    texts = {step.id: [step.args, step.prompt, step.goal] for step in plan.steps if step.id not in (values or ())}
+    for user, text in {**texts, "": plan.answer}.items():
+        for name, meant in spellings.slips(text).items():
+            if meant != user:  # a step `alert` may post to `#alerts`
+                yield (
+                    f"{f'Step {user}' if user else 'The answer'} has #{name}, which refers to nothing. "
+                    f"Did you mean #{meant}? To keep it as text, use ids that are less like it, or write a program."
+                )
 
 
 def _missing_fields(plan: Plan, tools: Toolbox) -> Iterator[str]:

@@ -228,7 +228,7 @@ def _accept(setup: Setup, tools: Toolbox, prior: PriorWork, data: dict[str, Any]
     if not any(references(written.answer, {step.id for step in written.steps})):
         written = written.model_copy(update={"answer": None})  # written before any result, it could only be a guess
     whole, results = carried_over(written if "tool" in kinds else _in_order(written), prior)
-    return checked(whole if "tool" in kinds else _in_order(whole, results), tools), results
+    return checked(whole if "tool" in kinds else _in_order(whole, results), tools, results), results
 
 
 def _accept_program(setup: Setup, tools: Toolbox, prior: PriorWork, plan: Plan) -> Plan:
