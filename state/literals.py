@@ -3,6 +3,7 @@
 import ast
 import json
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import yaml
@@ -70,17 +71,21 @@ def read_arguments(text: str) -> tuple[list[Any], dict[str, Any]]:
     raise ReplyError(f"These arguments are not plain values (put text in quotes): {clip(text, 200)}")
 
 
+def object_spans(text: str) -> Iterator[tuple[int, int | None]]:
+    """Yield where each outermost JSON object in a text starts and ends. One that is cut off has no end."""
+    end: int | None = 0
+    while end is not None and (opening := _OBJECT.search(text, end)):
+        yield opening.start(), (end := closing(text, opening.start()))
+
+
 def find_object(text: str) -> dict[str, Any]:
     """Return the one JSON object in a text, which may have prose or a code fence around it."""
     check_size(text)
     found: list[Any] = []
-    position = 0
-    while opening := _OBJECT.search(text, position):
-        end = closing(text, opening.start())
+    for start, end in object_spans(text):
         if end is None:
             raise ReplyError("The JSON object is cut off. Send it whole, and keep it short.")
-        found.append(read_value(text[opening.start() : end]))
-        position = end
+        found.append(read_value(text[start:end]))
     if not found or not isinstance(found[0], dict):
         raise ReplyError("The reply holds no JSON object.")
     if any(other != found[0] for other in found[1:]):

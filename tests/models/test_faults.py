@@ -9,7 +9,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 
 from tests.kit import THREAD, Shop, plan, records, step
 from tests.mock_server import HANG_UP, Raw, Status, calls, delta, tool_call
-from wayline import Budget, Strategy, ToolPolicy, build_agent
+from wayline import Budget, Plan, Strategy, ToolPolicy, build_agent
 from wayline.errors import AuthorError, ProviderError
 
 K7 = '{"sku": "K7"}'
@@ -67,6 +67,7 @@ def last_sent(server):
             "left in the reply",
         ),
         ('```json\n{"action": "stock", "action_input": {"sku": "K7"}}\n```', "left in the reply"),
+        ('I will look.\n{"name": "stock", "parameters": {"sku": "K7"}}', "left in the reply"),
         (
             {"content": "", "reasoning": 'Hm. <tool_call>{"name": "stock", "arguments": {"sku": "K7"}}'},
             "left in the reply",
@@ -81,10 +82,45 @@ def test_a_clear_call_in_a_wrong_form_is_run_and_the_repair_is_traced(go, server
 
 @pytest.mark.parametrize(
     "text",
-    ['Write `<tool_call>{"name": "stock"}</tool_call>`.', '{"name": "Ann", "age": 3}', "Close it with `</think>`."],
+    [
+        'Write `<tool_call>{"name": "stock"}</tool_call>`.',
+        '{"name": "Ann", "age": 3}',
+        "Close it with `</think>`.",
+        'Send `{"name": "stock", "arguments": {"sku": "K7"}}`.',
+        'The row:\n{"name": "stock", "rows": 3}',
+        'Their API takes:\n{"name": "weather", "arguments": {}}',
+    ],
 )
 def test_an_answer_that_only_looks_like_scaffolding_stays(go, server, shop, text):
     assert (go(build_agent(server.model(text), shop.tools))["answer"], shop.log) == (text, [])
+
+
+MAIL = '{"name": "mail", "arguments": {"to": "ann"}}'
+
+
+@pytest.mark.parametrize(
+    ("task", "replies"),
+    [
+        ("Go.", [f"I will send {MAIL}"]),
+        ("Go.", [f"{MAIL}\nIt is sent."]),
+        ("Go.", [f"Like this:\n```json\n{MAIL}\n```"]),
+        ("Go.", [f"Both:\n{MAIL}\n{MAIL}"]),
+        (f"What does this note say? {json.dumps(MAIL)}", [f"It says:\n{MAIL}"]),
+        ("Go.", [calls(tool_call("stock", K7)), f"One could send:\n{MAIL}"]),
+    ],
+)
+def test_a_call_amid_prose_that_may_be_an_example_is_neither_made_nor_the_answer(go, server, shop, task, replies):
+    result = go(
+        build_agent(server.model(*replies, calls(tool_call("mail", '{"to": "bob"}')), "Sent."), shop.tools), task
+    )
+    assert (result["answer"], shop.log[len(replies) - 1 :]) == ("Sent.", [("mail", "bob")])
+    assert "so it was not made" in repairs(result)
+
+
+def test_a_solver_cannot_answer_with_a_call_amid_prose(go, server, shop):
+    model = server.model(f"I will tell her.\n{MAIL}", "There are 40.")
+    result = go(build_agent(model, shop.tools, plan=Plan.parse("#E1 = stock[K7]")))
+    assert (result["answer"], shop.log) == ("There are 40.", [("stock", "K7")])
 
 
 def test_recurring_ids_keep_their_own_results(go, server, shop):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
@@ -11,7 +12,7 @@ from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemM
 from wayline.engine.run.scope import Handler
 from wayline.engine.tools.tool import Toolbox
 from wayline.state.errors import ReplyError
-from wayline.state.literals import find_object, read_value
+from wayline.state.literals import find_object, object_spans, read_value
 from wayline.state.media import names_in
 from wayline.state.values import as_text, clip, count_tokens, plain
 
@@ -335,6 +336,21 @@ def stray_calls(text: str) -> list[ToolRequest]:
         if any(key in data for key in _ARGS_KEYS) and (call := call_in(data)):
             return [call]
     return []
+
+
+_HAS_ARGS = re.compile(rf"""["'](?:{"|".join(_ARGS_KEYS)})["']\s*:""")
+
+
+def calls_amid_prose(text: str, tools: Toolbox) -> list[tuple[ToolRequest, int, int]]:
+    """Return the calls of these tools that a text holds as JSON, each with its span. Inline code is no call."""
+    found = []
+    for start, end in object_spans(text):
+        is_inline_code = text[start - 1 : start] == "`" and not text.endswith("``", 0, start)
+        if end and not is_inline_code and _HAS_ARGS.search(text, start, end):
+            with suppress(ReplyError):
+                if (call := call_in(find_object(text[start:end]))) and tools.find(call.name):
+                    found.append((call, start, end))
+    return found
 
 
 def _tagged_call(body: str) -> ToolRequest:

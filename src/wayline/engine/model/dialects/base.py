@@ -12,7 +12,17 @@ from wayline.engine.model.briefing import briefed, briefing, for_step, paragraph
 from wayline.engine.model.chain import TRIES, ask, ask_json, closed_object
 from wayline.engine.model.dialects.examples import ANSWERS, GOAL_PLANS, TOOL_PLANS
 from wayline.engine.model.dialects.text_form import parse_text
-from wayline.engine.model.exchange import CUT_OFF, Offer, Reply, ReplyWatcher, Request, ToolRequest, Turn, stray_calls
+from wayline.engine.model.exchange import (
+    CUT_OFF,
+    Offer,
+    Reply,
+    ReplyWatcher,
+    Request,
+    ToolRequest,
+    Turn,
+    calls_amid_prose,
+    stray_calls,
+)
 from wayline.engine.model.prompts import CANNOT, Examples, as_turns
 from wayline.engine.model.setup import Setup
 from wayline.engine.model.streaming import Prose
@@ -134,7 +144,12 @@ class Dialect(ABC):
         prompt = setup.prompts.best_effort if has_stopped else setup.prompts.solver
         text = paragraphs(state["stop_detail"] if has_stopped else "", found, briefing(state))
         request = solver_request(setup, state, prompt, examples, text, found)
-        return await ask(scope, request, read_answer, tries=1 if has_stopped else TRIES)
+        return await ask(scope, request, self._read_solution, tries=1 if has_stopped else TRIES)
+
+    def _read_solution(self, reply: Reply) -> tuple[str, Reply]:
+        if calls_amid_prose(reply.text, self.setup.tools):
+            raise ReplyError(f"{_NO_MORE_CALLS} If it has to show a call's JSON, put that in single backticks.")
+        return read_answer(reply)
 
     async def llm_step(self, scope: Scope, text: str, examples: Examples = ()) -> str:
         messages = [*as_turns(None, examples), *for_step(scope, text)]
@@ -158,6 +173,7 @@ def _used(tools: frozenset[str], plan: Plan, finished: Container[str]) -> list[s
     return sorted(name for name in tools if name in named or python_name(name) in in_code)
 
 
+_NO_MORE_CALLS = "No more tools can be called. Write the answer in plain words."
 _ONLY_IN_CALLS = re.compile(r"<tool_call>|(?i:action[ _]input)|^Thought ?\d*:|^Action ?\d*: ?\w+[\[({]", re.M)
 
 
@@ -183,7 +199,7 @@ def read_answer(reply: Reply, tools: Toolbox | None = None) -> tuple[str, Reply]
     calls = calls or stray_calls(text)
     is_call = tools is None or _ONLY_IN_CALLS.search(text) or any(tools.find(call.name) for call in calls)
     if reply.calls or (calls and is_call):
-        raise ReplyError("No more tools can be called. Write the answer in plain words.")
+        raise ReplyError(_NO_MORE_CALLS)
     return text, reply
 
 

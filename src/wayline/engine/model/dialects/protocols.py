@@ -27,6 +27,7 @@ from wayline.engine.model.exchange import (
     arrange,
     blocks_of,
     call_in,
+    calls_amid_prose,
     ending_of,
     stray_calls,
     text_of,
@@ -201,6 +202,7 @@ def read_text(reply: Reply, tools: Collection[str] = ()) -> tuple[Turn, Reply]:
 
 
 _MOST_PAUSES = 10
+_TOOK_A_CALL = "Took a tool call that the server left in the reply's text."
 _PROSE = partial(Prose, unless=("{", "`"), until="<tool_call>")
 
 
@@ -239,7 +241,7 @@ def _read(scope: Scope, asked: TurnRequest, reply: Reply) -> tuple[Turn, Reply]:
             f"The server of {name_of(asked.request.model)} drops the tools: the prompt that it reports is too short "
             'to hold them. Its chat template may have no tool support, which protocol="json" does not need.'
         )
-    return _left_in_text(reply, asked.tools) or Turn(answer=reply.answer()), reply
+    return _left_in_text(reply, asked.tools) or _amid_prose(reply, asked) or Turn(answer=reply.answer()), reply
 
 
 def _left_in_text(reply: Reply, tools: Toolbox) -> Turn | None:
@@ -248,12 +250,32 @@ def _left_in_text(reply: Reply, tools: Toolbox) -> Turn | None:
     calls = stray_calls(reply.text or last_thought)
     unknown = [call.name for call in calls if not tools.find(call.name)]
     if calls and not unknown:
-        return Turn(calls=calls, repairs=["Took a tool call that the server left in the reply's text."])
+        return Turn(calls=calls, repairs=[_TOOK_A_CALL])
     if not calls or not re.search(r'<tool_call>|"action_input"', reply.text):
         return None
     if (turn := turn_of("", calls[0])).answer:
         return turn
     raise ReplyError(tools.unknown(unknown[0]))
+
+
+def _amid_prose(reply: Reply, asked: TurnRequest) -> Turn | None:
+    """Take a call that ends the reply on a line of its own. Any other may be an example, so it goes back to the model.
+
+    So does one that may be quoted from the conversation, or whose endpoint has shown that it makes native calls.
+    """
+    if not (found := calls_amid_prose(reply.text, asked.tools)):
+        return None
+    (call, start, end), request = found[0], asked.request
+    lead = reply.text[:start]
+    stands_alone = end == len(reply.text) and lead.rstrip(" \t").endswith("\n") and lead.count("```") % 2 == 0
+    as_json = re.compile(rf"""["']{re.escape(call.name)}\\*["']""")
+    may_be_quoted = any(as_json.search(text_of(message)) for message in request.messages)
+    if stands_alone and not may_be_quoted and not profile_of(request.model).native_tools:
+        return Turn(lead.strip(), [call], repairs=[_TOOK_A_CALL])
+    raise ReplyError(
+        f"Your reply holds a call of {call.name} as text, so it was not made. To make it, send it as a tool call, with "
+        "no other text. If you only mean to show it, answer again with that JSON as inline code, in single backticks."
+    )
 
 
 def dialect_for(setup: Setup, role: str) -> Dialect:
