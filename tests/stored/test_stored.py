@@ -85,6 +85,17 @@ def test_a_paused_workflow_goes_on_after_a_deploy_that_keeps_what_it_holds(store
     assert (result["log"], graphs.calls) == (["opened", "surveyed"], ["refund A7 40"])
 
 
+def test_an_edge_that_has_become_a_join_does_not_start_a_paused_agent_afresh(stored, tmp_path):
+    flow = Workflow(nested.Ticket).add_agent("desk", nested.in_workflow.agents["desk"], task="{task}", into="answer")
+    flow.add_node("open", lambda state: None).add_edge(START, "open").add_edge(["open"], "desk").add_edge("desk", END)
+    config = {"configurable": {"thread_id": "in_workflow"}}
+    with SqliteSaver.from_conn_string(restored(stored / "nested.sql", tmp_path / "db")) as saver:
+        with pytest.raises(ResumeError, match="node desk has other joins"):
+            flow.compile(saver).invoke(None, config)
+        assert nested.in_workflow.copy({"checkpointer": saver}).invoke(None, config)["__interrupt__"]
+    assert graphs.calls == []
+
+
 @pytest.mark.parametrize("dump", sorted(HERE.glob("v*/loop.sql")), ids=lambda path: path.parent.name)
 def test_a_thread_paused_in_a_programs_loop_goes_on_and_repeats_nothing(dump, tmp_path):
     graphs.calls.clear()

@@ -194,9 +194,18 @@ class _Pause:
                 yield f"{join} is {'new' if name in after else 'gone'}"
             elif name in after and (passed := set(starts) - to_come) and (self._may_go_anywhere or passed < {*starts}):
                 yield f"{join} is new, and would wait for {min(passed)} in vain"
+        if "joins" not in self.then and (node := self._restarted_node()):
+            yield f"node {node} has other joins than it had"
         for node, was_deferred in self.held.deferred.items():
             if node in self.now.get("nodes", ()) and was_deferred != (node in self.now.get("deferred", ())):
                 yield f"node {node} is {'no longer' if was_deferred else 'now'} deferred"
+
+    def _restarted_node(self) -> str | None:
+        """Return a node whose task would be a new one, if a task that has paused or failed would be left behind."""
+        statuses = internals.read_task_statuses(self.saved.pending_writes or [])
+        tasks = {place.rpartition(":")[2]: node for node, place in self.unfinished}
+        is_left_behind = any(not status.finished and id not in tasks for id, status in statuses.items())
+        return next((node for id, node in tasks.items() if is_left_behind and id not in statuses), None)
 
     def _moved_nodes(self) -> Iterator[str]:
         """Yield the nodes of a workflow that have changed sides: one would write again, and another never run."""
