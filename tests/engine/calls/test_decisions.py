@@ -8,6 +8,7 @@ import threading
 
 import pytest
 from langchain.agents.middleware import HumanInTheLoopMiddleware
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.types import Command
@@ -15,7 +16,7 @@ from langgraph.types import Command
 from tests.kit import THREAD, plan, roles, said, step
 from wayline import Plan, Step, Strategy, build_agent
 from wayline.engine.run.branches import ask_person
-from wayline.errors import PlanError
+from wayline.errors import PlanError, ResumeError
 from wayline.testing import ScriptedModel, call
 
 APPROVE, REJECT = {"type": "approve"}, {"type": "reject", "message": "Fraud."}
@@ -220,3 +221,22 @@ def test_a_step_that_is_meant_again_stays_so_as_python(desk):
     assert desk.paid == [("A", 700), ("A", 700)]
     with pytest.raises(PlanError, match="cannot be written as Python"):
         plan(Step(id="E1", tool="play", args={"again": False}, again=True)).to_python()
+
+
+def test_a_rejection_that_comes_after_an_approval_is_refused_and_not_ignored():
+    paid, stops = [], [KeyboardInterrupt]
+
+    def refund(invoice: str, amount: int, idempotency_key: str) -> None:
+        if stops:
+            raise stops.pop()
+        paid.append(amount)
+
+    agent = build_agent(ScriptedModel([LARGE, "Done."]), [refund], approve=["refund"], checkpointer=InMemorySaver())
+    (question,) = agent.invoke("Refund.", THREAD)["__interrupt__"]
+    with pytest.raises(KeyboardInterrupt):
+        agent.invoke(Command(resume={question.id: APPROVE}), THREAD)
+    with pytest.raises(ResumeError, match="decided already, and the run may have acted"):
+        agent.invoke(Command(resume={question.id: REJECT}), THREAD)
+    assert paid == []
+    agent.invoke(Command(resume={question.id: APPROVE}), THREAD)
+    assert paid == [700]

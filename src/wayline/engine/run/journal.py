@@ -46,7 +46,7 @@ from wayline.engine.run.sync_async import either
 from wayline.state.budget import Budget, DefaultBudget, Usage
 from wayline.state.errors import ResumeError
 from wayline.state.trace import Observation
-from wayline.state.values import clip
+from wayline.state.values import clip, plain
 from wayline.state.writes import Write
 
 FORMAT = 3
@@ -232,7 +232,16 @@ class Journal:
                 await self.append(Question(key=question.id, schema=question.response_schema))
 
     async def note_answers(self, answers: dict[str, Any]) -> None:
-        """Store decisions before anything acts on them. The first valid answer to a question stands."""
+        """Store decisions before anything acts on them. The first valid answer to a question stands.
+
+        A run that was cut short still lists the questions that it had answers to, so a second answer may come.
+        """
+        for id, answer in answers.items():
+            if (earlier := self.get(Answer, id)) and plain(earlier.value) != plain(answer):
+                raise ResumeError(
+                    f"The question {id} was decided already, and the run may have acted on that. "
+                    "Go on with invoke(None, config), or give the thread a new task."
+                )
         new = [question for id in answers if (question := self.get(Question, id)) and not self.get(Answer, id)]
         for question in new:
             check_answer(question.key, answers[question.key], question.schema)
