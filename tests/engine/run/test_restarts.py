@@ -156,6 +156,17 @@ def test_an_agent_that_paid_and_then_failed_does_not_start_over_after_a_resume(b
     assert bank.paid == ["A"]
 
 
+def test_a_retried_node_is_refused_each_time_if_its_agent_has_changed():
+    def parent(agent):
+        flow = StateGraph(State).add_node("payer", agent, retry_policy=RETRY._replace(retry_on=Exception))
+        return flow.add_edge(START, "payer").compile(saver)
+
+    saver = InMemorySaver()
+    parent(Bank().agent(approve=["pay"])).invoke({"messages": ["A"]}, THREAD)
+    with pytest.raises(ResumeError, match="changed"):
+        parent(build_agent(ScriptedModel([]))).invoke(None, THREAD)
+
+
 def test_another_input_after_a_write_is_refused(retried):
     bank = Bank()
     payer, numbers = bank.agent(), itertools.count()

@@ -141,7 +141,7 @@ async def claim_place(
         for each in attempts:
             each.earlier.pop(child, None)
             each.current[child] = None
-    if may_start_over:
+    if may_start_over and child.run:  # it has none if its start was refused
         child.asked = asked
         stored = config if internals.checkpointer(config) else child.with_checkpoints(config)
         if not is_same or await _has_failed(child, stored):
