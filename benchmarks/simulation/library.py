@@ -19,6 +19,7 @@ from benchmarks.simulation.idle import wait_until_idle
 from benchmarks.simulation.shapes import SHAPES, build
 from benchmarks.simulation.storage import File, Memory
 from benchmarks.simulation.world import Killed, Link, World
+from wayline.errors import ResumeError
 
 _CLOSE = "The reader of this stream leaves now."
 
@@ -49,7 +50,7 @@ class LibraryClient:
         if errors and isinstance(errors[0], KeyboardInterrupt | asyncio.CancelledError):
             return self.look(is_cut_short=True)
         if errors or endings[0] is None or request.is_sent_twice:
-            return self.look(errors=[(type(error).__name__, str(error)) for error in errors])
+            return self.look(errors=[(_class_of(error), str(error)) for error in errors])
         return _outcome(endings[0], endings[0].get("__interrupt__", []))
 
     def look(self, **ending: Any) -> Outcome:
@@ -186,6 +187,10 @@ class _Reader:
     def leaves_at(self, chunk: tuple[Any, ...]) -> bool:
         self.has_left = isinstance(chunk[-1], str) and chunk[-1] == _CLOSE
         return self.has_left
+
+
+def _class_of(error: BaseException) -> str:
+    return "ResumeError" if isinstance(error, ResumeError) else type(error).__name__
 
 
 def _outcome(values: dict[str, Any], interrupts: Any, **ending: Any) -> Outcome:

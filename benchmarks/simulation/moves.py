@@ -45,7 +45,7 @@ def _fork(user: User) -> Request | None:
     if not (older := user.client.checkpoints()[1:]):
         return None
     user.world.note("fork")
-    user.is_in_fork = True
+    user.is_in_fork, user.decided = True, {}
     chance = user.world.case.chance("fork", len(user.world.events("fork")))
     if chance.random() < 0.4:
         user.verdicts |= {payment.name: "reject" for payment in user.world.case.payments if chance.random() < 0.6}

@@ -24,6 +24,8 @@ class User:
     outcome: Outcome = field(default_factory=Outcome)
     verdicts: dict[str, str] = field(default_factory=dict)
     """The orders that this person rejects or edits. They approve any other."""
+    decided: dict[str, Any] = field(default_factory=dict)
+    """Decisions by question. A run that was cut short may list a question again, and then gets the same decision."""
     is_in_fork: bool = False
     rolls_back_to: Deploy | None = None
     """The deploy to return to if the next call is refused."""
@@ -66,7 +68,8 @@ class User:
         pending = sorted(self.outcome.questions.items(), key=lambda item: item[1]["args"].get("order", ""))
         chance = self.world.case.chance("decide", len(self.world.events("call")))
         chosen = pending if chance.random() < 0.7 else [chance.choice(pending)]
-        return Request(decisions={id: self._decision(question) for id, question in chosen})
+        self.decided |= {id: self._decision(question) for id, question in chosen if id not in self.decided}
+        return Request(decisions={id: self.decided[id] for id, _ in chosen})
 
     def _decision(self, question: dict[str, Any]) -> dict[str, Any]:
         args = question["args"]
