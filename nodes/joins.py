@@ -64,17 +64,12 @@ def _emptiable(barrier: Any) -> Any:
 
 
 async def note_skipped(config: RunnableConfig, joins: Iterable[str], reason: str) -> None:
-    """Note that these joins may never run. One that does run takes the note back, with `note_reached`."""
+    """Note that these joins may never run. One that does run takes the note back, by giving no `reason`."""
     run: Run = config["configurable"][RUN]
-    for join in joins:
-        if not ((noted := run.journal.get(SkippedJoin, _key(config, join))) and noted.reason):
-            await run.journal.append(SkippedJoin(key=_key(config, join), reason=reason))
-
-
-async def note_reached(config: RunnableConfig, join: str) -> None:
-    run: Run = config["configurable"][RUN]
-    if run.journal.get(SkippedJoin, _key(config, join)):
-        await run.journal.append(SkippedJoin(key=_key(config, join)))
+    for key in (_key(config, join) for join in joins):
+        noted = run.journal.get(SkippedJoin, key)
+        if bool(reason) != bool(noted and noted.reason):
+            await run.journal.append(SkippedJoin(key=key, reason=reason, checkpoint=internals.root_checkpoint(config)))
 
 
 def _key(config: RunnableConfig, join: str) -> str:

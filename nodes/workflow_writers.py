@@ -25,7 +25,7 @@ from wayline.engine.run.scope import RUN, Run
 from wayline.engine.run.sync_async import DualRunnable, either
 from wayline.nodes.fan_out import item_in
 from wayline.nodes.inspection import Builder, edges_of, joined_edges
-from wayline.nodes.joins import EmptyListWatcher, note_empty_list, note_reached
+from wayline.nodes.joins import EmptyListWatcher, note_empty_list, note_skipped
 from wayline.nodes.node import AgentUpdate
 from wayline.nodes.workflow_node import Returned
 from wayline.state.budget import Usage
@@ -105,7 +105,7 @@ class _VisitRecorder(DualRunnable):
         returned = input if isinstance(input, Returned) else Returned(input)
         updates = list(self._updates(returned.value))
         if self.joins:
-            await note_reached(config, self.node)
+            await note_skipped(config, [self.node], reason="")
         if isinstance(returned.value, Command) and returned.value.goto == []:
             await note_empty_list(config, self.flow, self.node, self.flow.nodes[self.node].ends or ())
         self._write_for_tools(returned.writes, updates, config)

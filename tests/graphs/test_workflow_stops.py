@@ -92,6 +92,18 @@ def test_a_join_does_not_count_a_branch_of_an_earlier_run(run):
 
 
 @pytest.mark.filterwarnings("ignore:If .* stops")
+def test_a_fork_knows_of_a_join_that_was_skipped_before_it(run):
+    agent = {"agent": picky(), "task": "{q}", "into": "a", "on_stop": "person"}
+    graph = flow_of(*FORK, (["x", "y"], "j"), ("j", END), ("person", END), x=agent).compile(InMemorySaver())
+    with pytest.raises(AgentStopped):
+        run(graph, {"q": "bad"}, THREAD)
+    before = {state.next: state.config for state in graph.get_state_history(THREAD)}
+    with pytest.raises(AgentStopped, match="its join 'j'"):
+        run(graph, None, before["person",])
+    assert run(graph, None, graph.update_state(before["x", "y"], {"q": "good"}))["log"] == ["y", "j"]
+
+
+@pytest.mark.filterwarnings("ignore:If .* stops")
 def test_a_skipped_join_stops_the_workflow_around_it(run):
     inner = joining(*FORK, (["x", "y"], "j"), on_stop=END).compile()
     step = {"agent": inner, "inputs": {"q": "q"}, "into": "a", "on_stop": "person"}

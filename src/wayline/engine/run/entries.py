@@ -197,6 +197,8 @@ class SkippedJoin(Entry):
     kind = "skipped"
     reason: str = ""
     """Empty once the join has run after all."""
+    checkpoint: str = ""
+    """The outermost graph's at the time. A fork from a later one inherits the entry."""
 
 
 class WeakModel(Entry):

@@ -14,7 +14,7 @@ from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.types import StateSnapshot
 
 from wayline.engine.run import internals
-from wayline.engine.run.entries import CallEnded, CallEntry, Entry, Forked, WeakModel, WriteBegan
+from wayline.engine.run.entries import CallEnded, CallEntry, Entry, Forked, SkippedJoin, WeakModel, WriteBegan
 from wayline.engine.run.graph_shape import GraphShape
 from wayline.engine.run.journal import FORMAT, Journal
 from wayline.engine.run.ledger import Line
@@ -69,6 +69,7 @@ async def begin_fork(
             if lineage.knows(origin, branch):
                 inherited.write(branch, line, origin.began(branch).owner)
         inherited.entries += origin.entries(WeakModel)[:1]
+        inherited.entries += [each for each in origin.entries(SkippedJoin) if each.checkpoint < checkpoint_of(old)]
     usage = old.values.get("usage") if isinstance(old.values, dict) else None
     version = origin.header.format if origin and origin.header else FORMAT  # which is that of its state
     carried = usage if isinstance(usage, Usage) else Usage()
