@@ -19,6 +19,7 @@ from wayline.engine.run import internals, snapshots, unknown_writes
 from wayline.engine.run.graph_shape import GraphShape
 from wayline.engine.run.packing_saver import packing
 from wayline.engine.run.restarts import ScratchSaver
+from wayline.engine.run.retrying import RetryFailed
 from wayline.engine.run.snapshots import streamed_values
 from wayline.engine.run.start import Invocation
 from wayline.engine.run.stopping import GRACE, stopping_together
@@ -100,6 +101,11 @@ class Graph(Displayed, internals.WrappingGraph):
         tools = sorted("some calls" if name == "*" else name for name in always | by_rule | own)
         return [*tools, "the plan"] if any(setup.approve_plan for setup in self.setups()) else tools
 
+    def only_reacts(self, node: str) -> bool:
+        """Whether a workflow's node is an agent that makes no plans."""
+        agent = self.agents.get(node)
+        return isinstance(agent, Graph) and not agent.is_workflow and "execute" not in agent.nodes
+
     def setups(self) -> list[Setup]:
         """Return the settings of every agent in this graph, at any depth."""
         own = self.setup.family() if self.setup else []
@@ -115,8 +121,10 @@ class Graph(Displayed, internals.WrappingGraph):
         return saver if isinstance(saver, ScratchSaver) else packing(saver)
 
     def _invocation(self, input: Any, config: RunnableConfig | None) -> Invocation:
-        if self.setup and input is not None and not isinstance(input, Command):
+        if self.setup and input is not None and not isinstance(input, Command | RetryFailed):
             input = checked_input(input, self.setup.given_plans, self.setup.extension.inputs)
+        if isinstance(input, RetryFailed):
+            self._thread(config or {})
         allow_stored_types(internals.checkpointer(config or {}, self.checkpointer), self._outputs)
         return Invocation(self, input, config)
 
@@ -221,6 +229,18 @@ class Graph(Displayed, internals.WrappingGraph):
     async def aresolve_write(self, config: RunnableConfig, key: str, *, happened: bool, result: Any = None) -> Write:
         """Do what `resolve_write` does, in async code."""
         return await run_async(unknown_writes.resolve(*self._thread(config), key, happened=happened, result=result))
+
+    def retry_failed(self, config: RunnableConfig, **kwargs: Any) -> Any:
+        """Run the thread's last program again, or a workflow's failed node, and return a result as `invoke` does.
+
+        Done writes give their stored results, reads are made afresh, and failed writes run under a new key.
+        `kwargs` are those of `invoke`, such as `context`.
+        """
+        return self.invoke(RetryFailed(), config, **kwargs)
+
+    async def aretry_failed(self, config: RunnableConfig, **kwargs: Any) -> Any:
+        """Do what `retry_failed` does, in async code."""
+        return await self.ainvoke(RetryFailed(), config, **kwargs)
 
     def _thread(self, config: RunnableConfig) -> tuple[BaseCheckpointSaver[Any], object]:
         """Return the checkpointer and the id of the thread that a config names."""

@@ -16,16 +16,17 @@ from wayline.engine.plans.checks import described, tools_in
 from wayline.engine.plans.fixed import NO_TASK
 from wayline.engine.plans.library import learn_from
 from wayline.engine.run import telemetry
-from wayline.engine.run.entries import Blocked, WeakModel
+from wayline.engine.run.entries import WeakModel
 from wayline.engine.run.ledger import in_doubt
+from wayline.engine.run.retrying import report_not_reached
 from wayline.engine.run.scope import Run, Scope
+from wayline.engine.run.unknown_writes import held_from_others_writes
 from wayline.engine.tools.results import tool_message
 from wayline.nodes.node import node_factory
 from wayline.state.errors import AuthorError
 from wayline.state.schema import AgentState, Progress
 from wayline.state.trace import Finished, Observation, Started
 from wayline.state.values import as_text, call_text, clip, plain
-from wayline.state.writes import Write
 
 M = TypeVar("M", AIMessage, HumanMessage, ToolMessage)
 HAS_ANSWER = "has_answer"
@@ -153,10 +154,12 @@ async def finish(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     writes = scope.run.ledger.writes() if scope.run.is_top_level else []
     if reason == "done" and scope.run.journal.get(WeakModel) and (refusal := refusal_in(state["trace"])):
         reason, detail = "failed", refusal
-    if unknown := _unknown_writes(scope.run, writes):
+    if unknown := in_doubt([*held_from_others_writes(scope.run), *writes]):
         calls = "; ".join(clip(call_text(write.tool, write.args), 200) for write in unknown[:5])
         doubt = f"Check whether this took effect: {calls}. (If a tool changes nothing, mark it read_only.)"
         reason, detail = ("failed", doubt) if reason == "done" else (reason, f"{detail} {doubt}")
+    if writes and (report := report_not_reached(scope, "", state["trace"])):
+        detail = f"{detail} {report}".strip()
     answer = state.get("answer") or f"There is no answer. {detail}"
     scope.run.show_answer(answer)
     await learn_from(setup, state, scope, reason, detail)
@@ -176,14 +179,6 @@ async def finish(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
         ended["ledger"] = writes
     unset = cast("AgentState", {key: value for key, value in _UNANSWERED.items() if key not in state})
     return {**unset, **ended, "messages": [with_results(with_id(message), state)], "outcome": "end"}
-
-
-def _unknown_writes(run: Run, own: list[Write]) -> list[Write]:
-    """Return what keeps a run from being done: its own unknown writes, and others' that it was held from repeating."""
-    doubts = run.ledger.whole.doubts() if run.is_top_level else {}
-    others = (line.write for branch, line in doubts.items() if not run.ledger.line(branch))
-    blocked = [write for write in others if run.journal.get(Blocked, f"{run.owner}:{write.key}")]
-    return in_doubt([*blocked, *own])
 
 
 def replacing_answer(state: AgentState, update: AgentState) -> AgentState:

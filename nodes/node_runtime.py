@@ -6,6 +6,7 @@ import asyncio
 import copy
 import inspect
 import threading
+import traceback
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import asynccontextmanager
@@ -21,6 +22,7 @@ from pydantic import BaseModel
 
 from wayline.engine.calls.chain import call_tool
 from wayline.engine.calls.repeats import reopen_if_failed
+from wayline.engine.calls.replay import Replay
 from wayline.engine.calls.request import ToolCall
 from wayline.engine.model.briefing import findings
 from wayline.engine.model.chain import ask, ask_json
@@ -34,13 +36,14 @@ from wayline.engine.run.ledger import Ledger
 from wayline.engine.run.meter import OutOfBudget
 from wayline.engine.run.reentry import branch_of_dropped_visit
 from wayline.engine.run.replies import Replies
+from wayline.engine.run.retrying import branch_to_call_in
 from wayline.engine.run.scope import Scope, StopSignal
 from wayline.engine.run.sync_async import Bridge, sleep
 from wayline.engine.tools.tool import Tool, Toolbox, rules_in
 from wayline.nodes.answers import read_output
 from wayline.nodes.guest import with_guests
 from wayline.state.calls import needs_checkpointer
-from wayline.state.errors import AuthorError, ToolError
+from wayline.state.errors import AuthorError, ResumeError, ToolError
 from wayline.state.schema import AgentState
 from wayline.state.values import as_text, call_text, choices, clip, digest, plain
 
@@ -95,20 +98,28 @@ class NodeRuntime:
         `tool` is a function, a LangChain tool, an agent, or the name of one of the graph's `tools`.
         A write that the run made before it was sent back is made once more only with `again`.
         """
-        return self._calls.wait("acall", self._calls.call(tool, args or {}, again))
+        return self._calls.wait("acall", self._calls.call(tool, args or {}, again, self._calls.patience()))
 
     async def acall(self, tool: AnyTool, args: Mapping[str, Any] | None = None, *, again: bool = False) -> Any:
         """Do what `call` does, in an async node."""
-        return await self._calls.bridge.wait_async(self._calls.call(tool, args or {}, again))
+        return await self._calls.bridge.wait_async(self._calls.call(tool, args or {}, again, self._calls.patience()))
 
 
 class NodeCalls:
     """The calls of one visit to a node. Each is a branch, named by what it asks and its count among equal calls."""
 
     def __init__(
-        self, node: str, scope: Scope, tools: Toolbox, setup: Setup | None, *, is_async: bool, may_use_reserve: bool
+        self,
+        node: str,
+        function: Callable[..., Any],
+        scope: Scope,
+        tools: Toolbox,
+        setup: Setup | None,
+        *,
+        is_async: bool,
+        may_use_reserve: bool,
     ) -> None:
-        self.node, self.scope, self.tools = node, scope, tools
+        self.node, self._function, self.scope, self.tools = node, function, scope, tools
         self.setup = setup
         """Of the agent that the node is in. None in a workflow."""
         self.bridge = Bridge()
@@ -119,8 +130,9 @@ class NodeCalls:
         self._counts: Counter[str] = Counter()
         self._under_way = 0
         self._stop = StopSignal(scope.run.stop)
+        self._replay = Replay(scope, f"The node {node!r}")
         self._halt: Exception | None = None
-        """A pause, or the end of the budget. It holds even if the function catches it."""
+        """A pause, a refused replay or the end of the budget. It holds even if the function catches it."""
 
     @asynccontextmanager
     async def opened(self, config: RunnableConfig) -> AsyncIterator[tuple[NodeRuntime, RunnableConfig]]:
@@ -138,6 +150,7 @@ class NodeCalls:
                     await self._settle()
                     raise
                 await self._settle()
+                self._replay.check()
         except (GraphBubbleUp, OutOfBudget):
             await replies.keep()
             raise
@@ -163,8 +176,16 @@ class NodeCalls:
         journal.ledgers = defaultdict(Ledger, {run.owner: others})
         return findings(cast("AgentState", run.live.began), replace(run, journal=journal), self.tools)
 
+    def patience(self) -> float:
+        """Return how long the caller's new write waits for other threads or tasks to replay the node's old ones."""
+        if not self._replay.is_behind:
+            return 0.0
+        code = getattr(inspect.unwrap(self._function), "__code__", None)
+        is_the_node_itself = any(frame.f_code is code for frame, _ in traceback.walk_stack(inspect.currentframe()))
+        return 0.25 if is_the_node_itself else 10.0
+
     def halt_on(self, error: BaseException | None) -> None:
-        if isinstance(error, GraphBubbleUp | OutOfBudget):
+        if isinstance(error, GraphBubbleUp | OutOfBudget | ResumeError):
             self._halt = self._halt or error
 
     def wait(self, async_twin: str, work: Coroutine[Any, Any, T]) -> T:
@@ -190,7 +211,7 @@ class NodeCalls:
             return await ask_json(scope, request, schema, lambda reply: read_output(output, reply.answer())[1])
 
         asked = digest("model", name_of(chosen), [(message.type, message.content) for message in messages])
-        text = await self._in_branch(asked, None, lambda scope: once(scope, reply))
+        text = await self._in_branch(asked, lambda scope: once(scope, reply))
         return output.model_validate_json(text) if output else text
 
     def _model(self, model: Model) -> LanguageModelLike:
@@ -226,7 +247,7 @@ class NodeCalls:
         approved = {*run.approve, *(name for name, _ in run.rules)}
         return with_guests(self.tools.only(()).plus({tool.name: tool}), approved)[tool.name]
 
-    async def call(self, which: AnyTool, args: Mapping[str, Any], again: bool) -> Any:
+    async def call(self, which: AnyTool, args: Mapping[str, Any], again: bool, patience: float) -> Any:
         tool = self._tool(which)
         name = which if isinstance(which, str) else tool.name
         tools = self.tools if isinstance(which, str) else self.tools.plus({name: tool})
@@ -237,7 +258,7 @@ class NodeCalls:
                 await self._replies.keep()
             asked = ToolCall(digest(scope.key)[:9], name, given, tools, again=again, feeds_code=True)
             if internals.attempt_of(self.scope.config) > 1:
-                await reopen_if_failed(scope, asked, self.scope.key)
+                await reopen_if_failed(branch_to_call_in(scope), asked, self.scope.key)
             call = await call_tool(_with_approval_of(tool, scope), asked)
             if call.status == "stopped":
                 raise OutOfBudget(call.value)
@@ -246,9 +267,12 @@ class NodeCalls:
                 raise ToolError(f"{problem} {_IF_HELD}" if call.status == "held" else problem.strip(), call.status)
             return call.value
 
-        return await self._in_branch(digest("tool", name, given), self.node, made)
+        return await self._in_branch(digest("tool", name, given), made, tool, patience)
 
-    async def _in_branch(self, key: str, label: str | None, work: Callable[[Scope], Awaitable[T]]) -> T:
+    async def _in_branch(
+        self, key: str, work: Callable[[Scope], Awaitable[T]], tool: Tool | None = None, patience: float = 0.0
+    ) -> T:
+        label = self.node if tool else None
         with self._lock:
             self._stop.check()
             if self._halt:
@@ -256,9 +280,11 @@ class NodeCalls:
             self._under_way += 1
             self._counts[key] += 1
             name = f"{key}:{self._counts[key]}"
+            self._replay.reach(name, tool)
         try:
-            return await work(branch_of_dropped_visit(self.scope, name, label) or self.scope.branch(name, label))
-        except (GraphBubbleUp, OutOfBudget) as halt:
+            dropped = branch_of_dropped_visit(self.scope, name, label)
+            return await work(dropped or self._replay.branch(self.scope, name, label, patience))
+        except (GraphBubbleUp, OutOfBudget, ResumeError) as halt:
             self.halt_on(halt)
             raise
         finally:

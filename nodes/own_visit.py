@@ -80,7 +80,13 @@ class PlacedNode:
     async def _call_function(self, setup: Setup, state: AgentState, scope: Scope) -> object:
         shown = {"answer": "", "plan": None, "results": {}, **scope.run.live.values(), "task": state["goal"]}
         calls = NodeCalls(
-            self.own.name, scope, setup.tools, setup, is_async=self.own.is_async, may_use_reserve=self.has_answer
+            self.own.name,
+            self.own.function,
+            scope,
+            setup.tools,
+            setup,
+            is_async=self.own.is_async,
+            may_use_reserve=self.has_answer,
         )
         function = self.own.function if self.own.is_async else as_part_of_run(self.own.function)
         async with calls.opened(scope.config) as (runtime, _):

@@ -15,11 +15,13 @@ from wayline.engine.plans.library import saved_plans
 from wayline.engine.plans.replanning import PriorWork, carried_over, work_of
 from wayline.engine.plans.steps import StepRunner, taken_whole
 from wayline.engine.plans.writing import PlannerTools, write_plan
+from wayline.engine.programs.restating import ModelReplies
 from wayline.engine.programs.running import ProgramRun
 from wayline.engine.run.branches import Schedule, ask_person, concurrency, once, run_all
 from wayline.engine.run.entries import CallEnded
 from wayline.engine.run.meter import OutOfBudget
 from wayline.engine.run.scope import Scope
+from wayline.engine.run.unknown_writes import held_from_others_writes
 from wayline.nodes.compaction import compacting
 from wayline.nodes.node import node_factory, stop
 from wayline.state.calls import Outcome
@@ -127,10 +129,12 @@ async def execute(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     for id in whole & results.keys():
         if steps[id].tool and results[id].shortened:  # it was read for a model, and a tool now needs it all
             del results[id]
-    program = ProgramRun(setup, plan, state, scope) if any(step.code for step in plan.steps) else None
+    may_write = not all(tool.policy.read_only for tool in setup.tools.values())
+    replies = ModelReplies(scope.run) if plan.program and may_write else None
+    program = ProgramRun(setup, plan, state, scope, replies) if any(step.code for step in plan.steps) else None
     early = early_reads(state, scope.run)
     repairs = setup.strategy.repair and not setup.keeps_to_plan(state["progress"])
-    runner = StepRunner(setup, state["goal"], results, program, whole, early, repairs)
+    runner = StepRunner(setup, state["goal"], results, program, whole, early, repairs, plan, replies)
     schedule = Schedule(plan.dependencies(), done=results)
     one_at_a_time = setup.strategy.replan == "always" and plan.program is None
 
@@ -173,7 +177,10 @@ async def review(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
         if result.status == "stopped":
             return stop("budget", result.value)
     if failed := [result for result in results.values() if result.status in _SETBACKS]:
-        return replan_or_stop(setup, state, " ".join(_setback(plan, result) for result in failed[:5]))
+        setback = " ".join(_setback(plan, result) for result in failed[:5])
+        if held_from_others_writes(scope.run):  # the planner was told of them, and only a person can settle them
+            return stop("failed", setback)
+        return replan_or_stop(setup, state, setback)
     for result in results.values():
         if result.code and result.code.replan is not None:
             why = f"The program asked for a new plan: {result.code.replan}"

@@ -14,6 +14,7 @@ from wayline.engine.run import internals
 from wayline.engine.run.live_state import Extension, LiveState, fields_of
 from wayline.engine.run.meter import OutOfBudget
 from wayline.engine.run.reentry import leave_open
+from wayline.engine.run.retrying import report_not_reached
 from wayline.engine.run.scope import RUN, Run, Scope
 from wayline.engine.run.stopping import as_part_of_run, in_node
 from wayline.engine.run.sync_async import DualRunnable, either
@@ -75,7 +76,9 @@ class WorkflowNode(DualRunnable):
     async def _visit(self, scope: Scope, state: Any, config: RunnableConfig) -> Returned:
         live = LiveState(fields_of(state), self.extension, scope.run.journal, scope.key, None)
         is_async = self.function is getattr(self.inner, "afunc", None)
-        calls = NodeCalls(self.node, scope.but(state=live), self.tools, None, is_async=is_async, may_use_reserve=True)
+        calls = NodeCalls(
+            self.node, self.function, scope.but(state=live), self.tools, None, is_async=is_async, may_use_reserve=True
+        )
         try:
             async with calls.opened(config) as (runtime, config):
                 given = dict.fromkeys(self._runtimes, runtime)
@@ -84,6 +87,7 @@ class WorkflowNode(DualRunnable):
             result: dict[str, object] = {"stop_reason": "budget", "stop_detail": str(error), "trace": scope.records}
             advice = await leave_open(scope)
             raise AgentStopped(f"{self.node!r} stopped with 'budget'. {error}", result, advice) from error
+        report_not_reached(scope, f"{scope.key}|branch:", scope.records)
         if live.for_parent():
             raise AuthorError(
                 f"A tool that {self.node!r} called returned a Command for the parent graph. "

@@ -78,8 +78,7 @@ class Failure(Compact):
 
     def like(self, write: Write) -> "Failure":
         """Return this failure with the doubt that the ledger has about a write."""
-        is_own_error = write.may_have_acted and write.status == "failed"
-        return replace(self, may_have_acted=write.may_have_acted, is_own_error=is_own_error)
+        return replace(self, may_have_acted=write.may_have_acted, is_own_error=write.is_own_error)
 
     def is_a(self, kind: type) -> bool:
         return _full_name(kind) in self.classes

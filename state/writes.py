@@ -27,14 +27,18 @@ class Write(Compact):
     seconds: float = 0.0
     asked: dict[str, Any] | None = None
     """The arguments that were asked for, if a person changed them."""
-    may_have_acted: bool = False
-    """Whether it gave no result and yet may have taken effect: it is `unknown`, or failed in the tool's own code."""
+    is_own_error: bool = False
+    """Whether it failed in the tool's own code, perhaps after it had acted."""
     key_since: float | None = None
     """When its key was first sent, if an earlier try sent it."""
 
     def __post_init__(self) -> None:
         self.path = tuple(self.path)  # checkpoints give back a list
-        self.may_have_acted = self.status == "unknown" or (self.status == "failed" and self.may_have_acted)
+
+    @property
+    def may_have_acted(self) -> bool:
+        """Whether it gave no result, and yet may have taken effect."""
+        return self.status == "unknown" or (self.status == "failed" and self.is_own_error)
 
     @property
     def counts(self) -> bool:

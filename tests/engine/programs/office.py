@@ -11,6 +11,10 @@ class Invoice(TypedDict):
     amount: int
 
 
+class Bounced(ValueError):
+    pass
+
+
 class Office:
     def __init__(self):
         self.sent, self.broken = [], set()
@@ -25,11 +29,12 @@ class Office:
             """Everyone."""
             return [{"name": "Ada", "age": 36}, {"name": "Bo", "age": 7}]
 
+        @ToolPolicy(fails_with=[Bounced])
         def mail(to: str) -> str:
             """Send a mail."""
             if to in self.broken:
                 self.broken.remove(to)
-                raise ValueError(f"{to} bounced")
+                raise Bounced(f"{to} bounced")
             self.sent.append(to)
             return f"sent to {to}"
 

@@ -35,7 +35,7 @@ class Desk:
             """Ping a bad service."""
             self.log.append(("flaky",))
             if self.log.count(("flaky",)) < 3:
-                raise ConnectionError("down")
+                raise ConnectionRefusedError("down")
             return "up"
 
         self.tools = [customer, refund, flaky]

@@ -20,6 +20,7 @@ from wayline.engine.run.entries import CallEnded, WriteBegan, WriteWithdrawn
 from wayline.engine.run.internals import root_checkpoint
 from wayline.engine.run.ledger import Line, intent_key, result_preview
 from wayline.engine.run.meter import TOOL_CALL, OutOfBudget
+from wayline.engine.run.retrying import branch_to_call_in
 from wayline.engine.run.scope import Scope, chain
 from wayline.engine.run.stopping import CallNotStarted, to_its_ending
 from wayline.state.calls import ToolResult
@@ -34,6 +35,14 @@ async def check(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
     if problem := call.tool.problems(call.args) if call.name in call.tools else call.tools.unknown(call.name):
         log_call(scope, call)
         return ToolResult("invalid", problem)
+    return await inner(scope, call)
+
+
+async def after_replay(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
+    """Hold a new write back until the resumed code around it has come to the writes that it made before."""
+    if scope.run.before_new_write and call.may_write and scope.run.ledger.line(scope.key) is None:
+        for catch_up in scope.run.before_new_write:
+            await catch_up()
     return await inner(scope, call)
 
 
@@ -106,7 +115,7 @@ def _ended(write: Write, result: ToolResult, tries: list[Write]) -> Write:
         return write
     is_unknown = result.why().is_unknown or any(each.status == "unknown" for each in tries)
     may_have_acted = result.why().may_have_acted or any(each.may_have_acted for each in tries)
-    return replace(write, status="unknown" if is_unknown else "failed", may_have_acted=may_have_acted)
+    return replace(write, status="unknown" if is_unknown else "failed", is_own_error=may_have_acted and not is_unknown)
 
 
 async def journaled(inner: CallTool, scope: Scope, call: ToolCall) -> Observation:
@@ -162,13 +171,16 @@ def observation_of(scope: Scope, call: ToolCall, result: ToolResult) -> Observat
     )
 
 
-_PLAIN = chain(check, judge_repeat, approve, keep_order, metered, enter_in_ledger, retry, end=invoke)
-_TRACED = chain(check, judge_repeat, approve, keep_order, metered, in_span, enter_in_ledger, retry, end=invoke)
+_DECIDING = check, judge_repeat, after_replay, approve, keep_order, metered
+_PLAIN = chain(*_DECIDING, enter_in_ledger, retry, end=invoke)
+_TRACED = chain(*_DECIDING, in_span, enter_in_ledger, retry, end=invoke)
 
 
 async def call_tool(scope: Scope, call: ToolCall) -> Observation:
     """Make the call once, in a branch of its own. Whatever the tool does wrong becomes the observation."""
     run = scope.run
+    if run.journal.retried_at and not call.is_by_react:
+        scope = branch_to_call_in(scope)
     first = [edit_for_fork] if run.restarted else []
     if run.tool_wrappers and call.history:  # middleware must not ask about a call that is reused
         first.append(judge_repeat)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from wayline.engine.run.ledger import Line
@@ -39,6 +39,8 @@ class Earlier:
     has_value: bool = True
     step: str | None = None
     """Its id, if it is a step of the plan that is being replaced."""
+    stands_alone: bool = True
+    """Whether other calls of its own tool cannot change its result. See `stands_alone`."""
 
     @classmethod
     def of_call(cls, call: Observation, tools: Toolbox) -> Earlier:
@@ -49,9 +51,22 @@ class Earlier:
     def of_write(cls, line: Line, tools: Toolbox) -> Earlier:
         write, call = line.write, line.call
         names = {identity_in(tools, write.tool, args) for args in (write.args, write.asked) if args is not None}
+        own = cls(write.tool, names, None, write.number, writes={write.number})
+        own.stands_alone = stands_alone(tools, write.tool)
         if call is None:  # another node of a plain `StateGraph` made it, and the state has only its line
-            return cls(write.tool, names, None, write.number, writes={write.number}, has_value=False)
-        return cls(write.tool, names, call.value, call.writes_seen, call.writes_beside, {write.number})
+            return replace(own, has_value=False)
+        return replace(own, value=call.value, writes_seen=call.writes_seen, writes_beside=call.writes_beside)
+
+    @property
+    def place(self) -> int:
+        """Its place among the writes."""
+        return min(self.writes, default=self.writes_seen)
+
+    def is_changed_by(self, tool: str | None, write: int | None = None, *, is_ignored: bool = False) -> bool:
+        """Whether a write of this tool could change what it gives: a new one, or the earlier one with this number."""
+        if tool != self.tool:
+            return write is None or self.has_missed(write)
+        return not (self.stands_alone or is_ignored) and (write is None or write > self.place)
 
     def has_missed(self, write: int) -> bool:
         """Whether the write with this number had not ended when it began, and so may have changed what it gives."""
@@ -63,8 +78,17 @@ def identity_in(tools: Toolbox, tool: str, args: dict[str, Any]) -> str:
     return tools[tool].identity(args) if tool in tools else digest(tool, args)
 
 
+def stands_alone(tools: Toolbox, name: str | None) -> bool:
+    """Whether calls of a tool leave each other's results as they are.
+
+    Reads do, and so do writes with an `identity` or a key, which give a receipt. A tool such as a shell does not.
+    """
+    tool = tools.get(name or "")
+    return tool is None or not tool.may_write or tool.takes_key or tool.policy.identity is not None
+
+
 class History:
-    """Follows one new plan. Calls of one tool are all reads or all writes, so they never make each other stale."""
+    """Follows one new plan."""
 
     def __init__(
         self,
@@ -86,8 +110,10 @@ class History:
         self._reads = {name: read for read in reversed(list(reads)) for name in read.names}
         self._unclear = unclear
         self._claimed: set[Earlier] = set()
-        self._reused: dict[str | None, Earlier] = {}
-        """For each tool, the first write that has been restated since the last new one."""
+        self._reused: dict[tuple[str | None, bool], Earlier] = {}
+        """The first write that has been restated since the last new one, by its tool and whether it is ignored."""
+        self._latest: dict[str | None, Earlier] = {}
+        """For each tool, the latest of the writes that have been restated."""
         self._new: set[str] = set()
         """The tools of the new writes."""
         self._changed_from = float("inf")
@@ -105,37 +131,39 @@ class History:
         free = list(filter(self.is_free, self.alike(names)))
         return next((each for each in free if step and each.step == step), free[0] if free else None)
 
-    def may_reuse(self, twin: Earlier, after: Iterable[Earlier | str | None] | None = None) -> bool:
+    def may_reuse(
+        self, twin: Earlier, after: Iterable[Earlier | str | None] | None = None, *, is_ignored: bool = False
+    ) -> bool:
         """Whether nothing that the new plan does first could have changed the result.
 
         `after` is what it does first: earlier work that it restates, and the tools of new work. By default, that is
-        the new writes so far.
+        all its writes so far.
         """
-        for other in self._new if after is None else after:
-            if not isinstance(other, Earlier):
-                if other != twin.tool:
-                    return False
-            elif other.tool != twin.tool and any(map(twin.has_missed, other.writes)):
+        if after is None:
+            after = self._new if is_ignored else [*self._new, *self._latest.values()]
+        for other in after:
+            writes = [(other.tool, n) for n in other.writes] if isinstance(other, Earlier) else [(other, None)]
+            if any(twin.is_changed_by(tool, number, is_ignored=is_ignored) for tool, number in writes):
                 return False
-        place = min(twin.writes, default=twin.writes_seen)
-        return twin.has_value and twin.tool not in self._unclear and place < self._changed_from
+        return twin.has_value and twin.tool not in self._unclear and twin.place < self._changed_from
 
-    def claim(self, twin: Earlier) -> None:
+    def claim(self, twin: Earlier, *, is_ignored: bool = False) -> None:
         """Note that the new plan has been given this result."""
         self._claimed.add(twin)
         for number in twin.writes:
             self._skipped.pop(number, None)
-            self._reused.setdefault(twin.tool, twin)
+            self._reused.setdefault((twin.tool, is_ignored), twin)
+            self._latest[twin.tool] = max(twin, self._latest.get(twin.tool, twin), key=lambda each: each.place)
 
-    def skipped_after(self, twin: Earlier) -> Write | None:
+    def skipped_after(self, twin: Earlier, *, is_ignored: bool = False) -> Write | None:
         """Return a write that came after this result, and that the new plan has not restated."""
-        later = (write for number, write in self._skipped.items() if twin.has_missed(number))
-        return next((write for write in later if write.tool != twin.tool), None)
+        later = (w for w in self._skipped.values() if twin.is_changed_by(w.tool, w.number, is_ignored=is_ignored))
+        return next(later, None)
 
     def outdated(self) -> str:
         """Say why a program may neither write nor end: it holds a result that a write which it skipped came after."""
-        for twin in list(self._reused.values()):
-            if skipped := self.skipped_after(twin):
+        for (_, is_ignored), twin in list(self._reused.items()):
+            if skipped := self.skipped_after(twin, is_ignored=is_ignored):
                 used = self._writes[min(twin.writes)]
                 made, since = (clip(call_text(write.tool, write.args), 300) for write in (used, skipped))
                 return f"{made} was already made, and its result may be out of date after {since}. {AGAIN_FIX}"

@@ -34,6 +34,8 @@ class Reuse:
     """The call does not run, and ends as an earlier one did."""
 
     result: ToolResult
+    args: dict[str, Any] | None = None
+    """The arguments that the earlier call ran with."""
     restates: Earlier | None = None
 
 
@@ -68,6 +70,7 @@ def decide(scope: Scope, call: ToolCall) -> Proceed | Reuse | Hold | Ask:
         or _restated(run, call)
         or _may_have_acted(scope, call)
         or _made_in_this_task(run, call)
+        or _made_before_retry(run, call)
         or (None if call.again or is_meant else _already_made(call, made))
         or _needs_a_person(scope, call, same, is_meant)
         or Proceed(is_meant)
@@ -83,9 +86,11 @@ async def judge_repeat(inner: CallTool, scope: Scope, call: ToolCall) -> ToolRes
                 call = replace(call, history=None, again=call.again or decision.is_meant, must_ask=reason)
             return await inner(scope, call)
         case Reuse(restates=Earlier() as earlier) if call.history:
-            call.history.claim(earlier)
+            call.history.claim(earlier, is_ignored=call.is_ignored)
             shown = clip(call_text(call.name, call.args), 200)
             scope.log(Repair(text=f"Kept the earlier result of {shown}, and did not run it again."))
+        case Reuse(args=dict() as args):
+            log_call(scope, replace(call, args=args))
         case Hold(result=ToolResult(write=Write() as write)):
             scope.run.ledger.put(scope.key, Line(write, has_ended=True))
             log_call(scope, replace(call, args=write.args), write.at)
@@ -132,7 +137,8 @@ def open_intents(run: Run, call: ToolCall) -> list[Write]:
         *_doubts_about(run, call),
         *_failed_tries(ledger, ledger.same_call(call.name, call.tool.identity, call.args)),
     ]
-    return _failed_tries(ledger, own) + [write for write in tries if _is_same_write(call, write)]
+    found = _failed_tries(ledger, own) + [write for write in tries if _is_same_write(call, write)]
+    return [write for write in found if not _is_given_up(run, call, write)]
 
 
 # The rules
@@ -161,7 +167,7 @@ def _restated(run: Run, call: ToolCall) -> Reuse | Hold | None:
         return None
     shown = clip(call_text(call.name, call.args), 300)
     if not call.again and (earlier := history.twin({call.tool.identity(call.args)})):
-        if history.may_reuse(earlier):
+        if history.may_reuse(earlier, is_ignored=call.is_ignored):
             return Reuse(ToolResult("done", earlier.value, restated=True), restates=earlier)
         if earlier.writes:
             return _held(f"{shown} was already made, so it was not run. {AGAIN_FIX}")
@@ -207,6 +213,16 @@ def _made_in_this_task(run: Run, call: ToolCall) -> Hold | None:
     return None
 
 
+def _made_before_retry(run: Run, call: ToolCall) -> Reuse | None:
+    """After `retry_failed`, give a write the result of a done one with its `identity`, whatever else has changed."""
+    if not (run.journal.retried_at and call.may_write and call.tool.policy.identity is not None) or call.again:
+        return None
+    for line in run.ledger.same_call(call.name, call.tool.identity, call.args):
+        if line.call and line.write.status == "done" and _is_same_write(call, line.write):
+            return Reuse(ToolResult("done", line.call.value), line.write.args)
+    return None
+
+
 def _already_made(call: ToolCall, made: list[Line]) -> Hold | None:
     """Hold a write that succeeded before the setback. Once told of each success, the caller may make it again."""
     made = [line for line in made if call.asked is None or _is_same_write(call, line.write)]
@@ -227,6 +243,9 @@ def _needs_a_person(scope: Scope, call: ToolCall, same: list[Line], is_meant: bo
     journal, reasons = scope.run.journal, []
     if reason := why_fork_asks(scope, call):
         reasons.append(reason)
+    if call.tool.policy.identity is None and (made := [w for w in scope.run.may_stand_for if w.tool == call.name]):
+        calls = "\n".join(clip(str(write), 500) for write in made[:20])
+        reasons.append(f"This call is new in the retry. It may be one that was already made, in other words:\n{calls}")
     if earlier := journal.get(Declined, call.tool.fingerprint(call.args)):
         is_rejected = earlier.decision["type"] == "reject"
         if is_rejected and not scope.has_asked:
@@ -248,7 +267,13 @@ def _doubts_about(run: Run, call: ToolCall) -> list[Write]:
     if whole.all_went_as_asked or not call.may_write:
         return []
     tries = _failed_tries(whole, whole.same_call(call.name, call.tool.identity, call.args))
-    return sorted((write for write in tries if write.may_have_acted), key=lambda write: write.status != "unknown")
+    doubts = (write for write in tries if write.may_have_acted and not _is_given_up(run, call, write))
+    return sorted(doubts, key=lambda write: write.status != "unknown")
+
+
+def _is_given_up(run: Run, call: ToolCall, write: Write) -> bool:
+    """Whether a person, by calling `retry_failed`, has asked for this failed write to be made anew."""
+    return write.key in run.journal.given_up and not call.is_by_react
 
 
 def _failed_tries(ledger: Ledger, lines: list[Line]) -> list[Write]:

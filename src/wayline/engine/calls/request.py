@@ -39,6 +39,8 @@ class ToolCall:
     """Whether a model chose it turn by turn, as opposed to a plan or a node that spells its calls out."""
     history: History | None = None
     """For a program after a setback: the earlier calls that it may restate."""
+    is_ignored: bool = False
+    """In such a program, whether nothing looks at its result."""
     must_ask: str = ""
     """Why a person must approve it, whatever the rules say."""
     asked: dict[str, Any] | None = None

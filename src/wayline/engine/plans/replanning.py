@@ -10,7 +10,7 @@ from collections.abc import Container
 from dataclasses import dataclass, replace
 from typing import Any
 
-from wayline.engine.calls.history import Earlier, History, identity_in
+from wayline.engine.calls.history import Earlier, History, identity_in, stands_alone
 from wayline.engine.model.briefing import calls_of, planned_call, this_attempt
 from wayline.engine.run.ledger import Line
 from wayline.engine.run.scope import Run
@@ -99,6 +99,7 @@ class PriorWork:
         if planned := planned_call(result.step, self.results, self.tools):
             names.add(identity_in(self.tools, *planned))
         step = Earlier(result.step.tool, names, result.value, result.writes_seen, result.writes_beside, step=id)
+        step.stands_alone = stands_alone(self.tools, step.tool)
         for same in filter(None, (writes.get(name) for name in ran)):
             own = next((each for each, write in same.items() if write.number >= result.writes_seen), list(same)[-1])
             del same[own]

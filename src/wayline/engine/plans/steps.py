@@ -9,7 +9,9 @@ from wayline.engine.model.briefing import paragraphs, report
 from wayline.engine.model.dialects.protocols import dialect_for
 from wayline.engine.model.setup import Setup
 from wayline.engine.plans.early_reads import take_over
+from wayline.engine.programs.restating import ModelReplies, keep_reply
 from wayline.engine.programs.running import ProgramRun
+from wayline.engine.programs.verbs import TEXT
 from wayline.engine.run.branches import after_setback, once
 from wayline.engine.run.child import run_agent
 from wayline.engine.run.scope import Scope
@@ -46,6 +48,8 @@ class StepRunner:
     whole: set[str]
     early: dict[str, tuple[str, float]]
     repairs: bool
+    plan: Plan
+    replies: ModelReplies | None
 
     def __post_init__(self) -> None:
         self.values = {id: result.value for id, result in self.results.items()}
@@ -57,6 +61,8 @@ class StepRunner:
             return await self._tool_step(scope, step, step.tool)
         text = self._with_inputs(step)
         if step.prompt:
+            if self.replies:
+                await keep_reply(scope, self._reply_name(self.replies, step))
             dialect = dialect_for(self.setup, "executor")
             return Outcome("done", await once(scope, lambda own: dialect.llm_step(own, text)))
         if step.agent:
@@ -64,6 +70,12 @@ class StepRunner:
                 await call_tool(scope, ToolCall(step.id, step.agent, {"task": text}, self.setup.tools))
             )
         return await self._goal_step(scope, step, text)
+
+    def _reply_name(self, replies: ModelReplies, step: Step) -> str:
+        """Return the name that a program's `llm()` step would have as a call in code."""
+        alike = [other.id for other in self.plan.steps if other.prompt == step.prompt]
+        text = as_text(resolve(step.prompt, self.values))
+        return replies.name(text, [TEXT], alike.index(step.id) + 1 if len(alike) > 1 else None)
 
     def _with_inputs(self, step: Step) -> str:
         """Return a step's text with references filled in, and the results of the other steps that it waits for."""

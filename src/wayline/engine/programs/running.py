@@ -11,13 +11,14 @@ from pydantic_monty import MontyCrashedError, MontyError, MontyRuntimeError, Mon
 
 from wayline.engine.calls.chain import call_tool
 from wayline.engine.calls.history import Earlier, History
+from wayline.engine.calls.replay import Replay
 from wayline.engine.calls.request import ToolCall
-from wayline.engine.model.briefing import plans_in
 from wayline.engine.model.setup import Setup
 from wayline.engine.programs import language
-from wayline.engine.programs.checks import names_of, outline, outlines
+from wayline.engine.programs.checks import outline, outlines
 from wayline.engine.programs.cleanup import Cleanup
 from wayline.engine.programs.language import PREFIX
+from wayline.engine.programs.restating import ModelReplies, history_for, keep_reply, moment_for
 from wayline.engine.programs.rewriting import rewritten
 from wayline.engine.programs.sandbox import MEMORY, MOST_CALLS, MOST_PRINTED, SECONDS, Sandbox, brought_out, survives
 from wayline.engine.programs.verbs import VERBS
@@ -56,6 +57,10 @@ class _Call:
     branch: str = ""
     is_meant: bool = False
     """Whether it is to run although the run has made it before."""
+    is_ignored: bool = False
+    """Whether nothing looks at its result."""
+    reply_name: str = ""
+    """For a call of the model, its name among the `ModelReplies`."""
     answer: Answer | None = None
     """Set if the answer is known without making the call."""
     is_cleanup: bool = False
@@ -65,8 +70,17 @@ class _Call:
 class ProgramCalls:
     """The calls of one code step. `seen` gathers what they say about it."""
 
-    def __init__(self, setup: Setup, scope: Scope, history: History | None, made_before: int, cleanup: Cleanup) -> None:
-        self.setup, self.scope, self.history, self.made = setup, scope, history, made_before
+    def __init__(
+        self,
+        setup: Setup,
+        scope: Scope,
+        history: History | None,
+        replies: ModelReplies | None,
+        made_before: int,
+        cleanup: Cleanup,
+    ) -> None:
+        self.setup, self.scope, self.history, self.replies, self.made = setup, scope, history, replies, made_before
+        self.replay = Replay(scope, "The program")
         self.stop: Halt | None = None
         """Set once the budget has refused a call. From then on, only `finally` blocks make any."""
         self.refused_cleanup: Halt | None = None
@@ -92,16 +106,17 @@ class ProgramCalls:
         calls = {str(number): self._read(*request) for number, request in enumerate(requests)}
         if len(calls) == 1:
             return [await self._make(calls["0"])]
-        answers = {key: await self._make(call) for key, call in calls.items() if self._may_restate(call)}
+        twins = {key: twin.place for key, call in calls.items() if (twin := self._twin(call))}
+        answers = {key: await self._make(calls[key]) for key in sorted(twins, key=twins.__getitem__)}
         rest = Schedule({key: [] for key in calls if key not in answers})
         limit = concurrency(self.scope.config, self.setup.concurrency)
         await run_all(rest, limit, lambda key: self._make(calls[key]), answers.__setitem__)
         return [answers[key] for key in calls]
 
-    def _may_restate(self, call: _Call) -> bool:
-        """Whether a call may repeat an earlier write. Those go first and in order, so that no race gets one held."""
+    def _twin(self, call: _Call) -> Earlier | None:
+        """Return the write that a call may restate. Such calls go first, in the old order, so no race gets one held."""
         tool = self.setup.tools.get(call.name)
-        return bool(self.history and tool and not call.is_meant and self.history.twin({tool.identity(call.args)}))
+        return self.history.twin({tool.identity(call.args)}) if self.history and tool and not call.is_meant else None
 
     def _read(
         self, line: int, name: str, args: list[Any], kwargs: dict[str, Any], is_ignored: bool, is_cleanup: bool
@@ -125,7 +140,10 @@ class ProgramCalls:
         same = digest(call.name, call.args)
         self._occurrences[same] += 1
         after_stop = f" after {self.made}" if self.stop else ""  # a run that goes on must not get these results later
-        return replace(call, branch=f"{same}:{self._occurrences[same]}{after_stop}", is_cleanup=is_cleanup)
+        branch = f"{same}:{self._occurrences[same]}{after_stop}"
+        self.replay.reach(branch, self.setup.tools.get(call.name), is_agent=call.name == ":react")
+        reply_name = self.replies.name(**call.args) if self.replies and call.name == ":llm" else ""
+        return replace(call, branch=branch, is_ignored=is_ignored, reply_name=reply_name, is_cleanup=is_cleanup)
 
     def _bound(self, line: int, name: str, args: list[Any], kwargs: dict[str, Any]) -> _Call:
         """Return the call with its arguments by name. Raises `TypeError` if they do not fit."""
@@ -148,7 +166,8 @@ class ProgramCalls:
             return await self._run_verb(scope, call)
         id = f"{self.scope.run.path[-1]}.{call.number}"
         made = ToolCall(id, call.name, call.args, self.setup.tools, call.is_meant, call.line, history=self.history)
-        ended = await call_tool(scope.branch(call.branch), made)
+        made = replace(made, is_ignored=True) if call.is_ignored and self.history else made
+        ended = await call_tool(self.replay.branch(scope, call.branch), made)
         is_stood_in_for = ended.decision == BY_MIDDLEWARE and not ended.read_only
         self.seen.changed |= ended.decision in ("edit", "respond") or is_stood_in_for
         if ended.status in ("stopped", "held"):
@@ -169,9 +188,12 @@ class ProgramCalls:
             if problem := self.history.outdated():
                 raise Halt("held", problem, call.line)
             self.history.note_write(call.name)
-        path = [f"{verb.name} {call.number}"] if verb.effect == "writes" else []  # its own calls are traced under it
+        label = f"{verb.name} {call.number}" if verb.effect == "writes" else None  # its own calls are traced under it
+        scope = self.replay.branch(scope, call.branch, label)
+        if call.reply_name:
+            await keep_reply(scope, call.reply_name)
         try:
-            outcome = await verb.run(self.setup, scope.branch(call.branch, *path), **call.args)
+            outcome = await verb.run(self.setup, scope, **call.args)
         except OutOfBudget as error:
             outcome = Outcome("stopped", str(error))
         except ReplyError as error:
@@ -205,47 +227,26 @@ _LIMITS: dict[type[BaseException], str] = {
 class ProgramRun:
     """One run of a program. After a resume its code steps run again, on the results in the journal."""
 
-    def __init__(self, setup: Setup, plan: Plan, state: AgentState, scope: Scope) -> None:
+    def __init__(self, setup: Setup, plan: Plan, state: AgentState, scope: Scope, replies: ModelReplies | None) -> None:
         assert plan.program is not None
         self.setup, self.program, self.task = setup, read_program(plan.program), state["goal"]
         self._last = [step.id for step in plan.steps if step.code][-1]
         self._given = frozenset(name for step in plan.steps if step.code for name in step.args)
-        plans = plans_in(state, scope.run.path)
         seconds = scope.run.meter.seconds_left()
         if seconds is not None and any(getattr(node, "finalbody", None) for node in walk(self.program.body)):
             seconds = None  # a session that runs out of time is lost, and its `finally` with it
-        self._sandbox = Sandbox(plans[-1].at if plans else 0.0, seconds)
+        self._sandbox = Sandbox(*moment_for(state, scope.run), seconds)
         self._cleanup = Cleanup(scope, is_given=setup.is_given(plan))
-        replaced = plans[-2].plan if len(plans) > 1 and plans[-1].reason else None
-        self._history = self._history_for(plan, replaced, state, scope.run)
+        self._history, self._replies = history_for(plan, state, scope.run, setup.tools), replies
         self._lines: dict[str, dict[int, int]] = {}
         """For each source that the sandbox was given, the program's line by its own."""
         self._made, self._printed = 0, 0
-
-    def _history_for(self, plan: Plan, replaced: Plan | None, state: AgentState, run: Run) -> History | None:
-        """Return what this program may restate: earlier writes, and calls that a person answered in their place."""
-        calls = [r for r in state["trace"] if isinstance(r, Observation) and r.status == "done"]
-        responses = [call for call in calls if call.decision == "respond" and not call.read_only]
-        if not run.writes_before and not responses:
-            return None
-        tools, lines = self.setup.tools, [x for x in run.ledger.lines(run.writes_before) if x.write.status == "done"]
-        earlier = [*(Earlier.of_write(line, tools) for line in lines), *(Earlier.of_call(c, tools) for c in responses)]
-        # If a tool is called from fewer places than before, a call that is left could be any of the old ones.
-        fewer = Counter(self._tools_called(replaced)) - Counter(self._tools_called(plan)) if replaced else ()
-        reads = (Earlier.of_call(call, tools) for call in calls if call.read_only)
-        return History((line.write for line in lines), earlier, reads, fewer)
-
-    def _tools_called(self, plan: Plan) -> list[str]:
-        if plan.program is None:
-            return [step.tool for step in plan.steps if step.tool]
-        program = read_program(plan.program)
-        return [tool.name for tool in names_of(program, self.setup.tools).tools_in(program.body)]
 
     def close(self) -> None:
         self._sandbox.close()
 
     async def run(self, scope: Scope, step: Step, results: dict[str, Any]) -> Outcome:
-        calls = ProgramCalls(self.setup, scope, self._history, self._made, self._cleanup)
+        calls = ProgramCalls(self.setup, scope, self._history, self._replies, self._made, self._cleanup)
         seen, problem, has_raised = calls.seen, "", False
         status: StepStatus = "done"
         try:
@@ -263,6 +264,8 @@ class ProgramRun:
             has_raised = True
         if calls.stop and status == "done":
             status = "stopped"
+        if status != "stopped":
+            calls.replay.check()
         self._made = calls.made
         try:
             answer = await self._collect(seen, has_raised, is_over=status != "done" or step.id == self._last)

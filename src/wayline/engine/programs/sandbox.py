@@ -48,8 +48,9 @@ def _pool(process: int) -> Monty:
 class Sandbox:
     """A session. `start` and `resume` return the calls that the code waits for, or None once it has ended."""
 
-    def __init__(self, now: float, seconds: float | None) -> None:
-        self._now, self._seconds = now, SECONDS if seconds is None else max(0.01, min(seconds, SECONDS))
+    def __init__(self, seed: float, now: datetime, seconds: float | None) -> None:
+        self._seed, self._now = seed, now
+        self._seconds = SECONDS if seconds is None else max(0.01, min(seconds, SECONDS))
         self._stack = ExitStack()
         self._session: MontySession | None = None
         self._waiting: FunctionSnapshot | None = None
@@ -111,9 +112,9 @@ class Sandbox:
         checkout = pool.checkout(
             limits={"max_feed_duration_secs": self._seconds, "max_memory": MEMORY, "max_suspensions": 2 * MOST_CALLS},
             os_policy={
-                "datetime": datetime.fromtimestamp(self._now).astimezone(),
+                "datetime": self._now,
                 "sleep": "zero",
-                "random_start": {"seed": self._now},
+                "random_start": {"seed": self._seed},
             },
             assert_message_annotations=False,
         )

@@ -30,7 +30,7 @@ from wayline.state.strategy import Strategy
 from wayline.state.values import as_text, clip
 
 T = TypeVar("T")
-_TEXT = {"type": "string"}
+TEXT = {"type": "string"}
 _WORDS = {"yes": True, "true": True, "no": False, "false": False}
 
 
@@ -153,7 +153,7 @@ async def _ask_model(setup: Setup, scope: Scope, text: str, schema: list[dict[st
     (wanted,) = schema
 
     async def ask(own: Scope) -> Any:
-        if wanted == _TEXT:
+        if wanted == TEXT:
             return await dialect_for(setup, "executor").llm_step(own, text)
         wrapped = closed_object(value=wanted)
         rules = f"{setup.prompts.llm_step} {setup.prompts.llm_value}\n{as_text(wrapped)}"
@@ -201,7 +201,7 @@ VERBS = {
             is_allowed=lambda strategy: "llm" in strategy.steps,
             prompt_line=lambda prompts: prompts.program_llm,
             drawn_as="model",
-            arguments=lambda prompt, type=_TEXT: {"text": _text("llm", prompt), "schema": [type]},
+            arguments=lambda prompt, type=TEXT: {"text": _text("llm", prompt), "schema": [type]},
             run=_ask_model,
         ),
         Verb(

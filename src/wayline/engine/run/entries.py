@@ -67,6 +67,16 @@ class Result(Entry):
 
 
 @dataclass(kw_only=True)
+class Replied(Entry):
+    """Where a later program finds the reply to an `llm()` call. The key says what was asked, and for which time."""
+
+    kind = "replied"
+    branch: str
+    writes: int
+    """How many writes had been made by then."""
+
+
+@dataclass(kw_only=True)
 class CallEntry(Entry):
     """News of a tool call. The key is the call's branch. The ledger is made from these entries."""
 
@@ -269,6 +279,12 @@ class Reentered(Entry):
     kind = "reentered"
     dropped: list[str] = field(default_factory=list)
     """The ids of the tasks that had run after it."""
+
+
+class Retried(Entry):
+    """A person called `retry_failed`. Reads and failed calls from before this entry are made afresh."""
+
+    kind = "retried"
 
 
 @dataclass(kw_only=True)

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import itertools
 import threading
+import time
 import uuid
 from collections import defaultdict
 from collections.abc import Iterable
@@ -32,6 +33,7 @@ from wayline.engine.run.entries import (
     Question,
     Reentered,
     Resolved,
+    Retried,
     TryEnded,
     WriteBegan,
     WriteWithdrawn,
@@ -71,6 +73,8 @@ class Header:
     """From the thread's earlier tasks: the unknown writes, and those that a person has just checked."""
     has_branches: bool = False
     """Whether a `Forked` entry is to follow."""
+    utc_offset: float | None = None
+    """Of the time zone that its programs see, in seconds."""
 
 
 class Journal:
@@ -99,11 +103,17 @@ class Journal:
         """By owner. They are views of the entries."""
         self.rejected_tools: set[str] = set()
         """The tools of which a person has rejected a call."""
+        self.retried_at = 0
+        """The sequence number of the latest `retry_failed`."""
+        self.given_up: set[str] = set()
+        """The keys of the writes that had failed by then. A retry takes over none of them."""
         self._seq = 0
         self._by_class: dict[type, list[Entry]] = {}
         self._by_key: dict[tuple[type[Entry], str], list[Entry]] = {}
         self._writes: dict[str, CallEntry] = {}
         """By branch, the first entry of each write."""
+        self._below: dict[str, list[str]] = {}
+        """For each node and branch, the writes below it."""
         self._spent: dict[str, tuple[Usage, float]] = {}
 
     # Reading
@@ -140,6 +150,12 @@ class Journal:
         with self._lock:
             return {key: line for key, entry in self._writes.items() if (line := self.ledgers[entry.owner].line(key))}
 
+    def writes_below(self, place: str) -> dict[str, Write]:
+        """Return the writes at any depth below a node or a branch, by their own branches."""
+        with self._lock:
+            began = (self._writes[key] for key in self._below.get(place, ()) if key in self._writes)
+            return {entry.key: line.write for entry in began if (line := self.ledgers[entry.owner].line(entry.key))}
+
     def all_writes(self) -> list[Write]:
         return [line.write for line in self.lines().values()]
 
@@ -163,7 +179,8 @@ class Journal:
         if ended and ended.observation.status == "stopped":
             later = (entry.key for entry in self.entries(Reentered) if entry.seq > ended.seq)
             return None if branch.startswith(tuple(later)) else ended
-        return None if ended and checked and checked.reopens and checked.seq > ended.seq else ended
+        is_checked = ended and checked and checked.seq > ended.seq
+        return None if checked and is_checked and (checked.reopens or self.retried_at > checked.seq) else ended
 
     def unknown_writes(self) -> list[Write]:
         """Return the thread's writes of which it is not known whether they took effect, also from earlier tasks."""
@@ -258,6 +275,8 @@ class Journal:
             if isinstance(entry, WriteWithdrawn) and entry.key in self._writes:
                 self.ledgers[self._writes.pop(entry.key).owner].withdraw(entry.key)
             elif isinstance(entry, CallEntry) and entry.write:
+                if entry.key not in self._writes:
+                    self._index_write(entry.key)
                 ledger = self.ledgers[self._writes.setdefault(entry.key, entry).owner]
                 ledger.put(entry.key, Line.of(entry))
                 if isinstance(entry, CallEnded) and entry.write.status != "done":
@@ -265,8 +284,16 @@ class Journal:
             elif isinstance(entry, Resolved):
                 began = self._writes.get(entry.key)
                 (self.ledgers[began.owner] if began else self.whole).put(entry.key, Line.resolved(entry))
+            elif isinstance(entry, Retried):
+                self.retried_at = entry.seq
+                self.given_up = {write.key for write in self.all_writes() if write.status == "failed"}
             if isinstance(entry, CallEnded) and entry.observation.decision == "reject":
                 self.rejected_tools.add(entry.observation.tool)
+
+    def _index_write(self, key: str) -> None:
+        place = key
+        while place := place.rpartition("|")[0]:
+            self._below.setdefault(place, []).append(key)
 
     async def store(self, entry: Entry) -> None:
         """Write an entry under a random task id, since a checkpointer silently drops a second write under one id."""
@@ -278,7 +305,7 @@ class Journal:
 
     async def start(self, **header: Any) -> None:
         """Begin a new run, with no entries."""
-        self._reset(Header(**{"format": FORMAT, **header}))
+        self._reset(Header(**{"format": FORMAT, "utc_offset": time.localtime().tm_gmtoff, **header}))
         if self.saver:
             checkpoint = empty_checkpoint()
             versions = {"header": self.saver.get_next_version(None, None)}

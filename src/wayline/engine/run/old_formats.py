@@ -152,7 +152,7 @@ def _add_failure(call: Observation, write: Write | None) -> None:
         kind = TimeoutError if message.startswith(f"{call.tool} gave no result") else ERROR_BY_STATUS[call.status]
     call.failure = Failure.of(kind if isinstance(kind, type) else Exception, message)
     if write:
-        write.may_have_acted |= raised is not None and raised[1] != "ToolException"
+        write.is_own_error = write.status == "failed" and raised is not None and raised[1] != "ToolException"
         call.failure = call.failure.like(write)
 
 

@@ -4,7 +4,7 @@ This is no fork. The run keeps its journal, and the node its place there, so not
 """
 
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, cast
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple, copy_checkpoint, empty_checkpoint
@@ -73,6 +73,15 @@ async def _check_graph(
         raise GraphChanged([f"node {min(lost)} is gone, or has other joins"])
 
 
+async def ending_in(journal: Journal, config: RunnableConfig) -> str | None:
+    """Return the `stop_reason` of the graph in a config's namespace, if it has ended."""
+    saver = internals.checkpointer(config, journal.saver)
+    last = await _stored(saver, _newest(config)) if saver else None
+    if last is None or internals.triggered_nodes(last):
+        return None
+    return cast("str | None", last.checkpoint["channel_values"].get("stop_reason"))
+
+
 def _copy_of(old: CheckpointTuple) -> CheckpointTuple:
     """Return a copy of a checkpoint, as LangGraph's own `__copy__` would store it."""
     fresh, checkpoint = empty_checkpoint(), copy_checkpoint(old.checkpoint)
@@ -127,12 +136,10 @@ async def lift_halt(graph: RunnableGraph, run: Run, config: RunnableConfig) -> N
 
     Each graph inside does the same when its turn comes. So a team goes back in any case, and leaves it to its agent.
     """
-    journal, saver = run.journal, internals.checkpointer(config, run.journal.saver)
-    if saver is None or (halt := journal.get(Halted, internals.namespace(config))) is None:
+    journal = run.journal
+    if (halt := journal.get(Halted, internals.namespace(config))) is None:
         return
     if journal.get(CleanedUp, halt.place) or (halt.budgets == run.meter.budgets() and not graph.is_team):
         return
-    if (last := await _stored(saver, _newest(config))) is None or internals.triggered_nodes(last):
-        return
-    if last.checkpoint["channel_values"].get("stop_reason") == "budget":
+    if await ending_in(journal, config) == "budget":
         await reenter(graph, journal, config, [halt.place.rpartition("|")[2].rpartition(":")[0]])

@@ -22,6 +22,7 @@ from wayline.engine.run.sync_async import Job
 from wayline.state.calls import Approvals, Rule
 from wayline.state.trace import AnswerToken, Record
 from wayline.state.values import digest
+from wayline.state.writes import Write
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span
@@ -115,6 +116,10 @@ class Run:
     """How many writes had been made when whoever decides here took over, after a setback."""
     repairing: str | None = None
     """In a repair, the branch of the call that failed."""
+    before_new_write: tuple[Callable[[], Awaitable[None]], ...] = ()
+    """What a write waits for that is not in the journal, while the code around it is being replayed."""
+    may_stand_for: tuple[Write, ...] = ()
+    """After `retry_failed`, the done writes that this branch may be making again in other words."""
     given: Given = field(default_factory=Given)
     state: LiveState | None = None
     """That of the agent's node which is running. None outside any agent."""
@@ -207,9 +212,12 @@ class Scope:
         run = replace(self.run, **changes)
         return Scope(internals.patched(self.config, {RUN: run}), run, self.records, self.can_compact)
 
+    def branch_name(self, key: str) -> str:
+        return f"{self.key}|branch:{digest(key)[:16]}"
+
     def branch(self, key: str, label: str | None = None) -> Scope:
         """Return the scope of a part of this work, known by `key` whenever it starts. `label` extends the path."""
-        name = f"{self.key}|branch:{digest(key)[:16]}"
+        name = self.branch_name(key)
         config = internals.branch(self.config, name, self.run.journal.answers(name))
         path = (*self.run.path, label) if label else self.run.path
         return Scope(config, self.run, self.records).but(is_top_level=False, path=path)

@@ -24,6 +24,7 @@ from wayline.engine.run import (
     past_states,
     reentry,
     restarts,
+    retrying,
     snapshots,
     stopping,
     telemetry,
@@ -51,7 +52,8 @@ class Invocation:
     """Gives a graph its `Run`: a new one, a stored one, or a part of the one that it is nested in."""
 
     def __init__(self, graph: RunnableGraph, input: Any, config: RunnableConfig | None) -> None:
-        self.graph, self.input = graph, input
+        self._retries = isinstance(input, retrying.RetryFailed)
+        self.graph, self.input = graph, None if self._retries else input
         self._given, self._full = config or {}, internals.full_config(graph.config, config)
         self.reader = stopping.Reader()
         self._stop = StopSignal(stopping.outer_signal(self._full), self.reader.has_left)
@@ -92,8 +94,12 @@ class Invocation:
         self._full = internals.patched(internals.sharing_listener(self._full), {RUN: self.run})
         if saver and not run:  # LangGraph and the journal must know of the same large values
             self._full = internals.with_checkpointer(self._full, self.run.journal.saver)
-        if internals.is_resuming(self._full) if nested else self.input is None:
+        if self._retries:
+            await retrying.begin_retry(graph, self.run.journal, self._full)
+        elif internals.is_resuming(self._full) if nested else self.input is None:
             await reentry.lift_halt(graph, self.run, self._full)
+            if run and run.journal.retried_at:
+                await retrying.retry_inside(graph, self.run, self._full)
         if not graph.is_workflow and isinstance(self.input, dict):
             messages = await attachments.store_media(self.input["messages"], self.run.journal.stored)
             self.input = {**self.input, "messages": messages}
@@ -171,6 +177,8 @@ class Invocation:
         else:
             await self._claim_thread(saver)
             await self._open_thread(journal)
+        if journal.header is None and self._retries:
+            raise ResumeError("The thread has no run of this graph to retry. Check its thread_id.")
         if journal.header is None:
             await journal.start(
                 shape=self._shape if saver else [],

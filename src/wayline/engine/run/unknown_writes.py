@@ -11,10 +11,11 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, empty_checkpoint
 
 from wayline.engine.run import internals
-from wayline.engine.run.entries import CallEnded, Question, Resolved, WriteBegan
+from wayline.engine.run.entries import Blocked, CallEnded, Question, Resolved, WriteBegan
 from wayline.engine.run.journal import Journal, listed
 from wayline.engine.run.ledger import intent_key, result_preview
 from wayline.engine.run.locks import locked
+from wayline.engine.run.scope import Run
 from wayline.engine.run.sync_async import either
 from wayline.state.errors import AuthorError, ResumeError
 from wayline.state.values import clip, plain
@@ -90,6 +91,13 @@ def _in_register(config: RunnableConfig) -> RunnableConfig:
     return {"configurable": {"thread_id": str(config["configurable"]["thread_id"]), "checkpoint_ns": _REGISTER}}
 
 
+def held_from_others_writes(run: Run) -> list[Write]:
+    """Return the unknown writes of earlier tasks and other agents that this agent was held from repeating."""
+    doubts = run.ledger.whole.doubts() if run.is_top_level else {}
+    others = (line.write for branch, line in doubts.items() if not run.ledger.line(branch))
+    return [write for write in others if run.journal.get(Blocked, f"{run.owner}:{write.key}")]
+
+
 async def of_thread(saver: BaseCheckpointSaver[Any], thread: object) -> list[Write]:
     """Return a thread's unknown writes. One that is under way is among them."""
     return _unknown_in(await _runs_of(saver, thread))
@@ -122,7 +130,7 @@ async def _resolve(runs: list[Journal], key: str, *, happened: bool, result: obj
         raise ResumeError(f"No write of the thread under the key {clip(str(key), 80)!r} is in doubt. {others}")
     value = plain(result) if happened else _NOT_MADE
     for run, branch, line in doubts:
-        write = replace(line.write, status="done" if happened else "failed", may_have_acted=False)
+        write = replace(line.write, status="done" if happened else "failed", is_own_error=False)
         write.result = result_preview(value)
         await run.append(Resolved(key=branch, write=write, value=value, reopens=_nothing_rests_on(run, branch)))
     return write

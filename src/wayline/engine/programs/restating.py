@@ -1,0 +1,91 @@
+"""What a program that starts over after a setback is given, so that it asks for its earlier writes in the same words.
+
+That is the earlier writes' results, the replies of `llm()`, the time and the random values.
+"""
+
+from collections import Counter
+from datetime import datetime, timedelta, timezone
+
+from wayline.engine.calls.history import Earlier, History
+from wayline.engine.model.briefing import plans_in
+from wayline.engine.programs.checks import names_of
+from wayline.engine.run.entries import Replied, Result
+from wayline.engine.run.journal import FORMAT
+from wayline.engine.run.scope import Run, Scope
+from wayline.engine.tools.tool import Toolbox
+from wayline.state.plan import Plan
+from wayline.state.programs.text import read_program
+from wayline.state.schema import AgentState
+from wayline.state.trace import Observation, Planned
+from wayline.state.values import digest
+
+
+def history_for(plan: Plan, state: AgentState, run: Run, tools: Toolbox) -> History | None:
+    """Return what a program may restate: earlier writes, and calls that a person answered in their place."""
+    calls = [r for r in state["trace"] if isinstance(r, Observation) and r.status == "done"]
+    responses = [call for call in calls if call.decision == "respond" and not call.read_only]
+    if not run.writes_before and not responses:
+        return None
+    lines = [line for line in run.ledger.lines(run.writes_before) if line.write.status == "done"]
+    earlier = [*(Earlier.of_write(line, tools) for line in lines), *(Earlier.of_call(c, tools) for c in responses)]
+    plans = plans_in(state, run.path)
+    replaced = plans[-2].plan if len(plans) > 1 and plans[-1].reason else None
+    # If a tool is called from fewer places than before, a call that is left could be any of the old ones.
+    fewer = Counter(_tools_called(replaced, tools)) - Counter(_tools_called(plan, tools)) if replaced else ()
+    reads = (Earlier.of_call(call, tools) for call in calls if call.read_only)
+    return History((line.write for line in lines), earlier, reads, fewer)
+
+
+def _tools_called(plan: Plan, tools: Toolbox) -> list[str]:
+    if plan.program is None:
+        return [step.tool for step in plan.steps if step.tool]
+    program = read_program(plan.program)
+    return [tool.name for tool in names_of(program, tools).tools_in(program.body)]
+
+
+def moment_for(state: AgentState, run: Run) -> tuple[float, datetime]:
+    """Return a program's random seed and the time that it sees, in the time zone in which the run began.
+
+    Both are from when its plan was made, or the first plan that may have written.
+    """
+    header, at = run.journal.header, 0.0
+    is_pinned = header is None or header.format == FORMAT  # in earlier formats each plan had a moment of its own
+    for record in state["trace"]:
+        if isinstance(record, Planned) and record.path == run.path:
+            at = record.at
+        elif at and is_pinned and _may_have_written(record):
+            break
+    offset = header.utc_offset if header else None
+    zone = None if offset is None else timezone(timedelta(seconds=offset))
+    return at, datetime.fromtimestamp(at).astimezone(zone)
+
+
+def _may_have_written(record: object) -> bool:
+    if not isinstance(record, Observation) or record.read_only:
+        return False
+    return record.status == "done" or (record.failure is not None and record.failure.may_have_acted)
+
+
+class ModelReplies:
+    """The `llm()` calls of one program. Each is known by what it asks, and by its count among equal ones."""
+
+    def __init__(self, run: Run) -> None:
+        self._agent, self._counts = (run.owner, run.path), Counter[str]()
+
+    def name(self, text: str, schema: object, number: int | None = None) -> str:
+        """Count a call, and return its name in any program. Steps start in any order, so each gives its `number`."""
+        same = digest(self._agent, text.strip(), schema)
+        self._counts[same] += 1
+        return f"{same}:{number or self._counts[same]}"
+
+
+async def keep_reply(scope: Scope, name: str) -> None:
+    """Before a branch asks the model: give it an earlier program's reply, if that may have gone into a write."""
+    run, journal = scope.run, scope.run.journal
+    earlier = journal.get(Replied, name)
+    if journal.get(Result, scope.key) or (earlier and earlier.branch == scope.key):
+        return
+    if earlier and earlier.writes < run.writes_before and (reply := journal.get(Result, earlier.branch)):
+        await journal.append(Result(key=scope.key, value=reply.value))
+    else:
+        await journal.append(Replied(key=name, branch=scope.key, writes=run.ledger.count))
