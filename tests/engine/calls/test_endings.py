@@ -180,6 +180,18 @@ def test_the_next_task_is_told_and_has_a_ledger_of_its_own():
     assert (bank.paid, again["stop_reason"]) == (["a", "b"], "failed") and 'pay(to="a"' in again["stop_detail"]
 
 
+@pytest.mark.parametrize("program", [None, "answer = pay('a')"])
+def test_the_task_after_a_write_was_found_made_does_not_repeat_it_unasked(program):
+    bank = Bank()
+    bank.after["a"] = TimeoutError()
+    agent = bank.agent([PAY, "Unsure.", PAY, PAY], program)
+    [write] = agent.invoke("Pay.", THREAD)["ledger"]
+    agent.resolve_write(THREAD, write.key, happened=True, result="R1")
+    [question] = agent.invoke("Pay.", THREAD)["__interrupt__"]
+    assert "checked that it took effect" in question.value["description"] and bank.paid == ["a"]
+    assert program or "It gave: R1" in said(bank.model.requests[-1])
+
+
 def test_a_plan_that_repeats_an_earlier_tasks_unknown_write_is_not_replanned():
     bank = Bank()
     bank.after["a"] = TimeoutError()

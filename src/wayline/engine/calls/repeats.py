@@ -71,6 +71,7 @@ def decide(scope: Scope, call: ToolCall) -> Proceed | Reuse | Hold | Ask:
         or _may_have_acted(scope, call)
         or _made_in_this_task(run, call)
         or _made_before_retry(run, call)
+        or _found_to_be_made(run, call)
         or (None if call.again or is_meant else _already_made(call, made))
         or _needs_a_person(scope, call, same, is_meant)
         or Proceed(is_meant)
@@ -223,6 +224,18 @@ def _made_before_retry(run: Run, call: ToolCall) -> Reuse | None:
     return None
 
 
+def _found_to_be_made(run: Run, call: ToolCall) -> Hold | None:
+    """Hold ReAct once from a write that an earlier task left unknown, and that a person has since found made."""
+    if call.is_by_react and not call.times_held and (write := _checked_as_made(run, call)):
+        return _held(f"Not run, since a person has checked that this call was already made. It gave: {write.result}")
+    return None
+
+
+def _checked_as_made(run: Run, call: ToolCall) -> Write | None:
+    earlier = run.journal.header.earlier_writes if run.journal.header else ()
+    return next((w for w in earlier if w.status == "done" and w.tool == call.name and _is_same_write(call, w)), None)
+
+
 def _already_made(call: ToolCall, made: list[Line]) -> Hold | None:
     """Hold a write that succeeded before the setback. Once told of each success, the caller may make it again."""
     made = [line for line in made if call.asked is None or _is_same_write(call, line.write)]
@@ -246,6 +259,8 @@ def _needs_a_person(scope: Scope, call: ToolCall, same: list[Line], is_meant: bo
     if call.tool.policy.identity is None and (made := [w for w in scope.run.may_stand_for if w.tool == call.name]):
         calls = "\n".join(clip(str(write), 500) for write in made[:20])
         reasons.append(f"This call is new in the retry. It may be one that was already made, in other words:\n{calls}")
+    if _checked_as_made(scope.run, call):
+        reasons.append("An earlier task made this call and got no reply. A person has checked that it took effect.")
     if earlier := journal.get(Declined, call.tool.fingerprint(call.args)):
         is_rejected = earlier.decision["type"] == "reject"
         if is_rejected and not scope.has_asked:
