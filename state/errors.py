@@ -33,6 +33,9 @@ class ProviderError(WaylineError):
 class ResumeError(AuthorError):
     """A thread cannot be resumed as asked. It is left as it was."""
 
+    is_still_paused = False
+    """Whether a changed graph was refused before it did anything. A tool that invoked it counts as paused too."""
+
 
 class ToolError(WaylineError):
     """A call from your own node gave no result. `status` is `failed`, `invalid`, `rejected` or `held`."""

@@ -15,7 +15,6 @@ from wayline.engine.calls.repeats import judge_repeat, open_intents
 from wayline.engine.calls.request import CallTool, ToolCall, log_call
 from wayline.engine.run import clock, telemetry
 from wayline.engine.run.branches import attempt
-from wayline.engine.run.changed_graphs import GraphChanged
 from wayline.engine.run.entries import CallEnded, WriteBegan, WriteWithdrawn
 from wayline.engine.run.internals import root_checkpoint
 from wayline.engine.run.ledger import Line, intent_key, result_preview
@@ -24,6 +23,7 @@ from wayline.engine.run.retrying import branch_to_call_in
 from wayline.engine.run.scope import Scope, chain
 from wayline.engine.run.stopping import CallNotStarted, to_its_ending
 from wayline.state.calls import ToolResult
+from wayline.state.errors import ResumeError
 from wayline.state.trace import Call, Observation
 from wayline.state.values import plain
 from wayline.state.writes import Write
@@ -92,7 +92,8 @@ async def enter_in_ledger(inner: CallTool, scope: Scope, call: ToolCall) -> Tool
         result = await inner(scope, replace(call, key=write.key))
     except BaseException as error:
         never_ran = not has_started or (isinstance(error, CallNotStarted) and error.branch == scope.key)
-        if is_new and run.ledger.line(scope.key) and (never_ran or isinstance(error, GraphBubbleUp | GraphChanged)):
+        is_paused = isinstance(error, GraphBubbleUp) or (isinstance(error, ResumeError) and error.is_still_paused)
+        if is_new and run.ledger.line(scope.key) and (never_ran or is_paused):
             await run.journal.append(WriteWithdrawn(key=scope.key))
         raise
     write = _ended(write, result, [each for each in earlier if each.key == write.key])

@@ -26,16 +26,16 @@ from wayline.state.programs.text import Names, ToolOutline, read_program
 from wayline.state.values import counted, wire_name
 
 
-class GraphChanged(ResumeError):
-    """A graph that was paused has changed too much to go on. It did nothing, so it is still paused."""
-
-    def __init__(self, problems: list[str], writes: int = 0) -> None:
-        made = f"the {counted(writes, 'write')} that it has made" if writes else "what it has done"
-        super().__init__(
-            f"The graph has changed in a way that this run cannot follow: {'; '.join(problems[:4])}. "
-            "Undo that change, or use the earlier graph for this thread, and resume again. "
-            f"Do not send its task anew, since that would repeat {made}."
-        )
+def refusal(problems: list[str], writes: int = 0) -> ResumeError:
+    """Return the error for a graph that has changed too much for its run to go on."""
+    made = f"the {counted(writes, 'write')} that it has made" if writes else "what it has done"
+    error = ResumeError(
+        f"The graph has changed in a way that this run cannot follow: {'; '.join(problems[:4])}. "
+        "Undo that change, or use the earlier graph for this thread, and resume again. "
+        f"Do not send its task anew, since that would repeat {made}."
+    )
+    error.is_still_paused = True
+    return error
 
 
 def _last_shape(journal: Journal, place: str, checkpoint: str | None = None) -> GraphShape | None:
@@ -46,13 +46,13 @@ def _last_shape(journal: Journal, place: str, checkpoint: str | None = None) -> 
 
 
 async def check_shape(journal: Journal, config: RunnableConfig, now: GraphShape) -> None:
-    """Raise `GraphChanged` if a graph of this shape cannot go on from the config's checkpoint, or else the newest."""
+    """Raise `ResumeError` if a graph of this shape cannot go on from the config's checkpoint, or else the newest."""
     place = internals.namespace(config)
     checkpoint = config["configurable"].get("checkpoint_id") if not internals.is_nested(config) else None
     if (then := _last_shape(journal, place, checkpoint)) is None or then == now:
         return
     if problems := [each async for each in _Search(journal).problems(place, checkpoint, then, now)]:
-        raise GraphChanged(list(dict.fromkeys(problems)), sum(w.status != "failed" for w in journal.all_writes()))
+        raise refusal(list(dict.fromkeys(problems)), sum(w.status != "failed" for w in journal.all_writes()))
 
 
 async def note_shape(journal: Journal, config: RunnableConfig, now: GraphShape) -> None:
@@ -63,9 +63,9 @@ async def note_shape(journal: Journal, config: RunnableConfig, now: GraphShape) 
 
 
 def check_parents(config: RunnableConfig) -> None:
-    """Raise `GraphChanged` if a graph around this one, which may be anyone's, is starting a paused node afresh."""
+    """Raise `ResumeError` if a graph around this one, which may be anyone's, is starting a paused node afresh."""
     if node := internals.restarted_node(config):
-        raise GraphChanged([f"the paused node {node!r} has other joins than it had, or another paused node is gone"])
+        raise refusal([f"the paused node {node!r} has other joins than it had, or another paused node is gone"])
 
 
 class _Search:
@@ -84,9 +84,9 @@ class _Search:
         if saved is None or then == now:
             return
         pause = _Pause(self._journal, saved, then, now)
-        for problem in pause.problems():
+        for problem in (own := list(pause.problems())):
             yield problem
-        for node, task in pause.unfinished:
+        for node, task in () if own else pause.unfinished:
             inside = list(pause.graphs_run_by(node))
             for child in await self._children(task) if inside else ():
                 for suffix, before, after in inside:

@@ -11,7 +11,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple, copy
 from langgraph.types import PregelTask
 
 from wayline.engine.run import internals
-from wayline.engine.run.changed_graphs import GraphChanged, check_shape
+from wayline.engine.run.changed_graphs import check_shape, refusal
 from wayline.engine.run.entries import CleanedUp, Halted, Moved, Reentered
 from wayline.engine.run.journal import Journal
 from wayline.engine.run.scope import Run, Scope
@@ -65,12 +65,12 @@ async def reenter(graph: RunnableGraph, journal: Journal, config: RunnableConfig
 async def _check_graph(
     graph: RunnableGraph, journal: Journal, old: CheckpointTuple, tasks: Sequence[PregelTask]
 ) -> None:
-    """Raise `GraphChanged` if a deploy has left the graph unable to find the work after this checkpoint."""
+    """Raise `ResumeError` if a deploy has left the graph unable to find the work after this checkpoint."""
     await check_shape(journal, old.config, graph.shape())
     stored = {task for task, _, _ in old.pending_writes or ()} - {internals.NO_TASK}
     found = {task.name for task in tasks if task.id in stored}
     if stored - {task.id for task in tasks} and (lost := set(internals.triggered_nodes(old)) - found):
-        raise GraphChanged([f"node {min(lost)} is gone, or has other joins"])
+        raise refusal([f"node {min(lost)} is gone, or has other joins"])
 
 
 async def ending_in(journal: Journal, config: RunnableConfig) -> str | None:
