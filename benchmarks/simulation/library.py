@@ -5,12 +5,14 @@ import signal
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import aclosing, closing
+from contextlib import aclosing, closing, suppress
 from functools import partial
 from typing import Any
 
 import anyio
 from langgraph.config import get_stream_writer
+from langgraph.errors import GraphDrained, InvalidUpdateError
+from langgraph.runtime import RunControl
 from langgraph.types import Command
 
 from benchmarks.simulation.case import NEIGHBOUR
@@ -40,14 +42,14 @@ class LibraryClient:
         self.graph = build(self.link, deploy, is_async=self.is_async)
 
     def send(self, request: Request) -> Outcome:
-        self.link.stores = 0
+        self.link.stores, self.control = 0, RunControl()
         endings = self._race(request) if request.is_sent_twice else [self._attempt(request, self._offer)]
         self.world.settle()
         if self.link.is_cut:
             self.deploy(self.deployed)
             return self.look(is_cut_short=True)
         errors = [ending for ending in endings if isinstance(ending, BaseException)]
-        if errors and isinstance(errors[0], KeyboardInterrupt | asyncio.CancelledError):
+        if errors and isinstance(errors[0], KeyboardInterrupt | asyncio.CancelledError | GraphDrained):
             return self.look(is_cut_short=True)
         if errors or endings[0] is None or request.is_sent_twice:
             return self.look(errors=[(_class_of(error), str(error)) for error in errors])
@@ -70,6 +72,10 @@ class LibraryClient:
     def resolve_write(self, key: str, **finding: Any) -> None:
         self._ask("resolve_write", key, **finding)
 
+    def update_state(self, values: dict[str, Any]) -> None:
+        with suppress(InvalidUpdateError):  # LangGraph cannot tell which of several nodes to take it from
+            self._ask("update_state", values)
+
     def _ask(self, method: str, *args: Any, **options: Any) -> Any:
         with self.storage.opened(self.link) as saver:
             return getattr(self.graph.copy({"checkpointer": saver}), method)(self.config, *args, **options)
@@ -88,6 +94,8 @@ class LibraryClient:
 
     def _offer(self, stops: dict[str, Callable[[], object]]) -> None:
         stops = {**stops, "Ctrl-C": partial(signal.pthread_kill, threading.get_ident(), signal.SIGINT)}
+        if "batch" not in self.method:
+            stops["drain"] = self.control.request_drain
         self.world.interrupters |= {name: partial(self._stop, deliver) for name, deliver in stops.items()}
         if isinstance(self.storage, Memory):
             self.world.interrupters["kill"] = self._kill
@@ -124,10 +132,10 @@ class LibraryClient:
                 if request.retries_failed:
                     return graph.retry_failed(self.config)
                 if self.method == "invoke":
-                    return graph.invoke(*self._arguments(request))
+                    return graph.invoke(*self._arguments(request), control=self.control)
                 if self.method == "batch":
                     return graph.batch(*self._arguments(request))[0]
-                with closing(graph.stream(*self._arguments(request), **_STREAMED)) as chunks:
+                with closing(graph.stream(*self._arguments(request), control=self.control, **_STREAMED)) as chunks:
                     if any(map(reader.leaves_at, chunks)):
                         return asyncio.CancelledError()
                 return None
@@ -138,10 +146,10 @@ class LibraryClient:
         if request.retries_failed:
             return await graph.aretry_failed(self.config)
         if self.method == "ainvoke":
-            return await graph.ainvoke(*self._arguments(request))
+            return await graph.ainvoke(*self._arguments(request), control=self.control)
         if self.method == "abatch":
             return (await graph.abatch(*self._arguments(request)))[0]
-        async with aclosing(graph.astream(*self._arguments(request), **_STREAMED)) as chunks:
+        async with aclosing(graph.astream(*self._arguments(request), control=self.control, **_STREAMED)) as chunks:
             async for chunk in chunks:
                 if reader.leaves_at(chunk):
                     return asyncio.CancelledError()
@@ -153,14 +161,20 @@ class LibraryClient:
         loop.set_default_executor(ThreadPoolExecutor(64))  # each call that is held at the gate takes a thread
 
         async def in_scope(graph: Any) -> Any:
-            task = asyncio.current_task()
+            task, timeout = asyncio.current_task(), asyncio.timeout(None)
             with anyio.CancelScope() as scope:
                 stops = {
                     "task cancel": partial(loop.call_soon_threadsafe, task.cancel),
+                    "asyncio.timeout": partial(loop.call_soon_threadsafe, timeout.reschedule, 0),
                     "AnyIO scope": partial(loop.call_soon_threadsafe, scope.cancel),
                 }
                 offer(stops | ({"closed stream": reader.send_away} if self.method == "astream" else {}))
-                return await self._acall(graph, request, reader)
+                try:
+                    async with timeout:
+                        return await self._acall(graph, request, reader)
+                except TimeoutError:
+                    if not timeout.expired():
+                        raise
             raise asyncio.CancelledError
 
         async with self.storage.aopened(self.link) as saver:

@@ -41,6 +41,11 @@ def _race(user: User) -> Request:
     return replace(user.decide(), is_sent_twice=True, may_be_refused=True)
 
 
+def _update_state(user: User) -> Request:
+    user.client.update_state({"done": ["A person's note."]})
+    return Request()
+
+
 def _fork(user: User) -> Request | None:
     if not (older := user.client.checkpoints()[1:]):
         return None
@@ -90,6 +95,10 @@ def _change(name: str, shapes: tuple[str, ...], *, may_be_refused: bool = False)
     return Move(_is_unfinished, deploy, suits, is_harmless=not may_be_refused, is_library_only=True, weight=0.6)
 
 
+def _has_nodes(case: Case) -> bool:
+    return case.root.shape in (*_WORKFLOWS, "StateGraph")
+
+
 def _asks(case: Case) -> bool:
     return any(payment.must_ask for payment in case.payments)
 
@@ -108,6 +117,10 @@ def _waits(outcome: Outcome) -> object:
 
 def _is_unfinished(outcome: Outcome) -> bool:
     return outcome.is_unfinished
+
+
+def _is_under_way(outcome: Outcome) -> bool:
+    return outcome.has_begun and outcome.is_unfinished
 
 
 def _has_begun(outcome: Outcome) -> bool:
@@ -131,6 +144,7 @@ MOVES = {
     "edit": Move(_waits, partial(_verdict, "edit"), _asks),
     "racing approvals": Move(_waits, _race, _asks, is_harmless=True, weight=2),
     "a day passes": Move(_is_unsettled, _let_a_day_pass, is_harmless=True, needs="Clock", weight=1.5),
+    "update_state": Move(_is_under_way, _update_state, _has_nodes, is_library_only=True, weight=2),
     "node added": _change("node added", (*_WORKFLOWS, "StateGraph")),
     "tool added": _change("tool added", ("ReAct", "program", "steps", "hand-written program")),
     "program rewritten": _change("program rewritten", ("hand-written program",)),

@@ -17,15 +17,15 @@ class Storage:
     weight: float
 
 
-_CANCELS = ("Ctrl-C", "task cancel", "AnyIO scope")
+_CANCELS = ("Ctrl-C", "task cancel", "asyncio.timeout", "AnyIO scope")
 _SERVED = ("server's cancel", "client hangs up", "client's retry")
 
 ROUTES = {
-    "invoke": Route(("Ctrl-C",), weight=3),
-    "stream": Route(("Ctrl-C", "closed stream"), weight=1.5),
+    "invoke": Route(("Ctrl-C", "drain"), weight=3),
+    "stream": Route(("Ctrl-C", "drain", "closed stream"), weight=1.5),
     "batch": Route(("Ctrl-C",), weight=0.7),
-    "ainvoke": Route(_CANCELS, weight=3),
-    "astream": Route((*_CANCELS, "closed stream"), weight=2),
+    "ainvoke": Route((*_CANCELS, "drain"), weight=3),
+    "astream": Route((*_CANCELS, "drain", "closed stream"), weight=2),
     "abatch": Route(_CANCELS, weight=0.7),
     "LangGraph server": Route(_SERVED, is_served=True, weight=0.6),
     "OpenAI server": Route(_SERVED, is_served=True, weight=0.3),
