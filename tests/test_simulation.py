@@ -23,8 +23,8 @@ def start(amount=50, must_ask=False):
     return event("start", "o1", amount=amount, must_ask=must_ask)
 
 
-def ended(reason, *statuses, may_have_acted=False):
-    return event("outcome", reason, ledger=[Line("o1", status, "k", may_have_acted) for status in statuses])
+def ended(reason, *statuses, is_own_error=False):
+    return event("outcome", reason, ledger=[Line("o1", status, "k", is_own_error) for status in statuses])
 
 
 def mishap(name, moment="after o1"):
@@ -57,7 +57,7 @@ PAID, APPROVED = [start(), EFFECT, event("reply", "o1")], event("approved", "o1"
         ([start(), EFFECT, mishap("timeout"), ended("failed", "unknown")], None),
         ([start(), EFFECT, mishap("timeout"), ended("done", "unknown")], "untrue ledger"),
         ([start(), mishap("timeout", "before o1"), ended("failed", "failed")], "untrue ledger"),
-        ([start(), EFFECT, mishap("bug in the tool"), ended("done", "failed", may_have_acted=True)], None),
+        ([start(), EFFECT, mishap("bug in the tool"), ended("done", "failed", is_own_error=True)], None),
         ([start(), EFFECT, mishap("bug in the tool"), ended("done", "failed")], "untrue ledger"),
         ([*PAID, event("error", "KeyError", expected=False, message="")], "unexpected error"),
         ([ended("done")], "left unpaid"),

@@ -27,7 +27,8 @@ class Line:
     order: str
     status: str
     key: str
-    may_have_acted: bool = False
+    is_own_error: bool = False
+    """Whether it says that the tool's own code failed, perhaps after acting."""
 
     def __repr__(self) -> str:
         return f"{self.order} {self.status} {self.key[:4]}"
@@ -70,7 +71,7 @@ class Deploy:
 def payment_lines(writes: list[dict[str, Any]]) -> list[Line]:
     """Return the lines of payments. The others are for graphs, and tools that invoke them."""
     return [
-        Line(each["args"]["order"], each["status"], each["key"], each.get("may_have_acted", False))
+        Line(each["args"]["order"], each["status"], each["key"], each.get("is_own_error", False))
         for each in writes
         if "order" in each["args"]
     ]

@@ -90,7 +90,7 @@ def _missing_effects(outcome: Event, run: Log) -> Iterator[str]:
     effects = Counter(event.subject for event in run if event.kind == "effect")
     for order, count in effects.items():
         lines = [line for line in outcome.facts["ledger"] if line.order == order]
-        owned = [line for line in lines if line.status != "failed" or line.may_have_acted]
+        owned = [line for line in lines if line.status != "failed" or line.is_own_error]
         if len(owned) < count and not order.endswith(NEIGHBOUR):
             yield f"{order} was paid, and the ledger has {[line.status for line in lines]}"
 

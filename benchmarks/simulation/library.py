@@ -31,7 +31,6 @@ class LibraryClient:
 
     def __init__(self, world: World, storage: Memory | File, deploy: Deploy) -> None:
         self.world, self.storage, self.method = world, storage, world.case.route
-        self.can_retry = SHAPES[world.case.root.shape].keeps_ledger
         self.is_async = self.method.startswith("a")
         self.config: Any = {"configurable": {"thread_id": f"t{world.case.seed}"}}
         self.deploy(deploy)
@@ -42,7 +41,7 @@ class LibraryClient:
         self.graph = build(self.link, deploy, is_async=self.is_async)
 
     def send(self, request: Request) -> Outcome:
-        self.link.stores, self.control = 0, RunControl()
+        self.link.stores, self.control = 0, None if request.retries_failed else RunControl()
         endings = self._race(request) if request.is_sent_twice else [self._attempt(request, self._offer)]
         self.world.settle()
         if self.link.is_cut:
@@ -94,7 +93,7 @@ class LibraryClient:
 
     def _offer(self, stops: dict[str, Callable[[], object]]) -> None:
         stops = {**stops, "Ctrl-C": partial(signal.pthread_kill, threading.get_ident(), signal.SIGINT)}
-        if "batch" not in self.method:
+        if self.control and "batch" not in self.method:
             stops["drain"] = self.control.request_drain
         self.world.interrupters |= {name: partial(self._stop, deliver) for name, deliver in stops.items()}
         if isinstance(self.storage, Memory):

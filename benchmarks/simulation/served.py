@@ -88,7 +88,7 @@ def serving(worlds: list[World], folder: Path) -> Iterator[Server]:
 class ServedClient:
     """Sends the first task by the case's route. The rest go by LangGraph's, which can decide, resume and fork."""
 
-    deployed, can_retry = Deploy(), False
+    deployed = Deploy()
 
     def __init__(self, world: World, server: Server) -> None:
         self.world, self.server, self.graph = world, server, f"case{world.case.seed}"
@@ -124,6 +124,7 @@ class ServedClient:
         if self.thread:
             body: dict[str, Any] = {"assistant_id": self.graph, "input": request.task and {"task": request.task}}
             body |= {"command": {"resume": request.decisions}} if request.decisions else {}
+            body |= {"command": {"retry_failed": True}} if request.retries_failed else {}
             body |= {"checkpoint_id": request.checkpoint} if request.checkpoint else {}
             leaves_for_good = any(trouble.name == "client hangs up" for trouble in self.world.case.mishaps)
             body |= {"on_disconnect": "cancel"} if leaves_for_good else {}
