@@ -9,6 +9,7 @@ from benchmarks.simulation.case import Case, receipt
 from benchmarks.simulation.exchange import Outcome, Request
 from benchmarks.simulation.features import has
 from benchmarks.simulation.mishaps import MISHAPS
+from benchmarks.simulation.shapes import SHAPES
 from benchmarks.simulation.user import User
 from benchmarks.simulation.world import KEY_HOURS
 from wayline import testing
@@ -71,7 +72,7 @@ def _ask_again(user: User) -> Request | None:
     """If the run is over, ask for its work once more, since a move would otherwise be the case's last word."""
     if user.outcome.is_unfinished:
         return None
-    may_retry = has("retry_failed") and user.client.can_retry and _has_failed(user.outcome)
+    may_retry = has("retry_failed") and SHAPES[user.world.case.root.shape].keeps_ledger and _has_failed(user.outcome)
     if may_retry and user.world.case.chance("again", len(user.world.events("call"))).random() < 0.6:
         return user.retry_failed()
     return user.new_task()
@@ -151,15 +152,7 @@ MOVES = {
     "nodes renamed": _change("nodes renamed", ("workflow", "one node"), may_be_refused=True),
     "join added": _change("join added", ("workflow",), may_be_refused=True),
     "resolve_write": Move(_has_unknown, _resolve, _may_be_unknown, needs="resolve_write", needs_ledger=True, weight=3),
-    "retry_failed": Move(
-        _has_failed,
-        User.retry_failed,
-        _may_fail,
-        needs="retry_failed",
-        is_library_only=True,
-        needs_ledger=True,
-        weight=2,
-    ),
+    "retry_failed": Move(_has_failed, User.retry_failed, _may_fail, needs="retry_failed", needs_ledger=True, weight=3),
     "new task": Move(_has_begun, User.new_task, weight=1.2),
     "fork": Move(_has_begun, _fork, weight=0.8),
     "small budget": Move(
