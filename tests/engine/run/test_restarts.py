@@ -247,6 +247,19 @@ def test_updates_to_a_plain_parent_repeat_no_write():
     assert sorted(log) == [f"{what} {order}" for what in ("charge", "ship") for order in "ABC"]
 
 
+def test_updates_to_a_plain_graph_around_a_plain_parent_repeat_no_write():
+    bank = Bank(outages=2)
+    inner = StateGraph(State).add_sequence([("first", bank.agent()), ("archive", bank.outage), ("last", bank.agent())])
+    outer = StateGraph(State).add_node("inner", inner.add_edge(START, "first").compile()).add_edge(START, "inner")
+    graph = outer.compile(InMemorySaver())
+    for given in ({"messages": ["A"]}, None):
+        with pytest.raises(ConnectionError):
+            graph.invoke(given, THREAD)
+        graph.update_state(THREAD, {"note": "Seen."})
+    assert graph.invoke(None, THREAD)["note"] == "Seen."
+    assert (bank.paid.count("A"), len(bank.paid)) == (1, 2)
+
+
 def test_an_update_of_an_older_checkpoint_is_a_fork():
     bank = Bank()
     graph = StateGraph(State).add_node("payer", bank.agent()).add_edge(START, "payer").compile(InMemorySaver())

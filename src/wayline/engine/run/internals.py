@@ -182,6 +182,12 @@ def updated_checkpoint(config: RunnableConfig) -> RunnableConfig | None:
     return loop.checkpoint_config if loop.checkpoint_metadata.get("source") == "update" else None
 
 
+def config_of_subgraph(config: RunnableConfig) -> RunnableConfig | None:
+    """Return the config that this task's graph was invoked with, if another graph's task invoked it."""
+    outer = _loop(config).config if _task_call(config) else {}
+    return cast("RunnableConfig", outer) if _task_call(outer) else None
+
+
 def task_namespace(config: RunnableConfig) -> str:
     return cast("str", config["metadata"]["langgraph_checkpoint_ns"])
 
@@ -200,7 +206,7 @@ def task_namespace_at(config: RunnableConfig, stored: CheckpointTuple) -> str | 
         if count >= len(equal):
             return None
         trigger = [keys.PUSH, str(equal[count])]
-    return _task_namespace(stored, task_namespace(config).rpartition(":")[0], node, trigger)
+    return _task_namespace(stored, "|".join(filter(None, [namespace(stored.config), node])), node, trigger)
 
 
 def _task_namespace(stored: CheckpointTuple, name: str, node: str, trigger: list[str]) -> str:

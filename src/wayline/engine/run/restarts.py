@@ -21,7 +21,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 
 from wayline.engine.run import internals
 from wayline.engine.run.entries import CallEnded, CallEntry
-from wayline.engine.run.journal import Journal
+from wayline.engine.run.journal import Journal, listed
 from wayline.engine.run.locks import AtWork
 from wayline.engine.run.scope import Run, Scope
 from wayline.engine.run.snapshots import RunnableGraph
@@ -198,21 +198,31 @@ async def before_update(config: RunnableConfig, saver: BaseCheckpointSaver[Any])
 
     That is its earlier namespace if it has written there. Otherwise it starts again, and so sees the update.
     """
-    if not (updated := internals.updated_checkpoint(config)):
-        return config
-    namespace, checkpoint = internals.namespace(config), await _stored(saver, updated)
-    while checkpoint and checkpoint.metadata["source"] == "update" and checkpoint.parent_config:
-        before = await _stored(saver, checkpoint.parent_config)
-        if before is None or await _id_before(saver, checkpoint) != before.checkpoint["id"]:
-            break  # an update of an older checkpoint is a fork
-        checkpoint = before
-        if earlier := internals.task_namespace_at(config, before):
-            moved = internals.resuming_in(config, namespace.replace(internals.task_namespace(config), earlier, 1))
-            journal = Journal(saver, moved)
-            await journal.load()
-            if journal.has_acted(""):
-                return moved
+    for earlier in await _places_before_update(config, saver):
+        moved = internals.resuming_in(config, earlier)
+        journal = Journal(saver, moved)
+        await journal.load()
+        if journal.has_acted(""):
+            return moved
     return config
+
+
+async def _places_before_update(config: RunnableConfig, saver: BaseCheckpointSaver[Any]) -> list[str]:
+    """Return the namespaces that a config had before an update of its graph, or of one around that."""
+    starts = []
+    if updated := internals.updated_checkpoint(config):
+        checkpoint = await _stored(saver, updated)
+        while checkpoint and checkpoint.metadata["source"] == "update" and checkpoint.parent_config:
+            before = await _stored(saver, checkpoint.parent_config)
+            if before is None or await _id_before(saver, checkpoint) != before.checkpoint["id"]:
+                break  # an update of an older checkpoint is a fork
+            starts.append(checkpoint := before)
+    elif outer := internals.config_of_subgraph(config):  # it has started afresh, and is at the same step again
+        same_step = {"step": config["metadata"]["langgraph_step"] - 1}
+        for place in await _places_before_update(outer, saver):
+            starts += await listed(saver, _where(config, place), filter=same_step)
+    tasks = filter(None, (internals.task_namespace_at(config, start) for start in starts))
+    return [internals.namespace(config).replace(internals.task_namespace(config), task, 1) for task in tasks]
 
 
 def _where(config: RunnableConfig, namespace: str) -> RunnableConfig:
@@ -225,10 +235,6 @@ async def _stored(saver: BaseCheckpointSaver[Any], where: RunnableConfig) -> Che
 
 async def _id_before(saver: BaseCheckpointSaver[Any], stored: CheckpointTuple) -> str | None:
     """Return the id of the checkpoint that was the newest when this one was made."""
-
-    async def alist(*args: Any, **kwargs: Any) -> list[CheckpointTuple]:
-        return [found async for found in saver.alist(*args, **kwargs)]
-
     where = _where(stored.config, internals.namespace(stored.config))
-    found = list(await either(saver.list, alist, where, before=stored.config, limit=1))
+    found = await listed(saver, where, before=stored.config, limit=1)
     return found[0].checkpoint["id"] if found else None
