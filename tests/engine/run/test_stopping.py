@@ -438,3 +438,17 @@ def test_agents_side_by_side_in_a_plain_parent_share_its_lock(run):
     run(graph, TASK, THREAD)
     run(graph, TASK, THREAD)
     assert sorted(gate.paid) == [0, 0, 1, 1]
+
+
+def test_a_drain_between_the_tries_of_a_write_leaves_it_in_the_ledger(run):
+    control = RunControl()
+
+    @ToolPolicy(safe_to_repeat=True, backoff=0)
+    def pay() -> None:
+        control.request_drain()
+        raise TimeoutError
+
+    graph = build_agent(ScriptedModel([call("pay")]), [pay], checkpointer=InMemorySaver())
+    with pytest.raises(GraphDrained):
+        run(graph, TASK, THREAD, control=control)
+    assert [write.status for write in graph.get_state(THREAD).values["ledger"]] == ["unknown"]

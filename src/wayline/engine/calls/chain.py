@@ -21,7 +21,7 @@ from wayline.engine.run.ledger import Line, intent_key, result_preview
 from wayline.engine.run.meter import TOOL_CALL, OutOfBudget
 from wayline.engine.run.retrying import branch_to_call_in
 from wayline.engine.run.scope import Scope, chain
-from wayline.engine.run.stopping import CallNotStarted, to_its_ending
+from wayline.engine.run.stopping import CallNotStarted, DrainedAfterTry, to_its_ending
 from wayline.state.calls import ToolResult
 from wayline.state.errors import ResumeError
 from wayline.state.trace import Call, Observation
@@ -93,7 +93,12 @@ async def enter_in_ledger(inner: CallTool, scope: Scope, call: ToolCall) -> Tool
     except BaseException as error:
         never_ran = not has_started or (isinstance(error, CallNotStarted) and error.branch == scope.key)
         is_paused = isinstance(error, GraphBubbleUp) or (isinstance(error, ResumeError) and error.is_still_paused)
-        if is_new and run.ledger.line(scope.key) and (never_ran or is_paused):
+        if (
+            is_new
+            and run.ledger.line(scope.key)
+            and (never_ran or is_paused)
+            and not isinstance(error, DrainedAfterTry)
+        ):
             await run.journal.append(WriteWithdrawn(key=scope.key))
         raise
     write = _ended(write, result, [each for each in earlier if each.key == write.key])

@@ -13,7 +13,7 @@ from langchain_core.messages import BaseMessage, ToolMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.tools import BaseTool, InjectedToolCallId, StructuredTool
 from langchain_core.tools import Tool as SimpleTool
-from langgraph.errors import GraphBubbleUp
+from langgraph.errors import GraphBubbleUp, GraphDrained
 from langgraph.prebuilt import InjectedState, InjectedStore, ToolRuntime
 from langgraph.types import Command
 
@@ -28,7 +28,7 @@ from wayline.engine.run.live_state import BadUpdate, as_messages, writes_of
 from wayline.engine.run.meter import METERED_FOR, WATCHER, OutOfBudget
 from wayline.engine.run.restarts import tries
 from wayline.engine.run.scope import RunStopped, Scope
-from wayline.engine.run.stopping import CallNotStarted, ToolWatch
+from wayline.engine.run.stopping import CallNotStarted, DrainedAfterTry, ToolWatch
 from wayline.engine.run.sync_async import TimeUp, sleep, within
 from wayline.engine.run.withheld import error_message
 from wayline.engine.tools.callables import IDEMPOTENCY_KEY
@@ -55,6 +55,10 @@ async def retry(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
         try:
             result = await inner(next(scopes), call)
             return result if result.status == "done" else replace(result, failure=_after(endings, result.why()))
+        except GraphDrained as drained:
+            if endings:
+                raise DrainedAfterTry(drained.reason) from None
+            raise
         except (GraphBubbleUp, ProviderError, ResumeError):
             raise
         except CallNotStarted:

@@ -164,6 +164,10 @@ class CallNotStarted(RunStopped):
         self.branch = branch
 
 
+class DrainedAfterTry(GraphDrained):
+    """A drain came between a call's tries, so its write stays in the ledger."""
+
+
 class ToolWatch:
     """Stands between one try of a call and the tool's own code."""
 
