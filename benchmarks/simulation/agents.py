@@ -4,6 +4,7 @@ from typing import Any
 
 from benchmarks.simulation import plans
 from benchmarks.simulation.case import Part, Payment
+from benchmarks.simulation.features import has
 from benchmarks.simulation.model import Model
 from benchmarks.simulation.site import Site, answer_of
 from benchmarks.simulation.tools import payment_tool
@@ -22,7 +23,8 @@ def written_program(site: Site, part: Part) -> Any:
 
 
 def written_steps(site: Site, part: Part) -> Any:
-    return _agent(site, part, strategy=Strategy.named("hybrid", plan_format="json", **_repair(part)))
+    asks_for_json = {"plan_format": "json"} if has("plan_format") else {}  # any planner takes steps in its reply
+    return _agent(site, part, strategy=Strategy.named("hybrid", **asks_for_json, **_repair(part)))
 
 
 def written_goals(site: Site, part: Part) -> Any:

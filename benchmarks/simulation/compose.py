@@ -50,8 +50,8 @@ class _Composer:
         name, kind = f"p{next(self.numbers)}", _pick(chance, shapes)
         shape = SHAPES[kind]
         offered = (*shape.traits, "invoked") if depth > 1 and not among else shape.traits
-        offered += ("reworded",) if depth == 1 and shape.may_reword else ()
         traits = tuple(trait for trait in offered if chance.random() < 0.35)
+        traits += ("reworded",) if depth == 1 and shape.may_reword and chance.random() < 0.6 else ()
         count = 1 if self.payments >= _MOST_PAYMENTS else chance.choice([2, 2, 3] if depth == 1 else [1, 2, 2])
         nesting = 0 if depth >= _MOST_DEPTH or self.payments >= _MOST_PAYMENTS else 0.2 / depth
         if not (shape.pays and has(shape.needs_to_pay)):

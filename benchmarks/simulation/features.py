@@ -7,11 +7,11 @@ from typing import Any
 from langgraph.graph import END, START
 from typing_extensions import TypedDict
 
-from wayline import ToolPolicy, Workflow, build_agent, testing
+from wayline import Strategy, ToolPolicy, Workflow, build_agent, testing
 
 
 def has(name: str) -> bool:
-    """Return whether a tool policy, a graph, a workflow's runtime or `wayline.testing` has this name, if any."""
+    """Return whether a tool policy, a strategy, a graph, a node's runtime or `wayline.testing` has this name."""
     return not name or name in _names()
 
 
@@ -27,4 +27,5 @@ def _names() -> set[str]:
     flow = Workflow(_Probe).add_node("look", look).add_edge(START, "look").add_edge("look", END)
     of_runtime = flow.compile().invoke({"names": []})["names"]
     of_graph = dir(build_agent(testing.ScriptedModel()))
-    return {*inspect.signature(ToolPolicy).parameters, *dir(testing), *of_graph, *of_runtime}
+    settings = [name for each in (ToolPolicy, Strategy) for name in inspect.signature(each).parameters]
+    return {*settings, *dir(testing), *of_graph, *of_runtime}
