@@ -14,6 +14,8 @@ from langgraph.types import Command, Send, interrupt
 
 from tests.kit import THREAD
 from wayline import NodeRuntime, Plan, ToolPolicy, Workflow, build_agent
+from wayline.engine.run.journal import Journal
+from wayline.engine.run.reentry import reenter
 from wayline.errors import ResumeError
 from wayline.testing import ScriptedModel, call
 
@@ -411,7 +413,7 @@ def test_the_agents_of_a_plain_fork_are_not_asked_about_each_others_writes(run):
 
 def test_the_agents_of_a_plain_graph_read_its_history_once_while_others_write(run):
     class Busy(InMemorySaver):
-        lists = 0
+        whole_lists = 0
 
         async def alist(self, *args, **kwargs):
             await asyncio.sleep(0)
@@ -419,16 +421,16 @@ def test_the_agents_of_a_plain_graph_read_its_history_once_while_others_write(ru
                 yield stored
 
         def list(self, config, **options):
-            self.lists += bool(options.get("filter"))
             for stored in super().list(config, **options):
-                if self.lists == 1:
+                if options.get("filter"):
                     self.storage[THREAD["configurable"]["thread_id"]].setdefault("a parallel task", {})
                 yield stored
+            self.whole_lists += bool(options.get("filter"))
 
     flow = StateGraph(MessagesState).add_node("open", lambda state: {}).add_node("work", Bank().agent())
     flow.add_conditional_edges("open", lambda state: [Send("work", {"messages": [("user", to)]}) for to in "abcd"])
     run(graph := flow.add_edge(START, "open").compile(saver := Busy()), ASKED, THREAD)
-    assert len(run(graph, None, latest_before_work(graph))["__interrupt__"]) == 4 and saver.lists == 2
+    assert len(run(graph, None, latest_before_work(graph))["__interrupt__"]) == 4 and saver.whole_lists == 1
 
 
 def test_a_fork_from_an_update_of_a_paused_run_has_the_writes_before_it_once(run):
@@ -440,3 +442,14 @@ def test_a_fork_from_an_update_of_a_paused_run_has_the_writes_before_it_once(run
     paused = run(agent, None, updated)
     assert [write.args["order"] for write in paused["ledger"]] == ["A7"] and bank.charged == ["A7", "B2"]
     assert "already made" in the_question(paused).value["description"]
+
+
+def test_a_write_of_a_superstep_that_was_taken_back_is_another_branchs():
+    (graph := graph_of("own node", bank := Bank())).invoke(ASKED, THREAD)
+    asyncio.run((journal := Journal(graph.checkpointer, THREAD)).load())
+    assert asyncio.run(reenter(graph, journal, THREAD, ["open"]))
+    graph.invoke(None, THREAD, interrupt_before=["work"])
+    before_work = graph.get_state(THREAD).config
+    graph.update_state(THREAD, {"messages": []})
+    the_question(graph.invoke(None, before_work))
+    assert bank.charged == ["A7"]

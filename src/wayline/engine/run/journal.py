@@ -321,8 +321,13 @@ class Journal:
 
     async def calls_of_run_before(self) -> list[Observation]:
         """Return the calls that the thread's previous run finished, for when a new task cuts that run short."""
-        runs = await self._runs_before(self._where["configurable"].get("checkpoint_id"))
-        ended = (entry for run in runs for entry in run.entries(CallEnded))
+        if not self.saver:
+            return []
+        where = {"configurable": {k: v for k, v in self._where["configurable"].items() if k != "checkpoint_id"}}
+        run = Journal(None, self._where)
+        for stored in await listed(self.saver, where, before=self._where, limit=1):
+            run._read(stored)
+        ended = run.entries(CallEnded)
         return [entry.observation for entry in ended if not isinstance(entry, TryEnded)]  # middleware still holds a try
 
     async def runs_of_thread(self) -> list[Journal]:
@@ -335,19 +340,6 @@ class Journal:
             runs[-1]._where = config
             await runs[-1].load()
         return sorted(runs, key=lambda run: run.id)
-
-    async def _runs_before(self, checkpoint: str | None, limit: int | None = 1) -> list[Journal]:
-        """Return the runs that began before a checkpoint, latest first. LangGraph's ids rise, in any namespace."""
-        if not (saver := self.saver):
-            return []
-        where = {"configurable": {k: v for k, v in self._where["configurable"].items() if k != "checkpoint_id"}}
-
-        before = {"configurable": {"checkpoint_id": checkpoint}} if checkpoint else None
-        runs = []
-        for stored in await listed(saver, where, before=before, limit=limit):
-            runs.append(Journal(None, self._where))
-            runs[-1]._read(stored)
-        return runs
 
     def _read(self, stored: CheckpointTuple) -> None:
         """Load a stored run. One that an earlier release began has rows of two values, and longer ones if resumed."""

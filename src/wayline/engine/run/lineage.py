@@ -70,6 +70,8 @@ class Lineage:
     """Oldest first, and ending with the checkpoint itself."""
     breaks: list[str]
     """The ids of the thread's checkpoints that did not just end the superstep of the one stored before them."""
+    others: set[str]
+    """The ids of the thread's checkpoints that are not among the ancestors."""
 
     @classmethod
     async def of(cls, journal: Journal, checkpoint: str) -> Lineage:
@@ -79,7 +81,9 @@ class Lineage:
             for previous, each in pairwise(stored)
             if _source(each) != "loop" or _parent_of(each) != id_of(previous)
         ]
-        return cls(await journal.runs_of_thread(), list(_ancestors(stored, checkpoint))[::-1], breaks)
+        ancestors = list(_ancestors(stored, checkpoint))[::-1]
+        others = set(map(id_of, stored)) - set(map(id_of, ancestors))
+        return cls(await journal.runs_of_thread(), ancestors, breaks, others)
 
     def __post_init__(self) -> None:
         self._steps = [id_of(each) for each in self.ancestors if _source(each) == "loop"]
@@ -95,11 +99,9 @@ class Lineage:
     def knows(self, run: Journal, branch: str) -> bool:
         """Return whether an ancestor took in a write, before the thread left the work that the write was part of."""
         began = max(run.began(branch).checkpoint, run.id)
-        step, left = (
-            _first_after(began, self._steps),
-            _first_after(began, self.breaks if run.is_nested else self._starts),
-        )
-        return step is not None and (left is None or step < left)
+        step = _first_after(began, self._steps)
+        left = _first_after(began, self.breaks if run.is_nested else self._starts)
+        return began not in self.others and step is not None and (left is None or step < left)
 
     def lines(self, run: Journal) -> dict[str, Line]:
         """Return a run's lines by branch, with what a person has found out about them, even in a later run."""
