@@ -34,7 +34,7 @@ class ResumeError(AuthorError):
     """A thread cannot be resumed as asked. It is left as it was."""
 
     is_still_paused = False
-    """Whether a changed graph was refused before it did anything. A tool that invoked it counts as paused too."""
+    """Whether a changed graph inside the run was refused before it did anything. Its caller counts as paused too."""
 
 
 class ToolError(WaylineError):

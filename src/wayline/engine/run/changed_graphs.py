@@ -26,7 +26,7 @@ from wayline.state.programs.text import Names, ToolOutline, read_program
 from wayline.state.values import counted, wire_name
 
 
-def refusal(problems: list[str], writes: int = 0) -> ResumeError:
+def refusal(problems: list[str], writes: int = 0, *, is_nested: bool = False) -> ResumeError:
     """Return the error for a graph that has changed too much for its run to go on."""
     made = f"the {counted(writes, 'write')} that it has made" if writes else "what it has done"
     error = ResumeError(
@@ -34,7 +34,7 @@ def refusal(problems: list[str], writes: int = 0) -> ResumeError:
         "Undo that change, or use the earlier graph for this thread, and resume again. "
         f"Do not send its task anew, since that would repeat {made}."
     )
-    error.is_still_paused = True
+    error.is_still_paused = is_nested
     return error
 
 
@@ -52,7 +52,8 @@ async def check_shape(journal: Journal, config: RunnableConfig, now: GraphShape)
     if (then := _last_shape(journal, place, checkpoint)) is None or then == now:
         return
     if problems := [each async for each in _Search(journal).problems(place, checkpoint, then, now)]:
-        raise refusal(list(dict.fromkeys(problems)), sum(w.status != "failed" for w in journal.all_writes()))
+        writes = sum(write.status != "failed" for write in journal.all_writes())
+        raise refusal(list(dict.fromkeys(problems)), writes, is_nested=internals.is_nested(config))
 
 
 async def note_shape(journal: Journal, config: RunnableConfig, now: GraphShape) -> None:
@@ -65,7 +66,8 @@ async def note_shape(journal: Journal, config: RunnableConfig, now: GraphShape) 
 def check_parents(config: RunnableConfig) -> None:
     """Raise `ResumeError` if a graph around this one, which may be anyone's, is starting a paused node afresh."""
     if node := internals.restarted_node(config):
-        raise refusal([f"the paused node {node!r} has other joins than it had, or another paused node is gone"])
+        problem = f"the paused node {node!r} has other joins than it had, or another paused node is gone"
+        raise refusal([problem], is_nested=True)
 
 
 class _Search:
