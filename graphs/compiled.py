@@ -54,6 +54,7 @@ class Graph(Displayed, internals.WrappingGraph):
         approve: Approvals | None = None,
         description: str | None = None,
         keeps_ledger: bool = True,
+        keeps_usage: bool = True,
         trace_details: bool = True,
         **pregel: Any,
     ) -> None:
@@ -68,6 +69,8 @@ class Graph(Displayed, internals.WrappingGraph):
         self.description = description
         self.keeps_ledger = keeps_ledger
         """False for a workflow whose state has a `ledger` of its own."""
+        self.keeps_usage = keeps_usage
+        """False for a workflow whose state has a `usage` of its own."""
         self.trace_details = trace_details and (setup is None or setup.trace_details)
         self._outputs = internals.types_in([setup.output for setup in self.setups() if setup.output])
         allow_stored_types(self.checkpointer, self._outputs)

@@ -28,7 +28,6 @@ from wayline.engine.run.live_state import fields_of, has_reducer
 from wayline.engine.run.snapshots import UNFINISHED
 from wayline.engine.run.sync_async import either
 from wayline.graphs.compiled import Graph
-from wayline.state.budget import Usage
 from wayline.state.errors import ResumeError
 from wayline.state.schema import without_accounts
 from wayline.state.trace import Call, Observation, Record, StepResult, StepStarted, Visit, handle
@@ -141,11 +140,11 @@ class Rerun:
         """Return the other tasks of the superstep that had finished, with their writes. They do not run again."""
         finished = internals.finished_writes(self.saved)
 
-        def is_total(key: str, value: object) -> bool:  # which counts the chosen node's work too
-            return (key == "ledger" and self.graph.keeps_ledger) or (key == "usage" and isinstance(value, Usage))
+        def is_total(key: str) -> bool:  # which counts the chosen node's work too
+            return (key == "ledger" and self.graph.keeps_ledger) or (key == "usage" and self.graph.keeps_usage)
 
         siblings = (task for task in self.start.tasks if task.id in finished and task is not self._task)
-        return [(task, [write for write in finished[task.id] if not is_total(*write)]) for task in siblings]
+        return [(task, [write for write in finished[task.id] if not is_total(write[0])]) for task in siblings]
 
     def _kept(self, places: Mapping[str, str]) -> Kept:
         """Return the entries that the fork replays, and the writes of the work that it skips.

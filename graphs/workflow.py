@@ -153,6 +153,7 @@ class Workflow(StateGraph[StateT, ContextT, InputT, OutputT], Displayed):
             description=description,
             trace_details=trace_details,
             keeps_ledger="ledger" in accounts,
+            keeps_usage="usage" in accounts,
         )
         add_runtimes(graph, toolbox, self.channels)
         pass_items(graph, {str(step.on_stop) for step in steps.values() if step.sends_item})

@@ -135,7 +135,7 @@ class _ToolTries:
         for made in self.made:
             result = made.result
             entry = TryEnded(**made.ending(), usage=result.usage, command=result.command, has_raised=bool(result.error))
-            await made.scope.run.journal.append(entry)
+            await made.scope.run.journal.append(entry, made.scope.run.meter)
 
     async def settled(self, result: ToolResult) -> ToolResult:
         """Record the tries, the last with the result as middleware left it, since models and people read the ledger."""
@@ -157,8 +157,9 @@ def _replayed(scope: Scope, call: ToolCall, kept: TryEnded) -> ToolResult:
     """Return how a try had ended before a pause."""
     ended, line = kept.observation, scope.run.ledger.line(scope.key)
     log_call(scope, replace(call, args=ended.args))
-    scope.run.meter.add(kept.usage or Usage())
-    result = ToolResult(ended.status, ended.value, ended.artifact, ended.decision, kept.usage, ended.failure)
+    uncounted = None if kept.meters else kept.usage  # earlier releases counted a try only once its call had ended
+    scope.run.meter.add(uncounted or Usage())
+    result = ToolResult(ended.status, ended.value, ended.artifact, ended.decision, uncounted, ended.failure)
     error = RuntimeError(ended.value) if kept.has_raised else None
     return replace(
         result, shortened=ended.shortened, write=line.write if line else None, command=kept.command, error=error

@@ -72,7 +72,7 @@ async def begin_fork(
         inherited.entries += [each for each in origin.entries(SkippedJoin) if each.checkpoint < checkpoint_of(old)]
     usage = old.values.get("usage") if isinstance(old.values, dict) else None
     version = origin.header.format if origin and origin.header else FORMAT  # which is that of its state
-    carried = usage if isinstance(usage, Usage) else Usage()
+    carried = usage if isinstance(usage, Usage) and lineage.has_task_begun() else Usage()
     await journal.start(format=version, shape=shape, carried=carried, earlier_writes=journal.unknown_writes())
     await journal.append(Forked(writes=other_writes(lineage, kept.lines), checkpoint=copy))
     for entry in (*inherited.entries, *kept.entries):

@@ -200,6 +200,11 @@ class Journal:
             meter.uncapped = self.spent(key + UNCAPPED)[0].model_calls + carried.model_calls
         return meter
 
+    def usage(self) -> Usage:
+        """Return what the whole run has spent so far, in unfinished nodes too."""
+        carried = self.header.carried if self.header else None
+        return sum((entry.usage for entry in self.entries(Entry) if entry.usage and entry.meters), carried or Usage())
+
     def answers(self, branch: str) -> list[Any]:
         """Return the answers so far to the `interrupt()` calls of one branch."""
         found: list[Any] = []

@@ -9,7 +9,7 @@ from __future__ import annotations
 from bisect import bisect
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -90,6 +90,11 @@ class Lineage:
         self._starts = [run.id for run in self.runs if not run.is_nested]
         checks = (entry for run in self.runs for entry in run.entries(Resolved))
         self._checked = {name_of(entry.write): Line.resolved(entry) for entry in checks}
+
+    def has_task_begun(self) -> bool:
+        """Return whether a node has run since the last input. Until then, the state has the last task's totals."""
+        since_input = takewhile(lambda source: source != "input", map(_source, reversed(self.ancestors)))
+        return list(since_input).count("loop") > 1
 
     def origin(self) -> Journal | None:
         """Return the run that made the checkpoint's state. An update or a copy is no run's own work."""

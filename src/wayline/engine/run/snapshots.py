@@ -41,7 +41,7 @@ from wayline.engine.run.locks import locked
 from wayline.engine.run.meter import Tallies
 from wayline.engine.run.packing_saver import packing
 from wayline.engine.run.sync_async import either
-from wayline.state.budget import Budget
+from wayline.state.budget import Budget, Usage
 from wayline.state.calls import Approvals, Outcome
 from wayline.state.errors import ResumeError
 from wayline.state.plan import Plan
@@ -66,6 +66,7 @@ class RunnableGraph(Protocol):
     """None for a subgraph that spends its owner's."""
     approve: Approvals | None
     keeps_ledger: bool
+    keeps_usage: bool
     is_member: bool
     trace_details: bool
     name: str | None
@@ -115,15 +116,19 @@ async def with_journal(
     The run is the thread's latest, unless one is given.
     """
     state = await with_media(graph, config, state)
-    if config["configurable"].get("checkpoint_id") or not (graph.keeps_ledger and isinstance(state.values, dict)):
+    if config["configurable"].get("checkpoint_id") or not isinstance(state.values, dict):
         return state
-    stored = state.values.get("ledger") or []
+    stored = (state.values.get("ledger") or []) if graph.keeps_ledger else []
     has_ended = not (graph.is_workflow or state.tasks) and state.values.get("stop_reason")
     is_final = has_ended and not any(write.may_have_acted for write in stored)
     if is_final or (journal := _journal(graph, config)) is None:
         return state
     if run is None:
         await (run := journal).load()
+    if state.tasks and graph.keeps_usage:
+        state = _with_usage(state, run)
+    if not graph.keeps_ledger:
+        return state
     if state.tasks:  # `next` leaves out a node that has returned, though its superstep has not ended
         places, with_input = task_places(state, run), graph.is_workflow and graph.trace_details
         return with_unfinished(state, run, places, graph.outline(), with_input=with_input)
@@ -221,7 +226,14 @@ async def read_state(saver: BaseCheckpointSaver[Any], thread: str, checkpoint: s
     if checkpoint or "trace" not in state.values:
         return state
     await journal.load()
-    return with_unfinished(state, journal, tuple(f"{name}:" for name in nodes), None, with_input=False)
+    places = tuple(f"{name}:" for name in nodes)
+    return with_unfinished(_with_usage(state, journal), journal, places, None, with_input=False)
+
+
+def _with_usage(state: StateSnapshot, journal: Journal) -> StateSnapshot:
+    """Give an unfinished state the run's total, since a node writes `usage` only when it returns."""
+    is_known = journal.header and isinstance(state.values.get("usage"), Usage)
+    return state._replace(values={**state.values, "usage": journal.usage()}) if is_known else state
 
 
 async def keep_unfinished(journal: Journal, place: str, records: Iterable[Record]) -> None:

@@ -132,11 +132,13 @@ class Invocation:
         )
 
     async def complete(self, values: dict[str, Any], is_paused: bool) -> None:
-        """Add to a streamed state what only the run has: the data of images and files, and at a pause the ledger."""
+        """Add to a streamed state what only the run has: the data of images and files, and at a pause the totals."""
         self.values = values or self.values
         self._is_paused |= is_paused  # one more state follows a pause if a node beside the paused one has finished
         if self._is_paused and values and self.graph.keeps_ledger:
             values["ledger"] = self.writes()
+        if self._is_paused and "usage" in values and self.graph.keeps_usage and self.run and not self._joined:
+            values["usage"] = self.run.journal.usage()
         if "messages" not in values or self.run is None or self.graph.is_workflow or self.graph.is_member:
             return
         await attachments.restore_media(values, self.run.journal.stored, self.run.tallies)
