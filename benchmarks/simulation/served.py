@@ -18,7 +18,7 @@ import uvicorn
 from langchain_core.callbacks import BaseCallbackHandler
 
 from benchmarks.simulation.exchange import Deploy, Line, Outcome, Request, payment_lines
-from benchmarks.simulation.shapes import build
+from benchmarks.simulation.shapes import SHAPES, build
 from benchmarks.simulation.world import Link, World
 from wayline.serve import Settings, create_app
 
@@ -93,6 +93,7 @@ class ServedClient:
     def __init__(self, world: World, server: Server) -> None:
         self.world, self.server, self.graph = world, server, f"case{world.case.seed}"
         self.thread = server.ask("/threads", {})["thread_id"] if world.case.route == "LangGraph server" else ""
+        self.can_retry = SHAPES[world.case.root.shape].keeps_ledger
         self._is_stopped = self._tries_again = False
 
     def send(self, request: Request) -> Outcome:
@@ -125,6 +126,7 @@ class ServedClient:
             body: dict[str, Any] = {"assistant_id": self.graph, "input": request.task and {"task": request.task}}
             body |= {"command": {"resume": request.decisions}} if request.decisions else {}
             body |= {"command": {"retry_failed": True}} if request.retries_failed else {}
+            body |= {"metadata": {"task": len(self.world.events("task"))}}  # or a new task would look like a retry
             body |= {"checkpoint_id": request.checkpoint} if request.checkpoint else {}
             leaves_for_good = any(trouble.name == "client hangs up" for trouble in self.world.case.mishaps)
             body |= {"on_disconnect": "cancel"} if leaves_for_good else {}
@@ -171,7 +173,7 @@ class ServedClient:
         for status, reply in replies:
             if status in (400, 404, 422, 409) and "agent_stopped" not in str(reply):
                 errors.append(("ResumeError" if status == 409 else f"HTTP {status}", str(reply)))
-        if replies and (run := self.server.ask(f"{thread}/runs")[0])["status"] == "error":
+        if replies and not errors and (run := self.server.ask(f"{thread}/runs")[0])["status"] == "error":
             error = self.server.ask(f"{thread}/runs/{run['run_id']}/join")["__error__"]
             errors.append((error["error"], error["message"]))
         values = state["values"] or {}

@@ -68,3 +68,20 @@ def test_a_named_graphs_budget_is_raised_in_its_code(wayline, sell, tmp_path):
     assert "has its own budget" in wayline("resume", "t1", "--max-calls", "9").stderr
     assert wayline("resume", "t1", env={"TOOL_CALLS": "2"}).returncode == 0
     assert (tmp_path / "log").read_text() == "charged A7\nshipped A7\n"
+
+
+@pytest.mark.parametrize("graph", ["program", "flow"])
+@pytest.mark.parametrize(("finding", "receipt"), [(["--happened", "--result", "R7"], "R7"), (["--not-happened"], "R1")])
+def test_a_retry_goes_by_what_a_person_found(wayline, sell, tmp_path, graph, finding, receipt):
+    sell(graph, "slow")
+    [key] = unknown_keys(wayline)
+    assert key in wayline("retry", "t1").stderr
+    wayline("resolve", "t1", key, *finding)
+    done = wayline("retry", "t1", "--json")
+    assert done.returncode == 0 and json.loads(done.stdout)["answer"] == f"Sent under {receipt}."
+    assert (tmp_path / "log").read_text() == "charged A7\n" * (2 if receipt == "R1" else 1) + "shipped A7\n"
+
+
+def test_a_plain_graph_has_no_retry(wayline, sell):
+    sell("parent", "slow")
+    assert "is no Wayline agent or Workflow" in wayline("retry", "t1").stderr

@@ -7,6 +7,7 @@ from pathlib import Path
 import httpx
 import openai
 import pytest
+from langgraph_sdk import get_sync_client
 
 from benchmarks.processes import Server, until
 from tests import forked
@@ -50,6 +51,9 @@ class Sale:
 
     def resolve(self, key, who="rev", **finding):
         return self.send(who, f"/unknown-writes/{key}", finding)
+
+    def retry(self, graph, who="ann", how="/wait", **body):
+        return self.send(who, f"/runs{how}", {"assistant_id": graph, "command": {"retry_failed": True}, **body})
 
     def writes(self):
         return [line.split()[0] for line in noted(self.server) if line.endswith(self.id)]
@@ -131,13 +135,14 @@ def test_a_tool_does_not_take_a_served_agents_stop_for_a_refusal(sale):
     assert sale.writes() == ["charged"]
 
 
-def test_the_command_line_lists_and_resolves(sale):
+def test_the_command_line_lists_resolves_and_retries(sale):
     sale.start("program", "slow")
     [write] = json.loads(sale.cli("ann", "writes", "--json").stdout)
     assert f'charge(order="{sale.id}")' in sale.cli("rev", "writes").stdout
     assert "Only a reviewer" in sale.cli("ann", "resolve", write["key"], "--happened").stderr
     assert "took effect" in sale.cli("rev", "resolve", write["key"], "--happened", "--result", "R7").stdout
     assert "no unknown write" in sale.cli("ann", "writes").stdout
+    assert sale.cli("ann", "retry").stdout == "Sent under R7.\n" and sale.writes() == ["charged", "shipped"]
 
 
 def test_a_run_goes_on_once_its_graph_is_served_with_a_larger_budget(tmp_path):
@@ -149,3 +154,54 @@ def test_a_run_goes_on_once_its_graph_is_served_with_a_larger_budget(tmp_path):
     with server:
         done = sale.cli("ann", "resume")
     assert (done.returncode, done.stdout, sale.writes()) == (0, "Sent under R1.\n", ["charged", "shipped"])
+
+
+@pytest.mark.parametrize("graph", ["program", "flow"])
+def test_a_retry_makes_only_the_write_that_failed(sale, graph):
+    sale.start(graph, "closed")
+    assert "Sent" not in sale.retry(graph).json().get("answer", "")
+    sale.trouble("closed").unlink()
+    with get_sync_client(url=sale.server.url, api_key=KEYS["ann"]) as client:
+        for _ in range(2):
+            assert client.runs.wait(sale.id, graph, command={"retry_failed": True})["answer"] == "Sent under R1."
+    assert sale.writes() == ["charged", "shipped"]
+
+
+@pytest.mark.parametrize("graph", ["program", "flow"])
+def test_a_retry_waits_for_an_unknown_write_and_then_gets_its_result(sale, graph):
+    sale.start(graph, "slow")
+    [write], refused = sale.unknown(), sale.retry(graph)
+    assert refused.status_code == 409 and write["key"] in refused.text
+    sale.resolve(write["key"], happened=True, result="R7")
+    assert "Sent under R7." in sale.retry(graph, how="/stream").text and sale.writes() == ["charged", "shipped"]
+
+
+@pytest.mark.parametrize(
+    ("graph", "asked", "status"),
+    [
+        ("react", {}, 409),
+        ("parent", {}, 409),
+        ("careful", {}, 409),
+        ("careful", {"who": "rev"}, 403),
+        ("program", {"who": "bo"}, 404),
+        ("program", {"input": {"task": "More."}}, 422),
+        ("program", {"checkpoint_id": "1"}, 422),
+        ("program", {"command": {"retry_failed": True, "resume": "yes"}}, 422),
+        ("program", {"command": {"retry_failed": False}}, 422),
+    ],
+)
+def test_a_retry_that_is_refused_starts_no_run(sale, graph, asked, status):
+    sale.start(graph, "closed")
+    assert sale.retry(graph, **asked).status_code == status and len(sale.send("ann", "/runs").json()) == 1
+
+
+def test_a_retry_whose_server_is_killed_goes_on_and_repeats_nothing(tmp_path):
+    with Server(tmp_path, *GRAPHS, WAYLINE_API_KEYS=f"ann:{KEYS['ann']}") as server:
+        sale = Sale(server)
+        sale.start("program", "closed")
+        sale.trouble("closed").rename(sale.trouble("busy"))
+        run = sale.retry("program", how="").json()["run_id"]
+        until(lambda: "shipped" in sale.writes())
+    with server:
+        assert sale.send("ann", f"/runs/{run}/join").json()["stop_reason"] == "failed"
+        assert [write["tool"] for write in sale.unknown()] == ["ship"] and sale.writes() == ["charged", "shipped"]

@@ -94,6 +94,14 @@ def resume(
     raise typer.Exit(running.Driver(db, DEFAULT_DB, json, report).resume(thread, max_calls))
 
 
+@app.command(epilog=EXIT_CODES)
+def retry(thread: StoredThread, db: Database = DEFAULT_DB, json: Json = False, report: Report = None) -> None:
+    """Run the last program, or a workflow's failed node, again. Writes that are done are not made again."""
+    from wayline.cli import running
+
+    raise typer.Exit(running.Driver(db, DEFAULT_DB, json, report).retry(thread))
+
+
 @app.command("writes")
 def list_writes(thread: StoredThread, db: Database = DEFAULT_DB, json: Json = False) -> None:
     """List a thread's unknown writes: those that may or may not have taken effect."""
@@ -368,6 +376,12 @@ def reject(
 def resume_served(context: typer.Context, thread: ThreadId, url: OwnUrl = None, header: Headers = None) -> None:
     """Go on with a run that was cancelled, raised an error, or now has a larger budget."""
     raise typer.Exit(_server(context, url, header).go_on(thread))
+
+
+@threads_app.command("retry")
+def retry_served(context: typer.Context, thread: ThreadId, url: OwnUrl = None, header: Headers = None) -> None:
+    """Run the last program, or a workflow's failed node, again. Writes that are done are not made again."""
+    raise typer.Exit(_server(context, url, header).go_on(thread, {"retry_failed": True}))
 
 
 @threads_app.command("writes")

@@ -19,7 +19,9 @@ from langgraph.types import Command, StateSnapshot
 from wayline import view
 from wayline.cli.terminal import Printer, ask_person
 from wayline.cli.threads import Recipe, Threads
+from wayline.engine.run.retrying import RetryFailed
 from wayline.graphs.agent import build_agent
+from wayline.graphs.compiled import Graph
 from wayline.loading import load_graph
 from wayline.reading import read_plan_file
 from wayline.state.errors import AgentStopped, AuthorError, ProviderError, ResumeError
@@ -80,6 +82,14 @@ class Driver:
             self._threads.save(thread, recipe := replace(recipe, max_calls=max_calls))
         return self._drive(recipe.build(self._threads.store), None, thread)
 
+    def retry(self, thread: str) -> int:
+        recipe = self._threads.recipe(thread)
+        if not isinstance(graph := recipe.build(self._threads.store), Graph):
+            raise AuthorError(
+                f"{recipe.graph} is no Wayline agent or Workflow. `wayline resume` runs a failed node again."
+            )
+        return self._drive(graph, RetryFailed(), thread)
+
     def _command(self, name: str, thread: str) -> str:
         return shlex.join(["wayline", name, thread, *self._db_flag])
 
@@ -104,7 +114,7 @@ class Driver:
         async def advance(input: Any) -> StateSnapshot:
             async with AsyncSqliteSaver.from_conn_string(str(threads.path)) as saver:
                 attached = graph.copy({"checkpointer": saver})
-                if input is None and not (await attached.aget_state(config)).created_at:
+                if not isinstance(input, dict) and not (await attached.aget_state(config)).created_at:
                     raise ResumeError(f"Thread {thread} was stopped before its task was stored. Run the task again.")
                 async for event in attached.astream(input, config, stream_mode="custom"):
                     printer.event(event)

@@ -8,7 +8,7 @@ from typing import Any
 from langgraph.types import Interrupt, StateSnapshot
 
 from wayline.engine.run.entries import Answer
-from wayline.engine.run.journal import Journal, check_answer
+from wayline.engine.run.journal import check_answer
 from wayline.engine.run.snapshots import is_approval
 from wayline.engine.run.start import decisions_by_id
 from wayline.graphs.compiled import Graph
@@ -201,8 +201,7 @@ async def _check_not_overturned(store: Store, thread: Row, decisions: dict[str, 
     last = await store.newest_run(thread["key"])
     if last and last["status"] == "interrupted" and not last["cancelled"]:
         return
-    journal = Journal(store.database.saver, {"configurable": {"thread_id": thread["key"]}})
-    await journal.load()
+    journal = await store.journal(thread["key"])
     for id, decision in decisions.items():
         earlier = journal.get(Answer, id)
         if earlier is not None and earlier.value != decision:

@@ -10,6 +10,8 @@ from starlette.types import Scope
 
 from wayline.state.errors import AuthorError
 
+BUSY = "The thread has a run that is not finished. Wait for it, or cancel it."
+
 
 def refuse(message: str, status: int = 422, headers: dict[str, str] | None = None) -> NoReturn:
     """End the request with an error. The message is written for the client."""

@@ -13,11 +13,13 @@ from jsonschema.protocols import Validator
 from langchain_core.messages import BaseMessage, convert_to_messages
 
 from wayline.engine.plans.fixed import checked_input
+from wayline.engine.run.retrying import check_retry
+from wayline.graphs.compiled import Graph
 from wayline.serve import shapes
 from wayline.serve.access import check_own, find_thread
 from wayline.serve.database import Row
 from wayline.serve.decisions import bound_decisions
-from wayline.serve.errors import NotFound, refuse, refusing
+from wayline.serve.errors import BUSY, NotFound, refuse, refusing
 from wayline.serve.graphs import Served, agent_setup, input_schema, schema_of, shown_keys
 from wayline.serve.requests import Config, NewRun
 from wayline.serve.retries import KeyTaken, Sending
@@ -84,15 +86,18 @@ async def _start(
     sending: Sending | None,
 ) -> tuple[Row, Row]:
     graph, context = service.graph(asked.assistant_id), stored_context(caller)
-    if asked.command and (asked.input or asked.command.resume is None):
-        refuse("A command holds only `resume`, with a value, and goes without input.")
+    if asked.command and (asked.input or asked.command.retry_failed == (asked.command.resume is not None)):
+        refuse("A command holds only `resume`, with a value, or `retry_failed`, and goes without input.")
     request: dict[str, Any] = asked.model_dump(exclude={"checkpoint"}) | {
         "context": _checked_context(asked, graph, service.settings.context, json.loads(context or "{}")),
         "stream_mode": asked.stream_mode if modes is None else modes,
         "is_from_chat": asked.is_from_chat,
         "checkpoint_id": None,
     }
-    if asked.command:
+    if asked.command and asked.command.retry_failed:
+        thread = await _thread_to_go_on(service, caller, thread_id, asked)
+        request |= await _retry(service, caller, thread, asked)
+    elif asked.command:
         thread = await _thread_to_go_on(service, caller, thread_id, asked)
         request |= await _decisions(service, caller, thread, asked)
         if thread["owner"] != caller.owner:
@@ -193,6 +198,24 @@ async def _decisions(service: Service, caller: Caller, thread: Row, asked: NewRu
     decisions = await bound_decisions(service.store, thread, service.graph(thread["graph"]), state, asked)
     questions = {each.id: shapes.wire(each.value) for each in state.interrupts if each.id in decisions}
     return {"input": None, "command": {"resume": decisions}, "questions": questions}
+
+
+async def _retry(service: Service, caller: Caller, thread: Row, asked: NewRun) -> dict[str, Any]:
+    """Return the part of a request that asks for `retry_failed`. The runner sees by `after` whether it has begun."""
+    check_own(thread, caller)
+    if asked.named_checkpoint:
+        refuse("`retry_failed` works on the thread's last run, so it takes no checkpoint.")
+    if thread["status"] == "busy":
+        refuse(BUSY, 409)
+    if not isinstance(graph := service.runner.graphs[thread["graph"]], Graph):
+        refuse(
+            "Only a Wayline agent or Workflow has `retry_failed`. A run with no input runs a failed node again.", 409
+        )
+    await _check_last_run_began(service, thread)
+    journal = await service.store.journal(thread["key"])
+    with refusing(409):
+        check_retry(graph, journal, await service.runner.state(thread["graph"], thread["key"]))
+    return {"input": None, "command": {"resume": {}, "retry_failed": {"after": journal.retried_at}}}
 
 
 async def _as_the_owner(service: Service, thread: Row, request: dict[str, Any]) -> tuple[dict[str, Any], str | None]:

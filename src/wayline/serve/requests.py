@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, field_validator
 
 _NAME = "[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}"
 ID = f"^{_NAME}$"
@@ -67,8 +67,9 @@ class History(Strict):
     checkpoint: Checkpoint | None = None
 
 
-class Decisions(Strict):
-    resume: Any
+class RunCommand(Strict):
+    resume: Any = None
+    retry_failed: StrictBool = Field(default=False, description="Run the last program, or the failed node, again.")
     goto: list[Any] = Field([], max_length=0, description="Always empty: a client cannot steer a graph.")
 
 
@@ -82,7 +83,7 @@ class Config(Strict):
 class NewRun(Strict):
     assistant_id: str
     input: dict[str, Any] | None = None
-    command: Decisions | None = None
+    command: RunCommand | None = None
     checkpoint: Checkpoint | None = None
     checkpoint_id: Id | None = None
     context: dict[str, Any] | None = None

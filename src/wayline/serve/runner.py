@@ -18,6 +18,7 @@ from langgraph.types import Command, StateSnapshot
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from wayline.engine.run import internals
+from wayline.engine.run.retrying import RetryFailed
 from wayline.engine.run.scope import RUN_NUMBER, SERVED, STOP, RunStopped, StopSignal
 from wayline.graphs.compiled import Graph
 from wayline.graphs.reruns import Rerun, is_prepared
@@ -213,10 +214,12 @@ class Runner:
             return None
         return None if newest.checkpoint["id"] == named or newest.metadata.get("run_id") == run["id"] else str(named)
 
-    async def _input(self, run: Row, request: dict[str, Any]) -> dict[str, Any] | Command[str] | None:
-        """Return the graph's input. Input is safe to send again; decisions are sent only while they are pending."""
+    async def _input(self, run: Row, request: dict[str, Any]) -> Any:
+        """Return the graph's input. Input is safe to send again, but a command is sent only until it has acted."""
         if not request["command"]:
-            return cast("dict[str, Any] | None", request["input"])
+            return request["input"]
+        if retry := request["command"].get("retry_failed"):
+            return RetryFailed() if (await self.store.journal(run["thread"])).retried_at == retry["after"] else None
         pending = {question.id for question in (await self.state(run["graph"], run["thread"])).interrupts}
         decisions = {id: answer for id, answer in request["command"]["resume"].items() if id in pending}
         if not decisions and run["status"] == "pending":

@@ -12,6 +12,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from wayline.engine.run.journal import Journal
 from wayline.serve.database import Database, Query, Row, insert_rows
 from wayline.serve.errors import NotFound, TakenOver, refuse
 from wayline.serve.parts import Packed, Unpacker, store_parts
@@ -112,6 +113,12 @@ class Store:
         if rows := await self.query("SELECT * FROM wayline_threads WHERE key = ?", run["thread"]):
             return rows[0]
         raise NotFound("The thread has been deleted.")
+
+    async def journal(self, thread: str) -> Journal:
+        """Return the journal of the thread's latest task, for reading."""
+        journal = Journal(self.database.saver, {"configurable": {"thread_id": thread}})
+        await journal.load()
+        return journal
 
     async def run(self, thread: str, id: str) -> Row:
         if rows := await self.query("SELECT * FROM wayline_runs WHERE id = ? AND thread = ?", id, thread):

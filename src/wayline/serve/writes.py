@@ -11,7 +11,7 @@ from wayline.engine.run.sync_async import run_async
 from wayline.serve import shapes
 from wayline.serve.access import PathId, Serving, ThreadId, Who, choose_thread, find_thread
 from wayline.serve.database import Row
-from wayline.serve.errors import NotFound, TakenOver, refuse
+from wayline.serve.errors import BUSY, NotFound, TakenOver, refuse
 from wayline.serve.requests import Strict
 from wayline.serve.service import Service
 from wayline.serve.settings import sees_prompts
@@ -20,7 +20,6 @@ from wayline.state.writes import Write
 
 router = APIRouter()
 log = logging.getLogger("wayline")
-_BUSY = "The thread has a run that is not finished. Wait for it, or cancel it."
 
 
 async def _unknown(service: Service, thread: Row) -> list[Write]:
@@ -61,7 +60,7 @@ async def resolve_write(thread: ThreadToCheck, key: PathId, finding: Finding, se
     if thread["owner"] == caller.owner and not service.settings.self_review:
         refuse("You may not resolve your own thread's writes. They wait for another reviewer.", 403)
     if thread["status"] == "busy":
-        refuse(_BUSY, 409)
+        refuse(BUSY, 409)
     # In a cluster a run holds no lock but its epoch, so a run that starts meanwhile must make this write fail.
     saver = service.store.database.saver_for(thread["key"], thread["epoch"])
     try:
@@ -71,7 +70,7 @@ async def resolve_write(thread: ThreadToCheck, key: PathId, finding: Finding, se
     except AuthorError as error:
         refuse(str(error), 409 if isinstance(error, ResumeError) else 422)
     except TakenOver:
-        refuse(_BUSY, 409)
+        refuse(BUSY, 409)
     about = {"thread_id": thread["id"], "owner": thread["owner"], "key": key, "tool": write.tool}
     log.info("write resolved", extra={**about, "happened": finding.happened, "resolved_by": caller.owner})
     return shapes.wire(write)

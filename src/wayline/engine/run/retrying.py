@@ -35,8 +35,7 @@ class RetryFailed:
 async def begin_retry(graph: RunnableGraph, journal: Journal, config: RunnableConfig) -> None:
     """Prepare a locked thread, which the caller then resumes. A run in which nothing failed is left as it is."""
     state = await snapshots.stored_state(graph, snapshots.at_newest(config))
-    if refusal := _refusal(graph, journal, state):
-        raise ResumeError(f"retry_failed was refused, since {refusal}")
+    check_retry(graph, journal, state)
     if not graph.is_workflow:
         calls = (record for record in state.values["trace"] if isinstance(record, Observation))
         if state.values["stop_reason"] == "done" and not any(call.status == "failed" for call in calls):
@@ -48,11 +47,17 @@ async def begin_retry(graph: RunnableGraph, journal: Journal, config: RunnableCo
     await journal.append(Retried())
 
 
+def check_retry(graph: RunnableGraph, journal: Journal, state: StateSnapshot) -> None:
+    """Raise `ResumeError` if the thread's run cannot be retried."""
+    if refusal := _refusal(graph, journal, state):
+        raise ResumeError(f"retry_failed was refused, since {refusal}")
+
+
 def _refusal(graph: RunnableGraph, journal: Journal, state: StateSnapshot) -> str:
     if unknown := journal.unknown_writes():
         return (
-            f"it is unknown whether this took effect: {_listed(unknown)}. Check it, and then call "
-            f"resolve_write(config, {unknown[0].key!r}, happened=...)."
+            f"it is unknown whether this took effect: {_listed(unknown)}. Check it, and then record the outcome under "
+            f"the key {unknown[0].key!r}, with resolve_write or the command `resolve`."
         )
     if state.interrupts:
         return "the run waits for a decision. Resume it with that first."
@@ -60,10 +65,11 @@ def _refusal(graph: RunnableGraph, journal: Journal, state: StateSnapshot) -> st
         return f"a team's conversation cannot be taken back to one of its programs. {_NEW_TASK}"
     if not graph.is_workflow:
         if state.next:
-            return "the run has not ended. Let it go on with invoke(None, config) first."
+            return "the run has not ended. Resume it first, as with invoke(None, config)."
         return _BY_REACT if state.values.get("plan") is None else ""
     if not state.next:
-        failed = [write for write in journal.all_writes() if journal.whole.latest_try(write).write.status != "done"]
+        since = (write for write in journal.all_writes() if write.key not in journal.given_up)
+        failed = [write for write in since if journal.whole.latest_try(write).write.status != "done"]
         return f"no node failed: the workflow went on past {_listed(failed)}. {_NEW_TASK}" if failed else ""
     return _BY_REACT if all(map(graph.only_reacts, state.next)) else ""
 
