@@ -20,6 +20,7 @@ from pydantic import BaseModel
 
 from wayline.engine.calls.forks import call_key
 from wayline.engine.run import forks, internals, past_states, snapshots
+from wayline.engine.run.changed_graphs import check_shape
 from wayline.engine.run.entries import CallEnded, Entry, Forking, Restarted, Result, TryEnded
 from wayline.engine.run.forks import Kept
 from wayline.engine.run.journal import Journal
@@ -64,6 +65,7 @@ class Rerun:
         run = await past_states.run_at(graph, config, start)
         if run is None or run.saver is None:
             raise ResumeError("The thread no longer has the journal of this run.")
+        await check_shape(run, start.config, graph.shape())
         saved = await either(run.saver.get_tuple, run.saver.aget_tuple, start.config)
         assert saved
         before = [*records[first:at], *_replayed_later(run, records[at:])]

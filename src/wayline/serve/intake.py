@@ -195,6 +195,9 @@ async def _decisions(service: Service, caller: Caller, thread: Row, asked: NewRu
     if thread["owner"] == caller.owner and not service.settings.self_review:
         refuse("You may not decide your own thread's questions. They wait for another reviewer.", 403)
     state = await service.runner.state(thread["graph"], thread["key"])
+    if not state.interrupts:
+        with refusing(409):
+            await service.runner.check_graph(thread["graph"], thread["key"])
     decisions = await bound_decisions(service.store, thread, service.graph(thread["graph"]), state, asked)
     questions = {each.id: shapes.wire(each.value) for each in state.interrupts if each.id in decisions}
     return {"input": None, "command": {"resume": decisions}, "questions": questions}

@@ -18,6 +18,8 @@ from langgraph.types import Command, StateSnapshot
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from wayline.engine.run import internals
+from wayline.engine.run.changed_graphs import check_shape
+from wayline.engine.run.journal import Journal
 from wayline.engine.run.retrying import RetryFailed
 from wayline.engine.run.scope import RUN_NUMBER, SERVED, STOP, RunStopped, StopSignal
 from wayline.graphs.compiled import Graph
@@ -83,6 +85,13 @@ class Runner:
         # Even a `checkpoint_id` of None would hide a node that has just ended, and show its question as pending.
         where = {"thread_id": thread, **({"checkpoint_id": checkpoint} if checkpoint else {})}
         return await self.graphs[graph].aget_state({"configurable": where})
+
+    async def check_graph(self, graph: str, thread: str) -> None:
+        """Raise `ResumeError` if a deploy has stranded the thread. Its `state` may then show nothing as pending."""
+        if isinstance(served := self.graphs[graph], Graph):
+            config: RunnableConfig = {"configurable": {"thread_id": thread}}
+            await (journal := Journal(self.store.database.saver, config)).load()
+            await check_shape(journal, config, served.shape())
 
     async def newest(self, thread: str) -> CheckpointTuple | None:
         return await self.store.database.saver.aget_tuple({"configurable": {"thread_id": thread, "checkpoint_ns": ""}})
@@ -223,6 +232,7 @@ class Runner:
         pending = {question.id for question in (await self.state(run["graph"], run["thread"])).interrupts}
         decisions = {id: answer for id, answer in request["command"]["resume"].items() if id in pending}
         if not decisions and run["status"] == "pending":
+            await self.check_graph(run["graph"], run["thread"])
             raise ResumeError("The interrupts that this run decides are no longer pending.")
         return Command(resume=decisions) if decisions else None
 
@@ -246,6 +256,7 @@ class Runner:
         )
         state = await self.state(run["graph"], run["thread"]) if may_wait else None
         paused = bool(state and (state.interrupts or (state.next and latest is not None)))
+        paused |= isinstance(error, ResumeError) and bool(saved and internals.pending_ids(saved))  # as after a deploy
         if error:  # only our own messages are known to hold no secret
             said = str(error) if isinstance(error, WaylineError) else "The run failed. The server's log has the cause."
             output: Any = {"__error__": {"error": type(error).__name__, "message": said}}
