@@ -47,7 +47,7 @@ class Model:
         self.link.reach(f"model {self.part.name}")
         chance = self._chance(messages)
         start = max(n for n, message in enumerate(messages) if message.type == "human")
-        if (asked := _WORDING.search(messages[start].text)) and not _ONE_JOB.match(messages[start].text):
+        if asked := _WORDING.match(messages[start].text):
             return self.link.world.wording(asked[1])
         only = _ONE_JOB.match(messages[start].text)
         jobs = [job for job in self.jobs if not only or job.name == only[1]]
