@@ -285,7 +285,7 @@ class Journal:
                 ledger = self.ledgers[self._writes.setdefault(entry.key, entry).owner]
                 ledger.put(entry.key, Line.of(entry))
                 if isinstance(entry, CallEnded) and entry.write.status != "done":
-                    ledger.note_failure(entry.key)
+                    ledger.note_failure(entry.key, self._below.get(entry.key, ()))
             elif isinstance(entry, Resolved):
                 began = self._writes.get(entry.key)
                 (self.ledgers[began.owner] if began else self.whole).put(entry.key, Line.resolved(entry))

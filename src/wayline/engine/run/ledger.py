@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import threading
 import uuid
 from collections import defaultdict
@@ -92,11 +91,10 @@ class Ledger:
         if self._outer:
             self._outer.put(branch, line)
 
-    def note_failure(self, branch: str) -> None:
-        """Note that a write gave no result. If its tool invoked an agent, a further call must not repeat that one's."""
+    def note_failure(self, branch: str, inside: Iterable[str]) -> None:
+        """Note that a write gave no result, so that its tool's next call repeats none of the writes `inside` it."""
         with self._lock:
-            later = itertools.takewhile(branch.__ne__, reversed(self._lines))
-            for line in [self._lines[each] for each in later if each.startswith(f"{branch}|")]:
+            for line in filter(None, map(self.line, inside)):
                 line.is_abandoned = not line.has_ended
                 self.setbacks[self._lines[branch].write.tool] = self.count
 
