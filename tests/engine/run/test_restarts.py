@@ -140,8 +140,8 @@ def test_a_failure_stands_once_the_node_has_acted_on_it(retried):
     assert bank.paid == ["by transfer"]
 
 
-@pytest.mark.parametrize("builder", [Workflow, StateGraph])
-def test_an_agent_that_paid_and_then_failed_does_not_start_over_after_a_resume(builder):
+@pytest.mark.parametrize(("builder", "is_updated"), [(Workflow, False), (StateGraph, False), (StateGraph, True)])
+def test_an_agent_that_paid_and_then_failed_does_not_start_over_after_a_resume(builder, is_updated):
     bank, plan = Bank(), Plan.from_python("pay('A', 1)\nanswer = int(task)")
     payer = build_agent(ScriptedModel(lambda seen: "CANNOT: no"), [bank.pay], plan=plan)
 
@@ -153,6 +153,8 @@ def test_an_agent_that_paid_and_then_failed_does_not_start_over_after_a_resume(b
     for given in ({"messages": ["A"]}, None):
         with pytest.raises(ConnectionError, match="failed"):
             graph.invoke(given, THREAD)
+        if is_updated:
+            graph.update_state(THREAD, {"note": "Seen."})
     assert bank.paid == ["A"]
 
 

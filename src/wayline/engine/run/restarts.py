@@ -54,14 +54,18 @@ class Child:
     place: tuple[Any, ...]
     """The graph's name and where it was invoked, in terms that are the same in every attempt."""
     asked: Any
-    node: str
-    """The namespace of the node."""
     namespace: str
     scratch: ScratchSaver
     run: Run | None = None
     began: int = 0
     """The journal's sequence number when it began, or was resumed."""
     at_work: AtWork = field(default_factory=AtWork)
+
+    @property
+    def node(self) -> str:
+        """The namespace of its node. LangGraph adds a number to that for each child but the first."""
+        node, _, last = self.namespace.rpartition("|")
+        return node if last.isdigit() else self.namespace
 
     def has_acted(self) -> bool:
         """Whether a write of its node may have taken effect since it began, which may have been before a resume."""
@@ -127,8 +131,8 @@ async def claim_place(
         attempts = [notes.setdefault("__wayline_attempts", _Attempts()).at(number) for notes, number in tasks]
         child, is_same = _earlier_child(attempts, place, asked)
         if child is None:
-            node, config = internals.namespace(config), internals.claim_namespace(config)
-            child = Child(place, asked, node, internals.namespace(config), attempts[-1].scratch)
+            config = internals.claim_namespace(config)
+            child = Child(place, asked, internals.namespace(config), attempts[-1].scratch)
         else:
             config = internals.resuming_in(config, child.namespace)
         later: dict[Child, None] = next((each.earlier for each in attempts if child in each.earlier), {})
