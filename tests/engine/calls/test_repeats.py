@@ -2,6 +2,7 @@
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command, interrupt
 
 from tests.kit import THREAD, records
 from wayline import Strategy, ToolPolicy, build_agent
@@ -100,3 +101,25 @@ def test_a_tool_that_failed_after_its_agent_had_paid_does_not_pay_again_when_cal
     till = Till()
     result = run(asking_twice(paying(till.tools[0]), afterwards=lambda: {}["bug"]), "go", THREAD)
     assert till.paid == [5] and [write.tool for write in result["ledger"]] == ["delegate", "pay", "delegate"]
+
+
+def test_nor_does_it_if_it_had_paused_in_between(run):
+    till = Till()
+    agent = asking_twice(paying(till.tools[0]), afterwards=lambda: till.paid == [5] and interrupt("Well?")["bug"])
+    (question,) = run(agent, "go", THREAD)["__interrupt__"]
+    run(agent, Command(resume={question.id: {"no": "such key"}}), THREAD)
+    assert till.paid == [5]
+
+
+def test_a_program_that_starts_over_in_a_fork_gets_the_words_of_the_writes_before_the_fork(run):
+    sent, program = [], "mail(llm('Word it.'))\n"
+
+    def mail(text: str) -> None:
+        sent.append(text)
+
+    models = {"planner": ScriptedModel([f"{program}replan('Again.')", f"{program}answer = 'Sent.'"])}
+    writer = ScriptedModel(lambda messages: f"Wording {len(sent)}")
+    agent = build_agent(writer, [mail], models=models, strategy="hybrid", checkpointer=InMemorySaver())
+    run(agent, "go", THREAD)
+    second = next(state for state in agent.get_state_history(THREAD) if state.next == ("execute",))
+    assert (run(agent, None, second.config)["stop_reason"], sent) == ("done", ["Wording 0"])

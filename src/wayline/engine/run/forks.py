@@ -14,7 +14,17 @@ from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.types import StateSnapshot
 
 from wayline.engine.run import internals
-from wayline.engine.run.entries import CallEnded, CallEntry, Entry, Forked, SkippedJoin, WeakModel, WriteBegan
+from wayline.engine.run.entries import (
+    CallEnded,
+    CallEntry,
+    Entry,
+    Forked,
+    Replied,
+    Result,
+    SkippedJoin,
+    WeakModel,
+    WriteBegan,
+)
 from wayline.engine.run.graph_shape import GraphShape
 from wayline.engine.run.journal import FORMAT, Journal
 from wayline.engine.run.ledger import Line
@@ -45,6 +55,13 @@ class Kept:
         self.entries.append(replace(entry, key=INHERITED + branch, write=line.write, owner=owner))
         self.lines.append(line)
 
+    def replies(self, run: Journal, before: int) -> None:
+        """Keep the `llm()` replies from before an entry, so that a program that starts over words its writes alike."""
+        for entry in run.entries(Replied):
+            if entry.seq < before and (reply := run.get(Result, entry.branch)):
+                branch = INHERITED + entry.branch
+                self.entries += [replace(entry, branch=branch), Result(key=branch, value=reply.value)]
+
 
 def checkpoint_of(state: StateSnapshot) -> str:
     return str(state.config["configurable"].get("checkpoint_id", ""))
@@ -65,9 +82,10 @@ async def begin_fork(
     """
     lineage, inherited, kept = await Lineage.of(journal, checkpoint_of(old)), Kept(), kept or Kept()
     if origin := lineage.origin():
-        for branch, line in lineage.lines(origin).items():
-            if lineage.knows(origin, branch):
-                inherited.write(branch, line, origin.began(branch).owner)
+        known = {branch: line for branch, line in lineage.lines(origin).items() if lineage.knows(origin, branch)}
+        inherited.replies(origin, before=max((origin.began(branch).seq for branch in known), default=0))
+        for branch, line in known.items():
+            inherited.write(branch, line, origin.began(branch).owner)
         inherited.entries += origin.entries(WeakModel)[:1]
         inherited.entries += [each for each in origin.entries(SkippedJoin) if each.checkpoint < checkpoint_of(old)]
     usage = old.values.get("usage") if isinstance(old.values, dict) else None
