@@ -64,9 +64,9 @@ async def get_report(thread: Thread, run: RunRow, service: Serving, caller: Who)
 
 async def _state(service: Service, thread: Row, run: Row | None, at: str | None) -> StateSnapshot | None:
     """Return the thread's newest state, or the one that a run left at its last checkpoint."""
-    if (graph := service.runner.graphs.get(thread["graph"])) is None:
+    if thread["graph"] not in service.graphs:
         return None
-    if run and at and isinstance(graph, Graph):
+    if run and at and isinstance(graph := service.runner.graphs[thread["graph"]], Graph):
         return await state_as_left(graph, {"configurable": {"thread_id": thread["key"]}}, at, run["number"])
     return await service.runner.state(thread["graph"], thread["key"], at)
 
