@@ -111,7 +111,7 @@ class NodeCalls:
     def __init__(
         self,
         node: str,
-        function: Callable[..., Any],
+        function: Callable[..., Any] | None,
         scope: Scope,
         tools: Toolbox,
         setup: Setup | None,
@@ -180,7 +180,7 @@ class NodeCalls:
         """Return how long the caller's new write waits for other threads or tasks to replay the node's old ones."""
         if not self._replay.is_behind:
             return 0.0
-        code = getattr(inspect.unwrap(self._function), "__code__", None)
+        code = getattr(inspect.unwrap(self._function), "__code__", None) if self._function else None
         is_the_node_itself = any(frame.f_code is code for frame, _ in traceback.walk_stack(inspect.currentframe()))
         return 0.25 if is_the_node_itself else 10.0
 

@@ -165,11 +165,11 @@ def test_auto_routes_with_one_call(run, route, script, node):
 
 
 @pytest.mark.parametrize(
-    ("turns", "why"),
-    [([call("add", a=0, b=1)] * 3, "repeating"), ([call("add", a=n, b=1) for n in range(7)], "after 6 rounds")],
+    ("turns", "last", "why"),
+    [([call("add", a=0, b=1)] * 3, 0, "repeating"), ([call("add", a=n, b=1) for n in range(7)], 5, "after 6 rounds")],
 )
-def test_auto_escalates_and_keeps_its_observations(run, turns, why):
-    then = plan(step("E20", "add", a=0, b=1), step("E21", "mail", to="#E1"))
+def test_auto_escalates_and_keeps_its_observations(run, turns, last, why):
+    then = plan(step("E20", "add", a=last, b=1), step("E21", "mail", to="#E1"))
     with ScriptedModel([{"route": "react"}, *turns, then, "a"]) as model:
         result = run(build_agent(model, (shop := Shop()).tools, strategy="auto"), "go")
     assert why in records(result, "route")[1].reason and "E1 = add(a=0, b=1) -> 1" in said(model.requests[-2])

@@ -75,7 +75,7 @@ CASES = {
         SMALL,
         [LINES.format("lamps"), LINES.format("lamp"), "68"],
     ),
-    "fixed_plan": ({"plan": FROZEN}, {}, ['{"item": null}', steps(lookup("lamp")), "68"]),
+    "fixed_plan": ({"plan": FROZEN, "strategy": "hybrid"}, {}, ['{"item": null}', steps(lookup("lamp")), "68"]),
     "plan_execute": ({"strategy": "plan_execute"}, {}, [steps({"goal": "Price it."}), *NATIVE, "68"]),
     "hierarchical": ({"strategy": "hierarchical"}, {}, [*[steps({"goal": "Price it."})] * 2, *NATIVE, "68", "68"]),
     "auto": ({"strategy": "auto"}, {}, ['{"reason": "two", "route": "hybrid"}', steps(lookup("lamp")), "68"]),

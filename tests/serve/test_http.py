@@ -161,7 +161,7 @@ def test_a_thread_is_its_owners_on_every_route(sdk, http, served, thread):
         (method, path) for path, methods in http.get("/openapi.json").json()["paths"].items() for method in methods
     ]
     for method, path in routes:
-        url = path.format(thread_id=thread, run_id=run, checkpoint_id="c", name="agent")
+        url = path.format(thread_id=thread, run_id=run, checkpoint_id="c", name="agent", key="k")
         body = {"assistant_id": "agent", "input": {"task": "note:a"}} if "runs" in path else {}
         if "{thread_id}" in path:
             assert http.request(method, url, json=body, headers={"x-api-key": BO}).status_code == 404, path

@@ -37,6 +37,8 @@ ON_A_THREAD = {  # the body, and the statuses for the owner and for a reviewer
     ("post", f"{T}/stream/events"): ({"channels": ["values"]}, *READ),
     ("get", f"{T}/report"): (None, *READ),
     ("post", f"{T}/reruns"): ({"checkpoint_id": "c", "record": "r"}, 403, 422),
+    ("get", f"{T}/unknown-writes"): (None, *READ),
+    ("post", f"{T}/unknown-writes/{{key}}"): ({"happened": True}, 403, 409),
     ("get", R): (None, *READ),
     ("get", f"{R}/join"): (None, *READ),
     ("get", f"{R}/stream"): (None, *READ),
@@ -52,7 +54,7 @@ def test_every_route_as_nobody_a_stranger_a_reviewer_and_the_owner(desk, ann, re
     routes += [("post", f"{T}/stream/events"), ("post", f"{T}/state")]
     assert {route for route in routes if "{thread_id}" in route[1]} == set(ON_A_THREAD)
     for number, (method, path) in enumerate(routes):
-        ids = {"thread_id": f"{ann.thread}-{number}", "name": "agent"}
+        ids = {"thread_id": f"{ann.thread}-{number}", "name": "agent", "key": "k"}
         if "{thread_id}" in path:
             ann.say("pay:1", thread=ids["thread_id"])
             ids["run_id"] = ann.get(f"/threads/{ids['thread_id']}/runs").json()[0]["run_id"]

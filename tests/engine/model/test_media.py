@@ -337,7 +337,7 @@ def test_steps_and_repairs_get_the_callers_system_message_and_image():
         """Fails at first."""
         tries.append(1)
         if len(tries) == 1:
-            raise ValueError("busy")
+            raise ConnectionRefusedError("busy")
         return "ok"
 
     program = 'a = flaky()\nb = react(f"Go on from {a}")\nc = llm(f"Is {b} good?", bool)\nanswer = llm(f"Say {c}")'

@@ -17,7 +17,7 @@ NOTHING = "answer = 'planned afresh'"
 @pytest.fixture(params=["plan", "plans"])
 def agent_with(request, books):
     def build(plan, *replies, **settings):
-        given = {"plan": plan} if request.param == "plan" else {"plans": [plan]}
+        given = {"plan": plan, "strategy": "hybrid"} if request.param == "plan" else {"plans": [plan]}
         return build_agent(ScriptedModel(replies), books.tools, **given, **settings)
 
     return build

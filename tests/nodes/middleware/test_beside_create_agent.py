@@ -181,7 +181,7 @@ CASES = {
     "ToolErrorMiddleware": Case(
         lambda _: m.ToolErrorMiddleware(lambda error, request: f"Sorry: {type(error).__name__}"),
         [call("flaky"), "It is down."],
-        lambda seen: seen.requests[1][-1] == "Sorry: ConnectionError",
+        lambda seen: seen.requests[1][-1] == "Sorry: ConnectionRefusedError",
     ),
     "ToolRetryMiddleware": Case(
         lambda _: m.ToolRetryMiddleware(initial_delay=0),

@@ -184,8 +184,8 @@ def updated_checkpoint(config: RunnableConfig) -> RunnableConfig | None:
 
 def config_of_subgraph(config: RunnableConfig) -> RunnableConfig | None:
     """Return the config that this task's graph was invoked with, if another graph's task invoked it."""
-    outer = _loop(config).config if _task_call(config) else {}
-    return cast("RunnableConfig", outer) if _task_call(outer) else None
+    outer: RunnableConfig = _loop(config).config if _task_call(config) else {}
+    return outer if _task_call(outer) else None
 
 
 def task_namespace(config: RunnableConfig) -> str:
