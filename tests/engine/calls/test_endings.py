@@ -239,3 +239,42 @@ def test_the_operations_need_a_thread():
     for operation in (agent.unknown_writes, agent.retry_failed):
         with pytest.raises(AuthorError, match="works on a stored thread"):
             operation(THREAD)
+
+
+@pytest.mark.parametrize("marks", [{"identity": ["to"]}, {"keyed": True}])
+@pytest.mark.parametrize("is_one_reply", [False, True])
+def test_react_cannot_repeat_a_marked_write_by_asking_a_subagent_again(run, marks, is_one_reply):
+    bank = Bank(**marks)
+    clerk = bank.agent(program="answer = pay('a')", name="clerk", description="Pays.", checkpointer=None)
+    asks = [call("clerk", task="Pay."), call("clerk", task="Do pay.")]
+    run(build_agent(ScriptedModel([*([asks] if is_one_reply else asks), "Done."]), [clerk]), "Pay.")
+    assert bank.paid == ["a"]
+
+
+def test_a_program_inside_one_call_by_react_may_repeat_its_own_write(run):
+    bank = Bank(keyed=True)
+    clerk = bank.agent(program="answer = pay('a') + pay('a')", name="clerk", description="Pays.", checkpointer=None)
+    run(build_agent(ScriptedModel([call("clerk", task="Pay."), "Done."]), [clerk]), "Pay.")
+    assert bank.paid == ["a", "a"]
+
+
+def test_one_write_does_not_overlap_itself_in_other_words(run):
+    paid = []
+
+    @ToolPolicy(identity=["to"], max_concurrency=4)
+    async def pay(to: str, memo: str) -> None:
+        await asyncio.sleep(0.03)
+        paid.append(to)
+
+    reply = [call("pay", to=to, memo=memo) for to in "ab" for memo in ("rent", "the rent")]
+    run(build_agent(ScriptedModel([reply, "Done."]), [pay]), "Pay.")
+    assert sorted(paid) == ["a", "b"]
+
+
+def test_react_does_not_repeat_a_write_that_a_person_found_made_while_the_run_was_paused():
+    bank = Bank()
+    bank.after["a"] = TimeoutError()
+    agent = bank.agent([PAY, call("notify"), PAY, "Done."], approve=["notify"])
+    paused = agent.invoke("Pay.", THREAD)
+    agent.resolve_write(THREAD, paused["ledger"][0].key, happened=True, result="R-a")
+    assert decided(agent, paused)["stop_reason"] == "done" and bank.paid == ["a"]

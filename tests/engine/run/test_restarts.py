@@ -270,3 +270,31 @@ def test_an_update_of_an_older_checkpoint_is_a_fork():
     (question,) = graph.invoke(None, graph.update_state(before.config, {"messages": ["B"]}))["__interrupt__"]
     graph.invoke(Command(resume={question.id: {"type": "approve"}}), THREAD)
     assert bank.paid == ["A", "B"]
+
+
+def test_agents_in_a_plain_graph_that_a_workflows_node_invokes_go_on_after_each_update():
+    paid, outages = [], ["A", "B"]
+
+    def pay(invoice: str) -> None:
+        paid.append(invoice)
+
+    def paying(invoice):
+        payer = build_agent(ScriptedModel(), [pay], plan=Plan.from_python(f"pay({invoice!r})\nanswer = 'Paid.'"))
+
+        def node(state):
+            payer.invoke({"inputs": {}})
+            if invoice in outages:
+                outages.remove(invoice)
+                raise ConnectionError
+
+        return invoice, node
+
+    plain = StateGraph(State).add_sequence([paying("A"), paying("B")]).add_edge(START, "A").compile()
+    flow = Workflow(State).add_node("work", lambda state: plain.invoke({"note": "Go."}))
+    graph = flow.add_edge(START, "work").add_edge("work", END).compile(InMemorySaver())
+    for given in ({"note": "New."}, None):
+        with pytest.raises(ConnectionError):
+            graph.invoke(given, THREAD)
+        graph.update_state(THREAD, {"note": "Seen."})
+    graph.invoke(None, THREAD)
+    assert paid == ["A", "B"]

@@ -11,7 +11,7 @@ from wayline.engine.calls.forks import edit_for_fork
 from wayline.engine.calls.history import identity_in
 from wayline.engine.calls.invoke import apply_command, invoke, retry
 from wayline.engine.calls.order import keep_order
-from wayline.engine.calls.repeats import judge_repeat, open_intents
+from wayline.engine.calls.repeats import judge_repeat, open_intents, take_turns
 from wayline.engine.calls.request import CallTool, ToolCall, log_call
 from wayline.engine.run import clock, telemetry
 from wayline.engine.run.branches import attempt
@@ -177,7 +177,7 @@ def observation_of(scope: Scope, call: ToolCall, result: ToolResult) -> Observat
     )
 
 
-_DECIDING = check, judge_repeat, after_replay, approve, keep_order, metered
+_DECIDING = check, take_turns, judge_repeat, after_replay, approve, keep_order, metered
 _PLAIN = chain(*_DECIDING, enter_in_ledger, retry, end=invoke)
 _TRACED = chain(*_DECIDING, in_span, enter_in_ledger, retry, end=invoke)
 
@@ -194,6 +194,8 @@ async def call_tool(scope: Scope, call: ToolCall) -> Observation:
         first.append(keep_order)
     links = chain(*first, *run.tool_wrappers, end=_TRACED if run.span else _PLAIN)
     tool = call.tools.find(call.name)
+    if call.is_by_react and tool and (tool.may_write or tool.is_agent):
+        scope = scope.but(react_call=scope.key)
     with run.at_work.part():
         run.stop.check()
         if tool and tool.may_write and isinstance(tool.callee, BaseTool):

@@ -14,6 +14,7 @@ from wayline.engine.run import clock
 from wayline.engine.run.entries import Blocked, Declined, Reentered, Resolved
 from wayline.engine.run.ledger import Ledger, Line
 from wayline.engine.run.scope import Run, Scope
+from wayline.engine.run.sync_async import sleep
 from wayline.state.calls import ToolResult
 from wayline.state.errors import Failure, MadeOnce
 from wayline.state.trace import Repair
@@ -101,6 +102,21 @@ async def judge_repeat(inner: CallTool, scope: Scope, call: ToolCall) -> ToolRes
         case _:
             log_call(scope, call)
     return decision.result
+
+
+async def take_turns(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
+    """Let a write that is made once in a task wait while the same one is under way, and be judged by how that ends."""
+    if not _is_made_once(scope.run, call):
+        return await inner(scope, call)
+    name, holders = call.tool.identity(call.args), scope.run.turns
+    while not f"{scope.key}|".startswith(holders.setdefault(name, f"{scope.key}|")):
+        scope.run.stop.check()
+        await sleep(0.01)
+    try:
+        return await inner(scope, call)
+    finally:
+        if holders.get(name) == f"{scope.key}|":  # and not a call around this one
+            del holders[name]
 
 
 def declined(decision: dict[str, Any]) -> ToolResult:
@@ -200,18 +216,25 @@ def _may_have_acted(scope: Scope, call: ToolCall) -> Hold | None:
 
 
 def _made_in_this_task(run: Run, call: ToolCall) -> Hold | None:
-    """Hold ReAct from repeating a write whose tool says what makes it the same one. No model can insist on that."""
-    is_named = call.tool.policy.identity is not None
-    if not (call.is_by_react and call.may_write and (is_named or call.tool.takes_key)):
+    """Hold ReAct from repeating a write whose tool says what makes it the same one. No model can insist on that.
+
+    Nor can it by calling a subagent again, though a program inside one call may repeat its own write.
+    """
+    if not _is_made_once(run, call):
         return None
+    is_named = call.tool.policy.identity is not None
     # A key alone does not say that two agents of a workflow, each with a task of its own, mean the same write.
     ledger = run.ledger.whole if is_named else run.ledger
-    for line in ledger.same_call(call.name, call.tool.identity, call.args):
+    for line in ledger.same_call(call.name, call.tool.identity, call.args, outside=run.react_call):
         if line.write.status == "done" and _is_same_write(call, line.write):
             made = f"{clip(call_text(call.name, line.write.args), 300)} was already made in this task"
             problem = f"Not run, since {made}, and it is never made twice. It gave: {_result_of(call, line)}"
             return Hold(ToolResult("held", problem, failure=Failure.of(MadeOnce, problem)))
     return None
+
+
+def _is_made_once(run: Run, call: ToolCall) -> bool:
+    return bool(run.react_call) and call.may_write and (call.tool.policy.identity is not None or call.tool.takes_key)
 
 
 def _made_before_retry(run: Run, call: ToolCall) -> Reuse | None:
@@ -225,7 +248,7 @@ def _made_before_retry(run: Run, call: ToolCall) -> Reuse | None:
 
 
 def _found_to_be_made(run: Run, call: ToolCall) -> Hold | None:
-    """Hold ReAct once from a write that an earlier task left unknown, and that a person has since found made."""
+    """Hold ReAct once from a write that was left unknown, and that a person has since found made."""
     if call.is_by_react and not call.times_held and (write := _checked_as_made(run, call)):
         return _held(f"Not run, since a person has checked that this call was already made. It gave: {write.result}")
     return None
@@ -233,7 +256,8 @@ def _found_to_be_made(run: Run, call: ToolCall) -> Hold | None:
 
 def _checked_as_made(run: Run, call: ToolCall) -> Write | None:
     earlier = run.journal.header.earlier_writes if run.journal.header else ()
-    return next((w for w in earlier if w.status == "done" and w.tool == call.name and _is_same_write(call, w)), None)
+    checked = [*earlier, *(entry.write for entry in run.journal.entries(Resolved))]
+    return next((w for w in checked if w.status == "done" and w.tool == call.name and _is_same_write(call, w)), None)
 
 
 def _already_made(call: ToolCall, made: list[Line]) -> Hold | None:
@@ -260,7 +284,7 @@ def _needs_a_person(scope: Scope, call: ToolCall, same: list[Line], is_meant: bo
         calls = "\n".join(clip(str(write), 500) for write in made[:20])
         reasons.append(f"This call is new in the retry. It may be one that was already made, in other words:\n{calls}")
     if _checked_as_made(scope.run, call):
-        reasons.append("An earlier task made this call and got no reply. A person has checked that it took effect.")
+        reasons.append("This call was made before, and got no reply. A person has checked that it took effect.")
     if earlier := journal.get(Declined, call.tool.fingerprint(call.args)):
         is_rejected = earlier.decision["type"] == "reject"
         if is_rejected and not scope.has_asked:
@@ -288,7 +312,7 @@ def _doubts_about(run: Run, call: ToolCall) -> list[Write]:
 
 def _is_given_up(run: Run, call: ToolCall, write: Write) -> bool:
     """Whether a person, by calling `retry_failed`, has asked for this failed write to be made anew."""
-    return write.key in run.journal.given_up and not call.is_by_react
+    return (write.key, write.at) in run.journal.given_up and not call.is_by_react
 
 
 def _failed_tries(ledger: Ledger, lines: list[Line]) -> list[Write]:

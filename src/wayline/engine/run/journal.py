@@ -43,6 +43,7 @@ from wayline.engine.run.large_values import StoredValues
 from wayline.engine.run.ledger import Ledger, Line
 from wayline.engine.run.meter import UNCAPPED, Meter
 from wayline.engine.run.packing_saver import packing
+from wayline.engine.run.savers import list_async
 from wayline.engine.run.stored_types import allow_stored_types
 from wayline.engine.run.sync_async import either
 from wayline.state.budget import Budget, DefaultBudget, Usage
@@ -105,8 +106,8 @@ class Journal:
         """The tools of which a person has rejected a call."""
         self.retried_at = 0
         """The sequence number of the latest `retry_failed`."""
-        self.given_up: set[str] = set()
-        """The keys of the writes that had failed by then. A retry takes over none of them."""
+        self.given_up: set[tuple[str, float]] = set()
+        """The writes that had failed by then, each as its key and its time. A retry takes over none of their keys."""
         self._seq = 0
         self._by_class: dict[type, list[Entry]] = {}
         self._by_key: dict[tuple[type[Entry], str], list[Entry]] = {}
@@ -291,7 +292,7 @@ class Journal:
                 (self.ledgers[began.owner] if began else self.whole).put(entry.key, Line.resolved(entry))
             elif isinstance(entry, Retried):
                 self.retried_at = entry.seq
-                self.given_up = {write.key for write in self.all_writes() if write.status == "failed"}
+                self.given_up = {(write.key, write.at) for write in self.all_writes() if write.status == "failed"}
             if isinstance(entry, CallEnded) and entry.observation.decision == "reject":
                 self.rejected_tools.add(entry.observation.tool)
 
@@ -374,10 +375,7 @@ class Journal:
 
 async def listed(saver: BaseCheckpointSaver[Any], where: Any, **options: Any) -> list[CheckpointTuple]:
     """Return what a checkpointer's `list` or `alist` gives."""
-
-    async def alist() -> list[CheckpointTuple]:
-        return [found async for found in saver.alist(where, **options)]
-
+    alist = partial(list_async, saver, where, **options)
     if isinstance(getattr(saver, "inner", saver), InMemorySaver):
         for _ in range(_TRIES_IN_MEMORY):
             with suppress(RuntimeError):  # it loops over dicts that a parallel task may add to

@@ -13,6 +13,7 @@ import uuid
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -23,6 +24,7 @@ from langgraph.types import Send
 from pydantic import BaseModel
 
 from wayline.engine.run import internals
+from wayline.engine.run.savers import call_async, write_async
 from wayline.engine.run.sync_async import either
 from wayline.state.errors import ResumeError
 
@@ -145,15 +147,17 @@ class StoredValues:
                 checkpoint["id"] = _ONLY_CHECKPOINT
                 checkpoint["channel_values"], checkpoint["channel_versions"] = {"value": value}, versions
                 metadata = {"source": "update", "step": -1, "parents": {}}
-                await either(self._saver.put, self._saver.aput, self._where(name), checkpoint, metadata, versions)
+                aput = partial(write_async, self._saver, "put")
+                await either(self._saver.put, aput, self._where(name), checkpoint, metadata, versions)
             self._held.setdefault(name, value)
 
     async def read(self, names: Iterable[str]) -> dict[str, Any]:
         """Return the values of these names, leaving out those that the thread does not have."""
         found, saver = {}, self._saver
         for name in names:
-            if saver and name not in self._held and (stored := await either(saver.get, saver.aget, self._where(name))):
-                self._held[name] = stored["channel_values"]["value"]
+            if saver and name not in self._held:
+                stored = await either(saver.get, partial(call_async, saver, "get"), self._where(name))
+                self._held |= {name: stored["channel_values"]["value"]} if stored else {}
             if name in self._held:
                 found[name] = self._held[name]
         return found

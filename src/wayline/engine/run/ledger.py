@@ -155,14 +155,18 @@ class Ledger:
             last = self._described[tool] = lines, describe(lines)
         return last[1]
 
-    def same_call(self, tool: str, identity: Identity, args: dict[str, Any]) -> list[Line]:
-        """Return the writes of a tool that ran with these arguments, or were asked for with them, oldest first."""
+    def same_call(self, tool: str, identity: Identity, args: dict[str, Any], outside: str = "") -> list[Line]:
+        """Return the writes of a tool that ran with these arguments, or were asked for with them, oldest first.
+
+        Those below the branch `outside` are left out.
+        """
         with self._lock:
             if tool not in self._identities:
                 self._identities[tool] = identity
                 for branch, line in self._lines.items():
                     self._index(branch, line.write)
-            return [self._lines[branch] for branch in self._by_call.get(identity(args), ())]
+            branches = self._by_call.get(identity(args), ())
+            return [self._lines[branch] for branch in branches if not branch.startswith(f"{outside}|")]
 
     def latest_try(self, write: Write) -> Line:
         """Return the last write with this one's idempotency key."""

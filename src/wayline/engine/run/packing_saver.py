@@ -21,6 +21,7 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from wayline.engine.run.large_values import LargeValues, is_reference, needs_packing
+from wayline.engine.run.savers import call_async, list_async, write_async
 from wayline.engine.run.sync_async import run_async, run_blocking
 
 Writes = Sequence[tuple[str, Any]]
@@ -37,6 +38,8 @@ class PackingSaver(BaseCheckpointSaver[Any]):
 
     def __init__(self, inner: BaseCheckpointSaver[Any]) -> None:
         self.inner = inner
+        self.writing: set[str] = set()
+        """The tasks whose writes are being stored. LangGraph does not wait for those of a task that it cancelled."""
         self._threads: dict[str, LargeValues] = {}
         self._last: dict[tuple[str, str], dict[str, tuple[Any, Any]]] = {}
         """By thread and namespace: each channel's value in the last checkpoint, and what was stored for it."""
@@ -63,22 +66,28 @@ class PackingSaver(BaseCheckpointSaver[Any]):
         self, config: RunnableConfig, checkpoint: Checkpoint, metadata: CheckpointMetadata, versions: ChannelVersions
     ) -> RunnableConfig:
         packed = await run_async(self._packed(config, checkpoint, versions))
-        return await self.inner.aput(config, packed, metadata, versions)
+        stored: RunnableConfig = await write_async(self.inner, "put", config, packed, metadata, versions)
+        return stored
 
     def put_writes(self, config: RunnableConfig, writes: Writes, task_id: str, task_path: str = "") -> None:
         put = self.inner.put_writes
         put(config, run_blocking(self._packed_writes(config, writes)), task_id, *_path_for(put, task_path))
 
     async def aput_writes(self, config: RunnableConfig, writes: Writes, task_id: str, task_path: str = "") -> None:
-        put = self.inner.aput_writes
-        await put(config, await run_async(self._packed_writes(config, writes)), task_id, *_path_for(put, task_path))
+        self.writing.add(task_id)
+        try:
+            packed = await run_async(self._packed_writes(config, writes))
+            path = _path_for(self.inner.aput_writes, task_path)
+            await write_async(self.inner, "put_writes", config, packed, task_id, *path)
+        finally:
+            self.writing.discard(task_id)
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         stored = self.inner.get_tuple(config)
         return stored and run_blocking(self._whole_tuple(stored))
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        stored = await self.inner.aget_tuple(config)
+        stored: CheckpointTuple | None = await call_async(self.inner, "get_tuple", config)
         return stored and await run_async(self._whole_tuple(stored))
 
     def list(self, config: RunnableConfig | None, **options: Any) -> Iterator[CheckpointTuple]:
@@ -86,7 +95,7 @@ class PackingSaver(BaseCheckpointSaver[Any]):
             yield run_blocking(self._whole_tuple(stored))
 
     async def alist(self, config: RunnableConfig | None, **options: Any) -> AsyncIterator[CheckpointTuple]:
-        for stored in [each async for each in self.inner.alist(config, **options)]:
+        for stored in await list_async(self.inner, config, **options):
             yield await run_async(self._whole_tuple(stored))
 
     def get_delta_channel_history(self, *, config: RunnableConfig, channels: Sequence[str]) -> Histories:
@@ -94,14 +103,14 @@ class PackingSaver(BaseCheckpointSaver[Any]):
         return run_blocking(self._whole_histories(config, stored))
 
     async def aget_delta_channel_history(self, *, config: RunnableConfig, channels: Sequence[str]) -> Histories:
-        stored = await self.inner.aget_delta_channel_history(config=config, channels=channels)
+        stored = await call_async(self.inner, "get_delta_channel_history", config=config, channels=channels)
         return await run_async(self._whole_histories(config, stored))
 
     def get_transcript(self, **where: Any) -> Any:
         return self.inner.get_transcript(**where)
 
     async def aget_transcript(self, **where: Any) -> Any:
-        return await self.inner.aget_transcript(**where)
+        return await call_async(self.inner, "get_transcript", **where)
 
     def get_next_version(self, current: Any, channel: None) -> Any:
         return self.inner.get_next_version(current, channel)

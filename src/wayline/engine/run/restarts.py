@@ -20,7 +20,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple, empt
 from langgraph.checkpoint.memory import InMemorySaver
 
 from wayline.engine.run import internals
-from wayline.engine.run.entries import CallEnded, CallEntry
+from wayline.engine.run.entries import CallEnded, CallEntry, Moved
 from wayline.engine.run.journal import Journal, listed
 from wayline.engine.run.locks import AtWork
 from wayline.engine.run.scope import Run, Scope
@@ -197,23 +197,30 @@ async def _start_over(config: RunnableConfig) -> None:
     await either(saver.put, saver.aput, where, empty_checkpoint(), {"source": "input", "step": -2, "parents": {}}, {})
 
 
-async def before_update(config: RunnableConfig, saver: BaseCheckpointSaver[Any]) -> RunnableConfig:
-    """Return the config in which an agent goes on, if a plain graph's state was updated while it was unfinished.
+async def before_update(config: RunnableConfig, saver: BaseCheckpointSaver[Any], run: Run | None) -> RunnableConfig:
+    """Return the config in which an agent goes on, if an update has started the plain graph around it afresh.
 
     That is its earlier namespace if it has written there. Otherwise it starts again, and so sees the update.
     """
-    for earlier in await _places_before_update(config, saver):
+    moves = run.journal.entries(Moved) if run else []
+    for earlier in await _places_before_update(config, saver, moves) if moves or not run else ():
         moved = internals.resuming_in(config, earlier)
-        journal = Journal(saver, moved)
-        await journal.load()
-        if journal.has_acted(""):
+        journal = run.journal if run else Journal(saver, moved)
+        if run is None:
+            await journal.load()
+        if journal.has_acted(f"{earlier}|"):
             return moved
     return config
 
 
-async def _places_before_update(config: RunnableConfig, saver: BaseCheckpointSaver[Any]) -> list[str]:
+async def _places_before_update(
+    config: RunnableConfig, saver: BaseCheckpointSaver[Any], moves: list[Moved]
+) -> list[str]:
     """Return the namespaces that a config had before an update of its graph, or of one around that."""
-    starts = []
+    starts, place, task = [], internals.namespace(config), internals.task_namespace(config)
+    if origin := next((move.origin for move in moves if move.key == task), None):  # the task is a workflow's
+        earlier = [origin, *(move.key for move in moves if move.origin == origin and move.key != task)]
+        return [place.replace(task, each, 1) for each in earlier if place.startswith(task)]
     if updated := internals.updated_checkpoint(config):
         checkpoint = await _stored(saver, updated)
         while checkpoint and checkpoint.metadata["source"] == "update" and checkpoint.parent_config:
@@ -223,10 +230,10 @@ async def _places_before_update(config: RunnableConfig, saver: BaseCheckpointSav
             starts.append(checkpoint := before)
     elif outer := internals.config_of_subgraph(config):  # it has started afresh, and is at the same step again
         same_step = {"step": config["metadata"]["langgraph_step"] - 1}
-        for place in await _places_before_update(outer, saver):
-            starts += await listed(saver, _where(config, place), filter=same_step)
+        for each in await _places_before_update(outer, saver, moves):
+            starts += await listed(saver, _where(config, each), filter=same_step)
     tasks = filter(None, (internals.task_namespace_at(config, start) for start in starts))
-    return [internals.namespace(config).replace(internals.task_namespace(config), task, 1) for task in tasks]
+    return [place.replace(task, each, 1) for each in tasks]
 
 
 def _where(config: RunnableConfig, namespace: str) -> RunnableConfig:

@@ -68,7 +68,7 @@ def _refusal(graph: RunnableGraph, journal: Journal, state: StateSnapshot) -> st
             return "the run has not ended. Resume it first, as with invoke(None, config)."
         return _BY_REACT if state.values.get("plan") is None else ""
     if not state.next:
-        since = (write for write in journal.all_writes() if write.key not in journal.given_up)
+        since = (write for write in journal.all_writes() if (write.key, write.at) not in journal.given_up)
         failed = [write for write in since if journal.whole.latest_try(write).write.status != "done"]
         return f"no node failed: the workflow went on past {_listed(failed)}. {_NEW_TASK}" if failed else ""
     return _BY_REACT if all(map(graph.only_reacts, state.next)) else ""

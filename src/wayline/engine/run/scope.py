@@ -106,6 +106,8 @@ class Run:
     """The reads that began while their plan was being written, by branch."""
     nodes_at_work: Counter[str] = field(default_factory=Counter)
     """By a workflow's namespace, how many of its nodes are running under `ainvoke`."""
+    turns: dict[str, str] = field(default_factory=dict)
+    """For each write that is made once in a task and is under way, its branch by its identity."""
     tallies: Tallies = field(default_factory=Tallies)
     last_requests: dict[tuple[tuple[str, ...], str], Any] = field(default_factory=dict)
     """By path and role, for `kept_request` in `model/usage.py`."""
@@ -114,6 +116,8 @@ class Run:
     """Whose ledger this is: in a workflow, the agent's that the work belongs to."""
     writes_before: int = 0
     """How many writes had been made when whoever decides here took over, after a setback."""
+    react_call: str = ""
+    """The branch of the nearest call by ReAct that this work is a part of."""
     repairing: str | None = None
     """In a repair, the branch of the call that failed."""
     before_new_write: tuple[Callable[[], Awaitable[None]], ...] = ()

@@ -110,8 +110,8 @@ class Invocation:
         if run:
             self._full = run.journal.resolved(self._full)
         self._full, child = await restarts.claim_place(self._full, self.graph, self.input)
-        if saver and not run and not (child and child.run):
-            self._full = await restarts.before_update(self._full, saver)
+        if saver and not (child and child.run):
+            self._full = await restarts.before_update(self._full, saver, run)
         if child:
             child.namespace = internals.namespace(self._full)
             await child.at_work.wait_for("attempt")  # one that timed out may still be at work there
@@ -302,8 +302,10 @@ class Invocation:
 
     async def wait_for_work_left(self) -> None:
         """Give the calls that a stop has left under way a moment to end, before the caller closes its checkpointer."""
-        deadline = time.monotonic() + stopping.GRACE
-        while not self._joined and len(self._at_work) > 1 and self._stop.is_set() and time.monotonic() < deadline:
+        if self._joined or not self._stop.is_set():
+            return
+        deadline, saver = time.monotonic() + stopping.GRACE, self.run and self.run.journal.saver
+        while (len(self._at_work) > 1 or (saver and saver.writing)) and time.monotonic() < deadline:
             await sleep(0.005)
 
     def __enter__(self) -> Self:
