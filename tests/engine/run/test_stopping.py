@@ -1,6 +1,7 @@
 """After a stop by any route no write starts, a write under way gets its ending, and a resume repeats nothing."""
 
 import asyncio
+import itertools
 import signal
 import threading
 import time
@@ -111,9 +112,9 @@ async def by_timeout(graph, gate):
             await asyncio.gather(graph.ainvoke(TASK, THREAD), expire())
 
 
-async def by_cancel_scope(graph, gate):
+async def by_cancel_scope(graph, gate, mode="custom"):
     async with anyio.create_task_group() as group:
-        group.start_soon(drained, graph.astream(TASK, THREAD, stream_mode="custom"))
+        group.start_soon(drained, graph.astream(TASK, THREAD, stream_mode=mode))
         await gate.reached()
         group.cancel_scope.cancel()
 
@@ -122,6 +123,8 @@ ROUTES = {
     "cancel": lambda graph, gate: cancel(graph.ainvoke(TASK, THREAD), gate),
     "timeout": by_timeout,
     "cancel scope": by_cancel_scope,
+    "cancel scope, updates": lambda graph, gate: by_cancel_scope(graph, gate, "updates"),
+    "to_thread": lambda graph, gate: cancel(asyncio.to_thread(graph.invoke, TASK, THREAD), gate),
     "events": lambda graph, gate: cancel(drained(graph.astream_events(TASK, THREAD, version="v2")), gate),
     "abatch": lambda graph, gate: cancel(graph.abatch([TASK], THREAD), gate),
 }
@@ -133,8 +136,10 @@ async def ended(graph):
         pass
 
 
-@pytest.mark.parametrize("route", ROUTES)
-@pytest.mark.parametrize("shape", GRAPHS)
+UNSEEN = "plain graph's node", "to_thread"  # nothing leads from that graph's own threads to its caller's
+
+
+@pytest.mark.parametrize(("shape", "route"), [each for each in itertools.product(GRAPHS, ROUTES) if each != UNSEEN])
 def test_a_cancel_starts_no_write_and_a_resume_makes_the_rest(shape, route, monkeypatch):
     async def main():
         with gate:
@@ -345,7 +350,7 @@ def test_a_run_that_a_tool_starts_in_the_background_outlasts_its_starter():
     assert gate.paid == ALL
 
 
-@pytest.mark.parametrize("route", ["cancel", "cancel scope"])
+@pytest.mark.parametrize("route", ["cancel", "cancel scope", "cancel scope, updates"])
 def test_an_agent_that_a_plain_node_invokes_after_the_cancel_does_not_start(route):
     gate, inner, has_ended = Gate(at=0), Gate(), threading.Event()
 

@@ -130,6 +130,10 @@ async def _run_tool(tool: BaseTool, given: Any, config: RunnableConfig, seconds:
     except TimeUp:
         watch.give_up()
         raise
+    except RunStopped:
+        if watch.has_started:
+            raise
+        raise CallNotStarted(watch.scope.key) from None
 
 
 async def result_of(scope: Scope, call: ToolCall, returned: Any, attached: dict[str, Any]) -> ToolResult:

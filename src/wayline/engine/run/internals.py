@@ -40,6 +40,7 @@ from langgraph.runtime import Runtime
 from langgraph.types import Command, Interrupt, PregelTask, Send, StateSnapshot
 from langgraph.types import _interrupt_id as interrupt_id
 
+from wayline.engine.run import awaiting
 from wayline.engine.run.sync_async import either
 
 __all__ = ["DeltaSnapshot", "full_config", "interrupt_id", "read_task_statuses"]
@@ -492,18 +493,19 @@ class RunningGraph:
     @classmethod
     def of(cls, loop: Any, tasks: Any) -> "RunningGraph":
         """Return the one for a loop. `tasks` are the futures of a step of it, or None if that step is over."""
+        is_dropped = not isinstance(loop.stack, cls) and awaiting.is_dropped(tasks or ())
         with _attaching:
             if not isinstance(loop.stack, cls):
                 loop.stack = cls(loop, tasks)
-                loop.stack._attach(loop)
+                loop.stack._attach(loop, is_dropped)
         return cast("RunningGraph", loop.stack)
 
-    def _attach(self, loop: Any) -> None:
+    def _attach(self, loop: Any, is_dropped: bool) -> None:
         """Ask to be told of the loop's end, and find out whether its caller left before any of our code ran in it."""
         exits = self._stack._exit_callbacks
         exits.appendleft((True, self._ended))
         is_unwinding = not any(getattr(exit, "__self__", None) is loop for _, exit in list(exits))
-        if is_unwinding or (self._commit and not self._commit()):
+        if is_unwinding or is_dropped or (self._commit and not self._commit()):
             if loop.status == "pending":
                 self._leave()
             self._end()

@@ -18,7 +18,7 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import get_config_list, var_child_runnable_config
 from langgraph.errors import GraphDrained
 
-from wayline.engine.run import internals
+from wayline.engine.run import awaiting, internals
 from wayline.engine.run.locks import Release
 from wayline.engine.run.scope import RUN, STOP, Run, RunStopped, Scope, StopSignal
 from wayline.engine.run.sync_async import callers_loop, start
@@ -49,6 +49,7 @@ def outer_signal(config: RunnableConfig) -> StopSignal:
     caller = config if is_nested else var_child_runnable_config.get() or {}  # a graph with its own thread inherits none
     around = caller.get("configurable", {})
     signal = signal_in_node(caller, around[RUN].stop if RUN in around else around.get(STOP), is_its_work=is_nested)
+    signal = StopSignal(signal, awaiting.cancel_of_thread())
     return StopSignal(config["configurable"].get(STOP), signal.is_set)
 
 
@@ -175,6 +176,8 @@ class ToolWatch:
         self.scope = scope.but(stop=StopSignal(scope.run.stop))
         """For the tool. An agent that it invokes stops when the tool is given up."""
         self._is_write = is_write
+        self.has_started = False
+        """Whether the tool's own code has been entered."""
         self._end: Release = lambda: None
 
     @contextmanager
@@ -185,10 +188,10 @@ class ToolWatch:
         if self._is_write:
             self._end = self.scope.run.at_work.begin()
         try:
-            if self.scope.run.stop.is_set():
-                raise CallNotStarted(self.scope.key)
+            self.scope.run.stop.check()
             if self._is_write:
                 _check_drain(self.scope)
+            self.has_started = True
             tools |= own
             yield
         finally:
