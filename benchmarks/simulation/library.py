@@ -72,6 +72,8 @@ class LibraryClient:
         self._ask("resolve_write", key, **finding)
 
     def update_state(self, values: dict[str, Any]) -> None:
+        if self._ask("get_state").metadata["source"] == "input":
+            return  # LangGraph would drop the input, which it has not applied yet
         with suppress(InvalidUpdateError):  # LangGraph cannot tell which of several nodes to take it from
             self._ask("update_state", values)
 
@@ -93,6 +95,8 @@ class LibraryClient:
 
     def _offer(self, stops: dict[str, Callable[[], object]]) -> None:
         stops = {**stops, "Ctrl-C": partial(signal.pthread_kill, threading.get_ident(), signal.SIGINT)}
+        if self.method == "batch" and not SHAPES[self.world.case.root.shape].keeps_ledger:
+            del stops["Ctrl-C"]  # a plain graph's batch waits for its threads, and tells them nothing
         if self.control and "batch" not in self.method:
             stops["drain"] = self.control.request_drain
         self.world.interrupters |= {name: partial(self._stop, deliver) for name, deliver in stops.items()}
@@ -182,6 +186,8 @@ class LibraryClient:
             finally:
                 self._is_calling = False
                 await asyncio.to_thread(self.world.settle)
+                if not SHAPES[self.world.case.root.shape].keeps_ledger:  # it may have raised with a write under way
+                    await asyncio.to_thread(wait_until_idle)
 
 
 _STREAMED: dict[str, Any] = {"stream_mode": ["custom", "values"], "subgraphs": True}

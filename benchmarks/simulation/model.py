@@ -58,15 +58,16 @@ class Model:
         if wanted:
             return [self._call(job, messages[start:], chance) for job in wanted[: chance.choice([1, 1, 2, 4])]]
         if only:
-            return receipt(only[1]) if receipt(only[1]) in told else "CANNOT: it did not work."
+            return receipt(only[1]) if all(_is_answered(job, told) for job in jobs) else "CANNOT: it did not work."
         return call(f"transfer_to_{self.hands_to}") if self.hands_to else receipt(self.part.name)
 
     def _wants(self, job: plans.Job, told: str, turns: list[BaseMessage]) -> bool:
         tries = len(_calls_for(job, turns))
-        if receipt(job.name) not in told:
+        if not _is_answered(job, told):
             return tries < self.link.case.chance("patience", job.name).randint(1, 3)
-        insists = "insists" in self.part.traits and isinstance(job, Payment) and KINDS[job.kind].may_be_insisted_on
-        return insists and 0 < tries < self.link.case.chance("insistence", job.name).randint(1, 3)
+        insists = "insists" in self.part.traits and _may_be_insisted_on(job)
+        is_warned = "You have made this call before" in told  # to go on would end the run as a loop
+        return insists and not is_warned and 0 < tries < self.link.case.chance("insistence", job.name).randint(1, 3)
 
     def _call(self, job: plans.Job, turns: list[BaseMessage], chance: random.Random) -> Any:
         tool, args = plans.as_call(job, chance)
@@ -82,7 +83,7 @@ class Model:
         """Return a plan: for the jobs that are left, or for all of them over again."""
         self.link.reach(f"model {self.part.name}")
         chance, told = self._chance(messages), messages[-1].text
-        left = [job for job in self.jobs if receipt(job.name) not in told]
+        left = [job for job in self.jobs if not _is_answered(job, told)]
         jobs = chance.choice([left, self.jobs])
         if self.part.shape in ("steps", "goals"):
             first = chance.choice([1, chance.randrange(10, 1000)])
@@ -105,8 +106,22 @@ class Model:
         return "CANNOT: not all was paid." if is_honest and not is_whole else receipt(self.part.name)
 
 
+def _may_be_insisted_on(job: plans.Job) -> bool:
+    """Whether ReAct is held from repeating a job: a marked payment, or a subagent that makes only those."""
+    if isinstance(job, Payment):
+        return KINDS[job.kind].may_be_insisted_on
+    is_subagent = job.shape in ("ReAct", "program", "steps", "hand-written program") and "invoked" not in job.traits
+    return is_subagent and all(isinstance(each, Payment) and _may_be_insisted_on(each) for each in job.jobs)
+
+
+def _is_answered(job: plans.Job, told: str) -> bool:
+    """Whether a job's receipt is in the text. A team's is that of its last member."""
+    is_team = isinstance(job, Part) and job.shape == "team"
+    return receipt(job.name) in told or (is_team and receipt(job.jobs[-1].name) in told)
+
+
 def _is_shown_done(job: plans.Job, told: str) -> bool:
-    return receipt(job.name) in told or (isinstance(job, Part) and all(_is_shown_done(each, told) for each in job.jobs))
+    return _is_answered(job, told) or (isinstance(job, Part) and all(_is_shown_done(each, told) for each in job.jobs))
 
 
 def _calls_for(job: plans.Job, turns: list[BaseMessage]) -> list[str | None]:

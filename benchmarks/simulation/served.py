@@ -126,7 +126,7 @@ class ServedClient:
             body: dict[str, Any] = {"assistant_id": self.graph, "input": request.task and {"task": request.task}}
             body |= {"command": {"resume": request.decisions}} if request.decisions else {}
             body |= {"command": {"retry_failed": True}} if request.retries_failed else {}
-            body |= {"metadata": {"task": len(self.world.events("task"))}}  # or a new task would look like a retry
+            body |= {"metadata": {"call": len(self.world.events("call"))}}  # or it could look like a retry
             body |= {"checkpoint_id": request.checkpoint} if request.checkpoint else {}
             leaves_for_good = any(trouble.name == "client hangs up" for trouble in self.world.case.mishaps)
             body |= {"on_disconnect": "cancel"} if leaves_for_good else {}
@@ -146,8 +146,9 @@ class ServedClient:
                 self.world.interrupters = {
                     "server's cancel": partial(self._stop, self._cancel),
                     "client hangs up": partial(self._stop, hang_up),
-                    "client's retry": partial(self._time_out, hang_up),
                 }
+                if "on_disconnect" not in message[1]:  # or its leaving would cancel the run
+                    self.world.interrupters["client's retry"] = partial(self._time_out, hang_up)
             with suppress(ConnectionError):
                 return _exchange(connection, message)
         return 0, None

@@ -28,7 +28,7 @@ class User:
     """Decisions by question. A run that was cut short may list a question again, and then gets the same decision."""
     is_in_fork: bool = False
     rolls_back_to: Deploy | None = None
-    """The deploy to return to if the next call is refused."""
+    """The deploy to return to if a call is refused."""
     errors_borne: int = 0
 
     def new_task(self) -> Request:
@@ -102,7 +102,6 @@ class User:
     def send(self, request: Request) -> None:
         self.world.note("call", _in_words(request))
         outcome, earlier = self.client.send(request), self.rolls_back_to
-        self.rolls_back_to = None
         for name, message in list(outcome.errors):
             is_refusal = name == "ResumeError" and bool(request.may_be_refused or earlier)
             has_strayed = name == "ResumeError" and bool(self.world.events("reworded"))
@@ -110,6 +109,7 @@ class User:
             self.world.note("error", name, expected=is_expected, message=message[:300])
             if is_refusal and earlier:
                 self.client.deploy(earlier)
+                self.rolls_back_to = None
             elif is_refusal:
                 outcome.errors.remove((name, message))
         self.outcome = outcome
