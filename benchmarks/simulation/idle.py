@@ -6,13 +6,16 @@ import threading
 import time
 from collections.abc import Iterator
 
+_one_watcher = threading.Lock()  # two would each see the other at work, for ever
+
 
 def wait_until_idle() -> None:
     """Return once every other thread, here and in child processes, has slept through a whole look at them all."""
     last = None
-    while (now := _look()) != last or any(state in "RD" for _, state, _ in now):
-        last = now
-        time.sleep(0.001)
+    with _one_watcher:
+        while (now := _look()) != last or any(state in "RD" for _, state, _ in now):
+            last = now
+            time.sleep(0.001)
 
 
 def _look() -> list[tuple[str, str, str]]:
