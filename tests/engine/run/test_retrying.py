@@ -177,3 +177,30 @@ def test_a_workflows_failed_agent_is_retried(retry, how):
     with pytest.raises(AgentStopped):
         graph.invoke({}, THREAD)
     assert (retry(graph)["receipt"], bank.paid) == ("R-a R-b R-c", ["a", "b", "c"])
+
+
+def failed_and_forked(bank, node):
+    agent = bank.agent(program=STEPS)
+    bank.before["b"] = ToolException("declined")
+    agent.invoke("Pay.", THREAD)
+    before_node = next(state for state in agent.get_state_history(THREAD) if state.next == (node,))
+    bank.before["b"] = ToolException("declined")
+    return agent, agent.invoke(None, before_node.config)
+
+
+def test_a_fork_that_began_after_the_program_is_not_retried(retry):
+    bank = Bank()
+    agent, _ = failed_and_forked(bank, "review")
+    with pytest.raises(ResumeError, match="a fork that began after"):
+        retry(agent)
+    assert bank.paid == ["a"]
+
+
+def test_a_fork_that_ran_the_program_is_retried(retry):
+    bank = Bank()
+    agent, result = failed_and_forked(bank, "execute")
+    assert decided(agent, decided(agent, result))["stop_reason"] == "failed"
+    result = retry(agent)
+    while "__interrupt__" in result:
+        result = decided(agent, result)
+    assert (result["answer"], bank.paid) == ("R-a R-b R-c", ["a", "a", "b", "c"])

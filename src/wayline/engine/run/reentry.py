@@ -12,7 +12,8 @@ from langgraph.types import PregelTask
 
 from wayline.engine.run import internals
 from wayline.engine.run.changed_graphs import check_shape, refusal
-from wayline.engine.run.entries import CleanedUp, Halted, Moved, Reentered
+from wayline.engine.run.entries import CleanedUp, Entry, Halted, Moved, Reentered
+from wayline.engine.run.forks import INHERITED
 from wayline.engine.run.journal import Journal
 from wayline.engine.run.scope import Run, Scope
 from wayline.engine.run.snapshots import RunnableGraph
@@ -46,6 +47,7 @@ async def reenter(graph: RunnableGraph, journal: Journal, config: RunnableConfig
     later = sorted({task for each in dropped for task, _, _ in each.pending_writes or ()})
     before, after = await internals.tasks_after(graph, old, saver), await internals.tasks_after(graph, new, saver)
     await _check_graph(graph, journal, old, before)
+    _check_fork(journal, tuple(journal.origin(_place(config, was.name, was.id)) for was in before))
     for was, task in zip(before, after, strict=True):
         origin = journal.origin(_place(config, was.name, was.id))
         await journal.append(Moved(key=_place(config, task.name, task.id), origin=origin))
@@ -71,6 +73,17 @@ async def _check_graph(
     found = {task.name for task in tasks if task.id in stored}
     if stored - {task.id for task in tasks} and (lost := set(internals.triggered_nodes(old)) - found):
         raise refusal([f"node {min(lost)} is gone, or has other joins"])
+
+
+def _check_fork(journal: Journal, places: tuple[str, ...]) -> None:
+    """Raise `ResumeError` if the run forked after the work at these places, whose writes it then cannot replay."""
+    has_inherited = any(branch.startswith(INHERITED) for branch in journal.lines())
+    worked_at = (entry.place if isinstance(entry, Halted) else entry.key for entry in journal.entries(Entry))
+    if has_inherited and not any(place.startswith(places) for place in worked_at):
+        raise ResumeError(
+            "The run cannot go back to that work, since it is a fork that began after it. The thread is untouched. "
+            "Fork again from the step that failed, or give the thread a new task."
+        )
 
 
 async def ending_in(journal: Journal, config: RunnableConfig) -> str | None:
