@@ -1,6 +1,7 @@
 """How a write ended decides whether it may be made again, in this task and in the next."""
 
 import asyncio
+import concurrent.futures
 import json
 import urllib.error
 from datetime import timedelta
@@ -11,9 +12,10 @@ import requests
 from langchain_core.tools import ToolException
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.types import Command
 
 from tests.engine.calls.bank import Bank, decided, ledger
-from tests.kit import THREAD, said
+from tests.kit import THREAD, records, said
 from wayline import ToolPolicy, build_agent
 from wayline.errors import AuthorError, ResumeError
 from wayline.testing import Clock, ScriptedModel, call
@@ -50,6 +52,7 @@ RAISED = [KeyError("id"), ValueError("connection refused"), RuntimeError("400 Ba
 UNKNOWN = [
     TimeoutError(),
     ConnectionResetError(),
+    concurrent.futures.CancelledError(),
     httpx.ReadTimeout("late"),
     httpx.RemoteProtocolError("cut"),
     requests.ConnectionError("aborted"),
@@ -278,3 +281,15 @@ def test_react_does_not_repeat_a_write_that_a_person_found_made_while_the_run_wa
     paused = agent.invoke("Pay.", THREAD)
     agent.resolve_write(THREAD, paused["ledger"][0].key, happened=True, result="R-a")
     assert decided(agent, paused)["stop_reason"] == "done" and bank.paid == ["a"]
+
+
+@pytest.mark.parametrize("error", [KeyError("id"), TimeoutError()], ids=repr)
+def test_an_edit_does_not_make_a_further_try_into_a_second_write(error):
+    bank = Bank(keyed=True, needs_approval=True)
+    bank.after["a"] = error
+    agent = bank.agent([PAY, PAY, "I am not sure."])
+    [question] = decided(agent, agent.invoke("Pay a.", THREAD))["__interrupt__"]
+    edit = {"type": "edit", "edited_action": {"name": "pay", "args": {"to": "a", "memo": "May"}}}
+    result = agent.invoke(Command(resume={question.id: edit}), THREAD)
+    assert bank.paid == ["a"]
+    assert "may have taken effect" in records(result, "observation")[-1].value

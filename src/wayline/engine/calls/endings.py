@@ -39,6 +39,7 @@ _CLASSES: dict[_Kind, tuple[str, ...]] = {
         "builtins.ConnectionAbortedError",
         "builtins.BrokenPipeError",
         "builtins.EOFError",
+        "concurrent.CancelledError",
         "http.HTTPException",
         "json.JSONDecodeError",
         "subprocess.TimeoutExpired",

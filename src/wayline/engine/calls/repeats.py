@@ -11,7 +11,7 @@ from wayline.engine.calls.forks import why_fork_asks
 from wayline.engine.calls.history import AGAIN_FIX, Earlier
 from wayline.engine.calls.request import CallTool, ToolCall, log_call
 from wayline.engine.run import clock
-from wayline.engine.run.entries import Blocked, Declined, Reentered, Resolved
+from wayline.engine.run.entries import Blocked, Declined, Edited, Reentered, Resolved
 from wayline.engine.run.ledger import Ledger, Line
 from wayline.engine.run.scope import Run, Scope
 from wayline.engine.run.sync_async import sleep
@@ -70,6 +70,7 @@ def decide(scope: Scope, call: ToolCall) -> Proceed | Reuse | Hold | Ask:
         _cut_short(scope, call)
         or _restated(run, call)
         or _may_have_acted(scope, call)
+        or _edit_of_a_further_try(scope, call)
         or _made_in_this_task(run, call)
         or _made_before_retry(run, call)
         or _found_to_be_made(run, call)
@@ -212,6 +213,18 @@ def _may_have_acted(scope: Scope, call: ToolCall) -> Hold | None:
             return Hold(_in_doubt(f"{problem} It gave: {write.result or 'no reply'}", write), write)
         if call.asked is None and _was_edited_from(call, write):
             return Hold(ToolResult("failed", f"Not run. {_changed_to(write)}, which may have taken effect."))
+    return None
+
+
+def _edit_of_a_further_try(scope: Scope, call: ToolCall) -> Hold | None:
+    """Hold a further try at a write that may have acted, if an edit has made it another write with another key."""
+    if call.asked is None or scope.run.journal.get(Edited, scope.key):  # a fork's edit is meant as another write
+        return None
+    for write in _doubts_about(scope.run, replace(call, args=call.asked, asked=None)):
+        if not _is_same_write(call, write):
+            first = clip(call_text(write.tool, write.args), 300)
+            problem = f"Not run with other arguments, since {first} may have taken effect."
+            return Hold(_in_doubt(problem, write), write)
     return None
 
 

@@ -184,7 +184,7 @@ class ToolWatch:
     def around(self, is_async: bool) -> Iterator[None]:
         """Check the stop signal for the last time, and keep the thread locked while a write acts."""
         tools = _async_tools.get(set())
-        own = {task} if is_async and (task := asyncio.current_task()) else set()
+        own = {task} if is_async and callers_loop() and (task := asyncio.current_task()) else set()
         if self._is_write:
             self._end = self.scope.run.at_work.begin()
         try:
