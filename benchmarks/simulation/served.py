@@ -22,6 +22,7 @@ from benchmarks.simulation.shapes import SHAPES, build
 from benchmarks.simulation.world import Link, World
 from wayline.serve import Settings, create_app
 
+_NO_REPLY = 0, None
 _MCP = "2026-07-28"
 Message = tuple[str, Any, dict[str, str]]
 """A POST request's path, body and headers."""
@@ -103,7 +104,7 @@ class ServedClient:
                 replies = list(callers.map(self._attempt, [self._message(request)] * 2))
         else:
             replies = [self._attempt(self._message(request), may_be_interrupted=True)]
-            if self._tries_again:
+            if self._tries_again and replies == [_NO_REPLY]:
                 replies = [self._attempt(self._message(request, retries=1))]
         self.world.settle()
         self.thread = self._thread()
@@ -151,7 +152,7 @@ class ServedClient:
                     self.world.interrupters["client's retry"] = partial(self._time_out, hang_up)
             with suppress(ConnectionError):
                 return _exchange(connection, message)
-        return 0, None
+        return _NO_REPLY
 
     def _stop(self, deliver: Any) -> None:
         self._is_stopped = True

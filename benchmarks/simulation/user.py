@@ -13,6 +13,7 @@ from benchmarks.simulation.world import World
 
 _EXPECTED_ERRORS = ("ProviderError", "NodeError", "StoppedShort", "AgentStopped", "ToolError")
 """What a disturbed run may raise. Any call may also be cut short, and some may be refused."""
+_MADE_ELSEWHERE = "This call was already made on another branch"
 _MOST_ERRORS = 2
 
 
@@ -78,7 +79,7 @@ class User:
         if verdict == "reject":
             self.world.note("rejected", order)
             return {"type": "reject", "message": "Do not pay."}
-        if self.is_in_fork:  # the question says that it would be a repeat
+        if self.is_in_fork or _MADE_ELSEWHERE in question.get("description", ""):  # so the repeat is meant
             self.world.note("allowed", order)
         if verdict == "edit":
             args = {**args, "amount": 777}
