@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from wayline.state.literals import parse_module
 from wayline.state.plan import Plan
 from wayline.state.programs.steps import ANNOTATIONS, function_def, parameter_list
 from wayline.state.programs.text import bound_names, is_for_editors, read_program
@@ -63,5 +64,5 @@ def as_function(plan: Plan, name: str) -> str:
     program = read_program(plan.to_python())
     body = [copy.deepcopy(statement) for statement in program.body if not is_for_editors(statement)]
     if "answer" in bound_names(body):
-        body = [*ast.parse("answer = None").body, *body, ast.Return(ast.Name("answer"))]
+        body = [*parse_module("answer = None").body, *body, ast.Return(ast.Name("answer"))]
     return function_def(name, parameter_list(dict.fromkeys(program.inputs, ""), program.defaults), body)

@@ -3,6 +3,7 @@
 import ast
 import json
 import re
+import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,6 +20,17 @@ _WORDS = {"true": True, "false": False, "null": None}
 _UNREADABLE = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError, OverflowError)
 _MARKS = re.compile(r"""\\.|["'(){}\[\]]""", re.S)
 _OBJECT = re.compile(r"""\{\s*["'}]""")
+_parsing = threading.RLock()  # before Python 3.11.8 and 3.12.2, two threads that parse at once can raise SystemError
+
+
+def parse_module(source: str) -> ast.Module:
+    with _parsing:
+        return ast.parse(source)
+
+
+def parse_expression(source: str) -> ast.expr:
+    with _parsing:
+        return ast.parse(source, mode="eval").body
 
 
 def check_size(text: str) -> None:
@@ -51,7 +63,7 @@ def read_value(text: str) -> Any:
         try:
             value = json.loads(text, strict=False)
         except ValueError:
-            value = _literal(ast.parse(text.strip(), mode="eval").body)
+            value = _literal(parse_expression(text.strip()))
         return _shallow(value)
     except _UNREADABLE:
         raise ReplyError(f"This is cut off or is not valid JSON: {clip(text, 200)}") from None
@@ -61,7 +73,7 @@ def read_arguments(text: str) -> tuple[list[Any], dict[str, Any]]:
     """Read what stands between a call's parentheses, such as `"x", limit=3`."""
     check_size(text)
     try:
-        match ast.parse(f"f({text}\n)", mode="eval").body:
+        match parse_expression(f"f({text}\n)"):
             case ast.Call(func=ast.Name(), args=args, keywords=keywords):
                 named = {k.arg: _literal(k.value) for k in keywords if k.arg}
                 if len(named) == len(keywords):

@@ -15,6 +15,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from wayline.state.errors import PlanError
+from wayline.state.literals import parse_module
 from wayline.state.programs.text import (
     AGAIN,
     VERB_EFFECTS,
@@ -263,7 +264,7 @@ def function_name(name: str) -> str:
 
 def function_def(name: str, parameters: str, body: list[ast.stmt]) -> str:
     """Write statements as the body of a function."""
-    function: Any = ast.parse(f"def {name}({parameters}): pass").body[0]
+    function: Any = parse_module(f"def {name}({parameters}): pass").body[0]
     function.body = body or function.body
     return ast.unparse(ast.fix_missing_locations(function))
 

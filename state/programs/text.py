@@ -18,6 +18,7 @@ from types import ModuleType
 from typing import Any, Literal
 
 from wayline.state.errors import PlanError
+from wayline.state.literals import parse_module
 from wayline.state.values import choices, clip, plain
 
 MAX_TEXT = 200_000
@@ -163,7 +164,7 @@ def _parse(source: str) -> ast.Module:
         raise PlanError(f"The program is over {MAX_TEXT:,} characters. Write a shorter one.")
     try:
         with warnings.catch_warnings(action="ignore"):  # such as for `"\d"`, which keeps its backslash
-            tree = ast.parse(source)
+            tree = parse_module(source)
     except SyntaxError as error:
         raise PlanError(
             f"{Program(source, []).at(error.lineno or 1)}: this is not valid Python: {error.msg}."

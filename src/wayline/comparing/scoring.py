@@ -9,6 +9,7 @@ from typing import Any
 from wayline import scorers
 from wayline.comparing.report import Trial
 from wayline.state.errors import AuthorError
+from wayline.state.literals import parse_module
 from wayline.state.programs.text import python_name
 from wayline.state.values import choices
 from wayline.state.wording import as_number
@@ -51,7 +52,7 @@ def expected_calls(expected: Any) -> list[Wanted]:
         case str() if expected.strip().lower() in ("none", "[]"):
             return []
     try:
-        return [_call(statement) for statement in ast.parse(str(expected).strip()).body]
+        return [_call(statement) for statement in parse_module(str(expected).strip()).body]
     except (SyntaxError, ValueError):
         raise ValueError(
             f'{expected!r} is not a call. Write calls with named arguments, as in refund(order="A1"), or none.'

@@ -14,6 +14,7 @@ from wayline.freezing.by_model import difference, inputs_for, written_by
 from wayline.freezing.runs import PastRun, Tools, aligned, past_run, without_dead_ends
 from wayline.freezing.straight import StraightPrograms
 from wayline.state.errors import AuthorError, ReplyError
+from wayline.state.literals import parse_module
 from wayline.state.plan import Plan
 from wayline.state.programs.text import dotted, python_name
 from wayline.state.values import as_text, counted
@@ -97,7 +98,7 @@ def _from_programs(runs: list[PastRun], tools: Tools) -> Plan:
 def _answering(plan: Plan) -> str:
     """Return the program, with the result of a bare call of a tool on its last line as the answer."""
     lines, tool = plan.to_python().split("\n"), plan.steps[-1].tool
-    match ast.parse("\n".join(lines)).body[-1]:
+    match parse_module("\n".join(lines)).body[-1]:
         case ast.Expr(value=ast.Call(func=callee), col_offset=0, lineno=line) if tool:
             if dotted(callee) == python_name(tool):  # a `parallel(...)` would give a list
                 lines[line - 1] = f"answer = {lines[line - 1]}"

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from wayline.engine.tools.results import READER
+from wayline.state.literals import parse_module
 from wayline.state.plan import Plan
 from wayline.state.references import structured
 from wayline.state.trace import Finished, Judged, Observation, Planned, Record, Started, StepResult
@@ -134,7 +135,7 @@ def past_run(result: Mapping[str, Any]) -> PastRun:
         elif made.status == "done" and made.tool != READER:
             occasion = number if call.may_write else None  # a repeated read counts once, and each write counts
             calls.setdefault(digest(call.tool, call.args, call.value, occasion), call)
-    code = [ast.parse(record.step.code or "") for record in trace if isinstance(record, StepResult)]
+    code = [parse_module(record.step.code or "") for record in trace if isinstance(record, StepResult)]
     return PastRun(
         task,
         result["answer"],

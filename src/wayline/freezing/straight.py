@@ -11,6 +11,7 @@ from typing import Any
 
 from wayline.engine.plans.generalizing.tasks import Span, differences, overlap, places_in
 from wayline.freezing.runs import PastCall, PastRun, comparable
+from wayline.state.literals import parse_expression
 from wayline.state.programs.text import python_name
 from wayline.state.references import TASK, is_raised
 from wayline.state.values import as_text, between
@@ -254,6 +255,6 @@ def _f_string(texts: list[str], codes: list[str]) -> str:
     values: list[ast.expr] = [ast.Constant(texts[0])]
     for before, code, after in zip(texts, codes, texts[1:], strict=False):
         opening, closing = "()" if is_raised(before, after) else ("", "")
-        value = ast.FormattedValue(ast.parse(code, mode="eval").body, -1, None)
+        value = ast.FormattedValue(parse_expression(code), -1, None)
         values += [ast.Constant(opening), value, ast.Constant(closing + after)]
     return ast.unparse(ast.JoinedStr(values))

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from wayline.engine.tools.tool import ToolPolicy
+from wayline.state.literals import parse_expression
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -52,7 +53,7 @@ def calculator(expression: str) -> float:
     if re.search(r"#|\d,0\d\d(?!\d)", spelled):
         raise ValueError(f"{expression!r} is not arithmetic; write numbers in full, with no commas and no #")
     try:
-        value: float = _value(ast.parse(spelled, mode="eval").body)
+        value: float = _value(parse_expression(spelled))
     except (SyntaxError, RecursionError, MemoryError):
         raise ValueError(f"{expression!r} is not arithmetic; use numbers, + - * / ** and parentheses") from None
     if isinstance(value, float):

@@ -24,7 +24,7 @@ from wayline.engine.programs.language import reply_schema
 from wayline.engine.run.scope import Scope
 from wayline.state.errors import AuthorError, ReplyError
 from wayline.state.library import annotations, own_words, parameters
-from wayline.state.literals import find_object
+from wayline.state.literals import find_object, parse_expression
 from wayline.state.plan import Plan, refuse
 from wayline.state.programs.text import loaded_names, read_program
 from wayline.state.references import TASK, fill_in, references, text_between
@@ -188,7 +188,7 @@ def input_problems(plan: Plan, given: Mapping[str, Any]) -> list[str]:
 def _is_of_type(value: Any, annotation: str) -> bool:
     """Return whether a value fits an annotation. A type that JSON has no schema for takes anything."""
     try:
-        schema = reply_schema(ast.parse(annotation.replace("typing.", ""), mode="eval").body)
+        schema = reply_schema(parse_expression(annotation.replace("typing.", "")))
     except (ValueError, SyntaxError):
         return True
     from wayline.engine.tools.validation import Validator

@@ -12,6 +12,7 @@ from wayline.engine.programs import language
 from wayline.engine.programs.language import PREFIX, imported_names
 from wayline.engine.programs.verbs import VERBS
 from wayline.engine.tools.tool import Tool, Toolbox
+from wayline.state.literals import parse_module
 from wayline.state.programs.text import (
     AGAIN,
     Names,
@@ -186,7 +187,7 @@ def _literal(node: object) -> object:
 
 def _misplaced(body: list[ast.stmt]) -> Iterator[tuple[int, str]]:
     """Yield what Python's parser lets through, and its compiler does not. The result is thrown away, and never run."""
-    module: Any = ast.parse("def plan(): pass")
+    module: Any = parse_module("def plan(): pass")
     module.body[0].body += [each for each in body if not is_for_editors(each)]
     try:
         with warnings.catch_warnings(action="ignore"):

@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 from typing import Any, cast
 
+from wayline.state.literals import parse_expression, parse_module
 from wayline.state.programs.text import bound_names, dotted, is_for_editors, loaded_names, walk
 
 MODULES = {
@@ -141,7 +142,7 @@ def function(parameters: list[str], value: ast.expr) -> ast.Lambda:
 @functools.cache
 def prelude() -> str:
     """Return the source of `prelude.py`, with a prefix on its own names and on the builtins that it uses."""
-    tree = ast.parse(Path(__file__).with_name("prelude.py").read_text(encoding="utf-8"))
+    tree = parse_module(Path(__file__).with_name("prelude.py").read_text(encoding="utf-8"))
     tree.body = [each for each in tree.body if not isinstance(each, ast.ImportFrom)]  # Monty skips annotations
     own = {getattr(each, "name", "") for each in tree.body}
     own |= bound_names(each for each in tree.body if isinstance(each, ast.Import | ast.Assign | ast.AnnAssign))
@@ -231,7 +232,7 @@ class Compatibility(ast.NodeTransformer):
         if not isinstance(node.ctx, ast.Load) or node.attr.startswith("_"):
             return node
         if (owners := _owners(node.attr, _TYPES)).elts:
-            apply = ast.parse(f"lambda self, *args, **kwargs: self.{node.attr}(*args, **kwargs)", mode="eval").body
+            apply = parse_expression(f"lambda self, *args, **kwargs: self.{node.attr}(*args, **kwargs)")
             return helper("method", node.value, ast.Constant(node.attr), owners, apply)
         return helper("attribute", node.value, ast.Constant(node.attr))
 
@@ -251,7 +252,7 @@ def _mend_pattern(pattern: ast.expr) -> None:
 def made_hideable(body: list[ast.stmt]) -> list[ast.stmt]:
     """Declare each builtin's name that the program binds. In Monty, `[id for id in ids]` would give the builtin."""
     names = sorted(name for name in bound_names(body) if hasattr(builtins, name))
-    return ast.parse("".join(f"try: {name} = {name}\nexcept NameError: pass\n" for name in names)).body
+    return parse_module("".join(f"try: {name} = {name}\nexcept NameError: pass\n" for name in names)).body
 
 
 def imported_names(body: list[ast.stmt]) -> dict[str, str]:

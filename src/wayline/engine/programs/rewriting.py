@@ -16,6 +16,7 @@ from wayline.engine.programs.language import (
     made_hideable,
 )
 from wayline.engine.programs.verbs import VERBS, Verb
+from wayline.state.literals import parse_expression, parse_module
 from wayline.state.programs.text import (
     Names,
     ToolOutline,
@@ -184,7 +185,7 @@ def rewritten(
         _note_errors(module)
     module.body[:0] = made_hideable(body)
     source = ast.unparse(ast.fix_missing_locations(module))
-    pairs = zip(_statements(ast.parse(source)), _statements(module), strict=True)
+    pairs = zip(_statements(parse_module(source)), _statements(module), strict=True)
     return source, {new.lineno: old.lineno for new, old in pairs}
 
 
@@ -294,7 +295,7 @@ class _Calls(ast.NodeTransformer):
         if verb.effect == "ends":
             return helper("end", ast.Constant(verb.name), *map(self.visit, given.values()))
         read = {given[name]: reader(given[name]) for name, reader in verb.unevaluated.items() if name in given}
-        literals = {written: ast.parse(repr(value), mode="eval").body for written, value in read.items()}
+        literals = {written: parse_expression(repr(value)) for written, value in read.items()}
         node.args = [literals.get(arg, arg) for arg in node.args]
         node.keywords = [ast.keyword(each.arg, literals.get(each.value, each.value)) for each in node.keywords]
         return self._to_host(node, f":{verb.name}")
@@ -325,7 +326,7 @@ class _Calls(ast.NodeTransformer):
         if name is None:
             return None
         call = ast.unparse(helper("call", ast.Constant(node.lineno), ast.Constant(name))).removesuffix(")")
-        return ast.parse(f"lambda *args, **kwargs: {call}, args, kwargs, False)", mode="eval").body
+        return parse_expression(f"lambda *args, **kwargs: {call}, args, kwargs, False)")
 
     def visit_Starred(self, node: ast.Starred) -> ast.Starred:
         self.generic_visit(node)

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from wayline.engine.programs.language import imported_names
 from wayline.engine.programs.verbs import VERBS
+from wayline.state.literals import parse_module
 from wayline.state.programs.text import (
     VERB_EFFECTS,
     bound_names,
@@ -41,7 +42,7 @@ class Outline:
 
     def __init__(self, text: str) -> None:
         self.program = read_program(text)
-        given = [ast.parse(f"{name} = {value!r}").body[0] for name, value in self.program.defaults.items()]
+        given = [parse_module(f"{name} = {value!r}").body[0] for name, value in self.program.defaults.items()]
         own = [copy.deepcopy(statement) for statement in self.program.body if not is_for_editors(statement)]
         self.module: ast.Module = _Normal().visit(ast.Module([*given, *own], []))
         self.holes: list[Hole] = []
