@@ -5,6 +5,7 @@ import asyncio
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.graph import END, START
 
 from tests.engine.calls.bank import Bank, decided
@@ -55,3 +56,18 @@ def test_no_write_to_the_checkpointer_is_cut_short_or_outlasts_a_failed_run(dela
         return saver.under_way
 
     assert asyncio.run(left_under_way()) == 0
+
+
+def test_an_agent_on_another_loop_uses_the_callers_async_checkpointer(tmp_path):
+    bank = Bank()
+    clerk = bank.agent(program="answer = parallel(pay('a'), pay('b'), pay('c'))", checkpointer=None)
+
+    def delegate() -> str:
+        return asyncio.run(clerk.ainvoke({"inputs": {}}))["stop_reason"]
+
+    async def main():
+        async with AsyncSqliteSaver.from_conn_string(str(tmp_path / "db")) as saver:
+            model = ScriptedModel([[call("delegate")], lambda seen: seen[-1].text])
+            return await build_agent(model, [delegate], checkpointer=saver).ainvoke("Pay.", THREAD)
+
+    assert (asyncio.run(main())["answer"], sorted(bank.paid)) == ("done", ["a", "b", "c"])

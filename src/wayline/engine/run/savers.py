@@ -7,13 +7,16 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 
 
-def _is_sync_only(saver: BaseCheckpointSaver[Any]) -> bool:
-    return type(saver).aput_writes is BaseCheckpointSaver.aput_writes
+def _needs_a_thread(saver: BaseCheckpointSaver[Any]) -> bool:
+    """Whether a checkpointer has no async methods, or is bound to another loop, to which its sync ones hand a call."""
+    is_sync_only = type(saver).aput_writes is BaseCheckpointSaver.aput_writes
+    loop = getattr(saver, "loop", None)
+    return is_sync_only or (loop is not None and loop is not asyncio.get_running_loop() and loop.is_running())
 
 
 async def call_async(saver: BaseCheckpointSaver[Any], method: str, *args: Any, **options: Any) -> Any:
-    """Call a method's async twin. A checkpointer with none is called on a thread, as an async tool's agent needs."""
-    if _is_sync_only(saver):
+    """Call a method's async twin, or else itself on a thread, as an async tool's agent needs under `invoke`."""
+    if _needs_a_thread(saver):
         return await asyncio.to_thread(getattr(saver, method), *args, **options)
     return await getattr(saver, f"a{method}")(*args, **options)
 
@@ -21,7 +24,7 @@ async def call_async(saver: BaseCheckpointSaver[Any], method: str, *args: Any, *
 async def list_async(
     saver: BaseCheckpointSaver[Any], config: RunnableConfig | None, **options: Any
 ) -> list[CheckpointTuple]:
-    if _is_sync_only(saver):
+    if _needs_a_thread(saver):
         return await asyncio.to_thread(lambda: list(saver.list(config, **options)))
     return [found async for found in saver.alist(config, **options)]
 
