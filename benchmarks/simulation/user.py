@@ -13,7 +13,8 @@ from benchmarks.simulation.world import World
 
 _EXPECTED_ERRORS = ("ProviderError", "NodeError", "StoppedShort", "AgentStopped", "ToolError")
 """What a disturbed run may raise. Any call may also be cut short, and some may be refused."""
-_MADE_ELSEWHERE = "This call was already made on another branch"
+_WOULD_BE_A_REPEAT = ("This call was already made on another branch", "A person has checked that it took effect")
+"""What a question says of a call that was made before. A person who then approves means the repeat."""
 _MOST_ERRORS = 2
 
 
@@ -79,7 +80,7 @@ class User:
         if verdict == "reject":
             self.world.note("rejected", order)
             return {"type": "reject", "message": "Do not pay."}
-        if self.is_in_fork or _MADE_ELSEWHERE in question.get("description", ""):  # so the repeat is meant
+        if self.is_in_fork or any(words in question.get("description", "") for words in _WOULD_BE_A_REPEAT):
             self.world.note("allowed", order)
         if verdict == "edit":
             args = {**args, "amount": 777}
