@@ -298,3 +298,43 @@ def test_agents_in_a_plain_graph_that_a_workflows_node_invokes_go_on_after_each_
         graph.update_state(THREAD, {"note": "Seen."})
     graph.invoke(None, THREAD)
     assert paid == ["A", "B"]
+
+
+def around_plain_graph(builder, *steps):
+    inner = StateGraph(State).add_sequence([(f"step{n}", step) for n, step in enumerate(steps)])
+    inner = inner.add_edge(START, "step0").compile()
+
+    def work(state):
+        return inner.invoke({})
+
+    flow = builder(State).add_node(work, retry_policy=RETRY).add_edge(START, "work").add_edge("work", END)
+    return flow.compile(InMemorySaver())
+
+
+def asking(agent, *tasks):
+    return lambda state: {"answers": [agent.invoke(task)["answer"] for task in tasks]}
+
+
+@pytest.mark.parametrize("builder", [Workflow, StateGraph])
+@pytest.mark.parametrize("order", list(itertools.permutations(["pays", "pauses", "fails"])), ids=" ".join)
+def test_a_plain_graph_that_is_resumed_and_retried_repeats_no_write(builder, order):
+    bank = Bank()
+    steps = {
+        "pays": asking(bank.agent(), "A", "A"),
+        "pauses": asking(bank.agent(approve=["pay"]), "B", "C"),
+        "fails": bank.outage,
+    }
+    graph = around_plain_graph(builder, *(steps[name] for name in order))
+    result = approved(graph, graph.invoke({}, THREAD))
+    assert sorted(bank.paid) == ["A", "A", "B", "C"]
+    assert result["answers"] == [f"Paid {invoice}." for invoice in bank.paid]
+
+
+@pytest.mark.parametrize("builder", [Workflow, StateGraph])
+def test_another_input_than_before_the_resume_is_refused(builder):
+    bank, numbers = Bank(), itertools.count()
+    payer, careful = bank.agent(), asking(bank.agent(approve=["pay"]), "B")
+    graph = around_plain_graph(builder, lambda state: asking(payer, f"A{next(numbers)}")(state), careful, bank.outage)
+    with pytest.raises(ResumeError, match="another input"):
+        approved(graph, graph.invoke({}, THREAD))
+    assert bank.paid == ["A0", "B"]

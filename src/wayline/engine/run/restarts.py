@@ -30,6 +30,7 @@ from wayline.state.errors import ResumeError
 
 _lock = threading.Lock()
 _TRY = "__wayline_try"
+_ATTEMPTS = "__wayline_attempts"
 
 
 class _Unserialized:
@@ -128,7 +129,7 @@ async def claim_place(
     place, asked = (graph.name, *internals.place_in_any_attempt(config)), _without_ids(input)
     config = internals.patched(internals.hiding_retries(config), {_TRY: None})
     with _lock:
-        attempts = [notes.setdefault("__wayline_attempts", _Attempts()).at(number) for notes, number in tasks]
+        attempts = [notes.setdefault(_ATTEMPTS, _Attempts()).at(number) for notes, number in tasks]
         child, is_same = _earlier_child(attempts, place, asked)
         if child is None:
             config = internals.claim_namespace(config)
@@ -162,12 +163,23 @@ def _earlier_child(attempts: list[_Attempts], place: tuple[Any, ...], asked: obj
                 return child, True
         others.append(child)
     if any(child.has_acted() for child in others):
-        raise ResumeError(
-            f"The retried node or tool gave {place[0]!r} another input than an earlier try, which made writes. "
-            "It was not run, since that could repeat them. Keep the time and random values out of the input, "
-            "or invoke the agent in a node of its own."
-        )
+        raise other_input(place)
     return next(iter(others), None), False
+
+
+def other_input(place: tuple[Any, ...]) -> ResumeError:
+    return ResumeError(
+        f"The retried node or tool gave {place[0]!r} another input than an earlier try, which made writes. "
+        "It was not run, since that could repeat them. Keep the time and random values out of the input, "
+        "or invoke the agent in a node of its own."
+    )
+
+
+def namespaces_taken(config: RunnableConfig) -> set[str]:
+    """Return the namespaces of the children that the retried tasks around a config have come to."""
+    with _lock:
+        attempts = [notes[_ATTEMPTS] for notes, _ in internals.retried_tasks(config)]
+        return {child.namespace for each in attempts for child in each.current | each.earlier}
 
 
 def _without_ids(input: object) -> object:
@@ -186,13 +198,13 @@ async def _has_failed(child: Child, config: RunnableConfig) -> bool:
     if any(entry.seq > child.began and entry.observation.status == "failed" for entry in calls):
         return True
     saver = internals.checkpointer(config)
-    last = await _stored(saver, _where(config, child.namespace)) if saver else None
+    last = await _stored(saver, in_namespace(config, child.namespace)) if saver else None
     return last is not None and last.checkpoint["channel_values"].get("stop_reason") in ("failed", "loop")
 
 
 async def _start_over(config: RunnableConfig) -> None:
     """Make an empty checkpoint the newest in a namespace. LangGraph then begins there as in a new one."""
-    saver, where = internals.checkpointer(config), _where(config, internals.namespace(config))
+    saver, where = internals.checkpointer(config), in_namespace(config, internals.namespace(config))
     assert saver
     await either(saver.put, saver.aput, where, empty_checkpoint(), {"source": "input", "step": -2, "parents": {}}, {})
 
@@ -204,13 +216,19 @@ async def before_update(config: RunnableConfig, saver: BaseCheckpointSaver[Any],
     """
     moves = run.journal.entries(Moved) if run else []
     for earlier in await _places_before_update(config, saver, moves) if moves or not run else ():
-        moved = internals.resuming_in(config, earlier)
-        journal = run.journal if run else Journal(saver, moved)
-        if run is None:
-            await journal.load()
-        if journal.has_acted(f"{earlier}|"):
-            return moved
+        if await has_acted_in(earlier, config, saver, run):
+            return internals.resuming_in(config, earlier)
     return config
+
+
+async def has_acted_in(
+    namespace: str, config: RunnableConfig, saver: BaseCheckpointSaver[Any], run: Run | None
+) -> bool:
+    """Whether a write may have taken effect in a child's namespace. With no `run` around it, it has its own journal."""
+    journal = run.journal if run else Journal(saver, in_namespace(config, namespace))
+    if run is None:
+        await journal.load()
+    return journal.has_acted(f"{namespace}|")
 
 
 async def _places_before_update(
@@ -231,12 +249,12 @@ async def _places_before_update(
     elif outer := internals.config_of_subgraph(config):  # it has started afresh, and is at the same step again
         same_step = {"step": config["metadata"]["langgraph_step"] - 1}
         for each in await _places_before_update(outer, saver, moves):
-            starts += await listed(saver, _where(config, each), filter=same_step)
+            starts += await listed(saver, in_namespace(config, each), filter=same_step)
     tasks = filter(None, (internals.task_namespace_at(config, start) for start in starts))
     return [place.replace(task, each, 1) for each in tasks]
 
 
-def _where(config: RunnableConfig, namespace: str) -> RunnableConfig:
+def in_namespace(config: RunnableConfig, namespace: str) -> RunnableConfig:
     return {"configurable": {"thread_id": str(config["configurable"]["thread_id"]), "checkpoint_ns": namespace}}
 
 
@@ -246,6 +264,6 @@ async def _stored(saver: BaseCheckpointSaver[Any], where: RunnableConfig) -> Che
 
 async def _id_before(saver: BaseCheckpointSaver[Any], stored: CheckpointTuple) -> str | None:
     """Return the id of the checkpoint that was the newest when this one was made."""
-    where = _where(stored.config, internals.namespace(stored.config))
+    where = in_namespace(stored.config, internals.namespace(stored.config))
     found = await listed(saver, where, before=stored.config, limit=1)
     return found[0].checkpoint["id"] if found else None

@@ -27,6 +27,7 @@ from wayline.engine.run import (
     retrying,
     snapshots,
     stopping,
+    stored_children,
     telemetry,
     unknown_writes,
 )
@@ -109,9 +110,12 @@ class Invocation:
         await keep_replies(self._full)
         if run:
             self._full = run.journal.resolved(self._full)
-        self._full, child = await restarts.claim_place(self._full, self.graph, self.input)
+        given = self._full
+        self._full, child = await restarts.claim_place(given, self.graph, self.input)
         if saver and not (child and child.run):
             self._full = await restarts.before_update(self._full, saver, run)
+            if child:
+                self._full = await stored_children.settle(given, self._full, child, saver, run)
         if child:
             child.namespace = internals.namespace(self._full)
             await child.at_work.wait_for("attempt")  # one that timed out may still be at work there
