@@ -16,6 +16,7 @@ from typing import Any
 
 import uvicorn
 from langchain_core.callbacks import BaseCallbackHandler
+from langgraph.store.memory import InMemoryStore
 
 from benchmarks.simulation.exchange import Deploy, Line, Outcome, Request, payment_lines
 from benchmarks.simulation.shapes import SHAPES, build
@@ -26,6 +27,10 @@ _NO_REPLY = 0, None
 _MCP = "2026-07-28"
 Message = tuple[str, Any, dict[str, str]]
 """A POST request's path, body and headers."""
+
+
+class _OwnStore(InMemoryStore):
+    """A store that the server does not replace with its own, where cases would read each other's lessons."""
 
 
 class _ThreadWatcher(BaseCallbackHandler):
@@ -69,7 +74,7 @@ def serving(worlds: list[World], folder: Path) -> Iterator[Server]:
     """Serve each world's graph on a loopback port of this process."""
     graphs = {f"case{world.case.seed}": build(Link(world), Deploy(), is_async=True) for world in worlds}
     watcher = _ThreadWatcher()
-    graphs = {name: graph.with_config(callbacks=[watcher]) for name, graph in graphs.items()}
+    graphs = {name: each.copy({"store": _OwnStore()}).with_config(callbacks=[watcher]) for name, each in graphs.items()}
     app = create_app(graphs, Settings(db=str(folder / "server.db"), mcp=True, drain_seconds=1))
     server = uvicorn.Server(uvicorn.Config(app, log_config=None))
     logging.disable(logging.ERROR)  # runs fail on purpose
