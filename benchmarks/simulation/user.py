@@ -15,6 +15,7 @@ _EXPECTED_ERRORS = ("ProviderError", "NodeError", "StoppedShort", "AgentStopped"
 """What a disturbed run may raise. Any call may also be cut short, and some may be refused."""
 _WOULD_BE_A_REPEAT = ("This call was already made on another branch", "A person has checked that it took effect")
 """What a question says of a call that was made before. A person who then approves means the repeat."""
+_GRAPH_HAS_CHANGED = "The graph has changed"
 _MOST_ERRORS = 2
 
 
@@ -109,7 +110,7 @@ class User:
             has_strayed = name == "ResumeError" and bool(self.world.events("reworded"))
             is_expected = is_refusal or has_strayed or name in _EXPECTED_ERRORS
             self.world.note("error", name, expected=is_expected, message=message[:300])
-            if is_refusal and earlier:
+            if is_refusal and earlier and not (request.is_sent_twice and _GRAPH_HAS_CHANGED not in message):
                 self.client.deploy(earlier)
                 self.rolls_back_to = None
             elif is_refusal:
