@@ -453,3 +453,47 @@ def test_a_write_of_a_superstep_that_was_taken_back_is_another_branchs():
     graph.update_state(THREAD, {"messages": []})
     the_question(graph.invoke(None, before_work))
     assert bank.charged == ["A7"]
+
+
+def before_last_turn(graph):
+    return next(state.config for state in graph.get_state_history(THREAD) if state.next == ("think",))
+
+
+@pytest.mark.parametrize("is_invoked", [False, True], ids=["subagent", "invoked by a tool"])
+def test_a_fork_does_not_repeat_the_writes_of_a_call_that_had_failed_before_it(is_invoked):
+    paid = []
+
+    def pay(order: str) -> str:
+        paid.append(order)
+        return "paid"
+
+    planner = ScriptedModel(lambda seen: "```python\npay('A7')\nanswer = int(task)\n```")
+    roles = {"planner": planner, "solver": ScriptedModel(lambda seen: "CANNOT: no")}
+    helper = build_agent(planner, [pay], models=roles, strategy="rewoo", name="clerk", description="Pays.")
+
+    def clerk(task: str) -> str:
+        raise KeyError(helper.invoke("Pay.")["stop_reason"])
+
+    model = ScriptedModel([call("clerk", task="Pay."), "No.", call("clerk", task="Pay now."), "No."])
+    graph = build_agent(model, [clerk if is_invoked else helper], checkpointer=InMemorySaver())
+    graph.invoke("Pay.", THREAD)
+    result = graph.invoke(None, before_last_turn(graph))
+    assert (result["answer"], paid) == ("No.", ["A7"])
+
+
+@pytest.mark.parametrize("tasks_between", [0, 1])
+def test_a_fork_does_not_repeat_a_write_that_a_person_found_made(tasks_between):
+    paid = []
+
+    def pay(order: str) -> str:
+        paid.append(order)
+        raise TimeoutError
+
+    script = [call("pay", order="A7"), "Unsure.", *["Hello."] * tasks_between, call("pay", order="A7"), "It is paid."]
+    graph = build_agent(ScriptedModel(script), [pay], checkpointer=InMemorySaver())
+    graph.invoke("Pay.", THREAD)
+    for _ in range(tasks_between):
+        graph.invoke("Hello.", THREAD)
+    graph.resolve_write(THREAD, graph.unknown_writes(THREAD)[0].key, happened=True)
+    result = graph.invoke(None, before_last_turn(graph))
+    assert (result["answer"], paid) == ("It is paid.", ["A7"])

@@ -189,6 +189,8 @@ class Setback(Entry):
     kind = "setback"
     writes: int
     """How many writes had been made. If the subagent is asked again, it repeats none of them by accident."""
+    tool: str = ""
+    """In a fork, a tool that had failed with writes inside it. The key is then its ledger's owner."""
 
 
 @dataclass(kw_only=True)

@@ -21,6 +21,7 @@ from wayline.engine.run.entries import (
     Forked,
     Replied,
     Result,
+    Setback,
     SkippedJoin,
     WeakModel,
     WriteBegan,
@@ -81,6 +82,7 @@ async def begin_fork(
     `copy` is the id of the checkpoint that the run goes on from, if that has been stored already.
     """
     lineage, inherited, kept = await Lineage.of(journal, checkpoint_of(old)), Kept(), kept or Kept()
+    earlier_writes = journal.unknown_writes()
     if origin := lineage.origin():
         known = {branch: line for branch, line in lineage.lines(origin).items() if lineage.knows(origin, branch)}
         inherited.replies(origin, before=max((origin.began(branch).seq for branch in known), default=0))
@@ -88,13 +90,33 @@ async def begin_fork(
             inherited.write(branch, line, origin.began(branch).owner)
         inherited.entries += origin.entries(WeakModel)[:1]
         inherited.entries += [each for each in origin.entries(SkippedJoin) if each.checkpoint < checkpoint_of(old)]
+        inherited.entries += _setbacks(origin, [*inherited.lines, *kept.lines])
+        earlier_writes += _checked_in_earlier_tasks(lineage, origin)
     usage = old.values.get("usage") if isinstance(old.values, dict) else None
     version = origin.header.format if origin and origin.header else FORMAT  # which is that of its state
     carried = usage if isinstance(usage, Usage) and lineage.has_task_begun() else Usage()
-    await journal.start(format=version, shape=shape, carried=carried, earlier_writes=journal.unknown_writes())
+    await journal.start(format=version, shape=shape, carried=carried, earlier_writes=earlier_writes)
     await journal.append(Forked(writes=other_writes(lineage, kept.lines), checkpoint=copy))
     for entry in (*inherited.entries, *kept.entries):
         await journal.append(replace(entry, seq=0, usage=None, meters={}))
+    for branch, line in journal.lines().items():
+        if branch.startswith(INHERITED) and (check := lineage.check_of(line.write)):
+            await journal.append(replace(check, key=branch, seq=0))
+
+
+def _setbacks(origin: Journal, lines: list[Line]) -> list[Setback]:
+    """Return the setbacks of a run's subagents and tools, for a fork that has these of its writes."""
+    setbacks = [entry for entry in origin.entries(Setback) if not entry.tool]
+    for owner, ledger in origin.ledgers.items():
+        setbacks += [Setback(key=owner, tool=tool, writes=writes) for tool, writes in ledger.setbacks.items()]
+    count = max((line.write.number + 1 for line in lines), default=0)
+    return [replace(entry, writes=min(entry.writes, count)) for entry in setbacks if count]
+
+
+def _checked_in_earlier_tasks(lineage: Lineage, origin: Journal) -> list[Write]:
+    """Return the writes that earlier tasks handed to a run, and that a person has checked."""
+    checks = map(lineage.check_of, origin.header.earlier_writes if origin.header else ())
+    return [check.write for check in checks if check]
 
 
 @dataclass(frozen=True)

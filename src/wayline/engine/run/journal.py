@@ -34,6 +34,7 @@ from wayline.engine.run.entries import (
     Reentered,
     Resolved,
     Retried,
+    Setback,
     TryEnded,
     WriteBegan,
     WriteWithdrawn,
@@ -290,6 +291,8 @@ class Journal:
             elif isinstance(entry, Resolved):
                 began = self._writes.get(entry.key)
                 (self.ledgers[began.owner] if began else self.whole).put(entry.key, Line.resolved(entry))
+            elif isinstance(entry, Setback) and entry.tool:
+                self.ledgers[entry.key].setbacks[entry.tool] = entry.writes
             elif isinstance(entry, Retried):
                 self.retried_at = entry.seq
                 self.given_up = {(write.key, write.at) for write in self.all_writes() if write.status == "failed"}

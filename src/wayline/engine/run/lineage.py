@@ -89,7 +89,11 @@ class Lineage:
         self._steps = [id_of(each) for each in self.ancestors if _source(each) == "loop"]
         self._starts = [run.id for run in self.runs if not run.is_nested]
         checks = (entry for run in self.runs for entry in run.entries(Resolved))
-        self._checked = {name_of(entry.write): Line.resolved(entry) for entry in checks}
+        self._checks = {name_of(entry.write): entry for entry in checks}
+
+    def check_of(self, write: Write) -> Resolved | None:
+        """Return what a person has found out about a write, in any run."""
+        return self._checks.get(name_of(write))
 
     def has_task_begun(self) -> bool:
         """Return whether a node has run since the last input. Until then, the state has the last task's totals."""
@@ -110,7 +114,10 @@ class Lineage:
 
     def lines(self, run: Journal) -> dict[str, Line]:
         """Return a run's lines by branch, with what a person has found out about them, even in a later run."""
-        return {branch: self._checked.get(name_of(line.write), line) for branch, line in run.lines().items()}
+        return {
+            branch: Line.resolved(check) if (check := self.check_of(line.write)) else line
+            for branch, line in run.lines().items()
+        }
 
     def split(self, before: str | None = None) -> tuple[list[Write], list[Write]]:
         """Return the writes that may have taken effect: those that the checkpoint knows of, and the others.
