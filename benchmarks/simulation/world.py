@@ -111,7 +111,8 @@ class World:
 
     def settle(self) -> None:
         """Wait until whatever an interrupted call left running has done all that it is going to do."""
-        self.interrupters = {}
+        with self.lock:  # another thread may be about to start the holder
+            self.interrupters = {}
         if self._holder:
             self._holder.join()
             self._holder = None
