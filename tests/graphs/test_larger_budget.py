@@ -7,7 +7,9 @@ from typing import Annotated, TypedDict
 import pytest
 from langchain.agents import create_agent
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.errors import GraphDrained
 from langgraph.graph import END, START
+from langgraph.runtime import RunControl
 from langgraph.types import Send
 
 from tests.kit import THREAD
@@ -163,3 +165,26 @@ def test_a_branch_that_stops_cuts_no_write_of_another_short():
         return await flow.compile(saver).ainvoke(None, THREAD)
 
     assert asyncio.run(both())["results"] == ["paid", "paid"] and sorted(paid) == ["a", "b"]
+
+
+@pytest.mark.parametrize("is_raised_at_once", [False, True])
+def test_a_subagent_that_was_drained_just_after_the_budget_ran_out_goes_on_too(is_raised_at_once):
+    bank, saver, control = Bank(), InMemorySaver(), RunControl()
+
+    def pay(bill: str) -> str:
+        """Pay a bill."""
+        control.request_drain()
+        return bank.pay(bill)
+
+    def desk(tool_calls):
+        bills = Plan.from_python("answer = [pay(f'a{n}') for n in range(3)]")
+        payer = build_agent(bank.model(), [pay], plan=bills, name="payer", description="Pays.")
+        plan = Plan.from_python("answer = payer('a')")
+        return build_agent(bank.model(), [payer], plan=plan, budget=Budget(tool_calls=tool_calls), checkpointer=saver)
+
+    with pytest.raises(GraphDrained):
+        desk(2).invoke("Pay.", THREAD, control=control)
+    if not is_raised_at_once:
+        assert desk(2).invoke(None, THREAD)["stop_reason"] == "budget"
+    assert desk(9).invoke(None, THREAD)["stop_reason"] == "done"
+    assert bank.paid == ["a0", "a1", "a2"]

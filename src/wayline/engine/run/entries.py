@@ -261,6 +261,8 @@ class Halted(Entry):
     """That of the node in which the budget ran out."""
     budgets: list[str]
     """The budgets that were in force, innermost first."""
+    refused: list[bool] = field(default_factory=list)
+    """For each of those, whether it had refused a call."""
 
 
 @dataclass(kw_only=True)

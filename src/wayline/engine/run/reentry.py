@@ -4,6 +4,7 @@ This is no fork. The run keeps its journal, and the node its place there, so not
 """
 
 from collections.abc import Collection, Sequence
+from itertools import compress
 from typing import Any, cast
 
 from langchain_core.runnables import RunnableConfig
@@ -134,8 +135,9 @@ def branch_of_dropped_visit(scope: Scope, key: str, label: str | None) -> Scope 
 async def note_halt(scope: Scope) -> None:
     """Store that the budget ran out in this scope's node."""
     if scope.run.journal.saver:
-        graph = scope.key.rpartition("|")[0]
-        await scope.run.journal.append(Halted(key=graph, place=scope.key, budgets=scope.run.meter.budgets()))
+        graph, meter = scope.key.rpartition("|")[0], scope.run.meter
+        refused = [each.has_refused for each in meter.chain()]
+        await scope.run.journal.append(Halted(key=graph, place=scope.key, budgets=meter.budgets(), refused=refused))
 
 
 async def leave_open(scope: Scope) -> str:
@@ -152,7 +154,18 @@ async def lift_halt(graph: RunnableGraph, run: Run, config: RunnableConfig) -> N
     journal = run.journal
     if (halt := journal.get(Halted, internals.namespace(config))) is None:
         return
-    if journal.get(CleanedUp, halt.place) or (halt.budgets == run.meter.budgets() and not graph.is_team):
+    is_unchanged = halt.budgets == run.meter.budgets()
+    if is_unchanged:  # the graph may not have told its caller yet, who must stop as well
+        for meter in compress(run.meter.chain(), halt.refused):
+            meter.has_refused = True
+    if journal.get(CleanedUp, halt.place) or (is_unchanged and not graph.is_team):
         return
-    if await ending_in(journal, config) == "budget":
+    ending = await ending_in(journal, config)
+    if ending == "budget" or (ending is None and not is_unchanged and _is_still_halting(journal, halt)):
         await reenter(graph, journal, config, [halt.place.rpartition("|")[2].rpartition(":")[0]])
+
+
+def _is_still_halting(journal: Journal, halt: Halted) -> bool:
+    """Whether an unfinished graph was cut short on its way from a budget's stop to its end, with no write since."""
+    was_lifted = any(entry.seq > halt.seq for entry in journal.entries(Reentered, halt.place))
+    return not was_lifted and not journal.has_acted(halt.key, after=halt.seq)
