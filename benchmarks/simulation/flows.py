@@ -65,14 +65,19 @@ def state_graph(site: Site, part: Part) -> Any:
     flow = StateGraph(State)
     for job in part.jobs:
         name = _node_name(flow, site, job)
-        if "invoked" in job.traits or "side by side" in part.traits:  # as nodes, they would all write `answer` at once
-            flow.add_node(name, _own_node(site, part, [job]), **_policies(part))
-        else:
-            flow.add_node(name, site.inside().build(job), **_policies(part))
+        work = site.inside().build(job) if is_bare_node(job, part) else _own_node(site, part, [job])
+        flow.add_node(name, work, **_policies(part))
     _wire(flow, site, part)
     graph = flow.compile(name=part.name, cache=InMemoryCache())
     graph.description = "Pays."
     return graph
+
+
+def is_bare_node(job: Job, part: Part) -> bool:
+    """Whether a graph is itself a node of a plain one, which goes on however it has stopped."""
+    if part.shape != "StateGraph" or "side by side" in part.traits:  # there they would all write `answer` at once
+        return False
+    return "invoked" not in job.traits
 
 
 def _node_name(flow: StateGraph, site: Site, job: Job) -> str:

@@ -2,7 +2,7 @@
 
 | Event | Says |
 |---|---|
-| `due` | This order is to be paid, perhaps inside a tool or a graph that counts as one write |
+| `due` | This order is to be paid, perhaps inside one write, or in a node whose stop nobody reads |
 | `task`, `fork` | A new run begins, with a ledger of its own |
 | `retry` | The user asked for `retry_failed` |
 | `call`, `outcome` | The user called the graph, and then saw this stop reason and this ledger |
@@ -132,7 +132,9 @@ def left_unpaid(log: Log) -> Iterator[str]:
     troubles = {"mishap": MISHAPS, "move": MOVES}
     is_harmless = all(troubles[event.kind][event.subject].is_harmless for event in log if event.kind in troubles)
     if is_harmless and not _needs_a_person(log):
-        yield from unpaid(log)
+        has_budget = any(event.subject == "small budget" for event in log)
+        skipped = {event.subject for event in log if has_budget and event.facts.get("is_unwatched")}
+        yield from (order for order in unpaid(log) if order not in skipped)
         endings = [event.subject for event in log if event.kind == "outcome"]
         if endings and endings[-1] not in ("done", "ended"):
             yield f"it ended as {endings[-1]}"

@@ -11,6 +11,7 @@ from typing import Any
 from benchmarks.simulation.case import Case, Part, Payment
 from benchmarks.simulation.compose import compose
 from benchmarks.simulation.exchange import Deploy, Request
+from benchmarks.simulation.flows import is_bare_node
 from benchmarks.simulation.library import LibraryClient
 from benchmarks.simulation.moves import MOVES
 from benchmarks.simulation.processes import ProcessClient
@@ -46,8 +47,10 @@ def play_cases(cases: Iterable[Case]) -> Iterator[World]:
 
 def _played(world: World, folder: Path, server: Server | None) -> World:
     writes = [job for part in world.case.parts for job in part.jobs if _is_one_write(job, part)]
+    unwatched = [job for part in world.case.parts for job in part.jobs if is_bare_node(job, part)]
     for payment in world.case.payments:
-        world.note("due", payment.name, is_inside_a_write=any(payment in part.walk() for part in writes))
+        is_inside_a_write, is_unwatched = (any(payment in part.walk() for part in each) for each in (writes, unwatched))
+        world.note("due", payment.name, is_inside_a_write=is_inside_a_write, is_unwatched=is_unwatched)
     try:
         with _signals(), ExitStack() as cleanup:
             _act(User(world, _client(world, folder, server), cleanup))

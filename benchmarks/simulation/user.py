@@ -110,7 +110,7 @@ class User:
             has_strayed = name == "ResumeError" and bool(self.world.events("reworded"))
             is_expected = is_refusal or has_strayed or name in _EXPECTED_ERRORS
             self.world.note("error", name, expected=is_expected, message=message[:300])
-            if is_refusal and earlier and not (request.is_sent_twice and _GRAPH_HAS_CHANGED not in message):
+            if is_refusal and earlier and (_GRAPH_HAS_CHANGED in message or not request.may_be_refused):
                 self.client.deploy(earlier)
                 self.rolls_back_to = None
             elif is_refusal:
