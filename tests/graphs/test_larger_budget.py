@@ -188,3 +188,37 @@ def test_a_subagent_that_was_drained_just_after_the_budget_ran_out_goes_on_too(i
         assert desk(2).invoke(None, THREAD)["stop_reason"] == "budget"
     assert desk(9).invoke(None, THREAD)["stop_reason"] == "done"
     assert bank.paid == ["a0", "a1", "a2"]
+
+
+@pytest.mark.parametrize("is_raised_at_once", [False, True])
+def test_a_subagent_that_was_cancelled_just_after_a_refused_call_goes_on_too(is_raised_at_once):
+    bank, saver, tasks = Bank(), InMemorySaver(), []
+
+    @ToolPolicy(read_only=True)
+    async def look() -> str:
+        """Look something up."""
+        if tasks:
+            await asyncio.sleep(0.1)  # until the payment beside it has been refused
+            tasks.pop().cancel()
+            await asyncio.sleep(5)
+        return "seen"
+
+    def desk(tool_calls):
+        steps = [{"id": "L", "tool": "look"}]
+        steps += [{"id": "A", "tool": "pay", "args": {"bill": "a"}}]
+        steps += [{"id": "B", "tool": "pay", "args": {"bill": "b"}, "after": ["A"]}]
+        bills = Plan.from_data({"steps": steps, "answer": "#L #B"})
+        payer = build_agent(bank.model(), [look, bank.pay], plan=bills, name="payer", description="Pays.")
+        plan = Plan.from_python("answer = payer('a')")
+        return build_agent(bank.model(), [payer], plan=plan, budget=Budget(tool_calls=tool_calls), checkpointer=saver)
+
+    async def main():
+        tasks.append(asyncio.create_task(desk(3).ainvoke("Pay.", THREAD)))
+        with pytest.raises(asyncio.CancelledError):
+            await tasks[0]
+        if not is_raised_at_once:
+            assert (await desk(3).ainvoke(None, THREAD))["stop_reason"] == "budget"
+        assert (await desk(9).ainvoke(None, THREAD))["stop_reason"] == "done"
+
+    asyncio.run(main())
+    assert bank.paid == ["a", "b"]

@@ -19,6 +19,7 @@ from wayline.engine.run.entries import CallEnded, WriteBegan, WriteWithdrawn
 from wayline.engine.run.internals import root_checkpoint
 from wayline.engine.run.ledger import Line, intent_key, result_preview
 from wayline.engine.run.meter import TOOL_CALL, OutOfBudget
+from wayline.engine.run.reentry import lift_refusal, note_refusal
 from wayline.engine.run.retrying import branch_to_call_in
 from wayline.engine.run.scope import Scope, chain
 from wayline.engine.run.stopping import CallNotStarted, DrainedAfterTry, to_its_ending
@@ -127,6 +128,7 @@ def _ended(write: Write, result: ToolResult, tries: list[Write]) -> Write:
 async def journaled(inner: CallTool, scope: Scope, call: ToolCall) -> Observation:
     """Store how the call ends, with its records and its line in the ledger. After a resume, give that back."""
     run = scope.run
+    await lift_refusal(scope)
     if (entry := run.journal.ending(scope.key)) is None:
         position = run.ledger.position(scope.key, call.name)
         async with attempt(scope) as own:
@@ -142,6 +144,8 @@ async def journaled(inner: CallTool, scope: Scope, call: ToolCall) -> Observatio
         write = result.write
         if write and write.result == result_preview(observation.value):
             write = replace(write, result="")
+        if result.status == "stopped":
+            await note_refusal(scope)
         entry = CallEnded(key=scope.key, records=own.records, write=write, owner=run.owner, usage=result.usage)
         await run.journal.append(entry, run.meter)
     scope.records.extend(entry.records)

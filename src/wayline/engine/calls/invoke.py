@@ -276,7 +276,7 @@ async def ask_agent(scope: Scope, tool: Tool, args: dict[str, Any]) -> ToolResul
         result = ending.as_tool_result(tool.name, note=f" Its best answer: {ending.result.get('answer')}")
     if result.status == "done":
         return result
-    if scope.run.meter.has_run_out:  # its caller stops too, and under a larger budget the subagent goes on
+    if any(scope.run.meter.ran_out()):  # its caller stops too, and under a larger budget the subagent goes on
         result = replace(result, status="stopped")
     else:
         await journal.append(Setback(key=place, writes=scope.run.ledger.count))

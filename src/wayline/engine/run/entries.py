@@ -253,16 +253,23 @@ class Moved(Entry):
 
 
 @dataclass(kw_only=True)
-class Halted(Entry):
+class Refused(Entry):
+    """A budget stopped a tool call. The key is the call's branch."""
+
+    kind = "refused"
+    budgets: list[str]
+    """The budgets that were in force, innermost first."""
+    ran_out: list[bool]
+    """For each of those, whether it had refused a call."""
+
+
+@dataclass(kw_only=True)
+class Halted(Refused):
     """A budget stopped a graph. The key is the graph's namespace."""
 
     kind = "halted"
     place: str
     """That of the node in which the budget ran out."""
-    budgets: list[str]
-    """The budgets that were in force, innermost first."""
-    refused: list[bool] = field(default_factory=list)
-    """For each of those, whether it had refused a call."""
 
 
 @dataclass(kw_only=True)

@@ -96,10 +96,9 @@ class Meter:
         """Describe the budgets in force here, so that a resumed run can tell whether they have changed."""
         return [repr(meter.budget) for meter in self.chain()]
 
-    @property
-    def has_run_out(self) -> bool:
-        """Whether this meter or one around it has refused a call."""
-        return any(meter.has_refused for meter in self.chain())
+    def ran_out(self) -> list[bool]:
+        """Return, for this meter and each one around it, whether it has refused a call."""
+        return [meter.has_refused for meter in self.chain()]
 
     def refusal(self, limit: str) -> OutOfBudget:
         """Return the error for a call that one of this meter's limits refuses."""

@@ -3,6 +3,7 @@
 This is no fork. The run keeps its journal, and the node its place there, so nothing that it finished is done again.
 """
 
+import re
 from collections.abc import Collection, Sequence
 from itertools import compress
 from typing import Any, cast
@@ -13,9 +14,10 @@ from langgraph.types import PregelTask
 
 from wayline.engine.run import internals
 from wayline.engine.run.changed_graphs import check_shape, refusal
-from wayline.engine.run.entries import CleanedUp, Entry, Halted, Moved, Reentered
+from wayline.engine.run.entries import CleanedUp, Entry, Halted, Moved, Reentered, Refused
 from wayline.engine.run.forks import INHERITED
 from wayline.engine.run.journal import Journal
+from wayline.engine.run.meter import Meter
 from wayline.engine.run.scope import Run, Scope
 from wayline.engine.run.snapshots import RunnableGraph
 from wayline.engine.run.sync_async import either
@@ -132,12 +134,38 @@ def branch_of_dropped_visit(scope: Scope, key: str, label: str | None) -> Scope 
 # After a budget's stop
 
 
+async def note_refusal(scope: Scope) -> None:
+    """Store that a budget stopped this scope's call."""
+    meter = scope.run.meter
+    await scope.run.journal.append(Refused(key=scope.key, budgets=meter.budgets(), ran_out=meter.ran_out()))
+
+
+async def lift_refusal(scope: Scope) -> None:
+    """Reopen a call that other budgets stopped, if its node was cut short before it had written in answer to that."""
+    journal = scope.run.journal
+    refusal = journal.get(Refused, scope.key)
+    if refusal is None or not (ended := journal.ending(scope.key)) or ended.observation.status != "stopped":
+        return
+    node = re.sub(r"(\|branch:[^|]*)+$", "", scope.key)
+    if not (_stands(refusal, scope.run.meter) or journal.has_acted(node, after=refusal.seq)):
+        await journal.append(Reentered(key=scope.key))
+
+
+def _stands(refusal: Refused, meter: Meter) -> bool:
+    """Whether the budgets are as they were. If so, tell the meters that had run out, for the callers to stop too."""
+    if refusal.budgets != meter.budgets():
+        return False
+    for each in compress(meter.chain(), refusal.ran_out):
+        each.has_refused = True
+    return True
+
+
 async def note_halt(scope: Scope) -> None:
     """Store that the budget ran out in this scope's node."""
     if scope.run.journal.saver:
         graph, meter = scope.key.rpartition("|")[0], scope.run.meter
-        refused = [each.has_refused for each in meter.chain()]
-        await scope.run.journal.append(Halted(key=graph, place=scope.key, budgets=meter.budgets(), refused=refused))
+        halt = Halted(key=graph, place=scope.key, budgets=meter.budgets(), ran_out=meter.ran_out())
+        await scope.run.journal.append(halt)
 
 
 async def leave_open(scope: Scope) -> str:
@@ -154,10 +182,7 @@ async def lift_halt(graph: RunnableGraph, run: Run, config: RunnableConfig) -> N
     journal = run.journal
     if (halt := journal.get(Halted, internals.namespace(config))) is None:
         return
-    is_unchanged = halt.budgets == run.meter.budgets()
-    if is_unchanged:  # the graph may not have told its caller yet, who must stop as well
-        for meter in compress(run.meter.chain(), halt.refused):
-            meter.has_refused = True
+    is_unchanged = _stands(halt, run.meter)
     if journal.get(CleanedUp, halt.place) or (is_unchanged and not graph.is_team):
         return
     ending = await ending_in(journal, config)
