@@ -87,7 +87,8 @@ def _let_a_day_pass(user: User) -> Request | None:
 def _change(name: str, shapes: tuple[str, ...], *, may_be_refused: bool = False) -> Move:
     def deploy(user: User) -> None:
         earlier = user.client.deployed
-        user.rolls_back_to = user.rolls_back_to or (earlier if may_be_refused else None)
+        if may_be_refused:
+            user.rolls_back_to.append(earlier)
         user.client.deploy(replace(earlier, changes=earlier.changes | {name}))
 
     def suits(case: Case) -> bool:

@@ -30,7 +30,7 @@ class User:
     decided: dict[str, Any] = field(default_factory=dict)
     """Decisions by question. A run that was cut short may list a question again, and then gets the same decision."""
     is_in_fork: bool = False
-    rolls_back_to: Deploy | None = None
+    rolls_back_to: list[Deploy] = field(default_factory=list)
     """The deploy to return to if a call is refused."""
     errors_borne: int = 0
 
@@ -111,8 +111,8 @@ class User:
             is_expected = is_refusal or has_strayed or name in _EXPECTED_ERRORS
             self.world.note("error", name, expected=is_expected, message=message[:300])
             if is_refusal and earlier and (_GRAPH_HAS_CHANGED in message or not request.may_be_refused):
-                self.client.deploy(earlier)
-                self.rolls_back_to = None
+                self.client.deploy(earlier[-1])
+                self.rolls_back_to = earlier[:-1]
             elif is_refusal:
                 outcome.errors.remove((name, message))
         self.outcome = outcome
