@@ -457,3 +457,26 @@ def test_a_drain_between_the_tries_of_a_write_leaves_it_in_the_ledger(run):
     with pytest.raises(GraphDrained):
         run(graph, TASK, THREAD, control=control)
     assert [write.status for write in graph.get_state(THREAD).values["ledger"]] == ["unknown"]
+
+
+def test_a_paused_result_has_the_writes_of_a_node_beside_it_that_was_drained_later(run):
+    control, has_asked = RunControl(), threading.Event()
+
+    def pay(item: int) -> None:
+        has_asked.wait(LONG)
+        time.sleep(0.1)  # until the pause has been streamed
+        control.request_drain()
+
+    def ask(state):
+        has_asked.set()
+        interrupt("Go on?")
+
+    def work(state, runtime: NodeRuntime):
+        for item in range(2):
+            runtime.call(pay, {"item": item})
+
+    flow = Workflow(State).add_node(ask).add_node(work).add_edge(START, "ask").add_edge(START, "work")
+    graph = flow.add_edge(["ask", "work"], END).compile(InMemorySaver())
+    result = run(graph, TASK, THREAD, control=control)
+    assert result["__interrupt__"] and [write.status for write in result["ledger"]] == ["done"]
+    assert result["usage"].tool_calls == 1

@@ -139,10 +139,7 @@ class Invocation:
         """Add to a streamed state what only the run has: the data of images and files, and at a pause the totals."""
         self.values = values or self.values
         self._is_paused |= is_paused  # one more state follows a pause if a node beside the paused one has finished
-        if self._is_paused and values and self.graph.keeps_ledger:
-            values["ledger"] = self.writes()
-        if self._is_paused and "usage" in values and self.graph.keeps_usage and self.run and not self._joined:
-            values["usage"] = self.run.journal.usage()
+        self._add_totals(values)
         if "messages" not in values or self.run is None or self.graph.is_workflow or self.graph.is_member:
             return
         await attachments.restore_media(values, self.run.journal.stored, self.run.tallies)
@@ -150,6 +147,12 @@ class Invocation:
         names = (entry.key for entry in self.run.journal.entries(Attachment))
         if not self._joined and has_ended and (made := await self.run.journal.stored.read(names)):
             values["attachments"] = made
+
+    def _add_totals(self, values: dict[str, Any]) -> None:
+        if self._is_paused and values and self.graph.keeps_ledger:
+            values["ledger"] = self.writes()
+        if self._is_paused and "usage" in values and self.graph.keeps_usage and self.run and not self._joined:
+            values["usage"] = self.run.journal.usage()
 
     def _meter(self, journal: Journal, outer: Meter | None, carried: Usage | None = None) -> Meter:
         assert self.graph.budget
@@ -300,7 +303,8 @@ class Invocation:
             raise
 
     async def end_run(self) -> None:
-        """Note that the graph has returned."""
+        """Note that the graph has returned. Its last state, which `invoke` returns, gets the final totals."""
+        self._add_totals(self.values)  # a node beside a paused one may have worked on until it was drained
         if self.run and not self._joined and internals.is_nested(self._full):
             await unknown_writes.sign_off(self.run.journal, self._full)
 
