@@ -173,8 +173,15 @@ class Graph(Displayed, internals.WrappingGraph):
         finally:
             wait([job] if job else [], GRACE)
 
-    async def abatch(self, inputs: list[Any], config: Configs = None, **kwargs: Any) -> list[Any]:
-        return await super().abatch(inputs, self._with_own_limit(config), **kwargs)
+    async def abatch(
+        self, inputs: list[Any], config: Configs = None, *, return_exceptions: bool = False, **kwargs: Any
+    ) -> list[Any]:
+        """Run the inputs side by side. As in `batch`, an error is raised only once the other runs have ended."""
+        results = await super().abatch(inputs, self._with_own_limit(config), return_exceptions=True, **kwargs)
+        errors = [result for result in results if isinstance(result, Exception)]
+        if errors and not return_exceptions:
+            raise errors[0]
+        return results
 
     def batch_as_completed(self, inputs: Sequence[Any], config: Configs = None, **kwargs: Any) -> Iterator[Any]:
         with stopping_together(self._with_own_limit(config), len(inputs)) as configs:

@@ -480,3 +480,21 @@ def test_a_paused_result_has_the_writes_of_a_node_beside_it_that_was_drained_lat
     result = run(graph, TASK, THREAD, control=control)
     assert result["__interrupt__"] and [write.status for write in result["ledger"]] == ["done"]
     assert result["usage"].tool_calls == 1
+
+
+def test_abatch_leaves_no_run_writing_when_it_raises():
+    paid = []
+
+    async def pay() -> None:
+        await asyncio.sleep(0.05)
+        paid.append("paid")
+
+    async def work(state, runtime: NodeRuntime):
+        if state["task"] == "Fail.":
+            raise KeyError("bug")
+        await runtime.acall(pay, {})
+
+    graph = Workflow(State).add_node(work).add_edge(START, "work").add_edge("work", END).compile()
+    with pytest.raises(KeyError):
+        asyncio.run(graph.abatch([{"task": "Fail."}, TASK]))
+    assert paid == ["paid"]
