@@ -75,6 +75,7 @@ def test_an_owner_starts_watches_and_cancels_and_a_reviewer_decides(tmp_path):
         page.get_by_role("button", name="Run again from here").click()
         page.locator("dialog", has_text='done: note(text="mine")').get_by_label("chore").fill("note:other")
         page.get_by_role("button", name="Run again", exact=True).click()
+        page.locator(".question", has_text="another branch").get_by_role("button", name="Approve").click()
         page.get_by_role("treeitem").filter(has_text='note(text="other")').wait_for()
 
         start(page, "{}", "plain")
