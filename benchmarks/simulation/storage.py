@@ -58,7 +58,11 @@ class File:
         with SqliteSaver.from_conn_string(str(self.path)) as saver:
             saver.conn.execute("PRAGMA synchronous = OFF")  # a kill loses nothing that the kernel has
             saver.conn.set_trace_callback(lambda sql: sql.startswith("INSERT") and link.store())
-            yield saver
+            try:
+                yield saver
+            finally:
+                with saver.lock:  # sqlite3 crashes if this cuts into a statement of a thread that Ctrl-C has left
+                    saver.conn.close()
 
     @asynccontextmanager
     async def aopened(self, link: Link) -> AsyncIterator[Any]:
