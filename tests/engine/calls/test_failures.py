@@ -111,8 +111,8 @@ def test_middleware_that_rewords_an_error_rewords_its_failure_too(run):
         except Exception:
             return ToolMessage("It failed.", tool_call_id=request.tool_call["id"], status="error")
 
-    agent = build_agent(ScriptedModel([call("fail"), "ok"]), [raising(Declined("card 4242"))], middleware=[redact])
-    assert "4242" not in repr(run(agent, "go"))
+    agent = build_agent(ScriptedModel([call("fail"), "ok"]), [raising(Declined("pin hunter2"))], middleware=[redact])
+    assert "hunter2" not in repr(run(agent, "go"))
 
 
 def test_parallel_calls_of_a_program_that_starts_over_are_restated_before_any_is_new(run):
