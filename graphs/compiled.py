@@ -15,7 +15,7 @@ from langgraph.types import Command, StateSnapshot, StateUpdate
 
 from wayline.engine.model.setup import Setup
 from wayline.engine.plans.fixed import checked_input
-from wayline.engine.run import internals, snapshots, unknown_writes
+from wayline.engine.run import internals, snapshots, unknown_writes, updating
 from wayline.engine.run.graph_shape import GraphShape
 from wayline.engine.run.packing_saver import packing
 from wayline.engine.run.restarts import ScratchSaver
@@ -265,9 +265,9 @@ class Graph(Displayed, internals.WrappingGraph):
         return saver, thread
 
     def bulk_update_state(self, config: RunnableConfig, supersteps: Sequence[Sequence[StateUpdate]]) -> RunnableConfig:
-        return run_blocking(snapshots.update(self, config, supersteps))
+        return run_blocking(updating.update(self, config, supersteps))
 
     async def abulk_update_state(
         self, config: RunnableConfig, supersteps: Sequence[Sequence[StateUpdate]]
     ) -> RunnableConfig:
-        return await run_async(snapshots.update(self, config, supersteps))
+        return await run_async(updating.update(self, config, supersteps))

@@ -19,7 +19,7 @@ from langgraph.types import Overwrite, PregelTask, Send, StateSnapshot
 from pydantic import BaseModel
 
 from wayline.engine.calls.forks import call_key
-from wayline.engine.run import forks, internals, past_states, snapshots
+from wayline.engine.run import forks, internals, past_states, snapshots, updating
 from wayline.engine.run.changed_graphs import check_shape
 from wayline.engine.run.entries import CallEnded, Entry, Forking, Restarted, Result, TryEnded
 from wayline.engine.run.forks import Kept
@@ -110,10 +110,10 @@ class Rerun:
         """Fork the thread, under a name by which `is_prepared` knows this fork."""
         journal = _journal(self.graph, self.config)
         assert journal.saver
-        await snapshots.load_last_run(self.graph, journal, self.config)
+        await updating.load_last_run(self.graph, journal, self.config)
         newest = await snapshots.stored_state(self.graph, snapshots.at_newest(self.config))
         await journal.append(Forking(newest=forks.checkpoint_of(newest)))
-        forked = await snapshots.copy_checkpoint(self.graph, journal, self.start, self._writes(edits))
+        forked = await updating.copy_checkpoint(self.graph, journal, self.start, self._writes(edits))
         tasks = {task.path: task for task in (await snapshots.stored_state(self.graph, forked)).tasks}
         for sibling, writes in self._finished_siblings():
             await either(journal.saver.put_writes, journal.saver.aput_writes, forked, writes, tasks[sibling.path].id)
@@ -221,7 +221,7 @@ class Rerun:
     def _writes(self, edits: dict[str, Any]) -> list[tuple[str, Any]]:
         """Return the fork's changes to its checkpoint. An edit of a `Send` is to that task's input alone."""
         if (number := internals.send_number(self._task)) is None:
-            return snapshots.as_writes(self.graph, self.start, self._update(edits))
+            return updating.as_writes(self.graph, self.start, self._update(edits))
         sends = internals.sends_in(self.saved)
         sends[number] = _edited(sends[number], edits)
         return [(internals.SENDS, send) for send in sends]

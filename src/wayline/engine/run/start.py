@@ -30,6 +30,7 @@ from wayline.engine.run import (
     stored_children,
     telemetry,
     unknown_writes,
+    updating,
 )
 from wayline.engine.run.entries import Attachment, Question, Restarted
 from wayline.engine.run.graph_shape import GraphShape
@@ -215,7 +216,7 @@ class Invocation:
 
     async def _open_thread(self, journal: Journal) -> None:
         """Load the stored run if this goes on with it, or fork it if this starts from an older checkpoint."""
-        await snapshots.load_last_run(self.graph, journal, self.config)
+        await updating.load_last_run(self.graph, journal, self.config)
         self._branches = forks.Note.of(journal) if journal.header else None
         if self.input is not None and not isinstance(self.input, Command):
             if self._run_id and journal.header and journal.header.run_id == self._run_id:
@@ -240,7 +241,7 @@ class Invocation:
             return
         self._full = snapshots.at_newest(self._full)  # or LangGraph would replay what has finished since
         if not self.graph.is_workflow and newest.next:
-            snapshots.check_update(command.update, command.goto, is_team=self.graph.is_team)
+            updating.check_update(command.update, command.goto, is_team=self.graph.is_team)
         # A bare value for a node of the user's own is LangGraph's business.
         is_ours = _is_by_id(command.resume) or any(journal.get(Question, question.id) for question in newest.interrupts)
         if command.resume is not None and is_ours:
@@ -267,7 +268,7 @@ class Invocation:
             )
         await forks.begin_fork(journal, old, self._shape)
         if command.resume is not None:
-            ids = await snapshots.fork_to_answer(cast("Any", self.graph), journal, old)
+            ids = await updating.fork_to_answer(cast("Any", self.graph), journal, old)
             self._full = snapshots.at_newest(self._full)
             if isinstance(answers := command.resume, dict) and _is_by_id(answers):
                 self.input = replace(command, resume={ids.get(id, id): answer for id, answer in answers.items()})
