@@ -16,7 +16,8 @@ from wayline.engine.model.setup import Protocol, Setup
 from wayline.engine.plans.checks import changed_tools, checked, may_write
 from wayline.engine.plans.library import about_changes, library_of
 from wayline.engine.run.live_state import Extension
-from wayline.engine.tools.tool import Toolbox, ToolPolicy
+from wayline.engine.tools.policy import ToolPolicy
+from wayline.engine.tools.tool import Toolbox
 from wayline.graphs.compiled import Graph
 from wayline.graphs.wiring import wire
 from wayline.nodes.guest import with_guests

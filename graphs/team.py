@@ -14,7 +14,8 @@ from wayline.engine.model.briefing import paragraphs
 from wayline.engine.model.setup import Setup
 from wayline.engine.run.live_state import Extension
 from wayline.engine.run.start import Invocation
-from wayline.engine.tools.tool import Toolbox, ToolPolicy
+from wayline.engine.tools.policy import ToolPolicy
+from wayline.engine.tools.tool import Toolbox
 from wayline.graphs.blueprint import Blueprint
 from wayline.graphs.compiled import Graph
 from wayline.graphs.wiring import full_blueprint

@@ -26,7 +26,8 @@ from wayline.engine.run.scope import Scope, chain
 from wayline.engine.run.sync_async import TimeUp
 from wayline.engine.run.withheld import error_text
 from wayline.engine.tools.arguments import Arguments, ModelArguments
-from wayline.engine.tools.tool import POLICY, Tool, Toolbox, ToolPolicy, own_policy, rules_in
+from wayline.engine.tools.policy import POLICY, ToolPolicy, own_policy, rules_in
+from wayline.engine.tools.tool import Tool, Toolbox
 from wayline.nodes import inspection
 from wayline.state.calls import ToolResult
 from wayline.state.errors import AuthorError, WaylineError

@@ -39,7 +39,8 @@ from wayline.engine.run.replies import Replies
 from wayline.engine.run.retrying import branch_to_call_in
 from wayline.engine.run.scope import Scope, StopSignal
 from wayline.engine.run.sync_async import Bridge, sleep
-from wayline.engine.tools.tool import Tool, Toolbox, rules_in
+from wayline.engine.tools.policy import rules_in
+from wayline.engine.tools.tool import Tool, Toolbox
 from wayline.nodes.answers import read_output
 from wayline.nodes.guest import with_guests
 from wayline.state.calls import needs_checkpointer

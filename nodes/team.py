@@ -16,7 +16,7 @@ from wayline.engine.model.setup import Setup
 from wayline.engine.run.child import run_child
 from wayline.engine.run.live_state import Extension, has_reducer
 from wayline.engine.run.scope import Scope
-from wayline.engine.tools.tool import ToolPolicy
+from wayline.engine.tools.policy import ToolPolicy
 from wayline.nodes import conversation
 from wayline.nodes.conversation import HAS_ANSWER, messages_update, with_id
 from wayline.nodes.node import Node, Work, node_factory, stop

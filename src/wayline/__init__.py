@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from wayline.engine.programs.verbs import parallel as parallel
     from wayline.engine.programs.verbs import react as react
     from wayline.engine.programs.verbs import replan as replan
-    from wayline.engine.tools.tool import ToolPolicy as ToolPolicy
+    from wayline.engine.tools.policy import ToolPolicy as ToolPolicy
     from wayline.freezing import freeze as freeze
     from wayline.graphs.team import build_team as build_team
     from wayline.graphs.workflow import Workflow as Workflow
@@ -35,7 +35,7 @@ _HOMES = {
     "Plan": "state.plan",
     "Step": "state.plan",
     "Strategy": "state.strategy",
-    "ToolPolicy": "engine.tools.tool",
+    "ToolPolicy": "engine.tools.policy",
     "WaylineError": "state.errors",
     "Workflow": "graphs.workflow",
     "build_agent": "building",

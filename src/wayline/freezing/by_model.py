@@ -15,7 +15,7 @@ from wayline.building import build_agent
 from wayline.engine.plans.fixed import matched
 from wayline.engine.plans.generalizing import settle_places, wording
 from wayline.engine.plans.generalizing.tasks import Input
-from wayline.engine.tools.tool import ToolPolicy
+from wayline.engine.tools.policy import ToolPolicy
 from wayline.freezing.runs import PastCall, PastRun, Tools, comparable
 from wayline.state.budget import Budget
 from wayline.state.errors import AuthorError, PlanError, ReplyError, WaylineError

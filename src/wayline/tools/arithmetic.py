@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from wayline.engine.tools.tool import ToolPolicy
+from wayline.engine.tools.policy import ToolPolicy
 from wayline.state.literals import parse_expression
 
 _OPERATORS: dict[type, Callable[..., Any]] = {

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from wayline.engine.tools.policy import ToolPolicy
 from wayline.engine.tools.results import item_limit, shorten
-from wayline.engine.tools.tool import ToolPolicy
 from wayline.reading import decode
 from wayline.state.errors import AuthorError
 

@@ -15,7 +15,7 @@ from langchain_core.tools import BaseTool, ToolException
 from wayline import extras
 from wayline.engine.run.sync_async import in_background
 from wayline.engine.tools.functions import FunctionTool
-from wayline.engine.tools.tool import ToolPolicy
+from wayline.engine.tools.policy import ToolPolicy
 from wayline.reading import read_json
 from wayline.state.errors import AuthorError, WaylineError
 from wayline.state.media import Block, of_type

@@ -9,7 +9,7 @@ from pathlib import Path
 from langchain_core.tools import BaseTool, StructuredTool
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
-from wayline.engine.tools.tool import ToolPolicy
+from wayline.engine.tools.policy import ToolPolicy
 from wayline.reading import decode, read_text
 from wayline.state.errors import AuthorError
 from wayline.state.wording import Index, keywords

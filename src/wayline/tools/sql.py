@@ -11,9 +11,9 @@ from langchain_core.tools import BaseTool, StructuredTool
 from pydantic import WithJsonSchema
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
+from wayline.engine.tools.policy import ToolPolicy
 from wayline.engine.tools.results import item_limit, shorten
 from wayline.engine.tools.schemas import KEYS_ARE
-from wayline.engine.tools.tool import ToolPolicy
 from wayline.state.errors import AuthorError
 
 _READING = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}

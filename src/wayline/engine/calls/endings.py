@@ -9,7 +9,7 @@ from typing import Literal
 
 from langchain_core.tools import ToolException
 
-from wayline.engine.tools.tool import ToolPolicy
+from wayline.engine.tools.policy import ToolPolicy
 
 Ending = Literal["refused", "raised", "unknown"]
 """`refused`: the write did not act. `raised`: the tool's own code failed, perhaps after acting."""

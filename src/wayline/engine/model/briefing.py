@@ -12,7 +12,8 @@ from wayline.engine.model.exchange import Window, start_of_turn, text_of, with_b
 from wayline.engine.model.prompts import CANNOT
 from wayline.engine.run.attachments import user_attachments
 from wayline.engine.run.scope import Run, Scope
-from wayline.engine.tools.tool import Toolbox, ToolPolicy
+from wayline.engine.tools.policy import ToolPolicy
+from wayline.engine.tools.tool import Toolbox
 from wayline.state.errors import PlanError
 from wayline.state.media import blocks_in, clip_around_names, naming
 from wayline.state.plan import Step

@@ -18,7 +18,8 @@ from wayline.engine.model.prompts import Prompts
 from wayline.engine.model.usage import PRICES, price
 from wayline.engine.run.live_state import Extension
 from wayline.engine.tools.catalog import Catalog
-from wayline.engine.tools.tool import Toolbox, rules_in
+from wayline.engine.tools.policy import rules_in
+from wayline.engine.tools.tool import Toolbox
 from wayline.state.budget import Budget, DefaultBudget
 from wayline.state.calls import Rule
 from wayline.state.errors import AuthorError

@@ -16,8 +16,9 @@ from langchain_core.messages import AnyMessage
 from langchain_core.tools import StructuredTool
 
 from wayline.engine.tools.arguments import Arguments
+from wayline.engine.tools.policy import ToolPolicy
 from wayline.engine.tools.results import READER, is_cut
-from wayline.engine.tools.tool import Tool, Toolbox, ToolPolicy
+from wayline.engine.tools.tool import Tool, Toolbox
 from wayline.state.programs.text import python_name
 from wayline.state.values import as_text, clip, plain, wire_name
 from wayline.state.wording import Index, keywords

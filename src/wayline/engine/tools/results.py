@@ -10,7 +10,8 @@ from langchain_core.messages import AnyMessage, ToolMessage
 from langchain_core.tools import ToolException
 
 from wayline.engine.run import old_formats
-from wayline.engine.tools.tool import Toolbox, ToolPolicy
+from wayline.engine.tools.policy import ToolPolicy
+from wayline.engine.tools.tool import Toolbox
 from wayline.state.calls import Unmade
 from wayline.state.errors import MadeOnce
 from wayline.state.media import names_in, naming
