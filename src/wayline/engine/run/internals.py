@@ -207,10 +207,11 @@ def task_namespace_at(config: RunnableConfig, stored: CheckpointTuple) -> str | 
         if count >= len(equal):
             return None
         trigger = [keys.PUSH, str(equal[count])]
-    return _task_namespace(stored, "|".join(filter(None, [namespace(stored.config), node])), node, trigger)
+    return _task_namespace(stored, node, trigger)
 
 
-def _task_namespace(stored: CheckpointTuple, name: str, node: str, trigger: list[str]) -> str:
+def _task_namespace(stored: CheckpointTuple, node: str, trigger: list[str]) -> str:
+    name = "|".join(filter(None, [namespace(stored.config), node]))
     id = bytes.fromhex(stored.checkpoint["id"].replace("-", ""))
     return f"{name}:{_xxhash_str(id, name, str(stored.metadata['step'] + 1), node, *trigger)}"
 
@@ -372,7 +373,7 @@ def unfinished_tasks(saved: CheckpointTuple, joins: Mapping[str, Sequence[str]])
         own = [node if node == START else f"branch:to:{node}", *(key for key in joins if joins[key][-1] == node)]
         sent.append((node, [keys.PULL, *sorted(own)]))
     for node, trigger in sent:
-        place = _task_namespace(saved, "|".join(filter(None, [namespace(saved.config), node])), node, trigger)
+        place = _task_namespace(saved, node, trigger)
         tasks += [] if place.rpartition(":")[2] in finished else [(node, place)]
     return tasks
 
