@@ -2,10 +2,12 @@
 
 import asyncio
 import os
+import random
 import signal
 import subprocess
 import sys
 import time
+from contextlib import AsyncExitStack
 
 import httpx
 import pytest
@@ -125,6 +127,34 @@ def test_settings_reach_the_services_and_a_wrong_one_is_named(cluster, env, said
         [sys.executable, "-m", "wayline", "worker", *cluster.args], env=env, capture_output=True, text=True, timeout=90
     )
     assert ended.returncode == 1 and said in ended.stderr and "hunter2" not in ended.stderr
+
+
+def test_a_cancel_on_a_busy_pool_arrives_and_costs_no_connection(cluster):
+    from wayline.serve.postgres import CONNECTIONS, open_postgres
+
+    chance, cancels_that_arrived = random.Random(0), []
+
+    async def cancel_a_poll(database):
+        async def poll():
+            while not task.cancelling():
+                async with database.transaction() as query:
+                    await query("SELECT 1")
+
+        task = asyncio.create_task(poll())
+        await asyncio.sleep(chance.uniform(0, 0.05))
+        task.cancel()
+        await asyncio.wait([task])
+        cancels_that_arrived.append(task.cancelled())
+
+    async def scenario():
+        async with open_postgres(cluster.url, None) as database, AsyncExitStack() as held:
+            for _ in range(40):
+                await asyncio.gather(*(cancel_a_poll(database) for _ in range(3 * CONNECTIONS)))
+            for _ in range(CONNECTIONS):  # raises if one is lost
+                await held.enter_async_context(database.store.conn.connection())
+
+    asyncio.run(scenario())
+    assert cancels_that_arrived == [True] * 120 * CONNECTIONS
 
 
 def test_restarts_under_load_lose_no_accepted_run(tmp_path):

@@ -24,9 +24,26 @@ CONNECTIONS = 10
 _MIGRATION_LOCK = 0x7761796C
 _FENCE = "SELECT set_config('application_name', %s, true) FROM wayline_threads WHERE key = %s AND epoch = %s FOR SHARE"
 """It also names the connection after the thread until the commit, so that `evict` can find it."""
+Connection = psycopg.AsyncConnection[DictRow]
 
 
-Pool = AsyncConnectionPool[psycopg.AsyncConnection[DictRow]]
+class Pool(AsyncConnectionPool[Connection]):
+    """psycopg's pool, shielded. A cancel that lands inside it may be swallowed, or lose a connection for good."""
+
+    async def getconn(self, timeout: float | None = None) -> Connection:
+        getting = asyncio.create_task(super().getconn(timeout))
+        try:
+            return await asyncio.shield(getting)
+        except asyncio.CancelledError:
+            getting.add_done_callback(self._give_back)
+            raise
+
+    async def putconn(self, conn: Connection) -> None:
+        await asyncio.shield(super().putconn(conn))
+
+    def _give_back(self, getting: asyncio.Task[Connection]) -> None:
+        if not getting.cancelled() and getting.exception() is None:
+            asyncio.create_task(self.putconn(getting.result()))  # noqa: RUF006  (it waits only on the pool's locks)
 
 
 class _PooledSaver(AsyncPostgresSaver):
@@ -115,7 +132,7 @@ class Postgres:
 
 @asynccontextmanager
 async def open_postgres(url: str, serde: SerializerProtocol) -> AsyncIterator[Database]:
-    async def configure(connection: psycopg.AsyncConnection[DictRow]) -> None:
+    async def configure(connection: Connection) -> None:
         # So that a frozen process holds no lock for long.
         await connection.execute("SET idle_in_transaction_session_timeout = '6s'")
 
@@ -134,8 +151,8 @@ async def open_postgres(url: str, serde: SerializerProtocol) -> AsyncIterator[Da
             await asyncio.sleep(0.2)
         await AsyncPostgresSaver(first).setup()
         await AsyncPostgresStore(first).setup()
-    check = AsyncConnectionPool.check_connection
-    async with AsyncConnectionPool(
+    check = Pool.check_connection
+    async with Pool(
         url, kwargs=options, min_size=2, max_size=CONNECTIONS, configure=configure, check=check, open=False
     ) as pool:
         yield Postgres(pool, serde)
