@@ -147,13 +147,14 @@ class Graph(Displayed, internals.WrappingGraph):
 
     async def astream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> AsyncIterator[Any]:
         with self._invocation(input, config) as invocation:
-            await run_async(invocation.start_run())
+            reader = invocation.reader
+            await reader.wait_for(run_async(invocation.start_run()))
             chunks = cast("AsyncGenerator[Any]", super().astream(invocation.input, invocation.config, **kwargs))
             try:
                 async with aclosing(chunks):
                     with invocation.stopped_if_left():
-                        while (chunk := await invocation.reader.next(anext(chunks, _END))) is not _END:
-                            await run_async(invocation.complete(*streamed_values(chunk)))
+                        while (chunk := await reader.wait_for(anext(chunks, _END))) is not _END:
+                            await reader.wait_for(run_async(invocation.complete(*streamed_values(chunk))))
                             yield chunk
                 await run_async(invocation.end_run())
             finally:

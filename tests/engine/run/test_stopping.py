@@ -228,6 +228,54 @@ def test_a_cancelled_abatch_as_completed_stops_its_runs():
     assert gate.paid == [0, 1]
 
 
+class Swallowing(InMemorySaver):
+    """Cancels the run in one of its calls and swallows that, as psycopg's pool does when it is busy."""
+
+    def __init__(self, at, cancel):
+        super().__init__()
+        self.at, self.cancel, self.calls = at, cancel, itertools.count()
+
+    async def swallow(self):
+        if next(self.calls) == self.at:
+            self.cancel()
+            with suppress(asyncio.CancelledError):
+                await asyncio.sleep(0.001)
+
+    async def aget_tuple(self, *args):
+        await self.swallow()
+        return self.get_tuple(*args)
+
+    async def aput(self, *args):
+        await self.swallow()
+        return self.put(*args)
+
+    async def aput_writes(self, *args, **kwargs):
+        await self.swallow()
+        return self.put_writes(*args, **kwargs)
+
+
+@pytest.mark.parametrize("shape", [shape for shape in GRAPHS if "plain" not in shape])
+def test_a_cancel_that_the_checkpointer_swallows_still_stops_the_run(shape):
+    async def cancelled_at(at):
+        gate, paid_before = Gate(at=None), []
+
+        def cancel():
+            paid_before.append(len(gate.paid))
+            task.cancel()
+
+        graph = GRAPHS[shape](gate).copy({"checkpointer": Swallowing(at, cancel)})
+        await asyncio.wait([task := asyncio.create_task(graph.ainvoke(TASK, THREAD))])
+        await ended(graph)
+        if paid_before and paid_before != [len(ALL)]:
+            assert task.cancelled() and [len(gate.paid)] == paid_before
+        return paid_before
+
+    at = 0
+    while asyncio.run(cancelled_at(at)) != [len(ALL)]:
+        at += 1
+    assert at > len(ALL)
+
+
 def test_a_stream_whose_reader_is_cancelled_elsewhere_stops():
     async def read(stream):
         async for event in stream:

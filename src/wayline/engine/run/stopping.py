@@ -59,22 +59,26 @@ class Reader:
     def __init__(self) -> None:
         self._task: asyncio.Task[Any] | None = None
         self._cancels: int | None = None
-        """While it waits for a chunk, how many cancels it had had before. Between chunks they may be its own affair."""
+        """While it waits for the run, how many cancels it had had before. Between chunks they may be its own affair."""
 
     def has_left(self) -> bool:
         task, cancels = self._task, self._cancels
         return task is not None and (task.cancelled() or (cancels is not None and task.cancelling() > cancels))
 
-    async def next(self, chunk: Awaitable[T]) -> T:
+    async def wait_for(self, work: Awaitable[T]) -> T:
+        """Await a part of the run. A cancel is raised even if that part swallows it, as a connection pool may."""
         task = self._task = asyncio.current_task()
         self._cancels = task.cancelling() if task else None
         try:
-            return await chunk
-        except RunStopped:
-            if not self.has_left():
-                raise
+            try:
+                result = await work
+                if not self.has_left():
+                    return result
+            except RunStopped:
+                if not self.has_left():
+                    raise
             await asyncio.sleep(0)  # an AnyIO scope delivers its own cancel, and takes back no other
-            raise asyncio.CancelledError from None
+            raise asyncio.CancelledError
         finally:
             self._cancels = None
 
