@@ -5,7 +5,6 @@ import itertools
 import signal
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, suppress
 from typing import Any, TypedDict
 
@@ -16,7 +15,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.errors import GraphDrained, NodeTimeoutError
 from langgraph.graph import END, START, StateGraph
 from langgraph.runtime import RunControl
-from langgraph.types import Command, RetryPolicy, Send, TimeoutPolicy, interrupt
+from langgraph.types import RetryPolicy, Send, TimeoutPolicy, interrupt
 
 from tests.kit import THREAD
 from tests.stopping import LONG, Gate, payer
@@ -443,41 +442,6 @@ def test_a_stopped_node_does_not_go_to_its_error_handler(kind, ctrl_c):
         graph.invoke(TASK, THREAD)
     graph.invoke(None, THREAD)
     assert (gate.paid, handled) == (ALL, [])
-
-
-@pytest.mark.parametrize("asks", ["the agent", "the parent"])
-@pytest.mark.parametrize("is_late", [False, True])
-def test_racing_resumes_of_a_plain_parent_pay_once(asks, is_late, monkeypatch):
-    """The loser has read the thread before the winner began, and gets to the agent during or after the winner's run."""
-    monkeypatch.setattr(locks, "PATIENCE", 0.02)
-    gate, loser = Gate(at=None if is_late else 0), Gate(at=0)
-    first = payer(gate, 1, approve=["pay"] if asks == "the agent" else [])
-
-    def hold_loser(config):
-        if config["configurable"].get("loses"):
-            loser.pay(0)
-
-    def ask(state, config):
-        if asks == "the parent":
-            interrupt("Pay?")
-            hold_loser(config)
-
-    def pay(state, config):
-        if asks == "the agent":
-            hold_loser(config)
-        first.invoke(TASK)
-
-    builder = StateGraph(State).add_sequence([ask, pay, ("again", payer(gate, 1, first=1))]).add_edge(START, "ask")
-    graph = builder.compile(InMemorySaver())
-    approved = Command(resume={graph.invoke(TASK, THREAD)["__interrupt__"][0].id: {"type": "approve"}})
-    with ThreadPoolExecutor() as pool, gate, loser:
-        losing = pool.submit(graph.invoke, approved, {"configurable": {"thread_id": "t", "loses": True}})
-        loser.wait()
-        winning = pool.submit(graph.invoke, approved, THREAD)
-        winning.result() if is_late else gate.wait()
-        loser.open()
-        assert isinstance(losing.exception(), ResumeError)
-    assert (winning.result()["answer"], gate.paid) == ("ok", [0, 1])
 
 
 def test_agents_side_by_side_in_a_plain_parent_share_its_lock(run):

@@ -473,6 +473,15 @@ def with_function_wrapped(node: Runnable[Any, Any], wrap: Callable[[Any], Any]) 
     return wrapped
 
 
+@dataclass(frozen=True)
+class Position:
+    namespace: str
+    began: str
+    """The id of the checkpoint that the graph began from."""
+    id: str
+    step: int
+
+
 class RunningGraph:
     """A graph, ours or anyone's, that is running one of its nodes.
 
@@ -531,12 +540,18 @@ class RunningGraph:
     def saves_each_step(self) -> bool:
         return self.has_checkpointer() and getattr(self._loop(), "durability", None) != "exit"
 
-    def progress(self) -> tuple[str | None, str, int]:
-        """Return the id of the checkpoint that it began from, or None in a fork, and its present one's id and step."""
+    def position(self) -> Position | None:
+        """Return where it is among its stored checkpoints, or None if those of others say nothing of a race.
+
+        That is so in a fork, and in a subgraph with `checkpointer=True`, whose invocations share one namespace.
+        """
         loop: Any = self._loop()
-        began = loop._initial_checkpoint_config["configurable"].get("checkpoint_id") or ""
-        is_fork = loop._addressed_checkpoint_superseded
-        return None if is_fork else began, loop.checkpoint["id"], loop.checkpoint_metadata["step"]
+        start = loop._initial_checkpoint_config
+        is_shared = loop.is_nested and keys.NS_END not in namespace(start)
+        if is_shared or loop._addressed_checkpoint_superseded or (loop.is_nested and not loop._loaded_latest):
+            return None
+        began = start["configurable"].get("checkpoint_id") or ""
+        return Position(namespace(start), began, loop.checkpoint["id"], loop.checkpoint_metadata["step"])
 
     def _leave(self) -> None:
         self.skip_error_handlers()

@@ -19,12 +19,13 @@ from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
+from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.memory import InMemorySaver
 
 from wayline.engine.run import internals
+from wayline.engine.run.journal import listed
 from wayline.engine.run.packing_saver import PackingSaver
-from wayline.engine.run.sync_async import callers_loop, either, sleep
+from wayline.engine.run.sync_async import callers_loop, sleep
 from wayline.state.errors import ResumeError
 from wayline.state.values import digest
 
@@ -123,19 +124,26 @@ async def share_parents_lock(saver: BaseCheckpointSaver[Any], config: RunnableCo
     """
     if not (graphs := internals.graphs_around(config)):
         return lambda: None
-    parent = graphs[-1]
+    parent, thread = graphs[-1], config["configurable"].get("thread_id")
     claim: _Claim = parent.notes.setdefault("claim", _Claim())
     while not claim.turn.acquire(blocking=False):
         await sleep(0.005)
     try:
         if claim.refusal:
             raise claim.refusal
-        if not claim.at_work:
-            await _lock_parent(saver, config, parent, claim.at_work, is_served)
-        return claim.at_work.begin()
+        is_first = not claim.at_work
+        with claim.at_work.part():
+            if is_first:
+                claim.at_work.at_end(await lock_thread(saver, thread, is_served=is_served))
+            for graph in graphs:
+                await _check_not_overtaken(saver, thread, graph)
+            if is_first:
+                parent.at_end(claim.at_work.begin())
+            return claim.at_work.begin()
     except ResumeError as refusal:
         claim.refusal = refusal
-        parent.skip_error_handlers()
+        for graph in graphs:
+            graph.skip_error_handlers()
         raise
     finally:
         claim.turn.release()
@@ -150,34 +158,20 @@ class _Claim:
     refusal: ResumeError | None = None
 
 
-async def _lock_parent(
-    saver: BaseCheckpointSaver[Any],
-    config: RunnableConfig,
-    parent: internals.RunningGraph,
-    at_work: AtWork,
-    is_served: bool,
-) -> None:
-    thread = config["configurable"].get("thread_id")
-    with at_work.part():
-        at_work.at_end(await lock_thread(saver, thread, is_served=is_served))
-        if await _is_overtaken(saver, thread, *parent.progress()):
+async def _check_not_overtaken(saver: BaseCheckpointSaver[Any], thread: object, graph: internals.RunningGraph) -> None:
+    """Refuse a graph whose step another run has reached first. A plain graph reads its thread before we can lock it.
+
+    Subgraphs side by side could each favour another run. So there a tie refuses none, and `restarts.py` joins them.
+    """
+    if "is_checked" in graph.notes or (own := graph.position()) is None:
+        return
+    where = {"configurable": {"thread_id": str(thread), "checkpoint_ns": own.namespace}}
+    for other in await listed(saver, where, limit=_RECENT):
+        id, step = other.checkpoint["id"], other.metadata["step"]
+        wins_tie = step == own.step and id < own.id and not own.namespace
+        if id > own.began and (step > own.step or wins_tie):
             raise ResumeError(f"Thread {thread!r} has been taken further by another run since this one began.")
-        parent.at_end(at_work.begin())
-
-
-async def _is_overtaken(saver: BaseCheckpointSaver[Any], thread: object, began: str | None, id: str, step: int) -> bool:
-    """Whether another run has reached this step first. A parent reads its thread before we can lock it."""
-    if began is None:
-        return False
-    where: RunnableConfig = {"configurable": {"thread_id": str(thread), "checkpoint_ns": ""}}
-
-    async def alist(config: RunnableConfig, limit: int) -> Iterator[CheckpointTuple]:
-        return iter([each async for each in saver.alist(config, limit=limit)])
-
-    newer = [each for each in await either(saver.list, alist, where, limit=_RECENT) if each.checkpoint["id"] > began]
-    return any(
-        each.metadata["step"] > step or (each.metadata["step"] == step and each.checkpoint["id"] < id) for each in newer
-    )
+    graph.notes["is_checked"] = True
 
 
 async def _place_of(saver: Any, is_served: bool) -> Place:

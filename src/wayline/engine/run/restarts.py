@@ -1,7 +1,8 @@
 """Find an agent's earlier run when LangGraph starts the node that invoked it afresh.
 
-LangGraph gives a subgraph a new namespace each time that it retries a node, and after `update_state`. The agent would
-begin again there, and repeat its writes. So it goes back to the namespace that it had, where it is resumed.
+LangGraph gives a subgraph a new namespace each time that it retries a node, after `update_state`, and in each of two
+racing runs. The agent would begin again there, and repeat its writes. So it goes back to the namespace that it had,
+where it is resumed.
 """
 
 from __future__ import annotations
@@ -209,13 +210,13 @@ async def _start_over(config: RunnableConfig) -> None:
     await either(saver.put, saver.aput, where, empty_checkpoint(), {"source": "input", "step": -2, "parents": {}}, {})
 
 
-async def before_update(config: RunnableConfig, saver: BaseCheckpointSaver[Any], run: Run | None) -> RunnableConfig:
-    """Return the config in which an agent goes on, if an update has started the plain graph around it afresh.
+async def in_earlier_place(config: RunnableConfig, saver: BaseCheckpointSaver[Any], run: Run | None) -> RunnableConfig:
+    """Return the config in which an agent goes on, if an update or a race started the plain graph around it afresh.
 
     That is its earlier namespace if it has written there. Otherwise it starts again, and so sees the update.
     """
     moves = run.journal.entries(Moved) if run else []
-    for earlier in await _places_before_update(config, saver, moves) if moves or not run else ():
+    for earlier in await _earlier_places(config, saver, moves) if moves or not run else ():
         if await has_acted_in(earlier, config, saver, run):
             return internals.resuming_in(config, earlier)
     return config
@@ -231,10 +232,8 @@ async def has_acted_in(
     return journal.has_acted(f"{namespace}|")
 
 
-async def _places_before_update(
-    config: RunnableConfig, saver: BaseCheckpointSaver[Any], moves: list[Moved]
-) -> list[str]:
-    """Return the namespaces that a config had before an update of its graph, or of one around that."""
+async def _earlier_places(config: RunnableConfig, saver: BaseCheckpointSaver[Any], moves: list[Moved]) -> list[str]:
+    """Return the namespaces that a config had before an update or a race of its graph, or of one around that."""
     starts, place, task = [], internals.namespace(config), internals.task_namespace(config)
     if origin := next((move.origin for move in moves if move.key == task), None):  # the task is a workflow's
         earlier = [origin, *(move.key for move in moves if move.origin == origin and move.key != task)]
@@ -248,10 +247,29 @@ async def _places_before_update(
             starts.append(checkpoint := before)
     elif outer := internals.config_of_subgraph(config):  # it has started afresh, and is at the same step again
         same_step = {"step": config["metadata"]["langgraph_step"] - 1}
-        for each in await _places_before_update(outer, saver, moves):
+        starts += await _of_racing_runs(config, saver)
+        for each in await _earlier_places(outer, saver, moves):
             starts += await listed(saver, in_namespace(config, each), filter=same_step)
     tasks = filter(None, (internals.task_namespace_at(config, start) for start in starts))
     return [place.replace(task, each, 1) for each in tasks]
+
+
+async def _of_racing_runs(config: RunnableConfig, saver: BaseCheckpointSaver[Any]) -> list[CheckpointTuple]:
+    """Return the checkpoints that other runs stored for the step at which this task's subgraph is.
+
+    The loser of a race may store one before it is refused, and the thread then goes on from that.
+    """
+    graph = internals.graphs_around(config)[0]
+    if "has_no_rival" in graph.notes or (own := graph.position()) is None:
+        return []
+    where = in_namespace(config, own.namespace)
+    rivals = [each for each in await listed(saver, where, filter={"step": own.step}) if each.checkpoint["id"] != own.id]
+    for source in ("fork", "update") if rivals else ():  # what came before one of these is another branch
+        for branching in await listed(saver, where, filter={"source": source}, limit=1):
+            rivals = [each for each in rivals if each.checkpoint["id"] > branching.checkpoint["id"]]
+    if not rivals:
+        graph.notes["has_no_rival"] = True  # nor at any later step
+    return rivals
 
 
 def in_namespace(config: RunnableConfig, namespace: str) -> RunnableConfig:

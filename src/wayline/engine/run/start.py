@@ -114,7 +114,7 @@ class Invocation:
         given = self._full
         self._full, child = await restarts.claim_place(given, self.graph, self.input)
         if saver and not (child and child.run):
-            self._full = await restarts.before_update(self._full, saver, run)
+            self._full = await restarts.in_earlier_place(self._full, saver, run)
             if child:
                 self._full = await stored_children.settle(given, self._full, child, saver, run)
         if child:

@@ -1,0 +1,135 @@
+"""Two resumes of a plain `StateGraph` race. It has read its thread, and may have written to it, before it is locked."""
+
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypedDict
+
+import pytest
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, StateGraph
+from langgraph.types import Command, Send, interrupt
+
+from tests.kit import THREAD
+from tests.stopping import Gate, payer
+from wayline import Plan, build_agent
+from wayline.engine.run import locks
+from wayline.errors import ResumeError
+from wayline.testing import ScriptedModel
+
+TASK = {"task": "Pay."}
+LOSING = {"configurable": {"thread_id": "t", "loses": True}}
+
+
+class State(TypedDict, total=False):
+    task: str
+    answer: Any
+
+
+def in_sequence(*nodes):
+    named = [(f"node{number}", node) for number, node in enumerate(nodes)]
+    return StateGraph(State).add_sequence(named).add_edge(START, "node0")
+
+
+def approving(paused):
+    return Command(resume={paused["__interrupt__"][0].id: {"type": "approve"}})
+
+
+@pytest.mark.parametrize("asks", ["the agent", "the parent"])
+@pytest.mark.parametrize("is_late", [False, True])
+def test_racing_resumes_of_a_plain_parent_pay_once(asks, is_late, monkeypatch):
+    """The loser has read the thread before the winner began, and gets to the agent during or after the winner's run."""
+    monkeypatch.setattr(locks, "PATIENCE", 0.02)
+    gate, loser = Gate(at=None if is_late else 0), Gate(at=0)
+    first = payer(gate, 1, approve=["pay"] if asks == "the agent" else [])
+
+    def hold_loser(config):
+        if config["configurable"].get("loses"):
+            loser.pay(0)
+
+    def ask(state, config):
+        if asks == "the parent":
+            interrupt("Pay?")
+            hold_loser(config)
+
+    def pay(state, config):
+        if asks == "the agent":
+            hold_loser(config)
+        first.invoke(TASK)
+
+    builder = StateGraph(State).add_sequence([ask, pay, ("again", payer(gate, 1, first=1))]).add_edge(START, "ask")
+    graph = builder.compile(InMemorySaver())
+    approved = approving(graph.invoke(TASK, THREAD))
+    with ThreadPoolExecutor() as pool, gate, loser:
+        losing = pool.submit(graph.invoke, approved, LOSING)
+        loser.wait()
+        winning = pool.submit(graph.invoke, approved, THREAD)
+        winning.result() if is_late else gate.wait()
+        loser.open()
+        assert isinstance(losing.exception(), ResumeError)
+    assert (winning.result()["answer"], gate.paid) == ("ok", [0, 1])
+
+
+@pytest.mark.parametrize("depth", [0, 1, 2])
+@pytest.mark.parametrize("asks", ["the agent", "the parent"])
+@pytest.mark.parametrize("steps_between", [0, 1, 12])
+def test_a_loser_repeats_nothing_of_a_winner_that_has_paused_again(depth, asks, steps_between):
+    def hold_loser(config):
+        if config["configurable"].get("loses"):
+            loser.pay(0)
+
+    def first(state, config):
+        if asks == "the parent":
+            interrupt("Pay?")
+        hold_loser(config)
+        if asks == "the agent":
+            opener.invoke(TASK)
+
+    def confirm() -> str:
+        """Confirm the order."""
+        return "confirmed"
+
+    gate, loser = Gate(), Gate(at=0)
+    opener = payer(gate, 1, first=-1, approve=["pay"])
+    plan = Plan.from_python(f"pay({steps_between})\nanswer = confirm()")
+    last = build_agent(ScriptedModel([]), [gate.pay, confirm], plan=plan, approve=["confirm"])
+    builder = in_sequence(first, *(payer(gate, 1, first=item) for item in range(steps_between)), last)
+    for _ in range(depth):
+        builder = in_sequence(builder.compile())
+    graph = builder.compile(InMemorySaver())
+
+    approval = approving(graph.invoke(TASK, THREAD))
+    with ThreadPoolExecutor() as pool, loser:
+        losing = pool.submit(graph.invoke, approval, LOSING)
+        loser.wait()
+        won = graph.invoke(approval, THREAD)
+        loser.open()
+        is_a_tie_in_a_subgraph = depth and asks == "the parent" and not steps_between
+        assert losing.result() == won if is_a_tie_in_a_subgraph else isinstance(losing.exception(), ResumeError)
+
+    paused = graph.invoke(None, THREAD)
+    if not depth and asks == "the parent":  # the loser's checkpoint has forked the thread
+        assert "already made on another branch" in paused["__interrupt__"][0].value["description"]
+    else:
+        assert graph.invoke(approving(paused), THREAD)["answer"] == "confirmed"
+    assert gate.paid == list(range(-1 if asks == "the agent" else 0, steps_between + 1))
+
+
+def test_a_fork_inside_a_subgraph_is_not_taken_for_a_race():
+    gate = Gate()
+    inner = in_sequence(lambda state: None, lambda state: None, payer(gate, 1, approve=["pay"]), lambda _: interrupt(0))
+    graph = in_sequence(inner.compile()).compile(InMemorySaver())
+    graph.invoke(approving(graph.invoke(TASK, THREAD)), THREAD)
+    history = list(graph.get_state_history(graph.get_state(THREAD).tasks[0].state))
+
+    paused = graph.invoke(None, next(state.config for state in history if state.next == ("node1",)))
+    assert gate.paid == [0]
+    graph.invoke(approving(paused), THREAD)
+    assert gate.paid == [0, 0]
+
+
+def test_sends_to_a_subgraph_that_keeps_one_namespace_are_not_taken_for_a_race():
+    gate = Gate()
+    inner = in_sequence(lambda state: payer(gate, 1, first=state["answer"]).invoke(TASK) and None).compile(True)
+    builder = StateGraph(State).add_node("each", lambda state: inner.invoke(state) and None)
+    builder.add_conditional_edges(START, lambda state: [Send("each", {"answer": item}) for item in range(4)])
+    builder.compile(InMemorySaver()).invoke(TASK, THREAD)
+    assert sorted(gate.paid) == [0, 1, 2, 3]
