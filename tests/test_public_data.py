@@ -84,7 +84,7 @@ def test_rewoo_plans_give_every_whole_step(data):
             refused += 1
             continue
         with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
+            warnings.simplefilter("always", UserWarning)
             plan = Plan.parse(recorded["plan_raw"])
         found = [(f"#{s.id}", s.tool or "LLM", s.prompt or s.args["input"]) for s in plan.steps]
         assert found == [(s["id"], s["tool"], unquote(s["arg"])) for s in recorded["steps"]]

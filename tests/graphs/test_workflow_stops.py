@@ -64,7 +64,7 @@ def test_a_stop_that_skips_a_join_is_warned_of_and_raises_at_the_end(run, flow):
         assert "y" in stopped.value.result["log"] and "j" not in stopped.value.result["log"]
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error:If .* stops")
 def test_a_stop_that_leaves_no_join_waiting_is_not_warned_of(run):
     joining(*FORK, (["x", "y"], "j"), ("person", "x")).compile()
     run(joining((START, "x"), ("x", "y"), ("x", "z"), (["y", "z"], "j"), ("person", END)).compile(), {})
