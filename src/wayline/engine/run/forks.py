@@ -173,8 +173,20 @@ async def note_branches_of_parent(journal: Journal, config: RunnableConfig) -> N
                 notes.setdefault(journal.thread, await _list_of_parent(journal, start, forks_here=forks_here))
         finally:
             turn.release()
-    if (forked := notes.get(journal.thread)) and forked.writes:
+    forked = notes.get(journal.thread)
+    if start and await _is_in_forked_subgraph(journal, config):
+        forked = _unsettled(await Lineage.of(journal, start))
+    if forked and forked.writes:
         journal.add(_for_run(forked, journal))
+
+
+async def _is_in_forked_subgraph(journal: Journal, config: RunnableConfig) -> bool:
+    """Whether an update has forked a subgraph around this run. That leaves no mark on the outermost graph."""
+    subgraphs = internals.graphs_around(config)[:-1]
+    for graph in subgraphs:
+        if "has_forked" not in graph.notes and (position := graph.position()):
+            graph.notes["has_forked"] = await Checkpoints(journal, position.namespace).has_updated_an_older()
+    return any(graph.notes.get("has_forked") for graph in subgraphs)
 
 
 async def _list_of_parent(journal: Journal, start: str, *, forks_here: bool) -> Forked:

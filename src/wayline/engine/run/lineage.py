@@ -27,12 +27,12 @@ _LONGEST_PAGE = 64
 
 
 class Checkpoints:
-    """Reads the checkpoints of a thread's outermost graph, without their large values."""
+    """Reads the checkpoints of a thread's outermost graph, or of a subgraph, without their large values."""
 
-    def __init__(self, journal: Journal) -> None:
+    def __init__(self, journal: Journal, namespace: str = "") -> None:
         assert journal.saver
         self._saver: BaseCheckpointSaver[Any] = journal.saver.inner
-        self._where: RunnableConfig = {"configurable": {"thread_id": journal.thread, "checkpoint_ns": ""}}
+        self._where: RunnableConfig = {"configurable": {"thread_id": journal.thread, "checkpoint_ns": namespace}}
 
     async def get(self, checkpoint: str | None = None) -> CheckpointTuple | None:
         """Return the checkpoint with this id, or the newest."""
@@ -41,6 +41,14 @@ class Checkpoints:
 
     async def oldest_first(self) -> list[CheckpointTuple]:
         return sorted(await listed(self._saver, self._where), key=id_of)
+
+    async def has_updated_an_older(self) -> bool:
+        """Return whether `update_state` has begun a branch at a checkpoint that was not the newest."""
+        for update in await listed(self._saver, self._where, filter={"source": "update"}):
+            previous = await listed(self._saver, self._where, before=update.config, limit=1)
+            if previous and id_of(previous[0]) != _parent_of(update):
+                return True
+        return False
 
     async def since(self, mark: str, last: CheckpointTuple) -> tuple[bool, bool]:
         """Return whether the thread forked between an id and a checkpoint, and whether a task then ran to its end."""

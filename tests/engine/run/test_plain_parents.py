@@ -1,5 +1,6 @@
-"""Two resumes of a plain `StateGraph` race. It has read its thread, and may have written to it, before it is locked."""
+"""Races and forks of a plain `StateGraph`, which reads its thread and may write to it before that is locked."""
 
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypedDict
 
@@ -9,7 +10,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import Command, Send, interrupt
 
 from tests.kit import THREAD
-from tests.stopping import Gate, payer
+from tests.stopping import LONG, Gate, payer
 from wayline import Plan, build_agent
 from wayline.engine.run import locks
 from wayline.errors import ResumeError
@@ -113,23 +114,49 @@ def test_a_loser_repeats_nothing_of_a_winner_that_has_paused_again(depth, asks, 
     assert gate.paid == list(range(-1 if asks == "the agent" else 0, steps_between + 1))
 
 
-def test_a_fork_inside_a_subgraph_is_not_taken_for_a_race():
-    gate = Gate()
-    inner = in_sequence(lambda state: None, lambda state: None, payer(gate, 1, approve=["pay"]), lambda _: interrupt(0))
-    graph = in_sequence(inner.compile()).compile(InMemorySaver())
-    graph.invoke(approving(graph.invoke(TASK, THREAD)), THREAD)
-    history = list(graph.get_state_history(graph.get_state(THREAD).tasks[0].state))
+def checkpoint_in_subgraph(graph, before):
+    history = graph.get_state_history(graph.get_state(THREAD).tasks[0].state)
+    return [state.config for state in history if state.next == (before,)][-1]
 
-    paused = graph.invoke(None, next(state.config for state in history if state.next == ("node1",)))
-    assert gate.paid == [0]
-    graph.invoke(approving(paused), THREAD)
+
+def test_a_fork_inside_a_subgraph_is_not_taken_for_a_race():
+    def pay(state):
+        payer(gate, 1, first=state["answer"]).invoke(TASK)
+        return Command(update={"answer": state["answer"] + 1}, goto="node0" if state["answer"] < 2 else "wait")
+
+    gate = Gate()
+    inner = in_sequence(pay).add_node("wait", lambda state: interrupt("More?"))
+    graph = in_sequence(inner.compile()).compile(InMemorySaver())
+    graph.invoke({"answer": 0}, THREAD)
+    for _ in range(2):  # the second fork stays in the first one's namespace
+        paused = graph.invoke(None, checkpoint_in_subgraph(graph, before="node0"))
+        while paused["__interrupt__"][0].value != "More?":
+            paused = graph.invoke(approving(paused), THREAD)
+    assert gate.paid == [0, 1, 2] * 3
+
+
+def test_an_update_that_forks_only_a_subgraph_asks_before_a_repeat(run):
+    gate = Gate()
+    inner = in_sequence(lambda state: None, payer(gate, 1), lambda state: interrupt("More?"))
+    graph = in_sequence(inner.compile()).compile(InMemorySaver())
+    run(graph, TASK, THREAD)
+    graph.update_state(checkpoint_in_subgraph(graph, before="node1"), {"task": "Pay now."}, as_node="node0")
+
+    paused = run(graph, None, THREAD)
+    assert gate.paid == [0] and "already made on another branch" in paused["__interrupt__"][0].value["description"]
+    run(graph, approving(paused), THREAD)
     assert gate.paid == [0, 0]
 
 
 def test_sends_to_a_subgraph_that_keeps_one_namespace_are_not_taken_for_a_race():
-    gate = Gate()
-    inner = in_sequence(lambda state: payer(gate, 1, first=state["answer"]).invoke(TASK) and None).compile(True)
+    def pay(state):
+        both_began.wait(LONG)
+        with in_turn:
+            payer(gate, 1, first=state["answer"]).invoke(TASK)
+
+    gate, both_began, in_turn = Gate(), threading.Barrier(2), threading.Lock()
+    inner = in_sequence(pay).compile(checkpointer=True)
     builder = StateGraph(State).add_node("each", lambda state: inner.invoke(state) and None)
-    builder.add_conditional_edges(START, lambda state: [Send("each", {"answer": item}) for item in range(4)])
+    builder.add_conditional_edges(START, lambda state: [Send("each", {"answer": item}) for item in range(2)])
     builder.compile(InMemorySaver()).invoke(TASK, THREAD)
-    assert sorted(gate.paid) == [0, 1, 2, 3]
+    assert sorted(gate.paid) == [0, 1]
