@@ -45,8 +45,7 @@ class Checkpoints:
     async def has_updated_an_older(self) -> bool:
         """Return whether `update_state` has begun a branch at a checkpoint that was not the newest."""
         for update in await listed(self._saver, self._where, filter={"source": "update"}):
-            previous = await listed(self._saver, self._where, before=update.config, limit=1)
-            if previous and id_of(previous[0]) != _parent_of(update):
+            if await begins_a_branch(self._saver, update):
                 return True
         return False
 
@@ -144,6 +143,13 @@ class Lineage:
             [write for write in known.values() if write.counts],
             [write for name, write in others.items() if write.counts and name not in known],
         )
+
+
+async def begins_a_branch(saver: BaseCheckpointSaver[Any], stored: CheckpointTuple) -> bool:
+    """Return whether a checkpoint was made from another than the one that was then the newest."""
+    where = {key: stored.config["configurable"][key] for key in ("thread_id", "checkpoint_ns")}
+    previous = await listed(saver, {"configurable": where}, before=stored.config, limit=1)
+    return bool(previous) and id_of(previous[0]) != _parent_of(stored)
 
 
 def id_of(stored: CheckpointTuple) -> str:

@@ -23,6 +23,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from wayline.engine.run import internals
 from wayline.engine.run.entries import CallEnded, CallEntry, Moved
 from wayline.engine.run.journal import Journal, listed
+from wayline.engine.run.lineage import begins_a_branch
 from wayline.engine.run.locks import AtWork
 from wayline.engine.run.scope import Run, Scope
 from wayline.engine.run.snapshots import RunnableGraph
@@ -242,8 +243,8 @@ async def _earlier_places(config: RunnableConfig, saver: BaseCheckpointSaver[Any
         checkpoint = await _stored(saver, updated)
         while checkpoint and checkpoint.metadata["source"] == "update" and checkpoint.parent_config:
             before = await _stored(saver, checkpoint.parent_config)
-            if before is None or await _id_before(saver, checkpoint) != before.checkpoint["id"]:
-                break  # an update of an older checkpoint is a fork
+            if before is None or await begins_a_branch(saver, checkpoint):
+                break
             starts.append(checkpoint := before)
     elif outer := internals.config_of_subgraph(config):  # it has started afresh, and is at the same step again
         same_step = {"step": config["metadata"]["langgraph_step"] - 1}
@@ -278,10 +279,3 @@ def in_namespace(config: RunnableConfig, namespace: str) -> RunnableConfig:
 
 async def _stored(saver: BaseCheckpointSaver[Any], where: RunnableConfig) -> CheckpointTuple | None:
     return await either(saver.get_tuple, saver.aget_tuple, where)
-
-
-async def _id_before(saver: BaseCheckpointSaver[Any], stored: CheckpointTuple) -> str | None:
-    """Return the id of the checkpoint that was the newest when this one was made."""
-    where = in_namespace(stored.config, internals.namespace(stored.config))
-    found = await listed(saver, where, before=stored.config, limit=1)
-    return found[0].checkpoint["id"] if found else None
