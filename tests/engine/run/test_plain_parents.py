@@ -34,6 +34,19 @@ def approving(paused):
     return Command(resume={paused["__interrupt__"][0].id: {"type": "approve"}})
 
 
+def hold_loser(loser, config):
+    if config["configurable"].get("loses"):
+        loser.pay(0)
+
+
+def race(graph, resume, loser):
+    """Resume twice, holding the loser until the winner has returned. Return that result, and the loser's future."""
+    with ThreadPoolExecutor() as pool, loser:
+        losing = pool.submit(graph.invoke, resume, LOSING)
+        loser.wait()
+        return graph.invoke(resume, THREAD), losing
+
+
 @pytest.mark.parametrize("asks", ["the agent", "the parent"])
 @pytest.mark.parametrize("is_late", [False, True])
 def test_racing_resumes_of_a_plain_parent_pay_once(asks, is_late, monkeypatch):
@@ -42,18 +55,14 @@ def test_racing_resumes_of_a_plain_parent_pay_once(asks, is_late, monkeypatch):
     gate, loser = Gate(at=None if is_late else 0), Gate(at=0)
     first = payer(gate, 1, approve=["pay"] if asks == "the agent" else [])
 
-    def hold_loser(config):
-        if config["configurable"].get("loses"):
-            loser.pay(0)
-
     def ask(state, config):
         if asks == "the parent":
             interrupt("Pay?")
-            hold_loser(config)
+            hold_loser(loser, config)
 
     def pay(state, config):
         if asks == "the agent":
-            hold_loser(config)
+            hold_loser(loser, config)
         first.invoke(TASK)
 
     builder = StateGraph(State).add_sequence([ask, pay, ("again", payer(gate, 1, first=1))]).add_edge(START, "ask")
@@ -73,14 +82,10 @@ def test_racing_resumes_of_a_plain_parent_pay_once(asks, is_late, monkeypatch):
 @pytest.mark.parametrize("asks", ["the agent", "the parent"])
 @pytest.mark.parametrize("steps_between", [0, 1, 12])
 def test_a_loser_repeats_nothing_of_a_winner_that_has_paused_again(depth, asks, steps_between):
-    def hold_loser(config):
-        if config["configurable"].get("loses"):
-            loser.pay(0)
-
     def first(state, config):
         if asks == "the parent":
             interrupt("Pay?")
-        hold_loser(config)
+        hold_loser(loser, config)
         if asks == "the agent":
             opener.invoke(TASK)
 
@@ -97,14 +102,9 @@ def test_a_loser_repeats_nothing_of_a_winner_that_has_paused_again(depth, asks, 
         builder = in_sequence(builder.compile())
     graph = builder.compile(InMemorySaver())
 
-    approval = approving(graph.invoke(TASK, THREAD))
-    with ThreadPoolExecutor() as pool, loser:
-        losing = pool.submit(graph.invoke, approval, LOSING)
-        loser.wait()
-        won = graph.invoke(approval, THREAD)
-        loser.open()
-        is_a_tie_in_a_subgraph = depth and asks == "the parent" and not steps_between
-        assert losing.result() == won if is_a_tie_in_a_subgraph else isinstance(losing.exception(), ResumeError)
+    won, losing = race(graph, approving(graph.invoke(TASK, THREAD)), loser)
+    is_a_tie_in_a_subgraph = depth and asks == "the parent" and not steps_between
+    assert losing.result() == won if is_a_tie_in_a_subgraph else isinstance(losing.exception(), ResumeError)
 
     paused = graph.invoke(None, THREAD)
     if not depth and asks == "the parent":  # the loser's checkpoint has forked the thread
@@ -112,6 +112,22 @@ def test_a_loser_repeats_nothing_of_a_winner_that_has_paused_again(depth, asks, 
     else:
         assert graph.invoke(approving(paused), THREAD)["answer"] == "confirmed"
     assert gate.paid == list(range(-1 if asks == "the agent" else 0, steps_between + 1))
+
+
+def test_a_loser_does_not_finish_a_node_that_the_winner_has_finished_beside_a_paused_one():
+    def pay(state, config):
+        hold_loser(loser, config)
+        agent.invoke(TASK)
+        gate.pay("by the node itself")
+
+    gate, loser = Gate(), Gate(at=0)
+    agent = payer(gate, 1, approve=["pay"])
+    builder = in_sequence(pay).add_node("wait", lambda state: interrupt("More?")).add_edge(START, "wait")
+    graph = builder.compile(InMemorySaver())
+    [question] = [each for each in graph.invoke(TASK, THREAD)["__interrupt__"] if each.value != "More?"]
+
+    _, losing = race(graph, Command(resume={question.id: {"type": "approve"}}), loser)
+    assert isinstance(losing.exception(), ResumeError) and gate.paid == [0, "by the node itself"]
 
 
 def checkpoint_in_subgraph(graph, before):

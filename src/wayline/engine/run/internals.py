@@ -553,6 +553,13 @@ class RunningGraph:
         began = start["configurable"].get("checkpoint_id") or ""
         return Position(namespace(start), began, loop.checkpoint["id"], loop.checkpoint_metadata["step"])
 
+    def has_missed_a_result(self, stored: CheckpointTuple) -> bool:
+        """Whether a checkpoint is its present one, and holds the result of a task that it has not seen end."""
+        loop: Any = self._loop()
+        statuses = read_task_statuses(list(loop.checkpoint_pending_writes))
+        seen = {id for id, status in statuses.items() if status.finished}
+        return stored.checkpoint["id"] == loop.checkpoint["id"] and not seen.issuperset(finished_writes(stored))
+
     def _leave(self) -> None:
         self.skip_error_handlers()
         self.is_left = True

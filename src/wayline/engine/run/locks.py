@@ -161,15 +161,17 @@ class _Claim:
 async def _check_not_overtaken(saver: BaseCheckpointSaver[Any], thread: object, graph: internals.RunningGraph) -> None:
     """Refuse a graph whose step another run has reached first. A plain graph reads its thread before we can lock it.
 
-    Subgraphs side by side could each favour another run. So there a tie refuses none, and `restarts.py` joins them.
+    Subgraphs side by side could each favour another run. So there a run at the same step refuses none, and
+    `restarts.py` joins the two.
     """
     if "is_checked" in graph.notes or (own := graph.position()) is None:
         return
     where = {"configurable": {"thread_id": str(thread), "checkpoint_ns": own.namespace}}
     for other in await listed(saver, where, limit=_RECENT):
         id, step = other.checkpoint["id"], other.metadata["step"]
-        wins_tie = step == own.step and id < own.id and not own.namespace
-        if id > own.began and (step > own.step or wins_tie):
+        is_ahead = id > own.began and step > own.step
+        wins_tie = (step == own.step and own.began < id < own.id) or graph.has_missed_a_result(other)
+        if is_ahead or (wins_tie and not own.namespace):
             raise ResumeError(f"Thread {thread!r} has been taken further by another run since this one began.")
     graph.notes["is_checked"] = True
 
