@@ -554,11 +554,10 @@ class RunningGraph:
         return Position(namespace(start), began, loop.checkpoint["id"], loop.checkpoint_metadata["step"])
 
     def has_missed_a_result(self, stored: CheckpointTuple) -> bool:
-        """Whether a checkpoint is its present one, and holds the result of a task that it has not seen end."""
+        """Whether its present checkpoint, as stored, holds the result of a task that it has not seen end."""
         loop: Any = self._loop()
-        statuses = read_task_statuses(list(loop.checkpoint_pending_writes))
-        seen = {id for id, status in statuses.items() if status.finished}
-        return stored.checkpoint["id"] == loop.checkpoint["id"] and not seen.issuperset(finished_writes(stored))
+        seen = finished_writes(stored._replace(pending_writes=list(loop.checkpoint_pending_writes)))
+        return any(task not in seen for task in finished_writes(stored))
 
     def _leave(self) -> None:
         self.skip_error_handlers()

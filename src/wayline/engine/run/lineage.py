@@ -19,6 +19,7 @@ from wayline.engine.run import internals
 from wayline.engine.run.entries import Resolved
 from wayline.engine.run.journal import Journal, listed
 from wayline.engine.run.ledger import Line
+from wayline.engine.run.savers import in_namespace
 from wayline.engine.run.sync_async import either
 from wayline.state.writes import Write
 
@@ -147,8 +148,8 @@ class Lineage:
 
 async def begins_a_branch(saver: BaseCheckpointSaver[Any], stored: CheckpointTuple) -> bool:
     """Return whether a checkpoint was made from another than the one that was then the newest."""
-    where = {key: stored.config["configurable"][key] for key in ("thread_id", "checkpoint_ns")}
-    previous = await listed(saver, {"configurable": where}, before=stored.config, limit=1)
+    where = in_namespace(stored.config, internals.namespace(stored.config))
+    previous = await listed(saver, where, before=stored.config, limit=1)
     return bool(previous) and id_of(previous[0]) != _parent_of(stored)
 
 

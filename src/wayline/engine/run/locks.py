@@ -25,6 +25,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from wayline.engine.run import internals
 from wayline.engine.run.journal import listed
 from wayline.engine.run.packing_saver import PackingSaver
+from wayline.engine.run.savers import in_namespace
 from wayline.engine.run.sync_async import callers_loop, sleep
 from wayline.state.errors import ResumeError
 from wayline.state.values import digest
@@ -136,7 +137,7 @@ async def share_parents_lock(saver: BaseCheckpointSaver[Any], config: RunnableCo
             if is_first:
                 claim.at_work.at_end(await lock_thread(saver, thread, is_served=is_served))
             for graph in graphs:
-                await _check_not_overtaken(saver, thread, graph)
+                await _check_not_overtaken(saver, config, graph)
             if is_first:
                 parent.at_end(claim.at_work.begin())
             return claim.at_work.begin()
@@ -158,7 +159,9 @@ class _Claim:
     refusal: ResumeError | None = None
 
 
-async def _check_not_overtaken(saver: BaseCheckpointSaver[Any], thread: object, graph: internals.RunningGraph) -> None:
+async def _check_not_overtaken(
+    saver: BaseCheckpointSaver[Any], config: RunnableConfig, graph: internals.RunningGraph
+) -> None:
     """Refuse a graph whose step another run has reached first. A plain graph reads its thread before we can lock it.
 
     Subgraphs side by side could each favour another run. So there a run at the same step refuses none, and
@@ -166,11 +169,11 @@ async def _check_not_overtaken(saver: BaseCheckpointSaver[Any], thread: object, 
     """
     if "is_checked" in graph.notes or (own := graph.position()) is None:
         return
-    where = {"configurable": {"thread_id": str(thread), "checkpoint_ns": own.namespace}}
-    for other in await listed(saver, where, limit=_RECENT):
+    thread = config["configurable"].get("thread_id")
+    for other in await listed(saver, in_namespace(config, own.namespace), limit=_RECENT):
         id, step = other.checkpoint["id"], other.metadata["step"]
         is_ahead = id > own.began and step > own.step
-        wins_tie = (step == own.step and own.began < id < own.id) or graph.has_missed_a_result(other)
+        wins_tie = (step == own.step and own.began < id < own.id) or (id == own.id and graph.has_missed_a_result(other))
         if is_ahead or (wins_tie and not own.namespace):
             raise ResumeError(f"Thread {thread!r} has been taken further by another run since this one began.")
     graph.notes["is_checked"] = True

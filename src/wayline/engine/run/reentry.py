@@ -18,6 +18,7 @@ from wayline.engine.run.entries import CleanedUp, Entry, Halted, Moved, Reentere
 from wayline.engine.run.forks import INHERITED
 from wayline.engine.run.journal import Journal
 from wayline.engine.run.meter import Meter
+from wayline.engine.run.savers import in_namespace
 from wayline.engine.run.scope import Run, Scope
 from wayline.engine.run.snapshots import RunnableGraph
 from wayline.engine.run.sync_async import either
@@ -112,8 +113,7 @@ def _place(config: RunnableConfig, node: str, task: str) -> str:
 
 
 def _newest(config: RunnableConfig) -> RunnableConfig:
-    thread = str(config["configurable"]["thread_id"])
-    return {"configurable": {"thread_id": thread, "checkpoint_ns": internals.namespace(config)}}
+    return in_namespace(config, internals.namespace(config))
 
 
 async def _stored(saver: BaseCheckpointSaver[Any], where: RunnableConfig) -> CheckpointTuple | None:

@@ -25,6 +25,7 @@ from wayline.engine.run.entries import CallEnded, CallEntry, Moved
 from wayline.engine.run.journal import Journal, listed
 from wayline.engine.run.lineage import begins_a_branch
 from wayline.engine.run.locks import AtWork
+from wayline.engine.run.savers import in_namespace
 from wayline.engine.run.scope import Run, Scope
 from wayline.engine.run.snapshots import RunnableGraph
 from wayline.engine.run.sync_async import either
@@ -271,10 +272,6 @@ async def _of_racing_runs(config: RunnableConfig, saver: BaseCheckpointSaver[Any
     if not rivals:
         graph.notes["has_no_rival"] = True  # nor at any later step
     return rivals
-
-
-def in_namespace(config: RunnableConfig, namespace: str) -> RunnableConfig:
-    return {"configurable": {"thread_id": str(config["configurable"]["thread_id"]), "checkpoint_ns": namespace}}
 
 
 async def _stored(saver: BaseCheckpointSaver[Any], where: RunnableConfig) -> CheckpointTuple | None:

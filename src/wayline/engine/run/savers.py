@@ -1,10 +1,15 @@
-"""Call a user's checkpointer from async code."""
+"""Address a user's checkpointer, and call it from async code."""
 
 import asyncio
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
+
+
+def in_namespace(config: RunnableConfig, namespace: str) -> RunnableConfig:
+    """Return the config of a namespace of this config's thread, which names no checkpoint."""
+    return {"configurable": {"thread_id": str(config["configurable"]["thread_id"]), "checkpoint_ns": namespace}}
 
 
 def _needs_a_thread(saver: BaseCheckpointSaver[Any]) -> bool:

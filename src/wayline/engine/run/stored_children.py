@@ -12,6 +12,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver, empty_checkpoint
 
 from wayline.engine.run import internals, restarts
 from wayline.engine.run.journal import listed
+from wayline.engine.run.savers import in_namespace
 from wayline.engine.run.scope import Run
 from wayline.engine.run.sync_async import either
 from wayline.state.values import digest, plain
@@ -37,7 +38,7 @@ async def settle(
     if not tasks or (retried := tasks[-1][0]["checkpoint_ns"]) == internals.task_namespace(given):
         return config
     name = digest(retried, plain(child.place), given["metadata"]["langgraph_step"])
-    where = restarts.in_namespace(config, f"wayline:children:{name}")
+    where = in_namespace(config, f"wayline:children:{name}")
     own = _Row(internals.namespace(config), digest(plain(child.asked)), any(number > 1 for _, number in tasks))
     rows = [_Row(**dict[str, Any](each.metadata)["child"]) for each in reversed(await listed(saver, where))]
     if any(row.namespace == own.namespace for row in rows):

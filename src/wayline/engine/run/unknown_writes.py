@@ -15,6 +15,7 @@ from wayline.engine.run.entries import Blocked, CallEnded, Question, Resolved, W
 from wayline.engine.run.journal import Journal, listed
 from wayline.engine.run.ledger import intent_key, result_preview
 from wayline.engine.run.locks import locked
+from wayline.engine.run.savers import in_namespace
 from wayline.engine.run.scope import Run
 from wayline.engine.run.sync_async import either
 from wayline.state.errors import AuthorError, ResumeError
@@ -54,7 +55,7 @@ async def _registered_runs(
 ) -> list[Journal]:
     """Return the runs of the register's latest superstep, but for those that ended with nothing to hand on."""
     bound = {"configurable": {"checkpoint_id": before}} if before else None
-    steps = await listed(saver, _in_register(config), before=bound, limit=1)
+    steps = await listed(saver, in_namespace(config, _REGISTER), before=bound, limit=1)
     rows = [(name, place) for step in steps for _, name, place in step.pending_writes or ()]
     places = {place for name, place in rows if name == "began"} - {place for name, place in rows if name == "clear"}
     runs = [Journal(saver, internals.patched(config, {"checkpoint_ns": place})) for place in sorted(places)]
@@ -68,7 +69,7 @@ async def register(journal: Journal, config: RunnableConfig) -> None:
     if saver := journal.saver:
         checkpoint = {**empty_checkpoint(), "id": internals.root_checkpoint(config)}
         metadata = {"source": "update", "step": -1, "parents": {}}
-        await either(saver.put, saver.aput, _in_register(config), checkpoint, metadata, {})
+        await either(saver.put, saver.aput, in_namespace(config, _REGISTER), checkpoint, metadata, {})
         await _sign(saver, config, "began")
 
 
@@ -83,12 +84,8 @@ async def sign_off(journal: Journal, config: RunnableConfig) -> None:
 
 async def _sign(saver: BaseCheckpointSaver[Any], config: RunnableConfig, name: str) -> None:
     place = internals.namespace(config)
-    where = internals.patched(_in_register(config), {"checkpoint_id": internals.root_checkpoint(config)})
+    where = internals.patched(in_namespace(config, _REGISTER), {"checkpoint_id": internals.root_checkpoint(config)})
     await either(saver.put_writes, saver.aput_writes, where, [(name, place)], intent_key(name, place))
-
-
-def _in_register(config: RunnableConfig) -> RunnableConfig:
-    return {"configurable": {"thread_id": str(config["configurable"]["thread_id"]), "checkpoint_ns": _REGISTER}}
 
 
 def held_from_others_writes(run: Run) -> list[Write]:
