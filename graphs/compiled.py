@@ -23,7 +23,7 @@ from wayline.engine.run.retrying import RetryFailed
 from wayline.engine.run.snapshots import streamed_values
 from wayline.engine.run.start import Invocation
 from wayline.engine.run.stopping import GRACE, stopping_together
-from wayline.engine.run.stored_types import accept_field_names, allow_stored_types
+from wayline.engine.run.stored_types import allow_stored_types, declare_types
 from wayline.engine.run.sync_async import in_thread, run_async, run_blocking
 from wayline.graphs.outline import cached_outline
 from wayline.graphs.shape import shape_of
@@ -75,7 +75,7 @@ class Graph(Displayed, internals.WrappingGraph):
         self._outputs = internals.types_in([setup.output for setup in self.setups() if setup.output])
         allow_stored_types(self.checkpointer, self._outputs)
         if setup:
-            accept_field_names([setup.output, *setup.extension.hints.values()])
+            declare_types([setup.output, *setup.extension.hints.values()])
 
     @classmethod
     def of(cls, compiled: CompiledStateGraph[Any, Any, Any, Any], **ours: Any) -> Graph:

@@ -19,7 +19,7 @@ from typing_extensions import TypedDict
 
 from wayline.engine.run import internals
 from wayline.engine.run.live_state import fields_of
-from wayline.engine.run.stored_types import accept_field_names
+from wayline.engine.run.stored_types import declare_types
 from wayline.engine.run.sync_async import DualRunnable
 from wayline.engine.tools.tool import Toolbox
 from wayline.graphs.checks import check_approvals, check_wiring, warn_of_skipped_joins
@@ -143,7 +143,7 @@ class Workflow(StateGraph[StateT, ContextT, InputT, OutputT], Displayed):
         builder.channels |= {key: channel for key, channel in StateGraph(_Accounts).channels.items() if key in accounts}
         defaulted = with_defaults(self)
         builder.channels |= defaulted
-        accept_field_names(self.schemas)
+        declare_types(self.schemas)
         compiled = StateGraph.compile(builder, checkpointer, **{"name": "workflow", **options})
         graph = Graph.of(
             compiled,

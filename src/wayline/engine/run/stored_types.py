@@ -28,7 +28,7 @@ def allow_stored_types(saver: object, others: Iterable[tuple[str, ...]] = ()) ->
         saver.serde = saver.with_allowlist({*OWN_TYPES, *others}).serde
 
 
-def accept_field_names(hints: Iterable[Any]) -> None:
+def declare_types(hints: Iterable[Any]) -> None:
     """Make the pydantic models in these types accept their fields' names as well as their aliases.
 
     LangGraph stores a model by its fields' names and loads it with `Model(**fields)`, which wants the aliases. Such
