@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator, Sequence
 from concurrent.futures import wait
 from contextlib import aclosing, closing
+from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
@@ -15,12 +16,12 @@ from langgraph.types import Command, StateSnapshot, StateUpdate
 
 from wayline.engine.model.setup import Setup
 from wayline.engine.plans.fixed import checked_input
-from wayline.engine.run import internals, snapshots, unknown_writes, updating
+from wayline.engine.run import internals, parent_keys, snapshots, unknown_writes, updating
 from wayline.engine.run.graph_shape import GraphShape
+from wayline.engine.run.live_state import fields_of
 from wayline.engine.run.packing_saver import packing
 from wayline.engine.run.restarts import ScratchSaver
 from wayline.engine.run.retrying import RetryFailed
-from wayline.engine.run.snapshots import streamed_values
 from wayline.engine.run.start import Invocation
 from wayline.engine.run.stopping import GRACE, stopping_together
 from wayline.engine.run.stored_types import allow_stored_types, declare_types
@@ -29,10 +30,12 @@ from wayline.graphs.outline import cached_outline
 from wayline.graphs.shape import shape_of
 from wayline.nodes.inspection import AnyGraph, setups_in
 from wayline.nodes.joins import check_joins
+from wayline.nodes.typed_state import by_names
 from wayline.state.budget import Budget
 from wayline.state.calls import Approvals
 from wayline.state.display import Displayed
 from wayline.state.errors import AuthorError
+from wayline.state.schema import ACCOUNTS
 from wayline.state.writes import Write
 
 Configs = RunnableConfig | Sequence[RunnableConfig] | None
@@ -53,8 +56,7 @@ class Graph(Displayed, internals.WrappingGraph):
         agents: dict[str, AnyGraph] | None = None,
         approve: Approvals | None = None,
         description: str | None = None,
-        keeps_ledger: bool = True,
-        keeps_usage: bool = True,
+        accounts: Sequence[str] = ACCOUNTS,
         trace_details: bool = True,
         **pregel: Any,
     ) -> None:
@@ -67,10 +69,8 @@ class Graph(Displayed, internals.WrappingGraph):
         self.approve = approve
         """A workflow's `approve=`. An agent's is in its `setup`."""
         self.description = description
-        self.keeps_ledger = keeps_ledger
-        """False for a workflow whose state has a `ledger` of its own."""
-        self.keeps_usage = keeps_usage
-        """False for a workflow whose state has a `usage` of its own."""
+        self.accounts = accounts
+        """Which of `usage`, `trace` and `ledger` are Wayline's. A workflow's state may have its own of those names."""
         self.trace_details = trace_details and (setup is None or setup.trace_details)
         self._outputs = internals.types_in([setup.output for setup in self.setups() if setup.output])
         allow_stored_types(self.checkpointer, self._outputs)
@@ -123,39 +123,59 @@ class Graph(Displayed, internals.WrappingGraph):
     def _wrapped(self, saver: BaseCheckpointSaver[Any]) -> BaseCheckpointSaver[Any]:
         return saver if isinstance(saver, ScratchSaver) else packing(saver)
 
+    def named_keys(self) -> dict[str, Any]:
+        """Return the types of the keys of its input and result that are Wayline's, as opposed to the user's."""
+        if self.setup:
+            return parent_keys.agent_keys(self.setup.output, is_judged=self.setup.judge is not None)
+        added = parent_keys.added_keys(self.accounts)
+        return {key: kind for key, kind in added.items() if key in self.accounts or key not in self.channels}
+
     def _invocation(self, input: Any, config: RunnableConfig | None) -> Invocation:
-        if self.setup and input is not None and not isinstance(input, Command | RetryFailed):
-            input = checked_input(input, self.setup.given_plans, self.setup.extension.inputs)
         if isinstance(input, RetryFailed):
             self._thread(config or {})
+        elif isinstance(input, Command):
+            input = replace(input, update=by_names(self.builder.state_schema, input.update))
+        elif self.is_workflow:
+            input = by_names(self.builder.input_schema, input)
+        elif self.setup and input is not None:
+            if parent := internals.channels_of_parent(config or {}, self):
+                input = parent_keys.shared(fields_of(input), self.named_keys(), parent)
+            input = checked_input(input, self.setup.given_plans, self.setup.extension.inputs)
         allow_stored_types(internals.checkpointer(config or {}, self.checkpointer), self._outputs)
         return Invocation(self, input, config)
 
+    def _stream_options(self, options: dict[str, Any]) -> dict[str, Any]:
+        """Leave Wayline's keys out of a stream whose states are of the user's class, which has no place for them."""
+        keys = options.get("output_keys") or self.stream_channels_asis
+        if options.get("version") != "v2" or not internals.has_typed_result(self) or isinstance(keys, str):
+            return options
+        return {**options, "output_keys": [key for key in keys if key not in self.accounts]}
+
     def stream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Iterator[Any]:
+        options = self._stream_options(kwargs)
         with self._invocation(input, config) as invocation:
             run_blocking(invocation.start_run())
-            chunks = cast("Generator[Any]", super().stream(invocation.input, invocation.config, **kwargs))
+            chunks = cast("Generator[Any]", super().stream(invocation.input, invocation.config, **options))
             try:
                 with closing(chunks), invocation.stopped_if_left():
                     for chunk in chunks:
-                        run_blocking(invocation.complete(*streamed_values(chunk)))
-                        yield chunk
+                        yield run_blocking(invocation.complete(chunk, options))
                 run_blocking(invocation.end_run())
             finally:
                 run_blocking(invocation.wait_for_work_left())
             run_blocking(check_joins(invocation, self.builder))
 
     async def astream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> AsyncIterator[Any]:
+        options = self._stream_options(kwargs)
         with self._invocation(input, config) as invocation:
             reader = invocation.reader
             await reader.wait_for(run_async(invocation.start_run()))
-            chunks = cast("AsyncGenerator[Any]", super().astream(invocation.input, invocation.config, **kwargs))
+            chunks = cast("AsyncGenerator[Any]", super().astream(invocation.input, invocation.config, **options))
             try:
                 async with aclosing(chunks):
                     with invocation.stopped_if_left():
                         while (chunk := await reader.wait_for(anext(chunks, _END))) is not _END:
-                            await reader.wait_for(run_async(invocation.complete(*streamed_values(chunk))))
-                            yield chunk
+                            yield await reader.wait_for(run_async(invocation.complete(chunk, options)))
                 await run_async(invocation.end_run())
             finally:
                 await run_async(invocation.wait_for_work_left())
@@ -266,9 +286,14 @@ class Graph(Displayed, internals.WrappingGraph):
         return saver, thread
 
     def bulk_update_state(self, config: RunnableConfig, supersteps: Sequence[Sequence[StateUpdate]]) -> RunnableConfig:
-        return run_blocking(updating.update(self, config, supersteps))
+        return run_blocking(self._update(config, supersteps))
 
     async def abulk_update_state(
         self, config: RunnableConfig, supersteps: Sequence[Sequence[StateUpdate]]
     ) -> RunnableConfig:
-        return await run_async(updating.update(self, config, supersteps))
+        return await run_async(self._update(config, supersteps))
+
+    async def _update(self, config: RunnableConfig, supersteps: Sequence[Sequence[StateUpdate]]) -> RunnableConfig:
+        schema = self.builder.state_schema
+        named = [[StateUpdate(by_names(schema, values), *rest) for values, *rest in step] for step in supersteps]
+        return await updating.update(self, config, named)

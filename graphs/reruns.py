@@ -143,7 +143,7 @@ class Rerun:
         finished = internals.finished_writes(self.saved)
 
         def is_total(key: str) -> bool:  # which counts the chosen node's work too
-            return (key == "ledger" and self.graph.keeps_ledger) or (key == "usage" and self.graph.keeps_usage)
+            return key in ("ledger", "usage") and key in self.graph.accounts
 
         siblings = (task for task in self.start.tasks if task.id in finished and task is not self._task)
         return [(task, [write for write in finished[task.id] if not is_total(write[0])]) for task in siblings]

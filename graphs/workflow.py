@@ -3,24 +3,16 @@
 from __future__ import annotations
 
 import copy
-import dataclasses
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
-from langchain_core.runnables import RunnableConfig
-from langgraph.channels import BaseChannel, BinaryOperatorAggregate
-from langgraph.graph import START, StateGraph
+from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
-from langgraph.types import Checkpointer, Overwrite
+from langgraph.types import Checkpointer
 from langgraph.typing import ContextT, InputT, OutputT, StateT
-from pydantic.fields import FieldInfo
 from typing_extensions import TypedDict
 
-from wayline.engine.run import internals
-from wayline.engine.run.live_state import fields_of
 from wayline.engine.run.stored_types import declare_types
-from wayline.engine.run.sync_async import DualRunnable
 from wayline.engine.tools.tool import Toolbox
 from wayline.graphs.checks import check_approvals, check_wiring, warn_of_skipped_joins
 from wayline.graphs.compiled import Graph
@@ -28,8 +20,9 @@ from wayline.nodes import workflow_writers
 from wayline.nodes.agent_node import AgentNode, Inputs, Into, Task
 from wayline.nodes.fan_out import bound_loops, pass_items, takes_items
 from wayline.nodes.guest import with_guests
-from wayline.nodes.inspection import AnyGraph, Builder
+from wayline.nodes.inspection import AnyGraph
 from wayline.nodes.joins import empty_at_start, joins_behind
+from wayline.nodes.typed_state import map_to_classes
 from wayline.nodes.workflow_node import add_runtimes
 from wayline.state.budget import Budget, Usage
 from wayline.state.calls import Approvals, Rule
@@ -141,8 +134,6 @@ class Workflow(StateGraph[StateT, ContextT, InputT, OutputT], Displayed):
         builder.branches = workflow_writers.checked_branches(self)
         accounts = [key for key in _Accounts.__annotations__ if key not in self.channels]
         builder.channels |= {key: channel for key, channel in StateGraph(_Accounts).channels.items() if key in accounts}
-        defaulted = with_defaults(self)
-        builder.channels |= defaulted
         declare_types(self.schemas)
         compiled = StateGraph.compile(builder, checkpointer, **{"name": "workflow", **options})
         graph = Graph.of(
@@ -152,77 +143,15 @@ class Workflow(StateGraph[StateT, ContextT, InputT, OutputT], Displayed):
             approve=approvals,
             description=description,
             trace_details=trace_details,
-            keeps_ledger="ledger" in accounts,
-            keeps_usage="usage" in accounts,
+            accounts=accounts,
         )
+        map_to_classes(graph)
         add_runtimes(graph, toolbox, self.channels)
         pass_items(graph, {str(step.on_stop) for step in steps.values() if step.sends_item})
         empty_at_start(graph)
         if budget is None:
             bound_loops(graph, agents)
         workflow_writers.add_writers(graph, accounts, list(steps))
-        if defaulted:
-            graph.nodes[START].writers.insert(0, FirstInput(defaulted, self))
         for setup in graph.setups():
             setup.check_prices(graph.budget or Budget())
         return graph
-
-
-def with_defaults(flow: Builder) -> dict[str, BaseChannel[Any, Any, Any]]:
-    """Return channels that start from their key's default. A default of None is no value, so it is not reduced."""
-    found = {}
-    for key, default in _defaults(flow.state_schema).items():
-        channel = flow.channels.get(key)
-        if isinstance(channel, BinaryOperatorAggregate) and default() is not None:
-            found[key] = _starting_from(default, channel)
-    return found
-
-
-def _defaults(schema: type[Any]) -> dict[str, Callable[[], Any]]:
-    found: dict[str, Callable[[], Any]] = {}
-    if dataclasses.is_dataclass(schema):
-        for field in dataclasses.fields(schema):
-            if field.default_factory is not dataclasses.MISSING:
-                found[field.name] = field.default_factory
-            elif field.default is not dataclasses.MISSING and not isinstance(field.default, FieldInfo):
-                found[field.name] = partial(copy.deepcopy, field.default)
-    for key, info in getattr(schema, "__pydantic_fields__", {}).items():
-        if not info.is_required() and not info.default_factory_takes_validated_data:
-            found[key] = partial(info.get_default, call_default_factory=True)
-    return found
-
-
-def _starting_from(default: Callable[[], Any], channel: BinaryOperatorAggregate[Any]) -> BaseChannel[Any, Any, Any]:
-    class Defaulted(BinaryOperatorAggregate[Any]):  # a class, since LangGraph makes each run's channel from that alone
-        def __init__(self, typ: Any, operator: Callable[[Any, Any], Any]) -> None:
-            super().__init__(typ, operator)
-            self.value = default()
-
-    made = Defaulted(channel.typ, channel.operator)
-    made.key = channel.key
-    return made
-
-
-@dataclasses.dataclass(eq=False)
-class FirstInput(DualRunnable):
-    """Stores the state's defaults on a thread's first step. An input replaces a default, as an argument would."""
-
-    defaulted: Mapping[str, BaseChannel[Any, Any, Any]]
-    flow: Builder
-    """As it was written, with channels that start empty."""
-
-    async def _run(self, input: Any, config: RunnableConfig) -> Any:
-        if config.get("metadata", {}).get("langgraph_step") != 0:
-            return input
-        taken = self.flow.schemas[self.flow.input_schema]
-        given = {key: value for key, value in fields_of(input).items() if key in taken}
-        first = {}
-        for key, channel in self.defaulted.items():
-            if key not in given:
-                first[key] = Overwrite(internals.fresh(channel).get())
-            elif not internals.is_overwrite(given[key]):
-                empty = internals.fresh(self.flow.channels[key])
-                empty.update([given[key]])
-                first[key] = Overwrite(empty.get())
-        internals.write_channels(config, first)
-        return input

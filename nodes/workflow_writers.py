@@ -6,7 +6,7 @@ These hang on the compiled nodes' writers, so the user's nodes, edges and step c
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
@@ -18,7 +18,7 @@ from langgraph.graph.state import CompiledStateGraph
 from langgraph.pregel.protocol import PregelProtocol
 from langgraph.types import Command, Overwrite, Send
 
-from wayline.engine.run import internals
+from wayline.engine.run import internals, parent_keys
 from wayline.engine.run.entries import WeakModel
 from wayline.engine.run.live_state import fields_of, has_reducer
 from wayline.engine.run.scope import RUN, Run
@@ -31,6 +31,7 @@ from wayline.nodes.workflow_node import Returned
 from wayline.state.budget import Usage
 from wayline.state.errors import AuthorError
 from wayline.state.previews import CHANGES_ROOM, INPUT_ROOM, preview
+from wayline.state.schema import ACCOUNTS
 from wayline.state.trace import Record, Visit
 from wayline.state.values import choices
 
@@ -103,6 +104,8 @@ class _VisitRecorder(DualRunnable):
         if run is None:  # `update_state` is acting as this node
             return input
         returned = input if isinstance(input, Returned) else Returned(input)
+        if _is_result(returned.value):
+            returned = self._without_accounts(returned, run)
         updates = list(self._updates(returned.value))
         if self.joins:
             await note_skipped(config, [self.node], reason="")
@@ -119,6 +122,17 @@ class _VisitRecorder(DualRunnable):
         if self.is_cached and run.journal.get(WeakModel):
             internals.write_channels(config, {_UNCACHED: True})
         return returned.value
+
+    def _without_accounts(self, returned: Returned, run: Run) -> Returned:
+        """Return an inner graph's result as an update of the state. The run has its usage and writes already."""
+        result, ours = returned.value, parent_keys.added_keys(ACCOUNTS)
+        if "stop_reason" in result and "plan" in result:
+            judged = result.get("passed") is not None
+            ours = parent_keys.agent_keys(None if result.get("output") is None else Any, is_judged=judged)
+        keys = {key: channel for key, channel in self.flow.channels.items() if key not in self.accounts}
+        update = {key: value for key, value in parent_keys.shared(result, ours, keys).items() if key in keys}
+        inner = [record for record in result["trace"] if len(record.path) > len(run.path)]  # if it was of this run
+        return replace(returned, value=update, records=[*returned.records, *inner])
 
     def _write_for_tools(self, writes: Writes, updates: list[object], config: RunnableConfig) -> None:
         """Write the updates of the tools that the node called. For a key with no reducer, the node's own value wins."""
@@ -169,7 +183,8 @@ class _VisitRecorder(DualRunnable):
                 yield update.update
 
     def _check_keys(self, update: object) -> None:
-        is_subgraph = isinstance(self.flow.nodes[self.node].runnable, PregelProtocol)  # it may have keys of its own
+        runnable = self.flow.nodes[self.node].runnable
+        is_subgraph = isinstance(getattr(runnable, "bound", runnable), PregelProtocol)  # it may have keys of its own
         if is_subgraph or not isinstance(update, dict):
             return
         keys = [key for key in (*self.flow.channels, *self.flow.managed) if key not in self.accounts]
@@ -178,6 +193,11 @@ class _VisitRecorder(DualRunnable):
                 raise AuthorError(
                     f"{self.node!r} returned {key!r}, which is not a key of the state. {choices(key, keys)}"
                 )
+
+
+def _is_result(returned: object) -> bool:
+    """Whether a node returned the result of an agent or a workflow that it invoked."""
+    return isinstance(returned, dict) and isinstance(returned.get("usage"), Usage) and "trace" in returned
 
 
 @dataclass(eq=False)

@@ -1,20 +1,23 @@
 """What passes between a workflow's state, its agents and the checkpointer."""
 
+import asyncio
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, TypedDict
+from typing import Annotated, Any, Literal, TypedDict
 
 import pytest
 from langchain_core.messages import AnyMessage, BaseMessage
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.graph import END, START, MessagesState, add_messages
-from langgraph.types import Command, Overwrite
-from pydantic import BaseModel, ConfigDict, Field
+from langgraph.graph import END, START, MessagesState, StateGraph, add_messages
+from langgraph.types import Command
+from pydantic import AliasChoices, AliasPath, BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
-from tests.kit import THREAD
-from wayline import Workflow, build_agent
+from tests.kit import THREAD, Shop, records
+from wayline import Plan, Workflow, build_agent, build_team
+from wayline.state.budget import Usage
+from wayline.state.writes import Write
 from wayline.testing import ScriptedModel, call
 
 
@@ -104,19 +107,10 @@ class TallyModel(BaseModel):
 
 
 @pytest.mark.parametrize("state", [Tally, TallyModel])
-def test_a_reducer_starts_from_the_default_unless_the_first_input_replaces_it(run, state):
-    flow = Workflow(state).add_node("add", lambda state: {"total": 1, "log": ["added"], "extra": ["x"]})
-    graph = flow.add_edge(START, "add").add_edge("add", END).compile(InMemorySaver())
-
-    def after(given, thread):
-        result = run(graph, given, {"configurable": {"thread_id": thread}})
-        return result["total"], result["log"]
-
-    assert after({}, "a") == after(state(extra=[]), "b") == (11, ["opened", "added"])
-    assert after({"total": 5}, "a") == (17, ["opened", "added", "added"])
-    assert after({"total": 5, "log": Overwrite([])}, "c") == (6, ["added"])
-    graph.update_state({"configurable": {"thread_id": "d"}}, {"log": ["seeded"]}, as_node="add")
-    assert after({}, "d") == (11, ["opened", "seeded", "added"])
+def test_a_reducer_starts_empty_whatever_its_default(run, state):
+    flow = Workflow(state).add_node("add", lambda state: {"total": 1, "log": ["added"]})
+    result = run(flow.add_edge(START, "add").add_edge("add", END).compile(), {})
+    assert (result["total"], result["log"]) == (1, ["added"])
 
 
 class Line(BaseModel):
@@ -167,3 +161,150 @@ def test_a_state_with_aliases_keeps_its_values(run):
 def test_an_answer_is_one_item_of_a_list_with_a_reducer(run, hint, into):
     graph = flow_of(TypedDict("Poll", {"votes": hint}), ["yes"], task="Vote", into=into)
     assert run(graph, {}, THREAD)["votes"] == ["yes"]
+
+
+class Purge(BaseModel):
+    dry_run: bool = Field(False, alias="dryRun")
+    folder: str = Field("/", validation_alias=AliasChoices(AliasPath("where", 0), "dir"))
+    line: Line | None = None
+    seen: str = ""
+
+
+def purge_flow():
+    flow = Workflow(Purge).add_node("purge", lambda state: {"seen": f"{state.dry_run} {state.folder}"})
+    return flow.add_edge(START, "purge").add_edge("purge", END).compile(InMemorySaver(), interrupt_before=["purge"])
+
+
+@pytest.mark.parametrize("folder", [{"where": ["logs"]}, {"dir": "logs"}, {"folder": "logs"}])
+@pytest.mark.parametrize("way", ["input", "command", "update_state"])
+def test_a_value_by_its_alias_reaches_the_nodes(run, way, folder):
+    graph, values = purge_flow(), {"dryRun": True, **folder}
+    run(graph, values if way == "input" else {}, THREAD)
+    if way == "update_state":
+        graph.update_state(THREAD, values)
+    result = run(graph, Command(update=values) if way == "command" else None, THREAD, version="v2").value
+    assert result == Purge(dryRun=True, dir="logs", seen="True logs")
+
+
+@dataclass
+class Memo:
+    topic: str
+    reply: str = ""
+
+
+@dataclass
+class Reply:
+    reply: str
+
+
+def test_every_typed_stream_has_the_users_class():
+    flow = Workflow(Memo, output_schema=Reply).add_edge(START, "ask").add_edge("ask", END)
+    flow.add_agent("ask", build_agent(ScriptedModel(lambda messages: "Hi.")), task="{topic}", into="reply")
+    graph = flow.compile(InMemorySaver())
+    assert graph.invoke({"topic": "Greet"}, THREAD, version="v2").value == Reply("Hi.")
+    modes = ["values", "checkpoints"]
+    parts = list(graph.stream({"topic": "Again"}, THREAD, stream_mode=modes, version="v2", subgraphs=True))
+    last = {(part["type"], bool(part["ns"])): part["data"] for part in parts}
+    assert last["values", False] == Reply("Hi.")
+    assert last["checkpoints", False]["values"] == Memo("Again", "Hi.")
+    assert last["values", True]["answer"] == "Hi."
+    assert graph.get_state(THREAD).values["usage"].model_calls == 1
+
+
+def test_a_node_may_return_an_inner_workflows_result(run):
+    class Inner(TypedDict, total=False):
+        topic: str
+        reply: str
+        draft: str
+
+    shop = Shop()
+    inner = Workflow(Inner).add_node("draft", lambda state: {"draft": "x"}).add_edge(START, "draft")
+    agent = build_agent(ScriptedModel([call("mail", to="Ann"), "Sent."]), shop.tools)
+    graph = inner.add_agent("ask", agent, task="{topic}", into="reply").add_edge("draft", "ask").add_edge("ask", END)
+    flow = Workflow(Memo).add_node("inner", lambda memo: graph.compile().invoke({"topic": memo.topic}))
+    result = run(flow.add_edge(START, "inner").add_edge("inner", END).compile(), {"topic": "Mail Ann"})
+    assert (result["reply"], result["usage"].model_calls, len(result["ledger"])) == ("Sent.", 2, 1)
+    assert [record.path for record in records(result, "model")] == [("inner", "ask")] * 2
+
+
+OWN = {
+    "ledger": (list, [100]),
+    "plan": (str, "premium"),
+    "output": (str, "report.pdf"),
+    "passed": (bool, True),
+    "usage": (Any, 7),
+    "trace": (Annotated[list[str], operator.add], ["opened"]),
+    "answer": (int, 42),
+    "task": (dict, {"id": 7}),
+    "attachments": (list[str], ["cv.pdf"]),
+}
+
+
+def chart() -> bytes:
+    """Draw the chart."""
+    return b"\x89PNG\r\n\x1a\n" + bytes(range(100))
+
+
+def child_of(kind):
+    script = ["chart()", "Hi."] if kind == "planner" else [call("chart"), "Hi."]
+    agent = build_agent(ScriptedModel(script), [chart], strategy="rewoo" if kind == "planner" else "react")
+    if kind == "workflow":
+        flow = Workflow(MessagesState).add_agent("ask", agent, inputs={"messages": "messages"}, into="messages")
+        return flow.add_edge(START, "ask").add_edge("ask", END).compile()
+    if kind == "team":
+        other = build_agent(ScriptedModel([]), name="other", description="Helps.")
+        return build_team([build_agent(ScriptedModel(script), [chart], description="Draws."), other])
+    return agent.with_retry() if kind == "bound" else agent
+
+
+@pytest.mark.parametrize("parent", [StateGraph, Workflow])
+@pytest.mark.parametrize("kind", ["agent", "planner", "team", "workflow", "bound"])
+def test_a_graph_as_a_node_leaves_its_parents_own_keys_alone(run, parent, kind):
+    hints = {"messages": Annotated[list, add_messages], **{key: hint for key, (hint, _) in OWN.items()}}
+    flow = parent(TypedDict("Parent", hints)).add_node("child", child_of(kind))
+    values = {key: value for key, (_, value) in OWN.items()}
+    result = run(flow.add_edge(START, "child").add_edge("child", END).compile(), {"messages": ["Hello"], **values})
+    assert result.pop("messages")[-1].text == "Hi."
+    assert result == values
+
+
+def test_a_parents_own_keys_outlast_a_stream_of_callback_events():
+    flow = StateGraph(TypedDict("Parent", {"messages": list, "ledger": list})).add_node("child", child_of("agent"))
+    events = flow.add_edge(START, "child").compile().astream_events({"messages": ["Hello"], "ledger": [100]})
+
+    async def last():
+        return [event async for event in events][-1]
+
+    assert asyncio.run(last())["data"]["output"]["ledger"] == [100]
+
+
+def test_a_parent_gets_the_keys_that_it_declares_as_an_agent_does(run):
+    class Parent(TypedDict, total=False):
+        task: str
+        answer: str | None
+        stop_reason: Literal["done", "failed"]
+        plan: Plan | None
+        usage: Usage
+        ledger: list[Write]
+        attachments: dict
+
+    result = run(StateGraph(Parent).add_node("child", child_of("planner")).add_edge(START, "child").compile(), "Draw")
+    assert result.keys() == Parent.__annotations__.keys()
+    assert (result["task"], result["answer"], result["ledger"][0].tool) == ("Draw", "Hi.", "chart")
+
+
+def test_an_agent_as_a_plain_node_of_a_workflow_is_in_its_accounts(run):
+    flow = Workflow(MessagesState).add_node("child", child_of("agent")).add_edge(START, "child").add_edge("child", END)
+    result = run(flow.compile(), {"messages": ["Hello"]})
+    assert (len(records(result, "model")), len(result["ledger"]), len(result["attachments"])) == (2, 1, 1)
+
+
+def test_a_node_that_invokes_an_agent_has_its_whole_result_and_may_return_it(run):
+    def ask(state):
+        result = child_of("planner").invoke("Draw")
+        assert result["plan"].steps and result["ledger"] and result["attachments"]
+        return result
+
+    flow = Workflow(TypedDict("Parent", {"answer": str, "plan": str, "output": str})).add_node(ask)
+    result = run(flow.add_edge(START, "ask").add_edge("ask", END).compile(), {"plan": "premium", "output": "o.pdf"})
+    assert (result["answer"], result["plan"], result["output"]) == ("Hi.", "premium", "o.pdf")

@@ -4,7 +4,7 @@ Subagents, agent steps, repairs, a team's members, a workflow's agents and guest
 child finds the run in its config, as does an agent that a node or a tool invokes by itself, and joins it in `start.py`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
@@ -14,6 +14,8 @@ from langgraph.errors import GraphBubbleUp, ParentCommand
 from langgraph.types import Command
 
 from wayline.engine.run import internals
+from wayline.engine.run.entries import Attachment
+from wayline.engine.run.journal import Journal
 from wayline.engine.run.live_state import update_of
 from wayline.engine.run.meter import OutOfBudget
 from wayline.engine.run.scope import Scope, StopSignal
@@ -21,8 +23,9 @@ from wayline.engine.run.sync_async import within
 from wayline.state.budget import DefaultBudget
 from wayline.state.calls import ToolResult
 from wayline.state.errors import AgentStopped, Failure
-from wayline.state.media import naming
-from wayline.state.trace import CallStatus, Record
+from wayline.state.media import names_in, naming
+from wayline.state.trace import CallStatus, Observation, Record
+from wayline.state.values import as_text
 
 
 @dataclass(frozen=True)
@@ -98,6 +101,15 @@ async def run_agent(scope: Scope, agent: Runnable[Any, Any], task: str, *, is_st
 def answer_in(result: Mapping[str, Any]) -> Any:
     """Return an agent's typed output, or else its answer."""
     return result["answer"] if result.get("output") is None else result["output"]
+
+
+def attachment_names(journal: Journal, trace: Iterable[object] | None = None) -> list[str]:
+    """Return the names of the images and files that the run's tools have made, or only the calls in a `trace`."""
+    names = [entry.key for entry in journal.entries(Attachment)]
+    if trace is None or not names:
+        return names
+    given = {name for each in trace if isinstance(each, Observation) for name in names_in(as_text(each.value))}
+    return [name for name in names if name in given]
 
 
 def _records(result: object) -> list[Record]:

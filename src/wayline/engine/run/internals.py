@@ -265,6 +265,27 @@ def copy_hidden_settings(source: CompiledStateGraph[Any, Any, Any, Any], target:
         setattr(target, name, getattr(source, name, None))
 
 
+def has_typed_result(graph: CompiledStateGraph[Any, Any, Any, Any]) -> bool:
+    """Whether `version="v2"` gives its result as a dataclass or a pydantic model."""
+    return graph._output_mapper is not None
+
+
+def replace_result_mappers(graph: CompiledStateGraph[Any, Any, Any, Any], output: Any, state: Any) -> None:
+    """Set the functions with which `version="v2"` makes a class of a result and of a state, where it makes one."""
+    graph._output_mapper, graph._state_mapper = graph._output_mapper and output, graph._state_mapper and state
+
+
+def channels_of_parent(config: RunnableConfig, graph: object) -> Mapping[str, Any] | None:
+    """Return the channels of the graph that has `graph` as the running node. None if the node's code invokes it."""
+    if not _task_call(config):
+        return None
+    loop = _loop(config)
+    node = getattr(loop.nodes.get(config.get("metadata", {}).get("langgraph_node")), "bound", None)
+    while inner := getattr(node, "bound", None) or getattr(node, "inner", None):  # LangChain's wrappers, and ours
+        node = inner
+    return loop.specs if node is graph else None
+
+
 def function_of(node: object) -> Callable[..., Any] | None:
     """Return the function that a node was made from, or None if it was given as a runnable of another kind."""
     return node.func or node.afunc if isinstance(node, RunnableCallable) else None

@@ -1,7 +1,7 @@
 """Read a thread: what LangGraph stores, together with what the journal adds to it."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import Any, Protocol, cast
 
@@ -9,7 +9,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph import START, StateGraph
 from langgraph.pregel import Pregel
-from langgraph.types import Checkpointer, Interrupt, PregelTask, StateSnapshot
+from langgraph.types import Checkpointer, Interrupt, PregelTask, StateSnapshot, StreamMode
 
 from wayline.engine.run import internals, old_formats
 from wayline.engine.run.attachments import restore_media
@@ -46,8 +46,8 @@ class RunnableGraph(Protocol):
     budget: Budget | None
     """None for a subgraph that spends its owner's."""
     approve: Approvals | None
-    keeps_ledger: bool
-    keeps_usage: bool
+    accounts: Sequence[str]
+    stream_mode: StreamMode
     is_member: bool
     trace_details: bool
     name: str | None
@@ -58,22 +58,22 @@ class RunnableGraph(Protocol):
     def is_team(self) -> bool: ...
     def shape(self) -> GraphShape: ...
     def outline(self) -> dict[str, Any]: ...
+    def named_keys(self) -> dict[str, Any]: ...
     def approvals(self) -> list[str]: ...
     def only_reacts(self, node: str) -> bool: ...
 
 
-def streamed_values(chunk: Any) -> tuple[dict[str, Any], bool]:
+def streamed_values(chunk: Any, mode: object) -> tuple[Any, bool]:
     """Return the state in a chunk of a graph's own `values` stream, and whether it is paused.
 
-    The chunk may be in any of LangGraph's forms. For a chunk of another stream the state is empty.
+    The chunk may be in any of LangGraph's forms, from a stream of this `mode`. For any other chunk the state is None.
     """
-    if isinstance(chunk, tuple):
-        *where, chunk = chunk
-        if any(part not in ((), "values") for part in where):
-            return {}, False
-    elif isinstance(chunk, dict) and chunk.get("type") == "values" and not chunk.get("ns"):
-        return (chunk["data"], bool(chunk.get("interrupts"))) if isinstance(chunk["data"], dict) else ({}, False)
-    return (chunk, "__interrupt__" in chunk and len(chunk) > 1) if isinstance(chunk, dict) else ({}, False)
+    if isinstance(chunk, dict) and chunk.keys() == {"type", "ns", "data", "interrupts"}:
+        return (None, False) if chunk["ns"] else (chunk["data"], bool(chunk["interrupts"]))
+    *where, chunk = chunk if isinstance(chunk, tuple) else [chunk]
+    if "values" not in (mode, *where) or any(part not in ((), "values") for part in where):
+        return None, False
+    return chunk, isinstance(chunk, dict) and "__interrupt__" in chunk and len(chunk) > 1
 
 
 def journal_of(graph: RunnableGraph, config: RunnableConfig) -> Journal | None:
@@ -99,16 +99,16 @@ async def with_journal(
     state = await with_media(graph, config, state)
     if config["configurable"].get("checkpoint_id") or not isinstance(state.values, dict):
         return state
-    stored = (state.values.get("ledger") or []) if graph.keeps_ledger else []
+    stored = (state.values.get("ledger") or []) if "ledger" in graph.accounts else []
     has_ended = not (graph.is_workflow or state.tasks) and state.values.get("stop_reason")
     is_final = has_ended and not any(write.may_have_acted for write in stored)
     if is_final or (journal := journal_of(graph, config)) is None:
         return state
     if run is None:
         await (run := journal).load()
-    if state.tasks and graph.keeps_usage:
+    if state.tasks and "usage" in graph.accounts:
         state = _with_usage(state, run)
-    if not graph.keeps_ledger:
+    if "ledger" not in graph.accounts:
         return state
     if state.tasks:  # `next` leaves out a node that has returned, though its superstep has not ended
         places, with_input = task_places(state, run), graph.is_workflow and graph.trace_details

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cached_property
@@ -21,6 +21,7 @@ from wayline.engine.run import (
     forks,
     internals,
     locks,
+    parent_keys,
     past_states,
     reentry,
     restarts,
@@ -32,9 +33,11 @@ from wayline.engine.run import (
     unknown_writes,
     updating,
 )
-from wayline.engine.run.entries import Attachment, Question, Restarted
+from wayline.engine.run.child import attachment_names
+from wayline.engine.run.entries import Question, Restarted
 from wayline.engine.run.graph_shape import GraphShape
 from wayline.engine.run.journal import Journal
+from wayline.engine.run.live_state import fields_of
 from wayline.engine.run.meter import Meter
 from wayline.engine.run.replies import keep_replies
 from wayline.engine.run.scope import RUN, RUN_NUMBER, SERVED, EventSink, Run, StopSignal
@@ -43,6 +46,7 @@ from wayline.engine.run.sync_async import either, sleep
 from wayline.state.budget import Usage
 from wayline.state.calls import needs_checkpointer
 from wayline.state.errors import AuthorError, ResumeError, WaylineError
+from wayline.state.media import Attachments
 from wayline.state.trace import Finished
 from wayline.state.writes import Write
 
@@ -62,6 +66,9 @@ class Invocation:
         self._joined: Run | None = self._full["configurable"].get(RUN) if internals.is_nested(self._full) else None
         """The run that this graph is a part of. None if it is the outermost."""
         self._at_work = self._joined.at_work if self._joined else locks.AtWork()
+        self._parent = internals.channels_of_parent(self._given, graph)
+        """The channels of the graph that this one is a node of."""
+        self._attachments: Attachments = {}
         self._ends = ExitStack()
         self._span: Span | None = None
         self._is_paused = False
@@ -136,23 +143,44 @@ class Invocation:
             run, keeps_details=run.keeps_details and graph.trace_details, outline=outline, span=self._span or run.span
         )
 
-    async def complete(self, values: dict[str, Any], is_paused: bool) -> None:
-        """Add to a streamed state what only the run has: the data of images and files, and at a pause the totals."""
-        self.values = values or self.values
+    async def complete(self, chunk: Any, options: Mapping[str, Any]) -> Any:
+        """Return a chunk of the graph's stream as its caller is to have it. `options` are those of `stream`."""
+        mode = options.get("stream_mode") or ("values" if internals.is_nested(self._full) else self.graph.stream_mode)
+        values, is_paused = snapshots.streamed_values(chunk, mode)
         self._is_paused |= is_paused  # one more state follows a pause if a node beside the paused one has finished
+        if not isinstance(values, dict):  # no state, or one of the user's class, which has no place for more
+            self.values = dict(fields_of(values)) or self.values
+            return chunk
+        self.values = values or self.values
         self._add_totals(values)
-        if "messages" not in values or self.run is None or self.graph.is_workflow or self.graph.is_member:
+        await self._add_media(values)
+        if self._parent is None:
+            return chunk
+        values = parent_keys.shared(values, self.graph.named_keys(), self._parent)
+        return (*chunk[:-1], values) if isinstance(chunk, tuple) else values
+
+    async def _add_media(self, values: dict[str, Any]) -> None:
+        """Give a state the data of the images and files in its messages, and those that tools made as `attachments`."""
+        graph, run = self.graph, self.run
+        if run is None or graph.is_member:
             return
-        await attachments.restore_media(values, self.run.journal.stored, self.run.tallies)
-        has_ended = values.get("stop_reason") and values.get("trace") and isinstance(values["trace"][-1], Finished)
-        names = (entry.key for entry in self.run.journal.entries(Attachment))
-        if not self._joined and has_ended and (made := await self.run.journal.stored.read(names)):
-            values["attachments"] = made
+        if graph.is_workflow:
+            is_due = "attachments" in graph.named_keys() and bool(values.keys() - {"__interrupt__"})
+        else:
+            await attachments.restore_media(values, run.journal.stored, run.tallies)
+            trace = values.get("trace") if values.get("stop_reason") else None
+            is_due = bool(trace and isinstance(trace[-1], Finished))
+        if not is_due or (self._joined and self._joined.child is graph):  # the caller of `run_child` has the names
+            return
+        names = attachment_names(run.journal, values.get("trace", ()) if self._joined else None)
+        self._attachments |= await run.journal.stored.read(name for name in names if name not in self._attachments)
+        if self._attachments:
+            values["attachments"] = dict(self._attachments)
 
     def _add_totals(self, values: dict[str, Any]) -> None:
-        if self._is_paused and values and self.graph.keeps_ledger:
+        if self._is_paused and values and "ledger" in self.graph.accounts:
             values["ledger"] = self.writes()
-        if self._is_paused and "usage" in values and self.graph.keeps_usage and self.run and not self._joined:
+        if self._is_paused and "usage" in values and "usage" in self.graph.accounts and self.run and not self._joined:
             values["usage"] = self.run.journal.usage()
 
     def _meter(self, journal: Journal, outer: Meter | None, carried: Usage | None = None) -> Meter:

@@ -1,0 +1,54 @@
+"""Which keys an agent or a workflow shares with the graph that has it as a node.
+
+LangGraph shares every key of the same name. But a parent's `ledger` or `plan` may be anything of its own, so a key
+that Wayline has named is shared only if the parent declares it with the type that Wayline gives it.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, get_args
+
+from wayline.engine.run.stored_types import classes_in
+from wayline.state.budget import Usage
+from wayline.state.plan import Plan
+from wayline.state.schema import Trace
+from wayline.state.trace import Record
+from wayline.state.writes import Write
+
+_BY_CLASS = {"usage": Usage, "plan": Plan, "trace": Record, "ledger": Write}
+"""Shared only with a key whose type names the class. A bare `list` or `Any` does not."""
+_TEXTS = dict.fromkeys(("task", "answer", "stop_reason", "stop_detail"), str)
+
+
+def added_keys(accounts: Iterable[str]) -> dict[str, Any]:
+    """Return the types of the keys that Wayline adds to a workflow's result."""
+    return {"attachments": dict, **{key: _BY_CLASS[key] for key in accounts}}
+
+
+def agent_keys(output: Any, *, is_judged: bool) -> dict[str, Any]:
+    """Return the types of the keys that Wayline names in an agent. It is None for a key that this agent never fills."""
+    return {**_BY_CLASS, **_TEXTS, "attachments": dict, "output": output, "passed": bool if is_judged else None}
+
+
+def shared(values: Mapping[str, Any], ours: Mapping[str, Any], parent: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the values without those of `ours` that the `parent`, given by its channels, uses for something else."""
+
+    def is_shared(key: str) -> bool:
+        declared, own = classes_in(_type_of(parent.get(key))), classes_in(ours[key])
+        if key in _BY_CLASS:
+            return any(issubclass(each, own[0]) for each in declared)
+        if not own or not declared or declared[0] is Any:  # a `Literal` names no class
+            return ours[key] is not None
+        return any(_may_hold(each, own[0]) for each in declared)
+
+    return {key: value for key, value in values.items() if key not in ours or is_shared(key)}
+
+
+def _type_of(channel: object) -> Any:
+    """Return the type that a key was declared with. The channel of a `Trace` keeps only `list` of that."""
+    is_trace = getattr(channel, "reducer", None) is get_args(Trace)[1].reducer
+    return Trace if is_trace else getattr(channel, "ValueType", Any)
+
+
+def _may_hold(declared: type, own: type) -> bool:
+    """Whether `own` is a subclass of `declared`. `issubclass` itself refuses a `TypedDict` or a protocol."""
+    return declared in own.__mro__ or (declared.__module__ == "collections.abc" and issubclass(own, declared))
