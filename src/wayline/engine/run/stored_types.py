@@ -1,70 +1,78 @@
-"""Let a checkpointer load Wayline's own classes, which are plain data, and the user's pydantic models."""
+"""Find the classes that a graph's types name, and let a checkpointer load those and Wayline's own."""
 
 import contextlib
+import copy
 import dataclasses
+import inspect
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from enum import Enum
 from types import UnionType
-from typing import Annotated, Any, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, cast, get_args, get_origin, get_type_hints
 
+from langgraph.cache.base import BaseCache
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.serde import jsonplus
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from pydantic import BaseModel
-from typing_extensions import is_typeddict
 
 from wayline.engine.run import internals
+from wayline.engine.run.exact_serializer import ExactSerializer, by_name, is_stored_by_name
 from wayline.state.schema import AgentState
 
 OWN_TYPES = frozenset(each for each in internals.types_in([AgentState]) if each[0].startswith("wayline."))
 
 
-def allow_stored_types(saver: object, others: Iterable[tuple[str, ...]] = ()) -> None:
-    """Let a checkpointer with an allowlist load our types and `others`. It is changed in place, for parent graphs."""
-    if not isinstance(saver, BaseCheckpointSaver):
-        return
-    serde = saver.serde.serde if isinstance(saver.serde, EncryptedSerializer) else saver.serde
-    if isinstance(serde, jsonplus.JsonPlusSerializer):
-        saver.serde = saver.with_allowlist({*OWN_TYPES, *others}).serde
+def declare_types(hints: Iterable[Any]) -> list[type]:
+    """Return the user's classes that these types hold at any depth, of the kinds that a checkpoint stores."""
+    reached = list(hints)
+    seen: dict[int, Any] = {}
+    for hint in reached:
+        if id(hint) not in seen:
+            seen[id(hint)] = hint
+            reached += _parts(hint)
+    return [each for each in seen.values() if isinstance(each, type) and is_stored_by_name(each)]
 
 
-def declare_types(hints: Iterable[Any]) -> None:
-    """Make the pydantic models in these types accept their fields' names as well as their aliases.
+def _parts(hint: Any) -> list[Any]:
+    """Return the types that a type is made of: its arguments, its fields' types, or what it is an alias of."""
+    if origin := get_origin(hint):
+        return [get_args(hint)[0]] if origin is Annotated else [origin, *get_args(hint)]
+    if isinstance(hint, Enum):  # in a `Literal`
+        return [type(hint)]
+    if not isinstance(hint, type):
+        return [getattr(hint, name, None) for name in ("__value__", "__supertype__", "__bound__")]
+    if hint is BaseModel:
+        return []
+    if issubclass(hint, BaseModel):
+        return [hint.__pydantic_generic_metadata__["origin"], *(each.annotation for each in hint.model_fields.values())]
+    if dataclasses.is_dataclass(hint) or issubclass(hint, dict | tuple):  # a TypedDict or a named tuple too
+        with contextlib.suppress(NameError):  # a name that is imported only for type checkers, or is a function's own
+            return list(get_type_hints(hint).values())
+        return list(inspect.get_annotations(hint).values())
+    return []
 
-    LangGraph stores a model by its fields' names and loads it with `Model(**fields)`, which wants the aliases. Such
-    fields would otherwise load as their defaults.
+
+def allow_stored_types(saver: object, others: Iterable[Any] = ()) -> None:
+    """Let a checkpointer or a node cache store values exactly, and load our types and the classes in `others`.
+
+    Its serializer is replaced in place, for parent graphs. One that is not LangGraph's stays as it is.
     """
-    seen: set[type] = set()
-    models = [each for hint in hints for each in _reached(hint, seen) if issubclass(each, BaseModel)]
-    aliased = [model for model in models if _needs_aliases(model)]
-    for model in aliased:
-        model.model_config["validate_by_name"] = True
-    for model in models:  # each holds a copy of the schemas of those inside it
-        if aliased and not set(aliased).isdisjoint(_reached(model, set())):
-            model.model_rebuild(force=True)
-
-
-def _needs_aliases(model: type[BaseModel]) -> bool:
-    if model.model_config.get("validate_by_name"):
-        return False
-    return any(field.validation_alias not in (None, name) for name, field in model.model_fields.items())
-
-
-def _reached(hint: Any, seen: set[type]) -> Iterator[type]:
-    """Yield the classes in a type and in their fields, innermost first."""
-    for each in classes_in(hint):
-        if each in seen:
-            continue
-        seen.add(each)
-        fields: list[Any] = []
-        if issubclass(each, BaseModel):
-            fields = [field.annotation for field in each.model_fields.values()]
-        elif dataclasses.is_dataclass(each) or is_typeddict(each):
-            with contextlib.suppress(NameError):  # a name that is imported only for type checkers
-                fields = list(get_type_hints(each).values())
-        for field in fields:
-            yield from _reached(field, seen)
-        yield each
+    if not isinstance(saver, BaseCheckpointSaver | BaseCache):
+        return
+    outer = saver.serde
+    serde = outer.serde if isinstance(outer, EncryptedSerializer) else outer
+    if not isinstance(serde, jsonplus.JsonPlusSerializer):
+        return
+    others = list(others)
+    exact = ExactSerializer.like(serde).with_msgpack_allowlist([*OWN_TYPES, *others])
+    cast("ExactSerializer", exact).declared |= by_name(each for each in others if isinstance(each, type))
+    if outer is serde:
+        saver.serde = exact
+    elif exact is not serde:
+        encrypted: Any = copy.copy(outer)
+        encrypted.serde = exact
+        saver.serde = encrypted
 
 
 def classes_in(hint: Any) -> list[type]:
