@@ -4,6 +4,7 @@ A name is plain text, so it goes wherever a value goes: into a plan's references
 """
 
 import base64
+import contextlib
 import hashlib
 import mimetypes
 import re
@@ -146,14 +147,21 @@ def _named(block: Any, read: Block, found: Attachments, kind: str | None = None)
     return map_text(block, lambda text: text.removesuffix(data) + name if text.endswith(data) else text)
 
 
-def from_bytes(value: object, found: Attachments) -> object:
-    """Return a name for the bytes of an image, a sound or a PDF. Any other value stays as it is."""
-    if isinstance(value, bytes):
-        for signature, mime_type in _SIGNATURES.items():
-            if re.match(signature, value, re.S):
-                block = of_type(mime_type, base64.b64encode(value).decode())
-                return _named(block["base64"], block, found)
-    return value
+def from_bytes(data: bytes, found: Attachments) -> str:
+    """Return a name for a file's bytes, or their text if they are UTF-8 text, which gives the same bytes back."""
+    mime_type = next((kind for signature, kind in _SIGNATURES.items() if re.match(signature, data, re.S)), None)
+    if mime_type is None and b"\0" not in data:
+        with contextlib.suppress(UnicodeDecodeError):
+            return data.decode()
+    block = of_type(mime_type or "application/octet-stream", base64.b64encode(data).decode())
+    return str(_named_result(block["base64"], block, found))
+
+
+def base64_in(value: object) -> str:
+    """Return what a content block or a `data:` URL has as its data, and any other text as it is."""
+    if isinstance(value, str):
+        return value[head.end() :] if (head := _DATA_URL.match(value)) else value
+    return str((standard(value) or {}).get("base64", ""))
 
 
 def of_type(mime_type: str, data: str) -> Block:

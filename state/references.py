@@ -7,6 +7,7 @@ from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from wayline.state.errors import PlanError
+from wayline.state.tables import StoredRows, is_reference
 from wayline.state.values import as_text, between, clip, leaves, map_text
 
 STEP_ID = r"[A-Za-z_][A-Za-z0-9_]*"
@@ -171,22 +172,26 @@ def _follow(match: re.Match[str], results: Mapping[str, Any]) -> Any:
         raise PlanError(f"#{match['id']} has no result.")
     if _NO_PATH.match(match.string, match.end()):
         raise PlanError(f"{match.group()} is followed by a slice or a filter. A reference takes [0], [*] and .field.")
-    found = _along(results[match["id"]], match, 0)
+    found = _along(results[match["id"]], match, 0, results)
     return json.loads(json.dumps(found)) if match["path"] else found  # a copy, since what `_parsed` gives is shared
 
 
-def _along(value: Any, match: re.Match[str], start: int) -> Any:
-    """Follow a reference's path from `start` on."""
+def _along(value: Any, match: re.Match[str], start: int, results: Mapping[str, Any]) -> Any:
+    """Follow a reference's path from `start` on. A path into a large table finds that in `results`, by its name."""
     path = match["path"]
     for part in _PARTS.finditer(path, start):
         if isinstance(value, str):
             value = _parsed(value)
         key = _key(part.group())
+        if is_reference(value):
+            if "rows" not in value and value["table"] not in results:
+                raise PlanError(f"{match.group()} reads a table whose rows are not at hand.")
+            value = value["rows"] if "rows" in value else results[value["table"]]
         if isinstance(value, dict) and key in value:
             value = value[key]
-        elif isinstance(value, list) and part.group() == "[*]":
-            return [_along(item, match, part.end()) for item in value]
-        elif isinstance(value, list) and _is_index(key) and -len(value) <= int(key) < len(value):
+        elif isinstance(value, list | StoredRows) and part.group() == "[*]":
+            return [_along(item, match, part.end(), results) for item in value]
+        elif isinstance(value, list | StoredRows) and _is_index(key) and -len(value) <= int(key) < len(value):
             value = value[int(key)]
         elif isinstance(value, dict) and (field := _leading_field(key, value)):
             return as_text(value[field]) + key[len(field) :] + path[part.end() :]

@@ -130,15 +130,21 @@ MOST_ITEMS = 1_000_000
 CIRCULAR = "[circular reference]"
 
 
-def plain(value: Any) -> Any:
-    """Return any value as JSON-like data. Nothing is lost, or raises."""
-    return _plain(value, ())
+StandIn = Callable[[Any], Any] | None
 
 
-def _plain(value: Any, outer: tuple[int, ...]) -> Any:
+def plain(value: Any, stand_in: StandIn = None) -> Any:
+    """Return any value as JSON-like data. Nothing is lost, or raises.
+
+    `stand_in` is shown each object that is not such data yet, and returns that object or what is to take its place.
+    """
+    return _plain(value, (), stand_in)
+
+
+def _plain(value: Any, outer: tuple[int, ...], stand_in: StandIn) -> Any:
     if type(value) is str and value.isascii():
         return value
-    own = _one_level(value)
+    own = _one_level(value, stand_in)
     if not isinstance(own, dict | list):
         return own
     if id(value) in outer:
@@ -147,11 +153,11 @@ def _plain(value: Any, outer: tuple[int, ...]) -> Any:
         return "".join(_json_pieces(value, own, set(outer)))
     outer = (*outer, id(value))
     if isinstance(own, dict):
-        return {key: _plain(item, outer) for key, item in own.items()}
-    return [_plain(item, outer) for item in own]
+        return {key: _plain(item, outer, stand_in) for key, item in own.items()}
+    return [_plain(item, outer, stand_in) for item in own]
 
 
-def _one_level(value: Any) -> Any:
+def _one_level(value: Any, stand_in: StandIn = None) -> Any:
     """Return a plain scalar, a list, or a dict with text keys. The items are not converted yet."""
     kind = type(value)
     if value is None or kind in (bool, float, list):
@@ -163,14 +169,16 @@ def _one_level(value: Any) -> Any:
         return str.__str__(value) if value.isascii() else value.encode(errors="backslashreplace").decode()
     if kind is dict:
         return value if all(type(key) is str and key.isascii() for key in value) else _with_text_keys(value.items())
+    if stand_in and (other := stand_in(value)) is not value:
+        return _one_level(other)
     try:
-        simpler = _simpler(value)
+        simpler = _simpler(value, stand_in)
         return _text(value) if simpler is value else _one_level(simpler)
     except Exception:
         return _text(value)
 
 
-def _simpler(value: Any) -> Any:
+def _simpler(value: Any, stand_in: StandIn) -> Any:
     if isinstance(value, bytes | bytearray | memoryview):
         return bytes(value).decode(errors="backslashreplace")
     if (table := from_table(value)) is not NotImplemented:
@@ -178,7 +186,7 @@ def _simpler(value: Any) -> Any:
     if isinstance(value, Row):
         return _with_text_keys(zip(*value, strict=True))
     if isinstance(value, BaseModel) or (dataclasses.is_dataclass(value) and not isinstance(value, type)):
-        return _from_model(value)
+        return _from_model(value, stand_in)
     if isinstance(value, Collection) and hasattr(value, "_asdict"):  # a named tuple, or SQLAlchemy's row
         return dict(value._asdict())
     if isinstance(value, Mapping):
@@ -188,11 +196,11 @@ def _simpler(value: Any) -> Any:
     return _from_object(value)
 
 
-def _from_model(value: Any) -> Any:
+def _from_model(value: Any, stand_in: StandIn) -> Any:
     """Convert a model or a dataclass: as pydantic serialises it where that works, and else field by field."""
     if hasattr(value, "__pydantic_serializer__"):
         with contextlib.suppress(Exception):
-            return to_jsonable_python(value, fallback=plain, bytes_mode="base64")
+            return to_jsonable_python(value, fallback=lambda part: plain(part, stand_in), bytes_mode="base64")
     if isinstance(value, BaseModel):
         shown = {name: field for name, field in type(value).model_fields.items() if not field.exclude}
         return {field.serialization_alias or name: getattr(value, name) for name, field in shown.items()}
@@ -276,7 +284,7 @@ def from_table(value: Any) -> Any:
             case "pandas", "DataFrame":
                 return _rows(value)
             case "pandas", "Series":
-                return list(value) if _counts_rows(value.index) else Row(list(value.index), tuple(value))
+                return list(value) if counts_rows(value.index) else Row(list(value.index), tuple(value))
             case "pandas", "NaTType" | "NAType":
                 return None
             case "pandas", "Timestamp":
@@ -296,14 +304,17 @@ def from_table(value: Any) -> Any:
 
 def _rows(frame: Any) -> list[Any]:
     """Return a data frame's rows. The index comes first, unless it only counts the rows."""
-    if not _counts_rows(frame.index):
+    if not counts_rows(frame.index):
         frame = frame.reset_index(allow_duplicates=True)
     columns = list(frame.columns)
     return [Row(columns, row) for row in frame.itertuples(index=False, name=None)]
 
 
-def _counts_rows(index: Any) -> bool:
-    return index.name is None and index.dtype.kind in "iu" and list(index) == list(range(len(index)))
+def counts_rows(index: Any) -> bool:
+    """Return whether a pandas index only numbers the rows, from 0."""
+    if index.name is not None or index.dtype.kind not in "iu" or not index.is_monotonic_increasing:
+        return False
+    return bool(index.empty or (index[0] == 0 and index[-1] == len(index) - 1 and index.is_unique))
 
 
 class Row(NamedTuple):

@@ -5,7 +5,9 @@ import shutil
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import WithJsonSchema
 
 from wayline.engine.tools.policy import ToolPolicy
 from wayline.engine.tools.results import item_limit, shorten
@@ -14,6 +16,8 @@ from wayline.state.errors import AuthorError
 
 MAX_LISTED = 500
 MAX_BYTES = 5_000_000
+_Content = Annotated[str | bytes, WithJsonSchema({"type": "string"})]
+"""A model gives text either way: a file's name becomes its bytes."""
 
 
 def file_tools(
@@ -54,12 +58,12 @@ def file_tools(
         return text
 
     @ToolPolicy(needs_approval=approve_writes, fails_with=[OSError, ValueError])  # the file is replaced whole, or not
-    def write_file(path: str, text: str) -> str:
+    def write_file(path: str, text: _Content) -> str:
         """Writes a file, in place of any that is there."""
         target = inside(path)
         target.parent.mkdir(parents=True, exist_ok=True)
-        _replace(target, text)
-        return f"Wrote {len(text)} characters to {path}."
+        _replace(target, text if isinstance(text, bytes) else text.encode())
+        return f"Wrote {len(text)} {'bytes' if isinstance(text, bytes) else 'characters'} to {path}."
 
     return [list_files, read_file, write_file] if write else [list_files, read_file]
 
@@ -68,15 +72,15 @@ def _below(root: Path, target: Path) -> list[Path]:
     return [path for path in (target, *target.parents) if path.is_relative_to(root)]
 
 
-def _replace(target: Path, text: str) -> None:
-    """A write that fails leaves the old file whole. A hard link's other name, which may be outside, keeps its text."""
+def _replace(target: Path, data: bytes) -> None:
+    """A write that fails leaves the old file whole. A hard link's other name, which may be outside, keeps its data."""
     if target.is_dir():
         raise IsADirectoryError(f"{target.name} is a folder")
     if target.exists() and not os.access(target, os.W_OK):
         raise PermissionError(f"{target.name} is read-only")
     partial = target.with_name(f".{uuid.uuid4().hex}.part")
     try:
-        partial.write_text(text, encoding="utf-8")
+        partial.write_bytes(data)
         if target.exists():
             shutil.copymode(target, partial)
         partial.replace(target)

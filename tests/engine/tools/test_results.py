@@ -73,9 +73,6 @@ CASES = [
     (pd.Series({"north": 3, "south": 4}), {"north": 3, "south": 4}),
     (pd.Series([1, 2], index=["a", "a"]), {"a": 1, "a (2)": 2}),
     (pd.Series([5, 6]), [5, 6]),
-    (pd.DataFrame({"n": range(100)}), [{"n": n} for n in range(100)]),
-    (pd.DataFrame({"k": ["a"], "n": [2]}).groupby("k").sum(), [{"k": "a", "n": 2}]),
-    (pd.DataFrame({"at": pd.to_datetime(["2026-01-02", None])}), [{"at": "2026-01-02T00:00:00"}, {"at": None}]),
     (np.array([[1, 2]]), [[1, 2]]),
     ([np.float32(0.5), np.int64(2), np.bool_(True), np.str_("a")], [0.5, 2, True, "a"]),
     (np.array(["2026-01-02"], dtype="datetime64[ns]"), ["2026-01-02T00:00:00.000000000"]),
@@ -91,7 +88,7 @@ CASES = [
     ([Order(), SimpleNamespace(a=1), Broken()], [{"id": 7}, {"a": 1}, "<Broken>"]),
     ([Box(pd.NaT), Model(held=row())], [{"held": None}, {"Held": {"id": 1, "name": "a", "id (2)": 2}}]),
     (Model(held=pd.NaT), {"Held": None}),
-    ([b"caf\xe9", "a\ud800", "a\0b"], ["caf\\xe9", "a\\ud800", "a\0b"]),
+    (["café".encode(), "a\ud800", "a\0b"], ["café", "a\\ud800", "a\0b"]),
     (circle(), [1, "[circular reference]"]),
     (10**5000, "1" + "0" * 5000),
 ]
@@ -114,9 +111,21 @@ def test_a_value_is_kept_whole(returned, value):
     assert stored_value(returned) == value
 
 
+@pytest.mark.parametrize(
+    ("frame", "rows"),
+    [
+        (pd.DataFrame({"n": range(100)}), [{"n": n} for n in range(100)]),
+        (pd.DataFrame({"k": ["a"], "n": [2]}).groupby("k").sum(), [{"k": "a", "n": 2}]),
+        (pd.DataFrame({"at": pd.to_datetime(["2026-01-02", None])}), [{"at": "2026-01-02T00:00:00"}, {"at": None}]),
+    ],
+)
+def test_a_small_table_has_its_rows_in_its_reference(frame, rows):
+    assert stored_value(frame)["rows"] == rows
+
+
 def test_content_beside_an_artifact_is_kept_whole():
     returned = (pd.DataFrame({"n": range(100)}), None)
-    assert len(json.loads(stored_value(returned, tool(response_format="content_and_artifact")))) == 100
+    assert len(stored_value(returned, tool(response_format="content_and_artifact"))["rows"]) == 100
 
 
 @pytest.mark.parametrize("levels", [260, 5000])

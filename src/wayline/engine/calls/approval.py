@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
+from wayline.engine.calls.by_reference import as_given
 from wayline.engine.calls.ledger_text import as_ran, summary
 from wayline.engine.calls.repeats import declined, judge_repeat
 from wayline.engine.calls.request import CallTool, ToolCall, log_call
@@ -16,6 +17,7 @@ from wayline.engine.run.sync_async import call_function
 from wayline.engine.run.withheld import error_text
 from wayline.state.calls import ProposedCall, ToolResult, is_tool_decision
 from wayline.state.errors import Failure
+from wayline.state.media import PREFIX
 from wayline.state.trace import Observation, Record
 from wayline.state.values import call_text, plain
 
@@ -85,9 +87,8 @@ async def _by_rules(scope: Scope, call: ToolCall) -> tuple[bool, str]:
     context, state = internals.runtime(scope.config).context, scope.run.live.values()
     for rule in rules:
         try:
-            if await call_function(
-                rule, ProposedCall(call.id, call.name, call.tool.arguments.received(call.args), context, state)
-            ):
+            args = call.tool.arguments.received(await as_given(call, scope.run.journal))
+            if await call_function(rule, ProposedCall(call.id, call.name, args, context, state)):
                 return True, ""
         except Exception as error:
             return True, f"The rule for approval raised {await error_text(scope.run, error, 200)}"
@@ -97,10 +98,12 @@ async def _by_rules(scope: Scope, call: ToolCall) -> tuple[bool, str]:
 def _ask(scope: Scope, call: ToolCall, remark: str) -> dict[str, Any]:
     """Pause until a person has decided on the call, and return the decision."""
     tool, args = call.tool, call.args
+    by_name = {name: True for name, value in args.items() if PREFIX in str(value)}  # any value: the tool checks it
+    shown = {**tool.schema, "properties": tool.parameters | by_name} if by_name else tool.schema
     action = {
         "type": "object",
         "required": ["name", "args"],
-        "properties": {"name": {"const": tool.name}, "args": {"additionalProperties": False, **tool.schema}},
+        "properties": {"name": {"const": tool.name}, "args": {"additionalProperties": False, **shown}},
     }
     edit = {"required": ["edited_action"], "properties": {"edited_action": action}}
     schema = decision_schema({"approve": {}, "edit": edit, "reject": {}, "respond": {"required": ["message"]}})

@@ -7,6 +7,7 @@ from langchain_core.tools import BaseTool
 from langgraph.errors import GraphBubbleUp
 
 from wayline.engine.calls.approval import approve
+from wayline.engine.calls.by_reference import as_given, with_references
 from wayline.engine.calls.forks import edit_for_fork
 from wayline.engine.calls.history import identity_in
 from wayline.engine.calls.invoke import apply_command, invoke, retry
@@ -33,7 +34,12 @@ from wayline.state.writes import Write
 async def check(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
     """Let through only a call of a real tool, with arguments that it takes."""
     call = call.resolved()
-    if problem := call.tool.problems(call.args) if call.name in call.tools else call.tools.unknown(call.name):
+    if call.name in call.tools:
+        call = await with_references(call, scope.run.journal)
+        problem = call.tool.problems(await as_given(call, scope.run.journal))
+    else:
+        problem = call.tools.unknown(call.name)
+    if problem:
         log_call(scope, call)
         return ToolResult("invalid", problem)
     return await inner(scope, call)

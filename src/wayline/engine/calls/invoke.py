@@ -1,6 +1,5 @@
 """The end of the tool chain: run the user's function or agent within its time, and read what it returns."""
 
-import base64
 import itertools
 from abc import abstractmethod
 from collections.abc import AsyncIterator, Sequence
@@ -17,13 +16,13 @@ from langgraph.errors import GraphBubbleUp, GraphDrained
 from langgraph.prebuilt import InjectedState, InjectedStore, ToolRuntime
 from langgraph.types import Command
 
+from wayline.engine.calls.by_reference import SetAside, Stored
 from wayline.engine.calls.endings import Ending, ending_of
 from wayline.engine.calls.ledger_text import summary
 from wayline.engine.calls.request import CallTool, ToolCall
 from wayline.engine.run import internals
 from wayline.engine.run.child import run_agent
-from wayline.engine.run.entries import Attachment, Setback
-from wayline.engine.run.journal import Journal
+from wayline.engine.run.entries import Setback
 from wayline.engine.run.live_state import BadUpdate, as_messages, writes_of
 from wayline.engine.run.meter import METERED_FOR, WATCHER, OutOfBudget
 from wayline.engine.run.restarts import tries
@@ -35,13 +34,13 @@ from wayline.engine.tools.callables import IDEMPOTENCY_KEY
 from wayline.engine.tools.functions import FunctionTool, call_async, call_sync, limited_to
 from wayline.engine.tools.results import read_by
 from wayline.engine.tools.tool import Tool
-from wayline.state import media
 from wayline.state.calls import ToolResult
 from wayline.state.errors import Failure, ProviderError, ResumeError
-from wayline.state.media import names_in, standard
+from wayline.state.media import standard
 from wayline.state.references import structured
+from wayline.state.tables import references_in
 from wayline.state.trace import Repair
-from wayline.state.values import as_text, clip, digest, map_text, plain
+from wayline.state.values import clip, digest, plain
 
 
 async def retry(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
@@ -96,16 +95,18 @@ def _after(endings: set[Ending], failure: Failure) -> Failure:
 
 
 async def invoke(scope: Scope, call: ToolCall) -> ToolResult:
-    tool = call.tool.callee
+    if call.tool.is_agent:
+        return await _ask_subagent(scope, call)
+    tool, stored = call.tool.callee, await Stored.named_in(call.args, scope.run.journal)
+    if problem := stored.problem(call.args):
+        return ToolResult("failed", f"The call was not run: {problem}")
+    args, set_aside = stored.given_to(call.tool, call.args), SetAside(scope.run.journal, stored)
     if not isinstance(tool, BaseTool):
-        return await ask_agent(scope, call.tool, call.args)
-    journal, names = scope.run.journal, names_in(str(call.args))
-    attached = await journal.stored.read(names)
-    if unknown := [name for name in names if name not in attached]:
-        return ToolResult("failed", f"The call was not run: nothing is stored as {unknown[0]}. Copy the name exactly.")
+        result = await ask_agent(scope, call.tool, args)
+        return replace(result, value=await set_aside.result(result.value))
     watch = ToolWatch(scope, is_write=call.may_write)
     scope = watch.scope
-    given = {**restore_attachments(call.tool, call.args, attached), **call.supplied, **_injected(scope, call)}
+    given = {**args, **call.supplied, **_injected(scope, call)}
     wants_id = InjectedToolCallId in call.tool.injected.values() and not isinstance(tool, FunctionTool)
     if tool.response_format != "content" or tool.handle_tool_error or wants_id:
         given = {"type": "tool_call", "id": call.id, "name": tool.name, "args": given}  # the reply then has a status
@@ -114,18 +115,20 @@ async def invoke(scope: Scope, call: ToolCall) -> ToolResult:
     seconds = scope.run.meter.seconds_left(call.tool.policy.timeout)
     is_for_code = call.is_for_code or scope.run.repairing is not None  # a repair's result takes a step's place
     async with with_channels(scope, f"The tool {call.name}") as own:
-        with read_by(code=is_for_code) as reader:
-            returned = await _run_tool(tool, given, own.config, seconds, watch)
-    result = await result_of(scope, call, merge_commands(returned), attached)
+        with read_by(code=is_for_code, tables=stored.tables) as reader:
+            returned = await _run_tool(tool, given, own.config, seconds, watch, set_aside)
+    result = await result_of(scope, call, merge_commands(returned), set_aside)
     return replace(result, shortened=True) if reader.got_a_part else result
 
 
-async def _run_tool(tool: BaseTool, given: Any, config: RunnableConfig, seconds: float | None, watch: ToolWatch) -> Any:
+async def _run_tool(
+    tool: BaseTool, given: Any, config: RunnableConfig, seconds: float | None, watch: ToolWatch, set_aside: SetAside
+) -> Any:
     has_sync, has_async = _forms(tool)
     sync = partial(call_sync, tool, given, config) if has_sync else None
     async_ = partial(call_async, tool, given, config) if has_async else None
     try:
-        with limited_to(seconds, watch.around):
+        with limited_to(seconds, watch.around, set_aside):
             return await within(seconds, sync, async_)
     except TimeUp:
         watch.give_up()
@@ -136,22 +139,22 @@ async def _run_tool(tool: BaseTool, given: Any, config: RunnableConfig, seconds:
         raise CallNotStarted(watch.scope.key) from None
 
 
-async def result_of(scope: Scope, call: ToolCall, returned: Any, attached: dict[str, Any]) -> ToolResult:
+async def result_of(scope: Scope, call: ToolCall, returned: Any, set_aside: SetAside | None = None) -> ToolResult:
     """Read what a tool returned: a value, a `ToolMessage` or a `Command`."""
-    journal = scope.run.journal
+    set_aside = set_aside or SetAside(scope.run.journal)
     if isinstance(returned, Command):
         message, command = split_command(returned, call)
-        return replace(await result_of(scope, call, message, attached), command=command)
+        return replace(await result_of(scope, call, message, set_aside), command=command)
     if isinstance(returned, ToolMessage):
-        value, artifact = await store_attachments(journal, _content(returned), attached), plain(returned.artifact)
+        value, artifact = await set_aside.result(_content(returned)), plain(returned.artifact)
         return ToolResult("failed" if returned.status == "error" else "done", value, artifact)
-    return ToolResult("done", await store_attachments(journal, returned, attached))
+    return ToolResult("done", await set_aside.result(returned))
 
 
 def _content(message: ToolMessage) -> object:
-    """Return a message's blocks if they hold media, and else its text. LangChain writes some blocks as JSON."""
+    """Return a message's blocks if they hold media or a table, and else its text. LangChain writes data as JSON."""
     blocks = structured(message.content)
-    if any(map(standard, blocks if isinstance(blocks, list) else [blocks])):
+    if any(map(standard, blocks if isinstance(blocks, list) else [blocks])) or any(references_in(blocks)):
         return blocks
     return message.text or message.content
 
@@ -197,36 +200,6 @@ def tool_runtime(scope: Scope, call: ToolCall) -> ToolRuntime[Any, Any]:
     )
 
 
-def restore_attachments(tool: Tool, args: dict[str, Any], found: media.Attachments) -> dict[str, Any]:
-    """Replace attachments' names in the arguments with base64, or with bytes for a parameter that takes those."""
-
-    def whole(parameter: str, value: Any) -> Any:
-        block = found.get(value, {}) if isinstance(value, str) else {}
-        if "base64" in block and '"format": "binary"' in as_text(tool.parameters.get(parameter)):
-            return base64.b64decode(block["base64"])
-        return media.put_back(value, found)
-
-    return {parameter: whole(parameter, value) for parameter, value in args.items()} if found else args
-
-
-async def store_attachments(journal: Journal, returned: object, given: media.Attachments) -> Any:
-    """Return a result as plain data, with its media stored and replaced by names, as is any `given` that it repeats."""
-    found: media.Attachments = {}
-    value = media.set_aside_result(plain(media.from_bytes(returned, found)), found)
-    await journal.stored.keep(found)
-    for name in found:
-        if not journal.get(Attachment, name):
-            await journal.append(Attachment(key=name))
-    data = {name: block["base64"] for name, block in given.items() if "base64" in block}
-
-    def named(text: str) -> str:
-        for name, whole in data.items():
-            text = text.replace(whole, name)
-        return text
-
-    return map_text(value, named) if data else value
-
-
 @asynccontextmanager
 async def with_channels(scope: Scope, author: str) -> AsyncIterator[Scope]:
     """Give users' code the added state keys. As in LangGraph, it sees its writes at once, which count on success."""
@@ -260,6 +233,17 @@ class Adapter(Runnable[Any, Any]):
 
     @abstractmethod
     async def ask(self, scope: Scope, tool: Tool, args: dict[str, Any]) -> ToolResult: ...
+
+
+async def _ask_subagent(scope: Scope, call: ToolCall) -> ToolResult:
+    """Ask an agent in words. It is shown the tables that its task names, and may answer with a table."""
+    task = await scope.run.journal.tables.for_model(call.args["task"])
+    result = await ask_agent(scope, call.tool, {**call.args, "task": task})
+    if result.status != "done":
+        return result
+    data = structured(result.value)
+    value = await SetAside(scope.run.journal).result(data if any(references_in(data)) else result.value)
+    return replace(result, value=await scope.run.journal.tables.with_references(value))
 
 
 async def ask_agent(scope: Scope, tool: Tool, args: dict[str, Any]) -> ToolResult:

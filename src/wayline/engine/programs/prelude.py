@@ -13,7 +13,10 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 host: Callable[[list[Any]], list[Any]]
-"""Takes calls as [line, name, args, kwargs, is_ignored, is_cleanup], and gives [error, value] for each."""
+"""Takes calls as [line, name, args, kwargs, is_ignored, is_cleanup], and gives [error, value, has_tables] for each.
+
+Given [name, start, end] in place of the calls, it gives a table's column names and those rows' cells.
+"""
 
 counts: dict[str, int] = {}
 ending: dict[str, Any] = {}
@@ -76,22 +79,22 @@ class Task:
 
 
 def call(line: int, name: str, args: list[Any], kwargs: dict[str, Any], is_ignored: bool) -> Any:
-    request = [line, name, [drained(arg) for arg in args], {key: drained(kwargs[key]) for key in kwargs}, is_ignored]
-    request.append(finally_depth[0] > 0)
+    listed, named = [drained(arg) for arg in args], {key: drained(kwargs[key]) for key in kwargs}
+    request = [line, name, sent(listed), sent(named), is_ignored, finally_depth[0] > 0]
     for given in [*args, *kwargs.values()]:
         if type(given) is type(drained):  # it would cross to the host as text
             raise TypeError(f"{name.lstrip(':')}() is given a function. Call it, and pass on its result.")
     if not tasks:
-        error, value = host([request])[0]
+        error, value, has_tables = host([request])[0]
     elif tasks[-1].used < len(tasks[-1].results):
-        error, value = copy.deepcopy(tasks[-1].results[tasks[-1].used])
+        error, value, has_tables = copy.deepcopy(tasks[-1].results[tasks[-1].used])
         tasks[-1].used += 1
     else:
         tasks[-1].request = request
         raise KeyboardInterrupt
     if error:
         raise ERRORS[error](value)
-    return value
+    return received(value) if has_tables else value
 
 
 def together(expressions: list[Callable[[], Any]]) -> list[Any]:
@@ -130,6 +133,148 @@ def for_each(items: Iterable[Any], step: Callable[[Any], list[Any]]) -> list[Any
 def parallel(results: list[Any]) -> list[Any]:
     is_many = len(results) == 1 and isinstance(results[0], (list, Lazy))
     return [result for result in results[0]] if is_many else results
+
+
+# Tables. A table is a list, which stays empty until it is read. `reading.py` sends each use of a value here.
+
+PAGE = 200
+tables: dict[int, "Table"] = {}
+"""By the id of its list, each table that can still be handed on as the table that it is."""
+unread: dict[int, "Table"] = {}
+searched: dict[int, Any] = {}
+"""Large values that hold no unread table."""
+HOLDERS = (list, tuple, dict, collections.deque)
+
+
+class Table:
+    def __init__(self, reference: dict[str, Any]) -> None:
+        self.reference, self.count = reference, reference["row_count"]
+        self.rows: list[Any] = []
+        self.pages: dict[int, list[Any]] = {}
+        self.marks: dict[int, int] = {}
+        """For each page, what shows whether the program has changed it."""
+        tables[id(self.rows)] = unread[id(self.rows)] = self
+
+    def page(self, number: int) -> list[Any]:
+        if number not in self.pages:
+            if "rows" in self.reference:
+                rows = copy.deepcopy(self.reference["rows"][number * PAGE : (number + 1) * PAGE])
+            else:
+                names, cells = host([self.reference["table"], number * PAGE, (number + 1) * PAGE])
+                rows = [dict(zip(names, row)) for row in cells]  # noqa: B905
+            self.pages[number], self.marks[number] = rows, hash(repr(rows))
+        return self.pages[number]
+
+    def all_rows(self) -> list[Any]:
+        return [row for number in range((self.count + PAGE - 1) // PAGE) for row in self.page(number)]
+
+    def fill(self) -> None:
+        """Make all the rows. Tables that were read earlier are forgotten if they would fill the memory."""
+        room = 1_000_000 - self.count * len(self.reference["columns"])
+        for key in [key for key in tables if key not in unread][::-1] if self.count > PAGE else []:
+            room -= tables[key].count * len(tables[key].reference["columns"])
+            if room < 0:
+                tables.pop(key)
+        self.rows.extend(self.all_rows())
+        unread.pop(id(self.rows))
+
+    def is_unchanged(self) -> bool:
+        if id(self.rows) not in unread and [id(row) for row in self.rows] != [id(row) for row in self.all_rows()]:
+            return False
+        return all_([hash(repr(self.pages[number])) == self.marks[number] for number in self.pages])
+
+
+def received(value: Any) -> Any:
+    """Return a value from the host with a list for each table's reference. A small table's reference has its rows."""
+    if isinstance(value, list):
+        return [received(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if "row_count" not in value or not str(value.get("table")).startswith("stored:table:"):
+        return {key: received(value[key]) for key in value}
+    table = Table(value)
+    if "rows" in value:
+        table.fill()
+    return table.rows
+
+
+def sent(value: Any, depth: int = 0) -> Any:
+    """Return a value for the host with its reference for each table, unless the program has changed the table."""
+    if not tables or depth > 64 or not isinstance(value, HOLDERS):
+        return value
+    if id(value) in tables and tables[id(value)].is_unchanged():
+        return tables[id(value)].reference
+    if isinstance(value, dict):
+        return {key: sent(value[key], depth + 1) for key in value}
+    items = [sent(item, depth + 1) for item in opened(value)]
+    return tuple(items) if isinstance(value, tuple) else items
+
+
+def unread_in(value: Any) -> list["Table"]:
+    found, seen, waiting, steps = [], {id(value)}, [value], 0
+    while waiting:
+        holder = waiting.pop()
+        if id(holder) in unread:
+            found.append(unread[id(holder)])
+        elif id(holder) not in searched:
+            steps += len(holder)
+            for item in holder.values() if isinstance(holder, dict) else holder:
+                if isinstance(item, HOLDERS) and id(item) not in seen:
+                    seen.add(id(item))
+                    waiting.append(item)
+    if steps > 50 and not found:
+        if len(searched) > 20:
+            searched.clear()
+        searched[id(value)] = value
+    return found
+
+
+def read_whole(value: Any) -> Any:
+    """Return a value with the rows of all the tables in it, for a use that may look at any part."""
+    if unread and isinstance(value, HOLDERS):
+        for table in unread_in(value):
+            table.fill()
+    return value
+
+
+def opened(value: Any) -> Any:
+    """Return a value with its rows if it is a table, for a use that looks no deeper."""
+    if unread and id(value) in unread:
+        unread[id(value)].fill()
+    return value
+
+
+def put_inside(value: Any) -> Any:
+    """Return a value that is about to be put in a list or a dict, which may then hold an unread table."""
+    if unread and isinstance(value, HOLDERS) and unread_in(value):
+        searched.clear()
+    return value
+
+
+def indexed(value: Any, key: Any) -> Any:
+    """Return `value[key]`. Of a table, only the rows around those are made."""
+    if not unread or id(value) not in unread:
+        return value[key]
+    table = unread[id(value)]
+    if isinstance(key, slice):
+        return [table.page(place // PAGE)[place % PAGE] for place in range(table.count)[key]]
+    if not isinstance(key, int) or not -table.count <= key < table.count:
+        return value[key]  # the error of any list
+    return table.page(key % table.count // PAGE)[key % table.count % PAGE]
+
+
+def tested(value: Any) -> Any:
+    return unread[id(value)].count if id(value) in unread else value
+
+
+def told(value: Any) -> Any:
+    """Return what to write in a text for a model: a table's name, and any other value as it is."""
+    is_table = id(value) in tables and tables[id(value)].is_unchanged()
+    return tables[id(value)].reference["table"] if is_table else read_whole(value)
+
+
+def length(value: Any) -> int:
+    return unread[id(value)].count if unread and id(value) in unread else len(value)
 
 
 # Generators. Monty's are eager, and its own functions cannot wait for a call.
@@ -345,4 +490,4 @@ def report(answer: Any, variables: dict[str, Any], is_over: bool) -> list[Any]:
     counted = dict(counts)
     counts.clear()
     kept = exported(variables) if is_over or ending else {}
-    return [counted, ending, drained(answer), kept, raised[-1][1] if raised else None]
+    return [counted, sent(ending), sent(drained(answer)), sent(kept), raised[-1][1] if raised else None]

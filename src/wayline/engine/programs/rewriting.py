@@ -15,6 +15,7 @@ from wayline.engine.programs.language import (
     imported_names,
     made_hideable,
 )
+from wayline.engine.programs.reading import note_reads
 from wayline.engine.programs.verbs import VERBS, Verb
 from wayline.state.literals import parse_expression, parse_module
 from wayline.state.programs.text import (
@@ -172,7 +173,7 @@ _METHODS_TAKE_ALL = {"join", "extend", "update", "union", "Counter", "deque", "m
 
 @functools.lru_cache(maxsize=256)
 def rewritten(
-    text: str, start: int, end: int, given: frozenset[str], tools: tuple[ToolOutline, ...]
+    text: str, start: int, end: int, given: frozenset[str], tools: tuple[ToolOutline, ...], agents: frozenset[str]
 ) -> tuple[str, dict[int, int]]:
     """Return some of a program's statements as the sandbox's source, and the program's line for each of its lines."""
     program = read_program(text)
@@ -181,6 +182,7 @@ def rewritten(
     calls, compatibility = _Calls(body, names), Compatibility(body)
     statements = calls.block([statement for statement in body[start:end] if not is_for_editors(statement)])
     module = compatibility.visit(ast.Module(statements or [ast.Pass()], []))
+    note_reads(module, program.body, given, {":llm", ":react", *agents})
     if any(isinstance(node, ast.Try) for node in walk(body)):
         _note_errors(module)
     module.body[:0] = made_hideable(body)

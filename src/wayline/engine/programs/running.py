@@ -32,6 +32,7 @@ from wayline.state.plan import Plan, Step
 from wayline.state.programs.text import AGAIN, bound_names, named_arguments, read_program, walk
 from wayline.state.references import TASK, resolve
 from wayline.state.schema import AgentState
+from wayline.state.tables import references_in
 from wayline.state.trace import CodeRun, Observation, StepStatus
 from wayline.state.values import as_text, clip, digest
 
@@ -268,7 +269,7 @@ class ProgramRun:
             calls.replay.check()
         self._made = calls.made
         try:
-            answer = await self._collect(seen, has_raised, is_over=status != "done" or step.id == self._last)
+            answer = await self._collect(scope, seen, has_raised, is_over=status != "done" or step.id == self._last)
         except (PlanError, MontyError) as error:
             if status == "done":
                 return Outcome("failed", str(error), code=seen)
@@ -291,17 +292,23 @@ class ProgramRun:
 
     async def _execute(self, step: Step, calls: ProgramCalls, variables: dict[str, Any]) -> None:
         tools = tuple(outlines(self.setup.tools).values())
-        source, lines = rewritten(self.program.source, step.statements[0], step.statements[1], self._given, tools)
+        agents, (start, end) = frozenset(self.setup.tools.specialists), step.statements
+        source, lines = rewritten(self.program.source, start, end, self._given, tools, agents)
         if not self._lines:
             variables = {TASK: self.task, "answer": None, **variables}
+        if holding := {name: variables.pop(name) for name in list(variables) if _holds_table(variables[name])}:
+            self._sandbox.keeps_worker = True
+            await self._sandbox.start("\n".join(f"{name} = {PREFIX}received({name})" for name in holding), holding)
         self._lines[self._sandbox.next_file] = lines
         try:
-            requests = await self._sandbox.start(source, variables)
+            requests = await self._with_rows(calls.scope, await self._sandbox.start(source, variables))
             while requests is not None:
                 began = time.monotonic()
                 answers = await calls.answer(requests)
                 self._sandbox.keeps_worker = time.monotonic() - began < _QUICK
-                requests = await (self._sandbox.interrupt() if answers is None else self._sandbox.resume(answers))
+                results = [[error, value, _holds_table(value)] for error, value in answers or ()]
+                waits = await (self._sandbox.interrupt() if answers is None else self._sandbox.resume(results))
+                requests = await self._with_rows(calls.scope, waits)
         except Halt:
             await self._sandbox.abandon()
             raise
@@ -310,17 +317,28 @@ class ProgramRun:
             if not isinstance(error.exception(), ends):
                 raise
 
+    async def _with_rows(self, scope: Scope, requests: list[Any] | None) -> list[Any] | None:
+        """Give the code the rows of tables for as long as it asks for them, and return what it then waits for."""
+        while requests and isinstance(requests[0], str):
+            name, start, end = requests
+            if (table := (await scope.run.journal.tables.named_in(name)).get(name)) is None:
+                raise Halt("failed", f"nothing is stored as {name}. Get the table from its tool again.", 0)
+            self._sandbox.keeps_worker = True
+            requests = await self._sandbox.resume([list(table.columns), table.cells(start, end)])
+        return requests
+
     def _line_of(self, error: MontyError) -> int | None:
         """Return the error's innermost line that is the program's own, and not the prelude's."""
         frames = error.traceback() if isinstance(error, MontyRuntimeError | MontySyntaxError) else []
         own = [(self._lines[frame.filename], frame.line) for frame in frames if frame.filename in self._lines]
         return next((lines[line] for lines, line in reversed(own) if line in lines), None)
 
-    async def _collect(self, seen: CodeRun, has_raised: bool, *, is_over: bool) -> Any:
+    async def _collect(self, scope: Scope, seen: CodeRun, has_raised: bool, *, is_over: bool) -> Any:
         """Fill in what the sandbox knows of the step, and return the answer so far."""
         self._sandbox.keeps_worker = False
         report = f"{PREFIX}report(answer, {PREFIX}locals(), {is_over})"
-        counts, ending, answer, variables, raised_at = await self._sandbox.evaluate(report)
+        await self._with_rows(scope, await self._sandbox.start(report, {}))
+        counts, ending, answer, variables, raised_at = self._sandbox.result
         if has_raised and raised_at:
             seen.error_line = raised_at
         seen.counts |= counts
@@ -339,6 +357,10 @@ class ProgramRun:
                 if survives(variables[name]):
                     kept[name] = value
         return kept
+
+
+def _holds_table(value: Any) -> bool:
+    return any(references_in(value))
 
 
 def _passed_limit(error: MontyError) -> type[BaseException] | None:

@@ -58,6 +58,8 @@ class Sandbox:
         self._lock = threading.Lock()
         self._fed = 1
         self.printed = CollectString(MOST_PRINTED)
+        self.result: Any = None
+        """The value of the last source that ended, if that was an expression."""
         self.keeps_worker = False
         """Whether to hold on to the worker between uses. If not, the session is dumped, and loaded for the next."""
 
@@ -72,10 +74,6 @@ class Sandbox:
 
     async def resume(self, results: list[Any]) -> list[Any] | None:
         return await self._off_the_loop(partial(self._resume, {"return_value": results}))
-
-    async def evaluate(self, expression: str) -> Any:
-        self._fed += 1
-        return await self._off_the_loop(lambda: self._open().feed_run(expression))
 
     async def interrupt(self) -> list[Any] | None:
         """Raise an error where the code waits, which no `except` catches. Its `finally` blocks may ask for calls."""
@@ -160,7 +158,7 @@ class Sandbox:
                 self._waiting = snapshot
                 return list(snapshot.args[0])
             snapshot = snapshot.resume_auto()
-        self._waiting = None
+        self._waiting, self.result = None, snapshot.output
         return None
 
 

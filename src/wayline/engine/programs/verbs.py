@@ -150,7 +150,7 @@ def _reply_type(kind: ast.expr) -> dict[str, Any]:
 
 
 async def _ask_model(setup: Setup, scope: Scope, text: str, schema: list[dict[str, Any]]) -> Outcome:
-    (wanted,) = schema
+    (wanted,), text = schema, await scope.run.journal.tables.for_model(text, has_tools=False)
 
     async def ask(own: Scope) -> Any:
         if wanted == TEXT:
@@ -189,7 +189,8 @@ def _readings(text: str) -> Iterator[Any]:
 
 
 async def _hand_to_agent(setup: Setup, scope: Scope, text: str, schema: list[dict[str, Any]]) -> Outcome:
-    return Outcome.of_agent((await run_agent(scope, setup.step_agents.worker, text)).result, scope.run.ledger.count)
+    ending = await run_agent(scope, setup.step_agents.worker, await scope.run.journal.tables.for_model(text))
+    return Outcome.of_agent(ending.result, scope.run.ledger.count)
 
 
 VERBS = {

@@ -47,6 +47,7 @@ from wayline.engine.run.packing_saver import packing
 from wayline.engine.run.savers import list_async
 from wayline.engine.run.stored_types import allow_stored_types
 from wayline.engine.run.sync_async import either
+from wayline.engine.run.tables import Tables
 from wayline.state.budget import Budget, DefaultBudget, Usage
 from wayline.state.errors import ResumeError
 from wayline.state.trace import Observation
@@ -87,6 +88,7 @@ class Journal:
         self.saver = packing(saver) if saver else None
         self._thread = config["configurable"].get("thread_id")
         self.stored = StoredValues(self.saver.inner if self.saver else None, self._thread)
+        self.tables = Tables(self.stored if self.saver else None)
         self.place = internals.namespace(config)
         """The namespace of the graph that began the run."""
         name = "|".join(filter(None, [self.place, _NAMESPACE]))

@@ -14,10 +14,11 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from langchain_core.utils.pydantic import get_fields
 from pydantic import BaseModel, ValidationError, create_model
 
-from wayline.engine.tools.callables import IDEMPOTENCY_KEY, bound_names, wanted, wants_callbacks
+from wayline.engine.tools.callables import IDEMPOTENCY_KEY, bound_names, takes_bytes, wanted, wants_callbacks
 from wayline.engine.tools.functions import FunctionTool
 from wayline.engine.tools.parameters import shown_name, validated
 from wayline.engine.tools.schemas import shown_parameters
+from wayline.state import tables
 from wayline.state.errors import AuthorError
 from wayline.state.references import references
 from wayline.state.values import clip
@@ -51,11 +52,19 @@ class Arguments:
         for place, message in self._errors(args):
             if steps is not None and any(references(_at(args, place), steps)):
                 continue
+            if tables.name_of(_at(args, place)):  # it is checked as rows or as a frame, when the call is made
+                continue
             if place and place[0] in args and place[0] not in unknown:
                 found.append(f"{'.'.join(map(str, place))}: {clip(message, 200)}")
             elif not place and not is_explained:
                 found.append(clip(message, 200))
         return found
+
+    @functools.cached_property
+    def taking_bytes(self) -> set[str]:
+        """The parameters that the function annotates as taking bytes, whatever a model is shown of them."""
+        listed = self._function.signature.parameters.values() if self._function else ()
+        return {p.name for p in listed if p.kind is not p.VAR_POSITIONAL and takes_bytes(p.annotation)}
 
     def received(self, args: dict[str, Any]) -> dict[str, Any]:
         """Return valid arguments as the function would get them: `"500"` as a number, and with the defaults."""
@@ -213,5 +222,5 @@ def _at(value: Any, place: Place) -> Any:
     """Follow an error's path into the value, as far as the value goes."""
     with contextlib.suppress(KeyError, IndexError, TypeError):
         for part in place:
-            value = value if isinstance(value, str) else value[part]
+            value = value if isinstance(value, str) or tables.is_reference(value) else value[part]
     return value

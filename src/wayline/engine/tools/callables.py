@@ -17,8 +17,12 @@ from langchain_core.messages.tool import ToolOutputMixin
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import InjectedToolArg, InjectedToolCallId
 from langgraph.prebuilt import InjectedState, InjectedStore, ToolRuntime
-from pydantic import BaseModel, TypeAdapter
+from pydantic import AfterValidator, BaseModel, PlainValidator, TypeAdapter, WithJsonSchema
 from typing_extensions import TypedDict, is_typeddict
+
+from wayline.engine.tools.schemas import TABLE
+from wayline.state.references import structured
+from wayline.state.tables import loaded_class
 
 Function = Callable[..., Any]
 
@@ -128,6 +132,8 @@ def return_schema(function: Function, *, has_artifact: bool = False) -> dict[str
 
 def for_pydantic(hint: Any, *, is_result: bool = False, outer: tuple[Any, ...] = ()) -> Any:
     """Rebuild `typing.TypedDict`, which pydantic refuses on Python 3.11. In a result, a named tuple is an object."""
+    if table := table_hint(hint, is_result=is_result):
+        return table
     is_record = is_result and inspect.isclass(hint) and _becomes_a_dict(hint)
     if is_record or (is_typeddict(hint) and not hasattr(hint, "__pydantic_config__")):
         if hint in outer:
@@ -144,6 +150,26 @@ def for_pydantic(hint: Any, *, is_result: bool = False, outer: tuple[Any, ...] =
         return hint
     origin: Any = Union if isinstance(hint, UnionType) else get_origin(hint)
     return origin[parts]
+
+
+def table_hint(hint: Any, *, is_result: bool = False) -> Any:
+    """Return a type that pydantic can check and describe in place of a pandas type, and None for any other."""
+    rows = {"type": "array", "items": {"type": "object"}}
+    if hint is loaded_class("pandas", "DataFrame"):
+        name = {"type": "string", "title": TABLE, "description": "A table's name, which starts with stored:table:"}
+        schema = {"anyOf": [{**rows, "title": TABLE}] if is_result else [name, rows]}
+        return Annotated[Any, PlainValidator(partial(_as_frame, hint)), WithJsonSchema(schema)]
+    if (get_origin(hint) or hint) is (series := loaded_class("pandas", "Series")) and not is_result:
+        return Annotated[list[Any] | dict[str, Any], AfterValidator(series)]
+    return None
+
+
+def _as_frame(kind: Any, value: Any) -> Any:
+    if isinstance(value, kind):
+        return value
+    if isinstance(rows := structured(value), list) and all(isinstance(row, dict) for row in rows):
+        return kind(rows)
+    raise ValueError("give a table that a tool returned, its name, or a list of rows")
 
 
 def _becomes_a_dict(kind: type) -> bool:
@@ -192,6 +218,14 @@ def wants_callbacks(parameter: inspect.Parameter) -> bool:
     """Say whether this is LangChain's `callbacks` parameter, which it is unless annotated as something else."""
     marks = set(map(id, _marks(parameter.annotation)))
     return parameter.name == CALLBACKS and bool(marks & {id(parameter.empty), id(Any), id(BaseCallbackManager)})
+
+
+def takes_bytes(hint: Any) -> bool:
+    return any(mark is bytes for mark in _marks(hint))
+
+
+def holds_table(hint: Any) -> bool:
+    return table_hint(hint) is not None or any(map(holds_table, get_args(hint)))
 
 
 def _marks(hint: Any) -> Iterator[Any]:

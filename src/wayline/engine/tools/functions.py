@@ -24,6 +24,7 @@ from wayline.engine.run.sync_async import TimeUp, callers_loop, in_background, i
 from wayline.engine.tools.callables import (
     Function,
     docstring_of,
+    holds_table,
     is_async,
     name_of,
     signature_of,
@@ -121,7 +122,7 @@ class FunctionTool(StructuredTool):
 
 def _as_content(result: Any) -> Any:
     parts = result if isinstance(result, list) else [result]
-    return result if any(isinstance(part, ToolOutputMixin) for part in parts) else plain(result)
+    return result if any(isinstance(part, ToolOutputMixin) for part in parts) else _call.get().as_data(result)
 
 
 def _placed(signature: inspect.Signature, values: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
@@ -180,6 +181,7 @@ def _is_misread(signature: inspect.Signature) -> bool:
         or name in _MISREAD
         or name.startswith("_")
         or _has_alias(parameter)
+        or (holds_table(parameter.annotation) and not wanted(parameter.annotation))
         or (wanted(parameter.annotation) is RunnableConfig and parameter.annotation is not RunnableConfig)
         for name, parameter in signature.parameters.items()
     )
@@ -205,14 +207,17 @@ class _Call(NamedTuple):
     loop: asyncio.AbstractEventLoop | None = None
     around: Around = _nothing_around
     """Wraps a `FunctionTool`'s function, inside LangChain's callbacks."""
+    as_data: Callable[[Any], Any] = plain
+    """Converts a result that LangChain is about to write into a message."""
 
 
 _call = ContextVar("wayline_call", default=_Call())  # noqa: B039  (it cannot change)
 
 
 @contextlib.contextmanager
-def limited_to(seconds: float | None, around: Around) -> Iterator[None]:
-    token = _call.set(_Call(math.inf if seconds is None else time.monotonic() + seconds, callers_loop(), around))
+def limited_to(seconds: float | None, around: Around, as_data: Callable[[Any], Any]) -> Iterator[None]:
+    deadline = math.inf if seconds is None else time.monotonic() + seconds
+    token = _call.set(_Call(deadline, callers_loop(), around, as_data))
     try:
         yield
     finally:

@@ -19,6 +19,7 @@ from wayline.engine.tools.callables import (
     bound_names,
     fields_of,
     for_pydantic,
+    holds_table,
     layers,
     signature_of,
     wanted,
@@ -154,6 +155,8 @@ def _hint(parameter: Parameter, tool: str) -> Any:
 
 def _field(parameter: Parameter, hint: Any, tool: str) -> dict[str, FieldInfo]:
     """Nothing for a parameter that has a default, and a type that no model could give."""
+    if holds_table(type(parameter.default)):
+        return {}
     hint = for_pydantic(hint)
     if parameter.kind is Parameter.VAR_POSITIONAL:
         field = FieldInfo.from_annotated_attribute(list[hint], Field(default_factory=list))

@@ -8,6 +8,8 @@ from urllib.parse import urldefrag
 
 KEYS_ARE = "x-keys-are"
 """In the schema of an object whose keys differ from call to call: a word for them, such as `column`."""
+TABLE = "stored table"
+"""The title of the option by which a parameter takes a table, and of a result that is one."""
 
 
 def has(schema: Any, key: str) -> bool:
@@ -16,6 +18,19 @@ def has(schema: Any, key: str) -> bool:
 
 def options_of(schema: Any) -> list[Any]:
     return next((schema[key] for key in ("anyOf", "oneOf") if has(schema, key)), [])
+
+
+def part_of(schema: Any, key: str | int) -> Any:
+    """Return the schema of an object's field or of an array's item, among all of a schema's options."""
+    parts = []
+    for option in (each for each in (schema, *options_of(schema)) if isinstance(each, dict)):
+        if isinstance(key, str):
+            part = option.get("properties", {}).get(key, option.get("additionalProperties"))
+        else:
+            part = next(iter(option.get("prefixItems", ())[key:]), option.get("items"))
+        if isinstance(part, dict):
+            parts += options_of(part) or [part]
+    return {"anyOf": parts}
 
 
 def fields_text(schema: dict[str, Any]) -> str:
@@ -35,6 +50,8 @@ def parameters_text(schema: dict[str, Any]) -> str:
 def type_text(schema: Any) -> str:
     if not isinstance(schema, dict):
         return "any"
+    if schema.get("title") == TABLE:
+        return "table"
     if has(schema, "enum"):
         return "|".join(map(repr, schema["enum"]))
     if "const" in schema:

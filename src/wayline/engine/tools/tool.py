@@ -20,6 +20,7 @@ from wayline.engine.tools.callables import IDEMPOTENCY_KEY, return_schema, split
 from wayline.engine.tools.functions import FunctionTool, exact, from_function
 from wayline.engine.tools.policy import POLICY, ToolPolicy, layered, own_policy
 from wayline.engine.tools.schemas import (
+    TABLE,
     DanglingReference,
     has,
     inlined,
@@ -33,6 +34,7 @@ from wayline.state.errors import AuthorError, ReplyError
 from wayline.state.literals import read_value
 from wayline.state.plan import SOLE_INPUT
 from wayline.state.references import resolve
+from wayline.state.tables import map_tables
 from wayline.state.values import as_text, choices, clip, digest, wire_name
 
 
@@ -112,7 +114,8 @@ class Tool:
     @functools.cached_property
     def version(self) -> str:
         """Changes with anything that a model is told of the tool, since a plan may rely on any of it."""
-        return digest(self.description.split(), self.schema, self.returns)[:8]
+        returns = {} if TABLE in as_text(self.returns) else self.returns  # as in the plans that are saved already
+        return digest(self.description.split(), self.schema, returns)[:8]
 
     @functools.cached_property
     def returns(self) -> dict[str, Any]:
@@ -148,7 +151,7 @@ class Tool:
 
     def essence(self, args: dict[str, Any]) -> dict[str, Any]:
         """What tells one call from another: not a default that is spelled out, or whether 50 is `50.0` or `"50"`."""
-        amounts = {name: self._as_amount(name, value) for name, value in args.items()}
+        amounts = {name: self._as_amount(name, map_tables(value, str)) for name, value in args.items()}
         return dict(without_defaults(amounts, self.schema, is_harmless=False))
 
     def _as_amount(self, name: str, value: Any) -> Any:

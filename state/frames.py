@@ -1,0 +1,201 @@
+"""A pandas `DataFrame` as rows, and as JSON that keeps its types. This is imported only once a run has met one.
+
+The JSON has `columns` and `index`, each a list of named levels, and `data`, an array for each column. An array has its
+`dtype` and its `values`. A cell that JSON has no form for is `{type: value}`, such as `{"decimal": "1.10"}`.
+"""
+
+import base64
+import copy
+import datetime
+import json
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+
+import numpy as np
+import pandas as pd
+
+from wayline.state.values import Row, counts_rows, plain
+
+Json = dict[str, Any]
+_CHANGEABLE = (list, dict, set, np.ndarray)
+_COPIES_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
+
+
+def snapshot(frame: pd.DataFrame) -> pd.DataFrame:
+    """Return a frame that no change to this one reaches, nor the reverse. Data is copied only when it is changed."""
+    own = frame.copy(deep=not _COPIES_ON_WRITE)
+    for place, dtype in enumerate(own.dtypes):
+        if dtype == np.dtype(object) and pd.api.types.infer_dtype(cells := own.iloc[:, place]).startswith("mixed"):
+            copies = _objects([copy.deepcopy(cell) if type(cell) in _CHANGEABLE else cell for cell in cells])
+            own.isetitem(place, pd.Series(copies, index=own.index, dtype=object))  # type: ignore[arg-type]
+    return own
+
+
+def with_index(frame: pd.DataFrame) -> pd.DataFrame:
+    """Return the frame with its index as the first columns, unless the index only numbers the rows."""
+    return frame if counts_rows(frame.index) else frame.reset_index(allow_duplicates=True)
+
+
+def column_types(frame: pd.DataFrame) -> dict[str, str]:
+    """Return each column's type by its key in a row, which is text and is used once."""
+    return dict(plain(Row(list(frame.columns), tuple(map(str, frame.dtypes)))))
+
+
+def cells(frame: pd.DataFrame) -> list[tuple[Any, ...]]:
+    """Return each row's cells as plain data."""
+    columns = [plain_cells(column) for _, column in frame.items()]
+    return list(zip(*columns, strict=True)) if columns else [()] * len(frame)
+
+
+def plain_cells(column: "pd.Series[Any]") -> list[Any]:
+    """Return a column as plain data, with None for whatever is missing."""
+    values: list[Any] = column.tolist()
+    for place in np.flatnonzero(column.isna()):
+        values[place] = None
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "bif":
+        return values
+    return [plain(cell) for cell in values]
+
+
+def are_same(one: pd.DataFrame, other: pd.DataFrame) -> bool:
+    """Return whether two frames would be stored alike. `equals` alone takes 1 for True, and ignores names and order."""
+    if not one.equals(other) or encoded(one.head(0)) != encoded(other.head(0)):
+        return False
+    return encoded(one) == encoded(other) if _holds_objects(one) else True
+
+
+def _holds_objects(frame: pd.DataFrame) -> bool:
+    columns = (frame.iloc[:, place] for place, dtype in enumerate(frame.dtypes) if dtype == np.dtype(object))
+    return any(pd.api.types.infer_dtype(column, skipna=False) != "string" for column in columns)
+
+
+def encoded(frame: pd.DataFrame) -> bytes:
+    data = [_array(column) for _, column in frame.items()]
+    whole = {"columns": _index(frame.columns), "index": _index(frame.index), "data": data, "attrs": _cell(frame.attrs)}
+    return json.dumps(whole, separators=(",", ":")).encode()
+
+
+def decoded(data: bytes) -> pd.DataFrame:
+    whole = json.loads(data)
+    index = _read_index(whole["index"])
+    frame = pd.DataFrame(dict(enumerate(map(_read_array, whole["data"]))), index=pd.RangeIndex(len(index)))
+    frame.index, frame.columns, frame.attrs = index, _read_index(whole["columns"]), _read_cell(whole["attrs"])
+    return frame
+
+
+def _index(index: Any) -> list[Json]:
+    if isinstance(index, pd.RangeIndex):
+        return [{"name": _cell(index.name), "range": [index.start, index.stop, index.step]}]
+    levels = [index.get_level_values(number) for number in range(index.nlevels)]
+    step = {"freq": index.freqstr} if index.dtype.kind in "mM" and index.freq else {}
+    return [{"name": _cell(level.name), **step, **_array(level)} for level in levels]
+
+
+def _read_index(levels: list[Json]) -> Any:
+    read: list[Any] = []
+    for level in levels:
+        index: Any = pd.RangeIndex(*level["range"]) if "range" in level else _as_index(_read_array(level))
+        index.name = _read_cell(level["name"])
+        if "freq" in level and (regular := pd.date_range if index.dtype.kind == "M" else pd.timedelta_range):
+            is_regular = not len(index) or index.equals(regular(index[0], periods=len(index), freq=level["freq"]))
+            index.freq = level["freq"] if is_regular else None  # the text leaves out a calendar's holidays
+        read.append(index)
+    return pd.MultiIndex.from_arrays(read) if len(read) > 1 else read[0]
+
+
+def _as_index(values: Any) -> Any:
+    return pd.Index(values, dtype=values.dtype, tupleize_cols=False)
+
+
+def _array(values: Any) -> Json:
+    """Describe a column or a level of an index."""
+    dtype = values.dtype
+    if isinstance(dtype, pd.CategoricalDtype):
+        kinds = {"categories": _array(dtype.categories), "ordered": dtype.ordered}
+        return {"dtype": "category", **kinds, "values": values.array.codes.tolist()}
+    if isinstance(values.array, pd.arrays.DatetimeArray | pd.arrays.TimedeltaArray):
+        zone = {"zone": _zone(dtype.tz)} if isinstance(dtype, pd.DatetimeTZDtype) else {}
+        times = np.asarray(values.array.tz_convert(None) if zone else values)  # type: ignore[union-attr]
+        return {"dtype": str(times.dtype), **zone, "values": times.view("int64").tolist()}
+    if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
+        return {"dtype": str(dtype), "values": values.tolist()}
+    return {"dtype": _name(dtype), "values": [cell if type(cell) is str else _cell(cell) for cell in values.tolist()]}
+
+
+def _read_array(array: Json) -> Any:
+    dtype, values = array["dtype"], array["values"]
+    if dtype == "category":
+        return pd.Series(
+            pd.Categorical.from_codes(values, _as_index(_read_array(array["categories"])), array["ordered"])
+        )
+    if dtype.startswith(("datetime64", "timedelta64")):
+        times = pd.Series(np.array(values, "int64").view(dtype))
+        return times.dt.tz_localize("UTC").dt.tz_convert(array["zone"]) if "zone" in array else times
+    return pd.Series(_objects([_read_cell(cell) for cell in values]), dtype=object).astype(dtype)
+
+
+def _objects(values: list[Any]) -> Any:
+    return np.fromiter(values, object, len(values))
+
+
+def _name(dtype: Any) -> str:
+    """Return the name by which pandas finds a type again. A type that has none is kept as objects."""
+    try:
+        return str(dtype) if pd.api.types.pandas_dtype(str(dtype)) == dtype or dtype == "string" else "object"
+    except (TypeError, NotImplementedError):
+        return "object"
+
+
+def _zone(zone: Any) -> str:
+    return str(pd._libs.tslibs.timezones.get_timezone(zone))  # type: ignore[attr-defined]  # noqa: SLF001
+
+
+def _each(items: Any) -> list[Any]:
+    return [_cell(item) for item in items]
+
+
+def _read_each(items: list[Any]) -> list[Any]:
+    return [_read_cell(item) for item in items]
+
+
+_CELLS: dict[str, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = {
+    "NA": (type(pd.NA), str, lambda _: pd.NA),
+    "NaT": (type(pd.NaT), str, lambda _: pd.NaT),
+    "timestamp": (pd.Timestamp, pd.Timestamp.isoformat, pd.Timestamp),
+    "datetime": (datetime.datetime, datetime.datetime.isoformat, datetime.datetime.fromisoformat),
+    "date": (datetime.date, str, datetime.date.fromisoformat),
+    "time": (datetime.time, str, datetime.time.fromisoformat),
+    "duration": (pd.Timedelta, str, pd.Timedelta),
+    "timedelta": (datetime.timedelta, lambda t: [t.days, t.seconds, t.microseconds], lambda t: datetime.timedelta(*t)),
+    "period": (pd.Period, lambda p: {"ordinal": p.ordinal, "freq": p.freqstr}, lambda p: pd.Period(**p)),
+    "interval": (pd.Interval, lambda i: _each([i.left, i.right, i.closed]), lambda i: pd.Interval(*_read_each(i))),
+    "decimal": (Decimal, str, Decimal),
+    "complex": (complex, str, complex),
+    "uuid": (UUID, str, UUID),
+    "bytes": (bytes, lambda data: base64.b64encode(data).decode(), base64.b64decode),
+    "array": (np.ndarray, lambda a: _each([str(a.dtype), a.tolist()]), lambda a: np.array(_read_cell(a[1]), a[0])),
+    "list": (list, _each, _read_each),
+    "tuple": (tuple, _each, lambda items: tuple(_read_each(items))),
+    "set": (set, lambda items: sorted(_each(items), key=str), lambda items: set(_read_each(items))),
+    "dict": (dict, lambda d: [_each(pair) for pair in d.items()], lambda pairs: dict(map(_read_each, pairs))),
+}
+"""By its name in the JSON: a type, and how a cell of it is written and read."""
+_NAMES = {kind: name for name, (kind, _, _) in _CELLS.items()}
+
+
+def _cell(cell: Any) -> Any:
+    """Return a cell as JSON. One of a type that is not listed is kept as it appears in a row."""
+    if cell is None or type(cell) in (str, bool, int, float):
+        return cell
+    if name := _NAMES.get(type(cell)):
+        return {name: _CELLS[name][1](cell)}
+    return _cell(plain(cell))
+
+
+def _read_cell(cell: Any) -> Any:
+    if not isinstance(cell, dict):
+        return cell
+    ((name, value),) = cell.items()
+    return _CELLS[name][2](value)
