@@ -10,7 +10,7 @@ import copy
 import dataclasses
 import logging
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from datetime import time, timezone
 from enum import Enum
@@ -56,7 +56,7 @@ _AS_TEXT = {
 _CONTAINERS = {dict, tuple, set, frozenset, deque, Counter, OrderedDict, defaultdict}
 _HARMLESS = {
     (each.__module__, each.__name__): each
-    for each in (*_AS_TEXT, *_CONTAINERS, *_WRAPPERS, Send, Secret, SecretStr, SecretBytes)
+    for each in (*_AS_TEXT, *_CONTAINERS, *_WRAPPERS, int, Send, Secret, SecretStr, SecretBytes)
 }
 """The classes that load under any allowlist, since they only hold data."""
 _BUILT_IN: tuple[Any, ...] = (dict, list, tuple, set, frozenset, str, bytes, int, float)
@@ -104,11 +104,13 @@ class ExactSerializer(jsonplus.JsonPlusSerializer):
         """Store a value. One of another graph is stored as LangGraph would, unless it holds a declared class."""
         is_ours = _of_graph.get() is not None
         if is_ours or self.declared:
-            with contextlib.suppress(ormsgpack.MsgpackEncodeError, RecursionError):  # LangGraph reports these below
-                writer = _Writer(self)
-                prepared = writer.prepared(obj)
-                if is_ours or writer.has_declared:
-                    return _LANGGRAPHS.dumps_typed(prepared)
+            for scalars in (_SCALARS, _SCALARS - {int}):  # it is slow to look at each integer, and few pass 64 bits
+                with contextlib.suppress(ormsgpack.MsgpackEncodeError, RecursionError):  # LangGraph reports them below
+                    writer = _Writer(self, scalars)
+                    prepared = writer.prepared(obj)
+                    if is_ours or writer.has_declared:
+                        return _LANGGRAPHS.dumps_typed(prepared)
+                    break
         return super().dumps_typed(obj)
 
     def loads_typed(self, data: tuple[str, bytes]) -> Any:
@@ -141,7 +143,7 @@ class ExactSerializer(jsonplus.JsonPlusSerializer):
                 except Exception as error:
                     is_ours = type(error) in (LookupError, instances.NewField)  # another's text may quote a secret
                     _warn_once(module, name, str(error) if is_ours else f"making it raised {type(error).__name__}")
-                    return _plain(stored, notes or {})
+                    return stored["root"] if notes and "root" in notes else _by_name(stored, notes or {})
         return super().loads_typed(("msgpack", ormsgpack.packb(ormsgpack.Ext(code, data))))
 
     def _class(self, module: str, name: str, notes: dict[str, Any]) -> type | None:
@@ -204,12 +206,11 @@ def _from_fields(cls: Any, stored: Any, notes: dict[str, Any] | None) -> Any:
         return cls(**{name: value for name, value in stored.items() if name in getattr(cls, "_fields", stored)})
     if notes is None or "dump" in notes:
         return instances.dataclass_from_dump(cls, stored) if is_dataclass else instances.model_from_dump(cls, stored)
-    fields = {name: stored[key] for name, key in notes["keys"].items()} if "keys" in notes else stored
+    extra = {key: stored[key] for key in notes.get("extra", ())}
+    fields = _by_name({key: value for key, value in stored.items() if key not in extra}, notes)
     if is_dataclass:
         return instances.dataclass_from(cls, fields, has_others="others" in notes)
-    return instances.model_from(
-        cls, fields, {key: stored[key] for key in notes.get("extra", ())}, notes.get("unset", ())
-    )
+    return instances.model_from(cls, fields, extra, notes.get("unset", ()))
 
 
 @lru_cache(maxsize=1000)
@@ -217,33 +218,34 @@ def _warn_once(module: str, name: str, why: str) -> None:
     logger.warning("A stored %s.%s is loaded as plain data: %s.", module, name, why)
 
 
-def _plain(stored: Any, notes: dict[str, Any]) -> Any:
-    """Return an object's stored arguments, with a model's fields under their names."""
+def _by_name(stored: Any, notes: dict[str, Any]) -> Any:
+    """Return an object's stored arguments, with each field under its name in place of its alias."""
     names = {key: name for name, key in notes.get("keys", {}).items()}
-    fields = {names.get(key, key): value for key, value in stored.items()} if names else stored
-    return fields["root"] if notes.get("root") else fields
+    return {names.get(key, key): value for key, value in stored.items()} if names else stored
 
 
 class _Writer:
     """Puts an extension in place of each part of a value that LangGraph's serializer would not give back as it is."""
 
-    def __init__(self, serializer: ExactSerializer) -> None:
-        self._serializer = serializer
-        self._secrets = 0
+    def __init__(self, serializer: ExactSerializer, scalars: frozenset[type]) -> None:
+        self._serializer, self._scalars = serializer, scalars
+        self._secrets: list[Any] = []
         self.has_declared = False
 
     def prepared(self, value: Any) -> Any:
         kind = type(value)
-        if kind in _SCALARS:
+        if kind in self._scalars:
             return value
         if kind is list:
-            return value if _SCALARS.issuperset(map(type, value)) else [self.prepared(item) for item in value]
+            return value if self._scalars.issuperset(map(type, value)) else [self.prepared(item) for item in value]
         if kind is dict:
-            if not _SCALARS.issuperset(map(type, value)):  # msgpack would make text of a key such as a date
+            if not self._scalars.issuperset(map(type, value)):  # msgpack would make text of a key such as a date
                 return self._stored(ARGUMENT, dict, [list(pair) for pair in value.items()])
-            if _SCALARS.issuperset(map(type, value.values())):
+            if self._scalars.issuperset(map(type, value.values())):
                 return value
             return {key: self.prepared(item) for key, item in value.items()}
+        if kind is int:
+            return value if -(2**63) <= value < 2**64 else self._stored(ARGUMENT, int, str(value))
         if kind is internals.DeltaSnapshot:
             return kind(self.prepared(value.value))
         if kind is Send:
@@ -258,14 +260,16 @@ class _Writer:
         if isinstance(value, BaseModel):
             return self._model(value)
         if hasattr(kind, "get_secret_value"):
-            self._secrets += 1
+            self._secrets.append(value)
             return self._stored(ARGUMENT, kind, value.get_secret_value())
         if isinstance(value, Enum):
             return self._stored(ARGUMENT, kind, value.value)
         if dataclasses.is_dataclass(kind):
             fields = _fields(value)
             others = any(name not in fields and not hasattr(kind, name) for name in getattr(value, "__dict__", ()))
-            return self._stored(KEYWORDS, kind, fields, others=others)
+            keys = _keys(kind, fields, ())
+            by_key = {keys.get(name, name): item for name, item in fields.items()}
+            return self._stored(KEYWORDS, kind, by_key, keys=keys, others=others)
         if isinstance(value, tuple) and hasattr(kind, "_fields"):
             return self._stored(KEYWORDS, kind, dict(zip(kind._fields, value, strict=True)))
         if kind in _AS_TEXT or isinstance(value, networks.AnyUrl):
@@ -288,35 +292,29 @@ class _Writer:
         return self._stored(ARGUMENT, kind, data, base=True) if self._namesakes(kind) else self.prepared(base(data))
 
     def _model(self, model: BaseModel) -> Any:
-        """Store a model's fields as they are, each under a key that the class accepts from LangGraph's serializer."""
+        """Store a model's fields as they are, or else its dump."""
         kind, own, extra = type(model), vars(model), model.__pydantic_extra__ or {}
-        keys: dict[str, str] = {}
-        for name, field in kind.__pydantic_fields__.items():
-            if name in own and not field.exclude:
-                aliases = getattr(field.validation_alias, "choices", [field.validation_alias])
-                key = next((each for each in aliases if isinstance(each, str)), name)
-                key = key if kind.model_config.get("validate_by_alias", True) else name
-                keys[name] = free_name(key, [*keys.values(), *extra]) if key in extra or key in keys.values() else key
-        secrets = self._secrets
+        names = [name for name, field in kind.__pydantic_fields__.items() if name in own and not field.exclude]
+        keys, secrets = _keys(kind, names, extra), len(self._secrets)
         with contextlib.suppress(ormsgpack.MsgpackEncodeError):  # the class may have a serializer for such a field
             stored = self._stored(
                 MODEL,
                 kind,
-                {key: own[name] for name, key in keys.items()} | extra,
-                keys=keys if extra or any(name != key for name, key in keys.items()) else None,
+                {keys.get(name, name): own[name] for name in names} | extra,
+                keys=keys,
                 extra=list(extra),
-                unset=[name for name in keys if name not in model.model_fields_set],
+                unset=[name for name in names if name not in model.model_fields_set],
                 root=kind.__pydantic_root_model__,
             )
-            if self._secrets == secrets or self._secrets - secrets <= self._secrets_in(model.model_dump()):
+            if not self._are_hidden(self._secrets[secrets:], model):
                 return stored
         return self._stored(MODEL, kind, model.model_dump(), dump=True)
 
-    def _secrets_in(self, value: Any) -> int:
-        """Count secrets. A model with fewer in its dump than in its fields hides some, and is stored as its dump."""
-        writer = _Writer(self._serializer)
-        writer.prepared(value)
-        return writer._secrets
+    def _are_hidden(self, secrets: list[Any], model: BaseModel) -> bool:
+        """Whether the model's dump masks or leaves out one of the secrets that it holds."""
+        writer = _Writer(self._serializer, self._scalars)
+        writer.prepared(secrets and model.model_dump())
+        return any(secret not in writer._secrets for secret in secrets)
 
     def _namesakes(self, kind: type) -> list[type]:
         """Return the declared classes with this one's qualified name, if it is among them."""
@@ -330,6 +328,22 @@ class _Writer:
         notes = {key: note for key, note in notes.items() if note}
         parts = [kind.__module__, kind.__name__, self.prepared(arguments), notes]
         return ormsgpack.Ext(code, _LANGGRAPHS.dumps_typed(parts)[1])
+
+
+def _keys(kind: type, names: Collection[str], extra: Collection[str]) -> dict[str, str]:
+    """Return the key of each field that is stored under its alias, by which LangGraph's serializer can load it."""
+    config = getattr(kind, "model_config", None) or getattr(kind, "__pydantic_config__", {})
+    described = getattr(kind, "__pydantic_fields__", {})
+    keys: dict[str, str] = {}
+    taken = set(extra)
+    for name in names:
+        alias = (
+            described[name].validation_alias if name in described and config.get("validate_by_alias", True) else name
+        )
+        key = next((each for each in getattr(alias, "choices", [alias]) if isinstance(each, str)), name)
+        keys[name] = key = free_name(key, taken) if key in taken else key
+        taken.add(key)
+    return {name: key for name, key in keys.items() if name != key}
 
 
 def _fields(instance: Any) -> dict[str, Any]:
