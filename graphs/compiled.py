@@ -72,10 +72,11 @@ class Graph(Displayed, internals.WrappingGraph):
         self.accounts = accounts
         """Which of `usage`, `trace` and `ledger` are Wayline's. A workflow's state may have its own of those names."""
         self.trace_details = trace_details and (setup is None or setup.trace_details)
-        self._outputs = internals.types_in([setup.output for setup in self.setups() if setup.output])
-        allow_stored_types(self.checkpointer, self._outputs)
-        if setup:
-            declare_types([setup.output, *setup.extension.hints.values()])
+        hints = [hint for each in self.setups() for hint in (each.output, *each.extension.hints.values())]
+        hints += [schema for inner in self.agents.values() if isinstance(inner, Graph) for schema in inner._classes]  # noqa: SLF001
+        self._classes: list[type] = declare_types([*self.builder.schemas, *hints])
+        allow_stored_types(self.checkpointer, self._classes)
+        allow_stored_types(self.cache, self._classes)
 
     @classmethod
     def of(cls, compiled: CompiledStateGraph[Any, Any, Any, Any], **ours: Any) -> Graph:
@@ -121,7 +122,7 @@ class Graph(Displayed, internals.WrappingGraph):
         return cached_outline(self.builder)
 
     def _wrapped(self, saver: BaseCheckpointSaver[Any]) -> BaseCheckpointSaver[Any]:
-        return saver if isinstance(saver, ScratchSaver) else packing(saver)
+        return saver if isinstance(saver, ScratchSaver) else packing(saver, self._classes)
 
     def named_keys(self) -> dict[str, Any]:
         """Return the types of the keys of its input and result that are Wayline's, as opposed to the user's."""
@@ -141,7 +142,7 @@ class Graph(Displayed, internals.WrappingGraph):
             if parent := internals.channels_of_parent(config or {}, self):
                 input = parent_keys.shared(fields_of(input), self.named_keys(), parent)
             input = checked_input(input, self.setup.given_plans, self.setup.extension.inputs)
-        allow_stored_types(internals.checkpointer(config or {}, self.checkpointer), self._outputs)
+        allow_stored_types(internals.checkpointer(config or {}, self.checkpointer), self._classes)
         return Invocation(self, input, config)
 
     def _stream_options(self, options: dict[str, Any]) -> dict[str, Any]:
@@ -282,7 +283,7 @@ class Graph(Displayed, internals.WrappingGraph):
                 "This works on a stored thread. Build the graph with the checkpointer that has it, and pass "
                 'config={"configurable": {"thread_id": ...}}.'
             )
-        allow_stored_types(saver, self._outputs)
+        allow_stored_types(saver, self._classes)
         return saver, thread
 
     def bulk_update_state(self, config: RunnableConfig, supersteps: Sequence[Sequence[StateUpdate]]) -> RunnableConfig:

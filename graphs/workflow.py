@@ -12,7 +12,6 @@ from langgraph.types import Checkpointer
 from langgraph.typing import ContextT, InputT, OutputT, StateT
 from typing_extensions import TypedDict
 
-from wayline.engine.run.stored_types import declare_types
 from wayline.engine.tools.tool import Toolbox
 from wayline.graphs.checks import check_approvals, check_wiring, warn_of_skipped_joins
 from wayline.graphs.compiled import Graph
@@ -134,7 +133,6 @@ class Workflow(StateGraph[StateT, ContextT, InputT, OutputT], Displayed):
         builder.branches = workflow_writers.checked_branches(self)
         accounts = [key for key in _Accounts.__annotations__ if key not in self.channels]
         builder.channels |= {key: channel for key, channel in StateGraph(_Accounts).channels.items() if key in accounts}
-        declare_types(self.schemas)
         compiled = StateGraph.compile(builder, checkpointer, **{"name": "workflow", **options})
         graph = Graph.of(
             compiled,

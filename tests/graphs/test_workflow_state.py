@@ -308,3 +308,17 @@ def test_a_node_that_invokes_an_agent_has_its_whole_result_and_may_return_it(run
     flow = Workflow(TypedDict("Parent", {"answer": str, "plan": str, "output": str})).add_node(ask)
     result = run(flow.add_edge(START, "ask").add_edge("ask", END).compile(), {"plan": "premium", "output": "o.pdf"})
     assert (result["answer"], result["plan"], result["output"]) == ("Hi.", "premium", "o.pdf")
+
+
+def test_a_model_inside_the_state_still_takes_only_its_aliases():
+    class Account(BaseModel):
+        is_admin: bool = Field(False, alias="_internal")
+
+    class Visit(BaseModel):
+        page_name: str = Field("", alias="pageName")
+        account: Account
+
+    seen = []
+    flow = Workflow(Visit).add_node("look", seen.append).add_edge(START, "look").add_edge("look", END)
+    flow.compile().invoke({"pageName": "home", "account": {"is_admin": True}})
+    assert seen == [Visit(pageName="home", account=Account())]

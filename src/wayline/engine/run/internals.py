@@ -250,6 +250,11 @@ def types_in(schemas: list[Any], channels: dict[str, Any] | None = None) -> set[
     return build_serde_allowlist(schemas=schemas, channels=channels)
 
 
+def has_own_loader(serde: Any) -> bool:
+    """Whether LangGraph's serializer was given a function of the user's that loads every stored object."""
+    return bool(serde._custom_unpack_ext_hook)
+
+
 def with_checkpointer(config: RunnableConfig, saver: Any) -> RunnableConfig:
     return patched(config, {keys.CONFIG_KEY_CHECKPOINTER: saver})
 
