@@ -277,6 +277,27 @@ def test_a_tools_image_is_not_ignored_by_a_model_that_takes_none(strategy):
         build_agent(Player(profile={"image_inputs": False}), [screenshot], strategy=strategy).invoke("Look.")
 
 
+@pytest.mark.parametrize("source", ["user", "tool"])
+def test_a_thread_goes_on_without_an_image_that_its_model_cannot_take(source):
+    first = [call("screenshot")] if source == "tool" else []
+    model = ScriptedModel([*first, "Hello."], profile={"image_inputs": False})
+    agent = build_agent(model, [screenshot], checkpointer=InMemorySaver())
+    with pytest.raises(ProviderError, match="takes no images"):
+        agent.invoke("Look." if first else asking(block(PHOTO)), THREAD)
+    assert agent.invoke("Never mind. Say hello.", THREAD)["answer"] == "Hello."
+    assert seen(model.requests[-1]) == [] and "Left out" in said(model.requests[-1])
+    with pytest.raises(ProviderError, match="takes no images"):
+        agent.invoke(asking(block(SHOT if first else PHOTO)), THREAD)
+
+
+def test_a_thread_goes_on_without_an_image_that_its_server_refuses(server):
+    model = server.model(lambda body: Status(400, "unknown variant `image_url`") if "image_url" in str(body) else "Hi.")
+    agent = build_agent(model, [], checkpointer=InMemorySaver())
+    with pytest.raises(ProviderError, match="did not accept the request's images"):
+        agent.invoke(asking(block(PHOTO)), THREAD)
+    assert agent.invoke("Never mind. Say hello.", THREAD)["answer"] == "Hi."
+
+
 def test_data_that_only_looks_like_a_block_is_left_alone():
     listing = [{"type": "file", "url": "https://example.com/a", "name": "a"}, {"type": "image", "source": "camera"}]
     listing += [{"type": "file", "file": 3}, {"type": ["image"]}, {"type": "image_url", "image_url": None}]

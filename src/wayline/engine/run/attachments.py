@@ -21,6 +21,8 @@ class Given:
     system: tuple[AnyMessage, ...] = ()
     names: tuple[str, ...] = ()
     """Of the user's images and files."""
+    conversation: Sequence[AnyMessage] = ()
+    """That of the outermost agent."""
 
 
 def user_attachments(messages: Sequence[AnyMessage]) -> dict[str, media.Block | None]:
@@ -34,14 +36,15 @@ def user_attachments(messages: Sequence[AnyMessage]) -> dict[str, media.Block | 
     return found
 
 
-async def given_in(messages: Sequence[AnyMessage], stored: StoredValues) -> Given:
+async def given_in(messages: Sequence[AnyMessage], stored: StoredValues, outer: Given | None = None) -> Given:
     """Return the system messages and attachments in a conversation, and store those that are not stored yet.
 
     Those are links, and whatever came by `update_state` or through a plain `StateGraph`.
     """
     found = user_attachments(messages)
     await stored.keep({name: block for name, block in found.items() if block and media.data_of(block) != name})
-    return Given(tuple(message for message in messages if message.type == "system"), tuple(found))
+    system = tuple(message for message in messages if message.type == "system")
+    return Given(system, tuple(found), (outer and outer.conversation) or messages)
 
 
 async def store_media(messages: Sequence[AnyMessage], stored: StoredValues) -> list[AnyMessage]:
