@@ -5,7 +5,7 @@ import copy
 import dataclasses
 import inspect
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import Enum
 from types import UnionType
 from typing import Annotated, Any, cast, get_args, get_origin, get_type_hints
@@ -53,8 +53,8 @@ def _parts(hint: Any) -> list[Any]:
     return []
 
 
-def allow_stored_types(saver: object, others: Iterable[Any] = ()) -> None:
-    """Let a checkpointer or a node cache store values exactly, and load our types and the classes in `others`.
+def allow_stored_types(saver: object, classes: Sequence[type] = ()) -> None:
+    """Let a checkpointer or a node cache store values exactly, and load our types and these classes.
 
     Its serializer is replaced in place, for parent graphs. One that is not LangGraph's stays as it is.
     """
@@ -62,11 +62,10 @@ def allow_stored_types(saver: object, others: Iterable[Any] = ()) -> None:
         return
     outer = saver.serde
     serde = outer.serde if isinstance(outer, EncryptedSerializer) else outer
-    if not isinstance(serde, jsonplus.JsonPlusSerializer):
+    if not isinstance(serde, jsonplus.JsonPlusSerializer) or internals.has_own_loader(serde):
         return
-    others = list(others)
-    exact = ExactSerializer.like(serde).with_msgpack_allowlist([*OWN_TYPES, *others])
-    cast("ExactSerializer", exact).declared |= by_name(each for each in others if isinstance(each, type))
+    exact = ExactSerializer.like(serde).with_msgpack_allowlist([*OWN_TYPES, *classes])
+    cast("ExactSerializer", exact).declared |= by_name(classes)
     if outer is serde:
         saver.serde = exact
     elif exact is not serde:
