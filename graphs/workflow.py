@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import inspect
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
@@ -66,7 +67,8 @@ class Workflow(StateGraph[StateT, ContextT, InputT, OutputT], Displayed):
         into: Into,
         on_stop: str | None = None,
         inputs: Inputs = None,
-        destinations: Sequence[str] = (),
+        destinations: Sequence[str] | Mapping[str, str] = (),
+        **options: Any,
     ) -> Self:
         """Add a node that gives `agent` a task.
 
@@ -82,6 +84,7 @@ class Workflow(StateGraph[StateT, ContextT, InputT, OutputT], Displayed):
             inputs: The state key for each of the agent's inputs: those of its fixed plan, its `state_schema`, or
                 another graph's state. Or a function of the state that returns them.
             destinations: The nodes that its tools may hand over to, with `Command(goto=..., graph=Command.PARENT)`.
+            **options: Those of `add_node`, such as `retry_policy`, `cache_policy`, `timeout` and `error_handler`.
         """
         if not isinstance(agent, Pregel):
             raise AuthorError(
@@ -90,7 +93,11 @@ class Workflow(StateGraph[StateT, ContextT, InputT, OutputT], Displayed):
             )
         node = AgentNode(agent, task, inputs, into, on_stop, name, self.channels)
         labels = dict.fromkeys([destinations] if isinstance(destinations, str) else destinations, "hand-off")
-        self.add_node(name, node, destinations=(labels | {on_stop: "stop"} if on_stop else labels) or None)
+        labels |= destinations if isinstance(destinations, Mapping) else {}
+        labels |= {on_stop: "stop"} if on_stop else {}
+        if unknown := options.keys() - inspect.signature(StateGraph.add_node).parameters.keys():  # it ignores them
+            raise TypeError(f"add_agent() got an unexpected keyword argument {min(unknown)!r}")
+        self.add_node(name, node, destinations=labels or None, **options)
         return self
 
     def compile(

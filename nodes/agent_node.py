@@ -1,10 +1,12 @@
 """The node that `Workflow.add_agent` adds: it gives an agent its task, and fits the result to the workflow's state."""
 
-import copy
 import dataclasses
+import itertools
 import re
 import string
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, MutableSequence, Sequence
+from types import NoneType
 from typing import Annotated, Any, get_args, get_origin
 
 from langchain_core.messages import AIMessage, BaseMessage, convert_to_messages
@@ -12,12 +14,14 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.channels import BaseChannel, BinaryOperatorAggregate
 from langgraph.graph import END
 from langgraph.types import Command, Send
+from pydantic import BaseModel
 
 from wayline.engine.model.setup import Setup
 from wayline.engine.run import internals
-from wayline.engine.run.child import answer_in, run_child
+from wayline.engine.run.child import answer_in, attachment_names, output_type, run_child
 from wayline.engine.run.entries import Entry
 from wayline.engine.run.live_state import fields_of, has_reducer
+from wayline.engine.run.own_writes import WRITTEN, keeping_writes, writes_to
 from wayline.engine.run.reentry import leave_open
 from wayline.engine.run.scope import RUN, Scope
 from wayline.engine.run.snapshots import keep_unfinished
@@ -29,14 +33,19 @@ from wayline.nodes.fan_out import STOPPED_ITEM, among_branches, item_in
 from wayline.nodes.guest import ANSWER_KEYS, Guest
 from wayline.nodes.inspection import Builder
 from wayline.nodes.joins import note_skipped
-from wayline.nodes.node import AgentUpdate
+from wayline.nodes.workflow_node import Returned
 from wayline.state.errors import AgentStopped, AuthorError
-from wayline.state.values import as_text, choices, plain
+from wayline.state.values import as_text, choices, digest, plain
 
 Channel = BaseChannel[Any, Any, Any]
 Task = str | Callable[[Any], str] | None
 Inputs = Mapping[str, str] | Callable[[Any], Any] | None
 Into = str | Mapping[str, str] | Callable[[dict[str, Any]], Mapping[str, Any]]
+_ANSWERS = ("answer", "output")
+
+
+class Stopped(Returned):
+    """What an agent's node returns on its way to `on_stop`."""
 
 
 @dataclasses.dataclass
@@ -63,14 +72,18 @@ class AgentNode(DualRunnable):
         if not (isinstance(self.inputs, Mapping | None) or callable(self.inputs)):
             raise AuthorError(f'The inputs of {self.name!r} must be a dict, such as {{"its input": "state key"}}.')
         keeps_answer = not isinstance(self.into, Mapping) or bool({"answer", "output"} & self.into.keys())
-        self.guest = None if self.setup else Guest(self.agent, str(self.name), must_answer=keeps_answer)
+        self._child = keeping_writes(self.agent, self._reduced_alike())
+        self.guest = None if self.setup else Guest(self._child, str(self.name), must_answer=keeps_answer)
+        about = [part if isinstance(part, str | Mapping) else type(part).__name__ for part in (self.task, self.into)]
+        self.__qualname__ = f"{self.agent.name}:{digest(about, self.setup and self.setup.instructions)}"
+        """With the node's name, this tells the node from others in a cache."""
 
     def problems(self, flow: Builder) -> list[str]:
-        keys = list(flow.schemas[flow.state_schema])
+        read, written = list(flow.schemas[flow.nodes[str(self.name)].input_schema]), list(flow.channels)
         found = [
             f"The {part} of {self.name!r} uses {key!r}, which is not a key of the state. {choices(key, keys)}"
             for part, key in self._state_keys()
-            if key not in keys
+            if key not in (keys := written if part == "into" else read)
         ]
         if self.on_stop not in (None, END, *flow.nodes):
             found.append(f"The on_stop of {self.name!r} is not a node. {choices(str(self.on_stop), flow.nodes)}")
@@ -79,9 +92,9 @@ class AgentNode(DualRunnable):
         if self.task is not None and self.guest and not self.guest.takes_task:
             found.append(f"The input of {self.name!r} has no `task` and no `messages`. Give it inputs, and no task.")
         if isinstance(self.inputs, Mapping):
-            found += self._unknown_inputs(self.inputs)
+            found += [*self._unknown_inputs(self.inputs), *self._other_reducers(self._passed_through(None, None))]
         if isinstance(self.into, Mapping) and not isinstance(self.agent.output_channels, str):
-            given = list(dict.fromkeys([*ANSWER_KEYS, *self.agent.output_channels]))
+            given = list(dict.fromkeys([*ANSWER_KEYS, "attachments", *self.agent.output_channels]))
             found += [
                 f"The result of {self.name!r} has no {key!r}. {choices(key, given)}"
                 for key in self.into
@@ -110,13 +123,13 @@ class AgentNode(DualRunnable):
     def _plan_inputs(self) -> list[str]:
         return list(self.setup.plan.inputs) if self.setup and self.setup.plan else []
 
-    async def _run(self, state: Any, config: RunnableConfig) -> Any:
+    async def _run(self, state: Any, config: RunnableConfig) -> Returned:
         run = config["configurable"][RUN]
         scope = Scope(run.journal.resolved(config), in_node(run, config))
         async with among_branches(scope):
             return await self._visit(scope, state, config)
 
-    async def _visit(self, scope: Scope, state: Any, config: RunnableConfig) -> Any:
+    async def _visit(self, scope: Scope, state: Any, config: RunnableConfig) -> Returned:
         try:
             given = self._agent_input(state)
         except AuthorError:
@@ -124,11 +137,19 @@ class AgentNode(DualRunnable):
             if self.guest or not any(entry.key.startswith(f"{scope.key}|") for entry in entries):
                 raise
             given = None  # the agent began before a deploy, and goes on with the input that it had
+        through = self._passed_through(state, given)
+        for problem in self._other_reducers(through):
+            raise AuthorError(problem)
         if self.guest:
             ending = await self.guest.run_as_step(scope, given, stop_raises=self.on_stop is None)
         else:
-            ending = await run_child(scope, self.agent, given)
-        result, command, trace = ending.result, ending.command, scope.records
+            ending = await run_child(scope, self._child, given)
+        trace = scope.records
+        if ending.command:
+            return Returned(Command(update=ending.command.update, goto=ending.command.goto), trace)
+        result = {key: value for key, value in ending.result.items() if key != WRITTEN}
+        if "attachments" not in result and (names := attachment_names(scope.run.journal, trace)):
+            result["attachments"] = await scope.run.journal.stored.read(names)
         done = result["stop_reason"] == "done"
         if not done and self.on_stop is None:
             said = f"{self.name!r} stopped with {result['stop_reason']!r}. {result['stop_detail']}"
@@ -137,17 +158,15 @@ class AgentNode(DualRunnable):
                 advice += f" {await leave_open(scope)}"
             await keep_unfinished(scope.run.journal, f"{scope.key}|stopped", trace)
             raise AgentStopped(said, {**result, "trace": trace}, advice) from ending.error
-        update = AgentUpdate(command.update or {} if command else self._state_update(result, state, given, done=done))
-        update.trace = trace
-        if command:
-            return Command(update=update, goto=command.goto)
+        gains = [each for name in through if name in result for each in self._gains(name, ending.result, given, config)]
+        update = dict(self._state_update({k: v for k, v in result.items() if k not in through}, state, done=done))
         if done:
-            return update
+            return Returned(update, trace, gains)
         await note_skipped(config, self.skipped_joins, f"{self.name!r} stopped with {result['stop_reason']!r}")
         number, item = internals.sent_to_task(config)
-        if number is None or not self.sends_item:
-            return Command(update=update, goto=str(self.on_stop))
-        return Command(update=update, goto=Send(str(self.on_stop), {STOPPED_ITEM: item_in(item)}))
+        is_sent = number is not None and self.sends_item
+        goto = Send(str(self.on_stop), {STOPPED_ITEM: item_in(item)}) if is_sent else str(self.on_stop)
+        return Stopped(Command(update=update, goto=goto), trace, gains)
 
     def _agent_input(self, state: Any) -> Any:
         inputs = self._inputs(state)
@@ -181,44 +200,85 @@ class AgentNode(DualRunnable):
         if callable(self.task):
             return self.task(state)
         try:
-            return str(self.task).format_map(fields_of(state))
+            return _Readable().vformat(str(self.task), (), fields_of(state))
         except (LookupError, AttributeError) as error:
             raise AuthorError(f"The task of {self.name!r} needs {error}, which no node before it has set.") from None
 
-    def _state_update(self, result: dict[str, Any], state: Any, given: Any, *, done: bool) -> Mapping[str, Any]:
+    def _passed_through(self, state: Any, given: Any) -> list[str]:
+        """Return the result's keys that went in from the state key that they come back to, where that has a reducer."""
+        found = []
+        for name, key in self._into_reducers().items():
+            if isinstance(self.inputs, Mapping):
+                found += [name] if self.inputs.get(name) == key else []
+            elif name in fields_of(given):
+                is_held = name in (key, "messages") or fields_of(given)[name] is fields_of(state).get(key)
+                found += [name] if is_held else []
+        return found
+
+    def _into_reducers(self) -> dict[str, str]:
+        into = self.into.items() if isinstance(self.into, Mapping) and self.inputs is not None else ()
+        return {name: key for name, key in into if has_reducer(self.channels.get(key))}
+
+    def _other_reducers(self, names: Iterable[str]) -> Iterator[str]:
+        """Describe each of these keys whose writes in the agent would mean something else to the state's reducer."""
+        for name in names:
+            key = self._into_reducers()[name]
+            if not is_conversation(key, self.channels[key]) and name not in self._reduced_alike():
+                yield (
+                    f"{key!r} goes into {self.name!r} and comes back, and its reducer would count what went in twice. "
+                    f"Give {name!r} the same reducer in the agent's state, or make into a function of the result."
+                )
+
+    def _reduced_alike(self) -> list[str]:
+        own = self.agent.channels
+        return [
+            name
+            for name, key in self._into_reducers().items()
+            if own.get(name) == self.channels[key] and not is_conversation(key, self.channels[key])
+        ]
+
+    def _state_update(self, result: dict[str, Any], state: Any, *, done: bool) -> Mapping[str, Any]:
         """Return the update that `into` asks for. A stopped agent has no result, but a dict gets its work so far."""
         if isinstance(self.into, Mapping):
-            kept = {name: key for name, key in self.into.items() if name in result}
-            kept = {name: key for name, key in kept.items() if done or not self._collects_answers(name, key)}
-            return {key: self._fitted(name, key, result, state, given) for name, key in kept.items()}
+            return {
+                key: self._answer_for(key, result[name], result, state) if name in _ANSWERS else result[name]
+                for name, key in self.into.items()
+                if name in result and (done or not self._collects_answers(name, key))
+            }
         if not done:
             return {}
         if callable(self.into):
             return self.into(result)
-        return {self.into: self._answer_for(self.into, answer_in(result), result, state)}
+        return {self.into: self._answer_for(self.into, answer_in(result, self.agent), result, state)}
 
     def _collects_answers(self, name: str, key: str) -> bool:
         """Whether the result's `name` would join other answers in a state key, where nothing could tell it apart."""
         channel = self.channels[key]
-        return name in ("answer", "output") and has_reducer(channel) and not is_conversation(key, channel)
+        return name in _ANSWERS and has_reducer(channel) and not is_conversation(key, channel)
 
-    def _fitted(self, name: str, key: str, result: dict[str, Any], state: Any, given: Any) -> Any:
-        if name in ("answer", "output"):
-            return self._answer_for(key, result[name], result, state)
-        held = fields_of(state).get(key)
-        went_in = name in fields_of(given) and (isinstance(held, list) or fields_of(given)[name] is held)
-        return without_given(self.channels[key], held, result[name]) if went_in else result[name]
+    def _gains(self, name: str, result: dict[str, Any], given: Any, config: RunnableConfig) -> list[tuple[str, Any]]:
+        """Return the writes that give a state key what it gained on its way through the agent."""
+        key, (read, _) = self._into_reducers()[name], internals.channel_access(config)
+        if is_conversation(key, self.channels[key]):
+            return [(key, _new_messages(fields_of(given)[name], read([key]).get(key) or [], result[name]))]
+        return [(key, value) for value in writes_to(name, result)]
 
     def _answer_for(self, key: str, answer: Any, result: dict[str, Any], state: Any) -> Any:
         """Fit an answer to a state key. A conversation gets an `AIMessage`, since text would be the user's words."""
-        channel = self.channels[key]
-        if not is_conversation(key, channel):
-            items = [] if answer is None else [answer]
-            return items if needs_a_list(channel, answer) else answer
-        if _is_messages(answer):
+        channel, hint = self.channels[key], output_type(self.agent, result)
+        is_missing = answer is None and (hint is None or result["stop_reason"] != "done")
+        if is_conversation(key, channel):
+            if _is_messages(answer):
+                return answer
+            reply = [] if is_missing else [as_reply(answer, result)]
+            return reply if has_reducer(channel) else [*(fields_of(state).get(key) or []), *reply]
+        if not joins_lists(channel, answer):
             return answer
-        reply = [] if answer is None else [as_reply(answer, result)]
-        return reply if has_reducer(channel) else [*(fields_of(state).get(key) or []), *reply]
+        declared = classes_in(channel.ValueType)
+        if answer is None:
+            return [None] if not is_missing and {NoneType, Any} & {*(declared[1:] or [Any])} else []
+        is_items = isinstance(answer, list | tuple) and (hint is None or _depth(classes_in(hint)) >= _depth(declared))
+        return list(answer) if is_items else [answer]
 
 
 def _is_messages(answer: object) -> bool:
@@ -248,9 +308,9 @@ def is_conversation(key: str, channel: Channel) -> bool:
     return any(issubclass(item, BaseMessage) for item in items) or (key == "messages" and not items)
 
 
-def needs_a_list(channel: Channel, answer: object) -> bool:
+def joins_lists(channel: Channel, answer: object) -> bool:
     """Whether the key's reducer joins lists, as `operator.add` does. One that appends an item takes it bare."""
-    if not isinstance(channel, BinaryOperatorAggregate) or isinstance(answer, list | tuple):
+    if not isinstance(channel, BinaryOperatorAggregate):
         return False
     if not _is_list(classes_in(channel.ValueType)):
         return False
@@ -267,28 +327,36 @@ def as_reply(answer: object, result: Mapping[str, Any]) -> AIMessage:
     return last if isinstance(last, AIMessage) and not last.tool_calls and last.text == text else AIMessage(text)
 
 
-def without_given(channel: Channel, given: Any, returned: Any) -> Any:
-    """Return only what a value gained in the agent, if the key's reducer would add the given part a second time."""
-    if not isinstance(channel, BinaryOperatorAggregate):
-        return returned
-    if isinstance(given, list) and isinstance(returned, list) and _is_same(given, returned[: len(given)]):
-        kept, growth = returned[: len(given)], returned[len(given) :]
-        adds = channel.operator(copy.copy(kept), copy.copy(returned)) == kept + returned
-        return growth if adds else returned
-    if type(given) in (int, float) and type(returned) in (int, float):
-        adds = channel.operator(given, given) == given + given  # `max` and the like leave it as it is
-        return returned - given if adds and channel.operator(given, returned) == given + returned else returned
-    if isinstance(given, str) and isinstance(returned, str) and channel.operator(given, returned) == given + returned:
-        return returned.removeprefix(given)
-    return returned
+def _new_messages(given: Any, held: Any, returned: Any) -> list[BaseMessage]:
+    """Return an agent's conversation without the messages that it was `given` from those that the state has `held`."""
+
+    def gist(message: BaseMessage) -> tuple[str, ...]:  # not its id, which the state's copy may lack
+        return message.type, message.text, *(str(call["id"]) for call in getattr(message, "tool_calls", ()))
+
+    def counted(messages: Any) -> Counter[tuple[str, ...]]:
+        return Counter(map(gist, convert_to_messages(messages if isinstance(messages, list | tuple) else [messages])))
+
+    old, new = counted(given) & counted(held), []
+    for message in convert_to_messages(returned):
+        old[gist(message)] -= 1
+        new += [message] if old[gist(message)] < 0 else []
+    return new
+
+
+class _Readable(string.Formatter):
+    """Fills in a task's template. Lists, dicts and models are shown as JSON, and anything else as `format` shows it."""
+
+    def format_field(self, value: Any, format_spec: str) -> Any:
+        is_data = isinstance(value, list | tuple | Mapping) or dataclasses.is_dataclass(value)
+        if not format_spec and (is_data or (isinstance(value, BaseModel) and type(value).__str__ is BaseModel.__str__)):
+            return as_text(plain(value))
+        return format(value, format_spec)
+
+
+def _depth(classes: list[type]) -> int:
+    """Return how many lists deep a type is: 2 for `list[list[str]]`."""
+    return len(list(itertools.takewhile(lambda each: each is tuple or _is_list([each]), classes)))
 
 
 def _is_list(classes: list[type]) -> bool:
-    return bool(classes) and issubclass(list, classes[0]) and classes[0] is not object
-
-
-def _is_same(given: list[Any], returned: list[Any]) -> bool:
-    """Whether two lists are equal, allowing that an agent turns text and tuples into messages with ids."""
-    if returned and all(isinstance(item, BaseMessage) for item in returned):
-        return [(m.type, m.content) for m in convert_to_messages(given)] == [(m.type, m.content) for m in returned]
-    return given == returned
+    return bool(classes) and classes[0] in (list, Sequence, MutableSequence, Collection, Iterable)

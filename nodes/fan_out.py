@@ -47,6 +47,9 @@ class _DefaultBudget(DualRunnable):
     pool: Budget
     has_budget: bool
 
+    def __post_init__(self) -> None:
+        self.__qualname__ = getattr(self.inner, "__qualname__", "")  # LangGraph tells nodes apart by this in a cache
+
     async def _run(self, input: Any, config: RunnableConfig) -> Any:
         run: Run = config["configurable"][RUN]
         config = internals.patched(config, {RUN: replace(run, meter=self._meter(run, config))})

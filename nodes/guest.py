@@ -19,9 +19,10 @@ from wayline.engine.calls.request import CallTool, ToolCall, log_call
 from wayline.engine.model.setup import Setup
 from wayline.engine.model.usage import watched
 from wayline.engine.run import internals
-from wayline.engine.run.child import Ending, answer_in, capped, run_child
-from wayline.engine.run.entries import Result, Traced
+from wayline.engine.run.child import Ending, answer_in, below_node, capped, run_child
+from wayline.engine.run.entries import Reentered, Result, Traced
 from wayline.engine.run.meter import OutOfBudget
+from wayline.engine.run.own_writes import WRITTEN
 from wayline.engine.run.scope import Scope, chain
 from wayline.engine.run.sync_async import TimeUp
 from wayline.engine.run.withheld import error_text
@@ -88,7 +89,7 @@ class Guest(Adapter):
         If a `Workflow` runs out of budget and the node's `stop_raises`, the call is left unfinished, as at a pause.
         """
         name, journal = str(self.name), scope.run.journal
-        scope = scope.but(path=(*scope.run.path, name))
+        scope = below_node(scope)
         if not self.is_opaque:
             return await self.run(_with_own_ledger(scope), given)
         tool = Tool(name, "", Arguments({}), getattr(self.graph, POLICY, None) or ToolPolicy(), self)
@@ -103,6 +104,9 @@ class Guest(Adapter):
             return replace(ending.as_tool_result(name, may_have_acted=tool.may_write), command=None)
 
         call = ToolCall(name, name, _ledger_args(given), Toolbox({name: tool}))
+        ended = journal.ending(scope.key) if internals.attempt_of(scope.config) > 1 else None
+        if ended and ended.observation.status == "failed" and not tool.may_write:
+            await journal.append(Reentered(key=scope.key))  # so that a `retry_policy` runs it again
         try:
             observation = await journaled(chain(judge_repeat, _logged, enter_in_ledger, end=run_graph), scope, call)
         except _Unfinished as left:
@@ -148,8 +152,6 @@ class Guest(Adapter):
         own, trace = Scope(internals.sharing_listener(scope.config), scope.run), list[Record]()
         try:
             async with watched(own, "executor", call_errors.append) as inside:
-                if scope.run.meter.pools and getattr(self.graph, "budget", None):
-                    inside = inside.but(path=scope.run.path[:-1])  # a workflow in a workflow adds its own name
                 seconds = scope.run.meter.seconds_left(timeout) if self.is_opaque else None  # our agents watch the time
                 return await run_child(replace(inside, records=trace), self.tool or self.graph, given, seconds)
         finally:
@@ -232,7 +234,7 @@ def _as_result(returned: Any) -> dict[str, Any]:
         if _LIMIT_REACHED.match(last.text):
             return {**result, **Ending.stopped("budget", last.text).result}
         return {**result, "answer": str(last.text)}
-    rest = {key: value for key, value in returned.items() if key not in (*ACCOUNTS, "messages", "task")}
+    rest = {key: value for key, value in returned.items() if key not in (*ACCOUNTS, WRITTEN, "messages", "task")}
     is_mid_turn = last is not None and last.type == "ai"
     return {**result, "answer": rest if rest and not is_mid_turn else None}
 

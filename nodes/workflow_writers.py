@@ -23,6 +23,7 @@ from wayline.engine.run.entries import WeakModel
 from wayline.engine.run.live_state import fields_of, has_reducer
 from wayline.engine.run.scope import RUN, Run
 from wayline.engine.run.sync_async import DualRunnable, either
+from wayline.nodes.agent_node import Stopped
 from wayline.nodes.fan_out import item_in
 from wayline.nodes.inspection import Builder, edges_of, joined_edges
 from wayline.nodes.joins import EmptyListWatcher, note_empty_list, note_skipped
@@ -31,13 +32,14 @@ from wayline.nodes.workflow_node import Returned
 from wayline.state.budget import Usage
 from wayline.state.errors import AuthorError
 from wayline.state.previews import CHANGES_ROOM, INPUT_ROOM, preview
-from wayline.state.schema import ACCOUNTS
+from wayline.state.schema import ACCOUNTS, AgentResult
 from wayline.state.trace import Record, Visit
 from wayline.state.values import choices
 
 Writes = Sequence[tuple[str, Any]]
 _UNCACHED = "__wayline_uncached__"
-"""Written by a cached node after a weak model has had a say. In another run, its update would make no write ask."""
+"""Keeps a node's update out of the cache: a stopped agent's, or one that a weak model has had a say in. In another
+run, that would make no write ask."""
 
 
 def checked_branches(flow: Builder) -> Any:
@@ -112,23 +114,21 @@ class _VisitRecorder(DualRunnable):
         if isinstance(returned.value, Command) and returned.value.goto == []:
             await note_empty_list(config, self.flow, self.node, self.flow.nodes[self.node].ends or ())
         self._write_for_tools(returned.writes, updates, config)
-        records: list[Record] = [self._visit(run, config, updates), *returned.records]
+        records: list[Record] = [self._visit(run, config, [dict(returned.writes), *updates]), *returned.records]
+        records += [record for update in updates if isinstance(update, AgentUpdate) for record in update.trace]
         for update in updates:
             self._check_keys(update)
-            if isinstance(update, AgentUpdate):
-                records += update.trace
         written = {"usage": run.meter.usage, "trace": records, "ledger": run.journal.all_writes()}
         internals.write_channels(config, {key: written[key] for key in self.accounts})
-        if self.is_cached and run.journal.get(WeakModel):
+        if self.is_cached and (isinstance(returned, Stopped) or run.journal.get(WeakModel)):
             internals.write_channels(config, {_UNCACHED: True})
         return returned.value
 
     def _without_accounts(self, returned: Returned, run: Run) -> Returned:
         """Return an inner graph's result as an update of the state. The run has its usage and writes already."""
-        result, ours = returned.value, parent_keys.added_keys(ACCOUNTS)
-        if "stop_reason" in result and "plan" in result:
-            judged = result.get("passed") is not None
-            ours = parent_keys.agent_keys(None if result.get("output") is None else Any, is_judged=judged)
+        result = returned.value
+        is_agents = result.keys() >= AgentResult.__annotations__.keys()
+        ours = parent_keys.agent_keys(None, is_judged=False) if is_agents else parent_keys.added_keys(ACCOUNTS)
         keys = {key: channel for key, channel in self.flow.channels.items() if key not in self.accounts}
         update = {key: value for key, value in parent_keys.shared(result, ours, keys).items() if key in keys}
         inner = [record for record in result["trace"] if len(record.path) > len(run.path)]  # if it was of this run

@@ -2,22 +2,26 @@
 
 import asyncio
 import operator
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import date, timedelta
+from decimal import Decimal
+from functools import reduce
 from typing import Annotated, Any, Literal, TypedDict
 
 import pytest
-from langchain_core.messages import AnyMessage, BaseMessage
+from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, convert_to_messages
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END, START, MessagesState, StateGraph, add_messages
-from langgraph.types import Command
+from langgraph.types import Command, Overwrite, interrupt
 from pydantic import AliasChoices, AliasPath, BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 from tests.kit import THREAD, Shop, records
-from wayline import Plan, Workflow, build_agent, build_team
-from wayline.state.budget import Usage
-from wayline.state.writes import Write
+from wayline import Plan, ToolPolicy, Workflow, build_agent, build_team
+from wayline.errors import AuthorError
+from wayline.events import Usage, Write
 from wayline.testing import ScriptedModel, call
 
 
@@ -69,6 +73,110 @@ def test_a_key_that_goes_in_and_comes_back_is_not_added_to_itself(run):
     flow = flow_of(Cart, [call("put"), "Done."], agent, task="Add jam", inputs=keys, into=keys)
     result = run(flow, {"items": ["tea"], "cost": 2, "dearest": 2}, THREAD)
     assert [result[key] for key in keys] == [["tea", "jam"], 5, 3]
+
+
+def merged(old, new):
+    return {key: old.get(key, 0) + new.get(key, 0) for key in old | new}
+
+
+def through(hint, writes, kind=StateGraph, names=("one",), child_hint=None, pauses=False):
+    """Build a workflow whose key `due` goes through child graphs side by side, in which each write has a node."""
+    inner = kind(TypedDict("Inner", {"due": child_hint or hint})).add_edge(START, "0")
+    for number, write in enumerate(writes):
+
+        def add(state, write=write, number=number):
+            if pauses and number == len(writes) - 1:
+                interrupt("Go on?")
+            return {"due": write}
+
+        inner.add_node(str(number), add).add_edge(str(number), str(number + 1) if number + 1 < len(writes) else END)
+    flow = Workflow(TypedDict("Bill", {"due": hint}))
+    for name in names:
+        flow.add_agent(name, ToolPolicy(read_only=True)(inner.compile()), inputs={"due": "due"}, into={"due": "due"})
+        flow.add_edge(START, name).add_edge(name, END)
+    return flow.compile(InMemorySaver())
+
+
+@pytest.mark.parametrize("kind", [StateGraph, Workflow])
+@pytest.mark.parametrize("names", [["one"], ["one", "two"]])
+@pytest.mark.parametrize(
+    ("kind_of_value", "reducer", "given", "writes"),
+    [
+        (Decimal, operator.add, Decimal(100), [Decimal(5), Decimal("0.5")]),
+        (float, operator.add, 0.1, [0.2, 0.7]),
+        (timedelta, operator.add, timedelta(1), [timedelta(2), timedelta(3)]),
+        (Counter, operator.add, Counter(a=1), [Counter(a=2), Counter(b=1)]),
+        (dict, merged, {"a": 1}, [{"a": 2}, {"b": 1}]),
+        (list, lambda old, new: new + old, ["a"], [["b"], ["a"]]),
+        (list, lambda old, new: (old + new)[-3:], ["a", "b"], [["c"], ["d"]]),
+        (str, operator.add, "a", ["a", "b"]),
+        (int, operator.xor, 5, [1, 8]),
+    ],
+)
+def test_a_key_that_comes_back_gets_the_childs_own_writes(run, kind, names, kind_of_value, reducer, given, writes):
+    graph = through(Annotated[kind_of_value, reducer], writes, kind=kind, names=names, pauses=True)
+    asked = run(graph, {"due": given}, THREAD)["__interrupt__"]
+    result = run(graph, Command(resume={question.id: True for question in asked}), THREAD)
+    assert (result["due"], result["ledger"]) == (reduce(reducer, writes * len(names), given), [])
+
+
+def test_a_child_that_overwrites_a_key_overwrites_it_in_the_workflow(run):
+    graph = through(Annotated[int, operator.add], [1, Overwrite(7), 2])
+    assert run(graph, {"due": 100}, THREAD)["due"] == 9
+
+
+def test_a_child_that_began_before_its_writes_were_kept_gives_its_value(monkeypatch):
+    with monkeypatch.context() as released:
+        released.setattr("wayline.nodes.agent_node.keeping_writes", lambda graph, keys: graph)
+        old = through(Annotated[int, operator.add], [1, 2], pauses=True)
+    old.invoke({"due": 100}, THREAD)
+    new = through(Annotated[int, operator.add], [1, 2], pauses=True).copy({"checkpointer": old.checkpointer})
+    assert new.invoke(Command(resume=True), THREAD)["due"] == 103
+
+
+def test_a_key_that_comes_back_needs_the_same_reducer_in_the_child():
+    with pytest.raises(AuthorError, match="Give 'due' the same reducer"):
+        through(Annotated[Decimal, operator.add], [Decimal(105)], child_hint=Decimal)
+    agent = {"state_schema": TypedDict("Own", {"due": int})}
+    graph = flow_of(
+        TypedDict("Bill", {"due": Annotated[int, operator.add]}),
+        [],
+        agent,
+        task="Bill",
+        inputs=dict,
+        into={"due": "due"},
+    )
+    with pytest.raises(AuthorError, match="would count what went in twice"):
+        graph.invoke({"due": 1}, THREAD)
+
+
+def test_a_conversation_that_comes_back_gets_only_its_new_messages(run):
+    def recent(state):
+        return {"messages": [*state["messages"][-1:], "Briefly"]}
+
+    class Chat(TypedDict):
+        messages: Annotated[list[AnyMessage], operator.add]
+
+    graph = flow_of(Chat, ["Yes."], inputs=recent, into={"messages": "messages"})
+    messages = run(graph, {"messages": ["One?", AIMessage("Yes."), "Two?"]}, THREAD)["messages"]
+    assert [each.text for each in convert_to_messages(messages)] == ["One?", "Yes.", "Two?", "Briefly", "Yes."]
+
+
+def test_a_task_shows_typed_values_as_json():
+    class Seen(BaseModel):
+        city: str
+        on: date
+
+    class Trips(TypedDict):
+        seen: list[Seen]
+        due: Decimal
+        reply: str
+
+    seen = Seen(city="Oslo", on=date(2024, 5, 1))
+    task = "{seen} {seen[0].on} {due} {due:.1f}"
+    graph = flow_of(Trips, [lambda messages: messages[-1].text], task=task, into="reply")
+    said = graph.invoke({"seen": [seen], "due": Decimal("2.50")}, THREAD)["reply"]
+    assert said == '[{"city": "Oslo", "on": "2024-05-01"}] 2024-05-01 2.50 2.5'
 
 
 def test_a_dataclass_with_slots_is_a_state_and_an_update(run):

@@ -8,6 +8,7 @@ from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from wayline.engine.run.child import branch_label
 from wayline.engine.tools.results import READER
 from wayline.state.literals import parse_module
 from wayline.state.plan import Plan
@@ -126,6 +127,7 @@ def past_run(result: Mapping[str, Any]) -> PastRun:
         elif isinstance(record, Finished) and not record.path:
             tools = record.tools
     subagents = {(*call.path, call.tool) for call in seen}  # what they did inside is theirs to do again
+    subagents |= {(*call.path, branch_label(call.tool, call.id)) for call in seen}
     own = [o for o in seen if not any(o.path[:n] in subagents for n in range(1, len(o.path) + 1))]
     calls, failures = dict[str, PastCall](), list[PastCall]()
     for number, made in enumerate(own):

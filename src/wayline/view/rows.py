@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from wayline.engine.run.child import branch_label, without_branch
 from wayline.state import trace
 from wayline.state.budget import Usage
 from wayline.state.calls import BY_MIDDLEWARE
@@ -97,6 +98,9 @@ class _Tree:
         """The calls that have not ended, by path and id."""
         self._drawn_in: dict[_Path, int] = {}
         """The figure of the latest plan at each path."""
+        self._paths = {record.path[:n] for record in records for n in range(1, len(record.path) + 1)}
+        self._in_visit: dict[_Path, list[_Path]] = {}
+        """By a node's path, those of its `Send` branches whose records go into the row of its latest visit."""
         plans = [record for record in records if isinstance(record, trace.Planned)]
         order = {path: number for number, path in enumerate(dict.fromkeys(plan.path for plan in plans))}
         self._figures = {id(plan): n for n, plan in enumerate(sorted(plans, key=lambda plan: order[plan.path]), 1)}
@@ -107,6 +111,8 @@ class _Tree:
         match record:
             case trace.Visit():
                 self._forget(own := (*record.path, record.node.partition(".")[0]))  # what follows a dot names a hook
+                for branch in self._in_visit.pop(own, ()):
+                    self._forget(branch)
                 if not record.path:
                     self._holders[()] = self._holders[own] = _node(record)
                     self.top.append(self._holders[()])
@@ -121,6 +127,9 @@ class _Tree:
 
     def _holder(self, path: _Path, at: float) -> Row:
         """Return the row for the records at a path: the visit, call or step that led there, or else a new row."""
+        if path not in self._holders and (visit := self._holders.get(_of_node(path))) and visit.kind == "node":
+            self._holders[path] = visit
+            self._in_visit.setdefault(_of_node(path), []).append(path)
         if path not in self._holders:
             self._holders[path] = Row("node", path[-1], at, at)
             # While a workflow runs, its agents' records come before their visits.
@@ -153,13 +162,18 @@ class _Tree:
         if (row := self._calls.get(key)) is None:
             row = self._calls[key] = Row("call", "", call.at, call.at, "running", record=call, name=call.tool)
             holder.inside.append(row)
-            self._holders[(*call.path, call.tool)] = row  # for a subagent's records
+            self._holders[self._below(call)] = row
             if line := getattr(call, "line", None):
                 row.figure, row.key, row.line = holder.figure, f"line:{line}", line
         row.label, row.sections["Arguments"] = call_text(call.tool, call.args), value_text(call.args)
         if isinstance(call, trace.Observation):
             _end_call(self._calls.pop(key), call)
-            self._forget((*call.path, call.tool))
+            self._forget(self._below(call))
+
+    def _below(self, call: trace.Call | trace.Observation) -> _Path:
+        """Return the path of the records of a call's subagent."""
+        named, branch = (*call.path, call.tool), (*call.path, branch_label(call.tool, call.id))
+        return branch if branch in self._paths else named
 
     def _add_note(self, record: trace.Record, heading: str, text: str) -> None:
         """Add a record that is only words. An agent's start and end also tell of the row that holds them."""
@@ -178,6 +192,10 @@ class _Tree:
                 holder.status = status
             if isinstance(record, trace.Finished):
                 self._forget(record.path)
+
+
+def _of_node(path: _Path) -> _Path:
+    return (*path[:-1], without_branch(path[-1]))
 
 
 def _node(visit: trace.Visit) -> Row:

@@ -10,6 +10,7 @@ from typing import Any
 
 from langgraph.graph import END, START
 
+from wayline.engine.run.child import without_branch
 from wayline.state import trace
 from wayline.state.budget import Usage
 from wayline.state.plan import Plan
@@ -110,7 +111,7 @@ class RunView:
     def path(self) -> Diagram:
         """Draw the nodes that ran and the edges that were taken, with how often."""
         outline = self._outline or (_OLD_OUTLINE if self.strategy else {"nodes": {}, "edges": []})
-        agents, shapes = {record.path[0] for record in self.records if record.path}, {}
+        agents, shapes = {without_branch(record.path[0]) for record in self.records if record.path}, {}
         for name, count in Counter(visit.node for visit in self._visits).items():
             kind, _ = outline["nodes"].get(name, ("agent" if name in agents else "fixed", ""))
             shape = node_shape(name, kind, f" ×{count}") if self.strategy else Shape(f"{name} ×{count}", kind)

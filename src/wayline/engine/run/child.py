@@ -4,6 +4,7 @@ Subagents, agent steps, repairs, a team's members, a workflow's agents and guest
 child finds the run in its config, as does an agent that a node or a tool invokes by itself, and joins it in `start.py`.
 """
 
+import threading
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,8 +15,8 @@ from langgraph.errors import GraphBubbleUp, ParentCommand
 from langgraph.types import Command
 
 from wayline.engine.run import internals
-from wayline.engine.run.entries import Attachment
-from wayline.engine.run.journal import Journal
+from wayline.engine.run.entries import Attachment, Result
+from wayline.engine.run.journal import FORMAT, Journal
 from wayline.engine.run.live_state import update_of
 from wayline.engine.run.meter import OutOfBudget
 from wayline.engine.run.scope import Scope, StopSignal
@@ -25,7 +26,11 @@ from wayline.state.calls import ToolResult
 from wayline.state.errors import AgentStopped, Failure
 from wayline.state.media import names_in, naming
 from wayline.state.trace import CallStatus, Observation, Record
-from wayline.state.values import as_text
+from wayline.state.values import as_text, digest
+
+_NAMED = "__wayline_named"
+"""The config key of the task whose node's name is in the run's path."""
+_lock = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,8 @@ class Ending:
     command: Command[Any] | None = None
     """What it sent to the graph around it, instead of a result."""
     error: Exception | None = None
+    graph: object = None
+    """The graph that returned the result."""
 
     @classmethod
     def stopped(cls, reason: str, detail: str, error: Exception | None = None) -> Self:
@@ -48,7 +55,7 @@ class Ending:
         if self.command:
             return ToolResult("done", "Done.", command=self.command)
         if self.result["stop_reason"] == "done":
-            return ToolResult("done", answer_in(self.result))
+            return ToolResult("done", answer_in(self.result, self.graph))
         problem = f"{name} stopped short. {self.result['stop_detail']}{note}"
         if may_have_acted:
             problem += " What it did before that may have taken effect."
@@ -77,7 +84,53 @@ async def run_child(scope: Scope, graph: Runnable[Any, Any], given: Any, seconds
             stop.set()
         raise
     scope.records.extend(_records(returned))
-    return Ending(returned)
+    return Ending(returned, graph=graph)
+
+
+def branch_label(name: str, which: object) -> str:
+    """Return the part of a path for one of several branches of a node or a subagent."""
+    return f"{name}[{which}]"
+
+
+def without_branch(label: str) -> str:
+    """Return the name of the node or the subagent in a part of a path."""
+    return label.rpartition("[")[0] if label.endswith("]") and "[" in label[1:] else label
+
+
+def below_node(scope: Scope) -> Scope:
+    """Return the scope for the work of a workflow's node, whose path ends with its name: `check[2]` under a `Send`.
+
+    The name is added once, so an agent that the node goes on to invoke has the same path.
+    """
+    about, task = scope.config["metadata"], internals.task_namespace(scope.config)
+    if scope.config["configurable"].get(_NAMED) == task:
+        return scope
+    name = about["langgraph_node"]
+    if internals.is_sent(scope.config) and _tells_branches_apart(scope.run.journal):
+        name = branch_label(name, about["langgraph_path"][1])
+    return replace(scope, config=internals.patched(scope.config, {_NAMED: task})).but(path=(*scope.run.path, name))
+
+
+async def subagent_label(scope: Scope, tool: str, call_id: str) -> str:
+    """Return what a call adds to its subagent's path. That is the tool's name, for one call of it in each node's visit.
+
+    Others may run beside that one, so they add their id too. The journal has which came first, for a resume.
+    """
+    journal = scope.run.journal
+    if not _tells_branches_apart(journal):
+        return tool
+    key = f"{scope.run.live.node}|first:{digest(scope.run.path, tool)[:16]}"
+    with _lock:
+        if is_first := (entry := journal.get(Result, key)) is None:
+            journal.add(entry := Result(key=key, value=call_id))
+    if is_first:
+        await journal.store(entry)
+    return tool if entry.value == call_id else branch_label(tool, call_id)
+
+
+def _tells_branches_apart(journal: Journal) -> bool:
+    """Whether paths do so in this run. One of an older format keeps the paths that its agents' records have."""
+    return journal.header is None or journal.header.format >= FORMAT
 
 
 def capped(scope: Scope, graph: object) -> Scope:
@@ -92,15 +145,25 @@ async def run_agent(scope: Scope, agent: Runnable[Any, Any], task: str, *, is_st
     """Give one of Wayline's agents a task, in a conversation of its own.
 
     It is shown the user's images and files. A step, unlike a subagent, also follows the caller's system messages.
+    A subagent works on the caller's values of the state keys that both have.
     """
     given = scope.run.given
     asked = {"task": naming(task, given.names), "messages": list(given.system) if is_step else []}
+    if not is_step and scope.run.state:
+        scope.run.state.lend_to(scope.key)
     return await run_child(capped(scope, agent), agent, asked)
 
 
-def answer_in(result: Mapping[str, Any]) -> Any:
-    """Return an agent's typed output, or else its answer."""
-    return result["answer"] if result.get("output") is None else result["output"]
+def answer_in(result: Mapping[str, Any], graph: object = None) -> Any:
+    """Return an agent's typed output, or else its answer. An output of None counts if the `graph` has a type for it."""
+    has_output = result.get("output") is not None or output_type(graph, result) is not None
+    return result["output"] if has_output else result["answer"]
+
+
+def output_type(graph: Any, result: Mapping[str, Any]) -> Any:
+    """Return the `output` type of the agent that gave a result, which in a team is the holder. None if it has none."""
+    agent = graph.agents[result["holder"]] if getattr(graph, "is_team", False) and "holder" in result else graph
+    return getattr(getattr(agent, "setup", None), "output", None)
 
 
 def attachment_names(journal: Journal, trace: Iterable[object] | None = None) -> list[str]:

@@ -52,9 +52,19 @@ class LiveState:
     def __init__(
         self, began: Mapping[str, Any], extension: Extension, journal: Journal, node: str, outer: LiveState | None
     ) -> None:
-        self.began = began
+        is_subagent = outer is not None and node.startswith(tuple(outer._borrowers))  # noqa: SLF001
+        callers = set(outer.added_keys()) & extension.public if outer and is_subagent else set()
+        self.began = {key: value for key, value in began.items() if key not in callers} if callers else began
         """The state as the node was given it."""
-        self._extension, self._journal, self._node, self._outer = extension, journal, node, outer
+        self.node = node
+        """The node's place."""
+        self._extension, self._journal, self._outer = extension, journal, outer
+        self._channels = {key: channel for key, channel in extension.channels.items() if key not in callers}
+        self._borrowers: list[str] = []
+        self._set_by: list[tuple[str, str]] = []
+        """Each key that has been updated, with the place that did so, in order."""
+        self._read_at: dict[str, int] = {}
+        """For each call that was given the state, the length of `_set_by` then."""
         self._lock = threading.Lock()
         self._counts: Counter[str] = Counter()
         self._updates = {each.name: each.update for each in journal.entries(StateChange, node)}
@@ -62,21 +72,34 @@ class LiveState:
 
     def values(self) -> dict[str, Any]:
         """Return the state now. While calls run, `messages` ends with their reply, as under `create_agent`."""
-        values = {**self._added(), **self._now}
+        values = {**self.added(), **self._now}
         if isinstance(pending := values.get("pending"), AIMessage) and pending.tool_calls:
             values["messages"] = [*values["messages"], pending]
         return values
 
-    def _added(self) -> dict[str, Any]:
+    def values_for(self, place: str) -> dict[str, Any]:
+        """Return the state for a tool's call, and note when it saw it, since its update may be made from that."""
+        if self._outer:
+            self._outer.values_for(place)
+        with self._lock:
+            self._read_at[place] = len(self._set_by)
+            return self.values()
+
+    def lend_to(self, place: str) -> None:
+        """Have the subagent at a place read and update this state, for the keys that it declares too."""
+        self._borrowers.append(f"{place}|")
+
+    def added(self) -> dict[str, Any]:
+        """Return the values of the added keys."""
         own = {key: self._now[key] for key in self._extension.hints if key in self._now}
-        return {**self._outer._added(), **own} if self._outer else own  # noqa: SLF001
+        return {**self._outer.added(), **own} if self._outer else own
 
     def added_keys(self) -> list[str]:
         return [*self._extension.channels, *(self._outer.added_keys() if self._outer else [])]
 
     def value_after(self, key: str, writes: list[Any]) -> Any:
         """Return what one of the added keys would hold after these writes, without keeping them."""
-        if key not in self._extension.channels and self._outer:
+        if key not in self._channels and self._outer:
             return self._outer.value_after(key, writes)
         values = self._now
         for value in writes:
@@ -90,11 +113,11 @@ class LiveState:
                 f"{author} updates {key!r}, which is not a key that was added to the state. Add it with state_schema=. "
                 f"{choices(key, ['messages', *self.added_keys()])}"
             )
-        own = {key: value for key, value in update.items() if key == "messages" or key in self._extension.channels}
+        own = {key: value for key, value in update.items() if key == "messages" or key in self._channels}
         if "messages" in own:
             own["messages"] = as_messages(own["messages"])
         if own:
-            await self._keep(place, own)
+            await self._keep(place, own, author)
         if self._outer and (others := {key: value for key, value in update.items() if key not in own}):
             await self._outer.update(place, others, author)
 
@@ -105,16 +128,29 @@ class LiveState:
         else:
             await self._keep(place, {_TO_PARENT: {"goto": command.goto, "update": command.update}})
 
-    async def _keep(self, place: str, update: dict[str, Any]) -> None:
+    async def _keep(self, place: str, update: dict[str, Any], author: str = "") -> None:
         channels = self._extension.channels
         stored = {key: value for key, value in update.items() if not isinstance(channels.get(key), UntrackedValue)}
         with self._lock:  # so that the journal has the updates in the order in which they were applied
+            self._check_nothing_is_lost(place, update, author)
+            self._set_by += [(key, place) for key in update]
             self._counts[place] += 1
             name = f"{place}:{self._counts[place]}"
             is_again, self._updates[name] = name in self._updates, update
             self._now = self._replayed() if is_again else self._applied(self._now, update)
-            self._journal.add(entry := StateChange(key=self._node, name=name, update=stored))
+            self._journal.add(entry := StateChange(key=self.node, name=name, update=stored))
         await self._journal.store(entry)
+
+    def _check_nothing_is_lost(self, place: str, update: Mapping[str, Any], author: str) -> None:
+        """Refuse to replace a value that another call has set since this one was given the state."""
+        for key, other in self._set_by[self._read_at.get(place, len(self._set_by)) :]:
+            if key in update and type(self._channels.get(key)) is LastValue and not other.startswith(place):
+                if isinstance(update[key], str) and update[key] == self._now.get(key):
+                    continue
+                raise BadUpdate(
+                    f"{author} sets {key!r}, which another call has set while it ran, so one value would be lost. "
+                    f"Give {key!r} a reducer, as in Annotated[list, operator.add], or run the calls one at a time."
+                )
 
     def _replayed(self) -> Mapping[str, Any]:
         values = self.began
@@ -221,6 +257,11 @@ class Extension:
     @functools.cached_property
     def inputs(self) -> dict[str, Any]:
         return self._shown_in("input")
+
+    @functools.cached_property
+    def public(self) -> set[str]:
+        """The keys that are in both the input and the result. The others are middleware's own, such as its counters."""
+        return self.inputs.keys() & self._shown_in("output").keys()
 
     def schemas(self) -> tuple[type[Any], type[Any], type[Any]]:
         """Return the types of the state, the input and the result."""

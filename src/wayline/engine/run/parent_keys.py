@@ -25,7 +25,7 @@ def added_keys(accounts: Iterable[str]) -> dict[str, Any]:
 
 
 def agent_keys(output: Any, *, is_judged: bool) -> dict[str, Any]:
-    """Return the types of the keys that Wayline names in an agent. It is None for a key that this agent never fills."""
+    """Return the types of the keys that Wayline names in an agent. None stands for one that it is not built to fill."""
     return {**_BY_CLASS, **_TEXTS, "attachments": dict, "output": output, "passed": bool if is_judged else None}
 
 
@@ -33,11 +33,12 @@ def shared(values: Mapping[str, Any], ours: Mapping[str, Any], parent: Mapping[s
     """Return the values without those of `ours` that the `parent`, given by its channels, uses for something else."""
 
     def is_shared(key: str) -> bool:
-        declared, own = classes_in(_type_of(parent.get(key))), classes_in(ours[key])
+        kind = ours[key] or (None if values[key] is None else type(values[key]))
+        declared, own = classes_in(_type_of(parent.get(key))), classes_in(kind)
         if key in _BY_CLASS:
             return any(issubclass(each, own[0]) for each in declared)
         if not own or not declared or declared[0] is Any:  # a `Literal` names no class
-            return ours[key] is not None
+            return kind is not None
         return any(_may_hold(each, own[0]) for each in declared)
 
     return {key: value for key, value in values.items() if key not in ours or is_shared(key)}

@@ -33,14 +33,14 @@ from wayline.engine.run import (
     unknown_writes,
     updating,
 )
-from wayline.engine.run.child import attachment_names
+from wayline.engine.run.child import attachment_names, below_node
 from wayline.engine.run.entries import Question, Restarted
 from wayline.engine.run.graph_shape import GraphShape
 from wayline.engine.run.journal import Journal
 from wayline.engine.run.live_state import fields_of
 from wayline.engine.run.meter import Meter
 from wayline.engine.run.replies import keep_replies
-from wayline.engine.run.scope import RUN, RUN_NUMBER, SERVED, EventSink, Run, StopSignal
+from wayline.engine.run.scope import RUN, RUN_NUMBER, SERVED, EventSink, Run, Scope, StopSignal
 from wayline.engine.run.snapshots import RunnableGraph
 from wayline.engine.run.sync_async import either, sleep
 from wayline.state.budget import Usage
@@ -192,7 +192,7 @@ class Invocation:
         run = replace(run, stop=self._stop)
         if self.graph.budget is None:
             return run
-        path = (*run.path, self._full["metadata"]["langgraph_node"]) if run.meter.pools else run.path
+        path = below_node(Scope(self._full, run)).run.path if run.meter.pools else run.path
         run.events.listener = run.events.listener or internals.listener(self._full)
         meter = self._meter(run.journal, run.meter)
         owner = meter.key if run.meter.pools and run.is_top_level and not self.graph.is_member else run.owner

@@ -1,0 +1,38 @@
+"""State keys that several agents, or several calls side by side, work on."""
+
+import operator
+from typing import Annotated, TypedDict
+
+import pytest
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.prebuilt import ToolRuntime
+from langgraph.types import Command
+
+from tests.kit import THREAD
+from wayline import build_agent
+from wayline.testing import ScriptedModel, call
+
+
+class Basket(TypedDict):
+    goods: Annotated[list[str], operator.add]
+    buyer: str
+
+
+@pytest.mark.parametrize("pauses", [False, True])
+def test_a_subagent_with_its_callers_schema_works_on_the_callers_values(run, pauses):
+    seen = []
+
+    def buy(item: str, runtime: ToolRuntime) -> Command:
+        """Buy an item."""
+        seen.append((runtime.state["goods"], runtime.state["buyer"]))
+        return Command(update={"goods": [item], "buyer": item})
+
+    script = [call("buy", item="jam"), call("buy", item="oil"), "Added."]
+    shopper = build_agent(ScriptedModel(script), [buy], name="shopper", description="Shops.", state_schema=Basket)
+    options = {"state_schema": Basket, "approve": ["buy"] * pauses, "checkpointer": InMemorySaver()}
+    lead = build_agent(ScriptedModel([call("shopper", task="Shop."), "Done."]), [shopper], **options)
+    result = run(lead, {"task": "Shop.", "goods": ["tea"], "buyer": "Ann"}, THREAD)
+    while asked := result.get("__interrupt__"):
+        result = run(lead, Command(resume={asked[0].id: {"type": "approve"}}), THREAD)
+    assert (result["goods"], result["buyer"]) == (["tea", "jam", "oil"], "oil")
+    assert seen == [(["tea"], "Ann"), (["tea", "jam"], "jam")]
