@@ -5,6 +5,7 @@ The JSON has `columns` and `index`, each a list of named levels, and `data`, an 
 """
 
 import base64
+import contextlib
 import copy
 import datetime
 import json
@@ -15,6 +16,7 @@ from uuid import UUID
 
 import numpy as np
 import pandas as pd
+from pydantic_core import to_jsonable_python
 
 from wayline.state.values import Row, counts_rows, plain
 
@@ -23,13 +25,18 @@ _CHANGEABLE = (list, dict, set, np.ndarray)
 _COPIES_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
 
 
-def snapshot(frame: pd.DataFrame) -> pd.DataFrame:
+def changeable_columns(frame: pd.DataFrame) -> list[int]:
+    """Return the places of the columns that may have cells which can be changed in place, such as lists."""
+    objects = (place for place, dtype in enumerate(frame.dtypes) if dtype == np.dtype(object))
+    return [place for place in objects if pd.api.types.infer_dtype(frame.iloc[:, place]).startswith("mixed")]
+
+
+def snapshot(frame: pd.DataFrame, changeable: list[int]) -> pd.DataFrame:
     """Return a frame that no change to this one reaches, nor the reverse. Data is copied only when it is changed."""
     own = frame.copy(deep=not _COPIES_ON_WRITE)
-    for place, dtype in enumerate(own.dtypes):
-        if dtype == np.dtype(object) and pd.api.types.infer_dtype(cells := own.iloc[:, place]).startswith("mixed"):
-            copies = _objects([copy.deepcopy(cell) if type(cell) in _CHANGEABLE else cell for cell in cells])
-            own.isetitem(place, pd.Series(copies, index=own.index, dtype=object))  # type: ignore[arg-type]
+    for place in changeable:
+        copies = [copy.deepcopy(cell) if isinstance(cell, _CHANGEABLE) else cell for cell in own.iloc[:, place]]
+        own.isetitem(place, pd.Series(_objects(copies), index=own.index, dtype=object))  # type: ignore[arg-type]
     return own
 
 
@@ -56,19 +63,24 @@ def plain_cells(column: "pd.Series[Any]") -> list[Any]:
         values[place] = None
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "bif":
         return values
+    if column.dtype.kind == "M" and type(column.array) is pd.arrays.DatetimeArray and not column.dt.nanosecond.any():
+        with contextlib.suppress(ValueError):  # a year that Python's dates lack
+            return list(to_jsonable_python([cell and cell.to_pydatetime() for cell in values]))
     return [plain(cell) for cell in values]
 
 
 def are_same(one: pd.DataFrame, other: pd.DataFrame) -> bool:
     """Return whether two frames would be stored alike. `equals` alone takes 1 for True, and ignores names and order."""
-    if not one.equals(other) or encoded(one.head(0)) != encoded(other.head(0)):
+    if not one.index.equals(other.index) or encoded(one.head(0)) != encoded(other.head(0)):
         return False
-    return encoded(one) == encoded(other) if _holds_objects(one) else True
+    return all(_same_cells(left, right) for (_, left), (_, right) in zip(one.items(), other.items(), strict=True))
 
 
-def _holds_objects(frame: pd.DataFrame) -> bool:
-    columns = (frame.iloc[:, place] for place, dtype in enumerate(frame.dtypes) if dtype == np.dtype(object))
-    return any(pd.api.types.infer_dtype(column, skipna=False) != "string" for column in columns)
+def _same_cells(one: "pd.Series[Any]", other: "pd.Series[Any]") -> bool:
+    is_in_numpy = isinstance(one.dtype, np.dtype) or getattr(one.dtype, "storage", None) == "python"
+    if is_in_numpy and np.asarray(one).__array_interface__ == np.asarray(other).__array_interface__:
+        return True  # they share their memory, which pandas copies before any change
+    return json.dumps(_array(one)) == json.dumps(_array(other)) if one.dtype == object else one.equals(other)
 
 
 def encoded(frame: pd.DataFrame) -> bytes:

@@ -146,6 +146,8 @@ ROW_READERS = [
     "[len(each) for each in map(lambda each: each, [t])]",
     "dict(collections.Counter(r['region'] for r in t))",
     "len({**{'a': t}}['a']) + len({'a': t}.get('a')) + len((t or [])[1:])",
+    "[k for k, _ in itertools.groupby([0, 2, 3], key=lambda n: t[n]['region'])]",
+    "list(itertools.islice((t[n]['day'] for n in range(9)), 2))",
     "len(copy.deepcopy(t)) + len(list(itertools.chain(t, t)))",
 ]
 CHANGES = [
@@ -158,6 +160,7 @@ CHANGES = [
     "del t[2]",
     "t.sort(key=lambda r: r['day'])",
     "t.pop()",
+    "def region(n):\n    return t[n]['region']\nt = [k for k, _ in itertools.groupby([0, 1], key=region)]",
     "for r in t:\n    r['amount'] = 1",
     "other = t\nother.clear()",
     "first, *t = t",
@@ -180,6 +183,13 @@ def test_in_a_program_a_table_is_a_list_of_rows(code, count):
     desk = Desk(frame)
     run(f"{program}\nanswer = upload([{{'it': answer}}])", desk.tools)
     assert desk.got == [[{"it": python["answer"]}]]
+
+
+@pytest.mark.slow
+def test_a_program_can_read_200_000_rows():
+    frame = sales(200_000).assign(order=lambda table: "A" + table.index.astype(str), units=1)
+    program = "t = load()\nunits = sum(row['units'] for row in t)\nanswer = [units, send(t)]"
+    assert run(program, Desk(frame).tools)["answer"] == '[200000, "sent to ann"]'
 
 
 def test_reading_one_row_makes_only_those_near_it(rows_made):

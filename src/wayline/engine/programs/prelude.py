@@ -237,6 +237,15 @@ def read_whole(value: Any) -> Any:
     return value
 
 
+def after_reading(getters: list[Callable[[], Any]], function: Any) -> Any:
+    for get in getters:
+        try:  # noqa: SIM105
+            read_whole(get())
+        except NameError:  # the variable is not set yet
+            pass
+    return function
+
+
 def opened(value: Any) -> Any:
     """Return a value with its rows if it is a table, for a use that looks no deeper."""
     if unread and id(value) in unread:
@@ -480,9 +489,8 @@ def module(name: str) -> Module:
 def exported(variables: dict[str, Any]) -> dict[str, Any]:
     """Return the variables that hold data. Functions and the like would cross to the host as text."""
     kinds = (str, int, float, list, dict, tuple, set, datetime.date, datetime.timedelta)
-    return {
-        name: variables[name] for name in variables if variables[name] is None or isinstance(variables[name], kinds)
-    }
+    own = [name for name in variables if not name.startswith("_wayline_")]
+    return {name: variables[name] for name in own if variables[name] is None or isinstance(variables[name], kinds)}
 
 
 def report(answer: Any, variables: dict[str, Any], is_over: bool) -> list[Any]:

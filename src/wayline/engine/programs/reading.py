@@ -11,8 +11,8 @@ from collections import Counter
 from collections.abc import Container, Iterable
 from typing import Any, Literal, TypeVar
 
-from wayline.engine.programs.language import ITEM, PREFIX, helper, imported_names
-from wayline.state.programs.text import dotted, names_bound_by, walk
+from wayline.engine.programs.language import ITEM, PREFIX, function, helper, imported_names
+from wayline.state.programs.text import bound_names, dotted, loaded_names, names_bound_by, walk
 
 Use = Literal["read_whole", "opened", "put_inside", "tested", "told", "passed"]
 """What is done with a value. All but the last are the names of the prelude's functions for it."""
@@ -43,6 +43,7 @@ class _Reads:
         """The functions that only the program's own calls reach. They may take and return unread tables."""
         if self._has_classes:  # an object could hide an unread table from the prelude
             self._functions = set()
+        self._callbacks = {n.name: n for n in nodes if isinstance(n, ast.FunctionDef) and n.name in as_values}
         self._returns: Use = "read_whole"
 
     def inside(self, node: Node, **uses: Use) -> Node:
@@ -101,6 +102,10 @@ class _Reads:
     def _expression(self, node: ast.expr, use: Use) -> ast.expr:
         of_parts: Use = "passed" if use in ("opened", "tested") else "read_whole" if use == "told" else use
         match node:
+            case ast.Lambda():
+                return self._callback(self.inside(node), node)
+            case ast.Name(id=name, ctx=ast.Load()) if name in self._callbacks:
+                return self._callback(node, self._callbacks[name])
             case ast.Name(id=name, ctx=ast.Load()) if name in self._variables and use != "passed":
                 return helper(use, node) if use == "told" else _if_unread(helper(use, node), copy.copy(node))
             case ast.Subscript(ctx=ast.Load(), slice=key) if not isinstance(key, ast.Tuple):
@@ -126,6 +131,12 @@ class _Reads:
             case ast.Call():
                 return self._call(node, use)
         return self.inside(node)
+
+    def _callback(self, node: ast.expr, body: ast.AST) -> ast.expr:
+        """Have a function's outer variables read beforehand. The standard library cannot wait for rows."""
+        outer = sorted((loaded_names([body]) & self._variables) - bound_names([body]))
+        getters = ast.List([function([], ast.Name(name, ast.Load())) for name in outer], ast.Load())
+        return helper("after_reading", _if_unread(getters, ast.List([], ast.Load())), node) if outer else node
 
     def _subscript(self, node: ast.Subscript, use: Use) -> ast.expr:
         """Rewrite `value[key]`. Where that is only names and constants, it stays as it is until there is a table."""

@@ -217,6 +217,7 @@ class ProgramCalls:
 
 _QUICK = 0.05
 """After calls that took less than this many seconds, the next are waited for without giving the worker back."""
+_MANY_ROWS = 10_000
 _KEPT = 1_000_000
 """A variable of more characters is not kept for the solver or a later program."""
 _LIMITS: dict[type[BaseException], str] = {
@@ -241,7 +242,7 @@ class ProgramRun:
         self._history, self._replies = history_for(plan, state, scope.run, setup.tools), replies
         self._lines: dict[str, dict[int, int]] = {}
         """For each source that the sandbox was given, the program's line by its own."""
-        self._made, self._printed = 0, 0
+        self._made, self._printed, self._rows = 0, 0, 0
 
     def close(self) -> None:
         self._sandbox.close()
@@ -323,7 +324,8 @@ class ProgramRun:
             name, start, end = requests
             if (table := (await scope.run.journal.tables.named_in(name)).get(name)) is None:
                 raise Halt("failed", f"nothing is stored as {name}. Get the table from its tool again.", 0)
-            self._sandbox.keeps_worker = True
+            self._rows += end - start
+            self._sandbox.keeps_worker, self._sandbox.is_large = True, self._rows > _MANY_ROWS
             requests = await self._sandbox.resume([list(table.columns), table.cells(start, end)])
         return requests
 

@@ -62,6 +62,8 @@ class Sandbox:
         """The value of the last source that ended, if that was an expression."""
         self.keeps_worker = False
         """Whether to hold on to the worker between uses. If not, the session is dumped, and loaded for the next."""
+        self.is_large = False
+        """Whether the session holds too much to be dumped, which takes time and as much memory again."""
 
     @property
     def next_file(self) -> str:
@@ -94,7 +96,7 @@ class Sandbox:
     async def _off_the_loop(self, work: Callable[[], T]) -> T:
         def work_and_park() -> T:
             result = work()
-            if not self.keeps_worker:
+            if not (self.keeps_worker or self.is_large):
                 self._park()
             return result
 

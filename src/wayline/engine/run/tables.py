@@ -33,12 +33,13 @@ class Table(StoredRows):
     """A frame that nothing can change."""
 
     def __init__(self, frame: DataFrame) -> None:
-        self.held: DataFrame = _frames().snapshot(frame)
+        self._changeable = _frames().changeable_columns(frame)
+        self.held: DataFrame = _frames().snapshot(frame, self._changeable)
         self.reference = {}
 
     def frame(self) -> DataFrame:
         """Return the frame for a tool or a node, which may change it."""
-        return _frames().snapshot(self.held)  # type: ignore[no-any-return]
+        return _frames().snapshot(self.held, self._changeable)  # type: ignore[no-any-return]
 
     @functools.cached_property
     def _flat(self) -> DataFrame:
