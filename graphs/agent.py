@@ -9,7 +9,6 @@ from typing import Any, cast
 from langchain_core.language_models import BaseChatModel, LanguageModelLike
 from langgraph.store.base import BaseStore
 from langgraph.types import Checkpointer
-from pydantic import BaseModel
 
 from wayline.engine.model.prompts import Prompts
 from wayline.engine.model.setup import Protocol, Setup
@@ -42,7 +41,7 @@ def build_agent(
     approve: Iterable[str] | Mapping[str, bool | Rule] | Rule = (),
     approve_plan: bool = False,
     judge: Callable[..., Any] | str | BaseChatModel | None = None,
-    output: type[BaseModel] | None = None,
+    output: Any = None,
     models: Mapping[str, LanguageModelLike | str] | None = None,
     prompts: Mapping[str, Any] | None = None,
     tool_policy: ToolPolicy | Mapping[str, ToolPolicy] | None = None,
@@ -74,7 +73,7 @@ def build_agent(
             names. Needs a checkpointer. `{name: False}` lets the embedded model make that write unasked.
         approve_plan: Let a person approve, edit or reject each plan before it runs.
         judge: Adds Reflexion. A function of the answer (or of the task and the answer), a rubric, or a model.
-        output: A pydantic type for the answer, returned as the result's `output`.
+        output: The type of the answer: any that pydantic's `TypeAdapter` takes. The result's `output` has it.
         models: Other models, or their names, for `planner`, `executor`, `solver`, `router`, `judge` and `summary`.
         prompts: Replacements for the built-in prompts, by name.
         tool_policy: Timeouts and retries: one policy, or one for each tool's name with `"*"` for the rest.

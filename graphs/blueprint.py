@@ -12,7 +12,7 @@ from langgraph.graph import END, START, StateGraph
 from wayline import nodes
 from wayline.engine.model.setup import HookNode, Setup
 from wayline.nodes.node import Node
-from wayline.nodes.own import NEXT, OUT_OF_BUDGET, STOP, OwnNode
+from wayline.nodes.own import NEXT, OUT_OF_BUDGET, STEP, STOP, OwnNode
 from wayline.nodes.own_visit import ANSWER, ANSWERED, WORKERS, PlacedNode
 from wayline.state.errors import AuthorError
 from wayline.state.values import choices
@@ -82,8 +82,15 @@ class _Place:
     """The very next node, which may be the user's. None for a node that only outcomes lead to."""
 
 
-def with_own_nodes(table: Blueprint, setup: Setup) -> Blueprint:
-    return _Wiring(table, setup).blueprint() if setup.nodes else table
+def with_own_nodes(table: Blueprint, setup: Setup) -> tuple[Setup, Blueprint]:
+    """Return the settings with what the strategy's nodes must know of users' nodes, and the blueprint with those."""
+    if not setup.nodes:
+        return setup, table
+    wiring = _Wiring(table, setup)
+    table, placed = wiring.blueprint(), wiring.placed
+    after_steps = tuple(placed[own.name].check_step for own in setup.nodes if own.after == STEP)
+    checks_answers = any(each.has_answer for each in placed.values())
+    return replace(setup, checks_answers=checks_answers, step_checks=after_steps), table
 
 
 def with_jumps_through_own_nodes(table: Blueprint, setup: Setup) -> Blueprint:
@@ -112,6 +119,7 @@ class _Wiring:
     def __init__(self, table: Blueprint, setup: Setup) -> None:
         self.table, self.setup, self.own = table, setup, _checked(setup.nodes)
         self.places: dict[str, _Place] = {}
+        self.placed: dict[str, PlacedNode] = {}
         self.entries: dict[str, str] = {}
         """For each of the strategy's nodes, the first of the chain that ends in it."""
         self.after_answer = next(name for name in ("shape", "judge", "finish") if name in table.rows)
@@ -136,6 +144,7 @@ class _Wiring:
             word, given, known = "before", own.before, [ANSWER, *(name for name in rows if name != "begin")]
         elif own.after is not None:
             word, given, known = "after", own.after, [ANSWER, *(name for name in rows if name != "finish")]
+            known += [STEP] if "execute" in rows else []
             if (source := given.partition(".")[0]) != given and source in rows and source != "finish":
                 known = [f"{source}.{outcome}" for outcome in rows[source].routes if outcome != STOP]
         else:
@@ -154,8 +163,10 @@ class _Wiring:
         return end
 
     def _rerouted(self, source: str, outcome: str) -> str:
-        """Return where a strategy's edge leads now. A stopping run passes only the nodes before `finish`."""
+        """Return where a strategy's edge leads now. A stopping run passes only the nodes that see its answer."""
         target = self.table.rows[source].routes[outcome]
+        if (source, outcome) == ("solve", STOP) and self.entries[ANSWER] != self.entries[self.after_answer]:
+            return self.entries[ANSWER]
         if target not in self.entries or (outcome == STOP and target != "finish"):
             return target
         if outcome == "answer" and source != "shape":
@@ -169,7 +180,7 @@ class _Wiring:
     def _followed(self, own: OwnNode, source: str) -> list[str]:
         """Return the outcomes of `source` that a node follows. Each leads elsewhere, so each gets its own copy."""
         outcomes = [outcome for outcome in self.table.rows[source].routes if outcome != STOP]
-        if own.after == source:
+        if own.after == source or (own.after, source) == (STEP, "execute"):
             return [outcome for outcome in outcomes if outcome not in _SETBACKS]
         return [outcome for outcome in outcomes if own.after == f"{source}.{outcome}"]
 
@@ -202,7 +213,7 @@ class _Wiring:
         routes[STOP] = place.onward if place.onward and place.own.before == "finish" else self.entries["finish"]
         if "solve" in self.table.rows and place.precedes not in ANSWERED:
             routes[OUT_OF_BUDGET] = lands[OUT_OF_BUDGET] = "solve"
-        work = PlacedNode(place.own, name, place.precedes, lands, frozenset(self.table.rows))
+        work = self.placed[name] = PlacedNode(place.own, name, place.precedes, lands, frozenset(self.table.rows))
         return Row(lambda setup: Node(work, setup, "model" if work.own.takes_runtime else "fixed", name=name), routes)
 
     def _edge(self, place: _Place, target: str) -> tuple[str, str]:
@@ -215,7 +226,7 @@ class _Wiring:
                 f"The node {place.own.name!r} leads to {target!r}, which is not a node of this "
                 f"{self.setup.strategy.name!r} agent. {choices(target, self._open_to(place, known))}"
             )
-        if problem := self._problem(place, self._lands(target)):
+        if problem := self._problem(place, target if place.own.after == STEP else self._lands(target)):
             raise AuthorError(
                 f"The node {place.own.name!r} cannot lead to {target!r}: {problem}. "
                 f"Choose from: {', '.join(self._open_to(place, known))}."
@@ -234,6 +245,8 @@ class _Wiring:
 
     def _problem(self, place: _Place, to: str) -> str | None:
         """Return why a run cannot go from this place to the strategy's node `to`, or None if it can."""
+        if place.own.after == STEP and to != "plan":
+            return "between steps, a node can only ask for a new plan, or stop"
         if to == place.precedes:
             return None
         if to == "plan" and self.setup.strategy.replan == "never":

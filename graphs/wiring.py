@@ -21,8 +21,8 @@ def wire(setup: Setup, **compile_options: Any) -> Graph:
 
 def full_blueprint(setup: Setup) -> tuple[Setup, Blueprint]:
     """Return the settings with the subgraphs that steps run, and the blueprint with users' nodes and hooks."""
-    table = with_middleware(with_own_nodes(blueprint(setup), setup), setup)
-    table = with_jumps_through_own_nodes(table, setup)
+    setup, table = with_own_nodes(blueprint(setup), setup)
+    table = with_jumps_through_own_nodes(with_middleware(table, setup), setup)
     if "execute" in table.rows:
         setup = replace(setup, subgraphs=setup.compile_subgraphs(setup.wire or wire))
     return setup, table
@@ -32,7 +32,7 @@ def blueprint(setup: Setup) -> Blueprint:
     start = setup.strategy.start
     entry = {"react": "think", "plan": "plan", "answer": "respond", "route": "route"}[start]
     ended = "judge" if setup.judge else "finish"
-    answered = "shape" if setup.output else ended
+    answered = "shape" if setup.typed else ended
     first = "choose" if setup.library else entry
     plans = start in ("plan", "route") or setup.library is not None
     stuck = "plan" if start == "route" else None
@@ -57,7 +57,7 @@ def blueprint(setup: Setup) -> Blueprint:
         table = table.with_node(nodes.review, solve="solve", answer=answered, replan=replan, stop="solve")
     if start != "answer":
         table = table.with_node(nodes.solve, answer=answered, replan=replan, stop=ended)
-    if setup.output:
+    if setup.typed:
         table = table.with_node(nodes.shape, answer=ended, stop=ended)
     if setup.judge:
         table = table.with_node(nodes.recall, start=first)

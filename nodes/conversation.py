@@ -49,6 +49,8 @@ def clean_slate(state: AgentState) -> AgentState:
         "task": None,
         "inputs": None,
         "lessons": [],
+        "refused": "",
+        "draft": "",
         "ledger": [],
     }
     cleared = {key: empty for key, empty in blank.items() if state.get(key, empty) != empty}
@@ -146,7 +148,7 @@ def _cut_off(setup: Setup, call: ToolCall, unknown: set[str]) -> Observation:
     return Observation(id=str(call["id"]), tool=call["name"], args=call["args"], status="failed", value=said)
 
 
-@node_factory("fixed")
+@node_factory("fixed", closes=True)
 async def finish(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     """Settle the stop reason, and add the answer to the conversation. Outcome: `end`."""
     reason = state.get("stop_reason") or "done"

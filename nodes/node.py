@@ -31,6 +31,7 @@ from wayline.engine.run.snapshots import keep_unfinished
 from wayline.engine.run.stopping import outer_signal, signal_in_node
 from wayline.engine.run.sync_async import DualRunnable
 from wayline.engine.tools.tool import Toolbox
+from wayline.nodes import drafts
 from wayline.state.budget import Usage
 from wayline.state.errors import AuthorError, ReplyError
 from wayline.state.schema import AgentState
@@ -45,12 +46,12 @@ def stop(reason: StopReason, detail: str) -> AgentState:
     return {"outcome": "stop", "stop_reason": reason, "stop_detail": detail}
 
 
-def node_factory(kind: Kind, *, opens: bool = False) -> Callable[[Work], Callable[[Setup], Node]]:
+def node_factory(kind: Kind, *, opens: bool = False, closes: bool = False) -> Callable[[Work], Callable[[Setup], Node]]:
     """Turn `work(setup, state, scope)` into a function that makes its `Node` from a `Setup`."""
 
     def decorate(work: Work) -> Callable[[Setup], Node]:
         def bind(setup: Setup) -> Node:
-            return Node(work, setup, kind, opens, name=work.__name__)
+            return Node(work, setup, kind, opens, closes, name=work.__name__)
 
         bind.__name__, bind.__doc__ = work.__name__, work.__doc__
         return bind
@@ -65,6 +66,8 @@ class Node(DualRunnable):
     kind: Kind
     opens: bool = False
     """Whether it begins a task, and so starts the trace afresh."""
+    closes: bool = False
+    """Whether it ends a task, and so lets the answer out."""
     routes: Mapping[str, str] | None = None
     """Where each outcome leads. Without them, the graph's own edges decide."""
     name: str | None = None
@@ -82,6 +85,9 @@ class Node(DualRunnable):
         self, run: Run, state: AgentState, config: RunnableConfig, *, is_alone: bool
     ) -> AgentState | Command[str]:
         config = run.journal.resolved(config)
+        has_draft = self.setup.checks_answers or bool(state.get("draft"))
+        if has_draft:
+            state = await drafts.with_draft(state, run.journal.stored)
         run = await self._run_for_node(run, state, config)
         run.events.listener = run.events.listener or internals.listener(config)
         if run.journal.header and run.journal.header.format < FORMAT:
@@ -107,6 +113,10 @@ class Node(DualRunnable):
         visit.seconds = time.time() - visit.at
         if _has_run_out(update) and not _has_run_out(state):
             await note_halt(scope)
+        if has_draft and self.closes:
+            update = drafts.released(update, state)
+        elif has_draft:
+            update = await drafts.held_back(update, state, run.journal.stored)
         update["trace"] = cast("Any", Overwrite(scope.records)) if self.opens else scope.records
         update["usage"] = run.meter.usage
         if is_alone:
@@ -140,6 +150,8 @@ class Node(DualRunnable):
             changes["writes_before"] = progress.writes_before
         if self.kind != "fixed":
             changes["given"] = await given_in(state.get("messages", []), run.journal.stored)
+        if setup.checks_answers and not self.closes:
+            changes["hides_answer"] = True
         if not setup.trace_details:
             changes["keeps_details"] = False
         if not setup.depth:

@@ -10,23 +10,24 @@ import traceback
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import replace
-from typing import Any, TypeVar, cast, overload
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, overload
 
 from langchain_core.language_models import LanguageModelLike
 from langchain_core.messages import AnyMessage, MessageLikeRepresentation, convert_to_messages
 from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.errors import GraphBubbleUp
-from langgraph.store.base import BaseStore
-from pydantic import BaseModel
+from langgraph.runtime import Runtime
+from typing_extensions import TypeForm, TypeVar
 
 from wayline.engine.calls.chain import call_tool
 from wayline.engine.calls.repeats import reopen_if_failed
 from wayline.engine.calls.replay import Replay
 from wayline.engine.calls.request import ToolCall
-from wayline.engine.model.briefing import findings
+from wayline.engine.model.briefing import findings, since_last_plan
 from wayline.engine.model.chain import ask, ask_json
 from wayline.engine.model.exchange import Reply, Request, arrange
+from wayline.engine.model.output import Output
 from wayline.engine.model.profile import name_of
 from wayline.engine.model.setup import ROLES, Setup
 from wayline.engine.model.usage import watched
@@ -41,15 +42,15 @@ from wayline.engine.run.scope import Scope, StopSignal
 from wayline.engine.run.sync_async import Bridge, sleep
 from wayline.engine.tools.policy import rules_in
 from wayline.engine.tools.tool import Tool, Toolbox
-from wayline.nodes.answers import read_output
 from wayline.nodes.guest import with_guests
 from wayline.state.calls import needs_checkpointer
 from wayline.state.errors import AuthorError, ResumeError, ToolError
 from wayline.state.schema import AgentState
+from wayline.state.trace import StepResult
 from wayline.state.values import as_text, call_text, choices, clip, digest, plain
 
 T = TypeVar("T")
-M = TypeVar("M", bound=BaseModel)
+ContextT = TypeVar("ContextT", bound=Any, default=Any)
 Prompt = str | Sequence[MessageLikeRepresentation]
 Model = LanguageModelLike | str | None
 AnyTool = str | Callable[..., Any] | Runnable[Any, Any]
@@ -57,39 +58,45 @@ AnyTool = str | Callable[..., Any] | Runnable[Any, Any]
 _IF_HELD = "If the tool changes nothing, mark it read_only. If it is meant once more, pass again=True."
 
 
-class NodeRuntime:
-    """A node's second argument. Its calls are under the run's budget, approvals and trace, and outlast a resume."""
+@dataclass(frozen=True, kw_only=True)
+class NodeRuntime(Runtime[ContextT]):  # type: ignore[misc]  # mypy cannot see that `Runtime` is frozen too
+    """A node's second argument: LangGraph's `Runtime`, with its `context` and `store`, and a way to make calls.
 
-    def __init__(self, calls: NodeCalls) -> None:
-        self._calls = calls
+    Its calls are under the run's budget, approvals and trace, and outlast a resume.
+    """
 
-    @property
-    def context(self) -> Any:
-        """The `context=` that the graph was invoked with."""
-        return internals.runtime(self._calls.scope.config).context
-
-    @property
-    def store(self) -> BaseStore | None:
-        return internals.runtime(self._calls.scope.config).store
+    _calls: NodeCalls = field(repr=False)
 
     @property
     def findings(self) -> str:
-        """The calls that the agent has made for the task and what they gave, as text. Empty in a workflow."""
+        """The calls of the agent's current plan, or else of its task, with results, as text. Empty in a workflow."""
         return self._calls.findings()
+
+    @property
+    def results(self) -> dict[str, StepResult]:
+        """The current plan's steps that have ended, by id. Empty if there is no plan."""
+        return dict(self._calls.state.get("results", {}))
+
+    @property
+    def step(self) -> StepResult:
+        """The step that has just ended, in a node `after="step"`."""
+        if self._calls.step is None:
+            raise AuthorError(f'The node {self._calls.node!r} reads runtime.step, which needs @node(after="step").')
+        return self._calls.step
 
     @overload
     def ask(self, prompt: Prompt, output: None = None, *, model: Model = None) -> str: ...
     @overload
-    def ask(self, prompt: Prompt, output: type[M], *, model: Model = None) -> M: ...
-    def ask(self, prompt: Prompt, output: type[M] | None = None, *, model: Model = None) -> M | str:
-        """Ask for text, or for the pydantic type `output`. `model` is a chat model, or an agent's role."""
+    def ask(self, prompt: Prompt, output: TypeForm[T], *, model: Model = None) -> T: ...
+    def ask(self, prompt: Prompt, output: Any = None, *, model: Model = None) -> Any:
+        """Ask for text, or for a value of the type `output`. `model` is a chat model, or an agent's role."""
         return self._calls.wait("aask", self._calls.ask(prompt, output, model))
 
     @overload
     async def aask(self, prompt: Prompt, output: None = None, *, model: Model = None) -> str: ...
     @overload
-    async def aask(self, prompt: Prompt, output: type[M], *, model: Model = None) -> M: ...
-    async def aask(self, prompt: Prompt, output: type[M] | None = None, *, model: Model = None) -> M | str:
+    async def aask(self, prompt: Prompt, output: TypeForm[T], *, model: Model = None) -> T: ...
+    async def aask(self, prompt: Prompt, output: Any = None, *, model: Model = None) -> Any:
         """Do what `ask` does, in an async node."""
         return await self._calls.bridge.wait_async(self._calls.ask(prompt, output, model))
 
@@ -119,7 +126,15 @@ class NodeCalls:
         *,
         is_async: bool,
         may_use_reserve: bool,
+        state: AgentState | None = None,
+        step: StepResult | None = None,
+        is_check: bool = False,
     ) -> None:
+        self.state: AgentState = state or {}
+        """The agent's. Empty in a workflow."""
+        self.step = step
+        self.is_check = is_check
+        """Whether the node follows answers. It sees the best answer of a stopped run only to check it."""
         self.node, self._function, self.scope, self.tools = node, function, scope, tools
         self.setup = setup
         """Of the agent that the node is in. None in a workflow."""
@@ -136,7 +151,7 @@ class NodeCalls:
         """A pause, a refused replay or the end of the budget. It holds even if the function catches it."""
 
     @asynccontextmanager
-    async def opened(self, config: RunnableConfig) -> AsyncIterator[tuple[NodeRuntime, RunnableConfig]]:
+    async def opened(self, config: RunnableConfig) -> AsyncIterator[tuple[NodeRuntime[Any], RunnableConfig]]:
         """Give the node its runtime, and `config` as changed to meter and store the model calls that it makes itself.
 
         Afterwards no call starts, not even from a thread that a cancel left behind.
@@ -146,7 +161,9 @@ class NodeCalls:
         try:
             async with watched(own, self.node, self.halt_on, may_use_reserve=self.setup is None) as inside:
                 try:
-                    yield NodeRuntime(self), inside.config
+                    plain_runtime = internals.runtime(config)
+                    given = {each.name: getattr(plain_runtime, each.name) for each in fields(plain_runtime)}
+                    yield NodeRuntime(**given, _calls=self), inside.config
                 except Exception:
                     await self._settle()
                     raise
@@ -175,7 +192,7 @@ class NodeCalls:
         own = (*run.path, self.node)
         others = Ledger().behind(write for write in run.ledger.writes() if write.path[: len(own)] != own)
         journal.ledgers = defaultdict(Ledger, {run.owner: others})
-        return findings(cast("AgentState", run.live.began), replace(run, journal=journal), self.tools)
+        return findings(since_last_plan(self.state, run.path), replace(run, journal=journal), self.tools)
 
     def patience(self) -> float:
         """Return how long the caller's new write waits for other threads or tasks to replay the node's old ones."""
@@ -195,25 +212,24 @@ class NodeCalls:
             raise AuthorError(f"The node {self.node!r} is async, so it must use `await runtime.{async_twin}(...)`.")
         return self.bridge.wait(work)
 
-    async def ask(self, prompt: Prompt, output: type[M] | None, model: Model) -> M | str:
-        if output is not None and not (isinstance(output, type) and issubclass(output, BaseModel)):
-            raise AuthorError(f"The node {self.node!r} asks for {output!r}, which is not a pydantic model. Wrap it.")
+    async def ask(self, prompt: Prompt, output: Any, model: Model) -> Any:
+        typed = None if output in (None, str) else Output(output)
         chosen = self._model(model)
         given: list[Any] = convert_to_messages([prompt] if isinstance(prompt, str) else prompt)
-        schema = output.model_json_schema() if output else {}
-        rule = f"Reply with one JSON object of this schema.\n{as_text(schema)}" if output else None
+        schema = typed.reply_schema(may_decline=False) if typed else {}
+        rule = f"Reply with one JSON object of this schema.\n{as_text(schema)}" if typed else None
         messages: list[AnyMessage] = arrange([rule], given)
         role = self.node if self.node.isascii() else "node"  # providers get it as the schema's name
         request = Request(chosen, role, messages, is_all_question=True, reserve=self._may_use_reserve)
 
         async def reply(scope: Scope) -> str:  # the journal keeps text, since a checkpointer may not know the type
-            if output is None:
+            if typed is None:
                 return await ask(scope, request, Reply.answer)
-            return await ask_json(scope, request, schema, lambda reply: read_output(output, reply.answer())[1])
+            return await ask_json(scope, request, schema, lambda reply: typed.read(reply.answer()).text)
 
         asked = digest("model", name_of(chosen), [(message.type, message.content) for message in messages])
         text = await self._in_branch(asked, lambda scope: once(scope, reply))
-        return output.model_validate_json(text) if output else text
+        return typed.check(text).value if typed else text
 
     def _model(self, model: Model) -> LanguageModelLike:
         if not isinstance(model, str | None):
@@ -253,6 +269,8 @@ class NodeCalls:
         name = which if isinstance(which, str) else tool.name
         tools = self.tools if isinstance(which, str) else self.tools.plus({name: tool})
         given = plain(dict(args))
+        if self.state.get("stop_reason") and self.is_check and not tool.policy.read_only:
+            raise ToolError(f"{name}: it was not run, since the run has stopped with no final answer.", "rejected")
 
         async def made(scope: Scope) -> Any:
             if not tool.policy.read_only:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,8 @@ from wayline.state.errors import AuthorError
 NEXT = "next"
 """The outcome of a node that names none."""
 STOP = "stop"
+STEP = "step"
+"""The place after each step of a plan."""
 OUT_OF_BUDGET = "budget"
 """Not for a function to return: it leads to the best answer so far."""
 
@@ -46,7 +49,7 @@ class OwnNode:
             )
         if self.max_visits < 1:
             raise AuthorError(f"The max_visits of {self.name!r} must be 1 or more.")
-        if not (self.takes_runtime or self._takes("state")):
+        if not self._takes("state", **dict.fromkeys(self.asks_for)):
             raise AuthorError(f"The node {self.name!r} must take (state) or (state, runtime).")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -58,26 +61,53 @@ class OwnNode:
 
     @property
     def sees_plans_first(self) -> bool:
-        """Whether the node may refuse a plan, so that no step can start while the plan is being written."""
-        return self.before == "execute" or self.after in ("plan", "plan.planned")
+        """Whether the node may refuse a plan or a step, so that no step can start while the plan is being written."""
+        return self.before == "execute" or self.after in ("plan", "plan.planned", STEP)
+
+    @property
+    def asks_for(self) -> dict[str, str]:
+        """By the name of each parameter after the state, what it is given."""
+        return parameters_of(self.function)
 
     @property
     def takes_runtime(self) -> bool:
-        """Whether the function takes a runtime. A second parameter with a default does only under that name."""
-        is_named = "runtime" in inspect.signature(self.function).parameters
-        return self._takes("state", "runtime") and (is_named or not self._takes("state"))
+        return "runtime" in self.asks_for.values()
 
     @property
     def is_async(self) -> bool:
         forms = (self.function, inspect.unwrap(self.function), type(self.function).__call__)
         return any(map(inspect.iscoroutinefunction, forms))
 
-    def _takes(self, *args: str) -> bool:
+    def _takes(self, *args: str, **kwargs: None) -> bool:
         try:
-            inspect.signature(self.function).bind(*args)
+            inspect.signature(self.function).bind(*args, **kwargs)
         except TypeError:
             return False
         return True
+
+
+_BY_NAME = ("runtime", "config", "store", "writer")
+_LANGGRAPHS = ("error", "previous")
+"""The other parameters that LangGraph fills in by name."""
+
+
+def parameters_of(function: Callable[..., Any]) -> dict[str, str]:
+    """Return which of `_BY_NAME` each of a node's parameters gets, in a workflow as in an agent.
+
+    The runtime also goes to a parameter of its type, and to a second one that has no default and no other meaning.
+    """
+    try:
+        _, *parameters = inspect.signature(function).parameters.values()
+    except ValueError:  # it takes nothing, or is a built-in with no signature
+        return {}
+    found = {}
+    for place, each in enumerate(parameters):
+        is_second = place == 0 and each.default is each.empty and each.kind is each.POSITIONAL_OR_KEYWORD
+        if each.name in _BY_NAME:
+            found[each.name] = each.name
+        elif re.search(r"\bNodeRuntime\b", str(each.annotation)) or (is_second and each.name not in _LANGGRAPHS):
+            found[each.name] = "runtime"
+    return found
 
 
 def node(
@@ -95,7 +125,8 @@ def node(
 
     Args:
         before: A node of the strategy, such as `"think"` or `"finish"`.
-        after: A node of the strategy, one outcome of it such as `"think.call"`, or `"answer"` for every answer.
+        after: A node of the strategy, one outcome of it such as `"think.call"`, `"answer"` for every answer, or
+            `"step"` for each step of a plan that succeeds.
         outcomes: The node that each outcome leads to, as in `{"replan": "plan"}`.
         name: Its name in the graph. By default, the function's.
         max_visits: How often it may run with none of the strategy's nodes in between. Then the run stops with `loop`.

@@ -2,31 +2,40 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from itertools import takewhile
 from typing import Any, cast
 
-from langchain_core.messages import AnyMessage, HumanMessage
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
+from pydantic import ValidationError
 
 from wayline.engine.model.exchange import text_of
 from wayline.engine.model.setup import Setup
+from wayline.engine.run import internals
+from wayline.engine.run.branches import once
 from wayline.engine.run.meter import OutOfBudget
 from wayline.engine.run.scope import Scope
 from wayline.engine.run.stopping import as_part_of_run
 from wayline.engine.run.sync_async import call_function
-from wayline.nodes.conversation import answer_message, replacing_answer
+from wayline.nodes.answers import with_output
+from wayline.nodes.conversation import replacing_answer
 from wayline.nodes.node import stop
 from wayline.nodes.node_runtime import NodeCalls
-from wayline.nodes.own import NEXT, OUT_OF_BUDGET, STOP, OwnNode
+from wayline.nodes.own import NEXT, OUT_OF_BUDGET, STEP, STOP, OwnNode
 from wayline.state.errors import AuthorError, ReplyError, ToolError
+from wayline.state.plan import explain
 from wayline.state.schema import AgentState
-from wayline.state.trace import Routed, StopReason, Visit
-from wayline.state.values import as_text, call_text, choices, clip
+from wayline.state.trace import Routed, StepResult, StopReason, Visit
+from wayline.state.values import as_text, call_text, choices, clip, digest
 
 ANSWER = "answer"
 """The place that every answer passes, whichever node gave it. It is no node itself."""
 ANSWERED = (ANSWER, "shape", "judge", "reflect", "finish")
 """What comes after an answer."""
 _RESULT_KEYS = ("answer", "output")
+_NO_ANSWER: AgentState = {"answer": "", "output": None, "pending": None}
+"""The update of a node that has not passed the answer."""
+Objection = dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -51,34 +60,91 @@ class PlacedNode:
         return {outcome for outcome, to in self.lands.items() if to == "plan" and self.precedes != "plan"}
 
     async def __call__(self, setup: Setup, state: AgentState, scope: Scope) -> AgentState:
+        if self.own.after == STEP:
+            return await self._after_steps(setup, state, scope)
+        if self.precedes == ANSWER and state.get("stop_reason") and not _is_answered(state):
+            return {"outcome": self._onward}
         if not state.get("stop_reason") and self._visits_in_a_row(state, scope) >= self.own.max_visits:
-            return stop("loop", f"`{self.name}` ran {self.own.max_visits} times in a row, which is its max_visits.")
+            detail = f"`{self.name}` ran {self.own.max_visits} times in a row, which is its max_visits."
+            return {**_NO_ANSWER, **stop("loop", detail)}
         try:
-            returned = self._checked(await self._call_function(setup, state, scope), setup, scope)
+            return await self._visit(setup, state, scope)
         except OutOfBudget as error:
             why = "" if str(error) in state.get("stop_detail", "") else str(error)
             stopped = _stop(state, "budget", f"{why} `{self.name}` did not finish.".strip())
-            return {**stopped, "outcome": OUT_OF_BUDGET if OUT_OF_BUDGET in self.lands else STOP}
-        except ToolError as error:
-            return _stop(state, "failed", f"`{self.name}` got no result from {error}")
-        except ReplyError as error:
-            return _stop(state, "failed", f"The model gave no usable reply to `{self.name}`. The last problem: {error}")
+            return {**_NO_ANSWER, **stopped, "outcome": OUT_OF_BUDGET if OUT_OF_BUDGET in self.lands else STOP}
+        except (ToolError, ReplyError) as error:
+            return {**_NO_ANSWER, **_stop(state, "failed", self._failure(error))}
+
+    @property
+    def _onward(self) -> str:
+        """The outcome by which a stopping run goes on."""
+        return NEXT if self.own.has_place else STOP
+
+    def _failure(self, error: ToolError | ReplyError) -> str:
+        if isinstance(error, ToolError):
+            return f"`{self.name}` got no result from {error}"
+        return f"The model gave no usable reply to `{self.name}`. The last problem: {error}"
+
+    async def _visit(self, setup: Setup, state: AgentState, scope: Scope) -> AgentState:
+        typed: AgentState = {}
+        if self.precedes == ANSWER and not state.get("stop_reason"):
+            typed = await with_output(setup, state, scope)
+            if "stop_reason" in typed:
+                return {**typed, **_NO_ANSWER}
+            state = {**state, **typed}
+        returned = await self._call_function(setup, state, scope)
         outcome, reason = returned.get("outcome") or NEXT, as_text(returned.get("reason") or "")
         update = replacing_answer(state, await self._updated(returned, state, scope))
         if self.has_answer and update.get("answer", state.get("answer")) != state.get("answer"):
             update["passed"] = None  # the verdict and the output were those of the old answer
             if state.get("output") is not None and "output" not in update:
                 update["output"] = None
-                if outcome != STOP and self.lands[outcome] not in WORKERS:
+                goes_on = outcome != STOP and self.lands[outcome] not in WORKERS
+                if goes_on and self.precedes != ANSWER:
                     outcome, reason = STOP, f'`{self.name}` replaced the answer, and returned no "output" for it.'
-        return {**update, **await self._routed(outcome, reason, setup, {**state, **update}, scope, update)}
+                elif goes_on:  # no model is shown the results again, or it could put back what the node took out
+                    update |= await with_output(setup, {**state, **update}, scope, shows_sources=False)
+        if "stop_reason" in update:
+            return {**update, **_NO_ANSWER}
+        routed = await self._routed(outcome, reason, setup, {**state, **update}, scope, update)
+        is_refused = routed["outcome"] == STOP or (outcome != NEXT and bool(state.get("stop_reason")))
+        return {**typed, **(_NO_ANSWER if is_refused else {}), **update, **routed}
+
+    async def check_step(self, setup: Setup, state: AgentState, scope: Scope, step: StepResult) -> Objection | None:
+        """Call the function on a step that has ended, once, inside `execute`. Return its objection, if it has one."""
+
+        async def check(own: Scope) -> Objection | None:
+            try:
+                returned = await self._call_function(setup, state, own, step)
+            except (ToolError, ReplyError) as error:
+                returned = {"outcome": STOP, "reason": self._failure(error)}
+            if given := returned.keys() & {*_RESULT_KEYS, "messages"}:
+                raise AuthorError(f"The node {self.name!r} cannot update {min(given)!r} between steps.")
+            await self._updated(returned, state, own)
+            if (outcome := returned.get("outcome") or NEXT) == NEXT:
+                return None
+            return {"node": self.name, "outcome": outcome, "reason": as_text(returned.get("reason") or "")}
+
+        branch = scope.branch(f"{self.name} after {step.step.id} {digest(step.value)}")
+        return await once(branch, check)
+
+    async def _after_steps(self, setup: Setup, state: AgentState, scope: Scope) -> AgentState:
+        """Take the edge that the function chose while the plan ran."""
+        for result in state["results"].values():
+            if (objection := result.objection) and objection["node"] == self.name:
+                return await self._routed(objection["outcome"], objection["reason"], setup, state, scope, {})
+        return {"outcome": NEXT}
 
     def _visits_in_a_row(self, state: AgentState, scope: Scope) -> int:
         visited = (r.node for r in reversed(state["trace"]) if isinstance(r, Visit) and r.path == scope.run.path)
         return list(takewhile(lambda name: name not in self.strategy_nodes, visited)).count(self.name)
 
-    async def _call_function(self, setup: Setup, state: AgentState, scope: Scope) -> object:
+    async def _call_function(
+        self, setup: Setup, state: AgentState, scope: Scope, step: StepResult | None = None
+    ) -> Mapping[str, Any]:
         shown = {"answer": "", "plan": None, "results": {}, **scope.run.live.values(), "task": state["goal"]}
+        shown |= {key: value for key, value in state.items() if key in (*_RESULT_KEYS, "results")}
         calls = NodeCalls(
             self.own.name,
             self.own.function,
@@ -87,10 +153,18 @@ class PlacedNode:
             setup,
             is_async=self.own.is_async,
             may_use_reserve=self.has_answer,
+            state=state,
+            step=step,
+            is_check=self.precedes == ANSWER,
         )
         function = self.own.function if self.own.is_async else as_part_of_run(self.own.function)
-        async with calls.opened(scope.config) as (runtime, _):
-            return await call_function(function, shown, *([runtime] if self.own.takes_runtime else []))
+        # LangGraph finds the answer to an `interrupt()` by the task's place, which `update_state` may have moved.
+        place = scope.key if step else scope.config["metadata"]["langgraph_checkpoint_ns"]
+        async with calls.opened(internals.patched(scope.config, {"checkpoint_ns": place})) as (runtime, config):
+            offered = {"runtime": runtime, "config": config, "store": runtime.store, "writer": runtime.stream_writer}
+            given = {name: offered[what] for name, what in self.own.asks_for.items()}
+            returned = await call_function(partial(function, **given), {"output": None, **shown})
+        return self._checked(returned, setup, scope)
 
     def _checked(self, returned: object, setup: Setup, scope: Scope) -> Mapping[str, Any]:
         who = f"The node {self.own.name!r}"
@@ -121,10 +195,13 @@ class PlacedNode:
             raise AuthorError(
                 f"{who} gave an answer that is not text: {clip(repr(returned['answer']), 100)}. Use str()."
             )
-        output = returned.get("output")
-        if setup.output and output is not None and not isinstance(output, setup.output):
-            raise AuthorError(f"{who} gave an output that is not a {setup.output.__name__}: {clip(repr(output), 100)}.")
-        return returned
+        if setup.typed is None or returned.get("output") is None:
+            return returned
+        try:
+            output = setup.typed.validated(returned["output"])
+        except ValidationError as error:
+            raise AuthorError(f"{who} gave an output that is not of the agent's type: {explain(error)}") from None
+        return {"answer": setup.typed.as_text(output), **returned, "output": output}
 
     async def _updated(self, returned: Mapping[str, Any], state: AgentState, scope: Scope) -> AgentState:
         """Apply the returned messages and added keys as a tool's updates are applied, and return the rest."""
@@ -150,7 +227,7 @@ class PlacedNode:
         if outcome == STOP:
             return _stop(state, "failed", reason or f"`{self.name}` stopped the run.")
         if state.get("stop_reason"):  # nothing takes a stop back
-            return {"outcome": NEXT if self.own.has_place else STOP}
+            return {"outcome": self._onward}
         to = self.lands[outcome]
         if to in ANSWERED and not (state if self.has_answer else given).get("answer", "").strip():
             return stop("failed", f'`{self.name}` led to the end with no answer. It must return one as "answer".')
@@ -176,6 +253,10 @@ class PlacedNode:
         return self.has_answer or (has_begun and to != "solve")
 
 
+def _is_answered(state: AgentState) -> bool:
+    return bool(state.get("answer")) and not state["progress"].gave_up
+
+
 def _stop(state: AgentState, reason: StopReason, detail: str) -> AgentState:
     """Return the update that stops the run. A run that was stopping already keeps its reason."""
     if earlier := state.get("stop_reason"):
@@ -195,11 +276,12 @@ async def _send_back(
     progress, pending = state["progress"], state.get("pending")
     said: list[AnyMessage] = []
     if has_answer:
-        what = f"The answer {clip(state['answer'], 500)!r} was not accepted"
-        said = [answer_message(state, state["answer"])]
+        what, said = "The answer was not accepted", [AIMessage("[An answer that was not accepted.]")]
     elif pending and pending.tool_calls:
         what = "; ".join(clip(call_text(call["name"], call["args"]), 300) for call in pending.tool_calls)
         what = f"{what} was not run, since it was not accepted"
+    elif objected := next((result for result in state.get("results", {}).values() if result.objection), None):
+        what = f"The result of step {objected.step.id} was not accepted"
     else:
         what = "The work so far was not accepted"
     setback = f"{what} by `{by}`. {reason}".strip()
@@ -209,6 +291,8 @@ async def _send_back(
     scope.run.show_answer("")
     progress = progress.but(replans=progress.replans + 1, writes_before=scope.run.ledger.count, repeats=0)
     update: AgentState = {"answer": "", "output": None, "passed": None, "pending": None, "progress": progress}
+    if has_answer:
+        update["refused"] = state["answer"]
     if to == "plan":
         update["setback"] = setback
     if to == "plan" and state.get("plan"):  # a planner is shown a setback only beside earlier work

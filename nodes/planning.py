@@ -2,6 +2,7 @@
 
 import time
 from contextlib import closing, nullcontext
+from dataclasses import replace
 
 from wayline.engine.calls.approval import decision_schema, refusal_in
 from wayline.engine.calls.ledger_text import summary
@@ -13,6 +14,7 @@ from wayline.engine.plans.early_reads import early_reads
 from wayline.engine.plans.fixed import fitted, unnamed, with_given_inputs
 from wayline.engine.plans.library import saved_plans
 from wayline.engine.plans.replanning import PriorWork, carried_over, work_of
+from wayline.engine.plans.step_checks import checked_step, with_writes_in_turn
 from wayline.engine.plans.steps import StepRunner, taken_whole
 from wayline.engine.plans.writing import PlannerTools, write_plan
 from wayline.engine.programs.restating import ModelReplies
@@ -60,7 +62,9 @@ async def plan(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     tools = PlannerTools(setup, prior, await saved_plans(setup, scope))
     new, kept = await write_plan(setup, scope, prior, tools)
 
-    if before and setback and not any(_is_new(step, before, results) for step in new.steps if step.id not in kept):
+    may_repeat = any(result.objection for result in results.values())  # a fresh result may pass
+    to_run = [step for step in new.steps if step.id not in kept]
+    if before and setback and not may_repeat and not any(_is_new(step, before, results) for step in to_run):
         return stop("failed", f"The planner found nothing new to try. {setback}")
     update: AgentState = {"plan": new, "results": kept, "setback": "", "progress": progress, "outcome": "planned"}
     if noted := tools.noted():
@@ -122,7 +126,8 @@ async def execute(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     assert plan
     if setup.is_given(plan):
         scope = scope.but(meter=scope.run.meter.for_plan())
-    steps, results = {step.id: step for step in plan.steps}, dict(state.get("results", {}))
+    steps = {step.id: step for step in plan.steps}
+    results = {id: replace(result, objection=None) for id, result in state.get("results", {}).items()}
     if scope.run.journal.saver:  # after a deploy, the agent's settings may be those of another plan
         scope = scope.but(approve=scope.run.approve | marked_for_approval(plan))
     whole = taken_whole(plan)
@@ -135,7 +140,7 @@ async def execute(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     early = early_reads(state, scope.run)
     repairs = setup.strategy.repair and not setup.keeps_to_plan(state["progress"])
     runner = StepRunner(setup, state["goal"], results, program, whole, early, repairs, plan, replies)
-    schedule = Schedule(plan.dependencies(), done=results)
+    schedule = Schedule(with_writes_in_turn(plan, setup.tools) if setup.step_checks else plan.dependencies(), results)
     one_at_a_time = setup.strategy.replan == "always" and plan.program is None
 
     async def run(id: str) -> StepResult:
@@ -149,10 +154,17 @@ async def execute(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
             outcome = Outcome("failed", str(error))
         read = scope.run.journal.get(CallEnded, branch.key) if id in early else None
         ended = read.observation.at + read.observation.seconds if read and not read.observation.failure else time.time()
-        return scope.log(StepResult(step=steps[id], **vars(outcome), at=began, seconds=ended - began))
+        result = StepResult(step=steps[id], **vars(outcome), path=scope.run.path, at=began, seconds=ended - began)
+        if setup.step_checks and result.status == "done":
+            so_far: AgentState = {**state, "results": results, "trace": [*state["trace"], *scope.records]}
+            result = await checked_step(setup, so_far, scope, result)
+        return scope.log(result)
 
     def ended(id: str, result: StepResult) -> None:
         results[id] = result
+        if result.objection:
+            schedule.close()
+            return
         has_ended = result.code is not None and result.code.returned
         if result.status != "done" or has_ended:
             why = "The program ended before it." if has_ended else f"It needs {id}."
@@ -188,7 +200,7 @@ async def review(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     if setup.strategy.replan == "always" and len(results) < len(plan.steps):
         return {"outcome": "replan"}
     if answer := direct_answer(plan, results, setup):
-        return {"outcome": "answer", "answer": answer}
+        return _answered(setup, scope, answer)
     if is_overruled(plan, results, state["trace"]):
         return {"outcome": "solve"}
     is_given = setup.keeps_to_plan(state["progress"]) or (setup.plan is not None and setup.plan.program == plan.program)
@@ -201,7 +213,19 @@ async def review(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
         return {"outcome": "solve"}
     if not answer.strip():
         return replan_or_stop(setup, state, "The answer is empty.")
-    return {"outcome": "answer", "answer": answer}
+    return _answered(setup, scope, answer)
+
+
+def _answered(setup: Setup, scope: Scope, answer: str) -> AgentState:
+    """End with the plan's own answer. If that is not of the `output` type, the solver is to mend it."""
+    if setup.typed is None:
+        return {"outcome": "answer", "answer": answer}
+    try:
+        typed = setup.typed.check(answer)
+    except ReplyError as error:
+        scope.log(Repair(text=f"The solver answers, since the plan's answer is not of the output type. {error}"))
+        return {"outcome": "solve"}
+    return {"outcome": "answer", "answer": typed.text, "output": typed.value}
 
 
 def _setback(plan: Plan, result: StepResult) -> str:

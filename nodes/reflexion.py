@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, cast
 
 from langchain_core.messages import RemoveMessage
@@ -11,10 +12,10 @@ from wayline.engine.model.chain import ask, ask_json, closed_object
 from wayline.engine.model.exchange import Reply, Request, arrange
 from wayline.engine.model.setup import Setup
 from wayline.engine.run import internals
-from wayline.engine.run.child import answer_in
 from wayline.engine.run.meter import Meter, OutOfBudget
 from wayline.engine.run.scope import Scope
 from wayline.engine.run.sync_async import TimeUp, call_function, either
+from wayline.nodes.answers import evidence
 from wayline.nodes.conversation import clean_slate
 from wayline.nodes.node import node_factory, stop
 from wayline.state.errors import AuthorError, ReplyError
@@ -66,8 +67,9 @@ async def judge(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
 
 async def _verdict(setup: Setup, state: AgentState, scope: Scope) -> Verdict:
     if callable(setup.judge):
-        return await _ask_function(setup.judge, state, scope.run.meter)
-    found = findings(state, scope.run, setup.tools, 1000)
+        answer = state.get("output") if setup.typed else state["answer"]
+        return await _ask_function(setup.judge, answer, state, scope.run.meter)
+    found = evidence(setup, "judge", state, scope.run)
     text = paragraphs(f"Task: {state['goal']}", found, f"Answer: {state['answer']}")
     messages = arrange([setup.prompts.judge, f"Rubric: {setup.judge}"], [with_attachments(state, text, found)])
     request = Request(setup.model_for("judge"), "judge", messages, reserve=True)
@@ -84,8 +86,7 @@ def read_verdict(reply: Reply) -> Verdict:
     return passed, score / 10, as_text(data.get("feedback", ""))
 
 
-async def _ask_function(function: Callable[..., Any], state: AgentState, meter: Meter) -> Verdict:
-    answer = answer_in(state)
+async def _ask_function(function: Callable[..., Any], answer: Any, state: AgentState, meter: Meter) -> Verdict:
     names = [name for name, p in inspect.signature(function).parameters.items() if p.default is p.empty]
     if len(names) < 2:
         given = [answer]
@@ -176,5 +177,8 @@ def _best(setup: Setup, state: AgentState, scope: Scope, reason: StopReason, det
     if not best.answer:
         return {**stop(reason, detail), "passed": False}
     progress = state["progress"].but(gave_up=False)
-    output = setup.output.model_validate(best.output) if setup.output and best.output is not None else None
+    output = state.get("output") if best.answer == state.get("answer") else None
+    if setup.typed and output is None and best.output is not None:
+        with suppress(ReplyError):
+            output = setup.typed.check(best.answer).value
     return {**stop(reason, detail), "answer": best.answer, "output": output, "passed": False, "progress": progress}

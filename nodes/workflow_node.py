@@ -1,7 +1,5 @@
 """Run a workflow's own node inside the run, and give it a `NodeRuntime` if it asks for one."""
 
-import inspect
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -21,6 +19,7 @@ from wayline.engine.run.sync_async import DualRunnable, either
 from wayline.engine.tools.tool import Toolbox
 from wayline.nodes.fan_out import among_branches
 from wayline.nodes.node_runtime import NodeCalls
+from wayline.nodes.own import parameters_of
 from wayline.state.errors import AgentStopped, AuthorError
 from wayline.state.trace import Record
 
@@ -61,9 +60,8 @@ class WorkflowNode(DualRunnable):
     extension: Extension
 
     def __post_init__(self) -> None:
-        parameters = inspect.signature(self.function).parameters.values() if self.function else ()
-        self._runtimes = [each.name for each in parameters if re.search(r"\bNodeRuntime\b", str(each.annotation))]
-        """The parameters that are annotated `NodeRuntime`, as a class or as text."""
+        asked = parameters_of(self.function) if self.function else {}
+        self._runtimes = [name for name, what in asked.items() if what == "runtime"]
         for name in ("__module__", "__qualname__"):  # LangGraph tells nodes apart by these in a cache
             setattr(self, name, getattr(self.function or self.inner, name, None))
 

@@ -187,7 +187,9 @@ class StepResult(Record):
     shortened: bool = False
     writes_seen: int = 0
     writes_beside: list[int] = field(default_factory=list)
-    """These last three are those of its last call's `Observation`."""
+    """These three are those of its last call's `Observation`."""
+    objection: dict[str, str] | None = None
+    """The `node`, `outcome` and `reason`, if a node after the step kept the plan from going on."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -306,6 +308,15 @@ def without_details(record: Record) -> Record:
     if isinstance(record, Visit) and (record.input is not None or record.changes is not None):
         return replace(record, input=None, changes=None)
     return record
+
+
+def without_answer(record: Record) -> Record:
+    """Return an event as it is streamed while the answer is unchecked. The trace keeps it whole."""
+    if isinstance(record, Judged):
+        return replace(record, answer="", output=None)
+    if isinstance(record, StepResult) and record.code and record.status == "done":
+        return replace(record, value=None, code=None)
+    return without_details(record) if isinstance(record, ModelCall) else record
 
 
 def identity(record: Record) -> tuple[object, ...]:

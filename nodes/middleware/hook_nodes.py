@@ -5,14 +5,15 @@ keeps that reply apart, as `pending`, until its calls have their results.
 """
 
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, cast
 
 from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
 from langgraph.graph.message import add_messages
-from pydantic import ValidationError
 
 from wayline.engine.model.exchange import SUMMARY, paired, text_of
+from wayline.engine.model.output import Output
 from wayline.engine.model.setup import HookNode, Setup
 from wayline.engine.run.branches import attempt
 from wayline.engine.run.live_state import as_messages
@@ -24,6 +25,7 @@ from wayline.nodes.middleware import hooks
 from wayline.nodes.middleware.hooks import AnyMiddleware, Hook, jumps_of, run_hook, with_hook
 from wayline.nodes.node import node_factory, stop
 from wayline.nodes.react import ANSWERED, PROBLEMS, WITHHELD
+from wayline.state.errors import ReplyError
 from wayline.state.schema import AgentState
 from wayline.state.values import wire_name
 
@@ -206,7 +208,7 @@ def _end_run(middleware: AnyMiddleware, setup: Setup, reply: AIMessage | None) -
     ended: AgentState = {"answer": answer, "pending": reply if answer else None, "stop_detail": detail}
     if isinstance(middleware, hooks.LIMITS):
         return {**ended, **stop("budget", f"{detail} {answer}"), "outcome": "end"}
-    if setup.depth or setup.output or not answer:
+    if setup.depth or setup.typed or not answer:
         return {**ended, **stop("failed", f"{detail} {answer}".strip()), "outcome": "end"}
     return {**ended, "outcome": "end"}
 
@@ -234,11 +236,13 @@ async def _redact(middleware: AnyMiddleware, hook: Hook, setup: Setup, state: Ag
         return text_of(update.get("messages", seen["messages"])[-1])
 
     update: AgentState = {"answer": await redacted(state.get("answer", "")), "outcome": "next"}
-    if (output := state.get("output")) is not None:
-        written = output.model_dump_json(by_alias=True)
-        try:
-            if (hidden := await redacted(written)) != written:
-                update["output"] = output.model_validate_json(hidden)
-        except ValidationError:
-            update |= {"output": None, "stop_reason": "failed", "stop_detail": "Redacted, the output is not valid."}
-    return update
+
+    async def is_clean(typed: Output, output: Any) -> bool:
+        return await redacted(text := typed.as_text(output)) == text
+
+    if (typed := setup.typed) is None or state.get("output") is None or await is_clean(typed, state["output"]):
+        return update
+    with suppress(ReplyError):
+        if await is_clean(typed, output := typed.check(update["answer"]).value):
+            return {**update, "output": output}
+    return {**update, "output": None, "stop_reason": "failed", "stop_detail": "Redacted, the output is not valid."}

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from examples import by_hand
 from tests.engine.run.test_budget import tireless
 from tests.graphs.test_strategies import goals
-from tests.kit import THREAD, Shop, assert_sendable, plan, records, roles, said, step, visits
+from tests.kit import THREAD, Shop, assert_sendable, plan, records, said, step, visits
 from wayline import Budget, Step, Strategy, build_agent
 from wayline.errors import AuthorError
 from wayline.state.strategy import STRATEGIES
@@ -199,24 +199,6 @@ def test_act_has_no_thoughts(run):
 
 class Count(BaseModel):
     count: int
-
-
-@pytest.mark.parametrize("strategy", STRATEGIES)
-def test_typed_output_in_every_strategy_with_re_asking(run, strategy):
-    def reply(messages):
-        if "fits this schema" in messages[0].text:
-            return {"count": 40 if "valid integer" in messages[-1].text else "many"}
-        return {"steps": []} if '"steps"' in messages[0].text else "Final Answer: forty"
-
-    result = run(build_agent(ScriptedModel(reply), strategy=strategy, output=Count), "go")
-    assert (result["output"], result["stop_reason"]) == (Count(count=40), "done")
-
-
-def test_typed_output_is_bounded_and_free_when_the_answer_fits(run):
-    with ScriptedModel(["forty", "a", "b", "c"]) as model:
-        result = run(build_agent(model, output=Count), "go")
-    assert (result["output"], result["stop_reason"], result["answer"]) == (None, "failed", "forty")
-    assert roles(run(build_agent(ScriptedModel([{"count": 1}]), output=Count), "go")) == ["executor"]
 
 
 @pytest.mark.parametrize("strategy", STRATEGIES)

@@ -227,9 +227,13 @@ class Count(BaseModel):
     n: int
 
 
-def test_an_answer_is_checked_before_it_is_shaped_and_judged():
-    with ScriptedModel(["40", "2", {"n": 2}]) as model:
-        agent = build_agent(model, nodes=[wants("2", "think")], output=Count, judge=lambda count: count.n == 2)
+def test_an_answer_is_checked_as_its_type_before_it_is_judged():
+    @node(after="answer", outcomes={"again": "think"})
+    def two(state):
+        return None if state["output"] == Count(n=2) else {"outcome": "again"}
+
+    with ScriptedModel([{"n": 40}, {"n": 2}]) as model:
+        agent = build_agent(model, nodes=[two], output=Count, judge=lambda count: count.n == 2)
         result = agent.invoke({"task": "Count"})
     assert (result["output"], result["passed"], result["stop_reason"]) == (Count(n=2), True, "done")
 
@@ -361,12 +365,14 @@ def test_a_mistake_is_refused_when_the_agent_is_built(strategy, make, message):
         ("answer", {"outcome": ["stop"]}, "not in its outcomes="),
         ("answer", {"stop_reason": "done"}, "cannot update 'stop_reason'"),
         ("answer", {"answer": 2}, "not text"),
-        ("answer", {"output": {"n": 2}}, "not a Count"),
+        ("answer", {"output": {"n": "two"}}, "not of the agent's type"),
         ("begin", {"answer": "2"}, "would replace it"),
     ],
 )
 def test_a_wrong_return_value_names_its_fix(place, returned, message):
-    agent = build_agent(ScriptedModel(["2"]), nodes=[node(after=place, name="mine")(lambda s: returned)], output=Count)
+    agent = build_agent(
+        ScriptedModel([{"n": 2}]), nodes=[node(after=place, name="mine")(lambda s: returned)], output=Count
+    )
     with pytest.raises(AuthorError, match=message):
         agent.invoke({"task": "Count"})
 

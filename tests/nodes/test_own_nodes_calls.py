@@ -251,7 +251,7 @@ async def blocking(state, runtime):
     [
         (blocking, "await runtime.aask"),
         (lambda state, runtime: runtime.call("male"), "not the name of one of the agent's tools"),
-        (lambda state, runtime: runtime.ask("?", bool), "not a pydantic model"),
+        (lambda state, runtime: runtime.ask("?", ScriptedModel.bind), "not a type that a model can write"),
         (lambda state, runtime: runtime.ask("?", model="gpt"), "neither a chat model nor a role"),
     ],
 )

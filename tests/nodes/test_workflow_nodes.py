@@ -92,12 +92,14 @@ def test_an_async_node_calls_a_langchain_tool_and_a_model():
     assert (result["receipts"], result["usage"].model_calls) == (["shipped B"], 1)
 
 
-def test_langgraphs_own_runtime_is_left_alone():
+def test_any_runtime_parameter_gets_one_that_is_also_langgraphs():
     def annotated(state, runtime: Runtime[Any]):
-        return {"receipts": [type(runtime)]}
+        return {"receipts": [runtime]}
 
-    for function in (annotated, lambda state, runtime: {"receipts": [type(runtime)]}):
-        assert flow_of(function).compile().invoke({})["receipts"] == [Runtime]
+    for function in (annotated, lambda state, runtime: {"receipts": [runtime]}, lambda s, rt: {"receipts": [rt]}):
+        [runtime] = flow_of(function).compile().invoke({}, context={"user": "ann"})["receipts"]
+        assert isinstance(runtime, NodeRuntime) and isinstance(runtime, Runtime)
+        assert runtime.context == {"user": "ann"} and runtime.execution_info.node_attempt == 1
 
 
 @pytest.mark.parametrize("how", ["policy", "rule of the policy", "name", "rule"])

@@ -50,8 +50,12 @@ def _said_before(state: AgentState) -> tuple[str, str]:
 
 
 def lessons_text(state: AgentState) -> str:
-    lessons = state.get("lessons")
-    return "Lessons from earlier attempts:\n" + "\n".join(f"- {lesson}" for lesson in lessons) if lessons else ""
+    """What the model is to do better: the lessons, and the answer that a node has sent back."""
+    lessons, refused = state.get("lessons"), state.get("refused")
+    return paragraphs(
+        "Lessons from earlier attempts:\n" + "\n".join(f"- {lesson}" for lesson in lessons) if lessons else "",
+        f"The answer that was not accepted:\n{refused}" if refused else "",
+    )
 
 
 def briefed(state: AgentState, text: str, *results: str) -> list[AnyMessage]:
@@ -157,6 +161,7 @@ def _latest(lines: Iterator[str]) -> list[str]:
 _USUAL_RESULT = ToolPolicy().max_result
 _MOST_CALLS = 100
 """Past this many of a program's calls, its variables and the ledger speak for them."""
+_SHORT = 200
 _NOT_RUN = ("invalid", "stopped", "held")
 
 
@@ -274,6 +279,17 @@ def loose_ends(state: AgentState, path: tuple[str, ...]) -> str:
     return "".join(f"\n{line}" for line in list(lines)[-20:])
 
 
+def sources(state: AgentState, run: Run, tools: Toolbox, room: int) -> str:
+    """What the agent's own tools gave inside its agent steps, of which `findings` has only each step's conclusion."""
+    results, depth = state.get("results", {}), len(run.path)
+    in_code = [call for call in observed(state, run.path) if len(call.path) > depth + 1]
+    goals = {(*run.path, id) for id, result in results.items() if result.step.goal}
+    inside = [*in_code, *(call for call in observed(state, run.path) if call.path in goals)]
+    calls = {digest(c.tool, c.args, c.value): c for c in inside if c.status == "done" and c.tool in tools}
+    shown = report(_as_steps(list(calls.values())[-_MOST_CALLS:]), tools, room=max(room, 0))
+    return f"Inside the steps:\n{shown}" if shown else ""
+
+
 def other_writes(run: Run, results: dict[str, StepResult], tools: Toolbox) -> str:
     """The part of the ledger that a report of these results does not show: what happened inside steps, or before."""
     shown = Counter(
@@ -365,7 +381,7 @@ def findings(state: AgentState, run: Run, tools: Toolbox, limit: int | None = No
     variables = {
         name: value for result in results.values() if result.code for name, value in result.code.variables.items()
     }
-    computed = {name: value for name, value in variables.items() if digest(value) not in given}
+    computed = {name: _without_results(value, given) for name, value in variables.items() if digest(value) not in given}
     setbacks = {
         id: result for id, result in results.items() if result.step.code and result.status not in ("done", "skipped")
     }
@@ -380,6 +396,24 @@ def findings(state: AgentState, run: Run, tools: Toolbox, limit: int | None = No
         printed(results),
         *(f"The program stopped. {result.value}" for result in setbacks.values()),
     )
+
+
+def _without_results(value: Any, shown: Container[str]) -> Any:
+    """Return a variable with a pointer in place of each long part that a call gave, and that is shown already."""
+    if not isinstance(value, str | list | dict) or len(text := as_text(value)) <= _SHORT:
+        return value
+    if digest(value) in shown:
+        return f"{text[: _SHORT // 2]}… [as above]"
+    if isinstance(value, dict):
+        return {key: _without_results(item, shown) for key, item in value.items()}
+    return [_without_results(item, shown) for item in value] if isinstance(value, list) else value
+
+
+def since_last_plan(state: AgentState, path: tuple[str, ...]) -> AgentState:
+    """The state without the records from before its plan."""
+    trace = state["trace"]
+    starts = [at for at, record in enumerate(trace) if isinstance(record, Planned) and record.path == path]
+    return {**state, "trace": trace[starts[-1] :]} if starts and state.get("plan") else state
 
 
 def plans_in(state: AgentState, path: tuple[str, ...]) -> list[Planned]:

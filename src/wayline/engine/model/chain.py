@@ -49,7 +49,7 @@ async def send(scope: Scope, request: Request) -> Reply:
         request = replace(request, options={**request.options, **request.settings})
     request = with_caching(request)
     (model, options), tap = _bound(request), tap_for(scope.run, request)
-    tags = [] if request.verbatim and scope.run.is_top_level and not request.is_hidden else [TAG_NOSTREAM]
+    tags = [] if request.verbatim and scope.run.shows_answer and not request.is_hidden else [TAG_NOSTREAM]
     own: RunnableConfig = {"callbacks": [tap], "metadata": {"wayline_role": request.role}, "tags": tags}
     config = merge_configs(scope.config, own)
     seconds = scope.run.meter.seconds_left()
@@ -280,7 +280,7 @@ async def _in_strongest_form(scope: Scope, request: Request) -> Reply:
     # One schema may have been refused for its own sake. Only what several had in common is held against a new one.
     first = accepted.get(key, min(accepted.values()) if len(accepted) > 1 else 0)
     forms = [form for form in FORMS[first:] if form in _FORMS_OF[api]]
-    if forms[0] == "json_schema" and api in ("anthropic", "google") and not _is_spelled_out(schema):
+    if forms[0] == "json_schema" and not _takes_schema(api, schema):
         forms.pop(0)
     while True:
         form = forms.pop(0)
@@ -295,6 +295,27 @@ async def _in_strongest_form(scope: Scope, request: Request) -> Reply:
             accepted.clear()
         accepted[key] = FORMS.index(form)  # only now: the refusals may have had another cause
         return reply
+
+
+async def call_with_tools(scope: Scope, request: Request) -> Reply:
+    """Call a model that may use tools, and hold any other reply to the request's schema if the provider can."""
+    schema, profile = request.schema, profile_of(request.model)
+    if schema is None or not profile.schema_beside_tools or request.options:
+        return await call_model(scope, request)
+    key = digest(as_text(schema))
+    if key in profile.refused_beside_tools or not _takes_schema(api_of(request.model), schema):
+        return await call_model(scope, request)
+    try:
+        return await call_model(scope, _in_form(request, "json_schema", schema))
+    except Refused:
+        scope.log(Repair(text="The endpoint refused a schema beside tools. Trying the prompt alone."))
+    reply = await call_model(scope, request)
+    profile.refused_beside_tools.add(key)  # only now: the refusal may have had another cause
+    return reply
+
+
+def _takes_schema(api: Api, schema: dict[str, Any]) -> bool:
+    return api not in ("anthropic", "google") or _is_spelled_out(schema)
 
 
 def _is_spelled_out(schema: object) -> bool:

@@ -81,6 +81,10 @@ class ModelProfile:
     """Whether the model is too weak to be trusted with a write. Read it after a reply, which may be what shows it."""
     json_forms: dict[str, int] = field(default_factory=dict, repr=False)
     """For each schema, by its digest, the first way of asking for JSON that the endpoint accepted."""
+    schema_beside_tools: bool = False
+    """Whether the provider can hold a reply to a schema, and still let the model call tools instead."""
+    refused_beside_tools: set[str] = field(default_factory=set, repr=False)
+    """The digests of the schemas for which it would not."""
     context_tokens: int | None = None
     is_context_declared: bool = False
     token_ratio: float = 1.0
@@ -111,11 +115,18 @@ def _declared(model: LanguageModelLike) -> ModelProfile:
     profile = ModelProfile(model, given.get(NATIVE_TOOLS), retries=given.get(RETRIES, 3))
     profile.context_tokens = (getattr(model, "profile", None) or {}).get("max_input_tokens")
     profile.is_context_declared = profile.context_tokens is not None
+    profile.schema_beside_tools = _takes_schema_beside_tools(model)
     if hasattr(model, "native_tools"):  # made by `chat_model`
         profile.native_tools = model.native_tools
     profile.is_weak = bool((getattr(_first_client(model), "metadata", None) or {}).get(WEAK))
     profile.learn_from(None)
     return profile
+
+
+def _takes_schema_beside_tools(model: LanguageModelLike) -> bool:
+    """A local server's grammar would rule out every call, and OpenAI's chat API takes only strict tools with it."""
+    is_able = api_of(model) in ("anthropic", "google") or bool(getattr(model, "use_responses_api", False))
+    return is_able and bool((getattr(model, "profile", None) or {}).get("structured_output"))
 
 
 def _first_client(model: LanguageModelLike) -> LanguageModelLike:

@@ -10,9 +10,9 @@ from typing import Any, Literal, get_args
 from langchain_core.language_models import LanguageModelLike
 from langchain_core.messages import AnyMessage
 from langchain_core.runnables import Runnable
-from pydantic import BaseModel
 
 from wayline.engine.model.exchange import Request, Window, arrange, landmarks
+from wayline.engine.model.output import Output
 from wayline.engine.model.profile import name_of
 from wayline.engine.model.prompts import Prompts
 from wayline.engine.model.usage import PRICES, price
@@ -27,7 +27,7 @@ from wayline.state.library import Library
 from wayline.state.plan import Plan, marked_for_approval
 from wayline.state.schema import Progress
 from wayline.state.strategy import Start, Strategy
-from wayline.state.values import choices
+from wayline.state.values import as_text, choices
 
 ROLES = ("planner", "executor", "solver", "router", "judge", "summary")
 Protocol = Literal["auto", "native", "json", "text"]
@@ -89,7 +89,7 @@ class Setup:
     """The tools that `approve=` gives as False. Their writes need no approval after a weak model has had a say."""
     approve_plan: bool = False
     judge: Callable[..., Any] | str | None = None
-    output: type[BaseModel] | None = None
+    output: Any = None
     models: Mapping[str, LanguageModelLike] = field(default_factory=dict)
     prompts: Prompts = field(default_factory=Prompts)
     concurrency: int = 32
@@ -98,6 +98,10 @@ class Setup:
     middleware: Middleware = field(default_factory=Middleware)
     nodes: tuple[Any, ...] = ()
     """The user's own nodes."""
+    checks_answers: bool = False
+    """Whether one of them sees each answer, and so may refuse it."""
+    step_checks: tuple[Callable[..., Any], ...] = ()
+    """Those that follow each step of a plan, as `execute` calls them."""
     max_tools: int | None = None
     """With more tools than this, a model is sent only those that a search finds. None sends all."""
     trace_details: bool = True
@@ -120,8 +124,7 @@ class Setup:
             raise AuthorError("concurrency must be 1 or more.")
         if self.max_tools is not None and (type(self.max_tools) is not int or self.max_tools < 1):
             raise AuthorError(f"max_tools={self.max_tools!r} must be 1 or more, or None to send every tool.")
-        if self.output is not None and not (isinstance(self.output, type) and issubclass(self.output, BaseModel)):
-            raise AuthorError(f"output={self.output!r} is not a pydantic model. Wrap it in one.")
+        _ = self.typed  # so that a wrong type is refused now
         known = {name for setup in self.family() for name in setup.tools}
         for name in {*self.approve, *(name for name, _ in self.rules if name != "*")} - known:
             raise AuthorError(f"approve names {name!r}, which is not a tool. {choices(name, sorted(known))}")
@@ -138,6 +141,18 @@ class Setup:
             )
         if self.tools.approves_all or any(name == "*" for name, _ in self.rules):
             raise AuthorError(f"{named}, so no call of it can wait for approval. Name the tools to approve instead.")
+
+    @functools.cached_property
+    def typed(self) -> Output | None:
+        """The answer's type, if it has one."""
+        return None if self.output is None else Output(self.output)
+
+    def output_rule(self, *, thinks: bool = False) -> str:
+        """Return what a model that gives the answer is told about its type. Empty if it has none."""
+        if self.typed is None:
+            return ""
+        schema = self.typed.reply_schema(may_decline=True, thinks=thinks)
+        return f"{self.prompts.output}\n{as_text(schema)}"
 
     @property
     def has_plans(self) -> bool:
@@ -227,6 +242,8 @@ class Setup:
             subgraphs=None,
             extension=Extension(),
             nodes=(),
+            checks_answers=False,
+            step_checks=(),
         )
 
     def compile_subgraphs(self, compile: Callable[[Setup], Runnable[Any, Any]]) -> Subgraphs:

@@ -77,6 +77,11 @@ class Schedule:
                 if not self._missing[user]:
                     self.ready.append(user)
 
+    def close(self) -> None:
+        """Start no further step."""
+        self._missing.clear()
+        self.ready.clear()
+
     def fail(self, id: str) -> list[str]:
         """Return the steps that can now never start."""
         skipped, frontier = [], [id]

@@ -20,7 +20,7 @@ from wayline.engine.run.locks import AtWork
 from wayline.engine.run.meter import Meter, Tallies
 from wayline.engine.run.sync_async import Job
 from wayline.state.calls import Approvals, Rule
-from wayline.state.trace import AnswerToken, Record
+from wayline.state.trace import AnswerToken, Record, without_answer
 from wayline.state.values import digest
 from wayline.state.writes import Write
 
@@ -92,6 +92,8 @@ class Run:
     """The tools whose writes need no approval even after a weak model has had a say, likewise."""
     is_top_level: bool = True
     """Whether this agent's answer goes to the user, rather than to another agent."""
+    hides_answer: bool = False
+    """Whether a node has still to pass the answer, so that nothing may stream it."""
     keeps_details: bool = True
     """Whether the trace gets requests, replies and nodes' changes."""
     outline: dict[str, Any] | None = None
@@ -154,13 +156,17 @@ class Run:
         return [rule for name, rule in self.rules if name in (tool, "*")]
 
     @property
+    def shows_answer(self) -> bool:
+        return self.is_top_level and not self.hides_answer
+
+    @property
     def streams_answer(self) -> bool:
-        return self.is_top_level and self.events.listener is not None
+        return self.shows_answer and self.events.listener is not None
 
     def show_answer(self, text: str) -> None:
         """Stream whatever it takes for the listener to hold `text` as the answer so far."""
         listener, shown = self.events.listener, "".join(self.events.shown.get(self.meter.key, ()))
-        if listener is None or not self.is_top_level or text == shown:
+        if listener is None or not self.shows_answer or text == shown:
             return
         self.events.shown[self.meter.key] = [text]
         if text.startswith(shown):
@@ -169,7 +175,7 @@ class Run:
             listener(AnswerToken(path=self.path, text=text, reset=True))
 
     def add_to_answer(self, piece: str) -> None:
-        if piece and self.is_top_level and (listener := self.events.listener):
+        if piece and self.shows_answer and (listener := self.events.listener):
             self.events.shown.setdefault(self.meter.key, []).append(piece)
             listener(AnswerToken(path=self.path, text=piece))
 
@@ -208,7 +214,7 @@ class Scope:
         record.path = self.run.path
         self.records.append(record)
         if self.run.events.listener:
-            self.run.events.listener(record)
+            self.run.events.listener(without_answer(record) if self.run.hides_answer else record)
         return record
 
     def but(self, **changes: Any) -> Scope:

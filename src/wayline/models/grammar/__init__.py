@@ -122,7 +122,8 @@ class GrammarDialect(JsonDialect):
 
     async def answer(self, scope: Scope, state: AgentState, found: str) -> tuple[str, Reply]:
         setup, prompts, task = self.setup, self.setup.prompts, briefing(state)
-        if state.get("stop_reason") or prompts.solver_examples is not None or prompts.solver != Prompts.solver:
+        has_own_prompt = prompts.solver_examples is not None or prompts.solver != Prompts.solver
+        if state.get("stop_reason") or has_own_prompt or setup.typed:
             return await super().answer(scope, state, found)
         calls = observed(state, scope.run.path)
         is_lone_question = task == f"Task: {state['goal']}" and "?" in task

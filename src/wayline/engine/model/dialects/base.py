@@ -11,7 +11,7 @@ from typing import Any
 from wayline.engine.model.briefing import briefed, briefing, for_step, paragraphs, printed, report, variables_text
 from wayline.engine.model.chain import TRIES, ask, ask_json, closed_object
 from wayline.engine.model.dialects.examples import ANSWERS, GOAL_PLANS, TOOL_PLANS
-from wayline.engine.model.dialects.text_form import parse_text
+from wayline.engine.model.dialects.text_form import answer_so_far, parse_text
 from wayline.engine.model.exchange import (
     CUT_OFF,
     Offer,
@@ -23,6 +23,7 @@ from wayline.engine.model.exchange import (
     calls_amid_prose,
     stray_calls,
 )
+from wayline.engine.model.output import Output, declined
 from wayline.engine.model.prompts import CANNOT, Examples, as_turns
 from wayline.engine.model.setup import Setup
 from wayline.engine.model.streaming import Prose
@@ -35,7 +36,7 @@ from wayline.state.plan import Plan, is_steps, read_plan, refuse
 from wayline.state.programs.text import loaded_names, program_in, python_name, read_program
 from wayline.state.schema import AgentState
 from wayline.state.trace import Observation, StepResult
-from wayline.state.values import choices
+from wayline.state.values import as_text, choices
 
 
 @dataclass(frozen=True)
@@ -138,6 +139,10 @@ class Dialect(ABC):
     async def answer(self, scope: Scope, state: AgentState, found: str) -> tuple[str, Reply]:
         """Answer from what was `found`. After a stop, this is the best answer so far, and gets one try."""
         setup, has_stopped = self.setup, bool(state.get("stop_reason"))
+        if setup.typed and not has_stopped:
+            text = paragraphs(found, briefing(state))
+            prompt = paragraphs(setup.prompts.solver, setup.output_rule())
+            return await ask_typed(scope, solver_request(setup, state, prompt, (), text, found), setup.typed)
         examples = () if setup.instructions else ANSWERS  # their style could overrule the user's
         if has_stopped or setup.plan:
             examples = examples[:1]  # the one with no figures, which a small model would borrow
@@ -182,6 +187,20 @@ def solver_request(setup: Setup, state: AgentState, prompt: str, examples: Examp
     return setup.request("solver", prompt, messages, reserve=not setup.depth, visible=streamed_prose, verbatim=True)
 
 
+async def ask_typed(scope: Scope, request: Request, wanted: Output, *, thinks: bool = False) -> tuple[str, Reply]:
+    """Ask for an answer of a type. Return the reply's text once it fits, or `CANNOT:` and what the model lacks."""
+
+    def read(reply: Reply) -> tuple[str, Reply]:
+        text = answer_so_far(reply.answer()).strip() or reply.text
+        if (missing := declined(text)) is not None:
+            return f"{CANNOT} {missing}", reply
+        wanted.read(text)
+        return text, reply
+
+    schema = wanted.reply_schema(may_decline=True, thinks=thinks)
+    return await ask_json(scope, replace(request, visible=None, verbatim=False), schema, read)
+
+
 def streamed_prose() -> Prose:
     """What may be streamed of a reply that should be prose."""
     return Prose(unless=(CANNOT, "{", "Thought", "Final"))
@@ -206,7 +225,7 @@ def read_answer(reply: Reply, tools: Toolbox | None = None) -> tuple[str, Reply]
 def program_request(setup: Setup, asked: PlanRequest) -> Request:
     """What is the same for every task comes first, so that prompt caches hit."""
     verb_lines = [line for verb, line in asked.verbs.items() if line and verb not in setup.tools]
-    rules = " ".join([setup.prompts.program, *verb_lines])
+    rules = paragraphs(" ".join([setup.prompts.program, *verb_lines]), _wanted_answer(setup))
     setback = _setback(setup, asked)
     text = paragraphs(briefing(asked.state), *setback)
     offer = Offer(setup.tools, lambda tools: paragraphs(_functions_listing(tools), asked.saved_plans()))
@@ -215,6 +234,10 @@ def program_request(setup: Setup, asked: PlanRequest) -> Request:
         *briefed(asked.state, text, *_without_writes(setback, asked)),
     ]
     return setup.request("planner", rules, messages, watcher=asked.watcher, offer=offer)
+
+
+def _wanted_answer(setup: Setup) -> str:
+    return f"{setup.prompts.plan_output}\n{as_text(setup.typed.schema)}" if setup.typed else ""
 
 
 def _without_writes(setback: list[str], asked: PlanRequest) -> list[str]:
@@ -280,7 +303,7 @@ def json_request(setup: Setup, asked: PlanRequest) -> Request:
     text = paragraphs(briefing(asked.state), *setback)
     messages = [*examples, *briefed(asked.state, text, *_without_writes(setback, asked))]
     offer = Offer(setup.tools, Toolbox.listing, partial(_refitted, setup, asked))
-    return setup.request("planner", _json_rules(setup), messages, offer=offer)
+    return setup.request("planner", paragraphs(_json_rules(setup), _wanted_answer(setup)), messages, offer=offer)
 
 
 def _refitted(setup: Setup, asked: PlanRequest, request: Request, tools: Toolbox) -> Request:

@@ -13,9 +13,9 @@ from typing import Any, Literal
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
 
-from wayline.engine.model.chain import ask, ask_json, call_model, closed_object
+from wayline.engine.model.chain import ask, ask_json, call_with_tools, closed_object
 from wayline.engine.model.claude import BOUND_TO
-from wayline.engine.model.dialects.base import Dialect, TurnRequest
+from wayline.engine.model.dialects.base import Dialect, TurnRequest, ask_typed
 from wayline.engine.model.dialects.examples import react_example
 from wayline.engine.model.dialects.text_form import StreamedAnswer, means_answer, parse_text, turn_of
 from wayline.engine.model.exchange import (
@@ -129,7 +129,9 @@ class JsonDialect(Dialect):
             for tool in tools.values()
         ]
         thought = {"thought": {"type": "string"}} if self.thinks else {}
-        return closed_object(**thought, action={"anyOf": [*calls, closed_object(answer={"type": "string"})]})
+        answer = self.setup.typed.reply_schema(may_decline=True) if self.setup.typed else {"type": "string"}
+        definitions = {"$defs": answer.pop("$defs")} if "$defs" in answer else {}
+        return closed_object(**thought, action={"anyOf": [*calls, closed_object(answer=answer)]}) | definitions
 
 
 def read_json(reply: Reply, tools: Collection[str] = ()) -> Turn:
@@ -208,20 +210,27 @@ _PROSE = partial(Prose, unless=("{", "`"), until="<tool_call>")
 
 class NativeDialect(Dialect):
     async def turn(self, scope: Scope, asked: TurnRequest) -> tuple[Turn, Reply]:
-        request = replace(asked.request, tools=asked.tools.declarations, visible=_PROSE, verbatim=True)
+        request, typed = replace(asked.request, tools=asked.tools.declarations), self.setup.typed
+        if typed and not request.tools:
+            answer, reply = await ask_typed(scope, request, typed)
+            return Turn(answer=answer), reply
         if asked.tool_choice and request.tools:
             request = replace(request, options={"tool_choice": asked.tool_choice})
+        if typed:
+            request = replace(request, schema=typed.reply_schema(may_decline=True))
+        else:
+            request = replace(request, visible=_PROSE, verbatim=True)
         return await ask(scope, request, partial(_read, scope, asked), through=_to_its_end)
 
 
 async def _to_its_end(scope: Scope, request: Request) -> Reply:
     """Claude pauses a long turn with its own tools, and goes on when it is sent that turn back."""
-    reply = await call_model(scope, request)
+    reply = await call_with_tools(scope, request)
     for _ in range(_MOST_PAUSES):
         begun = reply.message
         if ending_of(begun)[1] != "pause_turn" or isinstance(begun.content, str):
             break
-        reply = await call_model(scope, replace(request, messages=[*request.messages, begun]))
+        reply = await call_with_tools(scope, replace(request, messages=[*request.messages, begun]))
         whole = reply.message.model_copy(update={"content": [*begun.content, *blocks_of(reply.message)]})
         if BOUND_TO in begun.response_metadata:
             whole.response_metadata[BOUND_TO] = begun.response_metadata[BOUND_TO]
