@@ -14,6 +14,7 @@ from wayline.engine.model.exchange import paired, text_of
 from wayline.engine.model.setup import Setup
 from wayline.engine.plans.checks import described, tools_in
 from wayline.engine.plans.fixed import NO_TASK
+from wayline.engine.plans.follow_ups import with_program
 from wayline.engine.plans.library import learn_from
 from wayline.engine.run import telemetry
 from wayline.engine.run.entries import WeakModel
@@ -176,6 +177,8 @@ async def finish(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
         message.response_metadata[HAS_ANSWER] = False
     if inner := [write for write in writes if write.path != scope.run.path]:
         message.response_metadata[WRITES] = as_notes(inner)
+    if reason == "done" and not (setup.depth or setup.plan_is_fixed):
+        message = await with_program(message, state, scope.run.journal.stored)
     ended: AgentState = {"answer": answer, "stop_reason": reason, "stop_detail": detail, "goal": "", "pending": None}
     if scope.run.is_top_level:
         ended["ledger"] = writes

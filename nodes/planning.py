@@ -12,6 +12,7 @@ from wayline.engine.plans.answering import direct_answer, is_overruled, own_answ
 from wayline.engine.plans.checks import checked
 from wayline.engine.plans.early_reads import early_reads
 from wayline.engine.plans.fixed import fitted, unnamed, with_given_inputs
+from wayline.engine.plans.follow_ups import last_program
 from wayline.engine.plans.library import saved_plans
 from wayline.engine.plans.replanning import PriorWork, carried_over, work_of
 from wayline.engine.plans.step_checks import checked_step, with_writes_in_turn
@@ -58,7 +59,7 @@ async def plan(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
         progress = progress.but(writes_before=scope.run.ledger.count)
         scope = scope.but(writes_before=progress.writes_before)
 
-    prior = PriorWork(state, scope.run, setup.tools, results)
+    prior = await _prior_work(setup, state, scope, results)
     tools = PlannerTools(setup, prior, await saved_plans(setup, scope))
     new, kept = await write_plan(setup, scope, prior, tools)
 
@@ -70,6 +71,11 @@ async def plan(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     if noted := tools.noted():
         update["messages"] = noted
     return update
+
+
+async def _prior_work(setup: Setup, state: AgentState, scope: Scope, results: dict[str, StepResult]) -> PriorWork:
+    earlier = await last_program(state["messages"], scope.run.journal.stored)
+    return PriorWork(state, scope.run, setup.tools, results, earlier)
 
 
 def _is_new(step: Step, before: Plan, results: dict[str, StepResult]) -> bool:
@@ -97,9 +103,9 @@ async def approve_plan(setup: Setup, state: AgentState, scope: Scope) -> AgentSt
             given = decision["plan"]
             try:
                 edited = unnamed(Plan.from_data(given if isinstance(given, dict) else read_plan(as_text(given))))
-                prior = PriorWork(state, scope.run, setup.tools, results)
+                prior = await _prior_work(setup, state, scope, results)
                 edited, kept = (edited, {}) if edited.program else carried_over(edited, prior)
-                edited = checked(edited, setup.tools, prior.values)
+                edited = checked(edited, setup.tools, prior.values_for(edited))
                 edited = with_given_inputs(edited, state) if edited.program else edited
                 scope.log(Planned(plan=edited, reason="A person edited the plan."))
                 return {"plan": edited, "results": kept}

@@ -5,7 +5,7 @@ Checkpoints store these classes by module and name, so neither may change.
 
 import time
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 from wayline.state.budget import Usage
 from wayline.state.errors import Failure
@@ -22,7 +22,7 @@ StepStatus = Literal["done", "failed", "rejected", "skipped", "stopped", "held"]
 class Record(Compact):
     """Something that happened in a run. `kind` names the subclass."""
 
-    kind: ClassVar[str]
+    kind: str
     path: tuple[str, ...] = ()
     """Where it happened: the agents and steps that it is nested in, outermost first."""
     at: float = field(default_factory=time.time)
@@ -37,7 +37,7 @@ class Record(Compact):
 class Started(Record):
     """A task began."""
 
-    kind = "start"
+    kind: Literal["start"] = "start"
     task: str
     strategy: str
     inputs: dict[str, Any] | None = None
@@ -48,7 +48,7 @@ class Started(Record):
 class Visit(Record):
     """A node of the graph ran."""
 
-    kind = "visit"
+    kind: Literal["visit"] = "visit"
     node: str
     superstep: int = 0
     follows: list[str] = field(default_factory=list)
@@ -67,7 +67,7 @@ class Visit(Record):
 class ModelCall(Record):
     """A model replied."""
 
-    kind = "model"
+    kind: Literal["model"] = "model"
     role: str
     usage: Usage
     reasoning: str = ""
@@ -89,7 +89,7 @@ class ModelCall(Record):
 class Thought(Record):
     """What the model wrote before it acted or answered."""
 
-    kind = "thought"
+    kind: Literal["thought"] = "thought"
     text: str
 
 
@@ -97,7 +97,7 @@ class Thought(Record):
 class Call(Record):
     """A tool call starts. If a person edited it, these are the edited arguments."""
 
-    kind = "call"
+    kind: Literal["call"] = "call"
     id: str
     tool: str
     args: dict[str, Any]
@@ -109,7 +109,7 @@ class Call(Record):
 class Observation(Record):
     """How a tool call ended. `value` is the whole result, or else what went wrong."""
 
-    kind = "observation"
+    kind: Literal["observation"] = "observation"
     id: str
     tool: str
     args: dict[str, Any]
@@ -136,7 +136,7 @@ class Observation(Record):
 class Planned(Record):
     """A plan was accepted."""
 
-    kind = "plan"
+    kind: Literal["plan"] = "plan"
     plan: Plan
     reason: str = ""
     """Why the plan before it was replaced."""
@@ -146,7 +146,7 @@ class Planned(Record):
 class StepStarted(Record):
     """A plan's step began."""
 
-    kind = "step_start"
+    kind: Literal["step_start"] = "step_start"
     step: Step
 
 
@@ -174,7 +174,7 @@ class CodeRun:
 class StepResult(Record):
     """How a step ended. `value` is its result, or else why it has none."""
 
-    kind = "step"
+    kind: Literal["step"] = "step"
     step: Step
     status: StepStatus
     value: Any
@@ -200,7 +200,7 @@ class StepResult(Record):
 class Repair(Record):
     """Something was wrong, and this is what was done about it."""
 
-    kind = "repair"
+    kind: Literal["repair"] = "repair"
     text: str
 
 
@@ -208,7 +208,7 @@ class Repair(Record):
 class Compacted(Record):
     """From here on, the model is sent a summary in place of the conversation's first `messages` messages."""
 
-    kind = "compaction"
+    kind: Literal["compaction"] = "compaction"
     text: str
     messages: int
 
@@ -217,7 +217,7 @@ class Compacted(Record):
 class Routed(Record):
     """The task went to another way of reasoning."""
 
-    kind = "route"
+    kind: Literal["route"] = "route"
     to: str
     reason: str
 
@@ -226,7 +226,7 @@ class Routed(Record):
 class Judged(Record):
     """A judge's verdict on one attempt. `passed` is None if the verdict could not be read."""
 
-    kind = "verdict"
+    kind: Literal["verdict"] = "verdict"
     passed: bool | None
     score: float
     feedback: str
@@ -242,7 +242,7 @@ class Judged(Record):
 class Lesson(Record):
     """What a failed attempt taught."""
 
-    kind = "lesson"
+    kind: Literal["lesson"] = "lesson"
     text: str
 
 
@@ -250,7 +250,7 @@ class Lesson(Record):
 class Learned(Record):
     """A plan was learned from this run and earlier ones, or was retired because it failed."""
 
-    kind = "learned"
+    kind: Literal["learned"] = "learned"
     name: str
     text: str
     retired: bool = False
@@ -260,7 +260,7 @@ class Learned(Record):
 class Finished(Record):
     """The task ended."""
 
-    kind = "finish"
+    kind: Literal["finish"] = "finish"
     answer: str
     stop_reason: StopReason
     stop_detail: str
@@ -274,7 +274,7 @@ class Finished(Record):
 class AnswerToken(Record):
     """A piece of the answer as it is written. Only streamed, never in the trace."""
 
-    kind = "token"
+    kind: Literal["token"] = "token"
     text: str
     reset: bool = False
     """Drop the pieces so far: they turned out not to be the answer."""
@@ -299,6 +299,8 @@ AnyRecord = (
     | Finished
 )
 """Every class that a trace holds."""
+Event = AnyRecord | AnswerToken
+"""Every class that Wayline streams. A test of `kind` tells a type checker which one it is."""
 
 
 def without_details(record: Record) -> Record:

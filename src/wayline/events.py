@@ -13,6 +13,7 @@ from wayline.state.trace import (
     AnswerToken,
     Call,
     Compacted,
+    Event,
     Finished,
     Judged,
     Learned,
@@ -36,6 +37,7 @@ __all__ = [
     "AnswerToken",
     "Call",
     "Compacted",
+    "Event",
     "Failure",
     "Finished",
     "Judged",
@@ -54,7 +56,9 @@ __all__ = [
     "Usage",
     "Visit",
     "Write",
+    "from_json",
     "request_of",
+    "to_json",
 ]
 
 
@@ -66,12 +70,9 @@ def request_of(result: Mapping[str, Any], call: ModelCall) -> dict[str, Any]:
     return {"messages": messages, "tools": tools, "schema": call.request.schema}
 
 
-def to_json(result: Mapping[str, Any]) -> dict[str, Any]:
-    trace = [
-        {"kind": record.kind, **plain(record)} if isinstance(record, Record) else record
-        for record in result.get("trace", [])
-    ]
-    return dict(plain({**result, "trace": trace}))
+def to_json(given: Mapping[str, Any] | Record) -> dict[str, Any]:
+    """Return a result, or one event, as data that `json.dumps` takes."""
+    return dict(plain(given if isinstance(given, Record) else {"trace": [], **given}))
 
 
 def from_json(data: Mapping[str, Any]) -> dict[str, Any]:

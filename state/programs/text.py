@@ -313,7 +313,13 @@ def bound_names(nodes: Iterable[ast.AST]) -> set[str]:
 
 
 def loaded_names(nodes: Iterable[ast.AST]) -> set[str]:
-    return {node.id for node in walk(nodes) if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Store)}
+    """Return the names that are read, as `total` is in `total += 1`."""
+    found = set()
+    for node in walk(nodes):
+        match node:
+            case ast.Name(id=name, ctx=ast.Load() | ast.Del()) | ast.AugAssign(target=ast.Name(id=name)):
+                found.add(name)
+    return found
 
 
 class Names:

@@ -196,7 +196,8 @@ def test_json_is_asked_for_by_each_apis_own_schema(named, server, name, find):
     result = build_agent(model, Shop().tools, protocol="json", output=Count, judge="Right.").invoke("go")
     assert (result["output"], result["passed"]) == (Count(units=40), True)
     action, output, verdict = (find(body)["properties"] for body in server.requests)
-    assert len(action["action"]["anyOf"]) > 2 and output["units"]["type"] == verdict["score"]["type"] == "integer"
+    units = output["value"]["anyOf"][0]["properties"]["units"]
+    assert len(action["action"]["anyOf"]) > 2 and units["type"] == verdict["score"]["type"] == "integer"
 
 
 @pytest.mark.parametrize("name", [CLAUDE, GEMINI])

@@ -39,6 +39,10 @@ def think(prompt):
     roles = [role for role in ROLES if getattr(Prompts, role) in f"{prompt.system}\n{last}"]
     assert roles, f"the brain has no role for this prompt: {prompt.system[:200]}"
     said = ROLES[roles[0]](prompt)
+    if isinstance(said, str) and Prompts.output in prompt.system:
+        said = typed(said, thinks=roles[0] in ("cot", "plan_solve"))
+        if "look_up" in prompt.tools:
+            return Say(json.dumps(said))
     if isinstance(said, dict):
         return Say(calls=[(prompt.tools[0], said)]) if prompt.tools else Say(json.dumps(said))
     return Say(said) if isinstance(said, str) else said
@@ -104,9 +108,11 @@ def judge(prompt):
     return {"feedback": "Good." if passed else "It was not checked.", "score": 9 if passed else 2, "passed": passed}
 
 
-def output(prompt):
-    found = facts(prompt.turns[-1][1].rpartition("Answer:")[2])
-    return {"facts": [{"name": name, "value": int(value)} for name, value in found.items()]}
+def typed(text, thinks):
+    """Write an answer as a `Report`. Each fact's note is the whole text."""
+    found = [{"name": name, "value": int(value), "note": text} for name, value in facts(text).items()]
+    value = {"CANNOT": text} if CANNOT in text else {"facts": found}
+    return {"thought": "I read the task.", "value": value} if thinks else {"value": value}
 
 
 def summary(prompt):
@@ -121,7 +127,6 @@ ROLES = {
     "summary": summary,
     "router": route,
     "judge": judge,
-    "output": output,
     "reflect": lambda prompt: LESSON,
     "program": program,
     "goal_planner": goals,

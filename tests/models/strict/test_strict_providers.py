@@ -101,9 +101,19 @@ def test_every_strategy_with_a_judge_an_output_a_long_result_an_approval_and_a_s
         else:
             result = chat.ask("My lamp is 34, and my chair is 55. Find lamp.", "lamp")
         assert chat.records("verdict", "passed") == [False, True]
-        assert result["output"].facts[0] == Fact(name="lamp", value=34)
+        assert [(fact.name, fact.value) for fact in result["output"].facts[:1]] == [("lamp", 34)]
+        assert not [text for text in chat.records("repair", "text") if "answer again" in text]
 
-        assert chat.ask("Find chair.", "chair")["output"] == Report(facts=[Fact(name="chair", value=55)])
+        assert [(fact.name, fact.value) for fact in chat.ask("Find chair.", "chair")["output"].facts] == [("chair", 55)]
+
+
+def test_a_provider_that_can_holds_reacts_last_turn_to_the_schema(provider):
+    with serving(provider) as (server, model):
+        result = Conversation(model, output=Report).ask("Find lamp.", "lamp")
+    assert result["usage"].model_calls == 2 and isinstance(result["output"], Report)
+    marks = {"claude": '"format": {"type": "json_schema"', "gemini": "responseJsonSchema", "openai": '"json_schema"'}
+    sent = json.dumps(server.requests[-1])
+    assert marks[provider] in sent if provider in marks else "json_schema" not in sent
 
 
 @pytest.mark.parametrize("start", ["stream", "invoke"])

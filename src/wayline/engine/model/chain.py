@@ -306,7 +306,8 @@ async def call_with_tools(scope: Scope, request: Request) -> Reply:
     if key in profile.refused_beside_tools or not _takes_schema(api_of(request.model), schema):
         return await call_model(scope, request)
     try:
-        return await call_model(scope, _in_form(request, "json_schema", schema))
+        titled = {"title": request.role, **schema}  # `bind_tools` of OpenAI's client takes the name from here
+        return await call_model(scope, _in_form(request, "json_schema", titled))
     except Refused:
         scope.log(Repair(text="The endpoint refused a schema beside tools. Trying the prompt alone."))
     reply = await call_model(scope, request)

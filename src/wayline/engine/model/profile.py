@@ -124,7 +124,7 @@ def _declared(model: LanguageModelLike) -> ModelProfile:
 
 
 def _takes_schema_beside_tools(model: LanguageModelLike) -> bool:
-    """A local server's grammar would rule out every call, and OpenAI's chat API takes only strict tools with it."""
+    """A local server's decoding would rule out every call, and OpenAI's chat API takes only strict tools with it."""
     is_able = api_of(model) in ("anthropic", "google") or bool(getattr(model, "use_responses_api", False))
     return is_able and bool((getattr(model, "profile", None) or {}).get("structured_output"))
 

@@ -64,6 +64,9 @@ class Prompts:
         "task needs it done once more."
     )
     program_replanner: str = "Write a program for what is still needed. It starts with these variables."
+    program_follow_up: str = (
+        "An earlier task ran this program. Yours can use its variables, whole, though they may be out of date."
+    )
     planner: str = (
         'Plan the task as JSON: {"steps": [...]}. A step calls one tool: {"id", "tool", "args"}. '
         "Write #E1 for the result of step E1, or #E1.name for one of its fields. "

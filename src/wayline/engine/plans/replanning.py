@@ -12,6 +12,7 @@ from typing import Any
 
 from wayline.engine.calls.history import Earlier, History, identity_in, stands_alone
 from wayline.engine.model.briefing import calls_of, planned_call, this_attempt
+from wayline.engine.plans.follow_ups import LastProgram, variables_of
 from wayline.engine.run.ledger import Line
 from wayline.engine.run.scope import Run
 from wayline.engine.tools.tool import Toolbox
@@ -32,6 +33,8 @@ class PriorWork:
     tools: Toolbox
     results: dict[str, StepResult]
     """The steps that have ended."""
+    last_program: LastProgram
+    """That of an earlier task in the conversation."""
 
     @functools.cached_property
     def finished(self) -> dict[str, StepResult]:
@@ -44,15 +47,14 @@ class PriorWork:
         """The variables that a new program starts with. None if there has been no setback."""
         if not self.results and not self.lines:
             return None
-        values: dict[str, Any] = {}
         records = this_attempt(self.state, self.run.path)
         ended = [record for record in records if isinstance(record, StepResult) and record.path == self.run.path]
-        for result in [*ended, *self.results.values()]:  # the last plan's once more, in the order of its text
-            if result.code:
-                values |= result.code.variables
-            elif result.status == "done" and not result.shortened:
-                values[result.step.sets or result.step.id] = result.value
-        return values
+        return variables_of([*ended, *self.results.values()])  # the last plan's once more, in the order of its text
+
+    def values_for(self, plan: Plan) -> dict[str, Any] | None:
+        """Return `values`, with those of an earlier task's program that this plan uses."""
+        earlier = self.last_program.used_by(plan.program) if plan.program else {}
+        return earlier | (self.values or {}) if earlier else self.values
 
     @property
     def unfinished(self) -> list[Step]:

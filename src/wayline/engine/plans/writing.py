@@ -7,7 +7,7 @@ from typing import Any
 
 from langchain_core.messages import AnyMessage
 
-from wayline.engine.model.briefing import decided_calls, other_writes, paragraphs
+from wayline.engine.model.briefing import decided_calls, other_writes, paragraphs, variables_text
 from wayline.engine.model.dialects.base import Accepted, PlanRequest
 from wayline.engine.model.dialects.protocols import dialect_for
 from wayline.engine.model.setup import Setup
@@ -39,6 +39,8 @@ from wayline.state.values import as_text, clip
 
 MOST_SEARCHES = 3
 """For one plan."""
+_LAST_VARIABLES = 6000
+"""The characters that an earlier task's variables share in the prompt."""
 _FOUND_MORE = Plan(steps=[])
 """The reply was a search and no plan. It is not raised, since middleware would take that for a model's failure."""
 
@@ -200,6 +202,7 @@ async def write_plan(setup: Setup, scope: Scope, prior: PriorWork, tools: Planne
         writes=paragraphs(writes, decided_calls(prior.state)),
         has_written=any(line.write.status == "done" for line in prior.lines),
         values=prior.values or {},
+        last_program=_about_last_program(setup, prior),
         verbs=allowed_verbs(setup),
         accept=partial(tools.accept, scope),
         saved_plans=tools.saved_listing,
@@ -220,6 +223,15 @@ async def write_plan(setup: Setup, scope: Scope, prior: PriorWork, tools: Planne
     return written, results
 
 
+def _about_last_program(setup: Setup, prior: PriorWork) -> str:
+    earlier = prior.last_program
+    values = {name: value for name, value in earlier.values.items() if name not in (prior.values or ())}
+    if not values:
+        return ""
+    shown = variables_text(values, max(100, min(1500, _LAST_VARIABLES // len(values))))
+    return f"{setup.prompts.program_follow_up}\n```python\n{earlier.source}\n```\n{shown}"
+
+
 def _accept(setup: Setup, tools: Toolbox, prior: PriorWork, data: dict[str, Any]) -> Accepted:
     kinds = setup.strategy.steps
     if "program" in data:
@@ -236,7 +248,7 @@ def _accept_program(setup: Setup, tools: Toolbox, prior: PriorWork, plan: Plan) 
         refuse(["Write it as JSON, and not as a program."])
     unset = [name for name in plan.inputs if name not in plan.defaults]
     refuse([f"The function's parameter {name} has no value. Write a body with no def." for name in unset])
-    plan = checked(unnamed(plan), tools, prior.values, allowed_verbs(setup))
+    plan = checked(unnamed(plan), tools, prior.values_for(plan), allowed_verbs(setup))
     return bound(plan, plan.defaults, prior.state["goal"]) if plan.inputs else plan
 
 

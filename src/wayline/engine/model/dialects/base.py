@@ -63,6 +63,8 @@ class PlanRequest:
     has_written: bool
     values: dict[str, Any]
     """The variables that a program would start with."""
+    last_program: str
+    """What a planner of programs is told of an earlier task's program and its variables."""
     verbs: dict[str, str]
     """The verbs that a program may use, each with its line for the prompt."""
     accept: Callable[[dict[str, Any]], Accepted]
@@ -227,11 +229,11 @@ def program_request(setup: Setup, asked: PlanRequest) -> Request:
     verb_lines = [line for verb, line in asked.verbs.items() if line and verb not in setup.tools]
     rules = paragraphs(" ".join([setup.prompts.program, *verb_lines]), _wanted_answer(setup))
     setback = _setback(setup, asked)
-    text = paragraphs(briefing(asked.state), *setback)
+    text = paragraphs(asked.last_program, briefing(asked.state), *setback)
     offer = Offer(setup.tools, lambda tools: paragraphs(_functions_listing(tools), asked.saved_plans()))
     messages = [
         *as_turns(setup.prompts.plan_examples, ()),
-        *briefed(asked.state, text, *_without_writes(setback, asked)),
+        *briefed(asked.state, text, asked.last_program, *_without_writes(setback, asked)),
     ]
     return setup.request("planner", rules, messages, watcher=asked.watcher, offer=offer)
 

@@ -1,0 +1,77 @@
+"""Hand a task's program and its variables to the next task of the conversation, on the answer's message."""
+
+import ast
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from langchain_core.messages import AIMessage, AnyMessage
+
+from wayline.engine.run.large_values import StoredValues
+from wayline.state.programs.text import bound_names, loaded_names, read_program, walk
+from wayline.state.references import TASK
+from wayline.state.schema import AgentState
+from wayline.state.trace import StepResult
+from wayline.state.values import as_text, clip
+
+_KEY = "program"
+_ROOM = 2000
+"""The characters of variables that a message holds itself. The others are stored once, with the thread."""
+
+
+@dataclass(frozen=True)
+class LastProgram:
+    source: str = ""
+    values: dict[str, Any] = field(default_factory=dict)
+
+    def used_by(self, source: str) -> dict[str, Any]:
+        """Return the variables that a new program reads before it has set them. What it calls is no variable."""
+        if not self.values:
+            return {}
+        body, known, free = read_program(source).body, set[str](), set[str]()
+        for statement in body:
+            free |= loaded_names([statement]) - known
+            known |= bound_names([statement])
+        calls = (node.func for node in walk(body) if isinstance(node, ast.Call))
+        free -= {TASK, *(callee.id for callee in calls if isinstance(callee, ast.Name))}
+        return {name: value for name, value in self.values.items() if name in free}
+
+
+def variables_of(results: Sequence[StepResult]) -> dict[str, Any]:
+    """Return what these steps have left in variables. A step that names none goes by its id."""
+    values: dict[str, Any] = {}
+    for result in results:
+        if result.code:
+            values |= result.code.variables
+        elif result.status == "done" and not result.shortened:
+            values[result.step.sets or result.step.id] = result.value
+    return values
+
+
+async def with_program(answer: AIMessage, state: AgentState, stored: StoredValues) -> AIMessage:
+    """Return the answer's message with a note of the task's program, where no provider is sent it."""
+    plan, results = state.get("plan"), state.get("results", {}).values()
+    values = variables_of([result for result in results if result.code or result.step.sets])
+    values.pop("answer", None)
+    if plan is None or plan.program is None or not values:
+        return answer
+    small, room = {}, _ROOM
+    for name, value in values.items():
+        if (size := len(name) + len(as_text(value))) <= room:
+            small[name], room = value, room - size
+    note: dict[str, Any] = {"source": clip(plan.program, 2 * _ROOM), "values": small}
+    if large := {name: value for name, value in values.items() if name not in small}:
+        note["stored"] = f"variables:{uuid.uuid4().hex}"
+        await stored.keep({note["stored"]: large})
+    return answer.model_copy(update={"response_metadata": {**answer.response_metadata, _KEY: note}})
+
+
+async def last_program(messages: Sequence[AnyMessage], stored: StoredValues) -> LastProgram:
+    notes = (message.response_metadata.get(_KEY) for message in reversed(messages) if message.type == "ai")
+    match next(filter(None, notes), None):
+        case {"source": str(source), "values": dict(small), "stored": str(name)}:
+            return LastProgram(source, small | (await stored.read([name])).get(name, {}))
+        case {"source": str(source), "values": dict(small)}:
+            return LastProgram(source, small)
+    return LastProgram()
