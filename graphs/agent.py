@@ -4,11 +4,12 @@ import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any, TypedDict, Unpack, cast, overload
 
 from langchain_core.language_models import BaseChatModel, LanguageModelLike
 from langgraph.store.base import BaseStore
 from langgraph.types import Checkpointer
+from typing_extensions import TypeForm
 
 from wayline.engine.model.prompts import Prompts
 from wayline.engine.model.setup import Protocol, Setup
@@ -18,8 +19,10 @@ from wayline.engine.run.live_state import Extension
 from wayline.engine.tools.policy import ToolPolicy
 from wayline.engine.tools.tool import Toolbox
 from wayline.graphs.compiled import Graph
+from wayline.graphs.typed import Agent, ContextT, ExtendedAgent, OutputT
 from wayline.graphs.wiring import wire
 from wayline.nodes.guest import with_guests
+from wayline.nodes.own import OwnNode
 from wayline.state.budget import Budget, DefaultBudget
 from wayline.state.calls import Approvals, Rule
 from wayline.state.errors import AuthorError, PlanError
@@ -27,10 +30,79 @@ from wayline.state.plan import Plan
 from wayline.state.strategy import Strategy
 
 PlanSource = Plan | Callable[..., Any] | str | os.PathLike[str]
+Model = LanguageModelLike | str
+Approve = Iterable[str] | Mapping[str, bool | Rule] | Rule
 
 
+class _Settings(TypedDict, total=False):
+    """The arguments of `build_agent` that do not bear on the agent's type."""
+
+    strategy: str | Strategy | None
+    instructions: str | None
+    plan: Plan | None
+    protocol: Protocol
+    budget: Budget | None
+    approve: Approve
+    approve_plan: bool
+    judge: Callable[..., Any] | str | BaseChatModel | None
+    models: Mapping[str, Model] | None
+    prompts: Mapping[str, Any] | None
+    tool_policy: ToolPolicy | Mapping[str, ToolPolicy] | None
+    concurrency: int
+    name: str
+    description: str | None
+    checkpointer: Checkpointer
+    store: BaseStore | None
+    nodes: Sequence[OwnNode]
+    max_tools: int | None
+    plans: PlanSource | Iterable[PlanSource] | None
+    learn: bool
+    trace_details: bool
+
+
+class _Extended(_Settings, total=False):
+    state_schema: type[Any] | None
+    middleware: Sequence[Any]
+
+
+@overload
 def build_agent(
-    model: LanguageModelLike | str,
+    model: Model,
+    tools: Iterable[Any] = (),
+    *,
+    output: None = None,
+    context_schema: type[ContextT] | None = None,
+    **settings: Unpack[_Settings],
+) -> Agent[None, ContextT]: ...
+@overload
+def build_agent(
+    model: Model,
+    tools: Iterable[Any] = (),
+    *,
+    output: TypeForm[OutputT],
+    context_schema: type[ContextT] | None = None,
+    **settings: Unpack[_Settings],
+) -> Agent[OutputT, ContextT]: ...
+@overload
+def build_agent(
+    model: Model,
+    tools: Iterable[Any] = (),
+    *,
+    output: None = None,
+    context_schema: type[ContextT] | None = None,
+    **settings: Unpack[_Extended],
+) -> ExtendedAgent[None, ContextT]: ...
+@overload
+def build_agent(
+    model: Model,
+    tools: Iterable[Any] = (),
+    *,
+    output: TypeForm[OutputT],
+    context_schema: type[ContextT] | None = None,
+    **settings: Unpack[_Extended],
+) -> ExtendedAgent[OutputT, ContextT]: ...
+def build_agent(
+    model: Model,
     tools: Iterable[Any] = (),
     *,
     strategy: str | Strategy | None = None,
@@ -38,11 +110,11 @@ def build_agent(
     plan: Plan | None = None,
     protocol: Protocol = "auto",
     budget: Budget | None = None,
-    approve: Iterable[str] | Mapping[str, bool | Rule] | Rule = (),
+    approve: Approve = (),
     approve_plan: bool = False,
     judge: Callable[..., Any] | str | BaseChatModel | None = None,
     output: Any = None,
-    models: Mapping[str, LanguageModelLike | str] | None = None,
+    models: Mapping[str, Model] | None = None,
     prompts: Mapping[str, Any] | None = None,
     tool_policy: ToolPolicy | Mapping[str, ToolPolicy] | None = None,
     concurrency: int = 32,
@@ -53,7 +125,7 @@ def build_agent(
     context_schema: type[Any] | None = None,
     state_schema: type[Any] | None = None,
     middleware: Sequence[Any] = (),
-    nodes: Sequence[Any] = (),
+    nodes: Sequence[OwnNode] = (),
     max_tools: int | None = 40,
     plans: PlanSource | Iterable[PlanSource] | None = None,
     learn: bool = False,

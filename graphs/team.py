@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.graph import END, START
@@ -18,6 +18,7 @@ from wayline.engine.tools.policy import ToolPolicy
 from wayline.engine.tools.tool import Toolbox
 from wayline.graphs.blueprint import Blueprint
 from wayline.graphs.compiled import Graph
+from wayline.graphs.typed import ExtendedAgent
 from wayline.graphs.wiring import full_blueprint
 from wayline.nodes.fan_out import pooled_budget
 from wayline.nodes.team import HOLDER, begin_node, checked_holder, hand_off, hand_off_tool, member_node, with_hand_off
@@ -38,7 +39,7 @@ def build_team(
     description: str | None = None,
     checkpointer: Checkpointer = None,
     store: BaseStore | None = None,
-) -> Graph:
+) -> ExtendedAgent:
     """Join agents into one, in which each can hand the conversation to another, who keeps it on later turns.
 
     It is invoked as an agent is. Its result also has `holder`, the name of the agent that has the conversation.
@@ -72,10 +73,10 @@ def build_team(
     team = _Team.of(compiled, setup=setup, budget=setup.budget, agents=members, description=description)
     for own in setups:
         own.check_prices(setup.budget)
-    return team
+    return cast("_Team", team)
 
 
-class _Team(Graph):
+class _Team(ExtendedAgent):
     def _invocation(self, input: Any, config: RunnableConfig | None) -> Invocation:
         if isinstance(input, Mapping) and input.get(HOLDER) is not None:
             checked_holder(input[HOLDER], self.agents)

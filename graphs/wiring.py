@@ -9,6 +9,7 @@ from wayline import nodes
 from wayline.engine.model.setup import Setup
 from wayline.graphs.blueprint import Blueprint, with_jumps_through_own_nodes, with_middleware, with_own_nodes
 from wayline.graphs.compiled import Graph
+from wayline.graphs.typed import Agent, ExtendedAgent
 
 
 def wire(setup: Setup, **compile_options: Any) -> Graph:
@@ -16,7 +17,8 @@ def wire(setup: Setup, **compile_options: Any) -> Graph:
     setup, table = full_blueprint(setup)
     builder = table.builder(setup, compile_options.pop("context_schema", None))
     compiled = builder.compile(name=setup.name, **compile_options)
-    return Graph.of(compiled, setup=setup, budget=None if setup.depth else setup.budget)
+    kind = ExtendedAgent if setup.extension.hints or setup.middleware.given else Agent
+    return kind.of(compiled, setup=setup, budget=None if setup.depth else setup.budget)
 
 
 def full_blueprint(setup: Setup) -> tuple[Setup, Blueprint]:

@@ -50,8 +50,8 @@ def clean_slate(state: AgentState) -> AgentState:
         "task": None,
         "inputs": None,
         "lessons": [],
-        "refused": "",
-        "draft": "",
+        "refused_answer": "",
+        "unchecked_answer": "",
         "ledger": [],
     }
     cleared = {key: empty for key, empty in blank.items() if state.get(key, empty) != empty}

@@ -9,12 +9,12 @@ from typing import Any, cast
 from wayline.engine.run.large_values import StoredValues
 from wayline.state.schema import AgentState
 
-_BLANK = {"answer": "", "output": None, "pending": None, "refused": ""}
+_BLANK = {"answer": "", "output": None, "pending": None, "refused_answer": ""}
 
 
 async def with_draft(state: AgentState, stored: StoredValues) -> AgentState:
     """Return the state with its draft. A value that a person has set with `update_state` stands."""
-    name = state.get("draft")
+    name = state.get("unchecked_answer")
     draft = (await stored.read([name])).get(name, {}) if name else {}
     return cast("AgentState", {**state, **{key: value for key, value in draft.items() if not state.get(key)}})
 
@@ -29,9 +29,9 @@ async def held_back(update: AgentState, state: AgentState, stored: StoredValues)
         del draft["pending"]
     name = f"draft:{uuid.uuid4().hex}" if draft else ""
     await stored.keep({name: draft} if draft else {})
-    return cast("AgentState", {**update, **{key: _BLANK[key] for key in draft}, "draft": name})
+    return cast("AgentState", {**update, **{key: _BLANK[key] for key in draft}, "unchecked_answer": name})
 
 
 def released(update: AgentState, state: AgentState) -> AgentState:
     """Return the update of the node that ends the task, which puts the draft's output into the state."""
-    return {"output": state.get("output"), **update, "draft": ""}
+    return {"output": state.get("output"), **update, "unchecked_answer": ""}

@@ -85,7 +85,7 @@ class Node(DualRunnable):
         self, run: Run, state: AgentState, config: RunnableConfig, *, is_alone: bool
     ) -> AgentState | Command[str]:
         config = run.journal.resolved(config)
-        has_draft = self.setup.checks_answers or bool(state.get("draft"))
+        has_draft = self.setup.checks_answers or bool(state.get("unchecked_answer"))
         if has_draft:
             state = await drafts.with_draft(state, run.journal.stored)
         run = await self._run_for_node(run, state, config)
@@ -149,7 +149,7 @@ class Node(DualRunnable):
         if not self.opens and progress and progress.writes_before > run.writes_before:
             changes["writes_before"] = progress.writes_before
         if self.kind != "fixed":
-            changes["given"] = await given_in(state.get("messages", []), run.journal.stored)
+            changes["given"] = await given_in(state.get("messages", []), run.journal.stored, run.given)
         if setup.checks_answers and not self.closes:
             changes["hides_answer"] = True
         if not setup.trace_details:

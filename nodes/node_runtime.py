@@ -20,6 +20,7 @@ from langgraph.errors import GraphBubbleUp
 from langgraph.runtime import Runtime
 from typing_extensions import TypeForm, TypeVar
 
+from wayline.engine.calls.by_reference import as_arguments
 from wayline.engine.calls.chain import call_tool
 from wayline.engine.calls.repeats import reopen_if_failed
 from wayline.engine.calls.replay import Replay
@@ -47,7 +48,7 @@ from wayline.state.calls import needs_checkpointer
 from wayline.state.errors import AuthorError, ResumeError, ToolError
 from wayline.state.schema import AgentState
 from wayline.state.trace import StepResult
-from wayline.state.values import as_text, call_text, choices, clip, digest, plain
+from wayline.state.values import as_text, call_text, choices, clip, digest
 
 T = TypeVar("T")
 ContextT = TypeVar("ContextT", bound=Any, default=Any)
@@ -268,7 +269,7 @@ class NodeCalls:
         tool = self._tool(which)
         name = which if isinstance(which, str) else tool.name
         tools = self.tools if isinstance(which, str) else self.tools.plus({name: tool})
-        given = plain(dict(args))
+        given = await as_arguments(self.scope.run.journal, args)
         if self.state.get("stop_reason") and self.is_check and not tool.policy.read_only:
             raise ToolError(f"{name}: it was not run, since the run has stopped with no final answer.", "rejected")
 
@@ -284,7 +285,7 @@ class NodeCalls:
             if call.status != "done":
                 problem = f"{clip(call_text(call.tool, call.args), 200)}: {clip(as_text(call.value), 500)}"
                 raise ToolError(f"{problem} {_IF_HELD}" if call.status == "held" else problem.strip(), call.status)
-            return call.value
+            return await scope.run.journal.tables.with_frames(call.value)
 
         return await self._in_branch(digest("tool", name, given), made, tool, patience)
 

@@ -292,7 +292,7 @@ async def _send_back(
     progress = progress.but(replans=progress.replans + 1, writes_before=scope.run.ledger.count, repeats=0)
     update: AgentState = {"answer": "", "output": None, "passed": None, "pending": None, "progress": progress}
     if has_answer:
-        update["refused"] = state["answer"]
+        update["refused_answer"] = state["answer"]
     if to == "plan":
         update["setback"] = setback
     if to == "plan" and state.get("plan"):  # a planner is shown a setback only beside earlier work

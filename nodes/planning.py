@@ -8,7 +8,7 @@ from wayline.engine.calls.approval import decision_schema, refusal_in
 from wayline.engine.calls.ledger_text import summary
 from wayline.engine.model.briefing import observed_steps, paragraphs
 from wayline.engine.model.setup import Setup
-from wayline.engine.plans.answering import direct_answer, is_overruled, own_answer
+from wayline.engine.plans.answering import direct_answer, is_overruled, own_answer, with_all_rows
 from wayline.engine.plans.checks import checked
 from wayline.engine.plans.early_reads import early_reads
 from wayline.engine.plans.fixed import fitted, unnamed, with_given_inputs
@@ -28,9 +28,11 @@ from wayline.engine.run.unknown_writes import held_from_others_writes
 from wayline.nodes.compaction import compacting
 from wayline.nodes.node import node_factory, stop
 from wayline.state.calls import Outcome
+from wayline.state.decisions import PlanApproval
 from wayline.state.errors import PlanError, ReplyError
 from wayline.state.plan import Plan, Step, marked_for_approval, read_plan
 from wayline.state.programs.text import read_program
+from wayline.state.references import references
 from wayline.state.schema import AgentState
 from wayline.state.trace import Planned, Repair, Routed, StepResult, StepStarted
 from wayline.state.values import as_text, clip
@@ -94,7 +96,7 @@ async def approve_plan(setup: Setup, state: AgentState, scope: Scope) -> AgentSt
 
     async def review(scope: Scope) -> Plan | AgentState | str:
         """Return the plan if it is approved, the state's update if it is edited, or the rejection's message."""
-        question = {
+        question: PlanApproval = {
             "type": "plan_approval",
             "plan": proposed.to_data(),
             "description": paragraphs(f"Approve this plan?\n{proposed}", summary(scope.run.ledger.writes())),
@@ -206,24 +208,26 @@ async def review(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     if setup.strategy.replan == "always" and len(results) < len(plan.steps):
         return {"outcome": "replan"}
     if answer := direct_answer(plan, results, setup):
-        return _answered(setup, scope, answer)
+        return await _answered(setup, scope, answer)
     if is_overruled(plan, results, state["trace"]):
         return {"outcome": "solve"}
     is_given = setup.keeps_to_plan(state["progress"]) or (setup.plan is not None and setup.plan.program == plan.program)
     is_saved = plan.name is not None or is_given
     try:
-        answer = own_answer(plan, results, setup, check_answer=plan.check_answer or not is_saved)
+        tables = await scope.run.journal.tables.named_in([results[id].value for id in references(plan.answer, results)])
+        answer = own_answer(plan, results, tables, setup, check_answer=plan.check_answer or not is_saved)
     except PlanError as error:
         return replan_or_stop(setup, state, f"The answer cannot be filled in: {error}")
     if answer is None:
         return {"outcome": "solve"}
     if not answer.strip():
         return replan_or_stop(setup, state, "The answer is empty.")
-    return _answered(setup, scope, answer)
+    return await _answered(setup, scope, answer)
 
 
-def _answered(setup: Setup, scope: Scope, answer: str) -> AgentState:
+async def _answered(setup: Setup, scope: Scope, answer: str) -> AgentState:
     """End with the plan's own answer. If that is not of the `output` type, the solver is to mend it."""
+    answer = await with_all_rows(setup, scope, answer)
     if setup.typed is None:
         return {"outcome": "answer", "answer": answer}
     try:

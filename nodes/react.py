@@ -18,6 +18,7 @@ from wayline.engine.model.dialects.protocols import dialect_for_turns
 from wayline.engine.model.exchange import Reply, ToolRequest, Turn, stored_reply, text_of
 from wayline.engine.model.prompts import CANNOT
 from wayline.engine.model.setup import Setup
+from wayline.engine.plans.answering import with_all_rows
 from wayline.engine.run.branches import concurrency
 from wayline.engine.run.scope import Scope
 from wayline.engine.tools.catalog import declaration_size, finder, shown_so_far, signature_size
@@ -89,7 +90,7 @@ async def act(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     if refusal := refusal_in(scope.records):
         return {**update, **stop("failed", refusal)}
     if (answer := direct_answer(setup.tools, observations)) is not None:
-        return {**update, "outcome": "answer", "answer": answer}
+        return {**update, "outcome": "answer", "answer": await with_all_rows(setup, scope, answer)}
     if limit and progress.repeats >= limit and fingerprints <= _since_last_change(earlier):
         detail = f"The model kept repeating calls that gave nothing new, last of all {observations[-1].tool}."
         ending: AgentState = (

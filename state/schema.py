@@ -105,9 +105,9 @@ class AgentState(AgentInput, AgentResult, total=False):
     setback: str
     """Why the plan needs another look."""
     lessons: list[str]
-    draft: str
+    unchecked_answer: str
     """Where a user's node checks answers, the name under which the answer is stored until it has passed."""
-    refused: str
+    refused_answer: str
     """The last answer that such a node sent back. It is a part of the draft."""
 
 

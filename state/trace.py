@@ -22,7 +22,7 @@ StepStatus = Literal["done", "failed", "rejected", "skipped", "stopped", "held"]
 class Record(Compact):
     """Something that happened in a run. `kind` names the subclass."""
 
-    kind: str
+    kind: str = ""
     path: tuple[str, ...] = ()
     """Where it happened: the agents and steps that it is nested in, outermost first."""
     at: float = field(default_factory=time.time)

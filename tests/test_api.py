@@ -6,16 +6,19 @@ After adding to the API, write the file again with `python -m tests.test_api`.
 import dataclasses
 import importlib
 import inspect
+import typing
 from pathlib import Path
 
 import typer
 from pydantic import BaseModel
+from typing_extensions import is_typeddict
 
 from wayline.cli import app
 from wayline.engine.model.prompts import Prompts
+from wayline.graphs.compiled import Graph
 from wayline.serve import create_app
 from wayline.serve.requests import NewRun
-from wayline.state.schema import AgentInput, AgentResult, AgentState
+from wayline.state.schema import AgentInput, AgentResult
 from wayline.state.strategy import STRATEGIES
 
 SNAPSHOT = Path(__file__).with_name("api.txt")
@@ -37,6 +40,7 @@ ONLY = {
     "Toolbox": ["of"],
     "Picture": ["svg", "mermaid", "html", "save"],
     "Report": ["results", "to_json", "to_csv", "save"],
+    "NodeRuntime": ["context", "store", "findings", "results", "step", "ask", "aask", "call", "acall"],
     "Row": [],
     "Step": ["kind"],
     "Plan": ["parse", "from_data", "from_python", "to_data", "to_python", "to_yaml", "dependencies"],
@@ -52,14 +56,20 @@ def signature(function):
 
 
 def described(name, value):
+    if members := typing.get_args(value):
+        yield f"{name} one of {', '.join(member.__name__ for member in members)}"
+        return
+    if isinstance(value, type) and issubclass(value, Graph):
+        yield name
+        return
     if not isinstance(value, type):
         yield name + signature(value)
         return
-    if value is AgentState:
+    if is_typeddict(value):
         yield f"{name} keys {', '.join(value.__annotations__)}"
         return
-    if value.__name__ in ("Picture", "Report"):  # Wayline makes these
-        yield from (f"{name}.{member}" for member in ONLY[value.__name__])
+    if value.__name__ in ("Picture", "Report", "NodeRuntime"):  # Wayline makes these
+        yield from (f"{name}.{member}" for member in ONLY[value.__name__] if hasattr(value, member))
         return
     built = dataclasses.is_dataclass(value) or "__init__" in vars(value) or issubclass(value, BaseModel)
     made = value.__init__ if "__init__" in vars(value) else value

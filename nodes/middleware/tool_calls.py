@@ -86,6 +86,8 @@ class _Try:
     scope: Scope
     call: ToolCall
     result: ToolResult
+    content: str
+    """The result as middleware is shown it. That has all of a table's rows, so that none escapes a redaction."""
 
     def ending(self) -> dict[str, Any]:
         """Return the fields of the journal's entry for this try."""
@@ -110,10 +112,11 @@ class _ToolTries:
             scope = scope.but(approve=scope.run.approve | {call.name})
         kept = scope.run.journal.get(TryEnded, scope.key)
         result = _replayed(scope, call, kept) if kept else await self._inner(scope, call)
-        self.made.append(_Try(scope, replace(call, args=last_call(scope).args), result))
+        content = as_text(await scope.run.journal.tables.with_rows(plain(result.value)))
+        self.made.append(_Try(scope, replace(call, args=last_call(scope).args), result, content))
         if result.error:
             raise result.error
-        return _as_returned(call, result)
+        return _as_returned(call, result, content)
 
     def _asked(self, request: ToolCallRequest) -> ToolCall:
         tools, name = self._call.tools, request.tool_call["name"]
@@ -166,9 +169,9 @@ def _replayed(scope: Scope, call: ToolCall, kept: TryEnded) -> ToolResult:
     )
 
 
-def _as_returned(call: ToolCall, result: ToolResult) -> ToolMessage | Command[Any]:
+def _as_returned(call: ToolCall, result: ToolResult, content: str) -> ToolMessage | Command[Any]:
     message = ToolMessage(
-        as_text(plain(result.value)),
+        content,
         tool_call_id=call.id,
         name=call.name,
         artifact=result.artifact,
@@ -185,12 +188,12 @@ async def _read_returned(
     scope: Scope, call: ToolCall, returned: ToolMessage | Command[Any], tries: _ToolTries
 ) -> ToolResult:
     """Read what middleware returned. A failed call stays failed, so that no plan takes the wording for a result."""
-    given = await result_of(scope, call, returned, {})
+    given = await result_of(scope, call, returned)
     if not tries.made:
         return _answered(call.tools.get(call.name), given, tries.innermost)
     real = tries.made[-1].result
     message = split_command(returned, call)[0] if isinstance(returned, Command) else returned
-    if message.content == as_text(plain(real.value)):
+    if message.content == tries.made[-1].content:
         value, failure = real.value, real.failure
     else:
         value = given.value if isinstance(real.value, str) else _data_in(given.value)

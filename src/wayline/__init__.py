@@ -15,12 +15,20 @@ if TYPE_CHECKING:
     from wayline.engine.tools.policy import ToolPolicy as ToolPolicy
     from wayline.freezing import freeze as freeze
     from wayline.graphs.team import build_team as build_team
+    from wayline.graphs.typed import Agent as Agent
+    from wayline.graphs.typed import CompiledWorkflow as CompiledWorkflow
+    from wayline.graphs.typed import ExtendedAgent as ExtendedAgent
+    from wayline.graphs.typed import Result as Result
     from wayline.graphs.workflow import Workflow as Workflow
     from wayline.learned import LearnedPlans as LearnedPlans
     from wayline.models import chat_model as chat_model
     from wayline.nodes.node_runtime import NodeRuntime as NodeRuntime
     from wayline.nodes.own import node as node
     from wayline.state.budget import Budget as Budget
+    from wayline.state.decisions import Decision as Decision
+    from wayline.state.decisions import PlanApproval as PlanApproval
+    from wayline.state.decisions import ToolApproval as ToolApproval
+    from wayline.state.decisions import resume as resume
     from wayline.state.errors import WaylineError as WaylineError
     from wayline.state.plan import Plan as Plan
     from wayline.state.plan import Step as Step
@@ -29,12 +37,19 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that `wayline --help` does not load LangChain.
 _HOMES = {
+    "Agent": "graphs.typed",
     "Budget": "state.budget",
+    "CompiledWorkflow": "graphs.typed",
+    "Decision": "state.decisions",
+    "ExtendedAgent": "graphs.typed",
     "LearnedPlans": "learned",
     "NodeRuntime": "nodes.node_runtime",
     "Plan": "state.plan",
+    "PlanApproval": "state.decisions",
+    "Result": "graphs.typed",
     "Step": "state.plan",
     "Strategy": "state.strategy",
+    "ToolApproval": "state.decisions",
     "ToolPolicy": "engine.tools.policy",
     "WaylineError": "state.errors",
     "Workflow": "graphs.workflow",
@@ -49,6 +64,7 @@ _HOMES = {
     "parallel": "engine.programs.verbs",
     "react": "engine.programs.verbs",
     "replan": "engine.programs.verbs",
+    "resume": "state.decisions",
 }
 
 

@@ -2,15 +2,15 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, ParamSpec
+from typing import Any, TypeVar, cast
 
 from wayline.graphs import agent
 from wayline.graphs.compiled import Graph
 
-P = ParamSpec("P")
+Build = TypeVar("Build", bound=Callable[..., Graph])
 
 
-def _taking_names(build: Callable[P, Graph]) -> Callable[P, Graph]:
+def _taking_names(build: Build) -> Build:
     @functools.wraps(build, assigned=("__name__", "__qualname__", "__doc__", "__annotations__"))
     def build_agent(*args: Any, **settings: Any) -> Graph:
         made: dict[str, object] = {}
@@ -35,7 +35,7 @@ def _taking_names(build: Callable[P, Graph]) -> Callable[P, Graph]:
         given: Any = (*map(model_for, args[:1]), *args[1:])
         return build(*given, **settings)
 
-    return build_agent
+    return cast("Build", build_agent)
 
 
 build_agent = _taking_names(agent.build_agent)

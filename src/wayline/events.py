@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import TypeAdapter
 
@@ -86,4 +86,4 @@ def from_json(data: Mapping[str, Any]) -> dict[str, Any]:
 
 @functools.cache
 def _readers() -> dict[str, TypeAdapter[Any]]:
-    return {kind.kind: TypeAdapter(kind) for kind in Record.__subclasses__()}
+    return {kind.kind: TypeAdapter(kind) for kind in get_args(Event)}

@@ -30,7 +30,7 @@ def wire(value: Any, details: bool = False) -> Any:
     if isinstance(value, Overwrite):
         return wire(value.value, details)
     if isinstance(value, Record):
-        return wire({"kind": value.kind, **_fields(value if details else without_details(value))})
+        return wire(_fields(value if details else without_details(value)))
     if isinstance(value, Interrupt):
         return wire({**_fields(value), "value": with_buttons(value)})
     if isinstance(value, float):

@@ -412,9 +412,10 @@ def test_a_table_goes_into_a_subagent_and_comes_out_of_it():
 
 @pytest.mark.parametrize(("count", "shown"), [(1000, "999.0"), (1001, "5 of 1,001 rows")])
 def test_llm_gets_a_tables_rows_unless_they_are_too_many(count, shown):
-    model = ScriptedModel(lambda messages: messages[-1].text)
+    model = ScriptedModel(["Sales."])
     program = Plan.from_python("answer = llm(f'Describe {load()}')")
-    assert shown in build_agent(model, Desk(sales(count)).tools, plan=program).invoke("Go.")["answer"]
+    build_agent(model, Desk(sales(count)).tools, plan=program).invoke("Go.")
+    assert shown in model.requests[0][-1].text
 
 
 def test_wayline_works_without_pandas():

@@ -238,7 +238,7 @@ class Adapter(Runnable[Any, Any]):
 async def _ask_subagent(scope: Scope, call: ToolCall) -> ToolResult:
     """Ask an agent in words. It is shown the tables that its task names, and may answer with a table."""
     task = await scope.run.journal.tables.for_model(call.args["task"])
-    result = await ask_agent(scope, call.tool, {**call.args, "task": task})
+    result = await ask_agent(scope.but(is_in_subagent=True), call.tool, {**call.args, "task": task})
     if result.status != "done":
         return result
     data = structured(result.value)

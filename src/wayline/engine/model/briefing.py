@@ -51,7 +51,7 @@ def _said_before(state: AgentState) -> tuple[str, str]:
 
 def lessons_text(state: AgentState) -> str:
     """What the model is to do better: the lessons, and the answer that a node has sent back."""
-    lessons, refused = state.get("lessons"), state.get("refused")
+    lessons, refused = state.get("lessons"), state.get("refused_answer")
     return paragraphs(
         "Lessons from earlier attempts:\n" + "\n".join(f"- {lesson}" for lesson in lessons) if lessons else "",
         f"The answer that was not accepted:\n{refused}" if refused else "",

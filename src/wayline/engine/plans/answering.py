@@ -1,9 +1,11 @@
 """The answer that a plan gives by itself, and whether the solver must have the last word all the same."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from wayline.engine.model.briefing import planned_call
 from wayline.engine.model.setup import Setup
+from wayline.engine.run.scope import Scope
+from wayline.engine.run.tables import Table, rows_in_text
 from wayline.state.plan import Plan
 from wayline.state.programs.text import loaded_names, read_program
 from wayline.state.references import references, resolve, text_between
@@ -25,7 +27,16 @@ def direct_answer(plan: Plan, results: dict[str, StepResult], setup: Setup) -> s
     return answer if answer.strip() else None
 
 
-def own_answer(plan: Plan, results: dict[str, StepResult], setup: Setup, *, check_answer: bool) -> str | None:
+async def with_all_rows(setup: Setup, scope: Scope, answer: str) -> str:
+    """Return an answer with all the rows of its tables, unless it goes to a step or a call, which takes references."""
+    if setup.typed is None and (setup.depth or scope.run.is_in_subagent):
+        return answer
+    return rows_in_text(answer, await scope.run.journal.tables.named_in(answer))
+
+
+def own_answer(
+    plan: Plan, results: dict[str, StepResult], tables: Mapping[str, Table], setup: Setup, *, check_answer: bool
+) -> str | None:
     """Return the plan's answer, or None if the solver is to answer. Raises `PlanError` for a broken template.
 
     With `check_answer`, the solver also answers if the program ignored a result, or went on after a failed write, or
@@ -35,7 +46,7 @@ def own_answer(plan: Plan, results: dict[str, StepResult], setup: Setup, *, chec
     if plan.program is None:
         if plan.answer is None or (is_other_work and _has_words(plan, results)):
             return None
-        return as_text(_filled(plan.answer, results))
+        return as_text(_filled(plan.answer, results, tables))
     runs = [result.code for result in results.values() if result.code]
     was_changed = is_other_work or any(run.changed for run in runs)
     is_unchecked = any(run.unchecked for run in runs) or _ignores_a_step(plan, results) or plan.task is not None
@@ -64,14 +75,14 @@ def program_answer(plan: Plan, results: dict[str, StepResult]) -> str | None:
     code = [result for result in results.values() if result.code and result.status == "done"]
     has_returned = any(result.code and result.code.returned for result in code)
     if plan.answer is not None and not has_returned:
-        answer = _filled(plan.answer, results)
+        answer = _filled(plan.answer, results, {})
     else:
         answer = code[-1].value if code else None
     return None if answer is None or not as_text(answer).strip() else as_text(answer)
 
 
-def _filled(template: str, results: dict[str, StepResult]) -> object:
-    return resolve(template, {id: results[id].value for id in references(template, results)})
+def _filled(template: str, results: dict[str, StepResult], tables: Mapping[str, Table]) -> object:
+    return resolve(template, {**tables, **{id: results[id].value for id in references(template, results)}})
 
 
 def _ignores_a_step(plan: Plan, results: dict[str, StepResult]) -> bool:

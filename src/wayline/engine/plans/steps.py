@@ -55,6 +55,8 @@ class StepRunner:
         self.values = {id: result.value for id, result in self.results.items()}
 
     async def run(self, scope: Scope, step: Step) -> Outcome:
+        tables, used = scope.run.journal.tables, references([step.args, step.prompt, step.goal], self.values)
+        self.values |= await tables.named_in([self.values[id] for id in used])  # for a path such as `#E1[0].id`
         if step.code and self.program:
             return await self.program.run(scope, step, self.values)
         if step.tool:
@@ -63,7 +65,7 @@ class StepRunner:
         if step.prompt:
             if self.replies:
                 await keep_reply(scope, self._reply_name(self.replies, step))
-            dialect = dialect_for(self.setup, "executor")
+            dialect, text = dialect_for(self.setup, "executor"), await tables.for_model(text, has_tools=False)
             return Outcome("done", await once(scope, lambda own: dialect.llm_step(own, text)))
         if step.agent:
             return Outcome.of_call(

@@ -36,7 +36,7 @@ def user_attachments(messages: Sequence[AnyMessage]) -> dict[str, media.Block | 
     return found
 
 
-async def given_in(messages: Sequence[AnyMessage], stored: StoredValues, outer: Given | None = None) -> Given:
+async def given_in(messages: Sequence[AnyMessage], stored: StoredValues, outer: Given) -> Given:
     """Return the system messages and attachments in a conversation, and store those that are not stored yet.
 
     Those are links, and whatever came by `update_state` or through a plain `StateGraph`.
@@ -44,7 +44,7 @@ async def given_in(messages: Sequence[AnyMessage], stored: StoredValues, outer: 
     found = user_attachments(messages)
     await stored.keep({name: block for name, block in found.items() if block and media.data_of(block) != name})
     system = tuple(message for message in messages if message.type == "system")
-    return Given(system, tuple(found), (outer and outer.conversation) or messages)
+    return Given(system, tuple(found), outer.conversation or messages)
 
 
 async def store_media(messages: Sequence[AnyMessage], stored: StoredValues) -> list[AnyMessage]:

@@ -1,7 +1,7 @@
 """Work in the branches of a node: done once across crashes and pauses, and run side by side."""
 
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Coroutine, Mapping
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar, cast
 
@@ -44,7 +44,7 @@ async def attempt(scope: Scope) -> AsyncIterator[Scope]:
         raise
 
 
-def ask_person(scope: Scope, question: dict[str, Any], schema: dict[str, Any]) -> dict[str, Any]:
+def ask_person(scope: Scope, question: Mapping[str, Any], schema: dict[str, Any]) -> dict[str, Any]:
     """Pause until the question is answered by its id. Call this inside an `attempt`."""
     with set_config_context(scope.config) as context:
         return cast("dict[str, Any]", context.run(interrupt, question, response_schema=schema))

@@ -94,6 +94,8 @@ class Run:
     """Whether this agent's answer goes to the user, rather than to another agent."""
     hides_answer: bool = False
     """Whether a node has still to pass the answer, so that nothing may stream it."""
+    is_in_subagent: bool = False
+    """Whether answers go to a call, which takes a table in one by its reference."""
     keeps_details: bool = True
     """Whether the trace gets requests, replies and nodes' changes."""
     outline: dict[str, Any] | None = None
