@@ -11,9 +11,10 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.errors import NodeError
 from langgraph.graph import END, START, StateGraph
 from langgraph.types import CachePolicy, Command, RetryPolicy, Send
+from pydantic import BaseModel
 
 from tests.kit import THREAD, Shop, records, visits
-from wayline import NodeRuntime, ToolPolicy, Workflow, build_agent
+from wayline import NodeRuntime, ToolPolicy, Workflow, build_agent, build_team
 from wayline.errors import AuthorError
 from wayline.testing import ScriptedModel, call
 from wayline.view.rows import walk
@@ -243,3 +244,44 @@ def test_a_run_that_a_release_paused_keeps_its_paths(monkeypatch):
     graph = fan_out(lambda flow: flow.add_agent("work", mailer(shop), task="{topic}", into="notes"))
     monkeypatch.setattr("wayline.engine.run.child.FORMAT", 99)
     assert set(mailed(approved(graph.compile(InMemorySaver(), approve=["mail"]), {})[1]).values()) == {("work",)}
+
+
+class Finding(BaseModel):
+    claim: str
+
+
+FOUND = [Finding(claim="a"), Finding(claim="b")]
+BOTH = '[{"claim": "a"}, {"claim": "b"}]'
+
+
+@pytest.mark.parametrize("into", ["kept", {"output": "kept"}])
+@pytest.mark.parametrize(
+    ("output", "reply", "hint", "before", "after"),
+    [
+        (bool, "false", bool, True, False),
+        (list[Finding], "[]", list[Finding], FOUND, []),
+        (Finding | None, "null", Finding | None, FOUND[0], None),
+        (list[Finding], BOTH, Annotated[list[Finding], operator.add], FOUND, FOUND * 2),
+        (list[Finding], "[]", Annotated[list[Finding], operator.add], FOUND, FOUND),
+        (list[Finding], BOTH, Annotated[list[list[Finding]], operator.add], [], [FOUND]),
+        (bool, "false", Annotated[list[bool], operator.add], [True], [True, False]),
+        (bool | None, "null", Annotated[list[bool | None], operator.add], [True], [True, None]),
+        (Finding | None, "null", Annotated[list[Finding], operator.add], FOUND, FOUND),
+    ],
+)
+def test_into_takes_any_typed_output(into, output, reply, hint, before, after):
+    agent = build_agent(ScriptedModel([reply]), output=output)
+    graph = flow_of(agent, TypedDict("Kept", {"kept": hint}), task="Find", into=into).compile()
+    assert graph.invoke({"kept": before})["kept"] == after
+
+
+def test_an_output_of_none_comes_from_a_team_and_to_a_node_that_calls_the_agent():
+    def finder(name):
+        return build_agent(ScriptedModel(["null"]), output=Finding | None, name=name, description="Finds.")
+
+    def ask(state, runtime: NodeRuntime):
+        return {"files": runtime.call(finder("one"), {"task": "Find"})}
+
+    flow = flow_of(build_team([finder("one"), finder("two")])).add_node("call", ask)
+    result = flow.add_edge(START, "call").add_edge("call", END).compile().invoke({"topic": "Find"})
+    assert (result["reply"], result["files"]) == (None, None)

@@ -244,12 +244,12 @@ BILL = {"paidBy": "Ann", "lines": [{"unitPrice": 4, "bill": {"paidBy": "Bob", "l
 
 
 def test_an_output_with_aliases_reads_back_from_a_checkpoint(run):
-    agent = build_agent(ScriptedModel(["Ann paid.", BILL]), output=Bill, checkpointer=InMemorySaver())
+    agent = build_agent(ScriptedModel([BILL]), output=Bill, checkpointer=InMemorySaver())
     assert run(agent, "Who paid?", THREAD)["output"] == agent.get_state(THREAD).values["output"] == Bill(**BILL)
 
 
 def test_a_state_with_aliases_keeps_its_values(run):
-    script = [lambda messages: messages[-1].text, lambda messages: BILL if "A7" in messages[-1].text else {}]
+    script = [lambda messages: BILL if "A7" in messages[-1].text else {}]
     flow = flow_of(Order, script, {"output": Bill}, task="Who paid {order_id}?", into="bill")
     run(flow, {"order_id": "A7"}, THREAD)
     assert flow.get_state(THREAD).values["bill"] == Bill(**BILL)
