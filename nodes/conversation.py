@@ -178,7 +178,8 @@ async def finish(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     if inner := [write for write in writes if write.path != scope.run.path]:
         message.response_metadata[WRITES] = as_notes(inner)
     if reason == "done" and not (setup.depth or setup.plan_is_fixed):
-        message = await with_program(message, state, scope.run.journal.stored)
+        is_private = setup.checks_answers or bool(setup.middleware.given)
+        message = await with_program(message, state, scope.run.journal.stored, is_private=is_private)
     ended: AgentState = {"answer": answer, "stop_reason": reason, "stop_detail": detail, "goal": "", "pending": None}
     if scope.run.is_top_level:
         ended["ledger"] = writes

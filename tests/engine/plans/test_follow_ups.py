@@ -4,7 +4,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.types import Command
 
 from tests.kit import THREAD, records, said
-from wayline import ToolPolicy, build_agent, build_team
+from wayline import ToolPolicy, build_agent, build_team, node
 from wayline.testing import ScriptedModel
 
 FIRST = "rows = orders(count)\nbig = [row for row in rows if row['amount'] > 1]\nanswer = len(big)"
@@ -74,6 +74,15 @@ def test_a_persons_edit_of_the_plan_can_use_them():
         [question] = agent.invoke("Go.", THREAD)["__interrupt__"]
         result = agent.invoke(Command(resume={question.id: decision}), THREAD)
     assert result["answer"] == "5"
+
+
+def test_a_program_whose_answer_a_node_checks_is_not_in_the_messages():
+    hide = node(after="answer", name="hide")(lambda state: {"answer": state["answer"].replace("cost", "***")})
+    agent = agent_of(
+        "text = 'cost 12'\nanswer = text", "answer = len(text)", nodes=[hide], checkpointer=InMemorySaver()
+    )
+    assert "cost" not in repr(agent.invoke("Price?", THREAD)["messages"])
+    assert agent.invoke("How long was that?", THREAD)["answer"] == "7"
 
 
 def test_a_teams_member_gets_them():

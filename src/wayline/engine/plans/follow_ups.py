@@ -16,8 +16,10 @@ from wayline.state.trace import StepResult
 from wayline.state.values import as_text, clip
 
 _KEY = "program"
+_SOURCE = "the program"
+"""Stands among the variables' names for the program's text."""
 _ROOM = 2000
-"""The characters of variables that a message holds itself. The others are stored once, with the thread."""
+"""Characters of the program. A message holds twice as many itself, and the rest is stored once, with the thread."""
 
 
 @dataclass(frozen=True)
@@ -49,19 +51,23 @@ def variables_of(results: Sequence[StepResult]) -> dict[str, Any]:
     return values
 
 
-async def with_program(answer: AIMessage, state: AgentState, stored: StoredValues) -> AIMessage:
-    """Return the answer's message with a note of the task's program, where no provider is sent it."""
+async def with_program(answer: AIMessage, state: AgentState, stored: StoredValues, *, is_private: bool) -> AIMessage:
+    """Return the answer's message with a note of the task's program, where no provider is sent it.
+
+    If the program `is_private`, as when its answer may have been redacted, the note holds only a name for it.
+    """
     plan, results = state.get("plan"), state.get("results", {}).values()
     values = variables_of([result for result in results if result.code or result.step.sets])
     values.pop("answer", None)
     if plan is None or plan.program is None or not values:
         return answer
-    small, room = {}, _ROOM
-    for name, value in values.items():
+    whole = {_SOURCE: clip(plan.program, _ROOM), **values}
+    small, room = {}, 0 if is_private else 2 * _ROOM
+    for name, value in whole.items():
         if (size := len(name) + len(as_text(value))) <= room:
             small[name], room = value, room - size
-    note: dict[str, Any] = {"source": clip(plan.program, 2 * _ROOM), "values": small}
-    if large := {name: value for name, value in values.items() if name not in small}:
+    note: dict[str, Any] = {"values": small}
+    if large := {name: value for name, value in whole.items() if name not in small}:
         note["stored"] = f"variables:{uuid.uuid4().hex}"
         await stored.keep({note["stored"]: large})
     return answer.model_copy(update={"response_metadata": {**answer.response_metadata, _KEY: note}})
@@ -70,8 +76,10 @@ async def with_program(answer: AIMessage, state: AgentState, stored: StoredValue
 async def last_program(messages: Sequence[AnyMessage], stored: StoredValues) -> LastProgram:
     notes = (message.response_metadata.get(_KEY) for message in reversed(messages) if message.type == "ai")
     match next(filter(None, notes), None):
-        case {"source": str(source), "values": dict(small), "stored": str(name)}:
-            return LastProgram(source, small | (await stored.read([name])).get(name, {}))
-        case {"source": str(source), "values": dict(small)}:
-            return LastProgram(source, small)
-    return LastProgram()
+        case {"values": dict(small), "stored": str(name)}:
+            values = small | (await stored.read([name])).get(name, {})
+        case {"values": dict(small)}:
+            values = dict(small)
+        case _:
+            values = {}
+    return LastProgram(values.pop(_SOURCE, ""), values)
