@@ -5,7 +5,9 @@ import json
 import pytest
 from langgraph.graph import START, MessagesState, StateGraph
 
+from tests.conftest import ROOT
 from wayline import build_agent, compare, scorers
+from wayline.comparing.running import saved_lines
 from wayline.comparing.tasks import read_tasks
 from wayline.errors import AuthorError
 from wayline.testing import ScriptedModel
@@ -83,6 +85,84 @@ def test_text_stays_text_in_csv_and_html():
     assert "<script>" not in html and "&lt;script&gt;" in html
 
 
+def test_no_escape_code_is_printed_and_half_an_emoji_is_saved(tmp_path):
+    text = "Cut \x1b[2J \ud83d"
+    report = compare(
+        {text: build_agent(ScriptedModel([text]))}, [{"task": text, "expected": text}], save=tmp_path / "r"
+    )
+    assert "\x1b" not in str(report) and str(report).encode()
+    saved = {kind: report.save(tmp_path / f"a.{kind}").read_text("utf-8") for kind in ("csv", "json", "html")}
+    assert json.loads(saved["json"])["trials"][0]["task"] == text and all("Cut" in each for each in saved.values())
+
+
+@pytest.mark.parametrize(
+    ("task", "expected", "answer", "mark"),
+    [
+        ("Which is warmer, Oslo or Cairo?", "Cairo", "Oslo is warmer than Cairo.", "unconfirmed"),
+        ("Which is warmer, Oslo or Cairo?", "Cairo", "Oslo or Cairo", "unconfirmed"),
+        ("Which is warmer, Oslo or Cairo?", "Cairo", "**Cairo**.", "right"),
+        ("Which is warmer, Oslo or Cairo?", "Cairo", "Oslo", "wrong"),
+        ("Is 391 a prime?", "no", "Yes, it has no divisors.", "unconfirmed"),
+        ("What is 12 / 2 - 4?", 2, "12 / 2 - 4 = 8", "unconfirmed"),
+        ("What is 17 * 23? Do not guess.", 391, "It is not 391.", "unconfirmed"),
+        ("What is 17 * 23? Do not guess.", 391, "not 391", "unconfirmed"),
+        ("What is 17 * 23?", 391, "390 or 391", "unconfirmed"),
+        ("What is 17 * 23?", 391, "17 * 23 > 391", "unconfirmed"),
+        ("What is 17 * 23?", 391, "17 * 23 = 391", "right"),
+        ("What is 17 * 23?", [390, 391], "The answer is 391.", "right"),
+        ("What is the capital of Peru?", "Lima", "Lima is the capital of Peru.", "right"),
+        ("What do 3 bolts cost?", 36, "3 bolts cost $36.", "right"),
+        ("Which language?", "C", "C++", "unconfirmed"),
+    ],
+)
+def test_by_default_a_mention_is_unconfirmed(task, expected, answer, mark):
+    report = compare({"a": build_agent(ScriptedModel([answer]))}, [{"task": task, "expected": expected}])
+    assert (report.rows[0].accuracy, report.rows[0].unconfirmed) == (mark == "right", mark == "unconfirmed")
+    assert str(report).splitlines()[4].startswith(mark) and f">{mark}</b>" in report._repr_mimebundle_()["text/html"]
+    assert json.loads(report.to_json())["trials"][0]["unconfirmed"] == (mark == "unconfirmed")
+
+
+def test_no_agent_is_chosen_if_unconfirmed_answers_could_change_the_choice():
+    def wordy(padding):
+        return build_agent(
+            ScriptedModel(lambda messages: f"You said: {messages[-1].text}"), instructions="a " * padding
+        )
+
+    report = compare({"terse": parrot(padding=100), "wordy": wordy(0)}, tasks(40))
+    assert report.choice is None and "depends on the unconfirmed" in report.verdict and not report.results("wordy")
+    assert compare({"terse": parrot(), "wordy": wordy(100)}, tasks(40)).choice == "terse"
+
+
+def test_saved_runs_keep_their_latest_score(tmp_path):
+    agents, path = {"a": build_agent(ScriptedModel(["I say 0, then."]))}, tmp_path / "runs.jsonl"
+    for scorer, score in [("match", 0), ("contains", 1), ("match", 0)]:
+        assert compare(agents, tasks(1), scorer=scorer, save=path).rows[0].stop_reasons == {"done": 1}
+        assert [entry["score"] for entry in saved_lines(path)] == [score]
+
+
+def test_a_file_that_a_release_saved_is_added_to(tmp_path):
+    old = (ROOT / "tests/stored/v1/runs.jsonl").read_bytes()
+    (path := tmp_path / "runs.jsonl").write_bytes(old)
+    assert compare({"react": parrot()}, tasks(1), save=path).rows[0].accuracy == 1
+    assert path.read_bytes().startswith(old) and len(saved_lines(path)) == 2
+
+
+DIFFERENT = [
+    *[("C#", "C++"), ("C", "C#"), ("A+", "A-"), ("O-", "O"), ("x < 5", "x > 5"), ("$5", "€5"), ("-$5", "$5")],
+    *[
+        ("2+3", "2*3"),
+        ("👍", "👎"),
+        (") ]", "] )"),
+        ("Vitamin A", "Vitamin"),
+        (".5", 5),
+        ("007", 7),
+        ("कि", "का"),
+        ("", "?"),
+    ],
+]
+ALIKE = [("c#.", "C#"), ("(A)", "A"), ("$1,200", 1200), ("50%", 50), ("`x-y`", "X y"), (".5", 0.5), ("−5.0", -5)]
+
+
 @pytest.mark.parametrize(
     ("scorer", "answer", "expected", "score"),
     [
@@ -98,6 +178,9 @@ def test_text_stays_text_in_csv_and_html():
         (scorers.contains, "在Oslo更冷", "Oslo", 1),
         (scorers.exact, "The Beatles!", "beatles", 1),
         (scorers.exact, "-5", 5, 0),
+        *[(scorers.exact, *pair, 0) for pair in DIFFERENT],
+        *[(scorers.exact, *pair, 1) for pair in ALIKE],
+        (scorers.f1, "C#", "C++", 0.4),
         (scorers.f1, "Stanley Hall", "G. Stanley Hall", 0.8),
         (scorers.number(0.1), "from 9 to 3.14", 3.2, 1),
         (scorers.number(0.01), "3.14", 3.2, 0),
@@ -112,6 +195,7 @@ def test_a_model_judge():
 
 
 CLEAN = [{"task": "北京, 温度?", "expected": "3.5"}, {"task": "Two", "expected": "no"}]
+BIG_BENCH = [{"input": each["task"], "target": each["expected"]} for each in CLEAN]
 CSV = 'task,expected\n"北京, 温度?",3.5\nTwo,no\n'
 
 
@@ -124,6 +208,7 @@ CSV = 'task,expected\n"北京, 温度?",3.5\nTwo,no\n'
         ("a.csv", "My tasks;;\n\n Question ;EXPECTED;\n北京, 温度?;3,5;\n;;\nTwo;no;\n".encode()),
         ("a.jsonl", "\n\n".join(map(json.dumps, CLEAN)).encode()),
         ("a.json", json.dumps({"Tasks": CLEAN}, indent=2).encode()),
+        ("a.json", json.dumps({"canary": "x", "examples": BIG_BENCH}).encode()),
         ("a.yaml", "- Task: 北京, 温度?\n  expected: '3.5'\n- {task: Two, answer: no}".encode()),
     ],
 )
@@ -142,6 +227,14 @@ def test_task_files_as_people_save_them(tmp_path, name, content):
         ("a.csv", "question,prompt,answer\na,b,c", "both 'question' and 'prompt'"),
         ("a.jsonl", '{"task": "a", "expected": 1}\n{"task": }', "line 2: this is not JSON"),
         ("a.yaml", "- task: Where is order #12 now\n  expected: a", "line 1"),
+        ("a.json", '{"train": [{}], "test": [{}]}', "both 'train' and 'test' could be the list"),
+        ("a.json", '{"context": {}, "tasks": [{}]}', "'context' stands beside the list"),
+        ("a.json", '{"rows": [{"q": "a", "answer": 1}]}', "task 1: 'task' is missing.* also has 'q'"),
+        ("a.jsonl", '{"task": "a", "expected": 1, "contxt": {}}', "'contxt' would have no effect. Use 'context'"),
+        ("a.jsonl", '{"task": "a", "expected": 1, "input": {}}', "'input' would have no effect. Use 'inputs'"),
+        ("a.jsonl", '{"task": "a", "expected": 1, "context": "A passage."}', "'context' must be an object"),
+        ("a.csv", "task,inputs.page,expected\na,b,c", "line 2: 'inputs.page' would have no effect"),
+        ("a.csv", "inputs,expected\n{'page': 1},c", "line 2: 'inputs' is not one JSON object"),
         ("a.jsonl", "", "holds no tasks"),
     ],
 )

@@ -1,6 +1,5 @@
 """A run with no answer scores 0, though its notice quotes what it found. Only data says which runs those are."""
 
-import json
 from typing import TypedDict
 
 import pytest
@@ -74,12 +73,7 @@ def test_what_a_hook_or_a_node_puts_in_the_notices_place_is_scored(wording, scor
 
 def test_a_models_own_words_are_scored_however_they_begin(tmp_path):
     agents, path = {"a": build_agent(ScriptedModel(["There is no answer. But 40 is near."]))}, tmp_path / "runs.jsonl"
-    assert [compare(agents, TASKS, save=path).trials[0].score for _ in range(2)] == [1, 1]
-
-    entry = json.loads(path.read_text())
-    del entry["result"]["has_answer"]  # as 0.2.0 saved and scored it
-    path.write_text(json.dumps(entry))
-    assert compare(agents, TASKS, save=path).trials[0].score == 0
+    assert [compare(agents, TASKS, scorer="contains", save=path).trials[0].score for _ in range(2)] == [1, 1]
 
 
 def test_an_earlier_attempts_answer_is_scored_when_the_last_has_none():

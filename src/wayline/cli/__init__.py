@@ -156,7 +156,7 @@ def inspect(
 
 @app.command()
 def compare(
-    tasks: Annotated[Path, Argument(help="A JSONL, JSON, YAML or CSV file of `task` and `expected`.")],
+    tasks: Annotated[Path, Argument(help="A JSONL, JSON, YAML or CSV file of `task` or `inputs`, and `expected`.")],
     graphs: Annotated[list[str] | None, Argument(help="Graphs to compare, as file.py:name.")] = None,
     strategy: Annotated[
         list[str] | None, Option(help="Strategies, with commas or repeated.  [default: react,rewoo,hybrid]")
@@ -165,8 +165,8 @@ def compare(
     model: Model = None,
     tools: Tools = None,
     scorer: Annotated[
-        str, Option(help="contains, exact, f1, number, number:TOLERANCE, judge, writes, or file.py:function.")
-    ] = "contains",
+        str, Option(help="match, contains, exact, f1, number, number:TOLERANCE, judge, writes, or file.py:function.")
+    ] = "match",
     reset: Annotated[
         str | None, Option(help="A file.py:function that puts the world back before each run. Runs go one at a time.")
     ] = None,

@@ -9,7 +9,7 @@ from typing import Any
 import typer
 
 from wayline import comparing, scorers
-from wayline.cli.terminal import one_line, printable
+from wayline.cli.terminal import one_line
 from wayline.cli.threads import Recipe
 from wayline.comparing.report import checked_path
 from wayline.comparing.tasks import read_tasks
@@ -45,7 +45,7 @@ def compare(
     if tasks.resolve() in [target.resolve() for target in targets]:
         raise AuthorError(f"The report would overwrite {tasks}. Name another file.")
     save = save or tasks.with_name(f"{tasks.name}.runs.jsonl")
-    print(f"Runs are kept in {save}, and those that are there are not run again.", file=sys.stderr)
+    print(f"Runs are kept in {save}, and are run again only if their graph or task has changed.", file=sys.stderr)
     score = _scorer(scorer, model)
     report = comparing.compare(
         build_agents(),
@@ -56,7 +56,7 @@ def compare(
         save=save,
         reset=load_function(reset) if reset else None,
     )
-    print(report.to_json() if as_json else printable(str(report)))
+    print(report.to_json() if as_json else report)
     for target in targets:
         report.save(target)
     results = [trial.result for trial in report.trials]

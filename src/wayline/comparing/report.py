@@ -8,7 +8,7 @@ import os
 import statistics
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +16,9 @@ from rich.cells import cell_len
 
 from wayline.state.budget import Usage
 from wayline.state.errors import AuthorError
-from wayline.state.values import as_text, clip, counted
+from wayline.state.values import as_text, clip, counted, plain
 from wayline.view import report as html
-from wayline.view.canvas import LINE, Drawing, escape, paint, rect, text, width_of, wrap
+from wayline.view.canvas import LINE, Drawing, escape, paint, printable, rect, text, width_of, wrap
 from wayline.view.run import RunView
 
 Z = 1.96
@@ -38,10 +38,30 @@ class Trial:
     number: int
     """The task's place in the list, from 0."""
     task: str
+    """The task in words, or else its inputs as JSON."""
     expected: Any
     result: dict[str, Any]
-    """`answer`, `has_answer`, `stop_reason`, `usage`, `trace`, `ledger` and `seconds`. It can be drawn and frozen."""
+    """`answer`, `has_answer`, `stop_reason`, `usage`, `trace`, `ledger` and `seconds`. It can be drawn and frozen.
+
+    `values` has the keys of the graph's own result, and `output` an answer that is not text, both as plain data.
+    """
     score: float = 0.0
+    unconfirmed: bool = False
+    """Whether the reply only mentions the expected answer. It then scores 0, though it may be right."""
+    inputs: dict[str, Any] | None = None
+
+    @property
+    def label(self) -> str:
+        inputs = as_text(self.inputs) if self.inputs else self.task
+        return self.task if inputs == self.task else f"{self.task} {inputs}"
+
+    @property
+    def got(self) -> Any:
+        """The answer, or the result's values under the keys that were expected."""
+        values, expected = self.result.get("values", {}), plain(self.expected)
+        if isinstance(expected, dict) and expected and expected.keys() <= values.keys():
+            return {key: values[key] for key in expected}
+        return self.result["answer"]
 
 
 @dataclass(frozen=True)
@@ -61,6 +81,8 @@ class Row:
     """The median."""
     p95_seconds: float
     stop_reasons: dict[str, int]
+    unconfirmed: float = 0.0
+    """The share of runs that only mention the expected answer. They are not counted in `accuracy`."""
 
     def cells(self) -> list[str]:
         stops = ", ".join(f"{count} {reason}" for reason, count in self.stop_reasons.items())
@@ -77,7 +99,11 @@ class Row:
         ]
 
 
-def mark(score: float) -> str:
+def mark(trials: list[Trial]) -> str:
+    """Return how an agent did in its runs of one task."""
+    score, unconfirmed = statistics.fmean(t.score for t in trials), sum(t.unconfirmed for t in trials)
+    if unconfirmed:
+        return "unconfirmed" if unconfirmed == len(trials) else f"{score:.2f}, {unconfirmed} unconfirmed"
     return "right" if score == 1 else "wrong" if score == 0 else f"{score:.2f}"
 
 
@@ -89,6 +115,8 @@ class Report:
         self._scores: dict[str, list[float]] = {}
         self.rows = [self._row(name) for name in dict.fromkeys(trial.agent for trial in trials)]
         self.choice, self.verdict = self._choose()
+        if count := sum(trial.unconfirmed for trial in trials):
+            self._allow_for_unconfirmed(count)
 
     def results(self, agent: str) -> list[dict[str, Any]]:
         """Return an agent's results that were scored as right, for `freeze`."""
@@ -97,10 +125,9 @@ class Report:
     @property
     def grid(self) -> list[tuple[str, dict[str, float]]]:
         """Each task, with every agent's mean score on it."""
-        tasks = {trial.number: trial.task for trial in self.trials}
         return [
-            (task, {name: scores[place] for name, scores in self._scores.items()})
-            for place, task in enumerate(tasks.values())
+            (runs[0][0].task, {each[0].agent: statistics.fmean(trial.score for trial in each) for each in runs})
+            for runs in _by_task(self)
         ]
 
     def cost(self, row: Row) -> float:
@@ -133,6 +160,7 @@ class Report:
             seconds=statistics.median(times),
             p95_seconds=times[math.ceil(0.95 * runs) - 1],
             stop_reasons=dict(Counter(trial.result["stop_reason"] for trial in trials).most_common()),
+            unconfirmed=statistics.fmean(trial.unconfirmed for trial in trials),
         )
 
     def _choose(self) -> tuple[str | None, str]:
@@ -140,7 +168,9 @@ class Report:
         count = len(self._scores[best.name])
         too_small = f"The sample of {counted(count, 'task')} is too small to tell"
         if best.accuracy == 0:
-            return None, "No agent got anything right. Look at the runs, and at the scorer."
+            errors = [t.result["stop_detail"] for t in self.trials if t.result["stop_reason"] in ("error", "unscored")]
+            advice = f"The first error: {clip(errors[0], 300)}" if errors else "Look at the runs, and at the scorer."
+            return None, f"No agent got anything right. {advice}"
         if count < FEWEST_TASKS:
             return None, f"{too_small} which agent to use. Add tasks."
         for row in sorted(self.rows, key=self.cost):
@@ -156,6 +186,19 @@ class Report:
             return row.name, f"Use {row.name}: {reason}."
         return best.name, f"Use {best.name}: it is the best, and any cheaper agent is measurably worse."
 
+    def _allow_for_unconfirmed(self, count: int) -> None:
+        """Keep the choice only if it stands with its own unconfirmed answers wrong, and all the others' right."""
+        hopeful = [replace(t, score=float(t.agent != self.choice)) if t.unconfirmed else t for t in self.trials]
+        other = Report([replace(trial, unconfirmed=False) for trial in hopeful])
+        if other.choice != self.choice:
+            self.choice, self.verdict = None, "Which agent to use depends on the unconfirmed answers."
+        elif self.choice is None:
+            self.verdict = other.verdict
+        self.verdict += (
+            f" Unconfirmed: {counted(count, 'run')} only mentioned the expected answer, which does not count as right."
+            " Read the replies, ask for the bare answer, or choose a scorer such as number, judge or contains."
+        )
+
     def _shortfall(self, row: Row, best: Row) -> tuple[float, float]:
         """Return a 95% interval for the paired difference. Two made-up tasks keep ties from looking certain."""
         gaps = [a - b for a, b in zip(self._scores[best.name], self._scores[row.name], strict=True)]
@@ -166,9 +209,10 @@ class Report:
 
     def _flat_trials(self) -> list[dict[str, Any]]:
         return [
-            {"agent": t.agent, "task": t.task, "expected": t.expected, "score": t.score}
+            {"agent": t.agent, "task": t.task, "expected": plain(t.expected), "score": t.score}
             | {key: t.result.get(key, "") for key in ("answer", "stop_reason", "stop_detail", "seconds")}
             | {key: getattr(t.result["usage"], key) for key in ("model_calls", "tool_calls", "tokens", "usd")}
+            | {"unconfirmed": t.unconfirmed, "inputs": t.inputs, "got": t.got}
             for t in self.trials
         ]
 
@@ -179,7 +223,7 @@ class Report:
             "rows": [asdict(row) for row in self.rows],
             "trials": self._flat_trials(),
         }
-        return json.dumps(found, ensure_ascii=False, indent=2, default=str)
+        return _encodable(json.dumps(found, ensure_ascii=False, indent=2, default=str))
 
     def to_csv(self) -> str:
         """Return CSV with a line for each run."""
@@ -189,7 +233,7 @@ class Report:
             *([_escape_formula(cell) for cell in trial.values()] for trial in trials),
         ]
         csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(rows)
-        return text.getvalue()
+        return _encodable(text.getvalue())
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write `.json`, `.csv` or `.html`, as the name ends."""
@@ -198,23 +242,41 @@ class Report:
         forms = {".json": self.to_json, ".csv": self.to_csv}
         text = forms[kind]() if kind in forms else html.page("Comparison", _html(self))
         encoding = "utf-8-sig" if kind == ".csv" else "utf-8"  # Excel needs the mark
-        target.write_text(text, encoding=encoding, newline="")
+        target.write_bytes(text.encode(encoding))
         return target
 
     def __str__(self) -> str:
-        table = _columns([HEAD, *(row.cells() for row in self.rows)])
-        return "\n".join([*table, "", *self._grid_lines(), "", self.verdict])
+        table = _columns(_table(self))
+        return "\n".join([*table, "", *self._grid_lines(), "", printable(self.verdict)])
 
     def _grid_lines(self) -> list[str]:
         """Return the table of tasks by agents. Of many tasks, it has those that some agent missed."""
-        grid = self.grid
-        shown = grid if len(grid) <= _GRID_ROWS else [row for row in grid if min(row[1].values()) < 1][:_GRID_ROWS]
-        rows = [[*map(mark, scores.values()), wrap(task, 70, 1)[0]] for task, scores in shown]
+        grid = _by_task(self)
+        missed = [runs for runs in grid if any(trial.score < 1 for each in runs for trial in each)]
+        shown = grid if len(grid) <= _GRID_ROWS else missed[:_GRID_ROWS]
+        rows = [[*map(mark, runs), wrap(runs[0][0].label, 70, 1)[0]] for runs in shown]
         rest = [f"and {counted(len(grid) - len(shown), 'more task')}"] if len(shown) < len(grid) else []
         return [*_columns([[*(row.name for row in self.rows), "task"], *rows]), *rest]
 
     def _repr_mimebundle_(self, **options: object) -> dict[str, str]:
         return {"text/html": _html(self), "text/plain": str(self)}
+
+
+def _table(report: Report) -> list[list[str]]:
+    """Return the headings and each agent's cells, with a column for unconfirmed answers if there are any."""
+    table = [[*HEAD], *(row.cells() for row in report.rows)]
+    if any(row.unconfirmed for row in report.rows):
+        for cells, cell in zip(table, ["unconfirmed", *(f"{row.unconfirmed:.0%}" for row in report.rows)], strict=True):
+            cells.insert(3, cell)
+    return table
+
+
+def _by_task(report: Report) -> list[list[list[Trial]]]:
+    """Return, for each task, each agent's runs of it."""
+    tasks: dict[int, dict[str, list[Trial]]] = {}
+    for trial in report.trials:
+        tasks.setdefault(trial.number, {}).setdefault(trial.agent, []).append(trial)
+    return [[runs[row.name] for row in report.rows] for runs in tasks.values()]
 
 
 def wilson_interval(mean: float, n: int) -> tuple[float, float]:
@@ -224,6 +286,7 @@ def wilson_interval(mean: float, n: int) -> tuple[float, float]:
 
 
 def _columns(table: list[list[str]]) -> list[str]:
+    table = [[printable(cell) for cell in row] for row in table]
     widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
     return [
         "  ".join(cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)).rstrip()
@@ -240,11 +303,16 @@ def checked_path(path: str | os.PathLike[str]) -> Path:
     return target
 
 
+def _encodable(text: str) -> str:
+    """Write half of a surrogate pair, which no file can hold, as JSON's escape for it."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def _escape_formula(cell: object) -> str | float | None:
     """Quote text that starts like a formula, so that a spreadsheet does not run it."""
     if cell is None or isinstance(cell, int | float):
         return cell
-    text = str(cell)
+    text = as_text(cell)
     return f"'{text}" if text.lstrip().startswith(tuple("=+-@＝＋－＠")) or text.startswith(("\t", "\r")) else text
 
 
@@ -288,7 +356,7 @@ def plot(report: Report) -> Drawing:
 
 
 def _html(report: Report) -> str:
-    rows = [("th", HEAD), *(("td", row.cells()) for row in report.rows)]
+    rows = [("td" if place else "th", cells) for place, cells in enumerate(_table(report))]
     table = "".join(f"<tr>{''.join(f'<{tag}>{escape(cell)}</{tag}>' for cell in cells)}</tr>" for tag, cells in rows)
     parts = [
         f"<p><b>{escape(report.verdict)}</b></p><table>{table}</table>",
@@ -308,27 +376,28 @@ def _html(report: Report) -> str:
 def _grid(report: Report) -> str:
     head = "".join(f"<th>{escape(row.name)}</th>" for row in report.rows)
     rows = "".join(
-        f"<tr><td>{escape(clip(task, 120))}</td>{''.join(f'<td>{_mark(score)}</td>' for score in scores.values())}</tr>"
-        for task, scores in report.grid
+        f"<tr><td>{escape(clip(runs[0][0].label, 120))}</td>{''.join(f'<td>{_mark(each)}</td>' for each in runs)}</tr>"
+        for runs in _by_task(report)
     )
     opened = " open" if len(report.grid) <= 40 else ""
     table = f'<table class="grid"><tr><th>task</th>{head}</tr>{rows}</table>'
     return f"<details{opened}><summary><b>Tasks by agents</b></summary>{table}</details>"
 
 
-def _mark(score: float) -> str:
-    colour = "done" if score == 1 else "failed" if score == 0 else ""
-    return f'<b class="{colour}">{mark(score)}</b>'
+def _mark(trials: list[Trial]) -> str:
+    colour = {"right": "done", "wrong": "failed"}.get(word := mark(trials), "")
+    return f'<b class="{colour}">{word}</b>'
 
 
 def _trial(trial: Trial, room: int) -> str:
     result = trial.result
     facts = f"{result['stop_reason']}, {result['usage'].tokens:,} tokens"
-    log = html.log(RunView(result), room) or f"<p>{escape(clip(result['answer'], room))}</p>"
+    log = html.log(RunView(result), room)
     detail = "" if result["stop_reason"] == "done" else result.get("stop_detail", "")
     return (
-        f"<details><summary>{_mark(trial.score)} {escape(clip(trial.task, 120))} "
+        f"<details><summary>{_mark([trial])} {escape(clip(trial.label, 120))} "
         f'<span class="muted">{escape(facts)}</span></summary>'
-        f'<div class="inside">{log}<p>Expected: {escape(clip(as_text(trial.expected), 500))}</p>'
+        f'<div class="inside">{log}<p>Expected: {escape(clip(as_text(plain(trial.expected)), 500))}</p>'
+        f"<p>Got: {escape(clip(as_text(trial.got), max(room, 500)))}</p>"
         f"<p>{escape(clip(detail, 500))}</p></div></details>"
     )

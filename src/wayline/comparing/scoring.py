@@ -1,17 +1,22 @@
 """Choose a scorer and score a run with it, by its answer or by the writes that it made."""
 
 import ast
+import contextlib
 import inspect
+import json
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
+
+from pydantic import TypeAdapter
 
 from wayline import scorers
 from wayline.comparing.report import Trial
 from wayline.state.errors import AuthorError
 from wayline.state.literals import parse_module
 from wayline.state.programs.text import python_name
-from wayline.state.values import choices
+from wayline.state.values import as_text, choices, plain
 from wayline.state.wording import as_number
 from wayline.state.writes import Write
 
@@ -81,6 +86,7 @@ def _same(made: Any, wanted: Any) -> bool:
 
 Scorer = Callable[..., float | bool]
 _SCORERS: dict[str, Scorer] = {
+    "match": scorers.match,
     "contains": scorers.contains,
     "exact": scorers.exact,
     "f1": scorers.f1,
@@ -89,8 +95,11 @@ _SCORERS: dict[str, Scorer] = {
 }
 
 
-def scorer_for(given: str | Scorer, tasks: list[dict[str, Any]]) -> Scorer:
-    """Return the scorer. Tasks that a built-in one cannot read are refused here, before any run is paid for."""
+def scorer_for(given: str | Scorer, tasks: list[dict[str, Any]], without_answer: list[str]) -> Scorer:
+    """Return the scorer. Tasks that a built-in one cannot read are refused here, before any run is paid for.
+
+    `without_answer` names the graphs whose result has several keys, none of which is known to be the answer.
+    """
     if isinstance(given, str) and given not in _SCORERS:
         raise AuthorError(f"There is no scorer {given!r}. {choices(given, _SCORERS)}")
     scorer = _SCORERS[given] if isinstance(given, str) else given
@@ -100,34 +109,100 @@ def scorer_for(given: str | Scorer, tasks: list[dict[str, Any]]) -> Scorer:
                 expected_calls(task["expected"])
             except ValueError as error:
                 raise AuthorError(f"Task {number}: {error}") from None
-        elif _reads_answers(scorer) and task["expected"] == []:
-            raise AuthorError(f"Task {number}: 'expected' is missing or empty. Give the right answer.")
+        elif _reads_answers(scorer):
+            expected = plain(task["expected"])
+            options = expected if isinstance(expected, list) else [expected]
+            if not options or {} in options:
+                raise AuthorError(f"Task {number}: 'expected' is missing or empty. Give the right answer.")
+            if without_answer and not all(isinstance(option, dict) for option in options):
+                raise AuthorError(
+                    f"Task {number}: the result of {without_answer[0]!r} has no 'answer' and no 'messages'. "
+                    'Say which of its keys to check, as in "expected": {"key": value}.'
+                )
     return scorer
 
 
 def _reads_answers(scorer: Scorer) -> bool:
-    return scorer.__module__ == scorers.__name__
+    return getattr(scorer, "__module__", None) == scorers.__name__
 
 
 def scored(trial: Trial, scorer: Scorer) -> Trial:
     """Return the trial with its score. A run with no answer of its own scores 0, whatever its text happens to hold."""
-    answer = trial.result["answer"]
     if trial.result["stop_reason"] in ("error", "paused") or not trial.result["has_answer"]:
         return trial
-    parameters = inspect.signature(scorer).parameters
-    needed = [name for name, each in parameters.items() if each.default is each.empty and name != "writes"]
-    task = [trial.task] if len(needed) > 2 else []
-    options = trial.expected if _reads_answers(scorer) and isinstance(trial.expected, list) else [trial.expected]
     try:
-        named = {"writes": _writes(trial)} if "writes" in parameters else {}
-        score = max(float(scorer(answer, expected, *task, **named)) for expected in options)
+        score = _score(trial, scorer)
         if not 0 <= score <= 1:
             raise ValueError(f"it gave {score}, and a score is from 0 to 1")
     except Exception as error:
         return replace(
             trial, result={**trial.result, "stop_reason": "unscored", "stop_detail": f"The scorer failed: {error}"}
         )
-    return replace(trial, score=score)
+    is_mention = scorer is scorers.match and score == 0 and _score(trial, _matches_or_mentions) == 1
+    return replace(trial, score=score, unconfirmed=is_mention)
+
+
+def _matches_or_mentions(answer: str, expected: Any, task: str) -> float:
+    return scorers.match(answer, expected, task) or scorers.contains(answer, expected)
+
+
+def _score(trial: Trial, scorer: Scorer) -> float:
+    result, parameters = trial.result, inspect.signature(scorer).parameters
+    named: dict[str, Any] = {"writes": _writes(trial)} if "writes" in parameters else {}
+    if "values" in list(parameters)[2:]:
+        named["values"] = result["values"]
+    needed = [name for name, each in parameters.items() if each.default is each.empty and name not in named]
+    task = [trial.task] if len(needed) > 2 or scorer is scorers.match else []
+
+    def score_text(answer: str, expected: Any) -> float:
+        return float(scorer(answer, expected, *task, **named))
+
+    if not _reads_answers(scorer) and scorer is not _matches_or_mentions:
+        return score_text(result["answer"], trial.expected)
+    expected, output = plain(trial.expected), result["output"]
+    if isinstance(output, list) and not isinstance(expected, dict):
+        return _fit(output, expected, score_text)
+    return max(
+        _fit(_values_for(option, result), option, score_text)
+        if isinstance(option, dict)
+        else _fit(output if isinstance(output, bool | float) else result["answer"], option, score_text)
+        for option in (expected if isinstance(expected, list) else [expected])
+    )
+
+
+def _values_for(expected: dict[str, Any], result: dict[str, Any]) -> dict[str, Any]:
+    """Return the values that `expected` may name: the result's, and the fields of an answer that is a JSON object."""
+    values: dict[str, Any] = result["values"]
+    with contextlib.suppress(ValueError, TypeError, RecursionError):
+        values = {**(result["output"] or json.loads(result["answer"])), **values}
+    for key in expected if result["stop_reason"] == "done" else ():
+        if key not in values:
+            raise ValueError(f"the result has no {key!r}. {choices(key, values)}")
+    return values
+
+
+def _fit(value: Any, expected: Any, score_text: Callable[[str, Any], float]) -> float:
+    """Score a value by its worst part. A dict needs the expected keys, and a list the expected items in their order."""
+    if isinstance(expected, dict) and expected:
+        if not (isinstance(value, dict) and expected.keys() <= value.keys()):
+            return 0.0
+        return min(_fit(value[key], item, score_text) for key, item in expected.items())
+    if isinstance(expected, list):
+        if not isinstance(value, list):
+            return max((_fit(value, option, score_text) for option in expected), default=0.0)
+        if len(value) != len(expected):
+            return 0.0
+        return min((_fit(*pair, score_text) for pair in zip(value, expected, strict=True)), default=1.0)
+    if isinstance(value, bool):
+        with contextlib.suppress(ValueError):  # a task file may say yes or TRUE
+            return float(value is TypeAdapter(bool).validate_python(expected))
+        return 0.0
+    if value is None or expected is None or isinstance(value, dict | list):
+        return float(value == expected)
+    is_close = (
+        type(value) is float and as_number(expected) is not None and math.isclose(value, as_number(expected) or 0)
+    )
+    return 1.0 if is_close or as_text(value) == as_text(expected) else score_text(as_text(value), expected)
 
 
 def _writes(trial: Trial) -> list[Write]:
