@@ -20,8 +20,11 @@ Attachments = dict[str, Block]
 """LangChain's standard blocks, by name."""
 
 PREFIX = "stored:"
-NAME = re.compile(rf"{PREFIX}(?:image|audio|video|file|data):[0-9a-f]{{20}}")
-"""`data` is what tools pass to each other and no model reads, such as an archive."""
+NAME = re.compile(rf"{PREFIX}(?:image|audio|video|file|data|chart):[0-9a-f]{{20}}")
+"""`data` is what tools pass to each other and no model reads, such as an archive.
+
+A `chart` is an image that a tool drew for the user. A model that takes no images does without it.
+"""
 _LABEL = "attachment"
 """The key that names a tool's block if it has no data to replace, as when it is a URL."""
 _KINDS = ("image", "audio", "video", "file")
@@ -155,6 +158,15 @@ def from_bytes(data: bytes, found: Attachments) -> str:
             return data.decode()
     block = of_type(mime_type or "application/octet-stream", base64.b64encode(data).decode())
     return str(_named_result(block["base64"], block, found))
+
+
+def from_chart(png: bytes, found: Attachments) -> str:
+    block = of_type("image/png", base64.b64encode(png).decode())
+    return str(_named(block["base64"], block, found, "chart"))
+
+
+def is_chart(name: str) -> bool:
+    return name.startswith(f"{PREFIX}chart:")
 
 
 def base64_in(value: object) -> str:

@@ -9,15 +9,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Any, TypeGuard
 
-from wayline.state.values import as_text, clip
-
 Reference = dict[str, Any]
 Rows = list[dict[str, Any]]
 PREFIX = "stored:table:"
 NAME = re.compile(rf"{PREFIX}[0-9a-f]{{20}}")
-_ROOM = 6000
-"""A table whose rows fit in this many characters is shown whole."""
-_FIRST_ROWS, _MOST_COLUMNS, _LONGEST_CELL = 5, 40, 100
 
 
 class StoredRows(ABC):
@@ -47,24 +42,6 @@ class StoredRows(ABC):
 def loaded_class(module: str, name: str) -> Any:
     """Return an optional library's class for `isinstance`. If nobody has imported it, no value can be of that class."""
     return getattr(sys.modules.get(module), name, ())
-
-
-def summary(count: int, columns: dict[str, str], first: Callable[[int], Rows]) -> Reference:
-    """Return a reference but for its name. `first` gives so many of the table's rows."""
-    shape = {"row_count": count, "columns": columns}
-    if count * max(len(columns), 1) < _ROOM // 6 and len(as_text(whole := {**shape, "rows": first(count)})) <= _ROOM:
-        return whole
-    shown = list(columns)[:_MOST_COLUMNS]
-    rows = [{name: _short(row[name]) for name in shown} for row in first(_FIRST_ROWS)]
-    part = f"{len(rows)} of {count:,} rows"
-    if len(shown) < len(columns):
-        part += f" and {len(shown)} of {len(columns):,} columns"
-    note = f"This is not the whole table: it shows {part}. To use all of it, give a tool the table's name."
-    return {"row_count": count, "note": note, "columns": {name: columns[name] for name in shown}, "first_rows": rows}
-
-
-def _short(cell: Any) -> Any:
-    return cell if len(text := as_text(cell)) <= _LONGEST_CELL else clip(text, _LONGEST_CELL)
 
 
 def is_reference(value: object) -> TypeGuard[Reference]:

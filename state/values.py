@@ -19,6 +19,8 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
+from wayline.state.tables import map_tables
+
 
 def as_text(value: Any) -> str:
     """Return a text as it is, and any other value as JSON."""
@@ -41,7 +43,9 @@ def passages(value: Any) -> list[str]:
 
 
 def call_text(tool: str, args: dict[str, Any]) -> str:
-    shown = (f"{name}={json.dumps(value, ensure_ascii=False, default=str)}" for name, value in args.items())
+    """Write a call. A table is its name, so that it crowds out no other argument."""
+    named = {name: map_tables(value, str) for name, value in args.items()}
+    shown = (f"{name}={json.dumps(value, ensure_ascii=False, default=str)}" for name, value in named.items())
     return f"{tool}({', '.join(shown)})"
 
 

@@ -345,6 +345,18 @@ def test_the_next_program_has_the_table_of_the_last():
     desk.assert_got_the_frame()
 
 
+@pytest.mark.parametrize(("count", "saver"), [(3000, InMemorySaver), (4, lambda: None)])
+def test_a_follow_up_has_the_table_of_the_last_task(count, saver):
+    desk, model = (
+        Desk(sales(count)),
+        ScriptedModel(["t = load()\nanswer = len(t)", "answer = total(t) + t[-1]['amount']"]),
+    )
+    agent = build_agent(model, desk.tools, strategy="hybrid", checkpointer=saver())
+    messages = agent.invoke("How many?", THREAD)["messages"]
+    answer = agent.invoke({"messages": messages, "task": "And the sum?"}, THREAD)["answer"]
+    assert float(answer) == desk.frame["amount"].sum() + count - 1
+
+
 def paused(desk, name="send", parameter="table", approve=None):
     model = passing_on(name, parameter)
     agent = build_agent(model, desk.tools, approve=approve or [name], checkpointer=InMemorySaver())
@@ -356,6 +368,9 @@ def test_a_person_sees_the_shape_and_approves_that_content():
     agent, question = paused(desk, approve={"send": lambda call: len(call.args["table"]) == 3000})
     assert question["args"]["table"]["row_count"] == 3000 and "5 of 3,000 rows" in question["description"]
     assert "The rule" not in question["description"]
+    assert question["description"].startswith(
+        f'Approval is needed for send(table="{question["args"]["table"]["table"]}")'
+    )
     desk.frame.loc[9, "amount"] = -1
     decide(agent)
     pd.testing.assert_frame_equal(desk.got[0], sales())
@@ -477,6 +492,17 @@ def test_a_figure_is_a_png(pick, tmp_path):
     result = run("answer = write_file('c.png', chart())", [chart, *file_tools(tmp_path, approve_writes=False)])
     assert [block["mime_type"] for block in result["attachments"].values()] == ["image/png"]
     assert (tmp_path / "c.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("takes_images", [True, False])
+def test_a_chart_is_shown_only_to_a_model_that_takes_images(takes_images):
+    def chart() -> Figure:
+        return Figure(figsize=(1, 1))
+
+    model = ScriptedModel([call("chart"), "Drawn."], profile={"image_inputs": takes_images})
+    result = build_agent(model, [chart]).invoke("Draw.")
+    assert result["answer"] == "Drawn." and len(result["attachments"]) == 1
+    assert ("base64" in model.requests[1][-1].content[-1]) is takes_images
 
 
 def test_a_series_has_none_for_what_is_missing_and_comes_back_by_annotation():

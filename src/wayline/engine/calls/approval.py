@@ -18,8 +18,9 @@ from wayline.engine.run.withheld import error_text
 from wayline.state.calls import ProposedCall, ToolResult, is_tool_decision
 from wayline.state.errors import Failure
 from wayline.state.media import PREFIX
+from wayline.state.tables import references_in
 from wayline.state.trace import Observation, Record
-from wayline.state.values import call_text, plain
+from wayline.state.values import as_text, call_text, plain
 
 _TEXT = {"type": "string"}
 _WEAK = "A model that is too small to be trusted with a write has had a say in this run."
@@ -108,6 +109,7 @@ def _ask(scope: Scope, call: ToolCall, remark: str) -> dict[str, Any]:
     edit = {"required": ["edited_action"], "properties": {"edited_action": action}}
     schema = decision_schema({"approve": {}, "edit": edit, "reject": {}, "respond": {"required": ["message"]}})
     description = f"Approval is needed for {call_text(tool.name, args)}{remark}"
+    description += "".join(f"\n{as_text(table)}" for table in references_in(args))
     if made := scope.run.ledger.described(tool.name, _made_so_far):
         description += f"\n{made}"
     question = {

@@ -40,8 +40,8 @@ class SetAside:
         if isinstance(value, loaded_class("matplotlib.axes", "Axes")):
             value = value.get_figure(root=True)
         if isinstance(value, loaded_class("matplotlib.figure", "Figure")):
-            figure, value = value, io.BytesIO()
-            figure.savefig(value, format="png", bbox_inches="tight")
+            value.savefig(png := io.BytesIO(), format="png", bbox_inches="tight")
+            return media.from_chart(png.getvalue(), self.files)
         if isinstance(value, io.BytesIO):
             value = value.getvalue()
         return (

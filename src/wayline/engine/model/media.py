@@ -31,7 +31,7 @@ _ABOUT_FORM = re.compile(r"tool|function|response_format|schema", re.I)
 
 
 async def show_media(inner: CallModel, scope: Scope, request: Request) -> Reply:
-    """An attachment of this task that the model cannot take is an error. One of an earlier task is left out."""
+    """An attachment that the model cannot take is an error, but a chart or an earlier task's is left out."""
     if not scope.run.tallies.sum("media in the request", may_hold_media, request.messages):
         return await inner(scope, request)
     showing = _Showing(request, scope.run)
@@ -46,7 +46,7 @@ async def show_media(inner: CallModel, scope: Scope, request: Request) -> Reply:
         if not _ABOUT_MEDIA.search(said) or _ABOUT_FORM.search(said):
             error.args = (f"{error} The request held {held}.",)
             raise
-        if not showing.kinds.keys() <= showing.earlier:
+        if not all(map(showing.is_optional, showing.kinds)):
             raise ProviderError(f"{error} It did not accept the request's {held}. {_fix(request)}") from None
     return await inner(scope, replace(request, messages=await _Showing(request, scope.run, refused=True).messages()))
 
@@ -67,8 +67,11 @@ class _Showing:
         """Of the attachments that are sent, by name."""
         self._shown: set[str] = set()
 
+    def is_optional(self, name: str) -> bool:
+        return media.is_chart(name) or name in self._earlier
+
     @functools.cached_property
-    def earlier(self) -> set[str]:
+    def _earlier(self) -> set[str]:
         """The names of the attachments that only the conversation's earlier tasks had."""
         messages = self._run.given.conversation
         task = max((number for number, message in enumerate(messages) if message.type == "human"), default=0)
@@ -138,7 +141,7 @@ class _Showing:
         model = self.request.model
         if not self._refused and (getattr(model, "profile", None) or {}).get(f"{kind}_inputs") is not False:
             self.kinds[name] = kind
-        elif name not in self.earlier:
+        elif not self.is_optional(name):
             raise ProviderError(
                 f"The model {name_of(model)} takes no {_NOUNS[kind]}, as its profile says, and the "
                 f"{self.request.role}'s request holds some. {_fix(self.request)}"

@@ -7,18 +7,21 @@ import gzip
 import hashlib
 import itertools
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from wayline.engine.run.large_values import StoredValues
 from wayline.state import tables
 from wayline.state.tables import PREFIX, Reference, Rows, StoredRows
-from wayline.state.values import as_text, digest, map_text
+from wayline.state.values import as_text, clip, digest, map_text
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 
+_ROOM = 6000
+"""A table whose rows fit in this many characters is shown whole."""
+_FIRST_ROWS, _MOST_COLUMNS, _LONGEST_CELL = 5, 40, 100
 _MOST_ROWS = 1000
 """Of a table that a model is sent whole."""
 
@@ -57,6 +60,24 @@ class Table(StoredRows):
         return [dict(zip(self.columns, row, strict=True)) for row in self.cells(start, end)]
 
 
+def _summary(count: int, columns: dict[str, str], first: Callable[[int], Rows]) -> Reference:
+    """Return a reference but for its name. `first` gives so many of the table's rows."""
+    shape = {"row_count": count, "columns": columns}
+    if count * max(len(columns), 1) < _ROOM // 6 and len(as_text(whole := {**shape, "rows": first(count)})) <= _ROOM:
+        return whole
+    shown = list(columns)[:_MOST_COLUMNS]
+    rows = [{name: _short(row[name]) for name in shown} for row in first(_FIRST_ROWS)]
+    part = f"{len(rows)} of {count:,} rows"
+    if len(shown) < len(columns):
+        part += f" and {len(shown)} of {len(columns):,} columns"
+    note = f"This is not the whole table: it shows {part}. To use all of it, give a tool the table's name."
+    return {"row_count": count, "note": note, "columns": {name: columns[name] for name in shown}, "first_rows": rows}
+
+
+def _short(cell: Any) -> Any:
+    return cell if len(text := as_text(cell)) <= _LONGEST_CELL else clip(text, _LONGEST_CELL)
+
+
 class Tables:
     """The tables that a run has met, by name. Equal tables have one name, so a name stands for its content."""
 
@@ -70,7 +91,7 @@ class Tables:
     def add(self, frame: DataFrame) -> Reference:
         """Hold a frame, and return its reference. Call `store` before anything that has the reference is stored."""
         table = Table(frame)
-        summary = tables.summary(len(frame), table.columns, functools.partial(table.rows, 0))
+        summary = _summary(len(frame), table.columns, functools.partial(table.rows, 0))
         data = _frames().encoded(table.held) if self._stored else None
         with self._lock:
             name = PREFIX + (hashlib.sha256(data).hexdigest()[:20] if data else self._name_in_memory(table, summary))
@@ -118,11 +139,14 @@ class Tables:
 
     async def with_references(self, value: Any) -> Any:
         """Return the value with the table's own reference wherever it has a table's name, or a reference as JSON."""
-        if not (found := await self.named_in(value)):
+        if not tables.names_in(value):
             return value
-        names = {as_text(table.reference): name for name, table in found.items()}
+        found = {name: table.reference for name, table in (await self.named_in(value)).items()}
+        names = {as_text(reference): name for name, reference in found.items()}
+        # With no checkpointer, a small table of an earlier task lives on only in its reference.
+        rows = {each["table"]: each["rows"] for each in tables.references_in(value) if "rows" in each}
         named = map_text(value, lambda text: names.get(text, text))
-        return tables.map_tables(named, lambda name: found[name].reference if name in found else name)
+        return tables.map_tables(named, lambda name: found.get(name, rows.get(name, name)))
 
     async def for_model(self, text: str, *, has_tools: bool = True) -> str:
         """Write out each table that a text names, as its reference or, for a model with no tools, as all its rows."""
