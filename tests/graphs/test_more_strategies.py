@@ -73,7 +73,7 @@ def test_subagents_run_at_once_each_with_its_own_context(run):
     helper = build_agent(ScriptedModel(answer), name="helper", description="Helps.")
     result = run(build_agent(ScriptedModel([[call("helper", task=task) for task in "abc"], "ok"]), [helper]), "secret")
     assert [message.text for message in result["messages"] if message.type == "tool"] == ["a", "b", "c"]
-    assert [record.path for record in records(result, "model")].count(("helper",)) == 3
+    assert len({record.path for record in records(result, "model") if record.path}) == 3
 
 
 @pytest.mark.parametrize(("own", "parents", "reason", "calls"), [(30, 6, "budget", 6), (3, 30, "done", 5)])

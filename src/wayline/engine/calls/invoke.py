@@ -21,7 +21,7 @@ from wayline.engine.calls.endings import Ending, ending_of
 from wayline.engine.calls.ledger_text import summary
 from wayline.engine.calls.request import CallTool, ToolCall
 from wayline.engine.run import internals
-from wayline.engine.run.child import run_agent
+from wayline.engine.run.child import run_agent, subagent_label, without_branch
 from wayline.engine.run.entries import Setback
 from wayline.engine.run.live_state import BadUpdate, as_messages, writes_of
 from wayline.engine.run.meter import METERED_FOR, WATCHER, OutOfBudget
@@ -102,7 +102,7 @@ async def invoke(scope: Scope, call: ToolCall) -> ToolResult:
         return ToolResult("failed", f"The call was not run: {problem}")
     args, set_aside = stored.given_to(call.tool, call.args), SetAside(scope.run.journal, stored)
     if not isinstance(tool, BaseTool):
-        result = await ask_agent(scope, call.tool, args)
+        result = await ask_agent(scope, call, args)
         return replace(result, value=await set_aside.result(result.value))
     watch = ToolWatch(scope, is_write=call.may_write)
     scope = watch.scope
@@ -173,7 +173,7 @@ def _injected(scope: Scope, call: ToolCall) -> dict[str, Any]:
         if wanted is ToolRuntime:
             found[name] = tool_runtime(scope, call)
         elif isinstance(wanted, InjectedState):
-            state = scope.run.live.values()
+            state = scope.run.live.values_for(scope.key)
             if wanted.field is None or wanted.field in state:  # otherwise the parameter's default stands, if any
                 found[name] = state if wanted.field is None else state[wanted.field]
         elif wanted is InjectedStore:
@@ -188,7 +188,7 @@ def _injected(scope: Scope, call: ToolCall) -> dict[str, Any]:
 def tool_runtime(scope: Scope, call: ToolCall) -> ToolRuntime[Any, Any]:
     runtime = internals.runtime(scope.config)
     return ToolRuntime(
-        scope.run.live.values(),
+        scope.run.live.values_for(scope.key),
         runtime.context,
         scope.config,
         scope.run.events.listener or runtime.stream_writer,
@@ -238,7 +238,7 @@ class Adapter(Runnable[Any, Any]):
 async def _ask_subagent(scope: Scope, call: ToolCall) -> ToolResult:
     """Ask an agent in words. It is shown the tables that its task names, and may answer with a table."""
     task = await scope.run.journal.tables.for_model(call.args["task"])
-    result = await ask_agent(scope.but(is_in_subagent=True), call.tool, {**call.args, "task": task})
+    result = await ask_agent(scope.but(is_in_subagent=True), call, {**call.args, "task": task})
     if result.status != "done":
         return result
     data = structured(result.value)
@@ -246,12 +246,13 @@ async def _ask_subagent(scope: Scope, call: ToolCall) -> ToolResult:
     return replace(result, value=await scope.run.journal.tables.with_references(value))
 
 
-async def ask_agent(scope: Scope, tool: Tool, args: dict[str, Any]) -> ToolResult:
+async def ask_agent(scope: Scope, call: ToolCall, args: dict[str, Any]) -> ToolResult:
     """Run a subagent. If it stops short, its caller is told of its writes, and so is the agent when asked again."""
+    tool, journal, depth = call.tool, scope.run.journal, len(scope.run.path)
     if tool.is_agent and not args["task"].strip():
         return ToolResult("invalid", "The task is empty. Say what the agent should do.")
-    own, journal = scope.branch("agent", tool.name).but(repairing=None), scope.run.journal
-    place = digest([own.run.meter.key, *own.run.path])
+    own = scope.branch("agent", await subagent_label(scope, tool.name, call.id)).but(repairing=None)
+    place = digest([own.run.meter.key, *scope.run.path, tool.name])
     own = own.but(writes_before=max([own.run.writes_before, *(s.writes for s in journal.entries(Setback, place))]))
     if isinstance(tool.runs, Adapter):
         result = await tool.runs.ask(own, tool, args)
@@ -264,7 +265,8 @@ async def ask_agent(scope: Scope, tool: Tool, args: dict[str, Any]) -> ToolResul
         result = replace(result, status="stopped")
     else:
         await journal.append(Setback(key=place, writes=scope.run.ledger.count))
-    made = [write for write in scope.run.ledger.writes() if write.path[: len(own.run.path)] == own.run.path]
+    below = (write for write in scope.run.ledger.writes() if write.path[:depth] == scope.run.path)
+    made = [write for write in below if write.path[depth:] and without_branch(write.path[depth]) == tool.name]
     return replace(result, value=f"{result.value}\n{summary(made)}".strip())
 
 
