@@ -52,6 +52,8 @@ def fingerprints():
         {"output": create_model("Reply", value=int)},
         {"output": create_model("Reply", value=str)},
         {"max_tools": 3},
+        {"tools": [{"type": "web_search"}]},
+        {"tools": [{"type": "web_search", "max_uses": 1}]},
         {"model": endpoint()},
         {"model": endpoint(temperature=0.7)},
         {"model": endpoint(extra_body={"top_k": 5})},
@@ -168,7 +170,9 @@ def agent(name="one", **options):
     return build_agent(model(), [price], name=name, description="Prices.", **options)
 
 def wired(flow):
-    return flow.add_edge(START, "n").add_edge("n", END).compile()
+    for name in "abc":
+        flow.add_node(name, lambda state: {}).add_edge(START, name)
+    return flow.add_edge(["a", "b", "c"], "n").add_edge("n", END).compile()
 
 def graphs():
     return {
@@ -178,7 +182,7 @@ def graphs():
         "flow": wired(Workflow(State).add_node("n", lambda state: {"answer": price()})),
         "flow of agents": wired(Workflow(State).add_agent("n", agent(), task="{task}", into="answer")),
         "plain": wired(StateGraph(State).add_node("n", lambda state: {"answer": price()})),
-        "create_agent": create_agent(model(), [tool(price)]),
+        "create_agent": create_agent(model(), [tool(price)], system_prompt="Be brief."),
     }
 """
 FILES = {"app.py": APP, "helpers.py": "def inner(): return 110\ndef helper(): return inner()", "late.py": "LATE = 111"}

@@ -16,7 +16,7 @@ import string
 import sys
 import sysconfig
 import uuid
-from collections import deque
+from collections import ChainMap, UserDict, deque
 from collections.abc import Collection, Iterator, Mapping
 from enum import Enum
 from fractions import Fraction
@@ -34,8 +34,10 @@ from types import (
 from typing import Any, ForwardRef, get_args, get_origin
 
 from langchain_core.language_models import BaseLanguageModel
+from langchain_core.messages import BaseMessage
 from langgraph.cache.base import BaseCache
 from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.graph.state import CompiledStateGraph
 from langgraph.store.base import BaseStore
 from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 from pydantic_core import to_jsonable_python
@@ -55,6 +57,8 @@ _INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getuse
 _FRAMEWORKS = ("wayline", "langchain", "langgraph", "pydantic")
 """The libraries whose objects hold a graph's settings. Another library's object, such as a client, is not opened."""
 _DECLARED = ("__annotations__", "__doc__", "__pydantic_fields__")
+_RECORDS = (BaseModel, SimpleNamespace, UserDict, ChainMap, string.Template)
+_COMPILED = ("nodes", "channels", "trigger_to_nodes")
 _ABSENT = object()
 _ITEMS = (list, set, deque)
 
@@ -113,7 +117,9 @@ class Fingerprints:
     def _parts(self, value: Any) -> Iterator[object]:
         """Yield what tells a value from others of its type."""
         kind = type(value)
-        yield kind.__name__
+        yield kind.__name__ if isinstance(value, Enum) else kind  # an enum's class leads back to its members
+        if isinstance(value, (dict, FunctionType, *_ITEMS)) and hasattr(value, "__dict__"):
+            yield vars(value)
         match value:
             case Enum():
                 yield from (value.name, value.value)
@@ -126,6 +132,11 @@ class Fingerprints:
                 yield from ((name, getattr(value, name, None)) for name in _MODEL_OPTIONS)
             case BaseCheckpointSaver() | BaseStore() | BaseCache():
                 pass
+            case CompiledStateGraph():  # LangGraph compiles edges in no fixed order, so they are read from the builder
+                yield {name: node.bound for name, node in value.nodes.items()}
+                yield from (each for each in sorted(vars(value).items()) if each[0] not in _COMPILED)
+            case BaseMessage():
+                yield {**vars(value), "id": None}  # which may be drawn at random
             case SecretStr() | SecretBytes() | Secret():
                 yield value.get_secret_value()
             case re.Pattern():
@@ -204,8 +215,7 @@ class Fingerprints:
 
     def _object(self, value: Any) -> Iterator[object]:
         kind = type(value)
-        yield kind
-        is_record = dataclasses.is_dataclass(kind) or isinstance(value, BaseModel | SimpleNamespace | string.Template)
+        is_record = dataclasses.is_dataclass(kind) or isinstance(value, _RECORDS)
         if isinstance(value, str | float):
             yield str(value)
         elif is_record or kind.__module__.startswith(_FRAMEWORKS) or not _is_library(kind.__module__):
