@@ -93,8 +93,19 @@ def _agent(site: Site, part: Part, jobs: tuple[plans.Job, ...] | None = None, **
         tools.append(calculator)
     if "judged" in part.traits:
         options["judge"] = lambda answer: not site.link.reach(f"verdict {part.name}")
+    if "checked" in part.traits and has("runtime.step"):
+        options["nodes"] = _checks(site, part)
     about = {"name": part.name, "description": "Pays."}
     return build_agent(roles["executor"], tools, models=roles, **about, **options, **site.options)
+
+
+def _checks(site: Site, part: Part) -> list[Any]:
+    """Return nodes that pass each step and the answer. A mishap can strike in them, between a write and the next."""
+
+    def check(state: Any) -> None:
+        site.link.reach(f"node {part.name}")
+
+    return [node(name=f"check_{place}", after=place)(check) for place in ("step", "answer")]
 
 
 def _subagent(site: Site, part: Part) -> Any:

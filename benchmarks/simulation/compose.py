@@ -76,7 +76,8 @@ def _mishap(chance: random.Random, case: Case) -> Trouble:
         "storage": [str(number) for number in range(1, 8 + 4 * len(case.payments))],
     }
     for part in case.parts:
-        for moment in (*SHAPES[part.shape].moments, *(["verdict"] if "judged" in part.traits else [])):
+        of_traits = [moment for trait, moment in (("judged", "verdict"), ("checked", "node")) if trait in part.traits]
+        for moment in (*SHAPES[part.shape].moments, *of_traits):
             places.setdefault(moment, []).append(part.name)
     offered = {*ROUTES[case.route].interruptions, *STORAGES[case.storage].interruptions}
     possible = {

@@ -47,12 +47,18 @@ _RUNTIME = "runtime.call"
 SHAPES = {
     "ReAct": Shape(agents.react, (*_TURNS, "judged"), ("model",), weight=3),
     "program": Shape(
-        agents.written_program, (*_TURNS, "judged", "no repair", "rewoo"), ("model", "plan"), may_reword=True, weight=3
+        agents.written_program,
+        (*_TURNS, "judged", "no repair", "rewoo", "checked"),
+        ("model", "plan"),
+        may_reword=True,
+        weight=3,
     ),
-    "steps": Shape(agents.written_steps, (*_TURNS, "judged", "no repair"), ("model",)),
+    "steps": Shape(agents.written_steps, (*_TURNS, "judged", "no repair", "checked"), ("model",)),
     "goals": Shape(agents.written_goals, _TURNS, ("model",), weight=0.5),
-    "hand-written program": Shape(agents.fixed_program, (*_TURNS, "may be repaired"), (), may_reword=True, weight=1.5),
-    "hand-written steps": Shape(agents.fixed_steps, (*_TURNS, "may be repaired"), ()),
+    "hand-written program": Shape(
+        agents.fixed_program, (*_TURNS, "may be repaired", "checked"), (), may_reword=True, weight=1.5
+    ),
+    "hand-written steps": Shape(agents.fixed_steps, (*_TURNS, "may be repaired", "checked"), ()),
     "@node": Shape(agents.own_node, (*_TURNS, "judged", "catches", "late"), ("model", "node")),
     "team": Shape(agents.team, (), (), pays=False, members=("ReAct", "program"), fewest_jobs=2),
     "workflow": Shape(

@@ -12,9 +12,11 @@ from urllib.request import getproxies
 
 import httpx2
 import openai
+from langchain_core.language_models import LanguageModelInput
 from langchain_core.language_models.chat_models import agenerate_from_stream, generate_from_stream
 from langchain_core.messages import BaseMessage
 from langchain_core.outputs import ChatGenerationChunk, ChatResult
+from langchain_core.runnables import Runnable
 from langchain_openai import ChatOpenAI
 from langchain_openai.chat_models import base as errors
 from pydantic import BaseModel, PrivateAttr
@@ -180,6 +182,13 @@ class Endpoint(ChatOpenAI):
     def update_profile(self, profile: ModelProfile, reply: Reply | None) -> None:
         """Tell the engine which dialect suits this model. It asks at the start, and after each reply."""
         choose_dialect(profile, self.grammar, reply)
+
+    def with_structured_output(self, schema: Any = None, **options: Any) -> Runnable[LanguageModelInput, Any]:
+        """Read a pydantic type from the reply's text. `ChatOpenAI` leaves that to the SDK, which is not used here."""
+        is_model = isinstance(schema, type) and issubclass(schema, BaseModel)
+        if is_model and options.get("method", "json_schema") == "json_schema":
+            options = {**options, "method": "json_mode", "strict": None, "response_format": schema}
+        return super().with_structured_output(schema, **options)
 
     def _users_choices(self, options: dict[str, Any]) -> set[str]:
         """Return the options that the user set. Those are always sent, and their refusal is an error."""
