@@ -139,8 +139,9 @@ class Graph(Displayed, internals.WrappingGraph):
         elif self.is_workflow:
             input = by_names(self.builder.input_schema, input)
         elif self.setup and input is not None:
-            if parent := internals.channels_of_parent(config or {}, self):
-                input = parent_keys.shared(fields_of(input), self.named_keys(), parent)
+            has_other_task = not isinstance(fields_of(input).get("task"), str | None)
+            if has_other_task and "task" in (internals.channels_of_parent(config or {}, self) or ()):
+                input = {**fields_of(input), "task": None}  # the parent's key is no text, so it is for something else
             input = checked_input(input, self.setup.given_plans, self.setup.extension.inputs)
         allow_stored_types(internals.checkpointer(config or {}, self.checkpointer), self._classes)
         return Invocation(self, input, config)

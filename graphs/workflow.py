@@ -17,10 +17,11 @@ from wayline.engine.tools.tool import Toolbox
 from wayline.graphs.checks import check_approvals, check_wiring, warn_of_skipped_joins
 from wayline.graphs.compiled import Graph
 from wayline.nodes import workflow_writers
-from wayline.nodes.agent_node import AgentNode, Inputs, Into, Task
+from wayline.nodes.agent_node import AgentNode, Inputs, Task
 from wayline.nodes.fan_out import bound_loops, pass_items, takes_items
 from wayline.nodes.guest import with_guests
 from wayline.nodes.inspection import AnyGraph
+from wayline.nodes.into import Into
 from wayline.nodes.joins import empty_at_start, joins_behind
 from wayline.nodes.typed_state import map_to_classes
 from wayline.nodes.workflow_node import add_runtimes

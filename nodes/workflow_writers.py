@@ -19,6 +19,7 @@ from langgraph.pregel.protocol import PregelProtocol
 from langgraph.types import Command, Overwrite, Send
 
 from wayline.engine.run import internals, parent_keys
+from wayline.engine.run.child import attachment_names
 from wayline.engine.run.entries import WeakModel
 from wayline.engine.run.live_state import fields_of, has_reducer
 from wayline.engine.run.scope import RUN, Run
@@ -38,8 +39,8 @@ from wayline.state.values import choices
 
 Writes = Sequence[tuple[str, Any]]
 _UNCACHED = "__wayline_uncached__"
-"""Keeps a node's update out of the cache: a stopped agent's, or one that a weak model has had a say in. In another
-run, that would make no write ask."""
+"""Keeps a node's update out of the cache: if its agent stopped, if it made files, which stay in this thread, or if a
+weak model has had a say, since in another run its update would make no write ask."""
 
 
 def checked_branches(flow: Builder) -> Any:
@@ -120,7 +121,9 @@ class _VisitRecorder(DualRunnable):
             self._check_keys(update)
         written = {"usage": run.meter.usage, "trace": records, "ledger": run.journal.all_writes()}
         internals.write_channels(config, {key: written[key] for key in self.accounts})
-        if self.is_cached and (isinstance(returned, Stopped) or run.journal.get(WeakModel)):
+        if self.is_cached and (
+            isinstance(returned, Stopped) or attachment_names(run.journal, records) or run.journal.get(WeakModel)
+        ):
             internals.write_channels(config, {_UNCACHED: True})
         return returned.value
 

@@ -183,6 +183,13 @@ def test_files_reach_the_caller_and_into_has_those_of_its_agent(run):
     assert list(flow.compile().stream({}, stream_mode="values"))[-1]["attachments"] == result["attachments"]
 
 
+def test_a_cache_loses_no_file_and_one_keys_value_gets_none():
+    flow = flow_of(painter("sales"), into={"attachments": "files"}, cache_policy=CachePolicy())
+    graph = flow.compile(cache=InMemoryCache())
+    assert [images(graph.invoke({"topic": "Draw"})["attachments"]) for _ in range(2)] == [{png("sales")}] * 2
+    assert images(graph.invoke({"topic": "Draw"}, output_keys="files")) == {png("sales")}
+
+
 def test_files_come_out_of_a_workflow_in_a_workflow_and_leave_a_key_of_that_name_alone(run):
     inner = flow_of(painter("sales")).compile()
 

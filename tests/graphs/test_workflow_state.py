@@ -14,7 +14,7 @@ import pytest
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, convert_to_messages
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END, START, MessagesState, StateGraph, add_messages
-from langgraph.types import Command, Overwrite, interrupt
+from langgraph.types import Command, Overwrite, Send, interrupt
 from pydantic import AliasChoices, AliasPath, BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
@@ -137,6 +137,10 @@ def test_a_child_that_began_before_its_writes_were_kept_gives_its_value(monkeypa
 def test_a_key_that_comes_back_needs_the_same_reducer_in_the_child():
     with pytest.raises(AuthorError, match="Give 'due' the same reducer"):
         through(Annotated[Decimal, operator.add], [Decimal(105)], child_hint=Decimal)
+    with pytest.raises(AuthorError, match="the same reducer"):
+        through(Annotated[int, lambda old, new: old + new], [105], child_hint=Annotated[int, lambda old, new: new])
+    twins = through(Annotated[int, lambda old, new: old + new], [5], child_hint=Annotated[int, lambda a, b: a + b])
+    assert twins.invoke({"due": 100}, THREAD)["due"] == 105
     agent = {"state_schema": TypedDict("Own", {"due": int})}
     graph = flow_of(
         TypedDict("Bill", {"due": Annotated[int, operator.add]}),
@@ -374,6 +378,12 @@ def test_a_graph_as_a_node_leaves_its_parents_own_keys_alone(run, parent, kind):
     result = run(flow.add_edge(START, "child").add_edge("child", END).compile(), {"messages": ["Hello"], **values})
     assert result.pop("messages")[-1].text == "Hi."
     assert result == values
+
+
+def test_an_agent_as_a_node_takes_a_text_that_is_sent_to_it():
+    flow = StateGraph(MessagesState).add_node("child", child_of("agent"))
+    result = flow.add_conditional_edges(START, lambda state: Send("child", "Draw")).compile().invoke({"messages": []})
+    assert (result["messages"][0].text, result["messages"][-1].text) == ("Draw", "Hi.")
 
 
 def test_a_parents_own_keys_outlast_a_stream_of_callback_events():

@@ -16,7 +16,7 @@ from wayline.state.writes import Write
 
 _BY_CLASS = {"usage": Usage, "plan": Plan, "trace": Record, "ledger": Write}
 """Shared only with a key whose type names the class. A bare `list` or `Any` does not."""
-_TEXTS = dict.fromkeys(("task", "answer", "stop_reason", "stop_detail"), str)
+_TEXTS = dict.fromkeys(("answer", "stop_reason", "stop_detail"), str)
 
 
 def added_keys(accounts: Iterable[str]) -> dict[str, Any]:

@@ -148,6 +148,8 @@ class Invocation:
         mode = options.get("stream_mode") or ("values" if internals.is_nested(self._full) else self.graph.stream_mode)
         values, is_paused = snapshots.streamed_values(chunk, mode)
         self._is_paused |= is_paused  # one more state follows a pause if a node beside the paused one has finished
+        if isinstance(options.get("output_keys"), str):  # one key's value
+            return chunk
         if not isinstance(values, dict):  # no state, or one of the user's class, which has no place for more
             self.values = dict(fields_of(values)) or self.values
             return chunk
