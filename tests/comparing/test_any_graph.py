@@ -5,6 +5,7 @@ import operator
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
+import pandas as pd
 import pytest
 from langchain.agents import create_agent
 from langchain_core.messages import AIMessage
@@ -228,6 +229,27 @@ def test_a_paused_run_is_not_scored_by_its_state_so_far(kind, options):
     graph = graph_of(lambda state: interrupt("Sure?"), kind, checkpointer=InMemorySaver(), **options)
     (trial,) = compare({"a": graph}, [{"inputs": {"page": "p"}, "expected": {"page": "p"}}]).trials
     assert (trial.score, trial.result["stop_reason"]) == (0, "paused")
+
+
+def test_text_in_a_file_gets_the_type_that_its_key_declares(tmp_path):
+    @dataclass
+    class Limit:
+        most: int | None
+
+    graph = graph_of(
+        lambda state, runtime: {"found": [state["page"], state["relevant"], runtime.context.most + 1]}, context=Limit
+    )
+    (path := tmp_path / "tasks.yaml").write_text(
+        "- {inputs: {page: no, relevant: no}, context: {most: '3'}, expected: {found: [no, false, 4]}}"
+    )
+    assert compare({"a": graph}, path).trials[0].got == {"found": ["no", False, 4]}
+
+
+def test_a_large_table_among_the_inputs_is_not_copied_into_what_is_saved(tmp_path):
+    graph = graph_of(lambda state: {"page": str(len(state["found"]))}, Workflow)
+    tasks = [{"inputs": {"found": pd.DataFrame({"n": range(5000)})}, "expected": {"page": 5000}}]
+    report = compare({"a": graph}, tasks, save=(path := tmp_path / "runs.jsonl"))
+    assert report.rows[0].accuracy == 1 and path.stat().st_size + len(report.to_csv()) < 20_000
 
 
 def test_a_run_does_not_change_the_next_ones_inputs():

@@ -6,13 +6,13 @@ import dataclasses
 import time
 import uuid
 from collections.abc import Collection, Mapping
-from typing import Any, cast, get_origin
+from typing import Any, get_origin, get_type_hints
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage, HumanMessage, convert_to_messages
 from langchain_core.outputs import LLMResult
 from langchain_core.runnables import RunnableConfig
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
 from typing_extensions import is_typeddict
 
 from wayline.engine.model.setup import Setup
@@ -28,6 +28,7 @@ from wayline.state.trace import Finished
 from wayline.state.values import as_text, choices, plain
 
 Task = dict[str, Any]
+_MOST_ROWS = 100
 _ANSWERS = ("answer", "output", "structured_response")
 
 
@@ -80,6 +81,10 @@ def _plan_inputs(graph: AnyGraph) -> list[str]:
     return [name for plan in setup.given_plans for name in plan.inputs] if (setup := _setup(graph)) else []
 
 
+def _input_schema(graph: AnyGraph) -> Any:
+    return getattr(getattr(graph, "builder", None), "input_schema", None)
+
+
 def _inputs_of(graph: AnyGraph) -> list[str] | None:
     """Return the names that a graph takes as inputs, or None if it does not say."""
     if setup := _setup(graph):
@@ -87,7 +92,7 @@ def _inputs_of(graph: AnyGraph) -> list[str] | None:
     keys = inspection.input_keys(graph)
     if keys is None or "__root__" in keys:
         return None
-    return list(dict.fromkeys([*keys, *(_fields(cast("Any", graph).builder.input_schema) or ())]))
+    return list(dict.fromkeys([*keys, *(_fields(_input_schema(graph)) or ())]))
 
 
 def _fields(schema: Any) -> list[str] | None:
@@ -105,10 +110,29 @@ def _taken(given: Mapping[str, Any], keys: Collection[str] | None) -> dict[str, 
     return {key: value for key, value in given.items() if keys is None or key in keys}
 
 
+def _typed(given: Mapping[str, Any], schema: Any) -> dict[str, Any]:
+    """Give text the type that its key declares, where it has one. A file may say "3" for a number, or no for False."""
+    values = dict(given)
+    for key in (key for key, value in given.items() if isinstance(value, str)):
+        with contextlib.suppress(LookupError, NameError, TypeError, ValidationError, PydanticUserError):
+            values[key] = TypeAdapter(get_type_hints(schema)[key]).validate_python(given[key])
+    return values
+
+
+def as_shown(value: Any) -> Any:
+    """Return an input as plain data, with a large table by its size alone: every run would hold a copy."""
+
+    def stand_in(part: Any) -> Any:
+        shape = getattr(part, "shape", None)
+        return f"<table of shape {shape}>" if isinstance(shape, tuple) and shape[:1] > (_MOST_ROWS,) else part
+
+    return plain(value, stand_in)
+
+
 def _input(graph: AnyGraph, task: Task) -> dict[str, Any]:
     """Return the part of a task that a graph takes. Its text is the graph's `task`, or else the last message."""
     keys, setup = _inputs_of(graph), _setup(graph)
-    given = _taken(task.get("inputs", {}), keys)
+    given = _typed(_taken(task.get("inputs", {}), keys), _input_schema(graph))
     if setup and (for_plan := _taken(given, _plan_inputs(graph))):
         given = {**_taken(given, ["task", "messages", *setup.extension.inputs]), "inputs": for_plan}
     if "task" not in task or (keys is None and given):
@@ -124,7 +148,7 @@ def _context(graph: AnyGraph, task: Task) -> Any:
     context, schema = task.get("context"), graph.context_schema
     if not isinstance(context, Mapping):
         return context
-    context = _taken(context, _fields(schema))
+    context = _typed(_taken(context, _fields(schema)), schema)
     is_class = isinstance(schema, type) and (issubclass(schema, BaseModel) or dataclasses.is_dataclass(schema))
     return schema(**context) if schema and is_class else context
 
@@ -189,7 +213,7 @@ def run_task(graph: AnyGraph, task: Task, config: RunnableConfig) -> dict[str, A
         ending = {"stop_reason": "error", "stop_detail": f"{type(error).__name__}: {error}"}
     seconds = time.perf_counter() - began
     usage = state["usage"] if isinstance(state.get("usage"), Usage) else sum(counter.calls, Usage())
-    return {**_result(graph, state), **ending, "usage": usage, "seconds": seconds}
+    return {**_result(graph, state, given), **ending, "usage": usage, "seconds": seconds}
 
 
 def _result_keys(graph: AnyGraph) -> list[str] | None:
@@ -200,9 +224,10 @@ def _result_keys(graph: AnyGraph) -> list[str] | None:
     return [key for key in graph.output_channels if key not in ours]
 
 
-def _result(graph: AnyGraph, state: dict[str, Any]) -> dict[str, Any]:
+def _result(graph: AnyGraph, state: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     keys, reply = _result_keys(graph), AIMessage("")
-    values = plain(state if keys is None else {key: state.get(key) for key in keys})
+    values = state if keys is None else {key: state.get(key) for key in keys}
+    values = plain({key: as_shown(value) if value is given.get(key) else value for key, value in values.items()})
     with contextlib.suppress(ValueError, TypeError, NotImplementedError, LookupError):  # the key may hold other things
         reply = last if isinstance(last := convert_to_messages(state["messages"][-1:])[0], AIMessage) else reply
     said = {key: plain(state[key]) for key in _ANSWERS if state.get(key) is not None}

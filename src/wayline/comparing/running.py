@@ -16,7 +16,7 @@ from rich.console import Console
 from rich.progress import track
 
 from wayline.comparing.fingerprint import Fingerprints
-from wayline.comparing.invoking import check_task, gives_answer, run_task
+from wayline.comparing.invoking import as_shown, check_task, gives_answer, run_task
 from wayline.comparing.report import Report, Trial
 from wayline.comparing.scoring import scored, scorer_for
 from wayline.comparing.tasks import checked_task, read_tasks
@@ -24,7 +24,7 @@ from wayline.engine.run.stopping import stopping_together
 from wayline.engine.run.sync_async import in_thread
 from wayline.events import from_json, to_json
 from wayline.state.errors import AuthorError
-from wayline.state.values import as_text, digest, plain
+from wayline.state.values import as_text, digest
 
 
 def compare(
@@ -76,7 +76,7 @@ def compare(
 
     def attempt(key: str, name: str, number: int, config: RunnableConfig) -> Trial:
         task = listed[number]
-        inputs = plain(task.get("inputs"))
+        inputs = as_shown(task.get("inputs"))
         trial_of = partial(Trial, name, number, task.get("task") or as_text(inputs), task["expected"], inputs=inputs)
         result, entry = saved.get(key, (None, {}))
         if result and reset:  # the world that a scorer may have looked at is gone, so the run cannot be scored again
