@@ -292,7 +292,7 @@ class NodeCalls:
     async def _in_branch(
         self, key: str, work: Callable[[Scope], Awaitable[T]], tool: Tool | None = None, patience: float = 0.0
     ) -> T:
-        label = self.node if tool else None
+        label = self.node if tool and self.setup else None  # in a workflow, the path has the node's name already
         with self._lock:
             self._stop.check()
             if self._halt:

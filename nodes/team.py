@@ -4,10 +4,10 @@ from collections.abc import Collection, Mapping
 from typing import Any, cast
 
 from langchain_core.messages import AIMessage, ToolMessage
-from langchain_core.runnables import Runnable
 from langchain_core.tools import BaseTool, StructuredTool
 from langgraph.channels import BinaryOperatorAggregate
 from langgraph.prebuilt import ToolRuntime
+from langgraph.pregel import Pregel
 from langgraph.types import Command, Overwrite
 
 from wayline.engine.calls.ledger_text import WRITES, as_notes
@@ -15,6 +15,7 @@ from wayline.engine.model.briefing import findings, paragraphs
 from wayline.engine.model.setup import Setup
 from wayline.engine.run.child import run_child
 from wayline.engine.run.live_state import Extension, has_reducer
+from wayline.engine.run.own_writes import keeping_writes, writes_to
 from wayline.engine.run.scope import Scope
 from wayline.engine.tools.policy import ToolPolicy
 from wayline.nodes import conversation
@@ -111,21 +112,26 @@ def begin_node(setup: Setup, names: list[str]) -> Node:
     return Node(begin, setup, "fixed", opens=True, name="begin")
 
 
-def member_node(setup: Setup, agent: Runnable[Any, Any], own: Setup, names: list[str]) -> Node:
+def member_node(setup: Setup, agent: Pregel[Any, Any, Any, Any], own: Setup, names: list[str]) -> Node:
     """Make the node that runs one agent. Outcomes: `answer`, `stop`, or `to` and the next holder's name."""
+    reduced = [key for key, channel in own.extension.channels.items() if has_reducer(channel)]
+    agent = keeping_writes(agent, reduced)
 
     async def take_turn(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
-        before = cast("dict[str, Any]", state)
-        given = {
-            key: _as_overwrite(own.extension, key, before[key], {}) for key in own.extension.channels if key in before
-        }
+        live = scope.run.live  # if the team is a subagent, this has its caller's values of the keys that they share
+        before = {key: value for key, value in live.values().items() if key in state or key in own.extension.public}
+        given = {key: _as_overwrite(own.extension, key, before[key]) for key in own.extension.channels if key in before}
         result = (await run_child(scope, agent, {**given, "messages": state["messages"]})).result
         holder = checked_holder(result[HOLDER], names)
-        shared = [key for key in own.extension.channels if key in result]
-        update: Any = {key: _as_overwrite(own.extension, key, result[key], before) for key in shared}
-        update["messages"] = messages_update(state["messages"], result["messages"])
+        update: Any = {HOLDER: holder, "messages": messages_update(state["messages"], result["messages"])}
         if scope.run.live.for_parent():  # a tool has handed over to the graph around the team
             return {}
+        for key in (key for key in own.extension.channels if key in result and key != HOLDER):
+            if key in reduced:
+                for write in writes_to(key, result) if key in before else [result[key]]:
+                    await live.update(scope.key, {key: write}, own.name)
+            elif key not in before or result[key] is not before[key]:
+                await live.update(scope.key, {key: result[key]}, own.name)
         if result.get("stop_reason"):
             return cast("AgentState", {**update, **_answered(scope, result)})
         scope.log(Routed(to=holder, reason=f"{own.name} handed the conversation over."))
@@ -150,9 +156,9 @@ def _answered(scope: Scope, result: Mapping[str, Any]) -> dict[str, Any]:
     return update
 
 
-def _as_overwrite(extension: Extension, key: str, value: Any, held: Mapping[str, Any]) -> Any:
+def _as_overwrite(extension: Extension, key: str, value: Any) -> Any:
     """Return a write that bypasses the key's reducer, which the value has been through already."""
     channel = extension.channels[key]
-    if isinstance(channel, BinaryOperatorAggregate) and not channel.is_available() and key not in held:
+    if isinstance(channel, BinaryOperatorAggregate) and not channel.is_available():
         return value  # a channel with no value yet keeps its first write as it is, even an `Overwrite`
     return Overwrite(value) if has_reducer(channel) else value

@@ -9,6 +9,7 @@ from langgraph.graph.state import CompiledStateGraph
 from langgraph.pregel.protocol import PregelProtocol
 
 from wayline.engine.run import internals
+from wayline.engine.run.child import below_node
 from wayline.engine.run.live_state import Extension, LiveState, fields_of
 from wayline.engine.run.meter import OutOfBudget
 from wayline.engine.run.reentry import leave_open
@@ -67,7 +68,8 @@ class WorkflowNode(DualRunnable):
 
     async def _run(self, state: Any, config: RunnableConfig) -> Returned:
         run: Run = config["configurable"][RUN]
-        scope = Scope(run.journal.resolved(config), in_node(run, config))
+        run.events.listener = run.events.listener or internals.listener(config)
+        scope = below_node(Scope(run.journal.resolved(config), in_node(run, config)))
         async with among_branches(scope):
             return await self._visit(scope, state, config)
 

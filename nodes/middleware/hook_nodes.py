@@ -146,7 +146,7 @@ async def _apply_hook(
 ) -> tuple[AgentState, AIMessage | None, str | None]:
     """Run a hook. Return the update to the history, the reply that the hook left at its end, and its jump."""
     original, messages = reply, with_reply(state["messages"], reply, setup.tools)
-    seen = {**scope.run.live.values(), **state, "messages": messages}
+    seen = {**state, **scope.run.live.added(), "messages": messages}
     if setup.depth:  # a step's questions are answered through the journal
         async with attempt(scope.branch("hook")) as own:
             update = await run_hook(own, middleware, hook, seen)
