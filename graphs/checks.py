@@ -3,7 +3,9 @@
 import itertools
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import MISSING
 
+from langgraph.channels import BinaryOperatorAggregate
 from langgraph.graph import END, START
 
 from wayline.engine.tools.tool import Toolbox
@@ -60,6 +62,29 @@ def warn_of_skipped_joins(flow: Builder, name: str, on_stop: str, joins: Sequenc
         warnings.warn(
             f"If {name!r} stops, it goes to its on_stop, and the join {join!r} never runs. {FIX}", stacklevel=3
         )
+
+
+def warn_of_unused_defaults(flow: Builder) -> None:
+    """Warn of each key whose default LangGraph ignores, since a key with a reducer starts empty."""
+    for key, channel in flow.channels.items():
+        if not isinstance(channel, BinaryOperatorAggregate) or not channel.is_available():
+            continue
+        default, empty = _default_of(flow.state_schema, key), channel.get()
+        if isinstance(default, type(empty)) and default != empty:
+            warnings.warn(
+                f"The key {key!r} has a reducer, so it starts from {empty!r} and not from its default. "
+                "Give its starting value in a thread's first input.",
+                stacklevel=3,
+            )
+
+
+def _default_of(schema: type, key: str) -> object:
+    """Return a field's default, or something of another type than the field if it has none."""
+    if field := getattr(schema, "__pydantic_fields__", {}).get(key):
+        return None if field.default_factory_takes_validated_data else field.get_default(call_default_factory=True)
+    if field := getattr(schema, "__dataclass_fields__", {}).get(key):
+        return field.default if field.default_factory is MISSING else field.default_factory()
+    return None
 
 
 def _stranded(flow: Builder) -> Iterable[str]:

@@ -7,7 +7,7 @@ from concurrent.futures import wait
 from contextlib import aclosing, closing
 from dataclasses import replace
 from functools import partial
-from typing import Any, cast
+from typing import Any, Self, cast
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
@@ -79,12 +79,12 @@ class Graph(Displayed, internals.WrappingGraph):
         allow_stored_types(self.cache, self._classes)
 
     @classmethod
-    def of(cls, compiled: CompiledStateGraph[Any, Any, Any, Any], **ours: Any) -> Graph:
+    def of(cls, compiled: CompiledStateGraph[Any, Any, Any, Any], **ours: Any) -> Self:
         graph = cls(**{key: value for key, value in vars(compiled).items() if key != "__orig_class__"}, **ours)
         internals.copy_hidden_settings(compiled, graph)
         return graph
 
-    def copy(self, update: dict[str, Any] | None = None) -> Graph:
+    def copy(self, update: dict[str, Any] | None = None) -> Self:
         graph = super().copy(update)
         internals.copy_hidden_settings(self, graph)
         return graph

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.graph import END, START
@@ -73,7 +73,7 @@ def build_team(
     team = _Team.of(compiled, setup=setup, budget=setup.budget, agents=members, description=description)
     for own in setups:
         own.check_prices(setup.budget)
-    return cast("_Team", team)
+    return team
 
 
 class _Team(ExtendedAgent):

@@ -1,17 +1,32 @@
-"""What type checkers know of a compiled graph: its input, its result, its context and its events."""
+"""What type checkers know of a compiled graph: its input, its result, its context, its events and its nodes."""
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Generic, Literal, NotRequired, TypeAlias, Unpack, overload
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, Generic, Literal, NotRequired, Protocol, TypeAlias, Unpack, overload
 
 from langchain_core.messages import AnyMessage, MessageLikeRepresentation
-from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.runtime import RunControl
-from langgraph.types import All, Command, Durability, GraphOutput, Interrupt, StreamMode, StreamPart
+from langgraph.types import (
+    All,
+    CachePolicy,
+    Command,
+    Durability,
+    GraphOutput,
+    Interrupt,
+    RetryPolicy,
+    StreamMode,
+    StreamPart,
+    TimeoutPolicy,
+    TracePolicy,
+)
 from typing_extensions import TypedDict, TypeVar
 
+from wayline.engine.run.internals import StateNode
 from wayline.graphs.compiled import Configs, Graph
+from wayline.nodes.node_runtime import NodeRuntime
 from wayline.state.budget import Usage
 from wayline.state.media import Attachments
 from wayline.state.plan import Plan
@@ -210,3 +225,29 @@ class ExtendedAgent(_Typed[str | Mapping[str, Any], ExtendedResult[OutputT], Ext
 
 class CompiledWorkflow(_Typed[InputT, dict[str, Any], OutputT, ContextT]):
     """What `Workflow.compile` returns. As in LangGraph, its result has the output's class under `version="v2"`."""
+
+
+class _TakesRuntime(Protocol[ContextT]):
+    def __call__(self, state: Any, /, *, runtime: NodeRuntime[ContextT]) -> Any: ...
+
+
+NodeAction: TypeAlias = (
+    Callable[[Any], Any]
+    | Callable[[Any, NodeRuntime[ContextT]], Any]
+    | Callable[[Any, Any, Any], Any]
+    | _TakesRuntime[ContextT]
+    | StateNode[Any, ContextT]
+)
+
+
+class NodeOptions(TypedDict, total=False):
+    """LangGraph's options for a node."""
+
+    defer: bool
+    metadata: dict[str, Any] | None
+    input_schema: type[Any] | None
+    retry_policy: RetryPolicy | Sequence[RetryPolicy] | None
+    cache_policy: CachePolicy[Any] | None
+    error_handler: Callable[..., Any] | Runnable[Any, Any] | None
+    timeout: float | timedelta | TimeoutPolicy | None
+    trace_policy: TracePolicy | None

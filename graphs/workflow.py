@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import copy
-import inspect
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Annotated, Any, Self, Unpack
 
 from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
@@ -14,8 +13,9 @@ from langgraph.typing import ContextT, InputT, OutputT, StateT
 from typing_extensions import TypedDict
 
 from wayline.engine.tools.tool import Toolbox
-from wayline.graphs.checks import check_approvals, check_wiring, warn_of_skipped_joins
+from wayline.graphs.checks import check_approvals, check_wiring, warn_of_skipped_joins, warn_of_unused_defaults
 from wayline.graphs.compiled import Graph
+from wayline.graphs.typed import CompiledWorkflow, NodeAction, NodeOptions
 from wayline.nodes import workflow_writers
 from wayline.nodes.agent_node import AgentNode, Inputs, Task
 from wayline.nodes.fan_out import bound_loops, pass_items, takes_items
@@ -23,6 +23,7 @@ from wayline.nodes.guest import with_guests
 from wayline.nodes.inspection import AnyGraph
 from wayline.nodes.into import Into
 from wayline.nodes.joins import empty_at_start, joins_behind
+from wayline.nodes.own import OwnNode
 from wayline.nodes.typed_state import map_to_classes
 from wayline.nodes.workflow_node import add_runtimes
 from wayline.state.budget import Budget, Usage
@@ -55,9 +56,19 @@ class Workflow(StateGraph[StateT, ContextT, InputT, OutputT], Displayed):
     Its result also holds `usage`, `trace` and `ledger`, unless the state has keys of those names.
     """
 
-    if TYPE_CHECKING:  # LangGraph's own signatures allow only its `Runtime`, and no `NodeRuntime`
-
-        def add_node(self, node: Any, action: Any = None, **options: Any) -> Self: ...
+    def add_node(
+        self,
+        node: str | NodeAction[ContextT],
+        action: NodeAction[ContextT] | None = None,
+        *,
+        destinations: dict[str, str] | tuple[str, ...] | None = None,
+        **options: Unpack[NodeOptions],
+    ) -> Self:
+        """Add a node, as in a `StateGraph`. It may take a `NodeRuntime`, and may be a function under `@node`."""
+        given = (node.name, node) if isinstance(node, OwnNode) else (node, action)
+        name, function = (each.function if isinstance(each, OwnNode) else each for each in given)
+        add: Callable[..., Self] = super().add_node  # its signature allows only LangGraph's own `Runtime`
+        return add(name, function, destinations=destinations, **options)
 
     def add_agent(
         self,
@@ -69,7 +80,7 @@ class Workflow(StateGraph[StateT, ContextT, InputT, OutputT], Displayed):
         on_stop: str | None = None,
         inputs: Inputs = None,
         destinations: Sequence[str] | Mapping[str, str] = (),
-        **options: Any,
+        **options: Unpack[NodeOptions],
     ) -> Self:
         """Add a node that gives `agent` a task.
 
@@ -96,7 +107,7 @@ class Workflow(StateGraph[StateT, ContextT, InputT, OutputT], Displayed):
         labels = dict.fromkeys([destinations] if isinstance(destinations, str) else destinations, "hand-off")
         labels |= destinations if isinstance(destinations, Mapping) else {}
         labels |= {on_stop: "stop"} if on_stop else {}
-        if unknown := options.keys() - inspect.signature(StateGraph.add_node).parameters.keys():  # it ignores them
+        if unknown := options.keys() - NodeOptions.__annotations__.keys():  # `add_node` would ignore them
             raise TypeError(f"add_agent() got an unexpected keyword argument {min(unknown)!r}")
         self.add_node(name, node, destinations=labels or None, **options)
         return self
@@ -111,7 +122,7 @@ class Workflow(StateGraph[StateT, ContextT, InputT, OutputT], Displayed):
         description: str | None = None,
         trace_details: bool = True,
         **options: Any,
-    ) -> Graph:
+    ) -> CompiledWorkflow[InputT, OutputT, ContextT]:
         """Check the wiring, and compile. `budget` covers every call inside. By default only a loop of agents is capped.
 
         `approve` says which calls wait for a person, as in `build_agent`, in the workflow's own nodes and in its
@@ -132,6 +143,8 @@ class Workflow(StateGraph[StateT, ContextT, InputT, OutputT], Displayed):
                 step.sends_item = takes_items(self, name, step.on_stop)
                 warn_of_skipped_joins(self, name, step.on_stop, step.skipped_joins)
 
+        warn_of_unused_defaults(self)
+
         approvals = Approvals.of(approve)
         toolbox = with_guests(Toolbox.of(tools), approvals.names)
         check_approvals(approvals, toolbox, agents)
@@ -142,7 +155,7 @@ class Workflow(StateGraph[StateT, ContextT, InputT, OutputT], Displayed):
         accounts = [key for key in _Accounts.__annotations__ if key not in self.channels]
         builder.channels |= {key: channel for key, channel in StateGraph(_Accounts).channels.items() if key in accounts}
         compiled = StateGraph.compile(builder, checkpointer, **{"name": "workflow", **options})
-        graph = Graph.of(
+        graph = CompiledWorkflow.of(
             compiled,
             budget=budget or Budget(model_calls=None),
             agents=agents,

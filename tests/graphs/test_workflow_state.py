@@ -221,7 +221,9 @@ class TallyModel(BaseModel):
 @pytest.mark.parametrize("state", [Tally, TallyModel])
 def test_a_reducer_starts_empty_whatever_its_default(run, state):
     flow = Workflow(state).add_node("add", lambda state: {"total": 1, "log": ["added"]})
-    result = run(flow.add_edge(START, "add").add_edge("add", END).compile(), {})
+    with pytest.warns(UserWarning, match="has a reducer, so it starts from") as warned:
+        result = run(flow.add_edge(START, "add").add_edge("add", END).compile(), {})
+    assert [str(each.message).split("'")[1] for each in warned if each.category is UserWarning] == ["total", "log"]
     assert (result["total"], result["log"]) == (1, ["added"])
 
 

@@ -184,12 +184,13 @@ def test_one_function_is_a_node_in_a_workflow_and_in_a_strategy():
 
     small = ScriptedModel(lambda messages: "true")
 
+    @node(after="begin")
     def grade(state, runtime, config):
         runtime.stream_writer("grading")
         return {"graded": [runtime.ask("Relevant?", output=bool, model=small), runtime.context, config["tags"][0]]}
 
     flow = Workflow(Graded).add_node(grade).set_entry_point("grade").set_finish_point("grade").compile()
-    agent = build_agent(ScriptedModel(lambda messages: "Hi."), nodes=[node(after="begin")(grade)], state_schema=Graded)
+    agent = build_agent(ScriptedModel(lambda messages: "Hi."), nodes=[grade], state_schema=Graded)
     for graph, given in ((flow, {}), (agent, "Hi.")):
         chunks = list(
             graph.stream(given, {"tags": ["mine"]}, context={"user": "ann"}, stream_mode=["custom", "values"])

@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, TypedDict, assert_type
 
+from langchain_core.runnables import RunnableConfig
+from langgraph.runtime import Runtime
+from langgraph.store.base import BaseStore
 from langgraph.types import Command, RetryPolicy
 from pydantic import BaseModel, Field
 
@@ -89,9 +92,16 @@ async def note(state: Graded, runtime: NodeRuntime) -> None:
     assert_type(await runtime.aask("Which?", Literal["a", "b"], model=model), Literal["a", "b"])
 
 
+def logs(state: Graded, config: RunnableConfig, runtime: NodeRuntime[User]) -> None: ...
+def stores(state: Graded, *, store: BaseStore) -> None: ...
+def as_in_langgraph(state: Question, runtime: Runtime[User]) -> None: ...
+
+
 def workflows() -> None:
     flow = Workflow(Graded, User, input_schema=Question).add_node(grade, retry_policy=RetryPolicy()).add_node(note)
     flow.add_node("skip", lambda state: {"relevant": False}).add_agent("find", agent, task="{page}", into="page")
+    flow.add_node(logs).add_node(stores).add_node(as_in_langgraph).add_node("agent", agent)
+    flow.add_node("asks", lambda state, runtime: None).add_agent("again", agent, task=str, into="page", defer=True)
     graph = flow.compile(budget=Budget())
     assert_type(graph.invoke({"page": "Text."}, context=User("ann"), version="v2").value, Graded)
     assert_type(graph.invoke({"page": "Text."})["usage"], Any)

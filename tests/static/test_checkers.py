@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+from langgraph.graph import StateGraph
 
 from tests.conftest import ROOT
 from wayline import Result, build_agent
@@ -48,4 +49,12 @@ def test_the_static_types_name_what_the_agent_has():
     in_overloads = {"model", "tools", "output", "context_schema", *agent._Extended.__annotations__}
     assert in_overloads == inspect.signature(build_agent).parameters.keys()
     assert Result.__annotations__.keys() == {*AgentResult.__annotations__, "attachments", "__interrupt__"}
+    options = inspect.signature(StateGraph.add_node).parameters.keys() - {
+        "self",
+        "node",
+        "action",
+        "destinations",
+        "kwargs",
+    }
+    assert typed.NodeOptions.__annotations__.keys() == options
     assert typed.Task.__annotations__.keys() == AgentInput.__annotations__.keys()

@@ -31,6 +31,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.checkpoint.serde.types import _DeltaSnapshot as DeltaSnapshot
 from langgraph.constants import START
 from langgraph.errors import GraphBubbleUp
+from langgraph.graph._node import StateNode
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.pregel._algo import _xxhash_str
 from langgraph.pregel._task_status import read_task_statuses
@@ -43,7 +44,7 @@ from langgraph.types import _interrupt_id as interrupt_id
 from wayline.engine.run import awaiting
 from wayline.engine.run.sync_async import either
 
-__all__ = ["DeltaSnapshot", "full_config", "interrupt_id", "read_task_statuses"]
+__all__ = ["DeltaSnapshot", "StateNode", "full_config", "interrupt_id", "read_task_statuses"]
 NO_TASK = keys.NULL_TASK_ID
 """Writes that are stored under this task id count as part of their checkpoint's state."""
 QUESTIONS, ANSWERS = keys.INTERRUPT, keys.RESUME
