@@ -10,7 +10,7 @@ import base64
 import random
 import sys
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypedDict
+from typing import Annotated, Literal, TypedDict
 
 import pandas as pd
 from langchain_core.language_models import BaseChatModel
@@ -20,7 +20,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END, START, add_messages
 from matplotlib.figure import Figure
 
-from wayline import ToolPolicy, Workflow, build_agent, chat_model
+from wayline import CompiledWorkflow, ToolPolicy, Workflow, build_agent, chat_model
 
 QUESTIONS = ["Which region sold the most? Chart the sales by region.", "And which sold the least?"]
 
@@ -64,7 +64,7 @@ def bar_chart(table: pd.DataFrame, labels: str, values: str, title: str) -> Figu
     return figure
 
 
-def build(data: pd.DataFrame, model: BaseChatModel | None = None) -> Any:
+def build(data: pd.DataFrame, model: BaseChatModel | None = None) -> CompiledWorkflow[Chat, Chat, None]:
     @ToolPolicy(read_only=True)
     def load() -> pd.DataFrame:
         """The user's table."""
