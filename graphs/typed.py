@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Generator, Mapping, Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Generic, Literal, NotRequired, Protocol, TypeAlias, Unpack, overload
 
@@ -150,7 +150,7 @@ class _Typed(Graph, Generic[InputT, ResultT, OutputT, ContextT]):
             *,
             stream_mode: Literal["custom"],
             **options: Unpack[_Options[ContextT]],
-        ) -> Iterator[Event]: ...
+        ) -> Generator[Event]: ...
         @overload
         def stream(
             self,
@@ -161,11 +161,11 @@ class _Typed(Graph, Generic[InputT, ResultT, OutputT, ContextT]):
             stream_mode: Modes | None = None,
             subgraphs: bool = False,
             **options: Unpack[_Options[ContextT]],
-        ) -> Iterator[StreamPart[Any, OutputT]]: ...
+        ) -> Generator[StreamPart[Any, OutputT]]: ...
         @overload
         def stream(
             self, input: Given[InputT], config: Config = None, **options: Unpack[_AnyOptions[ContextT]]
-        ) -> Iterator[Any]: ...
+        ) -> Generator[Any]: ...
 
         @overload  # type: ignore[override, no-overload-impl]
         def astream(

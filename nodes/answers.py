@@ -34,6 +34,7 @@ from wayline.nodes.planning import replan_or_stop
 from wayline.state.errors import ReplyError
 from wayline.state.schema import AgentState
 from wayline.state.trace import ModelCall, Repair, Thought
+from wayline.state.values import as_text
 
 _EVIDENCE_ROOM = 200_000
 """Characters of results."""
@@ -81,10 +82,10 @@ def _solver_evidence(setup: Setup, state: AgentState, scope: Scope) -> str:
     if draft is None:
         return evidence(setup, "solver", state, scope.run)
     if setup.typed:
-        return paragraphs(evidence(setup, "solver", state, scope.run), f"{setup.prompts.draft}\n{draft}")
+        return paragraphs(evidence(setup, "solver", state, scope.run), f"{setup.prompts.draft}\n{as_text(draft)}")
     writes = other_writes(scope.run, {}, setup.tools)
     calls = paragraphs(writes, decided_calls(state)) if writes else findings(state, scope.run, setup.tools, 500)
-    return paragraphs(calls, f"{setup.prompts.draft}\n{draft}")
+    return paragraphs(calls, f"{setup.prompts.draft}\n{as_text(draft)}")
 
 
 def evidence(setup: Setup, role: str, state: AgentState, run: Run) -> str:

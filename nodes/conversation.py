@@ -184,7 +184,8 @@ async def finish(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     if scope.run.is_top_level:
         ended["ledger"] = writes
     unset = cast("AgentState", {key: value for key, value in _UNANSWERED.items() if key not in state})
-    return {**unset, **ended, "messages": [with_results(with_id(message), state)], "outcome": "end"}
+    message = with_results(with_id(message), state, only_tools=setup.checks_answers)
+    return {**unset, **ended, "messages": [message], "outcome": "end"}
 
 
 def replacing_answer(state: AgentState, update: AgentState) -> AgentState:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import copy
 import inspect
+import json
 import threading
 import traceback
 from collections import Counter, defaultdict
@@ -226,11 +227,11 @@ class NodeCalls:
         async def reply(scope: Scope) -> str:  # the journal keeps text, since a checkpointer may not know the type
             if typed is None:
                 return await ask(scope, request, Reply.answer)
-            return await ask_json(scope, request, schema, lambda reply: typed.read(reply.answer()).text)
+            return await ask_json(scope, request, schema, lambda reply: json.dumps(typed.read(reply.answer()).data))
 
         asked = digest("model", name_of(chosen), [(message.type, message.content) for message in messages])
         text = await self._in_branch(asked, lambda scope: once(scope, reply))
-        return typed.check(text).value if typed else text
+        return typed.check(json.loads(text)).value if typed else text
 
     def _model(self, model: Model) -> LanguageModelLike:
         if not isinstance(model, str | None):

@@ -98,7 +98,7 @@ class PlacedNode:
         update = replacing_answer(state, await self._updated(returned, state, scope))
         if self.has_answer and update.get("answer", state.get("answer")) != state.get("answer"):
             update["passed"] = None  # the verdict and the output were those of the old answer
-            if state.get("output") is not None and "output" not in update:
+            if state.get("output") is not None and update.get("output") is None:
                 update["output"] = None
                 goes_on = outcome != STOP and self.lands[outcome] not in WORKERS
                 if goes_on and self.precedes != ANSWER:
@@ -132,7 +132,7 @@ class PlacedNode:
     async def _after_steps(self, setup: Setup, state: AgentState, scope: Scope) -> AgentState:
         """Take the edge that the function chose while the plan ran."""
         for result in state["results"].values():
-            if (objection := result.objection) and objection["node"] == self.name:
+            if result.stops_plan and (objection := result.objection) and objection["node"] == self.name:
                 return await self._routed(objection["outcome"], objection["reason"], setup, state, scope, {})
         return {"outcome": NEXT}
 
@@ -195,7 +195,7 @@ class PlacedNode:
             raise AuthorError(
                 f"{who} gave an answer that is not text: {clip(repr(returned['answer']), 100)}. Use str()."
             )
-        if setup.typed is None or returned.get("output") is None:
+        if setup.typed is None or "output" not in returned or (returned["output"] is None and "answer" in returned):
             return returned
         try:
             output = setup.typed.validated(returned["output"])
@@ -280,7 +280,7 @@ async def _send_back(
     elif pending and pending.tool_calls:
         what = "; ".join(clip(call_text(call["name"], call["args"]), 300) for call in pending.tool_calls)
         what = f"{what} was not run, since it was not accepted"
-    elif objected := next((result for result in state.get("results", {}).values() if result.objection), None):
+    elif objected := next((result for result in state.get("results", {}).values() if result.stops_plan), None):
         what = f"The result of step {objected.step.id} was not accepted"
     else:
         what = "The work so far was not accepted"

@@ -1,8 +1,8 @@
 """The nodes of a plan: write it, let a person approve it, execute its steps, and review the results."""
 
+import json
 import time
 from contextlib import closing, nullcontext
-from dataclasses import replace
 
 from wayline.engine.calls.approval import decision_schema, refusal_in
 from wayline.engine.calls.ledger_text import summary
@@ -15,7 +15,7 @@ from wayline.engine.plans.fixed import fitted, unnamed, with_given_inputs
 from wayline.engine.plans.follow_ups import last_program
 from wayline.engine.plans.library import saved_plans
 from wayline.engine.plans.replanning import PriorWork, carried_over, work_of
-from wayline.engine.plans.step_checks import checked_step, with_writes_in_turn
+from wayline.engine.plans.step_checks import StepChecker, with_objections_weighed, with_writes_in_turn
 from wayline.engine.plans.steps import StepRunner, taken_whole
 from wayline.engine.plans.writing import PlannerTools, write_plan
 from wayline.engine.programs.restating import ModelReplies
@@ -65,7 +65,7 @@ async def plan(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     tools = PlannerTools(setup, prior, await saved_plans(setup, scope))
     new, kept = await write_plan(setup, scope, prior, tools)
 
-    may_repeat = any(result.objection for result in results.values())  # a fresh result may pass
+    may_repeat = any(result.stops_plan for result in results.values())  # a fresh result may pass
     to_run = [step for step in new.steps if step.id not in kept]
     if before and setback and not may_repeat and not any(_is_new(step, before, results) for step in to_run):
         return stop("failed", f"The planner found nothing new to try. {setback}")
@@ -135,7 +135,9 @@ async def execute(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     if setup.is_given(plan):
         scope = scope.but(meter=scope.run.meter.for_plan())
     steps = {step.id: step for step in plan.steps}
-    results = {id: replace(result, objection=None) for id, result in state.get("results", {}).items()}
+    results = with_objections_weighed(plan, state.get("results", {}))
+    if any(result.stops_plan for result in results.values()):
+        return {"results": results, "outcome": "executed"}
     if scope.run.journal.saver:  # after a deploy, the agent's settings may be those of another plan
         scope = scope.but(approve=scope.run.approve | marked_for_approval(plan))
     whole = taken_whole(plan)
@@ -144,11 +146,12 @@ async def execute(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
             del results[id]
     may_write = not all(tool.policy.read_only for tool in setup.tools.values())
     replies = ModelReplies(scope.run) if plan.program and may_write else None
-    program = ProgramRun(setup, plan, state, scope, replies) if any(step.code for step in plan.steps) else None
+    check = StepChecker(setup, state, scope, results) if setup.step_checks else None
+    program = ProgramRun(setup, plan, state, scope, replies, check) if any(step.code for step in plan.steps) else None
     early = early_reads(state, scope.run)
     repairs = setup.strategy.repair and not setup.keeps_to_plan(state["progress"])
     runner = StepRunner(setup, state["goal"], results, program, whole, early, repairs, plan, replies)
-    schedule = Schedule(with_writes_in_turn(plan, setup.tools) if setup.step_checks else plan.dependencies(), results)
+    schedule = Schedule(with_writes_in_turn(plan, setup.tools) if check else plan.dependencies(), results)
     one_at_a_time = setup.strategy.replan == "always" and plan.program is None
 
     async def run(id: str) -> StepResult:
@@ -163,14 +166,11 @@ async def execute(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
         read = scope.run.journal.get(CallEnded, branch.key) if id in early else None
         ended = read.observation.at + read.observation.seconds if read and not read.observation.failure else time.time()
         result = StepResult(step=steps[id], **vars(outcome), path=scope.run.path, at=began, seconds=ended - began)
-        if setup.step_checks and result.status == "done":
-            so_far: AgentState = {**state, "results": results, "trace": [*state["trace"], *scope.records]}
-            result = await checked_step(setup, so_far, scope, result)
-        return scope.log(result)
+        return scope.log(await check(result) if check and result.status == "done" else result)
 
     def ended(id: str, result: StepResult) -> None:
         results[id] = result
-        if result.objection:
+        if result.stops_plan:
             schedule.close()
             return
         has_ended = result.code is not None and result.code.returned
@@ -207,7 +207,7 @@ async def review(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
             return replan_or_stop(setup, state, why, is_asked_for=True)
     if setup.strategy.replan == "always" and len(results) < len(plan.steps):
         return {"outcome": "replan"}
-    if answer := direct_answer(plan, results, setup):
+    if (answer := direct_answer(plan, results, setup)) is not None:
         return await _answered(setup, scope, answer)
     if is_overruled(plan, results, state["trace"]):
         return {"outcome": "solve"}
@@ -220,18 +220,18 @@ async def review(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
         return replan_or_stop(setup, state, f"The answer cannot be filled in: {error}")
     if answer is None:
         return {"outcome": "solve"}
-    if not answer.strip():
+    if not as_text(answer).strip():
         return replan_or_stop(setup, state, "The answer is empty.")
     return await _answered(setup, scope, answer)
 
 
-async def _answered(setup: Setup, scope: Scope, answer: str) -> AgentState:
+async def _answered(setup: Setup, scope: Scope, value: object) -> AgentState:
     """End with the plan's own answer. If that is not of the `output` type, the solver is to mend it."""
-    answer = await with_all_rows(setup, scope, answer)
+    answer = await with_all_rows(setup, scope, as_text(value))
     if setup.typed is None:
         return {"outcome": "answer", "answer": answer}
     try:
-        typed = setup.typed.check(answer)
+        typed = setup.typed.check(answer if isinstance(value, str) else json.loads(answer))
     except ReplyError as error:
         scope.log(Repair(text=f"The solver answers, since the plan's answer is not of the output type. {error}"))
         return {"outcome": "solve"}

@@ -180,5 +180,5 @@ def _best(setup: Setup, state: AgentState, scope: Scope, reason: StopReason, det
     output = state.get("output") if best.answer == state.get("answer") else None
     if setup.typed and output is None and best.output is not None:
         with suppress(ReplyError):
-            output = setup.typed.check(best.answer).value
+            output = setup.typed.read(best.answer).value
     return {**stop(reason, detail), "answer": best.answer, "output": output, "passed": False, "progress": progress}

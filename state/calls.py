@@ -92,6 +92,8 @@ class Outcome:
     shortened: bool = False
     writes_seen: int = 0
     writes_beside: list[int] = field(default_factory=list)
+    objection: dict[str, str] | None = None
+    stops_plan: bool = False
 
     @classmethod
     def of_call(cls, call: Observation, *, is_changed: bool = False) -> "Outcome":

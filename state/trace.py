@@ -189,7 +189,9 @@ class StepResult(Record):
     writes_beside: list[int] = field(default_factory=list)
     """These three are those of its last call's `Observation`."""
     objection: dict[str, str] | None = None
-    """The `node`, `outcome` and `reason`, if a node after the step kept the plan from going on."""
+    """The `node`, `outcome` and `reason`, if a node after the step did not accept it, or a call in its code."""
+    stops_plan: bool = False
+    """Whether the current plan went no further because of that."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -316,7 +318,9 @@ def without_answer(record: Record) -> Record:
     """Return an event as it is streamed while the answer is unchecked. The trace keeps it whole."""
     if isinstance(record, Judged):
         return replace(record, answer="", output=None)
-    if isinstance(record, StepResult) and record.code and record.status == "done":
+    if isinstance(record, Finished):  # of a step or a subagent, whose answer may become the agent's
+        return replace(record, answer="")
+    if isinstance(record, StepResult) and not record.step.tool and record.status == "done":
         return replace(record, value=None, code=None)
     return without_details(record) if isinstance(record, ModelCall) else record
 

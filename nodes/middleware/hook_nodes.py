@@ -243,6 +243,6 @@ async def _redact(middleware: AnyMiddleware, hook: Hook, setup: Setup, state: Ag
     if (typed := setup.typed) is None or state.get("output") is None or await is_clean(typed, state["output"]):
         return update
     with suppress(ReplyError):
-        if await is_clean(typed, output := typed.check(update["answer"]).value):
+        if await is_clean(typed, output := typed.read(update["answer"]).value):
             return {**update, "output": output}
     return {**update, "output": None, "stop_reason": "failed", "stop_detail": "Redacted, the output is not valid."}

@@ -1,6 +1,7 @@
 """The records in a result's `trace`. The same ones arrive live from `stream(..., stream_mode="custom")`."""
 
 import functools
+import json
 from collections.abc import Mapping
 from typing import Any, get_args
 
@@ -71,8 +72,9 @@ def request_of(result: Mapping[str, Any], call: ModelCall) -> dict[str, Any]:
 
 
 def to_json(given: Mapping[str, Any] | Record) -> dict[str, Any]:
-    """Return a result, or one event, as data that `json.dumps` takes."""
-    return dict(plain(given if isinstance(given, Record) else {"trace": [], **given}))
+    """Return a result, or one event, as JSON data. NaN and infinity, which JSON lacks, become null."""
+    data = plain(given if isinstance(given, Record) else {"trace": [], **given})
+    return dict(json.loads(json.dumps(data), parse_constant=lambda name: None))
 
 
 def from_json(data: Mapping[str, Any]) -> dict[str, Any]:

@@ -8,9 +8,10 @@ import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
 
-from tests.kit import THREAD
+from tests.kit import THREAD, records
 from wayline import Budget, Plan, Strategy, ToolPolicy, Workflow, build_agent, build_team, draw, node
 from wayline.errors import AuthorError
+from wayline.events import to_json
 from wayline.testing import ScriptedModel, call
 
 IN_JSON = Strategy.named("hybrid", plan_format="json")
@@ -54,6 +55,39 @@ def test_a_node_after_a_step_replans_before_the_write_and_the_read_is_made_afres
     )
     assert "That price is stale." in model.requests[1][-1].text
     assert "fresh" in draw(result).html
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        PROGRAM,
+        "answer = buy(price().strip())",
+        "try:\n    answer = buy(price())\nexcept Exception:\n    answer = buy('any')",
+        "costs = [price() for _ in range(2)]\nanswer = buy(costs[0])",
+        "for _ in range(1):\n    answer = parallel(price(), buy('any'))",
+        "answer = buy(llm('Which price?'))",
+        "answer = buy(react('Which price?'))",
+    ],
+)
+def test_every_call_of_a_program_is_checked_before_a_later_write_also_after_a_replan(run, program):
+    market = Market(*["stale"] * 9)
+    model = ScriptedModel(lambda seen: program if "Python program" in seen[0].text else "stale")
+    result = run(build_agent(model, market.tools, strategy="hybrid", nodes=[fresh]), "Buy it.")
+    assert (result["stop_reason"], result["ledger"], len(records(result, "plan"))) == ("failed", [], 3)
+    assert "That price is stale." in result["stop_detail"] and "fresh" in draw(result).html
+
+
+@pytest.mark.parametrize("strategy", ["hybrid", IN_JSON])
+def test_a_writes_refused_result_feeds_no_later_write(strategy):
+    @node(after="step", outcomes={"replan": "plan"})
+    def dear(state, runtime):
+        return {"outcome": "replan"} if runtime.step.value == "Bought at 99." else None
+
+    steps = [{"id": "E1", "tool": "buy", "args": {"cost": "99"}}, {"id": "E2", "tool": "buy", "args": {"cost": "#E1"}}]
+    plan = "first = buy('99')\nanswer = buy(first)" if strategy == "hybrid" else {"steps": steps}
+    market = Market()
+    result = build_agent(ScriptedModel([plan] * 4), market.tools, strategy=strategy, nodes=[dear]).invoke("Buy it.")
+    assert (market.log, result["stop_reason"]) == (["buy 99"], "failed")
 
 
 def test_a_new_program_is_not_given_the_refused_value():
@@ -105,7 +139,9 @@ def test_a_write_that_a_node_objects_to_is_not_made_again():
         return {"outcome": "replan"} if runtime.step.step.tool == "buy" else None
 
     market = Market("40", "40")
-    result = build_agent(ScriptedModel([PROGRAM] * 2), market.tools, strategy="hybrid", nodes=[once]).invoke("Buy it.")
+    result = build_agent(
+        ScriptedModel([PROGRAM, "answer = 'It was bought.'"]), market.tools, strategy="hybrid", nodes=[once]
+    ).invoke("Buy it.")
     assert (market.log.count("buy 40"), result["stop_reason"]) == (1, "done")
 
 
@@ -252,6 +288,22 @@ def test_a_solvers_refused_answer_is_shown_only_to_the_planner():
     agent = build_agent(model, Market("12", "20").tools, strategy="hybrid", nodes=[guard("plan")])
     shown, result = all_that_is_shown(agent)
     assert "cost price" not in shown and SECRET in model.requests[2][-1].text and result["answer"] == "It is 20."
+
+
+@pytest.mark.parametrize(
+    ("strategy", "script"),
+    [
+        ("hybrid", ["answer = llm('Price?')", SECRET]),
+        ("hybrid", ["answer = react('Price?')", SECRET]),
+        ("plan_execute", [{"steps": [{"id": "E1", "goal": "Find it."}]}, SECRET, SECRET]),
+    ],
+)
+def test_a_steps_conclusion_is_in_no_event_and_no_message(strategy, script):
+    refuse = node(after="answer", name="refuse")(lambda state: {"outcome": "stop"})
+    agent = build_agent(ScriptedModel(script), Market().tools, strategy=strategy, nodes=[refuse])
+    chunks = list(agent.stream("Price?", stream_mode=["custom", "values"]))
+    events = [to_json(chunk) for mode, chunk in chunks if mode == "custom"]
+    assert "cost price" not in repr([events, chunks[-1][1]["messages"], chunks[-1][1]["answer"]])
 
 
 @pytest.mark.parametrize("best", [SECRET, "It may be 20."])

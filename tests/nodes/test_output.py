@@ -184,6 +184,9 @@ def test_a_solver_with_no_value_asks_for_a_new_plan():
         (Lenient, '{"error": "not found"}'),
         (Lenient, '{"value": {"sum": 3}}'),
         (str, '{"value": 5}'),
+        (Lenient | None, '{"value": {"total": "many"}}'),
+        (list[Lenient], '[{"error": "not found"}]'),
+        (Finding, 'None. It would look like {"quote": "...", "year": 0}, sorry.'),
         (list[int], "[1,"),
     ],
 )
@@ -196,7 +199,7 @@ def test_a_reply_of_another_kind_is_no_value(wanted, reply):
 def test_a_value_is_read_as_it_was_written(value, is_wrapped):
     wanted = Output(dict[str, list[str | int]])
     assert wanted.read(json.dumps({"value": value} if is_wrapped else value)).value == value
-    assert wanted.check(wanted.as_text(value)).value == value
+    assert wanted.check(value).value == value
 
 
 @pytest.mark.parametrize("wanted", [object(), ScriptedModel.bind, type("Opaque", (), {}), "Finding", 3])
@@ -250,3 +253,32 @@ def test_a_nodes_own_answer_is_typed_without_the_sources():
     model = ScriptedModel([call("fetch"), FOUND, {"quote": "", "year": 1932}])
     result = build_agent(model, [fetch], output=Finding, nodes=[own]).invoke("When?")
     assert result["output"].quote == "" and QUOTE not in said(model.requests[-1])
+
+
+@pytest.mark.parametrize(
+    ("wanted", "answer", "value"),
+    [
+        (Decimal, "'12345678901234567.89'", Decimal("12345678901234567.89")),
+        (str, """'"hi"'""", '"hi"'),
+        (str | None, "'None'", "None"),
+        (int | str, "'7'", "7"),
+        (bool, "False", False),
+        (list[int], "[]", []),
+        (list[int], "'[1, 2]'", [1, 2]),
+    ],
+)
+def test_a_programs_value_is_taken_as_it_is(wanted, answer, value):
+    agent = build_agent(ScriptedModel([]), plan=Plan.from_python(f"answer = {answer}"), output=wanted)
+    assert repr(agent.invoke("Go.")["output"]) == repr(value)
+
+
+def test_a_node_can_replace_the_output_with_none():
+    hide = node(after="answer", name="hide")(lambda state: {"output": None})
+    result = build_agent(ScriptedModel([FOUND]), output=Finding | None, nodes=[hide]).invoke("When?")
+    assert (result["output"], result["answer"], result["stop_reason"]) == (None, "null", "done")
+
+
+def test_a_value_that_looks_like_a_call_is_not_run():
+    action = {"name": "fetch", "arguments": {}}
+    result = build_agent(ScriptedModel([action, {"value": action}]), [fetch], output=dict).invoke("Suggest a call.")
+    assert (result["output"], result["usage"].tool_calls) == (action, 0)

@@ -18,7 +18,7 @@ class Opaque:
 @tool(response_format="content_and_artifact")
 def price() -> tuple:
     """Get the price."""
-    return {"amount": Decimal("1.50"), "on": date(2026, 5, 4)}, Opaque()
+    return {"amount": Decimal("1.50"), "mean": float("nan"), "on": date(2026, 5, 4)}, Opaque()
 
 
 def test_every_event_is_json_with_its_kind():
@@ -28,6 +28,7 @@ def test_every_event_is_json_with_its_kind():
     assert len({event.kind for event in streamed}) > 10
     for event in streamed:
         assert isinstance(event, events.Event)
+        json.dumps(events.to_json(event), allow_nan=False)
         for data in (events.to_json(event), jsonable_encoder(event)):
             assert type(TypeAdapter(events.Event).validate_json(json.dumps(data))) is type(event)
             assert data["kind"] == event.kind

@@ -345,13 +345,13 @@ def test_the_next_program_has_the_table_of_the_last():
     desk.assert_got_the_frame()
 
 
-@pytest.mark.parametrize(("count", "saver"), [(3000, InMemorySaver), (4, lambda: None)])
-def test_a_follow_up_has_the_table_of_the_last_task(count, saver):
+@pytest.mark.parametrize("count", [3000, 4])
+def test_a_follow_up_has_the_table_of_the_last_task(count):
     desk, model = (
         Desk(sales(count)),
         ScriptedModel(["t = load()\nanswer = len(t)", "answer = total(t) + t[-1]['amount']"]),
     )
-    agent = build_agent(model, desk.tools, strategy="hybrid", checkpointer=saver())
+    agent = build_agent(model, desk.tools, strategy="hybrid", checkpointer=InMemorySaver())
     messages = agent.invoke("How many?", THREAD)["messages"]
     answer = agent.invoke({"messages": messages, "task": "And the sum?"}, THREAD)["answer"]
     assert float(answer) == desk.frame["amount"].sum() + count - 1

@@ -57,12 +57,12 @@ def test_another_thread_does_not_get_them():
     [
         ("rows = orders(2)\nanswer = len(rows)", "2", "tool"),
         ("rows = rows[:1]\nanswer = len(rows)", "1", "code"),
-        ("sum += 1\nanswer = sum", "8", "code"),
-        ("answer = sum([1, 2])", "3", "code"),
+        ("size += 1\nanswer = size", "8", "code"),
+        ("answer = list(map(sum, [[1, 2]]))[0]", "3", "code"),
     ],
 )
 def test_an_old_name_stands_only_where_the_new_program_reads_it_unset(second, answer, first_step):
-    agent = agent_of("rows = orders(4)\nsum = 3 + len(rows)\nanswer = sum", second, checkpointer=InMemorySaver())
+    agent = agent_of("rows = orders(4)\nsum = size = 3 + len(rows)\nanswer = sum", second, checkpointer=InMemorySaver())
     agent.invoke("First.", THREAD)
     result = agent.invoke("Second.", THREAD)
     assert (result["answer"], result["plan"].steps[0].kind) == (answer, first_step)

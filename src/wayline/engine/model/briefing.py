@@ -84,11 +84,12 @@ _ROOM = 8000
 """Characters. The latest results get them."""
 
 
-def with_results(answer: AIMessage, state: AgentState) -> AIMessage:
+def with_results(answer: AIMessage, state: AgentState, *, only_tools: bool) -> AIMessage:
     """A plan's calls are not in `messages`, so its answer carries the last of them, where no provider is sent them."""
     if not state.get("plan"):
         return answer
-    lines = (line for record in reversed(state["trace"]) if (line := _of_record(record)))
+    records = (record for record in reversed(state["trace"]) if isinstance(record, Observation) or not only_tools)
+    lines = (line for record in records if (line := _of_record(record)))
     return answer.model_copy(update={"response_metadata": {**answer.response_metadata, _KEY: _latest(lines)}})
 
 

@@ -316,10 +316,10 @@ async def call_with_tools(scope: Scope, request: Request) -> Reply:
 
 
 def _takes_schema(api: Api, schema: dict[str, Any]) -> bool:
-    return api not in ("anthropic", "google") or _is_spelled_out(schema)
+    return api not in ("anthropic", "google") or is_spelled_out(schema)
 
 
-def _is_spelled_out(schema: object) -> bool:
+def is_spelled_out(schema: object) -> bool:
     """Whether it names every field and type. Under Claude's or Gemini's decoding, a free-form object stays empty."""
     if not isinstance(schema, dict) or not schema.keys() & {"type", "enum", "const", "$ref", "anyOf", "oneOf", "allOf"}:
         return False
@@ -329,7 +329,7 @@ def _is_spelled_out(schema: object) -> bool:
     inner = [*schema.get("properties", {}).values(), *schema.get("$defs", {}).values()]
     inner += [option for word in ("anyOf", "oneOf", "allOf") for option in schema.get(word, ())]
     inner += [schema.get("items")] if "array" in kinds else []
-    return all(map(_is_spelled_out, inner))
+    return all(map(is_spelled_out, inner))
 
 
 def _in_form(request: Request, form: str, schema: dict[str, Any]) -> Request:

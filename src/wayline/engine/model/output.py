@@ -10,22 +10,26 @@ from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
-from wayline.engine.model.chain import closed_object
+from wayline.engine.model.chain import closed_object, is_spelled_out
 from wayline.engine.model.prompts import CANNOT
 from wayline.state.errors import AuthorError, ReplyError
-from wayline.state.literals import find_object, read_value
+from wayline.state.literals import object_spans, read_value
 from wayline.state.plan import explain
 from wayline.state.values import as_text
 
 _VALUE, _THOUGHT, _NO_VALUE = "value", "thought", CANNOT.removesuffix(":")
-_FENCED = re.compile(r"```\w*\n(.*)```", re.S)
+_FENCED = re.compile(r"```\w*\n(.*)```\Z", re.S)
 
 
 @dataclass(frozen=True)
 class Typed:
     value: Any
-    text: str
-    """The value before it was validated: as JSON, or as it is if it is text."""
+    data: Any
+    """The JSON data that the value was validated from."""
+
+    @property
+    def text(self) -> str:
+        return as_text(self.data) or '""'
 
 
 class Output:
@@ -42,6 +46,8 @@ class Output:
                 f"output={wanted!r} is not a type that a model can write as JSON. Use one that pydantic's TypeAdapter "
                 f"takes, such as a model, a dataclass, list[...] or bool. {str(error).partition(chr(10))[0]}"
             ) from None
+        has_fields = "properties" in self.schema and not self.schema.get("additionalProperties")
+        self._fields = _fields_in(self.schema) if has_fields or is_spelled_out(self.schema) else set()
 
     def reply_schema(self, *, may_decline: bool, thinks: bool = False) -> dict[str, Any]:
         """Return the schema of a reply. Providers take only an object, so that is mostly `{"value": ...}`.
@@ -63,12 +69,11 @@ class Output:
         is_wrapped = len(readings) > 1
         return self._first_fit(readings if is_wrapped else [*readings, reply])
 
-    def check(self, answer: str) -> Typed:
-        """Return the value of an answer that code has made, which is the whole of it. Raises `ReplyError`."""
-        try:
-            readings = [read_value(answer), answer]
-        except ReplyError:
-            readings = [answer]
+    def check(self, data: Any) -> Typed:
+        """Return the value of data that code has made. Text that does not fit may hold JSON. Raises `ReplyError`."""
+        readings = [data]
+        with suppress(ValueError, TypeError):
+            readings.append(json.loads(data))
         return self._first_fit(readings)
 
     def validated(self, value: Any) -> Any:
@@ -81,20 +86,29 @@ class Output:
     def _first_fit(self, readings: list[Any]) -> Typed:
         problems = []
         for data in readings:
-            if self._is_of_another_kind(data):
-                problems.append(f"It has none of the fields {', '.join(self.schema['properties'])}.")
+            if self._fields and (strange := _strange_object(data, self._fields)):
+                problems.append(f"It has no use for {', '.join(strange)}.")
                 continue
             try:
-                return Typed(self._adapter.validate_json(json.dumps(data)), as_text(data) or '""')
+                return Typed(self._adapter.validate_json(json.dumps(data)), data)
             except ValidationError as error:
                 problems.append(explain(error))
         raise ReplyError(f"The JSON does not fit the schema: {problems[0]}")
 
-    def _is_of_another_kind(self, data: Any) -> bool:
-        """Whether an object has only unknown keys. A class whose fields all have defaults would accept it."""
-        fields = self.schema.get("properties")
-        is_closed = bool(fields) and not self.schema.get("additionalProperties")
-        return is_closed and isinstance(data, dict) and bool(data) and data.keys().isdisjoint(fields or ())
+
+def _fields_in(schema: object) -> set[str]:
+    """Return the names of the fields in a schema, at any depth."""
+    if not isinstance(schema, dict | list):
+        return set()
+    own = schema.get("properties", ()) if isinstance(schema, dict) else ()
+    return {*own}.union(*map(_fields_in, schema.values() if isinstance(schema, dict) else schema))
+
+
+def _strange_object(data: Any, fields: set[str]) -> dict[str, Any] | None:
+    """Return an object in the data that has none of the fields. A class whose fields have defaults would accept it."""
+    if isinstance(data, dict):
+        return data if data and fields.isdisjoint(data) else None
+    return next(filter(None, (_strange_object(item, fields) for item in data)), None) if type(data) is list else None
 
 
 def declined(reply: str) -> str | None:
@@ -118,9 +132,13 @@ def _values_in(reply: str) -> Iterator[Any]:
 
 
 def _json_in(reply: str) -> Iterator[Any]:
-    """Yield a reply's JSON, if it has any: the whole of it, what a code fence holds, or one object amid prose."""
+    """Yield a reply's JSON: the whole of it, or the code fence or the object that it ends with.
+
+    What prose goes on after may be only an example.
+    """
     fenced = _FENCED.search(reply)
-    for text, read in ((reply, read_value), (fenced[1] if fenced else "", read_value), (reply, find_object)):
+    objects = [reply[start:] for start, end in object_spans(reply) if end == len(reply)]
+    for text in (reply, *([fenced[1]] if fenced else objects)):
         with suppress(ReplyError):
-            yield read(text)
+            yield read_value(text)
             return

@@ -14,7 +14,7 @@ from wayline.state.values import as_text
 from wayline.state.wording import resembles
 
 
-def direct_answer(plan: Plan, results: dict[str, StepResult], setup: Setup) -> str | None:
+def direct_answer(plan: Plan, results: dict[str, StepResult], setup: Setup) -> object:
     """Return the results that no step uses, if the plan gives no answer and all are of `return_direct` tools."""
     if plan.answer is not None or any(step.code for step in plan.steps):
         return None
@@ -24,7 +24,7 @@ def direct_answer(plan: Plan, results: dict[str, StepResult], setup: Setup) -> s
     if not all(name and name in setup.tools and setup.tools[name].returns_direct for name in names):
         return None
     answer = "\n".join(as_text(end.value) for end in ends)
-    return answer if answer.strip() else None
+    return _unless_blank(ends[0].value if len(ends) == 1 else answer)
 
 
 async def with_all_rows(setup: Setup, scope: Scope, answer: str) -> str:
@@ -36,7 +36,7 @@ async def with_all_rows(setup: Setup, scope: Scope, answer: str) -> str:
 
 def own_answer(
     plan: Plan, results: dict[str, StepResult], tables: Mapping[str, Table], setup: Setup, *, check_answer: bool
-) -> str | None:
+) -> object:
     """Return the plan's answer, or None if the solver is to answer. Raises `PlanError` for a broken template.
 
     With `check_answer`, the solver also answers if the program ignored a result, or went on after a failed write, or
@@ -46,7 +46,8 @@ def own_answer(
     if plan.program is None:
         if plan.answer is None or (is_other_work and _has_words(plan, results)):
             return None
-        return as_text(_filled(plan.answer, results, tables))
+        filled = _filled(plan.answer, results, tables)
+        return as_text(filled) if filled is None else filled
     runs = [result.code for result in results.values() if result.code]
     was_changed = is_other_work or any(run.changed for run in runs)
     is_unchecked = any(run.unchecked for run in runs) or _ignores_a_step(plan, results) or plan.task is not None
@@ -71,14 +72,18 @@ def _has_words(plan: Plan, results: dict[str, StepResult]) -> bool:
     return bool("".join(text_between(plan.answer or "", results)).strip())
 
 
-def program_answer(plan: Plan, results: dict[str, StepResult]) -> str | None:
+def program_answer(plan: Plan, results: dict[str, StepResult]) -> object:
     code = [result for result in results.values() if result.code and result.status == "done"]
     has_returned = any(result.code and result.code.returned for result in code)
     if plan.answer is not None and not has_returned:
         answer = _filled(plan.answer, results, {})
     else:
         answer = code[-1].value if code else None
-    return None if answer is None or not as_text(answer).strip() else as_text(answer)
+    return _unless_blank(answer)
+
+
+def _unless_blank(answer: object) -> object:
+    return None if isinstance(answer, str) and not answer.strip() else answer
 
 
 def _filled(template: str, results: dict[str, StepResult], tables: Mapping[str, Table]) -> object:

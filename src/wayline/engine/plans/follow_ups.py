@@ -1,6 +1,7 @@
 """Hand a task's program and its variables to the next task of the conversation, on the answer's message."""
 
 import ast
+import builtins
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, AnyMessage
 
 from wayline.engine.run.large_values import StoredValues
+from wayline.state import tables
 from wayline.state.programs.text import bound_names, loaded_names, read_program, walk
 from wayline.state.references import TASK
 from wayline.state.schema import AgentState
@@ -44,6 +46,8 @@ def variables_of(results: Sequence[StepResult]) -> dict[str, Any]:
     """Return what these steps have left in variables. A step that names none goes by its id."""
     values: dict[str, Any] = {}
     for result in results:
+        if result.objection and result.status == "done":  # a node has seen its value, and did not accept it
+            continue
         if result.code:
             values |= result.code.variables
         elif result.status == "done" and not result.shortened:
@@ -58,13 +62,13 @@ async def with_program(answer: AIMessage, state: AgentState, stored: StoredValue
     """
     plan, results = state.get("plan"), state.get("results", {}).values()
     values = variables_of([result for result in results if result.code or result.step.sets])
-    values.pop("answer", None)
+    values = {name: value for name, value in values.items() if name != "answer" and not hasattr(builtins, name)}
     if plan is None or plan.program is None or not values:
         return answer
     whole = {_SOURCE: clip(plan.program, _ROOM), **values}
     small, room = {}, 0 if is_private else 2 * _ROOM
     for name, value in whole.items():
-        if (size := len(name) + len(as_text(value))) <= room:
+        if (size := len(name) + len(as_text(value))) <= room and not tables.names_in(value):
             small[name], room = value, room - size
     note: dict[str, Any] = {"values": small}
     if large := {name: value for name, value in whole.items() if name not in small}:

@@ -1,7 +1,7 @@
 """Have users' nodes check each step of a plan, before anything builds on its result and before any later write."""
 
 import heapq
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from wayline.engine.model.setup import Setup
 from wayline.engine.run.branches import Schedule
@@ -9,6 +9,7 @@ from wayline.engine.run.meter import OutOfBudget
 from wayline.engine.run.scope import Scope
 from wayline.engine.tools.tool import Toolbox
 from wayline.state.plan import Plan, Step
+from wayline.state.references import references
 from wayline.state.schema import AgentState
 from wayline.state.trace import StepResult
 from wayline.state.values import as_text, clip
@@ -48,22 +49,42 @@ def _may_write(step: Step, tools: Toolbox) -> bool:
     return bool(step.goal) and not all(tool.policy.read_only for tool in tools.values())
 
 
-async def checked_step(setup: Setup, state: AgentState, scope: Scope, result: StepResult) -> StepResult:
-    """Return a step's result with the objection of the first node that has one.
+def with_objections_weighed(plan: Plan, results: dict[str, StepResult]) -> dict[str, StepResult]:
+    """Return the results that a plan starts with. One that a node did not accept stops it again if it is used."""
+    if not any(result.objection for result in results.values()):
+        return dict(results)
+    to_run = [[step.args, step.prompt, step.goal] for step in plan.steps if step.id not in results]
+    used = set(references([to_run, plan.answer], results))
+    return {id: replace(result, stops_plan=bool(result.objection) and id in used) for id, result in results.items()}
 
-    Such a step counts as rejected, so that no later plan is given its value. One that has written stays done.
-    """
-    seen: AgentState = {**state, "results": {**state["results"], result.step.id: result}}
-    for check in setup.step_checks:
-        try:
-            objection = await check(setup, seen, scope, result)
-        except OutOfBudget as error:
-            return replace(result, status="stopped", value=str(error))
-        if objection is None:
-            continue
-        place = (*scope.run.path, result.step.id)
-        if result.step.code or any(write.path[: len(place)] == place for write in scope.run.ledger.writes()):
-            return replace(result, objection=objection)
-        said = f"`{objection['node']}` did not accept the result {clip(as_text(result.value), 1000)}"
-        return replace(result, status="rejected", value=said, objection=objection)
-    return result
+
+@dataclass(frozen=True)
+class StepChecker:
+    """Puts results to the nodes after `step`: those of a plan's steps, and of the calls inside its code."""
+
+    setup: Setup
+    state: AgentState
+    scope: Scope
+    results: dict[str, StepResult]
+    """The steps that have ended so far."""
+
+    async def __call__(self, result: StepResult) -> StepResult:
+        """Return a result with the objection of the first node that has one.
+
+        Such a step counts as rejected, so that a later plan makes it afresh. One that has written stays done.
+        """
+        scope, results = self.scope, {**self.results, result.step.id: result}
+        seen: AgentState = {**self.state, "results": results, "trace": [*self.state["trace"], *scope.records]}
+        for check in self.setup.step_checks:
+            try:
+                objection = await check(self.setup, seen, scope, result)
+            except OutOfBudget as error:
+                return replace(result, status="stopped", value=str(error))
+            if objection is None:
+                continue
+            result, place = replace(result, objection=objection, stops_plan=True), (*scope.run.path, result.step.id)
+            if result.step.code or any(write.path[: len(place)] == place for write in scope.run.ledger.writes()):
+                return result
+            said = f"`{objection['node']}` did not accept the result {clip(as_text(result.value), 1000)}"
+            return replace(result, status="rejected", value=said)
+        return result

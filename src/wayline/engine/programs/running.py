@@ -3,6 +3,7 @@
 import ast
 import time
 from collections import Counter
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -33,19 +34,23 @@ from wayline.state.programs.text import AGAIN, bound_names, named_arguments, rea
 from wayline.state.references import TASK, resolve
 from wayline.state.schema import AgentState
 from wayline.state.tables import references_in
-from wayline.state.trace import CodeRun, Observation, StepStatus
+from wayline.state.trace import CodeRun, Observation, StepResult, StepStatus
 from wayline.state.values import as_text, clip, digest
 
 Answer = tuple[str | None, Any]
 """The kind of error to raise in the program, if any, and its message or the result."""
 
 
+Check = Callable[[StepResult], Awaitable[StepResult]]
+"""Returns a result as the nodes after `step` leave it."""
+
+
 class Halt(Exception):
     """The program cannot go on, and no `except` of its own may say otherwise."""
 
-    def __init__(self, status: StepStatus, message: str, line: int) -> None:
+    def __init__(self, status: StepStatus, message: str, line: int, objection: dict[str, str] | None = None) -> None:
         super().__init__(message)
-        self.status, self.line = status, line
+        self.status, self.line, self.objection = status, line, objection
 
 
 @dataclass(frozen=True)
@@ -79,13 +84,14 @@ class ProgramCalls:
         replies: ModelReplies | None,
         made_before: int,
         cleanup: Cleanup,
+        check: Check | None,
     ) -> None:
         self.setup, self.scope, self.history, self.replies, self.made = setup, scope, history, replies, made_before
         self.replay = Replay(scope, "The program")
         self.stop: Halt | None = None
         """Set once the budget has refused a call. From then on, only `finally` blocks make any."""
         self.refused_cleanup: Halt | None = None
-        self._cleanup = cleanup
+        self._cleanup, self._check = cleanup, check
         self.seen = CodeRun()
         self.rejections: set[str] = set()
         """The messages of the errors that the program got for calls that were rejected."""
@@ -109,6 +115,8 @@ class ProgramCalls:
             return [await self._make(calls["0"])]
         twins = {key: twin.place for key, call in calls.items() if (twin := self._twin(call))}
         answers = {key: await self._make(calls[key]) for key in sorted(twins, key=twins.__getitem__)}
+        if self._check and any(self._may_write(call) for call in calls.values() if not call.answer):
+            answers |= {key: await self._make(call) for key, call in calls.items() if key not in answers}
         rest = Schedule({key: [] for key in calls if key not in answers})
         limit = concurrency(self.scope.config, self.setup.concurrency)
         await run_all(rest, limit, lambda key: self._make(calls[key]), answers.__setitem__)
@@ -165,7 +173,7 @@ class ProgramCalls:
         scope = self._cleanup.scope_for(self.scope, is_cleanup=call.is_cleanup)
         if call.name.startswith(":"):
             return await self._run_verb(scope, call)
-        id = f"{self.scope.run.path[-1]}.{call.number}"
+        id = self._id_of(call)
         made = ToolCall(id, call.name, call.args, self.setup.tools, call.is_meant, call.line, history=self.history)
         made = replace(made, is_ignored=True) if call.is_ignored and self.history else made
         ended = await call_tool(self.replay.branch(scope, call.branch), made)
@@ -176,7 +184,20 @@ class ProgramCalls:
         if ended.failure:
             self.seen.unchecked |= not ended.read_only
             return self._error(ended, ended.failure)
+        await self._checked(call, ended.value, tool=ended.tool, args=ended.args)
         return None, ended.value
+
+    async def _checked(self, call: _Call, value: Any, **step: Any) -> None:
+        """Put a call to the nodes after `step`, as a step of its own, before the program gets its result."""
+        if self._check is None or self.stop:
+            return
+        as_step = Step.model_construct(id=self._id_of(call), line=call.line, **step)
+        result = await self._check(StepResult(step=as_step, status="done", value=value, path=self.scope.run.path[:-1]))
+        if result.status != "done":
+            raise Halt(result.status, result.value, call.line, result.objection)
+
+    def _id_of(self, call: _Call) -> str:
+        return f"{self.scope.run.path[-1]}.{call.number}"
 
     def _may_write(self, call: _Call) -> bool:
         tool = self.setup.tools.get(call.name)
@@ -202,7 +223,10 @@ class ProgramCalls:
         if outcome.status == "stopped":
             raise Halt("stopped", outcome.value, call.line)
         self.seen.unchecked |= outcome.status != "done" and verb.effect == "writes"
-        return (None, outcome.value) if outcome.status == "done" else ("RuntimeError", outcome.value)
+        if outcome.status != "done":
+            return "RuntimeError", outcome.value
+        await self._checked(call, outcome.value, **{"goal" if verb.effect == "writes" else "prompt": call.args["text"]})
+        return None, outcome.value
 
     def _error(self, ended: Observation, failure: Failure) -> Answer:
         """Return the exception that the program gets: of the nearest class that the sandbox has."""
@@ -229,7 +253,16 @@ _LIMITS: dict[type[BaseException], str] = {
 class ProgramRun:
     """One run of a program. After a resume its code steps run again, on the results in the journal."""
 
-    def __init__(self, setup: Setup, plan: Plan, state: AgentState, scope: Scope, replies: ModelReplies | None) -> None:
+    def __init__(
+        self,
+        setup: Setup,
+        plan: Plan,
+        state: AgentState,
+        scope: Scope,
+        replies: ModelReplies | None,
+        check: Check | None,
+    ) -> None:
+        self._check = check
         assert plan.program is not None
         self.setup, self.program, self.task = setup, read_program(plan.program), state["goal"]
         self._last = [step.id for step in plan.steps if step.code][-1]
@@ -248,13 +281,15 @@ class ProgramRun:
         self._sandbox.close()
 
     async def run(self, scope: Scope, step: Step, results: dict[str, Any]) -> Outcome:
-        calls = ProgramCalls(self.setup, scope, self._history, self._replies, self._made, self._cleanup)
+        calls = ProgramCalls(self.setup, scope, self._history, self._replies, self._made, self._cleanup, self._check)
         seen, problem, has_raised = calls.seen, "", False
         status: StepStatus = "done"
+        objection = None
         try:
             await self._execute(step, calls, resolve(step.args, results))
         except Halt as halt:
             status, problem, seen.error_line = halt.status, str(halt), halt.line
+            objection = halt.objection
         except MontyError as error:
             status, problem, seen.error_line = "failed", _problem(scope.run, error), self._line_of(error) or step.line
             if isinstance(error, MontyRuntimeError) and str(error.exception()) in calls.rejections:
@@ -275,7 +310,7 @@ class ProgramRun:
             if status == "done":
                 return Outcome("failed", str(error), code=seen)
         if status != "done":
-            return self._ended(status, problem, calls)
+            return replace(self._ended(status, problem, calls), objection=objection, stops_plan=objection is not None)
         has_answered = seen.replan is None and (seen.returned or step.id == self._last)
         outdated = self._history.outdated() if self._history and has_answered else ""
         return Outcome("held", outdated, code=seen) if outdated else Outcome("done", answer, code=seen)

@@ -260,7 +260,7 @@ class Journal:
     async def note_answers(self, answers: dict[str, Any]) -> None:
         """Store decisions before anything acts on them. The first valid answer to a question stands.
 
-        A run that was cut short still lists the questions that it had answers to, so a second answer may come.
+        A client that lost its reply may send a second answer.
         """
         for id, answer in answers.items():
             if (earlier := self.get(Answer, id)) and plain(earlier.value) != plain(answer):

@@ -14,6 +14,7 @@ from langgraph.types import Checkpointer, Interrupt, PregelTask, StateSnapshot, 
 from wayline.engine.run import internals, old_formats
 from wayline.engine.run.attachments import restore_media
 from wayline.engine.run.entries import (
+    Answer,
     CallEnded,
     Entry,
     Question,
@@ -106,6 +107,7 @@ async def with_journal(
         return state
     if run is None:
         await (run := journal).load()
+    state = _without_decided(state, run)
     if state.tasks and "usage" in graph.accounts:
         state = _with_usage(state, run)
     if "ledger" not in graph.accounts:
@@ -135,6 +137,16 @@ async def read_state(saver: BaseCheckpointSaver[Any], thread: str, checkpoint: s
     await journal.load()
     places = tuple(f"{name}:" for name in nodes)
     return with_unfinished(_with_usage(state, journal), journal, places, None, with_input=False)
+
+
+def _without_decided(state: StateSnapshot, journal: Journal) -> StateSnapshot:
+    """Drop the questions that a run which was cut short had answers to. LangGraph lists them until the node returns."""
+
+    def undecided(questions: tuple[Interrupt, ...]) -> tuple[Interrupt, ...]:
+        return tuple(question for question in questions if not journal.get(Answer, question.id))
+
+    tasks = tuple(task._replace(interrupts=undecided(task.interrupts)) for task in state.tasks)
+    return state._replace(tasks=tasks, interrupts=undecided(state.interrupts))
 
 
 def _with_usage(state: StateSnapshot, journal: Journal) -> StateSnapshot:

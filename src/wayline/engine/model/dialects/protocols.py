@@ -32,6 +32,7 @@ from wayline.engine.model.exchange import (
     stray_calls,
     text_of,
 )
+from wayline.engine.model.output import Output
 from wayline.engine.model.profile import name_of, profile_of
 from wayline.engine.model.provider_errors import Refused
 from wayline.engine.model.setup import Setup
@@ -220,7 +221,7 @@ class NativeDialect(Dialect):
             request = replace(request, schema=typed.reply_schema(may_decline=True))
         else:
             request = replace(request, visible=_PROSE, verbatim=True)
-        return await ask(scope, request, partial(_read, scope, asked), through=_to_its_end)
+        return await ask(scope, request, partial(_read, scope, asked, typed), through=_to_its_end)
 
 
 async def _to_its_end(scope: Scope, request: Request) -> Reply:
@@ -238,7 +239,7 @@ async def _to_its_end(scope: Scope, request: Request) -> Reply:
     return reply
 
 
-def _read(scope: Scope, asked: TurnRequest, reply: Reply) -> tuple[Turn, Reply]:
+def _read(scope: Scope, asked: TurnRequest, typed: Output | None, reply: Reply) -> tuple[Turn, Reply]:
     if reply.calls:
         profile_of(asked.request.model).native_tools = True
         return Turn(reply.text, reply.calls), reply
@@ -250,7 +251,19 @@ def _read(scope: Scope, asked: TurnRequest, reply: Reply) -> tuple[Turn, Reply]:
             f"The server of {name_of(asked.request.model)} drops the tools: the prompt that it reports is too short "
             'to hold them. Its chat template may have no tool support, which protocol="json" does not need.'
         )
-    return _left_in_text(reply, asked.tools) or _amid_prose(reply, asked) or Turn(answer=reply.answer()), reply
+    turn = _left_in_text(reply, asked.tools) or _amid_prose(reply, asked) or Turn(answer=reply.answer())
+    if turn.calls and typed and _is_a_value(reply.text, typed):
+        raise ReplyError(
+            'That JSON may be a call or the answer. Send a call as a tool call, and the answer as "value".'
+        )
+    return turn, reply
+
+
+def _is_a_value(text: str, typed: Output) -> bool:
+    try:
+        return isinstance(typed.read(text).data, dict)
+    except ReplyError:
+        return False
 
 
 def _left_in_text(reply: Reply, tools: Toolbox) -> Turn | None:
