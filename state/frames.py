@@ -13,6 +13,7 @@ from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 from uuid import UUID
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
@@ -161,6 +162,9 @@ def _name(dtype: Any) -> str:
 
 
 def _zone(zone: Any) -> str:
+    """Return the name by which pandas finds a zone again. A fixed offset's own name may be anything."""
+    if (offset := zone.utcoffset(None)) is not None and not isinstance(zone, ZoneInfo):
+        zone = datetime.timezone(offset)
     return str(pd._libs.tslibs.timezones.get_timezone(zone))  # type: ignore[attr-defined]  # noqa: SLF001
 
 

@@ -7,7 +7,10 @@ import re
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import Any, TypeGuard
+from typing import TYPE_CHECKING, Any, TypeGuard
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 Reference = dict[str, Any]
 Rows = list[dict[str, Any]]
@@ -42,6 +45,10 @@ class StoredRows(ABC):
 def loaded_class(module: str, name: str) -> Any:
     """Return an optional library's class for `isinstance`. If nobody has imported it, no value can be of that class."""
     return getattr(sys.modules.get(module), name, ())
+
+
+def is_frame(value: object) -> "TypeGuard[DataFrame]":
+    return isinstance(value, loaded_class("pandas", "DataFrame"))
 
 
 def is_reference(value: object) -> TypeGuard[Reference]:

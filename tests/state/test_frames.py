@@ -5,6 +5,7 @@ import json
 from decimal import Decimal
 from uuid import UUID
 
+import dateutil.parser
 import numpy as np
 import pandas as pd
 import pytest
@@ -27,6 +28,7 @@ COLUMNS = [
     pd.Series(DAYS.tz_convert(dt.timezone(dt.timedelta(hours=5, minutes=30)))),
     pd.Series(DAYS.tz_convert("dateutil/Asia/Tokyo")),
     pd.Series(DAYS.tz_convert("UTC")),
+    pd.Series(DAYS.tz_convert(dt.timezone(dt.timedelta(hours=1), "Head office"))),
     pd.Series(pd.to_datetime(["2026-01-01T00:00:00.000000001", None, None])),
     pd.Series(pd.to_timedelta([1, None, 3], "s")),
     pd.Series(pd.PeriodIndex(["2026-01", None, "2026-03"], freq="M")),
@@ -66,6 +68,11 @@ def test_a_frame_comes_back_with_its_types_index_and_missing_cells(frame):
     pd.testing.assert_frame_equal(back, frame, check_exact=True, check_index_type=True, check_column_type=True)
     assert encoded(back) == data
     assert json.dumps(Table(back).rows()) == json.dumps(Table(frame).rows())
+
+
+def test_a_time_with_any_fixed_offset_comes_back():
+    frame = pd.DataFrame({"x": [dateutil.parser.parse("2026-01-02T03:04:05-07:00")]})
+    assert Table(decoded(encoded(frame))).rows() == [{"x": "2026-01-02T03:04:05-07:00"}]
 
 
 @pytest.mark.parametrize("column", [c for c in COLUMNS if c.isna().any()], ids=lambda column: str(column.dtype))

@@ -30,7 +30,7 @@ class SetAside:
         return plain(value, self._stand_in)
 
     def _stand_in(self, value: Any) -> Any:
-        if isinstance(value, loaded_class("pandas", "DataFrame")):
+        if tables.is_frame(value):
             return self._journal.tables.add(value)
         if isinstance(value, loaded_class("pandas", "Series")):
             from wayline.state.frames import plain_cells

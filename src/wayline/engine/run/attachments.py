@@ -8,8 +8,9 @@ from langchain_core.messages import AnyMessage
 
 from wayline.engine.run.large_values import StoredValues
 from wayline.engine.run.meter import Tallies
-from wayline.state import media
-from wayline.state.values import as_text
+from wayline.engine.run.tables import Tables
+from wayline.state import media, tables
+from wayline.state.values import as_text, plain
 
 _RECENT_TASKS = 10
 
@@ -45,6 +46,22 @@ async def given_in(messages: Sequence[AnyMessage], stored: StoredValues, outer: 
     await stored.keep({name: block for name, block in found.items() if block and media.data_of(block) != name})
     system = tuple(message for message in messages if message.type == "system")
     return Given(system, tuple(found), outer.conversation or messages)
+
+
+async def stored_input(given: dict[str, Any], stored: StoredValues, held: Tables) -> dict[str, Any]:
+    """Return an agent's input with names for its images and files, and references for its tables, and store them."""
+    found: media.Attachments = {}
+    named = {**given, "messages": [media.set_aside(message, found) for message in given["messages"]]}
+    held.earlier_names.update(tables.names_in([message.content for message in named["messages"]]))
+
+    def stand_in(value: Any) -> Any:
+        return media.from_bytes(value, found) if isinstance(value, bytes) else held.add(value)
+
+    if given.get("inputs"):
+        named["inputs"] = plain(given["inputs"], stand_in)
+    await stored.keep(found)
+    await held.store()
+    return named
 
 
 async def store_media(messages: Sequence[AnyMessage], stored: StoredValues) -> list[AnyMessage]:

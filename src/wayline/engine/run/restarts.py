@@ -29,7 +29,9 @@ from wayline.engine.run.savers import in_namespace
 from wayline.engine.run.scope import Run, Scope
 from wayline.engine.run.snapshots import RunnableGraph
 from wayline.engine.run.sync_async import either
+from wayline.engine.run.tables import Table
 from wayline.state.errors import ResumeError
+from wayline.state.tables import is_frame
 
 _lock = threading.Lock()
 _TRY = "__wayline_try"
@@ -161,7 +163,7 @@ def _earlier_child(attempts: list[_Attempts], place: tuple[Any, ...], asked: obj
     """Return the child whose namespace an invocation takes over, and whether that had the same input."""
     others = []
     for child in (child for each in attempts for child in each.earlier if child.place == place):
-        with suppress(ValueError):  # a table does not say whether it equals another
+        with suppress(ValueError):  # an array does not say whether it equals another
             if child.asked == asked:
                 return child, True
         others.append(child)
@@ -191,6 +193,8 @@ def _without_ids(input: object) -> object:
         return {key: _without_ids(value) for key, value in input.items()}
     if isinstance(input, list):
         return [_without_ids(item) for item in input]
+    if is_frame(input):
+        return Table(input)
     return (input.type, input.content) if isinstance(input, BaseMessage) else input
 
 

@@ -40,6 +40,9 @@ class Table(StoredRows):
         self.held: DataFrame = _frames().snapshot(frame, self._changeable)
         self.reference = {}
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Table) and bool(_frames().are_same(self.held, other.held))
+
     def frame(self) -> DataFrame:
         """Return the frame for a tool or a node, which may change it."""
         return _frames().snapshot(self.held, self._changeable)  # type: ignore[no-any-return]
@@ -87,6 +90,8 @@ class Tables:
         self._held: dict[str, Table] = {}
         self._unstored: dict[str, Any] = {}
         self._lock = threading.Lock()
+        self.earlier_names: set[str] = set()
+        """Those in the run's input. With no checkpointer their tables are gone, so no other table may take them."""
 
     def add(self, frame: DataFrame) -> Reference:
         """Hold a frame, and return its reference. Call `store` before anything that has the reference is stored."""
@@ -94,7 +99,7 @@ class Tables:
         summary = _summary(len(frame), table.columns, functools.partial(table.rows, 0))
         data = _frames().encoded(table.held) if self._stored else None
         with self._lock:
-            name = PREFIX + (hashlib.sha256(data).hexdigest()[:20] if data else self._name_in_memory(table, summary))
+            name = PREFIX + hashlib.sha256(data).hexdigest()[:20] if data else self._name_in_memory(table, summary)
             if name not in self._held:
                 table.reference, self._held[name] = {"table": name, **summary}, table
                 if data:
@@ -104,12 +109,9 @@ class Tables:
     def _name_in_memory(self, table: Table, summary: Reference) -> str:
         """Name a table by its summary. Only tables that share one are compared, and numbered if they differ."""
         own = digest(as_text(summary))[:14]
-        names = (f"{own}{number:06x}" for number in itertools.count())
-        return next(
-            name
-            for name in names
-            if PREFIX + name not in self._held or _frames().are_same(self._held[PREFIX + name].held, table.held)
-        )
+        names = (f"{PREFIX}{own}{number:06x}" for number in itertools.count())
+        free = (name for name in names if name not in self.earlier_names or "rows" in summary)
+        return next(name for name in free if self._held.get(name, table) is table or self._held[name] == table)
 
     async def store(self) -> None:
         for name, value in list(self._unstored.items()):
