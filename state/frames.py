@@ -8,6 +8,7 @@ import base64
 import contextlib
 import copy
 import datetime
+import gzip
 import json
 from collections.abc import Callable
 from decimal import Decimal
@@ -90,8 +91,13 @@ def encoded(frame: pd.DataFrame) -> bytes:
     return json.dumps(whole, separators=(",", ":")).encode()
 
 
+def zipped(data: bytes) -> bytes:
+    return gzip.compress(data, 1, mtime=0)
+
+
 def decoded(data: bytes) -> pd.DataFrame:
-    whole = json.loads(data)
+    """Return the frame of JSON that is `zipped`. Checkpoints name this function, so it cannot move."""
+    whole = json.loads(gzip.decompress(data))
     index = _read_index(whole["index"])
     frame = pd.DataFrame(dict(enumerate(map(_read_array, whole["data"]))), index=pd.RangeIndex(len(index)))
     frame.index, frame.columns, frame.attrs = index, _read_index(whole["columns"]), _read_cell(whole["attrs"])

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 from wayline.engine.run.tables import Table
-from wayline.state.frames import decoded, encoded
+from wayline.state.frames import decoded, encoded, zipped
 
 DAYS = pd.date_range("2026-03-28", periods=3, tz="Europe/Paris")
 COLUMNS = [
@@ -64,7 +64,7 @@ FRAMES = [
 
 @pytest.mark.parametrize("frame", FRAMES, ids=range(len(FRAMES)))
 def test_a_frame_comes_back_with_its_types_index_and_missing_cells(frame):
-    back = decoded(data := encoded(Table(frame).frame()))
+    back = decoded(zipped(data := encoded(Table(frame).frame())))
     pd.testing.assert_frame_equal(back, frame, check_exact=True, check_index_type=True, check_column_type=True)
     assert encoded(back) == data
     assert json.dumps(Table(back).rows()) == json.dumps(Table(frame).rows())
@@ -72,7 +72,7 @@ def test_a_frame_comes_back_with_its_types_index_and_missing_cells(frame):
 
 def test_a_time_with_any_fixed_offset_comes_back():
     frame = pd.DataFrame({"x": [dateutil.parser.parse("2026-01-02T03:04:05-07:00")]})
-    assert Table(decoded(encoded(frame))).rows() == [{"x": "2026-01-02T03:04:05-07:00"}]
+    assert Table(decoded(zipped(encoded(frame)))).rows() == [{"x": "2026-01-02T03:04:05-07:00"}]
 
 
 @pytest.mark.parametrize("column", [c for c in COLUMNS if c.isna().any()], ids=lambda column: str(column.dtype))

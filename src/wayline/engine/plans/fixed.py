@@ -29,6 +29,7 @@ from wayline.state.plan import Plan, refuse
 from wayline.state.programs.text import loaded_names, read_program
 from wayline.state.references import TASK, fill_in, references, text_between
 from wayline.state.schema import AgentState
+from wayline.state.tables import is_reference
 from wayline.state.trace import Started
 from wayline.state.values import as_text, leaves, plain
 from wayline.state.wording import NUMBER, as_number, mentions, numbers, salient, words
@@ -42,7 +43,7 @@ async def fitted(setup: Setup, fixed: Plan, state: AgentState, scope: Scope) -> 
     task = state["goal"]
     given = given_inputs(state)
     if given is not None or (not fixed.inputs and fixed.task is None):
-        return bound(fixed, typed(fixed, given or {}), task)
+        return await with_inputs(fixed, given or {}, task, scope)
     writes, in_wording = may_write(fixed, setup.tools), matched(fixed, task)
     if in_wording is not None and not writes and not input_problems(fixed, in_wording):
         return bound(fixed, in_wording, task)
@@ -125,6 +126,11 @@ def given_inputs(state: AgentState) -> dict[str, Any] | None:
     return next((record.inputs for record in state["trace"] if isinstance(record, Started)), None)
 
 
+async def with_inputs(plan: Plan, given: Mapping[str, Any], task: str, scope: Scope) -> Plan:
+    """Return the plan with a caller's inputs written in. A path such as `#sales[0]` reads its table by name."""
+    return bound(plan, typed(plan, given) | await scope.run.journal.tables.named_in(given), task)
+
+
 def with_given_inputs(plan: Plan, state: AgentState) -> Plan:
     """Return a program that a person has edited, with the caller's inputs and its own defaults written in."""
     given = {name: value for name, value in (given_inputs(state) or {}).items() if name in plan.inputs}
@@ -193,7 +199,7 @@ def _is_of_type(value: Any, annotation: str) -> bool:
         return True
     from wayline.engine.tools.validation import Validator
 
-    return not Validator(schema).errors(value)
+    return is_reference(value) or not Validator(schema).errors(value)
 
 
 def typed(plan: Plan, given: Mapping[str, Any]) -> dict[str, Any]:

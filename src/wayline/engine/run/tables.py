@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import gzip
 import hashlib
 import itertools
 import threading
@@ -103,7 +102,7 @@ class Tables:
             if name not in self._held:
                 table.reference, self._held[name] = {"table": name, **summary}, table
                 if data:
-                    self._unstored[name] = {"reference": table.reference, "json.gz": gzip.compress(data, 1, mtime=0)}
+                    self._unstored[name] = {"reference": table.reference, "json.gz": _frames().zipped(data)}
             return self._held[name].reference
 
     def _name_in_memory(self, table: Table, summary: Reference) -> str:
@@ -124,7 +123,7 @@ class Tables:
         names = tables.names_in(value)
         if self._stored:
             for name, kept in (await self._stored.read(name for name in names if name not in self._held)).items():
-                table = Table(_frames().decoded(gzip.decompress(kept["json.gz"])))
+                table = Table(_frames().decoded(kept["json.gz"]))
                 table.reference = kept["reference"]
                 self._held.setdefault(name, table)
         return {name: self._held[name] for name in names if name in self._held}
