@@ -1,6 +1,7 @@
 """Read past runs from their traces, and bring them to one sequence of calls."""
 
 import ast
+import builtins
 import functools
 import re
 from collections import Counter
@@ -10,14 +11,18 @@ from typing import Any
 
 from wayline.engine.run.child import branch_label
 from wayline.engine.tools.results import READER
+from wayline.state import media, tables
+from wayline.state.errors import AuthorError
 from wayline.state.literals import parse_module
 from wayline.state.plan import Plan
-from wayline.state.references import structured
+from wayline.state.programs.text import VERB_EFFECTS, bound_names, loaded_names, python_name, walk
+from wayline.state.references import TASK, structured
 from wayline.state.trace import Finished, Judged, Observation, Planned, Record, Started, StepResult
 from wayline.state.values import as_text, call_text, clip, digest
 from wayline.state.wording import as_number, salient, spans, tokens, words
 
 _BRANCHES = (ast.For, ast.While, ast.If, ast.IfExp, ast.comprehension)
+_NAME = re.compile(f"{media.NAME.pattern}|{tables.NAME.pattern}")
 Tools = dict[str, dict[str, Any]]
 """As in `Finished.tools`."""
 
@@ -130,8 +135,9 @@ def past_run(result: Mapping[str, Any]) -> PastRun:
     subagents |= {(*call.path, branch_label(call.tool, call.id)) for call in seen}
     own = [o for o in seen if not any(o.path[:n] in subagents for n in range(1, len(o.path) + 1))]
     calls, failures = dict[str, PastCall](), list[PastCall]()
+    _refuse_follow_up(trace, own, tools)
     for number, made in enumerate(own):
-        call = PastCall(made.tool, made.args, made.value, made.decision is not None, made.read_only)
+        call = PastCall(made.tool, _as_data(made.args), _as_data(made.value), made.decision is not None, made.read_only)
         if made.status == "failed":
             failures.append(call)
         elif made.status == "done" and made.tool != READER:
@@ -140,13 +146,61 @@ def past_run(result: Mapping[str, Any]) -> PastRun:
     code = [parse_module(record.step.code or "") for record in trace if isinstance(record, StepResult)]
     return PastRun(
         task,
-        result["answer"],
+        _as_data(result["answer"]),
         list(calls.values()),
         _as_called([*calls.values(), *failures]) | tools,
         failures,
         _whole_program(trace),
         has_branched=any(isinstance(node, _BRANCHES) for each in code for node in ast.walk(each)),
     )
+
+
+def _as_data(value: Any) -> Any:
+    """Return a value that needs no thread. A table is the rows that its reference shows, and a file's name is text."""
+    if tables.is_reference(value):
+        rest = {"rows_not_shown": value["row_count"] - len(value.get("first_rows", ())), "table": value["table"]}
+        return _as_data(value["rows"] if "rows" in value else [*value["first_rows"], rest])
+    if isinstance(value, dict):
+        return {key: _as_data(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_as_data(item) for item in value]
+    return _NAME.sub(lambda name: name[0].replace(":", "-"), value) if isinstance(value, str) else value
+
+
+def _refuse_follow_up(trace: list[Record], calls: list[Observation], tools: Tools) -> None:
+    """Raise if a run worked on a table or a variable of an earlier task, which a plan of its own would not have."""
+    own = [record for record in trace if not record.path]
+    given = tables.names_in([record.inputs for record in own if isinstance(record, Started)])
+    made = {*given, *tables.names_in([call.value for call in calls])}
+    used = [
+        f"a table for {call.tool}" for call in calls if call.status == "done" and {*tables.names_in(call.args)} - made
+    ]
+    first = next((record.plan for record in own if isinstance(record, Planned)), None)
+    if first and first.program:
+        used = [f"the variable {name}" for name in sorted(_unset(first.program, tools))] + used
+    if used:
+        raise AuthorError(
+            f"A run took {used[0]} from earlier in its conversation, so its calls are not the whole task. "
+            "Ask the whole task in a new thread, and freeze that run."
+        )
+
+
+def _unset(source: str, tools: Tools) -> set[str]:
+    """Return the variables that a program reads and has not set."""
+    body = parse_module(source).body
+    unset = loaded_names(body) - bound_names(body)
+    for number, line in enumerate(body):
+        if isinstance(line, ast.Assign | ast.AugAssign):  # as in `rows = rows[:5]`
+            unset |= loaded_names([line]) - bound_names([*body[:number], line.value])
+    called = {node.func.id for node in walk(body) if isinstance(node, ast.Call) and isinstance(node.func, ast.Name)}
+    return unset - {
+        TASK,
+        "answer",
+        *called,
+        *dir(builtins),
+        *VERB_EFFECTS,
+        *(python_name(tool).partition(".")[0] for tool in tools),
+    }
 
 
 def _as_called(calls: list[PastCall]) -> Tools:
