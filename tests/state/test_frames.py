@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 
 from wayline.engine.run.tables import Table
+from wayline.serve.shapes import wire
 from wayline.state.frames import decoded, encoded, zipped
 
 DAYS = pd.date_range("2026-03-28", periods=3, tz="Europe/Paris")
@@ -68,6 +69,12 @@ def test_a_frame_comes_back_with_its_types_index_and_missing_cells(frame):
     pd.testing.assert_frame_equal(back, frame, check_exact=True, check_index_type=True, check_column_type=True)
     assert encoded(back) == data
     assert json.dumps(Table(back).rows()) == json.dumps(Table(frame).rows())
+
+
+def test_the_server_sends_a_frame_as_its_rows():
+    assert wire({"t": BASE.set_index("b").tail(2)}) == {
+        "t": [{"b": "y", "a": 1, "c": None}, {"b": "y", "a": 2, "c": 3}]
+    }
 
 
 def test_a_time_with_any_fixed_offset_comes_back():

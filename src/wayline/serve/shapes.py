@@ -10,10 +10,12 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from langgraph.types import Interrupt, Overwrite, StateSnapshot
 
+from wayline.engine.run.tables import Table
 from wayline.serve.database import Row
 from wayline.serve.decisions import QUESTIONS, with_buttons
 from wayline.serve.graphs import Served, shown_keys
 from wayline.state.previews import holds_iterator, preview
+from wayline.state.tables import is_frame
 from wayline.state.trace import Record, without_details
 from wayline.state.values import plain
 
@@ -27,6 +29,8 @@ def wire(value: Any, details: bool = False) -> Any:
         return {plain(str(key)): wire(item, details) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [wire(item, details) for item in value]
+    if is_frame(value):
+        return wire(Table(value).rows())
     if isinstance(value, Overwrite):
         return wire(value.value, details)
     if isinstance(value, Record):
