@@ -20,6 +20,8 @@ from pydantic import BaseModel
 
 from tests.kit import THREAD, plan, records, step
 from wayline import Plan, ToolPolicy, build_agent
+from wayline.engine.tools.schemas import kinds_of
+from wayline.engine.tools.tool import Toolbox
 from wayline.state import frames, tables
 from wayline.testing import ScriptedModel, call
 from wayline.tools import file_tools
@@ -261,6 +263,16 @@ def test_a_model_sees_a_part_that_says_so_and_passes_the_name_on(wrap):
     desk.assert_got_the_frame()
 
 
+def test_a_parameter_for_rows_offers_a_name_where_a_tool_returns_a_table():
+    def offered(tools):
+        return Toolbox.of(tools)["upload"].declaration["function"]["parameters"]["properties"]
+
+    desk = Desk()
+    assert kinds_of(offered(desk.tools)["rows"]) == {"string", "array"}
+    assert kinds_of(offered([desk.upload])["rows"]) == {"array"}
+    assert offered(desk.tools)["to"] == offered([desk.upload])["to"]
+
+
 def test_a_model_sees_a_small_table_whole_and_a_wide_one_in_part():
     def seen(frame):
         return run("answer = len(load())", Desk(frame).tools)["trace"]
@@ -330,12 +342,29 @@ def test_a_name_stands_for_a_tables_content(saver):
     assert names[0] == names[1] and len(set(names)) == 5
 
 
+def test_a_table_keeps_its_name_after_a_subagent_was_given_it():
+    desk = Desk()
+    inner = build_agent(ScriptedModel(["Fine."]), name="checker", description="Checks a table.")
+    fresh = tool("fresh", description="Load.")(lambda: sales())
+    result = run("t = load()\nchecker(f'Check {t}.')\nanswer = len(fresh())", [desk.load, fresh, inner])
+    assert len(tables.names_in([each.value for each in records(result, "observation")])) == 1
+
+
 def test_a_program_that_starts_over_does_not_send_the_same_table_twice():
     desk = Desk()
     desk_load = ToolPolicy(read_only=True)(tool("load", description="Load.")(lambda: sales()))
     model = ScriptedModel(["send(load())\nint('x')", "answer = send(load())"])
     assert build_agent(model, [desk_load, desk.send], strategy="hybrid").invoke("Send.")["answer"] == "sent to ann"
     desk.assert_got_the_frame()
+
+
+@pytest.mark.parametrize("forms", [("t", "list(t)"), ("[dict(row) for row in t]", "t")])
+def test_a_table_and_a_list_of_its_rows_are_the_same_write(forms):
+    desk = Desk()
+    first, second = (f"t = load()\nanswer = upload({form})" for form in forms)
+    model = ScriptedModel([f"{first}\nint('x')", f"{second}\nupload(t[::-1])\nupload({forms[1]}, 'bob')", "Sent."])
+    assert build_agent(model, desk.tools, strategy="hybrid").invoke("Send.")["answer"] == "Sent."
+    assert [rows[0]["amount"] for rows in desk.got] == [0, 2999, 0]
 
 
 def test_the_next_program_has_the_table_of_the_last():
@@ -388,6 +417,14 @@ def test_a_person_can_edit_the_other_arguments_and_not_the_summary():
     assert answer.endswith("3000") and len(got) == 1
     answer, got = edit({"first_rows": []})
     assert "was edited" in answer and got == []
+
+
+def test_an_edit_may_come_back_through_a_browsers_json():
+    desk = Desk(pd.DataFrame({"amount": [np.inf], "id": [2**60 + 1]}))
+    agent, question = paused(desk)
+    table = question["args"]["table"] | {"rows": [{"amount": None, "id": float(2**60)}]}
+    decide(agent, type="edit", edited_action={"name": "send", "args": {"table": table, "to": "bob"}})
+    desk.assert_got_the_frame()
 
 
 def sender(saver, desk):

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from wayline.engine.calls.request import ToolCall
 from wayline.engine.run.entries import Attachment
 from wayline.engine.run.journal import Journal
+from wayline.engine.run.scope import Run
 from wayline.engine.run.tables import Table, rows_in_text
 from wayline.engine.tools.schemas import TABLE, kinds_of, options_of, part_of
 from wayline.engine.tools.tool import Tool
@@ -93,7 +95,7 @@ class Stored:
             if name not in self.tables and name not in self.files:
                 return f"nothing is stored as {name}. Copy the name exactly."
         for reference in tables.references_in(args) if used else ():
-            if reference != self.tables[reference["table"]].reference:
+            if _from_a_client(reference) != _from_a_client(self.tables[reference["table"]].reference):
                 return f"{reference['table']} was edited, and a table cannot be. Give rows in its place."
         return ""
 
@@ -135,6 +137,11 @@ class Stored:
         return text
 
 
+def _from_a_client(reference: tables.Reference) -> Any:
+    """Return a reference as a browser sends it back: with no infinity or NaN, and with every number a float."""
+    return json.loads(json.dumps(reference), parse_constant=lambda _: None, parse_int=float)
+
+
 async def with_references(call: ToolCall, journal: Journal) -> ToolCall:
     """Return the call with each table as its own reference, so that a person who is asked sees what is given."""
     if not tables.names_in(call.args) or call.tool.is_internal:
@@ -142,6 +149,29 @@ async def with_references(call: ToolCall, journal: Journal) -> ToolCall:
     if call.tool.is_agent:
         return replace(call, args={k: as_text(v) if any(tables.references_in(v)) else v for k, v in call.args.items()})
     return replace(call, args=await journal.tables.with_references(call.args))
+
+
+async def as_written_before(call: ToolCall, run: Run) -> ToolCall:
+    """Return a write in the form that it had earlier, if that differs only as a table does from a list of its rows."""
+    counts = {name: count for name, value in call.args.items() if (count := _row_count(value))}
+    for write in run.ledger.writes() if counts and call.may_write and run.journal.tables else ():
+        unlike = (name for name in counts if type(write.args.get(name)) is not type(call.args[name]))
+        before = {name: write.args[name] for name in unlike if _row_count(write.args.get(name)) == counts[name]}
+        if (
+            before
+            and write.tool == call.name
+            and call.tool.identity(call.args | before) == call.tool.identity(write.args)
+        ):
+            rows = await run.journal.tables.with_rows([before, {name: call.args[name] for name in before}])
+            if rows[0] == rows[1]:
+                return replace(call, args=call.args | before)
+    return call
+
+
+def _row_count(value: Any) -> int:
+    if tables.is_reference(value):
+        return int(value["row_count"])
+    return len(value) if isinstance(value, list) and value and isinstance(value[0], dict) else 0
 
 
 async def as_given(call: ToolCall, journal: Journal) -> dict[str, Any]:

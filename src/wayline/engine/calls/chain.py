@@ -7,7 +7,7 @@ from langchain_core.tools import BaseTool
 from langgraph.errors import GraphBubbleUp
 
 from wayline.engine.calls.approval import approve
-from wayline.engine.calls.by_reference import as_given, with_references
+from wayline.engine.calls.by_reference import as_given, as_written_before, with_references
 from wayline.engine.calls.forks import edit_for_fork
 from wayline.engine.calls.history import identity_in
 from wayline.engine.calls.invoke import apply_command, invoke, retry
@@ -35,7 +35,7 @@ async def check(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
     """Let through only a call of a real tool, with arguments that it takes."""
     call = call.resolved()
     if call.name in call.tools:
-        call = await with_references(call, scope.run.journal)
+        call = await as_written_before(await with_references(call, scope.run.journal), scope.run)
         problem = call.tool.problems(await as_given(call, scope.run.journal))
     else:
         problem = call.tools.unknown(call.name)

@@ -92,6 +92,9 @@ class Tables:
         self.earlier_names: set[str] = set()
         """Those in the run's input. With no checkpointer their tables are gone, so no other table may take them."""
 
+    def __len__(self) -> int:
+        return len(self._held)
+
     def add(self, frame: DataFrame) -> Reference:
         """Hold a frame, and return its reference. Call `store` before anything that has the reference is stored."""
         table = Table(frame)
@@ -109,7 +112,7 @@ class Tables:
         """Name a table by its summary. Only tables that share one are compared, and numbered if they differ."""
         own = digest(as_text(summary))[:14]
         names = (f"{PREFIX}{own}{number:06x}" for number in itertools.count())
-        free = (name for name in names if name not in self.earlier_names or "rows" in summary)
+        free = (name for name in names if name not in self.earlier_names or name in self._held or "rows" in summary)
         return next(name for name in free if self._held.get(name, table) is table or self._held[name] == table)
 
     async def store(self) -> None:

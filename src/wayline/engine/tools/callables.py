@@ -20,7 +20,7 @@ from langgraph.prebuilt import InjectedState, InjectedStore, ToolRuntime
 from pydantic import AfterValidator, BaseModel, PlainValidator, TypeAdapter, WithJsonSchema
 from typing_extensions import TypedDict, is_typeddict
 
-from wayline.engine.tools.schemas import TABLE
+from wayline.engine.tools.schemas import TABLE, TABLE_NAME
 from wayline.state.references import structured
 from wayline.state.tables import loaded_class
 
@@ -156,8 +156,7 @@ def table_hint(hint: Any, *, is_result: bool = False) -> Any:
     """Return a type that pydantic can check and describe in place of a pandas type, and None for any other."""
     rows = {"type": "array", "items": {"type": "object"}}
     if hint is loaded_class("pandas", "DataFrame"):
-        name = {"type": "string", "title": TABLE, "description": "A table's name, which starts with stored:table:"}
-        schema = {"anyOf": [{**rows, "title": TABLE}] if is_result else [name, rows]}
+        schema = {"anyOf": [{**rows, "title": TABLE}] if is_result else [TABLE_NAME, rows]}
         return Annotated[Any, PlainValidator(partial(_as_frame, hint)), WithJsonSchema(schema)]
     if (get_origin(hint) or hint) is (series := loaded_class("pandas", "Series")) and not is_result:
         return Annotated[list[Any] | dict[str, Any], AfterValidator(series)]

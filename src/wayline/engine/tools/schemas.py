@@ -10,6 +10,7 @@ KEYS_ARE = "x-keys-are"
 """In the schema of an object whose keys differ from call to call: a word for them, such as `column`."""
 TABLE = "stored table"
 """The title of the option by which a parameter takes a table, and of a result that is one."""
+TABLE_NAME = {"type": "string", "title": TABLE, "description": "A table's name, which starts with stored:table:"}
 
 
 def has(schema: Any, key: str) -> bool:
@@ -31,6 +32,10 @@ def part_of(schema: Any, key: str | int) -> Any:
         if isinstance(part, dict):
             parts += options_of(part) or [part]
     return {"anyOf": parts}
+
+
+def takes_only_rows(schema: Any) -> bool:
+    return kinds_of(schema) - {"null"} == {"array"} and bool(kinds_of(part_of(schema, 0)) & {"object", "any"})
 
 
 def fields_text(schema: dict[str, Any]) -> str:

@@ -7,7 +7,7 @@ import copy
 import functools
 import re
 from collections.abc import Container, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from langchain_core.runnables import Runnable
@@ -21,11 +21,13 @@ from wayline.engine.tools.functions import FunctionTool, exact, from_function
 from wayline.engine.tools.policy import POLICY, ToolPolicy, layered, own_policy
 from wayline.engine.tools.schemas import (
     TABLE,
+    TABLE_NAME,
     DanglingReference,
     has,
     inlined,
     kinds_of,
     parameters_text,
+    takes_only_rows,
     type_text,
     without_defaults,
 )
@@ -34,7 +36,7 @@ from wayline.state.errors import AuthorError, ReplyError
 from wayline.state.literals import read_value
 from wayline.state.plan import SOLE_INPUT
 from wayline.state.references import resolve
-from wayline.state.tables import map_tables
+from wayline.state.tables import loaded_class, map_tables
 from wayline.state.values import as_text, choices, clip, digest, wire_name
 
 
@@ -48,6 +50,8 @@ class Tool:
     """A LangChain tool, or an agent."""
     is_internal: bool = False
     """Wayline's own, to search for tools or to read on. It does none of the task's work, and needs no approval."""
+    is_among_tables: bool = False
+    """Whether one of the agent's tools returns a table."""
 
     def __post_init__(self) -> None:
         for name in self.policy.identity or ():
@@ -99,9 +103,16 @@ class Tool:
         return exact(self.runs) if isinstance(self.runs, BaseTool) else self.runs
 
     @functools.cached_property
+    def offered(self) -> dict[str, Any]:
+        """The schema for a model that calls it. One that could give no name for rows would copy the few that it saw."""
+        by_name = {n: {"anyOf": [TABLE_NAME, own]} for n, own in self.parameters.items() if takes_only_rows(own)}
+        is_wider = self.is_among_tables and by_name
+        return {**self.schema, "properties": self.parameters | by_name} if is_wider else self.schema
+
+    @functools.cached_property
     def declaration(self) -> dict[str, Any]:
         named = "" if wire_name(self.name) == self.name else f"{self.name}: "
-        function = {"name": wire_name(self.name), "description": named + self.description, "parameters": self.schema}
+        function = {"name": wire_name(self.name), "description": named + self.description, "parameters": self.offered}
         return {"type": "function", "function": function}
 
     @functools.cached_property
@@ -233,6 +244,8 @@ class Toolbox(dict[str, Tool]):
             if tool.name in box:
                 raise AuthorError(f"Two tools are named {tool.name!r}. Give each its own name, or `__name__`.")
             box[tool.name] = tool
+        if any(TABLE in as_text(tool.returns) for tool in box.values() if loaded_class("pandas", "DataFrame")):
+            box.update({name: replace(tool, is_among_tables=True) for name, tool in box.items()})
         box.approves_all = policies.get("*", ToolPolicy()).needs_approval
         for name in policies.keys() - box.keys() - {"*"}:
             raise AuthorError(f"tool_policy names {name!r}, which is not a tool. {choices(name, box)}")
