@@ -108,7 +108,7 @@ async def respond(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     reasoning = "none" if setup.strategy.start == "route" else setup.strategy.reasoning
     prompts = {"none": setup.prompts.direct, "steps": setup.prompts.cot, "plan_first": setup.prompts.plan_solve}
     rules, thinks = f"{prompts[reasoning]} {lessons_text(state)}".strip(), reasoning != "none"
-    prompt = paragraphs(rules, setup.output_rule(thinks=thinks), earlier_writes(scope.run, setup.tools))
+    prompt = paragraphs(rules, setup.output_rule("solver", thinks=thinks), earlier_writes(scope.run, setup.tools))
     request = setup.conversation_request("solver", prompt, state["messages"], reserve=True)
     if setup.typed:
         answer, reply = await ask_typed(scope, request, setup.typed, thinks=thinks)
@@ -152,7 +152,7 @@ async def with_output(setup: Setup, state: AgentState, scope: Scope, *, shows_so
             scope.log(Repair(text=f"Asked for the answer again, as its type. {error}"))
             found = evidence(setup, "solver", state, scope.run) if shows_sources else ""
             text = paragraphs(found, briefing(state), f"Answer: {answer}", str(error))
-        request = setup.request("solver", setup.output_rule(), briefed(state, text, found), reserve=True)
+        request = setup.request("solver", setup.output_rule("solver"), briefed(state, text, found), reserve=True)
         answer, _ = await ask_typed(scope, request, setup.typed)
     if (missing := declined(answer)) is not None:
         return {**stop("failed", f"The model gave no value of the output type. {missing}".strip()), "answer": missing}

@@ -44,7 +44,9 @@ async def think(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     tools = tools_to_send(setup, state, all_tools(setup, state), setup.instructions)
     manner = prompts.act if strategy.reasoning == "none" else prompts.react
     rules = [manner, prompts.step if setup.depth else "", lessons_text(state)]
-    prompt = paragraphs(" ".join(filter(None, rules)), setup.output_rule(), earlier_writes(scope.run, setup.tools))
+    prompt = paragraphs(
+        " ".join(filter(None, rules)), setup.output_rule("executor"), earlier_writes(scope.run, setup.tools)
+    )
     request = setup.conversation_request("executor", prompt, messages)
     reply = await (setup.middleware.turn_wrapper or take_turn)(setup, scope, TurnRequest(request, tools, state))
     if not reply.tool_calls:

@@ -1,4 +1,5 @@
 import pytest
+from pydantic import BaseModel
 
 from wayline import chat_model, extras
 from wayline.errors import AuthorError
@@ -48,3 +49,13 @@ def test_an_interrupted_download_leaves_no_broken_cache(monkeypatch):
         embedded._cached("owner/model")
     monkeypatch.setattr(hub, "fetch", lambda name, target, say: target.write_text("whole"))
     assert embedded._cached("owner/model").read_text() == "whole"
+
+
+@pytest.mark.parametrize("include_raw", [False, True])
+def test_langchains_structured_output_works_on_a_compatible_server(server, include_raw):
+    class Count(BaseModel):
+        units: int
+
+    got = server.model('{"units": 40}').with_structured_output(Count, include_raw=include_raw).invoke("How many?")
+    assert (got["parsed"] if include_raw else got) == Count(units=40)
+    assert server.requests[0]["response_format"]["json_schema"]["name"] == "Count"

@@ -165,7 +165,7 @@ def test_a_model_that_never_gives_the_type_fails(run, tools):
 
 
 @pytest.mark.parametrize("strategy", ["react", "direct", "rewoo"])
-@pytest.mark.parametrize("reply", [{"value": {"CANNOT": "No page."}}, "CANNOT: No page."])
+@pytest.mark.parametrize("reply", [{"value": "CANNOT: No page."}, "CANNOT: No page."])
 @pytest.mark.parametrize("wanted", [Lenient, str, dict[str, str]])
 def test_a_model_can_say_that_it_has_no_value(strategy, reply, wanted):
     script = ["page = fetch()"] * (strategy == "rewoo") + [reply] * 2
@@ -173,8 +173,14 @@ def test_a_model_can_say_that_it_has_no_value(strategy, reply, wanted):
     assert (result["output"], result["stop_reason"]) == (None, "failed") and "No page." in result["stop_detail"]
 
 
+@pytest.mark.parametrize("is_weak", [False, True])
+def test_a_weak_model_is_not_offered_that(server, is_weak):
+    build_agent(server.model('{"value": ["red"]}', grammar=is_weak), output=list[str]).invoke("Which colours?")
+    assert ("CANNOT" in json.dumps(server.requests[0])) != is_weak
+
+
 def test_a_solver_with_no_value_asks_for_a_new_plan():
-    script = ["page = fetch()", {"value": {"CANNOT": "Too short."}}, "page = fetch(3)", FOUND]
+    script = ["page = fetch()", {"value": "CANNOT: Too short."}, "page = fetch(3)", FOUND]
     assert build_agent(ScriptedModel(script), [fetch], strategy="hybrid", output=Finding).invoke("?")["output"].year
 
 

@@ -111,7 +111,7 @@ def judge(prompt):
 def typed(text, thinks):
     """Write an answer as a `Report`. Each fact's note is the whole text."""
     found = [{"name": name, "value": int(value), "note": text} for name, value in facts(text).items()]
-    value = {"CANNOT": text} if CANNOT in text else {"facts": found}
+    value = text[text.index(CANNOT) :] if CANNOT in text else {"facts": found}
     return {"thought": "I read the task.", "value": value} if thinks else {"value": value}
 
 

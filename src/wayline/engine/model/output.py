@@ -8,16 +8,19 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from langchain_core.language_models import LanguageModelLike
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from wayline.engine.model.chain import closed_object, is_spelled_out
+from wayline.engine.model.profile import profile_of
 from wayline.engine.model.prompts import CANNOT
 from wayline.state.errors import AuthorError, ReplyError
 from wayline.state.literals import object_spans, read_value
 from wayline.state.plan import explain
 from wayline.state.values import as_text
 
-_VALUE, _THOUGHT, _NO_VALUE = "value", "thought", CANNOT.removesuffix(":")
+_VALUE, _THOUGHT = "value", "thought"
+_NO_VALUE = {"type": "string", "pattern": rf'^{CANNOT} [^"\\]*$'}
 _FENCED = re.compile(r"```\w*\n(.*)```\Z", re.S)
 
 
@@ -54,12 +57,12 @@ class Output:
 
         A model that is held to a schema has to invent a value that it lacks, unless it `may_decline`.
         """
-        if "properties" in self.schema and not may_decline:
+        if "properties" in self.schema and not (may_decline or thinks):
             return self.schema
         value = dict(self.schema)
         definitions = {"$defs": value.pop("$defs")} if "$defs" in value else {}
         if may_decline:
-            value = {"anyOf": [value, closed_object(**{_NO_VALUE: {"type": "string"}})]}
+            value = {"anyOf": [value, _NO_VALUE]}
         thought = {_THOUGHT: {"type": "string"}} if thinks else {}
         return closed_object(**thought, **{_VALUE: value}) | definitions
 
@@ -111,12 +114,15 @@ def _strange_object(data: Any, fields: set[str]) -> dict[str, Any] | None:
     return next(filter(None, (_strange_object(item, fields) for item in data)), None) if type(data) is list else None
 
 
+def may_decline(model: LanguageModelLike) -> bool:
+    """Whether a model is offered a way to give no value. A weak one takes it even when it knows the value."""
+    return not profile_of(model).is_weak
+
+
 def declined(reply: str) -> str | None:
     """Return why a model gives no value, if its reply says so."""
-    if reply.startswith(CANNOT):
-        return reply.removeprefix(CANNOT).strip()
-    data = next(_values_in(reply), None)
-    return as_text(data[_NO_VALUE]) if isinstance(data, dict) and data.keys() == {_NO_VALUE} else None
+    said = next(_values_in(reply), reply)
+    return said.removeprefix(CANNOT).strip() if isinstance(said, str) and said.startswith(CANNOT) else None
 
 
 def thought_in(reply: str) -> str:

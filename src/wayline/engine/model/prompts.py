@@ -123,13 +123,11 @@ class Prompts:
         'Choose how to do the task. Reply in JSON: {"reason": a few words, "route": ...}. The route is "direct" if no '
         'tool is needed, "react" for one or two calls or an open search, "hybrid" for more that can be planned.'
     )
-    output: str = (
-        'Give the final answer as one JSON object that fits this schema, with the answer as its "value". Invent '
-        'nothing: if you lack what it needs, the value is {"CANNOT": what is missing}.'
-    )
+    output: str = "Give the final answer as one JSON object that fits this schema."
     """For whichever model gives an answer of the type `output=`. The schema follows it."""
+    no_output: str = f'Invent nothing: if the answer cannot be known, "value" is the text {CANNOT} and what is missing.'
     plan_output: str = "The answer is to be data of this JSON schema:"
-    """For the planner, likewise."""
+    """For the planner. The type's schema follows it."""
     judge: str = 'Judge by the rubric. Give JSON: {"feedback": why, "score": 0-10, "passed": boolean}.'
     reflect: str = "This attempt failed. In one or two sentences, say what to do differently next time."
     summary: str = (

@@ -12,7 +12,7 @@ from langchain_core.messages import AnyMessage
 from langchain_core.runnables import Runnable
 
 from wayline.engine.model.exchange import Request, Window, arrange, landmarks
-from wayline.engine.model.output import Output
+from wayline.engine.model.output import Output, may_decline
 from wayline.engine.model.profile import name_of
 from wayline.engine.model.prompts import Prompts
 from wayline.engine.model.usage import PRICES, price
@@ -147,12 +147,13 @@ class Setup:
         """The answer's type, if it has one."""
         return None if self.output is None else Output(self.output)
 
-    def output_rule(self, *, thinks: bool = False) -> str:
-        """Return what a model that gives the answer is told about its type. Empty if it has none."""
+    def output_rule(self, role: str, *, thinks: bool = False) -> str:
+        """Return what the model that gives the answer is told about its type. Empty if it has none."""
         if self.typed is None:
             return ""
-        schema = self.typed.reply_schema(may_decline=True, thinks=thinks)
-        return f"{self.prompts.output}\n{as_text(schema)}"
+        has_way_out = may_decline(self.model_for(role))
+        rule = f"{self.prompts.output}\n{as_text(self.typed.reply_schema(may_decline=has_way_out, thinks=thinks))}"
+        return f"{rule}\n{self.prompts.no_output}" if has_way_out else rule
 
     @property
     def has_plans(self) -> bool:

@@ -23,7 +23,7 @@ from wayline.engine.model.exchange import (
     calls_amid_prose,
     stray_calls,
 )
-from wayline.engine.model.output import Output, declined
+from wayline.engine.model.output import Output, declined, may_decline
 from wayline.engine.model.prompts import CANNOT, Examples, as_turns
 from wayline.engine.model.setup import Setup
 from wayline.engine.model.streaming import Prose
@@ -143,7 +143,7 @@ class Dialect(ABC):
         setup, has_stopped = self.setup, bool(state.get("stop_reason"))
         if setup.typed and not has_stopped:
             text = paragraphs(found, briefing(state))
-            prompt = paragraphs(setup.prompts.solver, setup.output_rule())
+            prompt = paragraphs(setup.prompts.solver, setup.output_rule("solver"))
             return await ask_typed(scope, solver_request(setup, state, prompt, (), text, found), setup.typed)
         examples = () if setup.instructions else ANSWERS  # their style could overrule the user's
         if has_stopped or setup.plan:
@@ -199,7 +199,7 @@ async def ask_typed(scope: Scope, request: Request, wanted: Output, *, thinks: b
         wanted.read(text)
         return text, reply
 
-    schema = wanted.reply_schema(may_decline=True, thinks=thinks)
+    schema = wanted.reply_schema(may_decline=may_decline(request.model), thinks=thinks)
     return await ask_json(scope, replace(request, visible=None, verbatim=False), schema, read)
 
 

@@ -32,7 +32,7 @@ from wayline.engine.model.exchange import (
     stray_calls,
     text_of,
 )
-from wayline.engine.model.output import Output
+from wayline.engine.model.output import Output, may_decline
 from wayline.engine.model.profile import name_of, profile_of
 from wayline.engine.model.provider_errors import Refused
 from wayline.engine.model.setup import Setup
@@ -130,7 +130,8 @@ class JsonDialect(Dialect):
             for tool in tools.values()
         ]
         thought = {"thought": {"type": "string"}} if self.thinks else {}
-        answer = self.setup.typed.reply_schema(may_decline=True) if self.setup.typed else {"type": "string"}
+        typed, model = self.setup.typed, self.setup.model_for("executor")
+        answer = dict(typed.reply_schema(may_decline=may_decline(model))) if typed else {"type": "string"}
         definitions = {"$defs": answer.pop("$defs")} if "$defs" in answer else {}
         return closed_object(**thought, action={"anyOf": [*calls, closed_object(answer=answer)]}) | definitions
 
@@ -218,7 +219,7 @@ class NativeDialect(Dialect):
         if asked.tool_choice and request.tools:
             request = replace(request, options={"tool_choice": asked.tool_choice})
         if typed:
-            request = replace(request, schema=typed.reply_schema(may_decline=True))
+            request = replace(request, schema=typed.reply_schema(may_decline=may_decline(request.model)))
         else:
             request = replace(request, visible=_PROSE, verbatim=True)
         return await ask(scope, request, partial(_read, scope, asked, typed), through=_to_its_end)
