@@ -108,8 +108,15 @@ def _index(index: Any) -> list[Json]:
     if isinstance(index, pd.RangeIndex):
         return [{"name": _cell(index.name), "range": [index.start, index.stop, index.step]}]
     levels = [index.get_level_values(number) for number in range(index.nlevels)]
-    step = {"freq": index.freqstr} if index.dtype.kind in "mM" and index.freq else {}
+    step = {"freq": index.freqstr} if index.dtype.kind in "mM" and _is_named_by_freq(index) else {}
     return [{"name": _cell(level.name), **step, **_array(level)} for level in levels]
+
+
+def _is_named_by_freq(index: Any) -> bool:
+    """Return whether an index has a frequency that its text says all of, as it does not of a calendar's holidays."""
+    with contextlib.suppress(ValueError):
+        return bool(index.freq and index.freq == pd.tseries.frequencies.to_offset(index.freqstr))
+    return False
 
 
 def _read_index(levels: list[Json]) -> Any:
@@ -117,9 +124,8 @@ def _read_index(levels: list[Json]) -> Any:
     for level in levels:
         index: Any = pd.RangeIndex(*level["range"]) if "range" in level else _as_index(_read_array(level))
         index.name = _read_cell(level["name"])
-        if "freq" in level and (regular := pd.date_range if index.dtype.kind == "M" else pd.timedelta_range):
-            is_regular = not len(index) or index.equals(regular(index[0], periods=len(index), freq=level["freq"]))
-            index.freq = level["freq"] if is_regular else None  # the text leaves out a calendar's holidays
+        if "freq" in level:
+            index.freq = level["freq"]
         read.append(index)
     return pd.MultiIndex.from_arrays(read) if len(read) > 1 else read[0]
 

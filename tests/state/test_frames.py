@@ -77,6 +77,12 @@ def test_the_server_sends_a_frame_as_its_rows():
     }
 
 
+@pytest.mark.parametrize("step", [pd.offsets.CustomBusinessDay(holidays=["2026-01-02"]), pd.DateOffset(months=2)])
+def test_a_frame_with_a_calendar_of_its_own_keeps_its_name_once_stored(step):
+    data = encoded(BASE.set_index(pd.date_range("2026", periods=3, freq=step)))
+    assert encoded(decoded(zipped(data))) == data
+
+
 def test_a_time_with_any_fixed_offset_comes_back():
     frame = pd.DataFrame({"x": [dateutil.parser.parse("2026-01-02T03:04:05-07:00")]})
     assert Table(decoded(zipped(encoded(frame)))).rows() == [{"x": "2026-01-02T03:04:05-07:00"}]
