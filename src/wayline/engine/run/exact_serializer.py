@@ -10,7 +10,7 @@ import copy
 import dataclasses
 import logging
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from datetime import time, timezone
 from enum import Enum
@@ -42,7 +42,15 @@ Classes = Mapping[tuple[str, str], Sequence[type]]
 logger = logging.getLogger(__name__)
 _of_graph: ContextVar[Classes | None] = ContextVar("wayline_stored_classes", default=None)
 _LANGGRAPHS = jsonplus.JsonPlusSerializer()
-_SCALARS = frozenset({type(None), bool, int, float, str, bytes})
+_SCALARS = frozenset({type(None), bool, float, str, bytes})
+_ONLY_PLAIN = (
+    ormsgpack.OPT_PASSTHROUGH_DATACLASS
+    | ormsgpack.OPT_PASSTHROUGH_DATETIME
+    | ormsgpack.OPT_PASSTHROUGH_ENUM
+    | ormsgpack.OPT_PASSTHROUGH_SUBCLASS
+    | ormsgpack.OPT_PASSTHROUGH_TUPLE
+    | ormsgpack.OPT_PASSTHROUGH_UUID
+)
 _LIBRARIES = ("wayline.", "langchain_core.", "langgraph.")
 """Their classes, such as records and messages, are left to LangGraph's serializer, which they are made for."""
 _COMMONEST = (b"wayline.", b"langchain_core.")
@@ -104,13 +112,11 @@ class ExactSerializer(jsonplus.JsonPlusSerializer):
         """Store a value. One of another graph is stored as LangGraph would, unless it holds a declared class."""
         is_ours = _of_graph.get() is not None
         if is_ours or self.declared:
-            for scalars in (_SCALARS, _SCALARS - {int}):  # it is slow to look at each integer, and few pass 64 bits
-                with contextlib.suppress(ormsgpack.MsgpackEncodeError, RecursionError):  # LangGraph reports them below
-                    writer = _Writer(self, scalars)
-                    prepared = writer.prepared(obj)
-                    if is_ours or writer.has_declared:
-                        return _LANGGRAPHS.dumps_typed(prepared)
-                    break
+            with contextlib.suppress(ormsgpack.MsgpackEncodeError, RecursionError):  # LangGraph reports them below
+                writer = _Writer(self)
+                prepared = writer.prepared(obj)
+                if is_ours or writer.has_declared:
+                    return _LANGGRAPHS.dumps_typed(prepared)
         return super().dumps_typed(obj)
 
     def loads_typed(self, data: tuple[str, bytes]) -> Any:
@@ -227,25 +233,23 @@ def _by_name(stored: Any, notes: dict[str, Any]) -> Any:
 class _Writer:
     """Puts an extension in place of each part of a value that LangGraph's serializer would not give back as it is."""
 
-    def __init__(self, serializer: ExactSerializer, scalars: frozenset[type]) -> None:
-        self._serializer, self._scalars = serializer, scalars
+    def __init__(self, serializer: ExactSerializer) -> None:
+        self._serializer = serializer
         self._secrets: list[Any] = []
         self.has_declared = False
 
     def prepared(self, value: Any) -> Any:
         kind = type(value)
-        if kind in self._scalars:
+        if kind in _SCALARS:
             return value
-        if kind is list:
-            return value if self._scalars.issuperset(map(type, value)) else [self.prepared(item) for item in value]
-        if kind is dict:
-            if not self._scalars.issuperset(map(type, value)):  # msgpack would make text of a key such as a date
-                return self._stored(ARGUMENT, dict, [list(pair) for pair in value.items()])
-            if self._scalars.issuperset(map(type, value.values())):
-                return value
-            return {key: self.prepared(item) for key, item in value.items()}
         if kind is int:
             return value if -(2**63) <= value < 2**64 else self._stored(ARGUMENT, int, str(value))
+        if kind is list:
+            return value if _is_plain(value) else [self.prepared(item) for item in value]
+        if kind is dict:
+            if all(type(key) in _SCALARS or (type(key) is int and abs(key) < 2**63) for key in value):
+                return {key: self.prepared(item) for key, item in value.items()}
+            return self._stored(ARGUMENT, dict, [list(pair) for pair in value.items()])  # a date would become text
         if kind is internals.DeltaSnapshot:
             return kind(self.prepared(value.value))
         if kind is Send:
@@ -267,7 +271,7 @@ class _Writer:
         if dataclasses.is_dataclass(kind):
             fields = _fields(value)
             others = any(name not in fields and not hasattr(kind, name) for name in getattr(value, "__dict__", ()))
-            keys = _keys(kind, fields, ())
+            keys = _keys(kind, tuple(fields), ())
             by_key = {keys.get(name, name): item for name, item in fields.items()}
             return self._stored(KEYWORDS, kind, by_key, keys=keys, others=others)
         if isinstance(value, tuple) and hasattr(kind, "_fields"):
@@ -295,7 +299,7 @@ class _Writer:
         """Store a model's fields as they are, or else its dump."""
         kind, own, extra = type(model), vars(model), model.__pydantic_extra__ or {}
         names = [name for name, field in kind.__pydantic_fields__.items() if name in own and not field.exclude]
-        keys, secrets = _keys(kind, names, extra), len(self._secrets)
+        keys, secrets = _keys(kind, tuple(names), tuple(extra)), len(self._secrets)
         with contextlib.suppress(ormsgpack.MsgpackEncodeError):  # the class may have a serializer for such a field
             stored = self._stored(
                 MODEL,
@@ -306,14 +310,14 @@ class _Writer:
                 unset=[name for name in names if name not in model.model_fields_set],
                 root=kind.__pydantic_root_model__,
             )
-            if not self._are_hidden(self._secrets[secrets:], model):
+            if len(self._secrets) == secrets or not self._are_hidden(self._secrets[secrets:], model):
                 return stored
         return self._stored(MODEL, kind, model.model_dump(), dump=True)
 
     def _are_hidden(self, secrets: list[Any], model: BaseModel) -> bool:
         """Whether the model's dump masks or leaves out one of the secrets that it holds."""
-        writer = _Writer(self._serializer, self._scalars)
-        writer.prepared(secrets and model.model_dump())
+        writer = _Writer(self._serializer)
+        writer.prepared(model.model_dump())
         return any(secret not in writer._secrets for secret in secrets)
 
     def _namesakes(self, kind: type) -> list[type]:
@@ -330,7 +334,17 @@ class _Writer:
         return ormsgpack.Ext(code, _LANGGRAPHS.dumps_typed(parts)[1])
 
 
-def _keys(kind: type, names: Collection[str], extra: Collection[str]) -> dict[str, str]:
+def _is_plain(value: Any) -> bool:
+    """Whether msgpack gives a value back as it is. Packing it takes a tenth of the time of a walk in Python."""
+    try:
+        ormsgpack.packb(value, option=_ONLY_PLAIN)
+    except ormsgpack.MsgpackEncodeError:
+        return False
+    return True
+
+
+@lru_cache(maxsize=256)
+def _keys(kind: type, names: tuple[str, ...], extra: tuple[str, ...]) -> dict[str, str]:
     """Return the key of each field that is stored under its alias, by which LangGraph's serializer can load it."""
     config = getattr(kind, "model_config", None) or getattr(kind, "__pydantic_config__", {})
     described = getattr(kind, "__pydantic_fields__", {})
