@@ -3,7 +3,7 @@
 import dataclasses
 import re
 import string
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from langchain_core.messages import convert_to_messages
@@ -66,8 +66,7 @@ class AgentNode(DualRunnable):
             raise AuthorError(f'The inputs of {self.name!r} must be a dict, such as {{"its input": "state key"}}.')
         keeps_answer = not isinstance(self.into, Mapping) or bool({"answer", "output"} & self.into.keys())
         self._writer = ResultWriter(self.agent, self.into, self.channels)
-        may_come_back = [name for name, is_alike in self._writer.by_writes().items() if is_alike and self.inputs]
-        self._child = keeping_writes(self.agent, may_come_back)
+        self._child = keeping_writes(self.agent, self._writer.by_writes() if self.inputs else ())
         self.guest = None if self.setup else Guest(self._child, str(self.name), must_answer=keeps_answer)
         about = [part if isinstance(part, str | Mapping) else type(part).__name__ for part in (self.task, self.into)]
         self.__qualname__ = f"{self.agent.name}:{digest(about, self.setup and self.setup.instructions)}"
@@ -87,7 +86,7 @@ class AgentNode(DualRunnable):
         if self.task is not None and self.guest and not self.guest.takes_task:
             found.append(f"The input of {self.name!r} has no `task` and no `messages`. Give it inputs, and no task.")
         if isinstance(self.inputs, Mapping):
-            found += [*self._unknown_inputs(self.inputs), *self._other_reducers(self._passed_through(None, None))]
+            found += self._unknown_inputs(self.inputs)
         if isinstance(self.into, Mapping) and not isinstance(self.agent.output_channels, str):
             given = list(dict.fromkeys([*ANSWER_KEYS, "attachments", *self.agent.output_channels]))
             found += [
@@ -132,9 +131,6 @@ class AgentNode(DualRunnable):
             if self.guest or not any(entry.key.startswith(f"{scope.key}|") for entry in entries):
                 raise
             given = None  # the agent began before a deploy, and goes on with the input that it had
-        through = self._passed_through(state, given)
-        for problem in self._other_reducers(through):
-            raise AuthorError(problem)
         if self.guest:
             ending = await self.guest.run_as_step(scope, given, stop_raises=self.on_stop is None)
         else:
@@ -153,7 +149,7 @@ class AgentNode(DualRunnable):
                 advice += f" {await leave_open(scope)}"
             await keep_unfinished(scope.run.journal, f"{scope.key}|stopped", trace)
             raise AgentStopped(said, {**result, "trace": trace}, advice) from ending.error
-        came_back = {name: result.pop(name) for name in through if name in result}
+        came_back = {name: result.pop(name) for name in self._passed_through(state, given) if name in result}
         gains = [write for name in came_back for write in self._writer.gains(name, ending.result, given, config)]
         update = dict(self._writer.update(result, state, done=done))
         if done:
@@ -210,16 +206,6 @@ class AgentNode(DualRunnable):
                 is_held = name in (key, "messages") or fields_of(given)[name] is fields_of(state).get(key)
                 found += [name] if is_held else []
         return found
-
-    def _other_reducers(self, names: Iterable[str]) -> Iterator[str]:
-        """Describe each of these keys whose writes in the agent would mean something else to the state's reducer."""
-        for name in names:
-            if self._writer.by_writes().get(name) is False:
-                yield (
-                    f"{self._writer.reduced()[name]!r} goes into {self.name!r} and comes back, and its reducer would "
-                    f"count what went in twice. Give {name!r} the same reducer in the agent's state, or make into a "
-                    "function of the result."
-                )
 
 
 def _template_keys(template: str) -> list[str]:

@@ -1,8 +1,10 @@
 """Fit an agent's result to a workflow's state, as the `into` of `add_agent` asks."""
 
+import contextlib
 import dataclasses
 import inspect
 import itertools
+import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, MutableSequence, Sequence
 from types import NoneType
@@ -14,10 +16,11 @@ from langgraph.channels import BaseChannel, BinaryOperatorAggregate
 
 from wayline.engine.run import internals
 from wayline.engine.run.child import answer_in, output_type
-from wayline.engine.run.live_state import fields_of, has_reducer
-from wayline.engine.run.own_writes import writes_to
+from wayline.engine.run.live_state import fields_of, has_reducer, value_with
+from wayline.engine.run.own_writes import has_all_writes, writes_to
 from wayline.engine.run.stored_types import classes_in
 from wayline.nodes import inspection
+from wayline.state.errors import AuthorError
 from wayline.state.values import as_text, plain
 
 Channel = BaseChannel[Any, Any, Any]
@@ -39,13 +42,14 @@ class ResultWriter:
         into = self.into.items() if isinstance(self.into, Mapping) else ()
         return {name: key for name, key in into if has_reducer(self.channels.get(key))}
 
-    def by_writes(self) -> dict[str, bool]:
-        """Return the `reduced` keys that are no conversation, each with whether the agent has the same reducer."""
-        return {
-            name: _reducer_of(self.agent.channels.get(name)) == _reducer_of(self.channels[key])
+    def by_writes(self) -> list[str]:
+        """Return the `reduced` keys that are no conversation, and for which the agent has the same reducer."""
+        return [
+            name
             for name, key in self.reduced().items()
             if not _is_conversation(key, self.channels[key])
-        }
+            and _reducer_of(self.agent.channels.get(name)) == _reducer_of(self.channels[key])
+        ]
 
     def update(self, result: dict[str, Any], state: Any, *, done: bool) -> Mapping[str, Any]:
         """Return the update that `into` asks for. A stopped agent has no result, but a dict gets its work so far."""
@@ -71,6 +75,15 @@ class ResultWriter:
         key, (read, _) = self.reduced()[name], internals.channel_access(config)
         if _is_conversation(key, self.channels[key]):
             return [(key, _new_messages(fields_of(given)[name], read([key]).get(key) or [], result[name]))]
+        is_alike = name in self.by_writes()
+        if not (is_alike and has_all_writes(result)):
+            if (growth := _growth(self.channels[key], fields_of(given)[name], result[name])) is not None:
+                return [(key, value) for value in growth]
+            if not is_alike:
+                raise AuthorError(
+                    f"{key!r} went into {self.agent.name!r}, and its reducer cannot make the value that came back. "
+                    f"Give {name!r} the same reducer in the agent's state, or make into a function of the result."
+                )
         return [(key, value) for value in writes_to(name, result)]
 
     def _answer_for(self, key: str, answer: Any, result: dict[str, Any], state: Any) -> Any:
@@ -89,6 +102,26 @@ class ResultWriter:
             return [None] if not is_missing and {NoneType, Any} & {*(declared[1:] or [Any])} else []
         is_items = isinstance(answer, list | tuple) and (hint is None or _depth(classes_in(hint)) >= _depth(declared))
         return list(answer) if is_items else [answer]
+
+
+def _growth(channel: Channel, given: Any, returned: Any) -> list[Any] | None:
+    """Return the writes that add to a key what `returned` has beyond `given`, or None if that cannot be told."""
+    differences: list[Callable[[], list[Any]]] = [
+        list,
+        lambda: [returned[len(given) :]],
+        lambda: [returned - given],
+        lambda: [{key: value for key, value in returned.items() if key not in given or given[key] != value}],
+    ]
+    for difference in differences:
+        with contextlib.suppress(Exception):  # the values have no such difference, or the user's reducer refuses it
+            writes = difference()
+            made = value_with(channel, given, writes)
+            if made == returned or (writes and isinstance(made, float) and math.isclose(made, returned)):
+                return writes
+    with contextlib.suppress(Exception):
+        if value_with(channel, given, [given]) == given:  # as with `max`, nothing counts twice
+            return [returned]
+    return None
 
 
 def _reducer_of(channel: object) -> object:

@@ -125,33 +125,44 @@ def test_a_child_that_overwrites_a_key_overwrites_it_in_the_workflow(run):
     assert run(graph, {"due": 100}, THREAD)["due"] == 9
 
 
-def test_a_child_that_began_before_its_writes_were_kept_gives_its_value(monkeypatch):
+@pytest.mark.parametrize(("names", "total"), [(["one"], 103), (["one", "two"], 106)])
+def test_children_that_began_before_their_writes_were_kept_give_what_they_added(monkeypatch, names, total):
     with monkeypatch.context() as released:
         released.setattr("wayline.nodes.agent_node.keeping_writes", lambda graph, keys: graph)
-        old = through(Annotated[int, operator.add], [1, 2], pauses=True)
-    old.invoke({"due": 100}, THREAD)
-    new = through(Annotated[int, operator.add], [1, 2], pauses=True).copy({"checkpointer": old.checkpointer})
-    assert new.invoke(Command(resume=True), THREAD)["due"] == 103
+        old = through(Annotated[int, operator.add], [1, 2], names=names, pauses=True)
+    asked = old.invoke({"due": 100}, THREAD)["__interrupt__"]
+    new = through(Annotated[int, operator.add], [1, 2], names=names, pauses=True)
+    answers = Command(resume={question.id: True for question in asked})
+    assert new.copy({"checkpointer": old.checkpointer}).invoke(answers, THREAD)["due"] == total
 
 
-def test_a_key_that_comes_back_needs_the_same_reducer_in_the_child():
+@pytest.mark.parametrize(
+    ("kind", "reducer", "given", "returned", "of_both"),
+    [
+        (list, operator.add, ["a"], ["a", "b"], ["a", "b", "b"]),
+        (list, operator.iadd, ["a"], ["a"], ["a"]),
+        (str, operator.add, "a", "ab", "abb"),
+        (Decimal, operator.add, Decimal(100), Decimal(105), Decimal(110)),
+        (float, operator.add, 0.2, 0.9, pytest.approx(1.6)),
+        (int, lambda old, new: max(old, new), 2, 3, 3),
+        (int, lambda old, new: max(old, new), 3, 2, 3),
+        (dict, merged, {"a": 1}, {"a": 1, "b": 2}, {"a": 1, "b": 4}),
+    ],
+)
+def test_a_child_with_no_reducer_gives_only_what_it_added(kind, reducer, given, returned, of_both):
+    graph = through(Annotated[kind, reducer], [returned], names=["one", "two"], child_hint=kind)
+    assert graph.invoke({"due": given}, THREAD)["due"] == of_both
+
+
+def test_a_key_that_comes_back_with_a_value_that_its_reducer_cannot_make_is_refused():
+    graph = through(Annotated[list, operator.add], [["b"]], child_hint=list)
     with pytest.raises(AuthorError, match="Give 'due' the same reducer"):
-        through(Annotated[Decimal, operator.add], [Decimal(105)], child_hint=Decimal)
-    with pytest.raises(AuthorError, match="the same reducer"):
-        through(Annotated[int, lambda old, new: old + new], [105], child_hint=Annotated[int, lambda old, new: new])
-    twins = through(Annotated[int, lambda old, new: old + new], [5], child_hint=Annotated[int, lambda a, b: a + b])
-    assert twins.invoke({"due": 100}, THREAD)["due"] == 105
-    agent = {"state_schema": TypedDict("Own", {"due": int})}
-    graph = flow_of(
-        TypedDict("Bill", {"due": Annotated[int, operator.add]}),
-        [],
-        agent,
-        task="Bill",
-        inputs=dict,
-        into={"due": "due"},
-    )
-    with pytest.raises(AuthorError, match="would count what went in twice"):
-        graph.invoke({"due": 1}, THREAD)
+        graph.invoke({"due": ["a"]}, THREAD)
+
+
+def test_two_functions_with_the_same_code_are_one_reducer():
+    twins = through(Annotated[int, lambda old, new: old ^ new], [1], child_hint=Annotated[int, lambda a, b: a ^ b])
+    assert twins.invoke({"due": 5}, THREAD)["due"] == 4
 
 
 def test_a_conversation_that_comes_back_gets_only_its_new_messages(run):

@@ -192,9 +192,17 @@ def has_reducer(channel: object) -> bool:
 def _reduced(channel: BaseChannel[Any, Any, Any], values: Mapping[str, Any], key: str, value: Any) -> Any:
     if isinstance(channel, _LAST_WINS):
         return value
-    # Copies, since a reducer may change its value in place, and LangGraph is still to apply the same update.
-    channel = channel.from_checkpoint(copy.copy(values[key])) if key in values else internals.fresh(channel)
+    if key in values:
+        return value_with(channel, values[key], [value])
+    channel = internals.fresh(channel)
     channel.update([copy.copy(value)])
+    return channel.get()
+
+
+def value_with(channel: BaseChannel[Any, Any, Any], held: Any, writes: list[Any]) -> Any:
+    """Return what a key's reducer makes of a value and these writes. It gets copies, since it may change them."""
+    channel = channel.from_checkpoint(copy.copy(held))
+    channel.update([copy.copy(value) for value in writes])
     return channel.get()
 
 

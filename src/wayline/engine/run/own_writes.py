@@ -46,10 +46,14 @@ def writes_to(key: str, result: Mapping[str, Any]) -> list[Any]:
 
     That is one `Overwrite` if the child overwrote the key, or began before its writes were kept.
     """
-    written = result.get(WRITTEN, ())
-    writes = [value for name, value in written if name == key]
-    is_whole = bool(written) and written[0][0] == START and not any(map(internals.is_overwrite, writes))
+    writes = [value for name, value in result.get(WRITTEN, ()) if name == key]
+    is_whole = has_all_writes(result) and not any(map(internals.is_overwrite, writes))
     return writes if is_whole else [Overwrite(result[key])]
+
+
+def has_all_writes(result: Mapping[str, Any]) -> bool:
+    """Whether the child's writes were kept from its start."""
+    return any(name == START for name, _ in result.get(WRITTEN, ())[:1])
 
 
 @dataclass(eq=False)
