@@ -12,6 +12,7 @@ from typing import Any, Self, cast
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph.state import CompiledStateGraph
+from langgraph.pregel import Pregel
 from langgraph.types import Command, StateSnapshot, StateUpdate
 
 from wayline.engine.model.setup import Setup
@@ -299,3 +300,16 @@ class Graph(Displayed, internals.WrappingGraph):
         schema = self.builder.state_schema
         named = [[StateUpdate(by_names(schema, values), *rest) for values, *rest in step] for step in supersteps]
         return await updating.update(self, config, named)
+
+
+def _allow_types_inside(graph: Any, saver: BaseCheckpointSaver[Any]) -> None:
+    """Let a plain graph store and load the values of our graphs inside it, though none has run in this process."""
+    for node in () if isinstance(graph, Graph) else graph.nodes.values():
+        for inner in node.subgraphs or [node.bound]:  # LangGraph does not list one with `checkpointer=False`
+            if isinstance(inner, Graph):
+                allow_stored_types(saver, inner._classes)  # noqa: SLF001
+            elif isinstance(inner, Pregel):
+                _allow_types_inside(inner, saver)
+
+
+internals.before_reading_a_thread(_allow_types_inside)

@@ -3,14 +3,16 @@
 import operator
 from typing import Annotated, TypedDict
 
+import pytest
 from langchain.agents.middleware import before_model
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.graph import END, START
-from langgraph.types import Command
+from langgraph.graph import END, START, MessagesState, StateGraph
+from langgraph.types import Command, Send
 
 from tests.graphs.test_agent_nodes import approved, echo, fan_out, mailed
 from tests.kit import THREAD, Shop, records
 from wayline import NodeRuntime, Workflow, build_agent, build_team
+from wayline.engine.run.journal import FORMAT
 from wayline.testing import ScriptedModel, call
 from wayline.view.rows import walk
 from wayline.view.run import RunView
@@ -33,6 +35,54 @@ def test_all_the_work_of_a_sent_node_has_its_branchs_path():
     assert len(records(values, "model")) == 6
     calls = [[each.label for each in walk([row]) if each.kind == "call"] for row in RunView(values).rows]
     assert calls == [['mail(to="Ann")'], ['mail(to="Bob")']]
+
+
+@pytest.mark.parametrize("is_sent", [False, True])
+def test_the_agents_that_one_node_invokes_have_different_paths(is_sent):
+    shop = Shop()
+    mailer = ScriptedModel(lambda seen: "Sent." if seen[-1].type == "tool" else call("mail", to=seen[-1].text))
+    agent = build_agent(mailer, shop.tools, approve=["mail"])
+
+    def work(state):
+        agent.batch([state.get("topic", "") + each for each in "12"])
+
+    flow = Workflow(Cart).add_node(work).add_edge(START, "work").add_edge("work", END)
+    graph = (fan_out(lambda flow: flow.add_node(work)) if is_sent else flow).compile(InMemorySaver())
+    result = graph.invoke({}, THREAD)
+    while asked := result.get("__interrupt__"):
+        result = graph.invoke(Command(resume={each.id: {"type": "approve"} for each in asked}), THREAD)
+    paths = ["work[0.1]", "work[0]", "work[1.1]", "work[1]"] if is_sent else ["work", "work[1]"]
+    assert (sorted(write.path[0] for write in result["ledger"]), len(set(shop.log))) == (paths, len(paths))
+    assert len(RunView(graph.get_state(THREAD).values).rows) == len(paths) / 2
+
+
+@pytest.mark.parametrize(
+    ("targets", "paths"),
+    [
+        (["one"], {()}),
+        (["one", "two"], {("one",), ("two",)}),
+        ([Send("one", {"messages": [each]}) for each in "AB"], {("one[0]",), ("one[1]",)}),
+    ],
+)
+def test_agents_side_by_side_in_a_plain_graph_stream_under_different_paths(targets, paths):
+    flow = StateGraph(MessagesState).add_node("one", build_agent(echo())).add_node("two", build_agent(echo()))
+    graph = flow.add_conditional_edges(START, lambda state: targets).compile()
+    events = graph.stream({"messages": ["Hi"]}, stream_mode="custom", subgraphs=True)
+    assert {event.path for _, event in events} == paths
+
+
+@pytest.mark.parametrize(
+    ("hint", "expected"),
+    [
+        (list[str], ["mine"]),
+        (Annotated[list[str], operator.add], ["mine"]),
+        (list[str] | str, "Hi"),
+        (Annotated[list[str], lambda old, new: [*old, *([new] if isinstance(new, str) else new)]], ["mine", "Hi"]),
+    ],
+)
+def test_a_parents_list_of_texts_is_not_the_agents_answer(hint, expected):
+    flow = StateGraph(TypedDict("Quiz", {"messages": list, "answer": hint})).add_node("ask", build_agent(echo()))
+    assert flow.add_edge(START, "ask").compile().invoke({"messages": ["Hi"], "answer": ["mine"]})["answer"] == expected
 
 
 class Cart(TypedDict):
@@ -65,6 +115,14 @@ def test_a_team_as_a_subagent_works_on_its_callers_values(run):
     lead = build_agent(ScriptedModel([call("team", task="Shop"), "Done."]), [team("jam")], state_schema=Cart)
     result = run(lead, {"task": "Shop", "items": ["tea"]})
     assert (result["items"], result["last"]) == (["tea", "bag", "jam"], "jam")
+
+
+def test_a_subagent_in_a_run_of_an_older_format_keeps_its_own_state(monkeypatch):
+    monkeypatch.setattr("wayline.engine.run.child.FORMAT", FORMAT + 1)
+    script = [call("put", item="jam"), "Done."]
+    helper = build_agent(ScriptedModel(script), [put], name="helper", description="Shops.", state_schema=Cart)
+    lead = build_agent(ScriptedModel([call("helper", task="Shop"), "Done."]), [helper], state_schema=Cart)
+    assert lead.invoke({"task": "Shop", "items": ["tea"]}, THREAD)["items"] == ["tea"]
 
 
 def test_a_subagents_hook_sees_its_callers_values(run):

@@ -50,6 +50,7 @@ from tests.stored.test_large_values import Masking
 from wayline import Workflow, build_agent
 from wayline.engine.run.snapshots import read_state
 from wayline.engine.run.sync_async import run_blocking
+from wayline.errors import AuthorError
 from wayline.serve import Settings, create_app
 from wayline.testing import ScriptedModel, call
 
@@ -410,6 +411,33 @@ def test_an_agents_output_in_a_plain_graph(run):
     assert graph.get_state(THREAD).values["output"] == Source(**given)
     saver.serde = JsonPlusSerializer()  # a new process, in which the agent has not run yet
     assert graph.get_state(THREAD).values["output"] == Source(**given)
+
+
+@pytest.mark.parametrize(("is_nested", "own"), [(False, None), (True, None), (False, False)])
+def test_a_plain_graph_keeps_an_agents_output_in_a_process_where_the_agent_has_not_run(run, is_nested, own):
+    class State(MessagesState):
+        output: Price
+
+    agent = build_agent(ScriptedModel(['{"inEuros": 5}']), output=Price, checkpointer=own)
+    if is_nested:
+        agent = StateGraph(State).add_node("inner", agent).add_edge(START, "inner").compile()
+    flow = StateGraph(State).add_sequence([("agent", agent), ("wait", lambda state: interrupt("Go on?") and {})])
+    graph = flow.add_edge(START, "agent").compile(saver := InMemorySaver())
+    run(graph, {"messages": ["Quote it."]}, THREAD)
+    saver.serde = JsonPlusSerializer()
+    assert run(graph, Command(resume=True), THREAD)["output"] == Price(inEuros=5)
+    saver.serde = JsonPlusSerializer()
+    assert graph.get_state(THREAD).values["output"] == Price(inEuros=5)
+
+
+def test_a_serializer_that_would_lose_an_aliased_field_is_refused():
+    class Wrapping:
+        inner = JsonPlusSerializer()
+        dumps_typed, loads_typed = inner.dumps_typed, inner.loads_typed
+
+    with pytest.raises(AuthorError, match=r"Wrapping would lose Source\.link"):
+        holder(Source, InMemorySaver(serde=Wrapping()))
+    assert loaded(Level, stored(Level, Level.LOW, InMemorySaver(serde=Wrapping()))) is Level.LOW
 
 
 def test_a_plain_subgraph_in_a_workflow(run):

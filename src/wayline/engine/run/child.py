@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
-from langchain_core.runnables import Runnable
+from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.errors import GraphBubbleUp, ParentCommand
 from langgraph.types import Command
 
@@ -106,9 +106,31 @@ def below_node(scope: Scope) -> Scope:
     if scope.config["configurable"].get(_NAMED) == task:
         return scope
     name = about["langgraph_node"]
-    if internals.is_sent(scope.config) and _tells_branches_apart(scope.run.journal):
+    if internals.is_sent(scope.config) and _is_of_this_format(scope.run.journal):
         name = branch_label(name, about["langgraph_path"][1])
     return replace(scope, config=internals.patched(scope.config, {_NAMED: task})).but(path=(*scope.run.path, name))
+
+
+def path_of_invoked(scope: Scope) -> tuple[str, ...]:
+    """Return the path of an agent that a workflow's node runs. Any after the node's first may run beside that one."""
+    *outer, label = below_node(scope).run.path
+    return *outer, _numbered(label, scope.config) if _is_of_this_format(scope.run.journal) else label
+
+
+def path_in_plain_graph(config: RunnableConfig) -> tuple[str, ...]:
+    """Return the nodes of plain graphs around a run that tell it from the runs beside it. A lone run has none."""
+    outer, about = internals.config_of_subgraph(config), config["metadata"]
+    path, node = path_in_plain_graph(outer) if outer else (), about["langgraph_node"]
+    label = _numbered(branch_label(node, about["langgraph_path"][1]) if internals.is_sent(config) else node, config)
+    return (*path, label) if label != node or internals.runs_beside_a_graph(config) else path
+
+
+def _numbered(label: str, config: RunnableConfig) -> str:
+    """Return `check[1]` for a node's second graph, or `check[0.1]` if the node's own label is `check[0]`."""
+    number = internals.namespace(config).rpartition("|")[2]  # LangGraph adds one for each graph but the first
+    if not number.isdigit():
+        return label
+    return branch_label(label, number) if without_branch(label) == label else f"{label[:-1]}.{number}]"
 
 
 async def subagent_label(scope: Scope, tool: str, call_id: str) -> str:
@@ -117,7 +139,7 @@ async def subagent_label(scope: Scope, tool: str, call_id: str) -> str:
     Others may run beside that one, so they add their id too. The journal has which came first, for a resume.
     """
     journal = scope.run.journal
-    if not _tells_branches_apart(journal):
+    if not _is_of_this_format(journal):
         return tool
     key = f"{scope.run.live.node}|first:{digest(scope.run.path, tool)[:16]}"
     with _lock:
@@ -128,8 +150,8 @@ async def subagent_label(scope: Scope, tool: str, call_id: str) -> str:
     return tool if entry.value == call_id else branch_label(tool, call_id)
 
 
-def _tells_branches_apart(journal: Journal) -> bool:
-    """Whether paths do so in this run. One of an older format keeps the paths that its agents' records have."""
+def _is_of_this_format(journal: Journal) -> bool:
+    """Whether the run began in this format. An older one keeps its agents' paths, and its subagents' own state."""
     return journal.header is None or journal.header.format >= FORMAT
 
 
@@ -149,7 +171,7 @@ async def run_agent(scope: Scope, agent: Runnable[Any, Any], task: str, *, is_st
     """
     given = scope.run.given
     asked = {"task": naming(task, given.names), "messages": list(given.system) if is_step else []}
-    if not is_step and scope.run.state:
+    if not is_step and scope.run.state and _is_of_this_format(scope.run.journal):
         scope.run.state.lend_to(scope.key)
     return await run_child(capped(scope, agent), agent, asked)
 

@@ -33,6 +33,7 @@ from langgraph.constants import START
 from langgraph.errors import GraphBubbleUp
 from langgraph.graph._node import StateNode
 from langgraph.graph.state import CompiledStateGraph
+from langgraph.pregel import Pregel
 from langgraph.pregel._algo import _xxhash_str
 from langgraph.pregel._task_status import read_task_statuses
 from langgraph.pregel._write import ChannelWrite, ChannelWriteEntry, ChannelWriteTupleEntry
@@ -61,6 +62,21 @@ class WrappingGraph(CompiledStateGraph[Any, Any, Any, Any]):
     def _resolve_checkpointer(self, config: RunnableConfig) -> BaseCheckpointSaver[Any] | None:
         saver = super()._resolve_checkpointer(config)
         return self._wrapped(saver) if isinstance(saver, BaseCheckpointSaver) else saver
+
+
+def before_reading_a_thread(prepare: Callable[[Any, BaseCheckpointSaver[Any]], None]) -> None:
+    """Call `prepare` with any graph and its checkpointer, before a run or a state method uses that.
+
+    This wraps a method of LangGraph's own class, since a graph tells its nodes nothing until it has read its thread.
+    """
+    resolve = Pregel._resolve_checkpointer
+
+    def prepared(graph: Any, config: RunnableConfig) -> BaseCheckpointSaver[Any] | None:
+        if saver := checkpointer(config, graph.checkpointer):
+            prepare(graph, saver)
+        return resolve(graph, config)
+
+    Pregel._resolve_checkpointer = prepared  # type: ignore[method-assign, assignment]
 
 
 def patched(config: RunnableConfig, changes: dict[str, Any]) -> RunnableConfig:
@@ -318,6 +334,11 @@ def is_sent(config: RunnableConfig) -> bool:
     """Whether a `Send` started this config's task."""
     kind, *place = config["metadata"]["langgraph_path"]
     return kind == keys.PUSH and isinstance(place[0], int)
+
+
+def runs_beside_a_graph(config: RunnableConfig) -> bool:
+    """Whether more than one task of this config's superstep has a graph inside it."""
+    return sum(bool(task.subgraphs) for task in list(_loop(config).tasks.values())) > 1
 
 
 def fresh(channel: BaseChannel[Any, Any, Any]) -> BaseChannel[Any, Any, Any]:

@@ -4,9 +4,12 @@ LangGraph shares every key of the same name. But a parent's `ledger` or `plan` m
 that Wayline has named is shared only if the parent declares it with the type that Wayline gives it.
 """
 
+import contextlib
 from collections.abc import Iterable, Mapping
-from typing import Any, get_args
+from types import UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
 
+from wayline.engine.run.live_state import has_reducer, value_with
 from wayline.engine.run.stored_types import classes_in
 from wayline.state.budget import Usage
 from wayline.state.plan import Plan
@@ -34,11 +37,14 @@ def shared(values: Mapping[str, Any], ours: Mapping[str, Any], parent: Mapping[s
 
     def is_shared(key: str) -> bool:
         kind = ours[key] or (None if values[key] is None else type(values[key]))
-        declared, own = classes_in(_type_of(parent.get(key))), classes_in(kind)
+        hint = _type_of(parent.get(key))
+        declared, own = classes_in(hint), classes_in(kind)
         if key in _BY_CLASS:
             return any(issubclass(each, own[0]) for each in declared)
         if not own or not declared or declared[0] is Any:  # a `Literal` names no class
             return kind is not None
+        if not _takes_items(parent.get(key), values[key]):  # a `list[str]` holds no `str`
+            declared = _outermost(hint)
         return any(_may_hold(each, own[0]) for each in declared)
 
     return {key: value for key, value in values.items() if key not in ours or is_shared(key)}
@@ -48,6 +54,20 @@ def _type_of(channel: object) -> Any:
     """Return the type that a key was declared with. The channel of a `Trace` keeps only `list` of that."""
     is_trace = getattr(channel, "reducer", None) is get_args(Trace)[1].reducer
     return Trace if is_trace else getattr(channel, "ValueType", Any)
+
+
+def _outermost(hint: Any) -> list[type]:
+    """Return the classes of which a value of this type is one: `list` and `int` for `list[str] | int`."""
+    if get_origin(hint) in (Union, UnionType, Annotated):
+        return [each for part in get_args(hint) for each in _outermost(part)]
+    return classes_in(hint)[:1]
+
+
+def _takes_items(channel: Any, value: Any) -> bool:
+    """Whether a key's reducer takes this value as one item of a list."""
+    with contextlib.suppress(Exception):  # the user's reducer, which takes no such value
+        return has_reducer(channel) and value_with(channel, [], [value]) == [value]
+    return False
 
 
 def _may_hold(declared: type, own: type) -> bool:

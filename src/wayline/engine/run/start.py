@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cached_property
@@ -33,7 +33,7 @@ from wayline.engine.run import (
     unknown_writes,
     updating,
 )
-from wayline.engine.run.child import attachment_names, below_node
+from wayline.engine.run.child import attachment_names, path_in_plain_graph, path_of_invoked
 from wayline.engine.run.entries import Question, Restarted
 from wayline.engine.run.graph_shape import GraphShape
 from wayline.engine.run.journal import Journal
@@ -47,7 +47,7 @@ from wayline.state.budget import Usage
 from wayline.state.calls import needs_checkpointer
 from wayline.state.errors import AuthorError, ResumeError, WaylineError
 from wayline.state.media import Attachments
-from wayline.state.trace import Finished
+from wayline.state.trace import Finished, Record
 from wayline.state.writes import Write
 
 if TYPE_CHECKING:
@@ -194,7 +194,7 @@ class Invocation:
         run = replace(run, stop=self._stop)
         if self.graph.budget is None:
             return run
-        path = below_node(Scope(self._full, run)).run.path if run.meter.pools else run.path
+        path = path_of_invoked(Scope(self._full, run)) if run.meter.pools else run.path
         run.events.listener = run.events.listener or internals.listener(self._full)
         meter = self._meter(run.journal, run.meter)
         owner = meter.key if run.meter.pools and run.is_top_level and not self.graph.is_member else run.owner
@@ -234,10 +234,16 @@ class Invocation:
         elif saver:
             addressed = self._full["configurable"].get("checkpoint_id") or None
             await forks.note_other_branches(journal, addressed, self._branches)
-        events = EventSink(internals.listener(self._full) if nested else None)
+        events = EventSink(self._listener() if nested else None)
         meter = self._meter(journal, None, journal.header.carried if journal.header else None)
         restarted = next(iter(journal.entries(Restarted)), None)
         return Run(journal, meter, events, self._stop, self._at_work, is_served=is_served, restarted=restarted)
+
+    def _listener(self) -> Callable[[Record], None] | None:
+        """Return the listener of the plain graph around this run, to which the runs beside it stream too."""
+        if (write := internals.listener(self._full)) and (above := path_in_plain_graph(self._full)):
+            return lambda record: write(replace(record, path=(*above, *record.path)))
+        return write
 
     @property
     def _run_id(self) -> str | None:

@@ -13,11 +13,13 @@ from typing import Annotated, Any, cast, get_args, get_origin, get_type_hints
 from langgraph.cache.base import BaseCache
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.serde import jsonplus
+from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from wayline.engine.run import internals
 from wayline.engine.run.exact_serializer import ExactSerializer, by_name, is_stored_by_name
+from wayline.state.errors import AuthorError
 from wayline.state.schema import AgentState
 
 OWN_TYPES = frozenset(each for each in internals.types_in([AgentState]) if each[0].startswith("wayline."))
@@ -63,6 +65,7 @@ def allow_stored_types(saver: object, classes: Sequence[type] = ()) -> None:
     outer = saver.serde
     serde = outer.serde if isinstance(outer, EncryptedSerializer) else outer
     if not isinstance(serde, jsonplus.JsonPlusSerializer) or internals.has_own_loader(serde):
+        _check_aliases(serde, classes)
         return
     exact = ExactSerializer.like(serde).with_msgpack_allowlist([*OWN_TYPES, *classes])
     cast("ExactSerializer", exact).declared |= by_name(classes)
@@ -72,6 +75,30 @@ def allow_stored_types(saver: object, classes: Sequence[type] = ()) -> None:
         encrypted: Any = copy.copy(outer)
         encrypted.serde = exact
         saver.serde = encrypted
+
+
+class _Aliased(BaseModel):
+    value: int = Field(default=0, alias="alias")
+
+
+def _check_aliases(serde: SerializerProtocol, classes: Sequence[type]) -> None:
+    """Refuse a serializer that would load an aliased field of one of these classes as its default."""
+    for each in classes:
+        config = getattr(each, "model_config", None) or getattr(each, "__pydantic_config__", {})
+        fields = getattr(each, "__pydantic_fields__", {})
+        aliased = [name for name, field in fields.items() if field.validation_alias not in (None, name)]
+        is_safe = any(config.get(key) for key in ("validate_by_name", "populate_by_name", "serialize_by_alias"))
+        if aliased and not is_safe and _loses_aliases(serde):
+            raise AuthorError(
+                f"The serializer {type(serde).__name__} would lose {each.__name__}.{aliased[0]}, which has an alias. "
+                "Set validate_by_name=True in that class's config, or use a JsonPlusSerializer or a subclass of it."
+            )
+
+
+def _loses_aliases(serde: SerializerProtocol) -> bool:
+    with contextlib.suppress(Exception):  # it may store only the classes that it knows
+        return bool(serde.loads_typed(serde.dumps_typed(_Aliased(alias=1))) == _Aliased())
+    return False
 
 
 def classes_in(hint: Any) -> list[type]:
