@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import operator
+import threading
 from typing import Annotated, TypedDict
 
 import pytest
@@ -99,6 +100,29 @@ def test_a_timeout_is_retried_with_no_write_repeated():
     graph = flow_of(agent, timeout=1, retry_policy=RETRY).compile()
     assert asyncio.run(graph.ainvoke({"topic": "Mail"}))["reply"] == "Sent."
     assert made == ["Ann", "look", "look"]
+
+
+def test_the_state_has_the_outcome_of_a_write_that_outlasted_a_handled_timeout():
+    handled = threading.Event()
+
+    def mail(to: str) -> str:
+        """Send a mail."""
+        handled.wait(30)
+        return "sent"
+
+    agent = build_agent(ScriptedModel([call("mail", to="Ann")]), [mail])
+    graph = flow_of(agent, timeout=1, error_handler=lambda state: {"reply": "Late."}).compile(InMemorySaver())
+
+    async def statuses():
+        [then] = (await graph.ainvoke({"topic": "Mail"}, THREAD))["ledger"]
+        handled.set()
+        async with asyncio.timeout(30):
+            while await graph.aunknown_writes(THREAD):
+                await asyncio.sleep(0.01)
+        [now] = (await graph.aget_state(THREAD)).values["ledger"]
+        return then.status, now.status
+
+    assert asyncio.run(statuses()) == ("unknown", "done")
 
 
 def test_an_error_handler_gets_the_error_and_the_result_has_the_agents_writes(run):

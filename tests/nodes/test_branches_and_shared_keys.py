@@ -125,6 +125,22 @@ def test_a_subagent_in_a_run_of_an_older_format_keeps_its_own_state(monkeypatch)
     assert lead.invoke({"task": "Shop", "items": ["tea"]}, THREAD)["items"] == ["tea"]
 
 
+@pytest.mark.parametrize(
+    ("callers", "own", "given"),
+    [
+        (list[str], Annotated[list[str], operator.add], ["tea"]),
+        (Annotated[list[str], operator.add], list[str], ["tea"]),
+        (int, list[str], 3),
+    ],
+)
+def test_a_key_that_a_subagent_declares_otherwise_is_its_own(callers, own, given):
+    script, schema = [call("put", item="jam"), "Done."], TypedDict("Own", {"items": own, "last": str})
+    helper = build_agent(ScriptedModel(script), [put], name="helper", description="Shops.", state_schema=schema)
+    script, schema = [call("helper", task="Shop"), "Done."], TypedDict("Callers", {"items": callers, "last": str})
+    result = build_agent(ScriptedModel(script), [helper], state_schema=schema).invoke({"task": "Shop", "items": given})
+    assert (result["items"], result["last"]) == (given, "jam")
+
+
 def test_a_subagents_hook_sees_its_callers_values(run):
     seen = []
     look = before_model(lambda state, runtime: seen.append(state["items"]), name="look")

@@ -34,6 +34,7 @@ from typing_extensions import TypedDict, is_typeddict
 from wayline.engine.run import internals
 from wayline.engine.run.entries import StateChange
 from wayline.engine.run.journal import Journal
+from wayline.engine.run.stored_types import classes_in
 from wayline.state.errors import AuthorError
 from wayline.state.schema import AgentInput, AgentResult, AgentState
 from wayline.state.values import choices
@@ -53,7 +54,8 @@ class LiveState:
         self, began: Mapping[str, Any], extension: Extension, journal: Journal, node: str, outer: LiveState | None
     ) -> None:
         is_subagent = outer is not None and node.startswith(tuple(outer._borrowers))  # noqa: SLF001
-        callers = set(outer.added_keys()) & extension.public if outer and is_subagent else set()
+        theirs = outer.added_channels() if outer and is_subagent else {}
+        callers = {key for key in theirs.keys() & extension.public if _are_alike(theirs[key], extension.channels[key])}
         self.began = {key: value for key, value in began.items() if key not in callers} if callers else began
         """The state as the node was given it."""
         self.node = node
@@ -86,7 +88,7 @@ class LiveState:
             return self.values()
 
     def lend_to(self, place: str) -> None:
-        """Have the subagent at a place read and update this state, for the keys that it declares too."""
+        """Have the subagent at a place read and update this state, for the keys that it declares alike."""
         self._borrowers.append(f"{place}|")
 
     def added(self) -> dict[str, Any]:
@@ -95,7 +97,10 @@ class LiveState:
         return {**self._outer.added(), **own} if self._outer else own
 
     def added_keys(self) -> list[str]:
-        return [*self._extension.channels, *(self._outer.added_keys() if self._outer else [])]
+        return list(self.added_channels())
+
+    def added_channels(self) -> dict[str, BaseChannel[Any, Any, Any]]:
+        return {**(self._outer.added_channels() if self._outer else {}), **self._channels}
 
     def value_after(self, key: str, writes: list[Any]) -> Any:
         """Return what one of the added keys would hold after these writes, without keeping them."""
@@ -187,6 +192,12 @@ class LiveState:
 
 def has_reducer(channel: object) -> bool:
     return isinstance(channel, BinaryOperatorAggregate | DeltaChannel)
+
+
+def _are_alike(one: BaseChannel[Any, Any, Any], other: BaseChannel[Any, Any, Any]) -> bool:
+    """Whether an update that is meant for one key means the same to the other."""
+    first, second = ((classes_in(each.ValueType) or [Any])[0] for each in (one, other))
+    return has_reducer(one) == has_reducer(other) and (first is second or Any in (first, second))
 
 
 def _reduced(channel: BaseChannel[Any, Any, Any], values: Mapping[str, Any], key: str, value: Any) -> Any:

@@ -34,6 +34,7 @@ from wayline.state.plan import Plan
 from wayline.state.previews import INPUT_ROOM, preview
 from wayline.state.schema import AgentState, without_accounts
 from wayline.state.trace import Observation, Record, StepResult, StepStarted, Visit, handle, identity
+from wayline.state.writes import Write
 
 UNFINISHED = "wayline_unfinished"
 """The key, in the newest state's metadata, of the records of the nodes that have not finished."""
@@ -116,8 +117,14 @@ async def with_journal(
         places, with_input = task_places(state, run), graph.is_workflow and graph.trace_details
         return with_unfinished(state, run, places, graph.outline(), with_input=with_input)
     writes = run.all_writes()  # it has more than the state if the graph has lost the node that was at work
-    is_newer = run.entries(Resolved) or len(writes) > len(stored)
+    is_newer = run.entries(Resolved) or len(writes) > len(stored) or _has_ended_since(stored, writes)
     return state._replace(values={**state.values, "ledger": writes}) if is_newer else state
+
+
+def _has_ended_since(stored: list[Write], writes: list[Write]) -> bool:
+    """Whether a write that a state has as unknown has ended, as one does that outlasts its node's `timeout`."""
+    unknown = {write.key for write in stored if write.status == "unknown"}
+    return any(write.key in unknown and write.status != "unknown" for write in writes)
 
 
 async def read_state(saver: BaseCheckpointSaver[Any], thread: str, checkpoint: str | None = None) -> StateSnapshot:
