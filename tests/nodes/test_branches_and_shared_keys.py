@@ -7,6 +7,7 @@ import pytest
 from langchain.agents.middleware import before_model
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END, START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolRuntime
 from langgraph.types import Command, Send
 
 from tests.graphs.test_agent_nodes import approved, echo, fan_out, mailed
@@ -65,10 +66,15 @@ def test_the_agents_that_one_node_invokes_have_different_paths(is_sent):
     ],
 )
 def test_agents_side_by_side_in_a_plain_graph_stream_under_different_paths(targets, paths):
-    flow = StateGraph(MessagesState).add_node("one", build_agent(echo())).add_node("two", build_agent(echo()))
+    def tell(runtime: ToolRuntime) -> None:
+        """Say how it goes."""
+        runtime.stream_writer("Halfway")
+
+    agent = build_agent(ScriptedModel(lambda seen: "Done." if seen[-1].type == "tool" else call("tell")), [tell])
+    flow = StateGraph(MessagesState).add_node("one", agent).add_node("two", agent)
     graph = flow.add_conditional_edges(START, lambda state: targets).compile()
-    events = graph.stream({"messages": ["Hi"]}, stream_mode="custom", subgraphs=True)
-    assert {event.path for _, event in events} == paths
+    events = [event for _, event in graph.stream({"messages": ["Hi"]}, stream_mode="custom", subgraphs=True)]
+    assert ({event.path for event in events if event != "Halfway"}, events.count("Halfway")) == (paths, len(paths))
 
 
 @pytest.mark.parametrize(

@@ -239,10 +239,10 @@ class Invocation:
         restarted = next(iter(journal.entries(Restarted)), None)
         return Run(journal, meter, events, self._stop, self._at_work, is_served=is_served, restarted=restarted)
 
-    def _listener(self) -> Callable[[Record], None] | None:
+    def _listener(self) -> Callable[[Any], None] | None:
         """Return the listener of the plain graph around this run, to which the runs beside it stream too."""
         if (write := internals.listener(self._full)) and (above := path_in_plain_graph(self._full)):
-            return lambda record: write(replace(record, path=(*above, *record.path)))
+            return lambda event: write(replace(event, path=above + event.path) if isinstance(event, Record) else event)
         return write
 
     @property
