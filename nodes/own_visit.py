@@ -1,38 +1,31 @@
-"""One visit to a user's node: call its function, check what it returns, and hold that to the run's limits."""
+"""One visit to a user's node in an agent's graph: where the run goes from there, and what becomes of its answer."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 from itertools import takewhile
-from typing import Any, cast
+from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
-from pydantic import ValidationError
 
-from wayline.engine.model.exchange import text_of
 from wayline.engine.model.setup import Setup
-from wayline.engine.run import internals
 from wayline.engine.run.branches import once
 from wayline.engine.run.meter import OutOfBudget
 from wayline.engine.run.scope import Scope
-from wayline.engine.run.stopping import as_part_of_run
-from wayline.engine.run.sync_async import call_function
 from wayline.nodes.answers import with_output
 from wayline.nodes.conversation import replacing_answer
 from wayline.nodes.node import stop
 from wayline.nodes.node_runtime import NodeCalls
 from wayline.nodes.own import NEXT, OUT_OF_BUDGET, STEP, STOP, OwnNode
+from wayline.nodes.own_call import RESULT_KEYS, applied, call_own, checked_return
 from wayline.state.errors import AuthorError, ReplyError, ToolError
-from wayline.state.plan import explain
 from wayline.state.schema import AgentState
 from wayline.state.trace import Routed, StepResult, StopReason, Visit
-from wayline.state.values import as_text, call_text, choices, clip, digest
+from wayline.state.values import as_text, call_text, clip, digest
 
 ANSWER = "answer"
 """The place that every answer passes, whichever node gave it. It is no node itself."""
 ANSWERED = (ANSWER, "shape", "judge", "reflect", "finish")
 """What comes after an answer."""
-_RESULT_KEYS = ("answer", "output")
 _NO_ANSWER: AgentState = {"answer": "", "output": None, "pending": None}
 """The update of a node that has not passed the answer."""
 Objection = dict[str, str]
@@ -95,7 +88,7 @@ class PlacedNode:
             state = {**state, **typed}
         returned = await self._call_function(setup, state, scope)
         outcome, reason = returned.get("outcome") or NEXT, as_text(returned.get("reason") or "")
-        update = replacing_answer(state, await self._updated(returned, state, scope))
+        update = replacing_answer(state, await applied(self.own, returned, state, scope))
         if self.has_answer and update.get("answer", state.get("answer")) != state.get("answer"):
             update["passed"] = None  # the verdict and the output were those of the old answer
             if state.get("output") is not None and update.get("output") is None:
@@ -119,9 +112,9 @@ class PlacedNode:
                 returned = await self._call_function(setup, state, own, step)
             except (ToolError, ReplyError) as error:
                 returned = {"outcome": STOP, "reason": self._failure(error)}
-            if given := returned.keys() & {*_RESULT_KEYS, "messages"}:
+            if given := returned.keys() & {*RESULT_KEYS, "messages"}:
                 raise AuthorError(f"The node {self.name!r} cannot update {min(given)!r} between steps.")
-            await self._updated(returned, state, own)
+            await applied(self.own, returned, state, own)
             if (outcome := returned.get("outcome") or NEXT) == NEXT:
                 return None
             return {"node": self.name, "outcome": outcome, "reason": as_text(returned.get("reason") or "")}
@@ -143,8 +136,6 @@ class PlacedNode:
     async def _call_function(
         self, setup: Setup, state: AgentState, scope: Scope, step: StepResult | None = None
     ) -> Mapping[str, Any]:
-        shown = {"answer": "", "plan": None, "results": {}, **scope.run.live.values(), "task": state["goal"]}
-        shown |= {key: value for key, value in state.items() if key in (*_RESULT_KEYS, "results")}
         calls = NodeCalls(
             self.own.name,
             self.own.function,
@@ -157,69 +148,8 @@ class PlacedNode:
             step=step,
             is_check=self.precedes == ANSWER,
         )
-        function = self.own.function if self.own.is_async else as_part_of_run(self.own.function)
-        # LangGraph finds the answer to an `interrupt()` by the task's place, which `update_state` may have moved.
-        place = scope.key if step else scope.config["metadata"]["langgraph_checkpoint_ns"]
-        async with calls.opened(internals.patched(scope.config, {"checkpoint_ns": place})) as (runtime, config):
-            offered = {"runtime": runtime, "config": config, "store": runtime.store, "writer": runtime.stream_writer}
-            given = {name: offered[what] for name, what in self.own.asks_for.items()}
-            returned = await call_function(partial(function, **given), {"output": None, **shown})
-        return self._checked(returned, setup, scope)
-
-    def _checked(self, returned: object, setup: Setup, scope: Scope) -> Mapping[str, Any]:
-        who = f"The node {self.own.name!r}"
-        if returned is None:
-            return {}
-        if not isinstance(returned, Mapping):
-            raise AuthorError(
-                f"{who} returned {clip(repr(returned), 100)}. Return None to go on, or a dict of updates, "
-                f'such as {{"answer": ...}} or {{"outcome": "{STOP}", "reason": ...}}.'
-            )
-        keys = ["outcome", "reason", *_RESULT_KEYS, "messages", *scope.run.live.added_keys()]
-        for key in returned:
-            if key not in keys:
-                raise AuthorError(
-                    f"{who} cannot update {key!r}. Add keys of your own with state_schema=. {choices(key, keys)}"
-                )
-        outcomes = list(dict.fromkeys([NEXT, STOP, *self.own.outcomes]))
-        if (outcome := returned.get("outcome")) is not None and outcome not in outcomes:
-            raise AuthorError(
-                f"{who} returned the outcome {outcome!r}, which is not in its outcomes=. {choices(outcome, outcomes)}"
-            )
-        if returned.get("reason") and "outcome" not in returned and self.lands[NEXT] not in WORKERS:
-            raise AuthorError(
-                f"{who} returned a reason and no outcome, so the run would go on as if it had no objection. "
-                f'Return an "outcome" too: one of {", ".join(outcomes)}.'
-            )
-        if not isinstance(returned.get("answer", ""), str):
-            raise AuthorError(
-                f"{who} gave an answer that is not text: {clip(repr(returned['answer']), 100)}. Use str()."
-            )
-        if setup.typed is None or "output" not in returned or (returned["output"] is None and "answer" in returned):
-            return returned
-        try:
-            output = setup.typed.validated(returned["output"])
-        except ValidationError as error:
-            raise AuthorError(f"{who} gave an output that is not of the agent's type: {explain(error)}") from None
-        return {"answer": setup.typed.as_text(output), **returned, "output": output}
-
-    async def _updated(self, returned: Mapping[str, Any], state: AgentState, scope: Scope) -> AgentState:
-        """Apply the returned messages and added keys as a tool's updates are applied, and return the rest."""
-        update = cast("AgentState", {key: returned[key] for key in _RESULT_KEYS if key in returned})
-        live = {key: value for key, value in returned.items() if key in ("messages", *scope.run.live.added_keys())}
-        await scope.run.live.update(scope.key, live, f"The node {self.own.name!r}")
-        if "messages" not in live:
-            return update
-        progress, messages = state["progress"], scope.run.live.values()["messages"]
-        task = state["messages"][progress.first_message]
-        place = next((n for n, message in enumerate(messages) if message.id == task.id), None)
-        if place is None:
-            raise AuthorError(
-                f"The node {self.own.name!r} removed the task's message. Keep it, or replace it by its id."
-            )
-        if text_of(messages[place]) != text_of(task):
-            update["goal"] = text_of(messages[place])
-        return {**update, "progress": progress.but(first_message=place)}
+        returned = await call_own(self.own, calls)
+        return checked_return(self.own, returned, setup, scope, goes_on_to_a_model=self.lands[NEXT] in WORKERS)
 
     async def _routed(
         self, outcome: str, reason: str, setup: Setup, state: AgentState, scope: Scope, given: AgentState
