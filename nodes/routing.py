@@ -8,7 +8,7 @@ from wayline.engine.model.chain import ask_json, closed_object
 from wayline.engine.model.exchange import Offer, Reply
 from wayline.engine.model.prompts import Examples, as_turns
 from wayline.engine.model.setup import Setup
-from wayline.engine.plans.fixed import bound, chosen, given_inputs, if_it_fits, plan_taking, typed
+from wayline.engine.plans.fixed import chosen, given_inputs, if_it_fits, plan_taking, with_inputs
 from wayline.engine.plans.library import saved_plans
 from wayline.engine.run.scope import Scope
 from wayline.engine.tools.catalog import FOUND
@@ -80,7 +80,7 @@ async def choose(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     assert setup.library
     if (given := given_inputs(state)) is not None:
         plan = plan_taking(given, setup.library.plans)
-        return {"plan": bound(plan, typed(plan, given), state["goal"]), "outcome": "saved"}
+        return {"plan": await with_inputs(plan, given, state["goal"], scope), "outcome": "saved"}
     plans = shortlist(await saved_plans(setup, scope), state["goal"])
     try:
         choice = await chosen(setup, plans, state, scope) if plans else None

@@ -126,7 +126,7 @@ class JsonDialect(Dialect):
     def _schema(self, tools: Toolbox) -> dict[str, Any]:
         """Each tool with its own arguments: small models do far better when only valid calls can be decoded."""
         calls = [
-            closed_object(tool={"enum": [tool.name]}, args={"additionalProperties": False, **tool.schema})
+            closed_object(tool={"enum": [tool.name]}, args={"additionalProperties": False, **tool.offered})
             for tool in tools.values()
         ]
         thought = {"thought": {"type": "string"}} if self.thinks else {}
