@@ -1,6 +1,7 @@
 """The paths of a workflow's own nodes, and the keys that a team or a hook shares with the graph around it."""
 
 import operator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, TypedDict
 
 import pytest
@@ -89,6 +90,17 @@ def test_agents_side_by_side_in_a_plain_graph_stream_under_different_paths(targe
 def test_a_parents_list_of_texts_is_not_the_agents_answer(hint, expected):
     flow = StateGraph(TypedDict("Quiz", {"messages": list, "answer": hint})).add_node("ask", build_agent(echo()))
     assert flow.add_edge(START, "ask").compile().invoke({"messages": ["Hi"], "answer": ["mine"]})["answer"] == expected
+
+
+@pytest.mark.parametrize("kind", [StateGraph, Workflow])
+def test_a_node_may_hand_only_its_configurable_to_another_thread(kind):
+    def work(state, config):
+        with ThreadPoolExecutor() as pool:
+            job = pool.submit(build_agent(echo()).invoke, "Hi", {"configurable": config["configurable"]})
+        return {"last": job.result()["answer"]}
+
+    graph = kind(Cart).add_node(work).add_edge(START, "work").add_edge("work", END).compile(InMemorySaver())
+    assert graph.invoke({}, THREAD)["last"] == "Hi"
 
 
 class Cart(TypedDict):

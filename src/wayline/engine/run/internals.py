@@ -206,6 +206,14 @@ def config_of_subgraph(config: RunnableConfig) -> RunnableConfig | None:
     return outer if _task_call(outer) else None
 
 
+def with_task_metadata(config: RunnableConfig) -> RunnableConfig:
+    """Give a config the metadata of its task, which a node drops if it hands only `configurable` to another thread."""
+    task = (call := _task_call(config)) and call.args[0]()
+    if not task or "langgraph_node" in config["metadata"]:
+        return config
+    return {**config, "metadata": {**task.config["metadata"], **config["metadata"]}}
+
+
 def task_namespace(config: RunnableConfig) -> str:
     return cast("str", config["metadata"]["langgraph_checkpoint_ns"])
 

@@ -60,7 +60,8 @@ class Invocation:
     def __init__(self, graph: RunnableGraph, input: Any, config: RunnableConfig | None) -> None:
         self._retries = isinstance(input, retrying.RetryFailed)
         self.graph, self.input = graph, None if self._retries else input
-        self._given, self._full = config or {}, internals.full_config(graph.config, config)
+        self._given = config or {}
+        self._full = internals.with_task_metadata(internals.full_config(graph.config, config))
         self.reader = stopping.Reader()
         self._stop = StopSignal(stopping.outer_signal(self._full), self.reader.has_left)
         self._joined: Run | None = self._full["configurable"].get(RUN) if internals.is_nested(self._full) else None
