@@ -23,6 +23,7 @@ from wayline.engine.run.scope import RUN, Scope
 from wayline.engine.run.snapshots import keep_unfinished
 from wayline.engine.run.stopping import in_node
 from wayline.engine.run.sync_async import DualRunnable
+from wayline.engine.run.tables import Tables
 from wayline.nodes import inspection
 from wayline.nodes.fan_out import STOPPED_ITEM, among_branches, item_in
 from wayline.nodes.guest import ANSWER_KEYS, Guest
@@ -31,6 +32,7 @@ from wayline.nodes.into import Channel, Into, ResultWriter
 from wayline.nodes.joins import note_skipped
 from wayline.nodes.workflow_node import Returned
 from wayline.state.errors import AgentStopped, AuthorError
+from wayline.state.tables import is_frame
 from wayline.state.values import as_text, choices, digest, plain
 
 Task = str | Callable[[Any], str] | None
@@ -125,7 +127,8 @@ class AgentNode(DualRunnable):
 
     async def _visit(self, scope: Scope, state: Any, config: RunnableConfig) -> Returned:
         try:
-            given = self._agent_input(state)
+            given = self._agent_input(state, scope.run.journal.tables)
+            await scope.run.journal.tables.store()
         except AuthorError:
             entries = scope.run.journal.entries(Entry)
             if self.guest or not any(entry.key.startswith(f"{scope.key}|") for entry in entries):
@@ -160,7 +163,7 @@ class AgentNode(DualRunnable):
         goto = Send(str(self.on_stop), {STOPPED_ITEM: item_in(item)}) if is_sent else str(self.on_stop)
         return Stopped(Command(update=update, goto=goto), trace, gains)
 
-    def _agent_input(self, state: Any) -> Any:
+    def _agent_input(self, state: Any, tables: Tables) -> Any:
         inputs = self._inputs(state)
         if not isinstance(inputs, Mapping):
             if self.task is not None or inspection.input_keys(self.agent) is not None:
@@ -174,7 +177,7 @@ class AgentNode(DualRunnable):
             given |= {"inputs": for_plan} if for_plan or self.task is None else {}
         if self.task is None:
             return given
-        task = self._task(state)
+        task = self._task(state, tables)
         asked: dict[str, Any] = self.guest.task_input(task) if self.guest else {"task": task}
         if "messages" in asked:
             asked["messages"] = [*convert_to_messages(given.get("messages", [])), *asked["messages"]]
@@ -188,11 +191,11 @@ class AgentNode(DualRunnable):
         except KeyError as error:
             raise AuthorError(f"The inputs of {self.name!r} need {error}, which no node before it has set.") from None
 
-    def _task(self, state: Any) -> str:
+    def _task(self, state: Any, tables: Tables) -> str:
         if callable(self.task):
             return self.task(state)
         try:
-            return _Readable().vformat(str(self.task), (), fields_of(state))
+            return _Readable(tables).vformat(str(self.task), (), fields_of(state))
         except (LookupError, AttributeError) as error:
             raise AuthorError(f"The task of {self.name!r} needs {error}, which no node before it has set.") from None
 
@@ -220,7 +223,11 @@ def _template_keys(template: str) -> list[str]:
 class _Readable(string.Formatter):
     """Fills in a task's template. Lists, dicts and models are shown as JSON, unless they have a text of their own."""
 
+    def __init__(self, tables: Tables) -> None:
+        self._tables = tables
+
     def format_field(self, value: Any, format_spec: str) -> Any:
+        value = self._tables.add(value) if is_frame(value) else value
         is_data = isinstance(value, list | tuple | dict | BaseModel) or dataclasses.is_dataclass(value)
         stock_texts: tuple[object, ...] = object.__str__, BaseModel.__str__
         if is_data and not format_spec and type(value).__str__ in stock_texts:

@@ -21,6 +21,7 @@ from langgraph.types import Command, Overwrite, Send
 from wayline.engine.run import internals, parent_keys
 from wayline.engine.run.child import attachment_names
 from wayline.engine.run.entries import WeakModel
+from wayline.engine.run.exact_serializer import for_graph
 from wayline.engine.run.live_state import fields_of, has_reducer
 from wayline.engine.run.scope import RUN, Run
 from wayline.engine.run.sync_async import DualRunnable, either
@@ -30,6 +31,7 @@ from wayline.nodes.inspection import Builder, edges_of, joined_edges
 from wayline.nodes.joins import EmptyListWatcher, note_empty_list, note_skipped
 from wayline.nodes.node import AgentUpdate
 from wayline.nodes.workflow_node import Returned
+from wayline.state import media, tables
 from wayline.state.budget import Usage
 from wayline.state.errors import AuthorError
 from wayline.state.previews import CHANGES_ROOM, INPUT_ROOM, preview
@@ -39,8 +41,8 @@ from wayline.state.values import choices
 
 Writes = Sequence[tuple[str, Any]]
 _UNCACHED = "__wayline_uncached__"
-"""Keeps a node's update out of the cache: if its agent stopped, if it made files, which stay in this thread, or if a
-weak model has had a say, since in another run its update would make no write ask."""
+"""Keeps a node's update out of the cache: if its agent stopped, if it made files or names a table, which stay in
+this thread, or if a weak model has had a say, since in another run its update would make no write ask."""
 
 
 def checked_branches(flow: Builder) -> Any:
@@ -122,7 +124,10 @@ class _VisitRecorder(DualRunnable):
         written = {"usage": run.meter.usage, "trace": records, "ledger": run.journal.all_writes()}
         internals.write_channels(config, {key: written[key] for key in self.accounts})
         if self.is_cached and (
-            isinstance(returned, Stopped) or attachment_names(run.journal, records) or run.journal.get(WeakModel)
+            isinstance(returned, Stopped)
+            or attachment_names(run.journal, records)
+            or run.journal.get(WeakModel)
+            or any(names_in(str([returned.writes, updates])) for names_in in (media.names_in, tables.names_in))
         ):
             internals.write_channels(config, {_UNCACHED: True})
         return returned.value
@@ -235,10 +240,12 @@ class CacheOfUpdates(BaseCache[Writes]):
         return {key: self._updates(writes) for key, writes in (await self._inner.aget(keys)).items()}
 
     def set(self, pairs: Mapping[FullKey, tuple[Writes, int | None]]) -> None:
-        self._inner.set(self._kept(pairs))
+        with for_graph({}):  # so that the values are stored as a checkpointer stores them
+            self._inner.set(self._kept(pairs))
 
     async def aset(self, pairs: Mapping[FullKey, tuple[Writes, int | None]]) -> None:
-        await self._inner.aset(self._kept(pairs))
+        with for_graph({}):
+            await self._inner.aset(self._kept(pairs))
 
     def clear(self, namespaces: Sequence[Namespace] | None = None) -> None:
         self._inner.clear(namespaces)

@@ -111,8 +111,7 @@ class Invocation:
             if run and run.journal.retried_at:
                 await retrying.retry_inside(graph, self.run, self._full)
         if not graph.is_workflow and isinstance(self.input, dict):
-            messages = await attachments.store_media(self.input["messages"], self.run.journal.stored)
-            self.input = {**self.input, "messages": messages}
+            self.input = await attachments.stored_input(self.input, self.run.journal.stored, self.run.journal.tables)
 
     async def _claim_place(self, run: Run | None, saver: BaseCheckpointSaver[Any] | None) -> restarts.Child | None:
         """Settle a nested graph's namespace. That is its earlier one, if LangGraph has started its node afresh."""
