@@ -13,13 +13,14 @@ from pydantic import AliasPath
 from pydantic_core import PydanticUndefined
 
 from wayline.engine.run import internals
+from wayline.engine.run.instances import takes_names
 
 
 def map_to_classes(graph: CompiledStateGraph[Any, Any, Any, Any]) -> None:
     """Give a newly compiled workflow's nodes, routers and `version="v2"` results the user's classes."""
     flow = graph.builder
     for schema in graph.schema_to_mapper:
-        if _aliases(schema) and not _takes_names(schema):
+        if _aliases(schema) and not takes_names(schema):
             graph.schema_to_mapper[schema] = partial(_instance, schema)
     for name, spec in flow.nodes.items():
         graph.nodes[name].mapper = graph.schema_to_mapper[spec.input_schema]
@@ -55,7 +56,7 @@ def _streamed(schema: type[Any], fields: Collection[str], keys: Collection[str],
 
 
 def _instance(schema: type[Any], values: Mapping[str, Any]) -> Any:
-    aliases, arguments = {} if _takes_names(schema) else _aliases(schema), dict[Any, Any]()
+    aliases, arguments = {} if takes_names(schema) else _aliases(schema), dict[Any, Any]()
     for name, value in values.items():
         *outer, last = aliases[name][0].path if name in aliases else [name]
         holder = arguments
@@ -73,8 +74,3 @@ def _aliases(schema: type[Any]) -> dict[str, list[AliasPath]]:
             choices = getattr(alias, "choices", [alias])
             found[name] = [AliasPath(each) if isinstance(each, str) else each for each in choices]
     return found
-
-
-def _takes_names(schema: type[Any]) -> bool:
-    config = getattr(schema, "model_config", None) or getattr(schema, "__pydantic_config__", {})
-    return bool(config.get("validate_by_name") or config.get("populate_by_name"))

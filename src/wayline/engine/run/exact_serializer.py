@@ -346,7 +346,7 @@ def _is_plain(value: Any) -> bool:
 @lru_cache(maxsize=256)
 def _keys(kind: type, names: tuple[str, ...], extra: tuple[str, ...]) -> dict[str, str]:
     """Return the key of each field that is stored under its alias, by which LangGraph's serializer can load it."""
-    config = getattr(kind, "model_config", None) or getattr(kind, "__pydantic_config__", {})
+    config = instances.config_of(kind)
     described = getattr(kind, "__pydantic_fields__", {})
     keys: dict[str, str] = {}
     taken = set(extra)

@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import dataclasses
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 from pydantic import BaseModel, RootModel
@@ -12,6 +12,16 @@ from pydantic import BaseModel, RootModel
 class NewField(LookupError):
     def __init__(self, name: str) -> None:
         super().__init__(f"its class has gained the field {name!r}, which needs a default")
+
+
+def config_of(cls: type) -> Mapping[str, Any]:
+    """Return the config of a model or a pydantic dataclass. That of any other class is empty."""
+    return getattr(cls, "model_config", None) or getattr(cls, "__pydantic_config__", {})
+
+
+def takes_names(cls: type) -> bool:
+    """Whether a class takes its fields' names as well as their aliases."""
+    return any(map(config_of(cls).get, ("validate_by_name", "populate_by_name")))
 
 
 def model_from(cls: type[BaseModel], stored: dict[str, Any], extra: dict[str, Any], unset: Collection[str]) -> Any:

@@ -17,7 +17,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from pydantic import BaseModel, Field
 
-from wayline.engine.run import internals
+from wayline.engine.run import instances, internals
 from wayline.engine.run.exact_serializer import ExactSerializer, by_name, is_stored_by_name
 from wayline.state.errors import AuthorError
 from wayline.state.schema import AgentState
@@ -84,10 +84,9 @@ class _Aliased(BaseModel):
 def _check_aliases(serde: SerializerProtocol, classes: Sequence[type]) -> None:
     """Refuse a serializer that would load an aliased field of one of these classes as its default."""
     for each in classes:
-        config = getattr(each, "model_config", None) or getattr(each, "__pydantic_config__", {})
         fields = getattr(each, "__pydantic_fields__", {})
         aliased = [name for name, field in fields.items() if field.validation_alias not in (None, name)]
-        is_safe = any(config.get(key) for key in ("validate_by_name", "populate_by_name", "serialize_by_alias"))
+        is_safe = instances.takes_names(each) or instances.config_of(each).get("serialize_by_alias")
         if aliased and not is_safe and _loses_aliases(serde):
             raise AuthorError(
                 f"The serializer {type(serde).__name__} would lose {each.__name__}.{aliased[0]}, which has an alias. "
