@@ -34,6 +34,7 @@ from pydantic import BaseModel, Secret, SecretBytes, SecretStr, networks
 from typing_extensions import is_typeddict
 
 from wayline.engine.run import instances, internals
+from wayline.state.tables import is_frame
 from wayline.state.values import free_name
 
 Classes = Mapping[tuple[str, str], Sequence[type]]
@@ -55,6 +56,8 @@ _LIBRARIES = ("wayline.", "langchain_core.", "langgraph.")
 """Their classes, such as records and messages, are left to LangGraph's serializer, which they are made for."""
 _COMMONEST = (b"wayline.", b"langchain_core.")
 """How the module of a record or a message starts, after the headers of a list and a short text."""
+FRAME = "wayline.state.frames", "decoded"
+"""The function that loads a pandas `DataFrame`."""
 _WRAPPERS = (Command, Interrupt, Overwrite)
 _FACTORIES = {each.__name__: each for each in (list, dict, set, int, float, str, bool, tuple, Counter)}
 _AS_TEXT = {
@@ -276,6 +279,10 @@ class _Writer:
             return self._stored(KEYWORDS, kind, by_key, keys=keys, others=others)
         if isinstance(value, tuple) and hasattr(kind, "_fields"):
             return self._stored(KEYWORDS, kind, dict(zip(kind._fields, value, strict=True)))
+        if is_frame(value):
+            from wayline.state.frames import encoded, zipped
+
+            return ormsgpack.Ext(ARGUMENT, ormsgpack.packb([*FRAME, zipped(encoded(value))]))
         if kind in _AS_TEXT or isinstance(value, networks.AnyUrl):
             return self._stored(ARGUMENT, kind, str(value))
         if kind is time and isinstance(value.tzinfo, pydantic_core.TzInfo):

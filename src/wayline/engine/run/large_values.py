@@ -27,6 +27,7 @@ from wayline.engine.run import internals
 from wayline.engine.run.savers import call_async, write_async
 from wayline.engine.run.sync_async import either
 from wayline.state.errors import ResumeError
+from wayline.state.tables import loaded_class
 
 LARGE = 65_536
 """In bytes, roughly."""
@@ -55,7 +56,7 @@ def needs_packing(value: object) -> bool:
 
 def _is_large(value: object) -> bool:
     """Estimate the size, at far less cost than serialising. A named tuple, such as LangGraph's markers, is small."""
-    room = LARGE
+    room, frame = LARGE, loaded_class("pandas", "DataFrame")
     parts: list[Any] = [value]
     for part in parts:
         kind = type(part)
@@ -63,6 +64,8 @@ def _is_large(value: object) -> bool:
             continue
         if kind is str or kind is bytes:
             room -= len(part)
+        elif kind is frame:
+            room -= 64 * part.size
         else:
             inner = part if kind is list or kind is tuple else part.values() if kind is dict else _fields(part)
             room -= 8 * len(inner)

@@ -18,11 +18,11 @@ from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from pydantic import BaseModel, Field
 
 from wayline.engine.run import instances, internals
-from wayline.engine.run.exact_serializer import ExactSerializer, by_name, is_stored_by_name
+from wayline.engine.run.exact_serializer import FRAME, ExactSerializer, by_name, is_stored_by_name
 from wayline.state.errors import AuthorError
 from wayline.state.schema import AgentState
 
-OWN_TYPES = frozenset(each for each in internals.types_in([AgentState]) if each[0].startswith("wayline."))
+OWN_TYPES = frozenset(each for each in internals.types_in([AgentState]) if each[0].startswith("wayline.")) | {FRAME}
 
 
 def declare_types(hints: Iterable[Any]) -> list[type]:
