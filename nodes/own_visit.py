@@ -1,7 +1,12 @@
 """One visit to a user's node in an agent's graph: where the run goes from there, and what becomes of its answer."""
 
 from collections.abc import Mapping
+<<<<<<< ours
 from dataclasses import dataclass
+=======
+from dataclasses import dataclass, replace
+from functools import partial
+>>>>>>> theirs
 from itertools import takewhile
 from typing import Any
 
@@ -109,7 +114,8 @@ class PlacedNode:
 
         async def check(own: Scope) -> Objection | None:
             try:
-                returned = await self._call_function(setup, state, own, step)
+                whole = replace(step, value=await scope.run.journal.tables.with_frames(step.value))
+                returned = await self._call_function(setup, state, own, whole)
             except (ToolError, ReplyError) as error:
                 returned = {"outcome": STOP, "reason": self._failure(error)}
             if given := returned.keys() & {*RESULT_KEYS, "messages"}:
