@@ -1,12 +1,7 @@
 """One visit to a user's node in an agent's graph: where the run goes from there, and what becomes of its answer."""
 
 from collections.abc import Mapping
-<<<<<<< ours
-from dataclasses import dataclass
-=======
 from dataclasses import dataclass, replace
-from functools import partial
->>>>>>> theirs
 from itertools import takewhile
 from typing import Any
 
