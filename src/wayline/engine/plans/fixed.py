@@ -25,11 +25,12 @@ from wayline.engine.run.scope import Scope
 from wayline.state.errors import AuthorError, ReplyError
 from wayline.state.library import annotations, own_words, parameters
 from wayline.state.literals import find_object, parse_expression
+from wayline.state.media import from_bytes
 from wayline.state.plan import Plan, refuse
 from wayline.state.programs.text import loaded_names, read_program
 from wayline.state.references import TASK, fill_in, references, text_between
 from wayline.state.schema import AgentState
-from wayline.state.tables import is_reference
+from wayline.state.tables import is_frame, is_reference
 from wayline.state.trace import Started
 from wayline.state.values import as_text, leaves, plain
 from wayline.state.wording import NUMBER, as_number, mentions, numbers, salient, words
@@ -260,15 +261,27 @@ def checked_input(given: Any, plans: Sequence[Plan], added: Container[str] = ())
     task, messages = given.get("task"), given.get("messages") or []
     if task is not None and not isinstance(task, str):
         raise AuthorError(f"The task must be text, not {type(task).__name__}.")
-    if (inputs := plain(given.get("inputs"))) is not None and plans:
+    inputs, whole = given.get("inputs"), {}
+    if isinstance(inputs, Mapping):  # the run sets these aside, once it has a place to store them
+        whole = {name: value for name, value in inputs.items() if is_frame(value) or isinstance(value, bytes)}
+        inputs = {**inputs, **{name: _in_brief(value) for name, value in whole.items()}}
+    if (inputs := plain(inputs)) is not None and plans:
         plan = plan_taking(inputs, plans)
         task = task or (None if messages else fill_in(plan.task, inputs, (), False) or as_text(inputs))
+        inputs |= whole
     messages = convert_to_messages(messages if isinstance(messages, list) else [messages])
     asked = next((message.content for message in reversed(messages) if message.type == "human"), "")
     if not (task or "").strip() and not (asked.strip() if isinstance(asked, str) else asked):
         raise AuthorError(NO_TASK)
     others = {key: value for key, value in given.items() if key in added}
     return {**others, "task": task, "messages": messages, **({"inputs": inputs} if plans else {})}
+
+
+def _in_brief(value: Any) -> Any:
+    """Return what a task that is made from its inputs says of a file or a table."""
+    if isinstance(value, bytes):
+        return from_bytes(value, {})
+    return value if len(value) <= 100 else [*plain(value.head()), {"rows_not_shown": len(value) - 5}]
 
 
 def plan_taking(inputs: Any, plans: Sequence[Plan]) -> Plan:

@@ -52,7 +52,7 @@ async def stored_input(given: dict[str, Any], stored: StoredValues, held: Tables
     """Return an agent's input with names for its images and files, and references for its tables, and store them."""
     found: media.Attachments = {}
     named = {**given, "messages": [media.set_aside(message, found) for message in given["messages"]]}
-    held.earlier_names.update(tables.names_in([message.content for message in named["messages"]]))
+    held.earlier_names.update(tables.names_in([given.get("task"), *(message.content for message in named["messages"])]))
 
     def stand_in(value: Any) -> Any:
         return media.from_bytes(value, found) if isinstance(value, bytes) else held.add(value)
@@ -61,13 +61,6 @@ async def stored_input(given: dict[str, Any], stored: StoredValues, held: Tables
         named["inputs"] = plain(given["inputs"], stand_in)
     await stored.keep(found)
     await held.store()
-    return named
-
-
-async def store_media(messages: Sequence[AnyMessage], stored: StoredValues) -> list[AnyMessage]:
-    found: media.Attachments = {}
-    named = [media.set_aside(message, found) for message in messages]
-    await stored.keep(found)
     return named
 
 
