@@ -4,23 +4,13 @@ import re
 from dataclasses import replace
 
 from wayline.engine.calls.approval import refusal_in
-from wayline.engine.model.briefing import (
-    briefed,
-    briefing,
-    decided_calls,
-    earlier_writes,
-    findings,
-    lessons_text,
-    loose_ends,
-    other_writes,
-    paragraphs,
-    sources,
-)
+from wayline.engine.model.briefing import briefed, briefing, lessons_text, paragraphs
 from wayline.engine.model.chain import ask
 from wayline.engine.model.dialects.base import ask_typed, read_answer, streamed_prose
 from wayline.engine.model.dialects.protocols import dialect_for
 from wayline.engine.model.dialects.text_form import StreamedAnswer
 from wayline.engine.model.exchange import Reply, Turn, stored_reply, text_of
+from wayline.engine.model.findings import decided_calls, earlier_writes, findings, loose_ends, other_writes, sources
 from wayline.engine.model.output import Typed, declined, thought_in
 from wayline.engine.model.profile import profile_of
 from wayline.engine.model.prompts import CANNOT

@@ -14,8 +14,9 @@ from langgraph.errors import GraphBubbleUp
 from langgraph.types import Command, Overwrite
 
 from wayline.engine.calls.forks import check_edit_was_used
-from wayline.engine.model.briefing import findings, paragraphs
+from wayline.engine.model.briefing import paragraphs
 from wayline.engine.model.context import QuestionTooLong
+from wayline.engine.model.findings import findings
 from wayline.engine.model.setup import Setup
 from wayline.engine.run import forks, internals, old_formats
 from wayline.engine.run.attachments import given_in

@@ -26,9 +26,9 @@ from wayline.engine.calls.chain import call_tool
 from wayline.engine.calls.repeats import reopen_if_failed
 from wayline.engine.calls.replay import Replay
 from wayline.engine.calls.request import ToolCall
-from wayline.engine.model.briefing import findings, since_last_plan
 from wayline.engine.model.chain import ask, ask_json
 from wayline.engine.model.exchange import Reply, Request, arrange
+from wayline.engine.model.findings import findings, since_last_plan
 from wayline.engine.model.output import Output
 from wayline.engine.model.profile import name_of
 from wayline.engine.model.setup import ROLES, Setup

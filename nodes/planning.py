@@ -6,7 +6,8 @@ from contextlib import closing, nullcontext
 
 from wayline.engine.calls.approval import decision_schema, refusal_in
 from wayline.engine.calls.ledger_text import summary
-from wayline.engine.model.briefing import observed_steps, paragraphs
+from wayline.engine.model.briefing import paragraphs
+from wayline.engine.model.findings import observed_steps
 from wayline.engine.model.setup import Setup
 from wayline.engine.plans.answering import direct_answer, is_overruled, own_answer, with_all_rows
 from wayline.engine.plans.checks import checked

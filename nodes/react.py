@@ -11,11 +11,12 @@ from wayline.engine.calls.chain import call_tool
 from wayline.engine.calls.ledger_text import note_outcome
 from wayline.engine.calls.order import run_in_order, was_skipped
 from wayline.engine.calls.request import ToolCall
-from wayline.engine.model.briefing import earlier_writes, lessons_text, paragraphs
+from wayline.engine.model.briefing import lessons_text, paragraphs
 from wayline.engine.model.claude import binds_thinking
 from wayline.engine.model.dialects.base import TurnRequest
 from wayline.engine.model.dialects.protocols import dialect_for_turns
 from wayline.engine.model.exchange import Reply, ToolRequest, Turn, stored_reply, text_of
+from wayline.engine.model.findings import earlier_writes
 from wayline.engine.model.prompts import CANNOT
 from wayline.engine.model.setup import Setup
 from wayline.engine.plans.answering import with_all_rows

@@ -7,9 +7,10 @@ from typing import Any, cast
 
 from langchain_core.messages import RemoveMessage
 
-from wayline.engine.model.briefing import findings, paragraphs, with_attachments
+from wayline.engine.model.briefing import paragraphs, with_attachments
 from wayline.engine.model.chain import ask, ask_json, closed_object
 from wayline.engine.model.exchange import Reply, Request, arrange
+from wayline.engine.model.findings import findings
 from wayline.engine.model.setup import Setup
 from wayline.engine.run import internals
 from wayline.engine.run.meter import Meter, OutOfBudget

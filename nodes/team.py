@@ -11,7 +11,8 @@ from langgraph.pregel import Pregel
 from langgraph.types import Command, Overwrite
 
 from wayline.engine.calls.ledger_text import WRITES, as_notes
-from wayline.engine.model.briefing import findings, paragraphs
+from wayline.engine.model.briefing import paragraphs
+from wayline.engine.model.findings import findings
 from wayline.engine.model.setup import Setup
 from wayline.engine.run.child import run_child
 from wayline.engine.run.live_state import Extension, has_reducer

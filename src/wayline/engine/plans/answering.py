@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from wayline.engine.model.briefing import planned_call
+from wayline.engine.model.findings import planned_call
 from wayline.engine.model.setup import Setup
 from wayline.engine.run.scope import Scope
 from wayline.engine.run.tables import Table, rows_in_text

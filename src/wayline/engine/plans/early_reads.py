@@ -16,8 +16,8 @@ from langchain_core.tools import BaseTool
 
 from wayline.engine.calls.chain import call_tool
 from wayline.engine.calls.request import CallTool, ToolCall
-from wayline.engine.model.briefing import plans_in
 from wayline.engine.model.dialects.base import Dialect
+from wayline.engine.model.findings import plans_in
 from wayline.engine.model.setup import Setup
 from wayline.engine.programs.checks import outlines
 from wayline.engine.run.branches import concurrency

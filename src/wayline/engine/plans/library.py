@@ -9,7 +9,7 @@ from typing import Any
 
 from langgraph.store.base import BaseStore, SearchItem
 
-from wayline.engine.model.briefing import plans_in
+from wayline.engine.model.findings import plans_in
 from wayline.engine.model.setup import Setup
 from wayline.engine.plans.checks import changed_tools, checked, described, tools_in
 from wayline.engine.plans.generalizing import Example, generalized

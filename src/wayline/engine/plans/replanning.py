@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from wayline.engine.calls.history import Earlier, History, identity_in, stands_alone
-from wayline.engine.model.briefing import calls_of, planned_call, this_attempt
+from wayline.engine.model.findings import calls_of, planned_call, this_attempt
 from wayline.engine.plans.follow_ups import LastProgram, variables_of
 from wayline.engine.run.ledger import Line
 from wayline.engine.run.scope import Run

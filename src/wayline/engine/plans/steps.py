@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 
 from wayline.engine.calls.chain import call_tool
 from wayline.engine.calls.request import ToolCall
-from wayline.engine.model.briefing import paragraphs, report
+from wayline.engine.model.briefing import paragraphs
 from wayline.engine.model.dialects.protocols import dialect_for
+from wayline.engine.model.findings import report
 from wayline.engine.model.setup import Setup
 from wayline.engine.plans.early_reads import take_over
 from wayline.engine.programs.restating import ModelReplies, keep_reply

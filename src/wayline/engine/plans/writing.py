@@ -7,9 +7,10 @@ from typing import Any
 
 from langchain_core.messages import AnyMessage
 
-from wayline.engine.model.briefing import decided_calls, other_writes, paragraphs, variables_text
+from wayline.engine.model.briefing import paragraphs
 from wayline.engine.model.dialects.base import Accepted, PlanRequest
 from wayline.engine.model.dialects.protocols import dialect_for
+from wayline.engine.model.findings import decided_calls, other_writes, variables_text
 from wayline.engine.model.setup import Setup
 from wayline.engine.plans.checks import checked, tools_in
 from wayline.engine.plans.early_reads import EarlyReader

@@ -7,7 +7,7 @@ from collections import Counter
 from datetime import datetime, timedelta, timezone
 
 from wayline.engine.calls.history import Earlier, History
-from wayline.engine.model.briefing import plans_in
+from wayline.engine.model.findings import plans_in
 from wayline.engine.programs.checks import names_of
 from wayline.engine.run.entries import Replied, Result
 from wayline.engine.run.journal import FORMAT

@@ -13,7 +13,7 @@ from typing import TypeVar
 
 from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
 
-from wayline.engine.model.briefing import briefed, briefing, observed, paragraphs
+from wayline.engine.model.briefing import briefed, briefing, paragraphs
 from wayline.engine.model.chain import ask
 from wayline.engine.model.dialects.base import (
     Accepted,
@@ -29,6 +29,7 @@ from wayline.engine.model.dialects.base import (
 from wayline.engine.model.dialects.protocols import JsonDialect, Notation, Said, labelled, read_text, transcribed
 from wayline.engine.model.dialects.text_form import StreamedAnswer
 from wayline.engine.model.exchange import Offer, Reply, Request, Turn, text_of
+from wayline.engine.model.findings import observed
 from wayline.engine.model.profile import ModelProfile, profile_of
 from wayline.engine.model.prompts import Examples, Prompts, as_turns
 from wayline.engine.model.provider_errors import Refused

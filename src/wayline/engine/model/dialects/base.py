@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from wayline.engine.model.briefing import briefed, briefing, for_step, paragraphs, printed, report, variables_text
+from wayline.engine.model.briefing import briefed, briefing, for_step, paragraphs
 from wayline.engine.model.chain import TRIES, ask, ask_json, closed_object
 from wayline.engine.model.dialects.examples import ANSWERS, GOAL_PLANS, TOOL_PLANS
 from wayline.engine.model.dialects.text_form import answer_so_far, parse_text
@@ -23,6 +23,7 @@ from wayline.engine.model.exchange import (
     calls_amid_prose,
     stray_calls,
 )
+from wayline.engine.model.findings import printed, report, variables_text
 from wayline.engine.model.output import Output, declined, may_decline
 from wayline.engine.model.prompts import CANNOT, Examples, as_turns
 from wayline.engine.model.setup import Setup
