@@ -213,6 +213,7 @@ def history(kind, case, *, takes_names, by_alias):
     return told, seen
 
 
+@pytest.mark.filterwarnings("ignore:The key .* has a reducer")
 @given(cases())
 def test_a_workflow_of_plain_nodes_gives_what_a_state_graph_gives(case):
     """A `StateGraph` loses an aliased field unless its class and its input go by names, so it is given those."""

@@ -29,7 +29,7 @@ def wire(value: Any, details: bool = False) -> Any:
         return {plain(str(key)): wire(item, details) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [wire(item, details) for item in value]
-    if is_frame(value):
+    if is_frame(value) and not holds_iterator(value.loc[:, value.dtypes == "object"]):
         return wire(Table(value).rows())
     if isinstance(value, Overwrite):
         return wire(value.value, details)
