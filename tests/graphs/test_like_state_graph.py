@@ -8,6 +8,7 @@ from decimal import Decimal
 from typing import Annotated
 
 import pydantic
+import pytest
 from hypothesis import event, given
 from hypothesis import strategies as st
 from langgraph.checkpoint.memory import InMemorySaver
