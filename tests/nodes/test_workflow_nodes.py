@@ -282,6 +282,42 @@ def test_an_update_cannot_start_a_node_afresh_that_has_written(shop):
     assert (graph.invoke(None, THREAD)["order"], shop.log) == ("C", ["charge A"])
 
 
+def test_an_update_after_sends_that_have_written_does_not_send_them_again(shop):
+    def work(state, runtime: NodeRuntime):
+        runtime.call(shop.charge, state)
+
+    flow = Workflow(Order).add_sequence([work, ("ship", lambda state: shop.log.append(f"ship {state['order']}"))])
+    flow.add_conditional_edges(START, lambda state: [Send("work", {"order": order}) for order in "AB"], ["work"])
+    graph = flow.add_edge("ship", END).compile(InMemorySaver(), interrupt_before=["ship"])
+    graph.invoke({}, THREAD)
+    graph.update_state(THREAD, {"order": "C"})
+    graph.update_state(THREAD, {"order": "D"})
+    graph.invoke(None, THREAD)
+    assert sorted(shop.log) == ["charge A", "charge B", "ship D"]
+
+
+def test_a_fork_holds_a_repeat_of_its_own_doubtful_write():
+    paid = []
+
+    def pay(order: str) -> None:
+        """Pay for an order."""
+        paid.append(order)
+        if order == "B":
+            raise TimeoutError
+
+    def work(state, runtime: NodeRuntime):
+        for _ in range(2 if state["order"] == "B" else 1):
+            with contextlib.suppress(ToolError):
+                runtime.call(pay, {"order": state["order"]})
+
+    graph = flow_of(work).compile(InMemorySaver())
+    graph.invoke({"order": "A"}, THREAD)
+    before = next(state for state in graph.get_state_history(THREAD) if state.next == ("work",))
+    [question] = graph.invoke(None, graph.update_state(before.config, {"order": "B"}))["__interrupt__"]
+    result = graph.invoke(Command(resume={question.id: {"type": "approve"}}), THREAD)
+    assert ("__interrupt__" in result, paid) == (False, ["A", "B"])
+
+
 def test_asking_in_a_workflow_needs_a_model():
     def work(state, runtime: NodeRuntime):
         runtime.ask("Which order?")

@@ -66,6 +66,12 @@ def why_fork_asks(scope: Scope, call: ToolCall) -> str:
     )
 
 
+def is_of_another_branch(scope: Scope, write: Write) -> bool:
+    fork = scope.run.journal.get(Forked)
+    others = fork.by_tool.get(write.tool, []) if fork else []
+    return any((other.key, other.at) == (write.key, write.at) for other in others)
+
+
 def _listed(writes: list[Write]) -> str:
     lines = [clip(str(write), 500) for write in writes[-_MOST_LISTED:]]
     rest = len(writes) - len(lines)

@@ -7,7 +7,7 @@ tool chain asks it again wherever middleware or a person may have changed the ar
 from dataclasses import dataclass, replace
 from typing import Any
 
-from wayline.engine.calls.forks import why_fork_asks
+from wayline.engine.calls.forks import is_of_another_branch, why_fork_asks
 from wayline.engine.calls.history import AGAIN_FIX, Earlier
 from wayline.engine.calls.request import CallTool, ToolCall, log_call
 from wayline.engine.run import clock
@@ -207,7 +207,9 @@ def _may_have_acted(scope: Scope, call: ToolCall) -> Hold | None:
                 problem = f"Not run: an earlier call of {call.name} may have taken effect in part."
                 return Hold(_in_doubt(problem, line.write), line.write)
     doubts = _doubts_about(scope.run, call)
-    for write in () if doubts and why_fork_asks(scope, call) else doubts:
+    if doubts and why_fork_asks(scope, call):  # its question tells of the other branches' writes, and of no others
+        doubts = [write for write in doubts if not is_of_another_branch(scope, write)]
+    for write in doubts:
         if _is_same_write(call, write) and not _is_safe_to_repeat(call, write):
             problem = f"This call was made before, and may have taken effect. {_why_not_again(call)}"
             return Hold(_in_doubt(f"{problem} It gave: {write.result or 'no reply'}", write), write)

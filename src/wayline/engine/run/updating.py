@@ -85,6 +85,8 @@ async def _update_thread(
         store = copy_checkpoint if is_fork else _update_unfinished
         updated = await store(pregel, journal, state, as_writes(pregel, state, updates[0].values))
     else:
+        if graph.is_workflow and len(updates) == 1 and updates[0].as_node is None:
+            supersteps = [[updates[0]._replace(as_node=await _sent_node_to_act_as(graph, journal, state))]]
         updated = await either(Pregel.bulk_update_state, Pregel.abulk_update_state, pregel, config, supersteps)
     if is_fork and state.created_at:
         await begin_fork(journal, state, graph.shape(), copy=updated["configurable"]["checkpoint_id"])
@@ -119,6 +121,26 @@ def _must_keep_tasks(
             f"is untouched. Leave out as_node to let it go on, or pass as_node={acted[0]!r} to skip the rest of it."
         )
     return False
+
+
+async def _sent_node_to_act_as(graph: RunnableGraph, journal: Journal, state: StateSnapshot) -> str | None:
+    """Return the node that ran last, if `Send`s started it and they have made writes.
+
+    LangGraph overlooks such tasks when it looks for the last node. It would act as their sender, and send them again.
+    """
+    steps: list[tuple[PregelTask, ...]] = []
+    while state.parent_config and (source := (state.metadata or {}).get("source")) != "input":
+        state = await stored_state(graph, state.parent_config)
+        if source == "loop":
+            if not all(internals.send_number(task) is not None for task in state.tasks):
+                break
+            steps.append(state.tasks)
+    if not any(journal.has_acted(original_namespace(task, journal)) for tasks in steps for task in tasks):
+        return None
+    last = sorted({task.name for task in steps[0]})
+    if len(last) > 1:
+        raise ResumeError(f"The nodes {last} ran last, side by side. Pass one as as_node. The thread is untouched.")
+    return last[0]
 
 
 def check_update(values: object, goto: object = None, *, is_team: bool = False) -> None:
