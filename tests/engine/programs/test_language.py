@@ -8,7 +8,7 @@ import pytest
 from tests.engine.programs.office import Office
 from tests.kit import plan, step
 from wayline import Plan, build_agent, llm
-from wayline.engine.programs import running, sandbox
+from wayline.engine.programs import sandbox
 from wayline.errors import AuthorError
 from wayline.testing import ScriptedModel
 
@@ -82,7 +82,6 @@ def test_a_list_or_a_function_never_reaches_a_write_as_text(run, program):
     [
         ("while True:\n    try:\n        pass\n    except Exception:\n        pass", "loop that never ends"),
         ("xs = []\nwhile True:\n    xs.append('x' * 10**7 + str(len(xs)))", "256 MB"),
-        ("while True:\n    try:\n        people()\n    except Exception:\n        pass", "limit of 20 calls"),
         ("x = ['x' * 1000]\nfor _ in range(5):\n    x = [x] * 10\nanswer = x", "Pass on less"),
         ("def f(n):\n    return f(n + 1)\nf(0)", "RecursionError"),
     ],
@@ -90,7 +89,6 @@ def test_a_list_or_a_function_never_reaches_a_write_as_text(run, program):
 def test_a_limit_ends_the_program_with_its_cause(monkeypatch, program, problem):
     if "never ends" in problem:
         monkeypatch.setattr(sandbox, "SECONDS", 0.2)
-    monkeypatch.setattr(running, "MOST_CALLS", 20)
     result = Office().agent(program, strategy="rewoo").invoke("go")
     assert result["stop_reason"] == "failed" and problem in result["stop_detail"]
 

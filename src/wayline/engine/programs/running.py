@@ -1,14 +1,13 @@
 """Run a program's code steps in one sandbox, and make the calls that they wait for through the one tool chain."""
 
 import ast
-import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pydantic_monty import MontyCrashedError, MontyError, MontyRuntimeError, MontySyntaxError
+import pydantic_monty as monty
 
 from wayline.engine.calls.chain import call_tool
 from wayline.engine.calls.history import Earlier, History
@@ -21,7 +20,7 @@ from wayline.engine.programs.cleanup import Cleanup
 from wayline.engine.programs.language import PREFIX
 from wayline.engine.programs.restating import ModelReplies, history_for, keep_reply, moment_for
 from wayline.engine.programs.rewriting import rewritten
-from wayline.engine.programs.sandbox import MEMORY, MOST_CALLS, MOST_PRINTED, SECONDS, Sandbox, brought_out, survives
+from wayline.engine.programs.sandbox import Sandbox, SessionLost, brought_out, survives
 from wayline.engine.programs.verbs import VERBS
 from wayline.engine.run.branches import Schedule, concurrency, run_all
 from wayline.engine.run.meter import OutOfBudget
@@ -36,6 +35,9 @@ from wayline.state.schema import AgentState
 from wayline.state.tables import references_in
 from wayline.state.trace import CodeRun, Observation, StepResult, StepStatus
 from wayline.state.values import as_text, clip, digest
+
+MOST_CALLS = 10_000
+"""How many calls a model's program may make."""
 
 Answer = tuple[str | None, Any]
 """The kind of error to raise in the program, if any, and its message or the result."""
@@ -85,13 +87,15 @@ class ProgramCalls:
         made_before: int,
         cleanup: Cleanup,
         check: Check | None,
+        *,
+        is_given: bool,
     ) -> None:
         self.setup, self.scope, self.history, self.replies, self.made = setup, scope, history, replies, made_before
         self.replay = Replay(scope, "The program")
         self.stop: Halt | None = None
         """Set once the budget has refused a call. From then on, only `finally` blocks make any."""
         self.refused_cleanup: Halt | None = None
-        self._cleanup, self._check = cleanup, check
+        self._cleanup, self._check, self._is_given = cleanup, check, is_given
         self.seen = CodeRun()
         self.rejections: set[str] = set()
         """The messages of the errors that the program got for calls that were rejected."""
@@ -132,7 +136,7 @@ class ProgramCalls:
     ) -> _Call:
         """Count, check and name a call. That goes in the program's order, so that names are the same on a resume."""
         self.made += 1
-        if self.made > MOST_CALLS:
+        if self.made > MOST_CALLS and not self._is_given:
             raise Halt(
                 "failed",
                 f"the program has passed the limit of {MOST_CALLS:,} calls. Do less, or use a tool that takes a batch.",
@@ -239,15 +243,8 @@ class ProgramCalls:
         return kind, message
 
 
-_QUICK = 0.05
-"""After calls that took less than this many seconds, the next are waited for without giving the worker back."""
-_MANY_ROWS = 10_000
 _KEPT = 1_000_000
 """A variable of more characters is not kept for the solver or a later program."""
-_LIMITS: dict[type[BaseException], str] = {
-    TimeoutError: f"the program has computed for over {SECONDS:g} seconds. Look for a loop that never ends.",
-    MemoryError: f"the program has held over {MEMORY // 2**20} MB, or printed over {MOST_PRINTED // 2**20} MB.",
-}
 
 
 class ProgramRun:
@@ -270,18 +267,28 @@ class ProgramRun:
         seconds = scope.run.meter.seconds_left()
         if seconds is not None and any(getattr(node, "finalbody", None) for node in walk(self.program.body)):
             seconds = None  # a session that runs out of time is lost, and its `finally` with it
-        self._sandbox = Sandbox(*moment_for(state, scope.run), seconds)
-        self._cleanup = Cleanup(scope, is_given=setup.is_given(plan))
+        self._is_given = setup.is_given(plan)
+        self._sandbox = Sandbox(*moment_for(state, scope.run), seconds, is_given=self._is_given)
+        self._cleanup = Cleanup(scope, is_given=self._is_given)
         self._history, self._replies = history_for(plan, state, scope.run, setup.tools), replies
         self._lines: dict[str, dict[int, int]] = {}
         """For each source that the sandbox was given, the program's line by its own."""
-        self._made, self._printed, self._rows = 0, 0, 0
+        self._made, self._printed = 0, 0
 
     def close(self) -> None:
         self._sandbox.close()
 
     async def run(self, scope: Scope, step: Step, results: dict[str, Any]) -> Outcome:
-        calls = ProgramCalls(self.setup, scope, self._history, self._replies, self._made, self._cleanup, self._check)
+        calls = ProgramCalls(
+            self.setup,
+            scope,
+            self._history,
+            self._replies,
+            self._made,
+            self._cleanup,
+            self._check,
+            is_given=self._is_given,
+        )
         seen, problem, has_raised = calls.seen, "", False
         status: StepStatus = "done"
         objection = None
@@ -290,11 +297,11 @@ class ProgramRun:
         except Halt as halt:
             status, problem, seen.error_line = halt.status, str(halt), halt.line
             objection = halt.objection
-        except MontyError as error:
+        except (monty.MontyError, SessionLost) as error:
             status, problem, seen.error_line = "failed", _problem(scope.run, error), self._line_of(error) or step.line
-            if isinstance(error, MontyRuntimeError) and str(error.exception()) in calls.rejections:
+            if isinstance(error, monty.MontyRuntimeError) and str(error.exception()) in calls.rejections:
                 status = "rejected"
-            if _passed_limit(error) or not isinstance(error, MontyRuntimeError):  # the session cannot be trusted
+            if not isinstance(error, monty.MontyRuntimeError):  # the session cannot be trusted
                 if not calls.stop:
                     scope.run.meter.check_time()
                 return self._ended(status, problem, calls)
@@ -306,7 +313,7 @@ class ProgramRun:
         self._made = calls.made
         try:
             answer = await self._collect(scope, seen, has_raised, is_over=status != "done" or step.id == self._last)
-        except (PlanError, MontyError) as error:
+        except (PlanError, monty.MontyError, SessionLost) as error:
             if status == "done":
                 return Outcome("failed", str(error), code=seen)
         if status != "done":
@@ -333,22 +340,20 @@ class ProgramRun:
         if not self._lines:
             variables = {TASK: self.task, "answer": None, **variables}
         if holding := {name: variables.pop(name) for name in list(variables) if _holds_table(variables[name])}:
-            self._sandbox.keeps_worker = True
             await self._sandbox.start("\n".join(f"{name} = {PREFIX}received({name})" for name in holding), holding)
         self._lines[self._sandbox.next_file] = lines
         try:
             requests = await self._with_rows(calls.scope, await self._sandbox.start(source, variables))
             while requests is not None:
-                began = time.monotonic()
                 answers = await calls.answer(requests)
-                self._sandbox.keeps_worker = time.monotonic() - began < _QUICK
+                self._sandbox.note_call()
                 results = [[error, value, _holds_table(value)] for error, value in answers or ()]
                 waits = await (self._sandbox.interrupt() if answers is None else self._sandbox.resume(results))
                 requests = await self._with_rows(calls.scope, waits)
         except Halt:
             await self._sandbox.abandon()
             raise
-        except MontyRuntimeError as error:
+        except monty.MontyRuntimeError as error:
             ends = (SystemExit, KeyboardInterrupt) if calls.stop else SystemExit  # by `return` and `replan`, or a stop
             if not isinstance(error.exception(), ends):
                 raise
@@ -359,27 +364,25 @@ class ProgramRun:
             name, start, end = requests
             if (table := (await scope.run.journal.tables.named_in(name)).get(name)) is None:
                 raise Halt("failed", f"nothing is stored as {name}. Get the table from its tool again.", 0)
-            self._rows += end - start
-            self._sandbox.keeps_worker, self._sandbox.is_large = True, self._rows > _MANY_ROWS
             requests = await self._sandbox.resume([list(table.columns), table.cells(start, end)])
         return requests
 
-    def _line_of(self, error: MontyError) -> int | None:
+    def _line_of(self, error: BaseException | None) -> int | None:
         """Return the error's innermost line that is the program's own, and not the prelude's."""
-        frames = error.traceback() if isinstance(error, MontyRuntimeError | MontySyntaxError) else []
+        error = error.__cause__ if isinstance(error, SessionLost) else error
+        frames = error.traceback() if isinstance(error, monty.MontyRuntimeError | monty.MontySyntaxError) else []
         own = [(self._lines[frame.filename], frame.line) for frame in frames if frame.filename in self._lines]
         return next((lines[line] for lines, line in reversed(own) if line in lines), None)
 
     async def _collect(self, scope: Scope, seen: CodeRun, has_raised: bool, *, is_over: bool) -> Any:
         """Fill in what the sandbox knows of the step, and return the answer so far."""
-        self._sandbox.keeps_worker = False
         report = f"{PREFIX}report(answer, {PREFIX}locals(), {is_over})"
         await self._with_rows(scope, await self._sandbox.start(report, {}))
         counts, ending, answer, variables, raised_at = self._sandbox.result
         if has_raised and raised_at:
             seen.error_line = raised_at
         seen.counts |= counts
-        seen.returned, seen.printed = bool(ending), self._sandbox.printed.output[self._printed :]
+        seen.returned, seen.printed = bool(ending), self._sandbox.printed[self._printed :]
         self._printed += len(seen.printed)
         if "replan" in ending:
             seen.replan = clip(as_text(brought_out(ending["replan"] or "", "The reason")), 2000)
@@ -400,19 +403,12 @@ def _holds_table(value: Any) -> bool:
     return any(references_in(value))
 
 
-def _passed_limit(error: MontyError) -> type[BaseException] | None:
-    """Return which of the sandbox's limits ended the program, if one did."""
-    if isinstance(error, MontyCrashedError):
-        return TimeoutError if error.timed_out else MemoryError
-    raised = error.exception()
-    is_limit = isinstance(raised, MemoryError) or (isinstance(raised, TimeoutError) and "limit exceeded" in str(raised))
-    return type(raised) if is_limit else None
-
-
-def _problem(run: Run, error: MontyError) -> str:
-    if limit := _passed_limit(error):
-        return _LIMITS[limit]
-    said = error.display("type-msg") if isinstance(error, MontyRuntimeError | MontySyntaxError) else str(error)
+def _problem(run: Run, error: Exception) -> str:
+    if isinstance(error, SessionLost):
+        return str(error)
+    said = (
+        error.display("type-msg") if isinstance(error, monty.MontyRuntimeError | monty.MontySyntaxError) else str(error)
+    )
     kind, _, message = said.partition(": ")
     if "cannot suspend" in message:
         return "a tool cannot be called from a function that the standard library calls. Call it first, in a loop."

@@ -9,7 +9,9 @@ import asyncio
 import contextvars
 import functools
 import inspect
+import os
 import queue
+import sys
 import threading
 import time
 from abc import abstractmethod
@@ -166,6 +168,17 @@ def _background_loop() -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, daemon=True, name="wayline-loop").start()
     return loop
+
+
+def _leave_loop_to_parent() -> None:
+    """After a fork, forget the background loop, whose thread is gone."""
+    global _loop_lock
+    _loop_lock = threading.Lock()
+    _background_loop.cache_clear()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_leave_loop_to_parent)
 
 
 def start(work: Coroutine[Any, Any, T]) -> Job[T]:
