@@ -10,7 +10,7 @@ from wayline.engine.model.dialects.base import ask_typed, read_answer, streamed_
 from wayline.engine.model.dialects.protocols import dialect_for
 from wayline.engine.model.dialects.text_form import StreamedAnswer
 from wayline.engine.model.exchange import Reply, Turn, stored_reply, text_of
-from wayline.engine.model.findings import decided_calls, earlier_writes, findings, loose_ends, other_writes, sources
+from wayline.engine.model.findings import earlier_writes, findings, loose_ends, sources
 from wayline.engine.model.output import Typed, declined, thought_in
 from wayline.engine.model.profile import profile_of
 from wayline.engine.model.prompts import CANNOT
@@ -71,10 +71,7 @@ def _solver_evidence(setup: Setup, state: AgentState, scope: Scope) -> str:
     draft = program_answer(plan, state["results"]) if plan and plan.program else None
     if draft is None:
         return evidence(setup, "solver", state, scope.run)
-    if setup.typed:
-        return paragraphs(evidence(setup, "solver", state, scope.run), f"{setup.prompts.draft}\n{as_text(draft)}")
-    writes = other_writes(scope.run, {}, setup.tools)
-    calls = paragraphs(writes, decided_calls(state)) if writes else findings(state, scope.run, setup.tools, 500)
+    calls = evidence(setup, "solver", state, scope.run) if setup.typed else findings(state, scope.run, setup.tools, 500)
     return paragraphs(calls, f"{setup.prompts.draft}\n{as_text(draft)}")
 
 

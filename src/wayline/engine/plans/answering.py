@@ -39,8 +39,9 @@ def own_answer(
 ) -> object:
     """Return the plan's answer, or None if the solver is to answer. Raises `PlanError` for a broken template.
 
-    With `check_answer`, the solver also answers if the program ignored a result, or went on after a failed write, or
-    if the plan still has its `task` wording, which marks a run whose task no model has held against the plan.
+    With `check_answer`, the solver also answers if the program ignored a result other than None, or went on after a
+    failed write, or if the plan still has its `task` wording, which marks a run whose task no model has held against
+    the plan.
     """
     is_other_work = any(_is_other_work(result, results, setup) for result in results.values())
     if plan.program is None:
@@ -92,9 +93,8 @@ def _filled(template: str, results: dict[str, StepResult], tables: Mapping[str, 
 
 def _ignores_a_step(plan: Plan, results: dict[str, StepResult]) -> bool:
     used = {"answer", *loaded_names(read_program(plan.program or "").body)}
-    return any(
-        result.step.tool and result.status == "done" and result.step.sets not in used for result in results.values()
-    )
+    calls = (result for result in results.values() if result.step.tool and result.status == "done")
+    return any(call.value is not None and call.step.sets not in used for call in calls)
 
 
 def _is_other_work(result: StepResult, results: dict[str, StepResult], setup: Setup) -> bool:
