@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal, cast
 
@@ -17,6 +17,7 @@ from wayline.engine.calls.forks import check_edit_was_used
 from wayline.engine.model.briefing import paragraphs
 from wayline.engine.model.context import QuestionTooLong
 from wayline.engine.model.findings import findings
+from wayline.engine.model.refusals import blocked_as_refusal
 from wayline.engine.model.setup import Setup
 from wayline.engine.run import forks, internals, old_formats
 from wayline.engine.run.attachments import given_in
@@ -99,7 +100,8 @@ class Node(DualRunnable):
         about, outline = config["metadata"], run.outline if self.opens else None
         visit = scope.log(Visit(node=about["langgraph_node"], superstep=about["langgraph_step"], graph=outline))
         try:
-            update = await self.work(self.setup, state, scope)
+            async with blocked_as_refusal(scope) if self.setup.depth or run.is_in_subagent else nullcontext():
+                update = await self.work(self.setup, state, scope)
             check_edit_was_used(scope)
         except OutOfBudget as error:
             update = stop("budget", str(error))

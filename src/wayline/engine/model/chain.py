@@ -120,7 +120,7 @@ async def retry(inner: CallModel, scope: Scope, request: Request) -> Reply:
                 continue
             if not provider_errors.is_from_provider(error):
                 raise
-            failure = provider_errors.provider_error(request.model, error)
+            failure = provider_errors.provider_error(request, error)
             wait = provider_errors.retry_wait(error, retries)
             if wait is not None:
                 scope.run.meter.check_time(wait)

@@ -18,6 +18,7 @@ from langchain_core.exceptions import (
 )
 from langchain_core.language_models import LanguageModelLike
 
+from wayline.engine.model.exchange import Request
 from wayline.engine.model.profile import api_of, key_variable, keys_of, name_of, url_of
 from wayline.state.errors import ProviderError
 
@@ -36,10 +37,22 @@ _FAILED_RESPONSE = re.compile(r"ResponseError\(|Response \S+ failed|[a-z]+(_[a-z
 _BAD_KEY = re.compile(r"API_KEY_INVALID|API key (not valid|expired)|incorrect API key", re.I)
 _BAD_ACCOUNT = re.compile(r"credit balance|usage limits|location is not supported|enable billing", re.I)
 """These and a bad key come as a 400, but no other form of request would help."""
+_BLOCKED_CODES = (
+    *("content_filter", "content_policy_violation", "image_content_policy_violation", "invalid_prompt", "bio_policy"),
+    *("string_above_max_length", "data_inspection_failed"),
+)
+"""The `code` of an error about a request's content: Azure's, OpenAI's and Alibaba's."""
 
 
 class Refused(ProviderError):
     """The endpoint does not accept this form of request. Another form may work."""
+
+    request: Request | None = None
+    """What was sent, if anything was."""
+
+
+class Blocked(ProviderError):
+    """The endpoint does not accept what this request says, in any form. It would take other requests."""
 
 
 class Overflow(ProviderError):
@@ -132,18 +145,33 @@ def _is_refusal(error: Exception) -> bool:
     return isinstance(error, ModelInvalidRequestError) or status_of(error) in (400, 422, 501) or bool(unsupported)
 
 
-def provider_error(model: LanguageModelLike, error: Exception) -> ProviderError:
+def _is_blocked(error: Exception) -> bool:
+    body = _body_of(error)
+    about = body.get("metadata") if isinstance(body, dict) else None
+    is_flagged = isinstance(about, dict) and "flagged_input" in about  # OpenRouter's moderation, which is a 403
+    return is_flagged or status_of(error) == 413 or getattr(error, "code", None) in _BLOCKED_CODES
+
+
+def provider_error(request: Request, error: Exception) -> ProviderError:
     """One line with the cause and the fix. Some servers echo the key, and errors end up in checkpoints."""
+    model = request.model
     said = " ".join((_words_in(_body_of(error)) or str(error) or type(error).__name__).split())
     for key in keys_of(model):
         said = said.replace(key, "***")
     url = re.sub(r"(?<=//)[^/]*@|\?.*", "", url_of(model))
     where = f" at {url}" if url else ""
     code = f" with HTTP {status}" if (status := status_of(error)) else ""
-    message = f"The model {name_of(model)}{where} failed{code}: {said[:400].rstrip('.')}. {_fix(model, error)}".strip()
+    cause = f"The model {name_of(model)}{where} failed{code}: {said[:400].rstrip('.')}."
+    message = f"{cause} {_fix(model, error)}".strip()
     if is_overflow(error):
         return Overflow(message)
-    return Refused(message) if _is_refusal(error) else ProviderError(message)
+    if _is_blocked(error):
+        return Blocked(cause)
+    if not _is_refusal(error):
+        return ProviderError(message)
+    refused = Refused(message)
+    refused.request = request
+    return refused
 
 
 def _words_in(body: object) -> str:

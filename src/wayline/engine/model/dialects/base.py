@@ -26,6 +26,7 @@ from wayline.engine.model.exchange import (
 from wayline.engine.model.findings import printed, report, variables_text
 from wayline.engine.model.output import Output, declined, may_decline
 from wayline.engine.model.prompts import CANNOT, Examples, as_turns
+from wayline.engine.model.refusals import blocked_as_refusal
 from wayline.engine.model.setup import Setup
 from wayline.engine.model.streaming import Prose
 from wayline.engine.run.scope import Scope
@@ -161,7 +162,8 @@ class Dialect(ABC):
 
     async def llm_step(self, scope: Scope, text: str, examples: Examples = ()) -> str:
         messages = [*as_turns(None, examples), *for_step(scope, text)]
-        return await ask(scope, self.setup.request("executor", self.setup.prompts.llm_step, messages), Reply.answer)
+        async with blocked_as_refusal(scope):
+            return await ask(scope, self.setup.request("executor", self.setup.prompts.llm_step, messages), Reply.answer)
 
     def can_repair(self, failed: Observation) -> bool:
         """Whether ReAct should be given this failed call."""
