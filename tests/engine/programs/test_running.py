@@ -165,5 +165,5 @@ def test_the_planner_sees_return_types_and_nothing_of_another_runs_results(run):
     run(agent, "one")
     run(agent, "two")
     before, after = map(said, office.model.requests)
-    assert "amount: integer" in before and "age" not in before.partition("Tools:")[2]
+    assert "amount: int" in before and "age" not in before.partition("Tools:")[2]
     assert after == before.replace("Task: one", "Task: two")

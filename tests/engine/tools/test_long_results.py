@@ -100,7 +100,7 @@ def test_the_planner_is_told_the_shape_and_cannot_count_its_fields(run, sql):
     assert [run(agent, "Count")["answer"] for _ in range(2)] == ["200", "200"]
     assert "len(found['rows'])" in model.requests[1][-1].text
     listing = model.requests[2][-1].text
-    assert "-> {rows: [{<column>: string|number|null}], note?: string}" in listing
+    assert "-> {rows: list[dict[<column>, str|float|None]], note?: str}" in listing
 
 
 def test_a_program_gets_every_file(run, tmp_path):

@@ -42,16 +42,17 @@ class Prompts:
     )
     program: str = (
         "Do the task with one short Python program, in a ```python block. Call the tools as functions: they exist "
-        "already, give plain data, and raise on failure. Look up every fact, never guess one, and change only what the "
-        "task asks for. If it asks for nothing to be done, do nothing. A tool can also report a failure as text, or "
-        "return text in place of an empty list, so check what matters. Set `answer` to the reply for the user, or "
-        "leave it unset to have the reply written from the results. You can import datetime, re, math, json, "
-        "collections and the like, but there are no files or network. Calls run in order. Overlap independent ones "
-        "with `a, b = parallel(f(1), g(2))` or `parallel(f(x) for x in xs)`. "
+        "already, give the types shown, and raise on failure. Look up every fact, never guess one, and change only "
+        "what the task asks for. If it asks for nothing to be done, do nothing. A tool can also report a failure as "
+        "text, or return text in place of an empty list, so check what matters. Set `answer` to the reply for the "
+        "user, or leave it unset to have the reply written from the results. You can import datetime, decimal, "
+        "zoneinfo, re, csv and the like, but there are no files or network. Calls run in order. Overlap independent "
+        "ones with `a, b = parallel(f(1), g(2))` or `parallel(f(x) for x in xs)`. "
         '(A JSON plan with "steps" is read too, but cannot loop or branch.)'
     )
     program_llm: str = (
-        '`llm(prompt, type)` has a model read or write text. The type is str, bool, int, list[str] or ["a", "b"].'
+        "`llm(prompt, type)` has a model read or write text. Any type will do: float, dict, a dataclass, a list of "
+        "choices."
     )
     program_react: str = (
         "`react(goal)` hands a goal to an agent with the same tools, where the calls cannot be known yet."

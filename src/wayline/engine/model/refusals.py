@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import TypeVar
 
-from langchain_core.messages import HumanMessage
+from langchain_core.messages import AnyMessage, HumanMessage
 
 from wayline.engine.model.chain import call_model
 from wayline.engine.model.exchange import Refusal, Request
@@ -38,7 +38,8 @@ async def _takes_other_content(scope: Scope, request: Request) -> bool:
     Some providers give one status and one type to a filtered text, a bad setting and an empty account.
     """
     scope.log(Repair(text="The endpoint refused a request. Asking it a harmless question, to see if it takes any."))
-    messages = [*(message for message in request.messages if message.type == "system"), HumanMessage("Say OK.")]
+    messages: list[AnyMessage] = [message for message in request.messages if message.type == "system"]
+    messages.append(HumanMessage("Say OK."))
     try:
         await call_model(scope, replace(request, messages=messages, visible=None, verbatim=False, watcher=None))
     except ProviderError:

@@ -1,6 +1,7 @@
 """Ask a model for a plan: which tools and saved plans it is offered, and whether its plan is accepted."""
 
 import ast
+import copy
 from collections.abc import Container, Iterable
 from functools import partial
 from typing import Any
@@ -132,7 +133,8 @@ class PlannerTools:
         try:
             return _accept(self._setup, self._usable, self._prior, data)
         except PlanError as error:
-            guessed = [self._allowed[name].signature for name in self._show(catalog, _named_in(catalog, data))]
+            new = (self._allowed[name] for name in self._show(catalog, _named_in(catalog, data)))
+            guessed = [tool.python_signature() if "program" in data else tool.signature for tool in new]
             raise PlanError("\n".join([str(error), *guessed, ""]) if guessed else str(error)) from None
 
     def _search(self, scope: Scope, catalog: Catalog, queries: list[str]) -> None:
@@ -249,7 +251,9 @@ def _accept_program(setup: Setup, tools: Toolbox, prior: PriorWork, plan: Plan) 
         refuse(["Write it as JSON, and not as a program."])
     unset = [name for name in plan.inputs if name not in plan.defaults]
     refuse([f"The function's parameter {name} has no value. Write a body with no def." for name in unset])
-    plan = checked(unnamed(plan), tools, prior.values_for(plan), allowed_verbs(setup))
+    listed = copy.copy(tools)
+    listed.was_listed = True
+    plan = checked(unnamed(plan), listed, prior.values_for(plan), allowed_verbs(setup))
     return bound(plan, plan.defaults, prior.state["goal"]) if plan.inputs else plan
 
 

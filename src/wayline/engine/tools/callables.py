@@ -113,8 +113,8 @@ def _resolved(annotation: Any, names: dict[str, Any]) -> Any:
 _LAZY = (abc.Iterator, abc.Iterable, abc.Generator, abc.AsyncIterator, abc.AsyncIterable, abc.AsyncGenerator)
 
 
-def return_schema(function: Function, *, has_artifact: bool = False) -> dict[str, Any]:
-    """Return the schema of the result as plain data. It is empty with no annotation, or one that has no schema."""
+def return_hint(function: Function, *, has_artifact: bool = False) -> Any:
+    """Return the type of what a caller gets. It is `Any` with no annotation, or one that says nothing of that."""
     try:
         hint = signature_of(function).return_annotation
         if get_origin(hint) in (abc.Awaitable, abc.Coroutine):
@@ -123,8 +123,15 @@ def return_schema(function: Function, *, has_artifact: bool = False) -> dict[str
             hint = get_args(hint)[0]
         if get_origin(hint) in _LAZY:
             hint = list[get_args(hint)[0]]  # type: ignore[misc]
-        if inspect.isclass(kind := get_origin(hint) or hint) and issubclass(kind, ToolOutputMixin):
-            return {}
+    except (ValueError, TypeError, IndexError):
+        return Any
+    is_message = inspect.isclass(kind := get_origin(hint) or hint) and issubclass(kind, ToolOutputMixin)
+    return Any if is_message or hint is inspect.Signature.empty or isinstance(hint, Unresolved) else hint
+
+
+def result_schema(hint: Any) -> dict[str, Any]:
+    """Return the schema of a result as plain data. It is empty for a type that has none."""
+    try:
         return TypeAdapter(for_pydantic(hint, is_result=True)).json_schema(mode="serialization")
     except Exception:
         return {}

@@ -16,8 +16,9 @@ from langgraph.pregel import Pregel
 from pydantic import PydanticUserError
 
 from wayline.engine.tools.arguments import Arguments, arguments_of, check_fit
-from wayline.engine.tools.callables import IDEMPOTENCY_KEY, return_schema, split_docstring
+from wayline.engine.tools.callables import IDEMPOTENCY_KEY, result_schema, return_hint, split_docstring
 from wayline.engine.tools.functions import FunctionTool, exact, from_function
+from wayline.engine.tools.parameters import Parameters
 from wayline.engine.tools.policy import POLICY, ToolPolicy, layered, own_policy
 from wayline.engine.tools.schemas import (
     TABLE,
@@ -31,10 +32,21 @@ from wayline.engine.tools.schemas import (
     type_text,
     without_defaults,
 )
+from wayline.engine.tools.value_types import (
+    UNKNOWN,
+    Field,
+    ValueType,
+    fields_in_python,
+    in_python,
+    of_hint,
+    of_parameters,
+    of_schema,
+)
 from wayline.state.calls import Rule
 from wayline.state.errors import AuthorError, ReplyError
 from wayline.state.literals import read_value
 from wayline.state.plan import SOLE_INPUT
+from wayline.state.programs.text import python_name
 from wayline.state.references import resolve
 from wayline.state.tables import loaded_class, map_tables
 from wayline.state.values import as_text, choices, clip, digest, wire_name
@@ -117,10 +129,29 @@ class Tool:
 
     @functools.cached_property
     def signature(self) -> str:
-        """The tool as a prompt lists it."""
-        notes = [f" {name}: {p['description']}" for name, p in self.parameters.items() if has(p, "description")]
+        """The tool as a prompt lists it for a model that writes JSON."""
         returns = f" -> {type_text(self.returns)}" if self.returns else ""
-        return f"{self.name}({parameters_text(self.schema)}){returns}: {self.description}{';'.join(notes)}"
+        return f"{self.name}({parameters_text(self.schema)}){returns}: {self._about}"
+
+    def python_signature(self, shown: dict[str, ValueType] | None = None) -> str:
+        """Return the tool as a program calls it. `shown` gathers the classes that a listing has spelled out."""
+        shown = {} if shown is None else shown
+        parameters = fields_in_python(self._parameter_types, shown)
+        returns = "" if self.result_type == UNKNOWN else f" -> {in_python(self.result_type, shown)}"
+        best = self.result_type.only_best
+        cap = f" It gives only the best {best.count} matches, so it can neither count nor list all." if best else ""
+        return f"{python_name(self.name)}({parameters}){returns}: {self._about}{cap}"
+
+    @functools.cached_property
+    def _parameter_types(self) -> dict[str, Field]:
+        own = getattr(self.callee, "parameters", None)
+        model = own.model if isinstance(own, Parameters) else getattr(self.callee, "args_schema", None)
+        return of_parameters(self.schema, model)
+
+    @property
+    def _about(self) -> str:
+        notes = [f" {name}: {p['description']}" for name, p in self.parameters.items() if has(p, "description")]
+        return f"{self.description}{';'.join(notes)}"
 
     @functools.cached_property
     def version(self) -> str:
@@ -130,14 +161,21 @@ class Tool:
 
     @functools.cached_property
     def returns(self) -> dict[str, Any]:
-        function: Any = getattr(self.runs, "func", None) or getattr(self.runs, "coroutine", None)
-        has_artifact = getattr(self.runs, "response_format", "content") != "content"
+        """The JSON schema of the result, as a model or a plan of steps gets it."""
         try:
-            return inlined(
-                getattr(self.runs, "result_schema", None) or return_schema(function, has_artifact=has_artifact)
-            )
+            return inlined(getattr(self.runs, "result_schema", None) or result_schema(self._return_hint))
         except DanglingReference:
             return {}
+
+    @functools.cached_property
+    def result_type(self) -> ValueType:
+        """The type of the result, as a program gets it."""
+        return of_schema(self.returns) if self._return_hint is Any else of_hint(self._return_hint)
+
+    @property
+    def _return_hint(self) -> Any:
+        function: Any = getattr(self.runs, "func", None) or getattr(self.runs, "coroutine", None)
+        return return_hint(function, has_artifact=getattr(self.runs, "response_format", "content") != "content")
 
     def bind(self, args: dict[str, Any]) -> dict[str, Any]:
         """Give an unnamed argument to the main parameter, and each value the form that its parameter takes."""
@@ -223,6 +261,8 @@ class Toolbox(dict[str, Tool]):
     """The provider's own tools, such as web search. It runs them itself, so they are only passed on."""
     remark: str = ""
     """What a listing says after the tools."""
+    was_listed: bool = False
+    """Whether the author of the program that is checked against it was shown its listing."""
     policies: dict[str, ToolPolicy] | None = None
     """The `tool_policy=` that it was made with."""
 

@@ -31,6 +31,7 @@ from wayline.engine.model.setup import Setup
 from wayline.engine.model.streaming import Prose
 from wayline.engine.run.scope import Scope
 from wayline.engine.tools.tool import Toolbox
+from wayline.engine.tools.value_types import ValueType
 from wayline.state.errors import PlanError, ReplyError
 from wayline.state.library import summary
 from wayline.state.literals import find_object
@@ -251,7 +252,8 @@ def _without_writes(setback: list[str], asked: PlanRequest) -> list[str]:
 
 
 def _functions_listing(tools: Toolbox) -> str:
-    lines = [f"- {python_name(name)}{tool.signature.removeprefix(name)}" for name, tool in tools.items()]
+    shown: dict[str, ValueType] = {}
+    lines = [f"- {tool.python_signature(shown)}" for tool in tools.values()]
     return "Tools:\n" + ("\n".join(lines) or "none") + tools.note_on_hosted()
 
 
