@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
 from types import MappingProxyType, SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -160,13 +160,17 @@ def test_a_return_type_is_shown_as_its_value_comes():
     def where() -> Point:
         return Point(1.5, 2.5)
 
-    program = Plan.from_python('answer = bill()["Net"] + bill()["gross"] + where()["lon"]')
+    program = Plan.from_python('answer = bill()["Net"] + bill()["gross"] + where().lon')
     assert build_agent(ScriptedModel(), [bill, where], plan=program).invoke("go")["answer"] == "8.5"
 
 
 def test_a_program_cannot_unpack_a_record_into_its_keys():
-    def where() -> Point:
-        return Point(1.5, 2.5)
+    class Place(TypedDict):
+        lat: float
+        lon: float
+
+    def where() -> Place:
+        return {"lat": 1.5, "lon": 2.5}
 
     with pytest.raises(AuthorError, match="would give its keys"):
         build_agent(ScriptedModel(), [where], plan=Plan.from_python("lat, lon = where()\nanswer = lat"))
