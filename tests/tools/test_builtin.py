@@ -1,12 +1,13 @@
+import os
 import sqlite3
 from contextlib import closing
 
 import pytest
 
-from wayline import build_agent
+from wayline import Plan, build_agent
 from wayline.errors import AuthorError
 from wayline.testing import ScriptedModel, call
-from wayline.tools import calculator, file_tools, sqlite_tool
+from wayline.tools import calculator, file_tools, search_tool, sqlite_tool
 
 
 @pytest.mark.parametrize(
@@ -124,3 +125,68 @@ def test_a_file_that_could_not_be_written_may_be_tried_again(tmp_path):
         ScriptedModel([write, once_the_way_is_clear, "Done."]), file_tools(tmp_path, approve_writes=False)
     )
     assert [write.status for write in agent.invoke("Write.")["ledger"]] == ["failed", "done"]
+
+
+@pytest.mark.parametrize("query", ['SELECT sum("m") FROM t', "SELECT n FROM t WHERE \"z\" = 'a'", 'SELECT"a ""b`"'])
+def test_sql_takes_no_misspelt_name_for_text(database, query):
+    with pytest.raises(ValueError, match=r"no such column.*single quotes"):
+        sqlite_tool(database).invoke(query)
+
+
+def test_sql_takes_double_quotes_around_names_and_inside_texts(database):
+    query = """SELECT sum("n"), 'a "b" it''s' AS "x ""y" /* "c */ FROM "t" WHERE [s] <> '"' -- "d" """
+    assert sqlite_tool(database).invoke(query)["rows"] == [{'sum("n")': 6, 'x "y': 'a "b" it\'s'}]
+
+
+def test_sql_loses_no_column_to_another_of_its_name(database):
+    (row,) = sqlite_tool(database).invoke("SELECT 1 AS a, 2 AS a_3, 3 AS a")["rows"]
+    assert list(row.values()) == [1, 2, 3]
+
+
+def test_a_folder_that_cannot_be_read_is_not_left_out_in_silence(tmp_path, monkeypatch):
+    (tmp_path / "locked").mkdir()
+    (tmp_path / "a.txt").touch()
+    scandir = os.scandir
+
+    def refusing(path):
+        if str(path).endswith("locked"):
+            raise PermissionError(13, "Permission denied", path)
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", refusing)  # the tests may run as root, who can read any folder
+    tools = file_tools(tmp_path, write=False)
+    assert tools[0]() == ["a.txt", "… locked cannot be read"]
+    result = build_agent(ScriptedModel([]), tools, plan=Plan.from_python("answer = len(list_files())")).invoke("Go.")
+    assert result["stop_reason"] == "failed" and "locked cannot be read" in result["stop_detail"]
+
+
+@pytest.fixture
+def notes(tmp_path):
+    for number in range(20):
+        (tmp_path / f"{number}.txt").write_text(f"refund {number}")
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    "count", ["len(hits)", "len({hit['title'] for hit in hits})", "sum(1 for _ in hits)", "len(hits) > 5"]
+)
+def test_a_program_cannot_take_the_best_matches_for_all(notes, count):
+    plan = Plan.from_python(f"hits = search('refund')\nanswer = {count}")
+    with pytest.raises(AuthorError, match="only the best 3 matches"):
+        build_agent(ScriptedModel([]), [search_tool(notes)], plan=plan)
+    whole = build_agent(ScriptedModel([]), [search_tool(notes, results=20)], plan=plan)
+    assert whole.invoke({"inputs": {}})["answer"] in ("20", "true")
+
+
+def test_the_planner_is_told_that_a_search_gives_only_the_best_matches(notes):
+    model = ScriptedModel(["answer = f'The top {len(search(task))}'"])
+    assert build_agent(model, [search_tool(notes)], strategy="hybrid").invoke("refund")["answer"] == "The top 3"
+    assert "only the best 3 matches" in model.requests[0][-1].text
+
+
+def test_a_program_may_walk_and_test_the_best_matches(notes):
+    program = (
+        "hits = search('refund')\nif len(hits) and len(hits) > 1:\n    answer = list(range(len(hits)))[: len(hits[:3])]"
+    )
+    agent = build_agent(ScriptedModel([]), [search_tool(notes)], plan=Plan.from_python(program))
+    assert agent.invoke({"inputs": {}})["answer"] == "[0, 1, 2]"

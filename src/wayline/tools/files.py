@@ -40,11 +40,15 @@ def file_tools(
         """Lists the files in a folder and below it."""
         if not (start := inside(folder)).is_dir():
             raise NotADirectoryError(f"{folder} is not a folder")
-        names = [path.relative_to(root).as_posix() for path in files_in(start, root)]
+        unread: list[OSError] = []
+        names = [path.relative_to(root).as_posix() for path in files_in(start, root, unread.append)]
+        notes = [f"{Path(error.filename).relative_to(root).as_posix()} cannot be read" for error in unread]
+        if notes:
+            shorten(f"the folder {notes[0]}, so the list would lack its files. List other subfolders one by one.")
         if len(names) > (limit := item_limit(MAX_LISTED)):
             shorten(f"{folder} holds over {limit:,} files. List its subfolders one by one.")
-            return [*names[:limit], f"… and {len(names) - limit} more; list a subfolder"]
-        return names
+            notes.append(f"and {len(names) - limit} more; list a subfolder")
+        return [*names[:limit], *(f"… {note}" for note in notes)]
 
     @ToolPolicy(read_only=True)
     def read_file(path: str) -> str:
@@ -88,9 +92,9 @@ def _replace(target: Path, data: bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
-def files_in(start: Path, root: Path) -> Iterator[Path]:
-    """In order, and without hidden files, caches, or links that lead out of `root`."""
-    for folder, folders, files in os.walk(start):
+def files_in(start: Path, root: Path, on_error: Callable[[OSError], object]) -> Iterator[Path]:
+    """In order, and without hidden files, caches, or links that lead out of `root`. Errors go to `on_error`."""
+    for folder, folders, files in os.walk(start, onerror=on_error):
         folders[:] = sorted(name for name in folders if not name.startswith((".", "__pycache__", "node_modules")))
         for path in (Path(folder, name) for name in sorted(files) if not name.startswith(".")):
             if path.is_file() and path.resolve().is_relative_to(root):

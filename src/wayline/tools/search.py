@@ -5,11 +5,13 @@ import os
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Annotated
 
 from langchain_core.tools import BaseTool, StructuredTool
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
 from wayline.engine.tools.policy import ToolPolicy
+from wayline.engine.tools.value_types import OnlyBest
 from wayline.reading import decode, read_text
 from wayline.state.errors import AuthorError
 from wayline.state.wording import Index, keywords
@@ -30,7 +32,7 @@ def search_tool(
     """A tool that finds the passages that best match a query, as `[{"title": ..., "text": ...}]`.
 
     `source` is a folder of text files, or a JSONL file whose lines have `text` and perhaps `title`. It is read once,
-    into an index in memory.
+    into an index in memory. It gives no more than `results`, so it cannot count matches.
     """
     passages = [(title, part) for title, text in _documents(Path(source).expanduser()) for part in _passages(text)]
     if not passages:
@@ -44,6 +46,8 @@ def search_tool(
             raise ValueError("the query holds no words")
         return [{"title": passages[n][0], "text": passages[n][1]} for n in index.search(words, results)]
 
+    if len(passages) > results:
+        search.__annotations__["return"] = Annotated[list[Passage], OnlyBest(results)]
     tool = StructuredTool.from_function(
         search, name=name, description=description or "Searches the documents by keywords."
     )
@@ -54,13 +58,17 @@ def _documents(source: Path) -> Iterator[tuple[str, str]]:
     if not source.is_dir():
         yield from _lines(source) if source.suffix.lower() == ".jsonl" else [(source.name, read_text(source))]
         return
-    for path in files_in(source, source.resolve()):
+    for path in files_in(source, source.resolve(), _warn_of_folder):
         if path.suffix.lower() == ".jsonl":
             yield from _lines(path)
         elif path.suffix.lower() in _TEXT_FILES:
             if (text := decode(path.read_bytes())) is None:
                 warnings.warn(f"{path} is not text in a known encoding, so it is not searched.", stacklevel=2)
             yield path.relative_to(source).as_posix(), text or ""
+
+
+def _warn_of_folder(error: OSError) -> None:
+    warnings.warn(f"{error.filename} cannot be read, so it is not searched.", stacklevel=2)
 
 
 def _lines(path: Path) -> Iterator[tuple[str, str]]:
