@@ -44,6 +44,7 @@ def found(code):
         ("'Order ' + o.id", "str(o.id)"),
         ("''.join(each.id for each in orders())", "str(item)"),
         ("sorted(orders(), key=lambda o: o.due[:7])", "o.due.isoformat()"),
+        ("json.dumps(payment())", "holds a Decimal"),
         ("o.total * 1.2", "Decimal('1.2')"),
         ("rate = 0.2; sum(line.price for line in o.lines) * (1 + rate)", "Decimal(str(1 + rate))"),
         ("[0.5 * total for status, total in totals().items()]", "Decimal('0.5')"),
@@ -93,6 +94,9 @@ def test_what_a_type_rules_out_is_refused_with_its_line_and_a_way(code, way):
         "o.model_dump()['total'], o.model_dump(mode='json')['at'][:10], o.tax",
         "o.model_copy(update={'due': 'soon'}).due == 'soon'",
         "o.lines[0].card",
+        "import json; json.dumps(payment(), default=str), json.dumps(stock()), json.dumps(o.priority)",
+        "import json; p = payment(); del p['amount']; json.dumps(p)",
+        "import json; p = payment(); p.pop('amount'); json.dumps(p)",
         "loose().status == 'open' and loose().more",
         "o.due = str(o.due); o.due[:4]",
         "o = o.model_dump(mode='json'); o['status'] == 'open'",
@@ -114,3 +118,9 @@ def test_what_python_runs_is_not_refused(code):
 def test_a_model_is_read_by_name_or_alias_as_a_dict_is():
     assert found("o['id'], o['orderId'], o.get('orderId'), o.get('other', 0), o.keys(), o.values(), o.items()") == []
     assert re.match("o has no field 'other'", found("o.get('other')")[0][1])
+
+
+def test_an_input_has_the_type_that_it_is_annotated_with():
+    program = read_program("def plan(since: date | None, day: str | date):\n    return since[:7], day[:7]")
+    ((line, problem),) = wrong_fields(program.body, names_of(program, TOOLS), TOOLS, program.annotations)
+    assert line == 2 and "since.isoformat()" in problem

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import date, datetime
 from decimal import Decimal
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Annotated, Any, Generic, Literal, NewType, TypeVar
 import pandas as pd
 import pytest
 from langchain_core.tools import tool
-from pydantic import AwareDatetime, BaseModel, Field, HttpUrl, RootModel
+from pydantic import AwareDatetime, BaseModel, Field, HttpUrl, PlainSerializer, RootModel, field_serializer
 
 from tests.engine.programs.typed_shop import Line, Loose, Order, Payment, Point, Priority, Region, Status, Tier, orders
 from tests.kit import said
@@ -26,8 +27,23 @@ class Page(BaseModel, Generic[T]):
     items: list[T] = []
 
 
+@dataclass
+class Batch(Generic[T]):
+    first: T
+    rest: list[T]
+
+
 class Tree(BaseModel):
     children: list["Tree"]
+
+
+class Dated(BaseModel):
+    day: date
+    cost: Annotated[Decimal, PlainSerializer(float, return_type=float)]
+
+    @field_serializer("day")
+    def _day(self, day) -> str:
+        return day.strftime("%d/%m")
 
 
 def signature(given):
@@ -60,6 +76,8 @@ def signature(given):
         (Line, "Line(sku: str, price: Decimal)"),
         (Payment, "{amount: Decimal, rate: float, note: str, on?: date}"),
         (Loose, "Loose(status: 'open'|'settled')"),
+        (Dated, "Dated(day: date|str, cost: Decimal|float)"),
+        (Batch[date], "Batch(first: date, rest: list[date])"),
         (Page[date], "Page[date](items: list[date])"),
         (Tree, "Tree(children: list[Tree])"),
         (RootModel[list[int]], "list[int]"),

@@ -1,14 +1,15 @@
 """Check what a program does with its tools' results against the tools' return types."""
 
 import ast
+from collections.abc import Mapping
 from datetime import date, time
 from decimal import Decimal
 from enum import Enum
 from uuid import UUID
 
-from wayline.engine.programs.inference import WRITTEN_FLOAT, Inference, field_of, item_of, present
+from wayline.engine.programs.inference import WRITTEN_FLOAT, Inference, item_of, present
 from wayline.engine.tools.tool import Toolbox
-from wayline.engine.tools.value_types import TEXT_IN_JSON, ValueType
+from wayline.engine.tools.value_types import TEXT_IN_JSON, ValueType, field_of
 from wayline.state.programs.text import Names, dotted, walk
 from wayline.state.values import choices
 
@@ -17,12 +18,14 @@ _OF_OBJECTS = ("get", "keys", "values", "items", "model_dump", "model_copy")
 _OF_NAMED_TUPLES = ("count", "index", "_asdict", "_replace", "_fields")
 
 
-def wrong_fields(body: list[ast.stmt], names: Names, tools: Toolbox) -> list[tuple[int, str]]:
+def wrong_fields(
+    body: list[ast.stmt], names: Names, tools: Toolbox, inputs: Mapping[str, str] | None = None
+) -> list[tuple[int, str]]:
     """Return what a program does and a return type rules out, each with its line and the way to write it.
 
     Nothing is said of a value whose type is in doubt, that may have changed, or whose class the program asks for.
     """
-    finder = _Finder(body, types := Inference(body, names, tools), knows_caps=tools.was_listed)
+    finder = _Finder(body, types := Inference(body, names, tools, inputs or {}), knows_caps=tools.was_listed)
     for node in () if types.changes_a_result else walk(body):
         finder.check(node)
     return list(dict.fromkeys(finder.found))
@@ -115,6 +118,9 @@ class _Finder:
             self._refuse_as_text(value)
         elif name in ("fromisoformat", "strptime") and given.is_a(date, time):
             self._refuse(first, f"is {_a(given)} already. Use it as it is, with no {name}.")
+        elif dotted(call.func) == "json.dumps" and not self.types.stored and (part := _not_json(given)):
+            if not any(each.arg in ("default", "cls", None) for each in call.keywords):
+                self._refuse(first, f"holds {_a(part)}, which json.dumps does not take. Give it default=str.")
         elif name == "join" and isinstance(value, ast.Constant) and _was_text(item := item_of(given)):
             self._refuse(first, f"has {_a(item)} for each item, and join takes text. Join {_as_text('item', item)}.")
 
@@ -201,6 +207,14 @@ class _Finder:
 def _was_text(own: ValueType) -> bool:
     """Return whether a value equals no text, though JSON has it as one."""
     return own.is_a(*TEXT_IN_JSON, Enum) and not own.is_a(str)
+
+
+def _not_json(own: ValueType) -> ValueType | None:
+    """Return a part of a value that JSON has no form for, and that is not optional."""
+    if own.is_object or own.is_a(set, frozenset, bytes) or (_was_text(own) and not own.is_a(int, float)):
+        return own
+    parts = [*own.parts, *(each.type for each in own.fields.values() if each.is_required)]
+    return next(filter(None, map(_not_json, parts)), None)
 
 
 def _alternatives(pattern: ast.pattern) -> list[ast.expr]:

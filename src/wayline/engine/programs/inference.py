@@ -2,7 +2,7 @@
 
 import ast
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import date, datetime, timedelta
 from decimal import Decimal
@@ -10,7 +10,7 @@ from enum import Enum
 from types import NoneType
 
 from wayline.engine.tools.tool import Toolbox
-from wayline.engine.tools.value_types import UNKNOWN, Field, ValueType
+from wayline.engine.tools.value_types import TEXT_IN_JSON, UNKNOWN, ValueType, field_of
 from wayline.state.programs.text import Names, dotted, names_bound_by, walk
 
 Variables = dict[str, ValueType]
@@ -25,18 +25,20 @@ _BLOCKS = (ast.For, ast.While, ast.If, ast.Try, ast.ExceptHandler, ast.Match, as
 class Inference:
     """The types in one program. For an optional value, that is the type that it has when it is there."""
 
-    def __init__(self, body: list[ast.stmt], names: Names, tools: Toolbox) -> None:
+    def __init__(self, body: list[ast.stmt], names: Names, tools: Toolbox, inputs: Mapping[str, str]) -> None:
+        """`inputs` has the program's inputs, each with its annotation as it is written."""
         self._names, self._tools, nodes = names, tools, list(walk(body))
         own_scope = {each for node in nodes for each in walk(_own_variables(node))}
         self._bindings = Counter(name for node in nodes if node not in own_scope for name in names_bound_by(node))
+        self._bindings.update(inputs.keys())
         self._unsteady = {name for node in nodes if isinstance(node, ast.Global | ast.Nonlocal) for name in node.names}
         self._unsteady |= {node.target.id for node in nodes if isinstance(node, ast.NamedExpr)}
         changed = [value for node in nodes if (value := _changed_by(node))]
         self._changed = set(map(dotted, changed))
         self.stored = {key for node in nodes for key in _stored_by(node)}
-        """The keys and attributes that the program sets anywhere. They may hold anything."""
+        """The keys and attributes that the program sets or removes anywhere. They may hold anything."""
         self._types: dict[ast.AST, ValueType] = {}
-        self._visit(body, {})
+        self._visit(body, {name: _of_input(text) for name, text in inputs.items() if name not in self._unsteady})
         parameters = {node.arg for node in nodes if isinstance(node, ast.arg)}
         self.changes_a_result = any(self[each] != UNKNOWN or dotted(each) in parameters for each in changed)
         """Whether a result may get fields or items that its type does not have, so that no type can be trusted."""
@@ -210,6 +212,12 @@ class Inference:
         return UNKNOWN
 
 
+def _of_input(annotation: str) -> ValueType:
+    name = annotation.removesuffix(" | None")
+    kinds = (kind for kind in TEXT_IN_JSON if name in (kind.__name__, f"{kind.__module__}.{kind.__name__}"))
+    return ValueType(next(kinds, None))
+
+
 def _own_variables(node: ast.AST) -> list[ast.AST]:
     if isinstance(node, ast.comprehension):
         return [node.target]
@@ -218,7 +226,9 @@ def _own_variables(node: ast.AST) -> list[ast.AST]:
 
 def _stored_by(node: ast.AST) -> list[object]:
     match node:
-        case ast.Subscript(slice=ast.Constant(value=key), ctx=ast.Store()):
+        case ast.Subscript(slice=ast.Constant(value=key), ctx=ast.Store() | ast.Del()):
+            return [key]
+        case ast.Call(func=ast.Attribute(attr="pop"), args=[ast.Constant(value=str(key)), *_]):
             return [key]
         case ast.Attribute(attr=name, ctx=ast.Store()):
             return [name]
@@ -263,7 +273,3 @@ def present(own: ValueType) -> ValueType:
 def item_of(own: ValueType) -> ValueType:
     """Return the type of what a loop over the value gives."""
     return present(own.parts[0]) if own.parts and not own.is_fixed else UNKNOWN
-
-
-def field_of(own: ValueType, key: str) -> Field | None:
-    return own.fields.get(key) or next((each for each in own.fields.values() if each.alias == key), None)

@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeVar, Union, get_args
 from uuid import UUID
 
 import pydantic
-from pydantic import BaseModel, RootModel, WithJsonSchema
+from pydantic import BaseModel, PlainSerializer, RootModel, WithJsonSchema, WrapSerializer
 from pydantic.fields import FieldInfo
 from typing_extensions import is_typeddict
 
@@ -24,7 +24,8 @@ from wayline.engine.tools.schemas import KEYS_ARE, TABLE, has, inlined, options_
 TEXT_IN_JSON = (Decimal, datetime, date, time, timedelta, UUID)
 """The classes that a program gets as they are, and a model as text."""
 _SCALARS = (NoneType, bool, int, float, str, bytes, *TEXT_IN_JSON)
-_CONSTRAINED: dict[Any, type] = {
+_STANDS_FOR: dict[Any, type] = {
+    bytearray: bytes,
     **dict.fromkeys((pydantic.AwareDatetime, pydantic.NaiveDatetime, pydantic.PastDatetime), datetime),
     pydantic.FutureDatetime: datetime,
     **dict.fromkeys((pydantic.PastDate, pydantic.FutureDate), date),
@@ -74,6 +75,10 @@ class ValueType:
 UNKNOWN = ValueType()
 
 
+def field_of(own: ValueType, key: str) -> Field | None:
+    return own.fields.get(key) or next((each for each in own.fields.values() if each.alias == key), None)
+
+
 def of_hint(hint: Any, *, is_given: bool = False, outer: tuple[type, ...] = ()) -> ValueType:
     """Return the type of a result, or with `is_given` of an argument. `outer` are the classes that it is a part of."""
 
@@ -84,6 +89,8 @@ def of_hint(hint: Any, *, is_given: bool = False, outer: tuple[type, ...] = ()) 
     kind = NoneType if hint is None else origin or hint
     if origin is Annotated:
         own = inner(parts[0])
+        if not is_given and any(isinstance(mark, PlainSerializer | WrapSerializer) for mark in parts):
+            return ValueType(options=(own, of_schema(inlined(result_schema(hint)))))
         if own.kind in (None, dict) and not own.options and any(isinstance(mark, WithJsonSchema) for mark in parts):
             return of_schema(inlined(result_schema(hint)))
         return replace(own, only_best=next((mark for mark in parts if isinstance(mark, OnlyBest)), None))
@@ -99,10 +106,10 @@ def of_hint(hint: Any, *, is_given: bool = False, outer: tuple[type, ...] = ()) 
             return UNKNOWN if kind in outer else of_hint(meant, is_given=is_given, outer=(*outer, kind))
         return UNKNOWN
     if issubclass(kind, Enum):
-        return ValueType(kind)
+        return ValueType(kind) if kind.__members__ else UNKNOWN
     if is_typeddict(kind) or issubclass(kind, BaseModel) or dataclasses.is_dataclass(kind) or hasattr(kind, "_fields"):
-        return _of_record(kind, is_given, outer)
-    if scalar := _CONSTRAINED.get(kind) or next((each for each in _SCALARS if issubclass(kind, each)), None):
+        return _of_record(kind, dict(zip(getattr(kind, "__parameters__", ()), parts, strict=False)), is_given, outer)
+    if scalar := _STANDS_FOR.get(kind) or next((each for each in _SCALARS if issubclass(kind, each)), None):
         return ValueType(scalar)
     if issubclass(kind, abc.Iterable) and kind.__module__.partition(".")[0] in ("builtins", "collections"):
         own_kind = next((each for base, each in _COLLECTIONS.items() if issubclass(kind, base)), list)
@@ -114,14 +121,24 @@ def of_hint(hint: Any, *, is_given: bool = False, outer: tuple[type, ...] = ()) 
     return of_schema(inlined(result_schema(hint)))
 
 
-def _of_record(kind: Any, is_given: bool, outer: tuple[type, ...]) -> ValueType:
+def _of_record(kind: Any, variables: dict[Any, Any], is_given: bool, outer: tuple[type, ...]) -> ValueType:
+    """Return the type of a class with fields. `variables` has what the type variables of a generic one stand for."""
+
     def inner(part: Any) -> ValueType:
+        if isinstance(part, TypeVar):
+            part = variables.get(part, Any)
+        elif variables and get_origin(part) and (free := getattr(part, "__parameters__", ())):
+            part = part[tuple(variables.get(each, Any) for each in free)]
         return of_hint(part, is_given=is_given, outer=(*outer, kind))
 
     if kind in outer:
         return ValueType(dict if is_typeddict(kind) else kind, is_open=True)
     if issubclass(kind, RootModel):
         return inner(kind.model_fields["root"].rebuild_annotation())
+    hooks = None if is_given else getattr(kind, "__pydantic_decorators__", None)
+    if hooks and hooks.model_serializers:
+        return of_schema(inlined(result_schema(kind)))
+    serialized = {name for each in hooks.field_serializers.values() for name in each.info.fields} if hooks else set()
     config = getattr(kind, "model_config", None) or getattr(kind, "__pydantic_config__", {})
     try:
         declared = _declared(kind)
@@ -131,6 +148,10 @@ def _of_record(kind: Any, is_given: bool, outer: tuple[type, ...]) -> ValueType:
     for name, about in declared.items():
         own = inner(about.rebuild_annotation())
         own = _with_enum_values(own) if config.get("use_enum_values") else own
+        if serialized & {name, "*"} or (hooks and own.kind in (config.get("json_encoders") or ())):
+            # A program gets what the serializer gives, unless the value can be read back from that.
+            data = field_of(of_schema(inlined(result_schema(kind))), about.serialization_alias or name)
+            own = ValueType(options=(own, data.type if data else UNKNOWN))
         if is_given and about.init is not False:
             fields[shown_name(name, about)] = Field(own, about.is_required())
         elif not is_given and not about.exclude:
@@ -152,10 +173,11 @@ def _declared(kind: Any) -> dict[str, FieldInfo]:
         return {}
     given = inspect.signature(kind).parameters if not is_typeddict(kind) else {}
     optional = {name for name, parameter in given.items() if parameter.default is not parameter.empty}
-    return {
-        name: FieldInfo.from_annotated_attribute(hint, ... if is_required and name not in optional else None)
-        for name, (hint, is_required) in fields_of(kind).items()
-    }
+    fields = {}
+    for name, (hint, is_required) in fields_of(kind).items():
+        fields[name] = FieldInfo.from_annotated_attribute(hint, ... if is_required and name not in optional else None)
+        fields[name].init = is_typeddict(kind) or name in given
+    return fields
 
 
 def _with_enum_values(own: ValueType) -> ValueType:
