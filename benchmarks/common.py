@@ -6,6 +6,7 @@ import json
 import sqlite3
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +49,7 @@ def runner(graph: Any, mode: str, database: Path | None) -> Iterator[Any]:
     if mode == "sync":
         with closing(sqlite3.connect(database or ":memory:", check_same_thread=False)) as connection:
             attached = graph.copy({"checkpointer": SqliteSaver(connection) if database else None})
-            yield lambda input, method="invoke": getattr(attached, method)(*_arguments(input, method))
+            yield partial(_call, attached)
         return
 
     @asynccontextmanager
@@ -60,10 +61,10 @@ def runner(graph: Any, mode: str, database: Path | None) -> Iterator[Any]:
         context = opened()
         attached = loop.run(context.__aenter__())
         try:
-            yield lambda input, method="invoke": loop.run(getattr(attached, f"a{method}")(*_arguments(input, method)))
+            yield lambda *args, **kwargs: loop.run(_call(attached, *args, prefix="a", **kwargs))
         finally:
             loop.run(context.__aexit__(None, None, None))
 
 
-def _arguments(input: Any, method: str) -> tuple[Any, ...]:
-    return (input, THREAD) if method == "invoke" else (THREAD,)
+def _call(graph: Any, input: Any, method: str = "invoke", *args: Any, prefix: str = "", **kwargs: Any) -> Any:
+    return getattr(graph, prefix + method)(*((input, THREAD) if method == "invoke" else (THREAD, *args)), **kwargs)
