@@ -19,7 +19,6 @@ from wayline.testing import ScriptedModel
 
 CALLS = 3
 SLOW_CALLS = 200
-MODES = ("sync", "async")
 
 
 async def wait(n: int) -> int:
@@ -106,7 +105,7 @@ async def at_once(agent: Any, runs: int) -> float:
 def holding(given: Any) -> None:
     rows = []
     for form in ("list", "DataFrame"):
-        for mode in MODES:
+        for mode in ("sync", "async"):
             few, many = (min(call_cpu(count, form, mode) for _ in range(given.repeats)) for count in (500, 50_000))
             rows.append([form, mode, few, many, many / few])
     table(["The rows are a", "Mode", "CPU ms a call, 500 rows", "50,000 rows", "Ratio"], rows)
@@ -114,11 +113,10 @@ def holding(given: Any) -> None:
 
 def looping(given: Any) -> None:
     rows = []
-    for killed_after in (None, 0.01, 0.5, 0.99):
-        for mode in MODES:
-            few, many = (loop_cpu(writes, mode, killed_after) for writes in (given.writes, 10 * given.writes))
-            rows.append([f"{killed_after:.0%}" if killed_after else "no kill", mode, few, many, many / few])
-    table(["Killed after", "Mode", f"CPU s, {given.writes:,} writes", f"{10 * given.writes:,} writes", "Ratio"], rows)
+    for mode, killed_after in [("sync", None), ("sync", 0.01), ("sync", 0.5), ("sync", 0.99), ("async", 0.5)]:
+        few, many = (loop_cpu(writes, mode, killed_after) for writes in (given.writes, 10 * given.writes))
+        rows.append([mode, f"{killed_after:.0%}" if killed_after else "no kill", few, many, many / few])
+    table(["Mode", "Killed after", f"CPU s, {given.writes:,} writes", f"{10 * given.writes:,} writes", "Ratio"], rows)
 
 
 def crowding(given: Any) -> None:

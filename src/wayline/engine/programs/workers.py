@@ -8,7 +8,6 @@ Write `monty.Name` wherever a class of Monty's is used. A forked process has cla
 """
 
 import atexit
-import ctypes
 import errno
 import importlib.machinery
 import importlib.util
@@ -30,6 +29,7 @@ from typing import Any, TypeVar
 import pydantic_monty as monty
 
 from wayline.engine.run.sync_async import in_thread, wait_for_thread, within
+from wayline.state.processes import after_fork, free_after_fork, leave_to_parent
 
 T = TypeVar("T")
 MOST_WORKERS = 128
@@ -250,7 +250,7 @@ def _free_files() -> float:
 
 
 _pool: Pool | None = None
-_pool_lock = threading.Lock()
+_pool_lock = free_after_fork(threading.Lock())
 _is_monty_inherited = False
 
 
@@ -268,12 +268,11 @@ def pool() -> Pool:
 
 
 def _leave_pool_to_parent() -> None:
-    """After a fork, keep the parent's pool from ever being freed here, which would kill the parent's workers."""
-    global _pool, _pool_lock, _is_monty_inherited
+    """Forget the parent's pool after a fork. Freeing it here would kill the parent's workers."""
+    global _pool, _is_monty_inherited
     if _pool is not None:
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(_pool))
-        _is_monty_inherited = True
-    _pool, _pool_lock = None, threading.Lock()
+        leave_to_parent(_pool)
+        _pool, _is_monty_inherited = None, True
 
 
 def _load_monty_anew() -> None:
@@ -295,5 +294,4 @@ def _load_monty_anew() -> None:
     importlib.reload(monty)
 
 
-if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_leave_pool_to_parent)
+after_fork(_leave_pool_to_parent)

@@ -25,12 +25,13 @@ from wayline.state.budget import DefaultBudget
 from wayline.state.calls import ToolResult
 from wayline.state.errors import AgentStopped, Failure
 from wayline.state.media import names_in, naming
+from wayline.state.processes import free_after_fork
 from wayline.state.trace import CallStatus, Observation, Record
 from wayline.state.values import as_text, digest
 
 _NAMED = "__wayline_named"
 """The config key of the task whose node's name is in the run's path."""
-_lock = threading.Lock()
+_lock = free_after_fork(threading.Lock())
 
 
 @dataclass(frozen=True)

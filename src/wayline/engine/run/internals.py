@@ -44,6 +44,7 @@ from langgraph.types import _interrupt_id as interrupt_id
 
 from wayline.engine.run import awaiting
 from wayline.engine.run.sync_async import either
+from wayline.state.processes import free_after_fork
 
 __all__ = ["DeltaSnapshot", "StateNode", "full_config", "interrupt_id", "read_task_statuses"]
 NO_TASK = keys.NULL_TASK_ID
@@ -641,7 +642,7 @@ class RunningGraph:
         return unwound()
 
 
-_attaching = threading.RLock()
+_attaching = free_after_fork(threading.RLock())
 
 
 def _call_all(functions: list[Callable[[], object]]) -> None:

@@ -18,6 +18,7 @@ import psycopg
 from psycopg.conninfo import make_conninfo
 
 from wayline.engine.run.sync_async import in_thread, wait_for_thread
+from wayline.state.processes import after_fork
 from wayline.state.values import digest
 
 _SCHEMA = "SELECT current_schema() AS name"
@@ -110,3 +111,4 @@ class _Session:
 
 
 _sessions: dict[str, _Session] = {}
+after_fork(_sessions.clear)  # two processes cannot share a connection

@@ -9,9 +9,7 @@ import asyncio
 import contextvars
 import functools
 import inspect
-import os
 import queue
-import sys
 import threading
 import time
 from abc import abstractmethod
@@ -20,6 +18,8 @@ from concurrent.futures import Future, wait
 from typing import Any, Generic, Self, TypeVar, cast
 
 from langchain_core.runnables import Runnable, RunnableConfig
+
+from wayline.state.processes import after_fork, free_after_fork
 
 T = TypeVar("T")
 Job = Future[T] | asyncio.Future[T]
@@ -153,7 +153,7 @@ async def wait_for_thread(future: Future[T]) -> T:
     return future.result() if _blocking.get() else await asyncio.wrap_future(future)
 
 
-_loop_lock = threading.Lock()
+_loop_lock = free_after_fork(threading.Lock())
 
 
 def in_background(work: Coroutine[Any, Any, T]) -> Future[T]:
@@ -170,15 +170,7 @@ def _background_loop() -> asyncio.AbstractEventLoop:
     return loop
 
 
-def _leave_loop_to_parent() -> None:
-    """After a fork, forget the background loop, whose thread is gone."""
-    global _loop_lock
-    _loop_lock = threading.Lock()
-    _background_loop.cache_clear()
-
-
-if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_leave_loop_to_parent)
+after_fork(_background_loop.cache_clear)  # its thread is gone
 
 
 def start(work: Coroutine[Any, Any, T]) -> Job[T]:
