@@ -55,6 +55,10 @@ class Ledger:
         self._under_way: dict[str, Write] = {}
         self._by_call: dict[str, dict[str, None]] = defaultdict(dict)
         """The branches of each call, by its identity. A write that a person edited is also under what was asked for."""
+        self._tries: dict[str, dict[str, set[str]]] = defaultdict(dict)
+        """For each idempotency key, the branches that tried it, by their calls' identities."""
+        self._open: dict[str, dict[str, None]] = defaultdict(dict)
+        """By a call's identity, the keys whose latest try has not succeeded."""
         self._identities: dict[str, Identity] = {}
         self._latest: dict[str, str] = {}
         """For each idempotency key, the branch of its latest try."""
@@ -66,6 +70,7 @@ class Ledger:
         """The number that the next write gets."""
         self.all_went_as_asked = True
         """Whether no write has failed, and none was edited."""
+        self.has_edits = False
         self.setbacks: dict[str, int] = {}
         """For a tool that failed after an agent inside it had made writes: how many writes there were by then."""
 
@@ -86,8 +91,9 @@ class Ledger:
                 del self._under_way[branch]
             if line.write.asked is not None or (line.has_ended and line.write.status != "done"):
                 self.all_went_as_asked = False
+            self.has_edits |= line.write.asked is not None
             self.count = max(self.count, line.write.number + 1)
-            self._note_doubt(line.write.key)
+            self._note_intent(line.write.key)
         if self._outer:
             self._outer.put(branch, line)
 
@@ -105,17 +111,25 @@ class Ledger:
             self._under_way.pop(branch, None)
             for branches in self._by_call.values():
                 branches.pop(branch, None)
+            for tried in self._tries.get(key, {}).values():
+                tried.discard(branch)
             del self._latest[key]
             self._latest.update((key, other) for other, line in self._lines.items() if line.write.key == key)
-            self._note_doubt(key)
+            self._note_intent(key)
         if self._outer:
             self._outer.withdraw(branch)
 
-    def _note_doubt(self, key: str) -> None:
-        if key in self._latest and self._lines[self._latest[key]].write.may_have_acted:
+    def _note_intent(self, key: str) -> None:
+        latest = self._lines[self._latest[key]].write if key in self._latest else None
+        if latest and latest.may_have_acted:
             self._doubted[key] = None
         else:
             self._doubted.pop(key, None)
+        for name in self._tries.get(key, ()):
+            if latest and latest.status != "done":
+                self._open[name][key] = None
+            else:
+                self._open[name].pop(key, None)
 
     def doubts(self) -> dict[str, Line]:
         """Return by branch the latest try at each intent that has no result, and may have taken effect."""
@@ -161,12 +175,20 @@ class Ledger:
         Those below the branch `outside` are left out.
         """
         with self._lock:
-            if tool not in self._identities:
-                self._identities[tool] = identity
-                for branch, line in self._lines.items():
-                    self._index(branch, line.write)
+            self._index_tool(tool, identity)
             branches = self._by_call.get(identity(args), ())
             return [self._lines[branch] for branch in branches if not branch.startswith(f"{outside}|")]
+
+    def open_tries(self, tool: str, identity: Identity, args: dict[str, Any]) -> list[Line]:
+        """Return the latest try at each intent of `same_call` that has not succeeded. No other line is read."""
+        with self._lock:
+            self._index_tool(tool, identity)
+            name = identity(args)
+            return [
+                self._lines[self._latest[key]]
+                for key in self._open.get(name, ())
+                if any(self._lines[branch].write.status != "done" for branch in self._tries[key][name])
+            ]
 
     def latest_try(self, write: Write) -> Line:
         """Return the last write with this one's idempotency key."""
@@ -178,11 +200,20 @@ class Ledger:
         with self._lock:
             return key in self._latest and self._lines[self._latest[key]].write.status != "unknown"
 
+    def _index_tool(self, tool: str, identity: Identity) -> None:
+        if tool not in self._identities:
+            self._identities[tool] = identity
+            for branch, line in self._lines.items():
+                if line.write.tool == tool:
+                    self._index(branch, line.write)
+                    self._note_intent(line.write.key)
+
     def _index(self, branch: str, write: Write) -> None:
         if identity := self._identities.get(write.tool):
             for args in (write.args, write.asked):
                 if args is not None:
-                    self._by_call[identity(args)][branch] = None
+                    self._by_call[name := identity(args)][branch] = None
+                    self._tries[write.key].setdefault(name, set()).add(branch)
 
 
 def intent_key(thread: object, branch: str) -> str:
