@@ -16,7 +16,7 @@ from langgraph.pregel import Pregel
 from langgraph.types import Command, StateSnapshot, StateUpdate
 
 from wayline.engine.model.setup import Setup
-from wayline.engine.plans.fixed import checked_input
+from wayline.engine.plans.inputs import checked_input
 from wayline.engine.run import internals, parent_keys, snapshots, unknown_writes, updating
 from wayline.engine.run.graph_shape import GraphShape
 from wayline.engine.run.live_state import fields_of

@@ -13,8 +13,8 @@ from wayline.engine.model.briefing import with_results
 from wayline.engine.model.exchange import paired, text_of
 from wayline.engine.model.setup import Setup
 from wayline.engine.plans.checks import described, tools_in
-from wayline.engine.plans.fixed import NO_TASK
 from wayline.engine.plans.follow_ups import with_program
+from wayline.engine.plans.inputs import NO_TASK
 from wayline.engine.plans.library import learn_from
 from wayline.engine.run import telemetry
 from wayline.engine.run.entries import WeakModel
@@ -25,7 +25,7 @@ from wayline.engine.run.unknown_writes import held_from_others_writes
 from wayline.engine.tools.results import tool_message
 from wayline.nodes.node import node_factory
 from wayline.state.errors import AuthorError
-from wayline.state.schema import AgentState, Progress
+from wayline.state.schema import INPUT_TYPES, AgentState, Progress
 from wayline.state.trace import Finished, Observation, Started
 from wayline.state.values import as_text, call_text, clip, plain
 
@@ -83,7 +83,9 @@ async def begin(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     if task and (not messages or messages[-1].type != "human" or text_of(messages[-1]) != task):
         messages.append(with_id(HumanMessage(plain(task))))
     goal = _goal(messages)
-    scope.log(Started(task=goal, strategy=setup.strategy.name, inputs=state.get("inputs")))
+    inputs = (given := state.get("inputs")) and dict(given)
+    types = inputs.pop(INPUT_TYPES, None) if inputs else None
+    scope.log(Started(task=goal, strategy=setup.strategy.name, inputs=inputs, types=types))
     appends = len(messages) >= len(stored) and all(a is b for a, b in zip(stored, messages, strict=False))
     written = messages[len(stored) :] if appends else [cast("Any", RemoveMessage(REMOVE_ALL_MESSAGES)), *messages]
     progress = Progress(first_message=len(messages) - 1)

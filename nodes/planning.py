@@ -19,6 +19,7 @@ from wayline.engine.plans.replanning import PriorWork, carried_over, work_of
 from wayline.engine.plans.step_checks import StepChecker, with_objections_weighed, with_writes_in_turn
 from wayline.engine.plans.steps import StepRunner, taken_whole
 from wayline.engine.plans.writing import PlannerTools, write_plan
+from wayline.engine.programs.outside import declared_for
 from wayline.engine.programs.restating import ModelReplies
 from wayline.engine.programs.running import ProgramRun
 from wayline.engine.run.branches import Schedule, ask_person, concurrency, once, run_all
@@ -32,6 +33,7 @@ from wayline.state.calls import Outcome
 from wayline.state.decisions import PlanApproval
 from wayline.state.errors import PlanError, ReplyError
 from wayline.state.plan import Plan, Step, marked_for_approval, read_plan
+from wayline.state.programs.surroundings import Surroundings
 from wayline.state.programs.text import read_program
 from wayline.state.references import references
 from wayline.state.schema import AgentState
@@ -108,7 +110,8 @@ async def approve_plan(setup: Setup, state: AgentState, scope: Scope) -> AgentSt
                 edited = unnamed(Plan.from_data(given if isinstance(given, dict) else read_plan(as_text(given))))
                 prior = await _prior_work(setup, state, scope, results)
                 edited, kept = (edited, {}) if edited.program else carried_over(edited, prior)
-                edited = checked(edited, setup.tools, prior.values_for(edited))
+                edited = edited.surrounded_by(Surroundings(declared_for(setup)))
+                edited = prior.with_types(checked(edited, setup.tools, prior.values_for(edited)))
                 edited = with_given_inputs(edited, state) if edited.program else edited
                 scope.log(Planned(plan=edited, reason="A person edited the plan."))
                 return {"plan": edited, "results": kept}

@@ -8,7 +8,8 @@ from wayline.engine.model.chain import ask_json, closed_object
 from wayline.engine.model.exchange import Offer, Reply
 from wayline.engine.model.prompts import Examples, as_turns
 from wayline.engine.model.setup import Setup
-from wayline.engine.plans.fixed import chosen, given_inputs, if_it_fits, plan_taking, with_inputs
+from wayline.engine.plans.fixed import chosen, given_inputs, if_it_fits, with_inputs
+from wayline.engine.plans.inputs import plan_taking
 from wayline.engine.plans.library import saved_plans
 from wayline.engine.run.scope import Scope
 from wayline.engine.tools.catalog import FOUND
@@ -78,9 +79,10 @@ def _read(reply: Reply) -> dict[str, Any]:
 async def choose(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
     """Pick a saved plan that fits the task, if there is one. Outcomes: `saved`, `none`, `stop`."""
     assert setup.library
-    if (given := given_inputs(state)) is not None:
-        plan = plan_taking(given, setup.library.plans)
-        return {"plan": await with_inputs(plan, given, state["goal"], scope), "outcome": "saved"}
+    given, types = given_inputs(state)
+    if given is not None:
+        plan = plan_taking(given, setup.library.plans, types)
+        return {"plan": await with_inputs(plan, state, scope), "outcome": "saved"}
     plans = shortlist(await saved_plans(setup, scope), state["goal"])
     try:
         choice = await chosen(setup, plans, state, scope) if plans else None

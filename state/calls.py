@@ -11,6 +11,7 @@ from langgraph.types import Command
 from wayline.state.budget import Usage
 from wayline.state.errors import AuthorError, Failure
 from wayline.state.trace import CallStatus, CodeRun, Observation, StepStatus
+from wayline.state.typed import Note
 from wayline.state.values import as_text
 from wayline.state.writes import Write
 
@@ -65,6 +66,8 @@ class ToolResult:
     """What the tool wants changed in the state, beside its result."""
     error: BaseException | None = None
     """What the tool raised, for middleware that acts on it."""
+    types: Note = None
+    """The note of the types that the result had."""
 
     def why(self) -> Failure:
         """Return why a call that is not `done` gave no result."""
@@ -92,6 +95,7 @@ class Outcome:
     shortened: bool = False
     writes_seen: int = 0
     writes_beside: list[int] = field(default_factory=list)
+    types: Note = None
     objection: dict[str, str] | None = None
     stops_plan: bool = False
 
@@ -99,7 +103,7 @@ class Outcome:
     def of_call(cls, call: Observation, *, is_changed: bool = False) -> "Outcome":
         calls = [(call.tool, call.args)] if is_changed or call.decision == "edit" else []
         status = "failed" if call.status == "invalid" else call.status
-        return cls(status, call.value, calls, None, call.shortened, call.writes_seen, call.writes_beside)
+        return cls(status, call.value, calls, None, call.shortened, call.writes_seen, call.writes_beside, call.types)
 
     @classmethod
     def of_agent(cls, result: Mapping[str, Any], writes_now: int) -> "Outcome":

@@ -20,6 +20,7 @@ import numpy as np
 import pandas as pd
 from pydantic_core import to_jsonable_python
 
+from wayline.state.typed import Note, note_of
 from wayline.state.values import Row, counts_rows, plain
 
 Json = dict[str, Any]
@@ -69,6 +70,17 @@ def plain_cells(column: "pd.Series[Any]") -> list[Any]:
         with contextlib.suppress(ValueError):  # a year that Python's dates lack
             return list(to_jsonable_python([cell and cell.to_pydatetime() for cell in values]))
     return [plain(cell) for cell in values]
+
+
+def column_notes(frame: pd.DataFrame) -> list[Note]:
+    """Return the note of each column's `cells`. A column whose cells are of several types gets none."""
+    notes = []
+    for _, column in frame.items():
+        is_plain = column.dtype.kind in "biuf" or isinstance(column.dtype, pd.StringDtype)
+        known = column.dropna()
+        note = None if is_plain else note_of(known.tolist(), plain_cells(known))
+        notes.append(note[1] if note else None)
+    return notes
 
 
 def are_same(one: pd.DataFrame, other: pd.DataFrame) -> bool:

@@ -9,13 +9,14 @@ from collections import Counter
 from collections.abc import Callable, Container
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, ValidationError, field_validator, model_validator
 
 from wayline.state.display import Displayed
 from wayline.state.errors import PlanError, ReplyError
 from wayline.state.literals import check_size, find_object, read_value, read_yaml, write_yaml
 from wayline.state.programs.steps import as_program, function_name, plan_data
-from wayline.state.programs.text import comments_for, program_in, read_program, source_of
+from wayline.state.programs.surroundings import Surroundings, read_function, read_text
+from wayline.state.programs.text import comments_for, program_in, read_program
 from wayline.state.references import STEP_ID, TASK, references, rename
 from wayline.state.values import call_text, choices, clip, plain
 
@@ -64,6 +65,8 @@ class Step(_Data):
     """Where the step starts in the program."""
     sets: str | None = None
     """The program's variable for a tool step's result."""
+    types: Any = Field(default=None, repr=False)
+    """In a program, the note of the types of the values that are written into `args`."""
 
     @field_validator("args")
     @classmethod
@@ -135,6 +138,17 @@ class Plan(_Data, Displayed):
     """The version of each tool that it was made with. A library sets it aside when one of them changes."""
     check_answer: bool = False
     """Let the solver answer if the program ignored a result, or went on after a failed write."""
+    _surroundings: Surroundings = PrivateAttr(Surroundings())
+
+    @property
+    def surroundings(self) -> Surroundings:
+        """What the program takes from the user's code. It is not stored, so only the user's own object has it."""
+        return self._surroundings
+
+    def surrounded_by(self, surroundings: Surroundings) -> Plan:
+        plan = self.model_copy()
+        plan._surroundings = surroundings  # noqa: SLF001
+        return plan
 
     @classmethod
     def from_python(cls, program: str | Callable[..., Any]) -> Plan:
@@ -142,9 +156,10 @@ class Plan(_Data, Displayed):
 
         Raises `PlanError` for what is not Python. `build_agent` checks the rest, once it knows the tools.
         """
-        plan = cls.from_data({"program": program if isinstance(program, str) else source_of(program)})
+        source, surroundings = (program, read_text(program)) if isinstance(program, str) else read_function(program)
+        plan = cls.from_data({"program": source})
         refuse(plan.problems())
-        return plan
+        return plan.surrounded_by(surroundings)
 
     def to_python(self) -> str:
         """Write this plan as a program, which `from_python` reads."""
@@ -167,7 +182,7 @@ class Plan(_Data, Displayed):
         if plan.cut_off:
             warnings.warn(f"The plan is cut off in step {', '.join(plan.cut_off)}, which is left out.", stacklevel=2)
         refuse(plan.model_copy(update={"cut_off": []}).problems())
-        return plan
+        return plan.surrounded_by(read_text(plan.program)) if plan.program else plan
 
     @classmethod
     def from_data(cls, data: dict[str, Any]) -> Plan:

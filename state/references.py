@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from wayline.state.errors import PlanError
 from wayline.state.tables import StoredRows, is_reference
+from wayline.state.typed import Note, note_at, note_of_parts
 from wayline.state.values import as_text, between, clip, leaves, map_text
 
 STEP_ID = r"[A-Za-z_][A-Za-z0-9_]*"
@@ -82,6 +83,20 @@ def resolve(value: Any, results: Mapping[str, Any]) -> Any:
         return match.group()[1:] if match["escape"] else _follow(match, results)
 
     return _substitute(value, fill)
+
+
+def filled_note(value: Any, own: Note, notes: Mapping[str, Note]) -> Note:
+    """Return the note that a value has once references to the ids in `notes` are filled in. `own` is its note now."""
+    if not any(notes[id] for id in references(value, notes) if id in notes):
+        return own
+    if isinstance(value, dict):
+        return note_of_parts({key: filled_note(item, note_at(own, key), notes) for key, item in value.items()})
+    if isinstance(value, list):
+        return note_of_parts([filled_note(item, note_at(own, place), notes) for place, item in enumerate(value)])
+    match pieces(value, notes):
+        case [Reference(id, keys)] if None not in keys:
+            return functools.reduce(note_at, [key for key in keys if key is not None], notes[id])
+    return None
 
 
 def rename(value: Any, new_ids: Mapping[str, str]) -> Any:

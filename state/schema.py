@@ -63,6 +63,10 @@ class Progress(Compact):
         return replace(self, **changes)
 
 
+INPUT_TYPES = "their types"
+"""On the way to the first node, the key of `inputs` that has the note of the inputs' types."""
+
+
 class AgentInput(TypedDict, total=False):
     """A task, or a conversation that ends with one."""
 

@@ -11,6 +11,7 @@ from wayline.state.budget import Usage
 from wayline.state.errors import Failure
 from wayline.state.plan import Plan, Step
 from wayline.state.requests import KeptRequest
+from wayline.state.typed import Note
 from wayline.state.values import Compact, digest
 
 StopReason = Literal["done", "budget", "loop", "failed"]
@@ -42,6 +43,8 @@ class Started(Record):
     strategy: str
     inputs: dict[str, Any] | None = None
     """The inputs that the caller gave for a fixed plan."""
+    types: Note = field(default=None, repr=False)
+    """The note of their types."""
 
 
 @dataclass(kw_only=True)
@@ -130,6 +133,8 @@ class Observation(Record):
     """How many of the ledger's writes had begun when it began."""
     writes_beside: list[int] = field(default_factory=list)
     """The numbers of those among them, of other tools, that had not ended."""
+    types: Note = field(default=None, repr=False)
+    """The note by which a program gets `value` with the types that the tool gave it."""
 
 
 @dataclass(kw_only=True)
@@ -155,7 +160,9 @@ class CodeRun:
     """What a code step left behind."""
 
     variables: dict[str, Any] = field(default_factory=dict)
-    """Those that hold plain data, once the program has ended. Until then they stay in the sandbox."""
+    """Those that hold data, once the program has ended. Until then they stay in the sandbox."""
+    types: dict[str, Note] = field(default_factory=dict, repr=False)
+    """The notes of their types."""
     printed: str = ""
     counts: dict[str, int] = field(default_factory=dict)
     """How often things happened, by line: `"7"` for calls, and `"7:body"` or `"7:else"` for a loop's or a branch's."""
@@ -187,7 +194,8 @@ class StepResult(Record):
     shortened: bool = False
     writes_seen: int = 0
     writes_beside: list[int] = field(default_factory=list)
-    """These three are those of its last call's `Observation`."""
+    types: Note = field(default=None, repr=False)
+    """These four are those of its last call's `Observation`."""
     objection: dict[str, str] | None = None
     """The `node`, `outcome` and `reason`, if a node after the step did not accept it, or a call in its code."""
     stops_plan: bool = False

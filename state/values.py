@@ -148,7 +148,7 @@ def plain(value: Any, stand_in: StandIn = None) -> Any:
 def _plain(value: Any, outer: tuple[int, ...], stand_in: StandIn) -> Any:
     if type(value) is str and value.isascii():
         return value
-    own = _one_level(value, stand_in)
+    own = one_level(value, stand_in)
     if not isinstance(own, dict | list):
         return own
     if id(value) in outer:
@@ -161,7 +161,7 @@ def _plain(value: Any, outer: tuple[int, ...], stand_in: StandIn) -> Any:
     return [_plain(item, outer, stand_in) for item in own]
 
 
-def _one_level(value: Any, stand_in: StandIn = None) -> Any:
+def one_level(value: Any, stand_in: StandIn = None) -> Any:
     """Return a plain scalar, a list, or a dict with text keys. The items are not converted yet."""
     kind = type(value)
     if value is None or kind in (bool, float, list):
@@ -174,10 +174,10 @@ def _one_level(value: Any, stand_in: StandIn = None) -> Any:
     if kind is dict:
         return value if all(type(key) is str and key.isascii() for key in value) else _with_text_keys(value.items())
     if stand_in and (other := stand_in(value)) is not value:
-        return _one_level(other)
+        return one_level(other)
     try:
         simpler = _simpler(value, stand_in)
-        return _text(value) if simpler is value else _one_level(simpler)
+        return _text(value) if simpler is value else one_level(simpler)
     except Exception:
         return _text(value)
 
@@ -223,7 +223,7 @@ def _from_object(value: Any) -> Any:
     if isinstance(getattr(value, "status_code", None), int) and isinstance(getattr(value, "text", None), str):
         return {"status_code": value.status_code, "text": value.text}  # the reply of an HTTP client
     kind: Any = type(value)
-    if kind is SimpleNamespace or (kind.__str__ is object.__str__ and kind.__repr__ is object.__repr__):
+    if isinstance(value, SimpleNamespace) or (kind.__str__ is object.__str__ and kind.__repr__ is object.__repr__):
         names = [*getattr(value, "__dict__", ()), *getattr(kind, "__slots__", ())]
         return {name: getattr(value, name) for name in names if name[0] != "_" and hasattr(value, name)} or value
     return value
@@ -246,7 +246,7 @@ def _with_text_keys(pairs: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
 
 def _text(value: Any) -> str:
     try:
-        return str(_one_level(str(value)))
+        return str(one_level(str(value)))
     except Exception:
         return f"<{type(value).__name__}>"
 
@@ -261,7 +261,7 @@ def _json_pieces(value: Any, own: dict[str, Any] | list[Any], outer: set[int]) -
             outer.discard(id(open_ones.pop()[0]))
         elif isinstance(piece, str):
             yield piece
-        elif not isinstance(inner := _one_level(piece[0]), dict | list):
+        elif not isinstance(inner := one_level(piece[0]), dict | list):
             yield json.dumps(inner, ensure_ascii=False)
         elif id(piece[0]) in outer or len(open_ones) > MOST_ITEMS:
             yield json.dumps(CIRCULAR)

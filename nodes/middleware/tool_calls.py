@@ -26,6 +26,7 @@ from wayline.state.budget import Usage
 from wayline.state.calls import BY_MIDDLEWARE, ToolResult, unmade
 from wayline.state.errors import AuthorError
 from wayline.state.references import structured
+from wayline.state.typed import note_for_changed
 from wayline.state.values import as_text, plain
 
 
@@ -148,7 +149,9 @@ class _ToolTries:
         run, last = self._scope.run, self.made[-1]
         if write := last.result.write:
             write = replace(write, result=result_preview(result.value))
-            last.result = replace(last.result, value=result.value, failure=result.failure, write=write)
+            last.result = replace(
+                last.result, value=result.value, types=result.types, failure=result.failure, write=write
+            )
             run.ledger.put(last.scope.key, Line(write, has_ended=True))
         for made in self.made[1:]:  # the first is stored as the call itself
             await run.journal.append(CallEnded(**made.ending()))
@@ -165,7 +168,12 @@ def _replayed(scope: Scope, call: ToolCall, kept: TryEnded) -> ToolResult:
     result = ToolResult(ended.status, ended.value, ended.artifact, ended.decision, uncounted, ended.failure)
     error = RuntimeError(ended.value) if kept.has_raised else None
     return replace(
-        result, shortened=ended.shortened, write=line.write if line else None, command=kept.command, error=error
+        result,
+        types=ended.types,
+        shortened=ended.shortened,
+        write=line.write if line else None,
+        command=kept.command,
+        error=error,
     )
 
 
@@ -198,6 +206,7 @@ async def _read_returned(
     else:
         value = given.value if isinstance(real.value, str) else _data_in(given.value)
         failure = real.failure and replace(real.failure, message=as_text(value))  # it may have been redacted
+        real = replace(real, types=note_for_changed(value, real.types))
     status = given.status if real.status == "done" else real.status
     return replace(real, status=status, value=value, failure=failure, artifact=given.artifact, command=given.command)
 

@@ -198,7 +198,7 @@ def _value(node: ast.expr, usable: dict[str, str]) -> Any:
             return number
         case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int(number) | float(number))) if number < 2**63:
             return -number
-        case ast.List(elts=items) | ast.Tuple(elts=items):
+        case ast.List(elts=items):
             return [_value(item, usable) for item in items]
         case ast.Dict(keys=keys, values=values) if all(
             isinstance(key, ast.Constant) and isinstance(key.value, str) for key in keys

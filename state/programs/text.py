@@ -4,7 +4,6 @@ import ast
 import builtins
 import difflib
 import functools
-import inspect
 import io
 import keyword
 import re
@@ -12,13 +11,13 @@ import sys
 import textwrap
 import tokenize
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from types import ModuleType
 from typing import Any, Literal
 
 from wayline.state.errors import PlanError
 from wayline.state.literals import parse_module
+from wayline.state.typed import Note, note_of
 from wayline.state.values import choices, clip, plain
 
 MAX_TEXT = 200_000
@@ -42,6 +41,8 @@ class Program:
     docstring: str | None = None
     annotations: dict[str, str] = field(default_factory=dict)
     """Each input's type as it is written, or empty."""
+    default_notes: dict[str, Note] = field(default_factory=dict)
+    """The notes of the defaults' types."""
 
     def at(self, line: int) -> str:
         """Return a line as an error names it: its number and its text."""
@@ -206,46 +207,10 @@ def _read_inputs(function: ast.FunctionDef, program: Program) -> None:
         program.inputs[arg.arg] = _KINDS.get(program.annotations[arg.arg].removesuffix(" | None"), "any")
         if default is not None:
             try:
-                program.defaults[arg.arg] = plain(ast.literal_eval(default))
+                program.defaults[arg.arg] = plain(value := ast.literal_eval(default))
+                program.default_notes[arg.arg] = note_of(value, program.defaults[arg.arg])
             except (ValueError, TypeError):
                 raise PlanError(f"{where}: the default of {arg.arg} must be a plain value.") from None
-
-
-def source_of(function: Callable[..., Any]) -> str:
-    """Return a function's source, after lines that bring in the constants and standard modules that it uses."""
-    try:
-        source = textwrap.dedent(inspect.getsource(function))
-        source = textwrap.dedent(inspect.getcomments(function) or "") + source
-    except (OSError, TypeError):
-        raise PlanError(f"The source of {function!r} cannot be found. Give the program as text.") from None
-    if not inspect.isfunction(function) or function.__name__ == "<lambda>" or inspect.iscoroutinefunction(function):
-        raise PlanError("A plan's function is written with a plain def. Its tools may still be async.")
-    program = read_program(source)
-    around = {**function.__globals__, **dict(_closure(function))}
-    free = loaded_names(program.body) - bound_names(program.body) - program.inputs.keys()
-    lines = [line for name in sorted(free & around.keys()) if (line := _brought_in(name, around[name]))]
-    return "\n".join([*lines, "", "", source]) if lines else source
-
-
-def _closure(function: Any) -> Iterator[tuple[str, Any]]:
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        try:
-            yield name, cell.cell_contents
-        except ValueError:  # not assigned yet, so it can only be a tool's name
-            continue
-
-
-def _brought_in(name: str, value: object) -> str:
-    """Return the line that defines a name. It is empty for a tool, a verb, or something that the checks will name."""
-    if isinstance(value, ModuleType):
-        return f"import {value.__name__}" if value.__name__ == name else f"import {value.__name__} as {name}"
-    module = str(getattr(value, "__module__", "")).lstrip("_")
-    if callable(value) and module in sys.stdlib_module_names and (own := getattr(value, "__name__", None)):
-        return f"from {module} import {own}" if own == name else f"from {module} import {own} as {name}"
-    try:
-        return f"{name} = {value!r}" if ast.literal_eval(repr(value)) == value else ""
-    except (ValueError, SyntaxError, TypeError):
-        return ""
 
 
 Effect = Literal["reads", "writes", "ends", "groups"]
@@ -310,6 +275,27 @@ def names_bound_by(node: ast.AST) -> Iterator[str]:
 
 def bound_names(nodes: Iterable[ast.AST]) -> set[str]:
     return {name for node in walk(nodes) for name in names_bound_by(node)}
+
+
+def local_names(scope: ast.AST) -> set[str]:
+    """Return the names that a function, a class or a module binds for itself, and not those of what it holds."""
+    found, shared, waiting = set[str](), set[str](), list(ast.iter_child_nodes(scope))
+    while waiting:
+        node = waiting.pop()
+        found.update(names_bound_by(node))
+        if isinstance(node, ast.Global | ast.Nonlocal):
+            shared.update(node.names)
+        elif isinstance(node, ast.comprehension):
+            waiting += [node.iter, *node.ifs]
+        elif not isinstance(node, ast.FunctionDef | ast.ClassDef | ast.Lambda):
+            waiting += ast.iter_child_nodes(node)
+    return found - shared
+
+
+def loaded_by_name(name: str) -> Any:
+    """Return what a full name stands for, if its module is loaded already, and otherwise None."""
+    module, *path = name.split(".")
+    return functools.reduce(lambda found, part: getattr(found, "__dict__", {}).get(part), path, sys.modules.get(module))
 
 
 def loaded_names(nodes: Iterable[ast.AST]) -> set[str]:

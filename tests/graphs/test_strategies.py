@@ -285,6 +285,6 @@ def test_return_types_check_field_references_before_any_tool_runs():
     guesses = [plan(*first, step("E3", "add", a=reference, b=2)) for reference in ("#E2.price", "#E2")]
     with ScriptedModel([*guesses, "42"]) as model:
         result = build_agent(model, tools, strategy="rewoo").invoke({"task": "go"})
-    assert "find() -> {sku: str}" in said(model.requests[0])
+    assert "find() -> Item(sku: str)" in said(model.requests[0])
     assert "#E2 is one integer, so write #E2" in model.requests[1][-1].text
     assert records(result, "step")[-1].value == 42

@@ -218,7 +218,7 @@ def test_every_other_field_of_a_step_shows_in_its_python():
         "goal": {"goal": "Pay."},
         "agent": {"goal": "Pay.", "agent": "clerk"},
     }
-    only_of_programs = {"code", "statements", "line", "sets"}
+    only_of_programs = {"code", "statements", "line", "sets", "types"}
     assert {*steps, "expand", *only_of_programs} == set(Step.model_fields)
     plans = [Plan(steps=[Step(id="E1", tool="look"), Step(**{"id": "E2", **fields})]) for fields in steps.values()]
     assert len({each.to_python() for each in plans}) == len(steps)

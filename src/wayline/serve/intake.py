@@ -12,7 +12,7 @@ import jsonschema
 from jsonschema.protocols import Validator
 from langchain_core.messages import BaseMessage, convert_to_messages
 
-from wayline.engine.plans.fixed import checked_input
+from wayline.engine.plans.inputs import checked_input
 from wayline.engine.run.retrying import check_retry
 from wayline.graphs.compiled import Graph
 from wayline.serve import shapes

@@ -137,9 +137,9 @@ ROW_READERS = [
     "[t[0], t[1], t[-1], t[2:4], t[::-1000], t[5000:]]",
     "sum(r['amount'] for r in t if r['amount'] is not None)",
     "[r for r in t if r['amount'] == 7]",
-    "len(json.dumps(t))",
-    "len(json.dumps({'all': [t]}))",
-    "len(f'{t}') + len(str([t]))",
+    "len(json.dumps(t, default=str))",
+    "len(json.dumps({'all': [t]}, default=str))",
+    "f'{t}'.count('West') + str([t]).count('East')",
     "len(t + t) + len(t * 2) + len([*t]) + len(list(t))",
     "[t == [], bool(t), not t, t[7] in t, isinstance(t, list), t.index(t[9])]",
     "max(t, key=lambda r: r['amount'] or 0)",
@@ -166,7 +166,7 @@ CHANGES = [
     "for r in t:\n    r['amount'] = 1",
     "other = t\nother.clear()",
     "first, *t = t",
-    "box = [0] * 99\nsize = len(str(box))\nbox.append(t)\nt = json.loads(json.dumps(box))[-1][1:]",
+    "box = [0] * 99\nsize = len(str(box))\nbox.append(t)\nt = json.loads(json.dumps(box, default=str))[-1][1:]",
     "class Box:\n    pass\nbox = Box()\nbox.rows = t\nbox.rows.pop()",
     "match t:\n    case [first, *rest]:\n        t = rest",
 ]
@@ -177,7 +177,7 @@ CHANGES = [
 def test_in_a_program_a_table_is_a_list_of_rows(code, count):
     frame, code = sales(count), code.replace("2500", str(count - 2))
     rows = [
-        {"region": r.region, "amount": None if np.isnan(r.amount) else r.amount, "day": r.day.isoformat()}
+        {"region": r.region, "amount": None if np.isnan(r.amount) else r.amount, "day": r.day.to_pydatetime()}
         for r in frame.itertuples()
     ]
     program = f"import collections, copy, itertools, json\nt = load()\n{code}"
@@ -239,7 +239,7 @@ def test_a_parameter_for_rows_gets_rows_and_has_them_checked():
 
     desk = Desk()
     assert run("t = load()\nanswer = upload(t)", desk.tools)["answer"] == "3000"
-    assert desk.got[0][1] == {"region": "West", "amount": None, "day": "2026-01-02T00:00:00+01:00"}
+    assert desk.got[0][1] == {"region": "West", "amount": None, "day": pd.Timestamp("2026-01-02", tz="Europe/Paris")}
     result = build_agent(passing_on("book", "rows"), [desk.load, book]).invoke("Book them.")
     assert "rows.1.amount" in result["answer"] and result["ledger"] == []
 

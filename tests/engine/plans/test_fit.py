@@ -112,6 +112,6 @@ def test_inputs_have_their_types(books, agent_with):
 
     agent = agent_with(Plan.from_python(pay))
     assert agent.invoke({"inputs": {"count": "2.0", "to": ["A"]}})["answer"] == "2 ['A'] False slow"
-    for wrong in [{"count": 2.5}, {"to": "Ann"}, {"urgent": "false"}, {"speed": "now"}]:
+    for wrong in [{"count": 2.5}, {"to": "Ann"}, {"urgent": "maybe"}, {"speed": "now"}]:
         with pytest.raises(AuthorError, match=f"'{next(iter(wrong))}' must be of the type"):
             agent.invoke({"inputs": {"count": 1, "to": [], **wrong}})

@@ -55,7 +55,7 @@ def test_where_the_sandbox_differs_a_program_still_means_what_python_does(progra
         ("total = sum(i['amont'] for i in invoices())", "no field 'amont'.*amount"),
         ("first = invoices()['id']", "is a list"),
         ("mail(['a@b.org'])", "takes one text"),
-        ("import os", "os cannot be imported"),
+        ("import socket", "socket cannot be imported"),
         ("open('notes.txt')", "only through its tools"),
         ("x = json.loads('1')", "import json"),
         ("x = llm('Which?', complex)", "the type of llm"),
@@ -91,11 +91,6 @@ def test_a_limit_ends_the_program_with_its_cause(monkeypatch, program, problem):
         monkeypatch.setattr(sandbox, "SECONDS", 0.2)
     result = Office().agent(program, strategy="rewoo").invoke("go")
     assert result["stop_reason"] == "failed" and problem in result["stop_detail"]
-
-
-def test_the_clock_stands_still():
-    program = "from datetime import datetime\nthen = datetime.now()\nfor _ in range(3):\n    people()\n"
-    assert Office().agent(program + "answer = [then == datetime.now()]").invoke("go")["answer"] == "[true]"
 
 
 def test_a_function_is_read_and_never_called(run):

@@ -15,7 +15,7 @@ import pytest
 from tests.engine.programs.office import Office, fenced
 from tests.kit import records
 from wayline import Plan, ToolPolicy, build_agent
-from wayline.engine.programs import running, sandbox, workers
+from wayline.engine.programs import program_calls, sandbox, workers
 from wayline.engine.run.sync_async import run_blocking
 from wayline.testing import ScriptedModel
 
@@ -155,7 +155,7 @@ def test_a_worker_that_dies_again_is_reported_with_its_cause(monkeypatch, kill, 
 
 
 def test_only_a_models_program_has_a_cap_on_its_calls(monkeypatch):
-    monkeypatch.setattr(running, "MOST_CALLS", 20)
+    monkeypatch.setattr(program_calls, "MOST_CALLS", 20)
     program = "for n in range(30):\n    try:\n        people()\n    except Exception:\n        pass\nanswer = 'ok'"
     assert Office().agent(program).invoke("go")["answer"] == "ok"
     result = Office().planning(fenced(program), "It failed.", strategy="rewoo").invoke("go")

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from wayline.engine.calls.request import ToolCall
+from wayline.engine.calls.typed_arguments import with_types
 from wayline.engine.run.entries import Attachment
 from wayline.engine.run.journal import Journal
 from wayline.engine.run.scope import Run
@@ -16,6 +17,7 @@ from wayline.engine.tools.schemas import TABLE, kinds_of, options_of, part_of
 from wayline.engine.tools.tool import Tool
 from wayline.state import media, tables
 from wayline.state.tables import loaded_class
+from wayline.state.typed import Note, as_data, note_at, note_of_parts
 from wayline.state.values import Row, as_text, counts_rows, map_text, plain
 
 _BINARY = {"format": "binary"}
@@ -32,6 +34,7 @@ class SetAside:
         return plain(value, self._stand_in)
 
     def _stand_in(self, value: Any) -> Any:
+        value = as_data(value)
         if tables.is_frame(value):
             return self._journal.tables.add(value)
         if isinstance(value, loaded_class("pandas", "Series")):
@@ -99,15 +102,33 @@ class Stored:
                 return f"{reference['table']} was edited, and a table cannot be. Give rows in its place."
         return ""
 
-    def given_to(self, tool: Tool, args: dict[str, Any]) -> dict[str, Any]:
-        """Return the arguments with each table and file in the form that its parameter takes."""
-        if tool.is_agent or tool.is_internal or not (self.tables or self.files):
+    def given_to(self, call: ToolCall) -> dict[str, Any]:
+        """Return the arguments with each table, file and typed value in the form that its parameter takes."""
+        tool, args = call.tool, call.args
+        if tool.is_agent or tool.is_internal:
             return args
-        binary = tool.arguments.taking_bytes
-        return {
-            name: self._given(value, _BINARY if name in binary else part_of(tool.schema, name), tool)
-            for name, value in args.items()
-        }
+        given, binary = args, tool.arguments.taking_bytes
+        if self.tables or self.files:
+            schemas = {name: _BINARY if name in binary else part_of(tool.schema, name) for name in args}
+            given = {name: self._given(args[name], schemas[name], tool) for name in args}
+        if call.types is None:
+            return given
+        typed = {name: (args[name], call.types.get(name)) for name in args}
+        for name in (name for name in args if self.tables and tables.names_in(args[name])):
+            typed[name] = given[name], self._with_rows(args[name], given[name], call.types.get(name))
+        return with_types(tool, given, {name: pair for name, pair in typed.items() if pair[1]}, self.files)
+
+    def _with_rows(self, value: Any, given: Any, note: Note) -> Note:
+        """Return a value's note with those of the tables in it that are `given` as rows."""
+        if table := self.tables.get(tables.name_of(value) or ""):
+            return table.note_of_rows() if isinstance(given, list) else None
+        if not (isinstance(value, list | dict) and tables.names_in(value)):
+            return note
+        if note and (note[0] not in ("list", "dict") or note[3:] not in ([], [None])):  # its own type would be lost
+            return note
+        keys = value if isinstance(value, dict) else range(len(value))
+        parts: dict[Any, Note] = {key: self._with_rows(value[key], given[key], note_at(note, key)) for key in keys}
+        return note_of_parts(parts if isinstance(value, dict) else list(parts.values()))
 
     def _given(self, value: Any, schema: Any, tool: Tool) -> Any:
         options = [each for each in (schema, *options_of(schema)) if isinstance(each, dict)]
@@ -176,4 +197,4 @@ def _row_count(value: Any) -> int:
 
 async def as_given(call: ToolCall, journal: Journal) -> dict[str, Any]:
     """Return the arguments with their tables and files, as the tool will get them."""
-    return (await Stored.named_in(call.args, journal)).given_to(call.tool, call.args)
+    return (await Stored.named_in(call.args, journal)).given_to(call)

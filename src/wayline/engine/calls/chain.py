@@ -141,7 +141,7 @@ async def journaled(inner: CallTool, scope: Scope, call: ToolCall) -> Observatio
             result = await inner(own, call)
         if result.restated:
             scope.records.extend(own.records)
-            return Observation(id=call.id, tool=call.name, args=call.args, value=result.value)
+            return Observation(id=call.id, tool=call.name, args=call.args, value=result.value, types=result.types)
         if result.command:
             await apply_command(own, call, result.command)
         observation = observation_of(own, call, result)
@@ -182,6 +182,7 @@ def observation_of(scope: Scope, call: ToolCall, result: ToolResult) -> Observat
         read_only=tool is not None and tool.policy.read_only,
         failure=None if result.status == "done" else result.why(),
         shortened=result.shortened,
+        types=result.types,
         at=made.at,
         seconds=time.time() - made.at,
     )

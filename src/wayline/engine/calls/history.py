@@ -14,6 +14,7 @@ from typing import Any
 from wayline.engine.run.ledger import Line
 from wayline.engine.tools.tool import Toolbox
 from wayline.state.trace import Observation
+from wayline.state.typed import Note
 from wayline.state.values import call_text, clip, digest
 from wayline.state.writes import Write
 
@@ -41,11 +42,12 @@ class Earlier:
     """Its id, if it is a step of the plan that is being replaced."""
     stands_alone: bool = True
     """Whether other calls of its own tool cannot change its result. See `stands_alone`."""
+    types: Note = None
 
     @classmethod
     def of_call(cls, call: Observation, tools: Toolbox) -> Earlier:
         names = {identity_in(tools, call.tool, call.args)}
-        return cls(call.tool, names, call.value, call.writes_seen, call.writes_beside)
+        return cls(call.tool, names, call.value, call.writes_seen, call.writes_beside, types=call.types)
 
     @classmethod
     def of_write(cls, line: Line, tools: Toolbox) -> Earlier:
@@ -55,7 +57,8 @@ class Earlier:
         own.stands_alone = stands_alone(tools, write.tool)
         if call is None:  # another node of a plain `StateGraph` made it, and the state has only its line
             return replace(own, has_value=False)
-        return replace(own, value=call.value, writes_seen=call.writes_seen, writes_beside=call.writes_beside)
+        own.value, own.types = call.value, call.types
+        return replace(own, writes_seen=call.writes_seen, writes_beside=call.writes_beside)
 
     @property
     def place(self) -> int:
@@ -159,6 +162,10 @@ class History:
         """Return a write that came after this result, and that the new plan has not restated."""
         later = (w for w in self._skipped.values() if twin.is_changed_by(w.tool, w.number, is_ignored=is_ignored))
         return next(later, None)
+
+    def skipped(self, tool: str) -> list[Write]:
+        """Return the tool's earlier writes that the new plan has not restated."""
+        return [write for write in self._skipped.values() if write.tool == tool]
 
     def outdated(self) -> str:
         """Say why a program may neither write nor end: it holds a result that a write which it skipped came after."""

@@ -40,6 +40,7 @@ from wayline.state.media import standard
 from wayline.state.references import structured
 from wayline.state.tables import references_in
 from wayline.state.trace import Repair
+from wayline.state.typed import note_of
 from wayline.state.values import clip, digest, plain
 
 
@@ -100,10 +101,11 @@ async def invoke(scope: Scope, call: ToolCall) -> ToolResult:
     tool, stored = call.tool.callee, await Stored.named_in(call.args, scope.run.journal)
     if problem := stored.problem(call.args):
         return ToolResult("failed", f"The call was not run: {problem}")
-    args, set_aside = stored.given_to(call.tool, call.args), SetAside(scope.run.journal, stored)
+    args, set_aside = stored.given_to(call), SetAside(scope.run.journal, stored)
     if not isinstance(tool, BaseTool):
         result = await ask_agent(scope, call, args)
-        return replace(result, value=await set_aside.result(result.value))
+        value = await set_aside.result(result.value)
+        return replace(result, value=value, types=note_of(result.value, value))
     watch = ToolWatch(scope, is_write=call.may_write)
     scope = watch.scope
     given = {**args, **call.supplied, **_injected(scope, call)}
@@ -148,7 +150,8 @@ async def result_of(scope: Scope, call: ToolCall, returned: Any, set_aside: SetA
     if isinstance(returned, ToolMessage):
         value, artifact = await set_aside.result(_content(returned)), plain(returned.artifact)
         return ToolResult("failed" if returned.status == "error" else "done", value, artifact)
-    return ToolResult("done", await set_aside.result(returned))
+    value = await set_aside.result(returned)
+    return ToolResult("done", value, types=note_of(returned, value))
 
 
 def _content(message: ToolMessage) -> object:
@@ -243,7 +246,9 @@ async def _ask_subagent(scope: Scope, call: ToolCall) -> ToolResult:
         return result
     data = structured(result.value)
     value = await SetAside(scope.run.journal).result(data if any(references_in(data)) else result.value)
-    return replace(result, value=await scope.run.journal.tables.with_references(value))
+    return replace(
+        result, value=await scope.run.journal.tables.with_references(value), types=note_of(result.value, value)
+    )
 
 
 async def ask_agent(scope: Scope, call: ToolCall, args: dict[str, Any]) -> ToolResult:

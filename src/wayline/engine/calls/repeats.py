@@ -168,7 +168,7 @@ def _cut_short(scope: Scope, call: ToolCall) -> Proceed | Reuse | Hold | None:
         return None
     if (checked := scope.run.journal.get(Resolved, scope.key)) and checked.write.status == "done":
         decision = None if checked.write.asked is None else "edit"
-        return Reuse(ToolResult("done", checked.value, decision=decision), checked.write.args)
+        return Reuse(ToolResult("done", checked.value, decision=decision, types=checked.types), checked.write.args)
     is_in_doubt = line.write.status == "unknown" or line.write.may_have_acted
     if line.has_ended and not (is_in_doubt and line.call and line.call.status == "stopped"):  # as by the time budget
         return Proceed()  # middleware paused after the call and is about to replay it, or it is known not to be made
@@ -186,7 +186,7 @@ def _restated(run: Run, call: ToolCall) -> Reuse | Hold | None:
     shown = clip(call_text(call.name, call.args), 300)
     if not call.again and (earlier := history.twin({call.tool.identity(call.args)})):
         if history.may_reuse(earlier, is_ignored=call.is_ignored):
-            return Reuse(ToolResult("done", earlier.value, restated=True), restates=earlier)
+            return Reuse(ToolResult("done", earlier.value, restated=True, types=earlier.types), restates=earlier)
         if earlier.writes:
             return _held(f"{shown} was already made, so it was not run. {AGAIN_FIX}")
     unknown = [write for write in _doubts_about(run, call) if _is_same_write(call, write)]
@@ -258,7 +258,7 @@ def _made_before_retry(run: Run, call: ToolCall) -> Reuse | None:
         return None
     for line in run.ledger.same_call(call.name, call.tool.identity, call.args):
         if line.call and line.write.status == "done" and _is_same_write(call, line.write):
-            return Reuse(ToolResult("done", line.call.value), line.write.args)
+            return Reuse(ToolResult("done", line.call.value, types=line.call.types), line.write.args)
     return None
 
 

@@ -9,6 +9,7 @@ from wayline.engine.run.scope import Handler, Scope
 from wayline.engine.tools.tool import Tool, Toolbox
 from wayline.state.calls import ToolResult
 from wayline.state.trace import Call
+from wayline.state.typed import Note
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,8 @@ class ToolCall:
     supplied: dict[str, Any] = field(default_factory=dict)
     """What middleware gives for `InjectedToolArg` parameters. It is neither shown nor stored."""
     blocker: Blocker | None = None
+    types: dict[str, Note] | None = None
+    """For a program's call: the notes of its arguments' types, by name."""
 
     @property
     def is_for_code(self) -> bool:
@@ -68,7 +71,7 @@ class ToolCall:
     def resolved(self) -> "ToolCall":
         """Return this call under its tool's own name, with arguments as the tool takes them, if the tool exists."""
         tool = self.tools.find(self.name)
-        return replace(self, name=tool.name, args=tool.bind(self.args)) if tool else self
+        return replace(self, name=tool.name, args=tool.bind(self.args, is_by_model=self.is_by_react)) if tool else self
 
     def edited(self, args: dict[str, Any]) -> "ToolCall":
         """Return this call with the arguments that a person gave."""

@@ -55,6 +55,7 @@ def _as_steps(calls: list[Observation]) -> dict[str, StepResult]:
             at=call.at,
             seconds=call.seconds,
             shortened=call.shortened,
+            types=call.types,
             writes_seen=call.writes_seen,
             writes_beside=call.writes_beside,
         )

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from wayline.engine.programs import checks as program_checks
 from wayline.engine.programs.checks import names_of
+from wayline.engine.programs.outside import declared_by
 from wayline.engine.programs.verbs import VERBS
 from wayline.engine.tools.tool import Toolbox
 from wayline.state.plan import Plan, refuse
@@ -29,7 +31,9 @@ def checked(plan: Plan, tools: Toolbox, values: Mapping[str, Any] | None = None,
     steps = []
     for step in plan.steps:
         if step.tool and (tool := tools.find(step.tool)):
-            step = step.model_copy(update={"tool": tool.name, "args": tool.bind(step.args)})
+            step = step.model_copy(
+                update={"tool": tool.name, "args": tool.bind(step.args, is_by_model=not plan.program)}
+            )
             problem = tool.problems(step.args, ids)
         elif step.agent and step.agent not in tools.specialists:
             problem = f"There is no specialist {step.agent!r}. {choices(step.agent, tools.specialists)}"
@@ -44,7 +48,9 @@ def checked(plan: Plan, tools: Toolbox, values: Mapping[str, Any] | None = None,
 
 def _compiled(plan: Plan, tools: Toolbox, values: Mapping[str, Any] | None, verbs: Iterable[str]) -> Plan:
     program = read_program(plan.program or "")
-    refuse(program_checks.problems(program, tools, values or (), verbs))
+    declared = declared_by(tools) | plan.surroundings.types
+    refuse(program_checks.problems(program, tools, declared, values or (), verbs))
+    plan = plan.surrounded_by(replace(plan.surroundings, types=declared))
     compiled = Plan.model_validate(plan_data(program, program_checks.outlines(tools), values))
     return plan.model_copy(update={"steps": compiled.steps, "answer": compiled.answer})
 

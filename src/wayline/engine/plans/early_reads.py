@@ -128,7 +128,7 @@ class EarlyReader:
         except Exception:  # such as the tool's own interrupt(). The executor will make the call, and meet it again.
             return
         with self._lock:
-            if ended.status == "done" and values is self._values and not ended.shortened:
+            if ended.status == "done" and values is self._values and not (ended.shortened or ended.types):
                 values[read.step.id] = ended.value
                 waiting, self._waiting = self._waiting, []
                 self._start_ready(waiting)
@@ -178,7 +178,7 @@ async def take_over(scope: Scope, call: ToolCall, branch: str) -> None:
     if journal.get(CallEnded, scope.key) or (entry := journal.get(CallEnded, branch)) is None:
         return
     read = entry.observation
-    if (read.tool, read.args) == (call.name, call.tool.bind(call.args)) and not (call.is_for_code and read.shortened):
+    if (read.tool, read.args) == (call.name, call.resolved().args) and not (call.is_for_code and read.shortened):
         await journal.append(CallEnded(key=scope.key, records=entry.records))
         if listener := scope.run.events.listener:
             for record in entry.records:

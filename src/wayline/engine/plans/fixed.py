@@ -5,11 +5,11 @@ What a task means is for the choosing model to judge. The checks here look only 
 
 import ast
 import re
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from langchain_core.messages import HumanMessage, convert_to_messages
+from langchain_core.messages import HumanMessage
 
 from wayline.engine.model.briefing import briefed, briefing, paragraphs
 from wayline.engine.model.chain import ask_json, closed_object
@@ -20,20 +20,19 @@ from wayline.engine.model.setup import Setup
 from wayline.engine.plans.checks import may_write, tools_in
 from wayline.engine.plans.generalizing import GAP
 from wayline.engine.plans.generalizing.literals import Outline
-from wayline.engine.programs.language import reply_schema
+from wayline.engine.plans.inputs import bound, input_problems, typed
 from wayline.engine.run.scope import Scope
-from wayline.state.errors import AuthorError, ReplyError
-from wayline.state.library import annotations, own_words, parameters
-from wayline.state.literals import find_object, parse_expression
-from wayline.state.media import from_bytes
+from wayline.state.errors import ReplyError
+from wayline.state.library import annotations, own_words
+from wayline.state.literals import find_object
 from wayline.state.plan import Plan, refuse
 from wayline.state.programs.text import loaded_names, read_program
-from wayline.state.references import TASK, fill_in, references, text_between
+from wayline.state.references import TASK, references, text_between
 from wayline.state.schema import AgentState
-from wayline.state.tables import is_frame, is_reference
 from wayline.state.trace import Started
-from wayline.state.values import as_text, leaves, plain
-from wayline.state.wording import NUMBER, as_number, mentions, numbers, salient, words
+from wayline.state.typed import Note
+from wayline.state.values import as_text, leaves
+from wayline.state.wording import NUMBER, mentions, numbers, salient, words
 
 _SCHEMAS = {"text": {"type": "string"}, "number": {"type": "number"}, "any": {}}
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ][\d:.+Z-]+)?")
@@ -42,9 +41,8 @@ _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ][\d:.+Z-]+)?")
 async def fitted(setup: Setup, fixed: Plan, state: AgentState, scope: Scope) -> Plan | str:
     """Return the agent's one fixed plan with its inputs written in, or why it does not fit."""
     task = state["goal"]
-    given = given_inputs(state)
-    if given is not None or (not fixed.inputs and fixed.task is None):
-        return await with_inputs(fixed, given or {}, task, scope)
+    if given_inputs(state)[0] is not None or (not fixed.inputs and fixed.task is None):
+        return await with_inputs(fixed, state, scope)
     writes, in_wording = may_write(fixed, setup.tools), matched(fixed, task)
     if in_wording is not None and not writes and not input_problems(fixed, in_wording):
         return bound(fixed, in_wording, task)
@@ -74,6 +72,7 @@ async def chosen(
 
 def if_it_fits(setup: Setup, plan: Plan, inputs: dict[str, Any], state: AgentState) -> Plan | str:
     """Return a plan that a model chose with the inputs that it read written in, or why those cannot be trusted."""
+    inputs = {name: value for name, value in inputs.items() if value is not None}  # it writes null for what is unsaid
     if problems := input_problems(plan, inputs):
         return f"The task gives no inputs for the plan: {'; '.join(problems)}."
     task, values = state["goal"], typed(plan, inputs)
@@ -87,7 +86,7 @@ def if_it_fits(setup: Setup, plan: Plan, inputs: dict[str, Any], state: AgentSta
     is_reworded = unsaid or GAP in (plan.task or "")  # some of the task's words have gone into other values
     if not (is_reworded or _reads_task(plan)) and (extra := _without_a_place(plan, task, list(leaves(values)))):
         return f"The plan has no place for {', '.join(sorted(extra))}."
-    return bound(plan, values, task)
+    return bound(plan, inputs, task)
 
 
 def _may_be_worked_out(plan: Plan, name: str, value: Any) -> bool:
@@ -123,20 +122,23 @@ def _without_a_place(plan: Plan, task: str, values: list[Any]) -> set[str]:
     return {word for word in salient(task) - words(known) if not any(mentions(word, value) for value in values)}
 
 
-def given_inputs(state: AgentState) -> dict[str, Any] | None:
-    return next((record.inputs for record in state["trace"] if isinstance(record, Started)), None)
+def given_inputs(state: AgentState) -> tuple[dict[str, Any] | None, Note]:
+    """Return the inputs that the caller gave, if any, and the note of their types."""
+    return next(((each.inputs, each.types) for each in state["trace"] if isinstance(each, Started)), (None, None))
 
 
-async def with_inputs(plan: Plan, given: Mapping[str, Any], task: str, scope: Scope) -> Plan:
+async def with_inputs(plan: Plan, state: AgentState, scope: Scope) -> Plan:
     """Return the plan with a caller's inputs written in. A path such as `#sales[0]` reads its table by name."""
-    return bound(plan, typed(plan, given) | await scope.run.journal.tables.named_in(given), task)
+    given, types = given_inputs(state)
+    return bound(plan, (given or {}) | await scope.run.journal.tables.named_in(given), state["goal"], types)
 
 
 def with_given_inputs(plan: Plan, state: AgentState) -> Plan:
     """Return a program that a person has edited, with the caller's inputs and its own defaults written in."""
-    given = {name: value for name, value in (given_inputs(state) or {}).items() if name in plan.inputs}
-    refuse([f"{problem}. Give it a default." for problem in input_problems(plan, given)])
-    return bound(plan, typed(plan, given), state["goal"])
+    given, types = given_inputs(state)
+    given = {name: value for name, value in (given or {}).items() if name in plan.inputs}
+    refuse([f"{problem}. Give it a default." for problem in input_problems(plan, given, types)])
+    return bound(plan, given, state["goal"], types)
 
 
 async def _read_inputs(setup: Setup, fixed: Plan, task: str, scope: Scope) -> Choice:
@@ -157,65 +159,9 @@ async def _read_inputs(setup: Setup, fixed: Plan, task: str, scope: Scope) -> Ch
     return None if is_other_task else (fixed, {name: read.get(name) for name in fields})
 
 
-def bound(plan: Plan, inputs: Mapping[str, Any], task: str) -> Plan:
-    """Return an ordinary plan, with the inputs written in as values."""
-    given, ids = {TASK: task, **inputs}, {step.id for step in plan.steps}
-    steps = [
-        step.model_copy(
-            update={
-                field: fill_in(getattr(step, field), given, ids, field == "args")
-                for field in ("args", "prompt", "goal")
-            }
-        )
-        for step in plan.steps
-    ]
-    kept = plan.model_dump(include={"program", "name", "check_answer", "approve"})
-    return Plan(steps=steps, answer=fill_in(plan.answer, given, ids, False), **kept)
-
-
 def unnamed(plan: Plan) -> Plan:
     """Drop the plan's name. In a run only a saved plan has one, though a model or a reviewer may write a `def`."""
     return plan.model_copy(update={"name": None})
-
-
-def input_problems(plan: Plan, given: Mapping[str, Any]) -> list[str]:
-    """Return what is wrong with the inputs that a caller gave."""
-    needed = [name for name in plan.inputs if name not in plan.defaults]
-    found = [f"{name!r} is missing" for name in needed if given.get(name) in (None, "")]
-    found += [f"there is no input {name!r}" for name in given if name not in plan.inputs]
-    numbers = [name for name, kind in plan.inputs.items() if kind == "number" and given.get(name) not in (None, "")]
-    found += [f"{name!r} must be a number" for name in numbers if as_number(given[name]) is None]
-    if found or plan.program is None:
-        return found
-    values, types = typed(plan, given), annotations(plan)
-    wrong = [name for name in given if given[name] is not None and not _is_of_type(values[name], types[name])]
-    return [f"{name!r} must be of the type {types[name]}" for name in wrong]
-
-
-def _is_of_type(value: Any, annotation: str) -> bool:
-    """Return whether a value fits an annotation. A type that JSON has no schema for takes anything."""
-    try:
-        schema = reply_schema(parse_expression(annotation.replace("typing.", "")))
-    except (ValueError, SyntaxError):
-        return True
-    from wayline.engine.tools.validation import Validator
-
-    return is_reference(value) or not Validator(schema).errors(value)
-
-
-def typed(plan: Plan, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Return every input: as it was given, in its own type, or else its default."""
-    return plan.defaults | {
-        name: _as_taken(plan, name, given[name]) for name in plan.inputs if given.get(name) is not None
-    }
-
-
-def _as_taken(plan: Plan, name: str, value: Any) -> Any:
-    if plan.inputs[name] == "number":
-        number = as_number(value)
-        return int(number) if annotations(plan)[name] == "int" and number is not None and number % 1 == 0 else number
-    is_text = plan.inputs[name] == "text" and plan.program is not None
-    return as_text(value) if is_text and type(value) in (int, float) else value
 
 
 def matched(plan: Plan, task: str) -> dict[str, Any] | None:
@@ -248,54 +194,3 @@ def _is_one_value(text: str) -> bool:
     parts = text.split()
     is_name = len(parts) == 1 or not any(part[0].islower() for part in parts)
     return is_name and not any(re.search(r"[,;?&\u3000-\u9fff\uff00-\uffef]", part) for part in parts)
-
-
-NO_TASK = (
-    'The task is empty. Invoke the agent with {"task": "..."}, or with {"messages": [...]} that hold a user message.'
-)
-
-
-def checked_input(given: Any, plans: Sequence[Plan], added: Container[str] = ()) -> dict[str, Any]:
-    given = {"task": given} if isinstance(given, str) else given
-    given = given if isinstance(given, Mapping) else getattr(given, "__dict__", {})
-    task, messages = given.get("task"), given.get("messages") or []
-    if task is not None and not isinstance(task, str):
-        raise AuthorError(f"The task must be text, not {type(task).__name__}.")
-    inputs, whole = given.get("inputs"), {}
-    if isinstance(inputs, Mapping):  # the run sets these aside, once it has a place to store them
-        whole = {name: value for name, value in inputs.items() if is_frame(value) or isinstance(value, bytes)}
-        inputs = {**inputs, **{name: _in_brief(value) for name, value in whole.items()}}
-    if (inputs := plain(inputs)) is not None and plans:
-        plan = plan_taking(inputs, plans)
-        task = task or (None if messages else fill_in(plan.task, inputs, (), False) or as_text(inputs))
-        inputs |= whole
-    messages = convert_to_messages(messages if isinstance(messages, list) else [messages])
-    asked = next((message.content for message in reversed(messages) if message.type == "human"), "")
-    if not (task or "").strip() and not (asked.strip() if isinstance(asked, str) else asked):
-        raise AuthorError(NO_TASK)
-    others = {key: value for key, value in given.items() if key in added}
-    return {**others, "task": task, "messages": messages, **({"inputs": inputs} if plans else {})}
-
-
-def _in_brief(value: Any) -> Any:
-    """Return what a task that is made from its inputs says of a file or a table."""
-    if isinstance(value, bytes):
-        return from_bytes(value, {})
-    return value if len(value) <= 100 else [*plain(value.head()), {"rows_not_shown": len(value) - 5}]
-
-
-def plan_taking(inputs: Any, plans: Sequence[Plan]) -> Plan:
-    """Return the one plan that a caller's inputs fit. They choose it with no model call, so they must fit one only."""
-    problems = [input_problems(plan, inputs) if isinstance(inputs, dict) else ["they must be a dict"] for plan in plans]
-    fitting = [plan for plan, found in zip(plans, problems, strict=True) if not found]
-    if len(fitting) == 1:
-        return fitting[0]
-    if len(plans) == 1:
-        raise AuthorError(
-            f"The inputs do not fit the plan, which takes {list(plans[0].inputs)}: {'; '.join(problems[0])}."
-        )
-    listed = "; ".join(f"{plan.name}({parameters(plan)})" for plan in (fitting or plans)[:10])
-    raise AuthorError(
-        f"The inputs fit {'more than one' if fitting else 'none'} of the saved plans: {listed}. "
-        "Give the task alone, or build an agent with plan= for the one that is meant."
-    )

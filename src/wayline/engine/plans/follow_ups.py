@@ -15,11 +15,14 @@ from wayline.state.programs.text import bound_names, loaded_names, read_program,
 from wayline.state.references import TASK
 from wayline.state.schema import AgentState
 from wayline.state.trace import StepResult
+from wayline.state.typed import Note
 from wayline.state.values import as_text, clip
 
 _KEY = "program"
 _SOURCE = "the program"
 """Stands among the variables' names for the program's text."""
+_TYPES = "their types"
+"""Stands there for the notes of the variables' types."""
 _ROOM = 2000
 """Characters of the program. A message holds twice as many itself, and the rest is stored once, with the thread."""
 
@@ -28,6 +31,7 @@ _ROOM = 2000
 class LastProgram:
     source: str = ""
     values: dict[str, Any] = field(default_factory=dict)
+    types: dict[str, Note] = field(default_factory=dict)
 
     def used_by(self, source: str) -> dict[str, Any]:
         """Return the variables that a new program reads before it has set them. What it calls is no variable."""
@@ -42,17 +46,20 @@ class LastProgram:
         return {name: value for name, value in self.values.items() if name in free}
 
 
-def variables_of(results: Sequence[StepResult]) -> dict[str, Any]:
-    """Return what these steps have left in variables. A step that names none goes by its id."""
+def variables_of(results: Sequence[StepResult]) -> tuple[dict[str, Any], dict[str, Note]]:
+    """Return what these steps have left in variables, and the notes of its types. A step may go by its id."""
     values: dict[str, Any] = {}
+    types: dict[str, Note] = {}
     for result in results:
         if result.objection and result.status == "done":  # a node has seen its value, and did not accept it
             continue
         if result.code:
             values |= result.code.variables
+            types |= {name: result.code.types.get(name) for name in result.code.variables}
         elif result.status == "done" and not result.shortened:
-            values[result.step.sets or result.step.id] = result.value
-    return values
+            name = result.step.sets or result.step.id
+            values[name], types[name] = result.value, result.types
+    return values, types
 
 
 async def with_program(answer: AIMessage, state: AgentState, stored: StoredValues, *, is_private: bool) -> AIMessage:
@@ -61,11 +68,12 @@ async def with_program(answer: AIMessage, state: AgentState, stored: StoredValue
     If the program `is_private`, as when its answer may have been redacted, the note holds only a name for it.
     """
     plan, results = state.get("plan"), state.get("results", {}).values()
-    values = variables_of([result for result in results if result.code or result.step.sets])
+    values, types = variables_of([result for result in results if result.code or result.step.sets])
     values = {name: value for name, value in values.items() if name != "answer" and not hasattr(builtins, name)}
     if plan is None or plan.program is None or not values:
         return answer
-    whole = {_SOURCE: clip(plan.program, _ROOM), **values}
+    noted = {name: types[name] for name in values if types[name]}
+    whole = {_SOURCE: clip(plan.program, _ROOM), **values, **({_TYPES: noted} if noted else {})}
     small, room = {}, 0 if is_private else 2 * _ROOM
     for name, value in whole.items():
         if (size := len(name) + len(as_text(value))) <= room and not tables.names_in(value):
@@ -86,4 +94,4 @@ async def last_program(messages: Sequence[AnyMessage], stored: StoredValues) -> 
             values = dict(small)
         case _:
             values = {}
-    return LastProgram(values.pop(_SOURCE, ""), values)
+    return LastProgram(values.pop(_SOURCE, ""), values, values.pop(_TYPES, {}))

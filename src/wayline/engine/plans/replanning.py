@@ -20,6 +20,7 @@ from wayline.state.plan import Plan, Step, refuse
 from wayline.state.references import escaped, rename
 from wayline.state.schema import AgentState
 from wayline.state.trace import Observation, StepResult
+from wayline.state.typed import Note, note_of_parts
 from wayline.state.values import digest
 from wayline.state.writes import Write
 
@@ -45,11 +46,21 @@ class PriorWork:
     @functools.cached_property
     def values(self) -> dict[str, Any] | None:
         """The variables that a new program starts with. None if there has been no setback."""
-        if not self.results and not self.lines:
-            return None
+        return self._variables[0] if self.results or self.lines else None
+
+    @functools.cached_property
+    def _variables(self) -> tuple[dict[str, Any], dict[str, Note]]:
         records = this_attempt(self.state, self.run.path)
         ended = [record for record in records if isinstance(record, StepResult) and record.path == self.run.path]
         return variables_of([*ended, *self.results.values()])  # the last plan's once more, in the order of its text
+
+    def with_types(self, plan: Plan) -> Plan:
+        """Return a checked program with the types of the variables that `values_for` has given its one step."""
+        if plan.program is None or self.values_for(plan) is None:
+            return plan
+        types, step = self.last_program.types | self._variables[1], plan.steps[0]
+        note = note_of_parts({name: types.get(name) for name in step.args if name not in plan.inputs})
+        return plan.model_copy(update={"steps": [step.model_copy(update={"types": note})]})
 
     def values_for(self, plan: Plan) -> dict[str, Any] | None:
         """Return `values`, with those of an earlier task's program that this plan uses."""
@@ -123,7 +134,7 @@ def _as_result(earlier: Earlier, call: Write | Observation) -> StepResult:
     step = Step(id="earlier", tool=call.tool, args=escaped(call.args, ()))
     edited = [(call.tool, call.args)] if isinstance(call, Write) and call.asked is not None else []
     result = StepResult(step=step, status="done", value=earlier.value, calls=edited, at=call.at)
-    return replace(result, writes_seen=earlier.writes_seen, writes_beside=earlier.writes_beside)
+    return replace(result, types=earlier.types, writes_seen=earlier.writes_seen, writes_beside=earlier.writes_beside)
 
 
 def work_of(step: Step) -> str:

@@ -10,18 +10,20 @@ from wayline.engine.model.dialects.protocols import dialect_for
 from wayline.engine.model.findings import report
 from wayline.engine.model.setup import Setup
 from wayline.engine.plans.early_reads import take_over
+from wayline.engine.programs.crossing import Value, keeps_types
+from wayline.engine.programs.reply_types import TEXT
 from wayline.engine.programs.restating import ModelReplies, keep_reply
 from wayline.engine.programs.running import ProgramRun
-from wayline.engine.programs.verbs import TEXT
 from wayline.engine.run.branches import after_setback, once
 from wayline.engine.run.child import run_agent
 from wayline.engine.run.scope import Scope
 from wayline.engine.tools.results import ResultTooLong
 from wayline.state.calls import Outcome
 from wayline.state.plan import Plan, Step
-from wayline.state.references import paths, references, resolve
+from wayline.state.references import filled_note, paths, references, resolve
 from wayline.state.schema import AgentResult
 from wayline.state.trace import Observation, Repair, StepResult
+from wayline.state.typed import Note, note_at
 from wayline.state.values import as_text, call_text, clip, digest
 from wayline.state.wording import mentions, resembles
 
@@ -59,7 +61,7 @@ class StepRunner:
         tables, used = scope.run.journal.tables, references([step.args, step.prompt, step.goal], self.values)
         self.values |= await tables.named_in([self.values[id] for id in used])  # for a path such as `#E1[0].id`
         if step.code and self.program:
-            return await self.program.run(scope, step, self.values)
+            return await self.program.run(scope, step, Value(resolve(step.args, self.values), self._note_of(step)))
         if step.tool:
             return await self._tool_step(scope, step, step.tool)
         text = self._with_inputs(step)
@@ -73,6 +75,11 @@ class StepRunner:
                 await call_tool(scope, ToolCall(step.id, step.agent, {"task": text}, self.setup.tools))
             )
         return await self._goal_step(scope, step, text)
+
+    def _note_of(self, step: Step) -> Note:
+        """Return the note of a program's step's arguments, once their references are filled in."""
+        used = {id: self.results[id].types for id in references(step.args, self.results)}
+        return filled_note(step.args, step.types, used)
 
     def _reply_name(self, replies: ModelReplies, step: Step) -> str:
         """Return the name that a program's `llm()` step would have as a call in code."""
@@ -93,6 +100,9 @@ class StepRunner:
         asked = ToolCall(
             step.id, name, args, self.setup.tools, again=step.again, line=step.line, feeds_code=step.id in self.whole
         )
+        if self.plan.program and keeps_types(scope.run.journal):
+            note = self._note_of(step)
+            asked = replace(asked, types={name: note_at(note, name) for name in args})
         if step.id in self.early:
             await take_over(scope, asked, self.early[step.id][0])
         call = await call_tool(scope, asked)

@@ -15,9 +15,11 @@ from wayline.engine.model.findings import decided_calls, other_writes, variables
 from wayline.engine.model.setup import Setup
 from wayline.engine.plans.checks import checked, tools_in
 from wayline.engine.plans.early_reads import EarlyReader
-from wayline.engine.plans.fixed import bound, unnamed
+from wayline.engine.plans.fixed import unnamed
+from wayline.engine.plans.inputs import bound
 from wayline.engine.plans.replanning import PriorWork, carried_over
 from wayline.engine.programs.checks import names_of
+from wayline.engine.programs.outside import declared_for
 from wayline.engine.programs.verbs import VERBS, allowed_verbs
 from wayline.engine.run.scope import Scope
 from wayline.engine.tools.catalog import (
@@ -34,6 +36,7 @@ from wayline.state.errors import PlanError
 from wayline.state.library import as_function, shortlist, summary
 from wayline.state.plan import Plan, StepKind, refuse
 from wayline.state.programs.steps import function_name
+from wayline.state.programs.surroundings import Surroundings
 from wayline.state.programs.text import bound_names, dotted, loaded_names, python_name, read_program, walk
 from wayline.state.references import references
 from wayline.state.trace import Planned, Repair
@@ -253,8 +256,9 @@ def _accept_program(setup: Setup, tools: Toolbox, prior: PriorWork, plan: Plan) 
     refuse([f"The function's parameter {name} has no value. Write a body with no def." for name in unset])
     listed = copy.copy(tools)
     listed.was_listed = True
-    plan = checked(unnamed(plan), listed, prior.values_for(plan), allowed_verbs(setup))
-    return bound(plan, plan.defaults, prior.state["goal"]) if plan.inputs else plan
+    plan = unnamed(plan).surrounded_by(Surroundings(declared_for(setup)))
+    plan = prior.with_types(checked(plan, listed, prior.values_for(plan), allowed_verbs(setup)))
+    return bound(plan, {}, prior.state["goal"]) if plan.inputs else plan
 
 
 def _of_allowed_kinds(plan: Plan, kinds: tuple[StepKind, ...]) -> Plan:

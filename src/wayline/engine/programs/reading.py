@@ -11,13 +11,13 @@ from collections import Counter
 from collections.abc import Container, Iterable
 from typing import Any, Literal, TypeVar
 
-from wayline.engine.programs.language import ITEM, PREFIX, function, helper, imported_names
+from wayline.engine.programs.language import ITEM, PREFIX, Imports, function, helper
 from wayline.state.programs.text import bound_names, dotted, loaded_names, names_bound_by, walk
 
 Use = Literal["read_whole", "opened", "put_inside", "tested", "told", "passed"]
 """What is done with a value. All but the last are the names of the prelude's functions for it."""
 Node = TypeVar("Node", bound=ast.AST)
-_NOT_EVALUATED = ("annotation", "returns", "pattern")
+_NOT_EVALUATED = ("annotation", "returns", "pattern", "decorator_list")
 
 
 def note_reads(module: ast.Module, program: list[ast.stmt], given: Iterable[str], models: Container[object]) -> None:
@@ -34,15 +34,16 @@ class _Reads:
         """The parts of f-strings that go straight to a model. A table is its name there, which the host fills in."""
         nodes = list(walk(program))
         self._bound = Counter(name for node in nodes for name in names_bound_by(node))
-        self._variables = {ITEM, *self._bound, *given} - imported_names(program).keys()
-        self._has_classes = any(isinstance(node, ast.ClassDef) for node in nodes)
+        classes = {node.name for node in nodes if isinstance(node, ast.ClassDef)}
+        self._variables = {ITEM, *self._bound, *given} - Imports(program).names.keys() - classes
         called = {id(node.func) for node in nodes if isinstance(node, ast.Call)}
         as_values = {node.id for node in nodes if isinstance(node, ast.Name) and id(node) not in called}
         defined = (node.name for node in nodes if isinstance(node, ast.FunctionDef) and not node.decorator_list)
-        self._functions = {name for name in defined if self._bound[name] == 1 and name not in as_values}
+        self._functions = {name for name in defined if self._bound[name] == 1} - as_values
         """The functions that only the program's own calls reach. They may take and return unread tables."""
-        if self._has_classes:  # an object could hide an unread table from the prelude
-            self._functions = set()
+        self._has_classes = bool(classes)
+        """If so, an object could hide an unread table from the prelude."""
+        self._functions = set() if classes else self._functions
         self._callbacks = {n.name: n for n in nodes if isinstance(n, ast.FunctionDef) and n.name in as_values}
         self._returns: Use = "read_whole"
 
@@ -75,6 +76,9 @@ class _Reads:
             case ast.AugAssign(target=ast.Subscript() as target):
                 self.inside(target)
                 node.value = self._expression(node.value, "read_whole")
+                return node
+            case ast.ClassDef():  # its other statements are fields, which are read again as they are written
+                node.body = [self._statement(n) if isinstance(n, ast.FunctionDef) else n for n in node.body]
                 return node
             case ast.Expr():
                 return self.inside(node, value="passed")

@@ -5,6 +5,7 @@ That is the earlier writes' results, the replies of `llm()`, the time and the ra
 
 from collections import Counter
 from datetime import datetime, timedelta, timezone
+from zoneinfo import ZoneInfo
 
 from wayline.engine.calls.history import Earlier, History
 from wayline.engine.model.findings import plans_in
@@ -44,7 +45,7 @@ def _tools_called(plan: Plan, tools: Toolbox) -> list[str]:
 
 
 def moment_for(state: AgentState, run: Run) -> tuple[float, datetime]:
-    """Return a program's random seed and the time that it sees, in the time zone in which the run began.
+    """Return a program's random seed and the time when it began, in the time zone in which the run began.
 
     Both are from when its plan was made, or the first plan that may have written.
     """
@@ -57,7 +58,7 @@ def moment_for(state: AgentState, run: Run) -> tuple[float, datetime]:
             break
     offset = header.utc_offset if header else None
     zone = None if offset is None else timezone(timedelta(seconds=offset))
-    return at, datetime.fromtimestamp(at).astimezone(zone)
+    return at, datetime.fromtimestamp(at).astimezone(ZoneInfo(header.zone) if header and header.zone else zone)
 
 
 def _may_have_written(record: object) -> bool:
@@ -67,7 +68,7 @@ def _may_have_written(record: object) -> bool:
 
 
 class ModelReplies:
-    """The `llm()` calls of one program. Each is known by what it asks, and by its count among equal ones."""
+    """One program's `llm()` calls and readings. Each is known by what it asks, and by its count among equal ones."""
 
     def __init__(self, run: Run) -> None:
         self._agent, self._counts = (run.owner, run.path), Counter[str]()
@@ -78,14 +79,24 @@ class ModelReplies:
         self._counts[same] += 1
         return f"{same}:{number or self._counts[same]}"
 
+    def second(self, text: str, schema: object) -> str:
+        """Return the name of the second such call, without counting one."""
+        return f"{digest(self._agent, text.strip(), schema)}:2"
+
+
+def is_kept(run: Run, name: str) -> bool:
+    """Whether an earlier program got this reply, and it may have gone into a write."""
+    earlier = run.journal.get(Replied, name)
+    return earlier is not None and earlier.writes < run.writes_before
+
 
 async def keep_reply(scope: Scope, name: str) -> None:
-    """Before a branch asks the model: give it an earlier program's reply, if that may have gone into a write."""
+    """Before a branch asks the model or the clock: give it an earlier program's reply, if that `is_kept`."""
     run, journal = scope.run, scope.run.journal
     earlier = journal.get(Replied, name)
     if journal.get(Result, scope.key) or (earlier and earlier.branch == scope.key):
         return
-    if earlier and earlier.writes < run.writes_before and (reply := journal.get(Result, earlier.branch)):
+    if earlier and is_kept(run, name) and (reply := journal.get(Result, earlier.branch)):
         await journal.append(Result(key=scope.key, value=reply.value))
     else:
         await journal.append(Replied(key=name, branch=scope.key, writes=run.ledger.count))

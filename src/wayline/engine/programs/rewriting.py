@@ -6,15 +6,9 @@ import functools
 from collections.abc import Iterable
 from typing import cast
 
-from wayline.engine.programs.language import (
-    ITEM,
-    PREFIX,
-    Compatibility,
-    function,
-    helper,
-    imported_names,
-    made_hideable,
-)
+from wayline.engine.programs.annotations import Annotations
+from wayline.engine.programs.language import ITEM, PREFIX, function, helper, imported_names
+from wayline.engine.programs.mending import Mending, made_hideable
 from wayline.engine.programs.reading import note_reads
 from wayline.engine.programs.verbs import VERBS, Verb
 from wayline.state.literals import parse_expression, parse_module
@@ -34,8 +28,11 @@ from wayline.state.references import TASK
 _MUTATING = {
     *("append", "extend", "insert", "pop", "remove", "clear", "sort", "reverse", "update", "setdefault", "popitem"),
     *("add", "discard", "subtract", "appendleft", "popleft", "extendleft", "rotate", "insort", "shuffle"),
+    *("write", "writerow", "writerows", "writeheader", "read", "readline", "seek", "move_to_end"),
+    *("difference_update", "intersection_update", "symmetric_difference_update"),
 }
 _STATEFUL = {"next", "print", "setattr", "iter"}
+_STATEFUL_MODULES = {"random", "heapq", "bisect"}
 _LAZY = {"map", "filter", "zip", "enumerate", "reversed", "iter", "count", "cycle", "chain", "islice", "partial"}
 _DECLARATIONS = (ast.FunctionDef, ast.ClassDef, ast.Global, ast.Nonlocal, ast.Import, ast.ImportFrom)
 _FRESH = (ast.List, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.SetComp, ast.Constant, ast.JoinedStr)
@@ -51,14 +48,16 @@ class Effects:
         self.defined = {node.name for node in defined}
         self._functions = {node.name: node for node in defined if bindings.count(node.name) == 1}
         self._imported = imported_names(body)
-        of_random = {name for name, full in self._imported.items() if full.startswith("random")}
-        self._opaque = _opaque_names(body) | _STATEFUL | of_random
-        self._has_classes = any(isinstance(node, ast.ClassDef) for node in walk(body))
+        acting = {name for name, full in self._imported.items() if full.partition(".")[0] in _STATEFUL_MODULES}
+        self._opaque = _opaque_names(body) | _STATEFUL | acting
+        classes = [node for node in walk(body) if isinstance(node, ast.ClassDef)]
+        self._classes = {node.name for node in classes}
+        self._has_methods = any(isinstance(node, ast.FunctionDef | ast.Lambda) for node in walk(classes))
 
     def can_overlap(self, nodes: list[ast.expr], *, writes_too: bool) -> bool:
         """Whether the expressions make calls, and do nothing else that could be noticed."""
         reached = self._reached(nodes)
-        if self._has_classes or not all(self._is_pure(node) for node in reached):
+        if self._has_methods or not all(self._is_pure(node) for node in reached):
             return False
         effects = self.names.effects_in(reached) - {"groups"}
         makes_calls = bool(self.names.tools_in(reached) or effects)
@@ -103,7 +102,7 @@ class Effects:
             case ast.Attribute(value=value, attr=name) if name in _MUTATING and not self.names.tool(node):
                 return dotted(value) not in own
             case ast.Call(func=ast.Name(id=name) as callee) if not self.names.tool(callee):
-                return name in self.names.variables and name not in self._functions and name not in self._imported
+                return name in self.names.variables - self._functions.keys() - self._imported.keys() - self._classes
             case ast.Call(func=callee):
                 return not isinstance(callee, ast.Name | ast.Attribute)
         return False
@@ -173,19 +172,24 @@ _METHODS_TAKE_ALL = {"join", "extend", "update", "union", "Counter", "deque", "m
 
 @functools.lru_cache(maxsize=256)
 def rewritten(
-    text: str, start: int, end: int, given: frozenset[str], tools: tuple[ToolOutline, ...], agents: frozenset[str]
+    text: str,
+    statements: tuple[int, ...],
+    given: frozenset[str],
+    outside: frozenset[str],
+    tools: tuple[ToolOutline, ...],
+    agents: frozenset[str],
 ) -> tuple[str, dict[int, int]]:
     """Return some of a program's statements as the sandbox's source, and the program's line for each of its lines."""
-    program = read_program(text)
+    program, (start, end) = read_program(text), statements
     names = Names(program.body, [TASK, *program.inputs, *given], {tool.name: tool for tool in tools})
     body = copy.deepcopy(program.body)
-    calls, compatibility = _Calls(body, names), Compatibility(body)
-    statements = calls.block([statement for statement in body[start:end] if not is_for_editors(statement)])
-    module = compatibility.visit(ast.Module(statements or [ast.Pass()], []))
+    own = _Calls(body, names).block([statement for statement in body[start:end] if not is_for_editors(statement)])
+    module = ast.Module(own or [ast.Pass()], [])
     note_reads(module, program.body, given, {":llm", ":react", *agents})
-    if any(isinstance(node, ast.Try) for node in walk(body)):
+    (mending := Mending(program.body, outside)).visit(module)
+    if any(isinstance(node, ast.Try | ast.With) for node in walk(program.body)):
         _note_errors(module)
-    module.body[:0] = made_hideable(body)
+    module.body[:0] = [*mending.imports, *made_hideable(program.body)]
     source = ast.unparse(ast.fix_missing_locations(module))
     pairs = zip(_statements(parse_module(source)), _statements(module), strict=True)
     return source, {new.lineno: old.lineno for new, old in pairs}
@@ -199,7 +203,7 @@ def _note_errors(module: ast.Module) -> None:
         if isinstance(statement, _DECLARATIONS) or not hasattr(statement, "lineno"):
             return statement
         note = ast.Expr(helper("note", ast.Name(name, ast.Load()), ast.Constant(statement.lineno)))
-        handler = ast.ExceptHandler(ast.Name("Exception", ast.Load()), name, [note, ast.Raise()])
+        handler = ast.ExceptHandler(ast.Name(f"{PREFIX}Exception", ast.Load()), name, [note, ast.Raise()])
         return ast.copy_location(ast.Try([statement], [handler], [], []), statement)
 
     for node in [node for node in ast.walk(module) if not isinstance(node, ast.ClassDef)]:
@@ -218,9 +222,9 @@ class _Calls(ast.NodeTransformer):
     def __init__(self, body: list[ast.stmt], names: Names) -> None:
         self.names, self.effects = names, Effects(copy.deepcopy(body), names)
         self._ignored = set(ignored_calls(body, names))
-        self._scopes: list[set[str]] = []
-        """The variables of each function that the current node is in."""
-        self._tries = 0
+        self._annotations = Annotations(copy.deepcopy(body), {}, names.variables - bound_names(body))
+        self._functions = self._tries = 0
+        """How many of each the current node is in."""
 
     def block(self, statements: list[ast.stmt]) -> list[ast.stmt]:
         """Rewrite statements, so that reads in a row which do not use each other's results are made side by side."""
@@ -270,12 +274,8 @@ class _Calls(ast.NodeTransformer):
             return self._to_host(node, tool.name)
         if verb := self.names.verb(node.func):
             return self._verb(node, VERBS[verb])
-        if self._takes_all(node.func) and node.args and not isinstance(first := node.args[0], ast.Starred):
-            if not isinstance(first, ast.GeneratorExp):
-                self.generic_visit(node)
-                node.args[0] = helper("drained", node.args[0])
-                return node
-            node.args[0] = ast.ListComp(first.elt, first.generators)
+        if self._takes_all(node.func) and node.args and isinstance(first := node.args[0], ast.GeneratorExp):
+            node.args[0] = ast.ListComp(first.elt, first.generators)  # whose calls can overlap
         return self.generic_visit(node)
 
     def _takes_all(self, callee: ast.expr) -> bool:
@@ -296,11 +296,16 @@ class _Calls(ast.NodeTransformer):
         given = verb.written(node)
         if verb.effect == "ends":
             return helper("end", ast.Constant(verb.name), *map(self.visit, given.values()))
-        read = {given[name]: reader(given[name]) for name, reader in verb.unevaluated.items() if name in given}
-        literals = {written: parse_expression(repr(value)) for written, value in read.items()}
+        literals = {given[name]: self._as_type(given[name]) for name in verb.unevaluated if name in given}
         node.args = [literals.get(arg, arg) for arg in node.args]
         node.keywords = [ast.keyword(each.arg, literals.get(each.value, each.value)) for each in node.keywords]
         return self._to_host(node, f":{verb.name}")
+
+    def _as_type(self, node: ast.expr) -> ast.expr:
+        """Return what gives the host a type's text, or else the choices."""
+        if self._annotations.is_type(node):
+            return ast.Constant(ast.unparse(node))
+        return helper("type_or_choices", node)
 
     def _parallel(self, node: ast.Call) -> ast.expr:
         match node.args:
@@ -367,22 +372,26 @@ class _Calls(ast.NodeTransformer):
 
     def visit_Return(self, node: ast.Return) -> ast.stmt:
         self.generic_visit(node)
-        if self._scopes:
+        if self._functions:
             return node
         value = helper("drained", node.value or ast.Constant(None))
         return ast.copy_location(ast.Expr(helper("end", ast.Constant("return"), value)), node)
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
-        shared = {name for each in ast.walk(node) if isinstance(each, ast.Nonlocal) for name in each.names}
-        self._scopes.append(bound_names([node.args, *node.body]) - shared)
+        self._functions += 1
         self.generic_visit(node)
-        self._scopes.pop()
+        self._functions -= 1
         return node
 
-    def visit_Nonlocal(self, node: ast.Nonlocal) -> ast.stmt:
-        """Turn `nonlocal` into `global` for the variables of the plan's own `def`, which are the sandbox's globals."""
-        is_inner = any(name in scope for scope in self._scopes[:-1] for name in node.names)
-        return node if is_inner else ast.copy_location(ast.Global(node.names), node)
+    def visit_ClassDef(self, node: ast.ClassDef) -> ast.AST:
+        node.body = [self.visit(each) for each in node.body]  # Monty takes only plain assignments here
+        return node
+
+    def visit_With(self, node: ast.With) -> ast.AST:
+        self._tries += 1
+        self.generic_visit(node)
+        self._tries -= 1
+        return node
 
     def visit_Try(self, node: ast.Try) -> ast.AST:
         self._tries += 1
@@ -394,11 +403,6 @@ class _Calls(ast.NodeTransformer):
             first = node.finalbody[0]
             node.finalbody = [ast.copy_location(each, first) for each in (enter, guarded)]
         return node
-
-    def visit_ExceptHandler(self, node: ast.ExceptHandler) -> ast.AST:
-        if node.type is None or "BaseException" in loaded_names([node.type]):
-            node.type = ast.Name("Exception", ast.Load())
-        return self.generic_visit(node)
 
 
 def _count(node: ast.stmt | ast.ExceptHandler, side: str) -> ast.stmt:

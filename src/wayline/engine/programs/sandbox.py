@@ -1,9 +1,10 @@
-"""One program's session in pydantic-monty: a worker process with no files, no network and a stopped clock.
+"""One program's session in pydantic-monty: a worker process with no files, no network and no clock.
 
 A session is a dump, and what it has been given since. Its code is deterministic, so a session whose worker has died is
 made again from those, and no call is made a second time.
 """
 
+import math
 import re
 import signal
 import time
@@ -12,16 +13,19 @@ from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import pydantic_monty as monty
 
-from wayline.engine.programs.language import HOST, prelude
+from wayline.engine.programs import standard_calls
+from wayline.engine.programs.loading import HOST, LIBRARY, prelude
+from wayline.engine.programs.prelude.errors import REMOTE
 from wayline.engine.programs.workers import Lease, Worker, pool
-from wayline.state.errors import PlanError
-from wayline.state.values import as_text, plain
 
 SECONDS = 10.0
 """How long one code step may compute, or a given program between two calls. Waiting for calls does not count."""
+LIBRARY_SHARE = 6
+"""The functions that CPython runs for a program may take so many times as long, since each call is a round trip."""
 MEMORY = 256 * 2**20
 MOST_PRINTED = 2**20
 _ANY_NUMBER = 2**31 - 1
@@ -43,7 +47,7 @@ class Sandbox:
         clock = "max_turn_duration_secs" if is_given else "max_feed_duration_secs"
         self._settings = {
             "limits": {clock: self._seconds, "max_memory": MEMORY, "max_suspensions": _ANY_NUMBER},
-            "os_policy": {"datetime": now, "sleep": "zero", "random_start": {"seed": seed}},
+            "os_policy": {"datetime": now, "sleep": "zero", "random_start": {"seed": seed}, **_zone_of(now)},
             "assert_message_annotations": False,
         }
         self._is_given, self._computed = is_given, 0.0
@@ -141,6 +145,16 @@ class Sandbox:
                 self._waiting = snapshot
                 return list(snapshot.args[0])
             exchange = snapshot.resume_auto
+            if isinstance(snapshot, monty.FunctionSnapshot) and snapshot.function_name == LIBRARY:
+                exchange = partial(self._from_library, snapshot)
+
+    def _from_library(self, snapshot: "monty.FunctionSnapshot") -> "monty.SyncSnapshot":
+        name, args, kwargs = snapshot.args
+        assert name in REMOTE
+        try:
+            return snapshot.resume({"return_value": standard_calls.answer(name, args, kwargs, math.ceil(SECONDS))})
+        except standard_calls.TookTooLong:
+            raise SessionLost(f"a function of the standard library has run for over {SECONDS:g} seconds.") from None
 
     def _timed(self, exchange: _Exchange) -> "monty.SyncSnapshot":
         """Count an exchange as computing, less what other threads computed meanwhile, since it waits for those."""
@@ -149,7 +163,7 @@ class Sandbox:
         wall, process, thread = time.monotonic(), time.process_time(), time.thread_time()
         snapshot = exchange()
         seconds = time.thread_time() - thread + max(0.0, time.monotonic() - wall - (time.process_time() - process))
-        self._computed += seconds
+        self._computed += seconds / LIBRARY_SHARE if getattr(exchange, "func", None) == self._from_library else seconds
         self._lease.seconds += seconds
         return snapshot
 
@@ -202,6 +216,11 @@ def _prelude_dump(worker: Worker) -> bytes:
     return _with_prelude
 
 
+def _zone_of(moment: datetime) -> dict[str, str]:
+    """Return the setting for a time zone with daylight saving. Without it, Monty keeps to the moment's offset."""
+    return {"timezone": moment.tzinfo.key} if isinstance(moment.tzinfo, ZoneInfo) else {}
+
+
 def _out_of_time() -> str:
     return f"the program has computed for over {SECONDS:g} seconds. Look for a loop that never ends."
 
@@ -222,40 +241,3 @@ def _cause_of(death: Exception) -> str:
     if found and int(found[1]) not in (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGILL, signal.SIGFPE):
         return f"was killed from outside by signal {found[1]}"
     return f"crashed ({death})"
-
-
-MOST_CHARACTERS = 10_000_000
-_MOST_DEPTH = 64
-
-
-def brought_out(value: Any, what: str, room: int = MOST_CHARACTERS) -> Any:
-    """Return a sandbox's value as plain data. Raises `PlanError` if it is too large, or no data."""
-    left = room
-
-    def convert(part: Any, depth: int) -> Any:
-        nonlocal left
-        left -= len(part) + 2 if isinstance(part, str | bytes) else 10
-        if left < 0 or depth > _MOST_DEPTH:
-            raise PlanError(f"{what} is over the limit of {room:,} characters and {_MOST_DEPTH} levels. Pass on less.")
-        if isinstance(part, monty.MontyStdTypeProxy | monty.MontyClassTypeProxy | type):
-            raise PlanError(f"{what} cannot hold a function or a type. Pass on plain data.")
-        part = part.attributes if isinstance(part, monty.MontyClassProxy) else part
-        if isinstance(part, dict):
-            return {as_text(convert(key, depth + 1)): convert(item, depth + 1) for key, item in part.items()}
-        if isinstance(part, set | frozenset):  # the host's own order would differ from one process to the next
-            return sorted(
-                (convert(item, depth + 1) for item in part),
-                key=lambda item: (str(type(item)), item if isinstance(item, str | int | float) else str(item)),
-            )
-        return [convert(item, depth + 1) for item in part] if isinstance(part, list | tuple) else plain(part)
-
-    return convert(value, 0)
-
-
-def survives(value: Any) -> bool:
-    """Whether plain data can stand for a value in a later program. It cannot for a set, a date or a number key."""
-    if isinstance(value, dict):
-        return all(isinstance(key, str) and survives(item) for key, item in value.items())
-    if isinstance(value, list | tuple):
-        return all(map(survives, value))
-    return value is None or isinstance(value, str | float) or (isinstance(value, int) and abs(value) < 2**63)

@@ -7,31 +7,26 @@ The checks, the sandbox, the planner's prompt and the pictures all read `VERBS`.
 import ast
 import inspect
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass
 from typing import Any, NoReturn, TypeVar, overload
 
 from wayline.engine.model.briefing import for_step
-from wayline.engine.model.chain import ask_json, closed_object
+from wayline.engine.model.chain import ask_json
 from wayline.engine.model.dialects.protocols import dialect_for
-from wayline.engine.model.exchange import Reply
 from wayline.engine.model.prompts import Prompts
+from wayline.engine.model.refusals import reply_once
 from wayline.engine.model.setup import Setup
-from wayline.engine.programs.language import reply_schema
-from wayline.engine.run.branches import once
+from wayline.engine.programs.reply_types import TEXT, ReplyType
 from wayline.engine.run.child import run_agent
 from wayline.engine.run.scope import Scope
 from wayline.state.calls import Outcome
-from wayline.state.errors import AuthorError, ReplyError
-from wayline.state.literals import find_object, read_value
+from wayline.state.errors import AuthorError
 from wayline.state.programs.text import VERB_EFFECTS, Effect
 from wayline.state.strategy import Strategy
-from wayline.state.values import as_text, clip
+from wayline.state.trace import Observation
+from wayline.state.values import as_text
 
 T = TypeVar("T")
-TEXT = {"type": "string"}
-_WORDS = {"yes": True, "true": True, "no": False, "false": False}
 
 
 @dataclass(frozen=True)
@@ -40,8 +35,8 @@ class Verb:
 
     signature: Callable[..., Any]
     """The public function of the verb's name, which editors and type checkers see."""
-    unevaluated: Mapping[str, Callable[[ast.expr], Any]] = field(default_factory=dict)
-    """The parameters that are read from the program's text before it runs. A reader refuses with `ValueError`."""
+    unevaluated: tuple[str, ...] = ()
+    """The parameters that take a type, which is read from the program's text, or else choices. See `ReplyType`."""
     is_allowed: Callable[[Strategy], bool] = lambda strategy: True
     """Whether a planner may use the verb under a strategy. A hand-written plan may use any."""
     prompt_line: Callable[[Prompts], str] = lambda prompts: ""
@@ -82,10 +77,8 @@ class Verb:
     def check(self, call: ast.Call) -> str:
         """Return what is wrong with a call in a program, or an empty text."""
         try:
-            for name, expression in self.written(call).items():
-                if name in self.unevaluated:
-                    self.unevaluated[name](expression)
-        except (TypeError, ValueError) as error:
+            self.written(call)
+        except TypeError as error:
             return str(error)
         return ""
 
@@ -99,8 +92,10 @@ def llm(prompt: str) -> str: ...
 def llm(prompt: str, type: type[T]) -> T: ...
 @overload
 def llm(prompt: str, type: list[T]) -> T: ...
+@overload
+def llm(prompt: str, type: Any) -> Any: ...
 def llm(prompt: str, type: Any = str) -> Any:
-    """Ask a model once, with no tools. `type` is `str`, `bool`, `int`, `float`, a list or dict of them, or choices."""
+    """Ask a model once, with no tools. `type` is any type that `output=` takes, or a list of choices."""
     _outside_a_plan("llm")
 
 
@@ -140,52 +135,19 @@ def _text(verb: str, value: Any) -> str:
     return as_text(value)
 
 
-def _reply_type(kind: ast.expr) -> dict[str, Any]:
-    try:
-        return reply_schema(kind)
-    except (ValueError, TypeError):
-        raise ValueError(
-            'the type of llm() is str, bool, int, float, a list or dict of those, or choices such as ["a", "b"].'
-        ) from None
-
-
-async def _ask_model(setup: Setup, scope: Scope, text: str, schema: list[dict[str, Any]]) -> Outcome:
+async def _ask_model(setup: Setup, scope: Scope, text: str, schema: list[ReplyType]) -> Outcome:
     (wanted,), text = schema, await scope.run.journal.tables.for_model(text, has_tools=False)
 
     async def ask(own: Scope) -> Any:
         if wanted == TEXT:
             return await dialect_for(setup, "executor").llm_step(own, text)
-        wrapped = closed_object(value=wanted)
-        rules = f"{setup.prompts.llm_step} {setup.prompts.llm_value}\n{as_text(wrapped)}"
+        rules = f"{setup.prompts.llm_step} {setup.prompts.llm_value}\n{as_text(wanted.wrapped)}"
         request = setup.request("executor", rules, for_step(own, text))
-        return await ask_json(own, request, wrapped, partial(_read, wanted))
+        data, note = await ask_json(own, request, wanted.wrapped, lambda reply: wanted.read(reply.answer()))
+        return Observation(id="", tool="llm", args={}, value=data, types=note, at=0) if note else data
 
-    return Outcome("done", await once(scope, ask))
-
-
-def _read(schema: dict[str, Any], reply: Reply) -> Any:
-    """Return the value in a reply: from `{"value": ...}` as was asked for, or else bare."""
-    import jsonschema  # slow to import
-
-    validator, text = jsonschema.Draft202012Validator(schema), reply.answer()
-    for value in _readings(text):
-        if validator.is_valid(value):
-            return int(value) if schema.get("type") == "integer" else value
-    raise ReplyError(
-        f'{clip(text, 100)!r} does not fit. Reply with {{"value": ...}}, where the value fits {as_text(schema)}.'
-    )
-
-
-def _readings(text: str) -> Iterator[Any]:
-    with suppress(ReplyError):
-        found = find_object(text)
-        yield found["value"] if found.keys() == {"value"} else found
-        return
-    with suppress(ReplyError):
-        yield read_value(text)
-    if (word := text.strip(" .").lower()) in _WORDS:
-        yield _WORDS[word]
-    yield text
+    reply = await reply_once(scope, ask)
+    return Outcome("done", reply.value, types=reply.types) if isinstance(reply, Observation) else Outcome("done", reply)
 
 
 async def _hand_to_agent(setup: Setup, scope: Scope, text: str, schema: list[dict[str, Any]]) -> Outcome:
@@ -198,7 +160,7 @@ VERBS = {
     for verb in (
         Verb(
             llm,
-            unevaluated={"type": _reply_type},
+            unevaluated=("type",),
             is_allowed=lambda strategy: "llm" in strategy.steps,
             prompt_line=lambda prompts: prompts.program_llm,
             drawn_as="model",

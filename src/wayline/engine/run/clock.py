@@ -1,8 +1,13 @@
 """The time of day as runs see it. Tests move it with `wayline.testing.Clock`. It orders nothing."""
 
+import functools
+import os
 import time
+import warnings
+from contextlib import suppress
 from datetime import datetime, timedelta
-from typing import Self
+from typing import Any, Self
+from zoneinfo import ZoneInfo
 
 from wayline.state.errors import AuthorError
 
@@ -12,6 +17,24 @@ _clocks: list["Clock"] = []
 def now() -> float:
     """Return the seconds since the epoch, plus what a test has skipped."""
     return time.time() + sum(clock.skipped.total_seconds() for clock in _clocks)
+
+
+def local_zone() -> dict[str, Any]:
+    """Return this machine's time zone as a journal's header has it."""
+    offset = time.localtime().tm_gmtoff
+    return {"utc_offset": offset, "zone": _zone_key(os.environ.get("TZ"), offset)}
+
+
+@functools.lru_cache(maxsize=1)
+def _zone_key(variable: str | None, offset: int) -> str | None:
+    """Return the zone's key in the time zone database. A setting such as `TZ=AAA-5` has none."""
+    import tzlocal
+
+    with suppress(LookupError, ValueError), warnings.catch_warnings(action="ignore"):
+        zone = tzlocal.reload_localzone()
+        is_local = datetime.now(zone).utcoffset() == timedelta(seconds=offset)
+        return ZoneInfo(zone.key).key if is_local and zone.key else None
+    return None
 
 
 class Clock:

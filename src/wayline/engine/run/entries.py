@@ -14,6 +14,7 @@ from wayline.engine.run.graph_shape import GraphShape
 from wayline.state.budget import Usage
 from wayline.state.errors import ResumeError
 from wayline.state.trace import Observation, Record
+from wayline.state.typed import Note
 from wayline.state.values import Compact
 from wayline.state.writes import Write
 
@@ -129,6 +130,7 @@ class Resolved(Entry):
     """The write as `done` or `failed`."""
     value: Any = None
     """The result that the person gave for it."""
+    types: Note = None
     reopens: bool = False
     """Whether a resume takes the call up again. If later work rests on its failure, that failure stands."""
 

@@ -95,7 +95,8 @@ async def begin_fork(
     usage = old.values.get("usage") if isinstance(old.values, dict) else None
     version = origin.header.format if origin and origin.header else FORMAT  # which is that of its state
     carried = usage if isinstance(usage, Usage) and lineage.has_task_begun() else Usage()
-    await journal.start(format=version, shape=shape, carried=carried, earlier_writes=earlier_writes)
+    zone = {"utc_offset": origin.header.utc_offset, "zone": origin.header.zone} if origin and origin.header else {}
+    await journal.start(format=version, shape=shape, carried=carried, earlier_writes=earlier_writes, **zone)
     await journal.append(Forked(writes=other_writes(lineage, kept.lines), checkpoint=copy))
     for entry in (*inherited.entries, *kept.entries):
         await journal.append(replace(entry, seq=0, usage=None, meters={}))

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import itertools
 import threading
-import time
 import uuid
 from collections import defaultdict
 from collections.abc import Iterable
@@ -23,7 +22,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple, empt
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Interrupt
 
-from wayline.engine.run import internals, old_formats
+from wayline.engine.run import clock, internals, old_formats
 from wayline.engine.run.entries import (
     Answer,
     CallEnded,
@@ -77,7 +76,8 @@ class Header:
     has_branches: bool = False
     """Whether a `Forked` entry is to follow."""
     utc_offset: float | None = None
-    """Of the time zone that its programs see, in seconds."""
+    zone: str | None = None
+    """The time zone that its programs see: its offset in seconds, and its key if it has one."""
 
 
 class Journal:
@@ -316,7 +316,7 @@ class Journal:
 
     async def start(self, **header: Any) -> None:
         """Begin a new run, with no entries."""
-        self._reset(Header(**{"format": FORMAT, "utc_offset": time.localtime().tm_gmtoff, **header}))
+        self._reset(Header(**{"format": FORMAT, **clock.local_zone(), **header}))
         if self.saver:
             checkpoint = empty_checkpoint()
             versions = {"header": self.saver.get_next_version(None, None)}

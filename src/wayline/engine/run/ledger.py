@@ -42,7 +42,7 @@ class Line:
     def resolved(cls, entry: Resolved) -> Line:
         write = entry.write
         call = Observation(id="", tool=write.tool, args=write.args, value=entry.value, path=write.path, at=write.at)
-        call.writes_seen = write.number
+        call.writes_seen, call.types = write.number, entry.types
         return cls(write, True, call if write.status == "done" else None)
 
 

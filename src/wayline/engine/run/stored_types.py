@@ -27,13 +27,18 @@ OWN_TYPES = frozenset(each for each in internals.types_in([AgentState]) if each[
 
 def declare_types(hints: Iterable[Any]) -> list[type]:
     """Return the user's classes that these types hold at any depth, of the kinds that a checkpoint stores."""
+    return list(filter(is_stored_by_name, classes_named_by(hints)))
+
+
+def classes_named_by(hints: Iterable[Any]) -> list[type]:
+    """Return the classes that these types hold at any depth."""
     reached = list(hints)
     seen: dict[int, Any] = {}
     for hint in reached:
         if id(hint) not in seen:
             seen[id(hint)] = hint
             reached += _parts(hint)
-    return [each for each in seen.values() if isinstance(each, type) and is_stored_by_name(each)]
+    return [each for each in seen.values() if isinstance(each, type)]
 
 
 def _parts(hint: Any) -> list[Any]:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from wayline.engine.run.large_values import StoredValues
 from wayline.state import tables
 from wayline.state.tables import PREFIX, Reference, Rows, StoredRows
+from wayline.state.typed import Note, note_of_parts
 from wayline.state.values import as_text, clip, digest, map_text
 
 if TYPE_CHECKING:
@@ -57,6 +58,11 @@ class Table(StoredRows):
 
     def cells(self, start: int = 0, end: int | None = None) -> list[tuple[Any, ...]]:
         return list(_frames().cells(self._flat.iloc[start:end]))
+
+    def note_of_rows(self, start: int = 0, end: int | None = None) -> Note:
+        """Return the note of the types that the cells of `rows` have in the frame."""
+        notes = dict(zip(self.columns, _frames().column_notes(self._flat.iloc[start:end]), strict=True))
+        return (row := note_of_parts(notes)) and ["list", row]
 
     def rows(self, start: int = 0, end: int | None = None) -> Rows:
         return [dict(zip(self.columns, row, strict=True)) for row in self.cells(start, end)]

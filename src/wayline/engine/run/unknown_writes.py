@@ -19,6 +19,7 @@ from wayline.engine.run.savers import in_namespace
 from wayline.engine.run.scope import Run
 from wayline.engine.run.sync_async import either
 from wayline.state.errors import AuthorError, ResumeError
+from wayline.state.typed import note_of
 from wayline.state.values import clip, plain
 from wayline.state.writes import Write
 
@@ -129,7 +130,8 @@ async def _resolve(runs: list[Journal], key: str, *, happened: bool, result: obj
     for run, branch, line in doubts:
         write = replace(line.write, status="done" if happened else "failed", is_own_error=False)
         write.result = result_preview(value)
-        await run.append(Resolved(key=branch, write=write, value=value, reopens=_nothing_rests_on(run, branch)))
+        entry = Resolved(key=branch, write=write, value=value, types=note_of(result, value))
+        await run.append(replace(entry, reopens=_nothing_rests_on(run, branch)))
     return write
 
 

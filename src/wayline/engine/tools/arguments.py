@@ -71,6 +71,10 @@ class Arguments:
         declared = self.shown["properties"].items()
         return {name: own["default"] for name, own in declared if isinstance(own, dict) and "default" in own} | args
 
+    def unfit(self, args: dict[str, Any]) -> set[str]:
+        """Return the names of the arguments that must be given as JSON. With only a schema, that is all of them."""
+        return set(args)
+
     def _takes(self, name: str, args: dict[str, Any]) -> bool:
         """Say if an undeclared name is allowed. `dry_run` for `dryRun` is not: a server would ignore it and act."""
         unused = {_bare(declared) for declared in self.shown["properties"] if declared not in args}
@@ -118,6 +122,9 @@ class ModelArguments(Arguments):
         own = {name: getattr(valid, key) for key, name in self._names.items()}
         shown = {shown_name(name, fields[key]): own[name] for key, name in self._names.items()}
         return {**(valid.model_extra or {}), **own, **shown}
+
+    def unfit(self, args: dict[str, Any]) -> set[str]:
+        return {place[0] for place, _ in self._errors(args) if place}
 
     def _takes(self, name: str, args: dict[str, Any]) -> bool:
         is_a_field = name in self._names.values() or name in self._model.model_fields

@@ -8,6 +8,7 @@ import functools
 import re
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, replace
+from inspect import Signature
 from typing import Any
 
 from langchain_core.runnables import Runnable
@@ -15,6 +16,7 @@ from langchain_core.tools import BaseTool, InjectedToolArg
 from langgraph.pregel import Pregel
 from pydantic import PydanticUserError
 
+from wayline.engine.run.stored_types import classes_named_by
 from wayline.engine.tools.arguments import Arguments, arguments_of, check_fit
 from wayline.engine.tools.callables import IDEMPOTENCY_KEY, result_schema, return_hint, split_docstring
 from wayline.engine.tools.functions import FunctionTool, exact, from_function
@@ -49,6 +51,7 @@ from wayline.state.plan import SOLE_INPUT
 from wayline.state.programs.text import python_name
 from wayline.state.references import resolve
 from wayline.state.tables import loaded_class, map_tables
+from wayline.state.typed import full_name
 from wayline.state.values import as_text, choices, clip, digest, wire_name
 
 
@@ -177,13 +180,25 @@ class Tool:
         function: Any = getattr(self.runs, "func", None) or getattr(self.runs, "coroutine", None)
         return return_hint(function, has_artifact=getattr(self.runs, "response_format", "content") != "content")
 
-    def bind(self, args: dict[str, Any]) -> dict[str, Any]:
-        """Give an unnamed argument to the main parameter, and each value the form that its parameter takes."""
+    @functools.cached_property
+    def classes(self) -> dict[str, type]:
+        """The user's classes that its annotations and its policy name, by their full names."""
+        signature = self.callee.signature if isinstance(self.callee, FunctionTool) else Signature()
+        hints = [signature.return_annotation, *(each.annotation for each in signature.parameters.values())]
+        output = getattr(getattr(self.runs, "setup", None), "output", None)
+        found = classes_named_by([*hints, output, *(self.policy.fails_with or ())])
+        return {full_name(each): each for each in found}
+
+    def bind(self, args: dict[str, Any], *, is_by_model: bool = True) -> dict[str, Any]:
+        """Give an unnamed argument to the main parameter, and each value the form that its parameter takes.
+
+        A model writes null for what it leaves out, so its read gets the default. A None from code stays None.
+        """
         if list(args) == [SOLE_INPUT] and SOLE_INPUT not in self.parameters:
             main = self.schema.get("required") or list(self.parameters)[:1]
             args = {main[0]: args[SOLE_INPUT]} if len(main) == 1 else args
         args = {name: self._as_taken(name, value) for name, value in args.items()}
-        fewer: dict[str, Any] = without_defaults(args, self.schema, is_harmless=self.policy.read_only)
+        fewer: dict[str, Any] = without_defaults(args, self.schema, is_harmless=is_by_model and self.policy.read_only)
         if fewer == args or not (problems := self.arguments.problems(args)):
             return args
         return fewer if len(self.arguments.problems(fewer)) < len(problems) else args
