@@ -19,6 +19,7 @@ import contextlib
 import dataclasses
 import functools
 import json
+import sys
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import date, datetime, time, timedelta, timezone
@@ -34,7 +35,7 @@ from pydantic import BaseModel, RootModel, TypeAdapter
 
 from wayline.state.media import NAME, Attachments
 from wayline.state.tables import is_frame
-from wayline.state.values import one_level
+from wayline.state.values import one_level, plain
 
 Note = Any
 
@@ -50,7 +51,7 @@ class Marked(NamedTuple):
     | `zoned` | The zone's key | The datetime, with a fixed offset |
     | `named` | The zone's name, such as `EST` | The datetime |
     | `member` | The enum's full name, its style, and the member's name | The member's value |
-    | `object` | The full names of its class and the bases, its style, its fields' names and their keys | The fields |
+    | `object` | Its `lineage`, its style, its fields' names, their keys, and those that are unset | The fields |
     """
 
     kind: str
@@ -182,7 +183,7 @@ def _key_note(keys: list[Any], texts: list[str]) -> Note:
     """Return `["text", note]` or `["json", note]` for keys that are alike, and else `{text: [data, note]}`."""
     if set(map(type, keys)) <= {str}:
         return None
-    data = [_plain_key(key) for key in keys]
+    data = [plain(key, _in_a_key) for key in keys]
     with contextlib.suppress(_Unlike, ValueError):
         if data == texts:
             return ["text", _common_note(keys, data)]
@@ -195,9 +196,8 @@ def _key_note(keys: list[Any], texts: list[str]) -> Note:
     return by_text
 
 
-def _plain_key(key: Any) -> Any:
-    own = one_level(key, as_data)
-    return [_plain_key(item) for item in own] if isinstance(own, list) else own
+def _in_a_key(value: Any) -> Any:
+    return base64.urlsafe_b64encode(value).decode() if isinstance(value, bytes) else as_data(value)
 
 
 def _marked_note(parts: Sequence[Marked], data: Sequence[Any]) -> Note:
@@ -238,7 +238,7 @@ def _in_parts(value: Any, data: Any) -> Any:
         seen_classes[full_name(kind)] = kind
         keys = tuple(data if isinstance(data, dict) else getattr(kind, "_fields", ()))
         names = tuple(_fields_by_key(kind).get(key, key) for key in keys)
-        return Marked("object", (lineage(kind), style, names, keys), tuple(getattr(value, n, None) for n in names))
+        return Marked("object", (lineage(kind), style, names, keys, ()), tuple(getattr(value, n, None) for n in names))
     if kind in _SEQUENCES:
         return Marked(kind.__name__, None, tuple(value))
     if kind is Counter or (kind is defaultdict and value.default_factory in FACTORIES.values()):
@@ -354,7 +354,7 @@ def _marked(inner: Any, data: Any, note: Note) -> Marked | None:
         return None if name is None else Marked(kind, (*about, name), inner)
     if kind == "object":
         names = dict(zip(about[3], about[2], strict=True))
-        own = (tuple(about[0]), about[1], tuple(names.get(key, key) for key in inner), tuple(inner))
+        own = (tuple(about[0]), about[1], tuple(names.get(key, key) for key in inner), tuple(inner), tuple(about[4]))
         return Marked(kind, own, tuple(inner.values())) if isinstance(inner, dict) else None
     if kind in ("zoned", "named"):
         return Marked(kind, about, inner) if isinstance(inner, datetime) and inner.tzinfo else None
@@ -363,6 +363,25 @@ def _marked(inner: Any, data: Any, note: Note) -> Marked | None:
     if kind in ("Counter", "defaultdict"):
         return Marked(kind, about, inner) if isinstance(inner, dict) else None
     return Marked(kind, about, tuple(inner)) if isinstance(inner, list) else None
+
+
+def recall_classes(note: Note) -> None:
+    """Add the loaded classes that a stored note names to `seen_classes`. Another process may have written it."""
+    match note:
+        case ["member", [str(name), _], *_] | ["object", [[str(name), *_], *_], _] if name not in seen_classes:
+            kind = loaded_by_name(name)
+            if isinstance(kind, type) and (issubclass(kind, Enum) or object_style(kind)):
+                seen_classes[name] = kind
+    for part in note.values() if isinstance(note, dict) else note if isinstance(note, list) else ():
+        recall_classes(part)
+
+
+def loaded_by_name(name: str) -> Any:
+    """Return what a full name stands for, if its module is loaded already, and otherwise None."""
+    module, *path = name.split(".")
+    while path and f"{module}.{path[0]}" in sys.modules:
+        module += f".{path.pop(0)}"
+    return functools.reduce(lambda found, part: getattr(found, "__dict__", {}).get(part), path, sys.modules.get(module))
 
 
 def note_for_changed(data: Any, note: Note) -> Note:

@@ -172,9 +172,13 @@ def one_level(value: Any, stand_in: StandIn = None) -> Any:
     if isinstance(value, str):
         return str.__str__(value) if value.isascii() else value.encode(errors="backslashreplace").decode()
     if kind is dict:
-        return value if all(type(key) is str and key.isascii() for key in value) else _with_text_keys(value.items())
+        return (
+            value
+            if all(type(key) is str and key.isascii() for key in value)
+            else _with_text_keys(value.items(), stand_in)
+        )
     if stand_in and (other := stand_in(value)) is not value:
-        return one_level(other)
+        return one_level(other, stand_in if isinstance(other, dict) else None)
     try:
         simpler = _simpler(value, stand_in)
         return _text(value) if simpler is value else one_level(simpler)
@@ -229,13 +233,13 @@ def _from_object(value: Any) -> Any:
     return value
 
 
-def _with_text_keys(pairs: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
+def _with_text_keys(pairs: Iterable[tuple[Any, Any]], stand_in: StandIn = None) -> dict[str, Any]:
     """Make a dict with text keys. Of keys that read alike, such as `"1"` and `1`, all but the text get a number."""
     listed = list(pairs)
     taken = {key for key, _ in listed if type(key) is str}
     found: dict[str, Any] = {}
     for key, item in listed:
-        name = own = text if isinstance(text := plain(key), str) else json.dumps(text, ensure_ascii=False)
+        name = own = text if isinstance(text := plain(key, stand_in), str) else json.dumps(text, ensure_ascii=False)
         count = 1
         while name in found or (name in taken and not (type(key) is str and name == key)):
             count += 1

@@ -20,11 +20,11 @@ from wayline.state.programs.text import (
     bound_names,
     dotted,
     is_for_editors,
-    loaded_by_name,
     loaded_names,
     read_program,
     walk,
 )
+from wayline.state.typed import loaded_by_name
 
 _CONSTANTS = {Decimal: "decimal", date: "datetime", timedelta: "datetime", ZoneInfo: "zoneinfo", re.Pattern: "re"}
 """Besides literals, each with its module."""

@@ -292,12 +292,6 @@ def local_names(scope: ast.AST) -> set[str]:
     return found - shared
 
 
-def loaded_by_name(name: str) -> Any:
-    """Return what a full name stands for, if its module is loaded already, and otherwise None."""
-    module, *path = name.split(".")
-    return functools.reduce(lambda found, part: getattr(found, "__dict__", {}).get(part), path, sys.modules.get(module))
-
-
 def loaded_names(nodes: Iterable[ast.AST]) -> set[str]:
     """Return the names that are read, as `total` is in `total += 1`."""
     found = set()

@@ -1,8 +1,10 @@
 """Random programs, the world that they act on, and what CPython makes of them."""
 
+import random
 import textwrap
 import threading
 
+from tests.engine.programs import typed
 from wayline import ToolPolicy, parallel
 
 NUMBERS = [
@@ -28,6 +30,32 @@ NUMBERS = [
     "(lambda y: get(y) + a)({n})",
     "d.get({n}, 0)",
     "sum(parallel(get({k}), get(a)))",
+    "int({m}) % 9",
+    "({t} - {t}).seconds // 3600",
+    "stock().get({n}, 0)",
+]
+MONEY = ["m", "price({k})", "Decimal('1.05')", "({m} + {m})", "({m} * {n})", "line({n}).price", "max({m}, {m})"]
+TIMES = [
+    "t",
+    "slot({k})",
+    "slot(a)",
+    "({t} + timedelta(hours={n}))",
+    "({t} - timedelta(days={k}))",
+    "{t}.astimezone(ZoneInfo('Europe/Berlin'))",
+    "{t}.replace(hour={k})",
+    "min({t}, {t})",
+]
+VALUES = [
+    "v",
+    "thing({k})",
+    "thing(a)",
+    "thing({n})",
+    "keep({v})",
+    "[{v}, {m}]",
+    "({t}, {v})",
+    "{{{m}: {v}, {k}: None}}",
+    "[thing(x) for x in {l}]",
+    "line({n})",
 ]
 LISTS = [
     "xs",
@@ -56,6 +84,10 @@ CONDITIONS = [
     "({c} or {c})",
     "any(put(x, 1) > 2 for x in {l})",
     "all(get(x) for x in {l})",
+    "{m} > {m}",
+    "{t} < {t}",
+    "not {v}",
+    "line({n}).status.name == 'PAID'",
 ]
 SIMPLE = [
     "a = {n}",
@@ -74,6 +106,15 @@ SIMPLE = [
     "xs.sort(key=lambda x: get(x))",
     "d[{n}] = {n}",
     "seen.append({n})",
+    "m = {m}",
+    "m += {m}",
+    "t = {t}",
+    "v = {v}",
+    "v = thing({k})\nkeep(v)",
+    "keep({v})",
+    "keep([{m}, {t}])",
+    "note(f'{{m:,.2f}} {{t:%H:%M %Z}}')",
+    "sign({v})",
 ]
 COMPOUND = [
     "if {c}:\n{b}",
@@ -87,6 +128,10 @@ COMPOUND = [
     "try:\n{b}\nfinally:\n    put(0, 1)",
 ]
 OPENING = """\
+from datetime import timedelta
+from decimal import Decimal
+from zoneinfo import ZoneInfo
+m, t, v = Decimal(1), slot(0), thing(0)
 a, b, xs, d, seen = 1, 2, [3, 1], {}, []
 def helper(n):
     if get(n) % 2:
@@ -105,7 +150,7 @@ class Parts(dict):
             return self.chance.randrange(5)
         if kind == "b":
             return textwrap.indent(statements(self.chance, self.depth - 1, 2), "    ")
-        forms = {"n": NUMBERS, "l": LISTS, "c": CONDITIONS}[kind]
+        forms = {"n": NUMBERS, "l": LISTS, "c": CONDITIONS, "m": MONEY, "t": TIMES, "v": VALUES}[kind]
         return self.chance.choice(forms if self.depth > 0 else forms[:3]).format_map(Parts(self.chance, self.depth - 1))
 
 
@@ -115,7 +160,9 @@ def statements(chance, depth, most):
 
 
 def program(chance):
-    body = "\n".join([OPENING, statements(chance, 2, 6), "return [a, b, xs, sorted(d.items()), seen]"])
+    body = "\n".join(
+        [OPENING, statements(chance, 2, 6), "keep([m, t, v])", "return [a, b, xs, sorted(d.items()), seen]"]
+    )
     return f"def generated():\n{textwrap.indent(body, '    ')}\n"
 
 
@@ -126,7 +173,8 @@ class Crash(BaseException):
 class World:
     """Reads see the writes before them. It crashes at the calls that `crashes` numbers."""
 
-    def __init__(self, crashes=()):
+    def __init__(self, seed, crashes=()):
+        self.seed = seed
         self.cells, self.writes, self.results = [0, 1, 2, 3], [], {}
         self.crashes, self.calls, self.lock = set(crashes), 0, threading.Lock()
 
@@ -165,12 +213,47 @@ class World:
             self.writes.append(("note", text))
             return len(self.writes)
 
-        return [get, rows, risky, put, note]
+        def drawn(make, key):
+            self._may_crash()
+            return make(random.Random(f"{self.seed} {key}"))
+
+        @ToolPolicy(read_only=True)
+        def price(key: int):
+            return drawn(typed.money, key)
+
+        @ToolPolicy(read_only=True)
+        def slot(key: int):
+            return drawn(typed.moment, key)
+
+        @ToolPolicy(read_only=True)
+        def thing(key: int):
+            return drawn(typed.value, key)
+
+        @ToolPolicy(read_only=True)
+        def line(key: int) -> typed.Line:
+            return typed.Line(sku="a", price=drawn(typed.money, key), status=list(typed.Status)[key % 2])
+
+        @ToolPolicy(read_only=True)
+        def stock() -> dict[int, int]:
+            return dict(enumerate(self.cells))
+
+        def keep(value, idempotency_key: str = ""):
+            self._may_crash()
+            if not idempotency_key or idempotency_key not in self.results:
+                self.results[idempotency_key] = None
+                self.writes.append(("keep", typed.exactly(value)))
+            self._may_crash()
+            return value
+
+        def sign(value) -> None:
+            self.writes.append(("sign", typed.exactly(value)))
+
+        return [get, rows, risky, put, note, price, slot, thing, line, stock, keep, sign]
 
 
-def in_cpython(text):
+def in_cpython(text, seed):
     """The answer, or None if it raised, and the writes."""
-    world = World()
+    world = World(seed)
     names = {tool.__name__: tool for tool in world.tools()} | {"parallel": parallel}
     exec(text, names)  # noqa: S102
     try:

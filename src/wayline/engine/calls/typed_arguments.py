@@ -55,7 +55,9 @@ def as_value(marked: Marked, classes: Mapping[str, type]) -> Any:
     fields = dict(zip(about[2], value, strict=True))
     if issubclass(cls, BaseModel):
         cls.model_validate(fields := _without_computed(cls, fields), by_name=True)  # a program may have changed it
-        return instances.model_from_dump(cls, fields)
+        model = instances.model_from_dump(cls, fields)
+        model.model_fields_set.difference_update(about[4])
+        return model
     return cls(**fields) if issubclass(cls, tuple | SimpleNamespace) else instances.dataclass_from_dump(cls, fields)
 
 
@@ -69,4 +71,6 @@ def _like(name: str, marked: Marked) -> Any:
         mixed_in = None if marked.about[1] == "plain" else type(marked.value)
         base: Any = enum.ReprEnum if marked.about[1] == "bare" else enum.Enum
         return base(name, {marked.about[2]: marked.value}, type=mixed_in)
-    return namedtuple(name, marked.about[2]) if marked.about[1] == "tuple" else type(name, (SimpleNamespace,), {})
+    if marked.about[1] == "tuple":
+        return namedtuple(name, marked.about[2])
+    return type(name, (SimpleNamespace,), {"__hash__": object.__hash__})

@@ -13,6 +13,7 @@ from typing import Any
 from wayline.engine.calls.history import Earlier, History, identity_in, stands_alone
 from wayline.engine.model.findings import calls_of, planned_call, this_attempt
 from wayline.engine.plans.follow_ups import LastProgram, variables_of
+from wayline.engine.programs.crossing import keeps_types
 from wayline.engine.run.ledger import Line
 from wayline.engine.run.scope import Run
 from wayline.engine.tools.tool import Toolbox
@@ -54,11 +55,16 @@ class PriorWork:
         ended = [record for record in records if isinstance(record, StepResult) and record.path == self.run.path]
         return variables_of([*ended, *self.results.values()])  # the last plan's once more, in the order of its text
 
+    @property
+    def types(self) -> dict[str, Note]:
+        """The notes of the types of `values`. A run that an earlier release began has plain data alone."""
+        return self._variables[1] if keeps_types(self.run.journal) else {}
+
     def with_types(self, plan: Plan) -> Plan:
         """Return a checked program with the types of the variables that `values_for` has given its one step."""
         if plan.program is None or self.values_for(plan) is None:
             return plan
-        types, step = self.last_program.types | self._variables[1], plan.steps[0]
+        types, step = self.last_program.types | self.types, plan.steps[0]
         note = note_of_parts({name: types.get(name) for name in step.args if name not in plan.inputs})
         return plan.model_copy(update={"steps": [step.model_copy(update={"types": note})]})
 

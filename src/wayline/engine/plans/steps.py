@@ -23,7 +23,7 @@ from wayline.state.plan import Plan, Step
 from wayline.state.references import filled_note, paths, references, resolve
 from wayline.state.schema import AgentResult
 from wayline.state.trace import Observation, Repair, StepResult
-from wayline.state.typed import Note, note_at
+from wayline.state.typed import Note, note_at, recall_classes
 from wayline.state.values import as_text, call_text, clip, digest
 from wayline.state.wording import mentions, resembles
 
@@ -101,7 +101,7 @@ class StepRunner:
             step.id, name, args, self.setup.tools, again=step.again, line=step.line, feeds_code=step.id in self.whole
         )
         if self.plan.program and keeps_types(scope.run.journal):
-            note = self._note_of(step)
+            recall_classes(note := self._note_of(step))
             asked = replace(asked, types={name: note_at(note, name) for name in args})
         if step.id in self.early:
             await take_over(scope, asked, self.early[step.id][0])

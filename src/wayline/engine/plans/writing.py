@@ -208,6 +208,7 @@ async def write_plan(setup: Setup, scope: Scope, prior: PriorWork, tools: Planne
         writes=paragraphs(writes, decided_calls(prior.state)),
         has_written=any(line.write.status == "done" for line in prior.lines),
         values=prior.values or {},
+        types=prior.types,
         last_program=_about_last_program(setup, prior),
         verbs=allowed_verbs(setup),
         accept=partial(tools.accept, scope),
@@ -234,7 +235,7 @@ def _about_last_program(setup: Setup, prior: PriorWork) -> str:
     values = {name: value for name, value in earlier.values.items() if name not in (prior.values or ())}
     if not values:
         return ""
-    shown = variables_text(values, max(100, min(1500, _LAST_VARIABLES // len(values))))
+    shown = variables_text(values, max(100, min(1500, _LAST_VARIABLES // len(values))), earlier.types)
     return f"{setup.prompts.program_follow_up}\n```python\n{earlier.source}\n```\n{shown}"
 
 

@@ -12,7 +12,7 @@ from wayline.engine.run.journal import Journal
 from wayline.state import media
 from wayline.state.errors import PlanError
 from wayline.state.tables import references_in
-from wayline.state.typed import Marked, Note, as_data, in_zone, note_of, restored
+from wayline.state.typed import Marked, Note, as_data, in_zone, note_of, recall_classes, restored
 from wayline.state.values import as_text, plain
 
 MOST_CHARACTERS = 10_000_000
@@ -45,6 +45,7 @@ class Crossing:
     async def into(self, value: Value) -> Any:
         """Return a value as the prelude's `received` takes it."""
         note, marks = value.note if self.keeps_types else None, list[Marked]()
+        recall_classes(note)
         tables = list(references_in(value.data))
         self._small_tables |= {each["table"]: each for each in tables if "rows" in each}
 

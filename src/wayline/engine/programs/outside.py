@@ -17,8 +17,8 @@ from typing_extensions import is_typeddict
 from wayline.engine.model.setup import Setup
 from wayline.engine.programs.language import Imports, is_module
 from wayline.engine.tools.tool import Toolbox
-from wayline.state.programs.text import Names, dotted, loaded_by_name, walk
-from wayline.state.typed import Marked, enum_style, full_name, lineage, object_style
+from wayline.state.programs.text import Names, dotted, walk
+from wayline.state.typed import Marked, enum_style, full_name, lineage, loaded_by_name, object_style, seen_classes
 
 
 def declared_by(tools: Toolbox) -> dict[str, Any]:
@@ -83,6 +83,7 @@ def about_class(kind: Any) -> tuple[tuple[Any, ...], list[Any]]:
     """Return what the prelude's `received_class` makes a class from: its description, and its members or defaults."""
     if issubclass(kind, BaseException):
         return ("error", tuple(full_name(each).removeprefix(".") for each in kind.__mro__[:-1])), []
+    seen_classes[full_name(kind)] = kind
     if issubclass(kind, enum.Enum):
         about = full_name(kind), enum_style(kind)
         return ("enum", *about), [Marked("member", (*about, n), each.value) for n, each in kind.__members__.items()]

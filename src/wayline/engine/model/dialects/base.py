@@ -39,6 +39,7 @@ from wayline.state.plan import Plan, is_steps, read_plan, refuse
 from wayline.state.programs.text import loaded_names, program_in, python_name, read_program
 from wayline.state.schema import AgentState
 from wayline.state.trace import Observation, StepResult
+from wayline.state.typed import Note
 from wayline.state.values import as_text, choices
 
 
@@ -65,7 +66,8 @@ class PlanRequest:
     """The part of the ledger that they do not show."""
     has_written: bool
     values: dict[str, Any]
-    """The variables that a program would start with."""
+    types: dict[str, Note]
+    """The variables that a program would start with, and the notes of their types."""
     last_program: str
     """What a planner of programs is told of an earlier task's program and its variables."""
     verbs: dict[str, str]
@@ -265,13 +267,13 @@ def _setback(setup: Setup, asked: PlanRequest) -> list[str]:
     steps = {
         result.step.sets or id: result
         for id, result in asked.results.items()
-        if not result.step.code and result.status != "skipped" and not result.shortened
+        if not result.step.code and result.status != "skipped" and not (result.shortened or result.types)
     }
     others = {name: value for name, value in asked.values.items() if name not in steps or steps[name].value != value}
     return [
         f"The last plan:\n```python\n{_as_shown(before)}```" if before else "",
         report(steps, setup.tools, 2000, ids=True),
-        variables_text(others, 2000),
+        variables_text(others, 2000, asked.types),
         printed(asked.results),
         asked.writes,
         asked.state.get("setback", ""),

@@ -46,6 +46,8 @@ class Object:
 
     attributes_: Any = ()
     """The names that have been set on it. Monty cannot list them."""
+    unset_: Any = ()
+    """The fields of a model that have their defaults because nobody has set them."""
     is_frozen_ = False
 
     def is_also_(self, kind: Any) -> bool:
@@ -59,7 +61,7 @@ class Object:
     def marked_(self) -> Any:
         """Return the parts of its mark for the host, as `typed.Marked` lists them."""
         names = tuple([name for name in self.attributes_ if not name.startswith("_")])
-        about = (f"<program>.{type(self).__name__}",), "dataclass", names, names
+        about = (f"<program>.{type(self).__name__}",), "dataclass", names, names, ()
         return "object", about, tuple([getattr(self, name) for name in names])
 
 

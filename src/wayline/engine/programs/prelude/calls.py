@@ -141,6 +141,8 @@ def seconds_now() -> float:
 
 Marked = collections.namedtuple("Marked", ["kind", "about", "value"])
 """As in `typed.py`. Every named tuple that crosses, in either direction, is one."""
+host_tuples: dict[type, tuple[str, ...]] = {}
+"""For each class of named tuples that stands for one of the host's, the full names of that class."""
 SCALARS = {str, int, float, bool, bytes, type(None), decimal.Decimal, datetime.date, datetime.time, datetime.timedelta}
 FACTORIES: dict[str, Any] = {each.__name__: each for each in (list, dict, set, int, float, str, collections.Counter)}
 FACTORIES.update(Decimal=decimal.Decimal, timedelta=datetime.timedelta)
@@ -208,7 +210,11 @@ def marked(value: Any) -> Any:
     name = type(value).__name__
     if isinstance(value, tuple):
         fields = tuple(value._fields)  # type: ignore[attr-defined]
-        return "object", ((f"<program>.{name}",), "tuple", fields, fields), tuple(value)
+        return (
+            "object",
+            (host_tuples.get(type(value), (f"<program>.{name}",)), "tuple", fields, fields, ()),
+            tuple(value),
+        )
     if isinstance(value, collections.defaultdict):
         factories = [own for own in FACTORIES if FACTORIES[own] is value.default_factory]
         return (name, factories[0], dict(value)) if factories else (None, None, dict(value))

@@ -106,6 +106,8 @@ def settable(value: Any, name: str) -> Any:
     if isinstance(value, Object):
         if value.is_frozen_:
             raise standard_error("FrozenInstanceError", f"cannot assign to field {name!r}")
+        if name in value.unset_:
+            value.unset_ = tuple([each for each in value.unset_ if each != name])
         if name not in value.attributes_:
             if type(getattr(value, name, None)) is Descriptor:
                 raise AttributeError(f"property {name!r} of {type(value).__name__!r} object has no setter")

@@ -14,9 +14,9 @@ from wayline.engine.programs.prelude.base import (
     bare,
     callee,
 )
-from wayline.engine.programs.prelude.calls import call
+from wayline.engine.programs.prelude.calls import call, host_tuples
 from wayline.engine.programs.prelude.errors import error_class, standard_error
-from wayline.engine.programs.prelude.objects import NOTHING, formatted, less
+from wayline.engine.programs.prelude.objects import NOTHING, formatted, less, set_attribute
 
 classes_by_name: dict[str, Any] = {}
 """The program's own classes of data, and those that stand for the host's, by their full names."""
@@ -164,16 +164,17 @@ class Record(Object):
         """Have the host make one, so that the class's own defaults and validators apply."""
         made = call(0, ":new", [type(self).about_[0][0], list(args), kwargs], {}, False)
         self.fill_(made.about_, [getattr(made, name) for name in made.about_[2]])
+        self.unset_ = tuple([name for key, name in self.keys_.items() if key not in kwargs and name not in kwargs])
 
     def fill_(self, about: Any, values: Any) -> Any:
-        self.about_, self.attributes_ = about, about[2]
+        self.about_, self.attributes_, self.unset_ = about, about[2], about[4]
         self.keys_, self.fields_ = layout_of(about[2], about[3])
         for place in range(len(values)):
             setattr(self, about[2][place], values[place])
         return self
 
     def marked_(self) -> Any:
-        return "object", self.about_, tuple([getattr(self, name) for name in self.fields_])
+        return "object", (*self.about_[:4], self.unset_), tuple([getattr(self, name) for name in self.fields_])
 
     def __repr__(self) -> str:
         return fields_text(self)
@@ -195,8 +196,8 @@ class Record(Object):
 
     def __setitem__(self, key: str, value: Any) -> None:
         if key not in self:
-            self.fill_((*self.about_[:2], (*self.about_[2], key), (*self.about_[3], key)), [])
-        setattr(self, self.keys_.get(key, key), value)
+            self.fill_((*self.about_[:2], (*self.about_[2], key), (*self.about_[3], key), self.unset_), [])
+        set_attribute(self, self.keys_.get(key, key), value)
 
     def __contains__(self, key: str) -> bool:
         return key in self.keys_ or key in self.fields_
@@ -256,10 +257,16 @@ def record_class(lineage: tuple[str, ...]) -> Any:
     return classes_by_name[lineage[0]]
 
 
+def tuple_class(lineage: tuple[str, ...], fields: Any, defaults: Any) -> Any:
+    kind = collections.namedtuple(lineage[0].rpartition(".")[2], fields, defaults=defaults)  # type: ignore[misc]
+    classes_by_name[lineage[0]], host_tuples[kind] = kind, lineage
+    return kind
+
+
 def received_object(about: Any, values: tuple[Any, ...]) -> Any:
     name = about[0][0]
     if about[1] == "tuple" and name not in classes_by_name:
-        classes_by_name[name] = collections.namedtuple(name.rpartition(".")[2], about[2])
+        tuple_class(about[0], about[2], [])
     kind = record_class(about[0])
     if issubclass(kind, Record):
         return object.__new__(kind).fill_(about, values)
@@ -401,8 +408,7 @@ def received_class(about: Any, members: Any) -> Any:
     if about[0] == "error":
         return error_class(about[1])
     if about[0] == "tuple":
-        kind = classes_by_name[about[1][0]] = named_tuple(about[1][0].rpartition(".")[2], about[2], list(members))
-        return kind
+        return tuple_class(about[1], about[2], members)
     return enum_named(*about[1:]) if about[0] == "enum" else record_class(about[1]) if about[1] else dict
 
 
