@@ -199,15 +199,19 @@ agent = agent_of("try:\\n    1 / 0\\nexcept ZeroDivisionError:\\n    return sum(
 """
 FORKS = """
 import psutil
+from wayline.engine.programs.workers import _pool_lock
+from wayline.engine.run.sync_async import _loop_lock
 
 def fork(depth: int) -> int:
     workers = psutil.Process().children()
+    _pool_lock.acquire(), _loop_lock.acquire()  # as another thread may have
     if (pid := os.fork()) == 0:
         signal.alarm(50)
         assert agent.invoke("go")["answer"] == "3"
         assert "ZeroDivisionError" in agent_of("answer = 1 / 0").invoke("go")["stop_detail"]
         assert depth == 0 or fork(depth - 1) == 0
         sys.exit(0)
+    _pool_lock.release(), _loop_lock.release()
     status = os.waitpid(pid, 0)[1]
     assert workers and all(worker.status() != "zombie" for worker in workers)
     return status
