@@ -13,7 +13,7 @@ from typing_extensions import TypeForm
 
 from wayline.engine.model.prompts import Prompts
 from wayline.engine.model.setup import Protocol, Setup
-from wayline.engine.plans.checks import changed_tools, checked, may_write
+from wayline.engine.plans.checks import changed_tools, checked, checked_for_resuming, may_write
 from wayline.engine.plans.library import about_changes, library_of
 from wayline.engine.run.live_state import Extension
 from wayline.engine.tools.policy import ToolPolicy
@@ -223,7 +223,8 @@ def build_agent(
         trace_details=trace_details,
     )
     if plan:
-        setup = replace(setup, plan=checked(plan, setup.tools), plan_is_fixed=plan_is_fixed)
+        check = checked_for_resuming if checkpointer else checked
+        setup = replace(setup, plan=check(plan, setup.tools), plan_is_fixed=plan_is_fixed)
         if changed := changed_tools(plan, setup.tools):
             if may_write(setup.plan or plan, setup.tools):  # a read that has changed can mislead a write too
                 raise PlanError(f"The plan may write, and is out of date. {about_changes(changed, setup.tools)}")

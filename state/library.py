@@ -61,7 +61,7 @@ def shortlist(plans: Sequence[Plan], task: str) -> list[Plan]:
 
 def as_function(plan: Plan, name: str) -> str:
     """Write a plan as one `def`, with its imports and helpers inside, so that no name clashes with a caller's."""
-    plan.surroundings.check_constants()
+    plan.surroundings.check()
     program = read_program(plan.to_python())
     body = [copy.deepcopy(statement) for statement in program.body if not is_for_editors(statement)]
     if "answer" in bound_names(body):

@@ -37,9 +37,13 @@ class Surroundings:
     function: Callable[..., Any] | None = field(default=None, compare=False)
     constants: dict[str, str] = field(default_factory=dict, compare=False)
     """By name, the lines that the program has for the function's constants."""
+    refusal: str = field(default="", compare=False)
+    """Why no new run of the plan may start."""
 
-    def check_constants(self) -> None:
-        """Raise `PlanError` if a constant is no longer what it was when the plan was read."""
+    def check(self) -> None:
+        """Raise `PlanError` if no run may start, as when a constant is no longer what it was when the plan was read."""
+        if self.refusal:
+            raise PlanError(self.refusal)
         around = _names_around(self.function) if self.function and self.constants else {}
         for name, lines in self.constants.items():
             if _constant(name, around.get(name)) != lines:

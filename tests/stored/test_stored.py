@@ -13,12 +13,12 @@ from langgraph_sdk import get_sync_client
 from benchmarks.cluster import Cluster
 from benchmarks.processes import Server
 from tests import forked
-from tests.stored import graphs, looping, nested, paused
+from tests.stored import graphs, looping, nested, paused, untyped
 from tests.stored.write import HERE, LARGE, NAMES, SPECS, TASK
 from wayline import Plan, Workflow, build_agent, draw
 from wayline.cli.threads import FileStore
 from wayline.engine.run.snapshots import UNFINISHED
-from wayline.errors import ResumeError
+from wayline.errors import PlanError, ResumeError
 from wayline.testing import ScriptedModel
 
 APPROVE = {"type": "approve"}
@@ -104,6 +104,19 @@ def test_a_thread_paused_in_a_programs_loop_goes_on_and_repeats_nothing(dump, tm
         (question,) = agent.get_state(looping.CONFIG).interrupts
         result = agent.invoke(Command(resume={question.id: APPROVE}), looping.CONFIG)
     assert (result["answer"], graphs.calls) == ("Made 2 refunds.", ["refund B2 40"])
+
+
+def test_a_program_that_was_paused_with_plain_data_goes_on_with_that_and_starts_no_new_run(tmp_path):
+    with SqliteSaver.from_conn_string(restored(HERE / "v2" / "untyped.sql", tmp_path / "db")) as saver:
+        with pytest.warns(UserWarning, match="only finish runs"):
+            agent = untyped.agent(saver)
+        (question,) = agent.get_state(untyped.CONFIG).interrupts
+        result = agent.invoke(Command(resume={question.id: APPROVE}), untyped.CONFIG)
+        with pytest.raises(PlanError, match="is a Decimal"):
+            agent.invoke("Bill it again.", untyped.CONFIG)
+    first, second = (write.args["what"] for write in result["ledger"])
+    assert (result["answer"], untyped.calls, first) == ("Due in 2026-03: 9.50", [second], second)
+    assert second[:5] == ["9.50 EUR", True, {"7": [1, 2]}, ["a", "b"], 1.0]
 
 
 LOOP_CALLS = ["refund C3 40", "check D4", "llm", "refund D4 40"]

@@ -18,7 +18,7 @@ from langgraph_sdk import get_sync_client
 
 from benchmarks.cluster import Cluster, program
 from benchmarks.processes import Server
-from tests.stored import graphs, looping, nested, paused
+from tests.stored import graphs, looping, nested, paused, untyped
 from wayline import Plan, build_agent, compare, freeze
 from wayline.cli.threads import FileStore
 from wayline.testing import ScriptedModel
@@ -57,6 +57,15 @@ def write_loop(target, scratch):
         assert agent.invoke(Command(resume={question.id: {"type": "approve"}}), looping.CONFIG)["__interrupt__"]
     dump(scratch / "loop.db", target / "loop.sql")
     (target / "program.yaml").write_text(Plan.parse(looping.PROGRAM).to_yaml(), encoding="utf-8")
+
+
+def write_untyped(target, scratch):
+    """Paused after a write. Only version 2 can write this, since later ones refuse the program."""
+    with SqliteSaver.from_conn_string(str(scratch / "untyped.db")) as saver:
+        agent = untyped.agent(saver, untyped.REPLIES)
+        (question,) = agent.invoke("Bill it.", untyped.CONFIG)["__interrupt__"]
+        assert agent.invoke(Command(resume={question.id: {"type": "approve"}}), untyped.CONFIG)["__interrupt__"]
+    dump(scratch / "untyped.db", target / "untyped.sql")
 
 
 def write_paused(target, scratch):

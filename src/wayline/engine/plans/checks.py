@@ -1,6 +1,7 @@
 """Check a whole plan against the tools before any of them runs, and say which tools it may call."""
 
 import re
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -10,6 +11,7 @@ from wayline.engine.programs.checks import names_of
 from wayline.engine.programs.outside import declared_by
 from wayline.engine.programs.verbs import VERBS
 from wayline.engine.tools.tool import Toolbox
+from wayline.state.errors import PlanError
 from wayline.state.plan import Plan, refuse
 from wayline.state.programs.steps import plan_data
 from wayline.state.programs.text import read_program
@@ -44,6 +46,24 @@ def checked(plan: Plan, tools: Toolbox, values: Mapping[str, Any] | None = None,
         steps.append(step)
     refuse([*problems, *_missing_fields(plan, tools), *_misspelt_references(plan, values)])
     return plan.model_copy(update={"steps": steps})
+
+
+def checked_for_resuming(plan: Plan, tools: Toolbox) -> Plan:
+    """Check a fixed plan. One that is right only for plain data may finish a run that an earlier release paused.
+
+    It then carries its problems, which refuse each new run before anything is called.
+    """
+    try:
+        return checked(plan, tools)
+    except PlanError as error:
+        as_json = tools.plus({})
+        as_json.gives_json = True
+        try:
+            plan = checked(plan, as_json)
+        except PlanError:
+            raise error from None
+        warnings.warn(f"This agent can only finish runs that Wayline 0.2 paused. {error}", stacklevel=4)
+        return plan.surrounded_by(replace(plan.surroundings, refusal=str(error)))
 
 
 def _compiled(plan: Plan, tools: Toolbox, values: Mapping[str, Any] | None, verbs: Iterable[str]) -> Plan:

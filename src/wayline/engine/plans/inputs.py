@@ -26,7 +26,7 @@ from wayline.state.wording import as_number
 
 def bound(plan: Plan, inputs: Mapping[str, Any], task: str, types: Note = None) -> Plan:
     """Return an ordinary plan, with the inputs and the defaults written in as values. `types` is the inputs' note."""
-    plan.surroundings.check_constants()
+    plan.surroundings.check()
     given, ids = {TASK: task, **inputs, **typed(plan, inputs)}, {step.id for step in plan.steps}
     notes = {}
     for name in plan.inputs if plan.program else ():

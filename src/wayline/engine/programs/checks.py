@@ -59,7 +59,7 @@ def problems(
     body, names = program.body, names_of(program, tools, given)
     checker = _Checker(body, tools, names, set(verbs), Annotations(body, declared, [*program.inputs, *given]), declared)
     found = [*_misplaced(body), *_hidden_from_helpers(program), *checker.problems(body, 1)]
-    found += wrong_fields(body, names, tools, program.annotations)
+    found += wrong_fields(body, names, tools, None if tools.gives_json else program.annotations)
     return list(dict.fromkeys(f"{program.at(line)}: {problem}" for line, problem in sorted(found)))
 
 
@@ -149,7 +149,7 @@ class _Checker:
 
     def _of_call(self, node: ast.Call) -> str:
         if tool := self.names.tool(node.func):
-            return _of_arguments(node, self.tools[tool.name])
+            return _of_arguments(node, self.tools[tool.name], takes_numbers=self.tools.gives_json)
         if verb := self.names.verb(node.func):
             if verb not in self.verbs:
                 return f"{verb}() cannot be used under this strategy."
@@ -171,7 +171,7 @@ class _Checker:
         return ""
 
 
-def _of_arguments(node: ast.Call, tool: Tool) -> str:
+def _of_arguments(node: ast.Call, tool: Tool, *, takes_numbers: bool) -> str:
     if any(isinstance(arg, ast.Starred) for arg in node.args) or any(each.arg is None for each in node.keywords):
         return ""
     named: dict[str, object] = {
@@ -185,7 +185,7 @@ def _of_arguments(node: ast.Call, tool: Tool) -> str:
     for name in filter(tool.takes_text, given):
         if isinstance(given[name], _COLLECTIONS):
             return f"{name} of {tool.name} takes one text, and is given a list or a dict."
-        if type(values[name]) in (int, float):
+        if type(values[name]) in (int, float) and not takes_numbers:
             return f'{name} of {tool.name} takes a text, and is given a number. Write "{values[name]}".'
     data = tool.bind(plain(values), is_by_model=False)
     fitting = values.keys() - tool.arguments.unfit(values)

@@ -10,7 +10,7 @@ from enum import Enum
 from types import NoneType
 
 from wayline.engine.tools.tool import Toolbox
-from wayline.engine.tools.value_types import TEXT_IN_JSON, UNKNOWN, ValueType, field_of
+from wayline.engine.tools.value_types import TEXT_IN_JSON, UNKNOWN, ValueType, field_of, of_schema
 from wayline.state.programs.text import Names, dotted, names_bound_by, walk
 
 Variables = dict[str, ValueType]
@@ -144,7 +144,8 @@ class Inference:
                 best = self[node.generators[0].iter].only_best if len(node.generators) == 1 else None
                 return ValueType(set if isinstance(node, ast.SetComp) else list, (self[node.elt],), only_best=best)
             case ast.Call(func=callee) if tool := self._names.tool(callee):
-                return present(self._tools[tool.name].result_type)
+                own = self._tools[tool.name]
+                return present(of_schema(own.returns) if self._tools.gives_json else own.result_type)
             case ast.Call(func=ast.Attribute(value=value, attr=name)):
                 return self._of_method(self[value], name, node)
             case ast.Call():

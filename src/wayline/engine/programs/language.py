@@ -38,11 +38,14 @@ NATIVE_METHODS = {
     "decimal.Decimal": """
         adjusted as_integer_ratio as_tuple compare copy_abs copy_negate copy_sign exp fma is_finite is_infinite is_nan
         is_signed is_zero ln log10 max min normalize quantize remainder_near same_quantum scaleb sqrt to_eng_string
-        to_integral to_integral_exact to_integral_value""",
+        to_integral to_integral_exact to_integral_value next_minus next_plus max_mag min_mag""",
     "datetime.date datetime.datetime datetime.time datetime.timedelta datetime.timezone": """
         astimezone date dst isoformat isoweekday replace strftime time timestamp timetz toordinal total_seconds tzname
         utcoffset weekday""",
-    "random.Random": "choice choices gauss getrandbits randint random randrange sample seed shuffle uniform",
+    "decimal.Context": "create_decimal create_decimal_from_float divide multiply power",
+    "random.Random": """
+        choice choices gauss getrandbits randint random randrange sample seed shuffle uniform randbytes triangular
+        normalvariate lognormvariate expovariate betavariate gammavariate""",
     "": "digest hexdigest writeheader writerow writerows cache_clear _asdict _make _replace",
 }
 """Monty's own methods, by the types that have some of them. Those of the last row can only be called."""

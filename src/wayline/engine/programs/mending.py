@@ -10,7 +10,6 @@ from typing import Any, cast
 from wayline.engine.programs.annotations import OWN_MODULE, Annotations, own_fields
 from wayline.engine.programs.language import (
     MENDED_METHODS,
-    MODULES_OF_ANNOTATIONS,
     PREFIX,
     Imports,
     function,
@@ -33,8 +32,6 @@ class Mending(ast.NodeTransformer):
         self._functions = {each.name for each in functions if self._imports.variables[each.name] == 1}
         self._looked_up = MENDED_METHODS | {each.name for each in functions if each.decorator_list}
         self._reads_errors = any(isinstance(node, ast.ExceptHandler) and node.name for node in walk(body))
-        self.imports: list[ast.stmt] = []
-        """What is to be imported before the rewritten statements."""
         self._numbers = itertools.count()
         self._handling: list[str] = []
         self._around: list[ast.FunctionDef | ast.ClassDef] = []
@@ -55,16 +52,8 @@ class Mending(ast.NodeTransformer):
     def visit_ImportFrom(self, node: ast.ImportFrom) -> list[ast.stmt]:
         module = node.module or ""
         known = [each for each in node.names if is_module(module) and each.name in members_of(module)]
-        others = [each for each in node.names if each not in known and (each.asname or each.name) not in self._outside]
-        values = [(each, ast.Attribute(_module(module), each.name, ast.Load())) for each in known]
-        if is_module(module) and module not in MODULES_OF_ANNOTATIONS:
-            values += [(each, self._montys_own(module, each.name)) for each in others]
-        return _at(node, *(_assigned(each.asname or each.name, value) for each, value in values))
-
-    def _montys_own(self, module: str, member: str) -> ast.Attribute:
-        """Return a member that the checks refuse. A run that an earlier release paused may still use it."""
-        self.imports.append(ast.Import([ast.alias(module, name := self._variable())]))
-        return ast.Attribute(_loaded(name), member, ast.Load())
+        values = {each.asname or each.name: ast.Attribute(_module(module), each.name, ast.Load()) for each in known}
+        return _at(node, *(_assigned(name, value) for name, value in values.items()))
 
     def _outside_class(self, node: ast.Name | ast.Attribute) -> ast.expr | None:
         written = dotted(node) or ""
@@ -76,8 +65,8 @@ class Mending(ast.NodeTransformer):
     def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
         if found := self._outside_class(node):
             return found
-        if is_module(module := self._imports.full_name(node.value)):
-            return node if node.attr in members_of(module) else self._montys_own(module, node.attr)
+        if is_module(self._imports.full_name(node.value)):
+            return node
         name = ast.Constant(node.attr)
         if isinstance(node.value, ast.Call) and dotted(node.value.func) == "super":
             owner, method = self._around[-2], cast("ast.FunctionDef", self._around[-1])

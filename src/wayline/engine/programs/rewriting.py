@@ -186,10 +186,10 @@ def rewritten(
     own = _Calls(body, names).block([statement for statement in body[start:end] if not is_for_editors(statement)])
     module = ast.Module(own or [ast.Pass()], [])
     note_reads(module, program.body, given, {":llm", ":react", *agents})
-    (mending := Mending(program.body, outside)).visit(module)
+    Mending(program.body, outside).visit(module)
     if any(isinstance(node, ast.Try | ast.With) for node in walk(program.body)):
         _note_errors(module)
-    module.body[:0] = [*mending.imports, *made_hideable(program.body)]
+    module.body[:0] = made_hideable(program.body)
     source = ast.unparse(ast.fix_missing_locations(module))
     pairs = zip(_statements(parse_module(source)), _statements(module), strict=True)
     return source, {new.lineno: old.lineno for new, old in pairs}

@@ -278,6 +278,8 @@ class Toolbox(dict[str, Tool]):
     """What a listing says after the tools."""
     was_listed: bool = False
     """Whether the author of the program that is checked against it was shown its listing."""
+    gives_json: bool = False
+    """Whether the program that is checked against it gets plain data, as one that an earlier release paused does."""
     policies: dict[str, ToolPolicy] | None = None
     """The `tool_policy=` that it was made with."""
 

@@ -3,7 +3,6 @@
 A member is Monty's own, or the prelude's, or `remote`, which means that CPython runs it.
 """
 
-import base64
 import binascii
 import collections
 import copy
@@ -79,7 +78,7 @@ from wayline.engine.programs.prelude.texts import (
     splitting_urls,
     substituting,
 )
-from wayline.engine.programs.prelude.times import UTC, ZoneInfo, at_time
+from wayline.engine.programs.prelude.times import UTC, ZoneInfo, at_time, strptime, timetuple
 
 
 def native(module: Any, names: str) -> dict[str, Any]:
@@ -151,9 +150,11 @@ PUNCTUATION = "".join([chr(code) for code in range(33, 127) if not chr(code).isa
 ROUNDINGS = "ROUND_UP ROUND_DOWN ROUND_CEILING ROUND_FLOOR ROUND_HALF_UP ROUND_HALF_DOWN ROUND_HALF_EVEN ROUND_05UP"
 
 MODULES: dict[str, dict[str, Any]] = {
-    "base64": native(
-        base64, "b64encode b64decode urlsafe_b64encode urlsafe_b64decode b32encode b32decode b16encode b16decode"
-    ),
+    "base64": {
+        **in_cpython("base64", "b64encode b64decode urlsafe_b64encode urlsafe_b64decode b32encode b32decode b16encode"),
+        **in_cpython("base64", "b16decode standard_b64encode standard_b64decode encodebytes decodebytes a85encode"),
+        **in_cpython("base64", "a85decode b85encode b85decode b32hexencode b32hexdecode"),
+    },
     "binascii": native(binascii, "hexlify unhexlify crc32"),
     "bisect": {
         **{name: bisecting("left" not in name) for name in ("bisect", "bisect_left", "bisect_right")},
@@ -208,7 +209,10 @@ MODULES: dict[str, dict[str, Any]] = {
         "total_ordering": total_ordering,
         "wraps": lambda wrapped: lambda wrapper: wrapper,
     },
-    "hashlib": native(hashlib, "md5 sha1 sha224 sha256 sha384 sha512 sha3_256 sha3_512 blake2b blake2s new"),
+    "hashlib": {
+        **native(hashlib, "md5 sha1 sha224 sha256 sha384 sha512 sha3_224 sha3_256 sha3_384 sha3_512 shake_128"),
+        **native(hashlib, "shake_256 blake2b blake2s new pbkdf2_hmac"),
+    },
     "heapq": {
         "heapify": heapify,
         "heappush": heappush,
@@ -236,13 +240,18 @@ MODULES: dict[str, dict[str, Any]] = {
         "starmap": starmap,
         "takewhile": take_while,
     },
-    "json": {"loads": draining(json.loads), "dumps": json_dumps},
+    "json": {
+        "loads": draining(json.loads),
+        "load": lambda file, **options: json.loads(file.read(), **options),
+        "dumps": json_dumps,
+        "dump": lambda value, file, **options: [file.write(json_dumps(value, **options)), None][1],
+    },
     "math": {
         **native(math, "pi e tau inf nan ceil floor trunc fabs fmod modf copysign remainder isclose isfinite isinf"),
         **native(math, "isnan sqrt isqrt cbrt pow exp exp2 expm1 log log2 log10 log1p gcd lcm factorial comb perm erf"),
         **native(math, "sin cos tan asin acos atan atan2 sinh cosh tanh degrees radians frexp ldexp"),
         **taking_generators(math, "fsum prod"),
-        **in_cpython("math", "hypot dist gamma lgamma"),
+        **in_cpython("math", "hypot dist gamma lgamma erfc asinh acosh atanh nextafter ulp"),
     },
     "operator": {
         "itemgetter": item_getter,
@@ -266,6 +275,7 @@ MODULES: dict[str, dict[str, Any]] = {
     "random": {
         **native(random, "Random seed random uniform randint randrange shuffle gauss getrandbits"),
         **taking_generators(random, "choice choices sample"),
+        **native(random, "randbytes triangular normalvariate lognormvariate expovariate betavariate gammavariate"),
     },
     "re": {
         **{name: matching(name) for name in ("search", "match", "fullmatch", "findall", "finditer")},
@@ -303,6 +313,9 @@ MODULES: dict[str, dict[str, Any]] = {
         "time_ns": lambda: int(seconds_now() * 1_000_000) * 1000,
         "gmtime": at_time(time.gmtime),
         "localtime": at_time(time.localtime),
+        "ctime": at_time(time.ctime),
+        "asctime": lambda when=None: time.asctime(when or time.localtime(seconds_now())),
+        "strptime": lambda text, form: timetuple(strptime(text, form)),
         "mktime": time.mktime,
         "strftime": lambda form, when=None: time.strftime(form, when or time.localtime(seconds_now())),
     },
@@ -313,7 +326,7 @@ MODULES: dict[str, dict[str, Any]] = {
     },
     "unicodedata": {
         **native(unicodedata, "normalize category combining name lookup"),
-        **in_cpython("unicodedata", "digit numeric east_asian_width"),
+        **in_cpython("unicodedata", "digit numeric east_asian_width is_normalized"),
     },
     "urllib.parse": {
         **in_cpython("urllib.parse", "quote quote_plus unquote unquote_plus urlencode urljoin parse_qs parse_qsl"),
