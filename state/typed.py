@@ -47,7 +47,7 @@ class Marked(NamedTuple):
     |---|---|---|
     | `tuple`, `set`, `frozenset`, `deque` | None | The items |
     | `Counter`, `defaultdict` | The name of the factory, if any | A dict |
-    | `UUID`, `Fraction` | None | Its text |
+    | A key of `AS_TEXT` | None | Its text |
     | `zoned` | The zone's key | The datetime, with a fixed offset |
     | `named` | The zone's name, such as `EST` | The datetime |
     | `member` | The enum's full name, its style, and the member's name | The member's value |
@@ -77,6 +77,7 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
 _SCALARS = (Decimal, datetime, date, time, timedelta)
 _PLAIN = {str, int, float, bool, type(None)}
 _SEQUENCES = (tuple, set, frozenset, deque)
+AS_TEXT = {each.__name__: each for each in (UUID, Fraction, ZoneInfo)}
 FACTORIES = {each.__name__: each for each in (list, dict, set, int, float, str, Decimal, timedelta, Counter)}
 seen_classes: WeakValueDictionary[str, type] = WeakValueDictionary()
 """By full name, the classes of the objects and members that this process has noted."""
@@ -227,8 +228,8 @@ def _in_parts(value: Any, data: Any) -> Any:
         return zoned(value)
     if isinstance(value, _SCALARS):
         return value
-    if isinstance(value, UUID | Fraction):
-        return Marked("UUID" if isinstance(value, UUID) else "Fraction", None, str(value))
+    if name := next((name for name, own in AS_TEXT.items() if isinstance(value, own)), None):
+        return Marked(name, None, str(value))
     if isinstance(value, Enum):
         seen_classes[full_name(kind)] = kind
         return Marked("member", (full_name(kind), enum_style(kind), str(value.name)), value.value)
@@ -358,8 +359,8 @@ def _marked(inner: Any, data: Any, note: Note) -> Marked | None:
         return Marked(kind, own, tuple(inner.values())) if isinstance(inner, dict) else None
     if kind in ("zoned", "named"):
         return Marked(kind, about, inner) if isinstance(inner, datetime) and inner.tzinfo else None
-    if kind in ("UUID", "Fraction"):
-        return Marked(kind, about, str((UUID if kind == "UUID" else Fraction)(str(inner))))
+    if kind in AS_TEXT:
+        return Marked(kind, about, str(AS_TEXT[kind](str(inner))))
     if kind in ("Counter", "defaultdict"):
         return Marked(kind, about, inner) if isinstance(inner, dict) else None
     return Marked(kind, about, tuple(inner)) if isinstance(inner, list) else None

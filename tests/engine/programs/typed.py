@@ -76,6 +76,7 @@ HASHABLE = [
     lambda chance: time(chance.randrange(24), 30, tzinfo=chance.choice([None, UTC])),
     lambda chance: datetime(2026, 5, 1, 9, tzinfo=chance.choice([None, UTC, timezone(timedelta(hours=-5), "EST")])),
     lambda chance: chance.choice([*Status, *Level, *Currency]),
+    lambda chance: ZoneInfo("Asia/Tokyo"),
     lambda chance: UUID(int=chance.getrandbits(128)),
     lambda chance: Fraction(chance.randrange(-9, 9), 7),
     lambda chance: Slot(moment(chance), (1, 2)),

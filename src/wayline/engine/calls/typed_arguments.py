@@ -14,9 +14,9 @@ from pydantic import BaseModel
 from wayline.engine.run import instances
 from wayline.engine.tools.tool import Tool
 from wayline.state.media import Attachments
-from wayline.state.typed import FACTORIES, Marked, Note, as_data, in_zone, restored, seen_classes
+from wayline.state.typed import AS_TEXT, FACTORIES, Marked, Note, as_data, in_zone, restored, seen_classes
 
-_CONTAINERS = {each.__name__: each for each in (tuple, set, frozenset, deque, Counter, UUID, Fraction)}
+_CONTAINERS: dict[str, Any] = {each.__name__: each for each in (tuple, set, frozenset, deque, Counter)} | AS_TEXT
 
 
 def with_types(

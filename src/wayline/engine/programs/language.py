@@ -15,7 +15,7 @@ from wayline.state.programs.text import dotted, is_for_editors, names_bound_by, 
 
 MODULES = modules.MODULES
 BUILTINS = {
-    *("abs", "bin", "bool", "bytes", "chr", "dict", "divmod", "float", "frozenset", "hash", "hex", "int", "iter"),
+    *("abs", "bin", "bool", "bytes", "chr", "dict", "divmod", "float", "frozenset", "hash", "hex", "int"),
     *("list", "next", "oct", "ord", "pow", "print", "range", "repr", "round", "set", "slice", "str", "super", "tuple"),
     *("type", "NotImplemented", "Ellipsis", "__name__"),
     *base.BUILTINS,
@@ -46,12 +46,13 @@ NATIVE_METHODS = {
     "random.Random": """
         choice choices gauss getrandbits randint random randrange sample seed shuffle uniform randbytes triangular
         normalvariate lognormvariate expovariate betavariate gammavariate""",
-    "": "digest hexdigest writeheader writerow writerows cache_clear _asdict _make _replace",
+    "": "digest hexdigest cache_clear _asdict _make _replace",
 }
 """Monty's own methods, by the types that have some of them. Those of the last row can only be called."""
 _OUR_CLASSES = (
     *(records.Record, times.ZoneInfo, numbers.Fraction),
     *(texts.Pattern, texts.Match, texts.StringIO, texts.Template, texts.SequenceMatcher),
+    *(texts.RowWriter, texts.DictWriter),
 )
 OUR_METHODS = {
     name: function
@@ -72,9 +73,24 @@ SPECIAL_METHODS = {
     *(f"__{side}{name}__" for name in ("add", "sub", "mul", "truediv", "floordiv", "mod") for side in ("", "r")),
 }
 MODULES_THAT_WAIT = {
-    *("calendar", "difflib", "email", "hmac", "html", "re", "shlex", "statistics", "textwrap", "time", "urllib"),
+    *(
+        "base64",
+        "calendar",
+        "csv",
+        "difflib",
+        "email",
+        "hmac",
+        "html",
+        "re",
+        "shlex",
+        "statistics",
+        "textwrap",
+        "time",
+        "urllib",
+    ),
     *("uuid", "zlib", "zoneinfo"),
 }
+METHODS_THAT_WAIT = {"now", "today", "utcnow", "strptime", "astimezone"}
 MODULES_OF_ANNOTATIONS = {"typing", "collections.abc"}
 """Any name of these may be imported, as long as only annotations use it."""
 UNSUPPORTED: dict[type[ast.AST], str] = {

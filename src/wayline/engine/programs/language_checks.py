@@ -4,6 +4,7 @@ import ast
 import inspect
 import pkgutil
 from collections.abc import Callable, Mapping
+from enum import Enum
 from typing import Any
 
 from wayline.engine.programs import language
@@ -15,7 +16,6 @@ from wayline.state.programs.text import Names, dotted, is_for_editors, loaded_na
 from wayline.state.values import choices
 
 _ONLY_BASES = {"enum.Enum", "enum.IntEnum", "enum.StrEnum", "typing.NamedTuple", "typing.TypedDict"}
-_DECORATORS_OF_METHODS = ("property", "staticmethod", "classmethod")
 _IN_CPYTHON = remote("re.escape").__code__
 _INSTEAD = "Write it another way, or do it in a tool."
 
@@ -29,6 +29,9 @@ class LanguageChecks:
         stored = (node for node in self._nodes if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store))
         in_classes = (name for node in walk(annotations.classes.values()) for name in names_bound_by(node))
         self._own_attributes = {*(node.attr for node in stored), *in_classes}
+        self._properties = {
+            name for name, each in self._functions.items() if "property" in map(dotted, each.decorator_list)
+        }
         handlers = [node.name for node in self._nodes if isinstance(node, ast.ExceptHandler)]
         self._errors = {name for name in handlers if name and self._imports.variables[name] == handlers.count(name)}
 
@@ -58,6 +61,10 @@ class LanguageChecks:
                 isinstance(n, ast.Subscript | ast.Attribute) for n in ast.walk(target)
             ):
                 return "a comprehension can set only names. Use a for loop."
+            case ast.GeneratorExp(elt=ast.Lambda()):
+                return "a generator cannot give lambdas. Use a list comprehension."
+            case ast.MatchClass():
+                return self._of_pattern(node)
             case ast.Constant(value=complex()):
                 return "complex numbers cannot be used. Keep the two parts in a tuple."
         return ""
@@ -108,6 +115,10 @@ class LanguageChecks:
             return f"{name} is not in the sandbox. Use the operator or the builtin that it stands for."
         if name == "__name__" and isinstance(node.value, ast.Name) and owner not in ("cls", *self._annotations.classes):
             return "only a class has a __name__ here. Write the name out, or use type(value).__name__."
+        if isinstance(node.ctx, ast.Store) and owner in self._functions and self._imports.variables[owner] == 1:
+            return "a function has no attributes here. Keep the value in a variable."
+        if name.startswith("__") and not name.endswith("__") and len(self._classes_using(name)) > 1:
+            return f"two classes cannot each have a private {name} here. Rename one."
         if name == "traps":
             return "a context's traps cannot be changed. Test the result, or catch the exception."
         is_known = name in ("args", *language.SPECIAL_ATTRIBUTES, *self._own_attributes)
@@ -123,8 +134,8 @@ class LanguageChecks:
             is_in_method = method is not None and isinstance(self._parents.get(method), ast.ClassDef)
             is_usual = is_in_method and not node.args and isinstance(self._parents.get(node), ast.Attribute)
             return "" if is_usual else "super can only be written as super().name, in a method."
-        if dotted(callee) == "type" and len(node.args) == 3:
-            return "type() cannot make a class. Write a class statement."
+        if problem := self._of_builtin(node):
+            return problem
         if is_module(module):
             return self._of_arguments(node, member, members_of(module).get(member))
         if (
@@ -138,6 +149,38 @@ class LanguageChecks:
             return f".{callee.attr}() is not in the sandbox. {close or _INSTEAD}".strip()
         is_only_ours = callee.attr.startswith("model_")
         return self._of_arguments(node, callee.attr, language.OUR_METHODS[callee.attr]) if is_only_ours else ""
+
+    def _of_builtin(self, call: ast.Call) -> str:
+        match self._annotations.last_name(call.func) or getattr(call.func, "attr", ""), call.args:
+            case "type", [_, _, _]:
+                return "type() cannot make a class. Write a class statement."
+            case "hasattr" | "getattr", [_, ast.Constant(value=str(name)), *_] if name.startswith("__"):
+                return f"{name} is not in the sandbox. Test with isinstance or callable."
+            case "isinstance", [_, kinds] if any(self._is_for_annotations(each) for each in ast.walk(kinds)):
+                return "isinstance takes only concrete classes here, such as dict or (list, tuple)."
+            case "defaultdict", [ast.Lambda() as factory, *_] if waiting := self._waiting_name(factory):
+                return f"a defaultdict's function cannot use {waiting}. Test for the key, and set it."
+            case "format", _ if isinstance(text := getattr(getattr(call.func, "value", None), "value", None), str):
+                if name := next((each for each in self._properties if f".{each}" in text), ""):
+                    return f"format cannot read the property {name}. Use an f-string."
+        return ""
+
+    def _is_for_annotations(self, node: ast.AST) -> bool:
+        full = self._imports.full_name(node) if isinstance(node, ast.expr) else ""
+        return full.rpartition(".")[0] in language.MODULES_OF_ANNOTATIONS
+
+    def _of_pattern(self, node: ast.MatchClass) -> str:
+        name = dotted(node.cls) or ""
+        own = self._annotations.classes.get(name)
+        is_enum = own is not None and self._annotations.kind_of(own) == "enum"
+        if name == "object" or is_enum or issubclass(self._outside.get(name, object), BaseException | Enum):
+            return f"a pattern cannot test for {name}. Write `case value if isinstance(value, {name}):`."
+        read = self._properties & set(node.kwd_attrs)
+        return f"a pattern cannot read the property {min(read)}. Test it after `if`." if read else ""
+
+    def _classes_using(self, attribute: str) -> set[ast.AST | None]:
+        uses = (node for node in self._nodes if isinstance(node, ast.Attribute) and node.attr == attribute)
+        return {self._around(node, ast.ClassDef) for node in uses}
 
     def _of_arguments(self, call: ast.Call, name: str, function: Function | None) -> str:
         """Say which argument the prelude's form of a function does not take."""
@@ -215,15 +258,20 @@ class LanguageChecks:
             return f"{node.name} cannot use {waiting}. Use it in __init__ or in an ordinary method."
         return ""
 
-    def _waiting_name(self, function: ast.FunctionDef) -> str:
+    def _waiting_name(self, function: ast.FunctionDef | ast.Lambda) -> str:
         """Return a tool, a verb or a module that the function or one of its helpers waits for."""
         reached: list[ast.AST] = [function]
         for each in reached:
-            called = loaded_names([each]) & self._functions.keys()
+            called = (loaded_names([each]) | _attributes_in([each])) & self._functions.keys()
             reached += [self._functions[name] for name in sorted(called) if self._functions[name] not in reached]
         modules = {self._imports.names.get(name, "").partition(".")[0] for name in loaded_names(reached)}
         waiting = [*(tool.name for tool in self._names.tools_in(reached)), *sorted(self._names.verbs_in(reached))]
-        return next(iter([*waiting, *sorted(modules & language.MODULES_THAT_WAIT)]), "")
+        waiting += sorted(modules & language.MODULES_THAT_WAIT | _attributes_in(reached) & language.METHODS_THAT_WAIT)
+        return next(iter(waiting), "")
+
+
+def _attributes_in(nodes: list[ast.AST]) -> set[str]:
+    return {node.attr for node in walk(nodes) if isinstance(node, ast.Attribute)}
 
 
 def _sets_one_name(node: ast.Assign) -> bool:

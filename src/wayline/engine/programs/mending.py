@@ -76,6 +76,8 @@ class Mending(ast.NodeTransformer):
         return helper("attribute", self.visit(node.value), name)
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
+        if dotted(node.func) in ("isinstance", "issubclass") and len(node.args) == 2:
+            node.args[1] = _without_unions(node.args[1])
         node.args, node.keywords = [*map(self.visit, node.args)], [*map(self.visit, node.keywords)]
         callee, written = node.func, dotted(node.func) or ""
         if written in self._functions or written.startswith(PREFIX):
@@ -154,9 +156,11 @@ class Mending(ast.NodeTransformer):
         return _at(node, *before, ast.Assign([self.visit(target)], helper("in_place", old, operation, value)))
 
     def visit_Compare(self, node: ast.Compare) -> ast.expr:
+        """Rewrite a comparison. A chain needs a lambda, so it stays as it is where that would change a scope."""
         has_walrus = any(isinstance(each, ast.NamedExpr) for each in walk(node.comparators[1:]))
+        is_in_class = bool(node.ops[1:] and self._around) and isinstance(self._around[-1], ast.ClassDef)
         self.generic_visit(node)
-        return node if has_walrus else self._compared(node.left, node.ops, node.comparators)
+        return node if has_walrus or is_in_class else self._compared(node.left, node.ops, node.comparators)
 
     def _compared(self, left: ast.expr, signs: list[ast.cmpop], others: list[ast.expr]) -> ast.expr:
         sign, right = signs[0], others[0]
@@ -317,6 +321,12 @@ def _constant(value: object) -> ast.expr:
 
 def _module(name: str) -> ast.expr:
     return helper("module_named", ast.Constant(name))
+
+
+def _without_unions(classes: ast.expr) -> ast.expr:
+    if not isinstance(classes, ast.BinOp):
+        return helper("type", classes) if isinstance(classes, ast.Constant) else classes
+    return ast.Tuple([_without_unions(classes.left), _without_unions(classes.right)], ast.Load())
 
 
 def _as_value(key: ast.expr) -> ast.expr:

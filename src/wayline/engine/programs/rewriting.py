@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import cast
 
 from wayline.engine.programs.annotations import Annotations
-from wayline.engine.programs.language import ITEM, PREFIX, function, helper, imported_names
+from wayline.engine.programs.language import ITEM, PREFIX, Imports, function, helper, imported_names
 from wayline.engine.programs.mending import Mending, made_hideable
 from wayline.engine.programs.reading import note_reads
 from wayline.engine.programs.verbs import VERBS, Verb
@@ -33,6 +33,7 @@ _MUTATING = {
 }
 _STATEFUL = {"next", "print", "setattr", "iter"}
 _STATEFUL_MODULES = {"random", "heapq", "bisect"}
+_CHANGED_BY_USE = {"Random", "defaultdict", "reader", "DictReader", "finditer", "groupby"}
 _LAZY = {"map", "filter", "zip", "enumerate", "reversed", "iter", "count", "cycle", "chain", "islice", "partial"}
 _DECLARATIONS = (ast.FunctionDef, ast.ClassDef, ast.Global, ast.Nonlocal, ast.Import, ast.ImportFrom)
 _FRESH = (ast.List, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.SetComp, ast.Constant, ast.JoinedStr)
@@ -45,11 +46,11 @@ class Effects:
         self.names = names
         bindings = [name for node in walk(body) for name in names_bound_by(node)]
         defined = [node for node in walk(body) if isinstance(node, ast.FunctionDef) and not node.decorator_list]
-        self.defined = {node.name for node in defined}
         self._functions = {node.name: node for node in defined if bindings.count(node.name) == 1}
         self._imported = imported_names(body)
         acting = {name for name, full in self._imported.items() if full.partition(".")[0] in _STATEFUL_MODULES}
         self._opaque = _opaque_names(body) | _STATEFUL | acting
+        self._changed_by_use = _changed_by_use(body)
         classes = [node for node in walk(body) if isinstance(node, ast.ClassDef)]
         self._classes = {node.name for node in classes}
         self._has_methods = any(isinstance(node, ast.FunctionDef | ast.Lambda) for node in walk(classes))
@@ -66,7 +67,9 @@ class Effects:
     def may_act_lazily(self, source: ast.expr) -> bool:
         """Whether taking the next item from `source` could do something."""
         is_lazy = isinstance(source, ast.GeneratorExp) or any(
-            dotted(n.func) in ("map", "filter") for n in ast.walk(source) if isinstance(n, ast.Call)
+            (dotted(n.func) or "").rpartition(".")[2] in ("map", "filter", "groupby")
+            for n in ast.walk(source)
+            if isinstance(n, ast.Call)
         )
         return is_lazy or bool(loaded_names([source]) & self._opaque)
 
@@ -94,7 +97,7 @@ class Effects:
             case ast.NamedExpr():
                 return not is_function
             case ast.Name(id=name):
-                return name in self._opaque
+                return name in self._opaque or name in self._changed_by_use
             case ast.AugAssign(target=ast.Name(id=name)):
                 return name not in own
             case ast.Subscript(value=value, ctx=ast.Store()) | ast.Attribute(value=value, ctx=ast.Store()):
@@ -129,6 +132,23 @@ def _opaque_names(body: list[ast.stmt]) -> set[str]:
     for node in walk(body):
         if isinstance(node, ast.Assign | ast.AnnAssign) and _is_lazy(node.value):
             found |= bound_names(node.targets if isinstance(node, ast.Assign) else [node.target])
+    return found
+
+
+def _changed_by_use(body: list[ast.stmt]) -> set[str]:
+    """Return the variables that may hold an object which is changed by being read, as a `defaultdict` is."""
+    found: set[str] = set()
+    for node in walk(body):
+        match node:
+            case (
+                ast.Assign(targets=[target], value=ast.Call(func=callee))
+                | ast.AnnAssign(target=target, value=ast.Call(func=callee))
+                | ast.For(target=target, iter=ast.Call(func=callee))
+                | ast.comprehension(target=target, iter=ast.Call(func=callee))
+            ):
+                name, is_loop = getattr(callee, "attr", None) or dotted(callee), hasattr(node, "iter")
+                if name == "groupby" if is_loop else name in _CHANGED_BY_USE:
+                    found |= bound_names([target])
     return found
 
 
@@ -223,6 +243,10 @@ class _Calls(ast.NodeTransformer):
         self.names, self.effects = names, Effects(copy.deepcopy(body), names)
         self._ignored = set(ignored_calls(body, names))
         self._annotations = Annotations(copy.deepcopy(body), {}, names.variables - bound_names(body))
+        self._imports = Imports(body)
+        self._shared = {
+            name for node in walk(body) if isinstance(node, ast.Global | ast.Nonlocal) for name in node.names
+        }
         self._functions = self._tries = 0
         """How many of each the current node is in."""
 
@@ -244,7 +268,7 @@ class _Calls(ast.NodeTransformer):
                 are_reads = all(self.effects.can_overlap([call], writes_too=False) for call in (first, second))
                 # A comprehension overlaps its own calls.
                 has_loop = any(isinstance(node, Comprehension) for node in walk([first, second]))
-                return are_reads and not has_loop and name not in self.effects.names_used(second)
+                return are_reads and not has_loop and name not in self.effects.names_used(second) | self._shared
         return False
 
     def _assigned_together(self, group: list[ast.stmt]) -> ast.stmt:
@@ -274,14 +298,16 @@ class _Calls(ast.NodeTransformer):
             return self._to_host(node, tool.name)
         if verb := self.names.verb(node.func):
             return self._verb(node, VERBS[verb])
-        if self._takes_all(node.func) and node.args and isinstance(first := node.args[0], ast.GeneratorExp):
+        first = next(iter(node.args), None)
+        if isinstance(first, ast.GeneratorExp) and self._takes_all(node.func, first):
             node.args[0] = ast.ListComp(first.elt, first.generators)  # whose calls can overlap
         return self.generic_visit(node)
 
-    def _takes_all(self, callee: ast.expr) -> bool:
+    def _takes_all(self, callee: ast.expr, items: ast.expr) -> bool:
+        """Whether a call takes all the items before it changes anything that they could look at."""
         if isinstance(callee, ast.Attribute):
-            return callee.attr in _METHODS_TAKE_ALL
-        return dotted(callee) in _TAKE_ALL and dotted(callee) not in self.effects.defined
+            return callee.attr in _METHODS_TAKE_ALL and not loaded_names([callee]) & self.effects.names_used(items)
+        return dotted(callee) in _TAKE_ALL and dotted(callee) not in self._imports.variables
 
     def _to_host(self, node: ast.Call, name: str) -> ast.expr:
         args = ast.List([self.visit(arg) for arg in node.args], ast.Load())
@@ -341,7 +367,8 @@ class _Calls(ast.NodeTransformer):
 
     def visit_Assign(self, node: ast.Assign) -> ast.Assign:
         self.generic_visit(node)
-        if isinstance(node.targets[0], ast.Tuple | ast.List) and len(node.targets) == 1:
+        takes_all = isinstance(getattr(node.targets[0], "slice", node.targets[0]), ast.Tuple | ast.List | ast.Slice)
+        if takes_all and len(node.targets) == 1:
             node.value = helper("drained", node.value)
         return node
 
@@ -416,4 +443,4 @@ def _lazy(value: ast.expr, generators: list[ast.comprehension]) -> ast.expr:
     step: ast.expr = ast.ListComp(_lazy(value, rest) if rest else value, [one])
     if rest:
         step = helper("Lazy", step, function([ITEM], ast.Name(ITEM, ast.Load())))
-    return helper("Lazy", first.iter, function([ITEM], step))
+    return helper("generator", first.iter, function([ITEM], step))

@@ -10,7 +10,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from datetime import UTC, date, datetime, time, timedelta, timezone
-from decimal import Decimal
+from decimal import Decimal, localcontext
 from typing import Any
 
 MEMORY = 2**30
@@ -104,7 +104,23 @@ def offset_at(key: str, moment: date, fold: int) -> Any:
 def format_fields(text: str) -> list[str]:
     from string import Formatter
 
-    return [re.split(r"[.\[]", field)[0] for _, field, _, _ in Formatter().parse(text) if field]
+    fields = [(field, spec or "") for _, field, spec, _ in Formatter().parse(text) if field]
+    return [name for field, spec in fields for name in (re.split(r"[.\[]", field)[0], *format_fields(spec))]
+
+
+def statistic(name: str, precision: int, rounding: str, /, *args: Any, **kwargs: Any) -> Any:
+    import statistics
+
+    with localcontext(prec=precision, rounding=rounding):
+        return getattr(statistics, name)(*args, **kwargs)
+
+
+def csv_text(rows: list[Any], /, *args: Any, **options: Any) -> str:
+    import csv
+    import io
+
+    csv.writer(text := io.StringIO(), *args, **options).writerows(rows)
+    return text.getvalue()
 
 
 def fill_template(text: str, how: str, values: dict[str, str]) -> Any:

@@ -109,6 +109,25 @@ def drained(value: Any) -> Any:
     return [item for item in value] if isinstance(value, Lazy) else value
 
 
+def fetched(value: Any) -> Any:
+    """Return a value that one of Monty's functions can take. A generator then has its items at hand."""
+    if isinstance(value, Lazy):
+        value.current = iter(drained(value))
+    return bare(value)
+
+
 def draining(function: Function) -> Function:
     """Return one of Monty's functions in a form that takes generators, and members for their values."""
-    return lambda *args, **kwargs: function(*[bare(drained(arg)) for arg in args], **kwargs)
+    return lambda *args, **kwargs: function(*[fetched(arg) for arg in args], **kwargs)
+
+
+def generator(items: Iterable[Any], step: Function) -> Lazy:
+    """Return a generator expression. A `next` that fails inside one must not look like its end."""
+
+    def guarded(item: Any) -> Any:
+        try:
+            return step(item)
+        except StopIteration:
+            raise RuntimeError("generator raised StopIteration") from None
+
+    return Lazy(items, guarded)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from wayline.engine.programs.prelude.base import RECEIVERS, SENDERS, Lazy, Object
-from wayline.engine.programs.prelude.errors import error_class, last_error, thrown
+from wayline.engine.programs.prelude.errors import AS_THEY_ARE, error_class, last_error, thrown
 from wayline.engine.programs.prelude.objects import is_callable
 from wayline.engine.programs.prelude.tables import Table, opened, tables
 
@@ -143,7 +143,7 @@ Marked = collections.namedtuple("Marked", ["kind", "about", "value"])
 """As in `typed.py`. Every named tuple that crosses, in either direction, is one."""
 host_tuples: dict[type, tuple[str, ...]] = {}
 """For each class of named tuples that stands for one of the host's, the full names of that class."""
-SCALARS = {str, int, float, bool, bytes, type(None), decimal.Decimal, datetime.date, datetime.time, datetime.timedelta}
+SCALARS = {*AS_THEY_ARE, bool}
 FACTORIES: dict[str, Any] = {each.__name__: each for each in (list, dict, set, int, float, str, collections.Counter)}
 FACTORIES.update(Decimal=decimal.Decimal, timedelta=datetime.timedelta)
 RECEIVERS.update(

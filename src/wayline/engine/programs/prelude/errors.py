@@ -1,8 +1,10 @@
 """Exceptions. Monty's take one text and have no subclasses, so a program's are objects, which ride on Monty's."""
 
+import datetime
+import decimal
 from typing import Any
 
-from wayline.engine.programs.prelude.base import Function, Object, bare, drained
+from wayline.engine.programs.prelude.base import Function, Object, bare
 
 library: Function
 """Takes a function's name, its args and its kwargs to `standard.py`, and gives [error's classes, result or args]."""
@@ -101,8 +103,20 @@ def standard_error(name: str, *args: Any) -> Exception:
     return thrown(error_class(BASES[name])(*args))
 
 
+AS_THEY_ARE = str, int, float, bytes, type(None), decimal.Decimal, datetime.date, datetime.time, datetime.timedelta
 REMOTE: set[str] = set()
 """The names of the functions that the host lets CPython run."""
+
+
+def as_data(value: Any) -> Any:
+    """Return a value with a list for each iterator or view in it, which would cross as its `repr`."""
+    value = bare(value)
+    if isinstance(value, AS_THEY_ARE):
+        return value
+    if isinstance(value, dict) or hasattr(value, "keys_"):
+        return {as_data(key): as_data(value[key]) for key in value}
+    items = [as_data(item) for item in value]
+    return tuple(items) if isinstance(value, tuple) else items
 
 
 def remote(name: str) -> Function:
@@ -110,7 +124,7 @@ def remote(name: str) -> Function:
     REMOTE.add(name)
 
     def function(*args: Any, **kwargs: Any) -> Any:
-        classes, result = library(name, [bare(drained(arg)) for arg in args], kwargs)
+        classes, result = library(name, as_data(list(args)), as_data(kwargs))
         if classes:
             raise thrown(error_class(classes)(*result))
         return result

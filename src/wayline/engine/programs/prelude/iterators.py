@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from wayline.engine.programs.prelude.base import Function, Lazy, Object, builtin, callee, drained, mends, truth
-from wayline.engine.programs.prelude.objects import NOTHING, less, mended, plus
+from wayline.engine.programs.prelude.objects import NOTHING, TIMES, less, mended, plus
 
 sums_in_order = [False]
 """Whether floats are added one by one, as before Python 3.12. The host sets it."""
@@ -30,9 +30,9 @@ def all_of(items: Iterable[Any]) -> bool:
 @builtin("sum")
 def sum_of(items: Iterable[Any], /, start: Any = 0) -> Any:
     total = start
-    if sums_in_order[0] and not isinstance(start, str):
+    if (sums_in_order[0] or type(start) in TIMES) and not isinstance(start, str):
         for item in items:
-            total = total + item
+            total = plus(total, item) if type(total) in TIMES else total + item
         return total
     return sum(drained(items), start)
 
@@ -208,6 +208,35 @@ def sliced(items: Iterable[Any], *bounds: Any) -> Lazy:
 def batched(items: Iterable[Any], n: int) -> Lazy:
     source = iter(items)
     return take_while(len, Lazy(itertools.repeat(None), lambda _: [tuple(drained(sliced(source, n)))]))
+
+
+def pairwise(items: Iterable[Any]) -> Lazy:
+    last: list[Any] = []
+
+    def step(item: Any) -> list[Any]:
+        last[:] = [*last[-1:], item]
+        return [tuple(last)] if last[1:] else []
+
+    return Lazy(items, step)
+
+
+def zip_longest(*iterables: Iterable[Any], fillvalue: Any = None) -> Lazy:
+    each = [iter(items) for items in iterables]
+
+    def row(_: None) -> list[Any]:
+        found = [next(items, NOTHING) for items in each]
+        if False not in [item is NOTHING for item in found]:
+            raise StopIteration
+        return [tuple([fillvalue if item is NOTHING else item for item in found])]
+
+    return Lazy(itertools.repeat(None), row)
+
+
+@builtin("iter")
+def iterator(source: Any, *end: Any) -> Any:
+    if not end:
+        return iter(source)
+    return take_while(lambda item: item != end[0], Lazy(itertools.repeat(None), lambda _: [source()]))
 
 
 def accumulate(iterable: Iterable[Any], func: Any = None, *, initial: Any = None) -> Lazy:

@@ -13,7 +13,6 @@ import fnmatch
 import functools
 import hashlib
 import itertools
-import json
 import math
 import posixpath
 import random
@@ -28,6 +27,7 @@ from wayline.engine.programs.prelude.base import (
     Function,
     Object,
     callee,
+    drained,
     draining,
     truth,
 )
@@ -47,10 +47,12 @@ from wayline.engine.programs.prelude.iterators import (
     heapreplace,
     keys_of,
     merged,
+    pairwise,
     sliced,
     sorted_list,
     starmap,
     take_while,
+    zip_longest,
 )
 from wayline.engine.programs.prelude.numbers import UUID, Fraction, naming_uuids, new_uuid, uuid_of
 from wayline.engine.programs.prelude.objects import (
@@ -65,15 +67,18 @@ from wayline.engine.programs.prelude.objects import (
 )
 from wayline.engine.programs.prelude.records import Field, Member, dataclass, dumped, replaced, total_ordering
 from wayline.engine.programs.prelude.texts import (
+    DictWriter,
     Match,
     ParseResult,
     Pattern,
+    RowWriter,
     SequenceMatcher,
     SplitResult,
     StringIO,
     Template,
     compiled,
     json_dumps,
+    json_loads,
     matching,
     splitting_urls,
     substituting,
@@ -91,6 +96,15 @@ def taking_generators(module: Any, names: str) -> dict[str, Any]:
 
 def in_cpython(module: str, names: str) -> dict[str, Any]:
     return {name: remote(f"{module}.{name}") for name in names.split()}
+
+
+def statistics_named(names: str) -> dict[str, Any]:
+    statistic = remote("statistic")
+
+    def apply(name: str, /, *args: Any, **kwargs: Any) -> Any:
+        return statistic(name, decimal.getcontext().prec, decimal.getcontext().rounding, *args, **kwargs)
+
+    return {name: functools.partial(apply, name) for name in names.split()}
 
 
 def numbered(names: str, first: int) -> dict[str, int]:
@@ -174,7 +188,9 @@ MODULES: dict[str, dict[str, Any]] = {
     "contextlib": {"suppress": Suppress},
     "copy": native(copy, "copy deepcopy"),
     "csv": {
-        **native(csv, "writer DictWriter QUOTE_ALL QUOTE_MINIMAL QUOTE_NONE QUOTE_NONNUMERIC"),
+        "writer": RowWriter,
+        "DictWriter": DictWriter,
+        **native(csv, "QUOTE_ALL QUOTE_MINIMAL QUOTE_NONE QUOTE_NONNUMERIC"),
         **taking_generators(csv, "reader DictReader"),
     },
     "dataclasses": {
@@ -204,7 +220,7 @@ MODULES: dict[str, dict[str, Any]] = {
     "functools": {
         **native(functools, "cache lru_cache"),
         "partial": lambda function, /, *args, **kwargs: functools.partial(callee(function), *args, **kwargs),
-        "reduce": draining(functools.reduce),
+        "reduce": lambda function, items, *start: functools.reduce(callee(function), drained(items), *start),
         "cmp_to_key": lambda compare: functools.partial(Compared, compare),
         "total_ordering": total_ordering,
         "wraps": lambda wrapped: lambda wrapper: wrapper,
@@ -227,8 +243,11 @@ MODULES: dict[str, dict[str, Any]] = {
     "html": in_cpython("html", "escape unescape"),
     "io": {"StringIO": StringIO},
     "itertools": {
-        **native(itertools, "count repeat"),
-        **taking_generators(itertools, "cycle compress pairwise tee zip_longest product permutations"),
+        "count": lambda start=0, step=1: accumulate(itertools.repeat(step), initial=start),
+        "pairwise": pairwise,
+        "repeat": itertools.repeat,
+        "zip_longest": zip_longest,
+        **taking_generators(itertools, "cycle compress tee product permutations"),
         **taking_generators(itertools, "combinations combinations_with_replacement"),
         "accumulate": accumulate,
         "batched": batched,
@@ -241,17 +260,17 @@ MODULES: dict[str, dict[str, Any]] = {
         "takewhile": take_while,
     },
     "json": {
-        "loads": draining(json.loads),
-        "load": lambda file, **options: json.loads(file.read(), **options),
+        "loads": json_loads,
+        "load": lambda file, **options: json_loads(file.read(), **options),
         "dumps": json_dumps,
         "dump": lambda value, file, **options: [file.write(json_dumps(value, **options)), None][1],
     },
     "math": {
         **native(math, "pi e tau inf nan ceil floor trunc fabs fmod modf copysign remainder isclose isfinite isinf"),
-        **native(math, "isnan sqrt isqrt cbrt pow exp exp2 expm1 log log2 log10 log1p gcd lcm factorial comb perm erf"),
+        **native(math, "isnan sqrt isqrt pow exp exp2 expm1 log log2 log10 log1p gcd lcm factorial comb perm erf"),
         **native(math, "sin cos tan asin acos atan atan2 sinh cosh tanh degrees radians frexp ldexp"),
         **taking_generators(math, "fsum prod"),
-        **in_cpython("math", "hypot dist gamma lgamma erfc asinh acosh atanh nextafter ulp"),
+        **in_cpython("math", "cbrt hypot dist gamma lgamma erfc asinh acosh atanh nextafter ulp"),
     },
     "operator": {
         "itemgetter": item_getter,
@@ -291,8 +310,8 @@ MODULES: dict[str, dict[str, Any]] = {
     },
     "shlex": in_cpython("shlex", "split quote join"),
     "statistics": {
-        **in_cpython("statistics", "mean fmean geometric_mean harmonic_mean median median_low median_high quantiles"),
-        **in_cpython("statistics", "mode multimode stdev pstdev variance pvariance correlation covariance"),
+        **statistics_named("mean fmean geometric_mean harmonic_mean median median_low median_high quantiles"),
+        **statistics_named("mode multimode stdev pstdev variance pvariance correlation covariance"),
     },
     "string": {
         "ascii_lowercase": LETTERS,

@@ -84,6 +84,10 @@ class Fraction(Object):
         whole, rest = divmod(2 * self.numerator + self.denominator, 2 * self.denominator)
         return whole - 1 if rest == 0 and whole % 2 else whole
 
+    def __divmod__(self, other: Any) -> Any:
+        one: Any = self
+        return one // other, one % other
+
     def __neg__(self) -> "Fraction":
         return Fraction(-self.numerator, self.denominator)
 
@@ -94,6 +98,7 @@ class Fraction(Object):
         return bool(self.numerator)
 
     def __pow__(self, power: Any) -> Any:
+        power = power.numerator if isinstance(power, Fraction) and power.denominator == 1 else power
         if not isinstance(power, int):
             return float(self) ** float(power)
         above, below = self.as_integer_ratio()[:: -1 if power < 0 else 1]
@@ -174,6 +179,9 @@ class UUID(Object):
 
     def __lt__(self, other: "UUID") -> bool:
         return self.text_ < other.text_
+
+    def __le__(self, other: "UUID") -> bool:
+        return self.text_ <= other.text_
 
     def marked_(self) -> Any:
         return "UUID", None, self.text_

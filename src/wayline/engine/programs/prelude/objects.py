@@ -2,6 +2,7 @@
 
 import collections
 import datetime
+import decimal
 import functools
 from typing import Any
 
@@ -21,7 +22,7 @@ from wayline.engine.programs.prelude.base import (
     mends,
     truth,
 )
-from wayline.engine.programs.prelude.errors import derives_from, standard_error
+from wayline.engine.programs.prelude.errors import as_data, derives_from, standard_error
 
 NOTHING = Object()
 OPERATORS: dict[tuple[type, str, type], Function] = {}
@@ -66,6 +67,8 @@ def attribute(value: Any, name: str) -> Any:
 
 def built_in_attribute(value: Any, name: str) -> Any:
     owners, apply = NATIVE_METHODS.get(name, ((), None))
+    if isinstance(value, tuple) and name in getattr(value, "_fields", ()):
+        return NOTHING
     if isinstance(value, type):
         if (value, name) in CLASS_MEMBERS:
             return CLASS_MEMBERS[value, name]
@@ -90,7 +93,8 @@ def method(value: Any, name: str) -> Any:
 
 
 def natively(name: str, value: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return NATIVE_METHODS[name][1](value, *[drained(arg) for arg in args], **kwargs)
+    given = [as_data(arg) if isinstance(value, str) and not isinstance(arg, str) else drained(arg) for arg in args]
+    return NATIVE_METHODS[name][1](value, *given, **kwargs)
 
 
 def inherited(kind: type, own: Any, name: str) -> Any:
@@ -98,7 +102,9 @@ def inherited(kind: type, own: Any, name: str) -> Any:
     if kind.__bases__[0] is Object and name == "__init__":
         return lambda: None
     found = getattr(kind.__bases__[0], name)
-    return found.bind(own) if type(found) is Descriptor else functools.partial(found, own)
+    if type(found) is Descriptor:
+        return found.bind(own)
+    return functools.partial(found, own) if isinstance(found, FUNCTIONS) else found
 
 
 def settable(value: Any, name: str) -> Any:
@@ -136,7 +142,10 @@ def attributes_of(value: Object) -> dict[str, Any]:
     return {name: getattr(value, name) for name in value.attributes_}
 
 
-mends(object, "__class__", True)(type)
+@mends(object, "__class__", True)
+@constructs(type)
+def class_of(value: Any) -> Any:
+    return getattr(value, "enum_", None) or type(value) if isinstance(value, Object) else type(value)
 
 
 @builtin("isinstance")
@@ -164,7 +173,11 @@ def is_callable(value: Any) -> bool:
 
 @builtin("format")
 def formatted(value: Any, spec: str = "") -> str:
-    return str(value.format_(spec)) if hasattr(value, "format_") else format(value, spec)
+    if hasattr(value, "format_"):
+        return str(value.format_(spec))
+    if spec and not isinstance(value, (str, int, float, decimal.Decimal, datetime.date, datetime.time)):
+        raise TypeError(f"unsupported format string passed to {type(value).__name__}.__format__")
+    return format(value, spec)
 
 
 @constructs(bool)
@@ -182,7 +195,7 @@ def as_dict(items: Any = (), /, **more: Any) -> dict[Any, Any]:
     return dict(mapping(drained(items)), **more)
 
 
-for each_kind in (list, tuple, set, frozenset, bytes, range, collections.Counter, collections.deque):
+for each_kind in (list, tuple, set, frozenset, range, collections.Counter, collections.deque):
     constructs(each_kind)(draining(each_kind))
 
 
@@ -213,8 +226,10 @@ def in_place(one: Any, operation: Function, other: Any) -> Any:
     """Return the result of `+=` or the like. A container is changed, and anything else is made anew."""
     if not isinstance(one, (list, set, dict, collections.deque)):
         return operation(one, other)
-    if operation is plus:
-        one += drained(other)
+    if operation is plus and isinstance(other, Lazy):
+        extend(one, other)
+    elif operation is plus:
+        one += other
     elif operation is minus:
         one -= other
     else:
@@ -233,6 +248,8 @@ def less(one: Any, other: Any, or_equal: bool = False) -> Any:
             for place in range(min(len(one), len(other))):
                 if one[place] != other[place]:
                     return less(one[place], other[place], or_equal)
+        if type(one).__name__ == "dict_items":
+            return (or_equal or len(one) < len(other)) and False not in [item in other for item in one]
         if bare(one) is not one or bare(other) is not other:
             return less(bare(one), bare(other), or_equal)
         forward, backward = ("__le__", "__ge__") if or_equal else ("__lt__", "__gt__")
@@ -301,23 +318,42 @@ def updating(name: str) -> Function:
     return update
 
 
+@mends((list, collections.deque), "extend")
+def extend(value: Any, items: Any) -> None:
+    """Add a generator's items one by one, as Python does. It may look at those that are there already."""
+    for item in items if isinstance(items, Lazy) else list(items):
+        value.append(item)
+
+
 @mends(set, "update")
 def update_set(value: set[Any], *others: Any) -> None:
-    for other in others:
-        value.update(drained(other))
+    for items in others:
+        for item in items if isinstance(items, Lazy) else list(items):
+            value.add(item)
 
 
 @mends(dict, "update")
 def update_dict(value: dict[Any, Any], other: Any = (), /, **more: Any) -> None:
-    value.update(mapping(drained(other)), **more)
+    for part in Lazy(other, lambda item: [[item]]) if isinstance(other, Lazy) else [mapping(other)]:
+        value.update(part)
+    value.update(more)
 
 
+@mends(dict, "pop")
+def pop_key(value: dict[Any, Any], key: Any, *default: Any) -> Any:
+    if not default and key not in value:
+        raise standard_error("KeyError", key)
+    return value.pop(key, *default)
+
+
+mends(collections.Counter, "most_common")(lambda counts, n=None: counts.most_common(n))
+mends(collections.Counter, "elements")(lambda counts: iter(counts.elements()))
 for each_name in ("union", "intersection", "difference", "symmetric_difference"):
     mends((set, frozenset), each_name)(with_many_sets(each_name))
 for each_name in ("intersection", "difference", "symmetric_difference"):
     mends(set, f"{each_name}_update")(updating(each_name))
-for each_name in ("extend", "extendleft", "subtract", "issubset", "issuperset", "isdisjoint", "writerow", "writerows"):
-    MENDS[each_name] = []  # they only need their generators drained
+for each_name in ("extendleft", "subtract", "issubset", "issuperset", "isdisjoint", "startswith", "endswith", "split"):
+    MENDS[each_name] = []  # they only need their arguments as Monty takes them
 CLASS_MEMBERS[dict, "fromkeys"] = lambda keys, value=None: {key: value for key in keys}
 
 

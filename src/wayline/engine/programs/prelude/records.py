@@ -117,15 +117,20 @@ def in_order(or_equal: bool) -> Function:
 
 
 def total_ordering(kind: Any) -> Any:
-    """Complete a class that has `__lt__` and `__eq__`. Each comparison is also tried the other way round."""
-    for strict, loose in (("__lt__", "__le__"), ("__gt__", "__ge__")):
-        if hasattr(kind, strict) and not hasattr(kind, loose):
-            setattr(kind, loose, or_equal_to(getattr(kind, strict)))
+    """Complete a class that has `__eq__` and one of the four orders."""
+    orders = {"__lt__": [-1], "__le__": [-1, 0], "__gt__": [1], "__ge__": [0, 1]}
+    given = [name for name in orders if hasattr(kind, name)]
+
+    def place(self: Any, other: Any) -> int:
+        side = sum(orders[given[0]])
+        return 0 if self == other else side if getattr(self, given[0])(other) else -side
+
+    def derived(name: str) -> Function:
+        return lambda self, other: place(self, other) in orders[name]
+
+    for missing in [name for name in orders if name not in given]:
+        setattr(kind, missing, derived(missing))
     return kind
-
-
-def or_equal_to(compare: Function) -> Function:
-    return lambda self, other: compare(self, other) or self == other
 
 
 def dumped(value: Any, make: Any = dict) -> Any:
@@ -305,6 +310,9 @@ class Member(Object):
     def __bool__(self) -> bool:
         return self.style_ == "plain" or bool(self.value)
 
+    def __copy__(self) -> Any:
+        return self
+
     def __deepcopy__(self, _: Any) -> Any:
         return self
 
@@ -330,6 +338,12 @@ AS_ITS_VALUE: dict[str, Function] = {
     "__rmul__": lambda self, other: other * self.value,
     "__truediv__": lambda self, other: self.value / bare(other),
     "__rtruediv__": lambda self, other: other / self.value,
+    "__floordiv__": lambda self, other: self.value // bare(other),
+    "__rfloordiv__": lambda self, other: other // self.value,
+    "__mod__": lambda self, other: self.value % bare(other),
+    "__pow__": lambda self, other: self.value ** bare(other),
+    "__rpow__": lambda self, other: other**self.value,
+    "__abs__": lambda self: abs(self.value),
     "__neg__": lambda self: -self.value,
     "__int__": lambda self: int(self.value),
     "__index__": lambda self: self.value,
@@ -361,6 +375,8 @@ class Enumeration(Object):
             if not alike:
                 member.name, member.value = name, value
             setattr(self, name, member)
+            if name not in ("name", "value") and name not in NATIVE_METHODS:
+                setattr(self.class_, name, member)
         return self.__members__[name]
 
     def __iter__(self) -> Any:

@@ -4,9 +4,19 @@ import collections
 import json
 from typing import Any
 
-from wayline.engine.programs.prelude.base import CLASS_MEMBERS, Function, Lazy, Object, bare, builtin, mends
-from wayline.engine.programs.prelude.errors import remote
-from wayline.engine.programs.prelude.objects import mapping, natively
+from wayline.engine.programs.prelude.base import (
+    CLASS_MEMBERS,
+    Function,
+    Lazy,
+    Object,
+    bare,
+    builtin,
+    constructs,
+    drained,
+    mends,
+)
+from wayline.engine.programs.prelude.errors import AS_THEY_ARE, remote
+from wayline.engine.programs.prelude.objects import mapping, method, natively
 from wayline.engine.programs.prelude.records import Record
 
 # re
@@ -131,7 +141,8 @@ def joined(separator: str, items: Any) -> str:
 
 @mends(str, "translate")
 def translated(text: str, table: Any) -> str:
-    found = [table.get(ord(character), character) for character in text]
+    has_all = isinstance(table, collections.defaultdict)
+    found = [table[ord(each)] if has_all or ord(each) in table else each for each in text]
     return "".join([chr(each) if isinstance(each, int) else each or "" for each in found])
 
 
@@ -156,6 +167,20 @@ def coding(name: str, in_cpython: Function) -> Function:
 format_fields = remote("format_fields")
 mends(str, "encode")(coding("encode", remote("builtins.str.encode")))
 mends(bytes, "decode")(coding("decode", remote("builtins.bytes.decode")))
+
+
+@constructs(str)
+def as_text(value: Any = "", *args: Any, **kwargs: Any) -> Any:
+    return method(value, "decode")(*args, **kwargs) if args or kwargs else str(value)
+
+
+@constructs(bytes)
+def as_bytes(value: Any = b"", *args: Any, **kwargs: Any) -> Any:
+    return method(bare(value), "encode")(*args, **kwargs) if args or kwargs else bytes(drained(value))
+
+
+mends(bytes, "translate")(remote("builtins.bytes.translate"))
+mends(bytes, "expandtabs")(remote("builtins.bytes.expandtabs"))
 CLASS_MEMBERS[str, "maketrans"] = remote("builtins.str.maketrans")
 CLASS_MEMBERS[bytes, "fromhex"] = lambda text: bytes.fromhex(text)
 
@@ -181,19 +206,25 @@ class StringIO(Object):
             self.parts_, self.place_ = [before, "" + new, after], self.place_ + len(new) if after else None  # type: ignore[assignment]
         return len(text)
 
-    def seek(self, place: int) -> int:
-        self.place_ = place
-        return place
+    def seek(self, place: int, whence: int = 0) -> int:
+        self.place_ = [place, self.tell(), len(self.getvalue())][whence]
+        return self.place_
+
+    def tell(self) -> int:
+        return len(self.getvalue()) if self.place_ is None else self.place_
 
     def read(self, size: int = -1) -> str:
-        start = len(self.getvalue()) if self.place_ is None else self.place_
+        start = self.tell()
         text = self.getvalue()[start : None if size < 0 else start + size]
         self.place_ = start + len(text)
         return text
 
     def readline(self) -> str:
-        end = -1 if self.place_ is None else self.getvalue().find("\n", self.place_)
-        return self.read(-1 if end < 0 else end + 1 - self.place_)
+        text, start = self.getvalue(), self.tell()
+        end = text.find("\n", start) + 1 or len(text)
+        if self.newline_ == "" and "\r" in text[start:end].removesuffix("\r\n"):
+            end = text.find("\r", start) + 1
+        return self.read(max(0, end - start))
 
     def readlines(self) -> list[str]:
         return [line for line in self]
@@ -237,8 +268,58 @@ def as_json(value: Any, default: Any) -> Any:
     return value if default is None or isinstance(value, str | int | float | None) else as_json(default(value), default)
 
 
-def json_dumps(obj: Any, *, default: Any = None, **options: Any) -> str:
-    return json.dumps(as_json(obj, default), **options)
+def json_dumps(
+    obj: Any,
+    *,
+    default: Any = None,
+    indent: Any = None,
+    separators: Any = None,
+    sort_keys: bool = False,
+    ensure_ascii: bool = True,
+    allow_nan: bool = True,
+    skipkeys: bool = False,
+) -> str:
+    layout = {"indent": indent, "separators": separators, "sort_keys": sort_keys, "ensure_ascii": ensure_ascii}
+    return json.dumps(as_json(obj, default), allow_nan=allow_nan, skipkeys=skipkeys, **layout)
+
+
+def json_loads(s: Any, *, parse_float: Any = None, parse_int: Any = None) -> Any:
+    parsers = {"parse_float": parse_float, "parse_int": parse_int}
+    return json.loads(bare(s), **{name: parser for name, parser in parsers.items() if parser})
+
+
+csv_text = remote("csv_text")
+
+
+class RowWriter(Object):
+    def __init__(self, file: Any, /, *args: Any, **options: Any) -> None:
+        self.file_, self.args_, self.options_ = file, args, options
+
+    def cells_(self, row: Any) -> list[Any]:
+        return [cell if isinstance(bare(cell), AS_THEY_ARE) else str(cell) for cell in row]
+
+    def writerow(self, row: Any) -> Any:
+        return self.file_.write(csv_text([self.cells_(row)], *self.args_, **self.options_))
+
+    def writerows(self, rows: Any) -> None:
+        self.file_.write(csv_text([self.cells_(row) for row in rows], *self.args_, **self.options_))
+
+
+class DictWriter(RowWriter):
+    def __init__(
+        self, f: Any, fieldnames: Any, restval: Any = "", extrasaction: str = "raise", *args: Any, **options: Any
+    ) -> None:
+        RowWriter.__init__(self, f, *args, **options)
+        self.fieldnames, self.restval, self.extrasaction = [name for name in fieldnames], restval, extrasaction
+
+    def cells_(self, row: Any) -> list[Any]:
+        others = [repr(key) for key in row if key not in self.fieldnames]
+        if others and self.extrasaction == "raise":
+            raise ValueError(f"dict contains fields not in fieldnames: {', '.join(others)}")
+        return RowWriter.cells_(self, [row.get(name, self.restval) for name in self.fieldnames])
+
+    def writeheader(self) -> Any:
+        return self.writerow({name: name for name in self.fieldnames})
 
 
 fill_template, compare_sequences = remote("fill_template"), remote("compare_sequences")

@@ -10,7 +10,16 @@ import functools
 import time
 from typing import Any
 
-from wayline.engine.programs.prelude.base import CLASS_MEMBERS, RECEIVERS, SENDERS, Function, Object, constructs, mends
+from wayline.engine.programs.prelude.base import (
+    CLASS_MEMBERS,
+    RECEIVERS,
+    SENDERS,
+    Function,
+    Object,
+    bare,
+    constructs,
+    mends,
+)
 from wayline.engine.programs.prelude.calls import Marked, seconds_now
 from wayline.engine.programs.prelude.errors import remote
 from wayline.engine.programs.prelude.objects import OPERATORS
@@ -53,7 +62,7 @@ class ZoneInfo(Object):
         return moment and daylight_saving(placed(moment, self, fold_of(moment)))  # type: ignore[return-value]
 
     def marked_(self) -> Any:
-        return None, None, self.key
+        return "ZoneInfo", None, self.key
 
 
 @functools.cache
@@ -164,6 +173,7 @@ def received_moment(key: str, moment: Moment) -> Moment:
 
 
 RECEIVERS["zoned"] = received_moment
+RECEIVERS["ZoneInfo"] = lambda _, key: zone_named(key)
 SENDERS[Moment] = lambda moment: Marked("zoned", zone_of(moment).key, moment) if entry_of(moment) else moment
 
 
@@ -192,7 +202,7 @@ def new_duration(
     hours: float = 0,
     weeks: float = 0,
 ) -> Duration:
-    amounts = [microseconds, milliseconds, seconds, minutes, hours, days, weeks]
+    amounts = [bare(each) for each in (microseconds, milliseconds, seconds, minutes, hours, days, weeks)]
     units = [1, 10**3, 10**6, 6 * 10**7, 36 * 10**8, 864 * 10**8, 6048 * 10**8]
     numerator, denominator = 0, 1
     for place in range(len(amounts)):
