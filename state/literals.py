@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 
 from wayline.state.errors import ReplyError
+from wayline.state.processes import free_after_fork
 from wayline.state.values import clip, plain
 
 MAX_TEXT = 1_000_000
@@ -20,7 +21,8 @@ _WORDS = {"true": True, "false": False, "null": None}
 _UNREADABLE = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError, OverflowError)
 _MARKS = re.compile(r"""\\.|["'(){}\[\]]""", re.S)
 _OBJECT = re.compile(r"""\{\s*["'}]""")
-_parsing = threading.RLock()  # before Python 3.11.8 and 3.12.2, two threads that parse at once can raise SystemError
+_parsing = free_after_fork(threading.RLock())
+"""Before Python 3.11.8 and 3.12.2, two threads that parse at once can raise `SystemError`."""
 
 
 def parse_module(source: str) -> ast.Module:

@@ -151,3 +151,24 @@ def test_a_session_that_the_server_has_forgotten_is_opened_again():
             http.server_close()
             model = ScriptedModel([call("pay"), "It is down."])
             assert [write.status for write in build_agent(model, tools).invoke("go")["ledger"]] == ["failed"]
+
+
+FORKS = """
+import json, os, signal, sys
+from wayline import Plan, build_agent
+from wayline.testing import ScriptedModel
+from wayline.tools import mcp_tools
+
+agent = build_agent(ScriptedModel(), mcp_tools(json.loads(sys.argv[1])), plan=Plan.from_python("answer = pid()"))
+before = agent.invoke("go")["answer"]
+if (child := os.fork()) == 0:
+    signal.alarm(30)
+    sys.exit(int(agent.invoke("go")["answer"]) == int(before))
+print(os.waitpid(child, 0)[1], agent.invoke("go")["answer"] == before)
+"""
+
+
+def test_a_forked_process_has_a_server_of_its_own_and_leaves_its_parents_alone():
+    command = [sys.executable, "-c", FORKS, json.dumps({"shop": STDIO})]
+    ended = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert ended.stdout.split() == ["0", "True"], ended.stderr

@@ -19,6 +19,7 @@ from wayline.engine.tools.policy import ToolPolicy
 from wayline.reading import read_json
 from wayline.state.errors import AuthorError, WaylineError
 from wayline.state.media import Block, of_type
+from wayline.state.processes import leave_to_parent
 from wayline.state.references import structured
 from wayline.state.values import as_text, digest
 
@@ -45,7 +46,7 @@ class Session:
         self._holders: set[asyncio.Task[None]] = set()
         self._ready: asyncio.Future[Client] | None = None
         self._ending = asyncio.Event()
-        self._is_closed = False
+        self._is_closed, self._pid = False, os.getpid()
 
     async def list_tools(self) -> "list[Tool]":
         try:
@@ -74,6 +75,7 @@ class Session:
         return ToolPolicy(read_only=True)(made) if self._settings["trusted"] else made
 
     async def close(self) -> None:
+        self._forget_if_forked()
         self._is_closed = True
         self._ending.set()
         if self._holders and self._ready and self._ready.done():
@@ -116,7 +118,14 @@ class Session:
             return await self._call(name, args, may_reconnect=False)
         raise _call_error(self.name, raised, statuses[-1] if statuses else None)
 
+    def _forget_if_forked(self) -> None:
+        """In a forked process, leave the parent its connection. The next call opens another."""
+        if self._pid != os.getpid():
+            leave_to_parent(self._holders)
+            self._holders, self._ready, self._ending, self._pid = set(), None, asyncio.Event(), os.getpid()
+
     async def _client(self) -> "Client":
+        self._forget_if_forked()
         if self._is_closed:
             raise WaylineError(f"the session with the MCP server {self.name!r} was closed")
         if self._ready is None or self._ending.is_set():

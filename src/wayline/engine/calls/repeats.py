@@ -62,7 +62,7 @@ def decide(scope: Scope, call: ToolCall) -> Proceed | Reuse | Hold | Ask:
     if call.name not in call.tools:
         return Proceed()
     run = scope.run
-    has_reason_to_look = call.may_write and (run.writes_before or not run.ledger.all_went_as_asked)
+    has_reason_to_look = call.may_write and (run.writes_before or run.ledger.has_edits)
     same = run.ledger.same_call(call.name, call.tool.identity, call.args) if has_reason_to_look else []
     made = [line for line in same if line.write.status == "done" and line.write.number < run.writes_before]
     is_meant = call.history is not None and bool(made)  # a program that has restated them all wants one more
@@ -153,7 +153,7 @@ def open_intents(run: Run, call: ToolCall) -> list[Write]:
     own = [repaired] if repaired and repaired.write.tool == call.name else []
     tries = [
         *_doubts_about(run, call),
-        *_failed_tries(ledger, ledger.same_call(call.name, call.tool.identity, call.args)),
+        *_failed_tries(ledger, ledger.open_tries(call.name, call.tool.identity, call.args)),
     ]
     found = _failed_tries(ledger, own) + [write for write in tries if _is_same_write(call, write)]
     return [write for write in found if not _is_given_up(run, call, write)]
@@ -320,7 +320,7 @@ def _doubts_about(run: Run, call: ToolCall) -> list[Write]:
     whole = run.ledger.whole
     if whole.all_went_as_asked or not call.may_write:
         return []
-    tries = _failed_tries(whole, whole.same_call(call.name, call.tool.identity, call.args))
+    tries = _failed_tries(whole, whole.open_tries(call.name, call.tool.identity, call.args))
     doubts = (write for write in tries if write.may_have_acted and not _is_given_up(run, call, write))
     return sorted(doubts, key=lambda write: write.status != "unknown")
 

@@ -3,11 +3,9 @@
 import enum
 from collections import Counter, defaultdict, deque, namedtuple
 from collections.abc import Mapping
-from fractions import Fraction
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
-from uuid import UUID
 
 from pydantic import BaseModel
 

@@ -31,9 +31,10 @@ from wayline.engine.run.snapshots import RunnableGraph
 from wayline.engine.run.sync_async import either
 from wayline.engine.run.tables import Table
 from wayline.state.errors import ResumeError
+from wayline.state.processes import free_after_fork
 from wayline.state.tables import is_frame
 
-_lock = threading.Lock()
+_lock = free_after_fork(threading.Lock())
 _TRY = "__wayline_try"
 _ATTEMPTS = "__wayline_attempts"
 
