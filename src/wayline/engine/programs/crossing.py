@@ -1,6 +1,5 @@
 """Values on their way into the sandbox and out of it. On this side each is plain data, with a note of its types."""
 
-from collections import deque
 from dataclasses import dataclass
 from datetime import datetime, timezone
 from typing import Any
@@ -13,17 +12,37 @@ from wayline.state import media
 from wayline.state.errors import PlanError
 from wayline.state.tables import references_in
 from wayline.state.typed import Marked, Note, as_data, in_zone, note_of, recall_classes, restored
-from wayline.state.values import as_text, plain
+from wayline.state.values import as_text, digest, plain
 
 MOST_CHARACTERS = 10_000_000
 _MOST_DEPTH = 64
-_FILES_REMEMBERED = 32
 
 
 @dataclass(frozen=True)
 class Value:
     data: Any
     note: Note = None
+
+
+@dataclass(frozen=True)
+class _Written:
+    """What tells the `repr` of a file's bytes in a text, without keeping the file."""
+
+    start: str
+    length: int
+    digest: str
+
+    @classmethod
+    def of(cls, data: bytes) -> "_Written":
+        return cls((text := repr(data))[:200], len(text), digest(text))
+
+    def replaced(self, text: str, name: str) -> str:
+        at = text.find(self.start)
+        while 0 <= at <= len(text) - self.length:
+            if digest(text[at : at + self.length]) == self.digest:
+                text = text[:at] + name + text[at + self.length :]
+            at = text.find(self.start, at + 1)
+        return text
 
 
 def keeps_types(journal: Journal) -> bool:
@@ -38,8 +57,8 @@ class Crossing:
         self._journal = journal
         self.keeps_types = keeps_types(journal)
         self._set_aside = SetAside(journal)
-        self._files: deque[tuple[str, bytes]] = deque(maxlen=_FILES_REMEMBERED)
-        """The latest files that the program got as bytes, each after its name."""
+        self._files: dict[str, _Written] = {}
+        """By name, the files that the program got as bytes."""
         self._small_tables: dict[str, Any] = {}
 
     async def into(self, value: Value) -> Any:
@@ -56,7 +75,7 @@ class Crossing:
             return marked
 
         files = await self._journal.stored.read(media.names_in(str(value.data))) if "bytes" in str(note) else {}
-        self._files += [(name, restored(name, "bytes", files, finish)) for name in files]
+        self._files |= {name: _Written.of(restored(name, "bytes", files, finish)) for name in files}
         given = restored(value.data, note, files, finish)
         return Marked("", None, given) if marks or tables else given
 
@@ -75,7 +94,7 @@ class Crossing:
 
         A model or a person reads a file by its name. So in a text for them, that replaces the `repr` of its bytes.
         """
-        value = _Unpacking(what, room, list(self._files) if is_for_reader else []).value(sent, 0)
+        value = _Unpacking(what, room, self._files if is_for_reader else {}).value(sent, 0)
         if not self.keeps_types:
             return Value(plain(value, as_data))
         data = self._set_aside(value)
@@ -89,7 +108,7 @@ class Crossing:
 
     async def answer(self, sent: Any) -> Any:
         """Return a program's answer. It is JSON already if it has an integer that plain data would make a text of."""
-        unpacking = _Unpacking("The answer", MOST_CHARACTERS, list(self._files))
+        unpacking = _Unpacking("The answer", MOST_CHARACTERS, self._files)
         value, set_aside = unpacking.value(sent, 0), SetAside(self._journal)
         data = set_aside(value)
         if set_aside.files:
@@ -109,15 +128,15 @@ def _with_integers(value: Any, data: Any) -> Any:
 class _Unpacking:
     """Checks the size of a value from the sandbox, and gives its marks the host's class."""
 
-    def __init__(self, what: str, room: int, files: list[tuple[str, bytes]]) -> None:
+    def __init__(self, what: str, room: int, files: dict[str, _Written]) -> None:
         self._what, self._room, self._left, self._files = what, room, room, files
         self.has_long_integer = False
 
     def value(self, part: Any, depth: int) -> Any:
         kind = type(part)
         if kind is str and self._files and ("b'" in part or 'b"' in part):
-            for name, data in self._files:
-                part = part.replace(repr(data), name) if len(part) > len(data) else part
+            for name, written in self._files.items():
+                part = written.replaced(part, name)
         self._left -= len(part) + 2 if kind is str else 10
         if self._left < 0 or depth > _MOST_DEPTH:
             limit = f"{self._room:,} characters and {_MOST_DEPTH} levels"

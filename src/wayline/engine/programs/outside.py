@@ -44,7 +44,8 @@ def is_nameable(kind: Any) -> bool:
 def outside_classes(body: list[ast.stmt], names: Names, declared: Mapping[str, Any]) -> dict[str, Any]:
     """Return the classes by the names that the program writes, such as `Status` or `httpx.HTTPError`."""
     imports, found = Imports(body, for_editors_too=True), {}
-    for node in walk(body):
+    imported = [ast.Name(name, ast.Load()) for name in Imports(body).names]  # An import may go unused.
+    for node in (*walk(body), *imported):
         if not isinstance(node, ast.Name | ast.Attribute) or (written := dotted(node)) is None:
             continue
         head, full = written.partition(".")[0], imports.full_name(node)

@@ -305,6 +305,8 @@ class _Calls(ast.NodeTransformer):
 
     def _takes_all(self, callee: ast.expr, items: ast.expr) -> bool:
         """Whether a call takes all the items before it changes anything that they could look at."""
+        if "next" in self.effects.names_used(items):  # Its failure is another error in a generator than in a list.
+            return False
         if isinstance(callee, ast.Attribute):
             return callee.attr in _METHODS_TAKE_ALL and not loaded_names([callee]) & self.effects.names_used(items)
         return dotted(callee) in _TAKE_ALL and dotted(callee) not in self._imports.variables
