@@ -33,6 +33,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, RootModel, TypeAdapter
 
+from wayline.state.lost_fields import lost_fields
 from wayline.state.media import NAME, Attachments
 from wayline.state.tables import is_frame
 from wayline.state.values import one_level, plain
@@ -52,6 +53,8 @@ class Marked(NamedTuple):
     | `named` | The zone's name, such as `EST` | The datetime |
     | `member` | The enum's full name, its style, and the member's name | The member's value |
     | `object` | Its `lineage`, its style, its fields' names, their keys, and those that are unset | The fields |
+
+    An object's `about` ends with a sixth part if its JSON leaves out or alters any fields: their names.
     """
 
     kind: str
@@ -139,9 +142,9 @@ def _the_same(found: set[Any]) -> Any:
 
 
 def _reads_as(name: str, data: Any, value: Any) -> bool:
-    """Whether the data gives the value back. It does not if a model has its own serializer for a field."""
+    """Whether the data gives the value back, or an amount as a model's own serializer has rounded it."""
     with contextlib.suppress(ValueError, TypeError, ArithmeticError):
-        return isinstance(data, str) and bool((read := _PARSERS[name](data)) == value or read != read)
+        return isinstance(data, str) and bool((read := _PARSERS[name](data)) == value or isinstance(read, Decimal))
     return False
 
 
@@ -239,7 +242,8 @@ def _in_parts(value: Any, data: Any) -> Any:
         seen_classes[full_name(kind)] = kind
         keys = tuple(data if isinstance(data, dict) else getattr(kind, "_fields", ()))
         names = tuple(_fields_by_key(kind).get(key, key) for key in keys)
-        return Marked("object", (lineage(kind), style, names, keys, ()), tuple(getattr(value, n, None) for n in names))
+        about = (lineage(kind), style, names, keys, (), *filter(None, [lost_fields(value, data)]))
+        return Marked("object", about, tuple(getattr(value, name, None) for name in names))
     if kind in _SEQUENCES:
         return Marked(kind.__name__, None, tuple(value))
     if kind is Counter or (kind is defaultdict and value.default_factory in FACTORIES.values()):
@@ -355,7 +359,8 @@ def _marked(inner: Any, data: Any, note: Note) -> Marked | None:
         return None if name is None else Marked(kind, (*about, name), inner)
     if kind == "object":
         names = dict(zip(about[3], about[2], strict=True))
-        own = (tuple(about[0]), about[1], tuple(names.get(key, key) for key in inner), tuple(inner), tuple(about[4]))
+        fields = tuple(names.get(key, key) for key in inner)
+        own = (tuple(about[0]), about[1], fields, tuple(inner), *map(tuple, about[4:]))
         return Marked(kind, own, tuple(inner.values())) if isinstance(inner, dict) else None
     if kind in ("zoned", "named"):
         return Marked(kind, about, inner) if isinstance(inner, datetime) and inner.tzinfo else None
@@ -363,18 +368,29 @@ def _marked(inner: Any, data: Any, note: Note) -> Marked | None:
         return Marked(kind, about, str(AS_TEXT[kind](str(inner))))
     if kind in ("Counter", "defaultdict"):
         return Marked(kind, about, inner) if isinstance(inner, dict) else None
-    return Marked(kind, about, tuple(inner)) if isinstance(inner, list) else None
+    if not isinstance(inner, list):
+        return None
+    is_merged = kind in ("set", "frozenset") and len(set(map(repr, inner))) < len(inner)  # as by a redaction
+    return None if is_merged else Marked(kind, about, tuple(inner))
+
+
+def classes_in(note: Note) -> Iterator[tuple[str, Sequence[str]]]:
+    """Yield the full name of each class in a note, with the fields that the data has lost."""
+    match note:
+        case ["member", [str(name), _], *_]:
+            yield name, ()
+        case ["object", [[str(name), *_], *about], _]:
+            yield name, about[4] if about[4:] else ()
+    for part in note.values() if isinstance(note, dict) else note if isinstance(note, list) else ():
+        yield from classes_in(part)
 
 
 def recall_classes(note: Note) -> None:
     """Add the loaded classes that a stored note names to `seen_classes`. Another process may have written it."""
-    match note:
-        case ["member", [str(name), _], *_] | ["object", [[str(name), *_], *_], _] if name not in seen_classes:
-            kind = loaded_by_name(name)
-            if isinstance(kind, type) and (issubclass(kind, Enum) or object_style(kind)):
-                seen_classes[name] = kind
-    for part in note.values() if isinstance(note, dict) else note if isinstance(note, list) else ():
-        recall_classes(part)
+    for name, _ in classes_in(note):
+        kind = seen_classes.get(name) or loaded_by_name(name)
+        if isinstance(kind, type) and (issubclass(kind, Enum) or object_style(kind)):
+            seen_classes[name] = kind
 
 
 def loaded_by_name(name: str) -> Any:

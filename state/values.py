@@ -175,7 +175,7 @@ def one_level(value: Any, stand_in: StandIn = None) -> Any:
         return (
             value
             if all(type(key) is str and key.isascii() for key in value)
-            else _with_text_keys(value.items(), stand_in)
+            else with_text_keys(value.items(), stand_in)
         )
     if stand_in and (other := stand_in(value)) is not value:
         return one_level(other, stand_in if isinstance(other, dict) else None)
@@ -192,15 +192,15 @@ def _simpler(value: Any, stand_in: StandIn) -> Any:
     if (table := from_table(value)) is not NotImplemented:
         return table
     if isinstance(value, Row):
-        return _with_text_keys(zip(*value, strict=True))
+        return with_text_keys(zip(*value, strict=True))
     if isinstance(value, BaseModel) or (dataclasses.is_dataclass(value) and not isinstance(value, type)):
         return _from_model(value, stand_in)
     if isinstance(value, Collection) and hasattr(value, "_asdict"):  # a named tuple, or SQLAlchemy's row
         return dict(value._asdict())
     if isinstance(value, Mapping):
-        return _with_text_keys(value.items())
+        return with_text_keys(value.items())
     if isinstance(value, Collection) and hasattr(value, "keys"):  # a database's row, whose columns may share a name
-        return _with_text_keys(zip(value.keys(), value, strict=True))
+        return with_text_keys(zip(value.keys(), value, strict=True))
     return _from_object(value)
 
 
@@ -233,7 +233,7 @@ def _from_object(value: Any) -> Any:
     return value
 
 
-def _with_text_keys(pairs: Iterable[tuple[Any, Any]], stand_in: StandIn = None) -> dict[str, Any]:
+def with_text_keys(pairs: Iterable[tuple[Any, Any]], stand_in: StandIn = None) -> dict[str, Any]:
     """Make a dict with text keys. Of keys that read alike, such as `"1"` and `1`, all but the text get a number."""
     listed = list(pairs)
     taken = {key for key, _ in listed if type(key) is str}

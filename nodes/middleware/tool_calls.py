@@ -1,5 +1,6 @@
 """Pass one tool call through every `wrap_tool_call`. The checks, approvals and the ledger are inside them."""
 
+import json
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -25,9 +26,8 @@ from wayline.nodes.middleware.hooks import AnyMiddleware, Inner, as_langchain_to
 from wayline.state.budget import Usage
 from wayline.state.calls import BY_MIDDLEWARE, ToolResult, unmade
 from wayline.state.errors import AuthorError
-from wayline.state.references import structured
 from wayline.state.typed import note_for_changed
-from wayline.state.values import as_text, plain
+from wayline.state.values import as_text, plain, with_text_keys
 
 
 async def wrap_call(wrappers: Sequence[AnyMiddleware], inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
@@ -223,5 +223,7 @@ def _answered(tool: Tool | None, given: ToolResult, middleware: AnyMiddleware | 
 
 def _data_in(text: Any) -> Any:
     """Parse middleware's text as data if it is that, since a plan needs the list or number that the tool gives."""
-    wrapped = structured(f"[{text}]") if isinstance(text, str) else None
-    return wrapped[0] if isinstance(wrapped, list) and len(wrapped) == 1 else text
+    try:
+        return json.loads(text, object_pairs_hook=with_text_keys)  # a redaction may have made keys alike
+    except (ValueError, TypeError, RecursionError):
+        return text

@@ -5,16 +5,17 @@ import subprocess
 import sys
 from datetime import date, datetime
 from decimal import Decimal
-from typing import Literal
+from typing import Annotated, Literal
 from zoneinfo import ZoneInfo
 
 import httpx
 import pandas as pd
 import pytest
-from langchain.agents.middleware import wrap_tool_call
+from langchain.agents.middleware import PIIMiddleware, wrap_tool_call
 from langchain_core.tools import StructuredTool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
+from pydantic import BaseModel, Field, PlainSerializer, SecretStr
 
 from tests.conftest import ROOT
 from tests.engine.programs.typed import Declined, Level, Line, Point, Slot, Status
@@ -411,3 +412,87 @@ def test_another_process_goes_on_with_the_same_values(tmp_path, monkeypatch):
         monkeypatch.setenv("PYTHONHASHSEED", hash_seed)
         printed = subprocess.check_output([sys.executable, "-c", IN_A_PROCESS, tmp_path / "db"], cwd=ROOT, text=True)
     assert printed == "resumed\n"
+
+
+@pytest.mark.parametrize("restated", ["10.1", "Decimal('10.1')", "'10.100'", "Decimal('1.01E+1')"])
+def test_an_equal_amount_is_the_same_write_after_a_replan(till, restated):
+    writes = "from decimal import Decimal\ncharge({0})\nadd({{'sku': 'a', 'price': {0}}})\n"
+    replies = [writes.format("Decimal('10.10')") + "int('x')", writes.format(restated) + "charge(10.11)", "Done."]
+    till.agent(None, replies=replies, strategy="hybrid").invoke("Charge.")
+    assert till.got == [Decimal("10.10"), Line(sku="a", price=Decimal("10.10")), Decimal("10.11")]
+
+
+class Payout(BaseModel):
+    fee: Annotated[Decimal, PlainSerializer(lambda fee: f"{fee:.2f}")] = Decimal(1)
+    key: SecretStr | None = None
+    dry_run: bool = Field(default=False, exclude=True)
+
+
+@pytest.mark.parametrize("fields", [{}, {"fee": "1.001"}, {"key": "sk-1"}, {"dry_run": True}])
+@pytest.mark.parametrize("code", ["send(payout())", "one = payout()\nsend(one)", "[send(each) for each in [payout()]]"])
+def test_a_model_that_its_json_alters_is_not_passed_on(till, fields, code):
+    def payout() -> Payout:
+        """The next payout."""
+        return Payout(**fields)
+
+    def send(payout: Payout) -> None:
+        """Send it."""
+        till.got.append(payout)
+
+    result = till.agent(f"keep(payout().fee * 2)\n{code}", payout, send).invoke("go")
+    assert till.got == [Decimal(2)] + ([] if fields else [Payout()])
+    assert all(f"alters {name}," in result["stop_detail"] for name in fields)
+    assert "sk-1" not in str(result)
+
+
+def test_a_persons_response_has_the_type_that_the_tool_returns(till):
+    agent = till.agent("keep(charge(10) * 2)", approve=["charge"], checkpointer=InMemorySaver())
+    approving(agent, agent.invoke("go", THREAD), type="respond", message="10.10")
+    assert till.got == [Decimal("20.20")]
+
+
+def test_a_resolved_result_has_the_type_that_the_tool_returns(till):
+    def refund() -> Decimal:
+        """Refund."""
+        raise TimeoutError
+
+    agent = till.agent("keep(refund() * 2)", refund, checkpointer=InMemorySaver())
+    agent.invoke("go", THREAD)
+    agent.resolve_write(THREAD, agent.unknown_writes(THREAD)[0].key, happened=True, result="10.10")
+    agent.retry_failed(THREAD)
+    assert till.got == [Decimal("20.20")]
+
+
+def test_a_cached_result_has_the_type_that_the_tool_returns(till):
+    cache = {}
+
+    @wrap_tool_call
+    def cached(request, handler):
+        if request.tool_call["name"] == "keep" or request.tool_call["name"] not in cache:
+            cache[request.tool_call["name"]] = handler(request)
+        return cache[request.tool_call["name"]]
+
+    for _ in range(2):
+        till.run("keep([price('a') * 2, lines()[0]])", middleware=[cached])
+    assert till.got == [[Decimal(80), till.lines()[0]]] * 2
+
+
+def test_a_redaction_merges_no_keys_or_items(till):
+    def owed():
+        """What each person owes."""
+        return {"ann@example.org": Decimal(100), "bob@example.org": Decimal(5)}, {"ann@example.org", "bob@example.org"}
+
+    redaction = PIIMiddleware("email", apply_to_tool_results=True)
+    code = "sums, people = owed()\nkeep([sum(sums.values()), len(people)])"
+    assert till.run(code, owed, middleware=[redaction]) == [[Decimal(105), 2]]
+
+
+def test_a_models_amount_keeps_all_its_digits(till):
+    code = "from decimal import Decimal\nkeep([llm('?', Decimal), llm('?', tuple[float, Decimal])])"
+    till.run(code, replies=["12345678901234567.89", '{"value": [0.5, 10.10]}', "Solved."])
+    assert repr(till.got) == "[[Decimal('12345678901234567.89'), (0.5, Decimal('10.10'))]]"
+
+
+def test_a_caught_error_is_no_variable_of_the_run(till):
+    result = till.agent("try:\n    charge(5000)\nexcept Exception as error:\n    seen = 1").invoke("go")
+    assert [each.code.variables for each in result["trace"] if getattr(each, "code", None)] == [{"seen": 1}]

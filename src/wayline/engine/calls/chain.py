@@ -14,9 +14,10 @@ from wayline.engine.calls.invoke import apply_command, invoke, retry
 from wayline.engine.calls.order import keep_order
 from wayline.engine.calls.repeats import judge_repeat, open_intents, take_turns
 from wayline.engine.calls.request import CallTool, ToolCall, log_call
+from wayline.engine.calls.typed_arguments import incomplete_object
 from wayline.engine.run import clock, telemetry
 from wayline.engine.run.branches import attempt
-from wayline.engine.run.entries import CallEnded, WriteBegan, WriteWithdrawn
+from wayline.engine.run.entries import CallEnded, Resolved, WriteBegan, WriteWithdrawn
 from wayline.engine.run.internals import root_checkpoint
 from wayline.engine.run.ledger import Line, intent_key, result_preview
 from wayline.engine.run.meter import TOOL_CALL, OutOfBudget
@@ -24,7 +25,7 @@ from wayline.engine.run.reentry import lift_refusal, note_refusal
 from wayline.engine.run.retrying import branch_to_call_in
 from wayline.engine.run.scope import Scope, chain
 from wayline.engine.run.stopping import CallNotStarted, DrainedAfterTry, to_its_ending
-from wayline.state.calls import ToolResult
+from wayline.state.calls import BY_MIDDLEWARE, ToolResult
 from wayline.state.errors import ResumeError
 from wayline.state.trace import Call, Observation
 from wayline.state.values import plain
@@ -36,7 +37,8 @@ async def check(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
     call = call.resolved()
     if call.name in call.tools:
         call = await as_written_before(await with_references(call, scope.run.journal), scope.run)
-        problem = call.tool.problems(await as_given(call, scope.run.journal))
+        problem = incomplete_object(call.tool, call.types or {})
+        problem = problem or call.tool.problems(await as_given(call, scope.run.journal))
     else:
         problem = call.tools.unknown(call.name)
     if problem:
@@ -139,6 +141,9 @@ async def journaled(inner: CallTool, scope: Scope, call: ToolCall) -> Observatio
         position = run.ledger.position(scope.key, call.name)
         async with attempt(scope) as own:
             result = await inner(own, call)
+        if result.status == "done" and call.types is not None and not result.types and _is_stood_in_for(scope, result):
+            value, types = call.tool.as_result(result.value)
+            result = replace(result, value=value, types=types)
         if result.restated:
             scope.records.extend(own.records)
             return Observation(id=call.id, tool=call.name, args=call.args, value=result.value, types=result.types)
@@ -161,6 +166,13 @@ async def journaled(inner: CallTool, scope: Scope, call: ToolCall) -> Observatio
     elif call.history and ended.status == "done":
         call.history.note_read(identity_in(call.tools, ended.tool, ended.args), ended.value)
     return ended
+
+
+def _is_stood_in_for(scope: Scope, result: ToolResult) -> bool:
+    """Whether the result may be from a person or from middleware, who write JSON where the tool has types."""
+    if result.decision in ("respond", BY_MIDDLEWARE):
+        return True
+    return any(entry.value == result.value for entry in scope.run.journal.entries(Resolved))
 
 
 def last_call(scope: Scope) -> Call:

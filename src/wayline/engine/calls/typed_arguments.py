@@ -12,7 +12,18 @@ from pydantic import BaseModel
 from wayline.engine.run import instances
 from wayline.engine.tools.tool import Tool
 from wayline.state.media import Attachments
-from wayline.state.typed import AS_TEXT, FACTORIES, Marked, Note, as_data, in_zone, restored, seen_classes
+from wayline.state.typed import (
+    AS_TEXT,
+    FACTORIES,
+    Marked,
+    Note,
+    as_data,
+    classes_in,
+    in_zone,
+    lineage,
+    restored,
+    seen_classes,
+)
 
 _CONTAINERS: dict[str, Any] = {each.__name__: each for each in (tuple, set, frozenset, deque, Counter)} | AS_TEXT
 
@@ -31,6 +42,18 @@ def with_types(
         given = given | {name: value for name, value in values.items() if name not in unfit}
         typed = {name: typed[name] for name in typed if name in unfit}
     return given
+
+
+def incomplete_object(tool: Tool, notes: Mapping[str, Note]) -> str:
+    """Say why an object cannot be given to a tool that takes its class, if fields of it were lost on the way."""
+    for parameter, note in notes.items():
+        for name, lost in classes_in(note):
+            if lost and any(each in tool.classes for each in lineage(seen_classes.get(name, object)) or [name]):
+                return (
+                    f"{tool.name} was not called: {parameter} holds a {name.rpartition('.')[2]} whose JSON leaves out "
+                    f"or alters {', '.join(lost)}, and a program has only that. Give a dict, or an id, in its place."
+                )
+    return ""
 
 
 def _without_objects(marked: Marked) -> Any:

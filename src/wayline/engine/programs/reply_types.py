@@ -1,12 +1,15 @@
 """The type that `llm()` is given: its schema for the model, and how a reply is read as a value of it."""
 
 import functools
+import json
 from collections.abc import Iterator
 from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
 from wayline.engine.model.chain import closed_object
 from wayline.engine.model.output import Output
+from wayline.engine.tools.value_types import UNKNOWN, ValueType, map_decimals, of_hint
 from wayline.state.errors import AuthorError, ReplyError
 from wayline.state.literals import find_object, read_value
 from wayline.state.typed import Note, note_at, note_of
@@ -20,6 +23,7 @@ class ReplyType(dict[str, Any]):
     """A JSON schema, by which the journal also finds a call."""
 
     _output: Output | None = None
+    _type = UNKNOWN
     _choices_note: Note = None
 
     @staticmethod
@@ -30,7 +34,7 @@ class ReplyType(dict[str, Any]):
         except AuthorError:
             raise ValueError(f"A model cannot write {wanted!r} as JSON") from None
         made = ReplyType(_shortened(output.schema))
-        made._output = output
+        made._output, made._type = output, of_hint(wanted, is_given=True)
         return made
 
     @staticmethod
@@ -51,7 +55,7 @@ class ReplyType(dict[str, Any]):
     def read(self, reply: str) -> tuple[Any, Note]:
         """Return the value in a reply, as data and its note: from `{"value": ...}` as was asked for, or else bare."""
         problem = ""
-        for data in _readings(reply):
+        for data in _readings(reply, self._type):
             if self._output is None:
                 alike = (n for n, each in enumerate(self["enum"]) if each == data and _is_flag(each) == _is_flag(data))
                 if (place := next(alike, None)) is not None:
@@ -88,7 +92,10 @@ def _shortened(schema: Any) -> Any:
     }
 
 
-def _readings(text: str) -> Iterator[Any]:
+def _readings(text: str, wanted: ValueType) -> Iterator[Any]:
+    with suppress(ValueError, RecursionError, ReplyError):  # a float would lose digits of a `Decimal`
+        exact = map_decimals(_unwrapped(json.loads(text, parse_float=Decimal)), wanted, str)
+        yield read_value(json.dumps(exact, default=float))
     with suppress(ReplyError):
         yield _unwrapped(read_value(text))
     with suppress(ReplyError):

@@ -1,5 +1,6 @@
 """Run a program's code steps in one sandbox."""
 
+import ast
 import sys
 from contextlib import suppress
 from dataclasses import replace
@@ -182,7 +183,8 @@ class ProgramRun:
 
     async def _collect(self, seen: CodeRun, has_raised: bool, *, is_over: bool) -> Any:
         """Fill in what the sandbox knows of the step, and return the answer so far."""
-        names = sorted((bound_names(self.program.body) | self._given) - {"answer"})
+        errors = {node.name for node in walk(self.program.body) if isinstance(node, ast.ExceptHandler)}
+        names = sorted((bound_names(self.program.body) | self._given) - {"answer", *errors})
         report = f"{PREFIX}report(answer, {PREFIX}locals(), {names}, {is_over})"
         await self._with_rows(await self._sandbox.start(report, {}))
         counts, ending, answer, variables, raised_at = self._sandbox.result

@@ -5,20 +5,22 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
+import json
 import re
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, replace
+from decimal import MAX_PREC, Context, Decimal
 from inspect import Signature
 from typing import Any
 
 from langchain_core.runnables import Runnable
 from langchain_core.tools import BaseTool, InjectedToolArg
 from langgraph.pregel import Pregel
-from pydantic import PydanticUserError
+from pydantic import PydanticUserError, TypeAdapter
 
 from wayline.engine.run.stored_types import classes_named_by
 from wayline.engine.tools.arguments import Arguments, arguments_of, check_fit
-from wayline.engine.tools.callables import IDEMPOTENCY_KEY, result_schema, return_hint, split_docstring
+from wayline.engine.tools.callables import IDEMPOTENCY_KEY, for_pydantic, result_schema, return_hint, split_docstring
 from wayline.engine.tools.functions import FunctionTool, exact, from_function
 from wayline.engine.tools.parameters import Parameters
 from wayline.engine.tools.policy import POLICY, ToolPolicy, layered, own_policy
@@ -40,6 +42,7 @@ from wayline.engine.tools.value_types import (
     ValueType,
     fields_in_python,
     in_python,
+    map_decimals,
     of_hint,
     of_parameters,
     of_schema,
@@ -51,8 +54,8 @@ from wayline.state.plan import SOLE_INPUT
 from wayline.state.programs.text import python_name
 from wayline.state.references import resolve
 from wayline.state.tables import loaded_class, map_tables
-from wayline.state.typed import full_name
-from wayline.state.values import as_text, choices, clip, digest, wire_name
+from wayline.state.typed import Note, full_name, note_of
+from wayline.state.values import as_text, choices, clip, digest, plain, wire_name
 
 
 @dataclass(frozen=True)
@@ -175,6 +178,14 @@ class Tool:
         """The type of the result, as a program gets it."""
         return of_schema(self.returns) if self._return_hint is Any else of_hint(self._return_hint)
 
+    def as_result(self, data: Any) -> tuple[Any, Note]:
+        """Return JSON as the type that the tool returns, as data and its note. What does not fit stays as it is."""
+        for text in (json.dumps(data), as_text(data)):
+            with contextlib.suppress(Exception):
+                value = TypeAdapter(for_pydantic(self._return_hint)).validate_json(text)
+                return (own := plain(value)), note_of(value, own)
+        return data, None
+
     @property
     def _return_hint(self) -> Any:
         function: Any = getattr(self.runs, "func", None) or getattr(self.runs, "coroutine", None)
@@ -216,7 +227,8 @@ class Tool:
     def essence(self, args: dict[str, Any]) -> dict[str, Any]:
         """What tells one call from another: not a default that is spelled out, or whether 50 is `50.0` or `"50"`."""
         amounts = {name: self._as_amount(name, map_tables(value, str)) for name, value in args.items()}
-        return dict(without_defaults(amounts, self.schema, is_harmless=False))
+        given = without_defaults(amounts, self.schema, is_harmless=False)
+        return dict(map_decimals(given, ValueType(dict, fields=self._parameter_types), _in_one_form))
 
     def _as_amount(self, name: str, value: Any) -> Any:
         if isinstance(value, str) and kinds_of(self.parameters.get(name)) <= {"integer", "number", "null"}:
@@ -265,6 +277,13 @@ class Tool:
         if not (found := self.arguments.problems(args, steps)):
             return ""
         return f"Bad arguments for {self.name}({parameters_text(self.schema)}): {'; '.join(found[:6])}."
+
+
+def _in_one_form(amount: Any) -> Any:
+    """Return the same text for `"10.10"` and `10.1`."""
+    with contextlib.suppress(ArithmeticError):
+        return str(Context(MAX_PREC).normalize(Decimal(str(amount))) or 0)
+    return amount
 
 
 class Toolbox(dict[str, Tool]):

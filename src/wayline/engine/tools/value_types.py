@@ -79,6 +79,21 @@ def field_of(own: ValueType, key: str) -> Field | None:
     return own.fields.get(key) or next((each for each in own.fields.values() if each.alias == key), None)
 
 
+def map_decimals(data: Any, own: ValueType, change: abc.Callable[[Any], Any]) -> Any:
+    """Return plain data with a change made at each place where its type has a `Decimal`."""
+    if len(options := [each for each in own.options if each.kind is not NoneType]) == 1:
+        own = options[0]
+    if own.is_a(Decimal) and data is not None:
+        return change(data)
+    if isinstance(data, list) and own.parts:
+        parts = own.parts if own.is_fixed and len(own.parts) == len(data) else own.parts[:1] * len(data)
+        return [map_decimals(item, part, change) for item, part in zip(data, parts, strict=True)]
+    if isinstance(data, dict) and (own.fields or own.parts):
+        other = Field(own.parts[-1] if own.is_a(dict) and own.parts else UNKNOWN)
+        return {key: map_decimals(item, (field_of(own, key) or other).type, change) for key, item in data.items()}
+    return data
+
+
 def of_hint(hint: Any, *, is_given: bool = False, outer: tuple[type, ...] = ()) -> ValueType:
     """Return the type of a result, or with `is_given` of an argument. `outer` are the classes that it is a part of."""
 

@@ -179,7 +179,8 @@ class Record(Object):
         return self
 
     def marked_(self) -> Any:
-        return "object", (*self.about_[:4], self.unset_), tuple([getattr(self, name) for name in self.fields_])
+        about = (*self.about_[:4], self.unset_, *self.about_[5:])
+        return "object", about, tuple([getattr(self, name) for name in self.fields_])
 
     def __repr__(self) -> str:
         return fields_text(self)
@@ -201,7 +202,8 @@ class Record(Object):
 
     def __setitem__(self, key: str, value: Any) -> None:
         if key not in self:
-            self.fill_((*self.about_[:2], (*self.about_[2], key), (*self.about_[3], key), self.unset_), [])
+            names, keys = (*self.about_[2], key), (*self.about_[3], key)
+            self.fill_((*self.about_[:2], names, keys, self.unset_, *self.about_[5:]), [])
         set_attribute(self, self.keys_.get(key, key), value)
 
     def __contains__(self, key: str) -> bool:
