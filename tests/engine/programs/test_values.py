@@ -422,6 +422,17 @@ def test_an_equal_amount_is_the_same_write_after_a_replan(till, restated):
     assert till.got == [Decimal("10.10"), Line(sku="a", price=Decimal("10.10")), Decimal("10.11")]
 
 
+def test_a_value_that_is_written_another_way_is_the_same_write(till):
+    def book(at: datetime, seats: set[int], rates: list[float] | None) -> None:
+        """Book."""
+        till.got.append(at.hour)
+
+    again = "book('2027-01-01T09:00+00:00', [2, 1], [1.5, 2.0])\nbook('2027-01-01T10:00Z', [2, 1], [1.5, 2])"
+    replies = ["book('2027-01-01T09:00:00Z', {1, 2}, [str(1.5) + '0', 2])\nint('x')", again, "Done."]
+    till.agent(None, book, replies=replies, strategy="hybrid").invoke("Book.")
+    assert till.got == [9, 10]
+
+
 class Payout(BaseModel):
     fee: Annotated[Decimal, PlainSerializer(lambda fee: f"{fee:.2f}")] = Decimal(1)
     key: SecretStr | None = None

@@ -9,7 +9,7 @@ from typing import Any
 
 from wayline.engine.model.chain import closed_object
 from wayline.engine.model.output import Output
-from wayline.engine.tools.value_types import UNKNOWN, ValueType, map_decimals, of_hint
+from wayline.engine.tools.value_types import UNKNOWN, ValueType, map_parts, of_hint
 from wayline.state.errors import AuthorError, ReplyError
 from wayline.state.literals import find_object, read_value
 from wayline.state.typed import Note, note_at, note_of
@@ -94,7 +94,7 @@ def _shortened(schema: Any) -> Any:
 
 def _readings(text: str, wanted: ValueType) -> Iterator[Any]:
     with suppress(ValueError, RecursionError, ReplyError):  # a float would lose digits of a `Decimal`
-        exact = map_decimals(_unwrapped(json.loads(text, parse_float=Decimal)), wanted, str)
+        exact = map_parts(_unwrapped(json.loads(text, parse_float=Decimal)), wanted, _with_all_digits)
         yield read_value(json.dumps(exact, default=float))
     with suppress(ReplyError):
         yield _unwrapped(read_value(text))
@@ -104,6 +104,10 @@ def _readings(text: str, wanted: ValueType) -> Iterator[Any]:
     if (word := text.strip(" .").lower()) in _WORDS:
         yield _WORDS[word]
     yield text
+
+
+def _with_all_digits(data: Any, own: ValueType) -> Any:
+    return str(data) if own.kind is Decimal else data
 
 
 def _unwrapped(data: Any) -> Any:

@@ -9,7 +9,6 @@ import json
 import re
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, replace
-from decimal import MAX_PREC, Context, Decimal
 from inspect import Signature
 from typing import Any
 
@@ -41,8 +40,9 @@ from wayline.engine.tools.value_types import (
     Field,
     ValueType,
     fields_in_python,
+    in_one_form,
     in_python,
-    map_decimals,
+    map_parts,
     of_hint,
     of_parameters,
     of_schema,
@@ -228,7 +228,7 @@ class Tool:
         """What tells one call from another: not a default that is spelled out, or whether 50 is `50.0` or `"50"`."""
         amounts = {name: self._as_amount(name, map_tables(value, str)) for name, value in args.items()}
         given = without_defaults(amounts, self.schema, is_harmless=False)
-        return dict(map_decimals(given, ValueType(dict, fields=self._parameter_types), _in_one_form))
+        return dict(map_parts(given, ValueType(dict, fields=self._parameter_types), in_one_form))
 
     def _as_amount(self, name: str, value: Any) -> Any:
         if isinstance(value, str) and kinds_of(self.parameters.get(name)) <= {"integer", "number", "null"}:
@@ -277,13 +277,6 @@ class Tool:
         if not (found := self.arguments.problems(args, steps)):
             return ""
         return f"Bad arguments for {self.name}({parameters_text(self.schema)}): {'; '.join(found[:6])}."
-
-
-def _in_one_form(amount: Any) -> Any:
-    """Return the same text for `"10.10"` and `10.1`."""
-    with contextlib.suppress(ArithmeticError):
-        return str(Context(MAX_PREC).normalize(Decimal(str(amount))) or 0)
-    return amount
 
 
 class Toolbox(dict[str, Tool]):

@@ -1,12 +1,13 @@
 """The type of a value as a program has it: read from an annotation or a JSON schema, and written as Python."""
 
 import dataclasses
+import functools
 import inspect
 from collections import abc
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime, time, timedelta
-from decimal import Decimal
+from decimal import MAX_PREC, Context, Decimal
 from enum import Enum, StrEnum
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar, Union, get_args, get_origin
@@ -20,6 +21,7 @@ from typing_extensions import is_typeddict
 from wayline.engine.tools.callables import fields_of, result_schema, return_hint
 from wayline.engine.tools.parameters import shown_name
 from wayline.engine.tools.schemas import KEYS_ARE, TABLE, has, inlined, options_of
+from wayline.state.values import plain
 
 TEXT_IN_JSON = (Decimal, datetime, date, time, timedelta, UUID)
 """The classes that a program gets as they are, and a model as text."""
@@ -79,19 +81,34 @@ def field_of(own: ValueType, key: str) -> Field | None:
     return own.fields.get(key) or next((each for each in own.fields.values() if each.alias == key), None)
 
 
-def map_decimals(data: Any, own: ValueType, change: abc.Callable[[Any], Any]) -> Any:
-    """Return plain data with a change made at each place where its type has a `Decimal`."""
+def map_parts(data: Any, own: ValueType, change: abc.Callable[[Any, ValueType], Any]) -> Any:
+    """Return plain data with a change made to each part whose type is known, from the inside out."""
     if len(options := [each for each in own.options if each.kind is not NoneType]) == 1:
         own = options[0]
-    if own.is_a(Decimal) and data is not None:
-        return change(data)
     if isinstance(data, list) and own.parts:
         parts = own.parts if own.is_fixed and len(own.parts) == len(data) else own.parts[:1] * len(data)
-        return [map_decimals(item, part, change) for item, part in zip(data, parts, strict=True)]
-    if isinstance(data, dict) and (own.fields or own.parts):
+        data = [map_parts(item, part, change) for item, part in zip(data, parts, strict=True)]
+    elif isinstance(data, dict) and (own.fields or own.parts):
         other = Field(own.parts[-1] if own.is_a(dict) and own.parts else UNKNOWN)
-        return {key: map_decimals(item, (field_of(own, key) or other).type, change) for key, item in data.items()}
-    return data
+        data = {key: map_parts(item, (field_of(own, key) or other).type, change) for key, item in data.items()}
+    return data if data is None or own.kind is None else change(data, own)
+
+
+def in_one_form(data: Any, own: ValueType) -> Any:
+    """Return the same data for all the ways to write a value, such as `"10.10"` and `10.1` for a `Decimal`."""
+    with suppress(ValueError, TypeError, ArithmeticError):
+        if own.kind is Decimal:
+            return str(Context(MAX_PREC).normalize(Decimal(str(data))) or 0)
+        if own.kind is float and not isinstance(data, int):  # a float would make two long integers one
+            return int(number) if (number := float(data)).is_integer() else number
+        if own.kind in TEXT_IN_JSON:
+            return plain(_adapter(own.kind).validate_python(data))
+    return sorted(data, key=repr) if own.kind in (set, frozenset) and isinstance(data, list) else data
+
+
+@functools.cache
+def _adapter(kind: type) -> pydantic.TypeAdapter[Any]:
+    return pydantic.TypeAdapter(kind)
 
 
 def of_hint(hint: Any, *, is_given: bool = False, outer: tuple[type, ...] = ()) -> ValueType:
