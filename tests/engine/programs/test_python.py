@@ -138,6 +138,14 @@ result += [json.dumps({Kind.BUG: Tier.GOLD}), "dark red".startswith(Shade.DARK),
 match Shade.DARK:
     case "dark":
         result.append("matched")
+for each in [Kind.BUG, Tier.GOLD, [Shade.DARK], [Tier.NONE], "bug", 1.5]:
+    match each:
+        case str(text) | [str("dark" as text)]:
+            result.append(repr(text))
+        case int() | [int(1)]:
+            result.append("number")
+        case _:
+            result.append(None)
 
 class Row(NamedTuple):
     name: str

@@ -202,12 +202,13 @@ class Mending(ast.NodeTransformer):
         return ast.comprehension(node.target, self.visit(node.iter), [*map(self._tested, node.ifs)], 0)
 
     def visit_match_case(self, node: ast.match_case) -> ast.match_case:
-        """Leave the pattern as it is, but for its outside classes."""
+        """Leave the pattern as it is, but for its outside classes and for enums of texts or numbers."""
         for each in ast.walk(node.pattern):
             for field, part in ast.iter_fields(each):
                 if isinstance(part, ast.Name | ast.Attribute):
                     setattr(each, field, self._outside_class(part) or part)
-        return ast.match_case(node.pattern, node.guard and self._tested(node.guard), self._block(node.body))
+        pattern = _MatchingMembers().visit(node.pattern)
+        return ast.match_case(pattern, node.guard and self._tested(node.guard), self._block(node.body))
 
     # Exceptions
 
@@ -289,6 +290,17 @@ class Mending(ast.NodeTransformer):
             node, _assigned("annotated_", _constant([*fields])), _assigned("defined_", _constant([*defined]))
         )
         return [node]
+
+
+class _MatchingMembers(ast.NodeTransformer):
+    """Let `str()` and `int()` match an enum's member too. Monty's classes cannot inherit from those."""
+
+    def visit_MatchClass(self, node: ast.MatchClass) -> ast.pattern:
+        self.generic_visit(node)
+        if dotted(node.cls) not in ("str", "int") or node.kwd_attrs:
+            return node
+        pair = ast.MatchSequence([ast.MatchClass(node.cls, [], [], []), *(node.patterns or [ast.MatchAs()])])
+        return ast.MatchOr([node, ast.MatchClass(_loaded(f"{PREFIX}Member"), [], ["in_patterns_"], [pair])])
 
 
 def variable_for(written: str) -> str:

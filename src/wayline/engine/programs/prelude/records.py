@@ -294,6 +294,8 @@ class Member(Object):
     value: Any
     style_ = "plain"
     """As `typed.enum_style` gives it."""
+    in_patterns_: Any = None
+    """If it is also a text or a number: that and itself, for a pattern such as `str(name)`."""
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}.{self.name}: {self.value!r}>"
@@ -376,6 +378,7 @@ class Enumeration(Object):
             member = self.__members__[name] = alike[0] if alike else object.__new__(self.class_)
             if not alike:
                 member.name, member.value = name, value
+                member.in_patterns_ = None if member.style_ == "plain" else (value, member)
             setattr(self, name, member)
             if name not in ("name", "value") and name not in NATIVE_METHODS:
                 setattr(self.class_, name, member)
