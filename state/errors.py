@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from wayline.state.classes import full_name, names_with_bases
 from wayline.state.values import Compact
 from wayline.state.writes import Write
 
@@ -72,7 +73,7 @@ class Failure(Compact):
 
     @classmethod
     def of(cls, kind: type, message: str, may_have_acted: bool = False) -> "Failure":
-        return cls([_full_name(each) for each in kind.__mro__[:-1]], message, may_have_acted)
+        return cls(names_with_bases(kind), message, may_have_acted)
 
     @property
     def is_unknown(self) -> bool:
@@ -84,8 +85,4 @@ class Failure(Compact):
         return replace(self, may_have_acted=write.may_have_acted, is_own_error=write.is_own_error)
 
     def is_a(self, kind: type) -> bool:
-        return _full_name(kind) in self.classes
-
-
-def _full_name(kind: type) -> str:
-    return f"{kind.__module__}.{kind.__qualname__}"
+        return full_name(kind) in self.classes

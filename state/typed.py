@@ -19,7 +19,6 @@ import contextlib
 import dataclasses
 import functools
 import json
-import sys
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import date, datetime, time, timedelta, timezone
@@ -33,10 +32,11 @@ from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, RootModel, TypeAdapter
 
+from wayline.state.classes import full_name, loaded_by_name
 from wayline.state.lost_fields import lost_fields
 from wayline.state.media import NAME, Attachments
 from wayline.state.tables import is_frame
-from wayline.state.values import one_level, plain
+from wayline.state.values import StandIn, one_level, plain
 
 Note = Any
 
@@ -86,10 +86,6 @@ seen_classes: WeakValueDictionary[str, type] = WeakValueDictionary()
 """By full name, the classes of the objects and members that this process has noted."""
 
 
-def full_name(kind: type) -> str:
-    return f"{kind.__module__}.{kind.__qualname__}"
-
-
 # From a value to its note
 
 
@@ -100,6 +96,11 @@ class _Unlike(Exception):
 def note_of(value: Any, data: Any) -> Note:
     """Return the note by which `restored` gives the value back from its plain data."""
     return _common_note([value], [data])
+
+
+def data_and_note(value: Any, stand_in: StandIn = None) -> tuple[Any, Note]:
+    data = plain(value, stand_in)
+    return data, note_of(value, data)
 
 
 def _common_note(values: Sequence[Any], data: Sequence[Any]) -> Note:
@@ -391,14 +392,6 @@ def recall_classes(note: Note) -> None:
         kind = seen_classes.get(name) or loaded_by_name(name)
         if isinstance(kind, type) and (issubclass(kind, Enum) or object_style(kind)):
             seen_classes[name] = kind
-
-
-def loaded_by_name(name: str) -> Any:
-    """Return what a full name stands for, if its module is loaded already, and otherwise None."""
-    module, *path = name.split(".")
-    while path and f"{module}.{path[0]}" in sys.modules:
-        module += f".{path.pop(0)}"
-    return functools.reduce(lambda found, part: getattr(found, "__dict__", {}).get(part), path, sys.modules.get(module))
 
 
 def note_for_changed(data: Any, note: Note) -> Note:

@@ -94,11 +94,15 @@ def count_tokens(text: str) -> int:
 def choices(wrong: str, known: Iterable[str]) -> str:
     """Return the half of an error about an unknown name that lists the known ones."""
     names = list(known)
-    close = difflib.get_close_matches(str(wrong)[:100], names, n=1)
     listed = ", ".join(names[:40]) + (", …" if len(names) > 40 else "")
-    return (f"Did you mean {close[0]!r}? " if close else "") + (
-        f"Choose from: {listed}." if names else "There are none."
-    )
+    offer = f"Choose from: {listed}." if names else "There are none."
+    return f"{suggestion(wrong, names)} {offer}".lstrip()
+
+
+def suggestion(wrong: str, known: Iterable[str]) -> str:
+    """Return a question that names the nearest known name, or an empty text if none is near."""
+    close = difflib.get_close_matches(str(wrong)[:100], known, n=1)
+    return f"Did you mean {close[0]!r}?" if close else ""
 
 
 class Compact:

@@ -14,6 +14,7 @@ from types import ModuleType
 from typing import Any, get_origin
 from zoneinfo import ZoneInfo
 
+from wayline.state.classes import loaded_by_name
 from wayline.state.errors import PlanError
 from wayline.state.literals import parse_expression
 from wayline.state.programs.text import (
@@ -24,7 +25,6 @@ from wayline.state.programs.text import (
     read_program,
     walk,
 )
-from wayline.state.typed import loaded_by_name
 
 _CONSTANTS = {Decimal: "decimal", date: "datetime", timedelta: "datetime", ZoneInfo: "zoneinfo", re.Pattern: "re"}
 """Besides literals, each with its module."""

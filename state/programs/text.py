@@ -17,8 +17,8 @@ from typing import Any, Literal
 
 from wayline.state.errors import PlanError
 from wayline.state.literals import parse_module
-from wayline.state.typed import Note, note_of
-from wayline.state.values import choices, clip, plain
+from wayline.state.typed import Note, data_and_note
+from wayline.state.values import choices, clip
 
 MAX_TEXT = 200_000
 MAX_NESTING = 100
@@ -207,8 +207,7 @@ def _read_inputs(function: ast.FunctionDef, program: Program) -> None:
         program.inputs[arg.arg] = _KINDS.get(program.annotations[arg.arg].removesuffix(" | None"), "any")
         if default is not None:
             try:
-                program.defaults[arg.arg] = plain(value := ast.literal_eval(default))
-                program.default_notes[arg.arg] = note_of(value, program.defaults[arg.arg])
+                program.defaults[arg.arg], program.default_notes[arg.arg] = data_and_note(ast.literal_eval(default))
             except (ValueError, TypeError):
                 raise PlanError(f"{where}: the default of {arg.arg} must be a plain value.") from None
 

@@ -56,6 +56,11 @@ def incomplete_object(tool: Tool, notes: Mapping[str, Note]) -> str:
     return ""
 
 
+def host_value(data: Any, note: Note, classes: Mapping[str, type] | None = None) -> Any:
+    """Return the value that data and its note stand for. A file stays its name."""
+    return restored(data, note, {}, partial(as_value, classes=classes or {}))
+
+
 def _without_objects(marked: Marked) -> Any:
     return as_data(marked) if marked.kind in ("object", "member") else as_value(marked, {})
 

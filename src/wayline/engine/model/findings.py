@@ -3,11 +3,10 @@
 import json
 from collections import Counter
 from collections.abc import Container, Mapping
-from functools import partial
 from typing import Any
 
 from wayline.engine.calls.ledger_text import as_ran, short_call, summary
-from wayline.engine.calls.typed_arguments import as_value
+from wayline.engine.calls.typed_arguments import host_value
 from wayline.engine.model.briefing import paragraphs
 from wayline.engine.model.prompts import CANNOT
 from wayline.engine.run.scope import Run
@@ -19,7 +18,7 @@ from wayline.state.plan import Step
 from wayline.state.references import escaped, references, resolve
 from wayline.state.schema import AgentState
 from wayline.state.trace import Judged, Observation, Planned, Record, StepResult
-from wayline.state.typed import Note, restored
+from wayline.state.typed import Note
 from wayline.state.values import as_text, call_text, clip, digest
 from wayline.state.writes import Write
 
@@ -113,7 +112,7 @@ def variables_text(variables: dict[str, Any], limit: int, types: Mapping[str, No
     def written(data: Any, note: Note) -> str:
         if not note:
             return json.dumps(data, ensure_ascii=False)
-        return repr(restored(data, note, {}, partial(as_value, classes={})))
+        return repr(host_value(data, note))
 
     texts = {name: written(value, (types or {}).get(name)) for name, value in variables.items()}
     lines = [f"{name} = {clip_around_names(text, limit)}" for name, text in texts.items()]

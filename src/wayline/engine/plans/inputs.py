@@ -2,13 +2,12 @@
 
 import json
 from collections.abc import Container, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 from langchain_core.messages import convert_to_messages
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
-from wayline.engine.calls.typed_arguments import as_value
+from wayline.engine.calls.typed_arguments import host_value
 from wayline.engine.programs.annotations import Annotations, UnknownType
 from wayline.state import tables
 from wayline.state.errors import AuthorError
@@ -19,7 +18,7 @@ from wayline.state.programs.text import read_program
 from wayline.state.references import TASK, fill_in, filled_note
 from wayline.state.schema import INPUT_TYPES
 from wayline.state.tables import is_frame
-from wayline.state.typed import Note, note_at, note_of, restored
+from wayline.state.typed import Note, data_and_note, note_at, note_of
 from wayline.state.values import as_text, plain
 from wayline.state.wording import as_number
 
@@ -84,12 +83,12 @@ def _of_its_type(plan: Plan, name: str, data: Any, note: Note) -> tuple[Any, Not
         return data, note
     adapter = _adapter(plan, name)
     try:
-        value = adapter.validate_python(restored(data, note, {}, partial(as_value, classes={})))
+        value = adapter.validate_python(host_value(data, note))
     except ValidationError:
         value = adapter.validate_json(json.dumps(data))
     if plan.inputs[name] == "number" and value == data:  # to Python, an int is a float too
         return data, None
-    return (own := plain(value)), note_of(value, own)
+    return data_and_note(value)
 
 
 def typed(plan: Plan, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import ast
 import inspect
 import pkgutil
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from enum import Enum
 from typing import Any
 
@@ -13,7 +13,7 @@ from wayline.engine.programs.language import PREFIX, Imports, is_module, members
 from wayline.engine.programs.prelude.base import Function
 from wayline.engine.programs.prelude.errors import remote
 from wayline.state.programs.text import Names, dotted, is_for_editors, loaded_names, names_bound_by, walk
-from wayline.state.values import choices
+from wayline.state.values import choices, suggestion
 
 _ONLY_BASES = {"enum.Enum", "enum.IntEnum", "enum.StrEnum", "typing.NamedTuple", "typing.TypedDict"}
 _IN_CPYTHON = remote("re.escape").__code__
@@ -145,8 +145,7 @@ class LanguageChecks:
         ):
             return ""
         if callee.attr not in language.METHODS | language.SPECIAL_ATTRIBUTES and not self._imports.full_name(callee):
-            close = choices(callee.attr, sorted(language.METHODS)).partition("Choose")[0]
-            return f".{callee.attr}() is not in the sandbox. {close or _INSTEAD}".strip()
+            return f".{callee.attr}() is not in the sandbox. {suggestion(callee.attr, language.METHODS) or _INSTEAD}"
         is_only_ours = callee.attr.startswith("model_")
         return self._of_arguments(node, callee.attr, language.OUR_METHODS[callee.attr]) if is_only_ours else ""
 
@@ -223,14 +222,15 @@ class LanguageChecks:
         if kind == "enum":
             return self._of_enum(node)
         bases = [dotted(base) or "" for base in node.bases]
-        is_known: Callable[[str], bool] = lambda name: (  # noqa: E731
-            name in ("object", *self._annotations.classes) or issubclass(self._outside.get(name, object), BaseException)
-        )
-        if node.keywords or len(bases) > 1 or not all(map(is_known, bases)):
+        if node.keywords or len(bases) > 1 or not all(map(self._can_be_a_base, bases)):
             return (
                 "a class can have one base: an exception, or a class of the program's. Hold anything else in a field."
             )
         return ""
+
+    def _can_be_a_base(self, name: str) -> bool:
+        is_own = name in ("object", *self._annotations.classes)
+        return is_own or issubclass(self._outside.get(name, object), BaseException)
 
     def _of_fields(self, node: ast.ClassDef) -> str:
         try:

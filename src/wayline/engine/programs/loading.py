@@ -10,9 +10,9 @@ from pathlib import Path
 from wayline.engine.programs import prelude as files
 from wayline.engine.programs.language import NATIVE_METHODS, PREFIX
 from wayline.engine.programs.prelude import base
+from wayline.state.classes import names_with_bases
 from wayline.state.literals import parse_module
 from wayline.state.programs.text import loaded_names, local_names
-from wayline.state.typed import full_name
 
 HOST, LIBRARY = f"{PREFIX}host", f"{PREFIX}library"
 _RAISING = ("builtins", "decimal", "json", "csv", "dataclasses")
@@ -51,7 +51,7 @@ def _tables() -> str:
     lines = [f"NATIVE_METHODS[{name!r}] = ({''.join(kinds)}), {apply.format(name)}" for name, kinds in owners.items()]
     members = (each for module in _RAISING for each in vars(importlib.import_module(module)).values())
     errors = [each for each in members if isinstance(each, type) and issubclass(each, Exception)]
-    bases = {each.__name__: list(map(full_name, each.__mro__[:-1])) for each in errors}
+    bases = {each.__name__: names_with_bases(each) for each in errors}
     return "\n".join([*lines, f"BASES.update({bases!r})"])
 
 

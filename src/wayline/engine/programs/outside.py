@@ -9,7 +9,7 @@ import builtins
 import enum
 import importlib
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from typing_extensions import is_typeddict
@@ -17,8 +17,9 @@ from typing_extensions import is_typeddict
 from wayline.engine.model.setup import Setup
 from wayline.engine.programs.language import Imports, is_module
 from wayline.engine.tools.tool import Toolbox
+from wayline.state.classes import full_name, loaded_by_name, names_with_bases, subclasses
 from wayline.state.programs.text import Names, dotted, walk
-from wayline.state.typed import Marked, enum_style, full_name, lineage, loaded_by_name, object_style, seen_classes
+from wayline.state.typed import Marked, enum_style, lineage, object_style, seen_classes
 
 
 def declared_by(tools: Toolbox) -> dict[str, Any]:
@@ -69,21 +70,14 @@ def _error_named(name: str) -> type | None:
     module, _, last = name.rpartition(".")
     if module != "builtins" and (module.partition(".")[0] in sys.stdlib_module_names or module.startswith("builtins")):
         return None
-    alike = next((each for each in _subclasses(Exception) if each.__name__ == last), None)
+    alike = next((each for each in subclasses(Exception) if each.__name__ == last), None)
     return type(last, (alike,), {"__module__": ""}) if alike and not hasattr(builtins, last) else None
-
-
-def _subclasses(kind: type) -> Iterator[type]:
-    direct: list[type] = type.__subclasses__(kind)
-    for each in direct:
-        yield each
-        yield from _subclasses(each)
 
 
 def about_class(kind: Any) -> tuple[tuple[Any, ...], list[Any]]:
     """Return what the prelude's `received_class` makes a class from: its description, and its members or defaults."""
     if issubclass(kind, BaseException):
-        return ("error", tuple(full_name(each).removeprefix(".") for each in kind.__mro__[:-1])), []
+        return ("error", tuple(name.removeprefix(".") for name in names_with_bases(kind))), []
     seen_classes[full_name(kind)] = kind
     if issubclass(kind, enum.Enum):
         about = full_name(kind), enum_style(kind)

@@ -95,12 +95,8 @@ class ProgramCalls:
 
     def __init__(self, shared: Shared, scope: Scope) -> None:
         self.shared, self.scope = shared, scope
-        self.setup, self.history, self._cleanup, self._check = (
-            shared.setup,
-            shared.history,
-            shared.cleanup,
-            shared.check,
-        )
+        self.setup, self.history = shared.setup, shared.history
+        self._cleanup, self._check = shared.cleanup, shared.check
         self.replay = Replay(scope, "The program")
         self.stop: Halt | None = None
         """Set once the budget has refused a call. From then on, only `finally` blocks make any."""

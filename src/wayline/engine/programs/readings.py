@@ -8,16 +8,17 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from wayline.engine.calls.typed_arguments import as_value
+from wayline.engine.calls.typed_arguments import host_value
 from wayline.engine.programs.annotations import OWN_MODULE, Annotations
 from wayline.engine.programs.crossing import Value
 from wayline.engine.programs.restating import ModelReplies, is_kept, keep_reply
 from wayline.engine.run import clock
 from wayline.engine.run.branches import once
 from wayline.engine.run.scope import Scope
+from wayline.state.classes import full_name
 from wayline.state.errors import Failure
-from wayline.state.typed import full_name, note_of, restored
-from wayline.state.values import as_text, call_text, clip, plain
+from wayline.state.typed import data_and_note
+from wayline.state.values import as_text, call_text, clip
 from wayline.state.writes import Write
 
 
@@ -62,12 +63,12 @@ class Readings:
     async def _read(self, name: str, given: Value, scope: Scope) -> list[Any]:
         if name != ":new":
             return [clock.now() if name == ":clock" else str(uuid.uuid4()), None]
-        kind, args, kwargs = restored(given.data, given.note, {}, partial(as_value, classes=self._classes))
+        kind, args, kwargs = host_value(given.data, given.note, self._classes)
         module, _, own = kind.rpartition(".")
         if module != OWN_MODULE and kind not in self._classes:
             raise TypeError(f"{own} is not named by the program. Write its name to make one.")
         made = (self._annotations.of_text(own) if module == OWN_MODULE else self._classes[kind])(*args, **kwargs)
-        return [data := plain(made), note_of(made, data)]
+        return list(data_and_note(made))
 
     def doubt(self, skipped: list[Write], args: dict[str, Any], *, is_meant: bool) -> str:
         """Say why a write may not be made, given its tool's earlier writes that the program has not restated."""

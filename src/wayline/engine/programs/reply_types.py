@@ -12,8 +12,8 @@ from wayline.engine.model.output import Output
 from wayline.engine.tools.value_types import UNKNOWN, ValueType, map_parts, of_hint
 from wayline.state.errors import AuthorError, ReplyError
 from wayline.state.literals import find_object, read_value
-from wayline.state.typed import Note, note_at, note_of
-from wayline.state.values import as_text, clip, plain
+from wayline.state.typed import Note, data_and_note, note_at
+from wayline.state.values import as_text, clip
 
 TEXT = {"type": "string"}
 _WORDS = {"yes": True, "true": True, "no": False, "false": False}
@@ -66,7 +66,7 @@ class ReplyType(dict[str, Any]):
             except ReplyError as error:
                 problem = problem or f" {error}"
             else:
-                return (own := plain(value)), note_of(value, own)
+                return data_and_note(value)
         wanted = f'Reply with {{"value": ...}}, where the value fits {as_text(self)}.'
         raise ReplyError(f"{clip(reply, 100)!r} does not fit.{problem} {wanted}")
 

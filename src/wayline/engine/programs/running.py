@@ -30,8 +30,8 @@ from wayline.state.programs.text import bound_names, read_program, walk
 from wayline.state.references import TASK
 from wayline.state.schema import AgentState
 from wayline.state.trace import CodeRun, StepStatus
-from wayline.state.typed import Marked, as_data, note_at, note_of
-from wayline.state.values import as_text, clip, plain
+from wayline.state.typed import Marked, as_data, data_and_note, note_at
+from wayline.state.values import as_text, clip
 
 _KEPT = 1_000_000
 """A variable of more characters is not kept for the solver or a later program."""
@@ -58,10 +58,8 @@ class ProgramRun:
             seconds = None  # a session that runs out of time is lost, and its `finally` with it
         is_given, (seed, began) = setup.is_given(plan), moment_for(state, scope.run)
         self._sandbox, self._crossing = Sandbox(seed, began, seconds, is_given=is_given), Crossing(scope.run.journal)
-        self._cleanup, self._history = (
-            Cleanup(scope, is_given=is_given),
-            history_for(plan, state, scope.run, setup.tools),
-        )
+        self._cleanup = Cleanup(scope, is_given=is_given)
+        self._history = history_for(plan, state, scope.run, setup.tools)
         declared, names = declared_for(setup), names_of(self.program, setup.tools, self._given)
         self._outside = outside_classes(self.program.body, names, declared)
         annotations = Annotations(self.program.body, declared, self._given)
@@ -160,9 +158,7 @@ class ProgramRun:
 
     async def _class(self, kind: type) -> Marked:
         about, parts = about_class(kind)
-        return Marked(
-            "class", about, await self._crossing.into(Value(data := plain(parts, as_data), note_of(parts, data)))
-        )
+        return Marked("class", about, await self._crossing.into(Value(*data_and_note(parts, as_data))))
 
     async def _with_rows(self, requests: list[Any] | None) -> list[Any] | None:
         """Give the code the rows of tables for as long as it asks for them, and return what it then waits for."""

@@ -10,7 +10,7 @@ import sys
 from typing import Any
 
 from wayline.engine.programs import standard
-from wayline.state.typed import full_name
+from wayline.state.classes import names_with_bases
 
 MOST_PROCESSES = 4
 _Process = subprocess.Popen[bytes]
@@ -40,7 +40,7 @@ def answer(name: str, args: list[Any], kwargs: dict[str, Any], seconds: int) -> 
     try:
         request = standard.packed([name, args, kwargs])
     except (TypeError, ValueError, RecursionError) as error:
-        return [list(map(full_name, TypeError.__mro__[:-1])), [f"{name}: {error}"]]
+        return [names_with_bases(TypeError), [f"{name}: {error}"]]
     idle = _idle.get(os.getpid()) or _idle.setdefault(os.getpid(), _places())
     process = idle.get()
     try:

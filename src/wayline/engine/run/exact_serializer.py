@@ -34,6 +34,7 @@ from pydantic import BaseModel, Secret, SecretBytes, SecretStr, networks
 from typing_extensions import is_typeddict
 
 from wayline.engine.run import instances, internals
+from wayline.state.classes import subclasses
 from wayline.state.tables import is_frame
 from wayline.state.values import free_name
 
@@ -169,7 +170,7 @@ class ExactSerializer(jsonplus.JsonPlusSerializer):
         found: list[Any]
         if "<locals>" in path:
             bases = chain(*(_of_graph.get() or self.declared).values())
-            found = [each for base in bases for each in _subclasses(base) if each.__qualname__ == path]
+            found = [each for base in bases for each in subclasses(base) if each.__qualname__ == path]
         else:
             found = [import_module(module)]
             for part in path.split("."):
@@ -184,13 +185,6 @@ class ExactSerializer(jsonplus.JsonPlusSerializer):
 def _below(cls: type) -> type:
     """Return a class in which a user's subclass of LangGraph's serializer finds ours as its `super()`."""
     return ExactSerializer if cls is jsonplus.JsonPlusSerializer else type(cls.__name__, (cls, ExactSerializer), {})
-
-
-def _subclasses(cls: type) -> Iterator[type]:
-    direct: list[type] = cls.__subclasses__()
-    for each in direct:
-        yield each
-        yield from _subclasses(each)
 
 
 def _built(cls: Any, code: int, stored: Any, notes: dict[str, Any] | None) -> Any:

@@ -48,14 +48,15 @@ from wayline.engine.tools.value_types import (
     of_schema,
 )
 from wayline.state.calls import Rule
+from wayline.state.classes import full_name
 from wayline.state.errors import AuthorError, ReplyError
 from wayline.state.literals import read_value
 from wayline.state.plan import SOLE_INPUT
 from wayline.state.programs.text import python_name
 from wayline.state.references import resolve
 from wayline.state.tables import loaded_class, map_tables
-from wayline.state.typed import Note, full_name, note_of
-from wayline.state.values import as_text, choices, clip, digest, plain, wire_name
+from wayline.state.typed import Note, data_and_note
+from wayline.state.values import as_text, choices, clip, digest, wire_name
 
 
 @dataclass(frozen=True)
@@ -183,7 +184,7 @@ class Tool:
         for text in (json.dumps(data), as_text(data)):
             with contextlib.suppress(Exception):
                 value = TypeAdapter(for_pydantic(self._return_hint)).validate_json(text)
-                return (own := plain(value)), note_of(value, own)
+                return data_and_note(value)
         return data, None
 
     @property
