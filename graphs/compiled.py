@@ -17,7 +17,7 @@ from langgraph.types import Command, StateSnapshot, StateUpdate
 
 from wayline.engine.model.setup import Setup
 from wayline.engine.plans.inputs import checked_input
-from wayline.engine.run import internals, parent_keys, snapshots, unknown_writes, updating
+from wayline.engine.run import internals, parent_keys, pruning, snapshots, unknown_writes, updating
 from wayline.engine.run.graph_shape import GraphShape
 from wayline.engine.run.live_state import fields_of
 from wayline.engine.run.packing_saver import packing
@@ -275,6 +275,21 @@ class Graph(Displayed, internals.WrappingGraph):
     async def aretry_failed(self, config: RunnableConfig, **kwargs: Any) -> Any:
         """Do what `retry_failed` does, in async code."""
         return await self.ainvoke(RetryFailed(), config, **kwargs)
+
+    def prune(self, config: RunnableConfig, *, keep: int = 1) -> int:
+        """Delete the checkpoints and journals of a thread's old tasks, and return how many tasks that was.
+
+        The state stays whole, and so do an unfinished task and every write that is not settled.
+
+        Args:
+            config: Names the thread.
+            keep: How many of the latest tasks stay, besides an unfinished one. Only those can be read or forked.
+        """
+        return run_blocking(pruning.prune(self, *self._thread(config), keep))
+
+    async def aprune(self, config: RunnableConfig, *, keep: int = 1) -> int:
+        """Do what `prune` does, in async code."""
+        return await run_async(pruning.prune(self, *self._thread(config), keep))
 
     def _thread(self, config: RunnableConfig) -> tuple[BaseCheckpointSaver[Any], object]:
         """Return the checkpointer and the id of the thread that a config names."""

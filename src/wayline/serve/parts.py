@@ -84,6 +84,9 @@ class Unpacker:
         self._thread = thread
         self._parts: dict[str, str] = {}
 
+    def __contains__(self, digest: str) -> bool:
+        return digest in self._parts
+
     async def load(self, query: Query, texts: list[str]) -> None:
         """Read the parts that the texts need."""
         while wanted := list({digest for text in texts for digest in _DIGEST.findall(text)}.difference(self._parts)):

@@ -32,11 +32,16 @@ from wayline.engine.run.ledger import Line
 from wayline.engine.run.lineage import Checkpoints, Lineage, id_of, name_of
 from wayline.engine.run.sync_async import callers_loop, either
 from wayline.state.budget import Usage
+from wayline.state.errors import ResumeError
 from wayline.state.values import digest
 from wayline.state.writes import Write
 
 INHERITED = "inherited:"
 """How the key begins of a write that a fork has in its ledger, and does not replay."""
+NO_CHECKPOINT = (
+    "The thread has no such checkpoint, or it has been pruned. The thread is untouched. "
+    "Take a config from get_state_history."
+)
 _OF_PARENT = "wayline:branches"
 """The namespace of the journals that hold nothing but the list for a plain LangGraph graph."""
 
@@ -66,6 +71,13 @@ class Kept:
 
 def checkpoint_of(state: StateSnapshot) -> str:
     return str(state.config["configurable"].get("checkpoint_id", ""))
+
+
+async def check_checkpoint(journal: Journal, config: RunnableConfig) -> None:
+    """Raise `ResumeError` if a config names a checkpoint that is gone. LangGraph would start from an empty state."""
+    addressed = config["configurable"].get("checkpoint_id")
+    if addressed and journal.header and not await Checkpoints(journal).get(addressed):
+        raise ResumeError(NO_CHECKPOINT)
 
 
 def other_writes(lineage: Lineage, kept: Iterable[Line]) -> list[Write]:
@@ -116,8 +128,8 @@ def _setbacks(origin: Journal, lines: list[Line]) -> list[Setback]:
 
 def _checked_in_earlier_tasks(lineage: Lineage, origin: Journal) -> list[Write]:
     """Return the writes that earlier tasks handed to a run, and that a person has checked."""
-    checks = map(lineage.check_of, origin.header.earlier_writes if origin.header else ())
-    return [check.write for check in checks if check]
+    handed = map(lineage.checked, origin.header.earlier_writes if origin.header else ())
+    return [write for write in handed if write.status != "unknown"]
 
 
 @dataclass(frozen=True)

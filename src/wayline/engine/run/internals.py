@@ -25,7 +25,7 @@ from langgraph._internal._runnable import RunnableCallable
 from langgraph._internal._scratchpad import PregelScratchpad
 from langgraph._internal._serde import build_serde_allowlist
 from langgraph._internal._typing import MISSING
-from langgraph.channels import BaseChannel
+from langgraph.channels import BaseChannel, DeltaChannel
 from langgraph.channels.binop import _get_overwrite
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.checkpoint.serde.types import _DeltaSnapshot as DeltaSnapshot
@@ -35,6 +35,7 @@ from langgraph.graph._node import StateNode
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.pregel import Pregel
 from langgraph.pregel._algo import _xxhash_str
+from langgraph.pregel._checkpoint import achannels_from_checkpoint, channels_from_checkpoint
 from langgraph.pregel._task_status import read_task_statuses
 from langgraph.pregel._write import ChannelWrite, ChannelWriteEntry, ChannelWriteTupleEntry
 from langgraph.pregel.protocol import StreamProtocol
@@ -457,6 +458,34 @@ async def tasks_after(graph: Any, saved: CheckpointTuple, saver: BaseCheckpointS
     prepare = graph._prepare_state_snapshot, graph._aprepare_state_snapshot
     state: StateSnapshot = await either(*prepare, saved.config, saved._replace(pending_writes=[]), saver=saver)
     return state.tasks
+
+
+def checkpointer_of(graph: Any, saver: BaseCheckpointSaver[Any]) -> BaseCheckpointSaver[Any]:
+    """Return a checkpointer as a graph's runs would use it."""
+    return cast("BaseCheckpointSaver[Any]", graph._resolve_checkpointer(with_checkpointer({}, saver)))
+
+
+async def replayed_values(graph: Any, saved: CheckpointTuple, saver: BaseCheckpointSaver[Any]) -> dict[str, Any]:
+    """Return the values that a checkpoint has only through its ancestors' writes, in the form that it would store."""
+    stored = saved.checkpoint
+    specs = {
+        key: graph.channels[key]
+        for key in stored["channel_versions"].keys() - stored["channel_values"].keys()
+        if key in graph.channels
+    }
+    load = channels_from_checkpoint, achannels_from_checkpoint
+    channels, _ = await either(*load, specs, stored, saver=saver, config=saved.config)
+    values = {
+        key: DeltaSnapshot(each.get()) if isinstance(each, DeltaChannel) else each.checkpoint()
+        for key, each in channels.items()
+        if each.is_available()
+    }
+    return {key: value for key, value in values.items() if value is not MISSING}
+
+
+def postgres_cursor(saver: Any) -> Any:
+    """Return a context manager, sync or async, for a cursor on a PostgreSQL checkpointer's connection or pool."""
+    return saver._cursor(pipeline=bool(saver.pipe))
 
 
 def writes_of_task(

@@ -55,7 +55,7 @@ from wayline.state.writes import Write
 
 FORMAT = 3
 """The version of stored threads: the journal, the state keys and the classes that they hold."""
-_NAMESPACE = "wayline:journal"
+NAMESPACE = "wayline:journal"
 _METADATA = {"source": "update", "step": -1}
 _TRIES_IN_MEMORY = 100
 E = TypeVar("E", bound=Entry)
@@ -91,7 +91,7 @@ class Journal:
         self.tables = Tables(self.stored if self.saver else None)
         self.place = internals.namespace(config)
         """The namespace of the graph that began the run."""
-        name = "|".join(filter(None, [self.place, _NAMESPACE]))
+        name = "|".join(filter(None, [self.place, NAMESPACE]))
         self._where: RunnableConfig = {"configurable": {"thread_id": str(self._thread), "checkpoint_ns": name}}
         self._lock = threading.RLock()
         self._reset(None)
@@ -134,7 +134,7 @@ class Journal:
     @property
     def is_nested(self) -> bool:
         """Whether the run is inside a plain LangGraph graph."""
-        return internals.namespace(self._where) != _NAMESPACE
+        return internals.namespace(self._where) != NAMESPACE
 
     def began(self, branch: str) -> CallEntry:
         """Return the first entry of a branch's write."""
@@ -346,7 +346,7 @@ class Journal:
         assert self.saver
         found = await listed(self.saver.inner, {"configurable": {"thread_id": self.thread}}, filter=_METADATA)
         runs = []
-        for config in (each.config for each in found if internals.namespace(each.config).endswith(_NAMESPACE)):
+        for config in (each.config for each in found if internals.namespace(each.config).endswith(NAMESPACE)):
             runs.append(Journal(self.saver, config))
             runs[-1]._where = config
             await runs[-1].load()

@@ -6,9 +6,10 @@ it if one of its ancestors ended that superstep. LangGraph's ids rise with each 
 
 from __future__ import annotations
 
+import uuid
 from bisect import bisect
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import pairwise, takewhile
 from typing import Any
 
@@ -59,13 +60,35 @@ class Checkpoints:
             if not page:
                 size = min(2 * size, _LONGEST_PAGE)
                 page = await listed(self._saver, self._where, before=current.config, limit=size)
-            if not page:
-                break
+            if not page:  # with no mark, a fork may have been among the checkpoints that were pruned
+                return not mark and parent_of(current) is not None, has_ended
             previous = page.pop(0)
-            if _source(current) == "fork" or _parent_of(current) != id_of(previous):
+            if _source(current) == "fork" or parent_of(current) != id_of(previous):
                 return True, has_ended
             current = previous
         return False, has_ended
+
+
+@dataclass(frozen=True)
+class Pruned:
+    """What a prune leaves of the runs that it deletes. It counts only while its base is the oldest checkpoint."""
+
+    before: str = ""
+    """The id before which runs were deleted."""
+    writes: list[Write] = field(default_factory=list)
+    """Those of their writes that no later checkpoint knows of."""
+
+    @staticmethod
+    def name(base: str) -> str:
+        return f"pruned:{uuid.UUID(base).hex}"
+
+    async def store(self, journal: Journal, base: str) -> None:
+        await journal.stored.keep({self.name(base): vars(self)})
+
+    @classmethod
+    async def load(cls, journal: Journal, oldest: CheckpointTuple) -> Pruned:
+        found = await journal.stored.read([cls.name(id_of(oldest))]) if parent_of(oldest) else {}
+        return cls(**next(iter(found.values()), {}))
 
 
 @dataclass
@@ -80,6 +103,7 @@ class Lineage:
     """The ids of the thread's checkpoints that did not just end the superstep of the one stored before them."""
     others: set[str]
     """The ids of the thread's checkpoints that are not among the ancestors."""
+    pruned: Pruned
 
     @classmethod
     async def of(cls, journal: Journal, checkpoint: str) -> Lineage:
@@ -87,11 +111,12 @@ class Lineage:
         breaks = [
             id_of(each)
             for previous, each in pairwise(stored)
-            if _source(each) != "loop" or _parent_of(each) != id_of(previous)
+            if _source(each) != "loop" or parent_of(each) != id_of(previous)
         ]
         ancestors = list(_ancestors(stored, checkpoint))[::-1]
         others = set(map(id_of, stored)) - set(map(id_of, ancestors))
-        return cls(await journal.runs_of_thread(), ancestors, breaks, others)
+        pruned = await Pruned.load(journal, stored[0]) if stored else Pruned()
+        return cls(await journal.runs_of_thread(), ancestors, breaks, others, pruned)
 
     def __post_init__(self) -> None:
         self._steps = [id_of(each) for each in self.ancestors if _source(each) == "loop"]
@@ -102,6 +127,10 @@ class Lineage:
     def check_of(self, write: Write) -> Resolved | None:
         """Return what a person has found out about a write, in any run."""
         return self._checks.get(name_of(write))
+
+    def checked(self, write: Write) -> Write:
+        """Return a write with what a person has found out about it."""
+        return check.write if (check := self.check_of(write)) else write
 
     def has_task_begun(self) -> bool:
         """Return whether a node has run since the last input. Until then, the state has the last task's totals."""
@@ -133,8 +162,8 @@ class Lineage:
         With `before`, the others that began after that checkpoint are left out.
         """
         known: dict[Name, Write] = {}
-        others: dict[Name, Write] = {}
-        for run in self.runs:
+        others = {name_of(write): self.checked(write) for write in self.pruned.writes}
+        for run in (run for run in self.runs if run.id >= self.pruned.before):
             for branch, line in self.lines(run).items():
                 if self.knows(run, branch):
                     known[name_of(line.write)] = line.write
@@ -145,12 +174,16 @@ class Lineage:
             [write for name, write in others.items() if write.counts and name not in known],
         )
 
+    def others_before(self, id: str) -> list[Write]:
+        """Return the writes that the checkpoint does not know of, from the runs that began before an id."""
+        return replace(self, runs=[run for run in self.runs if run.id < id]).split()[1]
+
 
 async def begins_a_branch(saver: BaseCheckpointSaver[Any], stored: CheckpointTuple) -> bool:
     """Return whether a checkpoint was made from another than the one that was then the newest."""
     where = in_namespace(stored.config, internals.namespace(stored.config))
     previous = await listed(saver, where, before=stored.config, limit=1)
-    return bool(previous) and id_of(previous[0]) != _parent_of(stored)
+    return bool(previous) and id_of(previous[0]) != parent_of(stored)
 
 
 def id_of(stored: CheckpointTuple) -> str:
@@ -175,7 +208,7 @@ def _ends_a_task(stored: CheckpointTuple) -> bool:
     return _source(stored) == "loop" and not internals.triggered_nodes(stored)
 
 
-def _parent_of(stored: CheckpointTuple) -> str | None:
+def parent_of(stored: CheckpointTuple) -> str | None:
     return stored.parent_config["configurable"].get("checkpoint_id") if stored.parent_config else None
 
 
@@ -186,12 +219,12 @@ def _ancestors(stored: list[CheckpointTuple], checkpoint: str) -> Iterator[Check
     for each in reversed(stored):
         if id_of(each) == wanted or (copy and _is_copy_of(copy, each)):
             yield each
-            wanted, copy = _parent_of(each), each if _source(each) == "fork" else None
+            wanted, copy = parent_of(each), each if _source(each) == "fork" else None
 
 
 def _is_copy_of(copy: CheckpointTuple, original: CheckpointTuple) -> bool:
     return (
-        _parent_of(copy) == _parent_of(original)
+        parent_of(copy) == parent_of(original)
         and copy.metadata["step"] == original.metadata["step"] + 1
         and copy.checkpoint["channel_versions"] == original.checkpoint["channel_versions"]
     )

@@ -6,17 +6,15 @@ process dies. On any other checkpointer it holds within one process.
 
 from __future__ import annotations
 
-import asyncio
 import os
-import sys
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
@@ -25,12 +23,11 @@ from langgraph.checkpoint.memory import InMemorySaver
 from wayline.engine.run import internals
 from wayline.engine.run.journal import listed
 from wayline.engine.run.packing_saver import PackingSaver
-from wayline.engine.run.savers import in_namespace
-from wayline.engine.run.sync_async import callers_loop, sleep
+from wayline.engine.run.savers import in_namespace, is_a, on_its_loop
+from wayline.engine.run.sync_async import sleep
 from wayline.state.errors import ResumeError
 from wayline.state.values import digest
 
-T = TypeVar("T")
 Release = Callable[[], object]
 PATIENCE = 1.0
 """How many seconds a run waits for a busy thread. That lets a dropped stream close."""
@@ -180,24 +177,19 @@ async def _check_not_overtaken(
 
 
 async def _place_of(saver: Any, is_served: bool) -> Place:
-    if _is_a(saver, "sqlite", "SqliteSaver"):
+    if is_a(saver, "sqlite", "SqliteSaver"):
         with saver.cursor(transaction=False) as cursor:
             file = cursor.execute(_SQLITE_FILE).fetchone()[0]
         return _Folder.beside(file) if file else _Process(id(saver.conn))
-    if _is_a(saver, "sqlite.aio", "AsyncSqliteSaver"):
-        file = await _on_its_loop(saver, _async_sqlite_file)
+    if is_a(saver, "sqlite.aio", "AsyncSqliteSaver"):
+        file = await on_its_loop(saver, _async_sqlite_file)
         return _Folder.beside(file) if file else _Process(id(saver.conn))
     # A cluster takes a thread from a frozen worker, which a lock would prevent. Its epochs keep runs apart.
-    if _is_a(saver, "postgres.base", "BasePostgresSaver") and not is_served:
+    if is_a(saver, "postgres.base", "BasePostgresSaver") and not is_served:
         from wayline.engine.run.postgres_locks import Server  # psycopg is an extra
 
-        return await _on_its_loop(saver, Server.of_async) if hasattr(saver, "loop") else Server.of(saver)
+        return await on_its_loop(saver, Server.of_async) if hasattr(saver, "loop") else Server.of(saver)
     return _Process(id(saver.storage if isinstance(saver, InMemorySaver) else saver))  # LangGraph copies savers
-
-
-def _is_a(saver: object, module: str, name: str) -> bool:
-    """Whether it is one of LangGraph's checkpointers. This imports nothing, since a saver's module is loaded."""
-    return isinstance(saver, getattr(sys.modules.get(f"langgraph.checkpoint.{module}"), name, ()))
 
 
 _SQLITE_FILE = "SELECT file FROM pragma_database_list WHERE name = 'main'"
@@ -207,14 +199,6 @@ async def _async_sqlite_file(saver: Any) -> str:
     await saver.setup()
     async with saver.lock, saver.conn.execute(_SQLITE_FILE) as cursor:
         return str((await cursor.fetchone())[0])
-
-
-async def _on_its_loop(saver: Any, read: Callable[[Any], Coroutine[Any, Any, T]]) -> T:
-    """Read from an async checkpointer. Under `invoke` that happens on the checkpointer's loop, as its own reads do."""
-    if callers_loop():
-        return await read(saver)
-    saver.get_tuple({"configurable": {"thread_id": ""}})  # raises LangGraph's error if this would block that loop
-    return asyncio.run_coroutine_threadsafe(read(saver), saver.loop).result()
 
 
 _held: dict[tuple[int, str], object] = {}

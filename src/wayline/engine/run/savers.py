@@ -1,10 +1,16 @@
 """Address a user's checkpointer, and call it from async code."""
 
 import asyncio
-from typing import Any
+import sys
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
+
+from wayline.engine.run.sync_async import callers_loop
+
+T = TypeVar("T")
 
 
 def in_namespace(config: RunnableConfig, namespace: str) -> RunnableConfig:
@@ -42,3 +48,16 @@ async def write_async(saver: BaseCheckpointSaver[Any], method: str, *args: Any) 
     except asyncio.CancelledError:
         await asyncio.wait([task])
         raise
+
+
+def is_a(saver: object, module: str, name: str) -> bool:
+    """Whether it is one of LangGraph's checkpointers. This imports nothing, since a saver's module is loaded."""
+    return isinstance(saver, getattr(sys.modules.get(f"langgraph.checkpoint.{module}"), name, ()))
+
+
+async def on_its_loop(saver: Any, use: Callable[[Any], Coroutine[Any, Any, T]]) -> T:
+    """Use an async checkpointer's connection. Under `invoke` that happens on its loop, as its own reads do."""
+    if callers_loop():
+        return await use(saver)
+    saver.get_tuple({"configurable": {"thread_id": ""}})  # raises LangGraph's error if this would block that loop
+    return asyncio.run_coroutine_threadsafe(use(saver), saver.loop).result()

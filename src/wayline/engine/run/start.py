@@ -253,6 +253,7 @@ class Invocation:
     async def _open_thread(self, journal: Journal) -> None:
         """Load the stored run if this goes on with it, or fork it if this starts from an older checkpoint."""
         await updating.load_last_run(self.graph, journal, self.config)
+        await forks.check_checkpoint(journal, self._full)
         self._branches = forks.Note.of(journal) if journal.header else None
         if self.input is not None and not isinstance(self.input, Command):
             if self._run_id and journal.header and journal.header.run_id == self._run_id:
@@ -296,7 +297,7 @@ class Invocation:
     async def _fork(self, journal: Journal, command: Command[Any]) -> None:
         old = await snapshots.stored_state(self.graph, self.config)
         if not old.created_at:
-            raise ResumeError("The thread has no such checkpoint. Take its config from get_state_history.")
+            raise ResumeError(forks.NO_CHECKPOINT)
         if command.resume is not None and (not self.graph.is_workflow or snapshots.has_agent_question(old, journal)):
             raise ResumeError(
                 "A decision cannot be sent to an older checkpoint, since the thread has moved on. It is untouched. "

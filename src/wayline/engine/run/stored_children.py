@@ -17,6 +17,9 @@ from wayline.engine.run.scope import Run
 from wayline.engine.run.sync_async import either
 from wayline.state.values import digest, plain
 
+CHILDREN = "wayline:children:"
+"""How the namespaces of the stored places begin."""
+
 
 @dataclass(frozen=True)
 class _Row:
@@ -38,7 +41,7 @@ async def settle(
     if not tasks or (retried := tasks[-1][0]["checkpoint_ns"]) == internals.task_namespace(given):
         return config
     name = digest(retried, plain(child.place), given["metadata"]["langgraph_step"])
-    where = in_namespace(config, f"wayline:children:{name}")
+    where = in_namespace(config, CHILDREN + name)
     own = _Row(internals.namespace(config), digest(plain(child.asked)), any(number > 1 for _, number in tasks))
     rows = [_Row(**dict[str, Any](each.metadata)["child"]) for each in reversed(await listed(saver, where))]
     if any(row.namespace == own.namespace for row in rows):

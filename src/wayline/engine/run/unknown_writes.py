@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import BaseCheckpointSaver, empty_checkpoint
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple, empty_checkpoint
 
 from wayline.engine.run import internals
 from wayline.engine.run.entries import Blocked, CallEnded, Question, Resolved, WriteBegan
@@ -23,7 +23,7 @@ from wayline.state.typed import note_of
 from wayline.state.values import clip, plain
 from wayline.state.writes import Write
 
-_REGISTER = "wayline:runs"
+REGISTER = "wayline:runs"
 """The namespace of the register. It has a checkpoint for each superstep in which an agent ran, under that step's id."""
 _NOT_MADE = "A person has checked that it did not take effect."
 
@@ -56,13 +56,19 @@ async def _registered_runs(
 ) -> list[Journal]:
     """Return the runs of the register's latest superstep, but for those that ended with nothing to hand on."""
     bound = {"configurable": {"checkpoint_id": before}} if before else None
-    steps = await listed(saver, in_namespace(config, _REGISTER), before=bound, limit=1)
-    rows = [(name, place) for step in steps for _, name, place in step.pending_writes or ()]
-    places = {place for name, place in rows if name == "began"} - {place for name, place in rows if name == "clear"}
-    runs = [Journal(saver, internals.patched(config, {"checkpoint_ns": place})) for place in sorted(places)]
+    steps = await listed(saver, in_namespace(config, REGISTER), before=bound, limit=1)
+    runs = [Journal(saver, internals.patched(config, {"checkpoint_ns": place})) for place in places_in(steps)]
     for run in runs:
         await run.load()
     return runs
+
+
+def places_in(steps: list[CheckpointTuple]) -> list[str]:
+    """Return the places of the runs that signed the register at these supersteps, and may have something to hand on."""
+    rows = [(name, place) for step in steps for _, name, place in step.pending_writes or ()]
+    return sorted(
+        {place for name, place in rows if name == "began"} - {place for name, place in rows if name == "clear"}
+    )
 
 
 async def register(journal: Journal, config: RunnableConfig) -> None:
@@ -70,7 +76,7 @@ async def register(journal: Journal, config: RunnableConfig) -> None:
     if saver := journal.saver:
         checkpoint = {**empty_checkpoint(), "id": internals.root_checkpoint(config)}
         metadata = {"source": "update", "step": -1, "parents": {}}
-        await either(saver.put, saver.aput, in_namespace(config, _REGISTER), checkpoint, metadata, {})
+        await either(saver.put, saver.aput, in_namespace(config, REGISTER), checkpoint, metadata, {})
         await _sign(saver, config, "began")
 
 
@@ -85,7 +91,7 @@ async def sign_off(journal: Journal, config: RunnableConfig) -> None:
 
 async def _sign(saver: BaseCheckpointSaver[Any], config: RunnableConfig, name: str) -> None:
     place = internals.namespace(config)
-    where = internals.patched(in_namespace(config, _REGISTER), {"checkpoint_id": internals.root_checkpoint(config)})
+    where = internals.patched(in_namespace(config, REGISTER), {"checkpoint_id": internals.root_checkpoint(config)})
     await either(saver.put_writes, saver.aput_writes, where, [(name, place)], intent_key(name, place))
 
 

@@ -25,7 +25,7 @@ from wayline.engine.run.entries import (
     Question,
     Result,
 )
-from wayline.engine.run.forks import begin_fork, checkpoint_of
+from wayline.engine.run.forks import begin_fork, check_checkpoint, checkpoint_of
 from wayline.engine.run.journal import Journal
 from wayline.engine.run.live_state import as_messages
 from wayline.engine.run.locks import locked
@@ -64,6 +64,7 @@ async def _update_thread(
 ) -> RunnableConfig:
     pregel = cast("AnyGraph", graph)
     await load_last_run(graph, journal, config)
+    await check_checkpoint(journal, config)
     newest = await stored_state(graph, at_newest(config))
     addressed = config["configurable"].get("checkpoint_id")
     is_fork = bool(addressed) and addressed != newest.config["configurable"].get("checkpoint_id")
