@@ -98,7 +98,13 @@ def workflow(bank, saver):
 
     flow = Workflow(Books).add_node(enter).add_node(settle).add_conditional_edges(START, split, ["enter"])
     flow.add_agent("clerk", clerk(bank), task="{task}", into="answer")
-    return flow.add_edge("enter", "clerk").add_edge("clerk", "settle").add_edge("settle", END).compile(saver)
+    return (
+        flow.add_edge("enter", "clerk")
+        .add_edge("clerk", "settle")
+        .add_edge("settle", END)
+        .compile(saver)
+        .with_config(max_concurrency=1)
+    )
 
 
 def remembering(bank, saver):
@@ -124,7 +130,7 @@ def graph_of(kind, bank, saver):
         return clerk(bank, checkpointer=saver)
     if kind == "program":
         plan = Plan.from_python("bill = task[5:-2]\nbook(bill)\nanswer = pay(bill)")
-        return build_agent(ScriptedModel(), [bank.book, bank.pay], plan=plan, checkpointer=saver)
+        return build_agent(calling(), [bank.book, bank.pay], plan=plan, checkpointer=saver)
     if kind == "subagent":
         return build_agent(calling(lambda bill: call("clerk", **task_of(bill))), [clerk(bank)], checkpointer=saver)
     if kind == "team":
