@@ -1,4 +1,4 @@
-"""What a thread costs: with one large result, and with ten times the tasks or approvals.
+"""What a thread costs: with one large result, with ten times the tasks or approvals, and when it is pruned.
 
 Each growth case runs on SQLite, and also on a graph that has only LangGraph in it.
 `--only savers` needs PostgreSQL, so it runs only when it is asked for.
@@ -14,14 +14,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypedDict
 
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.graph import START, StateGraph
+from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.graph import END, START, StateGraph
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.types import Command, Send, interrupt
 
 from benchmarks.cluster import Database
 from benchmarks.common import THREAD, options, runner, table
-from wayline import Budget, Plan, Step, build_agent
+from wayline import Budget, Plan, Step, Workflow, build_agent
 from wayline.state.schema import Messages
 from wayline.testing import ScriptedModel, call
 
@@ -174,6 +176,41 @@ def growth(make: Callable[[int], Case], size: int) -> list[str]:
     return [f"{big[0] / small[0]:.1f}", f"{big[1] / small[1]:.1f}", f"{big[0] / size * 100:.1f}"]
 
 
+class Tally(TypedDict, total=False):
+    task: str
+    answer: str
+    total: int
+
+
+def ticking(how: str) -> Any:
+    """A graph that makes one write in each task."""
+    model = ScriptedModel(lambda messages: "done" if messages[-1].type == "tool" else call("pay", n=1))
+    if how != "Workflow":
+        return build_agent(model, [pay])
+    flow = Workflow(Tally).add_agent("clerk", build_agent(model, [pay]), task="{task}", into="answer")
+    flow.add_node("count", lambda state: {"total": state.get("total", 0) + 1})
+    return flow.add_edge(START, "clerk").add_edge("clerk", "count").add_edge("count", END).compile()
+
+
+def pruned(how: str, ticks: int, *, prunes: bool) -> list[float]:
+    """The KB of the SQLite file after a tenth of the ticks and after all, and the CPU ms of the last prune."""
+    task: dict[str, Any] = {"task": "Go."}
+    if how == "Agent that forgets":
+        task = {"messages": [RemoveMessage(REMOVE_ALL_MESSAGES), HumanMessage("Go.")]}
+    sizes, spent = [], 0.0
+    with tempfile.TemporaryDirectory() as folder, SqliteSaver.from_conn_string(f"{folder}/db") as saver:
+        graph = ticking(how).copy({"checkpointer": saver})
+        for tick in range(1, ticks + 1):
+            assert graph.invoke(task, THREAD)["answer"] == "done"
+            began = time.process_time()
+            assert not prunes or graph.prune(THREAD) == (tick > 1)
+            spent = time.process_time() - began
+            if tick in (ticks // 10, ticks):
+                pages = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+                sizes.append(saver.conn.execute(pages).fetchone()[0] / 1000)
+    return [*sizes, spent * 1000]
+
+
 def main() -> None:
     given = options(__doc__, only="", size=20)
     if given.only in ("", "large"):
@@ -197,6 +234,13 @@ def main() -> None:
         ]
         heads = ["CPU ratio", "Bytes ratio", "CPU ms each"]
         table(["Case", *heads, *(f"LangGraph alone: {head}" for head in heads)], rows)
+    if given.only in ("", "pruned"):
+        ticks, rows = given.size * 25, []
+        for how in ("Workflow", "Agent that forgets", "Agent"):
+            figures = [*pruned(how, ticks, prunes=False)[:2], *pruned(how, ticks, prunes=True)]
+            rows.append([how, *(f"{each:,.0f}" for each in figures)])
+        counts = [f"{kind}KB at {count}" for kind in ("", "Pruned, ") for count in (ticks // 10, ticks)]
+        table(["A task each tick", *counts, "CPU ms, last prune"], rows)
 
 
 if __name__ == "__main__":

@@ -21,8 +21,11 @@ from langgraph.types import Command
 from tests.engine.run.billing import Bank, Books, Killed, clerk, graph_of, task_of
 from tests.kit import THREAD, said
 from tests.stopping import Gate, payer
+from tests.stored import graphs as released
+from tests.stored.write import HERE
 from wayline import Workflow, build_agent
-from wayline.engine.run import locks
+from wayline.engine.run import locks, pruning
+from wayline.engine.run.sync_async import run_blocking
 from wayline.errors import AuthorError, ResumeError
 from wayline.testing import ScriptedModel, call
 
@@ -161,6 +164,41 @@ def test_a_fork_asks_before_a_write_of_a_branch_that_was_pruned(bank):
     forked = pay(graph, "b", config=[*graph.get_state_history(THREAD)][-1].config)
     assert "already made on another branch" in forked["__interrupt__"][0].value["description"]
     assert bank.paid.count("booked b") == 1
+
+
+def test_a_plain_graph_keeps_the_doubts_of_an_agent_that_last_ran_in_a_pruned_task(bank):
+    graph = graph_of("plain", bank, saver := InMemorySaver())
+    pay(graph, "a lost", "b quiet", "c quiet")
+    assert run_blocking(pruning.prune(graph, saver, "t", 1)) == 2
+    pay(graph, "a lost")
+    assert bank.paid.count("a lost") == 1
+
+
+def test_a_plain_graph_remembers_a_pruned_fork_that_reached_no_agent(bank):
+    graph = graph_of("plain", bank, saver := InMemorySaver())
+    pay(graph, "a")
+    before = graph.get_state(THREAD).config
+    pay(graph, "b")
+    pay(graph, "c quiet", config=before)
+    pay(graph, "d quiet")
+    assert run_blocking(pruning.prune(graph, saver, "t", 1)) == 3
+    assert pay(graph, "b")["__interrupt__"] and bank.paid.count("booked b") == 1
+
+
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_a_thread_that_a_release_stored_is_pruned(version):
+    connection = sqlite3.connect(":memory:", check_same_thread=False)
+    connection.executescript((HERE / version / "threads.sql").read_text(encoding="utf-8"))
+    graph, config = (
+        released.react.copy({"checkpointer": SqliteSaver(connection)}),
+        {"configurable": {"thread_id": "react"}},
+    )
+    assert graph.prune(config) == 0
+    graph.invoke(Command(resume={graph.get_state(config).interrupts[0].id: {"type": "approve"}}), config)
+    graph.invoke("Thanks.", config, interrupt_before=["think"])
+    graph.invoke("Thanks again.", config, interrupt_before=["think"])
+    state = graph.get_state(config)
+    assert graph.prune(config) == 1 and graph.get_state(config) == state
 
 
 def test_a_failed_task_is_retried_after_a_prune(bank):
@@ -352,3 +390,14 @@ def test_there_must_be_a_stored_thread(bank):
     assert clerk(bank, checkpointer=InMemorySaver()).prune(THREAD) == 0
     with pytest.raises(AuthorError, match="stored thread"):
         clerk(bank).prune(THREAD)
+
+
+def test_a_forked_thread_takes_a_task_after_one_with_a_large_send(bank):
+    graph = graph_of("workflow", bank, InMemorySaver())
+    pay(graph, "a")
+    before = graph.get_state(THREAD).config
+    pay(graph, "b")
+    pay(graph, "c", config=before)
+    pay(graph, noise(0), interrupt_before=["enter"])
+    assert graph.prune(THREAD) == 2
+    assert pay(graph, "b")["__interrupt__"]

@@ -14,7 +14,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.memory import InMemorySaver
 
 from wayline.engine.run import internals
-from wayline.engine.run.savers import is_a, on_its_loop
+from wayline.engine.run.savers import despite_a_cancel, is_a, on_its_loop
 from wayline.engine.run.sync_async import either
 from wayline.state.errors import AuthorError
 
@@ -67,18 +67,18 @@ class Deletion:
                 yield _UNUSED_BLOBS, (*where, *where)
 
     async def apply(self, saver: BaseCheckpointSaver[Any]) -> None:
+        """Delete all of it or nothing. A cancel waits for that, so that the thread stays locked meanwhile."""
         if isinstance(saver, InMemorySaver):
             self._apply_in_memory(saver)
             return
         storage = storage_of(saver)
         statements = list(self.statements(storage))
         if hasattr(saver, "loop"):
-            await on_its_loop(
-                saver, partial(_in_async_sqlite if storage == "sqlite" else _in_async_postgres, statements)
-            )
+            execute = _in_async_sqlite if storage == "sqlite" else _in_async_postgres
+            await on_its_loop(saver, lambda saver: despite_a_cancel(execute(statements, saver)))
         else:
             work = partial(_in_sqlite if storage == "sqlite" else _in_postgres, statements, saver)
-            await either(work, partial(_on_a_thread, work))
+            await either(work, lambda: despite_a_cancel(asyncio.to_thread(work)))
 
     def _apply_in_memory(self, saver: InMemorySaver) -> None:
         """Take the outermost graph's checkpoints first and at once, so that after Ctrl-C nothing refers to the rest."""
@@ -110,28 +110,27 @@ def in_batches(sql: str, values: list[str], members: list[str]) -> Iterator[Stat
         yield f"{sql} IN ({', '.join('?' * len(batch))})", (*values, *batch)
 
 
-async def _on_a_thread(work: partial[None]) -> None:
-    await asyncio.to_thread(work)
-
-
 def _in_sqlite(statements: list[Statement], saver: Any) -> None:
-    with saver.cursor(transaction=False) as cursor, saver.conn:
-        if not saver.conn.in_transaction:
-            cursor.execute("BEGIN IMMEDIATE")  # the connection may commit each statement by itself
-        for sql, values in statements:
-            cursor.execute(sql, values)
+    """A savepoint is a transaction whichever way the user's connection commits."""
+    with saver.cursor() as cursor:
+        try:
+            for sql, values in [("SAVEPOINT deletion", ()), *statements, ("RELEASE deletion", ())]:
+                cursor.execute(sql, values)
+        except BaseException:
+            if saver.conn.in_transaction:
+                cursor.execute("ROLLBACK")
+            raise
 
 
 async def _in_async_sqlite(statements: list[Statement], saver: Any) -> None:
     async with saver.lock:
         try:
-            if not saver.conn.in_transaction:
-                await saver.conn.execute("BEGIN IMMEDIATE")
-            for sql, values in statements:
+            for sql, values in [("SAVEPOINT deletion", ()), *statements, ("RELEASE deletion", ())]:
                 await saver.conn.execute(sql, values)
             await saver.conn.commit()
         except BaseException:
-            await saver.conn.rollback()
+            if saver.conn.in_transaction:
+                await saver.conn.execute("ROLLBACK")
             raise
 
 

@@ -205,7 +205,11 @@ def _source(stored: CheckpointTuple) -> str | None:
 
 
 def _ends_a_task(stored: CheckpointTuple) -> bool:
-    return _source(stored) == "loop" and not internals.triggered_nodes(stored)
+    """Return whether no node is left to run. Large `Send`s are only references here, so none is read."""
+    has_sends = bool(stored.checkpoint["channel_values"].get(internals.SENDS))
+    return _source(stored) == "loop" and not (
+        has_sends or internals.triggered_nodes(stored._replace(pending_writes=[]))
+    )
 
 
 def parent_of(stored: CheckpointTuple) -> str | None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import sys
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
 from langchain_core.runnables import RunnableConfig
@@ -42,7 +42,12 @@ async def list_async(
 
 async def write_async(saver: BaseCheckpointSaver[Any], method: str, *args: Any) -> Any:
     """Make a write, and let it end before a cancel goes on. Cut short, it would leave SQLite's file locked."""
-    task = asyncio.ensure_future(call_async(saver, method, *args))
+    return await despite_a_cancel(call_async(saver, method, *args))
+
+
+async def despite_a_cancel(work: Awaitable[T]) -> T:
+    """Await some work. A cancel goes on only once the work has ended."""
+    task = asyncio.ensure_future(work)
     try:
         return await asyncio.shield(task)
     except asyncio.CancelledError:
