@@ -16,9 +16,11 @@ from langgraph.pregel import Pregel
 from langgraph.types import Command, StateSnapshot, StateUpdate
 
 from wayline.engine.model.setup import Setup
+from wayline.engine.plans.checks import may_wait
 from wayline.engine.plans.inputs import checked_input
 from wayline.engine.run import internals, parent_keys, pruning, snapshots, unknown_writes, updating
 from wayline.engine.run.graph_shape import GraphShape
+from wayline.engine.run.inbox import Inbox
 from wayline.engine.run.live_state import fields_of
 from wayline.engine.run.packing_saver import packing
 from wayline.engine.run.restarts import ScratchSaver
@@ -105,6 +107,10 @@ class Graph(Displayed, internals.WrappingGraph):
         own = self.approve.names if self.approve else set()
         tools = sorted("some calls" if name == "*" else name for name in always | by_rule | own)
         return [*tools, "the plan"] if any(setup.approve_plan for setup in self.setups()) else tools
+
+    def has_waits(self) -> bool:
+        """Whether a plan that it was given sleeps, waits for an event or asks the user, at any depth."""
+        return any(may_wait(plan, setup.tools) for setup in self.setups() for plan in setup.given_plans)
 
     def only_reacts(self, node: str) -> bool:
         """Whether a workflow's node is an agent that makes no plans."""
@@ -263,6 +269,23 @@ class Graph(Displayed, internals.WrappingGraph):
     async def aresolve_write(self, config: RunnableConfig, key: str, *, happened: bool, result: Any = None) -> Write:
         """Do what `resolve_write` does, in async code."""
         return await run_async(unknown_writes.resolve(*self._thread(config), key, happened=happened, result=result))
+
+    def send_event(self, config: RunnableConfig, name: str, payload: Any = None, *, id: str | None = None) -> str:
+        """Store an event for the thread's `wait_for(name)`, and return its id. `invoke(None, config)` then goes on.
+
+        Args:
+            config: Names the thread. It may be running, waiting, or yet to come to its wait.
+            name: What the wait asks for. Each event ends one wait, the oldest event first.
+            payload: What the wait returns.
+            id: Such as the sender's own for its message. Of the events with one name and one id, the first counts.
+        """
+        return run_blocking(Inbox(*self._thread(config)).send(name, payload, id))
+
+    async def asend_event(
+        self, config: RunnableConfig, name: str, payload: Any = None, *, id: str | None = None
+    ) -> str:
+        """Do what `send_event` does, in async code."""
+        return await run_async(Inbox(*self._thread(config)).send(name, payload, id))
 
     def retry_failed(self, config: RunnableConfig, **kwargs: Any) -> Any:
         """Run the thread's last program again, or a workflow's failed node, and return a result as `invoke` does.

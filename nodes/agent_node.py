@@ -24,6 +24,7 @@ from wayline.engine.run.snapshots import keep_unfinished
 from wayline.engine.run.stopping import in_node
 from wayline.engine.run.sync_async import DualRunnable
 from wayline.engine.run.tables import Tables
+from wayline.engine.run.waits import stay_paused
 from wayline.nodes import inspection
 from wayline.nodes.fan_out import STOPPED_ITEM, among_branches, item_in
 from wayline.nodes.guest import ANSWER_KEYS, Guest
@@ -123,6 +124,7 @@ class AgentNode(DualRunnable):
         run = config["configurable"][RUN]
         scope = Scope(run.journal.resolved(config), in_node(run, config))
         async with among_branches(scope):
+            await stay_paused(scope)
             return await self._visit(scope, state, config)
 
     async def _visit(self, scope: Scope, state: Any, config: RunnableConfig) -> Returned:

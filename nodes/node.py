@@ -32,6 +32,7 @@ from wayline.engine.run.scope import RUN, SERVED, EventSink, Run, Scope
 from wayline.engine.run.snapshots import keep_unfinished
 from wayline.engine.run.stopping import outer_signal, signal_in_node
 from wayline.engine.run.sync_async import DualRunnable
+from wayline.engine.run.waits import stay_paused
 from wayline.engine.tools.tool import Toolbox
 from wayline.nodes import drafts
 from wayline.state.budget import Usage
@@ -87,6 +88,7 @@ class Node(DualRunnable):
         self, run: Run, state: AgentState, config: RunnableConfig, *, is_alone: bool
     ) -> AgentState | Command[str]:
         config = run.journal.resolved(config)
+        await stay_paused(Scope(config, run))
         has_draft = self.setup.checks_answers or bool(state.get("unchecked_answer"))
         if has_draft:
             state = await drafts.with_draft(state, run.journal.stored)
@@ -180,7 +182,7 @@ class Node(DualRunnable):
         await journal.load()
         if journal.header is None:
             await journal.start()
-        await journal.note_answers(internals.decisions(config))
+        await journal.note_answers(internals.decisions(config), config)
         if self.kind == "tools":
             await forks.note_branches_of_parent(journal, config)
         usage, seconds = journal.spent("node")

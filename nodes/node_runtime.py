@@ -17,7 +17,7 @@ from typing import Any, overload
 from langchain_core.language_models import LanguageModelLike
 from langchain_core.messages import AnyMessage, MessageLikeRepresentation, convert_to_messages
 from langchain_core.runnables import Runnable, RunnableConfig
-from langgraph.errors import GraphBubbleUp
+from langgraph.errors import GraphBubbleUp, GraphInterrupt
 from langgraph.runtime import Runtime
 from typing_extensions import TypeForm, TypeVar
 
@@ -26,6 +26,8 @@ from wayline.engine.calls.chain import call_tool
 from wayline.engine.calls.repeats import reopen_if_failed
 from wayline.engine.calls.replay import Replay
 from wayline.engine.calls.request import ToolCall
+from wayline.engine.calls.typed_arguments import host_value
+from wayline.engine.calls.waits import Time, WaitCall, make_wait, timeout_text
 from wayline.engine.model.chain import ask, ask_json
 from wayline.engine.model.exchange import Reply, Request, arrange
 from wayline.engine.model.findings import findings, since_last_plan
@@ -33,6 +35,8 @@ from wayline.engine.model.output import Output
 from wayline.engine.model.profile import name_of
 from wayline.engine.model.setup import ROLES, Setup
 from wayline.engine.model.usage import watched
+from wayline.engine.programs.reply_types import ReplyType
+from wayline.engine.programs.verbs import question_call
 from wayline.engine.run import internals
 from wayline.engine.run.branches import once
 from wayline.engine.run.ledger import Ledger
@@ -46,9 +50,10 @@ from wayline.engine.tools.policy import rules_in
 from wayline.engine.tools.tool import Tool, Toolbox
 from wayline.nodes.guest import with_guests
 from wayline.state.calls import needs_checkpointer
-from wayline.state.errors import AuthorError, ResumeError, ToolError
+from wayline.state.errors import ApprovalExpired, AuthorError, ResumeError, ToolError
 from wayline.state.schema import AgentState
 from wayline.state.trace import StepResult
+from wayline.state.typed import data_and_note, recall_classes
 from wayline.state.values import as_text, call_text, choices, clip, digest
 
 T = TypeVar("T")
@@ -113,6 +118,45 @@ class NodeRuntime(Runtime[ContextT]):  # type: ignore[misc]  # mypy cannot see t
     async def acall(self, tool: AnyTool, args: Mapping[str, Any] | None = None, *, again: bool = False) -> Any:
         """Do what `call` does, in an async node."""
         return await self._calls.bridge.wait_async(self._calls.call(tool, args or {}, again, self._calls.patience()))
+
+    def sleep(self, duration: Time) -> None:
+        """Pause the run for some seconds or a `timedelta`, or until a `datetime`. The node then runs again."""
+        self._calls.wait("asleep", self._calls.waiting(WaitCall.sleep(duration)))
+
+    async def asleep(self, duration: Time) -> None:
+        """Do what `sleep` does, in an async node."""
+        await self._calls.bridge.wait_async(self._calls.waiting(WaitCall.sleep(duration)))
+
+    def wait_for(self, name: str, timeout: Time | None = None) -> Any:
+        """Pause until the thread has an event of this name, and return its payload. Raises `TimeoutError`."""
+        return self._calls.wait("await_for", self._calls.waiting(WaitCall.event(name, timeout)))
+
+    async def await_for(self, name: str, timeout: Time | None = None) -> Any:
+        """Do what `wait_for` does, in an async node."""
+        return await self._calls.bridge.wait_async(self._calls.waiting(WaitCall.event(name, timeout)))
+
+    @overload
+    def ask_user(self, question: str, *, timeout: Time | None = None) -> str: ...
+    @overload
+    def ask_user(self, question: str, type: list[T], timeout: Time | None = None) -> T: ...
+    @overload
+    def ask_user(self, question: str, type: TypeForm[T], timeout: Time | None = None) -> T: ...
+    def ask_user(self, question: str, type: Any = str, timeout: Time | None = None) -> Any:
+        """Pause until the thread's user has answered, with a value of the type or one of a list of choices.
+
+        Raises `TimeoutError`.
+        """
+        return self._calls.wait("aask_user", self._calls.question(question, type, timeout))
+
+    @overload
+    async def aask_user(self, question: str, *, timeout: Time | None = None) -> str: ...
+    @overload
+    async def aask_user(self, question: str, type: list[T], timeout: Time | None = None) -> T: ...
+    @overload
+    async def aask_user(self, question: str, type: TypeForm[T], timeout: Time | None = None) -> T: ...
+    async def aask_user(self, question: str, type: Any = str, timeout: Time | None = None) -> Any:
+        """Do what `ask_user` does, in an async node."""
+        return await self._calls.bridge.wait_async(self._calls.question(question, type, timeout))
 
 
 class NodeCalls:
@@ -200,13 +244,21 @@ class NodeCalls:
         """Return how long the caller's new write waits for other threads or tasks to replay the node's old ones."""
         if not self._replay.is_behind:
             return 0.0
+        return 0.25 if self._is_called_by_the_node_itself() else 10.0
+
+    def _is_called_by_the_node_itself(self) -> bool:
+        """Whether the caller is the node's function, as opposed to a thread or a task that it has started."""
         code = getattr(inspect.unwrap(self._function), "__code__", None) if self._function else None
-        is_the_node_itself = any(frame.f_code is code for frame, _ in traceback.walk_stack(inspect.currentframe()))
-        return 0.25 if is_the_node_itself else 10.0
+        return any(frame.f_code is code for frame, _ in traceback.walk_stack(inspect.currentframe()))
 
     def halt_on(self, error: BaseException | None) -> None:
-        if isinstance(error, GraphBubbleUp | OutOfBudget | ResumeError):
-            self._halt = self._halt or error
+        """Note what must end the node. The pauses of calls that were made side by side are raised together."""
+        with self._lock:
+            if isinstance(error, GraphInterrupt) and isinstance(self._halt, GraphInterrupt):
+                asked = {each.id: each for each in (*self._halt.args[0], *error.args[0])}
+                self._halt = GraphInterrupt(list(asked.values()))
+            elif isinstance(error, GraphBubbleUp | OutOfBudget | ResumeError):
+                self._halt = self._halt or error
 
     def wait(self, async_twin: str, work: Coroutine[Any, Any, T]) -> T:
         if self._is_async and _is_on_a_loop():
@@ -285,15 +337,50 @@ class NodeCalls:
                 raise OutOfBudget(call.value)
             if call.status != "done":
                 problem = f"{clip(call_text(call.tool, call.args), 200)}: {clip(as_text(call.value), 500)}"
-                raise ToolError(f"{problem} {_IF_HELD}" if call.status == "held" else problem.strip(), call.status)
+                kind = ApprovalExpired if call.has_expired else ToolError
+                raise kind(f"{problem} {_IF_HELD}" if call.status == "held" else problem.strip(), call.status)
             return await scope.run.journal.tables.with_frames(call.value)
 
         return await self._in_branch(digest("tool", name, given), made, tool, patience)
 
+    def waiting(self, wait: WaitCall) -> Coroutine[Any, Any, Any]:
+        """Return the work of a wait. It is known by its count, since a node may work out another time on each visit.
+
+        Threads and tasks come to their sleeps in any order, so theirs are known by their length too.
+        """
+        is_beside_others = wait.type == "sleep" and not self._is_called_by_the_node_itself()
+        length = wait.limit if is_beside_others and isinstance(wait.limit, float) else None
+        return self._waited(digest("wait", wait.subject, length), wait)
+
+    async def _waited(self, key: str, wait: WaitCall) -> Any:
+        await self._replies.keep()
+        ended = await self._in_branch(key, lambda scope: make_wait(scope, wait), is_traced=True)
+        if ended.ending == "timeout":
+            raise TimeoutError(timeout_text(ended))
+        recall_classes(ended.types)
+        return host_value(ended.value, ended.types)
+
+    async def question(self, question: str, type: Any, timeout: Time | None) -> Any:
+        try:
+            wanted = ReplyType.of_choices(*data_and_note(type)) if isinstance(type, list) else ReplyType.of(type)
+        except (TypeError, ValueError):
+            raise AuthorError(
+                f"The type of ask_user() is one that pydantic's TypeAdapter takes, such as bool or a dataclass, or "
+                f"else a list of choices. It was given {clip(repr(type), 100)}."
+            ) from None
+        return await self.waiting(question_call(question, wanted, timeout))
+
     async def _in_branch(
-        self, key: str, work: Callable[[Scope], Awaitable[T]], tool: Tool | None = None, patience: float = 0.0
+        self,
+        key: str,
+        work: Callable[[Scope], Awaitable[T]],
+        tool: Tool | None = None,
+        patience: float = 0.0,
+        *,
+        is_traced: bool = False,
     ) -> T:
-        label = self.node if tool and self.setup else None  # in a workflow, the path has the node's name already
+        # In a workflow, the path has the node's name already.
+        label = self.node if (tool or is_traced) and self.setup else None
         with self._lock:
             self._stop.check()
             if self._halt:

@@ -22,11 +22,12 @@ from wayline.engine.plans.writing import PlannerTools, write_plan
 from wayline.engine.programs.outside import declared_for
 from wayline.engine.programs.restating import ModelReplies
 from wayline.engine.programs.running import ProgramRun
-from wayline.engine.run.branches import Schedule, ask_person, concurrency, once, run_all
+from wayline.engine.run.branches import Schedule, concurrency, once, run_all
 from wayline.engine.run.entries import CallEnded
 from wayline.engine.run.meter import OutOfBudget
 from wayline.engine.run.scope import Scope
 from wayline.engine.run.unknown_writes import held_from_others_writes
+from wayline.engine.run.waits import can_wait, pause
 from wayline.nodes.compaction import compacting
 from wayline.nodes.node import node_factory, stop
 from wayline.state.calls import Outcome
@@ -65,7 +66,7 @@ async def plan(setup: Setup, state: AgentState, scope: Scope) -> AgentState:
         scope = scope.but(writes_before=progress.writes_before)
 
     prior = await _prior_work(setup, state, scope, results)
-    tools = PlannerTools(setup, prior, await saved_plans(setup, scope))
+    tools = PlannerTools(setup, prior, await saved_plans(setup, scope), can_wait=can_wait(scope))
     new, kept = await write_plan(setup, scope, prior, tools)
 
     may_repeat = any(result.stops_plan for result in results.values())  # a fresh result may pass
@@ -104,7 +105,7 @@ async def approve_plan(setup: Setup, state: AgentState, scope: Scope) -> AgentSt
             "plan": proposed.to_data(),
             "description": paragraphs(f"Approve this plan?\n{proposed}", summary(scope.run.ledger.writes())),
         }
-        while (decision := ask_person(scope, question, schema))["type"] == "edit":
+        while (decision := (await pause(scope, question, schema)).value)["type"] == "edit":
             given = decision["plan"]
             try:
                 edited = unnamed(Plan.from_data(given if isinstance(given, dict) else read_plan(as_text(given))))

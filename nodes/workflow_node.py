@@ -17,6 +17,7 @@ from wayline.engine.run.retrying import report_not_reached
 from wayline.engine.run.scope import RUN, Run, Scope
 from wayline.engine.run.stopping import as_part_of_run, in_node
 from wayline.engine.run.sync_async import DualRunnable, either
+from wayline.engine.run.waits import stay_paused
 from wayline.engine.tools.tool import Toolbox
 from wayline.nodes.fan_out import among_branches
 from wayline.nodes.node_runtime import NodeCalls
@@ -71,6 +72,7 @@ class WorkflowNode(DualRunnable):
         run.events.listener = run.events.listener or internals.listener(config)
         scope = below_node(Scope(run.journal.resolved(config), in_node(run, config)))
         async with among_branches(scope):
+            await stay_paused(scope)
             return await self._visit(scope, state, config)
 
     async def _visit(self, scope: Scope, state: Any, config: RunnableConfig) -> Returned:

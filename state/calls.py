@@ -1,7 +1,7 @@
 """A tool call as a rule sees it, and how a call or a step ended."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -148,10 +148,11 @@ class Approvals:
         return {*self.always, *(name for name, _ in self.rules)}
 
 
-def needs_checkpointer(waits: Iterable[str]) -> str:
-    """Return the error's text for approvals in a run that cannot pause."""
+def needs_checkpointer(approvals: Sequence[str] = ()) -> str:
+    """Return the error's text for approvals, or else for waits, in a run that cannot pause."""
+    how = f"for approval of {', '.join(approvals)}" if approvals else "with sleep, wait_for or ask_user"
     return (
-        f"Waiting for approval of {', '.join(waits)} needs a checkpointer. "
+        f"Waiting {how} needs a checkpointer. "
         "Pass checkpointer=InMemorySaver(), or a durable one, and invoke with a thread_id."
     )
 

@@ -15,6 +15,8 @@ class ToolApproval(TypedDict):
     name: str
     args: dict[str, Any]
     description: str
+    until: NotRequired[str]
+    """When it expires, in ISO 8601 and UTC, if the tool has an `approval_timeout`."""
 
 
 class PlanApproval(TypedDict):

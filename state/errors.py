@@ -46,6 +46,10 @@ class ToolError(WaylineError):
         self.status = status
 
 
+class ApprovalExpired(ToolError, TimeoutError):
+    """Nobody approved a call within its `approval_timeout`, so it did not run. Its `status` is `rejected`."""
+
+
 class MadeOnce(RuntimeError):
     """The class of the failure of a write that was held for good, so that its caller is not told how to insist."""
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from wayline.state.budget import Usage
-from wayline.state.errors import Failure
+from wayline.state.errors import ApprovalExpired, Failure
 from wayline.state.plan import Plan, Step
 from wayline.state.requests import KeptRequest
 from wayline.state.typed import Note
@@ -135,6 +135,33 @@ class Observation(Record):
     """The numbers of those among them, of other tools, that had not ended."""
     types: Note = field(default=None, repr=False)
     """The note by which a program gets `value` with the types that the tool gave it."""
+
+    @property
+    def has_expired(self) -> bool:
+        """Whether it did not run because nobody approved it in time."""
+        return self.status == "rejected" and self.failure is not None and self.failure.is_a(ApprovalExpired)
+
+
+@dataclass(kw_only=True)
+class Waited(Record):
+    """A `sleep`, a `wait_for` or an `ask_user` ended."""
+
+    kind: Literal["wait"] = "wait"
+    type: Literal["sleep", "event", "question"]
+    name: str = ""
+    """The event's name, or the question."""
+    until: float | None = None
+    """Its deadline, in seconds since the epoch."""
+    ending: Literal["time", "event", "answer", "timeout"] = "time"
+    value: Any = None
+    """The event's payload, or the answer."""
+    types: Note = field(default=None, repr=False)
+    event: str = ""
+    """The event's id."""
+    waited: float = 0.0
+    """For how many seconds. They are no work, so they are not in `seconds`."""
+    line: int | None = None
+    """In a program, the line that waited."""
 
 
 @dataclass(kw_only=True)
@@ -297,6 +324,7 @@ AnyRecord = (
     | Thought
     | Call
     | Observation
+    | Waited
     | Planned
     | StepStarted
     | StepResult

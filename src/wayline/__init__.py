@@ -8,10 +8,13 @@ from wayline.state.display import Displayed
 if TYPE_CHECKING:
     from wayline.building import build_agent as build_agent
     from wayline.comparing import compare as compare
+    from wayline.engine.programs.verbs import ask_user as ask_user
     from wayline.engine.programs.verbs import llm as llm
     from wayline.engine.programs.verbs import parallel as parallel
     from wayline.engine.programs.verbs import react as react
     from wayline.engine.programs.verbs import replan as replan
+    from wayline.engine.programs.verbs import sleep as sleep
+    from wayline.engine.programs.verbs import wait_for as wait_for
     from wayline.engine.tools.policy import ToolPolicy as ToolPolicy
     from wayline.freezing import freeze as freeze
     from wayline.graphs.team import build_team as build_team
@@ -33,6 +36,7 @@ if TYPE_CHECKING:
     from wayline.state.plan import Plan as Plan
     from wayline.state.plan import Step as Step
     from wayline.state.strategy import Strategy as Strategy
+    from wayline.state.waits import Waiting as Waiting
     from wayline.view import draw as draw
 
 # Imported on first use, so that `wayline --help` does not load LangChain.
@@ -51,8 +55,10 @@ _HOMES = {
     "Strategy": "state.strategy",
     "ToolApproval": "state.decisions",
     "ToolPolicy": "engine.tools.policy",
+    "Waiting": "state.waits",
     "WaylineError": "state.errors",
     "Workflow": "graphs.workflow",
+    "ask_user": "engine.programs.verbs",
     "build_agent": "building",
     "build_team": "graphs.team",
     "chat_model": "models",
@@ -65,6 +71,8 @@ _HOMES = {
     "react": "engine.programs.verbs",
     "replan": "engine.programs.verbs",
     "resume": "state.decisions",
+    "sleep": "engine.programs.verbs",
+    "wait_for": "engine.programs.verbs",
 }
 
 

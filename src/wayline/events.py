@@ -30,6 +30,7 @@ from wayline.state.trace import (
     StepStarted,
     Thought,
     Visit,
+    Waited,
 )
 from wayline.state.values import plain
 from wayline.state.writes import Write
@@ -56,6 +57,7 @@ __all__ = [
     "Thought",
     "Usage",
     "Visit",
+    "Waited",
     "Write",
     "from_json",
     "request_of",

@@ -1,8 +1,8 @@
 """Translate between a program and the steps of a plan, so that the steps mean what Python would make of it.
 
 A plain call is a tool step: one whose arguments are literals, inputs, or results that no code has touched. The
-statements between such calls become code steps, which share one sandbox. A step that may write, or end the program,
-waits for all before it and holds up all after it. Any other waits only for what it uses.
+statements between such calls become code steps, which share one sandbox. A step that may write, wait or end the
+program comes after all before it and holds up all after it. Any other waits only for what it uses.
 """
 
 import ast
@@ -66,7 +66,7 @@ class _Splitter:
         self._references = {name: f"#{name}" for name in program.inputs}
         """The variables that a reference can stand for, since no code has got hold of them."""
         self._used_later: set[str] = set()
-        self._code_may_write = False
+        self._code_keeps_order = False
         self._last_code: list[str] = []
         self._barrier: list[str] = []
         self._since_barrier: list[str] = []
@@ -160,11 +160,11 @@ class _Splitter:
             "statements": [indexes[0], indexes[-1] + 1],
             "after": self._last_code,
         }
-        self._code_may_write = self._code_may_write or self.names.may_write(code)  # it may have defined a function
+        self._code_keeps_order |= self.names.keeps_order(code)  # it may have defined a function
         so_far = self.body[: indexes[-1] + 1]
         has_exit = any(isinstance(node, ast.Return | ast.Raise | ast.Assert) for node in walk(so_far))
         may_end = has_exit or "ends" in self.names.effects_in(so_far)
-        self._add([step], is_barrier=self._code_may_write or may_end)
+        self._add([step], is_barrier=self._code_keeps_order or may_end)
         self._last_code = [step["id"]]
 
     def _add(self, steps: list[Data], *, is_barrier: bool) -> None:

@@ -212,9 +212,17 @@ def _read_inputs(function: ast.FunctionDef, program: Program) -> None:
                 raise PlanError(f"{where}: the default of {arg.arg} must be a plain value.") from None
 
 
-Effect = Literal["reads", "writes", "ends", "groups"]
-"""What a verb can do: make a call that changes nothing, call any tool, end the program, or overlap its arguments."""
-VERB_EFFECTS: dict[str, Effect] = {"llm": "reads", "react": "writes", "replan": "ends", "parallel": "groups"}
+Effect = Literal["reads", "writes", "waits", "ends", "groups"]
+"""What a verb can do: make a call that changes nothing, call any tool, pause, end the program, or overlap its parts."""
+VERB_EFFECTS: dict[str, Effect] = {
+    "llm": "reads",
+    "react": "writes",
+    "replan": "ends",
+    "parallel": "groups",
+    "sleep": "waits",
+    "wait_for": "waits",
+    "ask_user": "waits",
+}
 """All that splitting a program needs to know of the verbs. The rest is in `engine/programs/verbs.py`."""
 AGAIN = "again"
 """The keyword that marks a call as meant, although the run has made it before."""
@@ -341,8 +349,10 @@ class Names:
     def effects_in(self, nodes: Iterable[ast.AST]) -> set[Effect]:
         return {VERB_EFFECTS[verb] for verb in self.verbs_in(nodes)}
 
-    def may_write(self, nodes: list[ast.AST] | list[ast.stmt]) -> bool:
-        return "writes" in self.effects_in(nodes) or any(not tool.read_only for tool in self.tools_in(nodes))
+    def keeps_order(self, nodes: list[ast.AST] | list[ast.stmt]) -> bool:
+        """Whether the code may write or wait, so that no call may be moved past it."""
+        has_write = any(not tool.read_only for tool in self.tools_in(nodes))
+        return has_write or bool(self.effects_in(nodes) & {"writes", "waits"})
 
 
 def named_arguments(tool: ToolOutline, args: list[object], named: dict[str, object]) -> dict[str, object]:

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.text import Text
 
 from wayline.engine.calls.ledger_text import summary
-from wayline.engine.run.journal import check_answer
+from wayline.engine.run.answers import check_answer
 from wayline.events import to_json
 from wayline.reading import read_text
 from wayline.state import trace

@@ -7,8 +7,8 @@ from typing import Any
 
 from langgraph.types import Interrupt, StateSnapshot
 
+from wayline.engine.run.answers import check_answer
 from wayline.engine.run.entries import Answer
-from wayline.engine.run.journal import check_answer
 from wayline.engine.run.snapshots import is_approval
 from wayline.engine.run.start import decisions_by_id
 from wayline.graphs.compiled import Graph

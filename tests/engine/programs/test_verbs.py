@@ -26,7 +26,7 @@ def shout(monkeypatch):
 
 def test_every_verb_has_an_effect_and_every_call_has_a_way_to_run():
     assert VERBS.keys() == VERB_EFFECTS.keys()
-    assert all((verb.run is None) == (verb.effect in ("ends", "groups")) for verb in VERBS.values())
+    assert all((verb.run is verb.wait is None) == (verb.effect in ("ends", "groups")) for verb in VERBS.values())
 
 
 def test_a_new_entry_is_offered_to_the_planner_and_runs(shout):

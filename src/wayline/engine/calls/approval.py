@@ -8,15 +8,15 @@ from wayline.engine.calls.by_reference import as_given
 from wayline.engine.calls.ledger_text import as_ran, summary
 from wayline.engine.calls.repeats import declined, judge_repeat
 from wayline.engine.calls.request import CallTool, ToolCall, log_call
-from wayline.engine.run import internals
-from wayline.engine.run.branches import ask_person
-from wayline.engine.run.entries import Declined, Question, WeakModel
+from wayline.engine.run import clock, internals
+from wayline.engine.run.entries import Answer, Declined, Question, WeakModel
 from wayline.engine.run.ledger import Line
 from wayline.engine.run.scope import Scope
 from wayline.engine.run.sync_async import call_function
+from wayline.engine.run.waits import pause
 from wayline.engine.run.withheld import error_text
 from wayline.state.calls import ProposedCall, ToolResult, is_tool_decision
-from wayline.state.errors import Failure
+from wayline.state.errors import ApprovalExpired, Failure
 from wayline.state.media import PREFIX
 from wayline.state.tables import references_in
 from wayline.state.trace import Observation, Record
@@ -48,7 +48,12 @@ async def approve(inner: CallTool, scope: Scope, call: ToolCall) -> ToolResult:
         log_call(scope, call)
         return _refused(call.name)
     why = [remark, call.must_ask, _WEAK if is_doubted and not is_needed else ""]
-    decision = _ask(scope, call, "".join(f"\n{reason}" for reason in why if reason))
+    answer = await _ask(scope, call, "".join(f"\n{reason}" for reason in why if reason))
+    if answer.is_timeout:
+        log_call(scope, call)
+        problem = f"{call.name} was not run, since nobody approved it in time."
+        return ToolResult("rejected", problem, failure=Failure.of(ApprovalExpired, problem))
+    decision = answer.value
     if decision["type"] == "approve":
         return replace(await inner(scope, call), decision="approve")
     if decision["type"] == "edit":
@@ -96,8 +101,8 @@ async def _by_rules(scope: Scope, call: ToolCall) -> tuple[bool, str]:
     return False, ""
 
 
-def _ask(scope: Scope, call: ToolCall, remark: str) -> dict[str, Any]:
-    """Pause until a person has decided on the call, and return the decision."""
+async def _ask(scope: Scope, call: ToolCall, remark: str) -> Answer:
+    """Pause until a person has decided on the call, or its approval has expired."""
     tool, args = call.tool, call.args
     by_name = {name: True for name, value in args.items() if PREFIX in str(value)}  # any value: the tool checks it
     shown = {**tool.schema, "properties": tool.parameters | by_name} if by_name else tool.schema
@@ -119,7 +124,8 @@ def _ask(scope: Scope, call: ToolCall, remark: str) -> dict[str, Any]:
         "args": args,
         "description": description,
     }
-    return ask_person(scope, question, schema)
+    seconds = tool.policy.approval_seconds
+    return await pause(scope, question, schema, None if seconds is None else clock.now() + seconds)
 
 
 def _made_so_far(lines: list[Line]) -> str:

@@ -311,7 +311,8 @@ def _needs_a_person(scope: Scope, call: ToolCall, same: list[Line], is_meant: bo
         changed = clip(call_text(edited[-1].tool, edited[-1].args), 1000)
         reasons.append(f"This call was asked for before, and a person changed it to {changed}.")
     elif call.name in journal.rejected_tools:
-        reasons.append(f"A person has rejected an earlier call of {call.name} in this task.")
+        did = "rejected" if journal.rejected_tools[call.name] else "not approved"
+        reasons.append(f"A person has {did} an earlier call of {call.name} in this task.")
     return Ask("\n".join(reasons), is_meant) if reasons else None
 
 

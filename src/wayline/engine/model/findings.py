@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Container, Mapping
+from datetime import timedelta
 from typing import Any
 
 from wayline.engine.calls.ledger_text import as_ran, short_call, summary
@@ -17,7 +18,7 @@ from wayline.state.media import clip_around_names
 from wayline.state.plan import Step
 from wayline.state.references import escaped, references, resolve
 from wayline.state.schema import AgentState
-from wayline.state.trace import Judged, Observation, Planned, Record, StepResult
+from wayline.state.trace import Judged, Observation, Planned, Record, StepResult, Waited
 from wayline.state.typed import Note
 from wayline.state.values import as_text, call_text, clip, digest
 from wayline.state.writes import Write
@@ -185,6 +186,20 @@ def decided_calls(state: AgentState) -> str:
     return "\n".join(["Calls that did not run as they were asked for:", *lines]) if lines else ""
 
 
+def ended_waits(state: AgentState, path: tuple[str, ...]) -> str:
+    """How the waits of the agent's programs have ended."""
+    waits = [each for each in state["trace"] if isinstance(each, Waited) and each.path[:-1] == path]
+    lines = [_ended_wait(wait) for wait in waits[-_MOST_CALLS:]]
+    return "\n".join(["Calls that were made, and whose wait is over:", *lines]) if lines else ""
+
+
+def _ended_wait(wait: Waited) -> str:
+    if wait.type == "sleep":
+        return f"sleep(...) -> slept for {timedelta(seconds=round(wait.waited))}"
+    gave = "TimeoutError" if wait.ending == "timeout" else clip(as_text(wait.value), 1000)
+    return f"{'wait_for' if wait.type == 'event' else 'ask_user'}({clip(wait.name, 300)!r}) -> {gave}"
+
+
 def _decided(call: Observation) -> str:
     if call.status == "rejected":
         outcome = "NOT RUN:"
@@ -260,6 +275,7 @@ def findings(state: AgentState, run: Run, tools: Toolbox, limit: int | None = No
         report(dict(list(shown.items())[:_MOST_CALLS]), tools, limit, room=room // 2),
         other_writes(run, shown, tools),
         decided_calls(state),
+        ended_waits(state, run.path),
         variables_text(
             computed if shown is calls else variables, limit or max(_USUAL_RESULT, room // 2 // max(1, len(variables)))
         ),

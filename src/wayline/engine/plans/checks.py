@@ -123,6 +123,14 @@ def may_write(plan: Plan, tools: Toolbox) -> bool:
     return any(not tools[name].policy.read_only for name in (tools if has_goal else tools_in(plan, tools)))
 
 
+def may_wait(plan: Plan, tools: Toolbox) -> bool:
+    """Return whether the plan may sleep, wait for an event or ask the user."""
+    if plan.program is None:
+        return False
+    program = read_program(plan.program)
+    return "waits" in names_of(program, tools).effects_in(program.body)
+
+
 def changed_tools(plan: Plan, tools: Toolbox) -> list[str]:
     return [name for name, version in plan.tools.items() if name not in tools or tools[name].version != version]
 

@@ -11,7 +11,7 @@ from langchain_core.messages import AnyMessage
 from wayline.engine.model.briefing import paragraphs
 from wayline.engine.model.dialects.base import Accepted, PlanRequest
 from wayline.engine.model.dialects.protocols import dialect_for
-from wayline.engine.model.findings import decided_calls, other_writes, variables_text
+from wayline.engine.model.findings import decided_calls, ended_waits, other_writes, variables_text
 from wayline.engine.model.setup import Setup
 from wayline.engine.plans.checks import checked, tools_in
 from wayline.engine.plans.early_reads import EarlyReader
@@ -53,9 +53,10 @@ _FOUND_MORE = Plan(steps=[])
 class PlannerTools:
     """The tools and saved plans for one plan. A plan may use any that is allowed, whichever its writer was shown."""
 
-    def __init__(self, setup: Setup, prior: PriorWork, saved: Iterable[Plan] = ()) -> None:
+    def __init__(self, setup: Setup, prior: PriorWork, saved: Iterable[Plan], *, can_wait: bool) -> None:
         self._setup, self._prior = setup, prior
-        self._saved = [plan for plan in saved if _suits_the_strategy(plan, setup)]
+        self.verbs = allowed_verbs(setup, can_wait=can_wait)
+        self._saved = [plan for plan in saved if _keeps_to(self.verbs, plan, setup)]
         self._allowed, self._instructions = setup.tools, setup.instructions
         self._added: list[str] = []
         """What this planner has come to be shown, beyond the conversation's tools."""
@@ -129,12 +130,12 @@ class PlannerTools:
     def accept(self, scope: Scope, data: dict[str, Any]) -> Accepted:
         data = self._with_saved_plans(data)
         if (catalog := self._catalog) is None:
-            return _accept(self._setup, self._usable, self._prior, data)
+            return _accept(self._setup, self._usable, self._prior, data, self.verbs)
         if queries := _queries(data, catalog.finder_name):
             self._search(scope, catalog, queries)
             return _FOUND_MORE, {}
         try:
-            return _accept(self._setup, self._usable, self._prior, data)
+            return _accept(self._setup, self._usable, self._prior, data, self.verbs)
         except PlanError as error:
             new = (self._allowed[name] for name in self._show(catalog, _named_in(catalog, data)))
             guessed = [tool.python_signature() if "program" in data else tool.signature for tool in new]
@@ -172,12 +173,12 @@ class PlannerTools:
         return f"{name}_plan" if name in taken else name
 
 
-def _suits_the_strategy(plan: Plan, setup: Setup) -> bool:
+def _keeps_to(verbs: Iterable[str], plan: Plan, setup: Setup) -> bool:
     try:
         program = read_program(plan.to_python())
     except PlanError:  # it has no form as a function
         return False
-    return names_of(program, setup.tools).verbs_in(program.body) <= allowed_verbs(setup).keys()
+    return names_of(program, setup.tools).verbs_in(program.body) <= set(verbs)
 
 
 def _named_in(catalog: Catalog, data: dict[str, Any]) -> tuple[str, ...]:
@@ -205,12 +206,12 @@ async def write_plan(setup: Setup, scope: Scope, prior: PriorWork, tools: Planne
     asked = PlanRequest(
         prior.state,
         prior.results,
-        writes=paragraphs(writes, decided_calls(prior.state)),
+        writes=paragraphs(writes, decided_calls(prior.state), ended_waits(prior.state, scope.run.path)),
         has_written=any(line.write.status == "done" for line in prior.lines),
         values=prior.values or {},
         types=prior.types,
         last_program=_about_last_program(setup, prior),
-        verbs=allowed_verbs(setup),
+        verbs=tools.verbs,
         accept=partial(tools.accept, scope),
         saved_plans=tools.saved_listing,
         watcher=reader if reader.tools and not prior.done else None,
@@ -239,10 +240,10 @@ def _about_last_program(setup: Setup, prior: PriorWork) -> str:
     return f"{setup.prompts.program_follow_up}\n```python\n{earlier.source}\n```\n{shown}"
 
 
-def _accept(setup: Setup, tools: Toolbox, prior: PriorWork, data: dict[str, Any]) -> Accepted:
+def _accept(setup: Setup, tools: Toolbox, prior: PriorWork, data: dict[str, Any], verbs: Iterable[str]) -> Accepted:
     kinds = setup.strategy.steps
     if "program" in data:
-        return _accept_program(setup, tools, prior, Plan.from_data({"program": data["program"]})), {}
+        return _accept_program(setup, tools, prior, Plan.from_data({"program": data["program"]}), verbs), {}
     written = _of_allowed_kinds(unnamed(Plan.from_data(data)), kinds)
     if not any(references(written.answer, {step.id for step in written.steps})):
         written = written.model_copy(update={"answer": None})  # written before any result, it could only be a guess
@@ -250,7 +251,7 @@ def _accept(setup: Setup, tools: Toolbox, prior: PriorWork, data: dict[str, Any]
     return checked(whole if "tool" in kinds else _in_order(whole, results), tools, results), results
 
 
-def _accept_program(setup: Setup, tools: Toolbox, prior: PriorWork, plan: Plan) -> Plan:
+def _accept_program(setup: Setup, tools: Toolbox, prior: PriorWork, plan: Plan, verbs: Iterable[str]) -> Plan:
     if "tool" not in setup.strategy.steps:
         refuse(["Write it as JSON, and not as a program."])
     unset = [name for name in plan.inputs if name not in plan.defaults]
@@ -258,7 +259,7 @@ def _accept_program(setup: Setup, tools: Toolbox, prior: PriorWork, plan: Plan) 
     listed = copy.copy(tools)
     listed.was_listed = True
     plan = unnamed(plan).surrounded_by(Surroundings(declared_for(setup)))
-    plan = prior.with_types(checked(plan, listed, prior.values_for(plan), allowed_verbs(setup)))
+    plan = prior.with_types(checked(plan, listed, prior.values_for(plan), verbs))
     return bound(plan, {}, prior.state["goal"]) if plan.inputs else plan
 
 

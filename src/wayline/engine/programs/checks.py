@@ -11,9 +11,11 @@ from wayline.engine.programs.annotations import Annotations
 from wayline.engine.programs.field_checks import wrong_fields
 from wayline.engine.programs.language_checks import LanguageChecks
 from wayline.engine.programs.outside import outside_classes
+from wayline.engine.programs.overlap import Effects
 from wayline.engine.programs.reply_types import ReplyType
 from wayline.engine.programs.verbs import VERBS, Verb
 from wayline.engine.tools.tool import Tool, Toolbox
+from wayline.state.errors import AuthorError
 from wayline.state.literals import parse_module
 from wayline.state.programs.text import (
     AGAIN,
@@ -33,6 +35,13 @@ from wayline.state.values import choices, plain
 
 _LATER = "#E1"
 """Stands for an argument whose value is not known yet."""
+_ANY = {"duration": 1, "timeout": 1, "name": _LATER, "question": _LATER}
+"""Likewise, for the parameters of the verbs that wait."""
+_IN_TURN = (
+    "these branches wait, and cannot run side by side. Have each only make calls and return its result: with no "
+    "print, random or finally, no change to a variable from outside, and no class with methods in the program. "
+    "To wait for one after another, use a loop."
+)
 _COLLECTIONS = (ast.List, ast.ListComp, ast.Dict, ast.DictComp, ast.Set, ast.SetComp, ast.Tuple)
 _REACH_OUTSIDE = ("open", "eval", "exec", "input", "compile", "globals", "locals", "exit", "__import__")
 
@@ -76,6 +85,7 @@ class _Checker:
         self.tools, self.names, self.verbs, self._annotations = tools, names, verbs, annotations
         self._callable = [python_name(name) for name in tools]
         self._outside = outside_classes(body, names, declared)
+        self._effects = Effects(body, names) if "waits" in names.effects_in(body) else None
         self._language = LanguageChecks(body, names, annotations, self._outside)
 
     def problems(self, nodes: Iterable[ast.AST], outer_line: int) -> Iterator[tuple[int, str]]:
@@ -152,8 +162,8 @@ class _Checker:
             return _of_arguments(node, self.tools[tool.name], takes_numbers=self.tools.gives_json)
         if verb := self.names.verb(node.func):
             if verb not in self.verbs:
-                return f"{verb}() cannot be used under this strategy."
-            return VERBS[verb].check(node) or self._of_types(VERBS[verb], node)
+                return f"{verb}() cannot be used {'in this run' if VERBS[verb].wait else 'under this strategy'}."
+            return VERBS[verb].check(node) or self._of_types(VERBS[verb], node) or self._of_waits(VERBS[verb], node)
         return self._unknown(dotted(node.func) or "", is_called=True) if self._is_unknown(node.func) else ""
 
     def _of_types(self, verb: Verb, call: ast.Call) -> str:
@@ -168,6 +178,19 @@ class _Checker:
                     f"the type of {verb.name}() is a type, such as bool, list[str] or a dataclass, or else a list of "
                     f"choices. {error}."
                 )
+        return ""
+
+    def _of_waits(self, verb: Verb, call: ast.Call) -> str:
+        if verb.effect == "groups" and self._effects and self._effects.waits_in_turn(call):
+            return _IN_TURN
+        if verb.wait is None:
+            return ""
+        written = {name: node for name, node in verb.written(call).items() if name not in (*verb.unevaluated, AGAIN)}
+        constants = {name: node.value for name, node in written.items() if isinstance(node, ast.Constant)}
+        try:
+            verb.wait(**{name: _ANY[name] for name in written} | constants)
+        except AuthorError as error:
+            return str(error)
         return ""
 
 

@@ -1,31 +1,38 @@
 """Make the calls that a program's code waits for, through the one tool chain."""
 
 import ast
+import itertools
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from langgraph.errors import GraphInterrupt
+
 from wayline.engine.calls.chain import call_tool
 from wayline.engine.calls.history import Earlier, History
 from wayline.engine.calls.replay import Replay
 from wayline.engine.calls.request import ToolCall
+from wayline.engine.calls.typed_arguments import host_value
+from wayline.engine.calls.waits import WaitCall, make_wait, timeout_text
 from wayline.engine.model.setup import Setup
 from wayline.engine.programs.annotations import Annotations, UnknownType
 from wayline.engine.programs.checks import outline
 from wayline.engine.programs.cleanup import Cleanup
 from wayline.engine.programs.crossing import Crossing, Value
+from wayline.engine.programs.parking import Answer, Made, Parking
+from wayline.engine.programs.prelude.calls import DROPPED, PARKED
 from wayline.engine.programs.readings import Readings
 from wayline.engine.programs.reply_types import ReplyType
-from wayline.engine.programs.restating import ModelReplies, keep_reply
+from wayline.engine.programs.restating import EarlierWaits, ModelReplies, keep_reply, zone_of
 from wayline.engine.programs.verbs import VERBS
 from wayline.engine.run.branches import Schedule, concurrency, run_all
 from wayline.engine.run.meter import OutOfBudget
 from wayline.engine.run.scope import Scope
 from wayline.engine.run.withheld import revealed
 from wayline.state.calls import BY_MIDDLEWARE, Outcome
-from wayline.state.errors import Failure, PlanError, ReplyError
+from wayline.state.errors import AuthorError, Failure, PlanError, ReplyError
 from wayline.state.plan import Step
 from wayline.state.programs.text import AGAIN, named_arguments
 from wayline.state.trace import CodeRun, Observation, StepResult, StepStatus
@@ -34,10 +41,6 @@ from wayline.state.values import digest
 
 MOST_CALLS = 10_000
 """How many calls a model's program may make."""
-
-Answer = tuple[list[str] | None, Any]
-"""The classes of the error to raise in the program and its arguments, or else None and the result."""
-
 
 Check = Callable[[StepResult], Awaitable[StepResult]]
 """Returns a result as the nodes after `step` leave it."""
@@ -64,12 +67,13 @@ class _Call:
     is_ignored: bool = False
     """Whether nothing looks at its result."""
     reply_name: str = ""
-    """For a call of the model, its name among the `ModelReplies`."""
+    """Its name among the `ModelReplies`, or among the `EarlierWaits`."""
     answer: Answer | None = None
     """Set if the answer is known without making the call."""
     is_cleanup: bool = False
     """Whether a `finally` block makes it."""
     types: dict[str, Note] | None = None
+    wait: WaitCall | None = None
 
 
 @dataclass
@@ -85,6 +89,7 @@ class Shared:
     crossing: Crossing
     readings: Readings
     annotations: Annotations
+    waits: EarlierWaits
     made: int = 0
     """How many calls they have made."""
     reply_types: dict[str, ReplyType] = field(default_factory=dict)
@@ -105,6 +110,12 @@ class ProgramCalls:
         self.rejections: set[str] = set()
         """The messages of the errors that the program got for calls that were rejected."""
         self._occurrences = Counter[str]()
+        self._parking = Parking(scope)
+        self._numbers = itertools.count()
+        self._unanswered: dict[int, _Call] = {}
+        """By number, the calls of this round and the parked ones."""
+        self._is_held_by_check = False
+        """Whether a node after `step` has paused, so that no branch may go on."""
 
     async def answer(self, requests: list[Any]) -> list[Answer] | None:
         """Make the calls, and return their answers. Return None if the budget has stopped the program."""
@@ -116,21 +127,46 @@ class ProgramCalls:
             if self.stop and halt is not self.stop:
                 self.refused_cleanup = self.refused_cleanup or halt
             self.stop = self.stop or halt
+            self._parking.drop()
             return None
 
     async def _answers(self, requests: list[Any]) -> list[Answer]:
-        calls = {str(number): self._read(*request) for number, request in enumerate(requests)}
+        if requests[0][1] == PARKED:
+            return [(None, await self._parking.released(self._make_all))]
+        if requests[0][1] == DROPPED:
+            self._parking.drop(requests[0][2])
+            return [(None, None)]
+        calls = {next(self._numbers): self._read(*request) for request in requests}
         await self.shared.crossing.store()
-        if len(calls) == 1:
-            return [await self._make(calls["0"])]
-        twins = {key: twin.place for key, call in calls.items() if (twin := self._twin(call))}
-        answers = {key: await self._make(calls[key]) for key in sorted(twins, key=twins.__getitem__)}
-        if self._check and any(self._may_write(call) for call in calls.values() if not call.answer):
-            answers |= {key: await self._make(call) for key, call in calls.items() if key not in answers}
-        rest = Schedule({key: [] for key in calls if key not in answers})
+        if len(calls) == 1 and self._parking.is_empty:
+            return [await self._make(*calls.values())]
+        self._unanswered |= calls
+        branches = {number: self.scope.branch_name(call.branch) for number, call in calls.items()}
+        return list((await self._parking.answers(branches, self._make_all)).values())
+
+    async def _make_all(self, numbers: list[int]) -> Made:
+        """Make calls side by side, as far as they may be. Waits end or pause at once, so the first gets the event."""
+        calls = {number: self._unanswered[number] for number in numbers}
+        twins = {number: twin.place for number, call in calls.items() if (twin := self._twin(call))}
+        are_checked = self._check and any(self._may_write(call) for call in calls.values() if not call.answer)
+        in_turn = [number for number, call in calls.items() if are_checked or call.wait or len(calls) == 1]
+        made: Made = {}
+        for number in dict.fromkeys([*sorted(twins, key=twins.__getitem__), *in_turn]):
+            made[number] = await self._answer_or_pause(number)
+        rest = Schedule({str(number): [] for number in calls if number not in made})
         limit = concurrency(self.scope.config, self.setup.concurrency)
-        await run_all(rest, limit, lambda key: self._make(calls[key]), answers.__setitem__)
-        return [answers[key] for key in calls]
+        await run_all(rest, limit, lambda n: self._answer_or_pause(int(n)), lambda n, each: made.update({int(n): each}))
+        return made
+
+    async def _answer_or_pause(self, number: int) -> Answer | GraphInterrupt:
+        try:
+            answer = await self._make(self._unanswered[number])
+        except GraphInterrupt as pause:
+            if self._is_held_by_check:
+                raise
+            return pause
+        del self._unanswered[number]
+        return answer
 
     def _twin(self, call: _Call) -> Earlier | None:
         """Return the write that a call may restate. Such calls go first, in the old order, so no race gets one held."""
@@ -154,13 +190,16 @@ class ProgramCalls:
         self.seen.counts[str(line)] = self.seen.counts.get(str(line), 0) + 1
         try:
             call = self._bound(line, name, args, kwargs)
-        except (TypeError, UnknownType) as error:
-            self.seen.unchecked |= is_ignored
-            return _Call(self.shared.made, line, name, {}, answer=_raising(Failure.of(TypeError, str(error))))
         except PlanError as error:
             raise Halt("failed", str(error), line) from None
+        except (TypeError, UnknownType, AuthorError) as error:
+            self.seen.unchecked |= is_ignored
+            return _Call(self.shared.made, line, name, {}, answer=_raising(Failure.of(TypeError, str(error))))
         call = self._named(replace(call, is_ignored=is_ignored), is_cleanup)
         self.replay.reach(call.branch, self.setup.tools.get(call.name), is_agent=call.name == ":react")
+        if call.wait:
+            branch = self.scope.branch_name(call.branch)
+            return replace(call, reply_name=self.shared.waits.name(call.wait, branch, again=call.is_meant))
         replies = self.shared.replies
         return replace(call, reply_name=replies.name(**call.args)) if replies and call.name == ":llm" else call
 
@@ -177,7 +216,12 @@ class ProgramCalls:
             verb = VERBS[name[1:]]
             given = crossing.out_of(verb.bind(args, kwargs), "a call's arguments", is_for_reader=True)
             types = {own: self._reply_type(given, own) for own in verb.unevaluated if own in given.data}
-            return _Call(number, line, name, verb.arguments(**given.data | types))
+            if verb.wait is None:
+                return _Call(number, line, name, verb.arguments(**given.data | types))
+            values = {own: host_value(given.data[own], note_at(given.note, own)) for own in given.data.keys() - types}
+            is_meant = bool(values.pop(AGAIN, False))
+            wait = verb.wait(**values | types).in_zone(zone_of(self.scope.run))
+            return _Call(number, line, name, {"for": wait.subject, "limit": wait.limit}, is_meant=is_meant, wait=wait)
         is_meant = AGAIN not in tool.parameters and bool(kwargs.pop(AGAIN, False))
         named = named_arguments(outline(tool), args, kwargs)
         given = crossing.out_of(named, "a call's arguments", is_for_reader=tool.is_agent)
@@ -204,6 +248,8 @@ class ProgramCalls:
         scope = self._cleanup.scope_for(self.scope, is_cleanup=call.is_cleanup)
         if call.name in Readings.NAMES:
             return await self._take_reading(scope, call)
+        if call.wait:
+            return await self._wait(scope.branch(call.branch), call, call.wait)
         if call.name.startswith(":"):
             return await self._run_verb(scope, call)
         if doubt := self._doubt_about(call):
@@ -228,6 +274,13 @@ class ProgramCalls:
         taken = await self.shared.readings.take(scope.branch(call.branch), call.name, given)
         return _raising(taken) if isinstance(taken, Failure) else (None, await self.shared.crossing.into(taken))
 
+    async def _wait(self, scope: Scope, call: _Call, wait: WaitCall) -> Answer:
+        await self.shared.waits.keep(scope, call.reply_name, wait)
+        ended = await make_wait(scope, wait, call.line)
+        if ended.ending == "timeout":
+            return _raising(Failure.of(TimeoutError, timeout_text(ended)))
+        return None, await self.shared.crossing.into(Value(ended.value, ended.types))
+
     def _doubt_about(self, call: _Call) -> str:
         """Say why a new write could be an earlier one with another time or UUID in it, if it could."""
         if not (self.history and self.shared.readings.are_repeated and self._may_write(call)) or self._twin(call):
@@ -239,7 +292,12 @@ class ProgramCalls:
         if self._check is None or self.stop:
             return
         as_step = Step.model_construct(id=self._id_of(call), line=call.line, **step)
-        result = await self._check(StepResult(step=as_step, status="done", value=value, path=self.scope.run.path[:-1]))
+        ended = StepResult(step=as_step, status="done", value=value, path=self.scope.run.path[:-1])
+        try:
+            result = await self._check(ended)
+        except GraphInterrupt:
+            self._is_held_by_check = True
+            raise
         if result.status != "done":
             raise Halt(result.status, result.value, call.line, result.objection)
 

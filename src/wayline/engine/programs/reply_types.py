@@ -1,4 +1,4 @@
-"""The type that `llm()` is given: its schema for the model, and how a reply is read as a value of it."""
+"""The type that `llm()` or `ask_user()` is given: its schema, and how a reply is read as a value of it."""
 
 import functools
 import json
@@ -40,7 +40,7 @@ class ReplyType(dict[str, Any]):
     @staticmethod
     def of_choices(choices: list[Any], note: Note) -> "ReplyType":
         if not choices:
-            raise TypeError("llm() is given no choices")
+            raise TypeError("the list of choices is empty")
         made = ReplyType(enum=choices)
         made._choices_note = note
         return made
@@ -56,19 +56,21 @@ class ReplyType(dict[str, Any]):
         """Return the value in a reply, as data and its note: from `{"value": ...}` as was asked for, or else bare."""
         problem = ""
         for data in _readings(reply, self._type):
-            if self._output is None:
-                alike = (n for n, each in enumerate(self["enum"]) if each == data and _is_flag(each) == _is_flag(data))
-                if (place := next(alike, None)) is not None:
-                    return self["enum"][place], note_at(self._choices_note, place)
-                continue
             try:
-                value = self._output.check(data).value
+                return self.checked(data)
             except ReplyError as error:
-                problem = problem or f" {error}"
-            else:
-                return data_and_note(value)
+                problem = problem or (f" {error}" if self._output else "")
         wanted = f'Reply with {{"value": ...}}, where the value fits {as_text(self)}.'
         raise ReplyError(f"{clip(reply, 100)!r} does not fit.{problem} {wanted}")
+
+    def checked(self, data: Any) -> tuple[Any, Note]:
+        """Return JSON data as a value of the type, in the form of data and its note. Raises `ReplyError`."""
+        if self._output is not None:
+            return data_and_note(self._output.check(data).value)
+        for place, each in enumerate(self["enum"]):
+            if each == data and _is_flag(each) == _is_flag(data):
+                return each, note_at(self._choices_note, place)
+        raise ReplyError(f"It is not one of {as_text(self['enum'])}.")
 
 
 def _is_flag(value: object) -> bool:

@@ -1,13 +1,14 @@
 """What a program that starts over after a setback is given, so that it asks for its earlier writes in the same words.
 
-That is the earlier writes' results, the replies of `llm()`, the time and the random values.
+That is the earlier writes' results, the replies of `llm()`, how its waits ended, the time and the random values.
 """
 
 from collections import Counter
-from datetime import datetime, timedelta, timezone
+from datetime import datetime, timedelta, timezone, tzinfo
 from zoneinfo import ZoneInfo
 
 from wayline.engine.calls.history import Earlier, History
+from wayline.engine.calls.waits import WaitCall
 from wayline.engine.model.findings import plans_in
 from wayline.engine.programs.checks import names_of
 from wayline.engine.run.entries import Replied, Result
@@ -56,9 +57,15 @@ def moment_for(state: AgentState, run: Run) -> tuple[float, datetime]:
             at = record.at
         elif at and is_pinned and _may_have_written(record):
             break
-    offset = header.utc_offset if header else None
-    zone = None if offset is None else timezone(timedelta(seconds=offset))
-    return at, datetime.fromtimestamp(at).astimezone(ZoneInfo(header.zone) if header and header.zone else zone)
+    return at, datetime.fromtimestamp(at).astimezone(zone_of(run))
+
+
+def zone_of(run: Run) -> tzinfo | None:
+    """Return the time zone in which a run began, or None if that was not stored."""
+    header = run.journal.header
+    if header and header.zone:
+        return ZoneInfo(header.zone)
+    return timezone(timedelta(seconds=header.utc_offset)) if header and header.utc_offset is not None else None
 
 
 def _may_have_written(record: object) -> bool:
@@ -100,3 +107,32 @@ async def keep_reply(scope: Scope, name: str) -> None:
         await journal.append(Result(key=scope.key, value=reply.value))
     else:
         await journal.append(Replied(key=name, branch=scope.key, writes=run.ledger.count))
+
+
+class EarlierWaits:
+    """Gives one program's waits the endings that they had in the agent's earlier programs, so that no event is lost."""
+
+    def __init__(self, scope: Scope) -> None:
+        self._journal, self._counts = scope.run.journal, Counter[str]()
+        self._agent = scope.key.rpartition("|")[0]
+        """The namespace of the agent's graph, which each call of a subagent has to itself."""
+
+    def name(self, wait: WaitCall, branch: str, *, again: bool) -> str:
+        """Count a wait, and return its name in any program. One that is meant `again` takes a name of its own."""
+        same = digest(self._agent, wait.subject, wait.limit if wait.type == "sleep" else None)
+        while True:
+            self._counts[same] += 1
+            earlier = self._journal.get(Replied, name := f"{same}:{self._counts[same]}")
+            if not (again and earlier and earlier.branch != branch):
+                return name
+
+    async def keep(self, scope: Scope, name: str, wait: WaitCall) -> None:
+        """Before a branch waits: give it the earlier ending, unless that was a timeout after another time."""
+        journal, earlier = self._journal, self._journal.get(Replied, name)
+        if journal.get(Result, scope.key) or (earlier and earlier.branch == scope.key):
+            return
+        ended = earlier and journal.get(Result, earlier.branch)
+        if earlier and ended and (ended.value.ending != "timeout" or earlier.limit == digest(wait.limit)):
+            await journal.append(Result(key=scope.key, value=ended.value))
+        else:
+            await journal.append(Replied(key=name, branch=scope.key, writes=0, limit=digest(wait.limit)))

@@ -7,8 +7,9 @@ from collections.abc import Iterable
 from typing import cast
 
 from wayline.engine.programs.annotations import Annotations
-from wayline.engine.programs.language import ITEM, PREFIX, Imports, function, helper, imported_names
+from wayline.engine.programs.language import ITEM, PREFIX, Imports, function, helper
 from wayline.engine.programs.mending import Mending, made_hideable
+from wayline.engine.programs.overlap import Effects, branches_of, work_on_item
 from wayline.engine.programs.reading import note_reads
 from wayline.engine.programs.verbs import VERBS, Verb
 from wayline.state.literals import parse_expression, parse_module
@@ -19,144 +20,12 @@ from wayline.state.programs.text import (
     dotted,
     is_for_editors,
     loaded_names,
-    names_bound_by,
     read_program,
     walk,
 )
 from wayline.state.references import TASK
 
-_MUTATING = {
-    *("append", "extend", "insert", "pop", "remove", "clear", "sort", "reverse", "update", "setdefault", "popitem"),
-    *("add", "discard", "subtract", "appendleft", "popleft", "extendleft", "rotate", "insort", "shuffle"),
-    *("write", "writerow", "writerows", "writeheader", "read", "readline", "seek", "move_to_end"),
-    *("difference_update", "intersection_update", "symmetric_difference_update"),
-}
-_STATEFUL = {"next", "print", "setattr", "iter"}
-_STATEFUL_MODULES = {"random", "heapq", "bisect"}
-_CHANGED_BY_USE = {"Random", "defaultdict", "reader", "DictReader", "finditer", "groupby"}
-_LAZY = {"map", "filter", "zip", "enumerate", "reversed", "iter", "count", "cycle", "chain", "islice", "partial"}
 _DECLARATIONS = (ast.FunctionDef, ast.ClassDef, ast.Global, ast.Nonlocal, ast.Import, ast.ImportFrom)
-_FRESH = (ast.List, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.SetComp, ast.Constant, ast.JoinedStr)
-
-
-class Effects:
-    """Tells which expressions can overlap. What it cannot see through counts as an effect, and runs in order."""
-
-    def __init__(self, body: list[ast.stmt], names: Names) -> None:
-        self.names = names
-        bindings = [name for node in walk(body) for name in names_bound_by(node)]
-        defined = [node for node in walk(body) if isinstance(node, ast.FunctionDef) and not node.decorator_list]
-        self._functions = {node.name: node for node in defined if bindings.count(node.name) == 1}
-        self._imported = imported_names(body)
-        acting = {name for name, full in self._imported.items() if full.partition(".")[0] in _STATEFUL_MODULES}
-        self._opaque = _opaque_names(body) | _STATEFUL | acting
-        self._changed_by_use = _changed_by_use(body)
-        classes = [node for node in walk(body) if isinstance(node, ast.ClassDef)]
-        self._classes = {node.name for node in classes}
-        self._has_methods = any(isinstance(node, ast.FunctionDef | ast.Lambda) for node in walk(classes))
-
-    def can_overlap(self, nodes: list[ast.expr], *, writes_too: bool) -> bool:
-        """Whether the expressions make calls, and do nothing else that could be noticed."""
-        reached = self._reached(nodes)
-        if self._has_methods or not all(self._is_pure(node) for node in reached):
-            return False
-        effects = self.names.effects_in(reached) - {"groups"}
-        makes_calls = bool(self.names.tools_in(reached) or effects)
-        return makes_calls and effects <= {"reads", "writes"} and (writes_too or not self.names.may_write(reached))
-
-    def may_act_lazily(self, source: ast.expr) -> bool:
-        """Whether taking the next item from `source` could do something."""
-        is_lazy = isinstance(source, ast.GeneratorExp) or any(
-            (dotted(n.func) or "").rpartition(".")[2] in ("map", "filter", "groupby")
-            for n in ast.walk(source)
-            if isinstance(n, ast.Call)
-        )
-        return is_lazy or bool(loaded_names([source]) & self._opaque)
-
-    def names_used(self, node: ast.expr) -> set[str]:
-        return {inner.id for inner in walk(self._reached([node])) if isinstance(inner, ast.Name)}
-
-    def _reached(self, nodes: Iterable[ast.AST]) -> list[ast.AST]:
-        """Return the nodes, and the program's functions that they use, at any depth."""
-        reached, seen = list(nodes), set[str]()
-        for node in reached:
-            for name in {inner.id for inner in ast.walk(node) if isinstance(inner, ast.Name)} - seen:
-                seen.add(name)
-                if name in self._functions:
-                    reached.append(self._functions[name])
-        return reached
-
-    def _is_pure(self, root: ast.AST) -> bool:
-        own = self._fresh_locals(root) if isinstance(root, ast.FunctionDef) else set()
-        return not any(self._has_effect(node, own, isinstance(root, ast.FunctionDef)) for node in ast.walk(root))
-
-    def _has_effect(self, node: ast.AST, own: set[str], is_function: bool) -> bool:
-        match node:
-            case ast.Global() | ast.Nonlocal() | ast.Delete() | ast.Try(finalbody=[_, *_]):
-                return True
-            case ast.NamedExpr():
-                return not is_function
-            case ast.Name(id=name):
-                return name in self._opaque or name in self._changed_by_use
-            case ast.AugAssign(target=ast.Name(id=name)):
-                return name not in own
-            case ast.Subscript(value=value, ctx=ast.Store()) | ast.Attribute(value=value, ctx=ast.Store()):
-                return dotted(value) not in own
-            case ast.Attribute(value=value, attr=name) if name in _MUTATING and not self.names.tool(node):
-                return dotted(value) not in own
-            case ast.Call(func=ast.Name(id=name) as callee) if not self.names.tool(callee):
-                return name in self.names.variables - self._functions.keys() - self._imported.keys() - self._classes
-            case ast.Call(func=callee):
-                return not isinstance(callee, ast.Name | ast.Attribute)
-        return False
-
-    def _fresh_locals(self, function: ast.FunctionDef) -> set[str]:
-        """Return the variables that only ever hold what the function made itself."""
-        fresh = [
-            target
-            for node in ast.walk(function)
-            if isinstance(node, ast.AugAssign) or (isinstance(node, ast.Assign) and self._is_fresh(node.value))
-            for target in (node.targets if isinstance(node, ast.Assign) else [node.target])
-            if isinstance(target, ast.Name)
-        ]
-        others = {name for node in ast.walk(function) if node not in fresh for name in names_bound_by(node)}
-        return {target.id for target in fresh} - others
-
-    def _is_fresh(self, value: ast.expr) -> bool:
-        return isinstance(value, _FRESH) or (isinstance(value, ast.Call) and self.names.tool(value.func) is not None)
-
-
-def _opaque_names(body: list[ast.stmt]) -> set[str]:
-    """Return the variables that may hold a lambda or an iterator, which can act when it is merely used."""
-    found: set[str] = set()
-    for node in walk(body):
-        if isinstance(node, ast.Assign | ast.AnnAssign) and _is_lazy(node.value):
-            found |= bound_names(node.targets if isinstance(node, ast.Assign) else [node.target])
-    return found
-
-
-def _changed_by_use(body: list[ast.stmt]) -> set[str]:
-    """Return the variables that may hold an object which is changed by being read, as a `defaultdict` is."""
-    found: set[str] = set()
-    for node in walk(body):
-        match node:
-            case (
-                ast.Assign(targets=[target], value=ast.Call(func=callee))
-                | ast.AnnAssign(target=target, value=ast.Call(func=callee))
-                | ast.For(target=target, iter=ast.Call(func=callee))
-                | ast.comprehension(target=target, iter=ast.Call(func=callee))
-            ):
-                name, is_loop = getattr(callee, "attr", None) or dotted(callee), hasattr(node, "iter")
-                if name == "groupby" if is_loop else name in _CHANGED_BY_USE:
-                    found |= bound_names([target])
-    return found
-
-
-def _is_lazy(value: ast.expr | None) -> bool:
-    if isinstance(value, ast.Call):
-        callee = dotted(value.func) or ""
-        return callee in _LAZY or callee.startswith("itertools.")
-    return isinstance(value, ast.Lambda | ast.GeneratorExp)
 
 
 def ignored_calls(body: list[ast.stmt], names: Names) -> Iterable[ast.AST]:
@@ -274,10 +143,12 @@ class _Calls(ast.NodeTransformer):
     def _assigned_together(self, group: list[ast.stmt]) -> ast.stmt:
         assignments = cast("list[ast.Assign]", group)
         targets = ast.Tuple([each.targets[0] for each in assignments], ast.Store())
-        return ast.copy_location(ast.Assign([targets], self._together(each.value for each in assignments)), group[0])
+        return ast.copy_location(ast.Assign([targets], self._together([each.value for each in assignments])), group[0])
 
-    def _together(self, expressions: Iterable[ast.expr]) -> ast.expr:
-        return helper("together", ast.List([function([], self.visit(each)) for each in expressions], ast.Load()))
+    def _together(self, expressions: list[ast.expr]) -> ast.expr:
+        has_waits = ast.Constant(self.effects.may_wait(expressions))
+        tasks = ast.List([function([], self.visit(each)) for each in expressions], ast.Load())
+        return helper("together", tasks, has_waits)
 
     def generic_visit(self, node: ast.AST) -> ast.AST:
         for name, value in ast.iter_fields(node):
@@ -324,24 +195,20 @@ class _Calls(ast.NodeTransformer):
         given = verb.written(node)
         if verb.effect == "ends":
             return helper("end", ast.Constant(verb.name), *map(self.visit, given.values()))
-        literals = {given[name]: self._as_type(given[name]) for name in verb.unevaluated if name in given}
+        literals = {given[name]: self._as_type(verb, given[name]) for name in verb.unevaluated if name in given}
         node.args = [literals.get(arg, arg) for arg in node.args]
         node.keywords = [ast.keyword(each.arg, literals.get(each.value, each.value)) for each in node.keywords]
         return self._to_host(node, f":{verb.name}")
 
-    def _as_type(self, node: ast.expr) -> ast.expr:
+    def _as_type(self, verb: Verb, node: ast.expr) -> ast.expr:
         """Return what gives the host a type's text, or else the choices."""
         if self._annotations.is_type(node):
             return ast.Constant(ast.unparse(node))
-        return helper("type_or_choices", node)
+        return helper("type_or_choices", ast.Constant(verb.name), node)
 
     def _parallel(self, node: ast.Call) -> ast.expr:
-        match node.args:
-            case [ast.GeneratorExp() | ast.ListComp() as each] | [
-                ast.Starred(value=ast.GeneratorExp() | ast.ListComp() as each)
-            ]:
-                return self._comprehension(ast.ListComp(each.elt, each.generators), writes_too=True)
-        items = node.args[0].elts if len(node.args) == 1 and isinstance(node.args[0], ast.List) else node.args
+        if isinstance(items := branches_of(node), ast.ListComp):
+            return self._comprehension(items, writes_too=True)
         is_spread = any(isinstance(item, ast.Starred) for item in items)
         if len(items) > 1 and not is_spread and self.effects.can_overlap(items, writes_too=True):
             return self._together(items)
@@ -385,15 +252,13 @@ class _Calls(ast.NodeTransformer):
         return helper("dict", self._comprehension(pairs, writes_too=False))
 
     def _comprehension(self, node: ast.ListComp, *, writes_too: bool) -> ast.expr:
-        first, *rest = node.generators
-        inner = [node.elt, *first.ifs, *(part for each in rest for part in (each.iter, *each.ifs))]
-        is_lazy = self.effects.may_act_lazily(first.iter)
-        overlaps = not is_lazy and self.effects.can_overlap(inner, writes_too=writes_too)
+        first, overlaps = node.generators[0], self.effects.can_overlap_items(node, writes_too=writes_too)
+        has_waits = ast.Constant(overlaps and self.effects.may_wait(work_on_item(node)))
         self.generic_visit(node)
         if not overlaps:
             return node
         items, first.iter = first.iter, ast.List([ast.Name(ITEM, ast.Load())], ast.Load())
-        return helper("for_each", items, function([ITEM], node))
+        return helper("for_each", items, function([ITEM], node), has_waits)
 
     def visit_GeneratorExp(self, node: ast.GeneratorExp) -> ast.expr:
         self.generic_visit(node)

@@ -18,7 +18,7 @@ from wayline.engine.programs.mending import variable_for
 from wayline.engine.programs.outside import about_class, declared_for, outside_classes
 from wayline.engine.programs.program_calls import Check, Halt, ProgramCalls, Shared
 from wayline.engine.programs.readings import Readings
-from wayline.engine.programs.restating import ModelReplies, history_for, moment_for
+from wayline.engine.programs.restating import EarlierWaits, ModelReplies, history_for, moment_for
 from wayline.engine.programs.rewriting import rewritten
 from wayline.engine.programs.sandbox import Sandbox, SessionLost
 from wayline.engine.run.scope import Run, Scope
@@ -64,8 +64,9 @@ class ProgramRun:
         self._outside = outside_classes(self.program.body, names, declared)
         annotations = Annotations(self.program.body, declared, self._given)
         readings = Readings(replies, annotations, self._outside, None if self._crossing.keeps_types else seed)
+        waits = EarlierWaits(scope)
         self._shared = Shared(
-            setup, is_given, self._history, replies, self._cleanup, check, self._crossing, readings, annotations
+            setup, is_given, self._history, replies, self._cleanup, check, self._crossing, readings, annotations, waits
         )
         self._lines: dict[str, dict[int, int]] = {}
         """For each source that the sandbox was given, the program's line by its own."""

@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NoReturn, TypeVar, overload
 
+from wayline.engine.calls.waits import Time, WaitCall
 from wayline.engine.model.briefing import for_step
 from wayline.engine.model.chain import ask_json
 from wayline.engine.model.dialects.protocols import dialect_for
@@ -47,6 +48,8 @@ class Verb:
     """Checks a call's values, given by name, and returns the arguments for `run`. The journal finds a call by them."""
     run: Callable[..., Awaitable[Outcome]] | None = None
     """Makes a call, given the setup, the scope and the arguments. The sandbox does a verb that ends or groups."""
+    wait: Callable[..., WaitCall] | None = None
+    """For a verb that waits, in place of those two: makes the wait from a call's values, which have their types."""
 
     @property
     def name(self) -> str:
@@ -59,7 +62,7 @@ class Verb:
     @property
     def can_be_passed(self) -> bool:
         """Whether the verb works as a value, as in `map(react, goals)`."""
-        return self.run is not None and not self.unevaluated
+        return bool(self.run or self.wait) and not self.unevaluated
 
     def bind(self, args: list[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """Return a call's arguments by parameter name. Raises `TypeError` if they do not fit the signature."""
@@ -67,7 +70,8 @@ class Verb:
         try:
             return signature.bind(*args, **kwargs).arguments
         except TypeError:
-            written = (f"*{n}" if p.kind is p.VAR_POSITIONAL else n for n, p in signature.parameters.items())
+            own = (each for each in signature.parameters.values() if each.kind is not each.KEYWORD_ONLY)
+            written = (f"*{each.name}" if each.kind is each.VAR_POSITIONAL else each.name for each in own)
             raise TypeError(f"write it as {self.name}({', '.join(written)}).") from None
 
     def written(self, call: ast.Call) -> dict[str, Any]:
@@ -120,6 +124,29 @@ def parallel(*results: Any) -> list[Any]:
     return list(results)
 
 
+def sleep(duration: Time, *, again: bool = False) -> None:
+    """Pause the run for some seconds or a `timedelta`, or until a `datetime`. It holds no process meanwhile."""
+    _outside_a_plan("sleep")
+
+
+def wait_for(name: str, timeout: Time | None = None, *, again: bool = False) -> Any:
+    """Pause until the thread has an event of this name, and return its payload. Raises `TimeoutError`."""
+    _outside_a_plan("wait_for")
+
+
+@overload
+def ask_user(question: str, *, timeout: Time | None = None, again: bool = False) -> str: ...
+@overload
+def ask_user(question: str, type: type[T], timeout: Time | None = None, *, again: bool = False) -> T: ...
+@overload
+def ask_user(question: str, type: list[T], timeout: Time | None = None, *, again: bool = False) -> T: ...
+@overload
+def ask_user(question: str, type: Any, timeout: Time | None = None, *, again: bool = False) -> Any: ...
+def ask_user(question: str, type: Any = str, timeout: Time | None = None, *, again: bool = False) -> Any:
+    """Pause until the thread's user has answered. `type` is as for `llm`. Raises `TimeoutError`."""
+    _outside_a_plan("ask_user")
+
+
 def _outside_a_plan(verb: str) -> NoReturn:
     raise AuthorError(
         f"{verb}() works only inside a plan. Run the function with build_agent(plan=Plan.from_python(...))."
@@ -155,6 +182,11 @@ async def _hand_to_agent(setup: Setup, scope: Scope, text: str, schema: list[dic
     return Outcome.of_agent(ending.result, scope.run.ledger.count)
 
 
+def question_call(question: object, type: ReplyType | None = None, timeout: object = None) -> WaitCall:
+    wanted = ReplyType.of(str) if type is None else type
+    return WaitCall.question(question, wanted, wanted.checked, timeout)
+
+
 VERBS = {
     verb.name: verb
     for verb in (
@@ -181,10 +213,22 @@ VERBS = {
             prompt_line=lambda prompts: prompts.program_replan,
         ),
         Verb(parallel),
+        Verb(sleep, prompt_line=lambda prompts: prompts.program_sleep, wait=WaitCall.sleep),
+        Verb(wait_for, prompt_line=lambda prompts: prompts.program_wait_for, wait=WaitCall.event),
+        Verb(
+            ask_user,
+            unevaluated=("type",),
+            prompt_line=lambda prompts: prompts.program_ask_user,
+            wait=question_call,
+        ),
     )
 }
 
 
-def allowed_verbs(setup: Setup) -> dict[str, str]:
-    """Return the verbs that this agent's planner may use, each with its line for the prompt."""
-    return {name: verb.prompt_line(setup.prompts) for name, verb in VERBS.items() if verb.is_allowed(setup.strategy)}
+def allowed_verbs(setup: Setup, *, can_wait: bool) -> dict[str, str]:
+    """Return the verbs that this agent's planner may use, each with its line for the prompt.
+
+    A verb that waits is withheld if its line has been replaced by an empty one.
+    """
+    lines = {name: verb.prompt_line(setup.prompts) for name, verb in VERBS.items() if verb.is_allowed(setup.strategy)}
+    return {name: line for name, line in lines.items() if not VERBS[name].wait or (can_wait and line)}

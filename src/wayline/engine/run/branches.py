@@ -1,14 +1,13 @@
 """Work in the branches of a node: done once across crashes and pauses, and run side by side."""
 
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Coroutine, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Coroutine
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar, cast
 
 from langchain_core.runnables import RunnableConfig
-from langchain_core.runnables.config import set_config_context
 from langgraph.errors import GraphBubbleUp, GraphInterrupt
-from langgraph.types import Interrupt, interrupt
+from langgraph.types import Interrupt
 
 from wayline.engine.run.entries import Result
 from wayline.engine.run.scope import RunStopped, Scope
@@ -42,12 +41,6 @@ async def attempt(scope: Scope) -> AsyncIterator[Scope]:
     except Exception:
         scope.records.extend(own.records)
         raise
-
-
-def ask_person(scope: Scope, question: Mapping[str, Any], schema: dict[str, Any]) -> dict[str, Any]:
-    """Pause until the question is answered by its id. Call this inside an `attempt`."""
-    with set_config_context(scope.config) as context:
-        return cast("dict[str, Any]", context.run(interrupt, question, response_schema=schema))
 
 
 async def after_setback(scope: Scope) -> Scope:

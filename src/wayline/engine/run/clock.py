@@ -4,6 +4,7 @@ import functools
 import os
 import time
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any, Self
@@ -12,6 +13,8 @@ from zoneinfo import ZoneInfo
 from wayline.state.errors import AuthorError
 
 _clocks: list["Clock"] = []
+on_advance: list[Callable[[], object]] = []
+"""What to call when a test has moved time, so that a server's timers look at it again."""
 
 
 def now() -> float:
@@ -41,7 +44,7 @@ class Clock:
     """Moves time forward for a test: `with Clock() as clock: clock.advance(timedelta(days=3))`.
 
     It holds for every run in the process until the block ends. Time also passes as usual, and only `advance` skips any.
-    Timeouts and budgets of seconds measure real time, and are not affected.
+    Waits and approvals go by it. Tools' timeouts and budgets of seconds measure real time, and are not affected.
     """
 
     def __init__(self) -> None:
@@ -62,6 +65,8 @@ class Clock:
         if by < timedelta():
             raise AuthorError("A Clock only moves forward. Give advance() a time of 0 or more.")
         self.skipped += by
+        for listener in list(on_advance):
+            listener()
 
     def now(self) -> datetime:
         """Return the time that runs see, in the local time zone."""

@@ -75,6 +75,8 @@ class Replied(Entry):
     branch: str
     writes: int
     """How many writes had been made by then."""
+    limit: str = ""
+    """If it is a wait's ending, a digest of the wait's timeout."""
 
 
 @dataclass(kw_only=True)
@@ -143,18 +145,31 @@ class Blocked(Entry):
 
 @dataclass(kw_only=True)
 class Question(Entry):
-    """A branch has paused for a person. The key is the interrupt's id."""
+    """A branch has paused for a person, an event or a time. The key is the interrupt's id."""
 
     kind = "question"
     schema: Any = None
+    since: float | None = None
+    """When it began, if it is a `Wait`."""
+    until: float | None = None
 
 
 @dataclass(kw_only=True)
 class Answer(Entry):
-    """A person's answer to the question with the same key."""
+    """What ended the pause with the same key: a person's answer, an event, or else its deadline."""
 
     kind = "answer"
     value: Any
+    is_timeout: bool = False
+
+
+@dataclass(kw_only=True)
+class Parked(Entry):
+    """A program has gone on past a call that paused, or has come back to it. The key is the call's branch."""
+
+    kind = "parked"
+    turn: int = 0
+    """Once the call has ended, a number that orders it among the parked calls. Those of one turn went on together."""
 
 
 @dataclass(kw_only=True)

@@ -261,6 +261,27 @@ def branch(config: RunnableConfig, name: str, answers: list[Any]) -> RunnableCon
     return patched(config, {**changes, "checkpoint_ns": name, keys.CONFIG_KEY_RESUMING: True})
 
 
+def next_question(config: RunnableConfig) -> str:
+    """Return the id that the next `interrupt()` of a branch would have, and count that call as made."""
+    pad = config["configurable"][keys.CONFIG_KEY_SCRATCHPAD]
+    return interrupt_id(namespace(config), min(pad.interrupt_counter(), len(pad.resume)))
+
+
+def note_answered(config: RunnableConfig) -> None:
+    """Count a branch's latest question as answered, though no resume has brought the answer."""
+    config["configurable"][keys.CONFIG_KEY_SCRATCHPAD].resume.append(None)
+
+
+def interrupts_of_task(config: RunnableConfig) -> Sequence[Interrupt]:
+    """Return the interrupts with which this config's task had paused, when its graph began this superstep."""
+    loop = _loop(config)
+    step, statuses = vars(loop).get("wayline_statuses", (None, {}))
+    if step != loop.step:  # worked out once for all the tasks of a step
+        loop.wayline_statuses = loop.step, (statuses := read_task_statuses(list(loop.checkpoint_pending_writes)))
+    status = statuses.get(config["configurable"][keys.CONFIG_KEY_TASK_ID])
+    return status.pending_interrupts if status else ()
+
+
 def channel_access(config: RunnableConfig) -> tuple[Callable[..., Any], Callable[[Any], None]]:
     """Return the functions through which code inside a node reads the state's channels, and writes to them."""
     return config["configurable"][keys.CONFIG_KEY_READ], config["configurable"][keys.CONFIG_KEY_SEND]

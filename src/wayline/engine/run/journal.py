@@ -23,6 +23,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Interrupt
 
 from wayline.engine.run import clock, internals, old_formats
+from wayline.engine.run.answers import DECIDED_AT, check_answer, check_in_time
 from wayline.engine.run.entries import (
     Answer,
     CallEnded,
@@ -50,7 +51,8 @@ from wayline.engine.run.tables import Tables
 from wayline.state.budget import Budget, DefaultBudget, Usage
 from wayline.state.errors import ResumeError
 from wayline.state.trace import Observation
-from wayline.state.values import clip, plain
+from wayline.state.values import plain
+from wayline.state.waits import Wait, is_wait
 from wayline.state.writes import Write
 
 FORMAT = 3
@@ -105,8 +107,9 @@ class Journal:
                 self.whole.put(f"earlier task:{write.key}", Line(write, has_ended=True))
         self.ledgers: dict[str, Ledger] = defaultdict(partial(Ledger, self.whole))
         """By owner. They are views of the entries."""
-        self.rejected_tools: set[str] = set()
-        """The tools of which a person has rejected a call."""
+        self.rejected_tools: dict[str, bool] = {}
+        """The tools of which a person has rejected a call (True), or has let an approval expire."""
+        self.has_waited = False
         self.retried_at = 0
         """The sequence number of the latest `retry_failed`."""
         self.given_up: set[tuple[str, float]] = set()
@@ -255,20 +258,26 @@ class Journal:
     async def note_questions(self, interrupts: Iterable[Interrupt]) -> None:
         for question in interrupts:
             if not self.get(Question, question.id):
-                await self.append(Question(key=question.id, schema=question.response_schema))
+                since, until = (clock.now(), wait.until) if (wait := Wait.of(question)) else (None, None)
+                await self.append(Question(key=question.id, schema=question.response_schema, since=since, until=until))
 
-    async def note_answers(self, answers: dict[str, Any]) -> None:
+    async def note_answers(self, answers: dict[str, Any], config: RunnableConfig) -> None:
         """Store decisions before anything acts on them. The first valid answer to a question stands.
 
         A client that lost its reply may send a second answer.
         """
+        decided_at = config["configurable"].get(DECIDED_AT) or clock.now()
         for id, answer in answers.items():
-            if (earlier := self.get(Answer, id)) and plain(earlier.value) != plain(answer):
+            question, earlier = self.get(Question, id), self.get(Answer, id)
+            if question:
+                check_in_time(question, earlier, decided_at)
+            if earlier and plain(earlier.value) != plain(answer):
                 raise ResumeError(
                     f"The question {id} was decided already, and the run may have acted on that. "
                     "Go on with invoke(None, config), or give the thread a new task."
                 )
         new = [question for id in answers if (question := self.get(Question, id)) and not self.get(Answer, id)]
+        answers = answers | {each.key: plain(answers[each.key]) for each in new if is_wait(each.schema)}
         for question in new:
             check_answer(question.key, answers[question.key], question.schema)
         for question in new:
@@ -295,11 +304,13 @@ class Journal:
                 (self.ledgers[began.owner] if began else self.whole).put(entry.key, Line.resolved(entry))
             elif isinstance(entry, Setback) and entry.tool:
                 self.ledgers[entry.key].setbacks[entry.tool] = entry.writes
+            elif isinstance(entry, Question):
+                self.has_waited |= entry.since is not None
             elif isinstance(entry, Retried):
                 self.retried_at = entry.seq
                 self.given_up = {(write.key, write.at) for write in self.all_writes() if write.status == "failed"}
-            if isinstance(entry, CallEnded) and entry.observation.decision == "reject":
-                self.rejected_tools.add(entry.observation.tool)
+            if isinstance(entry, CallEnded) and ((call := entry.observation).decision == "reject" or call.has_expired):
+                self.rejected_tools[call.tool] = not call.has_expired
 
     def _index_write(self, key: str) -> None:
         place = key
@@ -386,13 +397,3 @@ async def listed(saver: BaseCheckpointSaver[Any], where: Any, **options: Any) ->
             with suppress(RuntimeError):  # it loops over dicts that a parallel task may add to
                 return await either(lambda: list(saver.list(where, **options)), alist)
     return await either(lambda: list(saver.list(where, **options)), alist)
-
-
-def check_answer(id: str, answer: object, schema: object) -> None:
-    """Raise `ResumeError` if an answer does not fit its question's JSON schema."""
-    import jsonschema  # slow to import, and most runs never pause
-
-    if isinstance(schema, dict) and (
-        error := jsonschema.exceptions.best_match(jsonschema.Draft202012Validator(schema).iter_errors(answer))
-    ):
-        raise ResumeError(f"The decision for {id} is not valid, so it is still pending: {clip(error.message, 300)}.")

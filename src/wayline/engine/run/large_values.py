@@ -127,8 +127,17 @@ def _in_the_clear(serde: SerializerProtocol) -> SerializerProtocol:
     return serde.serde if isinstance(serde, EncryptedSerializer) else serde
 
 
-_ONLY_CHECKPOINT = str(uuid.UUID(int=0))
+ONLY_CHECKPOINT = str(uuid.UUID(int=0))
 """With one id, two steps that store the same value at once make one row."""
+
+
+async def put_only_checkpoint(saver: BaseCheckpointSaver[Any], where: RunnableConfig, value: Any) -> None:
+    """Store the one checkpoint of a namespace, with a value that is the same whoever stores it."""
+    checkpoint, versions = empty_checkpoint(), {"value": _first_version(saver)}
+    checkpoint["id"] = ONLY_CHECKPOINT
+    checkpoint["channel_values"], checkpoint["channel_versions"] = {"value": value}, versions
+    metadata = {"source": "update", "step": -1, "parents": {}}
+    await either(saver.put, partial(write_async, saver, "put"), where, checkpoint, metadata, versions)
 
 
 class StoredValues:
@@ -146,12 +155,7 @@ class StoredValues:
         """Store values by name. Call this before anything that holds their names is stored."""
         for name, value in values.items():
             if self._saver and not await self.read([name]):
-                checkpoint, versions = empty_checkpoint(), {"value": _first_version(self._saver)}
-                checkpoint["id"] = _ONLY_CHECKPOINT
-                checkpoint["channel_values"], checkpoint["channel_versions"] = {"value": value}, versions
-                metadata = {"source": "update", "step": -1, "parents": {}}
-                aput = partial(write_async, self._saver, "put")
-                await either(self._saver.put, aput, self._where(name), checkpoint, metadata, versions)
+                await put_only_checkpoint(self._saver, self._where(name), value)
             self._held.setdefault(name, value)
 
     async def read(self, names: Iterable[str]) -> dict[str, Any]:

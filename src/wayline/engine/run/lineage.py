@@ -144,7 +144,10 @@ class Lineage:
 
     def knows(self, run: Journal, branch: str) -> bool:
         """Return whether an ancestor took in a write, before the thread left the work that the write was part of."""
-        began = max(run.began(branch).checkpoint, run.id)
+        return self.knows_work(run, max(run.began(branch).checkpoint, run.id))
+
+    def knows_work(self, run: Journal, began: str) -> bool:
+        """Return the same of any work of a run, given the id of the newest checkpoint when it began."""
         step = _first_after(began, self._steps)
         left = _first_after(began, self.breaks if run.is_nested else self._starts)
         return began not in self.others and step is not None and (left is None or step < left)

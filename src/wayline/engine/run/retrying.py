@@ -20,6 +20,7 @@ from wayline.engine.run.snapshots import RunnableGraph
 from wayline.state.errors import ResumeError
 from wayline.state.trace import Observation, Record, Repair
 from wayline.state.values import call_text, clip, digest
+from wayline.state.waits import Wait
 from wayline.state.writes import Write
 
 _RUNS_A_PLAN = "execute"
@@ -38,7 +39,8 @@ async def begin_retry(graph: RunnableGraph, journal: Journal, config: RunnableCo
     check_retry(graph, journal, state)
     if not graph.is_workflow:
         calls = (record for record in state.values["trace"] if isinstance(record, Observation))
-        if state.values["stop_reason"] == "done" and not any(call.status == "failed" for call in calls):
+        has_failure = any(call.status == "failed" or call.has_expired for call in calls)
+        if state.values["stop_reason"] == "done" and not has_failure:
             return
         if not await reenter(graph, journal, config, [_RUNS_A_PLAN]):
             raise ResumeError(f"retry_failed was refused, since the run ended before its plan began. {_NEW_TASK}")
@@ -60,6 +62,9 @@ def _refusal(graph: RunnableGraph, journal: Journal, state: StateSnapshot) -> st
             f"the key {unknown[0].key!r}, with resolve_write or the command `resolve`."
         )
     if state.interrupts:
+        waits = map(Wait.of, state.interrupts)
+        if all(wait and not wait.needs_person for wait in waits):
+            return "the run waits for a time or an event. It goes on with invoke(None, config) once that has come."
         return "the run waits for a decision. Resume it with that first."
     if graph.is_team:
         return f"a team's conversation cannot be taken back to one of its programs. {_NEW_TASK}"
@@ -102,7 +107,7 @@ def _is_made_afresh(scope: Scope, call: Observation) -> bool:
     if call.read_only:
         return call.decision is None or call.decision == "approve"
     if call.status in ("done", "rejected", "stopped"):
-        return False
+        return call.has_expired
     ledger = scope.run.ledger
     if (line := ledger.line(scope.key)) and ledger.whole.latest_try(line.write).write.status == "done":
         return False

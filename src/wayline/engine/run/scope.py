@@ -34,6 +34,8 @@ SERVED = "__wayline_served"
 """The config key with which the server marks its runs."""
 RUN_NUMBER = "__wayline_run_number"
 """The config key of a served run's number in its thread."""
+NO_WAITS = "__wayline_no_waits"
+"""The config key of a run whose caller cannot come back to it, so that its planner is not told of waits."""
 STOP = "__wayline_stop"
 """The config key of a `StopSignal` with which the server, a batch or `compare` stops a run from outside."""
 

@@ -33,6 +33,7 @@ from wayline.engine.run import (
     unknown_writes,
     updating,
 )
+from wayline.engine.run.answers import check_answer
 from wayline.engine.run.child import attachment_names, path_in_plain_graph, path_of_invoked
 from wayline.engine.run.entries import Question, Restarted
 from wayline.engine.run.graph_shape import GraphShape
@@ -48,6 +49,7 @@ from wayline.state.calls import needs_checkpointer
 from wayline.state.errors import AuthorError, ResumeError, WaylineError
 from wayline.state.media import Attachments
 from wayline.state.trace import Finished, Record
+from wayline.state.waits import Wait
 from wayline.state.writes import Write
 
 if TYPE_CHECKING:
@@ -213,7 +215,7 @@ class Invocation:
         elif nested:
             await journal.load()
             await self._check_shape(journal)
-            await journal.note_answers(internals.decisions(self._full))
+            await journal.note_answers(internals.decisions(self._full), self._full)
         else:
             await self._claim_thread(saver)
             await self._open_thread(journal)
@@ -270,7 +272,7 @@ class Invocation:
             return
         if not addressed and await self._only_answers_pending(journal, command):
             self._full = snapshots.at_newest(self._full)
-            await journal.note_answers(cast("dict[str, Any]", command.resume))
+            await journal.note_answers(cast("dict[str, Any]", command.resume), self._full)
             return
         newest = await snapshots.stored_state(self.graph, snapshots.at_newest(self.config))
         if addressed and addressed != newest.config["configurable"].get("checkpoint_id"):
@@ -283,7 +285,7 @@ class Invocation:
         is_ours = _is_by_id(command.resume) or any(journal.get(Question, question.id) for question in newest.interrupts)
         if command.resume is not None and is_ours:
             answers = decisions_by_id(command.resume, newest.interrupts)
-            await journal.note_answers(answers)
+            await journal.note_answers(answers, self._full)
             self.input = replace(command, resume=answers)
 
     async def _only_answers_pending(self, journal: Journal, command: Command[Any]) -> bool:
@@ -318,8 +320,8 @@ class Invocation:
         return self.graph.shape()
 
     def _check_nothing_pauses(self) -> None:
-        if waits := self.graph.approvals():
-            raise AuthorError(needs_checkpointer(waits))
+        if (approvals := self.graph.approvals()) or self.graph.has_waits():
+            raise AuthorError(needs_checkpointer(approvals))
 
     async def _claim_thread(self, saver: BaseCheckpointSaver[Any]) -> None:
         """Lock the thread, since two runs on it would lose a turn."""
@@ -380,9 +382,17 @@ def decisions_by_id(resume: Any, pending: Sequence[Interrupt]) -> dict[str, Any]
         return dict(resume)
     if not pending:
         raise ResumeError("The thread has no question to decide: an interrupt is not pending, or was decided already.")
-    if len(pending) == 1 and not snapshots.is_approval(pending[0]):
+    waits = [Wait.of(question) for question in pending]
+    if not (asked := [each for each, wait in zip(pending, waits, strict=True) if wait is None or wait.needs_person]):
+        check_answer(ids[0], resume, pending[0].response_schema)
+    if len(pending) == 1 and not (snapshots.is_approval(pending[0]) or waits[0]):
         return {ids[0]: resume}
+    if not snapshots.is_approval(asked[0]) and any(waits):
+        raise ResumeError(
+            "An answer must name its interrupt, so that a retry cannot answer another question: "
+            f'resume with {{"{asked[0].id}": answer}}.'
+        )
     raise ResumeError(
         "A decision must name its interrupt, so that a retry cannot approve another call: "
-        f'resume with {{"{ids[0]}": {{"type": "approve"}}}}.'
+        f'resume with {{"{asked[0].id}": {{"type": "approve"}}}}.'
     )

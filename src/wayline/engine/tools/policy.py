@@ -17,6 +17,7 @@ from wayline.state.errors import AuthorError
 POLICY = "wayline_policy"
 _GIVEN = "_given"
 """Where a policy keeps the names of the settings that it was given, as opposed to defaults."""
+_CENTURY = timedelta(days=36_500).total_seconds()
 T = TypeVar("T")
 
 
@@ -44,6 +45,8 @@ class ToolPolicy(_NotesWhatIsGiven):
     """Seconds before the first retry. Each later wait is twice as long."""
     needs_approval: bool | Rule = False
     """Whether each call waits for a person, or a function of the call that says whether this one does."""
+    approval_timeout: timedelta | float | None = None
+    """How long a call waits for approval. It then does not run. A number is in seconds."""
     max_result: int = 8000
     """How many characters of a result the model is shown at once."""
     max_concurrency: int | None = None
@@ -62,6 +65,9 @@ class ToolPolicy(_NotesWhatIsGiven):
             raise AuthorError("ToolPolicy: timeout and max_result must be above 0, retries and backoff 0 or more.")
         if self.max_concurrency is not None and (type(self.max_concurrency) is not int or self.max_concurrency < 1):
             raise AuthorError("ToolPolicy: max_concurrency must be a whole number, 1 or more.")
+        is_time = isinstance(self.approval_timeout, timedelta | int | float) and self.approval_timeout is not True
+        if self.approval_timeout is not None and not (is_time and 0 < (self.approval_seconds or 0) < _CENTURY):
+            raise AuthorError("ToolPolicy: approval_timeout is a timedelta or a number of seconds, above 0.")
         self._check_write_settings()
 
     def _check_write_settings(self) -> None:
@@ -78,8 +84,11 @@ class ToolPolicy(_NotesWhatIsGiven):
 
     @property
     def key_seconds(self) -> float:
-        lifetime = self.key_lifetime
-        return lifetime.total_seconds() if isinstance(lifetime, timedelta) else lifetime
+        return _seconds(self.key_lifetime)
+
+    @property
+    def approval_seconds(self) -> float | None:
+        return None if self.approval_timeout is None else _seconds(self.approval_timeout)
 
     def __call__(self, tool: T) -> T:
         if isinstance(tool, BaseTool):
@@ -90,6 +99,10 @@ class ToolPolicy(_NotesWhatIsGiven):
         except AttributeError:  # a bound method, a built-in or a frozen object
             return cast("T", self(functools.partial(cast("Any", tool))))
         return tool
+
+
+def _seconds(time: timedelta | float) -> float:
+    return time.total_seconds() if isinstance(time, timedelta) else time
 
 
 def _is_list_of(given: object, fits: Callable[[object], bool]) -> bool:

@@ -18,9 +18,14 @@ host: Callable[[list[Any]], list[Any]]
 The value of an error is its args. Given [name, start, end] in place of the calls, it gives those rows of a table.
 """
 
+PARKED, DROPPED = ":parked", ":dropped"
+"""In place of a call's name, these ask for the next parked calls to end, and give some up. See `parking.py`."""
+
 counts: dict[str, int] = {}
 ending: dict[str, Any] = {}
 tasks: list["Task"] = []
+failures = [0]
+"""How often a task has raised."""
 finally_depth = [0]
 clock_reading: list[float] = []
 """The time, if the program has read it since its last call."""
@@ -48,16 +53,25 @@ def end(how: str, value: Any = None) -> None:
 class Task:
     """An expression with no effects but its calls. It is evaluated again with each result, until it needs no more."""
 
-    def __init__(self, evaluate: Callable[[], Any]) -> None:
+    def __init__(self, evaluate: Callable[[], Any], place: int) -> None:
         self.evaluate = evaluate
+        self.place = place
+        """Among the outermost tasks, its own or that of the one which it is inside."""
         self.results: list[Any] = []
+        self.times: dict[int, float] = {}
+        """What the clock gave, by how many of the results had been used."""
+        self.groups: dict[int, list[Task]] = {}
+        """The tasks of each `parallel` inside it, by its place among the results."""
         self.used = 0
         self.request: Any = None
+        self.is_parked = False
+        self.waiting: list[Task] = []
+        """What needs a result before it can go on: itself, or tasks inside it."""
         self.value: Any = None
         self.error: Exception | None = None
 
     def advance(self) -> None:
-        self.used, self.request = 0, None
+        self.used, self.waiting = 0, []
         tasks.append(self)
         try:
             self.value = self.evaluate()
@@ -65,6 +79,7 @@ class Task:
             pass
         except Exception as error:
             self.error = error
+            failures[0] += 1
         tasks.pop()
 
 
@@ -77,45 +92,105 @@ def call(line: int, name: str, args: list[Any], kwargs: dict[str, Any], is_ignor
         classes, value = copy.deepcopy(tasks[-1].results[tasks[-1].used])
         tasks[-1].used += 1
     else:
-        tasks[-1].request = request
+        tasks[-1].request, tasks[-1].waiting = request, [tasks[-1]]
         raise KeyboardInterrupt
     if classes:
         raise thrown(error_class(classes)(*value))
     return received(value)
 
 
-def together(expressions: list[Callable[[], Any]]) -> list[Any]:
-    """Evaluate the expressions, with their calls made in rounds. Raise the error that Python would have met first."""
+def together(expressions: list[Callable[[], Any]], has_waits: bool = False) -> list[Any]:
+    """Evaluate the expressions, with their calls made in rounds. Raise the error that Python would have met first.
+
+    A call that the host has parked holds up only its own expression. An error ends the expressions after its own.
+    """
     if tasks:
-        return [evaluate() for evaluate in expressions]
-    every = [Task(evaluate) for evaluate in expressions]
-    waiting = every
-    while waiting:
-        asking = []
-        for task in waiting:
+        return inside(tasks[-1], expressions) if has_waits else [evaluate() for evaluate in expressions]
+    every = [Task(expressions[place], place) for place in range(len(expressions))]
+    ready, last = every, len(every)
+    parked: dict[int, Task] = {}
+    while ready:
+        asking, failed_before = [], failures[0]
+        for task in ready:
             task.advance()
             if task.error is not None:
+                last = task.place
                 break
-            if task.request is not None:
-                asking.append(task)
-        results = host([task.request for task in asking]) if asking else []
-        for number in range(len(asking)):
-            asking[number].results.append(results[number])
-        waiting = asking
-    clock_reading.clear()
-    for task in every:
+            asking.extend([each for each in task.waiting if not each.is_parked])
+        if parked and failures[0] > failed_before:
+            drop_unwanted(parked, every[: last + 1])
+        answered = answer_or_park(asking, parked) if asking else []
+        if parked and not answered:
+            answered = unpark(parked)
+        clock_reading.clear()
+        ready = [every[place] for place in sorted({task.place for task in answered})]
+    return values_of(every)
+
+
+def inside(outer: Task, expressions: list[Callable[[], Any]]) -> list[Any]:
+    """Evaluate expressions as tasks within a task, whose calls join the rounds of the outermost ones."""
+    if outer.used == len(outer.results):
+        outer.results.append(None)
+        outer.groups[outer.used] = [Task(evaluate, outer.place) for evaluate in expressions]
+    group = outer.groups[outer.used]
+    outer.used += 1
+    for place in range(len(group)):
+        group[place].evaluate = expressions[place]
+        group[place].advance()
+        if group[place].error is not None:
+            break
+        outer.waiting.extend(group[place].waiting)
+    if outer.waiting:
+        raise KeyboardInterrupt
+    return values_of(group)
+
+
+def values_of(group: list[Task]) -> list[Any]:
+    for task in group:
         if task.error is not None:
             raise task.error
-    return [task.value for task in every]
+    return [task.value for task in group]
 
 
-def for_each(items: Iterable[Any], step: Callable[[Any], list[Any]]) -> list[Any]:
+def answer_or_park(asking: list[Task], parked: dict[int, Task]) -> list[Task]:
+    """Have the tasks' calls made, and return the tasks that got a result."""
+    results = host([task.request for task in asking])
+    for place in range(len(asking)):
+        if results[place][0] == [PARKED]:
+            asking[place].is_parked = True
+            parked[results[place][1]] = asking[place]
+        else:
+            asking[place].results.append(results[place])
+    return [task for task in asking if not task.is_parked]
+
+
+def unpark(parked: dict[int, Task]) -> list[Task]:
+    """Wait until some of the parked calls have ended, and return their tasks."""
+    answered = []
+    for number, result in host([[0, PARKED, [], {}, False, False]])[0][1]:
+        answered.append(parked.pop(number))
+        answered[-1].is_parked = False
+        answered[-1].results.append(result)
+    return answered
+
+
+def drop_unwanted(parked: dict[int, Task], going_on: list[Task]) -> None:
+    """Give up the parked calls that none of these tasks waits for, since an error has ended their expressions."""
+    wanted = {id(each) for task in going_on for each in task.waiting}
+    numbers = [number for number, task in parked.items() if id(task) not in wanted]
+    if numbers:
+        host([[0, DROPPED, numbers, {}, False, False]])
+    for number in numbers:
+        parked.pop(number)
+
+
+def for_each(items: Iterable[Any], step: Callable[[Any], list[Any]], has_waits: bool = False) -> list[Any]:
     """Evaluate a comprehension, working on its items side by side."""
 
     def of(item: Any) -> Callable[[], Any]:
         return lambda: step(item)
 
-    return [value for values in together([of(item) for item in items]) for value in values]
+    return [value for values in together([of(item) for item in items], has_waits) for value in values]
 
 
 def parallel(results: list[Any]) -> list[Any]:
@@ -123,18 +198,21 @@ def parallel(results: list[Any]) -> list[Any]:
     return [result for result in results[0]] if is_many else results
 
 
-def type_or_choices(given: Any) -> Any:
-    """Return the name of a class that was worked out for `llm`, or else the list of its choices."""
+def type_or_choices(verb: str, given: Any) -> Any:
+    """Return the name of a class that was worked out for a verb, or else the list of its choices."""
     if isinstance(given, str):
-        raise TypeError("llm() is given one text for its type. Give it a list of choices.")
+        raise TypeError(f"{verb}() is given one text for its type. Give it a list of choices.")
     return getattr(given, "__name__", None) or [choice for choice in given]
 
 
 def seconds_now() -> float:
-    """Return the time. It stands still between two calls, and during calls that are made side by side."""
-    if not clock_reading:
-        clock_reading.append(host([[0, ":clock", [], {}, False, finally_depth[0] > 0]])[0][1])
-    return clock_reading[0]
+    """Return the time. It stands still between two calls, also in a task that is evaluated again."""
+    times, place = (tasks[-1].times, tasks[-1].used) if tasks else ({}, 0)
+    if place not in times:
+        if not clock_reading:
+            clock_reading.append(host([[0, ":clock", [], {}, False, finally_depth[0] > 0]])[0][1])
+        times[place] = clock_reading[0]
+    return times[place]
 
 
 # Values
