@@ -15,7 +15,7 @@ from langgraph.types import Command
 
 from tests.kit import THREAD, plan, roles, said, step
 from wayline import Plan, Step, Strategy, build_agent
-from wayline.engine.run.branches import ask_person
+from wayline.engine.run.waits import pause
 from wayline.errors import PlanError, ResumeError
 from wayline.testing import ScriptedModel, call
 
@@ -198,9 +198,9 @@ def test_a_question_does_not_call_the_outcome_of_a_running_sibling_unknown(desk,
 
     def ask_and_tell(*args):
         asked.set()
-        return ask_person(*args)
+        return pause(*args)
 
-    monkeypatch.setattr("wayline.engine.calls.approval.ask_person", ask_and_tell)
+    monkeypatch.setattr("wayline.engine.calls.approval.pause", ask_and_tell)
     desk.refund = refund
     both = Plan.from_python('answer = parallel(refund(i, a) for i, a in [("C", 40), ("A", 700)])')
     desk.run([], APPROVE, plan=both, approve={"refund": lambda call: call.args["amount"] > 500 and started.wait(10)})

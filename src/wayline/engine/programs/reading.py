@@ -164,8 +164,8 @@ class _Reads:
                 self.inside(keyword, value="passed" if keyword.arg else "read_whole")
             return _used(node, use)
         if own in ("together", "for_each"):
-            *items, last = node.args
-            node.args = [*self._part(items, "opened"), last]
+            *items, last, has_waits = node.args
+            node.args = [*self._part(items, "opened"), last, has_waits]
             for step in getattr(last, "elts", [last]):
                 self.inside(step, body="passed")
             return _used(node, use)
