@@ -8,7 +8,7 @@ _MODULES = {
     "cluster": ["fastapi", "temporalio", "psycopg", "psycopg_pool"],
     "local": ["xllamacpp", "huggingface_hub", "gguf", "safetensors", "ml_dtypes"],
     "mcp": ["mcp"],
-    "serve": ["fastapi", "uvicorn", "prometheus_client"],
+    "serve": ["fastapi", "uvicorn", "prometheus_client", "cronsim"],
     "notebook": ["pygraphviz", "IPython"],
     "pictures": ["pygraphviz"],  # which both `notebook` and `serve` bring
 }

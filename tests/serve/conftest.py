@@ -47,6 +47,32 @@ def desk(request, tmp_path_factory):
         yield server
 
 
+@pytest.fixture(scope="module", params=BOTH)
+def services(request, tmp_path_factory):
+    if request.param == "sqlite":
+        yield None
+    else:
+        with Cluster(tmp_path_factory.mktemp("clocked")) as cluster:
+            yield cluster
+
+
+@pytest.fixture
+def site(services, tmp_path, monkeypatch):
+    """A server that `on_site` starts in this process."""
+    from tests.serve import timed
+    from tests.serve.clocked import Site
+
+    monkeypatch.delenv("SERVED_FOLDER", raising=False)
+    timed.noted.clear()
+    if services is None:
+        return Site({"db": str(tmp_path / "db")})
+    import psycopg
+
+    with psycopg.connect(services.url, autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {(name := f'test{uuid.uuid4().hex}')}")
+    return Site({"db": f"{services.url.rpartition('/')[0]}/{name}", "temporal": services.args[-1], "queue": name})
+
+
 class User(httpx.Client):
     """Someone new, with one thread. Names that begin with `rev` are reviewers'."""
 

@@ -161,7 +161,7 @@ def test_a_thread_is_its_owners_on_every_route(sdk, http, served, thread):
         (method, path) for path, methods in http.get("/openapi.json").json()["paths"].items() for method in methods
     ]
     for method, path in routes:
-        url = path.format(thread_id=thread, run_id=run, checkpoint_id="c", name="agent", key="k")
+        url = path.format(thread_id=thread, run_id=run, checkpoint_id="c", name="agent", key="k", cron_id="c")
         body = {"assistant_id": "agent", "input": {"task": "note:a"}} if "runs" in path else {}
         if "{thread_id}" in path:
             assert http.request(method, url, json=body, headers={"x-api-key": BO}).status_code == 404, path
@@ -207,7 +207,7 @@ def test_a_client_can_send_nothing_else(http, thread, forged):
 
 def test_what_is_not_supported_or_too_big_is_said(http, thread):
     assert http.post(f"/threads/{thread}/state", json={"values": {}, "as_node": "act"}).status_code == 403
-    assert "not supported" in http.post("/runs/crons", json={}).json()["detail"]
+    assert "not supported" in http.post("/runs/batch", json={}).json()["detail"]
     assert http.post("/threads", content=iter([b" " * 600_000] * 2)).status_code == 413
     assert "wayline_runs_unfinished" in http.get("/metrics").text
 

@@ -20,6 +20,7 @@ from wayline.testing import ScriptedModel, call
 READ, OWNERS = (200, 200), (200, 403)
 T, R = "/threads/{thread_id}", "/threads/{thread_id}/runs/{run_id}"
 NEW_RUN = {"assistant_id": "agent", "input": {"task": "hi"}}
+NEW_CRON = {**NEW_RUN, "schedule": "0 0 1 1 *", "enabled": False}
 ON_A_THREAD = {  # the body, and the statuses for the owner and for a reviewer
     ("get", T): (None, *READ),
     ("patch", T): ({"metadata": {"title": "x"}}, *OWNERS),
@@ -33,6 +34,8 @@ ON_A_THREAD = {  # the body, and the statuses for the owner and for a reviewer
     ("post", f"{T}/runs"): (NEW_RUN, *OWNERS),
     ("post", f"{T}/runs/wait"): ({"assistant_id": "agent"}, *OWNERS),
     ("post", f"{T}/runs/stream"): (NEW_RUN, *OWNERS),
+    ("post", f"{T}/runs/crons"): (NEW_CRON, *OWNERS),
+    ("post", f"{T}/events"): ({"name": "paid"}, *OWNERS),
     ("post", f"{T}/commands"): ({"method": "input.respond", "params": {"interrupt_id": "0" * 32}}, 409, 409),
     ("post", f"{T}/stream/events"): ({"channels": ["values"]}, *READ),
     ("get", f"{T}/report"): (None, *READ),
@@ -45,7 +48,8 @@ ON_A_THREAD = {  # the body, and the statuses for the owner and for a reviewer
     ("get", f"{R}/report"): (None, *READ),
     ("post", f"{R}/cancel"): (None, 409, 403),
 }
-BODIES = {"runs": NEW_RUN, "completions": {"model": "agent", "messages": [{"role": "user", "content": "hi"}]}}
+BODIES = {"crons/": {}, "crons": NEW_CRON, "runs": NEW_RUN}
+BODIES |= {"completions": {"model": "agent", "messages": [{"role": "user", "content": "hi"}]}}
 
 
 def test_every_route_as_nobody_a_stranger_a_reviewer_and_the_owner(desk, ann, rev):
@@ -63,6 +67,9 @@ def test_every_route_as_nobody_a_stranger_a_reviewer_and_the_owner(desk, ann, re
             }
             body, owner, reviewer = ON_A_THREAD[method, path]
             expected = [401, 404, reviewer, owner]
+        elif "{cron_id}" in path:
+            ids["cron_id"], body = ann.post("/runs/crons", json=NEW_CRON).json()["cron_id"], {}
+            expected = [401, 404, 404, 204 if method == "delete" else 200]
         else:
             body = next((body for word, body in BODIES.items() if word in path), {} if method == "post" else None)
             expected = [200 if path in ("/ok", "/health") else 401, 200, 200, 200]

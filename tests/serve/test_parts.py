@@ -8,8 +8,9 @@ import pytest
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from benchmarks.growth import served
-from wayline.serve.database import migrate, open_sqlite
+from wayline.serve.database import open_sqlite
 from wayline.serve.errors import NotFound
+from wayline.serve.migrations import migrate
 from wayline.serve.parts import Packer, Unpacker, store_parts
 
 

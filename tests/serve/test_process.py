@@ -142,7 +142,7 @@ def test_a_newer_database_is_refused(mounted, tmp_path):
             await query("INSERT INTO wayline_migrations VALUES (99)")
 
     mounted(migrate_further)
-    with pytest.raises(AuthorError, match="format version 3"):
+    with pytest.raises(AuthorError, match="format version 4"):
         mounted(lambda client, service: asyncio.sleep(0))
 
 

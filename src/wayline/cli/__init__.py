@@ -42,6 +42,7 @@ Temporal = Annotated[str | None, Option(help="Temporal's HOST:PORT. Goes with Po
 Queue = Annotated[str, Option(help="Temporal's task queue.")]
 Slots = Annotated[int, Option(min=1, help="How many runs go on at once.")]
 MaxTries = Annotated[int, Option(min=1, help="How often a run may die with its process.")]
+KeepTasks = Annotated[int | None, Option(min=1, help="Prune each thread down to its last tasks, after each run.")]
 DrainSeconds = Annotated[float, Option(min=0, help="How long runs may go on after SIGTERM.")]
 
 
@@ -250,7 +251,10 @@ def delete_plans(
     plans.delete(plans.learned(graph, user, db), names or [], everything=all)
 
 
-@app.command(epilog="API keys come from WAYLINE_API_KEYS, as `owner:key` or `key`, with commas between.")
+@app.command(
+    epilog="API keys come from WAYLINE_API_KEYS, as `owner:key` or `key`, with commas between. "
+    "Webhooks are signed with WAYLINE_WEBHOOK_SECRET."
+)
 def serve(
     graphs: Annotated[
         list[str] | None, Argument(help="Graphs as file.py:name, or a langgraph.json.  [default: ./langgraph.json]")
@@ -278,6 +282,10 @@ def serve(
     max_tries: MaxTries = 10,
     max_body: Annotated[int, Option(min=1, help="The largest request, in bytes.")] = 1_000_000,
     retention_days: Annotated[float | None, Option(min=0, help="Delete idle threads after this long.")] = None,
+    keep_tasks: KeepTasks = None,
+    allow_webhook: Annotated[
+        list[str] | None, Option(help="A URL prefix that webhooks may call. May be repeated.")
+    ] = None,
     drain_seconds: DrainSeconds = 30,
 ) -> None:
     """Serve graphs over the LangGraph HTTP protocol."""
@@ -295,6 +303,7 @@ def worker(
     queue: Queue = "wayline",
     slots: Slots = 64,
     max_tries: MaxTries = 10,
+    keep_tasks: KeepTasks = None,
     drain_seconds: DrainSeconds = 30,
     metrics_port: Annotated[int | None, Option(help="Serve Prometheus metrics on this port.")] = None,
     metrics_host: Annotated[str, Option(help="The address for those metrics.")] = "127.0.0.1",

@@ -30,10 +30,12 @@ from wayline.serve.app import app_for
 from wayline.serve.database import Row
 from wayline.serve.errors import refuse
 from wayline.serve.graphs import Served
+from wayline.serve.repeating import repeating
 from wayline.serve.requests import ID
 from wayline.serve.runner import Runner
-from wayline.serve.service import Service, repeating
-from wayline.serve.store import Submission
+from wayline.serve.service import Service
+from wayline.serve.turns import Submission
+from wayline.serve.waiting import Waiting
 from wayline.state.errors import AuthorError, ResumeError
 from wayline.state.trace import Started
 from wayline.state.values import digest
@@ -126,6 +128,8 @@ def settings_from(flags: dict[str, Any]) -> Settings:
     ]
     keys = {key: owner or digest(key)[:16] for owner, _, key in entries}
     given = {**flags, "origins": flags.get("origin"), "reviewers": flags.get("reviewer"), "api_keys": keys}
+    given["allowed_webhooks"] = flags.get("allow_webhook")
+    given["webhook_secret"] = os.environ.get("WAYLINE_WEBHOOK_SECRET") or None
     if flags.get("authenticate"):
         given["authenticate"] = load_function(flags["authenticate"])
     return Settings(
@@ -309,4 +313,5 @@ class _LocalService(Service):
             status = "interrupted" if state.interrupts else "error" if any(t.error for t in state.tasks) else "idle"
             task = next((each.task for each in state.values.get("trace", ()) if isinstance(each, Started)), None)
             changed = datetime.fromisoformat(str(state.created_at)).timestamp()
-            await self.store.adopt(id, self.graphs.add(recipe), status, task, changed)
+            waiting = Waiting.at(state.interrupts).kind if state.interrupts else None
+            await self.store.adopt(id, self.graphs.add(recipe), status, waiting, task, changed)

@@ -16,7 +16,7 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from wayline import extras
-from wayline.serve import commands, completions, console, routes, writes
+from wayline.serve import commands, completions, console, cron_routes, routes, writes
 from wayline.serve.access import Who, identify
 from wayline.serve.errors import error_response, refuse, route_path
 from wayline.serve.graphs import Served
@@ -49,7 +49,7 @@ def app_for(service: Service) -> FastAPI:
     # FastAPI's documentation pages would load scripts from elsewhere.
     app = FastAPI(title="Wayline", version=version("wayline"), lifespan=lifespan, docs_url=None, redoc_url=None)
     app.state.service = service
-    for module in (routes, writes, commands, completions, console):
+    for module in (cron_routes, routes, writes, commands, completions, console):
         app.include_router(module.router)
     app.add_middleware(Guard, service=service)
     if settings.origins:
@@ -78,11 +78,11 @@ def app_for(service: Service) -> FastAPI:
     async def info(caller: Who) -> Any:
         """Return the server's version, and who it takes the caller for."""
         about = {"owner": caller.owner, "reviewer": caller.reviewer, "self_review": settings.self_review}
-        return {"version": app.version, "flags": {"assistants": True, "crons": False}, **about}
+        return {"version": app.version, "flags": {"assistants": True, "crons": True}, **about}
 
     @app.get("/metrics")
     async def metrics() -> Response:
-        service.metrics.unfinished.set(await service.store.count_unfinished())
+        await service.update_gauges()
         return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     app.exception_handler(RequestValidationError)(_invalid)

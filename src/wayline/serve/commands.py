@@ -4,6 +4,7 @@ import json
 import re
 import time
 from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import suppress
 from typing import Annotated, Any
 
 from fastapi import APIRouter, HTTPException, Response
@@ -12,7 +13,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from wayline.serve.access import Client, Serving, Thread, ThreadId, Who, find_thread
 from wayline.serve.database import Row
-from wayline.serve.errors import refuse
+from wayline.serve.errors import NotFound, refuse
 from wayline.serve.following import EventStream, Sent
 from wayline.serve.intake import submit
 from wayline.serve.requests import NewRun, Strict
@@ -43,7 +44,7 @@ class _Start(Strict):
     config: dict[str, Any] | None = None
     metadata: dict[str, Any] | None = None
     multitask_strategy: str = Field(default="interrupt", alias="multitaskStrategy")
-    """By default the hook has dropped the run before, and expects the new one to take its place."""
+    """By default the hook has dropped the run before, and expects the new one to replace it, unless its task waits."""
 
 
 class _Response(BaseModel):
@@ -75,6 +76,8 @@ async def run_command(thread_id: ThreadId, command: Command, service: Serving, c
         if command.method == "run.start":
             start = _Start.model_validate(command.params)
             asked = NewRun.model_validate({**start.model_dump(), "if_not_exists": "create"})
+            if "multitask_strategy" not in start.model_fields_set and await _has_waits(service, caller, thread_id):
+                asked.multitask_strategy = "reject"
         else:
             thread = await find_thread(service.store, caller, thread_id)
             if command.method != "input.respond":
@@ -87,6 +90,12 @@ async def run_command(thread_id: ThreadId, command: Command, service: Serving, c
     _, run = await submit(service, caller, thread_id, asked, modes=MODES, sender=sender)
     meta = {"applied_through_seq": first_seq(run) - 1}
     return {"type": "success", "id": command.id, "result": {"run_id": run["id"]}, "meta": meta}
+
+
+async def _has_waits(service: Service, caller: Caller, thread_id: str) -> bool:
+    with suppress(NotFound):
+        return bool((await service.store.thread(caller.owner, thread_id))["waits"])
+    return False
 
 
 # It never ends, so a tool that tries every route in the schema would wait for ever.

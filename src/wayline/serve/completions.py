@@ -110,7 +110,7 @@ async def complete(asked: Completion, service: Serving, caller: Who, sender: Cli
     streams_early = asked.stream and setup is not None and not setup.judge and not setup.output
     new = NewRun(assistant_id=asked.model, input=graph_input(asked, graph))
     modes = ["custom", "updates"] if streams_early else []
-    thread, run = await submit(service, caller, None, new, modes=modes, sender=sender, on_leave="stop")
+    thread, run = await submit(service, caller, None, new, modes=modes, sender=sender, on_leave="stop", no_waits=True)
     headers = {"X-Thread-Id": thread["id"], "X-Should-Retry": "false"}  # a retry would get the same ending
     if asked.stream:
         return EventStream(_chunks(service, thread, run, asked, sender), headers)

@@ -1,4 +1,4 @@
-"""What the server needs of a database, SQLite's way of giving it, and the server's tables."""
+"""What the server needs of a database, and SQLite's way of giving it."""
 
 import sqlite3
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
@@ -44,6 +44,10 @@ class Database(Protocol):
 
     def is_outage(self, error: BaseException) -> bool:
         """Return whether the error may be this database's own, and so no fault of the run's."""
+
+    async def hold(self, query: Query, name: str) -> None:
+        """Lock a name until the transaction ends. Unlike a row, a name can be waited for before its row is visible."""
+        return  # where one process has the database to itself, transactions take turns
 
     async def evict(self, thread: str) -> None:
         """Abort any write to the thread that a frozen worker has left half done."""
@@ -108,63 +112,3 @@ async def open_sqlite(url: str, serde: SerializerProtocol) -> AsyncIterator[Data
         except (OSError, sqlite3.Error) as error:
             raise AuthorError(f"{path} cannot be used as the database: {error}. Give another file with --db.") from None
         yield SQLite(saver, store)
-
-
-MIGRATIONS = [
-    [
-        """CREATE TABLE wayline_threads (
-            key TEXT PRIMARY KEY, owner TEXT NOT NULL, id TEXT NOT NULL, graph TEXT, metadata TEXT NOT NULL,
-            status TEXT NOT NULL, temporary INTEGER NOT NULL, epoch INTEGER NOT NULL, runs INTEGER NOT NULL,
-            created DOUBLE PRECISION NOT NULL, updated DOUBLE PRECISION NOT NULL)""",
-        """CREATE TABLE wayline_runs (
-            id TEXT PRIMARY KEY, thread TEXT NOT NULL, number INTEGER NOT NULL, owner TEXT NOT NULL,
-            graph TEXT NOT NULL, request TEXT NOT NULL, status TEXT NOT NULL, cancelled INTEGER NOT NULL,
-            tries INTEGER NOT NULL, checkpoint TEXT, output TEXT,
-            created DOUBLE PRECISION NOT NULL, updated DOUBLE PRECISION NOT NULL)""",
-        """CREATE TABLE wayline_events (
-            run TEXT NOT NULL, id INTEGER NOT NULL, name TEXT NOT NULL, data TEXT NOT NULL, PRIMARY KEY (run, id))""",
-        "CREATE INDEX wayline_threads_by_owner ON wayline_threads (owner, created)",
-        "CREATE INDEX wayline_threads_by_age ON wayline_threads (temporary, updated)",
-        "CREATE UNIQUE INDEX wayline_runs_by_thread ON wayline_runs (thread, number)",
-        "CREATE INDEX wayline_runs_unfinished ON wayline_runs (owner) WHERE status IN ('pending', 'running')",
-    ],
-    [
-        """CREATE TABLE wayline_parts (
-            thread TEXT NOT NULL, digest TEXT NOT NULL, data TEXT NOT NULL, PRIMARY KEY (thread, digest))""",
-        "ALTER TABLE wayline_runs ADD COLUMN caller TEXT",
-        "UPDATE wayline_runs SET caller = owner",
-        "ALTER TABLE wayline_runs ADD COLUMN context TEXT",
-        "ALTER TABLE wayline_runs ADD COLUMN abandoned INTEGER NOT NULL DEFAULT 0",
-        "ALTER TABLE wayline_threads ADD COLUMN task TEXT",
-        "CREATE INDEX wayline_threads_by_id ON wayline_threads (id)",
-        "CREATE INDEX wayline_threads_waiting ON wayline_threads (created) WHERE status = 'interrupted'",
-        "CREATE TABLE wayline_probe (data TEXT NOT NULL)",
-    ],
-]
-"""The database's format version is how many of these it has had. Add to the list; never change a released entry."""
-_REQUESTS = [
-    """CREATE TABLE IF NOT EXISTS wayline_requests (
-        run TEXT PRIMARY KEY, thread TEXT NOT NULL, content TEXT NOT NULL, key TEXT UNIQUE, sender TEXT NOT NULL,
-        state TEXT NOT NULL, retries INTEGER NOT NULL, seen INTEGER NOT NULL, heard DOUBLE PRECISION NOT NULL)""",
-    "CREATE INDEX IF NOT EXISTS wayline_requests_by_content ON wayline_requests (content)",
-    "CREATE INDEX IF NOT EXISTS wayline_requests_by_sender ON wayline_requests (sender)",
-    "CREATE INDEX IF NOT EXISTS wayline_requests_by_thread ON wayline_requests (thread)",
-]
-"""The requests that may be retried. Its rows last a day and older releases ignore them, so it needs no version."""
-
-
-async def migrate(database: Database) -> None:
-    """Apply the migrations that the database has not had yet."""
-    async with database.transaction(exclusive=True) as query:
-        await query("CREATE TABLE IF NOT EXISTS wayline_migrations (version INTEGER PRIMARY KEY)")
-        version = len(await query("SELECT version FROM wayline_migrations"))
-        if version > len(MIGRATIONS):
-            raise AuthorError(
-                f"The database has format version {version}, and this Wayline reads {len(MIGRATIONS)}. Upgrade it."
-            )
-        for number, statements in enumerate(MIGRATIONS[version:], version + 1):
-            for statement in statements:
-                await query(statement)
-            await query("INSERT INTO wayline_migrations VALUES (?)", number)
-        for statement in _REQUESTS:
-            await query(statement)

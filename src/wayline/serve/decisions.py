@@ -20,6 +20,7 @@ from wayline.serve.store import Store
 from wayline.state.errors import AuthorError, PlanError
 from wayline.state.plan import Plan
 from wayline.state.values import counted
+from wayline.state.waits import Wait
 
 _PLAN = "plan"
 _BUTTONS = ("approve", "edit", "reject")
@@ -132,6 +133,7 @@ def _our_answer(question: Interrupt, decision: dict[str, Any], as_typed: dict[st
 
 
 _MOVED_ON = "The thread has moved on since that question was shown, so nothing was decided. Read the thread again."
+_HOW_WAITS_END = "It ends at its time, or by POST /threads/{thread_id}/events. To end the task, cancel its run."
 _UNBOUND = (
     "The request does not say which question it decides, so it could be an old one sent again. Nothing was decided. "
     "Resume with {[interrupt.id]: {decisions}}, or send the `checkpoint` of the state that was shown."
@@ -156,6 +158,10 @@ async def bound_decisions(
         decisions = _by_id(resume, state, asked)
     for question in pending:
         if question.id in decisions:
+            if (wait := Wait.of(question)) and not wait.needs_person:
+                refuse(
+                    f"The interrupt {question.id} is a wait ({wait.type}), which takes no answer. {_HOW_WAITS_END}", 409
+                )
             with refusing():
                 check_answer(question.id, decisions[question.id], question.response_schema)
     await _check_not_overturned(store, thread, decisions)

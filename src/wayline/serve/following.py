@@ -13,6 +13,7 @@ from wayline.serve.sender import Sender
 from wayline.serve.service import Service
 from wayline.serve.shapes import text_in
 from wayline.state.values import as_text
+from wayline.state.waits import Wait
 from wayline.view.listing import question_text
 
 _KEEP_ALIVE_SECONDS = 5.0
@@ -67,6 +68,8 @@ async def ending_of(service: Service, run: Row) -> Ending:
         return Ending("error", output["__error__"]["message"])
     if "__interrupt__" in output:
         asked = "; ".join(question_text(each["value"]) for each in output["__interrupt__"])  # no ids: a person decides
+        if all((wait := Wait.of(each)) and not wait.needs_person for each in output["__interrupt__"]):
+            return Ending("paused", f"The agent is waiting, and will go on by itself. {asked}")
         return Ending("paused", f"The agent waits for a person's decision. {asked}")
     if run["status"] != "success":
         return Ending("cancelled", "The run was stopped before it had an answer.")

@@ -27,10 +27,13 @@ from wayline.serve.runner import Runner
 from wayline.serve.sender import OnLeave, Sender
 from wayline.serve.service import Service
 from wayline.serve.settings import Caller, stored_context
-from wayline.serve.store import Submission
+from wayline.serve.turns import Submission, last_of_task, same_task
+from wayline.serve.waiting import is_decision
+from wayline.serve.webhooks import check_url
 from wayline.state.values import as_text, choices, clip
 
 log = logging.getLogger("wayline")
+_NO_SELF_REVIEW = "You may not decide your own thread's questions. They wait for another reviewer."
 
 
 async def submit(
@@ -42,18 +45,21 @@ async def submit(
     modes: list[str] | None = None,
     sender: Sender | None = None,
     on_leave: OnLeave = "continue",
+    no_waits: bool = False,
 ) -> tuple[Row, Row]:
     """Return the request's thread and its run: a new one, or for a `sender`'s retry the one that it started before.
 
-    `modes` are the events to store, in place of those asked for.
+    `modes` are the events to store, in place of those asked for. `no_waits` says that the client cannot come back
+    for a result, so the planner is not told of waits.
     """
+    own = {"stream_mode": asked.stream_mode if modes is None else modes, "no_waits": no_waits}
     if sender is None:
-        return await _start(service, caller, thread_id, asked, modes, None)
+        return await _start(service, caller, thread_id, asked, own, None)
     sender.watch()
     sending = Sending(sender, caller, on_leave)
     while (run := await service.retries.join(sending)) is None:
         with suppress(KeyTaken):
-            started = await _start(service, caller, thread_id, asked, modes, sending)
+            started = await _start(service, caller, thread_id, asked, own, sending)
             service.retries.follow(sending)
             return started
     service.retries.follow(sending)
@@ -82,18 +88,10 @@ async def _start(
     caller: Caller,
     thread_id: str | None,
     asked: NewRun,
-    modes: list[str] | None,
+    own: dict[str, Any],
     sending: Sending | None,
 ) -> tuple[Row, Row]:
-    graph, context = service.graph(asked.assistant_id), stored_context(caller)
-    if asked.command and (asked.input or asked.command.retry_failed == (asked.command.resume is not None)):
-        refuse("A command holds only `resume`, with a value, or `retry_failed`, and goes without input.")
-    request: dict[str, Any] = asked.model_dump(exclude={"checkpoint"}) | {
-        "context": _checked_context(asked, graph, service.settings.context, json.loads(context or "{}")),
-        "stream_mode": asked.stream_mode if modes is None else modes,
-        "is_from_chat": asked.is_from_chat,
-        "checkpoint_id": None,
-    }
+    request, context = _checked_request(service, caller, asked) | own, stored_context(caller)
     if asked.command and asked.command.retry_failed:
         thread = await _thread_to_go_on(service, caller, thread_id, asked)
         request |= await _retry(service, caller, thread, asked)
@@ -111,6 +109,12 @@ async def _start(
         thread, request["input"] = await _thread_for_input(service, caller, thread_id, asked)
     if asked.named_checkpoint and not asked.command:
         request["checkpoint_id"] = await _starting_point(service.runner, thread, asked)
+    if asked.input is not None or await _is_fork(service.runner, thread, request["checkpoint_id"]):
+        request["is_new_task"] = True
+    elif before := await last_of_task(service.store.query, thread["key"]):
+        request |= {key: value for key, value in same_task(before).items() if not request.get(key)}
+        if request["webhook"] and not asked.webhook:  # its receiver knows the task by this
+            request["metadata"] = asked.metadata or json.loads(before["request"])["metadata"]
     replaces_abandoned = asked.is_from_chat and "multitask_strategy" not in asked.model_fields_set
     new = Submission(
         request,
@@ -125,6 +129,36 @@ async def _start(
         for id in request["command"]["resume"]:
             log.info("question decided", extra={**_about(thread, run), "interrupt_id": id, "decided_by": caller.owner})
     return thread, run
+
+
+def _checked_request(service: Service, caller: Caller, asked: NewRun) -> dict[str, Any]:
+    """Check what does not depend on the thread, and return the request as it is stored."""
+    graph, given = service.graph(asked.assistant_id), json.loads(stored_context(caller) or "{}")
+    if asked.command and (asked.input or asked.command.retry_failed == (asked.command.resume is not None)):
+        refuse("A command holds only `resume`, with a value, or `retry_failed`, and goes without input.")
+    if asked.after_seconds and (asked.command or asked.input is None):
+        refuse("Only a run with input can be delayed. Leave out after_seconds.")
+    if asked.webhook is not None:
+        check_url(asked.webhook, service.settings.allowed_webhooks)
+    return asked.model_dump(exclude={"checkpoint"}) | {
+        "context": _checked_context(asked, graph, service.settings.context, given),
+        "is_from_chat": asked.is_from_chat,
+        "checkpoint_id": None,
+    }
+
+
+def checked_task(service: Service, caller: Caller, asked: NewRun) -> Submission:
+    """Check a run that a cron is to start, and return it."""
+    request = _checked_request(service, caller, asked) | {"is_new_task": True}
+    if asked.input is None or asked.named_checkpoint:
+        refuse("A cron starts a new task at each tick, so it needs input, and takes no checkpoint.")
+    _check_input(asked.input, service.graph(asked.assistant_id))
+    return Submission(request, caller.owner, stored_context(caller), task=_task_in(asked.input))
+
+
+async def _is_fork(runner: Runner, thread: Row, checkpoint: str | None) -> bool:
+    newest = await runner.newest(thread["key"]) if checkpoint else None
+    return newest is not None and newest.checkpoint["id"] != checkpoint
 
 
 async def submit_rerun(service: Service, caller: Caller, thread: Row, rerun: dict[str, Any]) -> Row:
@@ -192,13 +226,19 @@ async def _thread_for_input(
 
 async def _decisions(service: Service, caller: Caller, thread: Row, asked: NewRun) -> dict[str, Any]:
     """Return the part of a request that holds its decisions, and the questions, for the record."""
-    if thread["owner"] == caller.owner and not service.settings.self_review:
-        refuse("You may not decide your own thread's questions. They wait for another reviewer.", 403)
     state = await service.runner.state(thread["graph"], thread["key"])
+    is_owner = thread["owner"] == caller.owner
+    if is_owner and not service.settings.self_review and all(map(is_decision, state.interrupts)):
+        refuse(_NO_SELF_REVIEW, 403)
     if not state.interrupts:
         with refusing(409):
             await service.runner.check_graph(thread["graph"], thread["key"])
     decisions = await bound_decisions(service.store, thread, service.graph(thread["graph"]), state, asked)
+    for answered in (each for each in state.interrupts if each.id in decisions):
+        if is_decision(answered) and is_owner and not service.settings.self_review:
+            refuse(_NO_SELF_REVIEW, 403)
+        if not is_decision(answered) and not is_owner:
+            refuse(f"The question {answered.id} is for the thread's owner. A reviewer only decides approvals.", 403)
     questions = {each.id: shapes.wire(each.value) for each in state.interrupts if each.id in decisions}
     return {"input": None, "command": {"resume": decisions}, "questions": questions}
 
@@ -223,8 +263,8 @@ async def _retry(service: Service, caller: Caller, thread: Row, asked: NewRun) -
 
 async def _as_the_owner(service: Service, thread: Row, request: dict[str, Any]) -> tuple[dict[str, Any], str | None]:
     """Return the request and the login's context for a reviewer's run, as they were when the thread paused."""
-    if request["context"]:
-        refuse("A reviewer cannot set the context of another owner's run.", 403)
+    if request["context"] or request["webhook"]:
+        refuse("A reviewer cannot set the context or the webhook of another owner's run.", 403)
     if (paused := await service.store.newest_run(thread["key"])) is None:
         return request, None
     before = json.loads(paused["request"])

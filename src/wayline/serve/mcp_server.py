@@ -104,7 +104,7 @@ async def _call(
         run = await service.store.newest_run(thread["key"])
     else:
         asked = NewRun(assistant_id=name, input=input, on_completion="keep")
-        thread, run = await submit(service, caller, id, asked, modes=[], sender=sender, on_leave="stop")
+        thread, run = await submit(service, caller, id, asked, modes=[], sender=sender, on_leave="stop", no_waits=True)
     if run and await wait_for_output(sender, service, run) is None:
         return types.CallToolResult(content=[], is_error=True)  # nobody reads it
     ending = await ending_of(service, run) if run else Ending("done", "")

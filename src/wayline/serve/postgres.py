@@ -22,6 +22,7 @@ from wayline.state.values import digest
 
 CONNECTIONS = 10
 _MIGRATION_LOCK = 0x7761796C
+_NAME_LOCKS = 0x74696D65
 _FENCE = "SELECT set_config('application_name', %s, true) FROM wayline_threads WHERE key = %s AND epoch = %s FOR SHARE"
 """It also names the connection after the thread until the commit, so that `evict` can find it."""
 Connection = psycopg.AsyncConnection[DictRow]
@@ -110,6 +111,9 @@ class Postgres:
         return isinstance(
             error, psycopg.OperationalError | psycopg.InterfaceError | psycopg.errors.IdleInTransactionSessionTimeout
         )
+
+    async def hold(self, query: Query, name: str) -> None:
+        await query("SELECT pg_advisory_xact_lock(?, hashtext(?))", _NAME_LOCKS, name)
 
     async def evict(self, thread: str) -> None:
         async with self.transaction() as query:

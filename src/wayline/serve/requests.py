@@ -1,8 +1,11 @@
 """The bodies of the LangGraph protocol's requests."""
 
+from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, field_validator
+
+from wayline.serve.waiting import WaitingFor
 
 _NAME = "[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}"
 ID = f"^{_NAME}$"
@@ -12,6 +15,7 @@ Id = Annotated[str, Field(pattern=ID)]
 StreamMode = Literal["values", "updates", "messages-tuple", "custom", "tools"]
 Limit = Annotated[int, Field(ge=1, le=1000)]
 Offset = Annotated[int, Field(ge=0, le=10**9)]
+_CENTURY = 100 * 365 * 86400
 
 
 class Strict(BaseModel):
@@ -44,6 +48,7 @@ class GraphSearch(Search):
 class ThreadSearch(Search):
     ids: list[str] | None = None
     status: Literal["idle", "busy", "interrupted", "error"] | None = None
+    waiting_for: list[WaitingFor] | None = Field(default=None, min_length=1, max_length=4)
     sort_by: Literal["created_at", "updated_at"] = "created_at"
     sort_order: Literal["asc", "desc"] = "desc"
     select: list[str] | None = None
@@ -98,6 +103,8 @@ class NewRun(Strict):
     on_disconnect: Literal["continue", "cancel"] = "continue"
     on_completion: Literal["delete", "keep"] = "delete"
     durability: Literal["sync"] = "sync"
+    after_seconds: float | None = Field(default=None, ge=0, le=_CENTURY, strict=True)
+    webhook: str | None = None
 
     @property
     def is_from_chat(self) -> bool:
@@ -121,3 +128,64 @@ class NewRun(Strict):
         if any(mode not in get_args(StreamMode) for mode in modes):
             raise ValueError(f"the modes are {', '.join(get_args(StreamMode))}")
         return modes
+
+
+class NewEvent(Strict):
+    name: str
+    payload: Any = None
+    id: str | None = Field(default=None, description="Among a thread's events of one name, one id counts once.")
+
+
+class CronTiming(Strict):
+    timezone: str | None = None
+    end_time: datetime | None = None
+    enabled: StrictBool | None = None
+
+    @field_validator("end_time")
+    @classmethod
+    def _in_range(cls, end: datetime | None) -> datetime | None:
+        if end and not datetime(1971, 1, 1, tzinfo=UTC) < end.replace(tzinfo=UTC) < datetime(9999, 1, 1, tzinfo=UTC):
+            raise ValueError("the year must be from 1971 to 9998. For no end, leave it out")
+        return end
+
+
+class _CronFields(CronTiming):
+    input: dict[str, Any] | None = None
+    context: dict[str, Any] | None = None
+    config: Config | None = None
+    metadata: dict[str, Any] | None = None
+    webhook: str | None = None
+    stream_mode: list[StreamMode] | StreamMode | None = None
+    stream_subgraphs: bool | None = None
+    stream_resumable: bool | None = None
+    durability: Literal["sync"] | None = None
+
+
+class NewThreadCron(_CronFields):
+    assistant_id: str
+    schedule: str = Field(max_length=1000)
+    multitask_strategy: Literal["reject", "enqueue", "interrupt"] = "reject"
+
+
+class NewCron(NewThreadCron):
+    on_run_completed: Literal["delete", "keep"] = "delete"
+
+
+class CronChange(_CronFields):
+    schedule: str | None = Field(default=None, max_length=1000)
+    on_run_completed: Literal["delete", "keep"] | None = None
+
+
+class CronFilter(Strict):
+    assistant_id: str | None = None
+    thread_id: str | None = None
+    metadata: dict[str, Any] | None = None
+
+
+class CronSearch(Search, CronFilter):
+    enabled: bool | None = None
+    sort_by: Literal[
+        "cron_id", "assistant_id", "thread_id", "created_at", "updated_at", "next_run_date", "end_time"
+    ] = "created_at"
+    sort_order: Literal["asc", "desc"] = "desc"
+    select: list[str] | None = None

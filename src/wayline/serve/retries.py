@@ -14,7 +14,7 @@ from wayline.serve.database import ROWS_PER_QUERY, Query, Row
 from wayline.serve.errors import refuse
 from wayline.serve.sender import OnLeave, Outcome, Sender
 from wayline.serve.settings import Caller, stored_context
-from wayline.serve.store import Store, Wake
+from wayline.serve.store import Store
 from wayline.state.values import digest
 
 log = logging.getLogger("wayline")
@@ -26,7 +26,7 @@ _DEAD_AFTER = 5.0
 _OVERTAKING = 0.2
 """By how many seconds a retry may arrive before the disconnect of the request that it repeats."""
 _RUNS = "wayline_requests JOIN wayline_runs ON id = run"
-_IS_OVER = "status NOT IN ('pending', 'running') AND heard < ? AND updated < ?"
+_IS_OVER = "status NOT IN ('delayed', 'pending', 'running') AND heard < ? AND updated < ?"
 
 
 class KeyTaken(Exception):
@@ -60,8 +60,8 @@ class Sending:
 
 
 class Retries:
-    def __init__(self, store: Store, wake: Wake) -> None:
-        self._store, self._wake = store, wake
+    def __init__(self, store: Store) -> None:
+        self._store = store
         self._waiting: dict[str, Sender] = {}
         """The senders that wait on this process, by id."""
 
@@ -76,7 +76,7 @@ class Retries:
                     "WHERE run = ? AND sender = ? RETURNING run",
                     *(sending.sender.id, sending.sender.retries, time.time(), earlier["run"], earlier["sender"]),
                 ):
-                    return await self._store.take_back(query, thread, earlier["run"], sending.caller, self._wake)
+                    return await self._store.take_back(query, thread, earlier["run"], sending.caller)
         return None
 
     async def _earlier(self, sending: Sending) -> Row | None:

@@ -10,7 +10,7 @@ from fastapi.responses import JSONResponse
 from langchain_core.messages import AIMessage
 from langgraph.types import StateSnapshot
 
-from wayline.serve import decisions, shapes
+from wayline.serve import decisions, shapes, wakes, webhooks
 from wayline.serve.access import Client, PathId, RunRow, Serving, Thread, ThreadId, Who, as_listed, check_own
 from wayline.serve.database import Row
 from wayline.serve.errors import refuse
@@ -22,6 +22,7 @@ from wayline.serve.requests import (
     GraphSearch,
     History,
     Limit,
+    NewEvent,
     NewRun,
     NewThread,
     Offset,
@@ -87,7 +88,12 @@ async def list_threads(search: ThreadSearch, service: Serving, caller: Who) -> A
     read = 0
     while len(found) < wanted:
         rows = await service.store.threads(
-            caller, search.sort_by, descending=search.sort_order == "desc", limit=_THREADS_PER_READ, offset=read
+            caller,
+            search.sort_by,
+            search.waiting_for,
+            descending=search.sort_order == "desc",
+            limit=_THREADS_PER_READ,
+            offset=read,
         )
         read += len(rows)
         found += [row for row in rows if _matches(row, search)]
@@ -127,6 +133,15 @@ async def delete_thread(thread: Thread, service: Serving, caller: Who) -> None:
     check_own(thread, caller)
     if not await service.store.delete(thread["key"]):
         refuse("The thread has a run that is not finished. Cancel it first.", 409)
+
+
+@router.post("/threads/{thread_id}/events")
+async def send_event(thread: Thread, event: NewEvent, service: Serving, caller: Who, sender: Client) -> Any:
+    """Store an event for the thread's `wait_for`, which may come later. An event is data, and decides nothing."""
+    check_own(thread, caller)
+    id = (sender.key or str(uuid.uuid4())) if event.id is None else event.id
+    await wakes.send_event(service.store, thread, event.name, event.payload, id)
+    return {"id": id, "name": event.name}
 
 
 @router.get("/threads/{thread_id}/state")
@@ -258,8 +273,8 @@ async def list_runs(
 
 
 @router.get("/threads/{thread_id}/runs/{run_id}")
-async def get_run(thread: Thread, run: RunRow) -> Any:
-    return shapes.run(run, thread["id"])
+async def get_run(thread: Thread, run: RunRow, service: Serving) -> Any:
+    return {**shapes.run(run, thread["id"]), "webhook": await webhooks.delivery(service.store.query, run["id"])}
 
 
 @router.get("/threads/{thread_id}/runs/{run_id}/join")
@@ -311,9 +326,13 @@ async def cancel_run(
     wait: bool = False,
     action: Literal["interrupt"] = "interrupt",
 ) -> None:
+    """Cancel a run. If it has ended and its task waits, cancel the task."""
     _check_may_cancel(thread, run, caller)
-    if not await service.store.cancel(run):
+    cancelled = run if await service.store.cancel(run) else None
+    if cancelled is None and thread["owner"] == caller.owner:
+        cancelled = await service.store.cancel_task(run)
+    if cancelled is None:
         refuse("The run has ended already.", 409)
     await service.retries.note_answered(run, caller)
     if wait:
-        await wait_for_output(sender, service, run)
+        await wait_for_output(sender, service, cancelled)

@@ -15,42 +15,30 @@ from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.errors import GraphDrained
 from langgraph.runtime import RunControl
 from langgraph.types import Command, StateSnapshot
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from wayline.engine.run import internals
+from wayline.engine.run.answers import DECIDED_AT
 from wayline.engine.run.changed_graphs import check_shape
 from wayline.engine.run.journal import Journal
 from wayline.engine.run.retrying import RetryFailed
-from wayline.engine.run.scope import RUN_NUMBER, SERVED, STOP, RunStopped, StopSignal
+from wayline.engine.run.scope import NO_WAITS, RUN_NUMBER, SERVED, STOP, RunStopped, StopSignal
 from wayline.graphs.compiled import Graph
 from wayline.graphs.reruns import Rerun, is_prepared
 from wayline.serve import shapes
 from wayline.serve.database import Row
 from wayline.serve.errors import TakenOver
 from wayline.serve.graphs import Served, agent_setup, shown_keys
+from wayline.serve.metrics import Metrics
 from wayline.serve.parts import Packer
+from wayline.serve.retention import prune_thread
 from wayline.serve.settings import run_context
-from wayline.serve.store import CANCELLED, CUT, STOPPED, Event, RunEnd, Store
+from wayline.serve.store import Event, RunEnd, Store
+from wayline.serve.turns import CANCELLED, CUT, STOPPED
+from wayline.serve.waiting import Waiting
 from wayline.state.budget import Usage
 from wayline.state.errors import ResumeError, WaylineError
 from wayline.state.trace import Call, Observation
 from wayline.state.values import as_text
-
-
-class Metrics:
-    def __init__(self) -> None:
-        self.registry = registry = CollectorRegistry()
-        ProcessCollector(registry=registry)
-        self.running = Gauge("wayline_runs_running", "Runs under way in this process", registry=registry)
-        self.unfinished = Gauge(
-            "wayline_runs_unfinished", "Runs that are pending or running anywhere", registry=registry
-        )
-        self.requests = Counter("wayline_requests", "HTTP requests", ["status"], registry=registry)
-        self.runs = Counter("wayline_runs", "Runs that ended", ["graph", "status"], registry=registry)
-        buckets = (0.1, 0.5, 1, 2, 5, 10, 30, 60, 120, 300, 1800)
-        self.seconds = Histogram("wayline_run_seconds", "A run's time", ["graph"], registry=registry, buckets=buckets)
-        self.tokens = Counter("wayline_tokens", "Tokens of tasks that ended", ["graph", "kind"], registry=registry)
-
 
 log = logging.getLogger("wayline")
 SUSPECT_AFTER = 2
@@ -79,6 +67,7 @@ class Runner:
     graphs: Mapping[str, Served]
     metrics: Metrics
     max_tries: int
+    keep_tasks: int | None = None
     _suspects: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     async def state(self, graph: str, thread: str, checkpoint: str | None = None) -> StateSnapshot:
@@ -116,6 +105,8 @@ class Runner:
         self.metrics.runs.labels(run["graph"], status).inc()
         self.metrics.seconds.labels(run["graph"]).observe(seconds := time.monotonic() - began)
         log.info("run ended", extra={**about, "status": status, "seconds": round(seconds, 3)})
+        if self.keep_tasks and run["graph"] in self.graphs:
+            await prune_thread(self.store, self.graphs[run["graph"]], run, self.keep_tasks)
         return True
 
     async def _attempt(self, run: Row, events: "_EventWriter", about: dict[str, str]) -> tuple[Any, Exception | None]:
@@ -191,7 +182,7 @@ class Runner:
         # A chat page would show a step's or subagent's state as the chat.
         from_inside = wanted - {"values"} if request.get("is_from_chat") and shown_keys(graph) else wanted
         latest: Any = {}
-        config = self._config(run, request["config"] or {}, await self._fork_point(run, request), brakes.signal)
+        config = self._config(run, request, await self._fork_point(run, request), brakes.signal)
         again = request.get("rerun")
         if again and isinstance(graph, Graph) and not await is_prepared(graph, config, run["id"]):
             rerun = await Rerun.of(graph, config, again["checkpoint_id"], again["record"])
@@ -236,9 +227,10 @@ class Runner:
             raise ResumeError("The interrupts that this run decides are no longer pending.")
         return Command(resume=decisions) if decisions else None
 
-    def _config(self, run: Row, asked: dict[str, Any], checkpoint: str | None, stop: StopSignal) -> RunnableConfig:
+    def _config(self, run: Row, request: dict[str, Any], checkpoint: str | None, stop: StopSignal) -> RunnableConfig:
         given = {"thread_id": run["thread"], "user_id": run["owner"], "checkpoint_id": checkpoint, SERVED: True}
-        given[RUN_NUMBER] = run["number"]
+        given |= {RUN_NUMBER: run["number"], NO_WAITS: request.get("no_waits"), DECIDED_AT: request.get("decided_at")}
+        asked = request["config"] or {}
         own = {key: value for key, value in given.items() if value}
         config: RunnableConfig = {"configurable": {**own, STOP: stop}, "tags": asked.get("tags", [])}
         config["metadata"] = {"run_id": run["id"], "client": asked.get("metadata", {})}
@@ -266,9 +258,13 @@ class Runner:
             if state and state.interrupts and isinstance(output, dict):
                 output["__interrupt__"] = shapes.wire(state.interrupts)
         status = "error" if error else "interrupted" if paused or latest is None else "success"
-        thread_status = "interrupted" if paused else "error" if error else "idle"
+        waiting = Waiting.at(state.interrupts if state else ()) if paused else Waiting()
+        if isinstance(error, ResumeError) and run["waited"].waits:
+            waiting = run["waited"]  # the run was refused, so the thread is as it was
+        elif error or was_stopped:
+            waiting = waiting.without_waits()
         checkpoint = saved.checkpoint["id"] if saved else None
-        end = RunEnd(status, thread_status, events.packer.pack(output), checkpoint, was_stopped)
+        end = RunEnd(status, waiting, events.packer.pack(output), checkpoint, was_stopped)
         if not await self.store.finish(run, end, events.unwritten):
             return None
         if status == "success" and isinstance(latest, dict) and isinstance(usage := latest.get("usage"), Usage):

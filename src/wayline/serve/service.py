@@ -3,30 +3,35 @@
 import asyncio
 import contextvars
 import json
-import logging
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
-from typing import Any
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from typing import Any, get_args
 
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.pregel import Pregel
 
 from wayline import extras
-from wayline.serve import shapes
-from wayline.serve.database import Row, migrate, open_sqlite
+from wayline.serve import dispatch, shapes
+from wayline.serve.database import Row, open_sqlite
 from wayline.serve.errors import refuse
 from wayline.serve.graphs import Served, attached, input_schema, stored_types
+from wayline.serve.local import schedule_locally
+from wayline.serve.metrics import Metrics
+from wayline.serve.migrations import migrate
 from wayline.serve.parts import Unpacker
+from wayline.serve.repeating import repeating
 from wayline.serve.requests import ID
 from wayline.serve.retries import HEARTBEAT_SECONDS, Retries
-from wayline.serve.runner import Metrics, Runner
+from wayline.serve.runner import Runner
 from wayline.serve.settings import Settings
-from wayline.serve.store import UNFINISHED, Store, Submission, Wake
+from wayline.serve.store import UNFINISHED, Store
+from wayline.serve.turns import IS_QUEUED, Submission
+from wayline.serve.waiting import WaitingFor
+from wayline.serve.webhooks import Outbox
 from wayline.state.errors import AuthorError
 from wayline.state.values import choices, clip
 
-log = logging.getLogger("wayline")
 _EVENTS_PER_READ = 200
 
 
@@ -37,7 +42,6 @@ class Service:
     graphs: Mapping[str, Served]
     shows_errors = False
     """Whether a report has the text of the exception that ended its run."""
-    _wake: Wake
 
     def __init__(self, graphs: Mapping[str, Served], settings: Settings) -> None:
         for name, graph in graphs.items():
@@ -92,16 +96,24 @@ class Service:
         database = (open_postgres if self.settings.temporal else open_sqlite)(self.settings.db, self._serde())
         self.store = Store(await stack.enter_async_context(database))
         await migrate(self.store.database)
-        self.runner = self._runner()
-        scheduler = (
-            schedule_on_temporal(self.settings)
-            if self.settings.temporal
-            else schedule_locally(self.runner, self.settings, self.draining)
+        self.runner, self.retries, settings = self._runner(), Retries(self.store), self.settings
+        outbox = Outbox(
+            self.store.database,
+            settings.allowed_webhooks,
+            settings.webhook_secret,
+            is_shared=bool(settings.temporal),
+            registry=self.metrics.registry,
         )
-        self._wake = await stack.enter_async_context(scheduler)
-        self.retries = Retries(self.store, self._wake)
+        await stack.enter_async_context(outbox.running())
+        self.store.on_run_end = outbox.notify
+        scheduler = (
+            schedule_on_temporal(self.store, settings)
+            if settings.temporal
+            else schedule_locally(self.step, self.store, settings, self.draining)
+        )
+        self.store.wake = await stack.enter_async_context(scheduler)
         for thread in await self.store.busy_threads():
-            await self._wake(thread)  # the scheduler may be a new one
+            await self.store.wake(thread)  # the scheduler may be a new one
         for companion in self.companions:
             await stack.enter_async_context(companion())
 
@@ -114,7 +126,19 @@ class Service:
         for graph in self.graphs.values():
             input_schema(graph)  # slow the first time
         graphs = {name: attached(graph, self.store.database) for name, graph in self.graphs.items()}
-        return Runner(self.store, graphs, self.metrics, self.settings.max_tries)
+        return Runner(self.store, graphs, self.metrics, self.settings.max_tries, self.settings.keep_tasks)
+
+    async def step(self, target: str) -> bool | float:
+        return await dispatch.step(self.runner, target)
+
+    async def update_gauges(self) -> None:
+        store, metrics = self.store, self.metrics
+        metrics.unfinished.set(await store.count(f"wayline_runs WHERE {IS_QUEUED}"))
+        metrics.delayed.set(await store.count("wayline_runs WHERE status = 'delayed'"))
+        metrics.crons.set(await store.count("wayline_crons WHERE due IS NOT NULL"))
+        for kind in get_args(WaitingFor):
+            waiting = f"wayline_threads WHERE status = 'interrupted' AND waiting = '{kind}'"
+            metrics.waiting.labels(kind).set(await store.count(waiting))
 
     def graph(self, name: str) -> Served:
         if name not in self.graphs:
@@ -129,7 +153,7 @@ class Service:
         return shapes.state(thread, graph, snapshot, details=details)
 
     async def accept(self, thread: Row, new: Submission) -> Row:
-        return await self.store.accept(thread, new, self.settings.max_runs, self._wake)
+        return await self.store.accept(thread, new, self.settings.max_runs)
 
     async def join(self, run: Row) -> Any:
         """Wait for the run's end, and return its output."""
@@ -156,65 +180,3 @@ class Service:
                 yield None, "", ""
                 await self.store.wait(signal)
         yield None, "end", "null"
-
-
-@asynccontextmanager
-async def repeating(work: Callable[[], Awaitable[None]], seconds: float, complaint: str) -> AsyncIterator[None]:
-    """Do the work again and again in the background. A failure is logged with the complaint."""
-
-    async def repeat() -> None:
-        while True:
-            try:
-                await work()
-            except Exception:
-                log.exception(complaint)
-            await asyncio.sleep(seconds)
-
-    task = asyncio.create_task(repeat())
-    try:
-        yield
-    finally:
-        task.cancel()
-        await asyncio.wait([task])
-
-
-@asynccontextmanager
-async def schedule_locally(runner: Runner, settings: Settings, draining: asyncio.Event) -> AsyncIterator[Wake]:
-    slots = asyncio.Semaphore(settings.slots)
-    tasks: dict[str, asyncio.Task[None]] = {}
-    woken: set[str] = set()
-
-    async def serve_thread(thread: str) -> None:
-        while thread in woken and not draining.is_set():
-            try:
-                async with slots:
-                    woken.discard(thread)
-                    if not draining.is_set() and await runner.run_next(thread):
-                        woken.add(thread)
-            except Exception:
-                log.exception("the database failed; trying again")
-                runner.store.has_failed = True
-                woken.add(thread)
-                await asyncio.sleep(2)
-        del tasks[thread]
-
-    async def wake(thread: str) -> None:
-        woken.add(thread)
-        if thread not in tasks:
-            tasks[thread] = asyncio.create_task(serve_thread(thread), context=contextvars.Context())
-
-    async def drain() -> None:
-        await draining.wait()
-        if not tasks:
-            return
-        _, late = await asyncio.wait(tasks.values(), timeout=settings.drain_seconds)
-        for task in late:
-            task.cancel()
-        await asyncio.gather(*late, return_exceptions=True)
-
-    drained = asyncio.create_task(drain())
-    try:
-        yield wake
-    finally:
-        draining.set()
-        await drained

@@ -11,6 +11,7 @@ from fastapi import Request
 from pydantic import BaseModel, PydanticUserError, Secret, SecretStr, TypeAdapter
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
+from wayline.serve.webhooks import check_settings
 from wayline.state.errors import AuthorError
 from wayline.state.values import choices
 
@@ -78,7 +79,7 @@ def sees_prompts(caller: Caller) -> bool:
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """How a server runs. `wayline serve` has a flag for each, but takes `api_keys` from `WAYLINE_API_KEYS`."""
+    """How a server runs. `wayline serve` has a flag for each, but takes secrets from the environment."""
 
     db: str = field(default="wayline.db", repr=False)
     """A SQLite file, as a path or as `sqlite:///path`. Or, with `temporal`, a `postgresql://` URL."""
@@ -105,17 +106,23 @@ class Settings:
     slots: int = 256
     """How many runs go on at once in one process."""
     max_runs: int = 1000
-    """How many runs one owner may have unfinished."""
+    """How many runs one owner may have unfinished, and how many delayed runs and crons."""
     max_tries: int = 10
     """A run whose process has died under it this often fails, in case the run is the cause."""
     max_body: int = 1_000_000
     retention_days: float | None = None
-    """Delete threads that have been idle this long. Those with a pending run or question are kept."""
+    """Delete threads that have been idle this long. Those that wait, or have a run or a cron ahead, are kept."""
+    keep_tasks: int | None = None
+    """After each run, delete the checkpoints and runs of all but the thread's last tasks."""
+    allowed_webhooks: Sequence[str] = ()
+    """The URL prefixes that a run's `webhook` may call."""
+    webhook_secret: str | None = field(default=None, repr=False)
+    """What webhooks are signed with: `whsec_` and 24 or more bytes in base64."""
     drain_seconds: float = 30.0
     """How long runs may go on after SIGTERM. The rest go on after the next start."""
 
     def __post_init__(self) -> None:
-        for name in ("context", "origins"):
+        for name in ("context", "origins", "allowed_webhooks"):
             if isinstance(given := getattr(self, name), str):  # it would be read as a list of its characters
                 object.__setattr__(self, name, (given,) if given else ())
         if self.db.startswith(("postgresql://", "postgres://")) != bool(self.temporal):
@@ -134,5 +141,8 @@ class Settings:
                 raise AuthorError(f"The reviewer {name!r} has no API key. {choices(name, owners)}")
         if not (self.self_review or self.reviewers or self.authenticate):
             raise AuthorError("Without self-review, nobody could decide a question. Name reviewers, or authenticate.")
+        check_settings(self.allowed_webhooks, self.webhook_secret)
+        if self.keep_tasks is not None and self.keep_tasks < 1:
+            raise AuthorError("keep_tasks must be 1 or more, or None to keep every task.")
         if min(self.slots, self.max_runs, self.max_tries, self.max_body) < 1 or (self.retention_days or 0) < 0:
             raise AuthorError("slots and the max_ settings must be 1 or more, and retention_days 0 or more.")

@@ -4,20 +4,23 @@ import dataclasses
 import json
 import math
 from collections.abc import Mapping
-from datetime import UTC, datetime
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.types import Interrupt, Overwrite, StateSnapshot
 
+from wayline.engine.run import clock
 from wayline.engine.run.tables import Table
 from wayline.serve.database import Row
 from wayline.serve.decisions import QUESTIONS, with_buttons
 from wayline.serve.graphs import Served, shown_keys
+from wayline.serve.turns import first_run_id
+from wayline.serve.waiting import Waiting
 from wayline.state.previews import holds_iterator, preview
 from wayline.state.tables import is_frame
 from wayline.state.trace import Record, without_details
 from wayline.state.values import plain
+from wayline.state.waits import as_iso
 
 _PREVIEW_ROOM = 100_000
 """For a value that holds an iterator. The run may still need its items, so a client gets only a preview."""
@@ -55,12 +58,8 @@ def _fields(value: Record | Interrupt) -> dict[str, Any]:
     return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
 
 
-def _time(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).isoformat()
-
-
 def _times(row: Row) -> dict[str, str]:
-    return {"created_at": _time(row["created"]), "updated_at": _time(row["updated"])}
+    return {"created_at": as_iso(row["created"]), "updated_at": as_iso(row["updated"])}
 
 
 def assistant(name: str, graph: Served) -> dict[str, Any]:
@@ -73,8 +72,8 @@ def assistant(name: str, graph: Served) -> dict[str, Any]:
         "name": name,
         "description": getattr(graph, "description", None),
         "version": 1,
-        "created_at": _time(0),
-        "updated_at": _time(0),
+        "created_at": as_iso(0),
+        "updated_at": as_iso(0),
     }
 
 
@@ -86,6 +85,8 @@ def thread(row: Row, current: dict[str, Any] | None) -> dict[str, Any]:
     """Return a thread in the protocol's shape. Without its `current` state, it has neither values nor interrupts."""
     about = {"thread_id": row["id"], "owner": row["owner"], "metadata": thread_metadata(row), "status": row["status"]}
     about |= {"task": row["task"], **_times(row)}
+    waiting = Waiting.of(row) if row["status"] == "interrupted" else Waiting()
+    about |= {"waiting_for": waiting.kind, "waits": waiting.listed()}
     if current is None:
         return about
     interrupts = {task["id"]: task["interrupts"] for task in current["tasks"] if task["interrupts"]}
@@ -98,7 +99,9 @@ def run(row: Row, thread_id: str) -> dict[str, Any]:
         "run_id": row["id"],
         "thread_id": thread_id,
         "assistant_id": row["graph"],
-        "status": row["status"],
+        "status": "pending" if row["status"] == "delayed" else row["status"],
+        "first_run_id": first_run_id(row),
+        "due_at": row["due"] and as_iso(row["due"]),
         "metadata": request["metadata"] or {},
         "multitask_strategy": request["multitask_strategy"],
         "decisions": _decisions(row, request),
@@ -106,9 +109,29 @@ def run(row: Row, thread_id: str) -> dict[str, Any]:
     }
 
 
+def cron(row: Row) -> dict[str, Any]:
+    payload = json.loads(row["payload"])
+    return {
+        "cron_id": row["id"],
+        "assistant_id": row["graph"],
+        "thread_id": row["thread_id"],
+        "user_id": row["owner"] or None,
+        "schedule": row["schedule"],
+        "timezone": row["zone"],
+        "end_time": row["ends"] and as_iso(row["ends"]),
+        "enabled": bool(row["enabled"]),
+        "next_run_date": row["due"] and as_iso(row["due"]),
+        "on_run_completed": None if row["thread"] else payload.get("on_run_completed", "delete"),
+        "payload": payload,
+        "metadata": payload.get("metadata", {}),
+        "now": as_iso(clock.now()),
+        **_times(row),
+    }
+
+
 def _decisions(row: Row, request: dict[str, Any]) -> list[dict[str, Any]]:
     decided, questions = (request["command"] or {}).get("resume", {}), request.get("questions", {})
-    made = {"decided_by": row["caller"], "decided_at": _time(row["created"])}
+    made = {"decided_by": row["caller"], "decided_at": as_iso(row["created"])}
     return [{"interrupt_id": id, "question": questions.get(id), "decision": decided[id], **made} for id in decided]
 
 

@@ -7,57 +7,51 @@ import secrets
 import time
 import uuid
 import weakref
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from wayline.engine.run import clock
 from wayline.engine.run.journal import Journal
+from wayline.serve import turns, webhooks
 from wayline.serve.database import Database, Query, Row, insert_rows
 from wayline.serve.errors import NotFound, TakenOver, refuse
 from wayline.serve.parts import Packed, Unpacker, store_parts
 from wayline.serve.sender import OnLeave
 from wayline.serve.settings import Caller, stored_context
+from wayline.serve.timers import Wake, cron_target, set_timer
+from wayline.serve.turns import CANCELLED, CUT, IS_QUEUED, STOPPED, Submission
+from wayline.serve.waiting import Waiting
 
-UNFINISHED = ("pending", "running")
-_IS_UNFINISHED = "status IN ('pending', 'running')"
-_UNFINISHED_RUNS = f"FROM wayline_runs WHERE thread = ? AND {_IS_UNFINISHED} ORDER BY number"
-CANCELLED, CUT, STOPPED = 1, 2, 3
-"""A run's `cancelled`. The last two say that its client left, with `cancel` or `stop`, and its retry undoes them."""
+UNFINISHED = ("delayed", "pending", "running")
 Event = tuple[str, Packed]
-Wake = Callable[[str], Awaitable[None]]
-"""All that a scheduler offers: see to it that this thread's unfinished runs are run, one at a time."""
-
-
-@dataclass(frozen=True)
-class Submission:
-    """A run that has passed its checks."""
-
-    request: dict[str, Any]
-    caller: str
-    context: str | None
-    """The JSON of what `authenticate` gave for the thread's owner. It is erased once no run can need it."""
-    replaces_abandoned: bool = False
-    task: str | None = None
-    """The start of its input, by which a list names the thread."""
-    store_request: Callable[[Query, str, str], Awaitable[None]] | None = None
-    """Stores what a retry is known by. It gets the run's transaction, the thread's key and the run's id."""
+_NEEDS_DECISION = "(status = 'interrupted' AND waiting = 'decision')"
+_HAS_PLANS = """(key IN (SELECT thread FROM wayline_crons WHERE thread IS NOT NULL)
+    OR key IN (SELECT thread FROM wayline_runs WHERE wayline_runs.status = 'delayed'))"""
+"""Whether a thread has a cron or a delayed run."""
+_LONGEST_STALL = 3600
 
 
 @dataclass(frozen=True)
 class RunEnd:
     status: str
-    thread_status: str
+    waiting: Waiting
     output: Packed
     checkpoint: str | None
     was_stopped: bool
 
 
 class Store:
+    wake: Wake
+    """The scheduler's."""
+
     def __init__(self, database: Database) -> None:
         self.database = database
         self.has_failed = False
         """Whether the database has failed since the last ping that it answered."""
+        self.on_run_end: Callable[[], None] = lambda: None
+        """Is called when a run may have ended, and left a webhook to send."""
         self._signals: weakref.WeakValueDictionary[str, asyncio.Event] = weakref.WeakValueDictionary()
 
     async def query(self, sql: str, *values: object) -> list[Row]:
@@ -74,7 +68,7 @@ class Store:
         """Return an event that is set when this process next changes the topic. Take it before reading."""
         return self._signals.setdefault(topic, asyncio.Event())
 
-    def _notify(self, *topics: str) -> None:
+    def notify(self, *topics: str) -> None:
         for topic in topics:
             if signal := self._signals.pop(topic, None):
                 signal.set()
@@ -86,20 +80,16 @@ class Store:
 
     async def add_thread(self, owner: str, id: str, metadata: dict[str, Any], temporary: bool = False) -> Row | None:
         """Create a thread, or return None if the id is taken. Ids are per owner, so none reveals another's."""
-        now = time.time()
-        rows = await self.query(
-            "INSERT INTO wayline_threads VALUES (?, ?, ?, NULL, ?, 'idle', ?, 0, 0, ?, ?, NULL) "
-            "ON CONFLICT DO NOTHING RETURNING *",
-            *(_key(owner, id), owner, id, json.dumps(metadata), int(temporary), now, now),
-        )
-        return rows[0] if rows else None
+        return await insert_thread(self.query, owner, id, metadata, temporary)
 
-    async def adopt(self, id: str, graph: str, status: str, task: str | None, updated: float) -> None:
+    async def adopt(self, id: str, graph: str, status: str, kind: str | None, task: str | None, updated: float) -> None:
         """List a thread that was run outside the server. While a run of the server's has it, it is left alone."""
         await self.query(
-            "INSERT INTO wayline_threads VALUES (?, '', ?, ?, '{}', ?, 0, 0, 0, ?, ?, ?) ON CONFLICT (key) DO UPDATE "
-            "SET graph = excluded.graph, status = excluded.status, updated = excluded.updated WHERE status <> 'busy'",
-            *(id, id, graph, status, updated, updated, task and task[:200]),
+            "INSERT INTO wayline_threads VALUES (?, '', ?, ?, '{}', ?, 0, 0, 0, ?, ?, ?, ?, NULL, 0) "
+            "ON CONFLICT (key) DO UPDATE SET graph = excluded.graph, status = excluded.status, "
+            "updated = excluded.updated, waiting = excluded.waiting, "
+            "waits = CASE WHEN excluded.waiting = waiting THEN waits END WHERE status <> 'busy'",
+            *(id, id, graph, status, updated, updated, task and task[:200], kind),
         )
 
     async def thread(self, owner: str, id: str) -> Row:
@@ -126,18 +116,27 @@ class Store:
         raise NotFound(f"The thread has no run {id}.")
 
     async def threads(
-        self, caller: Caller, sort_by: Literal["created_at", "updated_at"], *, descending: bool, limit: int, offset: int
+        self,
+        caller: Caller,
+        sort_by: Literal["created_at", "updated_at"],
+        waiting_for: Sequence[str] | None,
+        *,
+        descending: bool,
+        limit: int,
+        offset: int,
     ) -> list[Row]:
         """Return one page of the caller's threads, and for a reviewer of those that wait for a decision."""
-        whose = "owner = ? OR status = 'interrupted'" if caller.reviewer else "owner = ?"
+        which = f"(owner = ? OR {_NEEDS_DECISION})" if caller.reviewer else "owner = ?"
+        if waiting_for:
+            which += f" AND status = 'interrupted' AND waiting IN ({', '.join('?' * len(waiting_for))})"
         order = f"{'created' if sort_by == 'created_at' else 'updated'} {'DESC' if descending else 'ASC'}"
-        sql = f"SELECT * FROM wayline_threads WHERE {whose} ORDER BY {order}, key LIMIT ? OFFSET ?"
-        return await self.query(sql, caller.owner, limit, offset)
+        sql = f"SELECT * FROM wayline_threads WHERE {which} ORDER BY {order}, key LIMIT ? OFFSET ?"
+        return await self.query(sql, caller.owner, *(waiting_for or ()), limit, offset)
 
     async def threads_open_to(self, reviewer: str, id: str) -> list[Row]:
-        """Return the threads of this id that are the reviewer's own, that wait, or whose last run is their decision."""
+        """Return the threads of this id that are the reviewer's own, need a decision, or were last run by theirs."""
         last_caller = "SELECT caller FROM wayline_runs WHERE thread = key AND number = runs"
-        is_open = f"owner = ? OR status = 'interrupted' OR ({last_caller}) = ?"
+        is_open = f"owner = ? OR {_NEEDS_DECISION} OR ({last_caller}) = ?"
         return await self.query(f"SELECT * FROM wayline_threads WHERE id = ? AND ({is_open})", id, reviewer, reviewer)
 
     async def threads_named(self, id: str) -> list[Row]:
@@ -158,12 +157,14 @@ class Store:
         return [row["key"] for row in rows]
 
     async def runs(self, thread: str, *, limit: int, offset: int = 0, status: str | None = None) -> list[Row]:
-        """Return one page of the thread's runs, newest first."""
-        sql = "SELECT * FROM wayline_runs WHERE thread = ? AND status LIKE ? ORDER BY number DESC LIMIT ? OFFSET ?"
+        """Return one page of the thread's runs, newest first. Those that are delayed come first, and are pending."""
+        shown = "CASE status WHEN 'delayed' THEN 'pending' ELSE status END"
+        order = "status = 'delayed' DESC, number DESC"
+        sql = f"SELECT * FROM wayline_runs WHERE thread = ? AND {shown} LIKE ? ORDER BY {order} LIMIT ? OFFSET ?"
         return await self.query(sql, thread, status or "%", limit, offset)
 
     async def newest_run(self, thread: str, status: str | None = None) -> Row | None:
-        return next(iter(await self.runs(thread, limit=1, status=status)), None)
+        return await turns.last_run(self.query, thread, status)
 
     async def run_after(self, thread: str, number: int) -> Row | None:
         sql = "SELECT * FROM wayline_runs WHERE thread = ? AND number > ? ORDER BY number LIMIT 1"
@@ -174,9 +175,9 @@ class Store:
         sql = "SELECT count(*) AS n FROM wayline_runs WHERE thread = ? AND status <> 'success' AND checkpoint LIKE ?"
         return int((await self.query(sql, thread, checkpoint or "%"))[0]["n"])
 
-    async def count_unfinished(self) -> int:
-        rows = await self.query(f"SELECT count(*) AS n FROM wayline_runs WHERE {_IS_UNFINISHED}")
-        return int(rows[0]["n"])
+    async def count(self, rows: str) -> int:
+        """Count rows, which are given as what follows FROM."""
+        return int((await self.query(f"SELECT count(*) AS n FROM {rows}"))[0]["n"])
 
     async def cancellation(self, run: Row) -> int:
         """Return a claimed run's `cancelled` as it is now. Raise `TakenOver` if another worker has it now."""
@@ -212,50 +213,60 @@ class Store:
     async def locked(self, thread: str, epoch: int | None = None) -> AsyncIterator[tuple[Query, Row | None]]:
         """Open a transaction, and lock and yield the thread's row. Whatever changes a thread or its runs does this."""
         async with self.database.transaction() as query:
-            rows = await query(f"SELECT * FROM wayline_threads WHERE key = ?{self.database.lock_row}", thread)
-            if epoch is not None and (not rows or rows[0]["epoch"] != epoch):
+            row = await self.lock(query, thread)
+            if epoch is not None and (row is None or row["epoch"] != epoch):
                 raise TakenOver
-            yield query, rows[0] if rows else None
+            yield query, row
 
-    async def accept(self, thread: Row, new: Submission, max_runs: int, wake: Wake) -> Row:
+    async def lock(self, query: Query, thread: str) -> Row | None:
+        rows = await query(f"SELECT * FROM wayline_threads WHERE key = ?{self.database.lock_row}", thread)
+        return rows[0] if rows else None
+
+    async def touch(self, query: Query, thread: str) -> None:
+        await query("UPDATE wayline_threads SET updated = ? WHERE key = ?", time.time(), thread)
+
+    async def look_at(self, query: Query, target: str, due: float | None = None, timer: str | None = None) -> None:
+        """Set a timer, by default a new one for now, from outside the target's own step.
+
+        The scheduler is woken before the commit, and its step waits for the commit, so a death cannot strand the timer.
+        """
+        await self.database.hold(query, target)
+        await set_timer(query, target, clock.now() if due is None else due, timer or str(uuid.uuid4()))
+        await self.wake(target)
+
+    async def accept(self, thread: Row, new: Submission, max_runs: int) -> Row:
         """Store a run. The scheduler is woken first, under the lock, so a death here cannot strand the run."""
-        key, graph, id, now = thread["key"], new.request["assistant_id"], str(uuid.uuid4()), time.time()
+        key, id = thread["key"], str(uuid.uuid4())
         async with self.locked(key) as (query, current):
             if current is None or current["status"] == "deleting":
                 raise NotFound(f"There is no thread {thread['id']}.")
-            if new.request["input"] is not None and current["status"] != "busy":
+            if new.request["input"] is not None and current["status"] != "busy" and not new.delay:
                 # After a new task, a request like an older one is a new task too.
                 await query("DELETE FROM wayline_requests WHERE thread = ? AND key IS NULL", key)
             if new.store_request:
                 await new.store_request(query, key, id)
-            if current["graph"] not in (None, graph):
-                refuse(f"The thread belongs to the graph {current['graph']}. Use a new thread.", 409)
+            turns.check_graph(current, new.request["assistant_id"])
             is_decision = new.request["command"] and new.request["multitask_strategy"] != "enqueue"
             if is_decision and current["runs"] != thread["runs"]:
                 refuse("Another run came first, so the question may have been decided. Read the thread again.", 409)
-            replaced = await _make_way(query, key, new) if current["status"] == "busy" else []
-            count = f"SELECT count(*) AS n FROM wayline_runs WHERE owner = ? AND {_IS_UNFINISHED}"
+            if new.request["command"]:
+                new = replace(new, request={**new.request, "decided_at": turns.decided_in_time(current, new)})
+            due, replaced = await turns.make_way(query, current, new)
+            alike = IS_QUEUED if due is None else "status = 'delayed'"
+            count = f"SELECT count(*) AS n FROM wayline_runs WHERE owner = ? AND {alike}"
             if (await query(count, thread["owner"]))[0]["n"] >= max_runs:
                 refuse(f"{max_runs} runs are waiting already. Try again soon.", 429, {"Retry-After": "5"})
-            await query(
-                "UPDATE wayline_threads SET graph = ?, status = 'busy', runs = runs + 1, updated = ?, "
-                "task = coalesce(task, ?) WHERE key = ?",
-                *(graph, now, new.task, key),
-            )
-            rows = await query(
-                "INSERT INTO wayline_runs "
-                "VALUES (?, ?, ?, ?, ?, ?, 'pending', 0, 0, NULL, NULL, ?, ?, ?, ?, 0) RETURNING *",
-                *(id, key, current["runs"] + 1, thread["owner"], graph, json.dumps(new.request)),
-                *(now, now, new.caller, new.context),
-            )
-            await wake(key)
-        self._notify(f"runs {key}", *(f"cancel {id}" for id in replaced))
-        return rows[0]
+            run = await turns.add_run(query, current, new, id, due)
+            await (self.wake(key) if due is None else self.look_at(query, key))
+        self.notify(f"runs {key}")
+        for each in replaced:
+            self.notify_cancelled(each)
+        return run
 
     async def claim(self, thread: str) -> Row | None:
         """Take the thread's oldest unfinished run. The new `epoch` shuts out whoever had it before."""
         async with self.locked(thread) as (query, current):
-            rows = await query(f"SELECT * {_UNFINISHED_RUNS} LIMIT 1", thread)
+            rows = await query(f"SELECT * {turns.QUEUE} LIMIT 1", thread)
             if not current or not rows:
                 return None
             await query("UPDATE wayline_threads SET epoch = epoch + 1 WHERE key = ?", thread)
@@ -264,57 +275,74 @@ class Store:
                 time.time(),
                 rows[0]["id"],
             )
-        return {**rows[0], "epoch": current["epoch"] + 1, "thread_id": current["id"]}
+        claimed = {"epoch": current["epoch"] + 1, "started": time.time()}
+        return {**rows[0], **claimed, "thread_id": current["id"], "waited": Waiting.of(current)}
 
     async def add_events(self, run: Row, events: Sequence[Event]) -> None:
         async with self.locked(run["thread"], run["epoch"]) as (query, _):
             await _append(query, run, events)
-        self._notify(f"events {run['id']}")
+        self.notify(f"events {run['id']}")
 
     async def finish(self, run: Row, end: RunEnd, events: Sequence[Event]) -> bool:
         """End the run, and return True. If a retry has undone the run's stop, leave it for another try instead."""
-        async with self.locked(run["thread"], run["epoch"]) as (query, _):
+        async with self.locked(run["thread"], run["epoch"]) as (query, thread):
+            assert thread
             await _append(query, run, events)
             if end.was_stopped and await query("SELECT 1 FROM wayline_runs WHERE id = ? AND cancelled = 0", run["id"]):
                 return False
             await store_parts(query, run["thread"], [end.output])
-            now = time.time()
-            await query(
-                "UPDATE wayline_runs SET status = ?, output = ?, checkpoint = ?, updated = ? WHERE id = ?",
-                *(end.status, end.output.text, end.checkpoint, now, run["id"]),
+            [ended] = await query(
+                "UPDATE wayline_runs SET status = ?, output = ?, checkpoint = ?, updated = ? WHERE id = ? RETURNING *",
+                *(end.status, end.output.text, end.checkpoint, time.time(), run["id"]),
             )
-            if run["context"] and end.thread_status != "interrupted":
-                ended = f"thread = ? AND context IS NOT NULL AND NOT {_IS_UNFINISHED}"
-                await query(f"UPDATE wayline_runs SET context = NULL WHERE {ended}", run["thread"])
-            more = f"EXISTS (SELECT 1 FROM wayline_runs WHERE thread = key AND wayline_runs.{_IS_UNFINISHED})"
-            await query(
-                f"UPDATE wayline_threads SET status = CASE WHEN {more} THEN 'busy' ELSE ? END, "
-                "updated = ? WHERE key = ?",
-                end.thread_status,
-                now,
-                run["thread"],
-            )
-        self._notify(f"events {run['id']}", f"end {run['id']}")
+            waiting = end.waiting.without_waits() if ended["cancelled"] == CANCELLED else end.waiting
+            is_wake = json.loads(run["request"]).get("is_wake")
+            # A wake that changes nothing, as when a deploy has stranded the thread, is tried less and less often.
+            stalls = thread["stalls"] + 1 if is_wake and waiting.waits and waiting == run["waited"] else 0
+            if turns.is_news(ended, waiting, stalls):
+                await webhooks.enqueue(query, ended, run["started"])
+            has_plans = await turns.settle(query, thread, waiting, has_failed=end.status == "error", stalls=stalls)
+            if has_plans or thread["waits"]:
+                pause = min(2 ** min(stalls, 12) - 1, _LONGEST_STALL)
+                await set_timer(query, run["thread"], clock.now() + pause if has_plans else None)
+        self.notify(f"events {run['id']}", f"end {run['id']}")
+        self.on_run_end()
         return True
 
     async def cancel(self, run: Row) -> bool:
         """Cancel a run for good, and return whether it was unfinished."""
         async with self.locked(run["thread"]) as (query, _):
-            was_unfinished = await _cancel(query, run["thread"], run["id"], CANCELLED)
+            was_unfinished = await turns.cancel(query, run["thread"], run["id"], CANCELLED)
         self.notify_cancelled(run["id"])
         return was_unfinished
 
+    async def cancel_task(self, run: Row) -> Row | None:
+        """Cancel the task of a run that has ended, if it waits or has been woken. Return the task's latest run."""
+        key = run["thread"]
+        async with self.locked(key) as (query, thread):
+            queued = await query(f"SELECT * {turns.QUEUE} LIMIT 1", key)
+            latest = queued[0] if queued else await turns.last_of_task(query, key)
+            if not (thread and thread["waits"] and latest) or turns.first_run_id(latest) != turns.first_run_id(run):
+                return None
+            if queued:
+                await turns.cancel(query, key, latest["id"], CANCELLED)
+            elif await turns.end_waiting_task(query, thread):
+                await self.look_at(query, key)
+        self.notify_cancelled(latest["id"])
+        return latest
+
     def notify_cancelled(self, run: str) -> None:
-        self._notify(f"cancel {run}", f"events {run}", f"end {run}")
+        self.notify(f"cancel {run}", f"events {run}", f"end {run}")
+        self.on_run_end()
 
     async def leave(self, query: Query, thread: str, run: str, on_leave: OnLeave) -> None:
         """Act on a run whose client has left. The thread must be locked."""
         if on_leave == "abandon":
-            await query(f"UPDATE wayline_runs SET abandoned = 1 WHERE id = ? AND {_IS_UNFINISHED}", run)
+            await query(f"UPDATE wayline_runs SET abandoned = 1 WHERE id = ? AND {IS_QUEUED}", run)
         elif on_leave != "continue":
-            await _cancel(query, thread, run, STOPPED if on_leave == "stop" else CUT)
+            await turns.cancel(query, thread, run, STOPPED if on_leave == "stop" else CUT)
 
-    async def take_back(self, query: Query, thread: Row, id: str, caller: Caller, wake: Wake) -> Row:
+    async def take_back(self, query: Query, thread: Row, id: str, caller: Caller) -> Row:
         """Undo what `leave` did to a run, as far as that can be done, and return the run. The thread must be locked."""
         [run] = await query("UPDATE wayline_runs SET abandoned = 0 WHERE id = ? RETURNING *", id)
         if run["cancelled"] not in (CUT, STOPPED):
@@ -325,19 +353,20 @@ class Store:
         if run["status"] != "interrupted" or run["number"] != thread["runs"] or caller.owner != thread["owner"]:
             return run
         await query("UPDATE wayline_threads SET status = 'busy', updated = ? WHERE key = ?", time.time(), thread["key"])
-        await wake(thread["key"])
+        await self.wake(thread["key"])
         sql = "UPDATE wayline_runs SET cancelled = 0, status = 'running', context = ? WHERE id = ? RETURNING *"
         return (await query(sql, stored_context(caller), id))[0]
 
     async def delete(self, thread: str, idle_since: float | None = None) -> bool:
-        """Delete a thread unless it is busy or was used after `idle_since`. Return whether it is gone.
+        """Delete a thread unless it is busy, or with `idle_since` unless it is in use. Return whether it is gone.
 
         It is marked first, so that no run starts meanwhile and a delete that was cut short is finished later.
         """
         async with self.locked(thread) as (query, current):
             if current is None:
                 return True
-            was_used = idle_since is not None and current["updated"] > idle_since
+            in_use = f"SELECT 1 FROM wayline_threads WHERE key = ? AND (updated > ? OR {_HAS_PLANS})"
+            was_used = idle_since is not None and await query(in_use, thread, idle_since)
             if current["status"] == "busy" or (was_used and current["status"] != "deleting"):
                 return False
             await query("UPDATE wayline_threads SET status = 'deleting' WHERE key = ?", thread)
@@ -346,21 +375,25 @@ class Store:
             await query(
                 "DELETE FROM wayline_events WHERE run IN (SELECT id FROM wayline_runs WHERE thread = ?)", thread
             )
+            for cron in await query("DELETE FROM wayline_crons WHERE thread = ? RETURNING id", thread):
+                await set_timer(query, cron_target(cron["id"]), None)
             await query("DELETE FROM wayline_parts WHERE thread = ?", thread)
             await query("DELETE FROM wayline_requests WHERE thread = ?", thread)
             await query("DELETE FROM wayline_runs WHERE thread = ?", thread)
             await query("DELETE FROM wayline_threads WHERE key = ?", thread)
+            await query("DELETE FROM wayline_timers WHERE target = ?", thread)
         return True
 
     async def sweep(self, retention_days: float | None) -> None:
         """Delete the threads of threadless runs after an hour, and others after the retention time.
 
-        A thread stays for as long as a request's idempotency key leads to it.
+        A thread stays while it waits, has a cron or a delayed run, or a request's idempotency key leads to it.
         """
         for temporary, days in ((1, min(1 / 24, retention_days or 1)), (0, retention_days)):
             since = 0.0 if days is None else time.time() - days * 86400
             old = "SELECT key FROM wayline_threads WHERE temporary = ? AND updated < ? AND status IN ('idle', 'error')"
             old += " AND key NOT IN (SELECT thread FROM wayline_requests WHERE wayline_requests.key IS NOT NULL)"
+            old += f" AND NOT {_HAS_PLANS}"
             for row in await self.query(
                 f"{old} UNION SELECT key FROM wayline_threads WHERE status = 'deleting'", temporary, since
             ):
@@ -372,30 +405,14 @@ def _key(owner: str, id: str) -> str:
     return f"{owner}/{id}" if owner else id
 
 
-async def _make_way(query: Query, thread: str, new: Submission) -> list[str]:
-    """On a busy thread, refuse the new run, let it wait, or cancel the others. Return the ids of those cancelled."""
-    if (strategy := new.request["multitask_strategy"]) == "enqueue":
-        return []
-    runs = await query(f"SELECT id, abandoned, cancelled {_UNFINISHED_RUNS}", thread)
-    is_unwanted = new.replaces_abandoned and all(run["abandoned"] or run["cancelled"] for run in runs)
-    if new.request["command"] or (strategy == "reject" and not is_unwanted):
-        refuse('The thread has a run already. Wait for it, or send multitask_strategy="enqueue".', 409)
-    await query(f"UPDATE wayline_runs SET cancelled = 1 WHERE thread = ? AND {_IS_UNFINISHED}", thread)
-    return [run["id"] for run in runs]
-
-
-async def _cancel(query: Query, thread: str, id: str, how: int) -> bool:
-    """Cancel a run, and return whether it was unfinished.
-
-    A run that waits behind another ends at once. Any other is ended by whoever runs it.
-    """
-    waiting = [row["id"] for row in await query(f"SELECT id {_UNFINISHED_RUNS}", thread)]
-    if id in waiting[1:]:
-        await query("UPDATE wayline_runs SET status = 'interrupted', output = '{}' WHERE id = ?", id)
-    if id in waiting:
-        sql = f"UPDATE wayline_runs SET cancelled = ?, updated = ? WHERE id = ? AND cancelled <> {CANCELLED}"
-        await query(sql, how, time.time(), id)
-    return id in waiting
+async def insert_thread(query: Query, owner: str, id: str, metadata: dict[str, Any], temporary: bool) -> Row | None:
+    now = time.time()
+    rows = await query(
+        "INSERT INTO wayline_threads VALUES (?, ?, ?, NULL, ?, 'idle', ?, 0, 0, ?, ?, NULL, NULL, NULL, 0) "
+        "ON CONFLICT DO NOTHING RETURNING *",
+        *(_key(owner, id), owner, id, json.dumps(metadata), int(temporary), now, now),
+    )
+    return rows[0] if rows else None
 
 
 async def _append(query: Query, run: Row, events: Sequence[Event]) -> None:
