@@ -21,11 +21,11 @@ def login(request):
 
 
 class Site:
-    def __init__(self, place):
-        self._place, self.clock = place, Clock()
+    def __init__(self, settings):
+        self.settings, self.clock = settings, Clock()
 
     async def start(self, graphs=None, **settings):
-        settings = Settings(**{"authenticate": login, "context": ["language"], **self._place, **settings})
+        settings = Settings(**{"authenticate": login, "context": ["language"], **self.settings, **settings})
         app = create_app(graphs or {"errand": timed.errand}, settings)
         self.service, self._stack = app.state.service, AsyncExitStack()
         await self._stack.enter_async_context(app.router.lifespan_context(app))

@@ -314,6 +314,8 @@ async def test_a_delayed_run_leaves_its_thread_free_until_its_time(site):
     assert later["status"] == "pending" and len(await site.ann.runs.list("t", status="pending")) == 3
     joined = asyncio.create_task(site.ann.runs.join("t", sooner["run_id"]))
     await site.ann.runs.cancel("t", dropped["run_id"])
+    async with refused(409, "nothing to go on with"):
+        await site.ann.runs.create("t", "errand")
     await site.run("note:now")
     await site.advance(600)
     assert (await joined)["results"] == ["sooner"]
@@ -435,3 +437,32 @@ async def test_a_chat_completion_whose_graph_waits_anyway_says_so_and_goes_on(si
     assert reply.status_code == 409 and "go on by itself" in reply.json()["error"]["message"]
     await site.advance(60)
     assert noted == ["woke"]
+
+
+FULFIL = """
+def fulfil(order):
+    sleep(order * 600)
+    note(f"{order} {wait_for(f'paid {order}')}")
+
+parallel(mail("x"), fulfil(1), fulfil(2), fulfil(3))
+answer = "Done."
+"""
+
+
+@on_site
+async def test_a_programs_branches_wake_past_an_approval_of_which_the_webhook_hears_once(site):
+    with Receiver() as receiver:
+        tools = [timed.note, timed.mail]
+        agent = build_agent(ScriptedModel([FULFIL]), tools, strategy="hybrid", approve=["mail"])
+        await site.restart({"errand": agent}, allowed_webhooks=[receiver.url])
+        await site.ann.runs.wait("t", "errand", input={"task": "Go."}, if_not_exists="create", webhook=receiver.url)
+        await asyncio.gather(*(site.send(f"paid {order}", order * 10, id="a") for order in (3, 2, 2, 3)))
+        await site.advance(1200)
+        assert (noted, await site.status()) == (["2 20"], "decision")
+        await site.advance(600)
+        await site.send("paid 1", 10)
+        await site.rest()
+        assert (noted, await site.store.count("wayline_webhooks")) == (["2 20", "3 30", "1 10"], 1)
+        await site.answer(APPROVE)
+        await until(lambda: len(receiver.got) == 2)
+    assert receiver.got[1].body["values"]["answer"] == "Done."

@@ -27,6 +27,7 @@ HERE = Path(__file__).parent
 NAMES = ("hybrid", "react", "flow")
 SPECS = [f"graphs.py:{name}" for name in NAMES]
 TASK = "Refund order A7."
+TIMED, YEAR = f"{HERE.parent / 'serve' / 'timed.py'}:errand", 366 * 86400
 LARGE = "It is long. " * 6000 + "That is all."
 
 
@@ -35,10 +36,38 @@ def dump(database, target):
         target.write_text("\n".join(connection.iterdump()) + "\n", encoding="utf-8")
 
 
+def dump_postgres(cluster, target):
+    command = [program("initdb").with_name("pg_dump"), "--inserts", "--no-owner", cluster.url]
+    sql = subprocess.check_output(command, text=True)
+    lines = [line for line in sql.splitlines() if line and not line.startswith(("--", "\\", "SET "))]
+    target.write_text("\n".join(lines) + "\n", encoding="utf-8")
+
+
 def pause_runs(server):
     with get_sync_client(url=server.url, api_key=None) as client:
         for name in NAMES:
             assert client.runs.wait(name, name, input={"task": TASK}, if_not_exists="create")["__interrupt__"]
+
+
+def plan_runs(server):
+    """Leave threads that wait, an event that is not taken yet, a delayed run and a cron."""
+    with get_sync_client(url=server.url, api_key=None) as client:
+        for thread, task in [("sleeps", f"note:once sleep:{YEAR} wait:early"), ("waits", "wait:paid")]:
+            assert client.runs.wait(thread, "errand", input={"task": task}, if_not_exists="create")["__interrupt__"]
+        client.http.post("/threads/sleeps/events", json={"name": "early", "payload": 1})
+        client.runs.create("later", "errand", input={"task": "note:later"}, if_not_exists="create", after_seconds=YEAR)
+        client.threads.create(thread_id="cron")
+        client.crons.create_for_thread("cron", "errand", schedule="0 0 1 1 *", input={"task": "note:tick"})
+
+
+def write_timed(target, scratch):
+    with Server(scratch, TIMED, "--db", "timed.db") as server:
+        plan_runs(server)
+    dump(scratch / "timed.db", target / "timed.sqlite.sql")
+    with Cluster(scratch, TIMED) as cluster:
+        cluster.worker()
+        plan_runs(cluster.api())
+        dump_postgres(cluster, target / "timed.postgres.sql")
 
 
 def write_nested(target, scratch):
@@ -101,6 +130,7 @@ def write(target, scratch):
     write_loop(target, scratch)
     write_nested(target, scratch)
     write_paused(target, scratch)
+    write_timed(target, scratch)
     shutil.copy(HERE / "graphs.py", scratch)
     for name, spec in zip(NAMES, SPECS, strict=True):
         command = [sys.executable, "-m", "wayline", "run", spec, TASK, "--thread", name, "--db", "threads.db"]
@@ -118,11 +148,7 @@ def write(target, scratch):
     with Cluster(scratch, *SPECS) as cluster:
         cluster.worker()
         pause_runs(cluster.api())
-        sql = subprocess.check_output(
-            [program("initdb").with_name("pg_dump"), "--inserts", "--no-owner", cluster.url], text=True
-        )
-    lines = [line for line in sql.splitlines() if line and not line.startswith(("--", "\\", "SET "))]
-    (target / "server.postgres.sql").write_text("\n".join(lines) + "\n", encoding="utf-8")
+        dump_postgres(cluster, target / "server.postgres.sql")
 
     report = compare({"react": graphs.unchecked}, [{"task": TASK, "expected": 40}], save=target / "runs.jsonl")
     (target / "plan.yaml").write_text(freeze(report.results("react")).to_yaml(), encoding="utf-8")

@@ -166,6 +166,8 @@ async def submit_rerun(service: Service, caller: Caller, thread: Row, rerun: dic
     request = NewRun(assistant_id=thread["graph"]).model_dump() | {"context": {}, "stream_mode": [], "rerun": rerun}
     request, owners_context = await _as_the_owner(service, thread, request)
     context = stored_context(caller) if thread["owner"] == caller.owner else owners_context
+    if thread["status"] == "interrupted" and (before := await last_of_task(service.store.query, thread["key"])):
+        request |= same_task(before)
     run = await service.accept(thread, Submission(request, caller.owner, context))
     log.info("run again from a step", extra={**_about(thread, run), "by": caller.owner})
     return run
@@ -179,7 +181,7 @@ async def _thread_to_go_on(service: Service, caller: Caller, id: str | None, ask
     if id is None:
         refuse("A run without a thread needs input.")
     thread = await find_thread(service.store, caller, id)
-    if thread["graph"] is None:
+    if thread["graph"] is None or not (thread["runs"] or await service.runner.newest(thread["key"])):
         refuse("The thread has nothing to go on with. Send input.", 422 if asked.named_checkpoint else 409)
     if thread["graph"] != asked.assistant_id:
         refuse(f"The thread belongs to the graph {thread['graph']}. Use a new thread.", 409)

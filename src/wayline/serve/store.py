@@ -299,7 +299,7 @@ class Store:
             is_wake = json.loads(run["request"]).get("is_wake")
             # A wake that changes nothing, as when a deploy has stranded the thread, is tried less and less often.
             stalls = thread["stalls"] + 1 if is_wake and waiting.waits and waiting == run["waited"] else 0
-            if turns.is_news(ended, waiting, stalls):
+            if turns.is_news(ended, waiting, run["waited"], stalls):
                 await webhooks.enqueue(query, ended, run["started"])
             has_plans = await turns.settle(query, thread, waiting, has_failed=end.status == "error", stalls=stalls)
             if has_plans or thread["waits"]:

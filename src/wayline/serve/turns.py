@@ -16,7 +16,7 @@ from wayline.serve import webhooks
 from wayline.serve.database import Query, Row
 from wayline.serve.errors import refuse
 from wayline.serve.timers import set_timer
-from wayline.serve.waiting import FOR_A_PERSON, Waiting
+from wayline.serve.waiting import Waiting
 from wayline.state.waits import as_iso
 
 IS_QUEUED = "status IN ('pending', 'running')"
@@ -193,11 +193,11 @@ async def end_waiting_task(query: Query, thread: Row) -> bool:
     return await settle(query, thread, Waiting())
 
 
-def is_news(ended: Row, waiting: Waiting, stalls: int) -> bool:
-    """Return whether a run's end is told to its webhook: when the task is over, has failed, or needs a person."""
+def is_news(ended: Row, waiting: Waiting, before: Waiting, stalls: int) -> bool:
+    """Return whether a run's end is told to its webhook: when the task is over, has failed, or asks anew."""
     if ended["status"] == "error":
         return stalls < 2
-    return not waiting.waits or (waiting.kind in FOR_A_PERSON and not stalls)
+    return not (waiting.waits or waiting.asked) or not set(waiting.asked) <= set(before.asked)
 
 
 async def settle(query: Query, thread: Row, waiting: Waiting, *, has_failed: bool = False, stalls: int = 0) -> bool:

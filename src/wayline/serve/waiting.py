@@ -12,7 +12,6 @@ from wayline.state.waits import MARK, Wait, as_iso
 
 WaitingFor = Literal["decision", "question", "event", "sleep"]
 """A thread that waits for several of these counts under the first. Only a decision is a reviewer's business."""
-FOR_A_PERSON = ("decision", "question")
 
 
 @dataclass(frozen=True)
@@ -21,17 +20,21 @@ class Waiting:
     """Whether an approval is pending, or any other pause that is no sleep, event or question."""
     waits: dict[str, Wait] = field(default_factory=dict)
     """The pending sleeps, events, questions and approvals that expire, by their interrupts' ids."""
+    asked: tuple[str, ...] = ()
+    """The ids of all the interrupts that need a person. They are stored only beside waits."""
 
     @classmethod
     def at(cls, pending: Sequence[Interrupt]) -> Self:
         """Return what a thread waits for that has paused at these interrupts. With none, it is at a breakpoint."""
         waits = {each.id: wait for each in pending if (wait := Wait.of(each))}
-        return cls(not pending or any(map(is_decision, pending)), waits)
+        asked = tuple(each.id for each in pending if each.id not in waits or waits[each.id].needs_person)
+        return cls(not pending or any(map(is_decision, pending)), waits, asked)
 
     @classmethod
     def of(cls, thread: Row) -> Self:
         stored = json.loads(thread["waits"] or "{}")
-        return cls(thread["waiting"] == "decision", {id: Wait(**wait) for id, wait in stored.items()})
+        waits = {id: Wait(**wait) for id, wait in stored.get("waits", {}).items()}
+        return cls(thread["waiting"] == "decision", waits, tuple(stored.get("asked", ())))
 
     @property
     def kind(self) -> str | None:
@@ -51,7 +54,8 @@ class Waiting:
 
     def columns(self) -> tuple[str | None, str | None]:
         """Return the values of a thread's `waiting` and `waits`."""
-        return self.kind, json.dumps({id: vars(wait) for id, wait in self.waits.items()}) if self.waits else None
+        stored = {"waits": {id: vars(wait) for id, wait in self.waits.items()}, "asked": self.asked}
+        return self.kind, json.dumps(stored) if self.waits else None
 
     def without_waits(self) -> "Waiting":
         """Return what is left once the task has failed or been cancelled, and so no longer goes on by itself."""
