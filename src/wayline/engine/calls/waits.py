@@ -131,13 +131,13 @@ def _description(call: WaitCall, until: float | None) -> str:
 async def _for_event(scope: Scope, shown: Waiting, wait: Waited) -> Waited:
     inbox = Inbox.of(scope)
 
-    async def look(id: str, sent_by: float | None) -> bool:
-        return await inbox.take(wait.name, id, sent_by, scope) is not None
+    async def look(id: str, sent_by: float | None, is_over: bool) -> bool:
+        return await inbox.take(wait.name, id, sent_by, scope, is_last_look=is_over) is not None
 
     answer = await pause(scope, shown, NO_ANSWER, wait.until, look)
     if answer.is_timeout:
         return replace(wait, ending="timeout")
-    event = await inbox.take(wait.name, answer.key, None, scope)
+    event = await inbox.take(wait.name, answer.key, None, scope, is_last_look=True)
     assert event
     return replace(wait, ending="event", value=event.payload, types=event.types, event=event.id)
 

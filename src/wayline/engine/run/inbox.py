@@ -67,6 +67,8 @@ class _Named:
     claimed: set[str] = field(default_factory=set)
     stored: set[str] = field(default_factory=set)
     """The waits whose claims the checkpointer has."""
+    is_awaited: bool = False
+    """Whether a wait has found no event, and has paused. The waits behind it need not look again."""
 
     def next_for(self, wait: str, sent_by: float | None) -> Event | None:
         in_time = (event for event in self.unclaimed.values() if sent_by is None or event.at <= sent_by)
@@ -136,11 +138,13 @@ class Inbox:
             known.unclaimed = {id: event for id, event in events.items() if id not in known.claimed}
             return known.next_for(wait, sent_by)
 
-    async def take(self, name: str, wait: str, sent_by: float | None, scope: Scope) -> Event | None:
+    async def take(
+        self, name: str, wait: str, sent_by: float | None, scope: Scope, *, is_last_look: bool
+    ) -> Event | None:
         """Return what `next_for` does, and store that the wait has it."""
-        while event := await self.next_for(name, wait, sent_by, scope):
+        known = self._known.setdefault(name, _Named())
+        while event := await self.next_for(name, wait, sent_by, scope, reads=is_last_look or not known.is_awaited):
             with self._lock:
-                known = self._known[name]
                 if wait in known.stored:
                     return event
                 if event.id in known.claimed and wait not in known.by_wait:  # a wait beside this one was quicker
@@ -150,7 +154,9 @@ class Inbox:
             claim = Claim(event.id, wait, run, max(run, internals.root_checkpoint(scope.config)))
             await self._write(name, "claim", vars(claim), task=str(uuid.uuid4()))
             known.stored.add(wait)
+            known.is_awaited = False
             return event
+        known.is_awaited = not is_last_look
         return None
 
     async def _read(self, name: str) -> tuple[dict[str, Event], list[Claim]]:

@@ -17,8 +17,8 @@ from wayline.engine.run.inbox import Inbox
 from wayline.engine.run.scope import NO_WAITS, Scope
 from wayline.state.waits import Wait, as_iso
 
-Look = Callable[[str, float | None], Awaitable[bool]]
-"""Given a pause's id and the deadline that it has stored, says whether what it waits for has come."""
+Look = Callable[[str, float | None, bool], Awaitable[bool]]
+"""Says whether what a pause waits for has come, given its id, its stored deadline, and whether its time is over."""
 
 
 async def pause(
@@ -34,7 +34,7 @@ async def pause(
     asked = journal.get(Question, id)
     until = asked.until if asked else until
     is_over = until is not None and until <= clock.now()  # before looking, so that nothing which is in time is missed
-    has_come = look is not None and await look(id, until if asked else None)
+    has_come = look is not None and await look(id, until if asked else None, is_over)
     if not (has_come or is_over):
         shown = value if until is None else {**value, "until": as_iso(until)}
         raise GraphInterrupt([Interrupt(dict(shown), id, response_schema=schema)])
