@@ -61,6 +61,14 @@ def freeze(
 
 
 def _frozen(runs: list[PastRun], tools: Tools, model: LanguageModelLike | str | None) -> Plan:
+    if any(run.has_waited for run in runs):
+        shapes = {run.program and Outline(run.program.program or "").shape for run in runs}
+        if None in shapes or len(shapes) > 1:
+            raise AuthorError(
+                "A run slept, waited for an event or asked the user, and its calls alone would leave that out. "
+                "Freeze only runs that one program did whole, with no replan or repair, and each kind of task apart."
+            )
+        return _from_programs(runs, tools)
     if all(run.program for run in runs):
         try:
             return _from_programs(runs, tools)

@@ -17,7 +17,7 @@ from wayline.state.literals import parse_module
 from wayline.state.plan import Plan
 from wayline.state.programs.text import VERB_EFFECTS, bound_names, loaded_names, python_name, walk
 from wayline.state.references import TASK, structured
-from wayline.state.trace import Finished, Judged, Observation, Planned, Record, Started, StepResult
+from wayline.state.trace import Finished, Judged, Observation, Planned, Record, Started, StepResult, Waited
 from wayline.state.values import as_text, call_text, clip, digest
 from wayline.state.wording import as_number, salient, spans, tokens, words
 
@@ -81,6 +81,8 @@ class PastRun:
     """The program that did the whole task, if one did."""
     has_branched: bool
     """Whether a program chose its calls with a loop or a condition."""
+    has_waited: bool = False
+    """Whether a program of its own slept, waited for an event or asked the user."""
     notes: list[str] = field(default_factory=list)
 
     @property
@@ -133,7 +135,11 @@ def past_run(result: Mapping[str, Any]) -> PastRun:
             tools = record.tools
     subagents = {(*call.path, call.tool) for call in seen}  # what they did inside is theirs to do again
     subagents |= {(*call.path, branch_label(call.tool, call.id)) for call in seen}
-    own = [o for o in seen if not any(o.path[:n] in subagents for n in range(1, len(o.path) + 1))]
+
+    def is_of_subagent(record: Record) -> bool:
+        return any(record.path[:n] in subagents for n in range(1, len(record.path) + 1))
+
+    own = [made for made in seen if not is_of_subagent(made)]
     calls, failures = dict[str, PastCall](), list[PastCall]()
     _refuse_follow_up(trace, own, tools)
     for number, made in enumerate(own):
@@ -152,6 +158,7 @@ def past_run(result: Mapping[str, Any]) -> PastRun:
         failures,
         _whole_program(trace),
         has_branched=any(isinstance(node, _BRANCHES) for each in code for node in ast.walk(each)),
+        has_waited=any(isinstance(record, Waited) and not is_of_subagent(record) for record in trace),
     )
 
 

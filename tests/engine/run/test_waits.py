@@ -8,6 +8,7 @@ from decimal import Decimal
 from typing import Annotated, TypedDict
 
 import pytest
+from langchain.agents.middleware import ToolRetryMiddleware
 from langchain_core.tools import ToolException
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
@@ -16,7 +17,7 @@ from langgraph.types import Command, Send, interrupt
 from pydantic import BaseModel, field_validator
 
 from tests.kit import THREAD, records, said
-from wayline import Budget, NodeRuntime, Plan, ToolPolicy, Workflow, build_agent, node
+from wayline import Budget, NodeRuntime, Plan, ToolPolicy, Workflow, build_agent, build_team, freeze, node
 from wayline.errors import AuthorError, PlanError, ResumeError, ToolError
 from wayline.testing import Clock, ScriptedModel, call
 
@@ -232,9 +233,11 @@ def test_an_event_never_approves(desk):
     assert (agent.invoke(None, THREAD)["__interrupt__"], desk.log) == ([asked], [])
 
 
-@pytest.mark.parametrize("options", [{"name": ""}, {"name": 3}, {"name": "a\0"}, {"name": "a" * 300}, {"id": 7}])
+@pytest.mark.parametrize(
+    "options", [{"name": ""}, {"name": 3}, {"name": "a\0"}, {"name": "a" * 300}, {"id": 7}, {"payload": [b"\xff"]}]
+)
 def test_a_bad_event_is_refused(desk, options):
-    with pytest.raises(AuthorError, match=r"An event's (name|id) must be"):
+    with pytest.raises(AuthorError, match=r"An event's (name must|id must|payload cannot)"):
         desk.agent("answer = 1").send_event(THREAD, **{"name": "paid", **options})
 
 
@@ -375,6 +378,17 @@ def test_each_call_of_a_subagent_has_waits_of_its_own(run, desk):
     assert waits(run(agent, "go", THREAD))
     agent.send_event(THREAD, "paid", "2")
     assert run(agent, None, THREAD)["answer"] == "12"
+
+
+def test_freezing_keeps_a_programs_waits_and_refuses_runs_whose_calls_would_lose_them(desk):
+    def done(order, *first):
+        agent = desk.planner(*first, f"wait_for('paid {order}', timeout=60)\nanswer = note('ship {order}')")
+        agent.send_event(THREAD, f"paid {order}")
+        return agent.invoke({"task": f"Ship {order} once it is paid."}, THREAD)
+
+    assert "wait_for(f'paid {" in freeze([done("A7"), done("B2")]).to_python()
+    with pytest.raises(AuthorError, match="would leave that out"):
+        freeze([done("A7"), done("B2", "answer = 1 / 0")])
 
 
 # Where a graph can wait
@@ -522,3 +536,73 @@ def test_a_node_in_an_agent_can_wait(run):
 
     agent = build_agent(ScriptedModel(), [], nodes=[confirm], checkpointer=InMemorySaver())
     assert run(agent, answer(run(agent, "go", THREAD), False), THREAD)["stop_detail"] == "The user said no."
+
+
+# Where waits meet other features
+
+
+def as_team(waiter):
+    front = build_agent(ScriptedModel([call("transfer_to_waiter")]), name="front", description="Greets.")
+    return build_team([front, waiter], checkpointer=InMemorySaver())
+
+
+def as_subagent(waiter):
+    model = ScriptedModel([call("waiter", task="go"), lambda messages: messages[-1].text])
+    return build_agent(model, [waiter], checkpointer=InMemorySaver())
+
+
+def as_workflow(waiter):
+    flow = Workflow(TypedDict("Job", {"task": str, "answer": str})).add_agent("w", waiter, task="go", into="answer")
+    return flow.add_edge(START, "w").add_edge("w", END).compile(checkpointer=InMemorySaver())
+
+
+@pytest.mark.parametrize("outer", [as_team, as_subagent, as_workflow])
+def test_an_agent_waits_inside_another_graph(run, desk, clock, outer):
+    plan = Plan.parse("note('a')\np = wait_for('paid')\nsleep(60)\nanswer = note(p + ask_user('And?'))")
+    graph = outer(build_agent(ScriptedModel(), desk.tools[:1], plan=plan, name="waiter", description="Waits."))
+    run(graph, "go", THREAD)
+    graph.send_event(THREAD, "paid", "1")
+    for _ in range(2):
+        assert [each["type"] for each in waits(run(graph, None, THREAD))] == ["sleep"]
+    clock.advance(60)
+    result = run(graph, answer(run(graph, None, THREAD), "2"), THREAD)
+    assert (result["answer"], desk.log, len(records(result, "wait"))) == ("12", ["a", "12"], 3)
+
+
+def test_an_update_of_the_state_neither_restarts_a_sleep_nor_frees_an_event(clock):
+    def both(state, runtime: NodeRuntime):
+        return {"got": [runtime.wait_for("paid"), runtime.sleep(60)]}
+
+    flow = flow_of(both)
+    for payload in 1, 2:
+        flow.send_event(THREAD, "paid", payload)
+    paused = flow.invoke({}, THREAD)
+    clock.advance(50)
+    flow.update_state(THREAD, {"got": ["new"]})
+    assert waits(flow.invoke(None, THREAD)) == waits(paused)
+    clock.advance(10)
+    assert flow.invoke(None, THREAD)["got"] == ["new", 1, None]
+
+
+def test_a_sleeping_run_outlives_a_deploy_that_changes_its_plan_and_drops_its_middleware(desk, clock):
+    before = desk.agent("sleep(60)\nanswer = note('old')", saver := InMemorySaver(), middleware=[ToolRetryMiddleware()])
+    before.invoke({"task": "go"}, THREAD)
+    clock.advance(60)
+    assert desk.agent("answer = note('new')", saver).invoke(None, THREAD)["answer"] == "old"
+
+
+def test_a_run_that_goes_on_under_a_larger_budget_keeps_its_event(desk):
+    program, saver = "p = wait_for('paid')\nnote('a')\nanswer = note(p)", InMemorySaver()
+    tight = desk.agent(program, saver, budget=Budget(tool_calls=1, model_calls=0))
+    tight.send_event(THREAD, "paid", "40")
+    assert tight.invoke({"task": "go"}, THREAD)["stop_reason"] == "budget"
+    assert desk.agent(program, saver).invoke(None, THREAD)["answer"] == "40"
+
+
+def test_a_wait_is_streamed_once_and_a_resume_with_nothing_due_streams_only_its_interrupt(desk, clock):
+    agent = desk.agent("sleep(60)\nsleep(60)\nanswer = 'up'")
+    first = list(agent.stream({"task": "go"}, THREAD, stream_mode="updates"))
+    assert list(agent.stream(None, THREAD, stream_mode=["updates", "custom"])) == [("updates", first[-1])]
+    for _ in range(2):
+        clock.advance(60)
+        assert [each.kind for each in agent.stream(None, THREAD, stream_mode="custom")].count("wait") == 1

@@ -24,6 +24,7 @@ from wayline.state.errors import ResumeError
 from wayline.state.plan import Plan
 from wayline.state.programs.text import Names, ToolOutline, read_program
 from wayline.state.values import counted, wire_name
+from wayline.state.waits import is_wait
 
 
 def refusal(problems: list[str], writes: int = 0, *, is_nested: bool = False) -> ResumeError:
@@ -173,7 +174,7 @@ class _Pause:
     def _has_question_from_middleware(self) -> bool:
         """Whether a pending question may be middleware's. Without that middleware, a rejected call would run."""
         asked = (self.journal.get(Question, id) for id in internals.pending_ids(self.saved))
-        return any(question and not is_tool_decision(question.schema) for question in asked)
+        return any(each and not (is_tool_decision(each.schema) or is_wait(each.schema)) for each in asked)
 
     def _joins_then(self) -> dict[str, list[str]]:
         if "joins" in self.then:

@@ -90,6 +90,14 @@ def check_name(name: object, what: str = "name") -> str:
     return name
 
 
+def _refusing_bytes(part: object) -> object:
+    if isinstance(part, bytes | bytearray | memoryview):
+        raise AuthorError(
+            "An event's payload cannot hold bytes. Send them as text, such as base64, or send a file's id."
+        )
+    return part
+
+
 class Inbox:
     """One thread's events."""
 
@@ -109,11 +117,12 @@ class Inbox:
     async def send(self, name: str, payload: Any = None, id: str | None = None) -> str:
         """Store an event, unless one of this name has had its id. Return the id."""
         id = str(uuid.uuid4()) if id is None else check_name(id, "id")
+        data, types = data_and_note(payload, _refusing_bytes)
         events, _ = await self._read(check_name(name))
         if not events:
             await put_only_checkpoint(self._saver.inner, self._where(name), name)
         if id not in events:
-            event = Event(id, name, *data_and_note(payload), clock.now(), len(events))
+            event = Event(id, name, data, types, clock.now(), len(events))
             await self._write(name, "event", vars(event), task=str(uuid.uuid5(uuid.NAMESPACE_OID, id)))
         return id
 
