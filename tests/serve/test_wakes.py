@@ -453,7 +453,7 @@ answer = "Done."
 async def test_a_programs_branches_wake_past_an_approval_of_which_the_webhook_hears_once(site):
     with Receiver() as receiver:
         tools = [timed.note, timed.mail]
-        agent = build_agent(ScriptedModel([FULFIL]), tools, strategy="hybrid", approve=["mail"])
+        agent = build_agent(ScriptedModel([FULFIL, "Done."]), tools, strategy="hybrid", approve=["mail"])
         await site.restart({"errand": agent}, allowed_webhooks=[receiver.url])
         await site.ann.runs.wait("t", "errand", input={"task": "Go."}, if_not_exists="create", webhook=receiver.url)
         await asyncio.gather(*(site.send(f"paid {order}", order * 10, id="a") for order in (3, 2, 2, 3)))
