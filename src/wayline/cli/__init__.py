@@ -12,6 +12,7 @@ from typer import Argument, Option
 
 if TYPE_CHECKING:
     from wayline.cli.remote import Server
+    from wayline.cli.threads import Threads
 
 app = typer.Typer(
     help="Run agents that are LangGraph state graphs.",
@@ -21,7 +22,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-EXIT_CODES = "Exit codes: 0 done, 1 error, 2 bad usage, 3 stopped short, 4 waiting for a decision, 130 interrupted."
+EXIT_CODES = "Exit codes: 0 done, 1 error, 2 bad usage, 3 stopped short, 4 paused, 130 interrupted."
 DEFAULT_DB = Path("~/.wayline/threads.db")
 Database = Annotated[Path, Option("--db", envvar="WAYLINE_DB", help="The SQLite file that keeps threads.")]
 Report = Annotated[Path | None, Option(help="Save a picture of the run, as .html, .svg or .mmd.")]
@@ -31,6 +32,17 @@ Model = Annotated[
 ]
 Tools = Annotated[list[str] | None, Option(help="A Python file of tools. May be repeated.")]
 StoredThread = Annotated[str, Argument(help="The thread that `wayline run` named.")]
+Stay = Annotated[
+    bool | None,
+    Option(
+        "--wait/--no-wait",
+        help="Stay through every wait until the run ends, or through none.  [default: sleeps of up to a minute]",
+        show_default=False,
+    ),
+]
+EventName = Annotated[str, Argument(help="The name that `wait_for` asks for.")]
+Payload = Annotated[str | None, Argument(help="What `wait_for` returns, as JSON or as @FILE.")]
+EventId = Annotated[str | None, Option("--id", help="Of the events with one name and one id, the first counts.")]
 Key = Annotated[str, Argument(help="The write's key, as listed.")]
 Happened = Annotated[
     bool, Option("--happened/--not-happened", help="Whether it took effect. If not, it may run again.")
@@ -44,6 +56,12 @@ Slots = Annotated[int, Option(min=1, help="How many runs go on at once.")]
 MaxTries = Annotated[int, Option(min=1, help="How often a run may die with its process.")]
 KeepTasks = Annotated[int | None, Option(min=1, help="Prune each thread down to its last tasks, after each run.")]
 DrainSeconds = Annotated[float, Option(min=0, help="How long runs may go on after SIGTERM.")]
+
+
+def _threads(db: Path) -> "Threads":
+    from wayline.cli.threads import Threads
+
+    return Threads(db, DEFAULT_DB)
 
 
 @app.command(epilog=EXIT_CODES)
@@ -66,6 +84,8 @@ def run(
     approve_plan: Annotated[bool, Option("--approve-plan", help="Ask before a plan runs.")] = False,
     max_calls: Annotated[int | None, Option(min=1, help="The budget of model calls.  [default: 30]")] = None,
     thread: Annotated[str | None, Option(help="Go on with this conversation.")] = None,
+    abandon: Annotated[bool, Option("--abandon", help="End the task that is waiting on --thread.")] = False,
+    wait: Stay = None,
     db: Database = DEFAULT_DB,
     json: Json = False,
     report: Report = None,
@@ -78,29 +98,62 @@ def run(
     graph, task = running.graph_and_task(graph, words or [])
     recipe = Recipe.of({**given, "graph": graph})
     first = running.read_input(task, input, graph)
-    raise typer.Exit(running.Driver(db, DEFAULT_DB, json, report).start(recipe, first, thread))
+    raise typer.Exit(running.Driver(_threads(db), json, report, wait).start(recipe, first, thread, abandons=abandon))
 
 
 @app.command(epilog=EXIT_CODES)
 def resume(
     thread: StoredThread,
     max_calls: Annotated[int | None, Option(min=1, help="A new budget of model calls, with those made so far.")] = None,
+    answer: Annotated[
+        list[str] | None, Option(metavar="ID=ANSWER", help="Answer the question with this id. May be repeated.")
+    ] = None,
+    wait: Stay = None,
     db: Database = DEFAULT_DB,
     json: Json = False,
     report: Report = None,
 ) -> None:
-    """Go on with a run that was interrupted, raised an error, waits for a decision, or now has a larger budget."""
+    """Go on with a run that was interrupted, raised an error, is paused, or now has a larger budget."""
     from wayline.cli import running
 
-    raise typer.Exit(running.Driver(db, DEFAULT_DB, json, report).resume(thread, max_calls))
+    raise typer.Exit(running.Driver(_threads(db), json, report, wait).resume(thread, max_calls, answer or []))
 
 
 @app.command(epilog=EXIT_CODES)
-def retry(thread: StoredThread, db: Database = DEFAULT_DB, json: Json = False, report: Report = None) -> None:
+def retry(
+    thread: StoredThread, wait: Stay = None, db: Database = DEFAULT_DB, json: Json = False, report: Report = None
+) -> None:
     """Run the last program, or a workflow's failed node, again. Writes that are done are not made again."""
     from wayline.cli import running
 
-    raise typer.Exit(running.Driver(db, DEFAULT_DB, json, report).retry(thread))
+    raise typer.Exit(running.Driver(_threads(db), json, report, wait).retry(thread))
+
+
+@app.command()
+def send(
+    thread: StoredThread,
+    name: EventName,
+    payload: Payload = None,
+    id: EventId = None,
+    db: Database = DEFAULT_DB,
+    json: Json = False,
+) -> None:
+    """Send a thread an event, for its `wait_for`. Nothing runs."""
+    from wayline.cli import answers, waits
+
+    waits.send(_threads(db), thread, name, answers.read_payload(payload), id, as_json=json)
+
+
+@app.command("waits")
+def list_waits(
+    thread: Annotated[str | None, Argument(help="Only this thread.")] = None,
+    db: Database = DEFAULT_DB,
+    json: Json = False,
+) -> None:
+    """List the paused threads: what each waits for, until when, and whether it can go on."""
+    from wayline.cli import waits
+
+    waits.show_waiting(_threads(db), thread, as_json=json)
 
 
 @app.command("writes")
@@ -316,7 +369,7 @@ def worker(
 
 
 threads_app = typer.Typer(
-    help="List a server's threads, decide their questions, resolve their writes. The key comes from WAYLINE_API_KEY.",
+    help="List a server's threads, decide, send events, and resolve writes. The key comes from WAYLINE_API_KEY.",
     rich_markup_mode=None,
 )
 app.add_typer(threads_app, name="threads")
@@ -335,12 +388,15 @@ def list_threads(
     url: Url = DEFAULT_URL,
     header: Headers = None,
     status: Annotated[str | None, Option(help="Only those that are idle, busy, interrupted or error.")] = None,
+    waiting_for: Annotated[
+        list[str] | None, Option(help="Only those that wait for a decision, question, event or sleep. May be repeated.")
+    ] = None,
     limit: Annotated[int, Option(min=1, max=1000, help="How many to list, newest first.")] = 50,
     json: Annotated[bool, Option("--json", help="Print the server's JSON.")] = False,
 ) -> None:
     context.obj = url, header or []
     if context.invoked_subcommand is None:
-        _server(context, None, None).show_threads(status, limit, as_json=json)
+        _server(context, None, None).show_threads(status, waiting_for, limit, as_json=json)
 
 
 def _server(context: typer.Context, url: str | None, header: list[str] | None) -> "Server":
@@ -348,7 +404,7 @@ def _server(context: typer.Context, url: str | None, header: list[str] | None) -
     from wayline.cli.remote import Server
 
     earlier_url, earlier_headers = context.obj
-    return Server(url or earlier_url, [*earlier_headers, *(header or ())])
+    return Server(url or earlier_url, [*earlier_headers, *(header or ())], os.environ.get("WAYLINE_URL", DEFAULT_URL))
 
 
 OwnUrl = Annotated[str | None, Option("--url", help="The server.")]
@@ -357,7 +413,43 @@ OwnUrl = Annotated[str | None, Option("--url", help="The server.")]
 @threads_app.command()
 def decide(context: typer.Context, thread: ThreadId, url: OwnUrl = None, header: Headers = None) -> None:
     """Show a thread's questions, and ask for each decision."""
-    raise typer.Exit(_server(context, url, header).ask_and_decide(thread))
+    raise typer.Exit(_server(context, url, header).attend(thread, stays=False))
+
+
+@threads_app.command("wait")
+def wait_for_end(context: typer.Context, thread: ThreadId, url: OwnUrl = None, header: Headers = None) -> None:
+    """Stay until a thread's task ends, and ask its questions as they come."""
+    raise typer.Exit(_server(context, url, header).attend(thread, stays=True))
+
+
+@threads_app.command()
+def answer(
+    context: typer.Context,
+    thread: ThreadId,
+    question: QuestionId,
+    text: Annotated[str, Argument(metavar="ANSWER", help="It is read as the question's type.")],
+    url: OwnUrl = None,
+    header: Headers = None,
+) -> None:
+    """Answer one question of `ask_user`."""
+    raise typer.Exit(_server(context, url, header).answer(thread, question, text))
+
+
+@threads_app.command("send")
+def send_served(
+    context: typer.Context,
+    thread: ThreadId,
+    name: EventName,
+    payload: Payload = None,
+    id: EventId = None,
+    url: OwnUrl = None,
+    header: Headers = None,
+    json: Json = False,
+) -> None:
+    """Send a thread an event, for its `wait_for`."""
+    from wayline.cli import answers
+
+    _server(context, url, header).send(thread, name, answers.read_payload(payload), id, as_json=json)
 
 
 @threads_app.command()

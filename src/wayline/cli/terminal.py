@@ -1,8 +1,7 @@
-"""Show a run at the terminal, and ask for approvals. Text from models and tools is never a control sequence."""
+"""Show a run at the terminal. Text from models and tools is never a control sequence."""
 
 import json
 import re
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -11,18 +10,14 @@ from rich.console import Console
 from rich.text import Text
 
 from wayline.engine.calls.ledger_text import summary
-from wayline.engine.run.answers import check_answer
 from wayline.events import to_json
-from wayline.reading import read_text
 from wayline.state import trace
-from wayline.state.errors import ResumeError
 from wayline.state.media import set_aside
-from wayline.state.plan import Plan
 from wayline.state.values import as_text, call_text, clip, plain
 from wayline.state.writes import Write
 from wayline.view.canvas import wrap
-from wayline.view.listing import numbered, outcomes, question_text, record_text, taken
-from wayline.view.progress import Sites
+from wayline.view.listing import numbered, outcomes, record_text, taken
+from wayline.view.waits import Pause, ending_text, status_of_call, wait_call
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _STYLES = {"plan": "magenta", "call": "cyan", "result": "green", "thought": "dim", "done": "green", "route": "magenta"}
@@ -51,7 +46,11 @@ def describe(record: object, program: str | None = None) -> tuple[str, str] | No
             where = f"line {record.line}: " if record.line else ""
             return "call", where + one_line(call_text(record.tool, record.args))
         case trace.Observation():
-            return "result" if record.status == "done" else record.status, one_line(as_text(record.value))
+            return "result" if record.status == "done" else status_of_call(record), one_line(as_text(record.value))
+        case trace.Waited():
+            where = f"line {record.line}: " if record.line else ""
+            value = "" if record.value is None else f": {one_line(as_text(record.value))}"
+            return "wait", f"{where}{one_line(wait_call(record.type, record.name))} {ending_text(record)}{value}"
         case trace.StepResult(code=trace.CodeRun() as code):
             rows = list(_code_summary(record, code, program))
             is_quiet = record.status == "done" and record.value is None and code.replan is None and len(rows) == 1
@@ -87,11 +86,11 @@ def _code_summary(result: trace.StepResult, code: trace.CodeRun, program: str | 
             for line, side, count in counts
             if side
         ]
-    yield from _at_most(rows)
-    yield from _at_most([f"printed: {clip(row, 300)}" for row in code.printed.splitlines()])
+    yield from at_most(rows)
+    yield from at_most([f"printed: {clip(row, 300)}" for row in code.printed.splitlines()])
 
 
-def _at_most(rows: list[str], limit: int = 12) -> list[str]:
+def at_most(rows: list[str], limit: int = 12) -> list[str]:
     return rows if len(rows) <= limit else [*rows[: limit - 1], f"… and {len(rows) - limit + 1:,} more lines"]
 
 
@@ -120,10 +119,11 @@ class Printer:
     def question(self, text: str) -> None:
         Console(stderr=True, soft_wrap=True).print(Text(printable(text), "bold yellow"))
 
-    def paused(self, thread: str, questions: Sequence[Interrupt], advice: str) -> None:
-        self.question(f"Waiting for a decision. {advice}")
+    def paused(self, thread: str, interrupts: Sequence[Interrupt], advice: str) -> None:
+        self.question(advice)
         if self.as_json:
-            print(json.dumps({"thread": thread, "stop_reason": None, "interrupts": plain(questions)}))
+            waits = [Pause.of(each).as_data() for each in interrupts]
+            print(json.dumps({"thread": thread, "stop_reason": None, "interrupts": plain(interrupts), "waits": waits}))
 
     def result(self, thread: str, state: Mapping[str, Any]) -> None:
         is_agent = "stop_reason" in state
@@ -146,79 +146,3 @@ class Printer:
         holder = is_agent and result.get("holder") and f"with {printable(str(result['holder']))}"
         facts = " | ".join(str(fact) for fact in (holder, result.get("usage"), f"thread {printable(thread)}") if fact)
         self.out.print(Text.assemble((ending, "green" if reason == "done" else "red"), (f" | {facts}", "dim")))
-
-
-def ask_person(questions: Sequence[Interrupt], printer: Printer) -> dict[str, Any]:
-    """Ask each question, and return the decisions by interrupt id. When input ends, the rest stay pending."""
-    decisions: dict[str, Any] = {}
-    for number, question in enumerate(questions, 1):
-        printer.question(f"[{number}/{len(questions)}] {_question_shown(question.value)}")
-    try:
-        for number, question in enumerate(questions, 1):
-            while question.id not in decisions:
-                try:
-                    decision = _decision(question.value, f"[{number}/{len(questions)}]")
-                    check_answer(question.id, decision, question.response_schema)
-                    decisions[question.id] = decision
-                except (ValueError, OSError, ResumeError) as error:
-                    printer.question(str(error))
-    except EOFError:
-        print(file=sys.stderr)
-    return decisions
-
-
-def _question_shown(question: Any) -> str:
-    """Return a question's text. A program that waits for approval gets line numbers, and a list of what it calls."""
-    text = question_text(question)
-    match question:
-        case {"type": "plan_approval", "plan": {"program": str(program)}}:
-            plan = Plan.from_data({"program": program})
-            text = text.replace(f"\n{program}", f"\n{numbered(plan)}\n{_calls(plan)}".rstrip(), 1)
-    return f"{question['error']}\n{text}" if isinstance(question, dict) and question.get("error") else text
-
-
-def _calls(plan: Plan) -> str:
-    lines: dict[str, set[int]] = {}
-    for site in sorted(Sites(plan).all, key=lambda site: site.line):
-        lines.setdefault(site.name, set()).add(site.line)
-    named = [
-        f"{name} (line{'s' if len(at) > 1 else ''} {', '.join(map(str, sorted(at)))})" for name, at in lines.items()
-    ]
-    return f"Its calls include {', '.join(named)}." if named else ""
-
-
-def _decision(question: Any, label: str) -> str | dict[str, Any]:
-    kind = question.get("type") if isinstance(question, dict) else None
-    if kind not in ("tool_approval", "plan_approval"):
-        return _read(f"{label} Your answer")
-    is_call = kind == "tool_approval"
-    respond = ", re(s)pond" if is_call else ""
-    match _read(f"{label} (a)pprove, (e)dit, (r)eject{respond}").lower():
-        case "a" | "approve" | "y" | "yes":
-            return {"type": "approve"}
-        case "r" | "reject" | "n" | "no":
-            return {"type": "reject", "message": _read("Why (optional)", is_optional=True)}
-        case "s" | "respond" if is_call:
-            return {"type": "respond", "message": _read("The result to give the model")}
-        case "e" | "edit" if is_call:
-            changes = json.loads(_read("Arguments to change, as JSON"))
-            if isinstance(changes, dict):
-                return {
-                    "type": "edit",
-                    "edited_action": {"name": question["name"], "args": {**question["args"], **changes}},
-                }
-            raise ValueError('Give an object, such as {"amount": 5}.')
-        case "e" | "edit":
-            plan = _read("The new plan, as JSON or the name of a .py, .yaml or .json file")
-            return {
-                "type": "edit",
-                "plan": plan if plan.startswith(("{", "#")) else read_text(plan),
-            }
-    raise ValueError("Type one of the letters in parentheses.")
-
-
-def _read(prompt: str, *, is_optional: bool = False) -> str:
-    print(f"{prompt}: ", end="", file=sys.stderr, flush=True)
-    if not (line := sys.stdin.readline()) and not is_optional:
-        raise EOFError
-    return line.strip()

@@ -1,11 +1,12 @@
 """The command line's threads in their SQLite file, each with the recipe from which `resume` builds its graph again."""
 
 import asyncio
+import functools
 import json
 import os
 import sqlite3
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
@@ -16,10 +17,13 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.pregel import Pregel
 from langgraph.store.base import BaseStore, Op, Result
 from langgraph.store.sqlite import SqliteStore
-from langgraph.types import StateSnapshot
+from langgraph.types import Interrupt, StateSnapshot
 
+from wayline.engine.run import clock, internals
+from wayline.engine.run.packing_saver import packing
 from wayline.engine.run.snapshots import read_state
 from wayline.engine.run.sync_async import run_blocking
+from wayline.engine.run.waits import next_wake
 from wayline.engine.tools.tool import Toolbox
 from wayline.graphs.agent import build_agent
 from wayline.loading import load_graph, load_tools
@@ -105,8 +109,10 @@ class FileStore(SqliteStore):
 
 
 class Threads:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, default: Path | None = None) -> None:
         self.path = path.expanduser().resolve()
+        self.flag = [] if default and self.path == default.expanduser().resolve() else ["--db", str(self.path)]
+        """What a command needs to find this file."""
 
     @contextmanager
     def _database(self) -> Iterator[sqlite3.Connection]:
@@ -169,13 +175,55 @@ class Threads:
             raise ResumeError(f"There is no thread {thread!r} with a run in {self.path}. Check its id, and --db.")
         return state
 
+    def paused(self) -> list[str]:
+        """Return the threads whose newest checkpoint has an interrupt, the longest paused first."""
+        sql = (
+            "SELECT thread_id FROM writes AS own JOIN wayline_recipes ON thread = thread_id "
+            "WHERE checkpoint_ns = '' AND channel = '__interrupt__' AND checkpoint_id = "
+            "(SELECT max(checkpoint_id) FROM checkpoints WHERE thread_id = own.thread_id AND checkpoint_ns = '') "
+            "GROUP BY thread_id ORDER BY max(checkpoint_id)"
+        )
+        with self._database() as database:
+            SqliteSaver(database).setup()
+            return [thread for (thread,) in database.execute(sql)]
+
+    def interrupts(self, thread: str) -> Sequence[Interrupt]:
+        """Return what a thread is paused on, without building its graph."""
+        with SqliteSaver.from_conn_string(str(self.path)) as saver:
+            return _interrupts(saver, thread)
+
     @contextmanager
-    def claimed(self, thread: str) -> Iterator[None]:
+    def watching(self, thread: str, interrupts: Sequence[Interrupt]) -> Iterator[Callable[[], bool]]:
+        """Yield a test of whether a paused thread is due, or has been taken on by another process.
+
+        The test reads the thread only when the file has changed.
+        """
+        with SqliteSaver.from_conn_string(str(self.path)) as saver:
+            ids = {each.id for each in interrupts}
+
+            @functools.lru_cache(maxsize=1)
+            def wake(version: int) -> float | None:
+                has_moved = not ids <= {each.id for each in _interrupts(saver, thread)}
+                return 0 if has_moved else run_blocking(next_wake(saver, thread, interrupts))
+
+            def can_go_on() -> bool:
+                time = wake(saver.conn.execute("PRAGMA data_version").fetchone()[0])
+                return time is not None and time <= clock.now()
+
+            yield can_go_on
+
+    @contextmanager
+    def claimed(self, thread: str, *, waits: bool = False) -> Iterator[None]:
         """Lock the thread against other processes. The system frees the lock if this process dies."""
         folder = self.path.with_name(f"{self.path.name}-locks")
         try:
-            lock = FileLock(folder / digest(thread), timeout=0).acquire()
+            lock = FileLock(folder / digest(thread), timeout=-1 if waits else 0).acquire()
         except Timeout:
             raise ResumeError(f"Thread {thread} is being run by another process. Wait for that to end.") from None
         with lock:
             yield
+
+
+def _interrupts(saver: SqliteSaver, thread: str) -> list[Interrupt]:
+    newest = packing(saver).get_tuple({"configurable": {"thread_id": thread, "checkpoint_ns": ""}})
+    return internals.questions_and_error(newest)[0] if newest else []
