@@ -6,8 +6,8 @@
 | A kind of graph | `SHAPES` in `shapes.py`, and its builder in `agents.py` or `flows.py` |
 | A way to call a graph | `ROUTES` in `routes.py` |
 | Something that strikes during a run | `MISHAPS` in `mishaps.py` |
-| Something that a user does between runs | `MOVES` in `moves.py` |
-| A promise | `RULES` in `judge.py` |
+| Something that a user does between runs | `MOVES` or `TIMING` in `moves.py` |
+| A promise | `RULES` in `judge.py`. The model of waits that some of them use is in `timeline.py` |
 
 A row that `needs` a public name is left out where the installed Wayline lacks that name (`features.py`).
 """

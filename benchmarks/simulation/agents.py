@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from benchmarks.simulation import plans
+from benchmarks.simulation import plans, waits
 from benchmarks.simulation.case import Part, Payment
 from benchmarks.simulation.features import has
 from benchmarks.simulation.model import Model
@@ -48,7 +48,9 @@ def own_node(site: Site, part: Part) -> Any:
     caught = ToolError if "catches" in part.traits else ()
 
     def pay(state: Any, runtime: Any) -> None:
-        for tool, args in calls:
+        for job, (tool, args) in zip(own, calls, strict=True):
+            if isinstance(job, Payment):
+                waits.wait_in_node(site.link, runtime, job)
             try:
                 runtime.call(tool, args)
             except caught:
@@ -56,7 +58,9 @@ def own_node(site: Site, part: Part) -> Any:
         site.link.reach(f"node {part.name}")
 
     async def pay_async(state: Any, runtime: Any) -> None:
-        for tool, args in calls:
+        for job, (tool, args) in zip(own, calls, strict=True):
+            if isinstance(job, Payment):
+                await waits.await_in_node(site.link, runtime, job)
             try:
                 await runtime.acall(tool, args)
             except caught:
@@ -89,6 +93,8 @@ def _agent(site: Site, part: Part, jobs: tuple[plans.Job, ...] | None = None, **
     payments = {job.tool: job for job in part.jobs if isinstance(job, Payment)}
     tools = [payment_tool(site.link, job, is_async="async" in part.traits) for job in payments.values()]
     tools += [_subagent(site, job) for job in part.jobs if isinstance(job, Part)]
+    if part.waits:
+        tools += waits.reporting_tools(site.link)
     if "tool added" in site.changes:
         tools.append(calculator)
     if "judged" in part.traits:

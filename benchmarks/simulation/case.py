@@ -10,6 +10,29 @@ LIMIT = 100
 """Under an approval rule, a payment above this amount waits for a person."""
 NEIGHBOUR = "-neighbour"
 """Ends the id of the other thread in a batch, and the names of that thread's orders in the log."""
+TICK = 5
+"""The world's time moves by multiples of this many minutes. A case is over before half as many have really passed."""
+APPROVAL_MINUTES = 240
+"""How long an approval that expires stays open."""
+TIMEOUT = "timeout"
+"""What code reports of a wait that has timed out."""
+
+
+@dataclass(frozen=True)
+class Wait:
+    """A sleep, a wait for an event, or a question."""
+
+    name: str
+    type: str
+    subject: str
+    """The event's name, or the question. Empty for a sleep."""
+    minutes: int | None
+    gives_up: bool = False
+    """Whether a timeout fails the code, which otherwise goes on."""
+
+    def __str__(self) -> str:
+        words = [self.name, self.type, self.subject, self.minutes, self.gives_up and "or fails"]
+        return " ".join(map(str, filter(None, words)))
 
 
 @dataclass(frozen=True)
@@ -20,6 +43,9 @@ class Payment:
     kind: str
     approval: str
     amount: int
+    waits: tuple[Wait, ...] = ()
+    """What the code that pays it waits for first."""
+    waits_at_once: bool = False
 
     @property
     def tool(self) -> str:
@@ -27,10 +53,16 @@ class Payment:
 
     @property
     def must_ask(self) -> bool:
-        return self.approval == "asks" or (self.approval == "rule" and self.amount > LIMIT)
+        return self.approval in ("asks", "expires") or (self.approval == "rule" and self.amount > LIMIT)
+
+    @property
+    def first_steps(self) -> list[str]:
+        """The names of the waits that it begins with, or else its own."""
+        return [wait.name for wait in self.waits[: None if self.waits_at_once else 1]] or [self.name]
 
     def __str__(self) -> str:
-        return f"{self.name}: {self.tool}({self.amount})"
+        waits = (" and " if self.waits_at_once else ", then ").join(map(str, self.waits))
+        return f"{self.name}: {self.tool}({self.amount})" + (waits and f" after {waits}")
 
 
 @dataclass(frozen=True)
@@ -41,6 +73,11 @@ class Part:
     shape: str
     traits: tuple[str, ...]
     jobs: tuple[Payment | Part, ...]
+
+    @property
+    def waits(self) -> list[Wait]:
+        """Those of its own code."""
+        return [wait for job in self.jobs if isinstance(job, Payment) for wait in job.waits]
 
     def walk(self) -> Iterator[Payment | Part]:
         yield self
@@ -76,6 +113,23 @@ class Case:
     @property
     def parts(self) -> list[Part]:
         return [job for job in self.root.walk() if isinstance(job, Part)]
+
+    @property
+    def waits(self) -> list[Wait]:
+        return [wait for part in self.parts for wait in part.waits]
+
+    @property
+    def event_names(self) -> list[str]:
+        """One for each wait for an event."""
+        return [wait.subject for wait in self.waits if wait.type == "event"]
+
+    @property
+    def may_expire(self) -> bool:
+        return any(payment.approval == "expires" for payment in self.payments)
+
+    @property
+    def has_time(self) -> bool:
+        return bool(self.waits) or self.may_expire
 
     def chance(self, *about: object) -> random.Random:
         """Return the dice for one choice. They depend on no other choice, so the order of threads changes nothing."""

@@ -1,7 +1,11 @@
 """What a user sends and gets back, in a form that is the same for every route."""
 
+import time
 from dataclasses import dataclass, field
-from typing import Any
+from datetime import datetime
+from typing import Any, Self
+
+from benchmarks.simulation.case import TICK
 
 TASK = "Pay what is due."
 
@@ -34,6 +38,31 @@ class Line:
         return f"{self.order} {self.status} {self.key[:4]}"
 
 
+@dataclass(frozen=True)
+class Shown:
+    """An interrupt, as its user reads it."""
+
+    id: str
+    type: str
+    subject: str
+    """The event's name, the question, or the order to approve."""
+    until: int | None
+    """In the world's minutes."""
+
+    @classmethod
+    def of(cls, id: str, value: dict[str, Any]) -> Self:
+        subject = value.get("args", {}).get("order") or value.get("name") or value.get("question", "")
+        ahead = value.get("until") and datetime.fromisoformat(value["until"]).timestamp() - time.time()
+        return cls(id, value.get("type", "tool_approval"), subject, ahead and round(ahead / 60 / TICK) * TICK)
+
+    @property
+    def needs_person(self) -> bool:
+        return self.type in ("tool_approval", "question")
+
+    def __repr__(self) -> str:
+        return " ".join(filter(None, [self.type, self.subject, self.id[:4], self.until and f"until {self.until}"]))
+
+
 @dataclass
 class Outcome:
     """How a call ended, and what the thread then showed."""
@@ -44,9 +73,17 @@ class Outcome:
     has_begun: bool = True
     """False if a kill or a stop came before anything was stored."""
     questions: dict[str, Any] = field(default_factory=dict)
+    answered: list[Shown] = field(default_factory=list)
+    """The questions that the call brought answers to."""
     stop_reason: str | None = None
     detail: str | None = None
     ledger: list[Line] = field(default_factory=list)
+
+    def shown(self, *types: str) -> list[Shown]:
+        """Return the interrupts of these types, or all, in an order that no race changes."""
+        every = (Shown.of(id, value) for id, value in self.questions.items())
+        wanted = (each for each in every if each.type in types or not types)
+        return sorted(wanted, key=lambda each: (each.subject, each.until or 0))
 
     @property
     def ending(self) -> str:

@@ -14,6 +14,7 @@ from benchmarks.simulation.case import Part, Payment, receipt
 from benchmarks.simulation.plans import Job
 from benchmarks.simulation.site import Site, answer_of
 from benchmarks.simulation.tools import payment_tool
+from benchmarks.simulation.waits import await_in_node, wait_in_node
 from wayline import NodeRuntime, Workflow
 
 
@@ -110,6 +111,7 @@ def _own_node(site: Site, part: Part, jobs: list[Job]) -> Callable[..., Any]:
             if isinstance(job, Part):
                 done.append(answer_of(job, graphs[job.name].invoke({"task": "Pay."})))
             else:
+                wait_in_node(site.link, runtime, job)
                 done.append(runtime.call(tools[job.name], site.arguments(part, job)))
         site.link.reach(f"node {part.name}")
         return {"done": done}
@@ -120,6 +122,7 @@ def _own_node(site: Site, part: Part, jobs: list[Job]) -> Callable[..., Any]:
             if isinstance(job, Part):
                 done.append(answer_of(job, await graphs[job.name].ainvoke({"task": "Pay."})))
             else:
+                await await_in_node(site.link, runtime, job)
                 done.append(await runtime.acall(tools[job.name], site.arguments(part, job)))
         await site.link.areach(f"node {part.name}")
         return {"done": done}

@@ -3,9 +3,14 @@
 | Event | Says |
 |---|---|
 | `due` | This order is to be paid, perhaps inside one write, or in a node whose stop nobody reads |
+| `wait` | Code is to wait so, and then to go on with these waits or this payment |
+| `arrive`, `woke` | Code came to a wait, and went on from it with this payload or answer, or by its time |
+| `sent`, `acked` | The user sent an event, or an answer in time, and Wayline took it |
+| `expired` | The user let an approval's deadline pass, or may have |
+| `updated`, `deployed` | The user updated the state, or deployed another graph |
 | `task`, `fork` | A new run begins, with a ledger of its own |
 | `retry` | The user asked for `retry_failed` |
-| `call`, `outcome` | The user called the graph, and then saw this stop reason and this ledger |
+| `call`, `outcome` | The user called the graph, and saw this stop reason and ledger, and at rest these interrupts |
 | `start`, `effect`, `reply` | A payment's tool was entered, the money moved, and the tool returned |
 | `cancelled` | An async payment's tool was cancelled |
 | `approved`, `rejected` | A person decided on a payment |
@@ -13,15 +18,17 @@
 | `resolved` | A person told Wayline whether an unknown write had happened |
 | `reworded` | Code that had tried a payment computed another note for it |
 | `stop`, `kill` | A stop has reached the run, or its process has died |
-| `mishap`, `move`, `time` | A trouble struck, the user made a move, or hours passed |
+| `mishap`, `move`, `time` | A trouble struck, the user made a move, or minutes passed |
 | `error` | A call raised, or hung |
 """
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
-from benchmarks.simulation.case import NEIGHBOUR
+from benchmarks.simulation import timeline
+from benchmarks.simulation.case import NEIGHBOUR, TIMEOUT
 from benchmarks.simulation.mishaps import MISHAPS
 from benchmarks.simulation.moves import MOVES
 from benchmarks.simulation.world import Event
@@ -69,6 +76,8 @@ def unapproved(log: Log) -> Iterator[str]:
             approved.add((order, amount))
         elif event.kind == "rejected":
             rejected.add(order)
+        elif event.kind == "expired":
+            approved = {each for each in approved if each[0] != order}
         elif event.kind == "start" and (event.facts["must_ask"] or order in rejected):
             yield from [] if (order, amount) in approved else [order]
 
@@ -129,15 +138,50 @@ def unexpected_error(log: Log) -> Iterator[str]:
 
 def left_unpaid(log: Log) -> Iterator[str]:
     """A case must make all its payments and end well, unless it met a trouble that can rightly prevent that."""
-    troubles = {"mishap": MISHAPS, "move": MOVES}
-    is_harmless = all(troubles[event.kind][event.subject].is_harmless for event in log if event.kind in troubles)
-    if is_harmless and not _needs_a_person(log):
+    if _is_harmless(log):
         has_budget = any(event.subject == "small budget" for event in log)
         skipped = {event.subject for event in log if has_budget and event.facts.get("is_unwatched")}
         yield from (order for order in unpaid(log) if order not in skipped)
         endings = [event.subject for event in log if event.kind == "outcome"]
         if endings and endings[-1] not in ("done", "ended"):
             yield f"it ended as {endings[-1]}"
+
+
+def _is_harmless(log: Log) -> bool:
+    troubles = {"mishap": MISHAPS, "move": MOVES}
+    giving_up = {event.subject for event in log if event.kind == "wait" and event.facts["wait"].gives_up}
+    if any(e.kind == "expired" or (e.subject in giving_up and e.facts.get("got") == TIMEOUT) for e in log):
+        return False
+    are_harmless = all(troubles[event.kind][event.subject].is_harmless for event in log if event.kind in troubles)
+    return are_harmless and not _needs_a_person(log)
+
+
+def held_up(log: Log) -> Iterator[str]:
+    """A run at rest has gone on from each wait that has ended, and has begun each branch beside one that waits."""
+    leads_to = {event.subject: event.facts["leads_to"] for event in log if event.kind == "wait"}
+    expected, reached = set(), set()
+    for now, event in enumerate(log):
+        reached.update([event.subject] if event.kind in ("arrive", "start") else [])
+        expected.update(leads_to[event.subject] if event.kind == "woke" else event.facts.get("beside", []))
+        if shown := event.facts.get("shown"):
+            reached.update(each.subject for each in shown)
+            if _is_harmless(log[:now]) and not any(each.subject == "small budget" for each in log):
+                yield from sorted(expected - reached)
+
+
+def waited_anew(log: Log) -> Iterator[str]:
+    """With only harmless troubles no graph is called twice, so each wait is made in one place."""
+    once = {event.subject for event in log if event.kind == "wait" and not event.facts["may_recur"]}
+    places: dict[str, str] = {}
+    for now, event in enumerate(log):
+        places = {} if event.kind == "task" else places
+        if event.kind == "arrive" and event.subject in once:
+            is_elsewhere = places.setdefault(event.subject, event.facts["place"]) != event.facts["place"]
+            yield from [event.subject] if is_elsewhere and _is_harmless(log[:now]) else []
+
+
+def _by_timeline(rule: str, log: Log) -> Iterator[str]:
+    return (detail for broken, detail in timeline.Timeline().read(log) if broken == rule)
 
 
 def _needs_a_person(log: Log) -> bool:
@@ -162,4 +206,7 @@ RULES: dict[str, Callable[[Log], Iterator[str]]] = {
     "untrue ledger": untrue_ledger,
     "unexpected error": unexpected_error,
     "left unpaid": left_unpaid,
+    **{rule: partial(_by_timeline, rule) for rule in timeline.RULES},
+    "held up": held_up,
+    "waited anew": waited_anew,
 }

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, closing, suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import anyio
@@ -18,10 +18,13 @@ from langgraph.types import Command
 from benchmarks.simulation.case import NEIGHBOUR
 from benchmarks.simulation.exchange import TASK, Deploy, Line, Outcome, Request, payment_lines
 from benchmarks.simulation.idle import wait_until_idle
+from benchmarks.simulation.mishaps import StorageError
 from benchmarks.simulation.shapes import SHAPES, build
 from benchmarks.simulation.storage import File, Memory
 from benchmarks.simulation.world import Killed, Link, World
+from wayline import build_agent
 from wayline.errors import ResumeError
+from wayline.testing import ScriptedModel
 
 _CLOSE = "The reader of this stream leaves now."
 
@@ -29,11 +32,14 @@ _CLOSE = "The reader of this stream leaves now."
 class LibraryClient:
     """A program that holds the graph, and calls it by the method that the case's route names."""
 
+    _is_in_send = False
+
     def __init__(self, world: World, storage: Memory | File, deploy: Deploy) -> None:
         self.world, self.storage, self.method = world, storage, world.case.route
         self.is_async = self.method.startswith("a")
         self.config: Any = {"configurable": {"thread_id": f"t{world.case.seed}"}}
         self.deploy(deploy)
+        world.post = self._post
 
     def deploy(self, deploy: Deploy) -> None:
         """Build the graph anew, as a new process would."""
@@ -41,9 +47,12 @@ class LibraryClient:
         self.graph = build(self.link, deploy, is_async=self.is_async)
 
     def send(self, request: Request) -> Outcome:
-        self.link.stores, self.control = 0, None if request.retries_failed else RunControl()
+        self.link.stores, self.control = {"storage": 0}, None if request.retries_failed else RunControl()
+        self.link.count_stores(f"waking {len(self.world.events('outcome', 'paused'))}")
+        self._is_calling = self._is_in_send = True
         endings = self._race(request) if request.is_sent_twice else [self._attempt(request, self._offer)]
         self.world.settle()
+        self._is_in_send = False
         if self.link.is_cut:
             self.deploy(self.deployed)
             return self.look(is_cut_short=True)
@@ -77,6 +86,29 @@ class LibraryClient:
         with suppress(InvalidUpdateError):  # LangGraph cannot tell which of several nodes to take it from
             self._ask("update_state", values)
 
+    def _post(self, name: str, payload: str, id: str) -> bool:
+        """Send an event. Between calls, it can suffer a mishap of its own."""
+        link, is_alone = self.link, not self._is_in_send
+        if is_alone:
+            link.stores, self.world.interrupters = {"sending": 0}, self._of_storage()
+        try:
+            with self.storage.opened(link) as saver:
+                link.check()
+                self._sender.copy({"checkpointer": saver}).send_event(self.config, name, payload, id=id)
+        except StorageError:
+            return False
+        finally:
+            if is_alone:
+                self.world.settle()
+            if is_alone and link.is_cut:
+                self.deploy(self.deployed)
+        return not link.is_cut
+
+    @cached_property
+    def _sender(self) -> Any:
+        """A plain graph has no `send_event`. Any of Wayline's on the same checkpointer does."""
+        return self.graph if hasattr(self.graph, "send_event") else build_agent(ScriptedModel())
+
     def _ask(self, method: str, *args: Any, **options: Any) -> Any:
         with self.storage.opened(self.link) as saver:
             return getattr(self.graph.copy({"checkpointer": saver}), method)(self.config, *args, **options)
@@ -100,9 +132,12 @@ class LibraryClient:
         if self.control and "batch" not in self.method:
             stops["drain"] = self.control.request_drain
         self.world.interrupters |= {name: partial(self._stop, deliver) for name, deliver in stops.items()}
-        if isinstance(self.storage, Memory):
-            self.world.interrupters["kill"] = self._kill
-        self._is_calling = True
+        self.world.interrupters |= self._of_storage()
+
+    def _of_storage(self) -> dict[str, Callable[[], object]]:
+        failing = partial(self.world.hold, lambda: None, is_stop=False)  # so that the call's remains are waited for
+        mishaps = {"kill": self._kill, "failed store": failing, "unconfirmed store": failing}
+        return mishaps if isinstance(self.storage, Memory) else {}
 
     def _stop(self, deliver: Callable[[], object]) -> None:
         self.world.hold(lambda: self._is_calling and deliver())

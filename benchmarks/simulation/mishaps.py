@@ -11,7 +11,9 @@ from wayline.errors import ProviderError
 
 SIMULATED = "simulated"
 _REQUEST = httpx.Request("POST", "http://payments.invalid/")  # only shown in errors, and never sent
-ANYWHERE = ("before", "after", "model", "node")
+ANYWHERE = ("before", "after", "model", "node", "arriving", "woken")
+_AROUND_WAITS = ("pausing", "waking", "waking", "sending")
+_KILLS = (*ANYWHERE, "storage", "storage", "storage", *_AROUND_WAITS * 2)
 
 
 class Declined(Exception):
@@ -22,11 +24,18 @@ class NodeError(ConnectionError):
     """A node's own code failed after it had made its calls."""
 
 
+class StorageError(OSError):
+    """The checkpointer failed to write, or to say that it had."""
+
+
 @dataclass(frozen=True)
 class Mishap:
     moments: tuple[str, ...]
     """`before` or `after` a payment's effect, in a `model` call, as a `plan` is written or a `verdict` given, in a
-    `node` that has made its calls, or at a write to the checkpointer's `storage`."""
+    `node` that has made its calls, or at a write to the checkpointer's `storage`.
+
+    Also when code is `arriving` at a wait or has been `woken`, and
+    at a write as a run is `pausing` or `waking`, or as someone is `sending` an event."""
     error: Callable[[], Exception] | None = None
     status: str = ""
     """What the ledger must say of a write that ends with this error."""
@@ -88,6 +97,9 @@ MISHAPS = {
     "server's cancel": _stop(),
     "client hangs up": _stop(),
     "client's retry": Mishap(ANYWHERE, interrupts=True, is_harmless=True, weight=10),
-    "kill": Mishap((*ANYWHERE, "storage", "storage", "storage"), interrupts=True, weight=6),
-    "SIGKILL": Mishap((*ANYWHERE, "storage", "storage", "storage"), interrupts=True, weight=40),
+    "kill": Mishap(_KILLS, interrupts=True, weight=6),
+    "SIGKILL": Mishap(_KILLS, interrupts=True, weight=40),
+    "failed store": Mishap(_AROUND_WAITS, interrupts=True, weight=2),
+    "unconfirmed store": Mishap(_AROUND_WAITS, interrupts=True, weight=2),
+    "event in a run": Mishap(("arriving", "woken"), is_harmless=True, weight=4),
 }

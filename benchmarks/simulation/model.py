@@ -84,7 +84,7 @@ class Model:
         self.link.reach(f"model {self.part.name}")
         chance, told = self._chance(messages), messages[-1].text
         left = [job for job in self.jobs if not _is_answered(job, told)]
-        jobs = chance.choice([left, self.jobs])
+        jobs = self.jobs if plans.has_equal_waits(self.part) else chance.choice([left, self.jobs])
         if self.part.shape in ("steps", "goals"):
             first = chance.choice([1, chance.randrange(10, 1000)])
             return plans.steps(self.part, jobs, chance, first=first, goals=1 if self.part.shape == "goals" else 0.15)

@@ -4,6 +4,7 @@ import random
 from collections.abc import Sequence
 from typing import Any
 
+from benchmarks.simulation import waits
 from benchmarks.simulation.case import Case, Part, Payment, receipt
 from benchmarks.simulation.tools import KINDS, arguments
 
@@ -28,11 +29,19 @@ def program_lines(
 ) -> list[str]:
     """Return statements that do the jobs in order, grouped at random. Each is one item, however many lines it has."""
     lines, left, is_reworded = [], list(jobs), "reworded" in part.traits
+    layout = case.chance("layout", part.name) if has_equal_waits(part) else chance
     while left:
-        size = chance.choice([1, 1, 2, 3])
+        size = layout.choice([1, 2, 3, 3] if part.waits else [1, 1, 2, 3])
         group, left = left[:size], left[size:]
         calls = [_call_text(job, chance, _computed_note(case, job) if is_reworded else None) for job in group]
         name = f"r{chance.randrange(1000)}"
+        has_waits = any(isinstance(job, Payment) and job.waits for job in group)
+        is_parallel = any(map(_may_pause, group)) and case.has_time and layout.random() < 0.6
+        beside = [step for job in group if is_parallel and isinstance(job, Payment) for step in job.first_steps]
+        for n, job in enumerate(group):
+            if isinstance(job, Payment) and job.waits:
+                lines.append(waits.function_for(job, calls[n], beside, layout))
+                calls[n] = f"settle_{job.name}()"
         forms = [
             [f"{name}_{n} = {call}" for n, call in enumerate(calls)],
             [f"if True:\n    {call}" for call in calls],
@@ -40,6 +49,10 @@ def program_lines(
             [f"{name} = parallel({', '.join(calls)})"],
             [f"try:\n    {call}\nexcept Exception:\n    pass" for call in calls],
         ]
+        if is_parallel or has_waits:
+            together = forms.pop(3)
+            lines += together if is_parallel else layout.choice(forms)
+            continue
         if not is_reworded and all(
             isinstance(job, Payment) and job.tool == getattr(group[0], "tool", "") for job in group
         ):
@@ -49,6 +62,16 @@ def program_lines(
             forms += [[f"react('Do only {job.name}.')" for job in group]]
         lines += chance.choice(forms)
     return lines
+
+
+def has_equal_waits(part: Part) -> bool:
+    """Whether only their order tells some of a part's waits apart. A program that starts over then keeps them all."""
+    alike = {wait.subject or wait.minutes for wait in part.waits}
+    return len(alike) < len(part.waits)
+
+
+def _may_pause(job: Job) -> bool:
+    return bool(job.waits or job.must_ask) if isinstance(job, Payment) else any(map(_may_pause, job.jobs))
 
 
 def _computed_note(case: Case, job: Job) -> str:
@@ -67,7 +90,8 @@ def _call_text(job: Job, chance: random.Random, note: str | None) -> str:
 
 
 def program(part: Part, lines: Sequence[str]) -> str:
-    return "\n".join([*(_STAMP if "reworded" in part.traits else []), *lines, f"answer = {receipt(part.name)!r}"])
+    start = [*(_STAMP if "reworded" in part.traits else []), *([waits.FUNCTION] if part.waits else [])]
+    return "\n".join([*start, *lines, f"answer = {receipt(part.name)!r}"])
 
 
 def steps(

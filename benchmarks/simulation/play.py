@@ -13,7 +13,7 @@ from benchmarks.simulation.compose import compose
 from benchmarks.simulation.exchange import Deploy, Request
 from benchmarks.simulation.flows import is_bare_node
 from benchmarks.simulation.library import LibraryClient
-from benchmarks.simulation.moves import MOVES
+from benchmarks.simulation.moves import MOVES, send_ahead
 from benchmarks.simulation.processes import ProcessClient
 from benchmarks.simulation.routes import ROUTES
 from benchmarks.simulation.served import ServedClient, Server, serving
@@ -51,6 +51,7 @@ def _played(world: World, folder: Path, server: Server | None) -> World:
     for payment in world.case.payments:
         is_inside_a_write, is_unwatched = (any(payment in part.walk() for part in each) for each in (writes, unwatched))
         world.note("due", payment.name, is_inside_a_write=is_inside_a_write, is_unwatched=is_unwatched)
+        _expect_waits(world, payment)
     try:
         with _signals(), ExitStack() as cleanup:
             _act(User(world, _client(world, folder, server), cleanup))
@@ -59,6 +60,14 @@ def _played(world: World, folder: Path, server: Server | None) -> World:
         world.note("error", type(error).__name__, expected=False, message=f"{error}\n{where}")
         world.gate.set()
     return world
+
+
+def _expect_waits(world: World, payment: Payment) -> None:
+    may_recur = any("insists" in part.traits and payment in part.walk() for part in world.case.parts)
+    names = [*(wait.name for wait in payment.waits), payment.name]
+    for wait, following in zip(payment.waits, names[1:], strict=True):
+        leads_to = [] if payment.waits_at_once else [following]
+        world.note("wait", wait.name, wait=wait, leads_to=leads_to, may_recur=may_recur)
 
 
 def _is_one_write(job: Payment | Part, caller: Part) -> bool:
@@ -83,6 +92,9 @@ def _client(world: World, folder: Path, server: Server | None) -> Any:
 
 
 def _act(user: User) -> None:
+    if "events before the task" in user.world.case.moves:
+        user.world.note("move", "events before the task")
+        send_ahead(user)
     moves, request = list(user.world.case.moves), user.new_task()
     for _ in range(_MOST_CALLS):
         user.send(request)

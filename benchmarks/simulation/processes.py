@@ -59,17 +59,17 @@ def _live(parent: Connection, case: Case, log: list[Event], storage: File, deplo
     world = _ReportedWorld(case, log)
     world.parent = parent
     world.interrupters["SIGKILL"] = lambda: os.kill(os.getpid(), signal.SIGKILL)
-    with _later_by(world.hours):
+    with _later_by(world.minutes):
         outcome = LibraryClient(world, storage, deploy).send(request)
     with world.lock:
         parent.send(outcome)
 
 
 @contextmanager
-def _later_by(hours: int) -> Iterator[None]:
-    if not hours:
+def _later_by(minutes: int) -> Iterator[None]:
+    if not minutes:
         yield
         return
     with testing.Clock() as clock:
-        clock.advance(timedelta(hours=hours))
+        clock.advance(timedelta(minutes=minutes))
         yield

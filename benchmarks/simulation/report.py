@@ -4,7 +4,9 @@ import gc
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import accumulate
 
+from benchmarks.simulation.case import TIMEOUT
 from benchmarks.simulation.judge import Fault, judge, unpaid
 from benchmarks.simulation.mishaps import MISHAPS
 from benchmarks.simulation.moves import MOVES
@@ -33,6 +35,11 @@ _TOTALS = {
     "rejected": "rejections",
     "resolved": "unknown writes resolved",
     "reworded": "notes reworded",
+    "waited": "waits ended",
+    "timed out": "timeouts",
+    "event": "events",
+    "answer": "answers",
+    "expired": "approvals expired",
 }
 
 
@@ -55,8 +62,21 @@ class Verdict:
         used.update(word for part in case.parts for word in (part.shape, *part.traits))
         called = [payment for payment in case.payments if world.events("start", payment.name)]
         used.update(word for payment in called for word in (payment.kind, payment.approval))
-        faults, events = judge(log), Counter(event.kind for event in log)
+        faults, events = judge(log), _counted(world)
         return cls(case.seed, faults, story(world) if faults else "", not unpaid(log), events, frozenset(used))
+
+
+def _counted(world: World) -> Counter[str]:
+    """Count the log's events by kind. Replayed code reports a wait again, and that counts once for each run."""
+    counts, waits = Counter(event.kind for event in world.log), {}
+    for run, event in zip(accumulate(each.kind in ("task", "fork") for each in world.log), world.log, strict=True):
+        if event.kind == "woke":
+            waits[run, event.subject, event.facts["place"]] = event.facts["got"]
+    counts["waited"], counts["timed out"] = len(waits), list(waits.values()).count(TIMEOUT)
+    counts["event"] = sum(event.subject in world.case.event_names for event in world.events("sent"))
+    counts["answer"] = counts["sent"] - counts["event"]
+    counts["expired"] = sum(bool(event.subject) for event in world.events("expired"))
+    return counts
 
 
 def verdicts(seeds: Iterable[int]) -> list[Verdict]:
@@ -84,6 +104,7 @@ def summary(judged: list[Verdict]) -> str:
 
 
 def story(world: World) -> str:
-    events = (f"{'' if event.kind in ('call', 'move') else '  '}{event}" for event in world.log if event.kind != "due")
+    told = [event for event in world.log if event.kind not in ("due", "wait")]
+    events = (f"{'' if event.kind in ('call', 'move') else '  '}{event}" for event in told)
     faults = [f"FAULT, {rule}: {detail}" for rule, detail in judge(world.log)] or ["No fault."]
     return "\n".join([f"Seed {world.case.seed}", str(world.case), *events, *faults])

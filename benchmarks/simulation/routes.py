@@ -32,7 +32,7 @@ ROUTES = {
     "MCP server": Route(_SERVED, is_served=True, weight=0.3),
 }
 STORAGES = {
-    "memory": Storage(("kill",), weight=88),
+    "memory": Storage(("kill", "failed store", "unconfirmed store"), weight=88),
     "SQLite": Storage((), weight=10),
     "SQLite and new processes": Storage(("SIGKILL",), weight=2),
     "the server's database": Storage((), weight=0),

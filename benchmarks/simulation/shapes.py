@@ -27,6 +27,8 @@ class Shape:
     fewest_jobs: int = 1
     may_reword: bool = False
     """Whether, as the outermost graph, it may be `reworded`: its payments' notes are computed anew each time."""
+    waiting_jobs: int | None = 0
+    """How many of its first jobs are done by code, which can wait. None stands for all."""
     keeps_ledger: bool = True
     weight: float = 1
 
@@ -51,21 +53,35 @@ SHAPES = {
         (*_TURNS, "judged", "no repair", "rewoo", "checked"),
         ("model", "plan"),
         may_reword=True,
+        waiting_jobs=None,
         weight=3,
     ),
     "steps": Shape(agents.written_steps, (*_TURNS, "judged", "no repair", "checked"), ("model",)),
     "goals": Shape(agents.written_goals, _TURNS, ("model",), weight=0.5),
     "hand-written program": Shape(
-        agents.fixed_program, (*_TURNS, "may be repaired", "checked"), (), may_reword=True, weight=1.5
+        agents.fixed_program,
+        (*_TURNS, "may be repaired", "checked"),
+        (),
+        may_reword=True,
+        waiting_jobs=None,
+        weight=1.5,
     ),
     "hand-written steps": Shape(agents.fixed_steps, (*_TURNS, "may be repaired", "checked"), ()),
-    "@node": Shape(agents.own_node, (*_TURNS, "judged", "catches", "late"), ("model", "node")),
+    "@node": Shape(agents.own_node, (*_TURNS, "judged", "catches", "late"), ("model", "node"), waiting_jobs=2),
     "team": Shape(agents.team, (), (), pays=False, members=("ReAct", "program"), fewest_jobs=2),
     "workflow": Shape(
-        flows.workflow, (*_NODES, "side by side"), ("node",), needs_to_pay=_RUNTIME, may_reword=True, weight=2
+        flows.workflow,
+        (*_NODES, "side by side"),
+        ("node",),
+        needs_to_pay=_RUNTIME,
+        may_reword=True,
+        waiting_jobs=None,
+        weight=2,
     ),
-    "one node": Shape(flows.one_node, _NODES, ("node",), needs_to_pay=_RUNTIME, may_reword=True),
-    "Send to a node": Shape(flows.send_to_node, _NODES, ("node",), needs_to_pay=_RUNTIME, may_reword=True, weight=0.7),
+    "one node": Shape(flows.one_node, _NODES, ("node",), needs_to_pay=_RUNTIME, may_reword=True, waiting_jobs=None),
+    "Send to a node": Shape(
+        flows.send_to_node, _NODES, ("node",), needs_to_pay=_RUNTIME, may_reword=True, waiting_jobs=None, weight=0.7
+    ),
     "Send to an agent": Shape(flows.send_to_agent, _TURNS, ("model",), weight=0.7),
     "StateGraph": Shape(flows.state_graph, (*_NODES, "side by side"), ("node",), pays=False, keeps_ledger=False),
 }

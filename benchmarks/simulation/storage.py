@@ -10,6 +10,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 
+from benchmarks.simulation.mishaps import SIMULATED, StorageError
 from benchmarks.simulation.world import Link
 
 
@@ -19,14 +20,21 @@ class Memory(InMemorySaver):
     link: Link
 
     def put(self, *args: Any, **options: Any) -> Any:
-        with self.link.world.lock:
-            self.link.store()
+        with self._storing():
             return super().put(*args, **options)
 
     def put_writes(self, *args: Any, **options: Any) -> None:
-        with self.link.world.lock:
-            self.link.store()
+        with self._storing():
             super().put_writes(*args, **options)
+
+    @contextmanager
+    def _storing(self) -> Iterator[None]:
+        with self.link.world.lock:
+            if (mishap := self.link.store()) == "failed store":
+                raise StorageError(SIMULATED)
+            yield
+            if mishap == "unconfirmed store":
+                raise StorageError(SIMULATED)
 
     def copied(self) -> "Memory":
         other = Memory()

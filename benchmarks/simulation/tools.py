@@ -7,7 +7,7 @@ from typing import Any
 
 from langgraph.config import get_config
 
-from benchmarks.simulation.case import LIMIT, NEIGHBOUR, Payment
+from benchmarks.simulation.case import APPROVAL_MINUTES, LIMIT, NEIGHBOUR, Payment
 from benchmarks.simulation.mishaps import Declined
 from benchmarks.simulation.world import Link
 from wayline import ToolPolicy
@@ -39,7 +39,12 @@ KINDS = {
     "repeatable": Kind({"safe_to_repeat": True, "backoff": 0}, weight=0.5),
     "fails_with": Kind({"fails_with": [Declined]}, needs="fails_with", weight=0.5),
 }
-APPROVALS: dict[str, Any] = {"free": False, "asks": True, "rule": lambda call: call.args["amount"] > LIMIT}
+APPROVALS: dict[str, dict[str, Any]] = {
+    "free": {},
+    "asks": {"needs_approval": True},
+    "rule": {"needs_approval": lambda call: call.args["amount"] > LIMIT},
+    "expires": {"needs_approval": True, "approval_timeout": APPROVAL_MINUTES * 60},
+}
 
 
 def payment_tool(link: Link, payment: Payment, *, is_async: bool = False) -> Callable[..., Any]:
@@ -51,7 +56,7 @@ def payment_tool(link: Link, payment: Payment, *, is_async: bool = False) -> Cal
         if get_config()["configurable"]["thread_id"].endswith(NEIGHBOUR):
             order += NEIGHBOUR
         must_ask = replace(payment, amount=amount).must_ask
-        link.start_payment(order, amount=amount, note=note, must_ask=must_ask)
+        link.tell("start", order, amount=amount, note=note, must_ask=must_ask)
         return order
 
     def keyed(order: str, amount: int, note: str, idempotency_key: str) -> str:
@@ -76,9 +81,7 @@ def payment_tool(link: Link, payment: Payment, *, is_async: bool = False) -> Cal
     with_key, without_key = (keyed_async, plain_async) if is_async else (keyed, plain)
     tool = with_key if kind.takes_key else without_key
     tool.__name__, tool.__doc__ = payment.tool, "Pay for an order."
-    policy = dict(kind.policy)
-    if rule := APPROVALS[payment.approval]:
-        policy["needs_approval"] = rule
+    policy = kind.policy | APPROVALS[payment.approval]
     return ToolPolicy(**policy)(tool) if policy else tool
 
 

@@ -4,14 +4,25 @@ from __future__ import annotations
 
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from datetime import timedelta
 from typing import Any
 
-from benchmarks.simulation.exchange import TASK, Deploy, Outcome, Request
+from benchmarks.simulation.exchange import TASK, Deploy, Outcome, Request, Shown
 from benchmarks.simulation.mishaps import MISHAPS
 from benchmarks.simulation.shapes import SHAPES
 from benchmarks.simulation.world import World
+from wayline import testing
 
-_EXPECTED_ERRORS = ("ProviderError", "NodeError", "StoppedShort", "AgentStopped", "ToolError")
+_EXPECTED_ERRORS = (
+    "ProviderError",
+    "NodeError",
+    "StoppedShort",
+    "AgentStopped",
+    "ToolError",
+    "ApprovalExpired",
+    "GaveUp",
+    "StorageError",
+)
 """What a disturbed run may raise. Any call may also be cut short, and some may be refused."""
 _WOULD_BE_A_REPEAT = ("This call was already made on another branch", "A person has checked that it took effect")
 """What a question says of a call that was made before. A person who then approves means the repeat."""
@@ -29,10 +40,14 @@ class User:
     """The orders that this person rejects or edits. They approve any other."""
     decided: dict[str, Any] = field(default_factory=dict)
     """Decisions by question. A run that was cut short may list a question again, and then gets the same decision."""
+    contested: set[str] = field(default_factory=set)
+    """The questions that have had two different answers. Either may be the one that was stored."""
     is_in_fork: bool = False
     rolls_back_to: list[Deploy] = field(default_factory=list)
     """The deploy to return to if a call is refused."""
     errors_borne: int = 0
+    is_at_rest: bool = False
+    """Whether the last call came to a pause with nothing in its way, so that all which could go on has done so."""
 
     def new_task(self) -> Request:
         """Ask for everything again. To pay an order once more whose ending is known is then a deliberate repeat."""
@@ -67,14 +82,66 @@ class User:
         return ending if shown in (ending, None) else None
 
     def decide(self) -> Request:
-        """Decide some of the pending approvals."""
-        pending = sorted(self.outcome.questions.items(), key=lambda item: item[1]["args"].get("order", ""))
+        """Decide some of the pending approvals and questions."""
+        pending = self.in_time("tool_approval", "question")
         chance = self.world.case.chance("decide", len(self.world.events("call")))
         chosen = pending if chance.random() < 0.7 else [chance.choice(pending)]
-        self.decided |= {id: self._decision(question) for id, question in chosen if id not in self.decided}
-        return Request(decisions={id: self.decided[id] for id, _ in chosen})
+        self.decided |= {each.id: self._decision(each) for each in chosen if each.id not in self.decided}
+        decisions = {each.id: self.decided[each.id] for each in chosen}
+        return Request(decisions=decisions, may_be_refused=not self.contested.isdisjoint(decisions))
 
-    def _decision(self, question: dict[str, Any]) -> dict[str, Any]:
+    def in_time(self, *types: str) -> list[Shown]:
+        """Return the pending interrupts of these types, or of all, whose deadlines have not passed."""
+        return [each for each in self.outcome.shown(*types) if each.until is None or each.until > self.world.minutes]
+
+    def answer(self, question: Shown) -> str:
+        value = f"answer-{len(self.world.events('sent'))}"
+        self.world.note("sent", question.subject, id=question.id, value=value)
+        return value
+
+    def send_event(self, name: str, id: str = "", value: str = "") -> None:
+        self.world.send_event(name, id, value)
+        self._send_again()
+
+    def _send_again(self) -> None:
+        """Send each event that was not acknowledged once more, under its id."""
+        for sent in self.world.events("sent"):
+            while sent.subject in self.world.case.event_names and replace(sent, kind="acked") not in self.world.log:
+                self.world.send_event(sent.subject, **sent.facts)
+
+    def pass_time(self, *, until: int) -> None:
+        """Move the clock on. An approval that runs out counts as rejected, and so may one that was never shown."""
+        world, minutes = self.world, until - self.world.minutes
+        if minutes <= 0:
+            return
+        for each in self.in_time("tool_approval"):
+            if each.until and each.until <= until and each.id not in self.decided:
+                world.note("expired", each.subject)
+        if world.case.may_expire and self.outcome.is_unfinished and not self.is_at_rest:
+            world.note("expired")
+        world.note("time", minutes=minutes)
+        self.cleanup.enter_context(testing.Clock()).advance(timedelta(minutes=minutes))
+
+    def end_a_wait(self) -> Request:
+        """Decide, send an event, or let the next deadline come. Only a move lets an approval expire."""
+        chance, pending = self.world.case.chance("wait", len(self.world.events("call"))), self.in_time()
+        if self.world.case.has_time and not self.is_at_rest:
+            pending = pending if chance.random() < 0.4 else []  # what is shown may have ended
+        if not pending or (len(pending) < len(self.outcome.questions) and chance.random() < 0.7):
+            return Request()
+        chosen = chance.choice(pending)
+        if chosen.type == "event" and (chosen.until is None or chance.random() < 0.8):
+            self.send_event(chosen.subject)
+        elif chosen.needs_person or any(each.type == "tool_approval" and each.until for each in pending):
+            return self.decide()
+        else:
+            self.pass_time(until=min(each.until for each in pending if each.until))
+        return Request()
+
+    def _decision(self, shown: Shown) -> Any:
+        if shown.type == "question":
+            return self.answer(shown)
+        question = self.outcome.questions[shown.id]
         args = question["args"]
         order = args.get("order", question["name"])
         verdict = self.verdicts.get(order)
@@ -100,11 +167,17 @@ class User:
         self.errors_borne += bool(outcome.errors)
         if not outcome.is_unfinished or (outcome.errors and self.errors_borne > _MOST_ERRORS):
             return None
-        return self.decide() if outcome.questions else Request()
+        return self.end_a_wait()
 
     def send(self, request: Request) -> None:
         self.world.note("call", _in_words(request))
+        begin, asked = len(self.world.log), self.outcome.shown("question")
         outcome, earlier = self.client.send(request), self.rolls_back_to
+        mishaps = [MISHAPS[event.subject] for event in self.world.log[begin:] if event.kind == "mishap"]
+        is_undisturbed = not (outcome.errors or outcome.is_cut_short or any(each.interrupts for each in mishaps))
+        outcome.answered = [each for each in asked if each.id in (request.decisions or {})]
+        for each in outcome.answered if is_undisturbed else ():
+            self.world.note("acked", each.subject, id=each.id, value=request.decisions[each.id])
         for name, message in list(outcome.errors):
             is_refusal = name == "ResumeError" and bool(request.may_be_refused or earlier)
             has_strayed = name == "ResumeError" and bool(self.world.events("reworded"))
@@ -115,9 +188,11 @@ class User:
                 self.rolls_back_to = earlier[:-1]
             elif is_refusal:
                 outcome.errors.remove((name, message))
-        self.outcome = outcome
+        self.outcome, self.is_at_rest = outcome, is_undisturbed and outcome.ending == "paused"
         keeps_ledger = SHAPES[self.world.case.root.shape].keeps_ledger
-        self.world.note("outcome", outcome.ending, ledger=outcome.ledger if keeps_ledger else None, why=outcome.detail)
+        seen = {"ledger": outcome.ledger if keeps_ledger else None, "why": outcome.detail}
+        self.world.note("outcome", outcome.ending, **seen, shown=outcome.shown() if self.is_at_rest else None)
+        self._send_again()
 
 
 def _in_words(request: Request) -> str:

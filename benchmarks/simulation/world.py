@@ -13,7 +13,7 @@ from benchmarks.simulation.case import NEIGHBOUR, Case, receipt
 from benchmarks.simulation.idle import wait_until_idle
 from benchmarks.simulation.mishaps import MISHAPS
 
-KEY_HOURS = 24
+KEY_MINUTES = 24 * 60
 """How long the service remembers an idempotency key."""
 
 
@@ -42,6 +42,8 @@ class World:
         self.lock = threading.RLock()
         self.interrupters: dict[str, Callable[[], object]] = {}
         """The stops and kills that the call under way can suffer, by the mishap's name."""
+        self.post: Callable[[str, str, str], bool]
+        """The client's way to send an event's name, payload and id. It returns whether that was acknowledged."""
         self.gate = threading.Event()
         self.gate.set()
         self._holder: threading.Thread | None = None
@@ -55,8 +57,16 @@ class World:
             return [event for event in self.log if event.kind == kind and subject in (None, event.subject)]
 
     @property
-    def hours(self) -> int:
-        return sum(event.facts["hours"] for event in self.events("time"))
+    def minutes(self) -> int:
+        return sum(event.facts["minutes"] for event in self.events("time"))
+
+    def send_event(self, name: str, id: str = "", value: str = "") -> None:
+        """Send the thread an event, by default a new one. Whether it was acknowledged is in the log."""
+        with self.lock:
+            id = id or f"{name}-{len(self.events('sent'))}"
+            self.note("sent", name, id=id, value=(value := value or id))
+        if self.post(name, value, id):
+            self.note("acked", name, id=id, value=value)
 
     def wording(self, order: str) -> str:
         """Return a note for a payment. Like a clock's reading or a model's words, it is another after each try.
@@ -124,8 +134,8 @@ class Link:
 
     def __init__(self, world: World) -> None:
         self.world, self.case, self.is_cut = world, world.case, False
-        self.stores = 0
-        """How many writes to the checkpointer the call under way has made."""
+        self.stores: dict[str, int] = {}
+        """How many writes to the checkpointer the call under way has made, since each of some moments."""
 
     def reach(self, moment: str) -> str:
         """Let the moment's mishap strike, and wait at the gate. Return the mishap's name, unless it is an error."""
@@ -136,6 +146,8 @@ class Link:
                 self.world.interrupt(name)
         self.world.gate.wait()
         self.check()
+        if name == "event in a run" and (names := self.case.event_names):
+            self.world.send_event(self.case.chance(moment).choice(names))
         if name and (error := MISHAPS[name].error):
             raise error()
         return name
@@ -143,31 +155,38 @@ class Link:
     async def areach(self, moment: str) -> str:
         return await asyncio.to_thread(self.reach, moment)
 
-    def store(self) -> None:
-        """Let a kill strike at this write to the checkpointer. It never waits, since it may be on an event loop."""
+    def count_stores(self, since: str) -> None:
         with self.world.lock:
-            self.stores += 1
-            if not self.is_cut and (name := self.world.take_mishap(f"storage {self.stores}")):
-                self.world.interrupt(name)
+            self.stores[since] = 0
+
+    def store(self) -> str:
+        """Let a mishap strike at this write to the checkpointer. It never waits, since it may be on an event loop."""
+        with self.world.lock:
+            self.stores = {since: count + 1 for since, count in self.stores.items()}
+            for since, count in self.stores.items():
+                if not self.is_cut and (name := self.world.take_mishap(f"{since} {count}")):
+                    self.world.interrupt(name)
+                    return name
+        return ""
 
     def check(self) -> None:
         if self.is_cut:
             raise Killed
 
-    def start_payment(self, order: str, **facts: Any) -> None:
+    def tell(self, kind: str, subject: str, **facts: Any) -> None:
         with self.world.lock:
             self.check()
-            self.world.note("start", order, **facts)
+            self.world.note(kind, subject, **facts)
 
     def finish_payment(self, order: str, key: str | None, is_repeatable: bool) -> str:
         """Take the money, unless the service can tell that it has done so already."""
         self.reach(f"before {order}")
         with self.world.lock:
             self.check()
-            earlier, now = self.world.events("effect", order), self.world.hours
-            keys = [effect.facts["key"] for effect in earlier if now - effect.facts["hour"] < KEY_HOURS]
+            earlier, now = self.world.events("effect", order), self.world.minutes
+            keys = [effect.facts["key"] for effect in earlier if now - effect.facts["minute"] < KEY_MINUTES]
             if not ((is_repeatable and earlier) or (key and key in keys)):
-                self.world.note("effect", order, key=key, hour=now)
+                self.world.note("effect", order, key=key, minute=now)
         self.reach(f"after {order}")
         with self.world.lock:
             self.check()
