@@ -6,7 +6,8 @@ import sys
 
 import pytest
 
-from benchmarks.simulation.exchange import Line
+from benchmarks.simulation.case import TIMEOUT, Wait
+from benchmarks.simulation.exchange import Line, Shown
 from benchmarks.simulation.judge import judge
 from benchmarks.simulation.report import INGREDIENTS
 from benchmarks.simulation.world import Event
@@ -70,6 +71,72 @@ def test_the_judge(log, rule):
     assert {fault.rule for fault in faults} == ({rule} if rule else set())
 
 
+WAITS = [Wait("w1", "event", "paid", 60), Wait("w2", "event", "paid", None), Wait("w3", "sleep", "", 60)]
+GO_ON = event("call", "go on")
+
+
+def arrive(name="w1", place="", **facts):
+    return event("arrive", name, place=place, **facts)
+
+
+def woke(got, name="w1"):
+    return event("woke", name, place="", got=got)
+
+
+def send(id, value=None):
+    return [event(kind, "paid", id=id, value=value or id) for kind in ("sent", "acked")]
+
+
+def later(minutes):
+    return event("time", minutes=minutes)
+
+
+def paused(until=60, type="event", subject="paid", id="i"):
+    return event("outcome", "paused", ledger=None, shown=[Shown(id, type, subject, until)])
+
+
+WAITING, CUT_SHORT = [arrive(), paused()], event("outcome", "cut short", ledger=None)
+ASKED = [paused(240, "tool_approval", "o1"), later(240), event("expired", "o1"), GO_ON]
+
+
+@pytest.mark.parametrize(
+    ("log", "rule"),
+    [
+        ([*WAITING, *send("a"), later(90), GO_ON, arrive(), woke("a"), arrive(), woke("a")], None),
+        ([*WAITING, *send("a"), GO_ON, paused()], "lost wake"),
+        ([arrive(), *send("a"), paused()], None),
+        ([*WAITING, later(60), GO_ON, paused()], "lost wake"),
+        ([*WAITING, *send("a"), later(60), GO_ON, woke(TIMEOUT)], "lost wake"),
+        ([*WAITING, later(60), *send("a"), GO_ON, woke(TIMEOUT)], None),
+        ([*send("a"), *send("b"), arrive(), woke("b")], "lost wake"),
+        ([*send("a"), *send("b"), arrive(), arrive("w2"), woke("b"), woke("a", "w2")], None),
+        ([*WAITING, event("task"), *send("a"), CALL, arrive(), paused()], "lost wake"),
+        ([*send("a"), arrive(), CUT_SHORT, event("task"), CALL, arrive(), paused()], None),
+        ([*send("a"), arrive(), woke("a"), arrive("w2"), woke("a", "w2")], "doubled wake"),
+        ([*send("a"), arrive(), woke("a"), event("fork"), arrive(), woke("a")], None),
+        ([*send("a"), *send("a", "again"), arrive(), woke("a"), arrive("w2"), woke("again", "w2")], "doubled wake"),
+        ([*send("a"), *send("b"), arrive(), woke("a"), arrive(), woke("b")], "doubled wake"),
+        ([*send("a"), arrive(), woke("a"), paused()], "doubled wake"),
+        ([*WAITING, later(60), *send("a"), GO_ON, woke("a")], "mistimed wake"),
+        ([arrive("w3"), later(55), woke(None, "w3")], "mistimed wake"),
+        ([*WAITING, later(30), CALL, paused(90)], "mistimed wake"),
+        ([*WAITING, later(30), CALL, paused(90, id="j")], "mistimed wake"),
+        ([arrive(), CUT_SHORT, later(30), GO_ON, arrive(), paused(90)], None),
+        ([*WAITING, later(55), GO_ON, paused()], None),
+        ([*WAITING, later(55), GO_ON, arrive(), paused()], "not idle"),
+        ([arrive(beside=["o1"]), paused()], "held up"),
+        ([arrive(beside=["o1"]), *PAID, paused()], None),
+        ([*send("a"), arrive("w2"), woke("a", "w2"), arrive("w3"), paused(60, "sleep", "")], "held up"),
+        ([arrive(), CUT_SHORT, GO_ON, arrive(place="elsewhere")], "waited anew"),
+        ([*ASKED, start(must_ask=True)], "unapproved"),
+    ],
+)
+def test_the_judge_of_waits(log, rule):
+    waits = [event("wait", w.name, wait=w, leads_to=["o1"] * (w.name == "w2"), may_recur=False) for w in WAITS]
+    faults = judge([*waits, event("task"), CALL, *log])
+    assert {fault.rule for fault in faults} - {"left unpaid"} == ({rule} if rule else set())
+
+
 def simulated(first, cases):
     """Return the report. The cases run in a process of their own, since they send it Ctrl-C."""
     command = [sys.executable, "-m", "benchmarks.simulation", f"--first-seed={first}", f"--cases={cases}"]
@@ -93,5 +160,5 @@ def test_hundreds_of_cases_have_no_fault_and_are_not_empty(first):
         return int(re.search(pattern, report, re.M)[1])
 
     assert count(r"(\d+) payments") > 400 and count(r"(\d+) made all") > 100
-    assert all(count(rf"(\d+) {events}") > 20 for events in ("stops", "kills", "approvals"))
+    assert all(count(rf"(\d+) {events}") > 20 for events in ("stops", "kills", "approvals", "waits", "events"))
     assert all(count(rf"[:,] {re.escape(name)} (\d+)") for name in INGREDIENTS["Shapes"])
