@@ -11,7 +11,7 @@ from wayline import NodeRuntime, Plan, ToolPolicy, Workflow, build_agent, build_
 from wayline.state.schema import Messages
 from wayline.testing import ScriptedModel, call
 
-KINDS = ["react", "program", "subagent", "team", "workflow", "remembering", "plain"]
+KINDS = ["react", "program", "subagent", "team", "workflow", "remembering", "plain", "sleeping", "sleeping node"]
 TROUBLES = ["asks", "lost", "killed", "refused"]
 """A bill whose name ends with one needs an approval, or meets that trouble the first time that it is paid."""
 
@@ -125,15 +125,44 @@ def plain(bank, saver):
     return graph.add_edge(START, "note").compile(saver)
 
 
+SLEEPING = """
+bill = task[5:-2]
+book(bill)
+if "lost" not in bill:
+    sleep(86400)
+try:
+    amount = wait_for("due", timeout=86400)
+except TimeoutError:
+    amount = "nothing"
+answer = f"{pay(bill)}: {amount}"
+"""
+
+
+def sleeping_node(bank, saver):
+    def settle(state, runtime: NodeRuntime):
+        runtime.call(bank.book, {"bill": (bill := state["task"][5:-2])})
+        try:
+            amount = runtime.wait_for("due", timeout=86400)
+        except TimeoutError:
+            amount = "nothing"
+        if "lost" not in bill:
+            runtime.sleep(86400)
+        return {"answer": f"{runtime.call(bank.pay, {'bill': bill})}: {amount}"}
+
+    return Workflow(Books).add_node(settle).add_edge(START, "settle").add_edge("settle", END).compile(saver)
+
+
 def graph_of(kind, bank, saver):
     if kind == "react":
         return clerk(bank, checkpointer=saver)
-    if kind == "program":
-        plan = Plan.from_python("bill = task[5:-2]\nbook(bill)\nanswer = pay(bill)")
+    if kind in ("program", "sleeping"):
+        plan = Plan.from_python(SLEEPING if kind == "sleeping" else "bill = task[5:-2]\nbook(bill)\nanswer = pay(bill)")
         return build_agent(calling(), [bank.book, bank.pay], plan=plan, checkpointer=saver)
     if kind == "subagent":
         return build_agent(calling(lambda bill: call("clerk", **task_of(bill))), [clerk(bank)], checkpointer=saver)
     if kind == "team":
         desk = build_agent(calling(lambda bill: call("transfer_to_clerk")), name="desk", description="Greets.")
         return build_team([desk, clerk(bank)], checkpointer=saver)
-    return {"workflow": workflow, "remembering": remembering, "plain": plain}[kind](bank, saver)
+    return {"workflow": workflow, "remembering": remembering, "plain": plain, "sleeping node": sleeping_node}[kind](
+        bank, saver
+    )

@@ -3,6 +3,7 @@
 import random
 import re
 import sqlite3
+from datetime import timedelta
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
@@ -14,9 +15,10 @@ from tests.kit import THREAD
 from wayline.engine.run import pruning, unknown_writes
 from wayline.engine.run.sync_async import run_blocking
 from wayline.errors import ResumeError, WaylineError
+from wayline.testing import Clock
 
 MOVES = 24
-_IDS = re.compile(r"[0-9a-f]{8}-[0-9a-f-]{27}|[0-9a-f]{32}")
+_IDS = re.compile(r"[0-9a-f]{8}-[0-9a-f-]{27}|[0-9a-f]{32}|[\d-]{10} [\d:]{8} UTC")
 
 
 class Twin:
@@ -44,7 +46,10 @@ class Twin:
     def _make(self, move, bill, choice, config):
         if move == "task":
             self.graph.invoke(task_of(bill), config)
-        elif move == "go on":
+        elif move == "event":
+            self.graph.send_event(config, "due", bill, id=bill)
+            self.graph.invoke(None, config)
+        elif move in ("go on", "days later"):
             self.graph.invoke(None, config)
         elif move == "update":
             self.graph.update_state(config, None, as_node="__copy__")
@@ -60,7 +65,7 @@ class Twin:
         """Return all that a user can see of the thread, but for ids and times."""
         state = self.graph.get_state(THREAD)
         values = {key: state.values.get(key) for key in ("answer", "stop_reason", "stop_detail", "count", "seen")}
-        asked = [sorted(str(each.value.get("description")).splitlines()) for each in self.questions()]
+        asked = [sorted(_IDS.sub("", each.value["description"]).splitlines()) for each in self.questions()]
         return {
             "paid": sorted(self.bank.paid),
             "values": _IDS.sub("", str(values)),
@@ -76,22 +81,31 @@ class Twin:
 
 def play(kind, seed):
     """Return how many tasks were pruned."""
+    with Clock() as clock:
+        return _play(kind, seed, clock)
+
+
+def _play(kind, seed, clock):
     chance, bills, count = random.Random(f"{kind} {seed}"), [], 0
     saver = SqliteSaver(sqlite3.connect(":memory:", check_same_thread=False)) if seed % 2 else InMemorySaver()
     pruned, whole = Twin(kind, saver), Twin(kind, InMemorySaver())
+    # Not both events and forks, since a fork gets the events of other branches again unless they are pruned.
+    has_events = kind.startswith("sleeping") and seed % 3 > 0
     for number in range(MOVES):
-        moves = ["task"] * 4 + ["go on", "update", "fork", "fork"] * bool(bills)
-        moves += ["decide"] * 8 * bool(whole.questions()) + ["resolve"] * 2 * bool(whole.unknown())
+        moves = ["task"] * 4 + ["go on", *(["event"] * 4 if has_events else ["update", "fork", "fork"])] * bool(bills)
+        moves += ["days later"] * 4 * (kind.startswith("sleeping") and bool(bills))
+        moves += ["decide"] * 8 * any(
+            each.value.get("type") not in ("sleep", "event") for each in whole.questions()
+        ) + ["resolve"] * 2 * bool(whole.unknown())
         move = chance.choice(moves + ["retry"] * (kind in ("program", "workflow") and bool(bills)))
         back = chance.randrange(len(pruned.history())) if move in ("fork", "update") else None
         move = chance.choice(["task", "go on"]) if move == "fork" else move
         bill = f"{number} {chance.choice([*TROUBLES, 'ok', 'ok', 'quiet'])}"
-        bill = chance.choice(bills[-4:]) if bills and chance.random() < 0.3 else bill
+        bill = chance.choice(bills[-4:]) if bills and move == "task" and chance.random() < 0.3 else bill
+        clock.advance(timedelta(days=4 * (move == "days later")))
         bills += [bill] * (move == "task")
         made = move, bill, chance.random() < 0.7, back
         endings, seen = [twin.make(*made) for twin in (pruned, whole)], [pruned.seen(), whole.seen()]
-        if seen[0]["asked"] != seen[1]["asked"] and asks_about_a_forgotten_write(*seen, whole):
-            break
         assert (endings[0], seen[0]) == (endings[1], seen[1]), (number, made)
         if chance.random() < 0.5:
             before = pruned.history()
@@ -101,17 +115,6 @@ def play(kind, seed):
                     pruned.graph.invoke(chance.choice([None, task_of("late")]), before[len(pruned.history())])
             assert pruned.seen() == seen[1], (number, "prune")
     return count
-
-
-def asks_about_a_forgotten_write(pruned, whole, twin):
-    """The one difference: a write of another branch asks, though a pruned task of this branch made the same."""
-    repeated = re.findall(
-        r'already made on another branch.*?bill="(.*?)"|bill="(.*?)".*already made', str(pruned["asked"])
-    )
-    is_twice = any(
-        sum(each.endswith(bill) for each in twin.bank.paid) > 1 for pair in repeated for bill in pair if bill
-    )
-    return is_twice and len(pruned["paid"]) <= len(whole["paid"])
 
 
 @pytest.mark.parametrize("kind", KINDS)

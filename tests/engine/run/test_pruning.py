@@ -6,6 +6,7 @@ import itertools
 import random
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 
 import pandas as pd
 import pytest
@@ -23,11 +24,11 @@ from tests.kit import THREAD, said
 from tests.stopping import Gate, payer
 from tests.stored import graphs as released
 from tests.stored.write import HERE
-from wayline import Workflow, build_agent
+from wayline import NodeRuntime, Workflow, build_agent
 from wayline.engine.run import locks, pruning
 from wayline.engine.run.sync_async import run_blocking
 from wayline.errors import AuthorError, ResumeError
-from wayline.testing import ScriptedModel, call
+from wayline.testing import Clock, ScriptedModel, call
 
 OUTSIDE = pytest.mark.outside
 DATABASES = ["sqlite", pytest.param("postgres", marks=OUTSIDE), pytest.param("pool", marks=OUTSIDE)]
@@ -201,6 +202,16 @@ def test_a_thread_that_a_release_stored_is_pruned(version):
     assert graph.prune(config) == 1 and graph.get_state(config) == state
 
 
+def test_a_write_of_an_abandoned_fork_asks_though_a_pruned_task_made_it_too(bank):
+    graph = clerk(bank, checkpointer=InMemorySaver())
+    pay(graph, "a", "b")
+    before = graph.get_state(THREAD).config
+    pay(graph, "a")
+    assert graph.prune(THREAD, keep=2) == 1
+    graph.invoke(approving(pay(graph, "c", config=before)), THREAD)
+    assert pay(graph, "a")["__interrupt__"] and bank.paid.count("a") == 2
+
+
 def test_a_failed_task_is_retried_after_a_prune(bank):
     graph = graph_of("program", bank, InMemorySaver())
     assert pay(graph, "a", "b refused")["stop_reason"] == "failed"
@@ -238,6 +249,95 @@ def test_a_pruned_checkpoint_cannot_be_forked(bank, use):
     with pytest.raises(ResumeError, match="has been pruned"):
         use(graph, old)
     assert rows(saver) == stored
+
+
+# Waits and events
+
+
+@pytest.mark.parametrize("shape", ["sleeping", "sleeping node"])
+def test_a_thread_that_is_pruned_in_its_sleep_wakes_as_it_would_have(bank, shape):
+    graph = graph_of(shape, bank, InMemorySaver())
+    with Clock() as clock:
+        pay(graph, "a", "b", "c")
+        graph.send_event(THREAD, "due", noise(0))
+        asleep, state = graph.invoke(None, THREAD), graph.get_state(THREAD)
+        clock.advance(timedelta(hours=23))
+        assert graph.prune(THREAD) == 1 and graph.get_state(THREAD) == state
+        assert graph.invoke(None, THREAD)["__interrupt__"] == asleep["__interrupt__"]
+        clock.advance(timedelta(hours=2))
+        assert graph.invoke(None, THREAD)["answer"] == f"paid c: {noise(0)}"
+    assert bank.paid == ["booked a", "booked b", "booked c", "c"]
+
+
+def listener(saver):
+    def listen(state, runtime: NodeRuntime):
+        return {"answer": runtime.wait_for("due")}
+
+    return Workflow(Books).add_node(listen).add_edge(START, "listen").add_edge("listen", END).compile(saver)
+
+
+@pytest.mark.parametrize("kind", ["memory", *DATABASES])
+def test_a_thread_with_an_event_each_day_stays_the_same_size_and_takes_each_once_in_order(opened, thread):
+    with opened() as saver, Clock() as clock:
+        graph, sizes = listener(saver), []
+        for early in range(3):
+            graph.send_event(thread, "due", early, id=str(early))
+        for day in range(12):
+            for id in (day + 3, day + 2, day):  # a new one, and two that are sent again
+                graph.send_event(thread, "due", id, id=str(id))
+            assert graph.invoke({}, thread)["answer"] == day
+            graph.prune(thread)
+            sizes.append(sum(writes for _, _, writes in rows(saver, thread)))
+            clock.advance(timedelta(days=1, minutes=1))
+        assert sizes[-3:] == [sizes[-1]] * 3
+
+
+def test_an_event_waits_for_any_time_and_the_id_of_a_taken_one_counts_for_a_week():
+    graph = listener(InMemorySaver())
+
+    def task(id):
+        graph.send_event(THREAD, "due", id, id=id)
+        result = graph.invoke({}, THREAD)
+        graph.prune(THREAD)
+        return None if "__interrupt__" in result else result["answer"]
+
+    with Clock() as clock:
+        assert [task("a"), task("b"), task("c")] == ["a", "b", "c"]
+        clock.advance(timedelta(days=6))
+        assert [task("d"), task("a")] == ["d", None]
+        graph.send_event(THREAD, "due", "early")
+        clock.advance(timedelta(days=30))
+        assert [task("e"), task("a"), task("f")] == ["early", "e", "f"]
+        assert task("a") == "a"
+
+
+@pytest.mark.parametrize("days", [0, 30])
+def test_a_fork_gets_no_event_that_a_pruned_task_took(bank, days):
+    graph = graph_of("sleeping node", bank, InMemorySaver())
+    with Clock() as clock:
+        graph.send_event(THREAD, "due", 40)
+        pay(graph, "a", "b", "c")  # the first takes the event, and is ended in its sleep
+        clock.advance(timedelta(days=days))
+        assert graph.prune(THREAD) == 1
+        forked = graph.invoke(None, [*graph.get_state_history(THREAD)][-1].config)
+        assert graph.invoke(approving(forked), THREAD)["__interrupt__"][0].value["type"] == "event"
+
+
+def test_a_large_event_that_is_sent_during_a_prune_is_whole(monkeypatch):
+    async def prepare_slowly(*args, prepare=pruning.prepare):
+        planned = await prepare(*args)
+        graph.send_event(THREAD, "due", noise(0))
+        return planned
+
+    graph = listener(InMemorySaver())
+    with Clock() as clock:
+        for payload in (noise(0), "small", "small"):
+            graph.send_event(THREAD, "due", payload)
+            graph.invoke({}, THREAD)
+        clock.advance(timedelta(days=30))
+        monkeypatch.setattr(pruning, "prepare", prepare_slowly)
+        assert graph.prune(THREAD) == 2
+        assert graph.invoke({}, THREAD)["answer"] == noise(0)
 
 
 # Stored values

@@ -51,6 +51,8 @@ class Deletion:
     """Those that go whole."""
     checkpoints: dict[str, list[str]] = field(default_factory=dict)
     """The ids that go from each of the other namespaces."""
+    writes: dict[tuple[str, str], list[str]] = field(default_factory=dict)
+    """By namespace and id, the tasks whose writes go from a checkpoint that stays."""
 
     def statements(self, storage: Storage) -> Iterator[Statement]:
         blobs = ["checkpoint_blobs"] if storage == "postgres" else []
@@ -65,6 +67,9 @@ class Deletion:
                 yield from in_batches(sql, [*where], ids)
             if blobs:
                 yield _UNUSED_BLOBS, (*where, *where)
+        for checkpoint, tasks in self.writes.items():
+            sql = f"DELETE FROM {_TABLES[storage][1]} WHERE thread_id = ? AND checkpoint_ns = ? AND checkpoint_id = ?"
+            yield from in_batches(f"{sql} AND task_id", [self.thread, *checkpoint], tasks)
 
     async def apply(self, saver: BaseCheckpointSaver[Any]) -> None:
         """Delete all of it or nothing. A cancel waits for that, so that the thread stays locked meanwhile."""
@@ -101,6 +106,11 @@ class Deletion:
         for blob in list(saver.blobs):
             if blob[0] == self.thread and (blob[1] in gone or (blob[1] in self.checkpoints and blob not in used)):
                 del saver.blobs[blob]
+        for (namespace, id), tasks in self.writes.items():
+            rows, spent = saver.writes[self.thread, namespace, id], set(tasks)
+            list(
+                map(rows.pop, [row for row in list(rows) if row[0] in spent])
+            )  # in one step, as a sender may be reading
 
 
 def in_batches(sql: str, values: list[str], members: list[str]) -> Iterator[Statement]:

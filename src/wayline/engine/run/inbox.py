@@ -9,10 +9,11 @@ import threading
 import uuid
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Self
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 
 from wayline.engine.run import clock, internals
 from wayline.engine.run.entries import Forked, Result
@@ -20,6 +21,7 @@ from wayline.engine.run.journal import Journal
 from wayline.engine.run.large_values import ONLY_CHECKPOINT, put_only_checkpoint
 from wayline.engine.run.lineage import Lineage
 from wayline.engine.run.packing_saver import packing
+from wayline.engine.run.savers import write_async
 from wayline.engine.run.scope import Scope
 from wayline.engine.run.sync_async import either
 from wayline.state.errors import AuthorError
@@ -30,6 +32,8 @@ from wayline.state.values import clip, digest
 NAMESPACE = "wayline:events"
 """How the namespaces of events begin. A digest of the name follows."""
 LONGEST_NAME = 256
+IDS_LAST = 7 * 86_400
+"""For how many seconds a prune spares an event that has been taken, so that its id still counts once."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,7 @@ class Event:
     at: float
     """When it was sent."""
     number: int
-    """How many events of its name there were by then, which orders them whatever the senders' clocks say."""
+    """One more than any other of its name had by then, which orders them whatever the senders' clocks say."""
 
 
 @dataclass(frozen=True)
@@ -122,7 +126,8 @@ class Inbox:
         if not events:
             await put_only_checkpoint(self._saver.inner, self._where(name), name)
         if id not in events:
-            event = Event(id, name, data, types, clock.now(), len(events))
+            number = max((event.number + 1 for event in events.values()), default=0)
+            event = Event(id, name, data, types, clock.now(), number)
             await self._write(name, "event", vars(event), task=str(uuid.uuid5(uuid.NAMESPACE_OID, id)))
         return id
 
@@ -177,11 +182,26 @@ class Inbox:
         return {event.id: event for event in events}, [Claim(**row) for _, kind, row in rows if kind == "claim"]
 
     async def _write(self, name: str, kind: str, row: dict[str, Any], task: str) -> None:
-        where = internals.patched(self._where(name), {"checkpoint_id": ONLY_CHECKPOINT})
-        await either(self._saver.put_writes, self._saver.aput_writes, where, [(kind, row)], task)
+        """Store a row whole, however large. A sender holds no lock, so a prune could delete a pack from under it."""
+        saver, where = self._saver.inner, internals.patched(self._where(name), {"checkpoint_id": ONLY_CHECKPOINT})
+        await either(saver.put_writes, partial(write_async, saver, "put_writes"), where, [(kind, row)], task)
 
     def _where(self, name: str) -> RunnableConfig:
         return {"configurable": {"thread_id": self._thread, "checkpoint_ns": f"{NAMESPACE}:{digest(name)[:32]}"}}
+
+
+def spent_rows(stored: CheckpointTuple, before: str) -> list[str]:
+    """Return the task ids of one name's old events that only runs before an id have taken, and of those claims."""
+    rows = stored.pending_writes or []
+    claims = {task: Claim(**row) for task, kind, row in rows if kind == "claim"}
+    taken = {claim.event for claim in claims.values()} - {
+        claim.event for claim in claims.values() if claim.run >= before
+    }
+    events = {task: Event(**row) for task, kind, row in rows if kind == "event"}
+    spent = {
+        event.id: task for task, event in events.items() if event.id in taken and event.at < clock.now() - IDS_LAST
+    }
+    return [*spent.values(), *(task for task, claim in claims.items() if claim.event in spent)]
 
 
 async def _void_in_fork(scope: Scope, claims: list[Claim]) -> Collection[Claim]:
@@ -192,7 +212,7 @@ async def _void_in_fork(scope: Scope, claims: list[Claim]) -> Collection[Claim]:
     if not start or not ((forked and not forked.is_settled) or (journal.is_nested and forks_here)):
         return ()
     lineage, kept = await Lineage.of(journal, start), _events_in(journal)
-    earlier = {run.id: run for run in lineage.runs if run.id != journal.id}
+    earlier = {run.id: run for run in lineage.runs if run.id != journal.id and run.id >= lineage.pruned.before}
     return {
         claim
         for claim in claims

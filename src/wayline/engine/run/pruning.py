@@ -18,7 +18,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.pregel import Pregel
 
-from wayline.engine.run import internals, unknown_writes
+from wayline.engine.run import inbox, internals, unknown_writes
 from wayline.engine.run.deleting import Deletion, storage_of
 from wayline.engine.run.journal import NAMESPACE, Journal, listed
 from wayline.engine.run.lineage import Lineage, Pruned, id_of, parent_of
@@ -100,6 +100,8 @@ async def prepare(graph: AnyGraph, saver: BaseCheckpointSaver[Any], thread: str,
             deletion.namespaces.append(name)
         elif gone := checkpoints[: -len(kept[name])]:
             deletion.checkpoints[name] = list(map(id_of, gone))
+        elif name.startswith(inbox.NAMESPACE):
+            deletion.writes[name, id_of(checkpoints[0])] = inbox.spent_rows(checkpoints[0], cut)
     return Pruning(base, sum(start < at for start in {0, *starts}), deletion)
 
 
