@@ -235,7 +235,7 @@ def main() -> None:
         heads = ["CPU ratio", "Bytes ratio", "CPU ms each"]
         table(["Case", *heads, *(f"LangGraph alone: {head}" for head in heads)], rows)
     if given.only in ("", "pruned"):
-        ticks, rows = given.size * 25, []
+        ticks, rows = given.size * 10, []
         for how in ("Workflow", "Agent that forgets", "Agent"):
             figures = [*pruned(how, ticks, prunes=False)[:2], *pruned(how, ticks, prunes=True)]
             rows.append([how, *(f"{each:,.0f}" for each in figures)])

@@ -3,17 +3,24 @@
 import asyncio
 import json
 from contextlib import asynccontextmanager
+from datetime import timedelta
 
 import pytest
 from fastapi import HTTPException
+from langgraph_sdk import get_sync_client
 
+from benchmarks.cluster import Cluster
+from benchmarks.processes import until
 from tests.engine.run.billing import Bank, graph_of, task_of
+from tests.serve.conftest import GRAPHS
 from wayline.engine.run import pruning
 from wayline.serve import retention
 from wayline.serve.intake import submit
 from wayline.serve.requests import NewRun
 from wayline.serve.service import Service
 from wayline.serve.settings import Caller, Settings
+from wayline.serve.wakes import send_event
+from wayline.testing import Clock
 
 TABLES = ["checkpoints", "writes", "wayline_runs", "wayline_events", "wayline_parts"]
 
@@ -162,3 +169,36 @@ def test_nothing_is_pruned_by_default(served):
         assert [each.metadata["source"] async for each in history].count("input") == 3
 
     served(test)
+
+
+def test_the_setting_prunes_a_thread_that_sleeps_and_it_still_wakes(served):
+    async def test(client):
+        async def until_idle():
+            while (await client.store.thread("", "t"))["status"] != "idle":
+                await asyncio.sleep(0.01)
+
+        with Clock() as clock:
+            for bill in "abcd":
+                await client.pay(bill)
+                await send_event(client.store, await client.store.thread("", "t"), "due", bill, bill)
+                clock.advance(timedelta(days=2))
+                await asyncio.wait_for(until_idle(), 30)
+        assert (await client.service.runner.state("bills", "t")).values["answer"] == "paid d: d"
+        assert client.bank.paid == [each for bill in "abcd" for each in (f"booked {bill}", bill)]
+        tasks = await client.store.query("SELECT 1 FROM checkpoints WHERE checkpoint_ns = 'wayline:journal'")
+        assert len(tasks) == 2
+
+    served(test, "sleeping", keep_tasks=1)
+
+
+@pytest.mark.outside
+def test_a_clusters_workers_prune_a_thread(tmp_path):
+    with Cluster(tmp_path, *GRAPHS) as cluster:
+        cluster.worker("--keep-tasks", "2")
+        client = get_sync_client(url=cluster.api().url)
+        thread = client.threads.create()["thread_id"]
+        for _ in range(6):
+            result = client.runs.wait(thread, "agent", input={"task": "Hello."})
+        until(lambda: len(client.runs.list(thread)) == 2)
+        assert client.threads.get_state(thread)["values"]["messages"] == result["messages"]
+        assert [each["metadata"]["source"] for each in client.threads.get_history(thread, limit=99)].count("input") == 2

@@ -202,14 +202,14 @@ def test_a_thread_that_a_release_stored_is_pruned(version):
     assert graph.prune(config) == 1 and graph.get_state(config) == state
 
 
-def test_a_write_of_an_abandoned_fork_asks_though_a_pruned_task_made_it_too(bank):
+def test_a_write_of_an_abandoned_fork_does_not_ask_if_a_pruned_task_made_it_too(bank):
     graph = clerk(bank, checkpointer=InMemorySaver())
     pay(graph, "a", "b")
     before = graph.get_state(THREAD).config
     pay(graph, "a")
     assert graph.prune(THREAD, keep=2) == 1
     graph.invoke(approving(pay(graph, "c", config=before)), THREAD)
-    assert pay(graph, "a")["__interrupt__"] and bank.paid.count("a") == 2
+    assert pay(graph, "a")["stop_reason"] == "done" and bank.paid.count("a") == 3
 
 
 def test_a_failed_task_is_retried_after_a_prune(bank):
@@ -307,8 +307,7 @@ def test_an_event_waits_for_any_time_and_the_id_of_a_taken_one_counts_for_a_week
         assert [task("d"), task("a")] == ["d", None]
         graph.send_event(THREAD, "due", "early")
         clock.advance(timedelta(days=30))
-        assert [task("e"), task("a"), task("f")] == ["early", "e", "f"]
-        assert task("a") == "a"
+        assert [task("e"), task("a"), task("f")] == ["early", "e", "a"]
 
 
 @pytest.mark.parametrize("days", [0, 30])

@@ -228,7 +228,7 @@ async def _brought_up_to(last: CheckpointTuple, journal: Journal, note: Note, be
     if not has_ended:
         return _unsettled(lineage, before)
     known, others = lineage.split(before)
-    made_here = {digest(write.tool, write.args) for write in known}
+    made_here = {digest(write.tool, write.args) for write in known} | set(lineage.pruned.made)
     return Forked(writes=[each for each in others if digest(each.tool, each.args) not in made_here], is_settled=True)
 
 

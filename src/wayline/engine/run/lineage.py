@@ -22,10 +22,12 @@ from wayline.engine.run.journal import Journal, listed
 from wayline.engine.run.ledger import Line
 from wayline.engine.run.savers import in_namespace
 from wayline.engine.run.sync_async import either
+from wayline.state.values import digest
 from wayline.state.writes import Write
 
 Name = tuple[str, float]
 _LONGEST_PAGE = 64
+_MOST_CALLS = 256
 
 
 class Checkpoints:
@@ -77,6 +79,8 @@ class Pruned:
     """The id before which runs were deleted."""
     writes: list[Write] = field(default_factory=list)
     """Those of their writes that no later checkpoint knows of."""
+    made: list[str] = field(default_factory=list)
+    """The digests of the latest of their other calls, so that a fork makes no write ask that the thread often makes."""
 
     @staticmethod
     def name(base: str) -> str:
@@ -177,9 +181,11 @@ class Lineage:
             [write for name, write in others.items() if write.counts and name not in known],
         )
 
-    def others_before(self, id: str) -> list[Write]:
-        """Return the writes that the checkpoint does not know of, from the runs that began before an id."""
-        return replace(self, runs=[run for run in self.runs if run.id < id]).split()[1]
+    def pruned_before(self, id: str) -> Pruned:
+        """Return what is to be left of the runs that began before an id, if this checkpoint becomes the oldest."""
+        known, others = replace(self, runs=[run for run in self.runs if run.id < id]).split()
+        made = [*self.pruned.made, *(digest(write.tool, write.args) for write in known if write.status == "done")]
+        return Pruned(id, others, list(dict.fromkeys(reversed(made)))[:_MOST_CALLS][::-1])
 
 
 async def begins_a_branch(saver: BaseCheckpointSaver[Any], stored: CheckpointTuple) -> bool:

@@ -84,7 +84,7 @@ async def prepare(graph: AnyGraph, saver: BaseCheckpointSaver[Any], thread: str,
     base, cut = id_of(own[at]), starts[at]
     await _make_base(graph, view, own[at])
     journal = Journal(saver, {"configurable": {"thread_id": thread}})
-    await Pruned(cut, (await Lineage.of(journal, base)).others_before(cut)).store(journal, base)
+    await (await Lineage.of(journal, base)).pruned_before(cut).store(journal, base)
     firsts = await _first_needed(graph, view, stored, cut)
 
     stored = await _checkpoints(saver, thread)  # with the base as it is now
