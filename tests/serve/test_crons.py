@@ -62,12 +62,13 @@ async def test_only_the_last_tick_of_a_downtime_is_caught_up(site):
 @pytest.mark.parametrize(
     ("month", "expected"), [(3, ["02:30+0100", "03:00+0200", "02:30+0200"]), (10, ["02:30+0200"] * 2 + ["02:30+0100"])]
 )
+@pytest.mark.parametrize("schedule", ["30 2 * * *", "15 30 2 * * *"])
 @on_site
-async def test_a_nightly_cron_runs_once_on_the_night_that_the_clocks_change(site, month, expected):
+async def test_a_nightly_cron_runs_once_on_the_night_that_the_clocks_change(site, schedule, month, expected):
     end = datetime(site.clock.now().year + 1, month, 31, tzinfo=BERLIN)
     sunday = end - timedelta(days=end.isoweekday() % 7)
     await go_to(site, sunday - timedelta(days=1, hours=2))
-    await create(site, thread="t", schedule="30 2 * * *", timezone=BERLIN)
+    await create(site, thread="t", schedule=schedule, timezone=BERLIN)
     await go_to(site, sunday)
     for step in range(10):
         await (site.restart(down_for=1800) if step in (5, 6) else site.advance(1800))
@@ -75,14 +76,16 @@ async def test_a_nightly_cron_runs_once_on_the_night_that_the_clocks_change(site
     assert [f"{tick.astimezone(BERLIN):%H:%M%z}" for tick in await ticks(site)] == expected
 
 
-@pytest.mark.parametrize("expression", ["30 2 * * *", "*/20 * * * *", "15,45 1-3 * * *", "0 30 2 * * *"])
+@pytest.mark.parametrize(
+    "expression", ["30 2 * * *", "*/20 * * * *", "15,45 1-3 * * *", "0,40 0,30 2 * * *", "*/20 * * * * *"]
+)
 @pytest.mark.parametrize("day", [(2030, 3, 31), (2030, 10, 27)])
 def test_ticks_are_the_same_from_wherever_one_looks(expression, day):
     schedule, start = Schedule(expression, BERLIN), datetime(*day, tzinfo=BERLIN).timestamp()
     all_ticks = [schedule.next_after(start - 3 * DAY)]
     while all_ticks[-1] < start + DAY:
         all_ticks.append(schedule.next_after(all_ticks[-1]))
-    for now in (start + 300 * step + part for step in range(72) for part in (0, 0.5)):
+    for now in (start + 300 * step + part for step in range(72) for part in (0, 0.5, 25)):
         assert schedule.next_after(now) == min(tick for tick in all_ticks if tick > now)
         assert schedule.last_until(now, all_ticks[0]) == max(tick for tick in all_ticks if tick <= now)
 

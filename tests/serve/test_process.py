@@ -146,6 +146,14 @@ def test_a_newer_database_is_refused(mounted, tmp_path):
         mounted(lambda client, service: asyncio.sleep(0))
 
 
+NO_DELAY = """
+[[operations]]
+include-path-regex = "/runs/(wait|stream)$"
+parameters = { "body.after_seconds" = 0 }
+"""
+"""These routes reply when the run has ended, however long it is delayed."""
+
+
 @pytest.mark.outside
 def test_schemathesis_finds_no_server_error(tmp_path):
     with Server(tmp_path, *GRAPHS) as server:
@@ -156,7 +164,7 @@ def test_schemathesis_finds_no_server_error(tmp_path):
             "",
             f'[parameters]\nthread_id = "0"\nrun_id = "{run}"\n"path.name" = "agent"\n"body.assistant_id" = "agent"',
         ):
-            (tmp_path / "schemathesis.toml").write_text(parameters)
+            (tmp_path / "schemathesis.toml").write_text(f"{parameters}\n{NO_DELAY}")
             options = [
                 "--checks",
                 "not_a_server_error",

@@ -49,15 +49,18 @@ class Schedule:
         for tick in self._ticks(time):
             if tick > (self.ends or math.inf):
                 return
-            if tick > time:  # within an hour that the clocks repeat, cronsim gives the time of the first pass
+            if tick > time:  # in an hour that the clocks repeat, cronsim may give a time of the first pass
                 yield tick
 
     def _ticks(self, time: float, *, reverse: bool = False) -> Iterator[float]:
+        """Return the ticks from about `time` on. cronsim minds the clocks' changes only for five fields."""
+        start = datetime.fromtimestamp(time if reverse else time - 60, self.zone)
         try:
-            ticks = CronSim(self.expression, datetime.fromtimestamp(time, self.zone), reverse=reverse)
+            seconds = sorted(CronSim(self.expression, start).seconds, reverse=reverse)
+            minutes = CronSim(" ".join(self.expression.split()[-5:]), start, reverse=reverse)
         except CronSimError as error:
             raise AuthorError(
                 f"The schedule {clip(self.expression, 80)!r} cannot be read. {error}. "
                 "Give minute, hour, day, month and weekday, as in '30 9 * * MON-FRI'."
             ) from None
-        return (tick.timestamp() for tick in ticks)
+        return (minute.timestamp() + second for minute in minutes for second in seconds)
