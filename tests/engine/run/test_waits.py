@@ -13,7 +13,7 @@ from langchain_core.tools import ToolException
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import END, START, StateGraph
-from langgraph.types import Command, Send, interrupt
+from langgraph.types import Command, RetryPolicy, Send, interrupt
 from pydantic import BaseModel, field_validator
 
 from tests.kit import THREAD, records, said
@@ -518,6 +518,50 @@ def test_only_the_send_branch_that_is_due_runs_again(run):
         flow.send_event(THREAD, name, name.upper())
         result = run(flow, None, THREAD)
     assert (result["got"], visits[3:]) == (["A", "B", "C"], ["c", "a", "b"])
+
+
+@pytest.mark.parametrize("program", ["got = wait_for('paid')\nsleep(86400)", "sleep(86400)\ngot = wait_for('paid')"])
+def test_an_update_to_a_plain_parent_loses_no_event_and_moves_no_deadline(run, clock, program):
+    agent = build_agent(ScriptedModel(), [], plan=Plan.parse(f"{program}\nanswer = got"))
+    graph = StateGraph(State).add_node("order", lambda state: {"got": [agent.invoke({"task": "go"})["answer"]]})
+    graph = graph.add_edge(START, "order").compile(saver := InMemorySaver())
+    agent.copy({"checkpointer": saver}).send_event(THREAD, "paid", "40")
+    run(graph, {}, THREAD)
+    graph.update_state(THREAD, {"got": ["note"]})
+    clock.advance(DAY)
+    assert run(graph, None, THREAD)["got"] == ["note", "40"]
+
+
+def test_a_retried_node_does_not_start_a_graph_afresh_that_has_taken_an_event(desk):
+    def collect(state, runtime: NodeRuntime):
+        return {"got": [runtime.wait_for("paid")]}
+
+    def confirm(state, runtime: NodeRuntime):
+        return {"got": [runtime.call(desk.tools[0], {"text": "paid"})]}
+
+    inner = flow_of(collect, confirm).copy({"checkpointer": None})
+    retry = RetryPolicy(initial_interval=0, jitter=False, retry_on=ToolError)
+    flow = Workflow(State).add_node("order", lambda state: inner.invoke({}), retry_policy=retry)
+    flow = flow.add_edge(START, "order").add_edge("order", END).compile(checkpointer=InMemorySaver())
+    flow.send_event(THREAD, "paid", 40)
+    desk.is_down = True
+    with pytest.raises(ToolError):
+        flow.invoke({}, THREAD)
+    desk.is_down = False
+    assert flow.retry_failed(THREAD)["got"] == [40, "paid"]
+
+
+def test_an_update_after_sends_that_took_events_does_not_send_them_again():
+    def each(name, runtime: NodeRuntime):
+        return {"got": [runtime.wait_for(name)]}
+
+    builder = Workflow(State).add_node(each).add_edge("each", END)
+    builder.add_conditional_edges(START, lambda state: [Send("each", "paid")], ["each"])
+    flow = builder.compile(checkpointer=InMemorySaver())
+    flow.send_event(THREAD, "paid", 40)
+    flow.invoke({}, THREAD)
+    flow.update_state(THREAD, {"got": ["note"]})
+    assert flow.invoke(None, THREAD)["got"] == [40, "note"] and not flow.get_state(THREAD).next
 
 
 def test_a_nodes_own_interrupt_is_no_wait_whatever_its_value(clock):

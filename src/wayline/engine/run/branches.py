@@ -36,7 +36,7 @@ async def attempt(scope: Scope) -> AsyncIterator[Scope]:
     try:
         yield own
     except GraphInterrupt as pause:
-        await scope.run.journal.note_questions(pause.args[0])
+        await scope.run.journal.note_questions(pause.args[0], scope.key)
         raise
     except Exception:
         scope.records.extend(own.records)

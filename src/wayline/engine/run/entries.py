@@ -152,6 +152,8 @@ class Question(Entry):
     since: float | None = None
     """When it began, if it is a `Wait`."""
     until: float | None = None
+    branch: str = ""
+    """Where it waits, if it is a sleep, a wait for an event, or `ask_user`."""
 
 
 @dataclass(kw_only=True)

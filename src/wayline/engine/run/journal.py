@@ -33,6 +33,7 @@ from wayline.engine.run.entries import (
     Question,
     Reentered,
     Resolved,
+    Result,
     Retried,
     Setback,
     TryEnded,
@@ -50,7 +51,7 @@ from wayline.engine.run.sync_async import either
 from wayline.engine.run.tables import Tables
 from wayline.state.budget import Budget, DefaultBudget, Usage
 from wayline.state.errors import ResumeError
-from wayline.state.trace import Observation
+from wayline.state.trace import Observation, Waited
 from wayline.state.values import plain
 from wayline.state.waits import Wait, is_wait
 from wayline.state.writes import Write
@@ -178,6 +179,15 @@ class Journal:
             lines = (self.ledgers[entry.owner].line(entry.key) for entry in later if entry.key.startswith(place))
             return any(line and line.write.counts for line in lines)
 
+    def waits(self) -> list[str]:
+        """Return the branches of the sleeps, waits for events and questions to the user that have paused or ended."""
+        ended = [entry.key for entry in self.entries(Result) if isinstance(entry.value, Waited)]
+        return [*ended, *(entry.branch for entry in self.entries(Question) if entry.branch)]
+
+    def must_go_on(self, place: str) -> bool:
+        """Whether starting the work below `place` afresh could repeat a write, or lose an event or a deadline."""
+        return self.has_acted(place) or any(branch.startswith(place) for branch in self.waits())
+
     def ending(self, branch: str) -> CallEnded | None:
         """Return how a branch's call ended, unless a person's check, a larger budget or a retry has reopened it."""
         ended, checked = self.get(CallEnded, branch), self.get(Resolved, branch)
@@ -255,11 +265,13 @@ class Journal:
         await self.store(entry)
         return entry.write
 
-    async def note_questions(self, interrupts: Iterable[Interrupt]) -> None:
+    async def note_questions(self, interrupts: Iterable[Interrupt], branch: str) -> None:
         for question in interrupts:
             if not self.get(Question, question.id):
                 since, until = (clock.now(), wait.until) if (wait := Wait.of(question)) else (None, None)
-                await self.append(Question(key=question.id, schema=question.response_schema, since=since, until=until))
+                schema = question.response_schema
+                where = branch if is_wait(schema) else ""
+                await self.append(Question(key=question.id, schema=schema, since=since, until=until, branch=where))
 
     async def note_answers(self, answers: dict[str, Any], config: RunnableConfig) -> None:
         """Store decisions before anything acts on them. The first valid answer to a question stands.

@@ -74,10 +74,12 @@ class Child:
         node, _, last = self.namespace.rpartition("|")
         return node if last.isdigit() else self.namespace
 
-    def has_acted(self) -> bool:
-        """Whether a write of its node may have taken effect since it began, which may have been before a resume."""
+    def must_go_on(self) -> bool:
+        """Whether it has waited, or a write of its node may have taken effect since it began, even before a resume."""
         if self.run is None:
             return False
+        if any(map(self._holds, self.run.journal.waits())):
+            return True
         own = (entry.seq - 1 for entry in self.run.journal.entries(CallEntry) if self._holds(entry.key))
         return self.run.journal.has_acted(self.node, after=min(self.began, next(own, self.began)))
 
@@ -127,7 +129,7 @@ async def claim_place(
     """Settle the namespace of a graph that is about to be invoked. Under a retried node, return it as a child too.
 
     A child of an earlier attempt is matched by its input. It starts over only if it failed, or its input differs,
-    and nothing has taken effect since it began.
+    and it has not waited, and nothing has taken effect since it began.
     """
     tasks = [*filter(None, [config["configurable"].get(_TRY)]), *internals.retried_tasks(config)]
     if not tasks:
@@ -143,11 +145,11 @@ async def claim_place(
         else:
             config = internals.resuming_in(config, child.namespace)
         later: dict[Child, None] = next((each.earlier for each in attempts if child in each.earlier), {})
-        may_start_over = bool(later) and not any(each.has_acted() for each in later)
+        may_start_over = bool(later) and not any(each.must_go_on() for each in later)
         if later and not may_start_over and graph.checkpointer is False:
             raise ResumeError(
-                f"A retried node or tool has made writes, which {graph.name!r} could repeat, so that was not run. "
-                "Build it without checkpointer=False, and it will go on where it was."
+                f"A retried node or tool has made writes or waits, which {graph.name!r} could repeat, so that was not "
+                "run. Build it without checkpointer=False, and it will go on where it was."
             )
         for each in attempts:
             each.earlier.pop(child, None)
@@ -168,15 +170,15 @@ def _earlier_child(attempts: list[_Attempts], place: tuple[Any, ...], asked: obj
             if child.asked == asked:
                 return child, True
         others.append(child)
-    if any(child.has_acted() for child in others):
+    if any(child.must_go_on() for child in others):
         raise other_input(place)
     return next(iter(others), None), False
 
 
 def other_input(place: tuple[Any, ...]) -> ResumeError:
     return ResumeError(
-        f"The retried node or tool gave {place[0]!r} another input than an earlier try, which made writes. "
-        "It was not run, since that could repeat them. Keep the time and random values out of the input, "
+        f"The retried node or tool gave {place[0]!r} another input than an earlier try, which made writes or "
+        "waits. It was not run, since that could repeat them. Keep the time and random values out of the input, "
         "or invoke the agent in a node of its own."
     )
 
@@ -220,23 +222,23 @@ async def _start_over(config: RunnableConfig) -> None:
 async def in_earlier_place(config: RunnableConfig, saver: BaseCheckpointSaver[Any], run: Run | None) -> RunnableConfig:
     """Return the config in which an agent goes on, if an update or a race started the plain graph around it afresh.
 
-    That is its earlier namespace if it has written there. Otherwise it starts again, and so sees the update.
+    That is its earlier namespace if it has written or waited there. Otherwise it starts again, and so sees the update.
     """
     moves = run.journal.entries(Moved) if run else []
     for earlier in await _earlier_places(config, saver, moves) if moves or not run else ():
-        if await has_acted_in(earlier, config, saver, run):
+        if await must_go_on_in(earlier, config, saver, run):
             return internals.resuming_in(config, earlier)
     return config
 
 
-async def has_acted_in(
+async def must_go_on_in(
     namespace: str, config: RunnableConfig, saver: BaseCheckpointSaver[Any], run: Run | None
 ) -> bool:
-    """Whether a write may have taken effect in a child's namespace. With no `run` around it, it has its own journal."""
+    """Whether a child has written or waited in a namespace. With no `run` around it, it has its own journal."""
     journal = run.journal if run else Journal(saver, in_namespace(config, namespace))
     if run is None:
         await journal.load()
-    return journal.has_acted(f"{namespace}|")
+    return journal.must_go_on(f"{namespace}|")
 
 
 async def _earlier_places(config: RunnableConfig, saver: BaseCheckpointSaver[Any], moves: list[Moved]) -> list[str]:

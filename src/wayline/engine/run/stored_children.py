@@ -51,7 +51,7 @@ async def settle(
     if same := next((row for row in free if row.asked == own.asked), None):
         return internals.resuming_in(config, same.namespace)
     for row in free:
-        if await restarts.has_acted_in(row.namespace, config, saver, run):
+        if await restarts.must_go_on_in(row.namespace, config, saver, run):
             raise restarts.other_input(child.place)
     metadata: Any = {"source": "update", "step": -1, "parents": {}, "child": asdict(own)}
     await either(saver.put, saver.aput, where, empty_checkpoint(), metadata, {})

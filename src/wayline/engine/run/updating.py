@@ -125,7 +125,7 @@ def _must_keep_tasks(
 
 
 async def _sent_node_to_act_as(graph: RunnableGraph, journal: Journal, state: StateSnapshot) -> str | None:
-    """Return the node that ran last, if `Send`s started it and they have made writes.
+    """Return the node that ran last, if `Send`s started it and they have made writes or waits.
 
     LangGraph overlooks such tasks when it looks for the last node. It would act as their sender, and send them again.
     """
@@ -136,7 +136,7 @@ async def _sent_node_to_act_as(graph: RunnableGraph, journal: Journal, state: St
             if not all(internals.send_number(task) is not None for task in state.tasks):
                 break
             steps.append(state.tasks)
-    if not any(journal.has_acted(original_namespace(task, journal)) for tasks in steps for task in tasks):
+    if not any(journal.must_go_on(original_namespace(task, journal)) for tasks in steps for task in tasks):
         return None
     last = sorted({task.name for task in steps[0]})
     if len(last) > 1:
