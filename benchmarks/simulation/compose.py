@@ -23,10 +23,13 @@ _MOST_WAITS = 6
 def compose(seed: int) -> Case:
     chance = random.Random(seed)
     route = _pick(chance, ROUTES)
+    timing = random.Random(f"time {seed}")
+    has_waits = has("send_event") and timing.random() < 0.6
+    if has_waits and ROUTES[route].is_served:
+        route = "LangGraph server"  # a planner is not told of waits by the others
     storage = "the server's database" if ROUTES[route].is_served else _pick(chance, STORAGES)
     case = Case(seed, _Composer(chance).part(depth=1), route, storage)
-    timing = case.chance("time")
-    if has("send_event") and not ROUTES[route].is_served and timing.random() < 0.6:
+    if has_waits:
         case = replace(case, root=_Waits(timing).added_to(case.root))
     if chance.random() < 0.08:
         return case

@@ -32,7 +32,7 @@ _CLOSE = "The reader of this stream leaves now."
 class LibraryClient:
     """A program that holds the graph, and calls it by the method that the case's route names."""
 
-    _is_in_send = False
+    wakes_by_itself = _is_in_send = False
 
     def __init__(self, world: World, storage: Memory | File, deploy: Deploy) -> None:
         self.world, self.storage, self.method = world, storage, world.case.route
@@ -108,6 +108,12 @@ class LibraryClient:
     def _sender(self) -> Any:
         """A plain graph has no `send_event`. Any of Wayline's on the same checkpointer does."""
         return self.graph if hasattr(self.graph, "send_event") else build_agent(ScriptedModel())
+
+    def advance(self, move_clock: Callable[[], object]) -> None:
+        move_clock()
+
+    def close(self) -> None:
+        """A graph does nothing between calls."""
 
     def _ask(self, method: str, *args: Any, **options: Any) -> Any:
         with self.storage.opened(self.link) as saver:

@@ -4,7 +4,7 @@ import signal
 import tempfile
 import traceback
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -54,7 +54,7 @@ def _played(world: World, folder: Path, server: Server | None) -> World:
         _expect_waits(world, payment)
     try:
         with _signals(), ExitStack() as cleanup:
-            _act(User(world, _client(world, folder, server), cleanup))
+            _act(User(world, cleanup.enter_context(closing(_client(world, folder, server))), cleanup))
     except (Exception, Hang) as error:
         where = "".join(traceback.format_tb(error.__traceback__)[-3:])
         world.note("error", type(error).__name__, expected=False, message=f"{error}\n{where}")

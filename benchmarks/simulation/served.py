@@ -6,7 +6,7 @@ import logging
 import socket
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
@@ -19,6 +19,7 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langgraph.store.memory import InMemoryStore
 
 from benchmarks.simulation.exchange import Deploy, Line, Outcome, Request, payment_lines
+from benchmarks.simulation.idle import wait_until_idle
 from benchmarks.simulation.shapes import SHAPES, build
 from benchmarks.simulation.world import Link, World
 from wayline.serve import Settings, create_app
@@ -94,15 +95,18 @@ def serving(worlds: list[World], folder: Path) -> Iterator[Server]:
 class ServedClient:
     """Sends the first task by the case's route. The rest go by LangGraph's, which can decide, resume and fork."""
 
-    deployed = Deploy()
+    deployed, wakes_by_itself = Deploy(), True
 
     def __init__(self, world: World, server: Server) -> None:
         self.world, self.server, self.graph = world, server, f"case{world.case.seed}"
         self.thread = server.ask("/threads", {})["thread_id"] if world.case.route == "LangGraph server" else ""
         self.can_retry = SHAPES[world.case.root.shape].keeps_ledger
-        self._is_stopped = self._tries_again = False
+        self._is_stopped = self._tries_again = self._is_paused = False
+        world.post = self._post
 
     def send(self, request: Request) -> Outcome:
+        if request == Request() and self._is_paused:  # it is for the server to go on
+            return self._outcome([] if self._is_stopped else [(200, None)])
         self._is_stopped = self._tries_again = False
         if request.is_sent_twice:
             with ThreadPoolExecutor(2) as callers:
@@ -113,9 +117,37 @@ class ServedClient:
                 replies = [self._attempt(self._message(request, retries=1))]
         self.world.settle()
         self.thread = self._thread()
-        while self.server.ask(f"/threads/{self.thread}")["status"] == "busy":
-            time.sleep(0.01)
+        self._wait_for_rest()
         return self._outcome([] if self._is_stopped else replies)
+
+    def advance(self, act: Callable[[], object]) -> None:
+        """Do something that may wake the thread, and wait for the runs that follow. A cancel can strike those."""
+        self.world.interrupters = {"server's cancel": partial(self._stop, self._cancel)}
+        act()
+        self._wait_for_rest()
+        self.world.settle()
+        self._wait_for_rest()
+
+    def close(self) -> None:
+        """End a task that still waits, or the clock of a later case would wake it."""
+        if self.thread and self.server.ask(f"/threads/{self.thread}")["waits"]:
+            self._cancel()
+
+    def _post(self, name: str, payload: str, id: str) -> bool:
+        post = partial(self.server.ask, f"/threads/{self.thread}/events", {"name": name, "payload": payload, "id": id})
+        if threading.current_thread() is threading.main_thread():
+            self.advance(post)
+        else:  # from inside a run
+            post()
+        return True
+
+    def _wait_for_rest(self) -> None:
+        while True:
+            if self.world.case.has_time:  # one run may wake the next
+                wait_until_idle()
+            if self.server.ask(f"/threads/{self.thread}")["status"] != "busy":
+                return
+            time.sleep(0.01)
 
     def checkpoints(self) -> list[str]:
         history = self.server.ask(f"/threads/{self.thread}/history", {"limit": 1000})
@@ -134,6 +166,8 @@ class ServedClient:
             body |= {"command": {"retry_failed": True}} if request.retries_failed else {}
             body |= {"metadata": {"call": len(self.world.events("call"))}}  # or it could look like a retry
             body |= {"checkpoint_id": request.checkpoint} if request.checkpoint else {}
+            is_new = request.task or request.checkpoint
+            body |= {"multitask_strategy": "interrupt"} if is_new and self.world.case.has_time else {}
             leaves_for_good = any(trouble.name == "client hangs up" for trouble in self.world.case.mishaps)
             body |= {"on_disconnect": "cancel"} if leaves_for_good else {}
             return f"/threads/{self.thread}/runs/wait", body, {}
@@ -180,10 +214,13 @@ class ServedClient:
         for status, reply in replies:
             if status in (400, 404, 422, 409) and "agent_stopped" not in str(reply):
                 errors.append(("ResumeError" if status == 409 else f"HTTP {status}", str(reply)))
-        if replies and not errors and (run := self.server.ask(f"{thread}/runs")[0])["status"] == "error":
+        may_have_failed = replies and (not errors or self.world.case.has_time)  # a woken run, before a refusal
+        if may_have_failed and (run := self.server.ask(f"{thread}/runs")[0])["status"] == "error":
             error = self.server.ask(f"{thread}/runs/{run['run_id']}/join")["__error__"]
             errors.append((error["error"], error["message"]))
         values = state["values"] or {}
+        is_disturbed = self._is_stopped or any(name != "ResumeError" for name, _ in errors)
+        self._is_paused = bool(state["interrupts"]) and not is_disturbed and self.world.case.has_time
         return Outcome(
             errors=errors,
             is_cut_short=self._is_stopped,

@@ -68,6 +68,7 @@ class Timeline:
     at_rest: list[Shown] | None = None
     """What the last call showed, if it came to its pause undisturbed and nothing has changed the thread since."""
     is_idle: bool = False
+    """Whether the thread is at rest with a wait, and nothing has come due since."""
 
     def read(self, log: list[Event]) -> Found:
         for self.line, event in enumerate(log):
@@ -81,10 +82,11 @@ class Timeline:
 
     def _on_time(self, _: str, minutes: int) -> None:
         self.minute += minutes
+        self.is_idle &= not self._is_due()
 
     def _on_task(self, _: str) -> None:
         unended = Counter(each.wait.subject for each in self._open())
-        self.abandoned += unended - Counter(each.subject for each in self.at_rest or ())
+        self.abandoned += unended - Counter(each.subject for each in self.at_rest or () if self.is_idle)
         self.current, self.moved, self.deadlines, self.at_rest = {}, {}, {}, None
 
     def _on_fork(self, _: str) -> None:
@@ -114,6 +116,7 @@ class Timeline:
         first = self._with_id(subject, id)
         if not any(each.acked is not None or each.value == value for each in first):
             self.messages.append(_Message(subject, id, value, self.line, self.minute))
+            self.is_idle &= not self._is_due()
 
     def _on_acked(self, subject: str, id: str, value: str) -> None:
         same = self._with_id(subject, id)
@@ -122,9 +125,8 @@ class Timeline:
                 each.acked = self.line
 
     def _on_call(self, request: str) -> None:
-        shown = [each for each in self.at_rest or () if each.type != "tool_approval"]
-        is_due = any(self._is_past(each.until) or self._there_for(each.subject) for each in self.at_rest or ())
-        self.called, self.is_idle = self.line, request == "go on" and bool(shown) and not is_due
+        self.called = self.line
+        self.is_idle &= request == "go on" and self.at_rest is not None
 
     def _on_arrive(self, name: str, place: str, is_in_program: bool = False, **_: Any) -> None:
         wait = self.waits[name]
@@ -181,7 +183,12 @@ class Timeline:
                 by_subject[each.type, each.subject].append(each)
             for (type, subject), alike in by_subject.items():
                 yield from self._still_open(subject, alike) if type != "tool_approval" else ()
-        self.at_rest, self.is_idle = shown, False
+        self.at_rest = shown
+        self.is_idle = any(each.type != "tool_approval" for each in shown or ()) and not self._is_due()
+
+    def _is_due(self) -> bool:
+        there = {each.subject for each in self.messages if each.is_owed or each.taker is None}
+        return any(self._is_past(each.until) or each.subject in there for each in self.at_rest or ())
 
     def _deadline_of(self, shown: Shown) -> Found:
         if self.deadlines.setdefault(shown.id, shown.until) != shown.until:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 from benchmarks.simulation.exchange import TASK, Deploy, Outcome, Request, Shown
@@ -48,6 +49,8 @@ class User:
     errors_borne: int = 0
     is_at_rest: bool = False
     """Whether the last call came to a pause with nothing in its way, so that all which could go on has done so."""
+    _is_out_of_date: bool = False
+    """Whether the thread may have gone on by itself since the last outcome."""
 
     def new_task(self) -> Request:
         """Ask for everything again. To pay an order once more whose ending is known is then a deliberate repeat."""
@@ -88,7 +91,7 @@ class User:
         chosen = pending if chance.random() < 0.7 else [chance.choice(pending)]
         self.decided |= {each.id: self._decision(each) for each in chosen if each.id not in self.decided}
         decisions = {each.id: self.decided[each.id] for each in chosen}
-        return Request(decisions=decisions, may_be_refused=not self.contested.isdisjoint(decisions))
+        return Request(decisions=decisions, may_be_refused=self._is_out_of_date or bool(self.contested & {*decisions}))
 
     def in_time(self, *types: str) -> list[Shown]:
         """Return the pending interrupts of these types, or of all, whose deadlines have not passed."""
@@ -101,6 +104,7 @@ class User:
 
     def send_event(self, name: str, id: str = "", value: str = "") -> None:
         self.world.send_event(name, id, value)
+        self._is_out_of_date = self.client.wakes_by_itself
         self._send_again()
 
     def _send_again(self) -> None:
@@ -117,14 +121,17 @@ class User:
         for each in self.in_time("tool_approval"):
             if each.until and each.until <= until and each.id not in self.decided:
                 world.note("expired", each.subject)
-        if world.case.may_expire and self.outcome.is_unfinished and not self.is_at_rest:
+        if world.case.may_expire and self.outcome.is_unfinished and (self._is_out_of_date or not self.is_at_rest):
             world.note("expired")
         world.note("time", minutes=minutes)
-        self.cleanup.enter_context(testing.Clock()).advance(timedelta(minutes=minutes))
+        self.client.advance(partial(self.cleanup.enter_context(testing.Clock()).advance, timedelta(minutes=minutes)))
+        self._is_out_of_date = self.client.wakes_by_itself
 
     def end_a_wait(self) -> Request:
         """Decide, send an event, or let the next deadline come. Only a move lets an approval expire."""
         chance, pending = self.world.case.chance("wait", len(self.world.events("call"))), self.in_time()
+        if self._is_out_of_date:
+            return Request()
         if self.world.case.has_time and not self.is_at_rest:
             pending = pending if chance.random() < 0.4 else []  # what is shown may have ended
         if not pending or (len(pending) < len(self.outcome.questions) and chance.random() < 0.7):
@@ -189,6 +196,7 @@ class User:
             elif is_refusal:
                 outcome.errors.remove((name, message))
         self.outcome, self.is_at_rest = outcome, is_undisturbed and outcome.ending == "paused"
+        self._is_out_of_date = False
         keeps_ledger = SHAPES[self.world.case.root.shape].keeps_ledger
         seen = {"ledger": outcome.ledger if keeps_ledger else None, "why": outcome.detail}
         self.world.note("outcome", outcome.ending, **seen, shown=outcome.shown() if self.is_at_rest else None)
