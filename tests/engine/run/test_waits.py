@@ -368,6 +368,49 @@ def test_a_program_that_starts_over_keeps_its_event_and_sleeps_no_second_time(ru
     assert run(agent, None, THREAD)["answer"] == "7!"
 
 
+def test_each_branch_of_a_program_that_starts_over_keeps_its_own_event(run, desk):
+    start = """
+def fulfil(order):
+    wait_for(f"packed {order}")
+    return note(f"{order} {wait_for('slot')}")
+done = parallel(fulfil(order) for order in "ab")
+"""
+    agent = desk.planner(start + "answer = int(task)", start + "answer = ', '.join(done)")
+    run(agent, "go", THREAD)
+    for order, slot in ("b", "Monday"), ("a", "Friday"):
+        agent.send_event(THREAD, f"packed {order}")
+        agent.send_event(THREAD, "slot", slot)
+        result = run(agent, None, THREAD)
+    assert (result["answer"], desk.log) == ("a Friday, b Monday", ["b Monday", "a Friday"])
+
+
+def test_a_branch_that_a_retry_gets_further_takes_no_event_of_its_sibling(desk):
+    program = """
+def fulfil(order):
+    look() if order == "a" else note(order)
+    look() if order == "a" else None
+    return order + wait_for("slot")
+answer = " ".join(parallel(fulfil(order) for order in "ab"))
+"""
+    agent, desk.is_down = desk.agent(program), True
+    agent.send_event(THREAD, "slot", "1")
+    assert agent.invoke({"task": "go"}, THREAD)["stop_reason"] == "failed"
+    agent.send_event(THREAD, "slot", "2")
+    desk.is_down = False
+    assert agent.retry_failed(THREAD)["answer"] == "a1 b2"
+
+
+def test_a_program_that_starts_over_after_a_retry_keeps_the_event_that_the_retry_waited_for(desk, clock):
+    start = "p = wait_for('paid', 60)\n"
+    failing = start + "answer = p['missing']"
+    agent = desk.planner(failing, failing, failing, start + "answer = p['id']")
+    agent.invoke({"task": "go"}, THREAD)
+    clock.advance(61)
+    assert agent.invoke(None, THREAD)["stop_reason"] == "failed"
+    agent.send_event(THREAD, "paid", {"id": "7"})
+    assert agent.retry_failed(THREAD)["answer"] == "7"
+
+
 def test_each_call_of_a_subagent_has_waits_of_its_own(run, desk):
     inner = build_agent(
         ScriptedModel(), [], plan=Plan.parse("answer = wait_for('paid')"), name="inner", description="W"

@@ -74,6 +74,8 @@ class _Call:
     """Whether a `finally` block makes it."""
     types: dict[str, Note] | None = None
     wait: WaitCall | None = None
+    lane: str = ""
+    """If it is a wait, its place in each `parallel` around it."""
 
 
 @dataclass
@@ -174,7 +176,14 @@ class ProgramCalls:
         return self.history.twin({tool.identity(call.args)}) if self.history and tool and not call.is_meant else None
 
     def _read(
-        self, line: int, name: str, args: list[Any], kwargs: dict[str, Any], is_ignored: bool, is_cleanup: bool
+        self,
+        line: int,
+        name: str,
+        args: list[Any],
+        kwargs: dict[str, Any],
+        is_ignored: bool,
+        is_cleanup: bool,
+        lane: str = "",
     ) -> _Call:
         """Count, check and name a call. That goes in the program's order, so that names are the same on a resume."""
         if name in Readings.NAMES:
@@ -195,16 +204,16 @@ class ProgramCalls:
         except (TypeError, UnknownType, AuthorError) as error:
             self.seen.unchecked |= is_ignored
             return _Call(self.shared.made, line, name, {}, answer=_raising(Failure.of(TypeError, str(error))))
-        call = self._named(replace(call, is_ignored=is_ignored), is_cleanup)
+        call = self._named(replace(call, is_ignored=is_ignored, lane=lane if call.wait else ""), is_cleanup)
         self.replay.reach(call.branch, self.setup.tools.get(call.name), is_agent=call.name == ":react")
         if call.wait:
             branch = self.scope.branch_name(call.branch)
-            return replace(call, reply_name=self.shared.waits.name(call.wait, branch, again=call.is_meant))
+            return replace(call, reply_name=self.shared.waits.name(call.wait, branch, lane, again=call.is_meant))
         replies = self.shared.replies
         return replace(call, reply_name=replies.name(**call.args)) if replies and call.name == ":llm" else call
 
     def _named(self, call: _Call, is_cleanup: bool) -> _Call:
-        same = digest(call.name, call.args)
+        same = digest(call.name, call.args) + call.lane
         self._occurrences[same] += 1
         after_stop = f" after {self.shared.made}" if self.stop else ""  # a run that goes on must not get these results
         return replace(call, branch=f"{same}:{self._occurrences[same]}{after_stop}", is_cleanup=is_cleanup)
@@ -275,7 +284,7 @@ class ProgramCalls:
         return _raising(taken) if isinstance(taken, Failure) else (None, await self.shared.crossing.into(taken))
 
     async def _wait(self, scope: Scope, call: _Call, wait: WaitCall) -> Answer:
-        await self.shared.waits.keep(scope, call.reply_name, wait)
+        await self.shared.waits.keep(scope, call.reply_name, wait, call.lane)
         ended = await make_wait(scope, wait, call.line)
         if ended.ending == "timeout":
             return _raising(Failure.of(TimeoutError, timeout_text(ended)))

@@ -3,12 +3,13 @@
 That is the earlier writes' results, the replies of `llm()`, how its waits ended, the time and the random values.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from datetime import datetime, timedelta, timezone, tzinfo
+from functools import cached_property
 from zoneinfo import ZoneInfo
 
 from wayline.engine.calls.history import Earlier, History
-from wayline.engine.calls.waits import WaitCall
+from wayline.engine.calls.waits import WaitCall, branch_to_wait_in
 from wayline.engine.model.findings import plans_in
 from wayline.engine.programs.checks import names_of
 from wayline.engine.run.entries import Replied, Result
@@ -110,29 +111,49 @@ async def keep_reply(scope: Scope, name: str) -> None:
 
 
 class EarlierWaits:
-    """Gives one program's waits the endings that they had in the agent's earlier programs, so that no event is lost."""
+    """Gives one program's waits the endings that they had in the agent's earlier programs, so that no event is lost.
+
+    A wait keeps one name through all programs. Waits that are alike get the earlier names in order, and each branch of
+    `parallel` first gets its own, since branches come to their waits in another order once none of those pauses.
+    """
 
     def __init__(self, scope: Scope) -> None:
-        self._journal, self._counts = scope.run.journal, Counter[str]()
+        self._journal, self._own = scope.run.journal, f"{scope.key}|"
         self._agent = scope.key.rpartition("|")[0]
         """The namespace of the agent's graph, which each call of a subagent has to itself."""
 
-    def name(self, wait: WaitCall, branch: str, *, again: bool) -> str:
-        """Count a wait, and return its name in any program. One that is meant `again` takes a name of its own."""
-        same = digest(self._agent, wait.subject, wait.limit if wait.type == "sleep" else None)
-        while True:
-            self._counts[same] += 1
-            earlier = self._journal.get(Replied, name := f"{same}:{self._counts[same]}")
-            if not (again and earlier and earlier.branch != branch):
-                return name
+    @cached_property
+    def _names(self) -> dict[str, str]:
+        """By branch, the names that waits had before this program began or was resumed."""
+        return {entry.branch: entry.key for entry in self._journal.entries(Replied)}
 
-    async def keep(self, scope: Scope, name: str, wait: WaitCall) -> None:
+    @cached_property
+    def _left(self) -> dict[str, list[Replied]]:
+        """By what they wait for, the waits of earlier programs that this one has not come to."""
+        left: dict[str, list[Replied]] = defaultdict(list)
+        for name, entry in {entry.key: entry for entry in self._journal.entries(Replied)}.items():
+            if not entry.branch.startswith(self._own):
+                left[name.partition(":")[0]].append(entry)
+        return left
+
+    def name(self, wait: WaitCall, branch: str, lane: str, *, again: bool) -> str:
+        """Return a wait's name in any program. One that is meant `again` takes a name of its own."""
+        same = digest(self._agent, wait.subject, wait.limit if wait.type == "sleep" else None)
+        left = self._left[same]
+        if again:
+            left.clear()
+        if branch in self._names or not left:
+            return self._names.get(branch, f"{same}:{digest(branch)[:16]}")
+        return left.pop(next((n for n, entry in enumerate(left) if entry.lane == lane), 0)).key
+
+    async def keep(self, scope: Scope, name: str, wait: WaitCall, lane: str) -> None:
         """Before a branch waits: give it the earlier ending, unless that was a timeout after another time."""
-        journal, earlier = self._journal, self._journal.get(Replied, name)
-        if journal.get(Result, scope.key) or (earlier and earlier.branch == scope.key):
+        journal, earlier, limit = self._journal, self._journal.get(Replied, name), digest(wait.limit)
+        branch = branch_to_wait_in(scope).key
+        if earlier and earlier.branch == branch:
             return
-        ended = earlier and journal.get(Result, earlier.branch)
-        if earlier and ended and (ended.value.ending != "timeout" or earlier.limit == digest(wait.limit)):
-            await journal.append(Result(key=scope.key, value=ended.value))
-        else:
-            await journal.append(Replied(key=name, branch=scope.key, writes=0, limit=digest(wait.limit)))
+        is_restated = earlier and not (earlier.branch.startswith(self._own) or journal.get(Result, branch))
+        ended = journal.get(Result, earlier.branch) if earlier and is_restated else None
+        if earlier and ended and (ended.value.ending != "timeout" or earlier.limit == limit):
+            await journal.append(Result(key=branch, value=ended.value))
+        await journal.append(Replied(key=name, branch=branch, writes=0, limit=limit, lane=lane))

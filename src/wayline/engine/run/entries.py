@@ -77,6 +77,8 @@ class Replied(Entry):
     """How many writes had been made by then."""
     limit: str = ""
     """If it is a wait's ending, a digest of the wait's timeout."""
+    lane: str = ""
+    """And the wait's place in each `parallel` around it."""
 
 
 @dataclass(kw_only=True)

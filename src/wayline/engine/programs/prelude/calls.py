@@ -15,7 +15,8 @@ from wayline.engine.programs.prelude.tables import Table, opened, tables
 host: Callable[[list[Any]], list[Any]]
 """Takes calls as [line, name, args, kwargs, is_ignored, is_cleanup], and gives [error's classes, value] for each.
 
-The value of an error is its args. Given [name, start, end] in place of the calls, it gives those rows of a table.
+A task's call ends with its lane. The value of an error is its args. Given [name, start, end] in place of the
+calls, it gives those rows of a table.
 """
 
 PARKED, DROPPED = ":parked", ":dropped"
@@ -53,10 +54,12 @@ def end(how: str, value: Any = None) -> None:
 class Task:
     """An expression with no effects but its calls. It is evaluated again with each result, until it needs no more."""
 
-    def __init__(self, evaluate: Callable[[], Any], place: int) -> None:
+    def __init__(self, evaluate: Callable[[], Any], place: int, lane: str) -> None:
         self.evaluate = evaluate
         self.place = place
         """Among the outermost tasks, its own or that of the one which it is inside."""
+        self.lane = lane
+        """Its place among the tasks beside it, after the lane of the task that it is inside."""
         self.results: list[Any] = []
         self.times: dict[int, float] = {}
         """What the clock gave, by how many of the results had been used."""
@@ -92,7 +95,7 @@ def call(line: int, name: str, args: list[Any], kwargs: dict[str, Any], is_ignor
         classes, value = copy.deepcopy(tasks[-1].results[tasks[-1].used])
         tasks[-1].used += 1
     else:
-        tasks[-1].request, tasks[-1].waiting = request, [tasks[-1]]
+        tasks[-1].request, tasks[-1].waiting = [*request, tasks[-1].lane], [tasks[-1]]
         raise KeyboardInterrupt
     if classes:
         raise thrown(error_class(classes)(*value))
@@ -106,7 +109,7 @@ def together(expressions: list[Callable[[], Any]], has_waits: bool = False) -> l
     """
     if tasks:
         return inside(tasks[-1], expressions) if has_waits else [evaluate() for evaluate in expressions]
-    every = [Task(expressions[place], place) for place in range(len(expressions))]
+    every = [Task(expressions[place], place, f"/{place}") for place in range(len(expressions))]
     ready, last = every, len(every)
     parked: dict[int, Task] = {}
     while ready:
@@ -131,7 +134,9 @@ def inside(outer: Task, expressions: list[Callable[[], Any]]) -> list[Any]:
     """Evaluate expressions as tasks within a task, whose calls join the rounds of the outermost ones."""
     if outer.used == len(outer.results):
         outer.results.append(None)
-        outer.groups[outer.used] = [Task(evaluate, outer.place) for evaluate in expressions]
+        outer.groups[outer.used] = [
+            Task(expressions[n], outer.place, f"{outer.lane}/{n}") for n in range(len(expressions))
+        ]
     group = outer.groups[outer.used]
     outer.used += 1
     for place in range(len(group)):
