@@ -7,7 +7,8 @@
 | `arrive`, `woke` | Code came to a wait, and went on from it with this payload or answer, or by its time |
 | `sent`, `acked` | The user sent an event, or an answer in time, and Wayline took it |
 | `expired` | The user let an approval's deadline pass, or may have |
-| `updated`, `deployed` | The user updated the state, or deployed another graph |
+| `deployed` | The user deployed another graph |
+| `moved` | The user updated the state or raised the budget, so that unfinished nodes get new ids |
 | `task`, `fork` | A new run begins, with a ledger of its own |
 | `retry` | The user asked for `retry_failed` |
 | `call`, `outcome` | The user called the graph, and saw this stop reason and ledger, and at rest these interrupts |

@@ -43,7 +43,7 @@ def _race(user: User) -> Request | None:
 
 
 def _update_state(user: User) -> Request:
-    user.world.note("updated")
+    user.world.note("moved")
     user.client.update_state({"done": ["A person's note."]})
     return Request()
 
@@ -161,7 +161,7 @@ def _change(name: str, shapes: tuple[str, ...], *, may_be_refused: bool = False)
     def deploy(user: User) -> None:
         user.world.note("deployed")
         earlier = user.client.deployed
-        if may_be_refused:
+        if may_be_refused and name not in earlier.changes:
             user.rolls_back_to.append(earlier)
         user.client.deploy(replace(earlier, changes=earlier.changes | {name}))
 

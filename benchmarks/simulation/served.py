@@ -219,7 +219,7 @@ class ServedClient:
             error = self.server.ask(f"{thread}/runs/{run['run_id']}/join")["__error__"]
             errors.append((error["error"], error["message"]))
         values = state["values"] or {}
-        is_disturbed = self._is_stopped or any(name != "ResumeError" for name, _ in errors)
+        is_disturbed = self._is_stopped or any(name != "ResumeError" or not self._is_paused for name, _ in errors)
         self._is_paused = bool(state["interrupts"]) and not is_disturbed and self.world.case.has_time
         return Outcome(
             errors=errors,

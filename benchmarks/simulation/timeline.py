@@ -59,7 +59,7 @@ class Timeline:
     current: dict[tuple[str, str], _Waiting] = field(default_factory=dict)
     """The waits of this task or fork, by name and place."""
     moved: dict[str, _Waiting] = field(default_factory=dict)
-    """By name, those from before an update of the state, after which LangGraph has other names for their places."""
+    """By name, those for whose places LangGraph may have other names now."""
     abandoned: Counter[str] = field(default_factory=Counter)
     """By subject, how many waits of earlier tasks and forks may have taken a message unseen."""
     messages: list[_Message] = field(default_factory=list)
@@ -95,6 +95,7 @@ class Timeline:
             message.taker = None
 
     def _on_retry(self, _: str) -> None:
+        self._on_moved("")
         for each in self.current.values():
             if each.got == TIMEOUT:
                 each.woke, each.latest, each.may_keep_timeout = None, float("inf"), True
@@ -102,12 +103,11 @@ class Timeline:
     def _on_deployed(self, _: str) -> None:
         self.at_rest = None
 
-    def _on_updated(self, _: str) -> None:
+    def _on_moved(self, _: str) -> None:
         self.at_rest, self.moved = None, {name: each for (name, _), each in self.current.items()}
 
     def _found(self, name: str, place: str) -> _Waiting | None:
-        if (name, place) not in self.current and name in self.moved:
-            waiting = self.moved.pop(name)
+        if (waiting := self.moved.pop(name, None)) and (name, place) not in self.current:
             self.current = {key: each for key, each in self.current.items() if each is not waiting}
             self.current[name, place] = waiting
         return self.current.get((name, place))

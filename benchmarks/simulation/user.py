@@ -169,6 +169,7 @@ class User:
         if not outcome.has_begun:
             return Request(task=TASK)
         if self.client.deployed.budget and outcome.ending in ("budget", "error", "failed"):
+            self.world.note("moved")
             self.client.deploy(replace(self.client.deployed, budget=None))
             return Request()
         self.errors_borne += bool(outcome.errors)
@@ -179,6 +180,7 @@ class User:
     def send(self, request: Request) -> None:
         self.world.note("call", _in_words(request))
         begin, asked = len(self.world.log), self.outcome.shown("question")
+        was_disturbed = self.outcome.ending in ("cut short", "error")  # a refused answer leaves it so
         outcome, earlier = self.client.send(request), self.rolls_back_to
         mishaps = [MISHAPS[event.subject] for event in self.world.log[begin:] if event.kind == "mishap"]
         is_undisturbed = not (outcome.errors or outcome.is_cut_short or any(each.interrupts for each in mishaps))
@@ -195,6 +197,7 @@ class User:
                 self.rolls_back_to = earlier[:-1]
             elif is_refusal:
                 outcome.errors.remove((name, message))
+                outcome.is_cut_short |= was_disturbed and bool(request.decisions) and not request.is_sent_twice
         self.outcome, self.is_at_rest = outcome, is_undisturbed and outcome.ending == "paused"
         self._is_out_of_date = False
         keeps_ledger = SHAPES[self.world.case.root.shape].keeps_ledger
