@@ -12,7 +12,7 @@ from wayline.cli.asking import ask_person
 from wayline.cli.keyboard import POLL, Keyboard
 from wayline.cli.terminal import Printer, at_most, printable
 from wayline.engine.run import clock
-from wayline.view.waits import Pause
+from wayline.view.waits import Pause, soonest
 
 PATIENCE = 60.0
 """The seconds that a command waits unasked: for each sleep at a terminal, and for all together in a script."""
@@ -31,7 +31,7 @@ class Attendant:
         """Return the person's decisions, or none once the thread can go on without any. None leaves it paused."""
         waits = [each for each in pauses if not each.needs_person and each.id not in self._shown]
         self._shown.update(each.id for each in waits)
-        for line in at_most([each.text(clock.now()) for each in sorted(waits, key=_deadline)]):
+        for line in at_most([each.text(clock.now()) for each in soonest(waits)]):
             self._printer.question(line)
         if decisions := self._ask(pauses, can_go_on):
             return decisions
@@ -59,12 +59,8 @@ class Attendant:
     def _is_worth_waiting(self, pauses: Sequence[Pause], can_go_on: Callable[[], bool]) -> bool:
         """Whether a sleep ends soon. A timeout is not waited for, since the caller may be the one to send or answer."""
         soon = clock.now() + self._patience
-        ends_soon = any(each.type == "sleep" and _deadline(each) <= soon for each in pauses)
+        ends_soon = any(each.type == "sleep" and (each.until or 0) <= soon for each in pauses)
         return self._patience > 0 and (ends_soon or can_go_on())
-
-
-def _deadline(pause: Pause) -> float:
-    return math.inf if pause.until is None else pause.until
 
 
 def ways_on(pauses: Sequence[Pause], send: Callable[[str], str], answer: Callable[[str], str]) -> Iterator[str]:

@@ -19,6 +19,7 @@ COLOURS = {
     "model": ("#ece1ff", "#3c2a63"),
     "tools": ("#d7ecff", "#123a5f"),
     "agent": ("#fff6dc", "#2e2712"),
+    "wait": ("#d3f5ec", "#0f3d36"),
     "block": ("#f9fafb", "#141a22"),
     "replan": ("#bc4c00", "#ffa657"),
     "good": ("#1a7f37", "#56d364"),

@@ -21,7 +21,7 @@ from wayline.state.references import references
 
 AnyGraph = Pregel[Any, Any, Any, Any] | StateGraph[Any, Any, Any, Any]
 NOT_RUN = "not run"
-ENDED_BADLY = ("failed", "rejected", "stopped", "held")
+ENDED_BADLY = ("failed", "rejected", "expired", "stopped", "held")
 PARALLEL = "parallel"
 """The note of a block whose shapes stand side by side."""
 STEP_KINDS = {"tool": "tools", "llm": "model", "agent": "agent", "plan": "agent", "code": "fixed"}
@@ -31,7 +31,7 @@ STEP_KINDS = {"tool": "tools", "llm": "model", "agent": "agent", "plan": "agent"
 class Shape:
     label: str
     kind: str
-    """`end`, `fixed`, `model`, `tools` or `agent`. One with shapes `inside` is an open box, as a `block` always is."""
+    """`end`, `fixed`, `model`, `tools`, `wait` or `agent`. One with shapes `inside` is an open box, like a `block`."""
     note: str = ""
     status: str = ""
     inside: list[Shape] = field(default_factory=list)
@@ -228,11 +228,19 @@ def _drawn_parts(graph: Pregel[Any, Any, Any, Any]) -> tuple[dict[str, Any], Lin
     return runnables, links or alone
 
 
-_BRACKETS = {"end": "([{}])", "fixed": "[{}]", "model": "({})", "tools": "{{{{{}}}}}", "agent": "[[{}]]"}
+_BRACKETS = {
+    "end": "([{}])",
+    "fixed": "[{}]",
+    "model": "({})",
+    "tools": "{{{{{}}}}}",
+    "agent": "[[{}]]",
+    "wait": "[/{}/]",
+}
 _ARROWS = {"plain": "-->", "replan": "==>"}
 _STYLES = {
     NOT_RUN: "opacity:0.4,stroke-dasharray:3 3",
     **dict.fromkeys(ENDED_BADLY, "stroke:#cf222e,stroke-width:3px"),
+    "paused": "stroke:#bc4c00,stroke-width:3px",
 }
 _MOST_ROWS = 6
 
@@ -243,7 +251,7 @@ def mermaid(diagram: Diagram) -> str:
 
     def add(shapes: list[Shape], indent: str) -> None:
         for shape in shapes:
-            label = _quoted(shape.label, *_note(shape))
+            label = _quoted(*shape.label.split("\n"), *_note(shape))
             if shape.inside:
                 if shape.is_code:  # Mermaid leaves room for one line above a subgraph
                     label = _quoted(f"{shape.label} · {shape.note}")
@@ -268,7 +276,7 @@ def _note(shape: Shape) -> list[str]:
 
 
 def _styles(diagram: Diagram, ids: dict[Shape, str]) -> Iterator[str]:
-    """Yield the lines that make faint what a program did not run, and red what failed."""
+    """Yield the lines that make faint what a program did not run, red what failed, and orange what waits."""
     for shape, id in ids.items():
         if (shape.is_code or shape.kind == "end") and shape.status in _STYLES:
             yield f"  style {id} {_STYLES[shape.status]}"

@@ -48,9 +48,12 @@ class Flow:
     def __init__(self, plan: Plan, progress: Progress | None = None, earlier: Container[str] | None = None) -> None:
         self.diagram = Diagram()
         self.not_run: set[int] = set()
+        self._sites = Sites(plan, progress.tools if progress else ())
+        pending = progress.pending if progress else {}
+        if progress and not progress.statuses:  # it would be faint all over, as while it waits for approval
+            progress = None
         self._plan, self._progress = plan, progress
-        self._sites = Sites(plan, (tool for _, tool in progress.calls) if progress else ())
-        self._boxes = Boxes(self._sites, progress, earlier)
+        self._boxes = Boxes(self._sites, progress, earlier, pending)
         self._heading = partial(heading, written=self._boxes.source)
         self._into = self.diagram.shapes
         self._drawn = 0
@@ -133,10 +136,11 @@ class Flow:
     def _helpers(self) -> None:
         """Draw each helper once, beside the program, with a dotted edge from each box that calls it."""
         self._may_return = True
-        self._is_counted = self._progress is not None and "running" not in self._progress.statuses.values()
+        has_ended = self._progress is not None and "running" not in self._progress.statuses.values()
         boxes: dict[str, Shape] = {}
         while waiting := [name for name in self._callers if name not in boxes]:
             function = self._sites.helpers[waiting[0]]
+            self._is_counted = has_ended and not self._ran_uncounted(function)
             times = 0 if all(caller.status == NOT_RUN for caller in self._callers[function.name]) else None
             box = line_box(function.lineno, "agent", heading(function), status_of(times))
             boxes[function.name] = box
@@ -145,8 +149,15 @@ class Flow:
         for name, box in boxes.items():
             inner = set(self.diagram.walk(box.inside))
             self.diagram.edges += [Edge(each, box, style="uses") for each in self._callers[name] if each not in inner]
-        for name in self._sites.helpers.keys() - boxes.keys() if self._is_counted else ():
+        for name in self._sites.helpers.keys() - boxes.keys() if has_ended else ():
             self.not_run.update(line for line in line_range(self._sites.helpers[name]) if not self._calls_on(line))
+
+    def _ran_uncounted(self, function: ast.FunctionDef) -> bool:
+        """Return whether a helper made calls and has no count of a loop or a branch, as when it ran in `parallel`."""
+        lines, counts = line_range(function), self._progress.counts if self._progress else {}
+        has_blocks = any(isinstance(node, _COMPOUND) for node in ast.walk(function))
+        is_counted = any(f"{line}:{side}" in counts for line in lines for side in ("body", "else"))
+        return has_blocks and not is_counted and any(map(self._calls_on, lines))
 
     def _block(self, statements: list[ast.stmt], exits: list[Exit]) -> list[Exit]:
         shown = [statement for statement in statements if not self._is_hidden(statement)]

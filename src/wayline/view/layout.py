@@ -8,7 +8,7 @@ from wayline import extras
 from wayline.view.canvas import LINE, Drawing, lines, paint, rect, stack, text, titled, width_of, wrap
 from wayline.view.diagram import ENDED_BADLY, NOT_RUN, PARALLEL, Diagram, Edge, Shape, in_rows, title
 
-_KEY = {"fixed": "fixed code", "model": "model call", "tools": "tool calls", "agent": "subgraph"}
+_KEY = {"fixed": "fixed code", "model": "model call", "tools": "tool calls", "wait": "wait", "agent": "subgraph"}
 _STATUS_COLOURS = {
     "done": "good",
     **dict.fromkeys(ENDED_BADLY, "bad"),
@@ -200,7 +200,8 @@ def _lines(shape: Shape) -> tuple[list[str], list[str]]:
         for each in statements[: _CODE_ROWS + 1]
         for row in wrap(each, _CODE_CELLS, 3 if len(statements) == 1 else 1)
     ]
-    return wrap(shape.label, _CODE_CELLS, 2), rows if len(rows) <= _CODE_ROWS else [*rows[: _CODE_ROWS - 1], "…"]
+    label = [row for line in shape.label.split("\n") for row in wrap(line, _CODE_CELLS, 2)]
+    return label, rows if len(rows) <= _CODE_ROWS else [*rows[: _CODE_ROWS - 1], "…"]
 
 
 def _size(shape: Shape) -> tuple[float, float]:
@@ -211,9 +212,9 @@ def _size(shape: Shape) -> tuple[float, float]:
 
 def _outline(kind: str, x: float, y: float, width: float, height: float, stroke: str = "muted", more: str = "") -> str:
     """Draw a node's outline. The kinds differ in shape as well as in colour."""
-    if kind == "tools":
+    if kind in ("tools", "wait"):
         cut = min(9, height / 3)
-        edge = [(0, height / 2), (cut, 0), (width - cut, 0)]
+        edge = [(0, height / 2), (cut, 0), (width - cut, 0)] if kind == "tools" else [(0, height), (cut, 0)]
         corners = [*edge, *((width - a, height - b) for a, b in edge)]
         points = " ".join(f"{x + a:.1f},{y + b:.1f}" for a, b in corners)
         return f'<polygon points="{points}" {paint(kind, stroke)} {more}/>'

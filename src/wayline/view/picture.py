@@ -24,7 +24,7 @@ from wayline.view import report
 from wayline.view.diagram import Diagram, mermaid, of_graph, of_plan
 from wayline.view.flow import Flow
 from wayline.view.layout import drawing
-from wayline.view.run import RunView
+from wayline.view.run import PAUSED_IN, RunView
 
 FORMATS = {".svg": "svg", ".html": "html", ".htm": "html", ".mmd": "mermaid", ".mermaid": "mermaid"}
 
@@ -130,8 +130,10 @@ def _of_state(state: StateSnapshot) -> Mapping[str, Any] | None:
         return None
     metadata: Mapping[str, Any] = state.metadata or {}
     failed = next((task for task in state.tasks if task.error), None)
+    tasks = [task for task in state.tasks if task.id or len(state.next) == 1]  # with no graph, one stands for all
     return {
         **state.values,
+        PAUSED_IN: {each.id: task.name for task in tasks for each in task.interrupts},
         "trace": [*state.values["trace"], *metadata.get(UNFINISHED, ())],
         "__interrupt__": state.interrupts,
         "__next__": state.next,
@@ -144,7 +146,8 @@ def _of_served_state(state: Mapping[str, Any]) -> Mapping[str, Any]:
     asked = [each for task in asked.values() for each in task] if isinstance(asked, Mapping) else asked
     errors = [error_of(task["error"], task["name"]) for task in state.get("tasks", ()) if task["error"]]
     ending = {"__interrupt__": asked, "__next__": state.get("next", ()), "__error__": next(iter(errors), None)}
-    return {**state["values"], **ending}
+    nodes = {each["id"]: task["name"] for task in state.get("tasks", ()) for each in task.get("interrupts", ())}
+    return {**state["values"], **ending, PAUSED_IN: nodes}
 
 
 _FEW_RECORDS = 100

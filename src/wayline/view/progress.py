@@ -3,7 +3,7 @@
 import ast
 import builtins
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from wayline.engine.plans.replanning import work_of
@@ -13,6 +13,7 @@ from wayline.state.plan import Plan, Step
 from wayline.state.programs.text import Names, ToolOutline, dotted, loaded_names, read_program, walk
 from wayline.state.references import TASK
 from wayline.view.diagram import ENDED_BADLY, NOT_RUN, Shape, title
+from wayline.view.waits import VERB_OF, Pause, status_of_call, tally
 
 
 @dataclass
@@ -30,6 +31,14 @@ class Progress:
     """The counts of all code steps together, since a helper may be defined in one and called in another."""
     stopped_at: dict[int, str] = field(default_factory=dict)
     """For a line at which a step ended badly, the step's status."""
+    waits: dict[int, list[trace.Waited]] = field(default_factory=dict)
+    """The waits that have ended, by line."""
+    pending: dict[int, list[Pause]] = field(default_factory=dict)
+    """Those that have not."""
+    tools: set[str] = field(default_factory=set)
+    """The names that the run shows to be tools', also where a verb has the same name."""
+    _expired: dict[str, bool] = field(default_factory=dict)
+    """By step, whether the last of its calls that was rejected had in fact expired."""
     _lines: dict[tuple[tuple[str, ...], str], int] = field(default_factory=dict)
 
     def add_step(self, record: trace.StepStarted | trace.StepResult) -> None:
@@ -37,28 +46,39 @@ class Progress:
         self.statuses[id] = record.status if isinstance(record, trace.StepResult) else "running"
         if not isinstance(record, trace.StepResult):
             return
+        if record.status == "rejected" and self._expired.get(id):
+            self.statuses[id] = "expired"
         if record.code and id not in self.code:
             self.code[id] = record.code
             self.counts.update(record.code.counts)
         line = record.code.error_line if record.code else record.step.line if record.step.tool else None
         if line and record.status in ENDED_BADLY:
-            self.stopped_at[line] = record.status
+            self.stopped_at[line] = self.statuses[id]
 
     def add_call(self, record: trace.Call | trace.Observation) -> None:
         key = record.path, record.id
+        self.tools.add(record.tool)
+        if isinstance(record, trace.Observation) and record.status == "rejected":
+            self._expired[record.path[-1]] = record.has_expired
         if isinstance(record, trace.Call):
             if record.line and key not in self._lines:
                 self._lines[key] = record.line
                 self.calls[record.line, record.tool] += 1
         elif record.status != "done" and (line := self._lines.get(key)):
-            self.failures.setdefault((line, record.tool), Counter())[record.status] += 1
+            self.failures.setdefault((line, record.tool), Counter())[status_of_call(record)] += 1
 
     def status(self, id: str) -> str:
         return self.statuses.get(id, NOT_RUN)
 
     def calls_on(self, line: int) -> int:
-        """Count a line's calls of tools, `llm` and `react`."""
-        return self.counts[str(line)] or sum(count for (at, _), count in self.calls.items() if at == line)
+        """Count a line's calls of tools and verbs."""
+        made = (count for (at, _), count in self.calls.items() if at == line)
+        return self.counts[str(line)] or sum(made) + self.waits_on(line)
+
+    def waits_on(self, line: int, verb: str | None = None) -> int:
+        """Count a line's waits, ended or not: all of them, or those of one verb."""
+        waits: list[trace.Waited | Pause] = [*self.waits.get(line, ()), *self.pending.get(line, ())]
+        return sum(verb in (None, VERB_OF[each.type]) for each in waits)
 
 
 def is_same(one: Step, other: Step) -> bool:
@@ -97,11 +117,19 @@ class Site:
     node: ast.expr
     name: str
     kind: str
-    """`tools`, `model`, `agent` or `helper`."""
+    """`tools`, `model`, `agent`, `wait` or `helper`."""
 
     @property
     def line(self) -> int:
         return self.node.lineno
+
+    @property
+    def subject(self) -> str | None:
+        """The event's name or the question, if a wait has it as a literal."""
+        match self.node:
+            case ast.Call(args=[ast.Constant(value=str(text)), *_]) if self.name != "sleep":
+                return text
+        return None
 
 
 @dataclass(frozen=True)
@@ -130,9 +158,16 @@ class Sites:
         self.helpers = {name: function for name, function in self.functions.items() if name in calling}
         """The program's own functions that make calls, themselves or through each other."""
         self.all = [site for node in walk(body) if (site := self._site(node)) and site.kind != "helper"]
-        self.on_line: dict[int, Counter[str]] = {}
+        self.on_line: dict[int, list[Site]] = {}
         for site in self.all:
-            self.on_line.setdefault(site.line, Counter())[site.name] += 1
+            self.on_line.setdefault(site.line, []).append(site)
+
+    def may_make(self, site: Site, wait: trace.Waited | Pause) -> bool:
+        """Return whether a wait on the site's line may be the site's. Literal names tell a line's waits apart."""
+        if site.kind != "wait" or site.name != VERB_OF[wait.type]:
+            return False
+        others = {each.subject for each in self.on_line.get(site.line, ()) if each.name == site.name}
+        return site.subject == wait.name or (site.subject is None and wait.name not in others)
 
     def within(self, node: ast.AST) -> list[Site | SideBySide]:
         """Return the calls in a simple statement or an expression, in the order in which Python makes them."""
@@ -176,7 +211,7 @@ def _likely_tools(body: list[ast.stmt], names: Names) -> Iterator[str]:
     for node in walk(body):
         match node:
             case ast.Assign(targets=[ast.Name(id=name)], value=ast.Call(func=ast.Name(id=callee))) if name == callee:
-                if name not in VERBS and not hasattr(builtins, name):
+                if (name not in VERBS or VERBS[name].wait) and not hasattr(builtins, name):
                     yield name
             case ast.Call():
                 yield from (tool.name for value in (node.func, *_passed(node)) if (tool := names.tool(value)))
@@ -254,9 +289,15 @@ def lines_of(first: int, last: int) -> str:
 
 
 class Boxes:
-    def __init__(self, sites: Sites, progress: Progress | None, earlier: Container[str] | None) -> None:
+    def __init__(
+        self,
+        sites: Sites,
+        progress: Progress | None,
+        earlier: Container[str] | None,
+        pending: Mapping[int, Sequence[Pause]],
+    ) -> None:
         """`earlier` has the calls of the plan before this one, if there was one."""
-        self.sites, self.progress, self.earlier = sites, progress, earlier
+        self.sites, self.progress, self.earlier, self._pending = sites, progress, earlier, pending
         self._rows = [row.encode() for row in sites.program.source.split("\n")]
 
     def source(self, node: ast.stmt | ast.expr) -> str:
@@ -281,6 +322,8 @@ class Boxes:
         """Make a call's box. `is_counted` says that the step has ended, so that no count means no call."""
         if site.kind == "helper":
             return line_box(site.line, "agent", text, status_of(times), site.name)
+        if site.kind == "wait" and (box := self._wait(site, text)):
+            return box
         count, is_own = self._count(site, times)
         name = f"{site.name} ×{count:,}{'' if is_own else ' on this line'}" if count else site.name
         failures = self.progress.failures.get((site.line, site.name), Counter()) if self.progress else Counter()
@@ -290,14 +333,32 @@ class Boxes:
             status, said = "failed", list(failures) if len(failures) == 1 else said
         return line_box(site.line, site.kind, text, status, name, self._mark(site), *said)
 
+    def _wait(self, site: Site, text: str) -> Shape | None:
+        """Make the box of a wait that the run has come to, which says how it ended or until when it waits."""
+        on_line = self.progress.waits.get(site.line, ()) if self.progress else ()
+        ended = [each for each in on_line if self.sites.may_make(site, each)]
+        pending = [each for each in self._pending.get(site.line, ()) if self.sites.may_make(site, each)]
+        if not (count := len(ended) + len(pending)):
+            return None
+        alike = [each for each in self.sites.on_line.get(site.line, ()) if each.name == site.name]
+        shared = " on this line" if sum(each.subject == site.subject for each in alike) > 1 else ""
+        name = f"{site.name} ×{count:,}{shared}" if count > 1 or shared else site.name
+        box = line_box(site.line, "wait", text, "paused" if pending else "done", name, self._mark(site))
+        return replace(box, label="\n".join([box.label, *tally(ended, pending)]))
+
     def _count(self, site: Site, times: Times) -> tuple[int, bool]:
         """Return the number of a site's calls, and whether they are its own or are shared with others on its line."""
         if not self.progress:
             return 0, True
-        names, count = self.sites.on_line.get(site.line, Counter()), self.progress.calls_on(site.line)
-        sharing = sum(names.values())
+        beside, count = self.sites.on_line.get(site.line, []), self.progress.calls_on(site.line)
+        names, sharing = Counter(each.name for each in beside), len(beside)
+        if site.kind == "wait" and self.progress.waits_on(site.line, site.name):
+            return 0, True  # they were other sites'
         if len(names) > 1:
-            by_tool = {name: self.progress.calls[site.line, name] for name in names if name not in VERBS}
+            by_tool = {each.name: self.progress.calls[site.line, each.name] for each in beside if each.kind == "tools"}
+            by_tool |= {
+                each.name: self.progress.waits_on(site.line, each.name) for each in beside if each.kind == "wait"
+            }
             if site.name in by_tool:
                 count, sharing = by_tool[site.name], names[site.name]
             else:

@@ -26,12 +26,16 @@ from wayline.view.progress import Progress
 from wayline.view.rows import Row, message_text, usage_of, value_text, walk
 from wayline.view.run import RunView
 from wayline.view.timeline import MOST_ROWS, critical_path, duration, running_time, timeline
+from wayline.view.waits import tally
 
 _MOST_PLANS = 12
 _PANE = 800
 """The width in pixels of a plan that is still readable in the inspector's pane."""
 _LOOP_ROWS, _STILL_ROWS = 20, 40
-_ONLY_IN_INSPECTOR = ("Arguments", "Reply", "Artifact", "Step", "Variables", "Input", "Changes to the state")
+_ONLY_IN_INSPECTOR = {
+    *("Arguments", "Reply", "Artifact", "Step", "Variables", "Input", "Changes to the state"),
+    *("Question", "Deadline", "Event's id"),
+}
 _ROOM = 1_000_000
 """Characters that a report's long texts share. The trace has them whole."""
 _MARKDOWN = MarkdownIt("commonmark", {"html": False, "breaks": True}).enable(["table", "strikethrough"])
@@ -50,7 +54,7 @@ STYLE = """<style>
 .wayline .row{display:flex;gap:8px}.wayline .row>b{flex:0 0 64px;text-align:right;font-size:12px;line-height:21px}
 .wayline .row>:last-child{flex:1;min-width:0}.wayline .muted{opacity:.72}
 .wayline .done{color:color-mix(in srgb,#1fa84a 72%,currentColor)}
-.wayline :is(.failed,.rejected,.invalid,.stopped,.held,.unknown,.budget,.loop){
+.wayline :is(.failed,.rejected,.expired,.invalid,.stopped,.held,.unknown,.budget,.loop){
 color:color-mix(in srgb,#f0363f 78%,currentColor)}
 .wayline :is(.repair,.replan,.paused,.running){color:color-mix(in srgb,#e8790c 78%,currentColor)}
 .wayline table.lines{border-collapse:collapse;font:12px/1.6 ui-monospace,monospace;margin:6px 0 12px;table-layout:auto}
@@ -122,7 +126,8 @@ def still_html(run: RunView) -> str:
 def run_drawing(run: RunView) -> Drawing:
     """Draw everything about a run but its log."""
     ending = lines([title(run.status, run.strategy, str(run.usage))], "good" if run.status == "done" else "bad")
-    said = [row for line in (run.answer[:4000] or run.detail).splitlines() for row in wrap(line, 100, 4) if row]
+    told = run.answer or run.detail or "\n".join(run.questions)
+    said = [row for line in told[:4000].splitlines() for row in wrap(line, 100, 4) if row]
     heading = stack(
         [lines(wrap(run.title, 100, 2), bold=True), lines(said if len(said) <= 8 else [*said[:7], "…"]), ending], 4
     )
@@ -151,6 +156,13 @@ def log(run: RunView, room: int) -> str:
         if row.kind in ("call", "model"):
             about = title(row.label, row.note, duration(row.end - row.start))
             return _line(row.kind, about, room, "muted" if row.kind == "model" else "") + inside + after
+        if row.kind == "wait":
+            about = title(row.label, row.note)
+            return (
+                _line("waiting", about, room, "paused")
+                if row.status == "paused"
+                else _line("wait", about, room) + after
+            )
         if row.kind == "note" or (row.kind == "node" and (run.is_agent or not inside)):
             return inside + after
         cost = str(usage) if (usage := usage_of(row.inside)).model_calls else row.note
@@ -184,9 +196,12 @@ def program_table(progress: Progress, not_run: Container[int]) -> str:
     source = program.split("\n")
     rows = []
     for number, text in enumerate(source[:_MOST_LINES], 1):
-        calls, stop = progress.calls_on(number), progress.stopped_at.get(number)
-        facts = ", ".join(filter(None, [counted(calls, "call") if calls else "", decided.get(number)]))
-        said = " ".join(filter(None, [facts and f'<b class="done">{facts}</b>', stop and _status(stop)]))
+        calls, stop = progress.calls_on(number) - progress.waits_on(number), progress.stopped_at.get(number)
+        pending = progress.pending.get(number, [])
+        waits = tally(progress.waits.get(number, []), pending)
+        facts = ", ".join(filter(None, [counted(calls, "call") if calls > 0 else "", *waits, decided.get(number)]))
+        tone = "paused" if pending else "done"
+        said = " ".join(filter(None, [facts and f'<b class="{tone}">{escape(facts)}</b>', stop and _status(stop)]))
         style = "stop" if stop else "faint" if number in not_run else ""
         rows.append(_LINE.format(style, number, escape(clip(text, 600)), said))
     if len(source) > _MOST_LINES:

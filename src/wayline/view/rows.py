@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -18,6 +18,7 @@ from wayline.state.requests import Message
 from wayline.state.values import as_text, call_text, clip, counted
 from wayline.view.diagram import title
 from wayline.view.listing import record_text
+from wayline.view.waits import TIMED_OUT, VERB_OF, Pause, ending_text, moment, status_of_call, wait_call
 
 _MOST_ALIKE = 8
 _Path = tuple[str, ...]
@@ -26,7 +27,7 @@ _Path = tuple[str, ...]
 @dataclass(eq=False)
 class Row:
     kind: str
-    """`node`, `step`, `agent`, `loop`, `model`, `call` or `note`."""
+    """`node`, `step`, `agent`, `loop`, `model`, `call`, `wait` or `note`."""
     label: str
     start: float
     end: float
@@ -45,6 +46,16 @@ class Row:
     """The tool, model or agent. A loop's rows are grouped by it."""
     usage: Usage | None = None
     """What the row itself spent, without what is inside it."""
+    step: Step | None = None
+
+
+@dataclass(frozen=True)
+class Placed:
+    """A wait that has not ended, with where it is."""
+
+    wait: Pause
+    program: _Path | None = None
+    """The path of the program that made it, if that is known."""
     step: Step | None = None
 
 
@@ -72,9 +83,12 @@ def message_text(message: Message) -> str:
     return "\n".join(filter(None, parts))
 
 
-def rows_of(records: list[trace.Record], status: str) -> list[Row]:
+def rows_of(records: list[trace.Record], status: str, waits: Sequence[Placed] = ()) -> list[Row]:
     """Return a row for each of the run's own visits, around what happened during it. `status` is the run's."""
-    return [_closed(row, status) for row in _Tree(records).top]
+    tree, now = _Tree(records), max((record.at + record.seconds for record in records), default=0.0)
+    for each in waits:
+        tree.add_pending(each, now)
+    return _in_loops([_closed(row, status) for row in tree.top], only="wait")
 
 
 def walk(rows: list[Row]) -> Iterator[Row]:
@@ -122,8 +136,27 @@ class _Tree:
                 self._add_call(record)
             case trace.ModelCall():
                 self._holder(record.path, record.at).inside.append(_model(record))
+            case trace.Waited():
+                self._add_wait(self._holder(record.path, record.at), _wait(record), record.path[:-1])
             case _ if said := record_text(record):
                 self._add_note(record, *said)
+
+    def add_pending(self, placed: Placed, at: float) -> None:
+        wait, path = placed.wait, placed.program
+        row = Row("wait", wait.call, at, at, "paused", wait.deadline, {"Waits for": wait.text()}, line=wait.line)
+        row.name = VERB_OF.get(wait.type, "approval")
+        places = [] if path is None else [path]
+        if path is not None and placed.step:
+            places.insert(0, (*path, placed.step.id))
+            if places[0] not in self._holders:
+                self._add_step(trace.StepStarted(step=placed.step, path=path, at=at))
+        found = (self._holders.get(place) for place in (*places, (wait.node.partition(".")[0],)) if place)
+        self._add_wait(next(filter(None, found), Row("node", "", 0, 0, inside=self.top)), row, path)
+
+    def _add_wait(self, holder: Row, row: Row, program: _Path | None) -> None:
+        if row.line and program in self._drawn_in:
+            row.figure, row.key = self._drawn_in[program], f"line:{row.line}"
+        holder.inside.append(row)
 
     def _holder(self, path: _Path, at: float) -> Row:
         """Return the row for the records at a path: the visit, call or step that led there, or else a new row."""
@@ -222,8 +255,23 @@ def _model(call: trace.ModelCall) -> Row:
     return row
 
 
+def _wait(wait: trace.Waited) -> Row:
+    """Make the row of a wait that has ended. It takes no time, so that days of waiting leave the work its scale."""
+    row = Row("wait", wait_call(wait.type, wait.name), wait.at, wait.at, note=ending_text(wait), line=wait.line)
+    row.name, row.status = VERB_OF[wait.type], TIMED_OUT if wait.ending == "timeout" else "done"
+    texts = {
+        "Question": wait.name if wait.type == "question" else "",
+        "Deadline": moment(wait.until) if wait.until else "",
+        "Event's id": wait.event,
+        "Payload": value_text(wait.value) if wait.ending == "event" else "",
+        "Answer": value_text(wait.value) if wait.ending == "answer" else "",
+    }
+    row.sections = {heading: text for heading, text in texts.items() if text}
+    return row
+
+
 def _end_call(row: Row, ended: trace.Observation) -> None:
-    row.status, row.end = ended.status, ended.at + ended.seconds
+    row.status, row.end = status_of_call(ended), ended.at + ended.seconds
     if ended.status in ("done", "failed") and ended.decision not in ("respond", BY_MIDDLEWARE):
         row.usage = Usage(tool_calls=1)
     row.sections["Result" if ended.status == "done" else "Error"] = value_text(ended.value)
@@ -248,8 +296,8 @@ def _outcome(result: trace.StepResult) -> dict[str, str]:
     return found
 
 
-def _in_loops(rows: list[Row]) -> list[Row]:
-    """Put a loop's many calls from one line, or of one model or agent, under one row."""
+def _in_loops(rows: list[Row], only: str | None = None) -> list[Row]:
+    """Put a loop's many calls from one line, or of one model or agent, under one row. `only` names a kind."""
 
     def name(row: Row) -> tuple[str, int | None, str]:
         return row.kind, row.line, row.name
@@ -257,7 +305,7 @@ def _in_loops(rows: list[Row]) -> list[Row]:
     counts, found = Counter(map(name, rows)), list[Row]()
     loops: dict[tuple[str, int | None, str], Row] = {}
     for row in rows:
-        if counts[own := name(row)] <= _MOST_ALIKE:
+        if counts[own := name(row)] <= _MOST_ALIKE or only not in (None, row.kind):
             found.append(row)
             continue
         if own not in loops:
@@ -268,6 +316,7 @@ def _in_loops(rows: list[Row]) -> list[Row]:
     for loop in loops.values():
         _cover(loop)
         failures = Counter(row.status for row in loop.inside if row.status != "done")
+        loop.status = "paused" if any(row.kind == "wait" and row.status == "paused" for row in loop.inside) else "done"
         loop.note = ", ".join(
             [counted(len(loop.inside), "item"), *(f"{n:,} {status}" for status, n in failures.items())]
         )
@@ -279,6 +328,9 @@ def _closed(row: Row, status: str) -> Row:
     row.inside = [_closed(inner, status) for inner in row.inside]
     if row.step and row.inside:  # a resume replays a step in an instant, so its own times say nothing
         row.start = row.end = row.inside[0].start
+    refusals = [inner.status for inner in row.inside if inner.status in ("rejected", "expired")]
+    if row.step and row.status == "rejected" and refusals:
+        row.status = refusals[-1]
     if row.status == "running":
         row.status, row.end = status, time.time() if status == "running" else row.end
     _cover(row)
@@ -287,6 +339,8 @@ def _closed(row: Row, status: str) -> Row:
     elif row.step and row.step.tool and [inner.kind for inner in row.inside] == ["call"]:
         label = f"{row.step.id} = {row.inside[0].label}"
         return replace(row.inside[0], label=label, step=row.step, figure=row.figure, key=row.key, line=row.line)
+    else:
+        row.inside = _in_loops(row.inside, only="wait")
     return row
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -17,10 +18,13 @@ from wayline.state.plan import Plan
 from wayline.state.writes import Write
 from wayline.view.diagram import NOT_RUN, Diagram, Edge, Shape, node_shape, of_plan, title
 from wayline.view.flow import Flow
-from wayline.view.listing import question_text
-from wayline.view.progress import Progress, calls_in, dropped, is_same, step_marks
-from wayline.view.rows import rows_of, usage_of
+from wayline.view.progress import Progress, Sites, calls_in, dropped, is_same, step_marks
+from wayline.view.rows import Placed, rows_of, usage_of
+from wayline.view.waits import Pause, in_brief, soonest
 
+PAUSED_IN = "__paused_in__"
+"""The key, beside a result's `__interrupt__`, of each interrupt's node by its id."""
+_MOST_QUESTIONS = 40
 _OLD_OUTLINE: dict[str, Any] = {
     "nodes": dict.fromkeys(("think", "plan", "solve", "respond", "route", "shape", "judge", "reflect"), ("model", ""))
     | dict.fromkeys(("act", "execute"), ("tools", "")),
@@ -59,8 +63,9 @@ class RunView:
         lists = {key: value for key, value in result.items() if type(value) is list}
         self.ledger = [write for write in lists.get("ledger", ()) if isinstance(write, Write)]
         self.messages = lists.get("messages", [])
-        asked = result.get("__interrupt__") or ()
-        self.questions = [question_text(each["value"] if isinstance(each, Mapping) else each.value) for each in asked]
+        pauses, nodes = map(Pause.of, result.get("__interrupt__") or ()), result.get(PAUSED_IN, {})
+        self._pauses = [replace(each, node=nodes.get(each.id, "")) for each in pauses]
+        self.questions = _texts(self._pauses)
         error, next_nodes = result.get("__error__") or {}, result.get("__next__") or ()
         self.status: str = "unfinished" if started or next_nodes else "done"
         self.detail = ""
@@ -76,13 +81,50 @@ class RunView:
         """The status of each node that has begun and not returned."""
         if error.get("node"):
             self.unended[error["node"]] = "failed"
-        self.rows = rows_of(self.records, self.status)
+        waits = [each for each in self._pauses if each.wait and self.status == "paused"]
+        self._waits = [self._placed(each) for each in soonest(waits)]
+        self.rows = rows_of(self.records, self.status, self._waits)
         self.usage: Usage = usage if isinstance(usage := result.get("usage"), Usage) else usage_of(self.rows)
-        why = {"paused": {"Waits for": "\n\n".join(self.questions)}, "failed": {"Error": self.detail}}
         latest = {row.label: row for row in self.rows if row.kind == "node"}
         for name in self.unended.keys() & latest.keys():
+            asked = _texts([each for each in self._pauses if each.node in ("", name)])
+            why = {"paused": {"Waits for": "\n\n".join(asked)} if asked else {}, "failed": {"Error": self.detail}}
             latest[name].status = self.unended[name]
             latest[name].sections = why.get(self.unended[name], {}) | latest[name].sections
+
+    def _placed(self, wait: Pause) -> Placed:
+        """Find the program that a wait is in, and note the wait there.
+
+        An interrupt has a line and no path. If several programs could have made the wait, it stays with its node.
+        """
+        found = [
+            (path, progress)
+            for path, (progress, sites) in self._unfinished.items()
+            if self.is_agent or not wait.node or (path and without_branch(path[0]) == wait.node)
+            if any(sites.may_make(site, wait) for site in sites.on_line.get(wait.line or 0, ()))
+        ]
+        if len(found) != 1 or wait.line is None:
+            return Placed(wait)
+        path, progress = found[0]
+        progress.pending.setdefault(wait.line, []).append(wait)
+        # A step has no record until one of its calls ends. With no record of any step, it is not known which one waits.
+        step = next((each for each in progress.plan.steps if each.code and progress.status(each.id) != "done"), None)
+        if step is None or not progress.statuses:
+            return Placed(wait, path)
+        progress.statuses.setdefault(step.id, "running")
+        return Placed(wait, path, step)
+
+    @functools.cached_property
+    def _unfinished(self) -> dict[tuple[str, ...], tuple[Progress, Sites]]:
+        """The latest program at each path whose task has not ended."""
+        last = {each.path: each.kind for each in self.records if isinstance(each, trace.Planned | trace.Finished)}
+        latest = {path: versions[-1] for path, versions in self._progress.items() if last[path] == "plan"}
+        return {path: (each, Sites(each.plan, each.tools)) for path, each in latest.items() if each.plan.program}
+
+    def _note_waits(self, name: str, shape: Shape) -> None:
+        """Have a node's shape say what the node waits for, in place of an agent's model and tools."""
+        if waits := [each.wait for each in self._waits if each.wait.node == name]:
+            shape.note = title("" if shape.kind == "agent" else shape.note, in_brief(waits))
 
     def graph(self) -> Diagram:
         """Draw the whole graph with the run laid over it, and the rest faint. A trace of 0.1.0 has only the path."""
@@ -95,6 +137,7 @@ class RunView:
             shape = shapes[name] = node_shape(name, kind) if not note else Shape(name, kind, note)
             shape.name, shape.status = f"node:{name}", self.unended.get(name, "done" if name in ran else NOT_RUN)
             shape.label = title(_with_count(shape.label, ran[name]), self.unended.get(name, ""))
+            self._note_waits(name, shape)
         shapes[END] = Shape("end", "end", status="" if has_ended else NOT_RUN)
         left, entered = {start for start, _ in taken}, {end for _, end in taken}
         taken |= {(START, name): 1 for name in ran if name == self._visits[0].node or name not in entered}
@@ -116,6 +159,7 @@ class RunView:
             kind, _ = outline["nodes"].get(name, ("agent" if name in agents else "fixed", ""))
             shape = node_shape(name, kind, f" ×{count}") if self.strategy else Shape(f"{name} ×{count}", kind)
             shapes[name] = replace(shape, name=f"node:{name}", status=self.unended.get(name, ""))
+            self._note_waits(name, shapes[name])
         replans = {(start, end) for start, end, _, style in outline["edges"] if style == "replan"}
         edges = []
         for (start, end), count in self._edges_taken().items():
@@ -136,7 +180,7 @@ class RunView:
         return taken
 
     def plans(self) -> Iterator[PlanView]:
-        for path, versions in self._progress().items():
+        for path, versions in self._progress.items():
             for number, progress in enumerate(versions):
                 heading = f"Plan {number + 1}" if len(versions) > 1 else "Plan"
                 if path:
@@ -145,11 +189,12 @@ class RunView:
 
     def last_program(self) -> Diagram | None:
         """Draw the run's own last plan, if that is a program."""
-        versions = self._progress().get(())
+        versions = self._progress.get(())
         return Flow(versions[-1].plan, versions[-1]).diagram if versions and versions[-1].plan.program else None
 
+    @functools.cached_property
     def _progress(self) -> dict[tuple[str, ...], list[Progress]]:
-        """Return the plans that were made at each depth, in order."""
+        """The plans that were made at each depth, in order."""
         found: dict[tuple[str, ...], list[Progress]] = {}
         for record in self.records:
             if isinstance(record, trace.Planned):
@@ -160,7 +205,23 @@ class RunView:
                 found[record.path][-1].add_step(record)
             elif isinstance(record, trace.Call | trace.Observation) and record.path and record.path[:-1] in found:
                 found[record.path[:-1]][-1].add_call(record)
+            elif isinstance(record, trace.Waited) and record.line and record.path[:-1] in found:
+                found[record.path[:-1]][-1].waits.setdefault(record.line, []).append(record)
+            elif isinstance(record, trace.Finished) and record.path in found:
+                found[record.path][-1].tools.update(record.tools)
+        approving = {each.value.get("name") for each in self._pauses if each.is_approval}
+        for versions in found.values():
+            tools = set().union(*(each.tools for each in versions), filter(None, approving))
+            for each in versions:
+                each.tools = tools
         return found
+
+
+def _texts(pauses: list[Pause]) -> list[str]:
+    """Say what each pause waits for, those that need a person first."""
+    texts = [each.text() for each in sorted(soonest(pauses), key=lambda each: not each.needs_person)]
+    rest = len(texts) - _MOST_QUESTIONS
+    return [*texts[:_MOST_QUESTIONS], f"… and {rest:,} more."] if rest > 0 else texts
 
 
 def _still_done(old: Progress, new: Plan) -> dict[str, str]:
@@ -180,8 +241,7 @@ def _plan_view(heading: str, progress: Progress, old: Progress | None) -> PlanVi
     if old:
         notes += dropped(old, plan)
     if plan.program is not None:
-        # A program that has not begun, as while it waits for approval, would be faint all over.
-        flow = Flow(plan, progress if progress.statuses else None, calls_in(old.plan) if old else None)
+        flow = Flow(plan, progress, calls_in(old.plan) if old else None)
         return PlanView(heading, notes, flow.diagram, progress, flow.not_run)
     statuses = {step.id: progress.status(step.id) for step in plan.steps}
     marks = step_marks(old.plan, plan) if old and old.plan.steps else {}

@@ -11,9 +11,10 @@ from wayline.view.canvas import CELL, Drawing, lines, rect, stack, text, titled,
 from wayline.view.diagram import STEP_KINDS
 from wayline.view.rows import Row, walk
 from wayline.view.run import RunView
+from wayline.view.waits import TIMED_OUT
 
 _ROW, _BARS, _LABEL_CELLS, MOST_ROWS = 19, 440, 40, 600
-_NARROWEST_GAP = 6
+_NARROWEST_GAP, _WAIT = 6, 7
 _CRITICAL = "replan", 'stroke-width="2"'
 _PAUSE = 1.0
 """A gap of more seconds than this, in which nothing ran, is a pause or a crash, and is cut out."""
@@ -68,12 +69,12 @@ def _bars(rows: list[Row], is_agent: bool, depth: int = 0) -> Iterator[tuple[int
 def _colour(row: Row) -> str:
     if row.step:
         return STEP_KINDS[row.step.kind]
-    return "agent" if row.inside else {"model": "model", "call": "tools"}.get(row.kind, "fixed")
+    return "agent" if row.inside else {"model": "model", "call": "tools", "wait": "wait"}.get(row.kind, "fixed")
 
 
 def _has_failed(row: Row) -> bool:
     items = row.inside if row.kind == "loop" else [row]
-    return any(item.status not in ("done", "running", "paused", "unfinished") for item in items)
+    return any(item.status not in ("done", "running", "paused", "unfinished", TIMED_OUT) for item in items)
 
 
 def _stretches(parts: list[Row], clock: Callable[[float], float], gap: float) -> list[tuple[float, float]]:
@@ -126,23 +127,26 @@ def timeline(run: RunView, most_rows: int = MOST_ROWS) -> Drawing:
     left = max(width_of(label) + 2 * CELL * depth for label, (depth, _) in zip(labels, shown, strict=True)) + 16
     parts = [rect(left + at * scale, _ROW, 0.6, _ROW * len(shown), "rule") for at in ticks(total)]
     parts += [text(left + at * scale, 8, _tick_label(at), "muted", "middle") for at in ticks(total)]
+    said = [row.note if _colour(row.inside[0] if row.kind == "loop" else row) == "wait" else "" for _, row in shown]
+    right = left + _BARS + max(70, width_of(*said) + 16)
     for number, (label, (depth, row)) in enumerate(zip(labels, shown, strict=True), 1):
         y, items = _ROW * number, row.inside if row.kind == "loop" else [row]
         outline = ("muted", 'stroke-width="0.7"') if critical.isdisjoint(items) else _CRITICAL
         fill = _colour(items[0])
+        least = _WAIT if fill == "wait" else 2
         bars = "".join(
-            rect(left + start * scale, y + 3, max(2, (end - start) * scale), _ROW - 6, fill, *outline)
+            rect(left + start * scale, y + 3, max(least, (end - start) * scale), _ROW - 6, fill, *outline)
             for start, end in _stretches(items, clock, gap=_NARROWEST_GAP / scale)
         )
         busy = sum(end - start for start, end in _stretches(items, clock, gap=0))
         words = text(2 * CELL * depth, y + _ROW / 2, label, "bad" if _has_failed(row) else "ink")
-        took = text(left + _BARS + 70, y + _ROW / 2, duration(busy), "muted", "end")
+        took = text(right, y + _ROW / 2, said[number - 1] or duration(busy), "muted", "end")
         parts.append(titled(row.label, bars + words + took))
     notes = ["Failures are red."] if any(_has_failed(row) for _, row in shown) else []
-    notes += ["Pauses are cut out."] if paused else []
+    notes += ["Pauses are cut out."] if paused or any(said) else []
     notes += [f"{len(rows) - len(shown)} more rows are left out."] if len(rows) > len(shown) else []
     sample = Drawing(24, 16, rect(0, 2, 24, 12, None, *_CRITICAL))
     key = stack(
         [sample, lines([" ".join(["The critical path: what the run waited for.", *notes])], "muted")], 6, across=True
     )
-    return stack([Drawing(left + _BARS + 72, _ROW * (len(shown) + 1), "".join(parts)), key], 8)
+    return stack([Drawing(right + 2, _ROW * (len(shown) + 1), "".join(parts)), key], 8)

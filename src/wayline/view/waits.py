@@ -1,6 +1,7 @@
 """Waits in words, for the terminal and the pages: what a run waits for, and how a wait ended."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Self
@@ -8,10 +9,14 @@ from typing import Any, Self
 from langgraph.types import Interrupt
 
 from wayline.state.trace import Observation, Waited
-from wayline.state.values import counted
+from wayline.state.values import call_text, clip, counted
 from wayline.state.waits import Wait, as_iso
 from wayline.view.listing import question_text
 
+VERB_OF = {"sleep": "sleep", "event": "wait_for", "question": "ask_user"}
+"""The verb that makes each type of wait."""
+TIMED_OUT = "timed out"
+_ENDINGS = {"time": "woke", "event": "came", "answer": "answered", "timeout": TIMED_OUT}
 _UNITS = (("day", 86_400), ("hour", 3_600), ("minute", 60), ("second", 1))
 
 
@@ -23,6 +28,8 @@ class Pause:
     value: Any
     schema: Any
     wait: Wait | None
+    node: str = ""
+    """The graph's node that is paused on it, if that is known."""
 
     @classmethod
     def of(cls, interrupt: Interrupt | Mapping[str, Any]) -> Self:
@@ -51,6 +58,26 @@ class Pause:
     @property
     def is_approval(self) -> bool:
         return isinstance(self.value, dict) and self.value.get("type") in ("tool_approval", "plan_approval")
+
+    @property
+    def name(self) -> str:
+        """The event's name or the question, as the record of the wait will have it."""
+        return str(self.value["question"]) if self.type == "question" else self.event
+
+    @property
+    def line(self) -> int | None:
+        return self.value.get("line") if self.wait else None
+
+    @property
+    def call(self) -> str:
+        """For a wait, the call that made it."""
+        if self.type == "decision":
+            return f"approval of {call_text(self.value['name'], self.value['args'])}"
+        return wait_call(self.type, self.name)
+
+    @property
+    def deadline(self) -> str:
+        return "with no deadline" if self.until is None else f"until {moment(self.until)}"
 
     def as_data(self) -> dict[str, Any]:
         until = None if self.until is None else as_iso(self.until)
@@ -88,8 +115,30 @@ def span(seconds: float) -> str:
 
 def ending_text(wait: Waited) -> str:
     """Say how a wait ended, and how long it took."""
-    ending = {"time": "woke", "event": "came", "answer": "answered", "timeout": "timed out"}[wait.ending]
-    return f"{ending} after {span(wait.waited)}"
+    return f"{_ENDINGS[wait.ending]} after {span(wait.waited)}"
+
+
+def tally(ended: Sequence[Waited], pending: Sequence[Pause]) -> list[str]:
+    """Sum up the waits of one place in a program: how they ended, and until when the others wait."""
+    if len(ended) + len(pending) == 1:
+        return [ending_text(ended[0]) if ended else f"waiting {pending[0].deadline}"]
+    said = [f"{count:,} {_ENDINGS[ending]}" for ending, count in Counter(each.ending for each in ended).items()]
+    if pending:
+        which = ", the first" if len({each.deadline for each in pending}) > 1 else ""
+        said.append(f"{len(pending):,} waiting{which} {soonest(pending)[0].deadline}")
+    return said
+
+
+def soonest(pauses: Sequence[Pause]) -> list[Pause]:
+    """Sort pauses by their deadlines."""
+    return sorted(pauses, key=lambda each: (each.until is None, each.until))
+
+
+def in_brief(pauses: Sequence[Pause]) -> str:
+    """Say in a few words what a node waits for."""
+    first, *others = soonest(pauses)
+    call = first.call if len(first.call) <= 28 else f"{first.call[:27]}…"
+    return f"{call} {first.deadline}" + (f", and {len(others):,} more" if others else "")
 
 
 def status_of_call(call: Observation) -> str:
@@ -99,4 +148,4 @@ def status_of_call(call: Observation) -> str:
 
 def wait_call(type: str, name: str) -> str:
     """Write a wait as the call that made it. `name` is the event's, or the question."""
-    return "sleep" if type == "sleep" else f"{'wait_for' if type == 'event' else 'ask_user'}({name!r})"
+    return "sleep" if type == "sleep" else f"{VERB_OF[type]}({clip(name, 300)!r})"

@@ -213,12 +213,13 @@ VERBS = {
             prompt_line=lambda prompts: prompts.program_replan,
         ),
         Verb(parallel),
-        Verb(sleep, prompt_line=lambda prompts: prompts.program_sleep, wait=WaitCall.sleep),
-        Verb(wait_for, prompt_line=lambda prompts: prompts.program_wait_for, wait=WaitCall.event),
+        Verb(sleep, prompt_line=lambda prompts: prompts.program_sleep, drawn_as="wait", wait=WaitCall.sleep),
+        Verb(wait_for, prompt_line=lambda prompts: prompts.program_wait_for, drawn_as="wait", wait=WaitCall.event),
         Verb(
             ask_user,
             unevaluated=("type",),
             prompt_line=lambda prompts: prompts.program_ask_user,
+            drawn_as="wait",
             wait=question_call,
         ),
     )

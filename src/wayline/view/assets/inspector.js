@@ -2,7 +2,7 @@
 // The inspector. Every text goes into the page through `el`, and so as text.
 
 const UNPRINTABLE = /[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
-const FINE = ["done", "running", "paused", "unfinished", "skipped"];
+const FINE = ["done", "running", "paused", "unfinished", "skipped", "timed out"];
 const BLOCK = 50; // rows of the timeline that are made together
 const FEW_BLOCKS = 12;
 
@@ -22,6 +22,9 @@ function el(tag, attributes, ...children) {
 }
 
 const pill = (status, text = status) => el(`span.pill.is-${status.replace(/\W/g, "")}`, {}, text);
+
+/** A wait is no work, so it gets words in place of a bar. So does a loop of waits. */
+const isWait = (row) => (row.kind === "loop" ? row.inside[0] : row).kind === "wait";
 
 function duration(seconds) {
   if (seconds >= 1) return `${seconds.toFixed(1)} s`;
@@ -368,15 +371,16 @@ class Inspector {
       this.drawTree();
     };
     const twist = el("span.twist", row.inside.length ? { onclick: toggle } : {}, row.inside.length ? (isOpen ? "▾" : "▸") : "");
-    const status = row.status !== "done" && pill(row.status);
+    const status = row.status !== "done" && row.status !== "timed out" && pill(row.status);
     const name = el("span.name", { style: `padding-left:${depth * 12}px`, title: row.label }, twist, label(row), status);
     const place = `left:${(100 * row.start) / this.total}%;width:${(100 * (row.end - row.start)) / this.total}%`;
     const isTimed = row.kind !== "note" && row.status !== "skipped";
     const bar = isTimed && el(row.critical ? "i.critical" : "i", { style: place, title: row.critical && "On the critical path" });
+    const timing = isWait(row) ? el("span.waited", { title: row.note }, row.note) : [el("span.track", {}, bar), el("span.took", {}, duration(row.end - row.start))];
     const state = { "aria-selected": String(row === this.chosen), "aria-level": depth + 1, "aria-expanded": row.inside.length > 0 && String(isOpen) };
     return el(
       `div.entry.${row.kind}.${row.isBad ? "bad" : ""}`, { role: "treeitem", ...state, onclick: () => this.choose(row) },
-      name, isTimed && [el("span.track", {}, bar), el("span.took", {}, duration(row.end - row.start))],
+      name, isTimed && timing,
     );
   }
 
@@ -408,7 +412,7 @@ class Inspector {
     }
     const rerun = row.handle && this.onRerun && el("button", { onclick: () => this.onRerun(row, this.data) }, "Run again from here");
     const place = row.parent?.kind === "loop" && `item ${row.parent.inside.indexOf(row) + 1} of ${row.parent.inside.length}`;
-    const facts = [place, row.line && `line ${row.line}`, row.note, row.kind !== "note" && duration(row.end - row.start)];
+    const facts = [place, row.line && `line ${row.line}`, row.note, row.kind !== "note" && !isWait(row) && duration(row.end - row.start)];
     const link = (inner) => el("button.link", { onclick: () => this.choose(inner) }, inner.label);
     const inside = row.inside.length > 0 && el("details", { open: "" }, el("summary", {}, "Inside"), row.inside.slice(0, 30).map(link));
     const close = el("button", { onclick: () => this.unchoose(), title: "Close", "aria-label": "Close the details" }, "×");
