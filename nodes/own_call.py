@@ -12,7 +12,8 @@ from wayline.engine.run import internals
 from wayline.engine.run.scope import Scope
 from wayline.engine.run.stopping import as_part_of_run
 from wayline.engine.run.sync_async import call_function
-from wayline.nodes.node_runtime import NodeCalls
+from wayline.nodes.node_calls import NodeCalls
+from wayline.nodes.node_runtime import runtime_for
 from wayline.nodes.own import NEXT, STOP, OwnNode
 from wayline.state.errors import AuthorError
 from wayline.state.plan import explain
@@ -37,7 +38,8 @@ async def call_own(own: OwnNode, calls: NodeCalls) -> object:
     function = own.function if own.is_async else as_part_of_run(own.function)
     # LangGraph finds the answer to an `interrupt()` by the task's place, which `update_state` may have moved.
     place = scope.key if calls.step else scope.config["metadata"]["langgraph_checkpoint_ns"]
-    async with calls.opened(internals.patched(scope.config, {"checkpoint_ns": place})) as (runtime, config):
+    async with calls.opened(internals.patched(scope.config, {"checkpoint_ns": place})) as config:
+        runtime = runtime_for(calls, config)
         offered = {"runtime": runtime, "config": config, "store": runtime.store, "writer": runtime.stream_writer}
         given = {name: offered[what] for name, what in own.asks_for.items()}
         return await call_function(partial(function, **given), shown)

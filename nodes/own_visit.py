@@ -14,7 +14,7 @@ from wayline.engine.run.scope import Scope
 from wayline.nodes.answers import with_output
 from wayline.nodes.conversation import replacing_answer
 from wayline.nodes.node import stop
-from wayline.nodes.node_runtime import NodeCalls
+from wayline.nodes.node_calls import NodeCalls
 from wayline.nodes.own import NEXT, OUT_OF_BUDGET, STEP, STOP, OwnNode
 from wayline.nodes.own_call import RESULT_KEYS, applied, call_own, checked_return
 from wayline.state.errors import AuthorError, ReplyError, ToolError

@@ -20,7 +20,8 @@ from wayline.engine.run.sync_async import DualRunnable, either
 from wayline.engine.run.waits import stay_paused
 from wayline.engine.tools.tool import Toolbox
 from wayline.nodes.fan_out import among_branches
-from wayline.nodes.node_runtime import NodeCalls
+from wayline.nodes.node_calls import NodeCalls
+from wayline.nodes.node_runtime import runtime_for
 from wayline.nodes.own import parameters_of
 from wayline.state.errors import AgentStopped, AuthorError
 from wayline.state.trace import Record
@@ -82,8 +83,8 @@ class WorkflowNode(DualRunnable):
             self.node, self.function, scope.but(state=live), self.tools, None, is_async=is_async, may_use_reserve=True
         )
         try:
-            async with calls.opened(config) as (runtime, config):
-                given = dict.fromkeys(self._runtimes, runtime)
+            async with calls.opened(config) as config:
+                given = dict.fromkeys(self._runtimes, runtime_for(calls, config))
                 value = await either(self.inner.invoke, self.inner.ainvoke, state, config, **given)
         except OutOfBudget as error:
             result: dict[str, object] = {"stop_reason": "budget", "stop_detail": str(error), "trace": scope.records}

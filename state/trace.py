@@ -162,6 +162,8 @@ class Waited(Record):
     """For how many seconds. They are no work, so they are not in `seconds`."""
     line: int | None = None
     """In a program, the line that waited."""
+    writes_seen: int = 0
+    """How many of the ledger's writes had begun when it ended."""
 
 
 @dataclass(kw_only=True)

@@ -2,6 +2,7 @@
 
 import asyncio
 import operator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
@@ -176,6 +177,23 @@ def test_an_event_in_time_wins_after_downtime_and_a_late_one_goes_to_the_next_wa
     assert run(agent, None, THREAD)["answer"] == "early none late"
 
 
+def test_an_event_from_after_a_fixed_deadline_is_late_for_a_wait_that_begins_later_still(desk, clock):
+    program = """
+end, bids = datetime.now() + timedelta(days=3), []
+try:
+    while True:
+        bids.append(wait_for("bid", timeout=end))
+except TimeoutError:
+    answer = max(bids)
+"""
+    agent = desk.agent(program)
+    agent.invoke({"task": "go"}, THREAD)
+    for bid in 10, 20, 30:
+        clock.advance(1.2 * DAY)
+        agent.send_event(THREAD, "bid", bid)
+    assert agent.invoke(None, THREAD)["answer"] == "20"
+
+
 def test_an_event_is_taken_by_one_task_and_one_that_is_left_waits_for_the_next(run, desk):
     agent = desk.agent("answer = wait_for('paid')")
     agent.send_event(THREAD, "paid", "1")
@@ -199,6 +217,15 @@ def test_a_fork_from_before_a_wait_gets_its_event_again_and_one_from_after_does_
         assert flow.invoke(None, old.config)["got"] == [1, 2]
     with pytest.raises(TimeoutError):
         flow.invoke({}, THREAD)
+
+
+def test_a_fork_does_not_get_the_event_of_a_task_that_an_earlier_input_ended(desk):
+    agent = desk.agent("answer = wait_for('paid')\nsleep(60)")
+    agent.send_event(THREAD, "paid", "1")
+    agent.invoke({"task": "first"}, THREAD)
+    agent.invoke({"task": "second"}, THREAD)
+    old = next(each for each in agent.get_state_history(THREAD) if each.next not in ((), ("execute",)))
+    assert waits(agent.invoke(None, old.config))[0]["type"] == "event"
 
 
 def test_two_agents_of_a_plain_graph_never_take_one_event(run, desk):
@@ -411,6 +438,26 @@ def test_a_program_that_starts_over_after_a_retry_keeps_the_event_that_the_retry
     assert agent.retry_failed(THREAD)["answer"] == "7"
 
 
+def test_a_sleep_after_a_new_write_is_a_new_sleep(desk, clock):
+    agent = desk.planner("note('first')\nsleep(60)\n1 / 0", "a = note('second')\nsleep(60)\nanswer = a + note('pay')")
+    agent.invoke({"task": "go"}, THREAD)
+    for last in "second", "pay":
+        clock.advance(60)
+        agent.invoke(None, THREAD)
+        assert desk.log[-1] == last
+
+
+@pytest.mark.parametrize("unclear", ["note('second ' + wait_for('paid'))", "note('ask')\nnote(wait_for('paid'))"])
+def test_a_program_that_may_mean_the_next_event_is_held_and_not_given_the_last_one(desk, unclear):
+    meant = "answer = note('second ' + wait_for('paid', again=True))"
+    agent = desk.planner("note('first ' + wait_for('paid'))\n1 / 0", unclear, meant)
+    for payload in "70", "30":
+        agent.send_event(THREAD, "paid", payload)
+    agent.invoke({"task": "go"}, THREAD)
+    assert "To wait once more, add again=True" in said(desk.model.requests[2])
+    assert [each for each in desk.log if each != "ask"] == ["first 70", "second 30"]
+
+
 def test_each_call_of_a_subagent_has_waits_of_its_own(run, desk):
     inner = build_agent(
         ScriptedModel(), [], plan=Plan.parse("answer = wait_for('paid')"), name="inner", description="W"
@@ -470,7 +517,10 @@ def test_a_tool_keeps_a_verbs_name():
         ("wait_for('paid', timeout=True)", "A timeout is"),
         ("ask_user(' ')", "not empty"),
         ("ask_user('Ship?', 'bool or not')", "the type of ask_user"),
-        ("seen = []\nparallel(seen.append(wait_for(n)) for n in 'ab')", "cannot run side by side"),
+        ("seen = []\nparallel(seen.append(wait_for(n)) for n in 'ab')", "side by side. Line 3 does more"),
+        ("parallel(lambda n: note(n), ['a', 'b'])", "takes calls, and not a function"),
+        ("parallel(map(wait_for, 'ab'))", "side by side. Write the calls inside it"),
+        ("jobs = [wait_for(n) for n in 'ab']\nparallel(jobs)", "side by side. Write the calls inside it"),
     ],
 )
 def test_a_wrong_wait_is_refused_before_the_program_runs(desk, program, problem):
@@ -531,6 +581,58 @@ def test_an_async_nodes_waits_run_side_by_side(clock):
     flow.send_event(THREAD, "a", 1)
     clock.advance(60)
     assert asyncio.run(flow.ainvoke(Command(resume={question.id: "y"}), THREAD))["got"] == [1, None, "y"]
+
+
+@pytest.mark.parametrize("how", ["tasks", "threads"])
+def test_a_nodes_waits_all_stay_pending_and_each_goes_on_by_itself(desk, how):
+    async def tasks(state, runtime: NodeRuntime):
+        async def one(name):
+            return await runtime.acall(desk.tools[0], {"text": await runtime.await_for(name)})
+
+        return {"got": await asyncio.gather(*map(one, "abc"))}
+
+    def threads(state, runtime: NodeRuntime):
+        with ThreadPoolExecutor() as pool:
+            return {"got": list(pool.map(lambda n: runtime.call(desk.tools[0], {"text": runtime.wait_for(n)}), "abc"))}
+
+    flow = flow_of(tasks if how == "tasks" else threads)
+    asyncio.run(flow.ainvoke({}, THREAD))
+    for name, left in ("b", ["a", "c"]), ("c", ["a"]), ("a", []):
+        flow.send_event(THREAD, name, name.upper())
+        result = asyncio.run(flow.ainvoke(None, THREAD))
+        assert (sorted(each["name"] for each in waits(result)), desk.log[-1]) == (left, name.upper())
+    assert result["got"] == sorted(desk.log) == ["A", "B", "C"]
+
+
+def test_a_sleep_that_a_node_skips_when_it_runs_again_does_not_stand_for_its_next_one(clock):
+    opens = clock.now() + DAY
+
+    def later(state, runtime: NodeRuntime):
+        if clock.now() < opens:
+            runtime.sleep(opens)
+        runtime.sleep(clock.now() + 14 * DAY)
+        return {"got": ["paid"]}
+
+    flow = flow_of(later)
+    flow.invoke({}, THREAD)
+    for days in 1, 13:
+        clock.advance(days * DAY)
+        assert waits(flow.invoke(None, THREAD))
+    clock.advance(DAY)
+    assert flow.invoke(None, THREAD)["got"] == ["paid"]
+
+
+def test_a_node_that_failed_after_its_wait_can_be_retried(desk):
+    def collect(state, runtime: NodeRuntime):
+        return {"got": [runtime.call(desk.tools[0], {"text": runtime.wait_for("paid")})]}
+
+    flow, desk.is_down = flow_of(collect), True
+    flow.invoke({}, THREAD)
+    flow.send_event(THREAD, "paid", "40")
+    with pytest.raises(ToolError):
+        flow.invoke(None, THREAD)
+    desk.is_down = False
+    assert flow.retry_failed(THREAD)["got"] == ["40"]
 
 
 def test_a_node_cannot_swallow_its_pause_and_tells_an_expired_approval_by_its_class(run, desk, clock):

@@ -22,6 +22,7 @@ AGAIN_FIX = (
     "If you need a fresh result, or the task needs it done once more, add again=True to the call. "
     "Otherwise leave it out."
 )
+WAIT_AGAIN_FIX = "To wait once more, add again=True to it. Otherwise leave it out, and use what it gave."
 
 
 @dataclass(eq=False)
@@ -117,6 +118,8 @@ class History:
         """The first write that has been restated since the last new one, by its tool and whether it is ignored."""
         self._latest: dict[str | None, Earlier] = {}
         """For each tool, the latest of the writes that have been restated."""
+        self._waits: list[tuple[str, int]] = []
+        """The waits that have been restated since the last new write, each with the number of the write after it."""
         self._new: set[str] = set()
         """The tools of the new writes."""
         self._changed_from = float("inf")
@@ -158,6 +161,14 @@ class History:
             self._reused.setdefault((twin.tool, is_ignored), twin)
             self._latest[twin.tool] = max(twin, self._latest.get(twin.tool, twin), key=lambda each: each.place)
 
+    def has_passed(self, writes_seen: int) -> bool:
+        """Whether the new plan has made a new write, or has restated one from after the first `writes_seen`."""
+        return bool(self._new) or any(each.place >= writes_seen for each in self._latest.values())
+
+    def claim_wait(self, shown: str, writes_seen: int) -> None:
+        """Note that the new plan has been given the ending of an earlier wait."""
+        self._waits.append((shown, writes_seen))
+
     def skipped_after(self, twin: Earlier, *, is_ignored: bool = False) -> Write | None:
         """Return a write that came after this result, and that the new plan has not restated."""
         later = (w for w in self._skipped.values() if twin.is_changed_by(w.tool, w.number, is_ignored=is_ignored))
@@ -174,6 +185,10 @@ class History:
                 used = self._writes[min(twin.writes)]
                 made, since = (clip(call_text(write.tool, write.args), 300) for write in (used, skipped))
                 return f"{made} was already made, and its result may be out of date after {since}. {AGAIN_FIX}"
+        for shown, writes_seen in self._waits:
+            if skipped := next((write for write in self._skipped.values() if write.number >= writes_seen), None):
+                since = clip(call_text(skipped.tool, skipped.args), 300)
+                return f"{shown} had ended before {since}, which this program leaves out. {WAIT_AGAIN_FIX}"
         return ""
 
     def may_have_changed_a_read(self, write: Write) -> bool:
@@ -182,6 +197,7 @@ class History:
     def note_write(self, tool: str) -> None:
         """Note that the new plan has made a write of its own."""
         self._reused.clear()
+        self._waits.clear()
         self._new.add(tool)
 
     def note_read(self, identity: str, value: Any) -> None:

@@ -92,6 +92,13 @@ async def make_wait(scope: Scope, call: WaitCall, line: int | None = None) -> Wa
     return await once(branch_to_wait_in(scope), partial(_wait, call, line))
 
 
+def wait_text(ended: Waited) -> str:
+    """Return a wait as a planner is told of it."""
+    if ended.type == "sleep":
+        return "sleep(...)"
+    return f"{'wait_for' if ended.type == 'event' else 'ask_user'}({clip(ended.name, 300)!r})"
+
+
 def timeout_text(ended: Waited) -> str:
     """Return the message of the `TimeoutError` for a wait that has timed out."""
     what = f"No event {ended.name!r} came" if ended.type == "event" else f"Nobody answered {clip(ended.name, 200)!r}"
@@ -112,7 +119,7 @@ async def _wait(call: WaitCall, line: int | None, scope: Scope) -> Waited:
         ended = await _for_event(scope, {**shown, "name": call.name}, ended)
     else:
         ended = await _for_answer(scope, call, {**shown, "question": call.name}, ended)
-    return scope.log(replace(ended, waited=max(0.0, clock.now() - since)))
+    return scope.log(replace(ended, waited=max(0.0, clock.now() - since), writes_seen=scope.run.ledger.count))
 
 
 def _deadline(limit: float | datetime | None, now: float) -> float | None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from wayline.engine.calls.ledger_text import as_ran, short_call, summary
 from wayline.engine.calls.typed_arguments import host_value
+from wayline.engine.calls.waits import wait_text
 from wayline.engine.model.briefing import paragraphs
 from wayline.engine.model.prompts import CANNOT
 from wayline.engine.run.scope import Run
@@ -189,15 +190,18 @@ def decided_calls(state: AgentState) -> str:
 def ended_waits(state: AgentState, path: tuple[str, ...]) -> str:
     """How the waits of the agent's programs have ended."""
     waits = [each for each in state["trace"] if isinstance(each, Waited) and each.path[:-1] == path]
-    lines = [_ended_wait(wait) for wait in waits[-_MOST_CALLS:]]
-    return "\n".join(["Calls that were made, and whose wait is over:", *lines]) if lines else ""
+    lines = [f"{wait_text(wait)} -> {_ending_of(wait)}" for wait in waits[-_MOST_CALLS:]]
+    return (
+        "\n".join(["Waits that are over. One that is written again ends at once, unless it has again=True:", *lines])
+        if lines
+        else ""
+    )
 
 
-def _ended_wait(wait: Waited) -> str:
+def _ending_of(wait: Waited) -> str:
     if wait.type == "sleep":
-        return f"sleep(...) -> slept for {timedelta(seconds=round(wait.waited))}"
-    gave = "TimeoutError" if wait.ending == "timeout" else clip(as_text(wait.value), 1000)
-    return f"{'wait_for' if wait.type == 'event' else 'ask_user'}({clip(wait.name, 300)!r}) -> {gave}"
+        return f"slept for {timedelta(seconds=round(wait.waited))}"
+    return "TimeoutError" if wait.ending == "timeout" else clip(as_text(wait.value), 1000)
 
 
 def _decided(call: Observation) -> str:

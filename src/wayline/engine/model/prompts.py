@@ -62,10 +62,12 @@ class Prompts:
     )
     program_sleep: str = "If the task says to do something later, `sleep(timedelta or datetime)` waits until then."
     program_wait_for: str = (
-        "If it names an event to wait for, `wait_for(name, timeout=timedelta)` gives its payload, or raises "
-        "TimeoutError."
+        "If it names an event to wait for, `wait_for(name, timeout=timedelta)` gives its payload, which may be "
+        "None, or raises TimeoutError."
     )
-    program_ask_user: str = "If it says to ask the user on the way, `ask_user(question, type)` gives their answer."
+    program_ask_user: str = (
+        "If it says to ask the user on the way, `ask_user(question, type, timeout)` gives the answer."
+    )
     program_again: str = (
         "A call that was already made is not made again. Add again=True to it only if you need a fresh result, or the "
         "task needs it done once more."

@@ -37,11 +37,6 @@ _LATER = "#E1"
 """Stands for an argument whose value is not known yet."""
 _ANY = {"duration": 1, "timeout": 1, "name": _LATER, "question": _LATER}
 """Likewise, for the parameters of the verbs that wait."""
-_IN_TURN = (
-    "these branches wait, and cannot run side by side. Have each only make calls and return its result: with no "
-    "print, random or finally, no change to a variable from outside, and no class with methods in the program. "
-    "To wait for one after another, use a loop."
-)
 _COLLECTIONS = (ast.List, ast.ListComp, ast.Dict, ast.DictComp, ast.Set, ast.SetComp, ast.Tuple)
 _REACH_OUTSIDE = ("open", "eval", "exec", "input", "compile", "globals", "locals", "exit", "__import__")
 
@@ -163,6 +158,8 @@ class _Checker:
         if verb := self.names.verb(node.func):
             if verb not in self.verbs:
                 return f"{verb}() cannot be used {'in this run' if VERBS[verb].wait else 'under this strategy'}."
+            if VERBS[verb].effect == "groups":
+                return VERBS[verb].check(node) or self._of_branches(node)
             return VERBS[verb].check(node) or self._of_types(VERBS[verb], node) or self._of_waits(VERBS[verb], node)
         return self._unknown(dotted(node.func) or "", is_called=True) if self._is_unknown(node.func) else ""
 
@@ -180,9 +177,14 @@ class _Checker:
                 )
         return ""
 
+    def _of_branches(self, call: ast.Call) -> str:
+        if any(isinstance(each, ast.Lambda) or self.names.tool_as_value(each) for each in call.args):
+            return "parallel() takes calls, and not a function. Write parallel(work(item) for item in items)."
+        if self._effects and (why := self._effects.why_waits_take_turns(call)):
+            return f"these branches wait, and cannot run side by side. {why} To wait for one after another, use a loop."
+        return ""
+
     def _of_waits(self, verb: Verb, call: ast.Call) -> str:
-        if verb.effect == "groups" and self._effects and self._effects.waits_in_turn(call):
-            return _IN_TURN
         if verb.wait is None:
             return ""
         written = {name: node for name, node in verb.written(call).items() if name not in (*verb.unevaluated, AGAIN)}

@@ -1,7 +1,7 @@
 """Tell which of a program's expressions can have their calls made side by side."""
 
 import ast
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from wayline.engine.programs.language import imported_names
 from wayline.state.programs.text import Names, bound_names, dotted, loaded_names, names_bound_by, walk
@@ -16,6 +16,7 @@ _STATEFUL = {"next", "print", "setattr", "iter"}
 _STATEFUL_MODULES = {"random", "heapq", "bisect"}
 _CHANGED_BY_USE = {"Random", "defaultdict", "reader", "DictReader", "finditer", "groupby"}
 _LAZY = {"map", "filter", "zip", "enumerate", "reversed", "iter", "count", "cycle", "chain", "islice", "partial"}
+_AS_GENERATOR = "Write the calls inside it, as in parallel(work(item) for item in items)."
 _FRESH = (ast.List, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.SetComp, ast.Constant, ast.JoinedStr)
 
 
@@ -27,6 +28,9 @@ class Effects:
         bindings = [name for node in walk(body) for name in names_bound_by(node)]
         defined = [node for node in walk(body) if isinstance(node, ast.FunctionDef) and not node.decorator_list]
         self._functions = {node.name: node for node in defined if bindings.count(node.name) == 1}
+        self._assigned: dict[str, list[ast.expr]] = {}
+        for node in (node for node in walk(body) if isinstance(node, ast.Assign)):
+            self._assigned.setdefault(dotted(node.targets[0]) or "", []).append(node.value)
         self._imported = imported_names(body)
         acting = {name for name, full in self._imported.items() if full.partition(".")[0] in _STATEFUL_MODULES}
         self._opaque = _opaque_names(body) | _STATEFUL | acting
@@ -38,7 +42,7 @@ class Effects:
     def can_overlap(self, nodes: list[ast.expr], *, writes_too: bool) -> bool:
         """Whether the expressions make calls, and do nothing else that could be noticed."""
         reached = self._reached(nodes)
-        if self._has_methods or not all(self._is_pure(node) for node in reached):
+        if self._has_methods or any(any(self._effects_in(node)) for node in reached):
             return False
         effects = self.names.effects_in(reached) - {"groups"}
         makes_calls = bool(self.names.tools_in(reached) or effects)
@@ -52,14 +56,22 @@ class Effects:
     def may_wait(self, nodes: list[ast.expr]) -> bool:
         return "waits" in self.names.effects_in(self._reached(nodes))
 
-    def waits_in_turn(self, call: ast.Call) -> bool:
-        """Whether a call of `parallel` has branches that wait, and that would have to run one after another."""
-        branches = branches_of(call)
-        if isinstance(branches, ast.ListComp):
-            return self.may_wait(work_on_item(branches)) and not self.can_overlap_items(branches, writes_too=True)
-        if any(isinstance(each, ast.Starred) for each in branches):
-            return self.may_wait(branches)
-        return len(branches) > 1 and self.may_wait(branches) and not self.can_overlap(branches, writes_too=True)
+    def why_waits_take_turns(self, call: ast.Call) -> str:
+        """Say why the branches of a call of `parallel` would wait one after another, if they would."""
+        given = branches_of(call)
+        if isinstance(given, ast.ListComp):
+            branches, overlaps = work_on_item(given), self.can_overlap_items(given, writes_too=True)
+        elif len(given) > 1 and not any(isinstance(each, ast.Starred) for each in given):
+            branches, overlaps = given, self.can_overlap(given, writes_too=True)
+        else:
+            sources = [*given, *(value for name in loaded_names(given) for value in self._assigned.get(name, ()))]
+            are_many = (each for each in sources if self.may_act_lazily(each) or not isinstance(each, ast.Call))
+            return _AS_GENERATOR if self.may_wait(list(are_many)) else ""
+        if overlaps or not self.may_wait(branches):
+            return ""
+        if effect := next((node for root in self._reached(branches) for node in self._effects_in(root)), None):
+            return f"Line {getattr(effect, 'lineno', call.lineno)} does more than make calls and work out a result."
+        return "The program has a class with methods, or the branches use replan() or items that are made lazily."
 
     def may_act_lazily(self, source: ast.expr) -> bool:
         """Whether taking the next item from `source` could do something."""
@@ -83,9 +95,9 @@ class Effects:
                     reached.append(self._functions[name])
         return reached
 
-    def _is_pure(self, root: ast.AST) -> bool:
+    def _effects_in(self, root: ast.AST) -> Iterator[ast.AST]:
         own = self._fresh_locals(root) if isinstance(root, ast.FunctionDef) else set()
-        return not any(self._has_effect(node, own, isinstance(root, ast.FunctionDef)) for node in ast.walk(root))
+        return (node for node in ast.walk(root) if self._has_effect(node, own, isinstance(root, ast.FunctionDef)))
 
     def _has_effect(self, node: ast.AST, own: set[str], is_function: bool) -> bool:
         match node:

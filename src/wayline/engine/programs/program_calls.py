@@ -284,7 +284,8 @@ class ProgramCalls:
         return _raising(taken) if isinstance(taken, Failure) else (None, await self.shared.crossing.into(taken))
 
     async def _wait(self, scope: Scope, call: _Call, wait: WaitCall) -> Answer:
-        await self.shared.waits.keep(scope, call.reply_name, wait, call.lane)
+        if doubt := await self.shared.waits.keep(scope, call.reply_name, wait, call.lane):
+            raise Halt("held", doubt, call.line)
         ended = await make_wait(scope, wait, call.line)
         if ended.ending == "timeout":
             return _raising(Failure.of(TimeoutError, timeout_text(ended)))

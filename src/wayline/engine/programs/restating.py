@@ -8,8 +8,8 @@ from datetime import datetime, timedelta, timezone, tzinfo
 from functools import cached_property
 from zoneinfo import ZoneInfo
 
-from wayline.engine.calls.history import Earlier, History
-from wayline.engine.calls.waits import WaitCall, branch_to_wait_in
+from wayline.engine.calls.history import WAIT_AGAIN_FIX, Earlier, History
+from wayline.engine.calls.waits import WaitCall, branch_to_wait_in, wait_text
 from wayline.engine.model.findings import plans_in
 from wayline.engine.programs.checks import names_of
 from wayline.engine.run.entries import Replied, Result
@@ -19,7 +19,7 @@ from wayline.engine.tools.tool import Toolbox
 from wayline.state.plan import Plan
 from wayline.state.programs.text import read_program
 from wayline.state.schema import AgentState
-from wayline.state.trace import Observation, Planned
+from wayline.state.trace import Observation, Planned, Waited
 from wayline.state.values import digest
 
 
@@ -27,7 +27,7 @@ def history_for(plan: Plan, state: AgentState, run: Run, tools: Toolbox) -> Hist
     """Return what a program may restate: earlier writes, and calls that a person answered in their place."""
     calls = [r for r in state["trace"] if isinstance(r, Observation) and r.status == "done"]
     responses = [call for call in calls if call.decision == "respond" and not call.read_only]
-    if not run.writes_before and not responses:
+    if not (run.writes_before or responses or any(isinstance(record, Waited) for record in state["trace"])):
         return None
     lines = [line for line in run.ledger.lines(run.writes_before) if line.write.status == "done"]
     earlier = [*(Earlier.of_write(line, tools) for line in lines), *(Earlier.of_call(c, tools) for c in responses)]
@@ -117,8 +117,8 @@ class EarlierWaits:
     `parallel` first gets its own, since branches come to their waits in another order once none of those pauses.
     """
 
-    def __init__(self, scope: Scope) -> None:
-        self._journal, self._own = scope.run.journal, f"{scope.key}|"
+    def __init__(self, scope: Scope, history: History | None) -> None:
+        self._journal, self._history, self._own = scope.run.journal, history, f"{scope.key}|"
         self._agent = scope.key.rpartition("|")[0]
         """The namespace of the agent's graph, which each call of a subagent has to itself."""
 
@@ -146,14 +146,27 @@ class EarlierWaits:
             return self._names.get(branch, f"{same}:{digest(branch)[:16]}")
         return left.pop(next((n for n, entry in enumerate(left) if entry.lane == lane), 0)).key
 
-    async def keep(self, scope: Scope, name: str, wait: WaitCall, lane: str) -> None:
-        """Before a branch waits: give it the earlier ending, unless that was a timeout after another time."""
-        journal, earlier, limit = self._journal, self._journal.get(Replied, name), digest(wait.limit)
+    async def keep(self, scope: Scope, name: str, wait: WaitCall, lane: str) -> str:
+        """Before a branch waits: give it the earlier ending, if the program is starting over and has come to that.
+
+        Return why the program cannot go on, if it is unclear whether it means the earlier event or answer, or the next.
+        """
+        journal, history, earlier = self._journal, self._history, self._journal.get(Replied, name)
         branch = branch_to_wait_in(scope).key
-        if earlier and earlier.branch == branch:
-            return
-        is_restated = earlier and not (earlier.branch.startswith(self._own) or journal.get(Result, branch))
-        ended = journal.get(Result, earlier.branch) if earlier and is_restated else None
-        if earlier and ended and (ended.value.ending != "timeout" or earlier.limit == limit):
-            await journal.append(Result(key=branch, value=ended.value))
-        await journal.append(Replied(key=name, branch=branch, writes=0, limit=limit, lane=lane))
+        if not (earlier and earlier.branch == branch):
+            if history and earlier and not journal.get(Result, branch) and (ended := self._ending(earlier, wait)):
+                if lane or not history.has_passed(ended.writes_seen):  # in `parallel`, others' writes say nothing
+                    await journal.append(Result(key=branch, value=ended))
+                elif ended.ending in ("event", "answer"):
+                    return f"{wait_text(ended)} has ended once already. {WAIT_AGAIN_FIX}"
+            await journal.append(Replied(key=name, branch=branch, writes=0, limit=digest(wait.limit), lane=lane))
+        if history and (kept := journal.get(Result, branch)) and not kept.records:
+            history.claim_wait(wait_text(kept.value), kept.value.writes_seen)
+        return ""
+
+    def _ending(self, earlier: Replied, wait: WaitCall) -> Waited | None:
+        """Return how an earlier program's wait ended, unless it did not, or timed out after another time."""
+        if earlier.branch.startswith(self._own) or (entry := self._journal.get(Result, earlier.branch)) is None:
+            return None
+        ended: Waited = entry.value
+        return ended if ended.ending != "timeout" or earlier.limit == digest(wait.limit) else None

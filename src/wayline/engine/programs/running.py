@@ -64,7 +64,7 @@ class ProgramRun:
         self._outside = outside_classes(self.program.body, names, declared)
         annotations = Annotations(self.program.body, declared, self._given)
         readings = Readings(replies, annotations, self._outside, None if self._crossing.keeps_types else seed)
-        waits = EarlierWaits(scope)
+        waits = EarlierWaits(scope, self._history)
         self._shared = Shared(
             setup, is_given, self._history, replies, self._cleanup, check, self._crossing, readings, annotations, waits
         )

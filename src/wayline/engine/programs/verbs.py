@@ -148,8 +148,9 @@ def ask_user(question: str, type: Any = str, timeout: Time | None = None, *, aga
 
 
 def _outside_a_plan(verb: str) -> NoReturn:
+    in_node = f" In a node, call runtime.{verb}()." if VERB_EFFECTS[verb] == "waits" else ""
     raise AuthorError(
-        f"{verb}() works only inside a plan. Run the function with build_agent(plan=Plan.from_python(...))."
+        f"{verb}() works only inside a plan. Run the function with build_agent(plan=Plan.from_python(...)).{in_node}"
     )
 
 

@@ -218,6 +218,7 @@ async def _void_in_fork(scope: Scope, claims: list[Claim]) -> Collection[Claim]:
         for claim in claims
         if claim.run in earlier
         and claim.event not in kept
+        and not lineage.has_moved_on_from(claim.checkpoint)
         and not lineage.knows_work(earlier[claim.run], claim.checkpoint)
     }
 

@@ -156,6 +156,12 @@ class Lineage:
         left = _first_after(began, self.breaks if run.is_nested else self._starts)
         return began not in self.others and step is not None and (left is None or step < left)
 
+    def has_moved_on_from(self, began: str) -> bool:
+        """Return whether work that began at this id was on the checkpoint's own branch, and a new task has followed."""
+        return began not in self.others and any(
+            _source(each) == "input" and id_of(each) > began for each in self.ancestors
+        )
+
     def lines(self, run: Journal) -> dict[str, Line]:
         """Return a run's lines by branch, with what a person has found out about them, even in a later run."""
         return {

@@ -51,7 +51,7 @@ async def begin_retry(graph: RunnableGraph, journal: Journal, config: RunnableCo
 
 def check_retry(graph: RunnableGraph, journal: Journal, state: StateSnapshot) -> None:
     """Raise `ResumeError` if the thread's run cannot be retried."""
-    if refusal := _refusal(graph, journal, state):
+    if refusal := _refusal(graph, journal, snapshots.without_decided(state, journal)):
         raise ResumeError(f"retry_failed was refused, since {refusal}")
 
 

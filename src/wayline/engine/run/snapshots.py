@@ -109,7 +109,7 @@ async def with_journal(
         return state
     if run is None:
         await (run := journal).load()
-    state = _without_decided(state, run)
+    state = without_decided(state, run)
     if state.tasks and "usage" in graph.accounts:
         state = _with_usage(state, run)
     if "ledger" not in graph.accounts:
@@ -147,7 +147,7 @@ async def read_state(saver: BaseCheckpointSaver[Any], thread: str, checkpoint: s
     return with_unfinished(_with_usage(state, journal), journal, places, None, with_input=False)
 
 
-def _without_decided(state: StateSnapshot, journal: Journal) -> StateSnapshot:
+def without_decided(state: StateSnapshot, journal: Journal) -> StateSnapshot:
     """Drop the questions that a run which was cut short had answers to. LangGraph lists them until the node returns."""
 
     def undecided(questions: tuple[Interrupt, ...]) -> tuple[Interrupt, ...]:

@@ -18,7 +18,7 @@ from wayline.engine.run.scope import NO_WAITS, Scope
 from wayline.state.waits import Wait, as_iso
 
 Look = Callable[[str, float | None, bool], Awaitable[bool]]
-"""Says whether what a pause waits for has come, given its id, its stored deadline, and whether its time is over."""
+"""Says whether what a pause waits for has come, given its id, its deadline, and whether its time is over."""
 
 
 async def pause(
@@ -34,7 +34,7 @@ async def pause(
     asked = journal.get(Question, id)
     until = asked.until if asked else until
     is_over = until is not None and until <= clock.now()  # before looking, so that nothing which is in time is missed
-    has_come = look is not None and await look(id, until if asked else None, is_over)
+    has_come = look is not None and await look(id, until, is_over)
     if not (has_come or is_over):
         shown = value if until is None else {**value, "until": as_iso(until)}
         raise GraphInterrupt([Interrupt(dict(shown), id, response_schema=schema)])
@@ -76,6 +76,12 @@ async def _wakes(
             wakes[id] = wait.until
         looked_for.add(wait.name)
     return wakes
+
+
+def open_waits(scope: Scope) -> set[str]:
+    """Return the ids of the waits in a node's own branches with which its task had paused."""
+    asked = (scope.run.journal.get(Question, each.id) for each in internals.interrupts_of_task(scope.config))
+    return {each.key for each in asked if each and each.branch.startswith(f"{scope.key}|branch:")}
 
 
 async def stay_paused(scope: Scope) -> None:
