@@ -212,7 +212,14 @@ class Runner:
         """Return the older checkpoint that the run starts from. A run that has forked already just goes on."""
         if not (named := request.get("checkpoint_id")) or not (newest := await self.newest(run["thread"])):
             return None
-        return None if newest.checkpoint["id"] == named or newest.metadata.get("run_id") == run["id"] else str(named)
+        if newest.checkpoint["id"] == named or newest.metadata.get("run_id") == run["id"]:
+            return None
+        where: RunnableConfig = {
+            "configurable": {"thread_id": run["thread"], "checkpoint_ns": "", "checkpoint_id": named}
+        }
+        if await self.store.database.saver.aget_tuple(where) is None:  # LangGraph would start from an empty state
+            raise ResumeError("The checkpoint that this run starts from has been pruned. Choose a later one.")
+        return str(named)
 
     async def _input(self, run: Row, request: dict[str, Any]) -> Any:
         """Return the graph's input. Input is safe to send again, but a command is sent only until it has acted."""
