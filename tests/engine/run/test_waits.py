@@ -228,6 +228,20 @@ def test_a_fork_does_not_get_the_event_of_a_task_that_an_earlier_input_ended(des
     assert waits(agent.invoke(None, old.config))[0]["type"] == "event"
 
 
+def test_an_event_of_a_task_that_a_new_one_cut_short_stays_taken_in_a_thread_that_has_forked(desk):
+    def collect(state, runtime: NodeRuntime):
+        paid = runtime.wait_for("paid")
+        runtime.call(desk.tools[0], {"text": paid})
+        runtime.sleep(DAY)
+
+    flow = flow_of(collect)
+    flow.send_event(THREAD, "paid", "40")
+    flow.invoke({}, THREAD)
+    *_, first = flow.get_state_history(THREAD)
+    assert waits(flow.invoke(None, first.config))[0]["args"] == {"text": "40"}
+    assert waits(flow.invoke({}, THREAD))[0]["type"] == "event"
+
+
 def test_two_agents_of_a_plain_graph_never_take_one_event(run, desk):
     agent = build_agent(ScriptedModel(), [], plan=Plan.parse("answer = wait_for('paid')"))
     graph = StateGraph(State)

@@ -211,7 +211,9 @@ async def _void_in_fork(scope: Scope, claims: list[Claim]) -> Collection[Claim]:
     forked = journal.get(Forked)
     if not start or not ((forked and not forked.is_settled) or (journal.is_nested and forks_here)):
         return ()
-    lineage, kept = await Lineage.of(journal, start), _events_in(journal)
+    lineage, kept = await Lineage.of(journal, internals.root_checkpoint(scope.config)), _events_in(journal)
+    if not lineage.ancestors:  # under a lesser `durability`, it may not be stored yet
+        lineage = await Lineage.of(journal, start)
     earlier = {run.id: run for run in lineage.runs if run.id != journal.id and run.id >= lineage.pruned.before}
     return {
         claim
