@@ -79,8 +79,8 @@ def arrive(name="w1", place="", **facts):
     return event("arrive", name, place=place, **facts)
 
 
-def woke(got, name="w1"):
-    return event("woke", name, place="", got=got)
+def woke(got, name="w1", **facts):
+    return event("woke", name, place="", got=got, **facts)
 
 
 def send(id, value=None):
@@ -96,6 +96,7 @@ def paused(until=60, type="event", subject="paid", id="i"):
 
 
 WAITING, CUT_SHORT = [arrive(), paused()], event("outcome", "cut short", ledger=None)
+FORKED, ENDED = [*send("a"), arrive(), woke("a"), event("fork"), CALL], event("outcome", "ended", ledger=None)
 ASKED = [paused(240, "tool_approval", "o1"), later(240), event("expired", "o1"), GO_ON]
 
 
@@ -113,7 +114,10 @@ ASKED = [paused(240, "tool_approval", "o1"), later(240), event("expired", "o1"),
         ([*WAITING, event("task"), *send("a"), CALL, arrive(), paused()], "lost wake"),
         ([*send("a"), arrive(), CUT_SHORT, event("task"), CALL, arrive(), paused()], None),
         ([*send("a"), arrive(), woke("a"), arrive("w2"), woke("a", "w2")], "doubled wake"),
-        ([*send("a"), arrive(), woke("a"), event("fork"), arrive(), woke("a")], None),
+        ([*FORKED, arrive(), woke("a"), ENDED], None),
+        ([*FORKED, arrive(), later(60), woke(TIMEOUT), ENDED], "wrong event in a fork"),
+        ([*FORKED, arrive("w2"), woke("a", "w2"), ENDED], "wrong event in a fork"),
+        ([arrive(), arrive("w3"), later(60), woke(TIMEOUT, ticket=1), woke(None, "w3", ticket=1)], "crossed results"),
         ([*send("a"), *send("a", "again"), arrive(), woke("a"), arrive("w2"), woke("again", "w2")], "doubled wake"),
         ([*send("a"), *send("b"), arrive(), woke("a"), arrive(), woke("b")], "doubled wake"),
         ([*send("a"), arrive(), woke("a"), paused()], "doubled wake"),

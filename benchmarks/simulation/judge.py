@@ -5,10 +5,11 @@
 | `due` | This order is to be paid, perhaps inside one write, or in a node whose stop nobody reads |
 | `wait` | Code is to wait so, and then to go on with these waits or this payment |
 | `arrive`, `woke` | Code came to a wait, and went on from it with this payload or answer, or by its time |
+| `drawn` | A program drew a ticket, which it reports with the wait that has just ended |
 | `sent`, `acked` | The user sent an event, or an answer in time, and Wayline took it |
 | `expired` | The user let an approval's deadline pass, or may have |
 | `deployed` | The user deployed another graph |
-| `moved` | The user updated the state or raised the budget, so that unfinished nodes get new ids |
+| `moved` | The user raised the budget or updated the state, so that `nodes` or also `graphs` get new ids |
 | `task`, `fork` | A new run begins, with a ledger of its own |
 | `retry` | The user asked for `retry_failed` |
 | `call`, `outcome` | The user called the graph, and saw this stop reason and ledger, and at rest these interrupts |
@@ -181,6 +182,30 @@ def waited_anew(log: Log) -> Iterator[str]:
             yield from [event.subject] if is_elsewhere and _is_harmless(log[:now]) else []
 
 
+def crossed_results(log: Log) -> Iterator[str]:
+    holders: dict[int, str] = {}
+    for event in log:
+        if (ticket := event.facts.get("ticket")) and holders.setdefault(ticket, event.subject) != event.subject:
+            yield f"{event.subject} has the ticket of {holders[ticket]}"
+
+
+def wrong_event_in_a_fork(log: Log) -> Iterator[str]:
+    """A task's one fork that ends well has had the events of the waits that it came to again, and of no other wait."""
+    runs = [now for now, event in enumerate(log) if event.kind in ("task", "fork")]
+    if len(runs) != 2 or log[runs[1]].kind != "fork" or log[-1].subject not in ("done", "ended"):
+        return
+    others = [event for event in log if event.kind != "move" or "fork" not in event.subject]
+    if not _is_harmless(others) or any(each.kind == "rejected" or each.facts.get("may_recur") for each in log):
+        return
+    before, after = log[: runs[1]], log[runs[1] :]
+    of_events = {event.subject for event in log if event.kind == "wait" and event.facts["wait"].type == "event"}
+    again = {event.subject for event in after if event.kind == "arrive"}
+    taken = {event.facts["got"] for event in after if event.kind == "woke"}
+    for event in before:
+        if event.kind == "woke" and event.subject in of_events and (got := event.facts["got"]) != TIMEOUT:
+            yield from [f"{got} had ended {event.subject}"] * ((event.subject in again) != (got in taken))
+
+
 def _by_timeline(rule: str, log: Log) -> Iterator[str]:
     return (detail for broken, detail in timeline.Timeline().read(log) if broken == rule)
 
@@ -209,5 +234,7 @@ RULES: dict[str, Callable[[Log], Iterator[str]]] = {
     "left unpaid": left_unpaid,
     **{rule: partial(_by_timeline, rule) for rule in timeline.RULES},
     "held up": held_up,
+    "crossed results": crossed_results,
+    "wrong event in a fork": wrong_event_in_a_fork,
     "waited anew": waited_anew,
 }

@@ -43,7 +43,7 @@ def _race(user: User) -> Request | None:
 
 
 def _update_state(user: User) -> Request:
-    user.world.note("moved")
+    user.world.note("moved", "graphs")
     user.client.update_state({"done": ["A person's note."]})
     return Request()
 
@@ -243,6 +243,7 @@ TIMING = {
     "late answer": _at_deadline(_FOR_A_PERSON, 0, _answer_late),
     "deadline missed": _at_deadline(("sleep", "event", *_FOR_A_PERSON), TICK, lambda user, wait: Request()),
     "second answer": Move(_has_answered, _answer_twice, _has_questions, is_harmless=True, weight=3),
+    "fork after waits": Move(lambda outcome: outcome.ledger or not outcome.is_unfinished, _fork, _has_events),
     "racing wakes": Move(_shows(), _race_to_wake, is_harmless=True, is_library_only=True, needs_ledger=True),
 }
 """The moves around waits. A case that has any gets some of these besides its others."""

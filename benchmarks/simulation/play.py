@@ -63,7 +63,7 @@ def _played(world: World, folder: Path, server: Server | None) -> World:
 
 
 def _expect_waits(world: World, payment: Payment) -> None:
-    may_recur = any("insists" in part.traits and payment in part.walk() for part in world.case.parts)
+    may_recur = any({"insists", "cached"} & {*part.traits} and payment in part.walk() for part in world.case.parts)
     names = [*(wait.name for wait in payment.waits), payment.name]
     for wait, following in zip(payment.waits, names[1:], strict=True):
         leads_to = [] if payment.waits_at_once else [following]

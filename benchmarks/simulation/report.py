@@ -104,7 +104,7 @@ def summary(judged: list[Verdict]) -> str:
 
 
 def story(world: World) -> str:
-    told = [event for event in world.log if event.kind not in ("due", "wait")]
+    told = [event for event in world.log if event.kind not in ("due", "wait", "drawn")]
     events = (f"{'' if event.kind in ('call', 'move') else '  '}{event}" for event in told)
     faults = [f"FAULT, {rule}: {detail}" for rule, detail in judge(world.log)] or ["No fault."]
     return "\n".join([f"Seed {world.case.seed}", str(world.case), *events, *faults])

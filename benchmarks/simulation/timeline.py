@@ -49,6 +49,10 @@ class _Message:
     """False once a wait has had it, also if a fork may now have it again."""
 
 
+def _graph_of(place: str) -> str:
+    return place.partition("/")[0]
+
+
 @dataclass
 class Timeline:
     minute: int = 0
@@ -58,8 +62,8 @@ class Timeline:
     waits: dict[str, Wait] = field(default_factory=dict)
     current: dict[tuple[str, str], _Waiting] = field(default_factory=dict)
     """The waits of this task or fork, by name and place."""
-    moved: dict[str, _Waiting] = field(default_factory=dict)
-    """By name, those for whose places LangGraph may have other names now."""
+    moved: dict[tuple[str, str], _Waiting] = field(default_factory=dict)
+    """By name and graph, or with no graph if that may have moved too, those for whose places there may be new ids."""
     abandoned: Counter[str] = field(default_factory=Counter)
     """By subject, how many waits of earlier tasks and forks may have taken a message unseen."""
     messages: list[_Message] = field(default_factory=list)
@@ -95,7 +99,7 @@ class Timeline:
             message.taker = None
 
     def _on_retry(self, _: str) -> None:
-        self._on_moved("")
+        self._on_moved("nodes")
         for each in self.current.values():
             if each.got == TIMEOUT:
                 each.woke, each.latest, each.may_keep_timeout = None, float("inf"), True
@@ -103,11 +107,15 @@ class Timeline:
     def _on_deployed(self, _: str) -> None:
         self.at_rest = None
 
-    def _on_moved(self, _: str) -> None:
-        self.at_rest, self.moved = None, {name: each for (name, _), each in self.current.items()}
+    def _on_moved(self, what: str) -> None:
+        self.at_rest = None
+        self.moved |= {
+            (name, "" if what == "graphs" else _graph_of(at)): each for (name, at), each in self.current.items()
+        }
 
     def _found(self, name: str, place: str) -> _Waiting | None:
-        if (waiting := self.moved.pop(name, None)) and (name, place) not in self.current:
+        in_graph, anywhere = (self.moved.pop((name, graph), None) for graph in (_graph_of(place), ""))
+        if (waiting := in_graph or anywhere) and (name, place) not in self.current:
             self.current = {key: each for key, each in self.current.items() if each is not waiting}
             self.current[name, place] = waiting
         return self.current.get((name, place))
@@ -135,7 +143,7 @@ class Timeline:
         if is_in_program:  # it has started over, and a wait that had not ended begins anew
             waiting.latest = float("inf")
 
-    def _on_woke(self, name: str, place: str, got: Any) -> Found:
+    def _on_woke(self, name: str, place: str, got: Any, **_: Any) -> Found:
         waiting = self._found(name, place)
         if waiting is None:
             yield MISTIMED, f"{name} ended before it began"

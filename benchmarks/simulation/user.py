@@ -169,7 +169,7 @@ class User:
         if not outcome.has_begun:
             return Request(task=TASK)
         if self.client.deployed.budget and outcome.ending in ("budget", "error", "failed"):
-            self.world.note("moved")
+            self.world.note("moved", "nodes")
             self.client.deploy(replace(self.client.deployed, budget=None))
             return Request()
         self.errors_borne += bool(outcome.errors)

@@ -25,11 +25,11 @@ def wait(name, type, subject, seconds, gives_up, beside):
         else:
             got = ask_user(subject, timeout=seconds)
     except TimeoutError:
-        woke(name, {TIMEOUT!r})
+        woke(name, {TIMEOUT!r}, draw())
         if gives_up:
             raise
         return
-    woke(name, got)"""
+    woke(name, got, draw())"""
 """What a program with waits begins with."""
 
 
@@ -53,13 +53,19 @@ def reporting_tools(link: Link) -> list[Callable[..., Any]]:
 
     def arrive(name: str, beside: list[str]) -> None:
         """Say that a wait begins."""
-        _arrive(link, name, _place().rpartition("|")[0], beside=beside, is_in_program=True)
+        _arrive(link, name, _graph(), beside=beside, is_in_program=True)
 
-    def woke(name: str, got: str | None) -> None:
+    def draw() -> int:
+        """Draw a ticket. Every branch makes this same call, so only the order of a replay says whose is whose."""
+        with link.world.lock:
+            link.tell("drawn", "")
+            return len(link.world.events("drawn"))
+
+    def woke(name: str, got: str | None, ticket: int) -> None:
         """Say how a wait has ended."""
-        _woke(link, name, _place().rpartition("|")[0], got)
+        _woke(link, name, _graph(), got, ticket=ticket)
 
-    return [ToolPolicy(read_only=True)(tool) for tool in (arrive, woke)]
+    return [ToolPolicy(read_only=True)(tool) for tool in (arrive, draw, woke)]
 
 
 def wait_in_node(link: Link, runtime: Any, payment: Payment) -> None:
@@ -97,12 +103,17 @@ def _seconds(wait: Wait) -> int | None:
 
 
 def _place() -> str:
-    """Return LangGraph's name for this visit to a node. Up to its last bar, it names this call of the node's graph."""
+    """Return LangGraph's name for this visit to a node."""
     return get_config()["metadata"]["langgraph_checkpoint_ns"]
 
 
+def _graph() -> str:
+    """Return the same without the node: the name of this call of its graph, which outlasts a replan."""
+    return f"{_place().rpartition('|')[0]}|"
+
+
 def _short(place: str) -> str:
-    return f"{zlib.crc32(place.encode()):x}"
+    return "/".join(f"{zlib.crc32(each.encode()):x}" for each in place.rpartition("|")[::2])
 
 
 def _arrive(link: Link, name: str, place: str, **facts: Any) -> None:
@@ -112,8 +123,8 @@ def _arrive(link: Link, name: str, place: str, **facts: Any) -> None:
         link.count_stores(f"pausing {name}")
 
 
-def _woke(link: Link, name: str, place: str, got: str | None) -> None:
-    link.tell("woke", name, place=_short(place), got=got)
+def _woke(link: Link, name: str, place: str, got: str | None, **facts: Any) -> None:
+    link.tell("woke", name, place=_short(place), got=got, **facts)
     link.reach(f"woken {name}")
 
 
