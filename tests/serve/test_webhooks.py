@@ -18,9 +18,9 @@ from benchmarks.processes import free_port
 from tests.serve.receiver import SECRET, Receiver
 from wayline.serve import webhooks
 from wayline.serve.database import open_sqlite
+from wayline.serve.migrations import migrate
 from wayline.serve.parts import Packer, store_parts
 from wayline.serve.requests import NewRun
-from wayline.serve.service import migrate
 from wayline.serve.store import Store
 from wayline.serve.webhooks import Outbox, check_settings, check_url, delivery, enqueue
 from wayline.state.errors import AuthorError
@@ -131,9 +131,7 @@ class Bench:
             async with open_database(self._url, None) as self.database:
                 await migrate(self.database)
                 self.store = Store(self.database)
-                await self.store.query("DROP TABLE IF EXISTS wayline_webhooks")
-                for statement in webhooks.TABLES:
-                    await self.store.query(statement)
+                await self.store.query("DELETE FROM wayline_webhooks")
                 self.thread = await self.store.add_thread("ann", str(uuid.uuid4()), {})
                 await asyncio.wait_for(scenario(), 60)
 
