@@ -71,6 +71,9 @@ class Database:
         options = f"-h 127.0.0.1 -p {self.ports[0]} -k {self._data}"
         self._as_postgres("pg_ctl", action, "-m", "immediate", "-l", "log", "-o", options)
 
+    def postgres_pid(self) -> int:
+        return int((self._data / "data/postmaster.pid").read_text().split()[0])
+
 
 class Cluster(Database):
     def __init__(self, folder: Path, *graphs: str, **env: str) -> None:
@@ -85,6 +88,7 @@ class Cluster(Database):
 
     def start_temporal(self) -> None:
         options = ["--ip", "127.0.0.1", "--port", str(self.ports[1]), "--db-filename", str(self.folder / "temporal.db")]
+        options += ["--sqlite-pragma", "journal_mode=WAL", "--sqlite-pragma", "synchronous=OFF"]  # enough for a kill
         self.temporal = self._spawn("temporal", self._temporal, "server", "start-dev", "--headless", *options)
         until(lambda: is_listening(self.ports[1]))
         ask = [self._temporal, "operator", "namespace", "describe", "-n", "default", "--address", self.args[-1]]
