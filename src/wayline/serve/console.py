@@ -21,11 +21,13 @@ from wayline.serve.requests import Id, Strict
 from wayline.serve.service import Service
 from wayline.serve.settings import Caller, sees_prompts
 from wayline.serve.store import UNFINISHED
+from wayline.serve.turns import CANCELLED
 from wayline.state.previews import preview
 from wayline.state.trace import Record, without_details
 from wayline.view import report
 from wayline.view.picture import error_of, run_in
 from wayline.view.run import RunView
+from wayline.view.waits import Pause
 
 router = APIRouter()
 _HEADERS = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
@@ -85,6 +87,8 @@ async def _report(service: Service, caller: Caller, thread: Row, run: Row | None
         if run and run["status"] == "error":
             said = (await service.store.output(run))["__error__"]
             result["__error__"] = error_of(f"{said['error']}: {said['message']}", raised["node"] if raised else "")
+    if run and run["cancelled"] == CANCELLED:  # the state still has its sleeps, though nothing will wake the task
+        result["__interrupt__"] = [each for each in state.interrupts if Pause.of(each).needs_person]
     view = RunView(result, running=bool(run and run["status"] == "running"))
     about = {"checkpoint": state.config["configurable"]["checkpoint_id"]}
     return HTMLResponse(await asyncio.to_thread(report.inspector_page, view, about), headers=_HEADERS)

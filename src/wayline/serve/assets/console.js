@@ -3,8 +3,12 @@
 
 const KEY = "wayline-key";
 const STATUSES = { interrupted: "waiting", busy: "running", error: "error", idle: "idle" };
+const WAITING_FOR = { decision: "waiting", question: "asking", event: "awaiting event", sleep: "sleeping" };
+const INPUTS = { date: "date", "date-time": "datetime-local", time: "time" };
+const MOST_BUTTONS = 5;
+const MOST_WAITS = 20;
 const STILL_MS = 700; // longer than a double click, and than it takes to notice that a card has moved
-const LISTED = ["thread_id", "status", "owner", "metadata", "updated_at", "task"];
+const LISTED = ["thread_id", "status", "owner", "metadata", "updated_at", "task", "waiting_for", "waits"];
 
 /** JSON, with numbers that JavaScript would round kept as they were written. */
 function parse(text) {
@@ -27,6 +31,20 @@ const threadPath = (id) => `threads/${encodeURIComponent(id)}`;
 const threadLink = (id) => `#thread/${encodeURIComponent(id)}`;
 const when = (time) => new Date(time).toLocaleString(undefined, { dateStyle: "short", timeStyle: "short" });
 const callText = (name, args) => `${name}(${Object.entries(args).map(([key, value]) => `${key}=${JSON.stringify(value)}`).join(", ")})`;
+
+const moment = (time) => new Date(time).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "long" });
+const pendingIn = (thread) => (thread.status === "interrupted" ? Object.values(thread.interrupts).flat() : []);
+
+/** "sleep", "event" or "question" for the interrupt of a wait, and "decision" for any other. */
+const kindOf = (interrupt) => (interrupt.response_schema?.$comment === "wayline:wait" ? interrupt.value.type : "decision");
+const needsPerson = (interrupt) => ["decision", "question"].includes(kindOf(interrupt));
+const deadlineOf = (interrupt) => (kindOf(interrupt) !== "decision" || interrupt.value?.type === "tool_approval") && interrupt.value.until;
+
+/** The alternatives of a union, or else the schema, with references looked up. */
+function sidesOf(schema, definitions = schema.$defs) {
+  if (schema.$ref) return sidesOf(definitions[schema.$ref.split("/").at(-1)], definitions);
+  return (schema.anyOf ?? schema.oneOf)?.flatMap((side) => sidesOf(side, definitions)) ?? [schema];
+}
 
 /** A workflow's task is its input as JSON, which reads better in a narrow list without the braces and quotes. */
 function titleOf(thread) {
@@ -84,14 +102,61 @@ function openDialog(title, parts, action, work) {
   dialog.showModal();
 }
 
+/** Return a control whose value is of its type, or else throw what the browser has to say of it. */
+function valid(control) {
+  if (!control.checkValidity()) throw new Error(control.validationMessage);
+  return control;
+}
+
 /** One question. Its decision names its id, and its buttons take a click only once they have stood still. */
 class QuestionCard {
   constructor(thread, question, heading, onDecided) {
     Object.assign(this, { thread, question, onDecided, buttons: [], isSending: false, isDecided: false });
     this.complaint = el("div.complaint", { role: "alert" });
     this.outcome = el("b.outcome", { role: "status" });
-    const [shown, controls] = Array.isArray(question.value?.action_requests) ? this.approval(question.value) : this.freeAnswer(question.value);
-    this.node = el("div.question", {}, heading, shown, el("div.buttons", {}, controls, this.outcome), this.complaint);
+    this.until = deadlineOf(question);
+    const deadline = this.until && el("span.quiet", {}, `Expires ${moment(this.until)}`);
+    const [shown, controls] = this.parts(question);
+    this.node = el("div.question", {}, heading, shown, deadline, el("div.buttons", {}, controls, this.outcome), this.complaint);
+  }
+
+  parts(question) {
+    const { value, response_schema } = question;
+    if (kindOf(question) === "question") return this.typedAnswer(value, response_schema);
+    return Array.isArray(value?.action_requests) ? this.approval(value) : this.freeAnswer(value);
+  }
+
+  /** The question of `ask_user`, with a control for its type. The server checks the answer. */
+  typedAnswer(value, schema) {
+    const all = sidesOf(schema);
+    const sides = all.filter((side) => side.type !== "null");
+    const types = [...new Set(sides.map((side) => side.type))].sort().join();
+    const shown = [el("pre", {}, el("b", {}, value.question)), value.error && el("pre.complaint", {}, value.error)];
+    const named = (choice) => (typeof choice === "string" ? choice : JSON.stringify(choice));
+    const offer = (text, choice) => this.button("button", text, `Answered: ${text}`, () => choice);
+    const send = (answer) => this.button("button.primary", "Answer", "Answered", answer);
+    const choices = sides.length && sides.every((side) => side.enum) && sides.flatMap((side) => side.enum);
+    let controls;
+    if (choices && choices.length <= MOST_BUTTONS) controls = choices.map((choice) => offer(named(choice), choice));
+    else if (choices) {
+      const list = el("select", { "aria-label": "Your answer", required: "" }, el("option", { value: "" }, "Choose…"), choices.map((choice, at) => el("option", { value: at }, named(choice))));
+      controls = [list, send(() => choices[valid(list).value])];
+    } else if (types === "boolean") controls = [offer("Yes", true), offer("No", false)];
+    else if (["string", "number,string", "integer", "number", "integer,number"].includes(types)) {
+      const isText = types.includes("string"); // a decimal is sent as text, which keeps its digits
+      const type = isText ? (INPUTS[sides[0].format] ?? "text") : "number";
+      const placeholder = { string: "", integer: "A whole number" }[types] ?? "A number";
+      const given = el("input", { "aria-label": "Your answer", type, placeholder, step: types.includes("number") && "any", required: (type !== "text" || types !== "string") && "" });
+      controls = [given, send(() => (isText ? valid(given).value : parse(valid(given).value.replace(/^(-?)0*(?=\d)/, "$1").replace(/^-?(?=\.)/, "$&0"))))];
+      given.addEventListener("keydown", (event) => event.key === "Enter" && !event.isComposing && controls[1].click());
+    } else {
+      const fields = new Fields({ "Your answer": null });
+      const { $comment, ...own } = schema;
+      Object.assign(fields.areas[0], { before: undefined }).area.value = "";
+      shown.push(fields.node, el("details", {}, el("summary.quiet", {}, "Its JSON schema"), el("pre", {}, JSON.stringify(own, null, 2))));
+      controls = [send(() => fields.changes()["Your answer"])];
+    }
+    return [shown, sides.length < all.length ? [...controls, offer("None", null)] : controls];
   }
 
   freeAnswer(value) {
@@ -175,13 +240,16 @@ class Questions {
 
   show(threads) {
     const pending = new Set();
-    for (const thread of threads.filter((each) => each.status === "interrupted")) {
-      for (const question of Object.values(thread.interrupts).flat()) {
+    for (const thread of threads) {
+      const isForMe = (each) => kindOf(each) === "decision" || (kindOf(each) === "question" && thread.owner === this.app.me.owner);
+      for (const question of pendingIn(thread).filter(isForMe)) {
         const name = JSON.stringify([thread.thread_id, question.id, question.value]); // a node's own questions share an id
         pending.add(this.byName.get(name) ?? this.add(name, thread, question));
       }
     }
-    for (const card of this.cards) card.close(pending.has(card) ? "" : "Not waiting now");
+    // A card that another person has decided does not turn into an expired one later.
+    const ending = (card) => card.outcome.textContent || (card.until && new Date(card.until) <= new Date() ? "Expired" : "Not waiting now");
+    for (const card of this.cards) card.close(pending.has(card) ? "" : ending(card));
     this.clear.disabled = !this.cards.some((card) => card.isClosed);
   }
 
@@ -223,7 +291,7 @@ class InboxView {
 
 class ThreadView {
   constructor(app, id) {
-    Object.assign(this, { app, id, path: threadPath(id), questions: new Questions(app, false), host: el("div.host") });
+    Object.assign(this, { app, id, path: threadPath(id), questions: new Questions(app, false), waits: el("div.waits"), host: el("div.host") });
     this.runs = el("select", { "aria-label": "Run", onchange: () => this.showReport(true) });
     this.cancel = el("button", { onclick: attempt(app.complaint, () => this.cancelRun()) }, "Cancel run");
     this.resume = el("button", { onclick: attempt(app.complaint, () => this.goOn()) }, "Go on");
@@ -231,7 +299,7 @@ class ThreadView {
     const back = el("a.back", { href: "#" }, "‹ Threads");
     const bar = el("div.bar", {}, back, el("span.quiet", {}, `thread ${id}`), this.runs, this.cancel, this.resume, this.next, this.questions.clear);
     for (const control of [this.runs, this.cancel, this.resume, this.next]) control.hidden = true;
-    this.parts = [bar, this.questions.node, this.host];
+    this.parts = [bar, this.questions.node, this.waits, this.host];
   }
 
   async refresh() {
@@ -241,7 +309,12 @@ class ThreadView {
     this.thread = thread ?? (await request(this.path));
     const { status, updated_at, owner } = this.thread;
     this.questions.show([this.thread]);
-    if (status !== "busy" && this.seen === `${status} ${updated_at}`) return;
+    const state = `${status} ${updated_at} ${this.thread.waiting_for}`;
+    if (status !== "busy" && this.seen === state) return;
+    // The state of a task that was cancelled still has its waits. A thread of `wayline run` has no timers.
+    const waits = this.thread.waiting_for ? pendingIn(this.thread).filter((each) => kindOf(each) !== "decision" || deadlineOf(each)) : [];
+    const isWoken = this.thread.waits.length > 0;
+    this.drawWaits(waits.filter((each) => !needsPerson(each)), isWoken);
     this.list = await request(`${this.path}/runs?limit=100`);
     const option = (run, index) => {
       const decided = run.decisions.map((each) => each.decided_by).find(Boolean);
@@ -253,11 +326,22 @@ class ThreadView {
     const [isOwn, isNewRun] = [owner === this.app.me.owner, this.list[0]?.run_id !== this.newest];
     Object.assign(this, { names, newest: this.list[0]?.run_id });
     this.runs.hidden = !this.list.length;
-    this.cancel.hidden = status !== "busy";
-    this.next.hidden = !isOwn || status === "busy";
+    this.cancel.hidden = status !== "busy" && !(isOwn && isWoken);
+    this.next.hidden = !isOwn || status === "busy" || waits.length > 0;
     await this.showReport(isNewRun);
-    this.resume.hidden = !isOwn || !(status === "error" || (status !== "busy" && this.inspector?.data.status === "unfinished"));
-    this.seen = `${status} ${updated_at}`;
+    const isStill = (waits.length > 0 && !isWoken) || (status !== "busy" && this.inspector?.data.status === "unfinished");
+    this.resume.hidden = !isOwn || !(status === "error" || isStill);
+    this.seen = state;
+  }
+
+  /** Sleeps and waits for events, which are nobody's to decide. */
+  drawWaits(waits, isWoken) {
+    const line = ({ value: { type, name, until } }) =>
+      el("div", {}, type === "sleep" ? "Sleeping" : ["Waiting for the event ", el("b", {}, name)], until && ` until ${moment(until)}`);
+    const soonest = waits.toSorted((a, b) => (Date.parse(a.value.until) || Infinity) - (Date.parse(b.value.until) || Infinity));
+    const more = waits.length > MOST_WAITS && el("div", {}, `… and ${waits.length - MOST_WAITS} more`);
+    const how = waits.length > 0 && el("div.quiet", {}, isWoken ? "The thread goes on by itself." : "This server does not wake the thread. Go on once it is due.");
+    this.waits.replaceChildren(...soonest.slice(0, MOST_WAITS).map(line), more || "", how || "");
   }
 
   async showReport(isAnotherRun) {
@@ -277,7 +361,9 @@ class ThreadView {
   }
 
   async cancelRun() {
-    for (const run of this.list.filter((each) => ["pending", "running"].includes(each.status))) {
+    const isWaiting = this.thread.status === "interrupted";
+    const runs = isWaiting ? this.list.filter((each) => each.status !== "pending").slice(0, 1) : this.list.filter((each) => ["pending", "running"].includes(each.status));
+    for (const run of runs) {
       await request(`${this.path}/runs/${run.run_id}/cancel?wait=true`, {});
     }
     await this.app.refresh();
@@ -365,7 +451,7 @@ class Console {
     const isInbox = this.view instanceof InboxView;
     const [threads, waiting] = await Promise.all([
       request("threads/search", { status: this.status.value || null, limit: this.limit, sort_by: "updated_at", select: LISTED }),
-      request("threads/search", { status: "interrupted", limit: 100, sort_order: "asc", select: isInbox ? [...LISTED, "interrupts"] : LISTED }),
+      request("threads/search", { waiting_for: ["decision", "question"], limit: 100, sort_order: "asc", select: isInbox ? [...LISTED, "interrupts"] : LISTED }),
     ]);
     this.inbox.textContent = waiting.length ? `Inbox (${waiting.length}${waiting.length === 100 ? "+" : ""})` : "Inbox";
     this.drawThreads(threads);
@@ -380,8 +466,9 @@ class Console {
       el(
         "a.thread", { href: threadLink(thread.thread_id), "aria-current": thread.thread_id === this.view.id && "true" },
         el("span", {}, titleOf(thread)),
-        pill(thread.status, STATUSES[thread.status]),
+        pill(["event", "sleep"].includes(thread.waiting_for) ? "asleep" : thread.status, WAITING_FOR[thread.waiting_for] ?? STATUSES[thread.status]),
         el("span.quiet", {}, [thread.metadata.graph_id, thread.owner, when(thread.updated_at)].filter(Boolean).join(" · ")),
+        thread.waits.some((wait) => wait.until) && el("span.quiet", {}, `until ${when(thread.waits.map((wait) => wait.until).filter(Boolean).sort()[0])}`),
       );
     const showMore = () => {
       this.limit = Math.min(1000, this.limit * 2);
