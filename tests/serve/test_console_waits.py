@@ -1,10 +1,14 @@
 """In Chromium: sleeps and events offer no decision, a question has a control for its type, and deadlines show."""
 
+import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from benchmarks.processes import Server, until
+from tests import forked
 from tests.browser import NASTY, watched_page
 from tests.serve.test_console import has_status
 from tests.serve.test_console_cards import Desk, desk  # noqa: F401
@@ -98,3 +102,19 @@ def test_a_card_shows_its_deadline_and_then_that_it_has_expired(server, start):
         approval.get_by_role("button", name="Approve").click()
         until(lambda: client.get("/threads/pay").json()["waiting_for"] == "sleep")
         assert page.locator(".question").count() == 2
+
+
+def test_wayline_inspect_goes_on_with_a_thread_that_the_command_line_left_waiting(tmp_path):
+    db = ["--db", str(tmp_path / "threads.db")]
+    forked.wayline("run", GRAPHS[0], "wait:paid", "--thread", "t", *db)
+    forked.wayline("send", "t", "paid", *db)
+    command = [sys.executable, "-m", "wayline", "inspect", "t", "--no-browser", *db]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            with watched_page(re.search(r"http://\S+", process.stdout.readline())[0]) as page:
+                page.locator(".waits", has_text="does not wake the thread").wait_for()
+                assert not page.get_by_role("button", name="Next task").is_visible()
+                page.get_by_role("button", name="Go on").click()
+                has_status(page, "done")
+        finally:
+            process.kill()

@@ -311,11 +311,11 @@ class ThreadView {
     this.questions.show([this.thread]);
     const state = `${status} ${updated_at} ${this.thread.waiting_for}`;
     if (status !== "busy" && this.seen === state) return;
-    // The state of a task that was cancelled still has its waits. A thread of `wayline run` has no timers.
-    const waits = this.thread.waiting_for ? pendingIn(this.thread).filter((each) => kindOf(each) !== "decision" || deadlineOf(each)) : [];
+    this.list = await request(`${this.path}/runs?limit=100`);
+    // The state of a task that was cancelled still has its waits. A thread of `wayline run` has no runs and no timers.
+    const waits = this.thread.waiting_for || !this.list.length ? pendingIn(this.thread).filter((each) => kindOf(each) !== "decision" || deadlineOf(each)) : [];
     const isWoken = this.thread.waits.length > 0;
     this.drawWaits(waits.filter((each) => !needsPerson(each)), isWoken);
-    this.list = await request(`${this.path}/runs?limit=100`);
     const option = (run, index) => {
       const decided = run.decisions.map((each) => each.decided_by).find(Boolean);
       const facts = [when(run.created_at), run.status, run.decisions.length && `decided${decided ? ` by ${decided}` : ""}`];
