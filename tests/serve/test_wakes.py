@@ -205,6 +205,15 @@ async def test_an_answer_counts_by_when_it_was_accepted(site, monkeypatch, is_in
 
 
 @on_site
+async def test_a_late_answer_to_a_cancelled_task_is_refused(site):
+    first = await site.run("sleep:60", aside="pay:x")
+    await site.ann.runs.cancel("t", first["run_id"], wait=True)
+    await site.advance(DAY)
+    async with refused(409, "ran out"):
+        await site.answer(APPROVE, to="tool_approval")
+
+
+@on_site
 async def test_an_answer_with_a_deadline_is_not_queued_behind_a_run_that_may_pass_it(site):
     await site.run("sleep:60 gate:open", aside="pay:x")
     await site.advance(60, rests=False)

@@ -7,6 +7,7 @@ from typing import Any
 
 from langgraph.types import Interrupt, StateSnapshot
 
+from wayline.engine.run import clock
 from wayline.engine.run.answers import check_answer
 from wayline.engine.run.entries import Answer
 from wayline.engine.run.snapshots import is_approval
@@ -17,6 +18,7 @@ from wayline.serve.errors import refuse, refusing
 from wayline.serve.graphs import Served
 from wayline.serve.requests import NewRun
 from wayline.serve.store import Store
+from wayline.serve.turns import check_deadline
 from wayline.state.errors import AuthorError, PlanError
 from wayline.state.plan import Plan
 from wayline.state.values import counted
@@ -162,6 +164,8 @@ async def bound_decisions(
                 refuse(
                     f"The interrupt {question.id} is a wait ({wait.type}), which takes no answer. {_HOW_WAITS_END}", 409
                 )
+            if wait:
+                check_deadline(question.id, wait, clock.now())
             with refusing():
                 check_answer(question.id, decisions[question.id], question.response_schema)
     await _check_not_overturned(store, thread, decisions)

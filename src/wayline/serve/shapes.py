@@ -85,8 +85,9 @@ def thread(row: Row, current: dict[str, Any] | None) -> dict[str, Any]:
     """Return a thread in the protocol's shape. Without its `current` state, it has neither values nor interrupts."""
     about = {"thread_id": row["id"], "owner": row["owner"], "metadata": thread_metadata(row), "status": row["status"]}
     about |= {"task": row["task"], **_times(row)}
-    waiting = Waiting.of(row) if row["status"] == "interrupted" else Waiting()
-    about |= {"waiting_for": waiting.kind, "waits": waiting.listed()}
+    is_paused = row["status"] == "interrupted"
+    about["waiting_for"] = row["waiting"] if is_paused else None
+    about["waits"] = Waiting.of(row).listed() if is_paused else []
     if current is None:
         return about
     interrupts = {task["id"]: task["interrupts"] for task in current["tasks"] if task["interrupts"]}

@@ -17,7 +17,7 @@ from wayline.serve.database import Query, Row
 from wayline.serve.errors import refuse
 from wayline.serve.timers import set_timer
 from wayline.serve.waiting import Waiting
-from wayline.state.waits import as_iso
+from wayline.state.waits import Wait, as_iso
 
 IS_QUEUED = "status IN ('pending', 'running')"
 QUEUE = f"FROM wayline_runs WHERE thread = ? AND {IS_QUEUED} ORDER BY number"
@@ -111,13 +111,17 @@ async def give_turn(query: Query, thread: Row, delayed: Row) -> None:
     )
 
 
+def check_deadline(id: str, wait: Wait, now: float) -> None:
+    if wait.until and wait.until <= now:
+        refuse(f"The time to answer {id} ran out at {as_iso(wait.until)}. Nothing was decided.", 409)
+
+
 def decided_in_time(thread: Row, new: Submission) -> float:
     """Return the time at which a run's answers are accepted. Refuse them if one of them is too late."""
     now = clock.now()
     for id, wait in Waiting.of(thread).waits.items():
         if wait.until and id in new.request["command"]["resume"]:
-            if wait.until <= now:
-                refuse(f"The time to answer {id} ran out at {as_iso(wait.until)}. Nothing was decided.", 409)
+            check_deadline(id, wait, now)
             if thread["status"] == "busy":  # the run ahead might pass the deadline, and the answer would not count
                 refuse("An answer that has a deadline cannot be queued. Send it again when the run has ended.", 409)
     return now
