@@ -159,16 +159,21 @@ def _is_harmless(log: Log) -> bool:
 
 
 def held_up(log: Log) -> Iterator[str]:
-    """A run at rest has gone on from each wait that has ended, and has begun each branch beside one that waits."""
+    """A run at rest has gone on from each wait that it does not show, and has begun each branch beside one."""
+    waits = {event.subject: event.facts["wait"] for event in log if event.kind == "wait"}
     leads_to = {event.subject: event.facts["leads_to"] for event in log if event.kind == "wait"}
-    expected, reached = set(), set()
+    expected, reached, last = set(), set(), {}
     for now, event in enumerate(log):
+        last |= {event.subject: event.kind} if event.kind in ("arrive", "woke") else {}
         reached.update([event.subject] if event.kind in ("arrive", "start") else [])
         expected.update(leads_to[event.subject] if event.kind == "woke" else event.facts.get("beside", []))
         if shown := event.facts.get("shown"):
             reached.update(each.subject for each in shown)
             if _is_harmless(log[:now]) and not any(each.subject == "small budget" for each in log):
                 yield from sorted(expected - reached)
+                unended = Counter(waits[name].subject for name, kind in last.items() if kind == "arrive")
+                hidden = unended - Counter(each.subject for each in shown)
+                yield from (f"a wait for {subject or 'a time'} has neither ended nor been shown" for subject in hidden)
 
 
 def waited_anew(log: Log) -> Iterator[str]:

@@ -78,6 +78,8 @@ class Timeline:
         for self.line, event in enumerate(log):
             if self.is_idle and event.kind in ("arrive", "woke", "start"):
                 yield NOT_IDLE, f"{event.kind} {event.subject}, though nothing was due"
+            if event.kind == "fork" and "ResumeError" in (each.subject for each in log[self.line : self.line + 3]):
+                continue  # it was refused
             if step := getattr(self, f"_on_{event.kind}", None):
                 yield from step(event.subject, **event.facts) or ()
 
