@@ -215,11 +215,11 @@ class ServedClient:
             if status in (400, 404, 422, 409) and "agent_stopped" not in str(reply):
                 errors.append(("ResumeError" if status == 409 else f"HTTP {status}", str(reply)))
         may_have_failed = replies and (not errors or self.world.case.has_time)  # a woken run, before a refusal
-        if may_have_failed and (run := self.server.ask(f"{thread}/runs")[0])["status"] == "error":
+        if has_failed := may_have_failed and (run := self.server.ask(f"{thread}/runs")[0])["status"] == "error":
             error = self.server.ask(f"{thread}/runs/{run['run_id']}/join")["__error__"]
             errors.append((error["error"], error["message"]))
         values = state["values"] or {}
-        is_disturbed = self._is_stopped or any(name != "ResumeError" or not self._is_paused for name, _ in errors)
+        is_disturbed = self._is_stopped or has_failed or (errors and not self._is_paused)
         self._is_paused = bool(state["interrupts"]) and not is_disturbed and self.world.case.has_time
         return Outcome(
             errors=errors,
