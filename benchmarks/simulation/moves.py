@@ -188,6 +188,11 @@ def _may_fail(case: Case) -> bool:
     return has_timeouts or any(MISHAPS[each.name].error for each in case.mishaps)
 
 
+def _checks_without_waits(case: Case) -> bool:
+    """A node after the answer also sees that of a stopped run. The judge cannot tell its next visit from a replay."""
+    return not any("late" in part.traits and part.waits for part in case.parts)
+
+
 def _has_events(case: Case) -> bool:
     return bool(case.event_names)
 
@@ -264,7 +269,12 @@ MOVES = {
     "new task": Move(_has_begun, User.new_task, weight=1.2),
     "fork": Move(_has_begun, _fork, weight=0.8),
     "small budget": Move(
-        lambda outcome: False, lambda user: None, is_harmless=True, is_library_only=True, needs_ledger=True
+        lambda outcome: False,
+        lambda user: None,
+        _checks_without_waits,
+        is_harmless=True,
+        is_library_only=True,
+        needs_ledger=True,
     ),
 }
 """A case's moves are made in this order, each when it first applies. The small budget and the events before the
