@@ -46,8 +46,8 @@ class Keyboard:
             return line.decode(getattr(sys.stdin, "encoding", None) or locale.getencoding()).strip()
 
     def _read_line(self) -> None:
-        try:  # with no buffer, since Python cannot exit while a thread holds the lock of `sys.stdin`
-            with open(0, "rb", buffering=0, closefd=False) as stream:
-                self._lines.put(stream.readline())
-        except OSError:
+        """Read below the buffer, since Python cannot exit while a thread holds the buffer's lock."""
+        try:
+            self._lines.put(getattr(sys.stdin.buffer, "raw", sys.stdin.buffer).readline())
+        except (OSError, ValueError, AttributeError):  # standard input is closed, or there is none
             self._lines.put(b"")
