@@ -71,15 +71,17 @@ class Timeline:
     """By interrupt."""
     at_rest: list[Shown] | None = None
     """What the last call showed, if it came to its pause undisturbed and nothing has changed the thread since."""
+    earlier: "Timeline | None" = None
+    """The run before a new task or a fork, while that may have been refused, or killed before it stored anything."""
     is_idle: bool = False
     """Whether the thread is at rest with a wait, and nothing has come due since."""
+
+    _was_disturbed: bool = False
 
     def read(self, log: list[Event]) -> Found:
         for self.line, event in enumerate(log):
             if self.is_idle and event.kind in ("arrive", "woke", "start"):
                 yield NOT_IDLE, f"{event.kind} {event.subject}, though nothing was due"
-            if event.kind == "fork" and "ResumeError" in (each.subject for each in log[self.line : self.line + 3]):
-                continue  # it was refused
             if step := getattr(self, f"_on_{event.kind}", None):
                 yield from step(event.subject, **event.facts) or ()
 
@@ -93,7 +95,11 @@ class Timeline:
     def _on_task(self, _: str) -> None:
         unended = Counter(each.wait.subject for each in self._open())
         self.abandoned += unended - Counter(each.subject for each in self.at_rest or () if self.is_idle)
+        self.earlier, self._was_disturbed = Timeline(current=self.current, deadlines=self.deadlines), False
         self.current, self.moved, self.deadlines, self.at_rest = {}, {}, {}, None
+
+    def _go_back(self) -> None:
+        self.current, self.earlier = self.earlier.current | self.current, None
 
     def _on_fork(self, _: str) -> None:
         self._on_task("")
@@ -139,6 +145,8 @@ class Timeline:
         self.is_idle &= request == "go on" and self.at_rest is not None
 
     def _on_arrive(self, name: str, place: str, is_in_program: bool = False, **_: Any) -> None:
+        if self.earlier and (name, place) in self.earlier.current and not is_in_program and self._was_disturbed:
+            self._go_back()
         wait = self.waits[name]
         new = _Waiting(wait, self.line, self.minute + (wait.minutes or float("inf")))
         waiting = self._found(name, place) or self.current.setdefault((name, place), new)
@@ -146,6 +154,8 @@ class Timeline:
             waiting.latest = float("inf")
 
     def _on_woke(self, name: str, place: str, got: Any, **_: Any) -> Found:
+        if self.earlier and self._was_disturbed and not self._found(name, place):
+            self._go_back()
         waiting = self._found(name, place)
         if waiting is None:
             yield MISTIMED, f"{name} ended before it began"
@@ -184,7 +194,11 @@ class Timeline:
             each.is_owed = False
 
     def _on_outcome(self, _: str, shown: list[Shown] | None = None, **more: Any) -> Found:
+        if self.earlier and self._was_disturbed and any(each.id in self.earlier.deadlines for each in shown or ()):
+            self._go_back()
+        self._was_disturbed = shown is None
         if shown is not None:
+            self.earlier = None
             if self.is_idle and set(shown) != set(self.at_rest or ()):
                 yield NOT_IDLE, f"it showed {shown}, though nothing was due"
             by_subject = defaultdict(list)
