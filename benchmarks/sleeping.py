@@ -174,8 +174,8 @@ def main() -> None:
             for name in site.parts:
                 (cpu, size), (more_cpu, more_size) = (each[name] for each in measured)
                 uses.append([name, cpu, more_cpu, more_cpu / cpu, round(size), round(more_size), more_size / size])
-            for due, apart in (("0.3 s apart", 0.3), ("all at once", 0)):
-                wakes.append([kind, due, *lateness(site, given.wakes, apart)])
+            for count, apart in ((given.wakes // 5, 1), (given.wakes, 0.3), (given.wakes, 0)):
+                wakes.append([kind, f"{apart} s apart" if apart else "all at once", *lateness(site, count, apart)])
     few, many = f"{given.few:,}", f"{given.many:,}"
     table(["Processes", f"CPU ms a second, {few}", many, "Ratio", f"MB, {few}", many, "Ratio"], uses)
     table(["On", "Due", "Median seconds late", "Worst", "Within 1 s", f"Use of the {os.cpu_count()} cores"], wakes)
