@@ -33,6 +33,7 @@ log = logging.getLogger("wayline")
 HEARTBEAT_TIMEOUT = timedelta(seconds=8)
 _SECOND = timedelta(seconds=1)
 _LONGEST_TIMER = timedelta(days=365)
+_LAST_STRETCH = 5.0
 _LONGEST_HISTORY = 60
 """Workers cache no workflow, so each wake replays its whole history."""
 _RESTORE_SECONDS = 300
@@ -71,9 +72,17 @@ class Steps:
     async def _sleep_until(self, due: float, target: str) -> None:
         if workflow.info().get_current_history_length() > _LONGEST_HISTORY:
             workflow.continue_as_new(target)
-        seconds = min(max(due - workflow.time(), 0.05), _LONGEST_TIMER.total_seconds())
-        with suppress(TimeoutError):
-            await workflow.wait_condition(lambda: self.woken, timeout=seconds)
+        # A timer starts when its workflow task ends, which on a busy worker is seconds after `workflow.time()`.
+        # So a long sleep ends early, and its last stretch is measured afresh.
+        if (seconds := due - workflow.time()) > 2 * _LAST_STRETCH:
+            await self._sleep(seconds - _LAST_STRETCH)
+        await self._sleep(due - workflow.time())
+
+    async def _sleep(self, seconds: float) -> None:
+        if not self.woken:
+            seconds = min(max(seconds, 0.05), _LONGEST_TIMER.total_seconds())
+            with suppress(TimeoutError):
+                await workflow.wait_condition(lambda: self.woken, timeout=seconds)
 
 
 async def connect(settings: Settings) -> Client:
