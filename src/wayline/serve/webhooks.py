@@ -18,7 +18,6 @@ from collections import Counter
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import unquote
 
@@ -29,6 +28,7 @@ from wayline.serve.database import Database, Query, Row
 from wayline.serve.errors import refuse
 from wayline.serve.parts import Unpacker
 from wayline.state.errors import AuthorError
+from wayline.state.waits import as_iso
 
 log = logging.getLogger("wayline")
 TABLES = [
@@ -147,10 +147,10 @@ async def enqueue(query: Query, run: Row, started: float | None = None) -> None:
         "multitask_strategy": request["multitask_strategy"],
         # A reviewer's run has the owner's context and config, which the reviewer may not see.
         "kwargs": {"input": request["input"], "command": request["command"]},
-        "created_at": _iso(run["created"]),
-        "updated_at": _iso(run["updated"]),
-        "run_started_at": None if started is None else _iso(started),
-        "run_ended_at": _iso(now),
+        "created_at": as_iso(run["created"]),
+        "updated_at": as_iso(run["updated"]),
+        "run_started_at": None if started is None else as_iso(started),
+        "run_ended_at": as_iso(now),
         **({"values": {}, "error": output["__error__"]} if run["status"] == "error" else {"values": output}),
     }
     await query(
@@ -163,10 +163,6 @@ async def delivery(query: Query, run: str) -> dict[str, Any] | None:
     """Return the `status`, `tries` and last `error` of the run's newest message, if it has one."""
     sql = "SELECT status, tries, error FROM wayline_webhooks WHERE run = ? ORDER BY created DESC LIMIT 1"
     return next(iter(await query(sql, run)), None)
-
-
-def _iso(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).isoformat()
 
 
 @dataclass(frozen=True)
@@ -295,7 +291,7 @@ class Outbox:
         if not _is_allowed(url := _parse(message["url"]), self._allowed):
             return _Failure("The URL is no longer allowed")
         now = time.time()
-        body = json.dumps({**json.loads(message["body"]), "webhook_sent_at": _iso(now)}).encode()
+        body = json.dumps({**json.loads(message["body"]), "webhook_sent_at": as_iso(now)}).encode()
         headers = {"content-type": "application/json", "user-agent": "wayline"}
         headers |= _standard_headers(message["id"], int(now), body, self._keys)
         reply = await transport.handle_async_request(httpx.Request("POST", url, headers=headers, content=body))
